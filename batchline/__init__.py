@@ -1,0 +1,72 @@
+"""batchline's public names. Each is imported on first use, and none starts Django or Celery."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from batchline.core.errors import (
+        BadRequest,
+        BatchlineError,
+        Cancelled,
+        Conflict,
+        DeadlineExceeded,
+        Forbidden,
+        InvalidInput,
+        InvalidOutput,
+        ItemError,
+        ModelError,
+        NotFound,
+        RateLimited,
+        TooLarge,
+        Unauthenticated,
+        Unavailable,
+        WorkerCrashed,
+    )
+    from batchline.core.options import Options
+    from batchline.core.parameters import ParameterSpec
+    from batchline.core.runtime import Runtime
+    from batchline.core.signature import Signature, TensorSpec
+    from batchline.core.translator import Item, Translator
+
+__all__ = [
+    "BadRequest",
+    "BatchlineError",
+    "Cancelled",
+    "Conflict",
+    "DeadlineExceeded",
+    "Forbidden",
+    "InvalidInput",
+    "InvalidOutput",
+    "Item",
+    "ItemError",
+    "ModelError",
+    "NotFound",
+    "Options",
+    "ParameterSpec",
+    "RateLimited",
+    "Runtime",
+    "Signature",
+    "TensorSpec",
+    "TooLarge",
+    "Translator",
+    "Unauthenticated",
+    "Unavailable",
+    "WorkerCrashed",
+]
+
+# The errors need no entry.
+_MODULES = {
+    "Item": "core.translator",
+    "Options": "core.options",
+    "ParameterSpec": "core.parameters",
+    "Runtime": "core.runtime",
+    "Signature": "core.signature",
+    "TensorSpec": "core.signature",
+    "Translator": "core.translator",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'batchline' has no attribute {name!r}")
+    return getattr(import_module(f"batchline.{_MODULES.get(name, 'core.errors')}"), name)

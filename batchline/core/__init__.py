@@ -1,0 +1,1 @@
+"""What an item, a signature and a version are. No network, database or clock."""

@@ -1,0 +1,129 @@
+"""Check items against a signature, each alone."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from batchline.core.errors import BadRequest, InvalidInput, ItemError
+from batchline.core.items import Block, Items, join_alike, single
+from batchline.core.parameters import Parameters
+from batchline.core.signature import Signature, TensorSpec
+from batchline.core.tensors import Misfit, Tensors
+
+
+def check_columns(
+    signature: Signature, columns: Tensors, count: int, parameters: Parameters | None = None
+) -> Items:
+    """Check `count` items given as arrays whose first axis counts them.
+
+    One vectorised pass when all fit; item by item only to name those that do not.
+    """
+    for name, column in columns.items():
+        if column.shape[:1] != (count,):
+            shape = list(column.shape)
+            raise BadRequest(f"expected a first axis of {count}, a row an item, got {shape}", name)
+    try:
+        tensors = _fit_columns(signature.inputs, columns, count)
+        block = Block(list(range(count)), tensors, check_parameters(signature, parameters or {}))
+    except (Misfit, InvalidInput):
+        rows = [{name: column[i, ...] for name, column in columns.items()} for i in range(count)]
+        return check_rows(signature, rows, [parameters or {}] * count)
+    return Items(count, [block])
+
+
+def check_rows(
+    signature: Signature,
+    rows: Sequence[Mapping[str, object] | ItemError],
+    parameters: Sequence[Parameters] | None = None,
+) -> Items:
+    """Check items given one by one, as arrays or nested values. A row may already be an error."""
+    items = Items(len(rows))
+    blocks = []
+    for index, row in enumerate(rows):
+        if isinstance(row, ItemError):
+            items.errors[index] = row
+            continue
+        try:
+            tensors = fit_row(signature.inputs, row, InvalidInput)
+            checked = check_parameters(signature, parameters[index] if parameters else {})
+        except InvalidInput as error:
+            items.errors[index] = error.with_traceback(None)
+        else:
+            blocks.append(single(index, tensors, checked))
+    items.blocks = join_alike(blocks)
+    return items
+
+
+def fit_row(
+    specs: Sequence[TensorSpec], row: Mapping[str, object], failure: type[ItemError]
+) -> Tensors:
+    """One item's tensors, in the order of `specs`. Null stands for a tensor left out."""
+    known = [spec.name for spec in specs]
+    for name in row:
+        if name not in known:
+            raise failure(f"unknown name; expected {_listed(known)}", str(name)[:256])
+    tensors = {}
+    for spec in specs:
+        value = row.get(spec.name)
+        try:
+            if value is not None:
+                tensors[spec.name] = spec.fit(value)
+            elif spec.default is not None:
+                tensors[spec.name] = spec.default_array()
+            elif not spec.optional:
+                raise Misfit(f"expected {spec}, got {'null' if spec.name in row else 'nothing'}")
+        except Misfit as error:
+            raise failure(str(error), spec.name) from None
+    return tensors
+
+
+def check_parameters(signature: Signature, given: Parameters) -> Parameters:
+    """The parameters with their defaults filled in."""
+    if not given and not signature.parameters:
+        return given
+    specs = {spec.name: spec for spec in signature.parameters}
+    checked = {name: spec.default for name, spec in specs.items() if spec.default is not None}
+    for name, value in given.items():
+        try:
+            if name in specs:
+                if value is not None:
+                    checked[name] = specs[name].check(value)
+            elif signature.any_parameters:
+                checked[name] = value
+            else:
+                raise Misfit(f"unknown parameter; this version takes {_listed(specs)}")
+        except Misfit as error:
+            raise InvalidInput(str(error), f"parameters.{name[:256]}") from None
+    return checked
+
+
+def check_output_names(signature: Signature, names: Sequence[str]) -> tuple[str, ...]:
+    """The outputs that a request asks for, each once."""
+    known = [spec.name for spec in signature.outputs]
+    for name in names:
+        if name not in known:
+            raise BadRequest(f"unknown output {name[:256]!r}; expected {_listed(known)}", "outputs")
+    return tuple(dict.fromkeys(names))
+
+
+def _fit_columns(specs: Sequence[TensorSpec], columns: Tensors, count: int) -> Tensors:
+    tensors = {}
+    given = 0
+    for spec in specs:
+        if spec.name in columns:
+            tensors[spec.name] = spec.fit_column(columns[spec.name])
+            given += 1
+        elif spec.default is not None:
+            default = spec.default_array()
+            tensors[spec.name] = np.broadcast_to(default, (count, *default.shape))
+        elif not spec.optional:
+            raise Misfit("an input is missing")
+    if given != len(columns):
+        raise Misfit("an input is unknown")
+    return tensors
+
+
+def _listed(names: Iterable[str]) -> str:
+    known = list(names)
+    more = f" and {len(known) - 20} more" if len(known) > 20 else ""
+    return ", ".join(known[:20]) + more or "none"

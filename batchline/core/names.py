@@ -1,0 +1,34 @@
+"""Names of models, aliases and pools, and references to versions."""
+
+import re
+from typing import NamedTuple
+
+from batchline.core.errors import BadRequest, NotFound
+
+NAME_PATTERN = r"[a-z][a-z0-9_-]{0,62}"
+NAME_RULE = "a lower-case letter, then up to 62 lower-case letters, digits, '_' or '-'"
+LIVE = "live"
+
+_REF = re.compile(rf"({NAME_PATTERN})(?:@(?:({NAME_PATTERN})|([0-9]{{1,9}})))?")
+
+
+class Ref(NamedTuple):
+    """A model with an alias (`str`) or a version number (`int`)."""
+
+    model: str
+    target: str | int
+
+
+def check_name(name: str, kind: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise BadRequest(f"{name[:80]!r} is not a valid {kind} name: use {NAME_RULE}")
+    return name
+
+
+def parse_ref(text: str) -> Ref:
+    """Read `name`, `name@alias` or `name@3`."""
+    match = _REF.fullmatch(text)
+    if not match:
+        raise NotFound(f"no model {text[:80]!r}: expected name, name@alias or name@number")
+    model, alias, number = match.groups()
+    return Ref(model, int(number) if number else alias or LIVE)

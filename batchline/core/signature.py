@@ -1,0 +1,119 @@
+"""What one item's inputs, outputs and parameters must look like."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta
+
+from batchline.core.options import Options
+from batchline.core.parameters import ParameterSpec
+from batchline.core.tensors import FLOATS, INTEGER_RANGES, Array, Datatype, Misfit
+from batchline.core.values import MAX_RANK, to_array
+
+
+class TensorSpec(Options, frozen=True):
+    """One tensor of one item, without the batch axis. In `shape`, -1 is any length."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=256)]
+    datatype: Datatype
+    shape: Annotated[tuple[Annotated[int, Meta(ge=-1)], ...], Meta(max_length=MAX_RANK)]
+    min: int | float | None = None
+    max: int | float | None = None
+    default: Any = None
+    optional: bool = False
+    tensor: str | None = None
+
+    def __post_init__(self) -> None:
+        bounds = [bound for bound in (self.min, self.max) if bound is not None]
+        if bounds and self.datatype not in FLOATS and self.datatype not in INTEGER_RANGES:
+            raise ValueError(f"{self.datatype} cannot have a min or a max")
+        if not all(map(math.isfinite, bounds)):
+            raise ValueError("min and max must be finite; leave one out for no bound")
+        if bounds != sorted(bounds):
+            raise ValueError(f"min {self.min} is above max {self.max}")
+        if self.default is not None:
+            try:
+                self.default_array()
+            except Misfit as error:
+                raise ValueError(f"the default does not fit: {error}") from error
+
+    @property
+    def model_name(self) -> str:
+        """The tensor's name inside the model."""
+        return self.tensor or self.name
+
+    def __str__(self) -> str:
+        return f"{self.datatype} of shape {list(self.shape)}"
+
+    def accepts_shape(self, shape: Sequence[int]) -> bool:
+        return shape == self.shape or (
+            len(shape) == len(self.shape)
+            and all(wanted in (-1, got) for wanted, got in zip(self.shape, shape, strict=True))
+        )
+
+    def default_array(self) -> Array:
+        """The default as one item's tensor. A single value fills a fixed shape."""
+        array = to_array(self.default, self.datatype, str(self))
+        if array.ndim == 0 and -1 not in self.shape:
+            array = np.broadcast_to(array, self.shape)
+        return self.fit(array)
+
+    def fit(self, value: object) -> Array:
+        """One item's tensor from an array or nested values; raises Misfit."""
+        array = to_array(value, self.datatype, str(self))
+        if not array.size and not isinstance(value, np.ndarray):
+            # An empty list cannot show the axes below it.
+            hidden = [max(length, 0) for length in self.shape[array.ndim :]]
+            array = array.reshape(*array.shape, *hidden)
+        self._check(array, array.shape)
+        return array
+
+    def fit_column(self, column: Array) -> Array:
+        """Many items' tensors, stacked on a first axis; raises Misfit if any does not fit."""
+        column = to_array(column, self.datatype, None if column.dtype != object else str(self))
+        self._check(column, column.shape[1:])
+        return column
+
+    def _check(self, array: Array, shape: tuple[int, ...]) -> None:
+        if not self.accepts_shape(shape):
+            raise Misfit(f"expected shape {list(self.shape)}, got {list(shape)}")
+        if (self.min is None and self.max is None) or not array.size:
+            return
+        low, high = self.min, self.max
+        if self.datatype in FLOATS:
+            if not np.isfinite(array).all():
+                raise Misfit("NaN and infinities are not allowed where there are bounds")
+            # Bounds round as values do, so that 0.1 passes a maximum of 0.1.
+            with np.errstate(over="ignore"):
+                low, high = (b if b is None else float(array.dtype.type(b)) for b in (low, high))
+        if low is not None and array.min().item() < low:
+            raise Misfit(f"{array.min()!s} is below the minimum, {self.min}")
+        if high is not None and array.max().item() > high:
+            raise Misfit(f"{array.max()!s} is above the maximum, {self.max}")
+
+
+class Signature(Options, frozen=True):
+    """Names, datatypes and shapes of one item's inputs and outputs, and its parameters.
+
+    With `any_parameters`, parameters that are not declared pass unchecked.
+    """
+
+    inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+    parameters: tuple[ParameterSpec, ...] = ()
+    any_parameters: bool = False
+
+    def __post_init__(self) -> None:
+        for kind in ("inputs", "outputs", "parameters"):
+            for name, count in Counter(spec.name for spec in getattr(self, kind)).items():
+                if count > 1:
+                    raise ValueError(f"{count} {kind} are named {name!r}")
+        for name, count in Counter(spec.model_name for spec in self.inputs).items():
+            if count > 1:
+                raise ValueError(f"{count} inputs feed the tensor {name!r}")
+        for spec in self.outputs:
+            if spec.default is not None:
+                raise ValueError(f"the output {spec.name!r} cannot have a default")

@@ -1,0 +1,46 @@
+"""Frozen views of a version, which cross from the registry to the edges and the workers."""
+
+import msgspec
+
+from batchline.core.config import VersionConfig
+from batchline.core.signature import Signature
+
+
+class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a worker learned at registration, beyond the completed config."""
+
+    caller_signature: Signature = Signature()
+    # Why items may not share a batch; empty if they may.
+    runs_alone: str = ""
+    memory_bytes: int = 0
+    notes: tuple[str, ...] = ()
+
+
+class Version(msgspec.Struct, frozen=True):
+    """`uid` names the version in Redis, where numbers from another database could collide."""
+
+    uid: str
+    model: str
+    number: int
+    config: VersionConfig
+    findings: Findings = Findings()
+    trusted: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.model}@{self.number}"
+
+    @property
+    def signature(self) -> Signature:
+        """What callers send and receive. The model's own is `config.signature`."""
+        return self.findings.caller_signature
+
+    @property
+    def whole_tensors(self) -> bool:
+        """True if the model has no batch axis: no axis is added or removed on any route."""
+        return self.config.batchifier is not None and self.config.batchifier.name == "none"
+
+    @property
+    def max_items(self) -> int:
+        """The most items that one call of the model may hold."""
+        alone = self.findings.runs_alone or self.whole_tensors
+        return 1 if alone else self.config.batching.max_items
