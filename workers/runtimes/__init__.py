@@ -1,0 +1,1 @@
+"""A file per framework, imported only in the process that loads a model."""
