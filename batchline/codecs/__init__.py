@@ -1,0 +1,1 @@
+"""Wire bytes to arrays and back, a file per format."""

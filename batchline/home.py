@@ -1,0 +1,81 @@
+"""The folder that holds one installation's state, and where each thing lies in it."""
+
+import hashlib
+import json
+import os
+import secrets
+import stat
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from batchline.core.errors import BatchlineError
+
+# A socket's path must fit 104 bytes on macOS and 108 on Linux.
+_MAX_SOCKET_PATH = 100
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        """The home that BATCHLINE_HOME names, made if need be."""
+        path = Path(os.environ.get("BATCHLINE_HOME") or "~/.batchline").expanduser().resolve()
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if stat.S_IMODE(path.stat().st_mode) != 0o700:
+                path.chmod(0o700)
+        except OSError as error:
+            message = f"cannot use {path} as a private folder: {error.strerror}"
+            raise BatchlineError(message, "BATCHLINE_HOME") from error
+        return cls(path)
+
+    @property
+    def redis_socket(self) -> Path:
+        """Where the Redis that `up` starts listens: always in a folder of this user's alone."""
+        socket = self.path / "redis.sock"
+        if len(bytes(socket)) <= _MAX_SOCKET_PATH and socket.as_uri() == f"file://{socket}":
+            return socket
+        folder = Path("/tmp") / f"batchline-{os.getuid()}"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+        if status.st_uid != os.getuid() or status.st_mode != stat.S_IFDIR | 0o700:
+            raise BatchlineError(f"{folder} is not a private folder of this user; remove it")
+        return folder / f"{hashlib.sha256(bytes(self.path)).hexdigest()[:16]}.sock"
+
+    def secret_key(self) -> str:
+        path = self.path / "secret-key"
+        if not path.exists():
+            with FileLock(self.path / "secret-key.lock"):
+                if not path.exists():
+                    self._write(path, secrets.token_urlsafe(48))
+        return path.read_text().strip()
+
+    def up_lock(self) -> FileLock:
+        """Held by `up` for as long as it runs."""
+        return FileLock(self.path / "up.lock")
+
+    def share_settings(self, variables: dict[str, str]) -> None:
+        """Let commands that are given only this home see the variables that `up` was given."""
+        self._write(self.path / "up.json", json.dumps({"format": 1, "variables": variables}))
+
+    def shared_settings(self) -> dict[str, str]:
+        """What a running `up` has shared; nothing if none runs."""
+        path = self.path / "up.json"
+        if not path.exists():
+            return {}
+        try:
+            with self.up_lock().acquire(blocking=False):
+                return {}
+        except Timeout:
+            variables: dict[str, str] = json.loads(path.read_text())["variables"]
+            return variables
+
+    def _write(self, path: Path, text: str) -> None:
+        with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
+            file.write(text)
+        Path(file.name).replace(path)

@@ -1,0 +1,46 @@
+"""Log lines: JSON for machines, short text for a terminal."""
+
+import logging
+import sys
+from datetime import UTC, datetime
+
+import orjson
+
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+def _fields(record: logging.LogRecord) -> dict[str, object]:
+    """What the call passed as `extra`, such as the request's id."""
+    return {
+        name: value
+        for name, value in vars(record).items()
+        if name not in _STANDARD and isinstance(value, str | int | float | list)
+    }
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+            "message": record.getMessage().encode(errors="replace").decode(),
+            **_fields(record),
+        }
+        if record.exc_info:
+            line["traceback"] = (
+                self.formatException(record.exc_info).encode(errors="replace").decode()
+            )
+        return orjson.dumps(line, default=str).decode()
+
+
+class TextFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        fields = "".join(f" {name}={value!r}" for name, value in _fields(record).items())
+        return f"{self.formatTime(record, '%H:%M:%S')} {record.levelname} {record.message}{fields}"
+
+
+def formatter(style: str) -> logging.Formatter:
+    text = style == "text" or (style == "auto" and sys.stderr.isatty())
+    return TextFormatter() if text else JsonFormatter()

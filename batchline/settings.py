@@ -1,0 +1,200 @@
+"""Django's settings: the server's only reader of BATCHLINE_* variables."""
+
+import os
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import dj_database_url
+import msgspec
+import psutil
+
+from batchline.core.errors import BatchlineError
+from batchline.core.limits import Limits
+from batchline.home import Home
+
+BATCHLINE_HOME = Home.from_environment()
+_variables = BATCHLINE_HOME.shared_settings() | dict(os.environ)
+
+
+def _text(name: str, default: str = "") -> str:
+    return _variables.get(f"BATCHLINE_{name}", "").strip() or default
+
+
+def _list(name: str) -> list[str]:
+    return [part.strip() for part in _text(name).split(",") if part.strip()]
+
+
+def _count(name: str, default: int) -> int:
+    text = _text(name, str(default))
+    if not text.isdecimal() or int(text) < 1:
+        raise BatchlineError(f"expected a whole number above 0, got {text!r}", f"BATCHLINE_{name}")
+    return int(text)
+
+
+def _flag(name: str) -> bool:
+    text = _text(name, "0")
+    try:
+        return msgspec.convert(text, bool, strict=False)
+    except msgspec.ValidationError:
+        raise BatchlineError(f"expected 1 or 0, got {text!r}", f"BATCHLINE_{name}") from None
+
+
+def _database(url: str) -> dict[str, Any]:
+    if not url:
+        database = {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": str(BATCHLINE_HOME.path / "db.sqlite3"),
+        }
+    elif urlsplit(url).scheme in ("postgres", "postgresql", "sqlite"):
+        database = dict(dj_database_url.parse(url))  # type: ignore[arg-type]
+    else:
+        raise BatchlineError("expected a postgres:// or sqlite:// URL", "BATCHLINE_DATABASE_URL")
+    defaults: dict[str, Any] = {"connect_timeout": 3, "tcp_user_timeout": 10_000}
+    if database["ENGINE"].endswith("sqlite3"):
+        # A deferred transaction that reads and then writes fails at once beside another writer.
+        defaults = {
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 20,
+            "init_command": "PRAGMA journal_mode=WAL",
+        }
+    given: Any = database.get("OPTIONS", {})
+    return database | {"OPTIONS": defaults | given}
+
+
+def _storage(url: str) -> dict[str, Any]:
+    parts = urlsplit(url)
+    if parts.scheme in ("", "file"):
+        location = unquote(parts.path) or str(BATCHLINE_HOME.path / "artifacts")
+        backend = "django.core.files.storage.FileSystemStorage"
+        return {"BACKEND": backend, "OPTIONS": {"location": location}}
+    if parts.scheme != "s3":
+        raise BatchlineError("expected an s3:// or file:// URL", "BATCHLINE_STORAGE_URL")
+    options: dict[str, Any] = {
+        "bucket_name": parts.hostname,
+        "location": parts.path.strip("/"),
+        # Without this, django-storages holds a whole file in memory while it is read.
+        "max_memory_size": 8 * 2**20,
+    }
+    if parts.username:
+        options |= {"access_key": unquote(parts.username)}
+        options |= {"secret_key": unquote(parts.password or "")}
+    return {
+        "BACKEND": "storages.backends.s3.S3Storage",
+        "OPTIONS": options | dict(parse_qsl(parts.query)),
+    }
+
+
+BATCHLINE_OWN_REDIS = not _text("REDIS_URL")
+BATCHLINE_REDIS_URL = _text("REDIS_URL") or f"unix://{BATCHLINE_HOME.redis_socket}"
+BATCHLINE_RESULT_TTL_SECONDS = _count("RESULT_TTL_SECONDS", 24 * 3600)
+BATCHLINE_REQUEST_TIMEOUT_SECONDS = _count("REQUEST_TIMEOUT_SECONDS", 6 * 3600)
+BATCHLINE_STALE_SECONDS = _count("STALE_SECONDS", 300)
+
+BATCHLINE_ALLOW_CODE = _flag("ALLOW_CODE")
+BATCHLINE_ALLOWED_URLS = _list("ALLOWED_URLS")
+BATCHLINE_CALLBACK_URLS = _list("CALLBACK_URLS")
+
+BATCHLINE_LIMITS = Limits(
+    max_body_bytes=_count("MAX_BODY_BYTES", Limits.max_body_bytes),
+    max_items=_count("MAX_ITEMS", Limits.max_items),
+    max_elements=_count("MAX_ELEMENTS", Limits.max_elements),
+    max_depth=_count("MAX_DEPTH", Limits.max_depth),
+)
+BATCHLINE_MAX_UPLOAD_BYTES = _count("MAX_UPLOAD_BYTES", 32 * 2**30)
+BATCHLINE_MAX_UNPACKED_BYTES = _count("MAX_UNPACKED_BYTES", 64 * 2**30)
+BATCHLINE_MAX_FILES = _count("MAX_FILES", 10_000)
+
+BATCHLINE_WORKER_MEMORY_BYTES = _count("WORKER_MEMORY_BYTES", psutil.virtual_memory().total // 2)
+BATCHLINE_WORKER_MAX_VERSIONS = _count("WORKER_MAX_VERSIONS", 1000)
+BATCHLINE_CACHE_BYTES = _count("CACHE_BYTES", 64 * 2**30)
+
+SECRET_KEY = _text("SECRET_KEY") or BATCHLINE_HOME.secret_key()
+DEBUG = False
+# No page builds a link or an e-mail from the Host header, so any name may reach the server.
+ALLOWED_HOSTS = _list("ALLOWED_HOSTS") or ["*"]
+if _flag("HTTPS"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+
+DATABASES = {"default": _database(_text("DATABASE_URL"))}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+STORAGES = {
+    "default": _storage(_text("STORAGE_URL")),
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+DATA_UPLOAD_MAX_MEMORY_SIZE = BATCHLINE_LIMITS.max_body_bytes
+DATA_UPLOAD_MAX_NUMBER_FILES = BATCHLINE_MAX_FILES
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000
+
+INSTALLED_APPS = [
+    "registry",
+    "inference",
+    "workers",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "rest_framework",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "batchline.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = "/admin/login/"
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+USE_I18N = False
+TIME_ZONE = "UTC"
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["registry.api.access.KeyAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["registry.api.access.CanManage"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "registry.api.negotiation.AlwaysJson",
+    "EXCEPTION_HANDLER": "registry.api.errors.handle_exception",
+    "UNAUTHENTICATED_USER": None,
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "main": {"()": "batchline.logs.formatter", "style": _text("LOG_FORMAT", "auto")}
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "main"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        **{
+            name: {"level": _text("LOG_LEVEL", "INFO").upper()}
+            for name in ("batchline", "registry", "inference", "workers")
+        },
+    },
+}

@@ -1,0 +1,3 @@
+"""The name of every Redis key."""
+
+EPOCH = "bl1:epoch"

@@ -1,0 +1,1 @@
+"""Accepting work and handing back results."""

@@ -1,0 +1,1 @@
+"""What may be served: models, versions, aliases and keys."""

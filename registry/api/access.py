@@ -1,0 +1,36 @@
+"""Who is calling, and whether they may."""
+
+from typing import TYPE_CHECKING
+
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.permissions import BasePermission
+from rest_framework.request import Request
+
+from batchline.core.errors import Forbidden
+from registry.keys import Caller, bearer_token, find_caller
+from registry.models import ApiKey
+
+if TYPE_CHECKING:
+    from rest_framework.views import APIView
+
+
+class KeyAuthentication(BaseAuthentication):
+    """Sets `request.auth` to the Caller."""
+
+    def authenticate(self, request: Request) -> tuple[None, Caller]:
+        caller = find_caller(bearer_token(request.META.get("HTTP_AUTHORIZATION", "")))
+        caller.check_current()
+        return None, caller
+
+
+class CanManage(BasePermission):
+    def has_permission(self, request: Request, view: "APIView") -> bool:
+        if caller_of(request).scope != ApiKey.Scope.MANAGE:
+            raise Forbidden("this route needs a key with the scope manage")
+        return True
+
+
+def caller_of(request: Request) -> Caller:
+    caller: object = request.auth
+    assert isinstance(caller, Caller)
+    return caller

@@ -1,0 +1,50 @@
+"""Any exception to the native API's error reply."""
+
+import logging
+import secrets
+from typing import Any
+
+from django.core.exceptions import RequestDataTooBig, TooManyFilesSent
+from django.db import InterfaceError, OperationalError
+from rest_framework import exceptions
+from rest_framework.response import Response
+
+from batchline.codecs.errors import STATUS, error_body, error_headers
+from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge, Unavailable
+from batchline.store.connection import REDIS_ERRORS, unavailable
+
+logger = logging.getLogger(__name__)
+
+
+def as_batchline_error(error: Exception) -> BatchlineError:
+    """What the caller may be told. An unexpected exception is logged under an id instead."""
+    if isinstance(error, BatchlineError):
+        return error
+    if isinstance(error, RequestDataTooBig | TooManyFilesSent):
+        return TooLarge(str(error))
+    if isinstance(error, exceptions.APIException):
+        kind = NotFound if error.status_code == 404 else BadRequest
+        return kind(*_first_problem(error.detail))
+    if isinstance(error, OperationalError | InterfaceError):
+        logger.warning("the database failed: %s", error)
+        return Unavailable("the database cannot be reached")
+    if isinstance(error, REDIS_ERRORS[0]):
+        logger.warning("Redis failed: %s", error)
+        return unavailable(error)
+    request_id = secrets.token_hex(16)
+    logger.error("unexpected error", exc_info=error, extra={"request_id": request_id})
+    return BatchlineError(f"an unexpected error; the server's log has it under {request_id}")
+
+
+def handle_exception(error: Exception, context: dict[str, Any]) -> Response:
+    known = as_batchline_error(error)
+    status = error.status_code if isinstance(error, exceptions.APIException) else STATUS[known.code]
+    return Response(error_body(known), status=status, headers=error_headers(known))
+
+
+def _first_problem(detail: Any, path: str | None = None) -> tuple[str, str | None]:
+    if isinstance(detail, dict):
+        field, inner = next(iter(detail.items()))
+        named = field if path is None else f"{path}.{field}"
+        return _first_problem(inner, path if field == "non_field_errors" else str(named))
+    return _first_problem(detail[0], path) if isinstance(detail, list) else (str(detail), path)

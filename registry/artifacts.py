@@ -1,0 +1,116 @@
+"""Storing a version's files, and giving a worker a verified folder of them."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from django.conf import settings
+from django.core.files import File
+from django.core.files.storage import FileSystemStorage, storages
+from django.db import transaction
+from filelock import FileLock
+
+from batchline.core.errors import BatchlineError
+from registry.models import Artifact
+
+
+def list_files(folder: Path) -> list[str]:
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+
+
+def store_folder(
+    folder: Path, source: str = "", progress: Callable[[int], None] | None = None
+) -> Artifact:
+    """Copy every file into the store, streaming. `progress` is told each file's size."""
+    artifact = Artifact(files=[], size=0, source=source[:500])
+    try:
+        for path in list_files(folder):
+            size = (folder / path).stat().st_size
+            artifact.files.append({"path": path, "size": size, "sha256": _sha256(folder / path)})
+            artifact.size += size
+            with (folder / path).open("rb") as file:
+                storages["default"].save(f"{artifact.uid}/{path}", File(file))
+            if progress:
+                progress(size)
+        listing = "".join(f"{file['sha256']}  {file['path']}\n" for file in artifact.files)
+        whole = hashlib.sha256(listing.encode()).hexdigest()
+        artifact.digest = artifact.files[0]["sha256"] if len(artifact.files) == 1 else whole
+        artifact.save()
+    except BaseException:
+        _delete_files(artifact)
+        raise
+    return artifact
+
+
+def delete_if_unused(artifact: Artifact) -> None:
+    with transaction.atomic():
+        deleted, _ = Artifact.objects.filter(pk=artifact.pk, versions=None).delete()
+        if deleted:
+            transaction.on_commit(lambda: _delete_files(artifact))
+
+
+def local_folder(artifact: Artifact) -> Path:
+    """A folder on this machine that holds the artifact, each file checked against its digest."""
+    storage = storages["default"]
+    if isinstance(storage, FileSystemStorage):
+        folder = Path(storage.path(artifact.uid))
+        _verify(artifact, folder)
+        return folder
+    cache: Path = settings.BATCHLINE_HOME.path / "cache"
+    cache.mkdir(exist_ok=True)
+    folder = cache / artifact.uid
+    with FileLock(cache / f"{artifact.uid[:2]}.lock"):
+        try:
+            _verify(artifact, folder)
+        except BatchlineError:
+            shutil.rmtree(folder, ignore_errors=True)
+            _make_room(cache, artifact.size)
+            _download(artifact, folder)
+        folder.touch()
+    return folder
+
+
+def _download(artifact: Artifact, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix="part-") as scratch:
+        partial = Path(scratch) / "files"
+        for path in artifact.paths:
+            (partial / path).parent.mkdir(parents=True, exist_ok=True)
+            stored = storages["default"].open(f"{artifact.uid}/{path}")
+            with stored, (partial / path).open("wb") as copy:
+                shutil.copyfileobj(stored, copy, 2**20)
+        _verify(artifact, partial)
+        partial.rename(folder)
+
+
+def _make_room(cache: Path, needed: int) -> None:
+    """Delete the cached folders that were loaded longest ago."""
+    folders = [p for p in cache.iterdir() if p.is_dir() and not p.name.startswith("part-")]
+    for folder in sorted(folders, key=lambda p: -p.stat().st_mtime):
+        needed += sum(p.stat().st_size for p in folder.rglob("*"))
+        if needed > settings.BATCHLINE_CACHE_BYTES:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _verify(artifact: Artifact, folder: Path) -> None:
+    for file in artifact.files:
+        path = folder / file["path"]
+        if not path.is_file():
+            raise BatchlineError("missing from the artifact store", file["path"])
+        if _sha256(path) != file["sha256"]:
+            raise BatchlineError("its digest differs from the registered one", file["path"])
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _delete_files(artifact: Artifact) -> None:
+    storage = storages["default"]
+    if isinstance(storage, FileSystemStorage):
+        shutil.rmtree(storage.path(artifact.uid), ignore_errors=True)
+    else:
+        for path in artifact.paths:
+            storage.delete(f"{artifact.uid}/{path}")

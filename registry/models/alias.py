@@ -1,0 +1,53 @@
+from django.db import models
+
+from registry.models.fields import Leased, validate_name
+from registry.models.model import RegisteredModel
+from registry.models.version import ModelVersion
+
+
+class Alias(models.Model):
+    """A movable name for a version. Only a finished AliasMove changes it."""
+
+    model = models.ForeignKey(RegisteredModel, models.CASCADE, related_name="aliases")
+    name = models.CharField(max_length=63, validators=[validate_name])
+    version = models.ForeignKey(ModelVersion, models.RESTRICT, related_name="aliases")
+
+    class Meta:
+        verbose_name_plural = "aliases"
+        constraints = [models.UniqueConstraint(fields=["model", "name"], name="alias_name")]
+
+    def __str__(self) -> str:
+        return f"{self.model.name}@{self.name}"
+
+
+class AliasMove(Leased):
+    """One attempt to move an alias: pending while a worker runs its gate, then history."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        DONE = "done"
+        FAILED = "failed"
+
+    model = models.ForeignKey(RegisteredModel, models.CASCADE, related_name="moves")
+    alias = models.CharField(max_length=63, validators=[validate_name])
+    # Numbers, so that the history outlives deleted versions.
+    from_number = models.PositiveIntegerField(null=True)
+    to_number = models.PositiveIntegerField()
+    is_rollback = models.BooleanField(default=False)
+    status = models.CharField(max_length=8, choices=Status, default=Status.PENDING)
+    error = models.TextField(blank=True)
+    pool = models.CharField(max_length=63)
+    requested_by = models.CharField(max_length=200, blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["status", "pool"])]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["model", "alias"], condition=models.Q(status="pending"), name="one_move"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.model.name}@{self.alias} to version {self.to_number}"

@@ -1,0 +1,40 @@
+from django.core.validators import MinValueValidator
+from django.db import models
+
+
+class ApiKey(models.Model):
+    """A caller's credential. Only its prefix and a hash are stored."""
+
+    class Scope(models.TextChoices):
+        PREDICT = "predict"
+        MANAGE = "manage"
+
+    name = models.CharField(max_length=100)
+    prefix = models.CharField(max_length=12, unique=True, editable=False)
+    digest = models.CharField(max_length=64, editable=False)
+    scope = models.CharField(max_length=8, choices=Scope, default=Scope.PREDICT)
+    # Names, not rows: deleting a key's only model must not widen the key to all.
+    model_names = models.JSONField(default=list, blank=True)
+    signing = models.BooleanField(default=False, editable=False)
+    may_trust_code = models.BooleanField(default=False)
+    rate = models.PositiveIntegerField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text="Requests a second, over all web processes. Empty for no limit.",
+    )
+    expires_at = models.DateTimeField(null=True, blank=True)
+    revoked_at = models.DateTimeField(null=True, editable=False)
+    last_used_at = models.DateTimeField(null=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        verbose_name = "API key"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["name"], condition=models.Q(revoked_at=None), name="key_name"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,31 @@
+from django.db import models
+
+from registry.models.fields import validate_name
+
+
+class RegisteredModel(models.Model):
+    """A name that owns versions."""
+
+    name = models.CharField(max_length=63, unique=True, validators=[validate_name])
+    description = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        verbose_name = "model"
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class VersionCounter(models.Model):
+    """The last number given under a name. It outlives the model, so no number is reused."""
+
+    name = models.CharField(max_length=63, primary_key=True)
+    last = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.last}"

@@ -1,0 +1,89 @@
+import msgspec
+from django.db import models
+
+from batchline.core.config import CONFIG_FORMAT, VersionConfig
+from batchline.core.versions import Findings, Version
+from registry.models.fields import Leased, new_uid
+from registry.models.model import RegisteredModel
+
+
+class Artifact(models.Model):
+    """Files in the artifact store, under `uid/`. Versions that differ only in config share one."""
+
+    uid = models.CharField(max_length=32, unique=True, default=new_uid, editable=False)
+    # SHA-256 of the only file, or of the sorted list of paths and their digests.
+    digest = models.CharField(max_length=64, editable=False)
+    size = models.PositiveBigIntegerField(editable=False)
+    # [{"path", "size", "sha256"}]
+    files = models.JSONField(editable=False)
+    source = models.CharField(max_length=500, blank=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"sha256:{self.digest}"
+
+    @property
+    def paths(self) -> list[str]:
+        return [file["path"] for file in self.files]
+
+
+class ModelVersion(Leased):
+    """A numbered artifact with its config. A worker turns it from pending to ready or failed."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        READY = "ready"
+        FAILED = "failed"
+
+    model = models.ForeignKey(RegisteredModel, models.CASCADE, related_name="versions")
+    number = models.PositiveIntegerField(editable=False)
+    uid = models.CharField(max_length=32, unique=True, default=new_uid, editable=False)
+    status = models.CharField(max_length=8, choices=Status, default=Status.PENDING, editable=False)
+    error = models.TextField(blank=True, editable=False)
+    # Null once a failed version's files are deleted.
+    artifact = models.ForeignKey(
+        Artifact, models.PROTECT, null=True, related_name="versions", editable=False
+    )
+    # Text, since PostgreSQL's jsonb reorders keys and refuses NUL.
+    config_json = models.TextField(default="{}", editable=False)
+    findings_json = models.TextField(default="{}", editable=False)
+    format = models.PositiveSmallIntegerField(default=CONFIG_FORMAT, editable=False)
+    # A copy of the config's, for workers to search by.
+    pool = models.CharField(max_length=63, default="default", editable=False)
+    trusted = models.BooleanField(default=False, editable=False)
+    created_by = models.CharField(max_length=200, blank=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        verbose_name = "version"
+        constraints = [models.UniqueConstraint(fields=["model", "number"], name="version_number")]
+        indexes = [models.Index(fields=["status", "pool"])]
+        permissions = [("trust_code", "Can register versions that run code")]
+
+    def __str__(self) -> str:
+        return f"{self.model.name}@{self.number}"
+
+    @property
+    def config(self) -> VersionConfig:
+        return msgspec.json.decode(self.config_json, type=VersionConfig)
+
+    @config.setter
+    def config(self, config: VersionConfig) -> None:
+        self.config_json = msgspec.json.encode(config).decode()
+        self.pool = config.pool
+
+    @property
+    def findings(self) -> Findings:
+        return msgspec.json.decode(self.findings_json, type=Findings)
+
+    @findings.setter
+    def findings(self, findings: Findings) -> None:
+        self.findings_json = msgspec.json.encode(findings).decode()
+
+    def snapshot(self) -> Version:
+        return Version(
+            self.uid, self.model.name, self.number, self.config, self.findings, self.trusted
+        )

@@ -1,0 +1,127 @@
+"""The life of a version. The admin, the management API and the CLI all come through here."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+from msgspec.structs import replace
+
+from batchline.core.batchifiers import batchifier_options
+from batchline.core.config import VersionConfig
+from batchline.core.errors import Forbidden
+from batchline.core.names import LIVE, check_name
+from batchline.core.runtime_kinds import RUNTIME_KINDS, choose_runtime
+from batchline.core.versions import Findings
+from batchline.translators import check_translator, translator_is_code
+from registry import artifacts
+from registry.models import (
+    Alias,
+    AliasMove,
+    Artifact,
+    ModelVersion,
+    RegisteredModel,
+    VersionCounter,
+)
+
+
+def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool) -> VersionConfig:
+    """All that can be checked without opening a file. Returns the config with its runtime."""
+    runtime = choose_runtime(config, files)
+    if config.batchifier:
+        batchifier_options(config.batchifier)
+    if config.translator:
+        check_translator(config.translator)
+    own_translator = config.translator is not None and translator_is_code(config.translator)
+    if (own_translator or RUNTIME_KINDS[runtime].is_code(files)) and not trust_code:
+        raise Forbidden(
+            "this version runs code when it is loaded; if you trust it, register it with "
+            "--trust-code (the admin and the API also need BATCHLINE_ALLOW_CODE=1)"
+        )
+    return replace(config, runtime=runtime)
+
+
+def create_version(
+    name: str,
+    folder: Path,
+    config: VersionConfig,
+    *,
+    trust_code: bool = False,
+    created_by: str = "",
+    source: str = "",
+    progress: Callable[[int], None] | None = None,
+) -> ModelVersion:
+    """Store `folder` as the next version of `name`, pending until a worker tries it."""
+    check_name(name, "model")
+    config = check_version(config, artifacts.list_files(folder), trust_code)
+    artifact = artifacts.store_folder(folder, source, progress)
+    try:
+        return add_version(name, artifact, config, trust_code, created_by)
+    except BaseException:
+        artifacts.delete_if_unused(artifact)
+        raise
+
+
+@transaction.atomic
+def add_version(
+    name: str, artifact: Artifact, config: VersionConfig, trusted: bool, created_by: str
+) -> ModelVersion:
+    """The next version of `name`, from stored files and a checked config."""
+    VersionCounter.objects.get_or_create(name=name)
+    VersionCounter.objects.filter(name=name).update(last=F("last") + 1)
+    version = ModelVersion(
+        model=RegisteredModel.objects.get_or_create(name=name)[0],
+        number=VersionCounter.objects.get(name=name).last,
+        artifact=artifact,
+        trusted=trusted,
+        created_by=created_by,
+    )
+    version.config = config
+    version.save()
+    return version
+
+
+@transaction.atomic
+def mark_ready(version: ModelVersion, config: VersionConfig, findings: Findings) -> bool:
+    """Freeze a pending version that a worker holds warm. False if it is no longer pending."""
+    row = _pending(version)
+    if row is None:
+        return False
+    edited = row.config
+    row.config = replace(config, batching=edited.batching, pool=edited.pool)
+    row.findings = findings
+    row.status = ModelVersion.Status.READY
+    row.save()
+    if not row.model.moves.filter(alias=LIVE, status=AliasMove.Status.DONE).exists():
+        Alias.objects.create(model=row.model, name=LIVE, version=row)
+        AliasMove.objects.create(
+            model=row.model,
+            alias=LIVE,
+            to_number=row.number,
+            status=AliasMove.Status.DONE,
+            pool=row.pool,
+            requested_by=row.created_by,
+            finished_at=timezone.now(),
+        )
+    return True
+
+
+@transaction.atomic
+def mark_failed(version: ModelVersion, error: str) -> None:
+    """Fail a pending version, and delete its files unless another version has them."""
+    row = _pending(version)
+    if row is None:
+        return
+    artifact, row.artifact = row.artifact, None
+    row.status = ModelVersion.Status.FAILED
+    row.error = error.replace("\0", "").encode(errors="replace").decode()[:4000]
+    row.save()
+    if artifact:
+        artifacts.delete_if_unused(artifact)
+
+
+def _pending(version: ModelVersion) -> ModelVersion | None:
+    """The row as it is now, if pending, with its model locked for this transaction."""
+    list(RegisteredModel.objects.select_for_update().filter(pk=version.model_id))
+    return ModelVersion.objects.filter(pk=version.pk, status=ModelVersion.Status.PENDING).first()

@@ -1,0 +1,45 @@
+"""A reference to a row, or to a frozen version that may be served."""
+
+from batchline.core.errors import Conflict, NotFound, Unavailable
+from batchline.core.names import LIVE, Ref
+from batchline.core.versions import Version
+from registry.models import ModelVersion, RegisteredModel
+
+
+def find_model(name: str) -> RegisteredModel:
+    model = RegisteredModel.objects.filter(name=name).first() if name.isprintable() else None
+    if model is None:
+        raise NotFound(f"no model named {name[:80]!r}")
+    return model
+
+
+def find_version(ref: Ref) -> ModelVersion:
+    """The row, whatever its status."""
+    versions = ModelVersion.objects.select_related("model", "artifact").filter(
+        model__name=ref.model
+    )
+    by_number = isinstance(ref.target, int)
+    version = versions.filter(**{"number" if by_number else "aliases__name": ref.target}).first()
+    if version is None and ref.target == LIVE:
+        # Until a first version is ready, the newest says why the model cannot answer.
+        newest = versions.order_by("-number").first()
+        version = newest if newest and newest.status != ModelVersion.Status.READY else None
+    if version is None:
+        model = find_model(ref.model)
+        raise NotFound(f"{model} has no {'version' if by_number else 'alias'} {ref.target!r}")
+    return version
+
+
+def resolve(ref: Ref) -> Version:
+    version = find_version(ref)
+    if version.status == ModelVersion.Status.PENDING:
+        raise Unavailable(f"{version} is pending: no worker has finished loading it", retry_after=2)
+    if version.status == ModelVersion.Status.FAILED:
+        raise Conflict(f"{version} failed: {version.error}")
+    return version.snapshot()
+
+
+def serving_versions() -> list[tuple[str, int]]:
+    """Each ready version's model and number."""
+    ready = ModelVersion.objects.filter(status=ModelVersion.Status.READY)
+    return list(ready.order_by("model__name", "number").values_list("model__name", "number"))
