@@ -9,7 +9,7 @@ from batchline.core.errors import BadRequest, TooLarge
 class Limits:
     max_body_bytes: int = 64 * 2**20
     max_items: int = 10_000
-    max_elements: int = 32 * 2**20
+    max_elements: int = 16 * 2**20
     max_depth: int = 40
 
     def check_body(self, size: int) -> None:

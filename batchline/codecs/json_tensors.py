@@ -1,0 +1,138 @@
+"""JSON to arrays and back, with no Python object per number when the JSON is plain.
+
+A format decodes its envelope with msgspec and leaves each tensor as `msgspec.Raw`.
+"""
+
+import codecs
+import json
+import math
+import re
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import orjson
+import simdjson
+
+from batchline.core.errors import BadRequest
+from batchline.core.limits import Limits
+from batchline.core.options import explain
+from batchline.core.tensors import FLOATS, INTEGER_RANGES, Array, Misfit, cast
+from batchline.core.values import MAX_RANK, to_array, to_plain
+
+T = TypeVar("T")
+
+_INTEGER_CHARACTERS = b"0123456789- \t\r\n"
+_NUMBER_CHARACTERS = _INTEGER_CHARACTERS + b"+.eE"
+# For each datatype: the characters of its numbers, and what simdjson and numpy call the buffer.
+_PLAIN: dict[str, tuple[bytes, Any, type[np.generic]]] = {
+    **dict.fromkeys(FLOATS, (_NUMBER_CHARACTERS, "d", np.float64)),
+    **dict.fromkeys(INTEGER_RANGES, (_INTEGER_CHARACTERS, "i", np.int64)),
+    "UINT64": (_INTEGER_CHARACTERS, "u", np.uint64),
+}
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+
+
+def decode(body: bytes | memoryview | msgspec.Raw, decoder: "msgspec.json.Decoder[T]") -> T:
+    """Read an envelope of strict JSON. Raises BadRequest, naming the place."""
+    try:
+        if isinstance(body, bytes):
+            body = body.removeprefix(codecs.BOM_UTF8)
+        return decoder.decode(body)
+    except msgspec.ValidationError as error:
+        message, place = explain(error)
+        raise BadRequest(message, place.lstrip(".") or None) from error
+    except (msgspec.DecodeError, UnicodeError) as error:
+        cause = str(error).removeprefix("JSON is malformed: ")
+        raise BadRequest(f"the body is not valid JSON: {cause[:1].lower()}{cause[1:]}") from error
+    except RecursionError:
+        raise BadRequest("the body is nested too deeply") from None
+
+
+def read_tensor(text: bytes, datatype: str, limits: Limits, expected: str | None = None) -> Array:
+    """An exact array, of the shape that the JSON has. Raises Misfit."""
+    array = read_numbers(text, datatype, limits)
+    if array is None:
+        return to_array(read_values(text, limits), datatype, expected)
+    return array
+
+
+def read_numbers(text: bytes, datatype: str, limits: Limits) -> Array | None:
+    """The fast way: None unless `text` is a full rectangle of numbers that all fit."""
+    if datatype not in _PLAIN:
+        return None
+    characters, buffer_type, dtype = _PLAIN[datatype]
+    shape = _rectangle(text.translate(None, characters))
+    if not shape or len(shape) > limits.max_depth:
+        return None
+    limits.check_elements(math.prod(shape))
+    try:
+        parsed: Any = simdjson.Parser().parse(text)
+        return cast(
+            np.frombuffer(parsed.as_buffer(of_type=buffer_type), dtype).reshape(shape), datatype
+        )
+    except (ValueError, TypeError, RuntimeError):
+        return None
+
+
+def read_values(text: bytes, limits: Limits) -> Any:
+    """The slow way: Python values for `to_array`, with no digit lost. Takes a bare NaN too."""
+    check_depth(text, limits)
+    if len(text) > limits.max_elements:
+        limits.check_elements(_STRING.sub(b"", text).count(b",") + 1)
+    try:
+        return json.loads(text.decode(), parse_float=_exact, parse_constant=str)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise Misfit(f"not valid JSON: {str(error)[:200]}") from error
+
+
+def check_depth(text: bytes, limits: Limits) -> None:
+    if text.count(b"[") + text.count(b"{") > limits.max_depth:
+        steps = _STRING.sub(b"", text).translate(_DEPTH_STEPS, _NOT_BRACKETS)
+        if np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0) > limits.max_depth:
+            raise Misfit(f"nested more than {limits.max_depth} deep (BATCHLINE_MAX_DEPTH)")
+
+
+def writable(array: Array) -> Any:
+    """What `encode` writes as nested lists; indexing it gives the same for each row.
+
+    Non-finite numbers are spelled as strings, and bytes as `{"b64": …}`.
+    """
+    kind = array.dtype.kind
+    if array.ndim and array.size and (kind in "biu" or (kind == "f" and _all_finite(array))):
+        return np.require(array, requirements="CA")
+    return to_plain(array)
+
+
+def encode(value: object) -> bytes:
+    """Strict JSON. A float gets the fewest digits that read back to it in its own datatype."""
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _all_finite(array: Array) -> bool:
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)
+
+
+def _exact(digits: str) -> float | Decimal:
+    """A float where that loses nothing that an integer datatype or an overflow check needs."""
+    number = float(digits)
+    return Decimal(digits) if number.is_integer() or math.isinf(number) else number
+
+
+def _rectangle(skeleton: bytes) -> list[int] | None:
+    """The shape that these brackets and commas draw, if they draw one and nothing else."""
+    rank = len(skeleton) - len(skeleton.lstrip(b"["))
+    if rank > MAX_RANK:
+        return None
+    shape: list[int] = []
+    element = b""
+    for level in range(1, rank + 1):
+        # The first list of this level ends at the first run of `level` closing brackets.
+        size = skeleton.find(b"]" * level) + level - (rank - level)
+        length = max((size - 1) // (len(element) + 1), 1)
+        element = b"[" + (element + b",") * (length - 1) + element + b"]"
+        shape.insert(0, length)
+    return shape if element == skeleton else None

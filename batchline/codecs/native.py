@@ -1,0 +1,198 @@
+"""The native API's JSON: a request to checked items, and results to a reply."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw
+
+from batchline.codecs import json_tensors
+from batchline.codecs.errors import STATUS, error_fields
+from batchline.core.checks import check_columns, check_rows
+from batchline.core.config import Milliseconds
+from batchline.core.errors import BadRequest, InvalidInput
+from batchline.core.items import Items
+from batchline.core.limits import Limits
+from batchline.core.parameters import Parameters
+from batchline.core.signature import Signature
+from batchline.core.tensors import Misfit
+
+MAX_PARAMETER_BYTES = 2**16
+
+ItemId = Annotated[str, Meta(max_length=256)]
+
+
+class NativeItem(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    inputs: dict[str, Raw]
+    id: ItemId | None = None
+    parameters: Raw = Raw()
+
+
+class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False, kw_only=True):
+    outputs: list[str] | None = None
+    parameters: Raw = Raw()
+    timeout_ms: Milliseconds | None = None
+
+
+class _Body(_Envelope, gc=False):
+    items: list[NativeItem]
+
+
+class _LooseBody(_Envelope, gc=False):
+    items: list[Raw]
+
+
+class _Id(msgspec.Struct):
+    id: Any = None
+
+
+_BODY = msgspec.json.Decoder(_Body)
+_LOOSE_BODY = msgspec.json.Decoder(_LooseBody)
+_ITEM = msgspec.json.Decoder(NativeItem)
+_PARAMETERS = msgspec.json.Decoder(Parameters | None)
+
+
+class NativeRequest(msgspec.Struct, gc=False):
+    """A request whose tensors are still text. An item that is not even an item is an error."""
+
+    ids: list[str]
+    items: Sequence[NativeItem | InvalidInput]
+    outputs: list[str]
+    parameters: Parameters
+    timeout_ms: int | None
+
+    def check(self, signature: Signature, limits: Limits) -> Items:
+        checked = self._check_together(signature, limits) or self._check_singly(signature, limits)
+        limits.check_elements(sum([a.size for b in checked.blocks for a in b.tensors.values()]))
+        return checked
+
+    def _check_together(self, signature: Signature, limits: Limits) -> Items | None:
+        """Read each input of all the items in one pass, if all are plain numbers of one shape."""
+        items = [i for i in self.items if isinstance(i, NativeItem) and not i.parameters]
+        if len(items) != len(self.items):
+            return None
+        columns = {}
+        for spec in signature.inputs:
+            texts = [item.inputs[spec.name] for item in items if spec.name in item.inputs]
+            if len(texts) == len(items):
+                column = json_tensors.read_numbers(
+                    b"[%b]" % b",".join(texts), spec.datatype, limits
+                )
+                if column is None:
+                    return None
+                columns[spec.name] = column
+        if sum([len(item.inputs) for item in items]) != len(columns) * len(items):
+            return None
+        return check_columns(signature, columns, len(items), self.parameters)
+
+    def _check_singly(self, signature: Signature, limits: Limits) -> Items:
+        datatypes = {spec.name: spec.datatype for spec in signature.inputs}
+        rows: list[dict[str, object] | InvalidInput] = []
+        parameters = [self.parameters] * len(self.items)
+        for index, item in enumerate(self.items):
+            if isinstance(item, InvalidInput):
+                rows.append(item)
+                continue
+            try:
+                if item.parameters:
+                    parameters[index] = self.parameters | _read_parameters(item.parameters, limits)
+                rows.append(_read_inputs(item, datatypes, limits))
+            except (BadRequest, InvalidInput) as error:
+                rows.append(InvalidInput(error.message, error.path))
+        return check_rows(signature, rows, parameters)
+
+
+def read_request(body: bytes, limits: Limits) -> NativeRequest:
+    if len(body) > 2**20 and (mentions := body.count(b'"inputs"')) > 2 * limits.max_items:
+        limits.check_items(mentions)
+    envelope: _Envelope
+    items: Sequence[NativeItem | InvalidInput]
+    try:
+        envelope = json_tensors.decode(body, _BODY)
+        items, ids = envelope.items, [item.id for item in envelope.items]
+        limits.check_items(len(items))
+    except BadRequest:
+        envelope = json_tensors.decode(body, _LOOSE_BODY)
+        limits.check_items(len(envelope.items))
+        items = [_read_item(raw) for raw in envelope.items]
+        ids = [_read_id(raw) for raw in envelope.items]
+    return NativeRequest(
+        _unique([str(index) if id is None else id for index, id in enumerate(ids)]),
+        items,
+        envelope.outputs or [],
+        _read_parameters(envelope.parameters, limits) if envelope.parameters else {},
+        envelope.timeout_ms,
+    )
+
+
+def result_entries(ids: Sequence[str], results: Items, with_outputs: bool = True) -> list[Any]:
+    """The value of `results`, for `json_tensors.encode`."""
+    entries: list[Any] = [None] * results.count
+    for block in results.blocks:
+        if not with_outputs:
+            for index in block.indexes:
+                entries[index] = {"id": ids[index], "status": "ok"}
+            continue
+        columns = [(name, json_tensors.writable(array)) for name, array in block.tensors.items()]
+        for position, index in enumerate(block.indexes):
+            outputs = {name: column[position] for name, column in columns}
+            entries[index] = {"id": ids[index], "status": "ok", "outputs": outputs}
+    for index, error in results.errors.items():
+        entries[index] = {"id": ids[index], "status": "error", "error": error_fields(error)}
+    return [
+        entry or {"id": id, "status": "pending"} for id, entry in zip(ids, entries, strict=True)
+    ]
+
+
+def reply_status(results: Items) -> int:
+    """200 unless every item failed; then the first error's status."""
+    return STATUS[results.errors[0].code] if len(results.errors) == results.count else 200
+
+
+def _unique(ids: list[str]) -> list[str]:
+    if len(set(ids)) != len(ids):
+        first: dict[str, int] = {}
+        for index, id in enumerate(ids):
+            if first.setdefault(id, index) != index:
+                raise BadRequest(
+                    f"{id!r} is also the id of items[{first[id]}]", f"items[{index}].id"
+                )
+    return ids
+
+
+def _read_item(raw: Raw) -> NativeItem | InvalidInput:
+    try:
+        return json_tensors.decode(raw, _ITEM)
+    except BadRequest as error:
+        return InvalidInput(error.message, error.path or "inputs")
+
+
+def _read_id(raw: Raw) -> str | None:
+    try:
+        return msgspec.convert(msgspec.json.decode(raw, type=_Id).id, ItemId)  # type: ignore[no-any-return]
+    except (ValueError, RecursionError):
+        return None
+
+
+def _read_inputs(item: NativeItem, datatypes: dict[str, str], limits: Limits) -> dict[str, object]:
+    row: dict[str, object] = {}
+    for name, raw in item.inputs.items():
+        row[name] = None
+        if name in datatypes:
+            text = bytes(raw)
+            array = json_tensors.read_numbers(text, datatypes[name], limits)
+            try:
+                row[name] = json_tensors.read_values(text, limits) if array is None else array
+            except Misfit as error:
+                raise InvalidInput(str(error), name) from None
+    return row
+
+
+def _read_parameters(raw: Raw, limits: Limits) -> Parameters:
+    try:
+        if len(raw) > MAX_PARAMETER_BYTES:
+            raise Misfit(f"longer than {MAX_PARAMETER_BYTES} bytes")
+        json_tensors.check_depth(bytes(raw), limits)
+        return json_tensors.decode(raw, _PARAMETERS) or {}
+    except (Misfit, BadRequest) as error:
+        raise BadRequest(str(error), "parameters") from None
