@@ -37,6 +37,8 @@ class Executor:
         self.runtime = runtime
         self.translator = translator
         self.max_items = version.max_items
+        # How many items the engine may hand to one `run`.
+        self.claim_items = self.max_items
         self._model = version.config.signature
         self._batchifier = make_batchifier(version.config.batchifier or STACK, self._model)
         self._takes_parameters = "parameters" in inspect.signature(runtime.predict).parameters

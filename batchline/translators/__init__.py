@@ -1,26 +1,86 @@
 """Per-item pre- and postprocessing, found by name and imported on first use."""
 
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from batchline.core.config import Choice
 from batchline.core.errors import InvalidConfig
 from batchline.core.options import Options, parse_options
 from batchline.core.translator import Translator
+from batchline.translators import options
+
+ENTRY_POINTS = "batchline.translators"
+# The translator in a version's own translator.py.
+SHIPPED = "python"
+
+_BUILT_IN: dict[str, tuple[str, type[Options]]] = {
+    "image": ("image:Images", options.ImageOptions),
+    "image-classification": ("image:ImageClassification", options.ImageClassificationOptions),
+    "object-detection": ("detection:ObjectDetection", options.ObjectDetectionOptions),
+    "text-classification": ("text:TextClassification", options.TextClassificationOptions),
+    "text-embedding": ("embedding:TextEmbedding", options.TextEmbeddingOptions),
+    "reranking": ("text:Reranking", options.RerankingOptions),
+    "token-classification": ("spans:TokenClassification", options.TokenClassificationOptions),
+    "table": ("table:Table", options.TableOptions),
+}
+
+
+def option_types() -> dict[str, type[Options]]:
+    """The options of each translator that is built in or installed.
+
+    `python` is not among them: its options are declared by code that only a worker may run.
+    """
+    built_in = {"raw": Options} | {name: kind for name, (_, kind) in _BUILT_IN.items()}
+    return built_in | {name: _load(entry).Options for name, entry in _installed().items()}
 
 
 def check_translator(choice: Choice) -> None:
-    """Refuse an unknown name or bad options, without running a user's code."""
-    if choice.name != "raw":
-        raise InvalidConfig(f"unknown translator {choice.name!r}; expected raw", "translator")
-    parse_options(choice.options, Options, "translator.options")
+    """Refuse an unknown name or bad options, without running a version's code."""
+    if choice.name == SHIPPED:
+        return
+    if choice.name == "raw":
+        kind = Options
+    elif choice.name in _BUILT_IN:
+        kind = _BUILT_IN[choice.name][1]
+    else:
+        kind = _find(choice.name).Options
+    parse_options(choice.options, kind, "translator.options")
 
 
 def translator_is_code(choice: Choice) -> bool:
     """Whether this translator is shipped with the version, and so needs trust."""
-    return False
+    return choice.name == SHIPPED
 
 
 def make_translator(choice: Choice, path: Path) -> Translator | None:
     """The translator of the version in the folder `path`, not yet loaded. None for `raw`."""
     check_translator(choice)
-    return None
+    if choice.name == "raw":
+        return None
+    kind = _find(choice.name)
+    return kind(parse_options(choice.options, kind.Options, "translator.options"))
+
+
+def _installed() -> dict[str, EntryPoint]:
+    taken = {"raw", SHIPPED, *_BUILT_IN}
+    return {e.name: e for e in entry_points(group=ENTRY_POINTS) if e.name not in taken}
+
+
+def _find(name: str) -> type[Translator]:
+    if name in _BUILT_IN:
+        return _load(EntryPoint(name, f"{__name__}.{_BUILT_IN[name][0]}", ENTRY_POINTS))
+    installed = _installed()
+    if name not in installed:
+        known = ", ".join(["raw", *_BUILT_IN, SHIPPED, *installed])
+        raise InvalidConfig(f"unknown translator {name!r}; expected {known}", "translator")
+    return _load(installed[name])
+
+
+def _load(entry: EntryPoint) -> type[Translator]:
+    try:
+        kind = entry.load()
+    except Exception as error:
+        raise InvalidConfig(f"{entry.value} does not import: {error}", "translator") from error
+    if not (isinstance(kind, type) and issubclass(kind, Translator)):
+        raise InvalidConfig(f"{entry.value} is not a batchline.Translator", "translator")
+    return kind
