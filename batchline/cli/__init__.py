@@ -1,0 +1,55 @@
+"""The `batchline` console script.
+
+The command NAME is the attribute `command` of this package's module NAME; a module whose name
+starts with an underscore is not a command. `--help` imports every command's module, so those
+import Django, numpy and the like inside their functions.
+"""
+
+import os
+import pkgutil
+from importlib import import_module
+from typing import Any
+
+import click
+
+from batchline.core.errors import BatchlineError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        names = (module.name for module in pkgutil.iter_modules(__path__))
+        return sorted(name for name in names if not name.startswith("_"))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BatchlineError as error:
+            raise click.ClickException(" ".join(str(error).splitlines())) from error
+
+
+@click.group("batchline", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="batchline")
+def main() -> None:
+    """A model registry that serves what it registers.
+
+    \b
+    Example:
+      batchline up --demo
+    """
+
+
+def setup_django() -> None:
+    """Load the settings and the apps. A second call changes nothing."""
+    import django
+    from django.apps import apps
+
+    if not apps.ready:
+        # The variable may be left over from the user's own Django project.
+        os.environ["DJANGO_SETTINGS_MODULE"] = "batchline.settings"
+        django.setup()

@@ -1,0 +1,78 @@
+from contextlib import ExitStack
+
+import pytest
+from django.conf import settings
+
+from batchline.launch.embedded_redis import redis_answers, redis_command
+from batchline.store.connection import connect
+from tests.support.processes import Process
+from tests.support.stack import Stack
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    """A real Redis, at the address in this process's settings."""
+    home = settings.BATCHLINE_HOME
+    server = Process(redis_command(home), home.path / "redis.out")
+    server.wait_until(lambda: redis_answers(home), "Redis answers")
+    yield settings.BATCHLINE_REDIS_URL
+    server.kill()
+
+
+@pytest.fixture
+def redis_client(redis_url):
+    """A client of that Redis, emptied."""
+    with connect(redis_url) as client:
+        client.flushall()
+        yield client
+
+
+def _stacks(tmp_path_factory):
+    with ExitStack() as cleanup:
+
+        def make(*, start=True, **variables):
+            stack = Stack(tmp_path_factory.mktemp("stack"), **variables)
+            cleanup.callback(stack.close)
+            if start:
+                if "BATCHLINE_REDIS_URL" not in variables:
+                    stack.start_redis()
+                stack.migrate()
+                stack.start_worker()
+                stack.start_web()
+                stack.wait_ready()
+            return stack
+
+        yield make
+
+
+@pytest.fixture
+def make_stack(tmp_path_factory):
+    """`make_stack(BATCHLINE_X=...)` gives a Stack whose `redis`, `web` and `worker` are ready.
+
+    Nothing restarts them. With `start=False` it is an empty home, where nothing runs yet.
+    """
+    yield from _stacks(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def make_module_stack(tmp_path_factory):
+    """As `make_stack`, for a stack that the tests of one file share."""
+    yield from _stacks(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """One `batchline up` for the whole run: give each model a name of its own, and kill nothing."""
+    for make in _stacks(tmp_path_factory):
+        stack = make(start=False, BATCHLINE_ALLOW_CODE=1)
+        stack.start_up()
+        yield stack
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Show a failed test's server logs."""
+    report = yield
+    if report.failed:
+        report.sections += [(f"logs in {stack.folder}", stack.logs()) for stack in Stack.open]
+    return report
