@@ -1,10 +1,12 @@
 """Storing a version's files, and giving a worker a verified folder of them."""
 
 import hashlib
+import io
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from django.conf import settings
 from django.core.files import File
@@ -16,24 +18,45 @@ from batchline.core.errors import BatchlineError
 from registry.models import Artifact
 
 
+class _HashingReader(io.BufferedIOBase):
+    """Hashes what is read. It cannot seek, so a store reads each byte once, in order."""
+
+    def __init__(self, file: BinaryIO, progress: Callable[[int], object] | None) -> None:
+        self._file, self._progress = file, progress
+        self.digest = hashlib.sha256()
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        chunk = self._file.read(-1 if size is None else size)
+        self.digest.update(chunk)
+        self.count += len(chunk)
+        if self._progress:
+            self._progress(len(chunk))
+        return chunk
+
+
 def list_files(folder: Path) -> list[str]:
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
 
 
 def store_folder(
-    folder: Path, source: str = "", progress: Callable[[int], None] | None = None
+    folder: Path, source: str = "", progress: Callable[[int], object] | None = None
 ) -> Artifact:
-    """Copy every file into the store, streaming. `progress` is told each file's size."""
+    """Copy every file into the store, streaming. `progress` is told each chunk's size."""
     artifact = Artifact(files=[], size=0, source=source[:500])
     try:
         for path in list_files(folder):
-            size = (folder / path).stat().st_size
-            artifact.files.append({"path": path, "size": size, "sha256": _sha256(folder / path)})
-            artifact.size += size
+            entry: dict[str, object] = {"path": path}
+            # Listed first, so that a file cut short is deleted with the rest.
+            artifact.files.append(entry)
             with (folder / path).open("rb") as file:
-                storages["default"].save(f"{artifact.uid}/{path}", File(file))
-            if progress:
-                progress(size)
+                reader = _HashingReader(file, progress)
+                storages["default"].save(f"{artifact.uid}/{path}", File(reader))
+            entry |= {"size": reader.count, "sha256": reader.digest.hexdigest()}
+            artifact.size += reader.count
         listing = "".join(f"{file['sha256']}  {file['path']}\n" for file in artifact.files)
         whole = hashlib.sha256(listing.encode()).hexdigest()
         artifact.digest = artifact.files[0]["sha256"] if len(artifact.files) == 1 else whole

@@ -24,6 +24,7 @@ from registry.models import (
     RegisteredModel,
     VersionCounter,
 )
+from registry.models.fields import storable
 
 
 def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool) -> VersionConfig:
@@ -50,7 +51,7 @@ def create_version(
     trust_code: bool = False,
     created_by: str = "",
     source: str = "",
-    progress: Callable[[int], None] | None = None,
+    progress: Callable[[int], object] | None = None,
 ) -> ModelVersion:
     """Store `folder` as the next version of `name`, pending until a worker tries it."""
     check_name(name, "model")
@@ -115,7 +116,7 @@ def mark_failed(version: ModelVersion, error: str) -> None:
         return
     artifact, row.artifact = row.artifact, None
     row.status = ModelVersion.Status.FAILED
-    row.error = error.replace("\0", "").encode(errors="replace").decode()[:4000]
+    row.error = storable(error)[:4000]
     row.save()
     if artifact:
         artifacts.delete_if_unused(artifact)
@@ -123,5 +124,5 @@ def mark_failed(version: ModelVersion, error: str) -> None:
 
 def _pending(version: ModelVersion) -> ModelVersion | None:
     """The row as it is now, if pending, with its model locked for this transaction."""
-    list(RegisteredModel.objects.select_for_update().filter(pk=version.model_id))
+    RegisteredModel.lock(version.model_id)
     return ModelVersion.objects.filter(pk=version.pk, status=ModelVersion.Status.PENDING).first()

@@ -34,6 +34,8 @@ class AliasMove(Leased):
     from_number = models.PositiveIntegerField(null=True)
     to_number = models.PositiveIntegerField()
     is_rollback = models.BooleanField(default=False)
+    # The alias was taken away from `to_number`. No gate runs for that.
+    is_removal = models.BooleanField(default=False)
     status = models.CharField(max_length=8, choices=Status, default=Status.PENDING)
     error = models.TextField(blank=True)
     pool = models.CharField(max_length=63)

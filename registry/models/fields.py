@@ -17,6 +17,11 @@ def new_uid() -> str:
     return uuid.uuid4().hex
 
 
+def storable(text: str) -> str:
+    """`text` without what a database refuses: NUL, and halves of surrogate pairs."""
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
 class Leased(models.Model):
     """A row that one process at a time works on. If that process dies, another takes over."""
 

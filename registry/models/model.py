@@ -17,6 +17,14 @@ class RegisteredModel(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @classmethod
+    def lock(cls, pk: int) -> None:
+        """Until this transaction ends, nobody else changes the model's versions or aliases.
+
+        SQLite has no row locks and needs none: its transactions begin by taking the only one.
+        """
+        list(cls.objects.select_for_update().filter(pk=pk))
+
 
 class VersionCounter(models.Model):
     """The last number given under a name. It outlives the model, so no number is reused."""

@@ -1,0 +1,96 @@
+"""`batchline register`"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from batchline.cli._registry import open_registry
+from batchline.core.errors import BatchlineError
+from batchline.core.names import check_name
+
+# How long a worker has to appear, unless --timeout says otherwise.
+_WORKER_WAIT_SECONDS = 60
+
+
+@click.command("register")
+@click.argument("name")
+@click.argument("source", nargs=-1, required=True)
+@click.option("--config", type=click.File("rb"), metavar="FILE", help="YAML or JSON; - is stdin.")
+@click.option("--alias", metavar="A", help="Move this alias to the version once it is ready.")
+@click.option("--trust-code", is_flag=True, help="Accept files that run code when loaded.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    metavar="S",
+    help="Stop waiting after S seconds. By default, wait as long as a worker runs.",
+)
+def command(
+    name: str,
+    source: tuple[str, ...],
+    config: BinaryIO | None,
+    alias: str | None,
+    trust_code: bool,
+    timeout: float | None,
+) -> None:
+    """Make the next version of NAME, wait until it is ready, and print NAME@N.
+
+    SOURCE is a file, several files, a folder, an archive or hf:org/repo[@revision].
+
+    \b
+    Example:
+      batchline register iris model.onnx --alias staging
+    """
+    from tqdm import tqdm
+
+    from batchline.core.config import MAX_CONFIG_BYTES, VersionConfig, read_config
+    from registry.sources import prepare
+
+    check_name(name, "model")
+    if alias is not None:
+        check_name(alias, "alias")
+    given = read_config(config.read(MAX_CONFIG_BYTES + 1)) if config else VersionConfig()
+    registry = open_registry()
+    remote = len(source) == 1 and (source[0].startswith("hf:") or "://" in source[0])
+    files = source[0] if remote else [Path(path) for path in source]
+    with prepare(files, given, allowed_urls=None, show_progress=True) as prepared:
+        size = sum(path.stat().st_size for path in prepared.folder.rglob("*") if path.is_file())
+        with tqdm(desc="storing", total=size, unit="B", unit_scale=True, delay=1) as bar:
+            number = registry.add_version(
+                name,
+                prepared.folder,
+                prepared.config,
+                origin=prepared.label,
+                trust_code=trust_code,
+                progress=bar.update,
+            )["version"]
+    version = _wait_until_ready(partial(registry.version, name, number), timeout)
+    for note in filter(None, [*version["notes"], version["runs_alone"]]):
+        click.echo(f"note: {note}", err=True)
+    if alias and alias not in version["aliases"]:
+        registry.set_alias(name, alias, number)
+    click.echo(f"{name}@{number}")
+
+
+def _wait_until_ready(look: Callable[[], dict[str, Any]], timeout: float | None) -> dict[str, Any]:
+    started = worker_seen = time.monotonic()
+    told = set()
+    while (version := look())["status"] == "pending":
+        now = time.monotonic()
+        ref, warning = f"{version['model']}@{version['version']}", version["warning"]
+        if not warning:
+            worker_seen = now
+        if now >= (worker_seen + _WORKER_WAIT_SECONDS if timeout is None else started + timeout):
+            reason = warning or "a worker has yet to finish loading it"
+            raise BatchlineError(f"{ref} is stored and still pending: {reason}")
+        news = warning or ("a worker is loading it" if now - started > 5 else "")
+        if news and news not in told:
+            told.add(news)
+            click.echo(f"waiting for {ref}: {news}", err=True)
+        time.sleep(min(0.05 + (now - started) / 50, 1))
+    if version["status"] == "failed":
+        raise BatchlineError(f"{version['model']}@{version['version']} failed: {version['error']}")
+    return version

@@ -1,0 +1,1 @@
+"""Calling a batchline server over HTTP. Nothing here starts Django."""
