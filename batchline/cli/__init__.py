@@ -15,7 +15,17 @@ import click
 from batchline.core.errors import BatchlineError
 
 
-class _Commands(click.Group):
+class OneLineErrors(click.Command):
+    """Prints a BatchlineError as one line, and exits with 1."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BatchlineError as error:
+            raise click.ClickException(" ".join(str(error).splitlines())) from error
+
+
+class _Commands(OneLineErrors, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         names = (module.name for module in pkgutil.iter_modules(__path__))
         return sorted(name for name in names if not name.startswith("_"))
@@ -25,12 +35,6 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except BatchlineError as error:
-            raise click.ClickException(" ".join(str(error).splitlines())) from error
 
 
 @click.group("batchline", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -48,8 +52,15 @@ def setup_django() -> None:
     """Load the settings and the apps. A second call changes nothing."""
     import django
     from django.apps import apps
+    from django.core.exceptions import ImproperlyConfigured
 
     if not apps.ready:
         # The variable may be left over from the user's own Django project.
         os.environ["DJANGO_SETTINGS_MODULE"] = "batchline.settings"
-        django.setup()
+        try:
+            django.setup()
+        except ImproperlyConfigured as error:
+            if "psycopg" not in str(error):
+                raise
+            message = 'needs the postgres extra: pip install ".[postgres]"'
+            raise BatchlineError(message, "BATCHLINE_DATABASE_URL") from error

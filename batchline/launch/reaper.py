@@ -18,7 +18,7 @@ class Reaper:
     """
 
     def __init__(self) -> None:
-        self._groups: set[int] = set()
+        self._children: list[subprocess.Popen[bytes]] = []
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", _SCRIPT],
             stdin=subprocess.PIPE,
@@ -32,25 +32,27 @@ class Reaper:
         child = subprocess.Popen(
             arguments, stdin=subprocess.DEVNULL, start_new_session=True, **options
         )
-        self._groups.add(child.pid)
+        self._children.append(child)
         self._report()
         return child
 
     def kill(self, child: subprocess.Popen[bytes]) -> None:
         """Kill whatever is left of the child's group."""
-        if child.pid in self._groups:
+        if child in self._children:
             # macOS refuses a signal to a group of zombies.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
-            self._groups.remove(child.pid)
+            self._children.remove(child)
             self._report()
         child.wait()
 
     def close(self) -> None:
         """Kill every group that is left."""
+        while self._children:
+            self.kill(self._children[-1])
         self._shell.communicate()
 
     def _report(self) -> None:
         assert self._shell.stdin
         with suppress(BrokenPipeError):
-            self._shell.stdin.write(b" ".join(b"-%d" % pid for pid in self._groups) + b"\n")
+            self._shell.stdin.write(b" ".join(b"-%d" % c.pid for c in self._children) + b"\n")

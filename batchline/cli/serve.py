@@ -1,0 +1,49 @@
+import click
+
+from batchline.cli import _options, setup_django
+
+
+@click.command("serve")
+@_options.host
+@_options.port
+@_options.grpc_port
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="Web processes that share the port. With several, one that dies is restarted.",
+)
+# How a supervisor hands its listening socket to a child.
+@click.option("--fd", type=int, hidden=True)
+def command(host: str, port: int, grpc_port: int | None, processes: int, fd: int | None) -> None:
+    """Run the web tier alone: the APIs and the admin.
+
+    The database must be migrated, and Redis must run. SIGTERM finishes the requests in flight.
+
+    \b
+    Example:
+      batchline serve --host 0.0.0.0 --port 8000
+    """
+    import logging
+    import socket
+
+    from batchline.launch.ports import check_grpc, listen, local_url
+
+    listener = listen(host, port) if fd is None else socket.socket(fileno=fd)
+    listener.set_inheritable(False)
+    check_grpc(host, grpc_port)
+    setup_django()
+    from batchline.launch.preflight import check_services
+    from batchline.launch.services import web_services
+    from batchline.launch.supervisor import supervise
+    from batchline.launch.web import run_web
+
+    check_services()
+    if fd is None:
+        logging.getLogger(__name__).info("listening on %s", local_url(listener))
+    if processes == 1:
+        run_web(listener, grpc_port)
+    else:
+        supervise(web_services(listener, grpc_port, processes))

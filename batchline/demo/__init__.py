@@ -1,0 +1,46 @@
+"""The model of `up --demo`: an iris flower's species from four measurements in centimetres.
+
+scripts/train_demo.py rebuilds it, and names the data's source.
+"""
+
+import logging
+import time
+from pathlib import Path
+
+from batchline.core.config import VersionConfig, read_config
+from registry.models import ModelVersion
+from registry.publish import create_version
+
+logger = logging.getLogger(__name__)
+
+NAME = "iris-demo"
+_FOLDER = Path(__file__).parent
+
+
+def register() -> None:
+    """Does nothing if a version is ready or pending."""
+    versions = ModelVersion.objects.filter(model__name=NAME)
+    if not versions.exclude(status=ModelVersion.Status.FAILED).exists():
+        create_version(NAME, _FOLDER / "model", _config(), created_by="batchline up --demo")
+
+
+def wait() -> None:
+    """Until a version is ready, or the newest has failed."""
+    versions = ModelVersion.objects.filter(model__name=NAME).order_by("number")
+    while not versions.filter(status=ModelVersion.Status.READY).exists():
+        newest = versions.last()
+        if newest is None:
+            return
+        if newest.status == ModelVersion.Status.FAILED:
+            logger.error("%s failed: %s", newest, newest.error)
+            return
+        time.sleep(0.05)
+
+
+def request() -> dict[str, object]:
+    """A body for `predict`."""
+    return {"items": [{"inputs": _config().examples[0].inputs}]}
+
+
+def _config() -> VersionConfig:
+    return read_config((_FOLDER / "config.yaml").read_bytes())

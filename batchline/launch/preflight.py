@@ -1,0 +1,75 @@
+"""What a process needs before it starts. Each failure says what to do."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import redis
+from django.conf import settings
+from django.db import DatabaseError, connection
+from django.db.migrations.executor import MigrationExecutor
+
+from batchline.core.errors import BatchlineError
+from batchline.store.connection import REDIS_ERRORS, connect
+
+logger = logging.getLogger(__name__)
+
+
+def check_services() -> None:
+    check_storage()
+    with database_errors():
+        executor = MigrationExecutor(connection)
+        behind = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    # A forked child must not inherit it.
+    connection.close()
+    if behind:
+        raise BatchlineError(
+            "the database is not migrated; run `batchline manage migrate`, or start everything "
+            "with `batchline up`"
+        )
+    check_redis()
+
+
+@contextmanager
+def database_errors() -> Iterator[None]:
+    try:
+        yield
+    except DatabaseError as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise BatchlineError(
+            f"cannot use the database {connection.settings_dict['NAME']} ({reason}); "
+            "check that it runs, and BATCHLINE_DATABASE_URL"
+        ) from error
+
+
+def check_storage() -> None:
+    s3 = settings.STORAGES["default"]["BACKEND"] == "storages.backends.s3.S3Storage"
+    if s3 and not all(map(find_spec, ("storages", "boto3"))):
+        raise BatchlineError('needs the s3 extra: pip install ".[s3]"', "BATCHLINE_STORAGE_URL")
+
+
+def check_redis() -> None:
+    try:
+        with connect(settings.BATCHLINE_REDIS_URL) as client:
+            info: Any = client.info()
+            while info.get("loading"):
+                time.sleep(0.2)
+                info = client.info()
+    except (*REDIS_ERRORS, ValueError, TypeError) as error:
+        if settings.BATCHLINE_OWN_REDIS:
+            raise BatchlineError(
+                f"no Redis runs for the home {settings.BATCHLINE_HOME.path}; start "
+                "`batchline up` there, or set BATCHLINE_REDIS_URL"
+            ) from error
+        refused = isinstance(error, redis.AuthenticationError)
+        problem = "Redis refused the user or password" if refused else "cannot reach Redis"
+        message = f"{problem} ({error}); check that it runs, and this URL"
+        raise BatchlineError(message, "BATCHLINE_REDIS_URL") from error
+    version = str(info["redis_version"])
+    if int(version.partition(".")[0]) < 7:
+        raise BatchlineError(f"expected Redis 7 or later, got {version}", "BATCHLINE_REDIS_URL")
+    if info.get("maxmemory") and info.get("maxmemory_policy", "noeviction") != "noeviction":
+        logger.warning("Redis may evict items and results; set its maxmemory-policy to noeviction")

@@ -1,0 +1,35 @@
+"""The services of an installation. The web tier stops first and Redis last."""
+
+import socket
+from collections.abc import Sequence
+
+from batchline.home import Home
+from batchline.launch.embedded_redis import redis_command, redis_log
+from batchline.launch.supervisor import PYTHON, Service
+
+# Just above a version's default timeout_ms and run_timeout_ms.
+REQUEST_GRACE_SECONDS = 35
+_BATCH_GRACE_SECONDS = 130
+
+
+def web_services(listener: socket.socket, grpc_port: int | None, count: int) -> list[Service]:
+    """All accept from one socket. The first also serves gRPC."""
+    host = listener.getsockname()[0]
+    serve = [*PYTHON, "batchline.cli", "serve", "--host", host, "--fd", str(listener.fileno())]
+    grpc = ["--grpc-port", str(grpc_port)] if grpc_port else []
+    return [
+        Service("the web server", arguments, 0, REQUEST_GRACE_SECONDS + 10, listener)
+        for arguments in [serve + grpc] + [serve] * (count - 1)
+    ]
+
+
+def worker_services(devices: Sequence[str], pool: str = "default") -> list[Service]:
+    worker = [*PYTHON, "batchline.cli", "worker", "--pool", pool, "--device"]
+    return [
+        Service(f"the worker on {device}", [*worker, device], 1, _BATCH_GRACE_SECONDS)
+        for device in devices
+    ]
+
+
+def redis_service(home: Home) -> Service:
+    return Service("Redis", redis_command(home), 2, 30, log_hint=f"see {redis_log(home)}")

@@ -1,0 +1,61 @@
+"""One web process: uvicorn, and gRPC on the same event loop."""
+
+import signal
+import socket
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+
+import uvicorn
+
+from batchline.launch.services import REQUEST_GRACE_SECONDS
+
+# A load balancer must be the one to close an idle connection, or it sends a request down one
+# that is closing. Google's waits longest, 600 s.
+_KEEP_ALIVE_SECONDS = 620
+
+
+class _Server(uvicorn.Server):
+    """Runs `beside` inside the application's lifespan."""
+
+    def __init__(self, config: uvicorn.Config, beside: AbstractAsyncContextManager[object]) -> None:
+        super().__init__(config)
+        self._beside = beside
+        self._entered = AsyncExitStack()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        await self._entered.enter_async_context(self._beside)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for server in self.servers:
+            server.close()
+        await self._entered.aclose()
+        await super().shutdown(sockets)
+
+
+def run_web(listener: socket.socket, grpc_port: int | None) -> None:
+    """Serve until SIGTERM or SIGINT, then finish the requests in flight."""
+    grpc: AbstractAsyncContextManager[object] = nullcontext()
+    if grpc_port:
+        from inference.grpc.server import running
+
+        grpc = running(listener.getsockname()[0], grpc_port)
+    config = uvicorn.Config(
+        "batchline.asgi:application",
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        # A layer on every request. Django reads X-Forwarded-Proto itself, under BATCHLINE_HTTPS.
+        proxy_headers=False,
+        server_header=False,
+        backlog=4096,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=REQUEST_GRACE_SECONDS,
+    )
+    server = _Server(config, grpc)
+    # uvicorn raises the signal again once it has stopped, which would make a clean stop a failure.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    server.run([listener])
