@@ -5,6 +5,7 @@ from django.conf import settings
 
 from batchline.launch.embedded_redis import redis_answers, redis_command
 from batchline.store.connection import connect
+from tests.support.postgres import fresh_database
 from tests.support.processes import Process
 from tests.support.stack import Stack
 
@@ -31,6 +32,9 @@ def _stacks(tmp_path_factory):
     with ExitStack() as cleanup:
 
         def make(*, start=True, **variables):
+            if settings.TEST_DATABASE_URL and "BATCHLINE_DATABASE_URL" not in variables:
+                database = fresh_database(settings.TEST_DATABASE_URL)
+                variables["BATCHLINE_DATABASE_URL"] = cleanup.enter_context(database)
             stack = Stack(tmp_path_factory.mktemp("stack"), **variables)
             cleanup.callback(stack.close)
             if start:

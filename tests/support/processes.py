@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import ExitStack
 from functools import cache
 
 import psutil
@@ -23,9 +24,14 @@ def wait_until(condition, what="the condition", timeout=90, interval=0.05):
     return value
 
 
+def free_ports(count):
+    with ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in sockets]
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def is_running(process):
