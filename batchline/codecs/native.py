@@ -95,7 +95,7 @@ class NativeRequest(msgspec.Struct, gc=False):
                 continue
             try:
                 if item.parameters:
-                    parameters[index] = self.parameters | _read_parameters(item.parameters, limits)
+                    parameters[index] = self.parameters | read_parameters(item.parameters, limits)
                 rows.append(_read_inputs(item, datatypes, limits))
             except (BadRequest, InvalidInput) as error:
                 rows.append(InvalidInput(error.message, error.path))
@@ -120,7 +120,7 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
         _unique([str(index) if id is None else id for index, id in enumerate(ids)]),
         items,
         envelope.outputs or [],
-        _read_parameters(envelope.parameters, limits) if envelope.parameters else {},
+        read_parameters(envelope.parameters, limits) if envelope.parameters else {},
         envelope.timeout_ms,
     )
 
@@ -188,7 +188,7 @@ def _read_inputs(item: NativeItem, datatypes: dict[str, str], limits: Limits) ->
     return row
 
 
-def _read_parameters(raw: Raw, limits: Limits) -> Parameters:
+def read_parameters(raw: Raw, limits: Limits) -> Parameters:
     try:
         if len(raw) > MAX_PARAMETER_BYTES:
             raise Misfit(f"longer than {MAX_PARAMETER_BYTES} bytes")

@@ -12,6 +12,8 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
     caller_signature: Signature = Signature()
     # Why items may not share a batch; empty if they may.
     runs_alone: str = ""
+    # Whether it survived seeded inputs, so that a worker may warm it on them.
+    takes_seeds: bool = False
     memory_bytes: int = 0
     notes: tuple[str, ...] = ()
 

@@ -3,15 +3,19 @@
 import secrets
 
 import redis
+import redis.asyncio
 
-from batchline.store import keys
+from batchline.store.scripts import EPOCH
 
 
 def raise_epoch(client: redis.Redis) -> None:
     # Random, since a counter could return to an old value when Redis loses data.
-    client.eval(
-        "#!lua flags=allow-oom\nredis.call('SET', KEYS[1], ARGV[1])",
-        1,
-        keys.EPOCH,
-        secrets.token_hex(8),
-    )
+    EPOCH.run(client, {"epoch": secrets.token_hex(8)})
+
+
+def read_epoch(client: redis.Redis) -> str:
+    return str(EPOCH.run(client, {}).decode())
+
+
+async def read_epoch_async(client: redis.asyncio.Redis) -> str:
+    return str((await EPOCH.run_async(client, {})).decode())

@@ -1,0 +1,179 @@
+"""A worker's way out of the queues: claim entries, then settle them with their results."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import redis
+
+from batchline.core.errors import BatchlineError, Cancelled
+from batchline.core.items import Block
+from batchline.core.tensors import Tensors
+from batchline.store import keys, messages
+from batchline.store.lines import Line
+from batchline.store.messages import Outcome, Part
+from batchline.store.requests import OVERDUE
+from batchline.store.scripts import CLAIM, SETTLE, Command
+
+_ABANDONED = Cancelled("the caller no longer waits")
+
+
+class Unregistered(Exception):
+    """Redis does not know this consumer: it lost its data, or the lease ran out."""
+
+
+class EntryState(msgspec.Struct, gc=False):
+    items: int
+    since: int
+    blobs: str
+    # Where results go: a web process's address; if empty, the stored request.
+    reply: str = ""
+    abandoned: str = ""
+    # Set once a process has died holding the entry. Items before `position` are done, and the
+    # one there has been running alone at `deaths` deaths.
+    suspect: bool = False
+    position: int = 0
+    deaths: int = 0
+
+
+class Work(msgspec.Struct, gc=False):
+    """Some items of one request, as claimed. Times are on this process's monotonic clock."""
+
+    request: str
+    reply: str
+    block: Block
+    outputs: tuple[str, ...]
+    since: float
+    deadline: float
+    abandoned: bool
+
+    def reason_to_skip(self, now: float) -> BatchlineError | None:
+        return OVERDUE if now >= self.deadline else _ABANDONED if self.abandoned else None
+
+
+class ClaimedEntry(msgspec.Struct, gc=False):
+    id: str
+    state: EntryState
+    work: list[Work]
+
+
+class Claim(msgspec.Struct, gc=False):
+    """Entries of one queue, or none; and the versions that have work but are not loaded here."""
+
+    queue: str
+    entries: list[ClaimedEntry]
+    cold: list[str]
+
+
+class Settlement:
+    """Results to deliver, and the entries that they finish."""
+
+    def __init__(self, queue: str, finished: Sequence[str] = ()) -> None:
+        self.queue = queue
+        self.finished = finished
+        self.seconds = 0.0
+        self.ran = 0
+        self.progress: dict[str, object] | None = None
+        self._replies: dict[str, list[Outcome]] = {}
+        self._stored: list[tuple[str, list[int], str]] = []
+        self._stored_values: list[bytes] = []
+
+    def succeed(self, work: Work, indexes: list[int], tensors: Tensors) -> None:
+        if work.outputs:
+            tensors = {name: tensors[name] for name in work.outputs if name in tensors}
+        if work.reply:
+            outcome = Outcome(work.request, indexes, messages.pack(tensors))
+            self._replies.setdefault(work.reply, []).append(outcome)
+            return
+        self._stored.append((work.request, indexes, "ok"))
+        for at, index in enumerate(indexes):
+            row = messages.pack({name: array[at : at + 1] for name, array in tensors.items()})
+            self._stored_values.append(messages.encode_outcomes([Outcome("", [index], row)]))
+
+    def fail(self, work: Work, indexes: list[int], error: BatchlineError) -> None:
+        if work.reply:
+            outcome = messages.failed(work.request, indexes, error)
+            self._replies.setdefault(work.reply, []).append(outcome)
+            return
+        self._stored.append((work.request, indexes, error.code))
+        for index in indexes:
+            self._stored_values.append(
+                messages.encode_outcomes([messages.failed("", [index], error)])
+            )
+
+    def record_progress(self, entry: ClaimedEntry, position: int, running: bool) -> None:
+        self.progress = {"id": entry.id, "position": position, "running": running}
+
+    def command(self, consumer: str) -> Command:
+        args = {
+            "consumer": consumer,
+            "queue": self.queue,
+            "finished": self.finished,
+            "seconds": self.seconds,
+            "ran": self.ran,
+            "progress": self.progress or False,
+            "replies": list(self._replies),
+            "stored": self._stored,
+        }
+        replies = [messages.encode_outcomes(outcomes) for outcomes in self._replies.values()]
+        return SETTLE.command(args, replies + self._stored_values)
+
+
+class Claims:
+    """For one thread. Settling twice is harmless, so a failed call can be made again."""
+
+    def __init__(self, client: redis.Redis, consumer: str, pool: str) -> None:
+        self._line = Line(client, [CLAIM, SETTLE])
+        self._consumer = consumer
+        self._me = {"consumer": consumer, "pool": pool}
+        self._decode_state = msgspec.json.Decoder(EntryState).decode
+
+    def claim(self, lanes: Sequence[str], settling: Settlement | None, wait: float = 0) -> Claim:
+        """Settle, wait up to `wait` seconds to be woken, and claim, in one round trip."""
+        commands = [settling.command(self._consumer)] if settling else []
+        if wait:
+            commands.append((b"BLPOP", keys.wake(self._consumer), wait))
+        *_, reply = self._line.exchange(*commands, CLAIM.command(self._me | {"lanes": lanes}))
+        return self._read(reply)
+
+    def top_up(self, queue: str, room: int) -> list[ClaimedEntry]:
+        """More entries of one queue, of at most `room` items in all."""
+        (reply,) = self._line.exchange(CLAIM.command(self._me | {"top_up": queue, "room": room}))
+        return self._read(reply).entries
+
+    def settle(self, settlement: Settlement) -> bool:
+        """False if the entry whose progress it records is no longer this consumer's."""
+        return bool(self._line.exchange(settlement.command(self._consumer))[0])
+
+    def close(self) -> None:
+        self._line.close()
+
+    def _read(self, reply: Any) -> Claim:
+        if reply is None:
+            raise Unregistered
+        redis_ms, queue, found, cold = reply
+        # Deadlines are kept on Redis's clock, so the machines' own clocks may disagree.
+        offset = time.monotonic() - redis_ms / 1000
+        entries = []
+        for entry_id, state_json, body, awaited in found:
+            state = self._decode_state(state_json)
+            names = state.blobs.split()
+            values = self._line.exchange((b"MGET", *names))[0] if names else ()
+            blobs = dict(zip(names, values, strict=True))
+            # Blobs go only with their entry, when it is cancelled or overdue.
+            gone = not awaited or None in values
+            since = state.since / 1000 + offset
+            parts = messages.decode_entry(body).parts
+            work = [_work(part, state, since, None if gone else blobs) for part in parts]
+            entries.append(ClaimedEntry(entry_id.decode(), state, work))
+        return Claim(queue.decode(), entries, [uid.decode() for uid in cold])
+
+
+def _work(part: Part, state: EntryState, since: float, blobs: Mapping[str, bytes] | None) -> Work:
+    tensors = {} if blobs is None else messages.unpack(part.tensors, blobs)
+    parameters = msgspec.json.decode(part.parameters) if part.parameters else {}
+    block = Block(part.indexes, tensors, parameters)
+    abandoned = blobs is None or part.request in state.abandoned
+    deadline = since + part.timeout_ms / 1000
+    return Work(part.request, state.reply, block, part.outputs, since, deadline, abandoned)

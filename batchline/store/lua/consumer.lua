@@ -1,0 +1,21 @@
+-- A consumer's membership: its lease, the versions that it holds, and its leaving.
+
+local key = P .. 'consumer:' .. args.consumer
+
+if args.action == 'register' then
+  hand_back(args.consumer, false)
+  call('DEL', key .. ':loaded')
+  call('HSET', key, 'pool', args.pool)
+elseif args.action == 'leave' then
+  return remove_consumer(args.consumer, args.died)
+end
+if call('EXISTS', key) == 0 then return end
+
+if args.lease then call('ZADD', P .. 'consumers', now + args.lease, args.consumer) end
+if args.report then call('HSET', key, 'report', args.report) end
+if args.loaded then
+  for uid, room in pairs(args.loaded) do
+    if room > 0 then call('HSET', key .. ':loaded', uid, room) else call('HDEL', key .. ':loaded', uid) end
+  end
+  wake(args.consumer)
+end

@@ -1,0 +1,5 @@
+-- Adds a process's counts to the totals.
+
+for version, fields in pairs(args) do
+  for field, amount in pairs(fields) do count(version, field, amount) end
+end

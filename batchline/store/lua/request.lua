@@ -1,0 +1,19 @@
+-- Returns how many items of a stored request are open, or nil if its owner has no such request.
+-- Closes it first if it is cancelled or overdue.
+
+local key = P .. 'request:' .. args.id
+local request = call('HMGET', key, 'owner', 'deadline')
+if request[1] ~= args.owner then return nil end
+
+local left = request[2] - now
+if left <= 0 then
+  close_request(args.id, 'deadline_exceeded')
+elseif args.cancel then
+  close_request(args.id, 'cancelled')
+end
+local open = tonumber(call('HGET', key, 'open'))
+if open > 0 and args.watcher then
+  call('SADD', key .. ':watchers', args.watcher)
+  call('PEXPIRE', key .. ':watchers', 10000)
+end
+return {open, left}

@@ -1,0 +1,38 @@
+-- Delivers results and finishes their entries, in one step. With `progress`, it records where a
+-- suspect entry stands instead, and returns 0 if that entry is no longer this consumer's.
+
+for _, address in ipairs(args.replies) do send_reply(address, next_value()) end
+for _, stored in ipairs(args.stored) do store_results(stored[1], stored[2], stored[3], next_value) end
+for _, id in ipairs(args.finished) do drop_entry(args.queue, id) end
+
+local stream = stream_of(args.queue)
+local state_key = stream .. ':state'
+local state = call('HMGET', state_key, 'pool', 'window', 'window_items')
+if state[1] then
+  local ready = ready_of(state[1], args.queue)
+  call('ZADD', ready, 'XX', call('HINCRBYFLOAT', state_key, 'turn', args.seconds), args.queue)
+
+  -- How fast all workers together drain this queue. Only a backlog shows that.
+  if not call('ZSCORE', ready, args.queue) then
+    call('HDEL', state_key, 'drain_rate', 'window')
+  elseif not state[2] then
+    call('HSET', state_key, 'window', now, 'window_items', 0)
+  elseif args.ran > 0 and now - state[2] >= 250 then
+    local rate = (state[3] + args.ran) / (now - state[2])
+    call('HSET', state_key, 'drain_rate', rate, 'window', now, 'window_items', 0)
+  else
+    call('HINCRBY', state_key, 'window_items', args.ran)
+  end
+end
+
+local progress = args.progress
+if progress then
+  local entry = get_entry(args.queue, progress.id)
+  if not entry or #call('XPENDING', stream, GROUP, progress.id, progress.id, 1, args.consumer) == 0 then
+    return 0
+  end
+  if progress.position ~= (entry.position or 0) then entry.deaths = nil end
+  entry.position, entry.running = progress.position, progress.running
+  put_entry(args.queue, progress.id, entry)
+end
+return 1

@@ -1,0 +1,188 @@
+-- Runs ahead of every script. ARGV[1] is the call's arguments as JSON; binary values follow it.
+--
+-- Keys, after the prefix. Q is a queue's name, `uid:lane`.            What bounds it
+--   queue:Q             stream of entry bodies                        admission; deleted when idle
+--   queue:Q:entries     hash: entry id -> its state, as JSON          the same
+--   queue:Q:state       hash: counts, pool, virtual time, drain rate  the same
+--   queue:Q:returned    list of entry ids to claim first              the same
+--   queues              set of Q                                      the same
+--   blob:T              a large tensor of an entry                    deleted with it; expires
+--   pool:P:ready:LANE   zset of Q with waiting entries, by turn       the number of queues
+--   pool:P:clock        hash: lane -> virtual time                    expires
+--   pool:P:idle         set of waiting consumers                      leases
+--   consumers           zset of consumers, by the end of their lease  leases
+--   consumer:C          hash: pool, what its heartbeat reports        leases
+--   consumer:C:loaded   hash: uid -> items to claim at once           leases
+--   consumer:C:held     set of Q that it has claimed from             leases
+--   wake:C              list that an idle consumer blocks on          expires
+--   web:A, replies:A    a web process's presence, and its replies     expire
+--   request:ID          hash: a stored request and its results        expires
+--   request:ID:watchers set of web processes that long-poll it        expires
+--   idempotency:K       a request's id and its body's digest          expires with the request
+--   rate:K              when a key's allowance is next full           expires
+--   counters:V, counted a version's metrics; the set of V             expire
+--   load-deaths:UID     processes that died while loading a version   expires
+--   sweeping            the lease on the next pass of upkeep          expires
+--   epoch               see epoch.py                                  one key
+--   celery:*            doorbells                                     expire
+
+local P = 'bl1:'
+local GROUP = 'workers'
+local REPLY_MS = 30000
+local COUNTERS_MS = 30 * 86400000
+local call = redis.call
+local args = cjson.decode(ARGV[1])
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local taken = 1
+local function next_value()
+  taken = taken + 1
+  return ARGV[taken]
+end
+
+local function current_epoch()
+  local fresh = clock[1] .. clock[2]
+  return call('SET', P .. 'epoch', fresh, 'NX', 'GET') or fresh
+end
+
+local function stream_of(queue) return P .. 'queue:' .. queue end
+local function uid_of(queue) return string.match(queue, '^[^:]*') end
+local function ready_of(pool, queue)
+  return P .. 'pool:' .. pool .. ':ready:' .. string.match(queue, '[^:]*$')
+end
+
+local function get_entry(queue, id)
+  local entry = call('HGET', stream_of(queue) .. ':entries', id)
+  return entry and cjson.decode(entry)
+end
+
+local function put_entry(queue, id, entry)
+  call('HSET', stream_of(queue) .. ':entries', id, cjson.encode(entry))
+end
+
+local function delete_blobs(entry)
+  for key in string.gmatch(entry.blobs, '%S+') do call('DEL', key) end
+end
+
+-- Does nothing the second time, so counts stay right when an entry is delivered twice.
+local function drop_entry(queue, id)
+  local entry = get_entry(queue, id)
+  if not entry then return end
+  local stream = stream_of(queue)
+  local state = stream .. ':state'
+  call('HDEL', stream .. ':entries', id)
+  call('XACK', stream, GROUP, id)
+  call('XDEL', stream, id)
+  delete_blobs(entry)
+  call('HINCRBY', state, 'items', -entry.items)
+  call('HINCRBY', state, 'bytes', -entry.bytes)
+  call('HINCRBY', state, 'bytes:' .. entry.key, -entry.bytes)
+  if call('HINCRBY', state, 'items:' .. entry.key, -entry.items) == 0 then
+    call('HDEL', state, 'items:' .. entry.key, 'bytes:' .. entry.key)
+  end
+end
+
+local function wake(consumer)
+  call('RPUSH', P .. 'wake:' .. consumer, 1)
+  call('PEXPIRE', P .. 'wake:' .. consumer, 5000)
+end
+
+-- Prefers a consumer that holds the version; any other would have to load it first.
+local function wake_one(pool, queue, only_warm)
+  local idle_key = P .. 'pool:' .. pool .. ':idle'
+  local idle = call('SMEMBERS', idle_key)
+  local chosen = not only_warm and idle[1]
+  for _, consumer in ipairs(idle) do
+    if call('HEXISTS', P .. 'consumer:' .. consumer .. ':loaded', uid_of(queue)) == 1 then
+      chosen = consumer
+      break
+    end
+  end
+  if chosen then
+    call('SREM', idle_key, chosen)
+    wake(chosen)
+  end
+end
+
+local function mark_ready(queue)
+  local state = call('HMGET', stream_of(queue) .. ':state', 'pool', 'turn')
+  if not state[1] then return end
+  call('ZADD', ready_of(state[1], queue), 'NX', state[2] or 0, queue)
+  wake_one(state[1], queue)
+end
+
+local function send_reply(address, message)
+  call('RPUSH', P .. 'replies:' .. address, message)
+  call('PEXPIRE', P .. 'replies:' .. address, REPLY_MS)
+end
+
+local function count(version, field, amount)
+  call('HINCRBY', P .. 'counters:' .. version, field, amount)
+  call('PEXPIRE', P .. 'counters:' .. version, COUNTERS_MS)
+  call('SADD', P .. 'counted', version)
+end
+
+-- The only writer of a stored request's results. The first result of an item wins.
+local function store_results(id, indexes, outcome, next_result)
+  local key = P .. 'request:' .. id
+  local request = call('HMGET', key, 'open', 'version', 'keep', 'idempotency')
+  local open = tonumber(request[1]) or 0
+  local won = 0
+  for _, index in ipairs(indexes) do
+    local result = next_result()
+    if open > 0 then won = won + call('HSETNX', key, index, result) end
+  end
+  if won == 0 then return end
+  count(request[2], 'items:' .. outcome, won)
+  if call('HINCRBY', key, 'open', -won) > 0 then return end
+  call('PEXPIRE', key, request[3])
+  if request[4] ~= '' then call('PEXPIRE', P .. 'idempotency:' .. request[4], request[3]) end
+  for _, address in ipairs(call('SMEMBERS', key .. ':watchers')) do send_reply(address, '!' .. id) end
+  call('DEL', key .. ':watchers')
+end
+
+-- Ends every open item with the error `code`, and takes the request out of its queue.
+local function close_request(id, code)
+  local request = call('HMGET', P .. 'request:' .. id, 'count', 'queue', 'entries', 'open')
+  if not request[1] or request[4] == '0' then return end
+  local indexes = {}
+  for index = 1, tonumber(request[1]) do indexes[index] = index - 1 end
+  store_results(id, indexes, code, function() return '!' .. code end)
+  for entry in string.gmatch(request[3], '%S+') do drop_entry(request[2], entry) end
+end
+
+-- Puts what a consumer has claimed at the front of its queues. If it died, they are suspects.
+local function hand_back(consumer, died)
+  local held = P .. 'consumer:' .. consumer .. ':held'
+  for _, queue in ipairs(call('SMEMBERS', held)) do
+    local stream = stream_of(queue)
+    if call('EXISTS', stream) == 1 then
+      local pending = call('XPENDING', stream, GROUP, '-', '+', 1000000, consumer)
+      for position = #pending, 1, -1 do
+        local id = pending[position][1]
+        local entry = get_entry(queue, id)
+        if died then
+          entry.suspect = true
+          if entry.running then entry.deaths = (entry.deaths or 0) + 1 end
+        end
+        entry.running = nil
+        put_entry(queue, id, entry)
+        call('XCLAIM', stream, GROUP, 'returned', 0, id, 'JUSTID')
+        call('LPUSH', stream .. ':returned', id)
+      end
+      call('XGROUP', 'DELCONSUMER', stream, GROUP, consumer)
+      if #pending > 0 then mark_ready(queue) end
+    end
+  end
+  call('DEL', held)
+end
+
+local function remove_consumer(consumer, died)
+  local key = P .. 'consumer:' .. consumer
+  local pool = call('HGET', key, 'pool')
+  if pool then call('SREM', P .. 'pool:' .. pool .. ':idle', consumer) end
+  call('DEL', key, key .. ':loaded', P .. 'wake:' .. consumer)
+  call('ZREM', P .. 'consumers', consumer)
+  hand_back(consumer, died)
+end

@@ -1,0 +1,18 @@
+-- Every queue's depth and every live consumer, for metrics and status.
+
+local queues = {}
+for _, queue in ipairs(args.queues and call('SMEMBERS', P .. 'queues') or {}) do
+  local stream = stream_of(queue)
+  local state = call('HMGET', stream .. ':state', 'version', 'pool', 'items', 'bytes')
+  local head = call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
+  local age = head and now - get_entry(queue, head[1]).since or 0
+  queues[#queues + 1] = {queue, state[1], state[2], state[3], state[4], age}
+end
+
+local consumers = {}
+for _, consumer in ipairs(call('ZRANGE', P .. 'consumers', now, '+inf', 'BYSCORE')) do
+  local key = P .. 'consumer:' .. consumer
+  local report = call('HGET', key, 'report')
+  if report then consumers[#consumers + 1] = {report, call('HKEYS', key .. ':loaded')} end
+end
+return {queues, consumers}

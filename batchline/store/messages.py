@@ -1,0 +1,103 @@
+"""What entries and results look like in Redis: MessagePack, with tensors as raw bytes."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import numpy as np
+
+from batchline.core.errors import BatchlineError, error_from_code
+from batchline.core.tensors import DTYPES, TEXTS, Array, Tensors, datatype_of, object_array
+from batchline.store import keys
+
+FORMAT = 1
+# From this size a tensor gets a key of its own, so that no script has to copy it.
+BLOB_BYTES = 2**16
+
+Blobs = dict[str, memoryview]
+
+
+class Tensor(msgspec.Struct, array_like=True, gc=False):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    data: memoryview
+    blob: str = ""
+
+
+class Part(msgspec.Struct, array_like=True, gc=False):
+    """Some items of one request. `timeout_ms` counts from when Redis stored the entry."""
+
+    request: str
+    indexes: list[int]
+    tensors: list[Tensor]
+    parameters: bytes
+    outputs: tuple[str, ...]
+    timeout_ms: int
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    format: int
+    parts: list[Part]
+
+
+class Outcome(msgspec.Struct, array_like=True, gc=False):
+    """The results of some items of one request: tensors, or one error for them all."""
+
+    request: str
+    indexes: list[int]
+    tensors: list[Tensor]
+    error: tuple[str, str, str | None] | None = None
+
+    def failure(self) -> BatchlineError | None:
+        return None if self.error is None else error_from_code(*self.error)
+
+
+class Outcomes(msgspec.Struct, array_like=True, gc=False):
+    format: int
+    outcomes: list[Outcome]
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
+decode_outcomes = msgspec.msgpack.Decoder(Outcomes).decode
+
+
+def failed(request: str, indexes: list[int], error: BatchlineError) -> Outcome:
+    return Outcome(request, indexes, [], (error.code, error.message, error.path))
+
+
+def encode_outcomes(outcomes: list[Outcome]) -> bytes:
+    return encode(Outcomes(FORMAT, outcomes))
+
+
+def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[Tensor]:
+    """With `blobs`, large tensors are added to it, uncopied, and only named here."""
+    packed = []
+    for name, array in tensors.items():
+        datatype = datatype_of(array)
+        tensor = Tensor(name, datatype, array.shape, _bytes_of(array, datatype))
+        if blobs is not None and len(tensor.data) >= BLOB_BYTES:
+            tensor.blob = keys.blob(secrets.token_hex(12))
+            blobs[tensor.blob], tensor.data = tensor.data, memoryview(b"")
+        packed.append(tensor)
+    return packed
+
+
+def unpack(packed: Sequence[Tensor], blobs: Mapping[str, bytes] = {}) -> Tensors:
+    tensors = {}
+    for tensor in packed:
+        data = blobs[tensor.blob] if tensor.blob else tensor.data
+        if tensor.datatype in TEXTS:
+            tensors[tensor.name] = object_array(msgspec.msgpack.decode(data), tensor.shape)
+        else:
+            tensors[tensor.name] = np.ndarray(tensor.shape, DTYPES[tensor.datatype], data)
+    return tensors
+
+
+def _bytes_of(array: Array, datatype: str) -> memoryview:
+    if datatype in TEXTS:
+        return memoryview(encode(array.ravel().tolist()))
+    if array.nbytes < BLOB_BYTES:
+        return memoryview(array.tobytes())
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -1,0 +1,139 @@
+"""A web process's way into the queues: all that one turn of its loop accepts, in one call."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Hashable, Sequence
+
+import redis.asyncio
+
+from batchline.core.errors import BatchlineError, Conflict, RateLimited, Unavailable
+from batchline.store.connection import REDIS_ERRORS, unavailable
+from batchline.store.lines import AsyncLine
+from batchline.store.scripts import ABANDON, ENQUEUE, Command
+from batchline.store.submissions import Group, Submission
+
+logger = logging.getLogger(__name__)
+
+_BLOB_GRACE_MS = 60_000
+_REASONS = {
+    "memory": "Redis is near its memory limit",
+    "full": "the queue of {version} is full",
+    "share": "this key has its full share of the queue of {version}",
+    "late": "the queue of {version} is about {wait} ms long, too long for this request's deadline",
+}
+
+
+class StaleEpoch(Exception):
+    """The registry changed after the submission's version and key were looked up."""
+
+    def __init__(self, epoch: str) -> None:
+        self.epoch = epoch
+
+
+class Producer:
+    def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
+        self.short_of_memory = False
+        self._line = AsyncLine(client, [ENQUEUE, ABANDON])
+        self._reply_address = reply_address
+        self._pending: list[Submission] = []
+        self._abandoned: list[Submission] = []
+        self._work = asyncio.Event()
+        self._reconnect = False
+
+    def send(self, submission: Submission) -> None:
+        self._pending.append(submission)
+        self._work.set()
+
+    def abandon(self, submission: Submission) -> None:
+        """Keep from the model whatever of this request has not started."""
+        self._abandoned.append(submission)
+        self._work.set()
+
+    def reconnect(self) -> None:
+        """Redis has been away, so the held connection is dead."""
+        self._reconnect = True
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._work.wait()
+                self._work.clear()
+                pending, self._pending = self._pending, []
+                try:
+                    await self._flush(pending)
+                except Exception as error:
+                    known = isinstance(error, REDIS_ERRORS)
+                    if not known:
+                        logger.exception("could not enqueue")
+                    for submission in pending:
+                        if not submission.entry_ids:
+                            submission.finish(unavailable(error) if known else error)
+        finally:
+            await self._line.close()
+
+    async def _flush(self, pending: Sequence[Submission]) -> None:
+        if self._reconnect:
+            self._reconnect = False
+            await self._line.close()
+        if self._abandoned:
+            abandoned, self._abandoned = self._abandoned, []
+            entries = [(s.queue, entry_id, s.id) for s in abandoned for entry_id in s.entry_ids]
+            await self._line.exchange(ABANDON.command(entries))
+        alike: dict[Hashable, list[Submission]] = {}
+        for s in pending:
+            if not s.done.done():
+                shared = s.record is None and not s.blobs
+                kind = (id(s.version), s.lane, s.key, s.epoch) if shared else s.id
+                alike.setdefault(kind, []).append(s)
+        refused = await self._offer([Group(submissions) for submissions in alike.values()])
+        # A group that was refused as a whole may still have members that fit.
+        await self._offer([Group([submission]) for submission in refused])
+
+    async def _offer(self, groups: Sequence[Group]) -> list[Submission]:
+        """Settle each group's fate, but return the members of refused groups of several."""
+        if not groups:
+            return []
+        commands: list[Command] = [
+            (b"SET", key, data, b"PX", submission.timeout_ms + _BLOB_GRACE_MS)
+            for group in groups
+            for submission in group.submissions[:1]
+            for key, data in submission.blobs.items()
+            if not self.short_of_memory
+        ]
+        values: list[bytes] = []
+        args = {
+            "groups": [group.arguments(values) for group in groups],
+            "reply": self._reply_address,
+            "short_of_memory": self.short_of_memory,
+        }
+        *_, verdicts = await self._line.exchange(*commands, ENQUEUE.command(args, values))
+        undecided: list[Submission] = []
+        for group, (verdict, detail) in zip(groups, verdicts, strict=True):
+            if verdict == b"queued":
+                group.queued(detail.decode().split())
+                if group.submissions[0].record:
+                    group.submissions[0].finish()
+            elif len(group.submissions) > 1 and verdict not in (b"stale", b"memory"):
+                undecided += group.submissions
+            else:
+                for submission in group.submissions:
+                    submission.finish(_refusal(submission, verdict.decode(), detail.decode()))
+        return undecided
+
+
+def _refusal(
+    submission: Submission, verdict: str, detail: str
+) -> BatchlineError | StaleEpoch | None:
+    """None for a retry of an earlier request, whose id the submission takes."""
+    if verdict == "stale":
+        return StaleEpoch(detail)
+    if verdict == "repeated" and submission.record:
+        submission.id, digest = detail.split()
+        same = digest == submission.record.digest
+        return None if same else Conflict("this Idempotency-Key was used with another request")
+    if verdict == "rate":
+        return RateLimited(f"this key may make {submission.rate} requests a second")
+    wait_ms = int(float(detail or 0))
+    message = _REASONS[verdict].format(version=submission.version, wait=wait_ms)
+    return Unavailable(message, retry_after=min(max(math.ceil(wait_ms / 2000), 1), 30))

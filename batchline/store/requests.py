@@ -1,0 +1,86 @@
+"""Reading and cancelling stored requests."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import msgspec
+import redis.asyncio
+
+from batchline.core.errors import BatchlineError, Cancelled, DeadlineExceeded, NotFound
+from batchline.core.items import Block, Items
+from batchline.store import keys, messages
+from batchline.store.listener import Listener
+from batchline.store.scripts import REQUEST
+
+# A watcher's registration lasts 10 s in Redis.
+_REWATCH_SECONDS = 5
+
+OVERDUE = DeadlineExceeded("no result by the request's deadline")
+_CLOSED: dict[bytes, BatchlineError] = {
+    b"!cancelled": Cancelled("the request was cancelled"),
+    b"!deadline_exceeded": OVERDUE,
+}
+
+
+class Header(msgspec.Struct):
+    """What a poller needs beside the results."""
+
+    model: str
+    version: int
+    item_ids: list[str]
+    format: int = messages.FORMAT
+
+
+class StoredRequests:
+    def __init__(self, client: redis.asyncio.Redis, listener: Listener) -> None:
+        self._client = client
+        self._listener = listener
+
+    async def wait(self, request_id: str, owner: str, seconds: float = 0) -> bool:
+        """Whether the request has ended within `seconds`. Closes it if it is overdue."""
+        until = time.monotonic() + seconds
+        with self._listener.watching(request_id) as ended:
+            while True:
+                patience = until - time.monotonic()
+                watcher = patience > 0 and self._listener.address
+                open_items, left_ms = await self._look(request_id, owner, watcher=watcher)
+                if not open_items or not watcher:
+                    return not open_items
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(patience, left_ms / 1000, _REWATCH_SECONDS)):
+                        await ended.wait()
+                ended.clear()
+
+    async def cancel(self, request_id: str, owner: str) -> None:
+        await self._look(request_id, owner, cancel=True)
+
+    async def read(self, request_id: str) -> tuple[Header, Items]:
+        """The results so far. `wait` or `cancel` checks the owner first."""
+        fields: dict[bytes, bytes] = await self._client.hgetall(keys.request(request_id))  # type: ignore[assignment]
+        if not fields:
+            raise _unknown()
+        header = msgspec.msgpack.decode(fields[b"header"], type=Header)
+        results = Items(len(header.item_ids))
+        for field, value in fields.items():
+            if not field.isdigit():
+                continue
+            if value in _CLOSED:
+                results.errors[int(field)] = _CLOSED[value]
+                continue
+            (outcome,) = messages.decode_outcomes(value).outcomes
+            if error := outcome.failure():
+                results.errors[int(field)] = error
+            else:
+                results.blocks.append(Block(outcome.indexes, messages.unpack(outcome.tensors)))
+        return header, results
+
+    async def _look(self, request_id: str, owner: str, **options: object) -> tuple[int, int]:
+        found = await REQUEST.run_async(self._client, {"id": request_id, "owner": owner, **options})
+        if found is None:
+            raise _unknown()
+        return found[0], found[1]
+
+
+def _unknown() -> NotFound:
+    return NotFound("this key has no such request; its results may have expired")

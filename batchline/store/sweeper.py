@@ -1,0 +1,49 @@
+"""Upkeep that every web and worker process offers to do."""
+
+import logging
+import time
+
+import redis
+
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.scripts import SWEEP
+
+logger = logging.getLogger(__name__)
+
+INTERVAL_SECONDS = 0.5
+_IDLE_QUEUE_MS = 2000
+# After an outage every lease has run out, and live workers need a moment to renew theirs.
+_GRACE_SECONDS = 2.5
+
+
+class Sweeper:
+    """Takes back dead workers' entries, drops overdue ones, and deletes idle queues."""
+
+    def __init__(self, client: redis.Redis) -> None:
+        self._client = client
+        self._last = self._steady_since = time.monotonic()
+
+    def sweep(self) -> None:
+        now = time.monotonic()
+        if now - self._last > _GRACE_SECONDS:
+            self._steady_since = now
+        args = {
+            "interval": int(INTERVAL_SECONDS * 900),
+            "idle": _IDLE_QUEUE_MS,
+            "recover": now - self._steady_since >= _GRACE_SECONDS,
+        }
+        try:
+            dead = SWEEP.run(self._client, args)
+        except REDIS_ERRORS:
+            self._steady_since = time.monotonic()
+            raise
+        self._last = now
+        for consumer in dead:
+            logger.warning("a worker stopped answering", extra={"consumer": consumer.decode()})
+
+
+def short_of_memory(client: redis.Redis) -> bool:
+    """True above 80% of `maxmemory`; the rest is for the results of work already accepted."""
+    memory = client.info("memory")
+    used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
+    return bool(0 < 0.8 * memory.get("maxmemory", 0) < used)

@@ -1,0 +1,110 @@
+"""Who is working: consumers' leases, what they hold, and how deep their queues are.
+
+A consumer is one life of the process that runs a worker's engine.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import redis
+
+from batchline.store import keys
+from batchline.store.scripts import CONSUMER, SURVEY
+
+LEASE_MS = 5000
+_LOAD_DEATHS_SECONDS = 600
+_DOORBELL_SECONDS = 60
+
+
+class WorkerReport(msgspec.Struct):
+    """A heartbeat. `loaded` holds the uids of versions."""
+
+    id: str
+    host: str
+    pid: int
+    pool: str
+    device: str
+    memory_bytes: int
+    takes_work: bool
+    loaded: list[str] = []
+    format: int = 1
+
+
+class QueueDepth(msgspec.Struct):
+    """Items and bytes count both those that wait and those that run."""
+
+    version: str
+    lane: str
+    pool: str
+    items: int
+    bytes: int
+    oldest_seconds: float
+
+
+class Membership:
+    def __init__(self, client: redis.Redis, consumer: str) -> None:
+        self._client = client
+        self.consumer = consumer
+
+    def register(self, pool: str, loaded: Mapping[str, int]) -> None:
+        """Start afresh, handing back anything claimed before."""
+        self._call("register", pool=pool, loaded=loaded, lease=LEASE_MS)
+
+    def hold(self, loaded: Mapping[str, int]) -> None:
+        """Say how many items of each version to claim at once; 0 lets the version go."""
+        self._call("update", loaded=loaded)
+
+    def renew(self, report: WorkerReport) -> None:
+        self._call("update", lease=LEASE_MS, report=msgspec.json.encode(report).decode())
+
+    def leave(self, died: bool) -> None:
+        self._call("leave", died=died)
+
+    def _call(self, action: str, **args: object) -> None:
+        CONSUMER.run(self._client, {"action": action, "consumer": self.consumer, **args})
+
+
+def list_workers(client: redis.Redis) -> list[WorkerReport]:
+    return _reports(SURVEY.run(client, {"queues": False})[1])
+
+
+def survey(client: redis.Redis) -> tuple[list[WorkerReport], list[QueueDepth]]:
+    queues, consumers = SURVEY.run(client, {"queues": True})
+    depths = [
+        QueueDepth(v.decode(), q.decode().split(":")[1], p.decode(), int(n), int(size), age / 1000)
+        for q, v, p, n, size, age in queues
+    ]
+    return _reports(consumers), sorted(depths, key=lambda depth: (depth.version, depth.lane))
+
+
+def record_load_death(client: redis.Redis, uid: str) -> None:
+    key = keys.load_deaths(uid)
+    client.pipeline().incr(key).expire(key, _LOAD_DEATHS_SECONDS).execute()
+
+
+def load_deaths(client: redis.Redis, uid: str) -> int:
+    return int(client.get(keys.load_deaths(uid)) or 0)
+
+
+def forget_load_deaths(client: redis.Redis, uid: str) -> None:
+    client.delete(keys.load_deaths(uid))
+
+
+def renew_doorbell(client: redis.Redis, queue: str) -> None:
+    """Celery's keys never expire by themselves, and a killed worker would leave its own behind."""
+    pipeline = client.pipeline(transaction=False)
+    for name in (queue, f"_kombu.binding.{queue}"):
+        pipeline.expire(keys.CELERY_PREFIX + name, _DOORBELL_SECONDS)
+    # Broadcasts go by publish and subscribe, and never read this one.
+    pipeline.delete(f"{keys.CELERY_PREFIX}_kombu.binding.celery.pidbox")
+    pipeline.execute()
+
+
+def _reports(consumers: Any) -> list[WorkerReport]:
+    reports = []
+    for text, loaded in consumers:
+        report = msgspec.json.decode(text, type=WorkerReport)
+        report.loaded = [uid.decode() for uid in loaded]
+        reports.append(report)
+    return sorted(reports, key=lambda report: report.id)
