@@ -1,0 +1,35 @@
+"""A virtual environment for each peer, since their dependencies clash with batchline's."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import BenchmarkFailed
+from benchmarks.report import progress
+
+# Every server runs the model with the same release.
+ONNX_RUNTIME = f"onnxruntime=={version('onnxruntime')}"
+
+
+def environment(name: str, requirements: Sequence[str]) -> Path:
+    """The `bin` folder of an environment with these requirements, built by uv on first use."""
+    digest = hashlib.sha256(repr((sys.version, sorted(requirements))).encode()).hexdigest()[:12]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = cache / "batchline-benchmarks" / f"{name}-{digest}"
+    complete = folder / "complete"
+    if not complete.exists():
+        progress(f"Installing {name} into {folder}")
+        for arguments in (
+            ["venv", "--clear", "--python", sys.executable, str(folder)],
+            ["pip", "install", "--compile-bytecode", "--python", str(folder), *requirements],
+        ):
+            try:
+                subprocess.run(["uv", "--quiet", *arguments], check=True)
+            except (OSError, subprocess.CalledProcessError) as error:
+                raise BenchmarkFailed(f"could not install {name} with uv: {error}") from error
+        complete.touch()
+    return folder / "bin"

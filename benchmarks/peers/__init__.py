@@ -1,0 +1,1 @@
+"""Code that runs inside the servers that batchline is compared with."""

@@ -1,0 +1,37 @@
+"""Registers the model with known answers, and numbers its items."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+
+from benchmarks.proof import model
+from tests.support.stack import Stack
+
+NAME = "known"
+_SIGNATURE = {
+    "inputs": [{"name": "x", "datatype": "INT64", "shape": []}],
+    "outputs": [
+        {"name": "y", "datatype": "INT64", "shape": []},
+        {"name": "run", "datatype": "INT64", "shape": [2]},
+    ],
+}
+
+
+def register(stack: Stack, pause_ms: float, **batching: int) -> None:
+    """Each batch takes `pause_ms`, whatever its size."""
+    source = stack.folder / NAME
+    source.mkdir()
+    shutil.copy(model.__file__, source / "model.py")
+    (source / "pause-seconds").write_text(str(pause_ms / 1000))
+    config = {"runtime": "python", "signature": _SIGNATURE, "batching": batching}
+    stack.register(NAME, source, config, trust_code=True)
+
+
+def numbered(sizes: Iterable[int], total: int, skip: int = 0) -> Iterator[range]:
+    """Requests of these sizes with `total` items in all, each a value that no other has."""
+    start = model.FIRST_ITEM + skip
+    end = start + total
+    for size in sizes:
+        if start >= end:
+            return
+        yield range(start, min(start + size, end))
+        start += size

@@ -1,0 +1,106 @@
+"""Redis's CPU time and memory for an item, and the ceiling that follows."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import click
+
+from benchmarks import stacks, usage
+from benchmarks.proof import known
+from benchmarks.proof.callers import Callers, session, share
+from benchmarks.proof.redis_state import redis_state
+from benchmarks.report import Report, benchmark, number, progress, table
+from tests.support.stack import Stack
+
+# A route, the items of a request, and the callers.
+_CASES = (
+    ("predict", 1, 1),
+    ("predict", 1, 64),
+    ("predict", 64, 16),
+    ("requests", 1, 64),
+    ("requests", 64, 16),
+)
+_HELD_REQUESTS = 1000
+
+Send = Callable[[range], Awaitable[object]]
+
+
+@contextmanager
+def _model_stopped(stack: Stack) -> Iterator[None]:
+    family = usage.family([stack.up.pid])
+    (child,) = (each for each in family if usage.role(each.pid) == "worker child")
+    child.suspend()
+    try:
+        yield
+    finally:
+        child.resume()
+
+
+async def _settled_bytes(stack: Stack) -> int:
+    before = -(2**20)
+    for _ in range(60):
+        now = redis_state(stack).data_bytes
+        if abs(now - before) < 4096:
+            break
+        before = now
+        await asyncio.sleep(0.5)
+    return now
+
+
+async def _cpu_seconds(
+    stack: Stack, send: Send, work: Iterable[range], callers: int, seconds: int
+) -> float:
+    before, end = redis_state(stack).cpu_seconds, time.monotonic() + seconds
+    await share(itertools.takewhile(lambda _: time.monotonic() < end, work), callers, send)
+    return redis_state(stack).cpu_seconds - before
+
+
+async def _memory_bytes(stack: Stack, send: Send, work: Iterable[range]) -> tuple[int, int]:
+    """What the requests add while they are all queued, and once they are all answered."""
+    empty = await _settled_bytes(stack)
+    with _model_stopped(stack):
+        sending = asyncio.gather(*map(send, work))
+        await asyncio.sleep(1)
+        queued = await _settled_bytes(stack)
+    await sending
+    return queued - empty, await _settled_bytes(stack) - empty
+
+
+async def _measure(stack: Stack, seconds: int) -> list[list[str]]:
+    rows = []
+    async with session(stack.key) as http:
+        callers = Callers(http, [stack.url])
+        for case, (route, size, count) in enumerate(_CASES):
+            work = known.numbered(itertools.repeat(size), 10**8, skip=case * 10**8)
+            send: Send = callers.predict if route == "predict" else callers.request
+            await share(itertools.islice(work, 200), count, send)
+            sent = callers.ledger.sent
+            cpu = await _cpu_seconds(stack, send, work, count, seconds)
+            cpu /= callers.ledger.sent - sent
+            held = itertools.islice(work, _HELD_REQUESTS)
+            memory = await _memory_bytes(stack, send, held)
+            callers.check()
+            row = [f"`{route}`", str(size), str(count), number(cpu * 1e6)]
+            row.append(number(float(f"{1 / cpu:.2g}")))
+            row += [str(round(each / _HELD_REQUESTS / size)) for each in memory]
+            rows.append(row)
+            progress(" ".join(row))
+    return rows
+
+
+@benchmark("redis_cost")
+@click.option("--seconds", type=click.IntRange(1), default=5, help="Of load for each row.")
+def command(seconds: int) -> Report:
+    """Measure what Redis spends on an item, for waiting callers and for stored requests."""
+    with stacks.scratch() as folder, stacks.up(folder) as stack:
+        known.register(stack, pause_ms=0, max_queued_items=10**6)
+        rows = asyncio.run(_measure(stack, seconds))
+    head = ["route", "items a request", "callers", "CPU µs an item", "ceiling, items/s"]
+    return Report([table([*head, "bytes an item, queued", "bytes an item, answered"], rows)])
+
+
+if __name__ == "__main__":
+    command()

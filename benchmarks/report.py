@@ -1,0 +1,120 @@
+"""Figures as Markdown, targets as verdicts, and the command that prints both."""
+
+import functools
+import os
+import re
+import resource
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+from benchmarks import BenchmarkFailed
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+
+
+@dataclass(frozen=True)
+class Target:
+    what: str
+    measured: float
+    rule: Literal["at least", "at most", "above", "under"]
+    bound: float
+    unit: str = ""
+
+    @property
+    def met(self) -> bool:
+        return {
+            "at least": self.measured >= self.bound,
+            "at most": self.measured <= self.bound,
+            "above": self.measured > self.bound,
+            "under": self.measured < self.bound,
+        }[self.rule]
+
+
+@dataclass(frozen=True)
+class Report:
+    """Blocks of Markdown, followed by the targets."""
+
+    blocks: Sequence[str]
+    targets: Sequence[Target] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        rows = [
+            (
+                target.what,
+                number(target.measured) + target.unit,
+                f"{target.rule} {target.bound:.3g}{target.unit}",
+                "met" if target.met else "**missed**",
+            )
+            for target in self.targets
+        ]
+        verdicts = [table(("target", "measured", "needed", "verdict"), rows)] if rows else []
+        return "\n\n".join([*self.blocks, *verdicts])
+
+
+def number(value: float) -> str:
+    """Three significant digits, or the whole number if that has more."""
+    if isinstance(value, int) or abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}"
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median of the rounds, then the lowest and the highest."""
+    middle = number(statistics.median(values))
+    if len(values) == 1:
+        return middle
+    return f"{middle} ({number(min(values))} to {number(max(values))})"
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (head, *rows)]
+    lines.insert(1, "|---" * len(head) + "|")
+    return "\n".join(lines)
+
+
+def progress(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def rewrite(page: Path, name: str, text: str) -> None:
+    """Replace what stands between `<!-- NAME -->` and `<!-- /NAME -->`, and nothing else."""
+    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+    pattern = re.compile(f"{re.escape(start)}.*?{re.escape(end)}", re.DOTALL)
+    content, count = pattern.subn(lambda _: f"{start}\n{text}\n{end}", page.read_text())
+    if count != 1:
+        raise BenchmarkFailed(f"{page} must hold {start} and {end} once")
+    page.write_text(content)
+
+
+def benchmark(name: str) -> Callable[[Callable[..., Report]], click.Command]:
+    """Make a command of a function that measures. It exits with 1 if a target is missed."""
+
+    def decorate(measure: Callable[..., Report]) -> click.Command:
+        @click.command(name, context_settings={"show_default": True})
+        @click.option("--write", is_flag=True, help="Put the report in docs/benchmarks.md.")
+        @functools.wraps(measure)
+        def command(write: bool, **options: Any) -> None:
+            # A server must not find the developer's own Redis or database through these.
+            for variable in [key for key in os.environ if key.startswith("BATCHLINE_")]:
+                del os.environ[variable]
+            # Each waiting call is a socket here and in the server, which inherits the limit.
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
+            try:
+                report = measure(**options)
+                click.echo(report)
+                if write:
+                    rewrite(PAGE, name, str(report))
+            except BenchmarkFailed as error:
+                raise click.ClickException(str(error)) from error
+            if not all(target.met for target in report.targets):
+                raise SystemExit(1)
+
+        return command
+
+    return decorate
