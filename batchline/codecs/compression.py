@@ -1,0 +1,43 @@
+"""HTTP content codings, with a cap on what a body may inflate to."""
+
+import re
+import zlib
+
+from batchline.core.errors import BadRequest
+from batchline.core.limits import Limits
+
+_WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
+_OFFER = re.compile(r"\s*(gzip|deflate|identity)\s*(?:;\s*q=([01](?:\.[0-9]*)?))?\s*")
+
+
+def decompress(body: bytes, coding: str, limits: Limits) -> bytes:
+    """Undo a `Content-Encoding`. The result is no larger than a body may be."""
+    coding = coding.strip().lower()
+    if coding in ("", "identity"):
+        return body
+    if coding not in _WINDOW_BITS:
+        raise BadRequest(f"expected gzip or deflate, got {coding[:40]!r}", "Content-Encoding")
+    inflater = zlib.decompressobj(_WINDOW_BITS[coding])
+    try:
+        plain = inflater.decompress(body, limits.max_body_bytes + 1)
+    except zlib.error as error:
+        raise BadRequest(f"the body is not valid {coding}: {error}") from None
+    limits.check_body(len(plain))
+    if not inflater.eof:
+        raise BadRequest(f"the {coding} body is cut short")
+    if inflater.unused_data:
+        raise BadRequest(f"bytes follow the end of the {coding} stream")
+    return plain
+
+
+def choose_coding(accept_encoding: str) -> str | None:
+    """The coding that an `Accept-Encoding` header likes best; None for no compression."""
+    offers = [_OFFER.fullmatch(offer) for offer in accept_encoding.lower().split(",")]
+    weights = {offer[1]: float(offer[2] or 1) for offer in offers if offer}
+    best = max(weights, key=weights.__getitem__, default="identity")
+    return best if best != "identity" and weights[best] > 0 else None
+
+
+def compress(body: bytes, coding: str) -> bytes:
+    # Tensors gain little from the slower levels.
+    return zlib.compress(body, 1, _WINDOW_BITS[coding])

@@ -1,0 +1,144 @@
+"""Items from JSON that states no datatypes or shapes, so that the signature supplies them."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import simdjson
+from msgspec import Raw
+
+from batchline.codecs import json_tensors, oip
+from batchline.codecs.binding import bind_by_first_axis
+from batchline.codecs.budget import NUMBERS_PER_STRING
+from batchline.core.checks import check_rows
+from batchline.core.errors import BadRequest, InvalidInput
+from batchline.core.items import Items
+from batchline.core.limits import Limits
+from batchline.core.parameters import Parameters
+from batchline.core.signature import Signature, TensorSpec
+from batchline.core.tensors import TEXTS, Misfit
+from batchline.core.values import to_array
+from batchline.core.versions import Version
+
+_LIST = msgspec.json.Decoder(list[Raw])
+_OBJECT = msgspec.json.Decoder(dict[str, Raw])
+
+# The JSON text of each input, by name.
+Texts = dict[str, bytes]
+
+
+def main_input(signature: Signature) -> TensorSpec | None:
+    """The input that a value without a name stands for."""
+    required = [s for s in signature.inputs if s.default is None and not s.optional]
+    candidates = required or signature.inputs
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def encoded_images(version: Version) -> Sequence[str]:
+    """The inputs whose JSON strings can only be base64, since no image is valid UTF-8."""
+    translator = version.config.translator
+    if translator is None or translator.name != "image":
+        return ()
+    return [spec.name for spec in version.signature.inputs if spec.datatype == "BYTES"]
+
+
+def by_name(text: bytes, signature: Signature) -> Texts:
+    """From an object of named inputs, or from the bare value of the only input."""
+    if text.startswith(b"{"):
+        named = json_tensors.decode(text, _OBJECT)
+        if named.keys() != {"b64"}:
+            return {name: bytes(raw) for name, raw in named.items()}
+    spec = main_input(signature)
+    if spec is None:
+        names = ", ".join(spec.name for spec in signature.inputs[:20])
+        raise BadRequest(f"this version has several inputs, so name them in an object: {names}")
+    return {spec.name: text}
+
+
+def from_instances(version: Version, text: bytes, limits: Limits, parameters: Parameters) -> Items:
+    """From a list of rows. If the version takes whole tensors, all rows are one item."""
+    signature = version.signature
+    if text.startswith(b"[") and b"{" not in text:
+        return from_columns(version, by_name(text, signature), limits, parameters)
+    rows = [by_name(row, signature) for row in _split(text, "instances", limits)]
+    if not version.whole_tensors:
+        return from_rows(version, rows, limits, parameters)
+    if any(row.keys() != rows[0].keys() for row in rows):
+        raise BadRequest("every instance must name the same inputs", "instances")
+    columns = {name: b"[%b]" % b",".join([row[name] for row in rows]) for name in rows[0]}
+    return from_rows(version, [columns], limits, parameters)
+
+
+def from_columns(version: Version, columns: Texts, limits: Limits, parameters: Parameters) -> Items:
+    """From tensors whose first axis counts items, unless the version takes whole tensors."""
+    if version.whole_tensors:
+        return from_rows(version, [columns], limits, parameters)
+    arrays = {}
+    for spec in version.signature.inputs:
+        array = json_tensors.read_numbers(columns.get(spec.name, b""), spec.datatype, limits)
+        if array is not None and array.size:
+            arrays[spec.name] = array
+    if len(arrays) == len(columns):
+        limits.check_elements(sum([array.size for array in arrays.values()]))
+        return bind_by_first_axis(version, arrays, limits, parameters)
+    cells = {name: _split(text, name[:256], limits) for name, text in columns.items()}
+    if len(lengths := {len(column) for column in cells.values()}) > 1:
+        raise BadRequest(f"the first axis counts items, but has lengths {sorted(lengths)[:20]}")
+    rows = [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
+    return from_rows(version, rows, limits, parameters)
+
+
+def from_rows(
+    version: Version, rows: Sequence[Texts], limits: Limits, parameters: Parameters
+) -> Items:
+    specs = {spec.name: spec for spec in version.signature.inputs}
+    values: list[dict[str, object] | InvalidInput] = []
+    for row in rows:
+        read: dict[str, object] = {}
+        try:
+            for name, text in row.items():
+                read[name] = _read(version, specs[name], text, limits) if name in specs else None
+        except (Misfit, BadRequest) as error:
+            message = error.message if isinstance(error, BadRequest) else str(error)
+            values.append(InvalidInput(message, name))
+        else:
+            values.append(read)
+    items = check_rows(version.signature, values, [parameters] * len(rows))
+    limits.check_elements(sum([a.size for block in items.blocks for a in block.tensors.values()]))
+    return items
+
+
+def _split(text: bytes, name: str, limits: Limits) -> list[bytes]:
+    if not text.startswith(b"["):
+        raise BadRequest("expected a list with an entry for each item", name)
+    if text.count(b",") > limits.max_elements // NUMBERS_PER_STRING:
+        # Count the entries before making an object of each.
+        with contextlib.suppress(ValueError, RuntimeError):
+            parsed: Any = simdjson.Parser().parse(text)
+            limits.check_items(len(parsed))
+    entries = json_tensors.decode(text, _LIST)
+    limits.check_items(len(entries))
+    return [bytes(entry) for entry in entries]
+
+
+def _read(version: Version, spec: TensorSpec, text: bytes, limits: Limits) -> object:
+    value: Any = json_tensors.read_numbers(text, spec.datatype, limits)
+    if value is None:
+        value = json_tensors.read_values(text, limits)
+    if not spec.shape and not version.whole_tensors and text.startswith(b"[") and len(value) == 1:
+        value = value[0]
+    if spec.datatype not in TEXTS or value is None:
+        return value
+    if isinstance(value, str) and spec.name in encoded_images(version):
+        return oip.from_base64(to_array(value, "STRING"), spec.name)
+    return _as_bytes(value)
+
+
+def _as_bytes(value: Any) -> Any:
+    """A string and `{"b64": …}` may each stand for either kind of text."""
+    if isinstance(value, list):
+        return [_as_bytes(element) for element in value]
+    if isinstance(value, str):
+        return to_array(value, "STRING").item().encode()
+    return to_array(value, "BYTES").item() if isinstance(value, dict) else value

@@ -1,0 +1,90 @@
+"""KServe's v1 protocol, which is TensorFlow Serving's REST API: rows or columns of JSON."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from batchline.codecs import json_items, json_tensors, loose_json
+from batchline.codecs.binding import gather, raise_first_error
+from batchline.codecs.native import read_parameters
+from batchline.codecs.oip import declared_parameters
+from batchline.core.errors import BadRequest
+from batchline.core.items import Items
+from batchline.core.limits import Limits
+from batchline.core.tensors import Tensors, cast
+from batchline.core.versions import Version
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+class _Request(msgspec.Struct, gc=False):
+    instances: Raw = Raw()
+    inputs: Raw = Raw()
+    signature_name: str | None = None
+    parameters: Raw = Raw()
+
+
+_REQUEST = msgspec.json.Decoder(_Request)
+
+
+def signature_name(version: Version) -> str:
+    return str(version.config.runtime_options.get("signature") or DEFAULT_SIGNATURE)
+
+
+def check_signature_name(version: Version, name: str | None) -> None:
+    """A version has one signature, so a caller who names another must not get its answers."""
+    if name and name != signature_name(version):
+        raise BadRequest(
+            f"{version} serves {signature_name(version)!r}, not {name[:80]!r}", "signature_name"
+        )
+
+
+def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, bool]:
+    """The items, and whether they came as rows (`instances`) and not as columns (`inputs`)."""
+    request = loose_json.decode(body, _REQUEST)
+    if bool(request.instances) == bool(request.inputs):
+        raise BadRequest('expected either "instances" or "inputs"')
+    check_signature_name(version, request.signature_name)
+    given = read_parameters(request.parameters, limits) if request.parameters else {}
+    parameters = declared_parameters(version.signature, given)
+    if request.instances:
+        return json_items.from_instances(
+            version, bytes(request.instances), limits, parameters
+        ), True
+    columns = json_items.by_name(bytes(request.inputs), version.signature)
+    return json_items.from_columns(version, columns, limits, parameters), False
+
+
+def write_response(results: Items, version: Version, rows: bool) -> bytes:
+    """The value is bare if the version has one output, and an object if it has several."""
+    raise_first_error(results)
+    bare = len(version.signature.outputs) == 1
+    if not rows or (version.whole_tensors and bare):
+        outputs = _writable(gather(results, not version.whole_tensors))
+        value = next(iter(outputs.values()), None) if bare else outputs
+        return json_tensors.encode({"predictions" if rows else "outputs": value})
+    if version.whole_tensors:
+        tensors = gather(results, False)
+        lengths = {array.shape[:1] for array in tensors.values()}
+        if len(lengths) != 1 or () in lengths:
+            raise BadRequest('the outputs have no first axis in common; send "inputs" instead')
+        parts = [(list(range(lengths.pop()[0])), tensors)]
+    else:
+        parts = [(block.indexes, block.tensors) for block in results.blocks]
+    predictions: list[Any] = [None] * sum(len(indexes) for indexes, _ in parts)
+    for indexes, tensors in parts:
+        columns = _writable(tensors).items()
+        for position, index in enumerate(indexes):
+            row = {name: column[position] for name, column in columns}
+            predictions[index] = next(iter(row.values()), None) if bare else row
+    return json_tensors.encode({"predictions": predictions})
+
+
+def _writable(tensors: Tensors) -> dict[str, Any]:
+    return {
+        name: json_tensors.writable(
+            cast(array, "BYTES") if array.dtype == object and name.endswith("_bytes") else array
+        )
+        for name, array in tensors.items()
+    }

@@ -1,0 +1,30 @@
+"""JSON as other servers' clients write it, with a bare NaN or Infinity among the numbers."""
+
+import re
+from typing import TypeVar
+
+import msgspec
+
+from batchline.codecs import json_tensors
+from batchline.core.errors import BadRequest
+
+T = TypeVar("T")
+
+# The closing quote is optional so that a string without one is scanned only once.
+_STRING_OR_CONSTANT = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|(NaN|-?Infinity)', re.DOTALL)
+
+
+def decode(text: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
+    """As `json_tensors.decode`. The bare words come out as the strings that spell them."""
+    try:
+        return json_tensors.decode(text, decoder)
+    except BadRequest:
+        if b"NaN" not in text and b"Infinity" not in text:
+            raise
+    quoted = bytearray()
+    done = 0
+    for match in _STRING_OR_CONSTANT.finditer(text):
+        if match[1]:
+            quoted += b'%b"%b"' % (text[done : match.start()], match[1])
+            done = match.end()
+    return json_tensors.decode(bytes(quoted) + text[done:], decoder)

@@ -1,0 +1,141 @@
+"""What the Open Inference Protocol's REST and gRPC forms share, with their extensions."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from batchline.codecs.elements import as_bytes
+from batchline.core.config import DAY_MS
+from batchline.core.errors import BadRequest
+from batchline.core.parameters import Parameters
+from batchline.core.signature import Signature
+from batchline.core.tensors import TEXTS, Array, Tensors, datatype_of, object_array
+
+CONTENT_TYPES = ("np", "pd", "str", "base64", "datetime", "pd_json")
+
+_RESERVED = frozenset(
+    {"priority", "timeout", "headers", "binary_data_output", "content_type"}
+    | {"sequence_id", "sequence_start", "sequence_end"}
+)
+
+
+class InferRequest(msgspec.Struct, gc=False):
+    """`outputs` maps each requested output to its parameters, and is empty for all."""
+
+    id: str | None
+    tensors: Tensors
+    parameters: Parameters
+    outputs: dict[str, Parameters]
+
+    def timeout_ms(self) -> int | None:
+        """Triton's `timeout` counts microseconds, and 0 means none."""
+        microseconds = self.parameters.get("timeout")
+        if not microseconds:
+            return None
+        if type(microseconds) is not int or microseconds < 0:
+            raise BadRequest("expected a whole number of microseconds", "parameters.timeout")
+        return min(-(-microseconds // 1000), DAY_MS)
+
+    def check_outputs(self, signature: Signature) -> None:
+        """Refuse, before any work is done, what `present` could not do."""
+        for spec in signature.outputs if self.outputs else ():
+            options = self.outputs.get(spec.name, {})
+            check_tensor_parameters(spec.name, options)
+            classes = options.get("classification", 0)
+            if type(classes) is not int or classes < 0:
+                raise BadRequest("classification must be a number of classes", spec.name)
+            if classes and (spec.datatype in TEXTS or spec.datatype == "BOOL"):
+                raise BadRequest(f"classification needs numbers, not {spec.datatype}", spec.name)
+
+
+class Output(msgspec.Struct, gc=False):
+    name: str
+    datatype: str
+    array: Array
+    parameters: Parameters
+
+
+def declared_parameters(signature: Signature, given: Parameters) -> Parameters:
+    """Those that the version takes. Other servers let callers add any, so the rest are left."""
+    if not given:
+        return given
+    if given.get("sequence_id"):
+        raise BadRequest("stateful sequences are not supported", "parameters.sequence_id")
+    declared = {spec.name for spec in signature.parameters}
+    return {
+        name: value
+        for name, value in given.items()
+        if name in declared
+        or (signature.any_parameters and not (name in _RESERVED or name.startswith("triton_")))
+    }
+
+
+def wire_datatype(datatype: str) -> str:
+    return "BYTES" if datatype == "STRING" else datatype
+
+
+def check_tensor_parameters(name: str, parameters: Parameters) -> None:
+    if "shared_memory_region" in parameters:
+        raise BadRequest("shared memory is not supported; send the data itself", name[:256])
+    if parameters.get("content_type") not in (None, *CONTENT_TYPES):
+        raise BadRequest(f"content_type must be one of {', '.join(CONTENT_TYPES)}", name[:256])
+
+
+def add_input(tensors: Tensors, name: str, array: Array, parameters: Parameters) -> None:
+    """Add a decoded input, undoing its content type. Text in other content types stays text."""
+    if name in tensors:
+        raise BadRequest("two inputs have this name", name[:256])
+    if parameters and parameters.get("content_type") == "base64" and array.dtype == object:
+        array = from_base64(array, name)
+    tensors[name] = array
+
+
+def from_base64(array: Array, name: str) -> Array:
+    try:
+        # Line breaks are allowed, as the base64 command writes them.
+        plain = [base64.b64decode(b"".join(e.split()), validate=True) for e in as_bytes(array)]
+    except ValueError:
+        raise BadRequest("an element is not valid base64", name[:256]) from None
+    return object_array(plain, array.shape)
+
+
+def present(request: InferRequest, tensors: Tensors, stacked: bool) -> list[Output]:
+    """The outputs in the order and the form that the request asked for."""
+    outputs = []
+    for name in request.outputs or tensors:
+        if name not in tensors:
+            continue
+        array = tensors[name]
+        options = request.outputs.get(name)
+        parameters = {}
+        if options and options.get("classification"):
+            array = _classify(array, options["classification"], stacked)
+        datatype = datatype_of(array)
+        if datatype in TEXTS and options and options.get("content_type") == "base64":
+            array = object_array([base64.b64encode(e) for e in as_bytes(array)], array.shape)
+            parameters["content_type"] = "base64"
+        elif datatype == "STRING":
+            parameters["content_type"] = "str"
+        outputs.append(Output(name, wire_datatype(datatype), array, parameters))
+    return outputs
+
+
+def reply_parameters(request: InferRequest, outputs: Sequence[Output]) -> Parameters:
+    """Tells MLServer's decoders that a table was answered with a table."""
+    table = request.parameters.get("content_type") == "pd"
+    return {"content_type": "pd"} if table and outputs else {}
+
+
+def _classify(array: Array, classes: int, stacked: bool) -> Array:
+    """Each row's highest values as `value:index`, highest first; a tie goes to the lower index."""
+    rows = array.reshape(len(array) if stacked else 1, -1) if array.size else array.reshape(0, 0)
+    whole = rows.dtype.kind in "iu"
+    values: Any = rows if whole else rows.astype(np.float64)
+    # Inverting the bits reverses the order of integers without overflow.
+    best = np.argsort(~values if whole else -values, axis=1, kind="stable")[:, :classes]
+    pairs = zip(np.take_along_axis(values, best, 1).flat, best.flat, strict=True)
+    texts = [f"{value}:{index}" if whole else f"{value:.6f}:{index}" for value, index in pairs]
+    return object_array(texts, (len(array), best.shape[1]) if stacked else (len(texts),))

@@ -1,0 +1,205 @@
+"""The Open Inference Protocol over HTTP: JSON, with Triton's binary tensors after it."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw
+
+from batchline.codecs import json_tensors, loose_json, oip
+from batchline.codecs.budget import Budget
+from batchline.codecs.elements import as_bytes, from_bytes, from_flat, to_bytes
+from batchline.codecs.native import read_parameters
+from batchline.core.errors import BadRequest
+from batchline.core.limits import Limits
+from batchline.core.parameters import Parameters
+from batchline.core.signature import TensorSpec
+from batchline.core.tensors import DTYPES, FLOATS, TEXTS, Array, Misfit, Tensors
+
+LENGTH_HEADER = "Inference-Header-Content-Length"
+
+
+class _TensorParameters(msgspec.Struct, gc=False, omit_defaults=True):
+    binary_data_size: Annotated[int, Meta(ge=0)] | None = None
+    binary_data: bool | None = None
+    classification: int | None = None
+    content_type: str | None = None
+    shared_memory_region: str | None = None
+
+
+class _Input(msgspec.Struct, gc=False):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    data: Raw = Raw()
+    parameters: _TensorParameters | None = None
+
+
+class _Output(msgspec.Struct, gc=False):
+    name: str
+    parameters: _TensorParameters | None = None
+
+
+class _Request(msgspec.Struct, gc=False):
+    inputs: list[_Input]
+    id: Annotated[str, Meta(max_length=4096)] | None = None
+    outputs: list[_Output] | None = None
+    parameters: Raw = Raw()
+
+
+_REQUEST = msgspec.json.Decoder(_Request)
+
+
+def read_request(body: bytes, json_length: int | None, limits: Limits) -> oip.InferRequest:
+    """`json_length` is the value of LENGTH_HEADER. Binary tensors are views of `body`."""
+    position = len(body) if json_length is None else json_length
+    if position > len(body):
+        raise BadRequest(f"is {position}, but the body has {len(body)} bytes", LENGTH_HEADER)
+    request = loose_json.decode(body[:position], _REQUEST)
+    parameters = read_parameters(request.parameters, limits) if request.parameters else {}
+    budget = Budget(limits, len(request.inputs))
+    tensors: Tensors = {}
+    for tensor in request.inputs:
+        name = tensor.name
+        count = budget.claim(name, tensor.datatype, tensor.shape)
+        options = {}
+        if tensor.parameters:
+            options = msgspec.to_builtins(tensor.parameters)
+            oip.check_tensor_parameters(name, options)
+        size = options.get("binary_data_size")
+        if size is None:
+            from_mlserver = "content_type" in options or "content_type" in parameters
+            array = _read_data(tensor, count, limits, from_mlserver)
+        elif tensor.data and tensor.data != Raw(b"null"):
+            raise BadRequest("has both data and binary_data_size", name[:256])
+        elif size > len(body) - position:
+            raise BadRequest(
+                f"binary_data_size is {size}, but {len(body) - position} bytes are left after "
+                f"the JSON, whose length the header {LENGTH_HEADER} gives",
+                name[:256],
+            )
+        else:
+            data = memoryview(body)[position : position + size]
+            array = from_bytes(data, name, tensor.datatype, tensor.shape)
+            position += size
+        oip.add_input(tensors, name, array, options)
+    if position != len(body):
+        raise BadRequest(f"{len(body) - position} bytes follow the last binary tensor")
+    outputs = {
+        output.name: msgspec.to_builtins(output.parameters) if output.parameters else {}
+        for output in request.outputs or ()
+    }
+    return oip.InferRequest(request.id, tensors, parameters, outputs)
+
+
+def read_raw_request(
+    body: bytes, inputs: Sequence[TensorSpec], stacked: bool, limits: Limits
+) -> oip.InferRequest:
+    """A body with no JSON at all: the bytes of one item's only input."""
+    if len(inputs) != 1 or inputs[0].shape.count(-1) > 1:
+        raise BadRequest(
+            "0 needs a version with one input, of one free axis at most", LENGTH_HEADER
+        )
+    spec = inputs[0]
+    fixed = math.prod(length for length in spec.shape if length != -1)
+    count = 1 if spec.datatype in TEXTS else len(body) // DTYPES[spec.datatype].itemsize
+    shape = [1] * stacked + [count // (fixed or 1) if n == -1 else n for n in spec.shape]
+    Budget(limits, 1).claim(spec.name, spec.datatype, shape)
+    if spec.datatype in TEXTS:
+        array = from_flat([body], spec.name, "BYTES", shape)
+    else:
+        array = from_bytes(body, spec.name, spec.datatype, shape)
+    return oip.InferRequest(None, {spec.name: array}, {"binary_data_output": True}, {})
+
+
+def write_response(
+    request: oip.InferRequest, model: str, version: int, outputs: Sequence[oip.Output]
+) -> tuple[bytes, int | None]:
+    """The body and, if any output is binary, the value of LENGTH_HEADER."""
+    all_binary = request.parameters.get("binary_data_output") is True
+    entries = []
+    blobs = []
+    for output in outputs:
+        array = output.array
+        entry: dict[str, Any] = {
+            "name": output.name,
+            "datatype": output.datatype,
+            "shape": array.shape,
+        }
+        options = request.outputs.get(output.name)
+        if options.get("binary_data", all_binary) if options else all_binary:
+            blobs.append(to_bytes(array))
+            entry["parameters"] = output.parameters | {"binary_data_size": len(blobs[-1])}
+        else:
+            if output.parameters:
+                entry["parameters"] = output.parameters
+            text = output.datatype == "BYTES"
+            entry["data"] = _texts(output) if text else json_tensors.writable(array.ravel())
+        entries.append(entry)
+    reply: Parameters = {"model_name": model, "model_version": str(version)}
+    if request.id is not None:
+        reply["id"] = request.id
+    if request.parameters and (parameters := oip.reply_parameters(request, outputs)):
+        reply["parameters"] = parameters
+    reply["outputs"] = entries
+    head = json_tensors.encode(reply)
+    return (b"".join([head, *blobs]), len(head)) if blobs else (head, None)
+
+
+def _read_data(tensor: _Input, count: int, limits: Limits, null_is_nan: bool) -> Array:
+    name, datatype, shape = tensor.name, tensor.datatype, tensor.shape
+    text = bytes(tensor.data)
+    if not text:
+        raise BadRequest("has neither data nor binary_data_size", name[:256])
+    array = json_tensors.read_numbers(text, datatype, limits)
+    if array is not None and array.size == count:
+        _check_nesting(array.shape, tensor)
+        return array.reshape(shape)
+    try:
+        values = _flatten(json_tensors.read_values(text, limits), tensor)
+    except Misfit as error:
+        raise BadRequest(str(error), name[:256]) from None
+    if datatype in FLOATS and null_is_nan:
+        values = [math.nan if value is None else value for value in values]
+    elif datatype in TEXTS and not any(isinstance(value, dict) for value in values):
+        datatype = "STRING"
+    elif datatype in TEXTS:
+        values = [v.encode(errors="surrogatepass") if isinstance(v, str) else v for v in values]
+        datatype = "BYTES"
+    return from_flat(values, name, datatype, shape)
+
+
+def _flatten(value: Any, tensor: _Input) -> list[Any]:
+    level = [value]
+    lengths = []
+    while level and isinstance(level[0], list):
+        lengths.append(len(level[0]))
+        if not all(isinstance(row, list) and len(row) == lengths[-1] for row in level):
+            raise Misfit("data is nested in lists of different lengths")
+        level = [element for row in level for element in row]
+    if level and len(level) == math.prod(tensor.shape):
+        _check_nesting(lengths, tensor)
+    return level
+
+
+def _check_nesting(lengths: Sequence[int], tensor: _Input) -> None:
+    """Rows nested one way and declared another would silently become other items."""
+    if len(lengths) > 1 and lengths != tensor.shape:
+        *outer, _ = [length for length in lengths if length != 1] or [1]
+        if outer != [length for length in tensor.shape if length != 1][: len(outer)]:
+            raise BadRequest(
+                f"data is nested as {list(lengths)}, but shape is {list(tensor.shape)}",
+                tensor.name[:256],
+            )
+
+
+def _texts(output: oip.Output) -> list[str]:
+    try:
+        return [element.decode() for element in as_bytes(output.array)]
+    except UnicodeError:
+        raise BadRequest(
+            "JSON cannot carry bytes that are not UTF-8; ask for this output with the parameter "
+            'binary_data: true or content_type: "base64"',
+            output.name,
+        ) from None
