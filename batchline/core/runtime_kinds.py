@@ -1,44 +1,106 @@
-"""What the registry knows of each runtime, without importing it."""
+"""What the registry knows of each runtime, from the names of a version's files alone."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
+from batchline.core import runtime_options
 from batchline.core.config import VersionConfig
 from batchline.core.errors import InvalidConfig
 from batchline.core.options import Options, parse_options
 
+Finder = Callable[[Sequence[str]], list[str]]
+
 
 @dataclass(frozen=True)
 class RuntimeKind:
-    """Both functions take the relative paths of a version's files."""
+    """A line of the table. The runtime itself is `RUNTIME` in `workers/runtimes/<name>.py`."""
 
     options: type[Options]
-    # The files that each hold a whole model of this kind.
-    find_models: Callable[[Sequence[str]], list[str]]
-    # Whether loading these files can run code.
-    is_code: Callable[[Sequence[str]], bool]
+    # Among a version's files, those that each hold a whole model of this kind.
+    find_models: Finder
+    # Among a version's files, those that can run code when this runtime loads them.
+    find_code: Finder = lambda _: []
+    # The extra that installs its framework.
+    extra: str | None = None
+
+    def is_code(self, files: Sequence[str]) -> bool:
+        return bool(self.find_code(files))
+
+
+def _named(*patterns: str) -> Finder:
+    return lambda files: [
+        file for file in files if any(map(PurePosixPath(file.lower()).match, patterns))
+    ]
+
+
+def _model_py(files: Sequence[str]) -> list[str]:
+    return [file for file in files if file == "model.py"]
+
+
+def _transformers(files: Sequence[str]) -> list[str]:
+    weighted = {PurePosixPath(file).parent for file in _named("*.safetensors")(files)}
+    found = [f for f in _named("config.json")(files) if PurePosixPath(f).parent in weighted]
+    # The folders below a model hold its parts, such as a dense layer.
+    return ["config.json"] if "config.json" in found else found
 
 
 RUNTIME_KINDS: dict[str, RuntimeKind] = {
-    "python": RuntimeKind(
-        Options, lambda files: [f for f in files if f == "model.py"], lambda _: True
-    ),
-    "onnx": RuntimeKind(
-        Options, lambda files: [f for f in files if f.lower().endswith(".onnx")], lambda _: False
+    "python": RuntimeKind(Options, _model_py, list),
+    "onnx": RuntimeKind(runtime_options.OnnxOptions, _named("*.onnx")),
+    "transformers": RuntimeKind(
+        runtime_options.TransformersOptions, _transformers, extra="transformers"
     ),
 }
 
 
 def choose_runtime(config: VersionConfig, files: Sequence[str]) -> str:
     """The runtime that the config names or the files show, with its options checked."""
+    return choose_model(config, files)[0]
+
+
+def runs_code(config: VersionConfig, files: Sequence[str]) -> bool:
+    """Whether loading the model can run code, so that it needs trust."""
+    runtime, model = choose_model(config, files)
+    return RUNTIME_KINDS[runtime].is_code([model])
+
+
+def choose_model(config: VersionConfig, files: Sequence[str]) -> tuple[str, str]:
+    """The runtime and the one file that it loads."""
     if config.runtime is not None and config.runtime not in RUNTIME_KINDS:
         known = ", ".join(RUNTIME_KINDS)
         raise InvalidConfig(f"unknown runtime {config.runtime!r}; expected {known}", "runtime")
-    for name in [config.runtime] if config.runtime else RUNTIME_KINDS:
-        models = RUNTIME_KINDS[name].find_models(files)
-        if len(models) > 1:
-            raise InvalidConfig(f"found several models, register one: {', '.join(models)}")
-        if models:
-            parse_options(config.runtime_options, RUNTIME_KINDS[name].options, "runtime_options")
-            return name
-    raise InvalidConfig(f"found no model among: {', '.join(files[:20])}")
+    found = [
+        (name, model)
+        for name in ([config.runtime] if config.runtime else RUNTIME_KINDS)
+        for model in RUNTIME_KINDS[name].find_models(files)
+    ]
+    chosen = config.runtime_options.get("file")
+    if found[:1] == [("python", "model.py")] and (chosen is None or config.runtime):
+        # The other files are model.py's to load.
+        found = found[:1]
+    elif chosen is not None:
+        if chosen not in files:
+            problem = f"no file {chosen!r} among: {_listed(files)}"
+            raise InvalidConfig(problem, "runtime_options.file")
+        # With the runtime and the file both named, the file's suffix does not matter.
+        named = [(config.runtime, chosen)] if config.runtime else []
+        found = named or [pair for pair in found if pair[1] == chosen]
+    if not found:
+        kind = f"{config.runtime} " if config.runtime else ""
+        raise InvalidConfig(
+            f"found no {kind}model among: {_listed(files)}; for a file with an unusual name, "
+            "set runtime and runtime_options.file"
+        )
+    if len(found) > 1:
+        raise InvalidConfig(
+            f"found several models: {_listed([model for _, model in found])}; register one of "
+            "them, or name it in runtime_options.file"
+        )
+    parse_options(config.runtime_options, RUNTIME_KINDS[found[0][0]].options, "runtime_options")
+    return found[0]
+
+
+def _listed(files: Sequence[str]) -> str:
+    more = f" and {len(files) - 30} more" if len(files) > 30 else ""
+    return ", ".join(files[:30]) + more or "no files"

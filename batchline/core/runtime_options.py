@@ -1,0 +1,39 @@
+"""The `runtime_options` of the built-in runtimes."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from batchline.core.options import Options
+
+Threads = Annotated[int, Meta(ge=1, le=1024, description="CPU threads for one call of the model")]
+
+
+class FileOptions(Options, frozen=True):
+    file: Annotated[str, Meta(description="The model's file, where there are several")] | None = (
+        None
+    )
+
+
+class ThreadOptions(FileOptions, frozen=True):
+    threads: Threads | None = None
+
+
+class OnnxOptions(ThreadOptions, frozen=True):
+    optimization: Literal["none", "basic", "extended", "all"] = "all"
+
+
+class TorchOptions(ThreadOptions, frozen=True):
+    precision: Literal["fp32", "fp16", "bf16"] | None = None
+
+
+Task = Literal[
+    "text-classification", "text-embedding", "reranking", "token-classification",
+    "image-classification", "object-detection", "image",
+]  # fmt: skip
+
+
+class TransformersOptions(TorchOptions, frozen=True):
+    task: Annotated[Task, Meta(description="Default: from its architecture and files")] | None = (
+        None
+    )

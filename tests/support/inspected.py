@@ -1,0 +1,41 @@
+"""Inspect and load a source as a worker does, without a registry or a queue."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchline.core.checks import check_rows
+from batchline.core.config import parse_config
+from batchline.core.versions import Version
+from workers.inspection import inspect_version
+from workers.loading import load_version
+
+
+@dataclass
+class Inspected:
+    version: Version
+    folder: Path
+
+    @property
+    def config(self):
+        return self.version.config
+
+    @property
+    def findings(self):
+        return self.version.findings
+
+    def run(self, *rows):
+        """Each item's outputs or error, from one run of a newly loaded version."""
+        items = check_rows(self.version.signature, rows)
+        assert not items.errors
+        return load_version(self.version, self.folder, "cpu").run(items.blocks).rows()
+
+
+def pending(config=None, trusted=True):
+    return Version("uid", "model", 1, parse_config(config), trusted=trusted)
+
+
+def inspected(source, config=None, trusted=True):
+    """`source` is a folder, or a file that stands for its folder."""
+    folder = source if source.is_dir() else source.parent
+    completed, findings = inspect_version(pending(config, trusted), folder, "cpu", lambda: True)
+    return Inspected(Version("uid", "model", 1, completed, findings, trusted), folder)

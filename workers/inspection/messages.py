@@ -1,0 +1,33 @@
+"""What the worker and the inspecting subprocess tell each other, as lines of JSON."""
+
+import msgspec
+
+from batchline.core.config import VersionConfig
+from batchline.core.versions import Findings, Version
+
+
+class Task(msgspec.Struct):
+    version: Version
+    path: str
+    device: str
+
+
+class Outcome(msgspec.Struct, tag=True):
+    """One that is not `final` holds if the trials that follow it end the process or hang."""
+
+    config: VersionConfig
+    findings: Findings
+    final: bool = False
+
+
+class Calling(msgspec.Struct, tag=True):
+    """A trial call of the model begins."""
+
+
+class Refusal(msgspec.Struct, tag=True):
+    code: str
+    message: str
+    path: str | None
+
+
+Report = Outcome | Calling | Refusal

@@ -1,0 +1,86 @@
+"""The steps of an inspection, in order."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from inspect import signature as arguments_of
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+
+from batchline.core.config import RAW, Choice, VersionConfig
+from batchline.core.versions import Findings, Version
+from workers.examples import run_example
+from workers.execute import BrokenProcess, Executor
+from workers.inspection import declared, inferred
+from workers.inspection.independence import Trials
+from workers.inspection.messages import Calling, Outcome, Report
+from workers.loading import load_translator, make_runtime
+from workers.runtimes.base import BuiltIn, Description
+
+
+def inspect(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
+    """Load the version and send its outcome; raises BatchlineError if it cannot be served."""
+    runtime = make_runtime(version, path)
+    before = _memory(device)
+    runtime.load(path, device)
+    description = runtime.describe()
+    config, notes = _complete(version.config, runtime, description)
+    translator, caller = load_translator(replace(version, config=config), path)
+    findings = Findings(caller, declared.why_alone(config, description), notes=notes)
+    version = replace(version, config=config, findings=findings)
+    executor = Executor(version, runtime, translator)
+    tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
+
+    def report(found: Findings, final: bool = False) -> None:
+        used = max(_memory(device) - before, 1)
+        send(Outcome(config, replace(found, memory_bytes=used), final))
+
+    trials = Trials(executor, device, if_lost=report, before_call=lambda: send(Calling()))
+    # The last report holds: a made-up input must not fail the version.
+    with suppress(SystemExit, BrokenProcess):
+        report(trials.run(tried), final=True)
+
+
+def _complete(
+    config: VersionConfig, runtime: BuiltIn, description: Description
+) -> tuple[VersionConfig, tuple[str, ...]]:
+    """The config with nothing left open, and the notes so far."""
+    translator = _translator(config.translator, description.translator)
+    suits = translator.name == (description.translator or RAW).name
+    config = replace(
+        config,
+        runtime=type(runtime).__module__.rpartition(".")[2],
+        translator=translator,
+        batchifier=declared.choose_batchifier(config, description),
+        examples=config.examples or (description.examples if suits else ()),
+    )
+    signature = config.signature
+    if "parameters" in arguments_of(runtime.predict).parameters and not signature.parameters:
+        signature = replace(signature, any_parameters=True)
+    inputs = declared.merge_inputs(config, description.inputs)
+    outputs = declared.merge_outputs(config, description.outputs)
+    notes = description.notes
+    if not inputs:
+        inputs = inferred.inputs_from_examples(config, description.inputs)
+        notes += ("The inputs were inferred from the examples; declare them to change them.",)
+    config = replace(config, signature=replace(signature, inputs=inputs))
+    if not outputs:
+        outputs = inferred.outputs_from_trials(config, description.outputs, runtime)
+        notes += ("The outputs were inferred from a trial; declare them if their shapes vary.",)
+    return replace(config, signature=replace(config.signature, outputs=outputs)), notes
+
+
+def _translator(given: Choice | None, suggested: Choice | None) -> Choice:
+    if given and suggested and given.name == suggested.name:
+        return Choice(given.name, suggested.options | given.options)
+    return given or suggested or RAW
+
+
+def _memory(device: str) -> int:
+    """This process's resident bytes, and those that PyTorch holds on the device."""
+    used: int = psutil.Process().memory_info().rss
+    if device != "cpu" and (torch := sys.modules.get("torch")):
+        used += torch.cuda.memory_reserved(device)
+    return used

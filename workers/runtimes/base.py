@@ -1,0 +1,62 @@
+"""What a built-in runtime is given, and how it describes its artifact."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from batchline.core.config import Choice, Example, VersionConfig
+from batchline.core.runtime import Runtime
+from batchline.core.tensors import Datatype
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or output as the artifact states it. None is what the artifact does not say."""
+
+    name: str
+    datatype: Datatype | None = None
+    # The whole shape, batch axis included; -1 is any length.
+    shape: tuple[int, ...] | None = None
+    min: int | float | None = None
+    max: int | float | None = None
+    # Part of the signature only if the config declares it.
+    on_request: bool = False
+    # Other datatypes that a config may declare for it.
+    also: tuple[Datatype, ...] = ()
+
+
+@dataclass(frozen=True)
+class Description:
+    """No inputs, or no outputs, means that the artifact does not name them.
+
+    The translator, batchifier and examples are suggestions, which the config overrides.
+    """
+
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    translator: Choice | None = None
+    batchifier: Choice | None = None
+    examples: tuple[Example, ...] = ()
+    runs_alone: str = ""
+    notes: tuple[str, ...] = ()
+
+
+class BuiltIn(Runtime):
+    """`model` is the model's file, relative to the folder that `load` gets.
+
+    `config` is the user's at inspection, and the completed one on later loads.
+    """
+
+    def __init__(self, options: Any, model: str, config: VersionConfig) -> None:
+        self.options = options
+        self.model = model
+        self.config = config
+
+    def describe(self) -> Description:
+        """What the artifact says of itself. Called after `load`, at inspection only."""
+        return Description()
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which can be fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

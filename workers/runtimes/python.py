@@ -1,0 +1,22 @@
+"""A folder whose model.py defines one subclass of `batchline.Runtime`."""
+
+from pathlib import Path
+
+from batchline.core.errors import InvalidConfig
+from batchline.core.runtime import Runtime
+from batchline.core.shipped import shipped_class
+from workers.runtimes.base import BuiltIn
+
+
+class PythonRuntime(BuiltIn):
+    def load(self, path: Path, device: str) -> None:
+        kind = shipped_class(path, self.model, Runtime)
+        if kind.predict is Runtime.predict:
+            raise InvalidConfig(f"{kind.__name__} must define predict(self, inputs)", self.model)
+        model = kind()
+        model.load(path, device)
+        # Not wrapped, so that the executor sees whether it takes `parameters`.
+        self.predict = model.predict  # type: ignore[method-assign]
+
+
+RUNTIME = PythonRuntime
