@@ -26,16 +26,18 @@ _OUT_OF_MEMORY = re.compile(
     r"|Failed to allocate memory|can't allocate memory|is smaller than requested bytes|bad_alloc",
     re.IGNORECASE,
 )
-# After these errors, every later CUDA call of the process fails.
-_POISONED = re.compile(
-    r"(cuda|cudnn|cublas).{0,300}?("
-    r"device-side assert|illegal (memory access|instruction|address)|misaligned address"
-    r"|unspecified launch failure|launch timed out|uncorrectable (ECC|NVLink)|hardware stack error"
-    r"|invalid program counter|operation not supported on global/shared|context is destroyed"
-    r"|unknown error|_EXECUTION_FAILED|_ILLEGAL_(ADDRESS|INSTRUCTION)|_LAUNCH_FAILED|_ERROR_ASSERT"
-    r"|cudaError(Assert|IllegalAddress|IllegalInstruction|LaunchFailure))",
-    re.IGNORECASE | re.DOTALL,
+# Most CUDA errors stay with the process, and fail each of its later calls. Replacing a healthy
+# process costs a reload, while keeping a broken one costs every item: so the harmless are listed.
+_CUDA_ERROR = re.compile(
+    r"CUDA (\w+ )?(error|failure)|CUDA_ERROR_|cudaError|device-side assert|illegal memory access"
+    r"|CU(BLAS|DNN)_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR|MAPPING_ERROR)",
+    re.IGNORECASE,
 )
+_HARMLESS = re.compile(
+    r"invalid (configuration )?argument|no kernel image|_(NOT_SUPPORTED|INVALID_VALUE|BAD_PARAM)"
+)
+# These come from checking values, and may quote a caller's text.
+_ABOUT_VALUES = (BatchlineError, ValueError, TypeError, LookupError)
 
 
 def resolve_devices(choice: str) -> list[str]:
@@ -64,14 +66,19 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def poisons_device(error: BaseException) -> bool:
     """Whether this process's CUDA context is lost for good."""
-    return bool(_POISONED.search(_told(error)))
+    told = _told(error)
+    return bool(_CUDA_ERROR.search(told)) and not (
+        _HARMLESS.search(told) or is_out_of_memory(error)
+    )
 
 
 def _told(error: BaseException) -> str:
     # Frameworks share no exception classes, and TorchScript puts the cause after its own trace.
-    told = f"{type(error).__name__}: {error}"
-    if error.__cause__:
-        told += f"\n{error.__cause__}"
+    told = "\n".join(
+        f"{type(each).__name__}: {each}"
+        for each in (error, error.__cause__)
+        if each is not None and not isinstance(each, _ABOUT_VALUES)
+    )
     return told[:2000] + told[2000:][-2000:]
 
 

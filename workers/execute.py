@@ -2,22 +2,31 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from batchline.core.batchifiers import make_batchifier
+from batchline.core.batchifiers import Pad, make_batchifier, split
 from batchline.core.checks import fit_row
 from batchline.core.config import STACK
-from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError
+from batchline.core.errors import InvalidOutput
 from batchline.core.items import Block, Items, single
 from batchline.core.parameters import parameters_key
 from batchline.core.runtime import Runtime
-from batchline.core.tensors import Misfit
-from batchline.core.translator import Item, Translator
+from batchline.core.tensors import Misfit, Tensors
+from batchline.core.translator import Translator
 from batchline.core.versions import Version
+from workers.devices import is_out_of_memory
+from workers.failures import BrokenProcess, as_result
+from workers.memory import BatchRoom, elements
+from workers.translate import Map, Translation
+
+__all__ = ["BrokenProcess", "Executor", "Watch", "split"]
 
 logger = logging.getLogger(__name__)
 
@@ -25,38 +34,85 @@ logger = logging.getLogger(__name__)
 Watch = Callable[[int], AbstractContextManager[object]]
 
 
-class BrokenProcess(BaseException):
-    """This process can no longer be trusted to run models, and must be replaced."""
+@dataclass(slots=True)
+class _Part:
+    """Some of a run's items, made ready for the model. One thread has it at a time."""
+
+    results: Items
+    translation: Translation | None
+    # Each batch, with its inputs if they were made ahead.
+    batches: list[tuple[list[Block], Tensors | None]]
+
+    def finish(self) -> Items:
+        if self.translation:
+            self.translation.postprocess(self.results)
+        return self.results
 
 
 class Executor:
     """A version that is loaded and can run. It knows nothing of requests or queues."""
 
-    def __init__(self, version: Version, runtime: Runtime, translator: Translator | None) -> None:
+    def __init__(
+        self, version: Version, runtime: Runtime, translator: Translator | None, device: str = "cpu"
+    ) -> None:
         self.version = version
         self.runtime = runtime
         self.translator = translator
         self.max_items = version.max_items
-        # How many items the engine may hand to one `run`.
-        self.claim_items = self.max_items
+        self._gpu = device != "cpu"
         self._model = version.config.signature
         self._batchifier = make_batchifier(version.config.batchifier or STACK, self._model)
         self._takes_parameters = "parameters" in inspect.signature(runtime.predict).parameters
+        self._room = BatchRoom()
+
+    @property
+    def claim_items(self) -> int:
+        """How many items `run` should get at once: several batches to overlap or to sort."""
+        sorts = isinstance(self._batchifier, Pad) and self.max_items > 1
+        return self.max_items * (4 if self._gpu or sorts else 1)
 
     def run(self, blocks: Sequence[Block], watch: Watch = nullcontext) -> Items:
-        """Give each item exactly one result, under its index.
+        """Give each item exactly one result, under its index, or raise BrokenProcess.
 
-        The blocks were checked against the caller's signature, and no index is repeated.
+        The blocks were checked against the caller's signature, and no index is repeated. The
+        model is only ever called from this thread.
         """
-        results = Items(sum(map(len, blocks)))
-        items: dict[int, Item] = {}
-        if self.translator:
-            blocks = list(self._preprocess(self.translator, blocks, items, results))
-        for batch in self._batches(blocks):
-            self._run_batch(batch, results, watch)
-        if self.translator:
-            results.blocks = list(self._postprocess(self.translator, items, results))
+        count = sum(map(len, blocks))
+        if self._gpu and count > 1:
+            return self._run_overlapped(blocks, count, watch)
+        part = self._prepare(blocks)
+        self._run_part(part, watch)
+        return part.finish()
+
+    def _run_overlapped(self, blocks: Sequence[Block], count: int, watch: Watch) -> Items:
+        """While the model runs one part, a helper finishes the last and prepares the next."""
+        # Without a translator the shapes are known, so items are grouped across the whole run.
+        first, *rest = split(blocks, self.max_items) if self.translator else self._batches(blocks)
+        threads = min(8, os.cpu_count() or 1)
+        finishing: list[Future[Items]] = []
+        with ThreadPoolExecutor(threads) as crew, ThreadPoolExecutor(1) as helper:
+            each: Map = crew.map if self.translator and self.translator.parallel else map
+            part = self._prepare(first, each)
+            for following in rest:
+                prepared = helper.submit(self._prepare, following, each, ahead=True)
+                self._run_part(part, watch)
+                finishing.append(helper.submit(part.finish))
+                part = prepared.result()
+            self._run_part(part, watch)
+        results = Items(count)
+        for done in [*(future.result() for future in finishing), part.finish()]:
+            results.blocks += done.blocks
+            results.errors |= done.errors
         return results
+
+    def _prepare(self, blocks: Sequence[Block], each: Map = map, ahead: bool = False) -> _Part:
+        results = Items(sum(map(len, blocks)))
+        translation = None
+        if self.translator:
+            translation = Translation(self.version, self.translator, self._batchifier.signature)
+            blocks = translation.preprocess(blocks, results, each)
+        batches = [(b, self._stage(b) if ahead else None) for b in self._batches(blocks)]
+        return _Part(results, translation, batches)
 
     def _batches(self, blocks: Sequence[Block]) -> Iterator[list[Block]]:
         alike: dict[bytes, list[Block]] = {}
@@ -65,32 +121,58 @@ class Executor:
                 block = Block(block.indexes, block.tensors)
             alike.setdefault(parameters_key(block.parameters), []).append(block)
         for same_parameters in alike.values():
-            for group in self._batchifier.group(same_parameters):
-                yield from split(group, self.max_items)
+            yield from self._batchifier.batches(same_parameters, self.max_items, self._gpu)
 
-    def _run_batch(self, batch: list[Block], results: Items, watch: Watch) -> None:
-        indexes = [index for block in batch for index in block.indexes]
+    def _stage(self, batch: list[Block]) -> Tensors | None:
+        """The inputs, where the runtime's `stage` wants them: for torch, in pinned memory."""
         try:
-            with watch(len(indexes)):
-                columns = self._call_model(batch, len(indexes))
-        except Exception as error:
-            failure = _as_result(error, self.version, log=len(indexes) == 1)
-        else:
-            self._check_outputs(columns, indexes, results)
-            return
-        # An error is kept only from an item run alone, so it cannot quote a neighbour.
-        if len(indexes) == 1:
-            results.errors[indexes[0]] = failure
-        else:
-            for half in split(batch, (len(indexes) + 1) // 2):
-                self._run_batch(half, results, watch)
+            inputs: Tensors = getattr(self.runtime, "stage", dict)(self._inputs(batch))
+        except Exception:
+            # The call makes them again, where a failure is dealt with.
+            return None
+        return inputs
 
-    def _call_model(self, batch: list[Block], count: int) -> dict[str, Any]:
-        """Each declared output that the model gave, with exactly an entry an item."""
+    def _inputs(self, batch: list[Block]) -> Tensors:
         tensors = self._batchifier.batchify(batch)
-        inputs = {s.model_name: tensors[s.name] for s in self._model.inputs if s.name in tensors}
+        return {s.model_name: tensors[s.name] for s in self._model.inputs if s.name in tensors}
+
+    def _run_part(self, part: _Part, watch: Watch) -> None:
+        for batch, inputs in part.batches:
+            self._run_batch(batch, inputs, part.results, watch)
+
+    def _run_batch(
+        self, batch: list[Block], inputs: Tensors | None, results: Items, watch: Watch
+    ) -> bool:
+        """Run a batch, in halves if it fails. True if an item ran out of memory even alone."""
+        indexes = [index for block in batch for index in block.indexes]
+        count = len(indexes)
+        out_of_memory = False
+        if count == 1 or self._room.fits(batch):
+            try:
+                with watch(count):
+                    columns = self._call_model(batch, inputs, count)
+            except Exception as error:
+                failure = as_result(error, self.version, log=count == 1)
+                out_of_memory = is_out_of_memory(error)
+            else:
+                self._check_outputs(columns, indexes, results)
+                return False
+            # An error is kept only from an item run alone, so it cannot quote a neighbour.
+            if count == 1:
+                results.errors[indexes[0]] = failure
+                return out_of_memory
+        halves = list(split(batch, (count + 1) // 2))
+        too_large = [self._run_batch(half, None, results, watch) for half in halves]
+        # An item that fits in no batch says nothing of how many others do.
+        if out_of_memory and not any(too_large):
+            logger.warning("%s ran out of memory with %d items; halving", self.version, count)
+            self._room.limit(max(map(elements, halves)))
+        return any(too_large)
+
+    def _call_model(self, batch: list[Block], inputs: Tensors | None, count: int) -> dict[str, Any]:
+        """Each declared output that the model gave, with exactly an entry an item."""
         extra = {"parameters": dict(batch[0].parameters)} if self._takes_parameters else {}
-        returned = self.runtime.predict(inputs, **extra)
+        returned = self.runtime.predict(inputs or self._inputs(batch), **extra)
         if not isinstance(returned, Mapping):
             raise InvalidOutput(f"expected a dict of outputs, got {type(returned).__name__}")
         named = {
@@ -118,76 +200,15 @@ class Executor:
         except Misfit:
             pass
         for position, index in enumerate(indexes):
-            row = {
-                name: _entry(column, position) for name, column in columns.items()
-            }  # fmt: skip
             try:
+                row = {name: _entry(column, position) for name, column in columns.items()}
                 fitted = fit_row(specs, row, InvalidOutput)
                 results.blocks.append(single(index, {n: a.copy() for n, a in fitted.items()}))
             except Exception as error:
-                results.errors[index] = _as_result(error, self.version)
-
-    def _preprocess(
-        self,
-        translator: Translator,
-        blocks: Sequence[Block],
-        items: dict[int, Item],
-        results: Items,
-    ) -> Iterator[Block]:
-        own = {spec.name for spec in self.version.signature.parameters}
-        own -= {spec.name for spec in self._model.parameters}
-        for block in blocks:
-            for_model = {name: v for name, v in block.parameters.items() if name not in own}
-            for position, index in enumerate(block.indexes):
-                item = items[index] = Item(block.row(position), dict(block.parameters))
-                try:
-                    tensors = fit_row(self._model.inputs, translator.preprocess(item), InvalidInput)
-                except Exception as error:
-                    results.errors[index] = _as_result(error, self.version)
-                else:
-                    yield single(index, tensors, for_model)
-
-    def _postprocess(
-        self, translator: Translator, items: dict[int, Item], results: Items
-    ) -> Iterator[Block]:
-        for block in results.blocks:
-            for position, index in enumerate(block.indexes):
-                try:
-                    outputs = translator.postprocess(items[index], block.row(position))
-                    tensors = fit_row(self.version.signature.outputs, outputs, InvalidOutput)
-                except Exception as error:
-                    results.errors[index] = _as_result(error, self.version)
-                else:
-                    yield single(index, tensors)
-
-
-def split(blocks: Iterable[Block], size: int) -> Iterator[list[Block]]:
-    """The same items in order, in runs of at most `size`."""
-    run: list[Block] = []
-    room = size
-    for block in blocks:
-        while len(block) > room:
-            yield [*run, block.slice(0, room)]
-            block, run, room = block.slice(room, len(block)), [], size
-        run.append(block)
-        room -= len(block)
-        if not room:
-            yield run
-            run, room = [], size
-    if run:
-        yield run
+                results.errors[index] = as_result(error, self.version)
 
 
 def _entry(column: Any, position: int) -> object:
     """One item's part of an output. Frameworks' own tensors become arrays."""
     value = column[position]
     return np.asarray(value) if hasattr(value, "__array__") else value
-
-
-def _as_result(error: Exception, version: Version, log: bool = True) -> ItemError:
-    if isinstance(error, ItemError):
-        return type(error)(error.message, error.path)
-    if log:
-        logger.warning("%s raised on an item", version, exc_info=error)
-    message = f"{type(error).__name__}: {error}"[:1000]
-    return ModelError(message.encode(errors="replace").decode())

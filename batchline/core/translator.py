@@ -28,6 +28,8 @@ class Translator:
     """
 
     Options: ClassVar[type[_options.Options]] = _options.Options
+    # Whether `preprocess` may run for several items at once, in threads, to keep a GPU fed.
+    parallel: ClassVar[bool] = False
 
     def __init__(self, options: Any) -> None:
         self.options = options
