@@ -6,6 +6,8 @@ from pathlib import Path
 from batchline.core.config import Choice
 from batchline.core.errors import InvalidConfig
 from batchline.core.options import Options, parse_options
+from batchline.core.shipped import shipped_class
+from batchline.core.signature import Signature
 from batchline.core.translator import Translator
 from batchline.translators import options
 
@@ -52,12 +54,22 @@ def translator_is_code(choice: Choice) -> bool:
     return choice.name == SHIPPED
 
 
+def suggest_batchifier(choice: Choice, model: Signature) -> Choice | None:
+    """`pad` for a text translator whose model takes any length and a mask."""
+    is_text = choice.name in _BUILT_IN and issubclass(
+        _BUILT_IN[choice.name][1], options.TextOptions
+    )
+    masked = any(spec.name == "attention_mask" and spec.shape == (-1,) for spec in model.inputs)
+    return Choice("pad") if is_text and masked else None
+
+
 def make_translator(choice: Choice, path: Path) -> Translator | None:
     """The translator of the version in the folder `path`, not yet loaded. None for `raw`."""
     check_translator(choice)
     if choice.name == "raw":
         return None
-    kind = _find(choice.name)
+    shipped = choice.name == SHIPPED
+    kind = shipped_class(path, "translator.py", Translator) if shipped else _find(choice.name)
     return kind(parse_options(choice.options, kind.Options, "translator.options"))
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from batchline.core.options import Options
+from batchline.core.tensors import Datatype
 
 Length = Annotated[int, Meta(ge=1, le=16_384)]
 Labels = Annotated[
@@ -29,6 +30,9 @@ class ImageOptions(Options, frozen=True):
     max_side: Annotated[
         Length | None, Meta(description="Limits the longer side, when resize is one number")
     ] = None
+    letterbox: Annotated[
+        bool, Meta(description="Keep the proportions within height and width, and add grey bars")
+    ] = False
     crop: Annotated[
         tuple[Length, ...] | None,
         Meta(description="Centre crop after resizing: one side, or height and width; [] for none"),
@@ -57,9 +61,9 @@ class ImageOptions(Options, frozen=True):
         Meta(description="The channels' order, or L for grey. Default: from the model's shape"),
     ] = None
     alpha: Annotated[
-        Literal["white", "black", "drop"],
+        Literal["drop", "white", "black"],
         Meta(description="What transparent pixels are laid on; drop keeps their hidden colour"),
-    ] = "white"
+    ] = "drop"
     max_pixels: Annotated[
         int, Meta(ge=1, le=170_000_000, description="Larger images are refused before decoding")
     ] = 64_000_000
@@ -99,20 +103,21 @@ class ObjectDetectionOptions(ImageOptions, frozen=True):
 
 class TextOptions(Options, frozen=True):
     tokenizer: Annotated[
-        str, Meta(description="The tokenizer's file, among the version's files")
-    ] = "tokenizer.json"
+        str | None, Meta(description="The tokenizer's file. Default: tokenizer.json or vocab.txt")
+    ] = None
     max_tokens: Annotated[
         Annotated[int, Meta(ge=1, le=2**20)] | None,
         Meta(description="The most tokens that the model takes. Default: from its files"),
     ] = None
     truncation: Annotated[
-        Literal["error", "end", "start"] | None,
+        Literal["error", "end", "start"],
         Meta(description="For a longer text: refuse it, or cut off its end or its start"),
-    ] = None
+    ] = "error"
     output: Output = None
 
 
 class TextClassificationOptions(TextOptions, frozen=True):
+    pairs: Annotated[bool, Meta(description="An item is two texts: text and text_pair")] = False
     labels: Labels = ()
     top_k: TopK = 5
     activation: Activation = None
@@ -151,8 +156,12 @@ class TokenClassificationOptions(TextOptions, frozen=True):
 
 class Column(Options, frozen=True):
     name: Annotated[str, Meta(min_length=1, max_length=256, description="What callers call it")]
+    datatype: Annotated[
+        Datatype | None, Meta(description="What callers send. Default: what the model takes")
+    ] = None
     categories: Annotated[
-        tuple[str, ...], Meta(description="The texts that it may hold, in their codes' order")
+        tuple[str | int, ...],
+        Meta(description="The values that it may hold, in their codes' order"),
     ] = ()
     one_hot: Annotated[
         bool, Meta(description="Give the model a 0 or 1 for each category, instead of a code")
@@ -164,15 +173,18 @@ class Column(Options, frozen=True):
         bool, Meta(description="It may be missing: left out, null, NaN, or one of `missing`")
     ] = False
     missing: Annotated[
-        tuple[float | str, ...], Meta(description="Values that mean missing, such as -999 or NA")
+        tuple[int | float | str, ...],
+        Meta(description="Values that mean missing, such as -999 or NA"),
     ] = ()
     fill: Annotated[
-        float | str | None, Meta(description="What a missing value becomes. Default: NaN")
+        int | float | str | None, Meta(description="What a missing value becomes. Default: NaN")
     ] = None
 
     def __post_init__(self) -> None:
         if len(set(self.categories)) < len(self.categories):
             raise ValueError(f"column {self.name}: a category is repeated")
+        if len(set(map(type, self.categories))) > 1:
+            raise ValueError(f"column {self.name}: categories are all texts or all integers")
         if not self.categories and (self.one_hot or self.unknown != "error"):
             raise ValueError(f"column {self.name}: one_hot and unknown need categories")
         if self.categories and self.fill is not None and self.fill not in self.categories:

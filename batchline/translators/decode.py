@@ -1,0 +1,65 @@
+"""An image file's bytes to its pixels, upright."""
+
+import io
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from batchline.core.errors import InvalidInput
+
+# Pillow reads many more formats, some through other programs.
+_FORMATS = ("JPEG", "PNG", "WEBP")
+_UPRIGHT: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def decode_image(data: bytes, mode: str, alpha: str, max_pixels: int) -> Image.Image:
+    """The first frame in `mode`, RGB or L, turned as a viewer shows it. Raises InvalidInput."""
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > max_pixels:
+            raise Image.DecompressionBombError
+        image.load()
+    except UnidentifiedImageError:
+        raise InvalidInput(f"expected a JPEG, PNG or WebP file, {_seen(data)}", "image") from None
+    except Image.DecompressionBombError:
+        raise InvalidInput(f"the image has more than {max_pixels} pixels", "image") from None
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise InvalidInput(f"the file is damaged: {error}", "image") from None
+    turn = _turn(image)
+    flat = _flatten(image, mode, alpha)
+    return flat if turn is None else flat.transpose(turn)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
+    except Exception:
+        # Damaged EXIF is common, and viewers show such a picture as it is stored.
+        return None
+
+
+def _flatten(image: Image.Image, mode: str, alpha: str) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey at 255 instead of scaling it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        if alpha != "drop":
+            image = Image.alpha_composite(Image.new("RGBA", image.size, alpha), image)
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _seen(data: bytes) -> str:
+    if data.startswith((b"/9j/", b"iVBOR", b"UklGR", b"data:")):
+        return 'got its base64 text; send the bytes, or in JSON {"b64": "…"}, encoded once'
+    if data.startswith((b"http://", b"https://")):
+        return "got a URL; send the file itself"
+    return f"got {len(data)} bytes that are none of these"

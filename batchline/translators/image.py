@@ -1,0 +1,41 @@
+"""Translators that take an image file."""
+
+from pathlib import Path
+
+from batchline.core.signature import Signature, TensorSpec
+from batchline.core.tensors import Tensors
+from batchline.core.translator import Item, Translator
+from batchline.translators.options import ImageClassificationOptions, ImageOptions
+from batchline.translators.pixels import Pixels
+from batchline.translators.scores import TopLabels
+
+IMAGE = TensorSpec("image", "BYTES", ())
+
+
+class Images(Translator):
+    """An image in, the model's own outputs out."""
+
+    Options = ImageOptions
+    parallel = True
+
+    def load(self, path: Path, model: Signature) -> Signature:
+        self._pixels = Pixels(self.options, path, model)
+        return Signature((IMAGE,), model.outputs, model.parameters, model.any_parameters)
+
+    def preprocess(self, item: Item) -> Tensors:
+        tensors, item.state["geometry"] = self._pixels(item.inputs["image"].item())
+        return tensors
+
+
+class ImageClassification(Images):
+    """An image in, its best labels and their scores out."""
+
+    Options = ImageClassificationOptions
+
+    def load(self, path: Path, model: Signature) -> Signature:
+        super().load(path, model)
+        self._top = TopLabels(self.options, path, model)
+        return Signature((IMAGE,), self._top.outputs, (self._top.parameter, *model.parameters))
+
+    def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
+        return self._top(item, outputs)
