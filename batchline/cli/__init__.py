@@ -7,6 +7,7 @@ import Django, numpy and the like inside their functions.
 
 import os
 import pkgutil
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -16,13 +17,23 @@ from batchline.core.errors import BatchlineError
 
 
 class OneLineErrors(click.Command):
-    """Prints a BatchlineError as one line, and exits with 1."""
+    """Prints a BatchlineError, or a database's failure, as one line, and exits with 1."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BatchlineError as error:
             raise click.ClickException(" ".join(str(error).splitlines())) from error
+        except Exception as error:
+            # Only a command that has loaded Django can fail in its database.
+            db = sys.modules.get("django.db")
+            if db is None or not isinstance(error, db.OperationalError | db.ProgrammingError):
+                raise
+            reason = str(error).strip().partition("\n")[0]
+            raise click.ClickException(
+                f"cannot use the database {db.connection.settings_dict['NAME']} ({reason}); check "
+                "BATCHLINE_DATABASE_URL, and that `batchline manage migrate` has run"
+            ) from error
 
 
 class _Commands(OneLineErrors, click.Group):

@@ -23,18 +23,17 @@ def welcome(url: str, fd: int, workers: int, demo: bool) -> None:
     from django.core.management import call_command
 
     from batchline import demo as demo_model
-    from batchline.launch.preflight import check_redis, check_storage, database_errors
+    from batchline.launch.preflight import check_redis, check_storage
 
     check_storage()
     check_redis()
-    with database_errors():
-        call_command("migrate", verbosity=0, skip_checks=True)
-        key = _show_credentials(url)
-        if demo:
-            demo_model.register()
-        os.write(fd, b".")
-        if demo and workers:
-            demo_model.wait()
+    call_command("migrate", verbosity=0, skip_checks=True)
+    key = _show_credentials(url)
+    if demo:
+        demo_model.register()
+    os.write(fd, b".")
+    if demo and workers:
+        demo_model.wait()
     # Any other status is an answer too: a proxy's settings may redirect or refuse this caller.
     while _status(url, "/readyz" if workers else "/healthz") in (None, 503):
         time.sleep(0.05)

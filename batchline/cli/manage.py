@@ -19,7 +19,4 @@ def command(arguments: tuple[str, ...]) -> None:
     setup_django()
     from django.core.management import execute_from_command_line
 
-    from batchline.launch.preflight import database_errors
-
-    with database_errors():
-        execute_from_command_line(["batchline manage", *arguments])
+    execute_from_command_line(["batchline manage", *arguments])

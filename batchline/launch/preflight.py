@@ -2,14 +2,12 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 import redis
 from django.conf import settings
-from django.db import DatabaseError, connection
+from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from batchline.core.errors import BatchlineError
@@ -20,9 +18,8 @@ logger = logging.getLogger(__name__)
 
 def check_services() -> None:
     check_storage()
-    with database_errors():
-        executor = MigrationExecutor(connection)
-        behind = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    executor = MigrationExecutor(connection)
+    behind = executor.migration_plan(executor.loader.graph.leaf_nodes())
     # A forked child must not inherit it.
     connection.close()
     if behind:
@@ -31,18 +28,6 @@ def check_services() -> None:
             "with `batchline up`"
         )
     check_redis()
-
-
-@contextmanager
-def database_errors() -> Iterator[None]:
-    try:
-        yield
-    except DatabaseError as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise BatchlineError(
-            f"cannot use the database {connection.settings_dict['NAME']} ({reason}); "
-            "check that it runs, and BATCHLINE_DATABASE_URL"
-        ) from error
 
 
 def check_storage() -> None:

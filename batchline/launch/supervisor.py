@@ -73,6 +73,8 @@ class Supervisor:
                 self._stop_stage(stage)
         finally:
             self._reaper.close()
+            # Python restores the default action while it exits, which a late Ctrl-C would meet.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
         return stopped
 
     def start(self, service: Service) -> None:

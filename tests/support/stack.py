@@ -14,7 +14,7 @@ from batchline.launch.embedded_redis import redis_answers, redis_command
 from batchline.store.connection import connect
 from tests.support.processes import Process, free_port
 
-BATCHLINE = [sys.executable, "-m", "batchline.cli"]
+BATCHLINE = [sys.executable, "-P", "-m", "batchline.cli"]
 _KEYS = """
 from registry.keys import create_key
 print(create_key("tests")[1], create_key("tests-manage", scope="manage", may_trust_code=True)[1])
@@ -38,10 +38,11 @@ class Stack:
         self.folder = Path(folder)
         self.home = self.folder / "home"
         self.home.mkdir(mode=0o700, parents=True)
+        # Without cached bytecode, each process spends seconds compiling its libraries.
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("BATCHLINE_", "DJANGO_"))
+            if not name.startswith(("BATCHLINE_", "DJANGO_", "PYTHONDONTWRITEBYTECODE"))
         }
         self.env = inherited | {"BATCHLINE_HOME": str(self.home)} | _texts(variables)
         self.processes = []
@@ -70,7 +71,7 @@ class Stack:
     def python(self, code):
         """Run code with Django set up for this home, and return what it printed."""
         setup = "from batchline.cli import setup_django; setup_django()\n"
-        return self._run([sys.executable, "-c", setup + code], True, None).stdout
+        return self._run([sys.executable, "-P", "-c", setup + code], True, None).stdout
 
     def register(self, name, source, config=None, trust_code=False, alias=None):
         """Returns `name@N`, once it is ready. `config` is a dict, or a file's path."""
