@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from traceback import extract_tb
 
+from batchline.core.batchifiers import item_signature
 from batchline.core.config import RAW
 from batchline.core.errors import BatchlineError, Forbidden, InvalidConfig
 from batchline.core.options import parse_options
@@ -31,7 +32,7 @@ def load_version(version: Version, path: Path, device: str) -> Executor:
         runtime = make_runtime(version, path)
         runtime.load(path, device)
         translator, _ = load_translator(version, path)
-    executor = Executor(version, runtime, translator)
+    executor = Executor(version, runtime, translator, device)
     if config.examples:
         executor.run(example_items(version.signature, config.examples[:4]).blocks)
     elif version.findings.takes_seeds and (item := seeded_item(version.signature)):
@@ -63,7 +64,7 @@ def make_runtime(version: Version, path: Path) -> BuiltIn:
 
 def load_translator(version: Version, path: Path) -> tuple[Translator | None, Signature]:
     """The loaded translator, which is None for `raw`, and the caller's signature."""
-    choice, model = version.config.translator or RAW, version.config.signature
+    choice, model = version.config.translator or RAW, item_signature(version.config)
     _check_trust(version, translator_is_code(choice))
     translator = make_translator(choice, path)
     caller = translator.load(path, model) if translator else model

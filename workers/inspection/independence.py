@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 from msgspec.structs import replace
 
+from batchline.core.batchifiers import item_signature
 from batchline.core.checks import check_rows
 from batchline.core.config import STACK
 from batchline.core.items import Block, Row
@@ -42,7 +43,7 @@ class Trials:
         # max_items can be raised later, so even a limit of 1 is tried with two.
         batching = replace(config.batching, max_items=max(config.batching.max_items, 2))
         version = replace(loaded.version, config=replace(config, batching=batching))
-        self._executor = Executor(version, loaded.runtime, loaded.translator)
+        self._executor = Executor(version, loaded.runtime, loaded.translator, device)
         self._pads = (config.batchifier or STACK).name != STACK.name
         signature = config.signature
         halves = config.runtime_options.get("precision") in ("fp16", "bf16") or any(
@@ -63,8 +64,8 @@ class Trials:
         if not tried and self._executor.translator:
             # No image can be made up, but the tensors that it would become can.
             version = self._executor.version
-            bare = replace(version, findings=Findings(version.config.signature))
-            self._executor = Executor(bare, self._executor.runtime, None)
+            bare = replace(version, findings=Findings(item_signature(version.config)))
+            self._executor = Executor(bare, self._executor.runtime, None, self._device)
             tried = self._first_seed()
             self._findings = replace(self._findings, takes_seeds=False)
         if not tried:

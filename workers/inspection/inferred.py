@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 from msgspec.structs import replace
 
-from batchline.core.batchifiers import make_batchifier
+from batchline.core.batchifiers import item_signature, make_batchifier
 from batchline.core.config import RAW, STACK, VersionConfig
 from batchline.core.errors import InvalidConfig
 from batchline.core.items import Block
@@ -52,7 +52,7 @@ def outputs_from_trials(
     choice = config.batchifier or STACK
     untrimmed = {key: value for key, value in choice.options.items() if key != "trim"}
     config = replace(config, batchifier=replace(choice, options=untrimmed))
-    signature = config.signature
+    signature = item_signature(config)
     examples = config.examples[:8] if (config.translator or RAW).name == RAW.name else ()
     items = [example_item(signature, e, f"examples[{i}]") for i, e in enumerate(examples)]
     try:

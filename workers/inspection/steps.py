@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from batchline.core.config import RAW, Choice, VersionConfig
 from batchline.core.versions import Findings, Version
+from batchline.translators import suggest_batchifier
 from workers.examples import run_example
 from workers.execute import BrokenProcess, Executor
 from workers.inspection import declared, inferred
@@ -30,7 +31,7 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     translator, caller = load_translator(replace(version, config=config), path)
     findings = Findings(caller, declared.why_alone(config, description), notes=notes)
     version = replace(version, config=config, findings=findings)
-    executor = Executor(version, runtime, translator)
+    executor = Executor(version, runtime, translator, device)
     tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
 
     def report(found: Findings, final: bool = False) -> None:
@@ -47,6 +48,7 @@ def _complete(
     config: VersionConfig, runtime: BuiltIn, description: Description
 ) -> tuple[VersionConfig, tuple[str, ...]]:
     """The config with nothing left open, and the notes so far."""
+    left_open = not (config.batchifier or description.batchifier)
     translator = _translator(config.translator, description.translator)
     suits = translator.name == (description.translator or RAW).name
     config = replace(
@@ -69,7 +71,11 @@ def _complete(
     if not outputs:
         outputs = inferred.outputs_from_trials(config, description.outputs, runtime)
         notes += ("The outputs were inferred from a trial; declare them if their shapes vary.",)
-    return replace(config, signature=replace(config.signature, outputs=outputs)), notes
+    config = replace(config, signature=replace(config.signature, outputs=outputs))
+    if left_open and declared.is_batched(config):
+        suggested = suggest_batchifier(translator, config.signature)
+        config = replace(config, batchifier=suggested or config.batchifier)
+    return config, notes
 
 
 def _translator(given: Choice | None, suggested: Choice | None) -> Choice:
