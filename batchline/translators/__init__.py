@@ -1,5 +1,6 @@
 """Per-item pre- and postprocessing, found by name and imported on first use."""
 
+from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
@@ -32,8 +33,12 @@ def option_types() -> dict[str, type[Options]]:
 
     `python` is not among them: its options are declared by code that only a worker may run.
     """
-    built_in = {"raw": Options} | {name: kind for name, (_, kind) in _BUILT_IN.items()}
-    return built_in | {name: _load(entry).Options for name, entry in _installed().items()}
+    types = {"raw": Options} | {name: kind for name, (_, kind) in _BUILT_IN.items()}
+    for name, entry in _installed().items():
+        # One that does not import says why when it is chosen.
+        with suppress(InvalidConfig):
+            types[name] = _load(entry).Options
+    return types
 
 
 def check_translator(choice: Choice) -> None:
