@@ -137,10 +137,10 @@ class Claims:
         *_, reply = self._line.exchange(*commands, CLAIM.command(self._me | {"lanes": lanes}))
         return self._read(reply)
 
-    def top_up(self, queue: str, room: int) -> list[ClaimedEntry]:
-        """More entries of one queue, of at most `room` items in all."""
+    def top_up(self, queue: str, room: int) -> tuple[list[ClaimedEntry], bool]:
+        """More entries of one queue, of at most `room` items; and whether any was left behind."""
         (reply,) = self._line.exchange(CLAIM.command(self._me | {"top_up": queue, "room": room}))
-        return self._read(reply).entries
+        return self._read(reply and reply[:4]).entries, bool(reply[4])
 
     def settle(self, settlement: Settlement) -> bool:
         """False if the entry whose progress it records is no longer this consumer's."""

@@ -79,7 +79,8 @@ class Producer:
         if self._abandoned:
             abandoned, self._abandoned = self._abandoned, []
             entries = [(s.queue, entry_id, s.id) for s in abandoned for entry_id in s.entry_ids]
-            await self._line.exchange(ABANDON.command(entries))
+            if entries:
+                await self._line.exchange(ABANDON.command(entries))
         alike: dict[Hashable, list[Submission]] = {}
         for s in pending:
             if not s.done.done():

@@ -70,6 +70,8 @@ class Submission:
 
     def receive(self, outcome: Outcome) -> None:
         """Take a worker's results. The first result of an item wins."""
+        if self.done.done():
+            return
         error = outcome.failure()
         block = Block(outcome.indexes, messages.unpack(outcome.tensors))
         if not self.open.issuperset(block.indexes):

@@ -46,10 +46,13 @@ local function claim(queue, room, first_always)
     call('ZREM', ready_of(args.pool, queue), queue)
   end
   if #entries > 0 then call('SADD', me .. ':held', queue) end
-  return entries
+  return entries, more
 end
 
-if args.top_up then return {now, args.top_up, claim(args.top_up, args.room, false), {}} end
+if args.top_up then
+  local entries, more = claim(args.top_up, args.room, false)
+  return {now, args.top_up, entries, {}, more and 1 or 0}
+end
 
 call('SREM', pool .. ':idle', args.consumer)
 local cold = {}

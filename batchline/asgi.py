@@ -1,0 +1,45 @@
+"""The ASGI entry point. Inference routes run on the event loop; the rest go to Django."""
+
+import gc
+import os
+import warnings
+from functools import lru_cache, partial
+from typing import Any
+
+from django.core.asgi import get_asgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "batchline.settings")
+_django: Any = get_asgi_application()
+
+from inference.http.edge import Receive, Request, Scope, Send, find_route  # noqa: E402
+from inference.http.front import guard  # noqa: E402
+from inference.hub import hub  # noqa: E402
+from inference.urls import ROUTES  # noqa: E402
+
+# WhiteNoise reads the admin's small static files whole, which Django warns of.
+warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+
+_find_route = lru_cache(maxsize=4096)(partial(find_route, ROUTES))
+
+
+async def application(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "lifespan":
+        await _live(receive, send)
+    elif scope["type"] == "http":
+        if found := _find_route(scope["method"], scope["path"]):
+            reply = await found[0].respond(Request(scope, receive, found[1]))
+            await reply.send(send)
+        else:
+            await guard(_django, scope, receive, send)
+
+
+async def _live(receive: Receive, send: Send) -> None:
+    await receive()
+    started = hub()
+    # What start-up made lives as long as the process, so the collector need not walk it again.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    await send({"type": "lifespan.startup.complete"})
+    await receive()
+    await started.close()
+    await send({"type": "lifespan.shutdown.complete"})

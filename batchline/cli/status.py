@@ -1,0 +1,76 @@
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from batchline.cli import setup_django
+
+
+@click.command("status")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
+def command(as_json: bool) -> None:
+    """Show models, workers, queues, and what is wrong.
+
+    Exits with 1 if anything is.
+
+    \b
+    Example:
+      batchline status --json
+    """
+    status = _read()
+    if as_json:
+        click.echo(json.dumps(status, indent=2))
+    else:
+        _print(status)
+    if status["problems"]:
+        raise SystemExit(1)
+
+
+def _read() -> Any:
+    from batchline.client.connection import Connection
+
+    if remote := Connection.from_environment():
+        return remote.call("GET", "status")
+    setup_django()
+    from inference.health import status
+
+    return status()
+
+
+def _print(status: Any) -> None:
+    models = [
+        (
+            model["name"],
+            " ".join(f"{alias}={number}" for alias, number in model["aliases"].items()),
+            "{version} {status}".format(**model["latest"]) if model["latest"] else "",
+        )
+        for model in status["models"]
+    ]
+    workers = [
+        (
+            worker["id"],
+            worker["pool"],
+            worker["device"],
+            "yes" if worker["takes_work"] else "no",
+            f"{worker['memory_bytes'] / 2**20:.0f} MiB",
+            " ".join(worker["loaded"][:8]) + (" …" if len(worker["loaded"]) > 8 else ""),
+        )
+        for worker in status["workers"]
+    ]
+    queues = [
+        (queue["version"], queue["lane"], queue["items"], f"{queue['oldest_seconds']:.1f} s")
+        for queue in status["queues"]
+    ]
+    _table(("MODEL", "ALIASES", "LATEST"), models, "No models.")
+    _table(("WORKER", "POOL", "DEVICE", "TAKES WORK", "MEMORY", "LOADED"), workers, "No workers.")
+    _table(("QUEUE", "LANE", "ITEMS", "OLDEST"), queues, "Nothing is queued.")
+    for problem in status["problems"]:
+        click.echo(f"Problem: {problem}")
+
+
+def _table(heads: Sequence[str], rows: Sequence[Sequence[object]], empty: str) -> None:
+    cells = [heads, *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    click.echo("\n".join(lines if rows else [empty]) + "\n")

@@ -1,0 +1,49 @@
+"""Which key is calling, and which version it means."""
+
+from batchline.core.errors import BatchlineError, Unauthenticated
+from batchline.core.names import parse_ref
+from batchline.core.versions import Version
+from inference.hub import hub
+from registry.keys import Caller, find_caller
+from registry.resolve import resolve
+
+
+_MAX_TOKEN_LENGTH = 200
+
+
+async def authenticate(token: str) -> Caller:
+    """The quick check before a body is read. A key revoked a moment ago may still pass it.
+
+    Whatever acts on a request goes on to `submit`, `current_caller` or `current_version`, which
+    no revoked key passes.
+    """
+    try:
+        return await cached_caller(token)
+    except BatchlineError:
+        if not await hub().catalog.sync():
+            raise
+    return await cached_caller(token)
+
+
+async def current_caller(token: str) -> Caller:
+    await hub().catalog.sync()
+    return await cached_caller(token)
+
+
+async def current_version(token: str, ref: str) -> Version:
+    """The ready version that `ref` names now, if this key may use it."""
+    return await cached_version(await current_caller(token), ref)
+
+
+async def cached_caller(token: str) -> Caller:
+    if len(token) > _MAX_TOKEN_LENGTH:
+        raise Unauthenticated("this API key is unknown or revoked")
+    caller = await hub().catalog.get(find_caller, token)
+    caller.check_current()
+    return caller
+
+
+async def cached_version(caller: Caller, ref: str) -> Version:
+    parsed = parse_ref(ref)
+    caller.check_model(parsed.model)
+    return await hub().catalog.get(resolve, parsed)

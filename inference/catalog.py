@@ -1,0 +1,130 @@
+"""Keys and versions, cached in the process so that a request makes no query."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import redis.asyncio
+from django.conf import settings
+from django.db import InterfaceError, OperationalError, connection
+
+from batchline.core.errors import BatchlineError, Unavailable
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.epoch import read_epoch_async
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Question = tuple[Any, ...]
+
+_MAX_ANSWERS = 50_000
+_MAX_REFUSALS = 2000
+# The epoch announces changes at once. This bounds the harm of an announcement that was lost.
+_REFRESH_SECONDS = 30
+_SQL_RETRY_SECONDS = 2
+
+
+@dataclass(slots=True)
+class _Answer:
+    value: Any
+    generation: int
+    read_at: float
+
+
+class Catalog:
+    """Remembers what a function of the registry returned or raised, until the epoch changes."""
+
+    def __init__(self, client: redis.asyncio.Redis) -> None:
+        self.epoch = ""
+        self._client = client
+        self._generation = 0
+        self._answers: dict[Question, _Answer] = {}
+        # Kept apart, so that a flood of unknown keys cannot push out the real ones.
+        self._refusals: dict[Question, _Answer] = {}
+        self._reading: dict[tuple[Question, int], asyncio.Task[_Answer]] = {}
+        self._threads = ThreadPoolExecutor(2, "catalog")
+        self._sql_failed_at = -math.inf
+        self._stale_seconds: int = settings.BATCHLINE_STALE_SECONDS
+        self._refresh_seconds = min(_REFRESH_SECONDS, self._stale_seconds / 4)
+
+    async def get(self, read: Callable[..., T], *arguments: Hashable) -> T:
+        """`read(*arguments)`, as of the last epoch seen. Call `sync` first for the latest."""
+        question = (read, *arguments)
+        answer = self._answers.get(question) or self._refusals.get(question)
+        age = time.monotonic() - answer.read_at if answer else math.inf
+        if answer is None or answer.generation != self._generation or age > self._stale_seconds:
+            answer = await asyncio.shield(self._refresh(question))
+        elif age > self._refresh_seconds:
+            self._refresh(question)
+        if isinstance(answer.value, BatchlineError):
+            raise answer.value.with_traceback(None)
+        value: T = answer.value
+        return value
+
+    async def sync(self) -> bool:
+        """Catch up with the registry. False if Redis shows no change, or cannot be asked."""
+        before = self._generation
+        try:
+            self.observe(await read_epoch_async(self._client))
+        except REDIS_ERRORS:
+            return False
+        return self._generation != before
+
+    def observe(self, epoch: str) -> None:
+        if epoch != self.epoch:
+            self.epoch = epoch
+            self._generation += 1
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
+    def _refresh(self, question: Question) -> asyncio.Task[_Answer]:
+        flight = question, self._generation
+        if flight not in self._reading:
+            task = self._reading[flight] = asyncio.create_task(self._read(*flight))
+            task.add_done_callback(lambda _: self._reading.pop(flight))
+        return self._reading[flight]
+
+    async def _read(self, question: Question, generation: int) -> _Answer:
+        started = time.monotonic()
+        if started - self._sql_failed_at > _SQL_RETRY_SECONDS:
+            try:
+                value = await asyncio.wrap_future(self._threads.submit(_query, *question))
+            except (OperationalError, InterfaceError) as error:
+                logger.warning("the database failed: %s", error)
+                self._sql_failed_at = time.monotonic()
+            else:
+                return self._keep(question, _Answer(value, generation, started))
+        old = self._answers.get(question)
+        if old and time.monotonic() - old.read_at <= self._stale_seconds:
+            return old
+        return _Answer(Unavailable("the database cannot be reached"), generation, started)
+
+    def _keep(self, question: Question, answer: _Answer) -> _Answer:
+        self._answers.pop(question, None)
+        self._refusals.pop(question, None)
+        refused = isinstance(answer.value, BatchlineError)
+        kept, limit = (self._refusals, _MAX_REFUSALS) if refused else (self._answers, _MAX_ANSWERS)
+        if len(kept) >= limit:
+            del kept[next(iter(kept))]
+        kept[question] = answer
+        return answer
+
+
+def _query(read: Callable[..., object], *arguments: object) -> object:
+    reused = connection.connection is not None
+    try:
+        return read(*arguments)
+    except BatchlineError as error:
+        return error
+    except (OperationalError, InterfaceError):
+        connection.close()
+        if not reused:
+            raise
+    # The server may have restarted since this thread last used its connection.
+    return _query(read, *arguments)

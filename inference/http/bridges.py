@@ -1,0 +1,125 @@
+"""Each route works two ways: on the event loop in production, and as a view in `urls.py`."""
+
+import asyncio
+import io
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from typing import Any
+
+from django.core.handlers.asgi import ASGIRequest
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.views.decorators.csrf import csrf_exempt
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.request import Request as DrfRequest
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from inference.access import authenticate
+from inference.http.edge import Reply, Request, Route, find_route
+from inference.hub import Gone, run_from_thread
+from registry.keys import bearer_token
+
+_CHUNK_BYTES = 2**20
+
+
+class CheckedKey(BaseAuthentication):
+    """Sets `request.auth` to the key, which `LoopView` has checked without blocking."""
+
+    def authenticate(self, request: DrfRequest) -> tuple[None, str]:
+        return None, bearer_token(request.META.get("HTTP_AUTHORIZATION", ""))
+
+
+class LoopView(APIView):
+    """A DRF view whose handlers are coroutines named `on_get`, `on_post` and `on_delete`."""
+
+    authentication_classes = (CheckedKey,)
+    permission_classes = ()
+    gone: Gone | None = None
+
+    @property
+    def allowed_methods(self) -> list[str]:
+        return [name.upper() for name in ("get", "post", "delete") if hasattr(self, f"on_{name}")]
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        return run_from_thread(self.answer(request, kwargs, key_checked=False))
+
+    async def answer(self, raw: HttpRequest, params: Any, key_checked: bool) -> Response:
+        """`APIView.dispatch`, with the handler awaited."""
+        self.args, self.kwargs, self.headers = (), params, {}
+        self.request = request = self.initialize_request(raw)
+        try:
+            self.initial(request)
+            if not key_checked:
+                await authenticate(str(request.auth))
+            handler = getattr(self, f"on_{str(request.method).lower()}", None)
+            response = (
+                await handler(request, **params)
+                if handler
+                else self.http_method_not_allowed(request)
+            )
+        except Exception as error:
+            response = self.handle_exception(error)
+        return self.finalize_response(request, response)
+
+    @classmethod
+    def routes(cls, pattern: str) -> list[Route]:
+        async def handler(request: Request) -> Reply:
+            body = await request.body()
+            raw = ASGIRequest(request.scope, io.BytesIO(body))
+            # DRF reads a body with no declared length, such as a chunked one, as empty.
+            raw.META["CONTENT_LENGTH"] = str(len(body))
+            view = cls()
+            view.gone = request.gone
+            response = await view.answer(raw, request.params, key_checked=True)
+            content = response.rendered_content
+            headers = dict(response.items())
+            return Reply(content, response.status_code, headers.pop("Content-Type"), headers)
+
+        return [Route(method, pattern, handler) for method in cls().allowed_methods]
+
+
+def django_view(routes: Sequence[Route]) -> Callable[..., HttpResponseBase]:
+    """One view for plain routes, for servers that call Django's handler."""
+
+    @csrf_exempt
+    def view(raw: HttpRequest, **_: str) -> HttpResponseBase:
+        found = find_route(routes, str(raw.method), raw.path_info)
+        if found is None:
+            raise Http404
+        scope = {
+            "method": raw.method,
+            "path": raw.path_info,
+            "query_string": raw.META.get("QUERY_STRING", "").encode("latin-1"),
+            "headers": [
+                (name.lower().encode(), str(value).encode("latin-1"))
+                for name, value in raw.headers.items()
+                if value
+            ],
+        }
+        ended = False
+
+        async def receive() -> dict[str, Any]:
+            nonlocal ended
+            if ended:
+                await asyncio.Future()
+            chunk = await asyncio.to_thread(raw.read, _CHUNK_BYTES)
+            ended = not chunk
+            return {"type": "http.request", "body": chunk, "more_body": not ended}
+
+        reply = run_from_thread(found[0].respond(Request(scope, receive, found[1])))
+        options: Any = {"status": reply.status, "content_type": reply.content_type}
+        if isinstance(reply.body, AsyncGenerator):
+            return StreamingHttpResponse(_from_loop(reply.body), headers=reply.headers, **options)
+        content = reply.body if isinstance(reply.body, bytes) else b"".join(reply.body)
+        return HttpResponse(content, headers=reply.headers, **options)
+
+    return view
+
+
+def _from_loop(chunks: AsyncGenerator[bytes, None]) -> Iterator[bytes]:
+    async def step() -> bytes | None:
+        return await anext(chunks, None)
+
+    try:
+        yield from iter(lambda: run_from_thread(step()) or b"", b"")
+    finally:
+        run_from_thread(chunks.aclose())

@@ -1,0 +1,159 @@
+"""What an edge is made of: a request, a reply, and the route that joins them to a handler."""
+
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl
+
+from django.conf import settings
+
+from batchline.codecs import json_tensors
+from batchline.codecs.errors import STATUS, error_body, error_headers
+from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.limits import Limits
+from inference.access import authenticate
+from registry.api.errors import as_batchline_error
+from registry.keys import bearer_token
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+
+JSON = "application/json"
+LIMITS: Limits = settings.BATCHLINE_LIMITS
+
+
+class Request:
+    """`params` are the route pattern's named groups; `token` is the key, once it is checked."""
+
+    __slots__ = ("_body", "_headers", "params", "receive", "scope", "token")
+
+    def __init__(self, scope: Scope, receive: Receive, params: Mapping[str, Any]) -> None:
+        self.scope = scope
+        self.receive = receive
+        self.params = params
+        self.token = ""
+        self._headers: dict[bytes, bytes] = dict(scope["headers"])
+        self._body: bytes | None = None
+
+    def header(self, name: bytes) -> str:
+        """`name` is in lower case. Empty if absent."""
+        return self._headers.get(name, b"").decode("latin-1")
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
+
+    async def body(self) -> bytes:
+        """Read once. A body over the limit is refused before it is held."""
+        if self._body is None:
+            LIMITS.check_body(int(self._headers.get(b"content-length", 0)))
+            chunks, size, more = [], 0, True
+            while more:
+                message = await self.receive()
+                if message["type"] != "http.request":
+                    raise BadRequest("the connection closed before the body ended")
+                chunks.append(message.get("body", b""))
+                size += len(chunks[-1])
+                LIMITS.check_body(size)
+                more = message.get("more_body", False)
+            self._body = b"".join(chunks)
+        return self._body
+
+    async def gone(self) -> None:
+        """Return when the caller hangs up. For use once the body has been read."""
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+
+
+@dataclass(slots=True)
+class Reply:
+    """A body of several buffers is sent without joining them, and a generator as it yields."""
+
+    body: bytes | Sequence[bytes | memoryview] | AsyncGenerator[bytes, None] = b""
+    status: int = 200
+    content_type: str = JSON
+    headers: dict[str, str] = field(default_factory=dict)
+
+    async def send(self, send: Send) -> None:
+        body = self.body
+        headers = [(b"content-type", self.content_type.encode())]
+        for name, value in self.headers.items():
+            headers.append((name.encode(), value.encode("latin-1")))
+        start = {"type": "http.response.start", "status": self.status, "headers": headers}
+        if isinstance(body, bytes):
+            headers.append((b"content-length", b"%d" % len(body)))
+            await send(start)
+            await send({"type": "http.response.body", "body": body})
+            return
+        if isinstance(body, Sequence):
+            headers.append((b"content-length", b"%d" % sum(memoryview(b).nbytes for b in body)))
+            await send(start)
+            for chunk in body:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        else:
+            try:
+                await send(start)
+                async for chunk in body:
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            finally:
+                await body.aclose()
+        await send({"type": "http.response.body", "body": b""})
+
+
+def json_reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Reply:
+    return Reply(json_tensors.encode(value), status, JSON, headers or {})
+
+
+def native_error(error: BatchlineError) -> Reply:
+    return json_reply(error_body(error), STATUS[error.code], error_headers(error))
+
+
+async def bearer(request: Request) -> str:
+    token = bearer_token(request.header(b"authorization"))
+    await authenticate(token)
+    return token
+
+
+@dataclass(frozen=True)
+class Route:
+    """`pattern` matches the whole path, with or without a trailing slash.
+
+    `credential` runs before the handler and returns the caller's key; None makes a route public.
+    `error` writes any failure in the protocol's own shape.
+    """
+
+    method: str
+    pattern: str
+    handler: Callable[[Request], Awaitable[Reply]]
+    error: Callable[[BatchlineError], Reply] = native_error
+    credential: Callable[[Request], Awaitable[str]] | None = bearer
+
+    async def respond(self, request: Request) -> Reply:
+        try:
+            if self.credential:
+                request.token = await self.credential(request)
+            return await self.handler(request)
+        except Exception as error:
+            return self.error(as_batchline_error(error))
+
+
+def find_route(
+    routes: Sequence[Route], method: str, path: str
+) -> tuple[Route, dict[str, Any]] | None:
+    """The first route for this path and method; if only the method is wrong, one that says so."""
+    matches = [(r, match) for r in routes if (match := re.fullmatch(f"(?:{r.pattern})/?", path))]
+    for route, match in matches:
+        if route.method == ("GET" if method == "HEAD" else method):
+            return route, match.groupdict()
+    if not matches:
+        return None
+    first = matches[0][0]
+    allowed = ", ".join(dict.fromkeys(route.method for route, _ in matches))
+
+    async def wrong_method(_: Request) -> Reply:
+        reply = first.error(BadRequest(f"this route takes {allowed}, not {method}"))
+        return Reply(reply.body, 405, reply.content_type, {"Allow": allowed})
+
+    return Route(method, first.pattern, wrong_method, credential=None), {}

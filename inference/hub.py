@@ -1,0 +1,173 @@
+"""What one event loop holds in order to serve: its connections, caches and background tasks."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+from django.conf import settings
+
+from batchline.core.errors import BatchlineError, Cancelled
+from batchline.store.connection import REDIS_ERRORS, connect_async, unavailable
+from batchline.store.counters import Counters, add_counts
+from batchline.store.listener import Listener
+from batchline.store.producer import Producer
+from batchline.store.requests import OVERDUE, StoredRequests
+from batchline.store.submissions import Submission
+from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper, short_of_memory
+from inference.catalog import Catalog
+from registry.changes import shared_redis
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+# Returns when the caller has hung up.
+Gone = Callable[[], Awaitable[object]]
+
+# Most requests are answered sooner, and so never pay for a task that watches their caller.
+_LINGER_SECONDS = 0.05
+_LOST = "Redis lost the request before it was answered"
+
+
+class Hub:
+    def __init__(self) -> None:
+        self.redis = connect_async(settings.BATCHLINE_REDIS_URL)
+        self.catalog = Catalog(self.redis)
+        self.counters = Counters()
+        self._listener = Listener(self.redis)
+        self._producer = Producer(self.redis, self._listener.address)
+        self.requests = StoredRequests(self.redis, self._listener)
+        self._attached = False
+        self._loop = asyncio.get_running_loop()
+        jobs = (self._producer.run(), self._listen(), self._keep_up())
+        self._tasks = [asyncio.create_task(job) for job in jobs]
+
+    async def run(self, submission: Submission, gone: Gone | None = None) -> None:
+        """Queue a waiting request, and return when each of its items has a result."""
+        if not self._attached:
+            await self._attach()
+        watchers: list[asyncio.Task[None]] = []
+        timer = self._loop.call_later(
+            min(_LINGER_SECONDS, submission.timeout_ms / 1000),
+            lambda: watchers.append(asyncio.create_task(self._watch(submission, gone))),
+        )
+        self._listener.waiting[submission.id] = submission
+        self._producer.send(submission)
+        try:
+            await submission.done
+        finally:
+            del self._listener.waiting[submission.id]
+            timer.cancel()
+            for watcher in watchers:
+                watcher.cancel()
+            if submission.open:
+                self._producer.abandon(submission)
+
+    async def store(self, submission: Submission) -> None:
+        """Queue a stored request, and return when Redis has it."""
+        if not self._attached:
+            await self._attach()
+        self._producer.send(submission)
+        await submission.done
+
+    async def flush_counts(self) -> None:
+        if self.counters:
+            await asyncio.to_thread(add_counts, shared_redis(), self.counters.take())
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        with suppress(*REDIS_ERRORS):
+            await self.flush_counts()
+        await self.redis.aclose()
+        self.catalog.close()
+        del _hubs[self._loop]
+
+    async def _watch(self, submission: Submission, gone: Gone | None) -> None:
+        """Close a request's open items when its deadline passes or its caller hangs up."""
+        error: BatchlineError = OVERDUE
+        with suppress(TimeoutError):
+            async with asyncio.timeout(submission.deadline - time.monotonic()):
+                await (gone() if gone else self._loop.create_future())
+            error = Cancelled("the caller hung up")
+        if not submission.done.done():
+            submission.results.errors.update(dict.fromkeys(submission.open, error))
+            submission.finish()
+
+    async def _attach(self) -> None:
+        try:
+            await self._listener.announce()
+        except REDIS_ERRORS as error:
+            raise unavailable(error) from error
+        if not self._attached:
+            self._attached = True
+            # Changes made while Redis was away were not announced.
+            self.catalog.observe("")
+
+    def _detach(self, error: Exception) -> None:
+        if self._attached:
+            logger.warning("lost Redis: %s", error)
+        self._attached = False
+        self._producer.reconnect()
+        self._listener.fail_all(_LOST)
+
+    async def _listen(self) -> None:
+        while True:
+            try:
+                await self._attach()
+                await self._listener.read()
+            except Exception as error:
+                self._detach(error)
+                await asyncio.sleep(0.1)
+
+    async def _keep_up(self) -> None:
+        sweeper = Sweeper(shared_redis())
+
+        def upkeep() -> bool:
+            sweeper.sweep()
+            return short_of_memory(shared_redis())
+
+        while True:
+            try:
+                self._producer.short_of_memory = await asyncio.to_thread(upkeep)
+                if self._attached and not await self._listener.announce():
+                    self._listener.fail_all(_LOST)
+                await self.flush_counts()
+            except REDIS_ERRORS as error:
+                logger.debug("upkeep failed: %s", error)
+            except Exception:
+                logger.exception("upkeep failed")
+            await asyncio.sleep(INTERVAL_SECONDS)
+
+
+_hubs: dict[asyncio.AbstractEventLoop, Hub] = {}
+
+
+def hub() -> Hub:
+    """The running loop's, started on first use."""
+    loop = asyncio.get_running_loop()
+    if loop not in _hubs:
+        _hubs[loop] = Hub()
+    return _hubs[loop]
+
+
+def run_from_thread(coroutine: Coroutine[Any, Any, T]) -> T:
+    """For code with no event loop, such as `runserver`: run on one that lives in a thread."""
+    with _starting:
+        loop = _background_loop()
+    return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+
+_starting = threading.Lock()
+
+
+@cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="hub", daemon=True).start()
+    return loop

@@ -1,0 +1,180 @@
+"""The one way in: resolve the version, check each item, queue those that pass."""
+
+import asyncio
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+from django.conf import settings
+
+from batchline.core.errors import BatchlineError, RetryLater
+from batchline.core.items import Items
+from batchline.core.versions import Version
+from batchline.store import messages
+from batchline.store.producer import StaleEpoch
+from batchline.store.requests import Header
+from batchline.store.submissions import Record, Submission
+from inference import metrics
+from inference.access import cached_caller, cached_version, current_version
+from inference.hub import Gone, hub
+
+logger = logging.getLogger(__name__)
+
+# A body of this size takes long enough to check that the event loop should not wait for it.
+_THREAD_BYTES = 2 * 2**20
+
+
+class Call(msgspec.Struct, gc=False):
+    """What an edge makes of a request, once it knows the version."""
+
+    # Checked against the version's signature, by `batchline.core.checks`.
+    items: Items
+    # From `check_output_names`; empty for all.
+    outputs: tuple[str, ...] = ()
+    timeout_ms: int | None = None
+    # Needed only for a stored request.
+    item_ids: list[str] = []
+
+
+class Answer(msgspec.Struct, gc=False):
+    id: str
+    version: Version
+    call: Call
+    results: Items
+
+
+class Keep(NamedTuple):
+    """Asks for a stored request. Requests with one key and one body are one request."""
+
+    idempotency_key: str = ""
+    body: bytes = b""
+
+
+# Pure, since it runs again if the registry changed meanwhile. What it raises refuses the request.
+Prepare = Callable[[Version], Call]
+
+
+async def submit(
+    token: str,
+    ref: str,
+    prepare: Prepare,
+    *,
+    gone: Gone | None = None,
+    keep: Keep | None = None,
+    size: int = 0,
+) -> Answer:
+    """Run a request, and return when every item has its result.
+
+    With `keep`, return as soon as it is stored, with only the invalid items' results. If no item
+    is valid, nothing is queued. `size` is the body's length. If `gone` returns, or this
+    coroutine is cancelled, items that have not started never reach the model.
+    """
+    catalog = hub().catalog
+    try:
+        return await _attempt(token, ref, prepare, gone, keep, size, catalog.epoch)
+    except StaleEpoch as stale:
+        catalog.observe(stale.epoch)
+    # The caches are now newer than the request, so a further change need not hold it up.
+    return await _attempt(token, ref, prepare, gone, keep, size, None)
+
+
+async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Answer:
+    """The same checks with nothing queued. The results' blocks hold the inputs."""
+    version = await current_version(token, ref)
+    call = await _prepare(prepare, version, size)
+    return Answer(_new_id(), version, call, call.items)
+
+
+async def _attempt(
+    token: str,
+    ref: str,
+    prepare: Prepare,
+    gone: Gone | None,
+    keep: Keep | None,
+    size: int,
+    epoch: str | None,
+) -> Answer:
+    here = hub()
+    try:
+        caller = await cached_caller(token)
+        version = await cached_version(caller, ref)
+        call = await _prepare(prepare, version, size)
+        submission = Submission(
+            id=_new_id(),
+            version=version,
+            items=call.items,
+            outputs=call.outputs,
+            timeout_ms=call.timeout_ms or _default_timeout_ms(version, keep),
+            key=caller.id,
+            rate=caller.rate,
+            lane="background" if keep else "live",
+            epoch=epoch,
+            record=_record(caller.id, ref, version, call, keep) if keep else None,
+        )
+    except BatchlineError:
+        await _confirm(epoch)
+        raise
+    counts = here.counters.of
+    try:
+        if not submission.open:
+            await _confirm(epoch)
+        elif keep:
+            await here.store(submission)
+        else:
+            await here.run(submission, gone)
+    except RetryLater as refusal:
+        metrics.count_refusal(counts(str(version)), refusal)
+        raise
+    metrics.count_results(counts(str(version)), submission.results)
+    _log(submission)
+    return Answer(submission.id, version, call, submission.results)
+
+
+async def _confirm(epoch: str | None) -> None:
+    """Nothing reaches the queue, which would have checked the epoch, so check it here."""
+    catalog = hub().catalog
+    if epoch is not None and (await catalog.sync() or catalog.epoch != epoch):
+        raise StaleEpoch(catalog.epoch)
+
+
+async def _prepare(prepare: Prepare, version: Version, size: int) -> Call:
+    return prepare(version) if size < _THREAD_BYTES else await asyncio.to_thread(prepare, version)
+
+
+def _new_id() -> str:
+    return os.urandom(16).hex()
+
+
+def _default_timeout_ms(version: Version, keep: Keep | None) -> int:
+    seconds: int = settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS if keep else 0
+    return seconds * 1000 or version.config.batching.timeout_ms
+
+
+def _record(key: str, ref: str, version: Version, call: Call, keep: Keep) -> Record:
+    header = messages.encode(Header(version.model, version.number, call.item_ids))
+    keep_ms = settings.BATCHLINE_RESULT_TTL_SECONDS * 1000
+    if not keep.idempotency_key:
+        return Record(header, keep_ms)
+    name = hashlib.sha256(keep.idempotency_key.encode()).hexdigest()[:32]
+    digest = hashlib.sha256(f"{ref}\n".encode())
+    digest.update(keep.body)
+    return Record(header, keep_ms, f"{key}:{name}", digest.hexdigest())
+
+
+def _log(submission: Submission) -> None:
+    errors = submission.results.errors
+    level = logging.INFO if len(errors) > len(submission.items.errors) else logging.DEBUG
+    if logger.isEnabledFor(level):
+        fields = {
+            "request_id": submission.id,
+            "version": str(submission.version),
+            "key": submission.key,
+            "items": submission.items.count,
+            "errors": sorted({error.code for error in errors.values()}),
+        }
+        logger.log(
+            level, "request stored" if submission.record else "request answered", extra=fields
+        )

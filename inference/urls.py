@@ -1,0 +1,26 @@
+"""The table of inference routes, for the ASGI entry point and for Django."""
+
+from importlib import import_module
+from importlib.util import find_spec
+
+from django.urls import re_path
+
+from inference.http import native, operations
+from inference.http.bridges import LoopView, django_view
+
+_MODEL = "/api/v1/models/(?P<ref>[^/]+)"
+_VIEWS: dict[str, type[LoopView]] = {
+    f"{_MODEL}/predict": native.PredictView,
+    f"{_MODEL}/validate": native.ValidateView,
+    f"{_MODEL}/requests": native.SubmitView,
+    "/api/v1/requests/(?P<id>[^/]+)": native.RequestView,
+}
+_PROTOCOLS = import_module("inference.protocols").ROUTES if find_spec("inference.protocols") else []
+_PLAIN = [*operations.ROUTES, *_PROTOCOLS]
+
+ROUTES = [*(route for pattern, view in _VIEWS.items() for route in view.routes(pattern)), *_PLAIN]
+
+urlpatterns = [
+    *(re_path(f"^{pattern[1:]}/?$", view.as_view()) for pattern, view in _VIEWS.items()),
+    *(re_path(f"^{route.pattern[1:]}/?$", django_view(_PLAIN)) for route in _PLAIN),
+]

@@ -1,0 +1,157 @@
+"""What a worker does next: claim entries, run them, settle them."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import redis
+
+from batchline.core.errors import WorkerCrashed
+from batchline.store.claims import Claim, ClaimedEntry, Claims, Settlement, Unregistered
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.counters import Counters, add_counts
+from workers.board import Board
+from workers.lanes import Lanes
+from workers.shelf import Held, Shelf
+from workers.turn import Turn, one_by_one
+
+logger = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.2
+_COUNTS_SECONDS = 0.2
+_TOP_UP_SECONDS = 0.001
+_MAX_DEATHS = 2
+# How long a stopping worker keeps trying to deliver results to a Redis that is away.
+_LAST_TRY_SECONDS = 5
+_CRASHED = WorkerCrashed("the worker's process died or hung twice while running this item alone")
+
+
+class Engine:
+    def __init__(
+        self,
+        client: redis.Redis,
+        claims: Claims,
+        shelf: Shelf,
+        board: Board,
+        stopping: Callable[[], bool],
+    ) -> None:
+        self._client = client
+        self._claims = claims
+        self._shelf = shelf
+        self._board = board
+        self._stopping = stopping
+        self._lanes = Lanes()
+        self._counters = Counters()
+        self._counted_at = 0.0
+        # Results in hand. They ride with the next claim, and are kept until Redis has them.
+        self._unsettled: Settlement | None = None
+        self._idle = False
+        self._connected = False
+
+    def step(self) -> None:
+        """Run one claim, or wait a moment for one."""
+        if not self._connected and not self.connect():
+            time.sleep(0.1)
+            return
+        try:
+            wait = _IDLE_SECONDS if self._idle else 0
+            claim = self._claims.claim(self._lanes.order, self._unsettled, wait)
+            self._unsettled, self._idle = None, not claim.entries
+            self._shelf.want(claim.cold)
+            if claim.entries:
+                self._serve(claim)
+            self._send_counts()
+        except Unregistered:
+            self._connected = False
+        except REDIS_ERRORS as error:
+            logger.warning("lost Redis: %s", error)
+            self._connected = False
+
+    def connect(self) -> bool:
+        """Deliver the results in hand, and hand back whatever else was claimed."""
+        try:
+            self._settle()
+            self._shelf.register()
+        except REDIS_ERRORS:
+            return False
+        self._connected, self._idle = True, False
+        return True
+
+    def pause(self) -> None:
+        with suppress(*REDIS_ERRORS):
+            self._settle()
+
+    def leave(self) -> None:
+        until = time.monotonic() + _LAST_TRY_SECONDS
+        while self._unsettled and not self.connect() and time.monotonic() < until:
+            time.sleep(0.1)
+        with suppress(*REDIS_ERRORS):
+            add_counts(self._client, self._counters.take())
+            self._shelf.leave()
+
+    def _serve(self, claim: Claim) -> None:
+        uid, lane = claim.queue.split(":")
+        held = self._shelf.use(uid)
+        if held is None:
+            # It was evicted between the claim and now.
+            self._connected = False
+            return
+        if claim.entries[0].state.suspect:
+            seconds = self._run_singly(claim.queue, claim.entries[0], held)
+        else:
+            entries = self._fill(claim, held)
+            self._unsettled = Settlement(claim.queue, [entry.id for entry in entries])
+            turn = Turn(held, self._board, self._counters, self._unsettled)
+            turn.run([work for entry in entries for work in entry.work])
+            seconds = self._unsettled.seconds
+        self._lanes.charge(lane, seconds)
+
+    def _fill(self, claim: Claim, held: Held) -> list[ClaimedEntry]:
+        """With a `max_delay_ms`, wait for a fuller batch. Redis's own timeouts are too coarse."""
+        entries = claim.entries
+        if held.max_delay_seconds:
+            until = entries[0].work[0].since + held.max_delay_seconds
+            room = held.claim_items - sum(entry.state.items for entry in entries)
+            while room > 0 and not self._stopping():
+                until = min(until, *(w.deadline - 0.05 for entry in entries for w in entry.work))
+                if time.monotonic() >= until:
+                    break
+                time.sleep(_TOP_UP_SECONDS)
+                added, full = self._claims.top_up(claim.queue, room)
+                entries += added
+                room = 0 if full else room - sum(entry.state.items for entry in added)
+        return entries
+
+    def _run_singly(self, queue: str, entry: ClaimedEntry, held: Held) -> float:
+        """Run a dead process's items alone, each recorded first, to find what killed it."""
+        started = time.monotonic()
+        state = entry.state
+        self._unsettled = Settlement(queue)
+        for position, work in one_by_one(entry.work, state.position):
+            stopping = self._stopping()
+            guilty = position == state.position and state.deaths >= _MAX_DEATHS
+            self._unsettled.record_progress(entry, position, running=not (stopping or guilty))
+            if not self._settle() or stopping:
+                break
+            self._unsettled = Settlement(queue)
+            turn = Turn(held, self._board, self._counters, self._unsettled)
+            if guilty:
+                turn.fail(work, work.block.indexes, _CRASHED)
+            else:
+                turn.run([work])
+            # If the next settling has to be repeated, this item's result still counts as done.
+            self._unsettled.record_progress(entry, position + 1, running=False)
+        else:
+            self._unsettled.finished = [entry.id]
+        return time.monotonic() - started
+
+    def _settle(self) -> bool:
+        still_mine = self._unsettled is None or self._claims.settle(self._unsettled)
+        self._unsettled = None
+        return still_mine
+
+    def _send_counts(self) -> None:
+        if self._counters and time.monotonic() - self._counted_at > _COUNTS_SECONDS:
+            self._counted_at = time.monotonic()
+            add_counts(self._client, self._counters.take())

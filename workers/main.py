@@ -1,0 +1,27 @@
+"""Starting a Celery worker."""
+
+import os
+import socket
+import sys
+
+from django.db import connections
+
+from batchline.celery import app
+
+
+def run_worker(device: str, pool: str) -> None:
+    """Run until SIGTERM or SIGINT, then finish the batch in hand."""
+    # Imported before the fork, so that a replacement child starts at once and shares the pages.
+    import workers.process  # noqa: F401
+
+    connections.close_all()
+    app.conf.update(batchline_device=device, batchline_pool=pool)
+    worker = app.Worker(
+        hostname=f"batchline-{os.getpid()}@{socket.gethostname()}",
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    worker.start()
+    sys.exit(worker.exitcode)

@@ -1,0 +1,152 @@
+"""A worker converges on the registry: it tries pending versions and runs alias gates."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import redis
+from django.db import DatabaseError, InterfaceError, connection
+from django.utils import timezone
+from msgspec.structs import replace
+
+from batchline.core.config import VersionConfig
+from batchline.core.errors import BatchlineError
+from batchline.core.names import Ref
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.epoch import read_epoch
+from registry import aliases, publish
+from registry.artifacts import local_folder
+from registry.models import AliasMove, ModelVersion
+from registry.models.fields import Leased
+from registry.resolve import find_version
+from workers.inspection import inspect_version
+from workers.shelf import Shelf
+
+logger = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+# The epoch announces new work at once; the database is also asked this often, for lapsed leases.
+_LOOK_SECONDS = 2
+# Of each kind at a time, so that one slow load holds up no other.
+_MAX_JOBS = 4
+_OUTAGES = (DatabaseError, InterfaceError, redis.RedisError)
+
+
+class Registrar:
+    def __init__(
+        self, client: redis.Redis, owner: str, pool: str, device: str, shelf: Shelf
+    ) -> None:
+        self._client = client
+        self._owner = owner[-64:]
+        self._pool = pool
+        self._device = device
+        self._shelf = shelf
+        self._jobs: dict[Leased, threading.Thread] = {}
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="registrar", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Hand unfinished work to the other workers."""
+        self._stopped.set()
+        self._thread.join(2)
+
+    def _run(self) -> None:
+        epoch, looked_at = "", 0.0
+        while not self._stopped.wait(_TICK_SECONDS):
+            try:
+                latest = read_epoch(self._client)
+                ended = [row for row, thread in self._jobs.items() if not thread.is_alive()]
+                if latest != epoch or ended or time.monotonic() - looked_at > _LOOK_SECONDS:
+                    looked_at = time.monotonic()
+                    for row in ended:
+                        del self._jobs[row]
+                    self._take_jobs()
+                    self._shelf.forgive()
+                    if latest != epoch or ended:
+                        self._follow_edits()
+                    epoch = latest
+            except (*_OUTAGES, *REDIS_ERRORS) as error:
+                logger.debug("could not read the registry: %s", error)
+                connection.close()
+                self._stopped.wait(0.5)
+            except Exception:
+                logger.exception("could not follow the registry")
+        with suppress(*_OUTAGES):
+            for row in self._jobs:
+                row.drop_lease(self._owner)
+
+    def _take_jobs(self) -> None:
+        for row in self._jobs:
+            row.take_lease(self._owner)
+        waiting = {"status": "pending", "pool": self._pool, "leased_until__lte": timezone.now()}
+        kinds: list[tuple[Any, Callable[[Any], None]]] = [
+            (ModelVersion, self._try_version),
+            (AliasMove, self._run_gate),
+        ]
+        for kind, job in kinds:
+            room = _MAX_JOBS - sum(isinstance(row, kind) for row in self._jobs)
+            for row in kind.objects.filter(**waiting).select_related("model").order_by("pk")[:room]:
+                if row not in self._jobs and row.take_lease(self._owner):
+                    self._jobs[row] = threading.Thread(target=_do, args=[job, row], daemon=True)
+                    self._jobs[row].start()
+
+    def _follow_edits(self) -> None:
+        executors = self._shelf.executors()
+        rows = ModelVersion.objects.filter(uid__in=executors).values_list(
+            "uid", "status", "config_json"
+        )
+        for uid, status, text in rows:
+            if status == ModelVersion.Status.FAILED:
+                continue
+            version = executors.pop(uid).version
+            if (
+                status == ModelVersion.Status.READY
+                and text != msgspec.json.encode(version.config).decode()
+            ):
+                config = msgspec.json.decode(text, type=VersionConfig)
+                self._shelf.update(replace(version, config=config))
+        self._shelf.drop(executors)
+
+    def _try_version(self, row: ModelVersion) -> None:
+        assert row.artifact
+        try:
+            version = row.snapshot()
+            config, findings = inspect_version(
+                version,
+                local_folder(row.artifact),
+                self._device,
+                lambda: not self._stopped.is_set(),
+            )
+            version = replace(version, config=config, findings=findings)
+            self._shelf.load(version.uid, (version, row.artifact)).result()
+        except BatchlineError as error:
+            if not self._stopped.is_set():
+                logger.warning("failed: %s", error, extra={"version": str(row)})
+                publish.mark_failed(row, str(error))
+        else:
+            publish.mark_ready(row, config, findings)
+
+    def _run_gate(self, move: AliasMove) -> None:
+        try:
+            self._shelf.load(find_version(Ref(move.model.name, move.to_number)).uid).result()
+        except BatchlineError as error:
+            aliases.finish_move(move, str(error))
+        else:
+            aliases.finish_move(move)
+
+
+def _do(job: Callable[[Any], None], row: Leased) -> None:
+    """If the job fails for a reason that is not the row's own, its lease lapses and it is retried."""
+    try:
+        job(row)
+    except Exception:
+        logger.exception("could not finish work on %s", row)
+    finally:
+        connection.close()
