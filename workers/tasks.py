@@ -34,7 +34,8 @@ def _listen_on_own_queue(**_: Any) -> None:
     warden = Warden(
         app.conf.get("batchline_device", "cpu"), app.conf.get("batchline_pool", "default")
     )
-    app.amqp.queues.select([warden.queue])
+    app.amqp.queues.add(warden.queue)
+    app.amqp.queues.select([warden.queue.name])
     _wardens.append(warden)
 
 

@@ -17,6 +17,7 @@ from contextlib import suppress
 
 import psutil
 from django.conf import settings
+from kombu import Exchange, Queue
 from kombu.exceptions import OperationalError
 
 from batchline.celery import app
@@ -35,7 +36,9 @@ _RING_AGAIN_SECONDS = 1.0
 class Warden:
     def __init__(self, device: str, pool: str) -> None:
         self.id = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        self.queue = f"worker.{self.id}"
+        name = f"worker.{self.id}"
+        # Without an expiry, a killed worker would leave its keys in Redis forever.
+        self.queue = Queue(name, Exchange(name), name, expires=600)
         self.board, path = create_board()
         self._identity = {"worker": self.id, "device": device, "pool": pool, "board": str(path)}
         self._redis = connect(settings.BATCHLINE_REDIS_URL)
@@ -117,7 +120,6 @@ class Warden:
             host, pid = socket.gethostname(), os.getpid()
             report = store.WorkerReport(self.id, host, pid, pool, device, memory, takes_work)
             self._membership().renew(report)
-        store.renew_doorbell(self._redis, self.queue)
         self._sweeper.sweep()
 
     def _ring(self) -> None:

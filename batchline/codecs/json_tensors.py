@@ -103,7 +103,7 @@ def writable(array: Array) -> Any:
     """
     kind = array.dtype.kind
     if array.ndim and array.size and (kind in "biu" or (kind == "f" and _all_finite(array))):
-        return np.require(array, requirements="CA")
+        return np.require(array, requirements=("C", "A"))
     return to_plain(array)
 
 

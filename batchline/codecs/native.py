@@ -86,7 +86,7 @@ class NativeRequest(msgspec.Struct, gc=False):
         return check_columns(signature, columns, len(items), self.parameters)
 
     def _check_singly(self, signature: Signature, limits: Limits) -> Items:
-        datatypes = {spec.name: spec.datatype for spec in signature.inputs}
+        datatypes: dict[str, str] = {spec.name: spec.datatype for spec in signature.inputs}
         rows: list[dict[str, object] | InvalidInput] = []
         parameters = [self.parameters] * len(self.items)
         for index, item in enumerate(self.items):
@@ -169,7 +169,7 @@ def _read_item(raw: Raw) -> NativeItem | InvalidInput:
 
 def _read_id(raw: Raw) -> str | None:
     try:
-        return msgspec.convert(msgspec.json.decode(raw, type=_Id).id, ItemId)  # type: ignore[no-any-return]
+        return msgspec.convert(msgspec.json.decode(raw, type=_Id).id, ItemId)
     except (ValueError, RecursionError):
         return None
 

@@ -14,7 +14,6 @@ from batchline.store.scripts import CONSUMER, SURVEY
 
 LEASE_MS = 5000
 _LOAD_DEATHS_SECONDS = 600
-_DOORBELL_SECONDS = 60
 
 
 class WorkerReport(msgspec.Struct):
@@ -80,7 +79,10 @@ def survey(client: redis.Redis) -> tuple[list[WorkerReport], list[QueueDepth]]:
 
 def record_load_death(client: redis.Redis, uid: str) -> None:
     key = keys.load_deaths(uid)
-    client.pipeline().incr(key).expire(key, _LOAD_DEATHS_SECONDS).execute()
+    pipeline = client.pipeline()
+    pipeline.incr(key)
+    pipeline.expire(key, _LOAD_DEATHS_SECONDS)
+    pipeline.execute()
 
 
 def load_deaths(client: redis.Redis, uid: str) -> int:
@@ -89,16 +91,6 @@ def load_deaths(client: redis.Redis, uid: str) -> int:
 
 def forget_load_deaths(client: redis.Redis, uid: str) -> None:
     client.delete(keys.load_deaths(uid))
-
-
-def renew_doorbell(client: redis.Redis, queue: str) -> None:
-    """Celery's keys never expire by themselves, and a killed worker would leave its own behind."""
-    pipeline = client.pipeline(transaction=False)
-    for name in (queue, f"_kombu.binding.{queue}"):
-        pipeline.expire(keys.CELERY_PREFIX + name, _DOORBELL_SECONDS)
-    # Broadcasts go by publish and subscribe, and never read this one.
-    pipeline.delete(f"{keys.CELERY_PREFIX}_kombu.binding.celery.pidbox")
-    pipeline.execute()
 
 
 def _reports(consumers: Any) -> list[WorkerReport]:

@@ -71,7 +71,7 @@ class Request:
 class Reply:
     """A body of several buffers is sent without joining them, and a generator as it yields."""
 
-    body: bytes | Sequence[bytes | memoryview] | AsyncGenerator[bytes, None] = b""
+    body: bytes | list[bytes | memoryview] | AsyncGenerator[bytes, None] = b""
     status: int = 200
     content_type: str = JSON
     headers: dict[str, str] = field(default_factory=dict)
@@ -87,7 +87,7 @@ class Reply:
             await send(start)
             await send({"type": "http.response.body", "body": body})
             return
-        if isinstance(body, Sequence):
+        if isinstance(body, list):
             headers.append((b"content-length", b"%d" % sum(memoryview(b).nbytes for b in body)))
             await send(start)
             for chunk in body:
