@@ -43,7 +43,7 @@ def welcome(url: str, fd: int, workers: int, demo: bool) -> None:
         body = shlex.quote(json.dumps(demo_model.request()))
         curl += f"/api/v1/models/{demo_model.NAME}/predict -d {body}"
     else:
-        curl += "/v2"
+        curl += "/api/v1/status"
     when = "Try it:" if workers else "Models run once you start `batchline worker`. Then try:"
     click.echo(f"\n{when}\n\n  {curl}\n\nbatchline is ready at {url} (Ctrl-C stops it)")
 

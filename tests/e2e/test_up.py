@@ -1,0 +1,91 @@
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from batchline.home import Home
+from tests.support.gated_model import GatedModel, outputs
+from tests.support.processes import free_port, is_running, wait_until
+
+
+def services(process, word):
+    """The direct children whose command line has the word."""
+    return [
+        child
+        for child in process.children()
+        if is_running(child) and child.ppid() == process.pid and word in " ".join(child.cmdline())
+    ]
+
+
+def test_up_restarts_what_dies_and_finishes_its_work_when_stopped(make_stack, tmp_path):
+    stack = make_stack(start=False)
+    # A user's own file must not hide the app of the same name from the children.
+    (stack.folder / "inference.py").write_text("raise SystemExit('the wrong module')")
+    up = stack.start_up()
+    model = GatedModel(tmp_path)
+    model.register(stack, "double")
+    seen = up.children()
+
+    for word in ("cli serve", "cli worker", "-server"):
+        [service] = services(up, word)
+        service.kill()
+    up.wait_until(lambda: up.log.count("starting it again") >= 3, "three restarts")
+    up.wait_until(lambda: stack.predict("double", {"x": 1}).status_code == 200, "a prediction")
+
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(stack.predict, "double", {"x": model.HELD})
+        model.wait_until_held()
+        seen += up.children()
+        up.send_signal(signal.SIGTERM)
+        up.wait_until(lambda: stack.status_of("/healthz") is None, "new callers are refused")
+        model.open()
+        assert outputs(call.result())["y"] == 2 * model.HELD
+    assert up.wait() == 0
+    assert not list(filter(is_running, seen))
+
+
+def test_up_without_workers_shares_its_settings_and_leaves_nothing_when_killed(
+    make_stack, tmp_path
+):
+    stack = make_stack(start=False)
+    store = f"file://{tmp_path}/store"
+    up = stack.start_up("--workers", 0, "--web-processes", 2, BATCHLINE_STORAGE_URL=store)
+    assert (len(services(up, "cli serve")), services(up, "cli worker")) == (2, [])
+    assert stack.status_of("/readyz") == 503
+
+    # Neither this worker nor `register` is given the store's address.
+    stack.start_worker()
+    GatedModel(tmp_path).register(stack, "double")
+    assert outputs(stack.predict("double", {"x": 4}))["y"] == 8
+    assert list((tmp_path / "store").glob("*/model.py"))
+
+    children = up.children()
+    up.terminate(signal.SIGKILL)
+    wait_until(lambda: not any(map(is_running, children)), "its children to end")
+    assert Home(stack.home).shared_settings() == {}
+
+
+def test_up_stopped_while_it_starts_leaves_nothing(make_stack):
+    up = make_stack(start=False).start("up", "--port", 0)
+    up.wait_until(lambda: services(up, "_welcome"), "the migration")
+    children = up.children()
+    assert up.terminate(signal.SIGINT) == 0
+    assert not list(filter(is_running, children))
+    assert "Traceback" not in up.log
+
+
+def test_serve_answers_grpc_too_and_stops_cleanly(stack, make_stack):
+    pytest.importorskip("inference.grpc.server")
+    import grpc
+    from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+    from grpc_health.v1.health_pb2_grpc import HealthStub
+
+    beside = make_stack(start=False, **stack.env)
+    port = free_port()
+    web = beside.start_web("--grpc-port", port, "--processes", 2)
+    with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        reply = HealthStub(channel).Check(HealthCheckRequest(), timeout=60, wait_for_ready=True)
+    assert reply.status == HealthCheckResponse.SERVING
+    children = web.children()
+    assert web.terminate() == 0
+    assert not list(filter(is_running, children))
