@@ -13,7 +13,7 @@ from batchline.core.tensors import FLOATS, TEXTS, Array, Misfit, Tensors, cast
 from batchline.translators.decode import decode_image
 from batchline.translators.model import bad_option, is_required, listed
 from batchline.translators.options import ImageOptions
-from batchline.translators.preprocessor import read_preprocessor
+from batchline.translators.preprocessor import COMPLETE, read_preprocessor
 
 # Sizes are (width, height) here, as in Pillow; options give the height first, as tensors do.
 Size = tuple[int, int]
@@ -43,7 +43,7 @@ class Pixels:
 
     def __init__(self, given: ImageOptions, folder: Path, model: Signature) -> None:
         own = {k: v for k, v in to_data(given).items() if k in ImageOptions.__struct_fields__}
-        from_file = read_preprocessor(folder)
+        from_file = {} if own.keys() >= COMPLETE else read_preprocessor(folder)
         self._options = options = parse_options(from_file | own, ImageOptions, "translator.options")
         self._input, self._mask = _image_inputs(model)
         shape = self._input.shape

@@ -11,6 +11,8 @@ from batchline.core.options import parse_options
 from batchline.translators.files import find_file, read_json
 
 FILE = "preprocessor_config.json"
+# Options that say all of these need nothing from the file.
+COMPLETE = frozenset({"resize", "scale", "mean", "std"})
 # In the order of Pillow's numbers for them.
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 # These change nothing for one image in RGB.
@@ -46,12 +48,14 @@ def preprocessor_options(data: Mapping[str, Any]) -> dict[str, Any]:
     known = (*_Settings.__struct_fields__, *_HARMLESS)
     for key, value in data.items():
         if value and key not in known and (key.startswith("do_") or key in _UNSUPPORTED):
-            raise _unsupported(key)
+            raise unsupported(key)
     given = parse_options({k: v for k, v in data.items() if v is not None}, _Settings, FILE)
     options: dict[str, Any] = {
         "resize": [],
         "resample": _FILTERS[given.resample],
         "scale": given.rescale_factor if given.do_rescale else 1.0,
+        "mean": [0.0],
+        "std": [1.0],
     }
     if given.do_center_crop and given.crop_size:
         options["crop"] = _both_sides(given.crop_size, "crop_size")
@@ -59,7 +63,7 @@ def preprocessor_options(data: Mapping[str, Any]) -> dict[str, Any]:
         options |= _resizing(given)
     if given.do_normalize:
         if given.image_mean is None or given.image_std is None:
-            raise InvalidConfig("image_mean and image_std are missing; set mean and std", FILE)
+            raise unsupported("do_normalize without image_mean and image_std")
         for name, numbers in (("mean", given.image_mean), ("std", given.image_std)):
             options[name] = numbers if isinstance(numbers, list) else [numbers]
     if given.do_flip_channel_order:
@@ -90,13 +94,13 @@ def _both_sides(size: int | list[int] | dict[str, int | None] | None, key: str) 
         return [size, size]
     sides = [size.get("height"), size.get("width")] if isinstance(size, dict) else size
     if not sides or len(sides) != 2 or not all(sides):
-        raise _unsupported(f"{key}: {size}")
+        raise unsupported(f"{key}: {size}")
     return list(sides)
 
 
-def _unsupported(setting: str) -> InvalidConfig:
+def unsupported(setting: str) -> InvalidConfig:
     return InvalidConfig(
-        f"{setting} is not supported; leave this file out and set the translator's options, "
+        f"{setting} is not supported; set the translator's resize, scale, mean and std, "
         "or ship a translator of your own",
         FILE,
     )

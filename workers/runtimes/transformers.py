@@ -1,0 +1,109 @@
+"""Hugging Face models saved as safetensors. No code of a repository is ever run."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from batchline.core.errors import InvalidConfig
+from batchline.core.runtime_options import TransformersOptions
+from batchline.core.tensors import Tensors
+from batchline.translators.model import read_model_config
+from workers.runtimes.base import BuiltIn, Description
+from workers.runtimes.torch_device import Placement
+from workers.runtimes.transformers_files import read_config, read_weights
+from workers.runtimes.transformers_suggest import describe_image_model, describe_text_model
+
+# For each task: transformers' table of its classes, and the outputs that are read.
+_TASKS = {
+    "text-classification": ("MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING", ["logits"]),
+    "reranking": ("MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING", ["logits"]),
+    "token-classification": ("MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING", ["logits"]),
+    "text-embedding": ("MODEL_MAPPING", ["last_hidden_state"]),
+    "image-classification": ("MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING", ["logits"]),
+    "object-detection": ("MODEL_FOR_OBJECT_DETECTION_MAPPING", ["logits", "pred_boxes"]),
+    "image": ("MODEL_MAPPING", ["pooler_output"]),
+}
+_HEADS = {
+    "ForSequenceClassification": "text-classification",
+    "ForTokenClassification": "token-classification",
+    "ForImageClassification": "image-classification",
+    "ForObjectDetection": "object-detection",
+}
+
+
+class TransformersRuntime(BuiltIn):
+    options: TransformersOptions
+
+    def load(self, path: Path, device: str) -> None:
+        transformers.logging.disable_progress_bar()
+        transformers.logging.set_verbosity_error()
+        self._folder = (path / self.model).parent
+        self._placement = Placement(device, self.options)
+        config = read_config(path / self.model)
+        self._task = self.options.task or _task_of(config, self._folder)
+        module, loading = _class_for(self._task, config).from_pretrained(
+            None,
+            config=config,
+            state_dict=read_weights(self._folder),
+            dtype=self._placement.dtype or torch.float32,
+            output_loading_info=True,
+        )
+        # transformers fills in what is missing with random numbers. Embeddings skip the pooler.
+        unused = ("pooler.",) if self._task == "text-embedding" else ()
+        if missing := sorted(key for key in loading["missing_keys"] if not key.startswith(unused)):
+            raise InvalidConfig(
+                f"the model was not saved for {self._task}: it lacks {len(missing)} weights, "
+                f"such as {missing[0]}"
+            )
+        module.config.use_cache = False
+        self._module = self._placement.place(module)
+
+    def stage(self, inputs: Tensors) -> Tensors:
+        return {name: self._placement.pin(array) for name, array in inputs.items()}
+
+    def predict(self, inputs: Tensors) -> Tensors:
+        with torch.inference_mode():
+            tensors = {name: self._placement.tensor(array) for name, array in inputs.items()}
+            returned = self._module(**tensors, return_dict=True)
+            if self._task == "image":
+                return {"embedding": self._placement.array(returned["pooler_output"].flatten(1))}
+            return {name: self._placement.array(returned[name]) for name in _TASKS[self._task][1]}
+
+    def describe(self) -> Description:
+        takes_text = self._module.main_input_name == "input_ids"
+        describe = describe_text_model if takes_text else describe_image_model
+        return describe(self._task, self._folder, self._module.config, self)
+
+
+def _task_of(config: Any, folder: Path) -> str:
+    name = (config.architectures or ["a model with no architecture"])[0]
+    head = next((task for suffix, task in _HEADS.items() if name.endswith(suffix)), None)
+    if head == "text-classification" and config.num_labels == 1:
+        unnamed = config.id2label[0] == "LABEL_0" and config.problem_type is None
+        marked = read_model_config(folder).reranker_activation or (folder / "modules.json").exists()
+        return "reranking" if marked or unnamed else head
+    if head:
+        return head
+    if (folder / "modules.json").exists() or (name.endswith("Model") and "Head" not in name):
+        return "image" if (folder / "preprocessor_config.json").exists() else "text-embedding"
+    raise InvalidConfig(
+        f"cannot tell a supported task from {name}; choose from {', '.join(_TASKS)}",
+        "runtime_options.task",
+    )
+
+
+def _class_for(task: str, config: Any) -> Any:
+    encoder_only = task == "text-embedding" and config.is_encoder_decoder
+    table = "MODEL_FOR_TEXT_ENCODING_MAPPING" if encoder_only else _TASKS[task][0]
+    found = getattr(transformers, table).get(type(config), ())
+    kinds = found if isinstance(found, tuple) else (found,)
+    takes = "pixel_values" if task.startswith(("image", "object")) else "input_ids"
+    for kind in sorted(kinds, key=lambda kind: kind.__name__ not in (config.architectures or ())):
+        if kind.main_input_name == takes:
+            return kind
+    raise InvalidConfig(f"a {config.model_type} model cannot do {task}", "runtime_options.task")
+
+
+RUNTIME = TransformersRuntime
