@@ -16,6 +16,7 @@ from filelock import FileLock
 
 from batchline.core.errors import BatchlineError
 from registry.models import Artifact
+from registry.models.fields import storable
 
 
 class _HashingReader(io.BufferedIOBase):
@@ -46,7 +47,7 @@ def store_folder(
     folder: Path, source: str = "", progress: Callable[[int], object] | None = None
 ) -> Artifact:
     """Copy every file into the store, streaming. `progress` is told each chunk's size."""
-    artifact = Artifact(files=[], size=0, source=source[:500])
+    artifact = Artifact(files=[], size=0, source=storable(source)[:500])
     try:
         for path in list_files(folder):
             entry: dict[str, object] = {"path": path}
@@ -61,8 +62,10 @@ def store_folder(
         whole = hashlib.sha256(listing.encode()).hexdigest()
         artifact.digest = artifact.files[0]["sha256"] if len(artifact.files) == 1 else whole
         artifact.save()
-    except BaseException:
+    except BaseException as error:
         _delete_files(artifact)
+        if isinstance(error, OSError):
+            raise BatchlineError(f"cannot store the files: {error.strerror or error}") from error
         raise
     return artifact
 

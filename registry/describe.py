@@ -7,6 +7,7 @@ import msgspec
 
 from batchline.core.options import to_data
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
+from registry.pools import why_unserved
 
 Data = dict[str, Any]
 
@@ -43,7 +44,7 @@ def describe_version(version: ModelVersion) -> Data:
         "model_signature": to_data(config.signature) if ready else None,
         "config": to_data(config) | {"batching": msgspec.structs.asdict(config.batching)},
         "runs_alone": findings.runs_alone or None,
-        "warning": None,
+        "warning": why_unserved(version.pool) if artifact else None,
         "notes": list(findings.notes),
         "artifact": artifact
         and {

@@ -2,12 +2,13 @@
 
 import hashlib
 import hmac
+import math
 import re
 import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
@@ -18,6 +19,7 @@ from batchline.core.errors import BadRequest, Conflict, Forbidden, NotFound, Una
 from batchline.core.names import check_name
 from registry.changes import announce_change
 from registry.models import ApiKey
+from registry.models.fields import storable
 
 _TOKEN = re.compile(r"bl_([0-9a-f]{12})_[0-9a-f]{48}")
 
@@ -45,6 +47,24 @@ class Caller:
         if self.expires_at is not None and self.expires_at <= time.time():
             raise Unauthenticated("this API key has expired")
 
+    def oversees(self, key: ApiKey) -> bool:
+        """Whether all of that key's models are among this one's."""
+        return not self.models or (bool(key.model_names) and self.models >= set(key.model_names))
+
+    def check_not_wider(self, key: ApiKey) -> None:
+        ends = key.expires_at.timestamp() if key.expires_at else math.inf
+        if not self.oversees(key):
+            limit = f"models among {', '.join(sorted(self.models))}"
+        elif key.may_trust_code and not self.may_trust_code:
+            limit = "no trust in code"
+        elif self.rate is not None and (key.rate or math.inf) > self.rate:
+            limit = f"a rate of at most {self.rate}"
+        elif self.expires_at is not None and ends > self.expires_at:
+            limit = f"an expiry by {datetime.fromtimestamp(self.expires_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        else:
+            return
+        raise Forbidden(f"a key cannot grant more than it has: give {key.name!r} {limit}")
+
 
 def create_key(
     name: str,
@@ -55,10 +75,12 @@ def create_key(
     may_trust_code: bool = False,
     rate: int | None = None,
     expires_at: datetime | None = None,
+    by: Caller | None = None,
 ) -> tuple[ApiKey, str]:
-    """The new row, and the key itself, which cannot be shown again."""
-    if signing and (len(models) != 1 or scope != ApiKey.Scope.PREDICT):
-        raise BadRequest("a signing key needs the scope predict and exactly one model")
+    """The new row, and the key itself, which cannot be shown again.
+
+    A key that is made `by` another can do nothing that its maker cannot.
+    """
     prefix = secrets.token_hex(6)
     token = _signing_token(prefix) if signing else f"bl_{prefix}_{secrets.token_hex(24)}"
     key = ApiKey(
@@ -66,27 +88,45 @@ def create_key(
         prefix=prefix,
         digest=_digest(token),
         scope=scope,
-        model_names=sorted({check_name(model, "model") for model in models}),
+        model_names=models,
         signing=signing,
         may_trust_code=may_trust_code,
         rate=rate,
         expires_at=expires_at,
     )
+    _check(key, by)
     try:
-        key.clean_fields()
         with transaction.atomic():
             key.save()
-    except ValidationError as error:
-        field, messages = next(iter(error.message_dict.items()))
-        raise BadRequest(messages[0], field) from error
     except IntegrityError as error:
         raise Conflict(f"a key named {name!r} exists; revoke it or choose another name") from error
     return key, token
 
 
+def limit_key(
+    key: ApiKey,
+    *,
+    models: Sequence[str],
+    rate: int | None,
+    expires_at: datetime | None,
+    by: Caller | None = None,
+) -> None:
+    """Replace a key's limits. The key itself stays the same."""
+    key.model_names, key.rate, key.expires_at = models, rate, expires_at
+    _check(key, by)
+    key.save(update_fields=["model_names", "rate", "expires_at"])
+
+
+def find_key(name: str) -> ApiKey:
+    """The key of this name that is not revoked."""
+    key = ApiKey.objects.filter(name=storable(name), revoked_at=None).first()
+    if key is None:
+        raise NotFound(f"no key named {name[:100]!r} is in use")
+    return key
+
+
 def revoke_key(name: str) -> None:
-    if not ApiKey.objects.filter(name=name, revoked_at=None).update(revoked_at=timezone.now()):
-        raise NotFound(f"no key named {name!r} is in use")
+    ApiKey.objects.filter(pk=find_key(name).pk, revoked_at=None).update(revoked_at=timezone.now())
     announce_change()
 
 
@@ -122,6 +162,26 @@ def signing_tokens(model: str) -> list[str]:
     """The tokens that may have signed a request for this model."""
     keys = ApiKey.objects.filter(signing=True, revoked_at=None)
     return [_signing_token(key.prefix) for key in keys if model in key.model_names]
+
+
+def _check(key: ApiKey, by: Caller | None) -> None:
+    key.model_names = sorted({check_name(model, "model") for model in key.model_names})
+    # A name is the end of the key's route.
+    if not key.name.isprintable() or key.name != key.name.strip(" ./"):
+        raise BadRequest("use printable text with no space, '.' or '/' at either end", "name")
+    try:
+        key.clean_fields()
+    except ValidationError as error:
+        field, messages = next(iter(error.message_dict.items()))
+        raise BadRequest(messages[0], field) from error
+    if key.expires_at and not 1970 < key.expires_at.year < 9999:
+        raise BadRequest("expected a year between 1971 and 9998", "expires_at")
+    if key.signing and (len(key.model_names) != 1 or key.scope != ApiKey.Scope.PREDICT):
+        raise BadRequest("a signing key needs the scope predict and exactly one model")
+    if key.may_trust_code and key.scope != ApiKey.Scope.MANAGE:
+        raise BadRequest("only a key with the scope manage can trust code")
+    if by:
+        by.check_not_wider(key)
 
 
 def _signing_token(prefix: str) -> str:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from batchline.core.batchifiers import batchifier_options
 from batchline.core.config import VersionConfig
-from batchline.core.errors import Forbidden
+from batchline.core.errors import Conflict, Forbidden
 from batchline.core.names import LIVE, check_name
 from batchline.core.runtime_kinds import RUNTIME_KINDS, choose_runtime
 from batchline.core.versions import Findings
@@ -37,10 +37,21 @@ def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool)
     own_translator = config.translator is not None and translator_is_code(config.translator)
     if (own_translator or RUNTIME_KINDS[runtime].is_code(files)) and not trust_code:
         raise Forbidden(
-            "this version runs code when it is loaded; if you trust it, register it with "
-            "--trust-code (the admin and the API also need BATCHLINE_ALLOW_CODE=1)"
+            "this version runs code when it is loaded. If you trust it, say so with --trust-code, "
+            "`trust_code` in the API or 'Trust its code' in the admin; the API and the admin "
+            "also need BATCHLINE_ALLOW_CODE=1 on the server, and the permission to trust code"
         )
     return replace(config, runtime=runtime)
+
+
+@transaction.atomic
+def create_model(name: str, description: str = "") -> RegisteredModel:
+    """A model with no version yet. Registering a version makes its model too."""
+    model, created = RegisteredModel.objects.get_or_create(name=check_name(name, "model"))
+    if not created:
+        raise Conflict(f"a model named {name!r} exists")
+    model.set_description(description)
+    return model
 
 
 def create_version(

@@ -4,7 +4,7 @@ import logging
 import secrets
 from typing import Any
 
-from django.core.exceptions import RequestDataTooBig, TooManyFilesSent
+from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
 from django.db import InterfaceError, OperationalError
 from rest_framework import exceptions
 from rest_framework.response import Response
@@ -20,7 +20,7 @@ def as_batchline_error(error: Exception) -> BatchlineError:
     """What the caller may be told. An unexpected exception is logged under an id instead."""
     if isinstance(error, BatchlineError):
         return error
-    if isinstance(error, RequestDataTooBig | TooManyFilesSent):
+    if isinstance(error, RequestDataTooBig | TooManyFieldsSent | TooManyFilesSent):
         return TooLarge(str(error))
     if isinstance(error, exceptions.APIException):
         kind = NotFound if error.status_code == 404 else BadRequest

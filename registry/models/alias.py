@@ -19,6 +19,12 @@ class Alias(models.Model):
     def __str__(self) -> str:
         return f"{self.model.name}@{self.name}"
 
+    @classmethod
+    def brief(cls) -> models.QuerySet["Alias"]:
+        """For lists: by name, with the model and the version's number in the same query."""
+        aliases = cls.objects.select_related("model", "version").order_by("model__name", "name")
+        return aliases.defer("version__config_json", "version__findings_json")
+
 
 class AliasMove(Leased):
     """One attempt to move an alias: pending while a worker runs its gate, then history."""

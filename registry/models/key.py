@@ -1,4 +1,4 @@
-from django.core.validators import MinValueValidator
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
 
@@ -20,7 +20,7 @@ class ApiKey(models.Model):
     rate = models.PositiveIntegerField(
         null=True,
         blank=True,
-        validators=[MinValueValidator(1)],
+        validators=[MinValueValidator(1), MaxValueValidator(10**9)],
         help_text="Requests a second, over all web processes. Empty for no limit.",
     )
     expires_at = models.DateTimeField(null=True, blank=True)

@@ -1,13 +1,16 @@
 from django.db import models
 
-from registry.models.fields import validate_name
+from batchline.core.errors import BadRequest
+from registry.models.fields import storable, validate_name
+
+MAX_DESCRIPTION = 20_000
 
 
 class RegisteredModel(models.Model):
     """A name that owns versions."""
 
     name = models.CharField(max_length=63, unique=True, validators=[validate_name])
-    description = models.TextField(blank=True)
+    description = models.TextField(blank=True, max_length=MAX_DESCRIPTION)
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
@@ -16,6 +19,12 @@ class RegisteredModel(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def set_description(self, text: str) -> None:
+        if len(text) > MAX_DESCRIPTION:
+            raise BadRequest(f"longer than {MAX_DESCRIPTION} characters", "description")
+        self.description = storable(text)
+        self.save(update_fields=["description"])
 
     @classmethod
     def lock(cls, pk: int) -> None:

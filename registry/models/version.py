@@ -66,6 +66,12 @@ class ModelVersion(Leased):
     def __str__(self) -> str:
         return f"{self.model.name}@{self.number}"
 
+    @classmethod
+    def brief(cls) -> models.QuerySet["ModelVersion"]:
+        """For lists: newest first, with model, artifact and aliases, and no large column."""
+        versions = cls.objects.select_related("model", "artifact").prefetch_related("aliases")
+        return versions.defer("config_json", "findings_json", "artifact__files").order_by("-pk")
+
     @property
     def config(self) -> VersionConfig:
         return msgspec.json.decode(self.config_json, type=VersionConfig)

@@ -1,0 +1,118 @@
+"""/api/v1/models/{name}/versions"""
+
+from typing import Any
+
+from django.core.files.uploadedfile import UploadedFile
+from django.http import QueryDict
+from django.http.multipartparser import MultiPartParserError
+from django.utils.datastructures import MultiValueDict
+from msgspec import ValidationError, convert
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from batchline.core.config import MAX_CONFIG_BYTES, parse_config, read_yaml
+from batchline.core.errors import BadRequest
+from batchline.core.names import Ref, check_name
+from batchline.core.options import Options
+from registry import edits, uploads
+from registry.api.base import ManagementView
+from registry.describe import describe_version, summarize_version
+from registry.models import ModelVersion
+from registry.resolve import find_model, find_version
+
+_FIELDS = ("file", "path", "config", "source", "origin", "trust_code")
+
+
+class NewVersion(Options, frozen=True):
+    source: str = ""
+    config: Any = None
+    origin: str = ""
+    trust_code: bool = False
+
+
+class VersionChanges(Options, frozen=True):
+    config: dict[str, Any]
+    trust_code: bool = False
+
+
+class Versions(ManagementView):
+    def get(self, request: Request, model: str) -> Response:
+        return self.page(ModelVersion.brief().filter(model=find_model(model)), summarize_version)
+
+    def post(self, request: Request, model: str) -> Response:
+        check_name(model, "model")
+        if request.content_type.lower().startswith("multipart/form-data"):
+            body, files = _read_form(request)
+        else:
+            body, files = self.read(NewVersion), []
+        version = uploads.register_upload(
+            model,
+            files,
+            body.source,
+            parse_config(body.config),
+            trust_code=uploads.grant_trust(body.trust_code, self.caller.may_trust_code),
+            created_by=self.who,
+            origin=body.origin,
+        )
+        return _accepted(version)
+
+
+class Version(ManagementView):
+    def get(self, request: Request, model: str, number: str) -> Response:
+        return Response(describe_version(_find(model, number)))
+
+    def patch(self, request: Request, model: str, number: str) -> Response:
+        version, body = _find(model, number), self.read(VersionChanges)
+        trust_code = uploads.grant_trust(body.trust_code, self.caller.may_trust_code)
+        edited = edits.edit_version(version, body.config, trust_code=trust_code, edited_by=self.who)
+        return Response(describe_version(edited)) if edited == version else _accepted(edited)
+
+    def delete(self, request: Request, model: str, number: str) -> Response:
+        edits.delete_version(_find(model, number))
+        return Response(status=204)
+
+
+def _find(model: str, number: str) -> ModelVersion:
+    return find_version(Ref(find_model(model).name, int(number)))
+
+
+def _accepted(version: ModelVersion) -> Response:
+    location = f"/api/v1/models/{version.model.name}/versions/{version.number}"
+    return Response(describe_version(version), 202, headers={"Location": location})
+
+
+def _read_form(request: Request) -> tuple[NewVersion, list[tuple[str, UploadedFile]]]:
+    fields, files = _parse_form(request)
+    for name in [*fields, *files]:
+        if name not in _FIELDS:
+            raise BadRequest(f"unknown field; expected {', '.join(_FIELDS)}", name[:80])
+        if name in files and name not in ("file", "config"):
+            raise BadRequest("expected text, got a file", name)
+    if "file" in fields:
+        raise BadRequest("expected an uploaded file, got text; with curl, write file=@PATH", "file")
+    uploaded = files.getlist("file")
+    # A multipart file name loses its folders.
+    paths = fields.getlist("path") or [file.name or "" for file in uploaded]
+    if len(paths) != len(uploaded):
+        raise BadRequest(f"expected one for each file, {len(uploaded)}; got {len(paths)}", "path")
+    config_file = files.get("config")
+    config = config_file.read(MAX_CONFIG_BYTES + 1) if config_file else fields.get("config", "")
+    try:
+        trust_code = convert(fields.get("trust_code", False), bool, strict=False)
+    except ValidationError:
+        raise BadRequest("expected true or false", "trust_code") from None
+    source, origin = fields.get("source", ""), fields.get("origin", "")
+    body = NewVersion(source, read_yaml(config, "config"), origin, trust_code)
+    return body, list(zip(paths, uploaded, strict=True))
+
+
+def _parse_form(request: Request) -> tuple[QueryDict, MultiValueDict[str, UploadedFile]]:
+    length = request.META.get("CONTENT_LENGTH", "")
+    if not length.isdecimal():
+        # Django would read such a body as empty.
+        raise BadRequest("an upload needs a Content-Length header")
+    uploads.check_upload_size(int(length))
+    try:
+        return request._request.POST, request._request.FILES
+    except MultiPartParserError as error:
+        raise BadRequest(f"the body is not a valid multipart form: {error}") from error

@@ -1,0 +1,134 @@
+"""Changing and deleting what is registered."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from django.db import transaction
+
+from batchline.core.checks import check_parameters, fit_row
+from batchline.core.config import Example, VersionConfig, parse_config
+from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
+from batchline.core.options import to_data
+from batchline.core.signature import Signature
+from registry import artifacts
+from registry.aliases import expire_moves
+from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
+from registry.pools import why_unserved
+from registry.publish import add_version, check_version
+
+EDITABLE = frozenset({"batching", "pool", "examples"})
+
+
+@transaction.atomic
+def edit_version(
+    version: ModelVersion, changes: Mapping[str, Any], *, trust_code: bool, edited_by: str
+) -> ModelVersion:
+    """Apply `changes`, which are keys of a config, and return the version that has them.
+
+    That is the same version if only its batching, pool or examples differ, and otherwise a new,
+    pending one on the same files. Each key is replaced whole, but for `batching`, whose own keys
+    are merged. None resets a key.
+    """
+    row = _locked(version)
+    if row.artifact is None:
+        raise Conflict(f"{row} failed and has no files; register them again")
+    before = row.config
+    config = _changed(before, changes)
+    differ = {key for key in config.__struct_fields__ if getattr(config, key) != getattr(before, key)}
+    if differ - EDITABLE:
+        config = check_version(config, row.artifact.paths, trust_code)
+        return add_version(row.model.name, row.artifact, config, trust_code, edited_by)
+    if "examples" in differ:
+        _check_examples(row, config)
+    if "pool" in differ:
+        _check_pool(row, config.pool)
+    row.config = config
+    row.save(update_fields=["config_json", "pool"])
+    return row
+
+
+def version_needed_by(version: ModelVersion) -> list[str]:
+    """What stands in the way of deleting this version."""
+    held = [f"the alias {alias.name}" for alias in version.aliases.order_by("name")]
+    return held + _moves_under_way(version.model, to_number=version.number)
+
+
+def model_needed_by(model: RegisteredModel) -> list[str]:
+    """What stands in the way of deleting this model. Its aliases do not: they go with it."""
+    return _moves_under_way(model)
+
+
+@transaction.atomic
+def delete_version(version: ModelVersion) -> None:
+    """Its files go too, unless another version has them."""
+    row = _locked(version)
+    _delete(row, version_needed_by, [row.artifact] if row.artifact else [])
+
+
+@transaction.atomic
+def delete_model(model: RegisteredModel) -> None:
+    """Its versions, their files, its aliases and their history go too."""
+    RegisteredModel.lock(model.pk)
+    _delete(model, model_needed_by, list(Artifact.objects.filter(versions__model=model).distinct()))
+
+
+def _delete(
+    row: ModelVersion | RegisteredModel, needed_by: Callable[[Any], list[str]], held: list[Artifact]
+) -> None:
+    if users := needed_by(row):
+        raise Conflict(f"{row} cannot be deleted: it is needed by {' and '.join(users)}")
+    row.delete()
+    for artifact in held:
+        artifacts.delete_if_unused(artifact)
+
+
+def _moves_under_way(model: RegisteredModel, **where: int) -> list[str]:
+    expire_moves()
+    moves = model.moves.filter(status=AliasMove.Status.PENDING, **where)
+    return [f"a move of {move.alias} that is under way" for move in moves]
+
+
+def _locked(version: ModelVersion) -> ModelVersion:
+    RegisteredModel.lock(version.model_id)
+    row = ModelVersion.objects.select_related("model", "artifact").filter(pk=version.pk).first()
+    if row is None:
+        raise NotFound(f"{version} was deleted")
+    return row
+
+
+def _changed(config: VersionConfig, changes: Mapping[str, Any]) -> VersionConfig:
+    data = to_data(config) | dict(changes)
+    if isinstance(changes.get("batching"), dict):
+        merged = to_data(config.batching) | changes["batching"]
+        data["batching"] = {key: value for key, value in merged.items() if value is not None}
+    return parse_config(data)
+
+
+def _check_examples(version: ModelVersion, config: VersionConfig) -> None:
+    if version.status != ModelVersion.Status.READY:
+        raise Conflict(f"{version} is being tried with its examples; edit them once it is ready")
+    signature = version.findings.caller_signature
+    for index, example in enumerate(config.examples):
+        _check_example(signature, example, f"examples[{index}]")
+
+
+def _check_example(signature: Signature, example: Example, place: str) -> None:
+    part = "inputs."
+    try:
+        fit_row(signature.inputs, example.inputs, InvalidInput)
+        part = ""
+        check_parameters(signature, example.parameters)
+        part = "outputs."
+        # An example may name only some of the outputs.
+        named = [spec for spec in signature.outputs if spec.name in example.outputs]
+        known = len(named) == len(example.outputs)
+        fit_row(named if known else signature.outputs, example.outputs, InvalidInput)
+    except InvalidInput as error:
+        raise InvalidConfig(error.message, f"{place}.{part}{error.path}") from None
+
+
+def _check_pool(version: ModelVersion, pool: str) -> None:
+    if moves := _moves_under_way(version.model, to_number=version.number):
+        raise Conflict(f"wait for {moves[0]}", "pool")
+    if version.aliases.exists() and (reason := why_unserved(pool)):
+        raise Conflict(f"an alias points at {version}, and {reason}", "pool")
