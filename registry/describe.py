@@ -78,6 +78,7 @@ def describe_move(move: AliasMove) -> Data:
 def describe_key(key: ApiKey) -> Data:
     return {
         "name": key.name,
+        "status": key.status,
         "prefix": key.prefix,
         "scope": key.scope,
         "models": key.model_names,

@@ -19,6 +19,15 @@ from registry.publish import add_version, check_version
 EDITABLE = frozenset({"batching", "pool", "examples"})
 
 
+def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> VersionConfig:
+    """Each key is replaced whole, but for `batching`, whose keys are merged. None resets a key."""
+    data = to_data(config) | dict(changes)
+    if isinstance(changes.get("batching"), dict):
+        merged = to_data(config.batching) | changes["batching"]
+        data["batching"] = {key: value for key, value in merged.items() if value is not None}
+    return parse_config(data)
+
+
 @transaction.atomic
 def edit_version(
     version: ModelVersion, changes: Mapping[str, Any], *, trust_code: bool, edited_by: str
@@ -26,14 +35,13 @@ def edit_version(
     """Apply `changes`, which are keys of a config, and return the version that has them.
 
     That is the same version if only its batching, pool or examples differ, and otherwise a new,
-    pending one on the same files. Each key is replaced whole, but for `batching`, whose own keys
-    are merged. None resets a key.
+    pending one on the same files.
     """
     row = _locked(version)
     if row.artifact is None:
         raise Conflict(f"{row} failed and has no files; register them again")
     before = row.config
-    config = _changed(before, changes)
+    config = changed_config(before, changes)
     differ = {key for key in config.__struct_fields__ if getattr(config, key) != getattr(before, key)}
     if differ - EDITABLE:
         config = check_version(config, row.artifact.paths, trust_code)
@@ -94,14 +102,6 @@ def _locked(version: ModelVersion) -> ModelVersion:
     if row is None:
         raise NotFound(f"{version} was deleted")
     return row
-
-
-def _changed(config: VersionConfig, changes: Mapping[str, Any]) -> VersionConfig:
-    data = to_data(config) | dict(changes)
-    if isinstance(changes.get("batching"), dict):
-        merged = to_data(config.batching) | changes["batching"]
-        data["batching"] = {key: value for key, value in merged.items() if value is not None}
-    return parse_config(data)
 
 
 def _check_examples(version: ModelVersion, config: VersionConfig) -> None:

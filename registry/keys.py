@@ -17,7 +17,6 @@ from django.utils.crypto import salted_hmac
 
 from batchline.core.errors import BadRequest, Conflict, Forbidden, NotFound, Unauthenticated
 from batchline.core.names import check_name
-from registry.changes import announce_change
 from registry.models import ApiKey
 from registry.models.fields import storable
 
@@ -126,8 +125,7 @@ def find_key(name: str) -> ApiKey:
 
 
 def revoke_key(name: str) -> None:
-    ApiKey.objects.filter(pk=find_key(name).pk, revoked_at=None).update(revoked_at=timezone.now())
-    announce_change()
+    find_key(name).revoke()
 
 
 def bearer_token(header: str) -> str:

@@ -62,7 +62,7 @@ class Key(ManagementView):
         return Response(describe_key(key))
 
     def delete(self, request: Request, name: str) -> Response:
-        keys.revoke_key(self._find(name).name)
+        self._find(name).revoke()
         return Response(status=204)
 
     def _find(self, name: str) -> ApiKey:

@@ -14,6 +14,7 @@ class Alias(models.Model):
 
     class Meta:
         verbose_name_plural = "aliases"
+        default_permissions = ("view", "change", "delete")
         constraints = [models.UniqueConstraint(fields=["model", "name"], name="alias_name")]
 
     def __str__(self) -> str:
@@ -50,6 +51,8 @@ class AliasMove(Leased):
     finished_at = models.DateTimeField(null=True)
 
     class Meta:
+        verbose_name_plural = "alias history"
+        default_permissions = ("view",)
         indexes = [models.Index(fields=["status", "pool"])]
         constraints = [
             models.UniqueConstraint(
@@ -59,3 +62,11 @@ class AliasMove(Leased):
 
     def __str__(self) -> str:
         return f"{self.model.name}@{self.alias} to version {self.to_number}"
+
+    @property
+    def summary(self) -> str:
+        if self.is_removal:
+            return f"removed from {self.to_number}"
+        if self.from_number is None:
+            return f"set to {self.to_number}"
+        return f"{self.from_number} → {self.to_number}{' (rollback)' if self.is_rollback else ''}"

@@ -15,6 +15,7 @@ class RegisteredModel(models.Model):
 
     class Meta:
         verbose_name = "model"
+        default_permissions = ("view", "change", "delete")
         ordering = ["name"]
 
     def __str__(self) -> str:

@@ -1,0 +1,133 @@
+"""A version's whole config as a form."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+from msgspec import Struct
+
+from batchline.core.batchifiers import BATCHIFIERS
+from batchline.core.config import Batching, Choice, VersionConfig
+from batchline.core.errors import BatchlineError
+from batchline.core.options import to_data
+from batchline.core.runtime_kinds import RUNTIME_KINDS
+from batchline.core.signature import Signature
+from batchline.translators import SHIPPED, option_types
+from registry.admin.option_forms import Data, Layout, OptionsForm, Places
+
+LAYOUT = Layout(
+    help={
+        "signature.inputs": "One item, without the batch axis. In a shape, -1 is any length and "
+        "[] is a single value. Tensor is the name inside the model, where it differs.",
+        "signature.parameters": "Settings that an item may carry beside its inputs.",
+        "signature.any_parameters": "Let parameters that are not declared pass unchecked.",
+        "batching.max_items": "The most items in one call of the model.",
+        "batching.max_delay_ms": "How long an item may wait for others to fill its batch.",
+        "batching.max_queued_items": "With more items waiting, requests get 503.",
+        "batching.max_queued_bytes": "With more bytes waiting, requests get 503.",
+        "batching.timeout_ms": "A request's deadline, unless it gives its own.",
+        "batching.run_timeout_ms": "A batch that runs longer is stopped.",
+        "batching.load_timeout_ms": "A load that takes longer fails.",
+        "pool": "Which workers run it: those started with this --pool.",
+        "examples": 'Items as a caller sends them, such as {"x": [5.1, 3.5]}. An alias moves to '
+        "this version only if they give the outputs written here.",
+        "translator.options": "The options that its class declares, as YAML or JSON.",
+    },
+    hidden={"signature.outputs.default"},
+)
+
+
+class ChoiceForm:
+    """A runtime, translator or batchifier: its name, and a form for each one's options.
+
+    A kind of None takes options that only a worker can check, as one field of text.
+    """
+
+    def __init__(
+        self,
+        key: str,
+        kinds: Mapping[str, type[Struct] | None],
+        name: str,
+        options: Data,
+        post: QueryDict | None,
+    ) -> None:
+        self.key = key
+        kinds = {**kinds, name: kinds.get(name)} if name else kinds
+        self._free = {choice for choice, kind in kinds.items() if kind is None}
+        self.name = post.get(key, name) if post else name
+        form = forms.Form(None if post is None else {key: self.name}, initial={key: name})
+        choices = [("", "from the files"), *((choice, choice) for choice in kinds)]
+        form.fields[key] = forms.Field(required=False, widget=forms.Select(choices=choices))
+        self.select = form[key]
+        self.forms = {}
+        for choice, kind in kinds.items():
+            value = options if choice == name else {}
+            self.forms[choice] = OptionsForm(
+                kind or Choice,
+                value if kind else {"options": value or None},
+                post,
+                path=("runtime_options" if key == "runtime" else f"{key}.options") if kind else key,
+                layout=LAYOUT,
+                prefix=f"{key}-{choice}",
+                only=None if kind else ["options"],
+            )
+
+    def read(self, places: Places) -> Data | None:
+        places[self.key] = self.select
+        options = self.forms[self.name].read(places) if self.name in self.forms else {}
+        if self.name in self._free:
+            options = options.get("options") or {}
+        chosen = {"name": self.name} | ({"options": options} if options else {})
+        return chosen if self.name else None
+
+
+class ConfigForm:
+    def __init__(self, config: VersionConfig, post: QueryDict | None) -> None:
+        self._old = old = to_data(config)
+        self._places: Places = {}
+
+        def part(kind: type[Struct], path: str) -> OptionsForm:
+            return OptionsForm(kind, old.get(path, {}), post, path=path, layout=LAYOUT)
+
+        def choice(key: str, kinds: Mapping[str, type[Struct] | None]) -> ChoiceForm:
+            chosen = old.get(key, {})
+            return ChoiceForm(key, kinds, chosen.get("name", ""), chosen.get("options", {}), post)
+
+        runtimes = {name: kind.options for name, kind in RUNTIME_KINDS.items()}
+        runtime_options = old.get("runtime_options", {})
+        self.runtime = ChoiceForm("runtime", runtimes, config.runtime or "", runtime_options, post)
+        self.translator = choice("translator", {**option_types(), SHIPPED: None})
+        self.batchifier = choice("batchifier", {n: kind.Options for n, kind in BATCHIFIERS.items()})
+        self.signature = part(Signature, "signature")
+        self.batching = part(Batching, "batching")
+        self.pool, self.examples = (
+            OptionsForm(VersionConfig, old, post, path="", layout=LAYOUT, only=[key])
+            for key in ("pool", "examples")
+        )
+
+    def changes(self) -> Data:
+        """What differs from the config that was shown, as `edit_version` takes it."""
+        places = self._places
+        runtime = self.runtime.read(places) or {}
+        new: dict[str, Any] = {
+            "runtime": runtime.get("name"),
+            "runtime_options": runtime.get("options"),
+            "signature": self.signature.read(places) or None,
+            "translator": self.translator.read(places),
+            "batchifier": self.batchifier.read(places),
+            "pool": self.pool.read(places).get("pool"),
+            "examples": self.examples.read(places).get("examples"),
+        }
+        batching = dict.fromkeys(self._old.get("batching", ())) | self.batching.read(places)
+        changes = {key: value for key, value in new.items() if value != self._old.get(key)}
+        return changes | {"batching": batching}
+
+    def point_at(self, error: BatchlineError) -> None:
+        """Show an error beside the field that it names, or else the first field of its row."""
+        path = error.path or ""
+        within = [p for p in self._places if path == p or path.startswith((f"{p}.", f"{p}[", f"{p},"))]
+        row = [place for place in self._places if path.endswith("]") and place.startswith(path)]
+        if place := next(iter(row), max(within, key=len, default=None)):
+            field = self._places[place]
+            field.form.add_error(field.name, error.message)

@@ -1,0 +1,126 @@
+"""The admin's fixed forms. They read text; the rules are the registry's."""
+
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.core.files.uploadedfile import UploadedFile
+
+from batchline.core.errors import BatchlineError
+from batchline.core.names import NAME_RULE
+from registry.models import ApiKey
+from registry.models.fields import validate_name
+
+
+class PageForm(forms.Form):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, label_suffix="", **options)
+
+    def refuse(self, error: BatchlineError) -> None:
+        """Show an error beside the field that it names, or else above the form."""
+        named = error.path in self.fields
+        self.add_error(error.path if named else None, error.message if named else str(error))
+
+
+class _FilesInput(forms.FileInput):
+    allow_multiple_selected = True
+
+
+class _Files(forms.FileField):
+    widget = _FilesInput
+
+    def clean(self, data: Any, initial: Any = None) -> list[UploadedFile]:
+        return [forms.FileField.clean(self, file) for file in data]
+
+
+class TrustForm(PageForm):
+    trust_code = forms.BooleanField(
+        label="Trust its code",
+        required=False,
+        help_text="Python files, pickles and some other formats run code on the workers when "
+        "they are loaded. Tick this only if you trust where the files came from.",
+    )
+
+
+class UploadForm(TrustForm):
+    name = forms.CharField(
+        validators=[validate_name],
+        help_text=f"A new name starts a model; a known one gets its next version. Use {NAME_RULE}.",
+        widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}),
+    )
+    file = _Files(
+        label="Files",
+        required=False,
+        allow_empty_file=True,
+        help_text="A model such as model.onnx, with any files it needs, or one zip or tar archive.",
+    )
+    source = forms.CharField(
+        label="Or a source",
+        required=False,
+        widget=forms.TextInput({"placeholder": "hf:org/repo[@revision]"}),
+        help_text="A Hugging Face repository that BATCHLINE_ALLOWED_URLS allows.",
+    )
+    config = forms.FileField(
+        label="Config file",
+        required=False,
+        allow_empty_file=True,
+        help_text="Optional, YAML or JSON. What you fill in below takes its place.",
+    )
+    field_order = ["name", "file", "source", "config", "trust_code"]
+
+    def __init__(self, *args: Any, may_trust_code: bool, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if not settings.BATCHLINE_ALLOWED_URLS:
+            self.fields["source"].widget = forms.HiddenInput()
+        if not may_trust_code:
+            self.fields["trust_code"].widget = forms.HiddenInput()
+
+
+class MoveForm(PageForm):
+    alias = forms.CharField()
+    version = forms.IntegerField(min_value=1, max_value=999_999_999, required=False)
+
+
+class _Names(forms.CharField):
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        return str(super().clean(value)).replace(",", " ").split()
+
+
+class KeyLimitsForm(PageForm):
+    models = _Names(
+        required=False,
+        widget=forms.TextInput({"placeholder": "all models"}),
+        help_text="The models that it may use, with commas between them.",
+    )
+    rate = forms.IntegerField(
+        required=False,
+        widget=forms.TextInput({"placeholder": "no limit", "class": "number"}),
+        help_text="Prediction requests a second, over all web processes.",
+    )
+    expires_at = forms.DateTimeField(
+        label="Expires",
+        required=False,
+        widget=forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S"),
+        help_text="In UTC. Leave it empty for never.",
+    )
+
+
+class KeyForm(KeyLimitsForm):
+    name = forms.CharField(
+        widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}),
+        help_text="Who or what will use it.",
+    )
+    scope = forms.ChoiceField(
+        choices=ApiKey.Scope.choices,
+        help_text="A manage key can also register versions, move aliases and make keys.",
+    )
+    signing = forms.BooleanField(
+        required=False, help_text="A token for signed EAS requests to exactly one model."
+    )
+    may_trust_code = forms.BooleanField(
+        required=False, help_text="A manage key that may register versions that run code."
+    )
+    field_order = ["name", "scope", "models", "rate", "expires_at"]

@@ -1,0 +1,98 @@
+"""Making, limiting and revoking API keys."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import F
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern
+
+from batchline.core.errors import BatchlineError
+from registry import keys
+from registry.admin.forms import KeyForm, KeyLimitsForm
+from registry.admin.pages import Pages, badge, moment, require, url_of
+from registry.models import ApiKey
+
+
+@admin.register(ApiKey)
+class KeyPages(Pages[ApiKey]):
+    list_title = "API keys"
+    list_display = ["name", "state", "begins", "scope", "models", "rate", "expires", "last_used"]
+    list_filter = ["scope"]
+    ordering = [F("revoked_at").desc(nulls_first=True), "name"]
+    search_fields = ["name", "prefix"]
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("revoke", self.revoke_view), *super().get_urls()]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def add_view(
+        self, request: HttpRequest, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        require(self.has_add_permission(request))
+        form = KeyForm(request.POST if request.method == "POST" else None)
+        if not request.user.has_perm("registry.trust_code"):
+            del form.fields["may_trust_code"]
+        if form.is_valid():
+            try:
+                key, token = keys.create_key(**form.cleaned_data)
+            except BatchlineError as error:
+                form.refuse(error)
+            else:
+                self.log_addition(request, key, "Created.")
+                # No redirect: that would have to keep the key somewhere in between.
+                return self.render(request, "key_created", f"API key {key}", key=key, token=token)
+        return self.render(request, "key_add", "Create an API key", form=form)
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        key = self.find(request, object_id, self.has_view_or_change_permission(request))
+        editable = self.has_change_permission(request) and not key.revoked_at
+        limits = {"models": key.model_names, "rate": key.rate, "expires_at": key.expires_at}
+        form = KeyLimitsForm(request.POST if request.method == "POST" else None, initial=limits)
+        require(editable or not form.is_bound)
+        if form.is_valid():
+            try:
+                keys.limit_key(key, **form.cleaned_data)
+            except BatchlineError as error:
+                form.refuse(error)
+                key.refresh_from_db()
+            else:
+                self.log_change(request, key, "Changed its limits.")
+                messages.success(request, f"Saved the limits of {key}.")
+                return redirect(url_of(key))
+        return self.render(request, "key", f"API key {key}", key=key, form=editable and form)
+
+    def revoke_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
+        key = self.find(request, object_id, self.has_change_permission(request))
+        if key.revoked_at:
+            return redirect(url_of(key))
+        if request.method != "POST":
+            return self.render(request, "key_revoke", f"Revoke {key}?", key=key)
+        key.revoke()
+        self.log_change(request, key, "Revoked.")
+        messages.success(request, f"Revoked {key}.")
+        return redirect("admin:registry_apikey_changelist")
+
+    @admin.display(description="status")
+    def state(self, key: ApiKey) -> str:
+        return badge(key.status)
+
+    @admin.display(description="key")
+    def begins(self, key: ApiKey) -> str:
+        return f"bl_{key.prefix}_…"
+
+    def models(self, key: ApiKey) -> str:
+        return ", ".join(key.model_names) or "all"
+
+    @admin.display(ordering="expires_at")
+    def expires(self, key: ApiKey) -> str:
+        return moment(key.expires_at) or "never"
+
+    @admin.display(ordering="last_used_at")
+    def last_used(self, key: ApiKey) -> str:
+        return moment(key.last_used_at) or "never"

@@ -1,0 +1,128 @@
+"""A model's page: its aliases, its versions and their history."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import Count, OuterRef, Prefetch, QuerySet, Subquery
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern
+from django.utils.html import format_html, format_html_join
+from django.utils.text import Truncator
+
+from batchline.core.errors import BadRequest, BatchlineError
+from registry import aliases, edits
+from registry.admin.forms import MoveForm
+from registry.admin.pages import Pages, badge, moment, require, url_of, who
+from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
+from registry.pools import why_unserved
+
+_RECENT = 15
+
+
+@admin.register(RegisteredModel)
+class ModelPages(Pages[RegisteredModel]):
+    list_title = "Models"
+    list_display = ["name", "alias_targets", "newest", "version_count", "about", "created"]
+    search_fields = ["name", "description"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[RegisteredModel]:
+        newest = ModelVersion.objects.filter(model=OuterRef("pk")).order_by("-number")[:1]
+        return (
+            RegisteredModel.objects.annotate(
+                count=Count("versions"),
+                newest_number=Subquery(newest.values("number")),
+                newest_status=Subquery(newest.values("status")),
+            )
+            .prefetch_related(Prefetch("aliases", Alias.brief()))
+            .order_by("name")
+        )
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("move", self.move_view), *super().get_urls()]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("registry.add_modelversion")
+
+    def add_view(
+        self, request: HttpRequest, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        # A model begins with its first version.
+        return redirect("admin:registry_modelversion_add", preserve_request=True)
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        model = self.find(request, object_id, self.has_view_or_change_permission(request))
+        if request.method == "POST":
+            require(self.has_change_permission(request))
+            try:
+                model.set_description(request.POST.get("description", "").replace("\r\n", "\n"))
+            except BatchlineError as error:
+                messages.error(request, str(error))
+            else:
+                self.log_change(request, model, "Changed the description.")
+                messages.success(request, "Saved the description.")
+            return redirect(url_of(model))
+        aliases.expire_moves()
+        ready = model.versions.filter(status=ModelVersion.Status.READY).order_by("-number")
+        pending = model.moves.filter(status=AliasMove.Status.PENDING)
+        return self.render(
+            request,
+            "model",
+            model.name,
+            model=model,
+            aliases=[(a, aliases.rollback_target(model, a.name)) for a in model.aliases.all()],
+            pending=[(move, why_unserved(move.pool)) for move in pending],
+            ready=list(ready.values_list("number", flat=True)),
+            versions=ModelVersion.brief().filter(model=model)[:_RECENT],
+            moves=model.moves.order_by("-pk")[:_RECENT],
+        )
+
+    def move_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
+        model = self.find(request, object_id, request.user.has_perm("registry.change_alias"))
+        form = MoveForm(request.POST)
+        try:
+            if not form.is_valid():
+                raise BadRequest("give an alias and a version")
+            alias, number = form.cleaned_data["alias"], form.cleaned_data["version"]
+            if "rollback" in request.POST:
+                aliases.request_rollback(model.name, alias, who(request))
+            else:
+                aliases.request_move(model.name, alias, number or 0, who(request))
+        except BatchlineError as error:
+            messages.error(request, str(error))
+        return redirect(url_of(model))
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        (model,) = objs
+        gone = [f"Model {model}, and its alias history", f"All its versions ({model.count}) and their files"]
+        gone += [f"The alias {alias}: its callers will get 404" for alias in model.aliases.all()]
+        lacking = set() if request.user.has_perm("registry.delete_modelversion") else {"version"}
+        return gone, {}, lacking, edits.model_needed_by(model)
+
+    def delete_model(self, request: HttpRequest, obj: RegisteredModel) -> None:
+        edits.delete_model(obj)
+
+    @admin.display(description="aliases")
+    def alias_targets(self, model: RegisteredModel) -> str:
+        pairs = [(alias.name, alias.version.number) for alias in model.aliases.all()]
+        return format_html_join(" ", '<span class="badge alias">{} → {}</span>', pairs)
+
+    @admin.display(description="newest version")
+    def newest(self, model: Any) -> str:
+        if model.newest_number is None:
+            return ""
+        return format_html("{} {}", model.newest_number, badge(model.newest_status))
+
+    @admin.display(description="versions", ordering="count")
+    def version_count(self, model: Any) -> int:
+        return int(model.count)
+
+    @admin.display(description="description", empty_value="")
+    def about(self, model: RegisteredModel) -> str:
+        return Truncator(model.description).chars(90)
+
+    @admin.display(ordering="created_at")
+    def created(self, model: RegisteredModel) -> str:
+        return moment(model.created_at)

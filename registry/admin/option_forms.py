@@ -1,0 +1,168 @@
+"""A form for any Options struct: a field for each option, and a table for each list of structs."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+from msgspec import Struct, inspect
+
+from registry.admin.option_fields import (
+    OptionField,
+    description_of,
+    element_types,
+    label_of,
+    option_field,
+)
+
+Data = dict[str, Any]
+# The form field that each place of a config was read from.
+Places = dict[str, forms.BoundField]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Words and omissions that the structs do not carry, by a field's place in the config."""
+
+    help: Mapping[str, str]
+    hidden: Collection[str]
+
+
+class Fields(forms.Form):
+    """Some options of one struct. What the user has not touched is kept exactly as it was."""
+
+    def __init__(
+        self, options: Mapping[str, OptionField], value: Data, post: QueryDict | None, prefix: str
+    ) -> None:
+        texts = {name: field.show(value.get(name)) for name, field in options.items()}
+        super().__init__(post, initial=texts, prefix=prefix, auto_id="id_%s", label_suffix="")
+        self.fields.update(options)
+        self.options, self.value = options, value
+
+    def read(self, path: str, places: Places) -> Data:
+        data = dict(self.value)
+        for name, field in self.options.items():
+            bound = places[_join(path, name)] = self[name]
+            text = None if bound.data is None else bound.data.replace("\r\n", "\n")
+            if text is None or text == self.initial[name]:
+                continue
+            if text.strip():
+                data[name] = field.read(text, _join(path, name))
+            else:
+                data.pop(name, None)
+        return data
+
+
+class Table:
+    """A list of structs, a row each. A list that also takes plain names shows those as rows."""
+
+    def __init__(
+        self,
+        field: inspect.Field,
+        values: list[Any],
+        post: QueryDict | None,
+        prefix: str,
+        path: str,
+        layout: Layout,
+    ) -> None:
+        self.name, self.prefix, self.values = field.encode_name, prefix, values
+        self.label = label_of(self.name)
+        self.help = layout.help.get(path) or description_of(field.type)
+        kinds = element_types(field.type)
+        struct = next(kind for kind in kinds if isinstance(kind, inspect.StructType))
+        self.columns = _options(struct.fields, path, layout, in_table=True)
+        # Each row sends its key, and the table sends an empty one to show that it was there.
+        self._sent = post is not None and f"{prefix}-rows" in post
+        self._old = {str(index): value for index, value in enumerate(values)}
+        keys = post.getlist(f"{prefix}-rows") if post and self._sent else list(self._old)
+        bound = post if self._sent else None
+        self.rows = [(key, self._row(key, bound)) for key in dict.fromkeys(keys) if key.isalnum()]
+        self.blank = self._row("__key__", None)
+
+    def read(self, path: str, places: Places) -> list[Any]:
+        if not self._sent:
+            return self.values
+        values: list[Any] = []
+        for key, row in self.rows:
+            data = row.read(f"{path}[{len(values)}]", places)
+            if data:
+                old = self._old.get(key)
+                values.append(old if data == row.value else data)
+        return values
+
+    def _row(self, key: str, post: QueryDict | None) -> Fields:
+        old = self._old.get(key, {})
+        value = old if isinstance(old, dict) else {"name": old}
+        return Fields(self.columns, value, post, f"{self.prefix}-{key}")
+
+
+class OptionsForm:
+    """`value` is the struct as plain data, and `path` its place in the config."""
+
+    def __init__(
+        self,
+        kind: type[Struct],
+        value: Data,
+        post: QueryDict | None,
+        *,
+        path: str,
+        layout: Layout,
+        prefix: str = "",
+        only: Collection[str] | None = None,
+    ) -> None:
+        info = inspect.type_info(kind)
+        assert isinstance(info, inspect.StructType)
+        self.path, prefix = path, prefix or path or "config"
+        shown = [field for field in info.fields if only is None or field.encode_name in only]
+        self.tables = [
+            Table(field, value.get(name, []), post, f"{prefix}-{name}", _join(path, name), layout)
+            for field in shown
+            if _is_table(field) and (name := field.encode_name)
+        ]
+        plain = [field for field in shown if not _is_table(field)]
+        kept = value if only is None else {name: value[name] for name in only if name in value}
+        self.fields = Fields(_options(plain, path, layout, in_table=False), kept, post, prefix)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.tables and not self.fields.options
+
+    def read(self, places: Places) -> Data:
+        """Plain data for `parse_options`. Raises InvalidConfig for text that is not a value."""
+        data = self.fields.read(self.path, places)
+        for table in self.tables:
+            rows = table.read(_join(self.path, table.name), places)
+            if rows:
+                data[table.name] = rows
+            elif table.values:
+                del data[table.name]
+        return data
+
+
+def _options(
+    fields: Iterable[inspect.Field], path: str, layout: Layout, in_table: bool
+) -> dict[str, OptionField]:
+    options = {}
+    for field in fields:
+        place = _join(path, field.encode_name)
+        if place not in layout.hidden:
+            made = options[field.encode_name] = option_field(field, in_table)
+            made.help_text = layout.help.get(place, made.help_text)
+            if in_table:
+                made.widget.attrs["aria-label"] = made.label
+    return options
+
+
+def _is_table(field: inspect.Field) -> bool:
+    kinds = element_types(field.type)
+    structs = [kind for kind in kinds if isinstance(kind, inspect.StructType)]
+    if len(structs) != 1:
+        return False
+    others = [kind for kind in kinds if kind is not structs[0]]
+    named = any(column.encode_name == "name" for column in structs[0].fields)
+    return not others or (named and all(isinstance(kind, inspect.StrType) for kind in others))
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name

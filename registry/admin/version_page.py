@@ -1,0 +1,82 @@
+"""A version, laid out for reading."""
+
+import json
+from typing import Any
+
+from django.utils.text import Truncator
+from msgspec.structs import asdict
+
+from batchline.core.config import Choice
+from batchline.core.signature import Signature, TensorSpec
+from registry.admin.option_fields import label_of
+from registry.models import ModelVersion
+from registry.pools import why_unserved
+
+_MAX_FILES = 50
+
+
+def version_page(version: ModelVersion) -> dict[str, Any]:
+    config, findings = version.config, version.findings
+    files = version.artifact.files if version.artifact else []
+    runtime = Choice(config.runtime, config.runtime_options) if config.runtime else None
+    parts = {"Runtime": runtime, "Translator": config.translator, "Batchifier": config.batchifier}
+    return {
+        "version": version,
+        "warning": why_unserved(version.pool) if version.artifact else None,
+        "findings": findings,
+        "signatures": _signatures(version, findings.caller_signature, config.signature),
+        "parts": [
+            (label, part.name, [(key, _short(value)) for key, value in part.options.items()])
+            for label, part in parts.items()
+            if part
+        ],
+        "batching": [(label_of(key), f"{value:,.15g}") for key, value in asdict(config.batching).items()],
+        "examples": [
+            [*map(_short, (e.inputs, e.parameters or None, e.outputs or None)), e.tolerance]
+            for e in config.examples
+        ],
+        "files": files[:_MAX_FILES],
+        "more_files": max(len(files) - _MAX_FILES, 0),
+    }
+
+
+def _signatures(version: ModelVersion, caller: Signature, model: Signature) -> list[dict[str, Any]]:
+    if version.status != ModelVersion.Status.READY:
+        titled = {"The signature that was declared": model} if model != Signature() else {}
+    elif caller == model:
+        titled = {"Signature: what callers send, and the model takes": model}
+    else:
+        titled = {"What callers send and receive": caller, "What the model takes and gives": model}
+    return [{"title": title, "rows": _rows(signature)} for title, signature in titled.items()]
+
+
+def _rows(signature: Signature) -> list[tuple[str, str, str, str, str]]:
+    """Role, name, datatype, shape and rules."""
+    rows = [
+        (role, spec.name, str(spec.datatype), str(list(spec.shape)), _rules(spec))
+        for role, specs in (("input", signature.inputs), ("output", signature.outputs))
+        for spec in specs
+    ]
+    for spec in signature.parameters:
+        choices = f"one of {', '.join(spec.choices)}" if spec.choices else ""
+        rules = [spec.description, *_bounds(spec.min, spec.max, spec.default), choices]
+        rows.append(("parameter", spec.name, spec.type, "", "; ".join(filter(None, rules))))
+    if signature.any_parameters:
+        rows.append(("parameter", "any other", "", "", "not checked"))
+    return rows
+
+
+def _rules(spec: TensorSpec) -> str:
+    rules = _bounds(spec.min, spec.max, spec.default)
+    rules += ["optional"] if spec.optional else []
+    rules += [f"{spec.tensor} in the model"] if spec.model_name != spec.name else []
+    return "; ".join(rules)
+
+
+def _bounds(low: object, high: object, default: object) -> list[str]:
+    named = {"at least": low, "at most": high, "default": default}
+    return [f"{words} {_short(value)}" for words, value in named.items() if value is not None]
+
+
+def _short(value: object) -> str:
+    return "" if value is None else Truncator(json.dumps(value, ensure_ascii=False)[:300]).chars(200)

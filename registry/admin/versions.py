@@ -1,0 +1,147 @@
+"""Uploading, showing, editing and deleting versions."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.defaultfilters import filesizeformat
+from django.urls import URLPattern
+from django.utils.html import format_html_join
+from django.utils.text import Truncator
+
+from batchline.core.config import MAX_CONFIG_BYTES, VersionConfig, read_config
+from batchline.core.errors import BatchlineError
+from registry import edits, uploads
+from registry.admin.config_form import ConfigForm
+from registry.admin.forms import TrustForm, UploadForm
+from registry.admin.pages import Pages, badge, moment, require, url_of, who
+from registry.admin.version_page import version_page
+from registry.models import ModelVersion
+
+
+@admin.register(ModelVersion)
+class VersionPages(Pages[ModelVersion]):
+    list_title = "Versions"
+    list_display = ["version", "state", "alias_names", "size", "pool", "by", "registered", "reason"]
+    list_filter = ["status", "pool"]
+    search_fields = ["model__name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[ModelVersion]:
+        return ModelVersion.brief()
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("edit", self.edit_view), *super().get_urls()]
+
+    def add_view(
+        self, request: HttpRequest, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        require(self.has_add_permission(request))
+        post = request.POST if request.method == "POST" else None
+        form = UploadForm(
+            post,
+            None if post is None else request.FILES,
+            initial={"name": request.GET.get("name", "")},
+            may_trust_code=not uploads.why_untrusted(_may_trust(request)),
+        )
+        config = ConfigForm(VersionConfig(), post)
+        if form.is_valid():
+            given = form.cleaned_data
+            try:
+                from_file = read_config(given["config"].read(MAX_CONFIG_BYTES + 1) if given["config"] else "")
+                version = uploads.register_upload(
+                    given["name"],
+                    [(file.name, file) for file in given["file"]],
+                    given["source"],
+                    edits.changed_config(from_file, config.changes()),
+                    trust_code=uploads.grant_trust(given["trust_code"], _may_trust(request)),
+                    created_by=who(request),
+                )
+            except BatchlineError as error:
+                form.refuse(error)
+                config.point_at(error)
+            else:
+                self.log_addition(request, version, "Uploaded.")
+                return redirect(url_of(version))
+        return self.render(request, "upload", "Upload a model", form=form, config=config)
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        version = self.find(request, object_id, self.has_view_or_change_permission(request))
+        return self.render(request, "version", str(version), **version_page(version))
+
+    def edit_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
+        version = self.find(request, object_id, self.has_change_permission(request))
+        post = request.POST if request.method == "POST" else None
+        form, config = TrustForm(post), ConfigForm(version.config, post)
+        if form.is_valid():
+            try:
+                changes = config.changes()
+                require(changes.keys() <= edits.EDITABLE or self.has_add_permission(request))
+                trust = uploads.grant_trust(form.cleaned_data["trust_code"], _may_trust(request))
+                edited = edits.edit_version(
+                    version, changes, trust_code=trust, edited_by=who(request)
+                )
+            except BatchlineError as error:
+                form.refuse(error)
+                config.point_at(error)
+            else:
+                if edited == version:
+                    self.log_change(request, version, "Edited.")
+                    messages.success(request, f"Saved {version}.")
+                else:
+                    self.log_addition(request, edited, f"Made from {version}.")
+                    messages.success(request, f"Made {edited} from {version}, which is unchanged.")
+                return redirect(url_of(edited))
+        return self.render(
+            request,
+            "edit",
+            f"Edit {version}",
+            version=version,
+            form=form,
+            config=config,
+            why_untrusted=uploads.why_untrusted(_may_trust(request)),
+        )
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        (version,) = objs
+        gone = [f"Version {version}", "Its files, unless another version has them"]
+        return gone, {}, set(), edits.version_needed_by(version)
+
+    def delete_model(self, request: HttpRequest, obj: ModelVersion) -> None:
+        edits.delete_version(obj)
+
+    @admin.display(description="version", ordering="model__name")
+    def version(self, version: ModelVersion) -> str:
+        return str(version)
+
+    @admin.display(description="status", ordering="status")
+    def state(self, version: ModelVersion) -> str:
+        return badge(version.status)
+
+    @admin.display(description="aliases")
+    def alias_names(self, version: ModelVersion) -> str:
+        names = sorted((alias.name,) for alias in version.aliases.all())
+        return format_html_join(" ", '<span class="badge alias">{}</span>', names)
+
+    @admin.display(ordering="artifact__size")
+    def size(self, version: ModelVersion) -> str:
+        return filesizeformat(version.artifact.size) if version.artifact else ""
+
+    @admin.display(ordering="created_by")
+    def by(self, version: ModelVersion) -> str:
+        return version.created_by
+
+    @admin.display(ordering="created_at")
+    def registered(self, version: ModelVersion) -> str:
+        return moment(version.created_at)
+
+    @admin.display(description="why it failed", empty_value="")
+    def reason(self, version: ModelVersion) -> str:
+        return Truncator(version.error).chars(90)
+
+
+def _may_trust(request: HttpRequest) -> bool:
+    return request.user.has_perm("registry.trust_code")
