@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from django.conf import settings
 from django.core.files import File
@@ -55,7 +55,7 @@ def store_folder(
             artifact.files.append(entry)
             with (folder / path).open("rb") as file:
                 reader = _HashingReader(file, progress)
-                storages["default"].save(f"{artifact.uid}/{path}", File(reader))
+                storages["default"].save(f"{artifact.uid}/{path}", File(cast(BinaryIO, reader)))
             entry |= {"size": reader.count, "sha256": reader.digest.hexdigest()}
             artifact.size += reader.count
         listing = "".join(f"{file['sha256']}  {file['path']}\n" for file in artifact.files)

@@ -42,7 +42,9 @@ def edit_version(
         raise Conflict(f"{row} failed and has no files; register them again")
     before = row.config
     config = changed_config(before, changes)
-    differ = {key for key in config.__struct_fields__ if getattr(config, key) != getattr(before, key)}
+    differ = {
+        key for key in config.__struct_fields__ if getattr(config, key) != getattr(before, key)
+    }
     if differ - EDITABLE:
         config = check_version(config, row.artifact.paths, trust_code)
         return add_version(row.model.name, row.artifact, config, trust_code, edited_by)

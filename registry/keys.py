@@ -59,7 +59,9 @@ class Caller:
         elif self.rate is not None and (key.rate or math.inf) > self.rate:
             limit = f"a rate of at most {self.rate}"
         elif self.expires_at is not None and ends > self.expires_at:
-            limit = f"an expiry by {datetime.fromtimestamp(self.expires_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
+            limit = (
+                f"an expiry by {datetime.fromtimestamp(self.expires_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
+            )
         else:
             return
         raise Forbidden(f"a key cannot grant more than it has: give {key.name!r} {limit}")

@@ -12,7 +12,7 @@ from batchline.core.batchifiers import batchifier_options
 from batchline.core.config import VersionConfig
 from batchline.core.errors import Conflict, Forbidden
 from batchline.core.names import LIVE, check_name
-from batchline.core.runtime_kinds import RUNTIME_KINDS, choose_runtime
+from batchline.core.runtime_kinds import choose_runtime, runs_code
 from batchline.core.versions import Findings
 from batchline.translators import check_translator, translator_is_code
 from registry import artifacts
@@ -35,7 +35,7 @@ def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool)
     if config.translator:
         check_translator(config.translator)
     own_translator = config.translator is not None and translator_is_code(config.translator)
-    if (own_translator or RUNTIME_KINDS[runtime].is_code(files)) and not trust_code:
+    if (own_translator or runs_code(config, files)) and not trust_code:
         raise Forbidden(
             "this version runs code when it is loaded. If you trust it, say so with --trust-code, "
             "`trust_code` in the API or 'Trust its code' in the admin; the API and the admin "

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from django.conf import settings
 from django.core.files.move import file_move_safe
@@ -14,6 +15,8 @@ from batchline.core.names import check_name
 from registry.models import ModelVersion
 from registry.publish import create_version
 from registry.sources import SourceLimits, prepare
+
+Upload: TypeAlias = "UploadedFile[bytes]"
 
 
 def why_untrusted(has_permission: bool) -> str | None:
@@ -43,7 +46,7 @@ def check_upload_size(size: int) -> None:
 
 def register_upload(
     name: str,
-    files: Sequence[tuple[str, UploadedFile]],
+    files: Sequence[tuple[str, Upload]],
     source: str,
     config: VersionConfig,
     *,
@@ -86,10 +89,12 @@ def register_upload(
             )
 
 
-def _place(file: UploadedFile, folder: Path, path: str) -> None:
+def _place(file: Upload, folder: Path, path: str) -> None:
     parts = path.split("/")
     if {"", ".", ".."} & set(parts) or "\\" in path or not path.isprintable() or len(parts) > 32:
-        raise BadRequest(f"{path[:200]!r} is not a plain relative path, as onnx/model.onnx is", "path")
+        raise BadRequest(
+            f"{path[:200]!r} is not a plain relative path, as onnx/model.onnx is", "path"
+        )
     target = folder.joinpath(*parts)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

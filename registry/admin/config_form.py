@@ -126,7 +126,9 @@ class ConfigForm:
     def point_at(self, error: BatchlineError) -> None:
         """Show an error beside the field that it names, or else the first field of its row."""
         path = error.path or ""
-        within = [p for p in self._places if path == p or path.startswith((f"{p}.", f"{p}[", f"{p},"))]
+        within = [
+            p for p in self._places if path == p or path.startswith((f"{p}.", f"{p}[", f"{p},"))
+        ]
         row = [place for place in self._places if path.endswith("]") and place.startswith(path)]
         if place := next(iter(row), max(within, key=len, default=None)):
             field = self._places[place]

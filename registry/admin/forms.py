@@ -4,18 +4,15 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
-from django.core.files.uploadedfile import UploadedFile
 
 from batchline.core.errors import BatchlineError
 from batchline.core.names import NAME_RULE
 from registry.models import ApiKey
 from registry.models.fields import validate_name
+from registry.uploads import Upload
 
 
 class PageForm(forms.Form):
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, label_suffix="", **options)
-
     def refuse(self, error: BatchlineError) -> None:
         """Show an error beside the field that it names, or else above the form."""
         named = error.path in self.fields
@@ -29,7 +26,7 @@ class _FilesInput(forms.FileInput):
 class _Files(forms.FileField):
     widget = _FilesInput
 
-    def clean(self, data: Any, initial: Any = None) -> list[UploadedFile]:
+    def clean(self, data: Any, initial: Any = None) -> list[Upload]:
         return [forms.FileField.clean(self, file) for file in data]
 
 

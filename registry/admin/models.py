@@ -96,7 +96,10 @@ class ModelPages(Pages[RegisteredModel]):
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         (model,) = objs
-        gone = [f"Model {model}, and its alias history", f"All its versions ({model.count}) and their files"]
+        gone = [
+            f"Model {model}, and its alias history",
+            f"All its versions ({model.count}) and their files",
+        ]
         gone += [f"The alias {alias}: its callers will get 404" for alias in model.aliases.all()]
         lacking = set() if request.user.has_perm("registry.delete_modelversion") else {"version"}
         return gone, {}, lacking, edits.model_needed_by(model)

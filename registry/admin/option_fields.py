@@ -65,7 +65,7 @@ class _Select(OptionField):
 
 
 class _Tick(forms.CheckboxInput):
-    def value_from_datadict(self, data: Mapping[str, Any], files: Any, name: str) -> str:
+    def value_from_datadict(self, data: Mapping[str, Any], files: Any, name: str) -> Any:
         return "true" if name in data else ""
 
 
@@ -88,7 +88,9 @@ def alternatives(kind: inspect.Type) -> list[inspect.Type]:
 def element_types(kind: inspect.Type) -> list[inspect.Type]:
     """The types of a list's elements; none if `kind` is not a list."""
     kinds = alternatives(kind)
-    return alternatives(kinds[0].item_type) if len(kinds) == 1 and isinstance(kinds[0], LISTS) else []
+    return (
+        alternatives(kinds[0].item_type) if len(kinds) == 1 and isinstance(kinds[0], LISTS) else []
+    )
 
 
 def label_of(name: str) -> str:

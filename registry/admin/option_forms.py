@@ -36,7 +36,7 @@ class Fields(forms.Form):
         self, options: Mapping[str, OptionField], value: Data, post: QueryDict | None, prefix: str
     ) -> None:
         texts = {name: field.show(value.get(name)) for name, field in options.items()}
-        super().__init__(post, initial=texts, prefix=prefix, auto_id="id_%s", label_suffix="")
+        super().__init__(post, initial=texts, prefix=prefix)
         self.fields.update(options)
         self.options, self.value = options, value
 

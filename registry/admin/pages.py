@@ -55,7 +55,9 @@ class Pages(admin.ModelAdmin[Row]):
             raise Http404
         return row
 
-    def render(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
+    def render(
+        self, request: HttpRequest, template: str, title: str, **context: Any
+    ) -> HttpResponse:
         request.current_app = self.admin_site.name
         shared = self.admin_site.each_context(request) | {"opts": self.opts, "title": title}
         return TemplateResponse(request, f"admin/registry/{template}.html", shared | context)

@@ -30,7 +30,9 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
             for label, part in parts.items()
             if part
         ],
-        "batching": [(label_of(key), f"{value:,.15g}") for key, value in asdict(config.batching).items()],
+        "batching": [
+            (label_of(key), f"{value:,.15g}") for key, value in asdict(config.batching).items()
+        ],
         "examples": [
             [*map(_short, (e.inputs, e.parameters or None, e.outputs or None)), e.tolerance]
             for e in config.examples
@@ -79,4 +81,6 @@ def _bounds(low: object, high: object, default: object) -> list[str]:
 
 
 def _short(value: object) -> str:
-    return "" if value is None else Truncator(json.dumps(value, ensure_ascii=False)[:300]).chars(200)
+    return (
+        "" if value is None else Truncator(json.dumps(value, ensure_ascii=False)[:300]).chars(200)
+    )

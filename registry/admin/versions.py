@@ -49,7 +49,9 @@ class VersionPages(Pages[ModelVersion]):
         if form.is_valid():
             given = form.cleaned_data
             try:
-                from_file = read_config(given["config"].read(MAX_CONFIG_BYTES + 1) if given["config"] else "")
+                from_file = read_config(
+                    given["config"].read(MAX_CONFIG_BYTES + 1) if given["config"] else ""
+                )
                 version = uploads.register_upload(
                     given["name"],
                     [(file.name, file) for file in given["file"]],

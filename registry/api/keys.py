@@ -43,7 +43,9 @@ class Keys(ManagementView):
 
     def post(self, request: Request) -> Response:
         key, token = keys.create_key(**asdict(self.read(NewKey)), by=self.caller)
-        return Response(describe_key(key) | {"key": token}, 201, headers={"Cache-Control": "no-store"})
+        return Response(
+            describe_key(key) | {"key": token}, 201, headers={"Cache-Control": "no-store"}
+        )
 
 
 class Key(ManagementView):

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django.core.files.uploadedfile import UploadedFile
 from django.http import QueryDict
 from django.http.multipartparser import MultiPartParserError
 from django.utils.datastructures import MultiValueDict
@@ -81,7 +80,7 @@ def _accepted(version: ModelVersion) -> Response:
     return Response(describe_version(version), 202, headers={"Location": location})
 
 
-def _read_form(request: Request) -> tuple[NewVersion, list[tuple[str, UploadedFile]]]:
+def _read_form(request: Request) -> tuple[NewVersion, list[tuple[str, uploads.Upload]]]:
     fields, files = _parse_form(request)
     for name in [*fields, *files]:
         if name not in _FIELDS:
@@ -106,7 +105,7 @@ def _read_form(request: Request) -> tuple[NewVersion, list[tuple[str, UploadedFi
     return body, list(zip(paths, uploaded, strict=True))
 
 
-def _parse_form(request: Request) -> tuple[QueryDict, MultiValueDict[str, UploadedFile]]:
+def _parse_form(request: Request) -> tuple[QueryDict, MultiValueDict[str, uploads.Upload]]:
     length = request.META.get("CONTENT_LENGTH", "")
     if not length.isdecimal():
         # Django would read such a body as empty.
