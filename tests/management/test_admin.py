@@ -75,7 +75,7 @@ def edit(admin, version, changes):
 @pytest.mark.parametrize("config", [{}, RICH])
 def test_saving_an_untouched_form_changes_nothing(admin, ready, config):
     version = ready(**config)
-    assert edit(admin, version, {}).config_json == version.config_json
+    assert edit(admin, version, {}).config == version.config
     assert ModelVersion.objects.count() == 1
 
 

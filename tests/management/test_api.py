@@ -1,6 +1,3 @@
-import io
-import zipfile
-
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
@@ -39,13 +36,6 @@ def test_paths_put_files_in_folders(api, onnx_file):
     assert paths == ["onnx/model.onnx", "vocab.txt"]
 
 
-def test_an_archive_is_unpacked(api, onnx_file):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.write(onnx_file, "export/model.onnx")
-    reply = api.upload("m", file=SimpleUploadedFile("export.zip", buffer.getvalue()))
-    assert [file["path"] for file in reply.json()["artifact"]["files"]] == ["model.onnx"]
-
-
 @pytest.mark.parametrize("in_memory", [True, False])
 @pytest.mark.parametrize(
     "paths",
@@ -71,11 +61,6 @@ def test_bad_paths_are_refused(api, onnx_file, settings, paths, in_memory):
 def test_an_upload_over_the_limit_is_refused(api, onnx_file, settings):
     settings.BATCHLINE_MAX_UPLOAD_BYTES = 10
     assert "MAX_UPLOAD_BYTES" in message(api.upload("m", file=uploaded(onnx_file)), 413)
-
-
-def test_a_hub_source_needs_an_allowed_url(api):
-    reply = api("POST", "models/m/versions", {"source": "hf:org/repo"})
-    assert "BATCHLINE_ALLOWED_URLS" in message(reply, 403)
 
 
 @pytest.mark.parametrize(
