@@ -3,9 +3,11 @@
 These formats have no place for one item's error either, so the first fails the request.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 
-from batchline.codecs.elements import BadElement, TensorList
+from batchline.codecs.elements import BadElement, TensorList, cannot_carry
 from batchline.core.checks import check_columns
 from batchline.core.errors import BadRequest, BatchlineError, InvalidInput, error_from_code
 from batchline.core.items import Items, join
@@ -91,6 +93,16 @@ def at_row(version: Version, error: BadElement, by_rank: bool = False) -> Batchl
     ranks = {spec.name: len(spec.shape) for spec in version.signature.inputs}
     alone = version.whole_tensors or (by_rank and ranks.get(error.path or "") == error.rank)
     return at_item(0 if alone else error.row, error)
+
+
+def check_carried(
+    form: str, uncarried: Collection[str], signature: Signature, outputs: Collection[str]
+) -> None:
+    """Refuse, before any work is done, a request whose reply the format could not hold."""
+    for spec in signature.outputs:
+        due = spec.name in outputs if outputs else not spec.optional
+        if due and spec.datatype in uncarried:
+            raise cannot_carry(form, spec.name, spec.datatype)
 
 
 def gather(results: Items, stacked: bool) -> Tensors:

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import hmac
-from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -14,8 +13,10 @@ from batchline.codecs.budget import Budget
 from batchline.codecs.elements import as_bytes, cannot_carry, from_flat
 from batchline.core.errors import BadRequest
 from batchline.core.limits import Limits
-from batchline.core.signature import Signature
 from batchline.core.tensors import Array, Tensors, datatype_of
+
+FORMAT = "EAS protobuf"
+CANNOT_CARRY = frozenset({"UINT32", "UINT64"})
 
 SCHEMA = protobuf.Schema(
     "eas",
@@ -85,13 +86,6 @@ def read_tensors(entries: Any, limits: Limits) -> Tensors:
     return {name: _read_tensor(name, entries[name], budget) for name in sorted(entries)}
 
 
-def check_outputs(signature: Signature, outputs: Collection[str]) -> None:
-    """Refuse, before any work is done, a reply that the format could not hold."""
-    for spec in signature.outputs:
-        if spec.datatype not in _TYPES and (not outputs or spec.name in outputs):
-            raise cannot_carry("EAS protobuf", spec.name, spec.datatype)
-
-
 def write_response(tensors: Tensors) -> bytes:
     message = SCHEMA.PredictResponse()
     write_tensors(message.outputs, tensors)
@@ -101,8 +95,8 @@ def write_response(tensors: Tensors) -> bytes:
 def write_tensors(entries: Any, tensors: Tensors) -> None:
     for name, array in tensors.items():
         datatype = datatype_of(array)
-        if datatype not in _TYPES:
-            raise cannot_carry("EAS protobuf", name, datatype)
+        if datatype in CANNOT_CARRY:
+            raise cannot_carry(FORMAT, name, datatype)
         entry = entries[name]
         entry.dtype, field, dtype = _TYPES[datatype]
         entry.array_shape.dim.extend(array.shape)

@@ -36,11 +36,11 @@ def main_input(signature: Signature) -> TensorSpec | None:
 
 
 def encoded_images(version: Version) -> Sequence[str]:
-    """The inputs whose JSON strings can only be base64, since no image is valid UTF-8."""
+    """An image translator's inputs: their JSON strings can only be base64, not the file itself."""
     translator = version.config.translator
-    if translator is None or translator.name != "image":
+    if translator is None or translator.name == "raw":
         return ()
-    return [spec.name for spec in version.signature.inputs if spec.datatype == "BYTES"]
+    return [s.name for s in version.signature.inputs if (s.name, s.datatype) == ("image", "BYTES")]
 
 
 def by_name(text: bytes, signature: Signature) -> Texts:

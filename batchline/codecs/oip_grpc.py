@@ -46,6 +46,7 @@ class Call:
         self.model: str = self._message.model_name
         self.version: str = self._message.model_version
         self.id: str = self._message.id
+        self.size = len(data)
 
     def read(self, limits: Limits) -> oip.InferRequest:
         inputs = self._message.inputs

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from batchline.codecs import ndlist, npz, safetensors
-from batchline.codecs.elements import TensorList, cannot_carry
+from batchline.codecs.binding import check_carried
+from batchline.codecs.elements import TensorList
 from batchline.core.errors import BadRequest
 from batchline.core.limits import Limits
 from batchline.core.signature import Signature
@@ -64,9 +65,7 @@ def reply_format(accept: str, content_type: str) -> str | None:
 
 def check_reply_format(form: str, signature: Signature, outputs: Collection[str] = ()) -> None:
     """Refuse, before any work is done, a reply that the format could not hold."""
-    for spec in signature.outputs:
-        if spec.datatype in _CANNOT_CARRY[form] and (not outputs or spec.name in outputs):
-            raise cannot_carry(form, spec.name, spec.datatype)
+    check_carried(form, _CANNOT_CARRY[form], signature, outputs)
 
 
 def write(tensors: Tensors, form: str, request_body: bytes = b"") -> bytes:

@@ -39,7 +39,7 @@ VERSIONS = [
     wire.version_of(_SEVERAL),
     wire.version_of(_SEVERAL, batchifier="none"),
     wire.version_of([spec("x", "INT64", [2, -1])]),
-    wire.version_of([spec("x", "BYTES")], translator="image"),
+    wire.version_of([spec("image", "BYTES")], translator="image"),
 ]
 
 

@@ -1,0 +1,62 @@
+"""What every gRPC call does: show its key, and turn a failure into a status."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import grpc
+
+from batchline.core.errors import BadRequest, BatchlineError
+from inference.access import authenticate
+from inference.protocols.exchange import text_of
+from registry.api.errors import as_batchline_error
+from registry.keys import bearer_token
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+# From the caller's key, the request's bytes and the call, to a response message.
+Method = Callable[[str, bytes, Context], Awaitable[Any]]
+
+_CODES = {
+    "bad_request": grpc.StatusCode.INVALID_ARGUMENT,
+    "invalid_input": grpc.StatusCode.INVALID_ARGUMENT,
+    "unauthenticated": grpc.StatusCode.UNAUTHENTICATED,
+    "forbidden": grpc.StatusCode.PERMISSION_DENIED,
+    "not_found": grpc.StatusCode.NOT_FOUND,
+    "conflict": grpc.StatusCode.FAILED_PRECONDITION,
+    "cancelled": grpc.StatusCode.CANCELLED,
+    "too_large": grpc.StatusCode.RESOURCE_EXHAUSTED,
+    "rate_limited": grpc.StatusCode.RESOURCE_EXHAUSTED,
+    "unavailable": grpc.StatusCode.UNAVAILABLE,
+    "deadline_exceeded": grpc.StatusCode.DEADLINE_EXCEEDED,
+}
+# A status travels escaped in a header, and clients drop headers above 8 kB.
+_MAX_STATUS_BYTES = 2000
+
+
+async def key_of(context: Context) -> str:
+    metadata: Any = context.invocation_metadata()
+    token = bearer_token(next((value for name, value in metadata if name == "authorization"), ""))
+    await authenticate(token)
+    return token
+
+
+async def fail(context: Context, error: Exception) -> None:
+    """End the call. This always raises."""
+    known: BatchlineError = as_batchline_error(error)
+    text = text_of(known).encode()[:_MAX_STATUS_BYTES].decode(errors="ignore")
+    await context.abort(_CODES.get(known.code, grpc.StatusCode.INTERNAL), text)
+
+
+def unary(method: Method, public: bool = False) -> Any:
+    """Served as a stream of one request, so that the key is checked before a message is read."""
+
+    async def handler(_: object, context: Context) -> Any:
+        try:
+            token = "" if public else await key_of(context)
+            data = await context.read()
+            if not isinstance(data, bytes):
+                raise BadRequest("the call ended without a request")
+            return (await method(token, data, context)).SerializeToString()
+        except Exception as error:
+            await fail(context, error)
+
+    return grpc.stream_unary_rpc_method_handler(handler)

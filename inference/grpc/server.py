@@ -1,0 +1,49 @@
+"""The gRPC server, which shares the web server's event loop, and so its batches."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+import grpc
+
+from batchline.codecs.oip_schema import SERVICE
+from batchline.core.errors import BatchlineError
+from inference.grpc import discovery
+from inference.grpc.service import METHODS
+from inference.grpc.streams import stream_infer
+from inference.http.edge import LIMITS
+
+# A version's default timeout_ms.
+_GRACE_SECONDS = 30
+
+
+@asynccontextmanager
+async def running(host: str, port: int) -> AsyncIterator[None]:
+    """Serve without TLS until the block ends; calls in flight then get time to finish."""
+    stopping = asyncio.Event()
+    streaming = grpc.stream_stream_rpc_method_handler(partial(stream_infer, stopping))
+    services = {
+        SERVICE: METHODS | {"ModelStreamInfer": streaming},
+        discovery.HEALTH: discovery.health_methods(stopping),
+        **dict.fromkeys(discovery.REFLECTION, discovery.reflection_methods()),
+    }
+    server = grpc.aio.server(
+        handlers=[grpc.method_handlers_generic_handler(*service) for service in services.items()],
+        options=[
+            ("grpc.max_receive_message_length", min(LIMITS.max_body_bytes, 2**31 - 1)),
+            # By default a second server would share the port and take half of the calls.
+            ("grpc.so_reuseport", 0),
+        ],
+    )
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    try:
+        server.add_insecure_port(address)
+    except RuntimeError:
+        raise BatchlineError(f"cannot listen on {address}", "--grpc-port") from None
+    await server.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        await server.stop(_GRACE_SECONDS)

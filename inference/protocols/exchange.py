@@ -1,0 +1,56 @@
+"""What these edges do alike with a request's path and body, and with a reply's headers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from batchline.codecs import compression
+from batchline.codecs.errors import STATUS, error_headers
+from batchline.core.errors import BadRequest, BatchlineError
+from inference.http.edge import LIMITS, Reply, Request, json_reply
+from inference.submit import Answer
+
+# None of these protocols uses 422.
+_STATUS = STATUS | {"invalid_input": 400}
+
+
+def make_ref(name: str, version: str | None) -> str:
+    """A protocol's version may be a number or an alias."""
+    return f"{name}@{version}" if version else name
+
+
+def ref_of(request: Request) -> str:
+    return make_ref(request.params["name"], request.params["version"])
+
+
+async def plain_body(request: Request) -> bytes:
+    body = await request.body()
+    if coding := request.header(b"content-encoding"):
+        return await asyncio.to_thread(compression.decompress, body, coding, LIMITS)
+    return body
+
+
+def answer_headers(answer: Answer) -> dict[str, str]:
+    """For a reply whose body has no place for the version that answered."""
+    return {"Batchline-Version": str(answer.version), "X-Request-Id": answer.id}
+
+
+def status_of(error: BatchlineError) -> int:
+    return _STATUS[error.code]
+
+
+def text_of(error: BatchlineError) -> str:
+    return str(error).encode(errors="replace").decode()
+
+
+def string_error(error: BatchlineError) -> Reply:
+    """The error of the v1 and v2 protocols."""
+    return json_reply({"error": text_of(error)}, status_of(error), error_headers(error))
+
+
+def unsupported(message: str) -> Callable[[Request], Awaitable[Reply]]:
+    """A handler for a v1 or v2 route that is known and not offered."""
+
+    async def handler(request: Request) -> Reply:
+        return Reply(string_error(BadRequest(message)).body, 501)
+
+    return handler

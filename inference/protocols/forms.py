@@ -1,0 +1,53 @@
+"""A body inside a form, as DJL Serving's examples send it with `curl -F data=@file`."""
+
+import io
+from typing import Any
+
+from django.core.exceptions import SuspiciousOperation
+from django.core.files.uploadhandler import MemoryFileUploadHandler
+from django.http import QueryDict
+from django.http.multipartparser import MultiPartParser, MultiPartParserError
+
+from batchline.codecs.tensor_formats import media_type
+from batchline.core.errors import BadRequest
+
+_MULTIPART = "multipart/form-data"
+_OPTIONS = ("model_name", "model_version")
+_FIRST_FIELDS = tuple(f"{name}=".encode() for name in ("data", *_OPTIONS))
+
+
+class _InMemory(MemoryFileUploadHandler):
+    """The body is in memory already, so no size sends a file to disk."""
+
+    def handle_raw_input(self, *args: Any, **kwargs: Any) -> None:
+        self.activated = True
+
+
+def is_form(body: bytes, content_type: str) -> bool:
+    """`curl -d` labels anything as a form, so that label alone proves nothing."""
+    label = media_type(content_type)
+    encoded = label == "application/x-www-form-urlencoded" and body.startswith(_FIRST_FIELDS)
+    return encoded or label == _MULTIPART
+
+
+def read(body: bytes, content_type: str) -> tuple[bytes, str, dict[str, str]]:
+    """The field `data`, or else the first; its content type; and the fields that name a model."""
+    files: Any = {}
+    try:
+        if media_type(content_type) == _MULTIPART:
+            meta = {"CONTENT_TYPE": content_type, "CONTENT_LENGTH": len(body)}
+            fields, files = MultiPartParser(meta, io.BytesIO(body), [_InMemory()], "utf-8").parse()
+        else:
+            fields = QueryDict(body)
+    except (MultiPartParserError, SuspiciousOperation, ValueError, LookupError) as error:
+        raise BadRequest(f"the form cannot be read: {str(error)[:200]}") from None
+    options = {name: str(fields[name]) for name in _OPTIONS if name in fields}
+    names = [name for name in (*files, *fields) if name not in _OPTIONS]
+    if not names:
+        raise BadRequest("the form has no field named data")
+    name = "data" if "data" in names else names[0]
+    if name in files:
+        # curl gives this type to every file whose suffix it does not know.
+        label = files[name].content_type.replace("application/octet-stream", "")
+        return files[name].read(), label, options
+    return str(fields[name]).encode(), "", options

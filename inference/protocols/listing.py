@@ -1,0 +1,47 @@
+"""Which versions a key may see, and whether one can answer now."""
+
+import asyncio
+from typing import NamedTuple
+
+from batchline.core.errors import Unavailable
+from batchline.core.versions import Version
+from batchline.store.workers import list_workers
+from inference.access import current_caller, current_version
+from inference.hub import hub
+from registry.changes import shared_redis
+from registry.models import ModelVersion
+
+
+class Listed(NamedTuple):
+    model: str
+    number: int
+    status: str
+    error: str
+
+    @property
+    def ready(self) -> bool:
+        return self.status == ModelVersion.Status.READY
+
+
+async def visible_versions(token: str) -> list[Listed]:
+    caller = await current_caller(token)
+    return [row for row in await hub().catalog.get(_all_versions) if caller.may_use(row.model)]
+
+
+async def ready_models(token: str) -> list[str]:
+    return list(dict.fromkeys(row.model for row in await visible_versions(token) if row.ready))
+
+
+async def answering_version(token: str, ref: str) -> Version:
+    """The ready version that `ref` names. Unavailable if no worker would run it."""
+    version = await current_version(token, ref)
+    pool = version.config.pool
+    workers = await asyncio.to_thread(list_workers, shared_redis())
+    if not any(worker.takes_work and worker.pool == pool for worker in workers):
+        raise Unavailable(f"{version} is not ready: no worker takes work in the pool {pool}")
+    return version
+
+
+def _all_versions() -> list[Listed]:
+    rows = ModelVersion.objects.order_by("model__name", "number")
+    return [Listed(*row) for row in rows.values_list("model__name", "number", "status", "error")]

@@ -1,0 +1,57 @@
+"""The Open Inference Protocol's infer call, for REST and gRPC."""
+
+from collections.abc import Callable
+
+from batchline.codecs import binding, json_items, oip
+from batchline.codecs.elements import BadElement
+from batchline.core.checks import check_output_names
+from batchline.core.tensors import datatype_of
+from batchline.core.versions import Version
+from inference.http.edge import LIMITS
+from inference.hub import Gone
+from inference.submit import Call, submit
+
+
+async def infer(
+    token: str,
+    ref: str,
+    read: Callable[[Version], oip.InferRequest],
+    size: int,
+    gone: Gone | None = None,
+    deadline_ms: int | None = None,
+) -> tuple[oip.InferRequest, Version, list[oip.Output]]:
+    """Raises the first item's error, if any has one; an invalid item queues nothing."""
+    request: oip.InferRequest
+
+    def prepare(version: Version) -> Call:
+        nonlocal request
+        try:
+            request = read(version)
+        except BadElement as error:
+            raise binding.at_row(version, error) from None
+        return _call(version, request, deadline_ms)
+
+    answer = await submit(token, ref, prepare, gone=gone, size=size)
+    stacked = not answer.version.whole_tensors
+    tensors = binding.gather(answer.results, stacked)
+    return request, answer.version, oip.present(request, tensors, stacked)
+
+
+def _call(version: Version, request: oip.InferRequest, timeout_ms: int | None) -> Call:
+    signature = version.signature
+    outputs: tuple[str, ...] = ()
+    if request.outputs:
+        outputs = check_output_names(signature, list(request.outputs))
+        request.check_outputs(signature)
+    parameters = request.parameters
+    if parameters:
+        parameters = oip.declared_parameters(signature, parameters)
+        if asked_ms := request.timeout_ms():
+            timeout_ms = min(asked_ms, timeout_ms or asked_ms)
+    tensors = request.tensors
+    for name in json_items.encoded_images(version):
+        if name in tensors and datatype_of(tensors[name]) == "STRING":
+            tensors[name] = oip.from_base64(tensors[name], name)
+    items = binding.bind_by_first_axis(version, tensors, LIMITS, parameters)
+    binding.raise_first_error(items)
+    return Call(items, outputs, timeout_ms)

@@ -1,0 +1,120 @@
+"""The Open Inference Protocol over HTTP, with Triton's extensions."""
+
+import asyncio
+
+import msgspec
+
+from batchline.codecs import compression, json_tensors, oip, oip_rest
+from batchline.core.errors import BadRequest
+from batchline.core.versions import Version
+from inference.access import current_caller
+from inference.http.edge import LIMITS, Reply, Request, Route, json_reply
+from inference.http.operations import readiness
+from inference.protocols import oip_metadata
+from inference.protocols.exchange import plain_body, ref_of, string_error, unsupported
+from inference.protocols.listing import answering_version
+from inference.protocols.oip_infer import infer
+
+_MODEL = "/v2/models/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
+_LENGTH_HEADER = oip_rest.LENGTH_HEADER.lower().encode()
+# Above this size, compressing takes longer than handing the work to a thread.
+_THREAD_BYTES = 2**14
+
+
+class _IndexRequest(msgspec.Struct):
+    ready: bool = False
+
+
+_INDEX_REQUEST = msgspec.json.Decoder(_IndexRequest)
+
+
+async def _infer(request: Request) -> Reply:
+    length = request.header(_LENGTH_HEADER)
+    if length and not (length.isdecimal() and len(length) < 20):
+        raise BadRequest("expected a number of bytes", oip_rest.LENGTH_HEADER)
+    json_length = int(length) if length else None
+    body = await plain_body(request)
+
+    def read(version: Version) -> oip.InferRequest:
+        if json_length == 0:
+            stacked = not version.whole_tensors
+            return oip_rest.read_raw_request(body, version.signature.inputs, stacked, LIMITS)
+        return oip_rest.read_request(body, json_length, LIMITS)
+
+    asked, version, outputs = await infer(
+        request.token, ref_of(request), read, len(body), request.gone
+    )
+    content, head = oip_rest.write_response(asked, version.model, version.number, outputs)
+    reply = Reply(content)
+    if head is not None:
+        reply.content_type = "application/octet-stream"
+        reply.headers[oip_rest.LENGTH_HEADER] = str(head)
+    accepted = request.header(b"accept-encoding")
+    if accepted and (coding := compression.choose_coding(accepted)):
+        reply.headers["Content-Encoding"] = coding
+        if len(content) > _THREAD_BYTES:
+            reply.body = await asyncio.to_thread(compression.compress, content, coding)
+        else:
+            reply.body = compression.compress(content, coding)
+    return reply
+
+
+async def _live(request: Request) -> Reply:
+    return json_reply({"live": True})
+
+
+async def _ready(request: Request) -> Reply:
+    ready = all((await readiness()).values())
+    # The specification names this key `live`, and KServe's client reads `ready`.
+    return json_reply({"ready": ready, "live": True}, 200 if ready else 503)
+
+
+async def _server(request: Request) -> Reply:
+    await current_caller(request.token)
+    return json_reply(oip_metadata.server())
+
+
+async def _model_ready(request: Request) -> Reply:
+    version = await answering_version(request.token, ref_of(request))
+    return json_reply({"name": version.model, "ready": True})
+
+
+async def _model(request: Request) -> Reply:
+    return json_reply(await oip_metadata.model(request.token, ref_of(request)))
+
+
+async def _config(request: Request) -> Reply:
+    return json_reply(await oip_metadata.config(request.token, ref_of(request)))
+
+
+async def _statistics(request: Request) -> Reply:
+    ref = ref_of(request) if request.params else ""
+    return json_reply(await oip_metadata.statistics(request.token, ref))
+
+
+async def _index(request: Request) -> Reply:
+    asked = json_tensors.decode(await plain_body(request) or b"{}", _INDEX_REQUEST)
+    return json_reply(await oip_metadata.index(request.token, asked.ready))
+
+
+_no_loading = unsupported("workers load versions as they are needed; move an alias to release one")
+_no_extension = unsupported("this extension is not supported; GET /v2 lists those that are")
+_OTHER_EXTENSIONS = (
+    "/v2/(?:(?:system|cuda)sharedmemory/.+|logging|(?:models/.+/)?trace/setting"
+    "|models/.+/(?:generate|generate_stream|infer_stream))"
+)
+
+ROUTES = [
+    Route("POST", f"{_MODEL}/infer", _infer, string_error),
+    Route("GET", "/v2/health/live", _live, string_error, credential=None),
+    Route("GET", "/v2/health/ready", _ready, string_error, credential=None),
+    Route("GET", "/v2", _server, string_error),
+    Route("GET", "/v2/models/stats", _statistics, string_error),
+    Route("GET", _MODEL, _model, string_error),
+    Route("GET", f"{_MODEL}/ready", _model_ready, string_error),
+    Route("GET", f"{_MODEL}/config", _config, string_error),
+    Route("GET", f"{_MODEL}/stats", _statistics, string_error),
+    Route("POST", "/v2/repository/index", _index, string_error),
+    Route("POST", "/v2/repository/models/[^/]+/(?:load|unload)", _no_loading, string_error),
+    *(Route(method, _OTHER_EXTENSIONS, _no_extension, string_error) for method in ("GET", "POST")),
+]
