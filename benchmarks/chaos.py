@@ -46,6 +46,8 @@ def run(folder: Path, items: int, kills: int, seed: int) -> Outcome:
 async def _run(cluster: Cluster, key: str, items: int, kills: int, random: Random) -> Outcome:
     sizes = iter(lambda: random.choice(_SIZES), None)
     work = [(each, random.random() < 0.5) for each in known.numbered(sizes, items)]
+    # A kill waits for a victim that is in service, and the traffic goes on until it has one.
+    spare = [(each, True) for each in known.numbered(itertools.repeat(8), 100_000, skip=items)]
     kinds = list(itertools.islice(itertools.cycle(KINDS), kills))
     random.shuffle(kinds)
     # Kills are placed by items sent and not by time, so each falls amid traffic on any machine.
@@ -76,7 +78,9 @@ async def _run(cluster: Cluster, key: str, items: int, kills: int, random: Rando
             await callers.submit(piece[0])
             await callers.fetch(*piece)
 
-        await share(work, _CALLERS, send)
+        await share(
+            itertools.chain(work, itertools.takewhile(lambda _: plan, spare)), _CALLERS, send
+        )
         if ended := await cluster.whole():
             raise BenchmarkFailed(f"ended without being killed: {', '.join(ended)}")
         # A result that was overwritten, or forgotten in a later kill, shows only now.

@@ -1,7 +1,9 @@
 """Redis, two web processes and two workers, to be killed and started again."""
 
 import asyncio
+import threading
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from random import Random
 
@@ -11,6 +13,7 @@ from tests.support.processes import Process, free_port
 from tests.support.stack import Stack
 
 KINDS = ("worker child", "web", "worker parent", "redis")
+_START_TRIES = 20
 
 
 @dataclass
@@ -32,11 +35,11 @@ class Cluster:
         self._services = [_Service("redis"), _Service("worker"), _Service("worker")]
         self._services += [_Service("web", port) for port in ports]
         self._restarts: list[asyncio.Task[None]] = []
+        self._spawning = threading.Lock()
         self._start(self._services[0])
         stack.migrate()
-        for service in self._services[1:]:
-            self._start(service)
-        stack.wait_ready()
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self._start, self._services[1:]))
 
     def kill(self, kind: str, runners: Collection[int], random: Random) -> bool:
         """SIGKILL one process of this kind that is in service. False if there is none just now.
@@ -73,12 +76,28 @@ class Cluster:
 
     async def _restart(self, service: _Service, after_seconds: float) -> None:
         await asyncio.sleep(after_seconds)
-        await asyncio.to_thread(self._start, service)
+        redis = self._services[0]
+        for _ in range(_START_TRIES):
+            before = redis.process
+            try:
+                return await asyncio.to_thread(self._start, service)
+            except AssertionError:
+                # `serve` and `worker` refuse to start without Redis. No other excuse counts.
+                if service is redis or (before and before is redis.process):
+                    raise
 
     def _start(self, service: _Service) -> None:
-        if service.kind == "redis":
-            service.process = self._stack.start_redis()
-        elif service.kind == "web":
-            service.process = self._stack.start_web(port=service.port)
+        """Return once it is in service. Several threads may be here."""
+        stack = self._stack
+        with self._spawning:
+            if service.kind == "redis":
+                service.process = stack.start_redis()
+                return
+            web = service.kind == "web"
+            process = stack.start("serve", "--port", service.port) if web else stack.start_worker()
+        if web:
+            url = f"http://127.0.0.1:{service.port}"
+            process.wait_until(lambda: stack.status_of("/healthz", url) == 200, "it answers")
         else:
-            service.process = self._stack.start_worker()
+            process.wait_until(lambda: "worker ready" in process.log, "it takes work")
+        service.process = process
