@@ -55,7 +55,7 @@ def command(
 
     from batchline.home import Home
     from batchline.launch import services
-    from batchline.launch.embedded_redis import redis_answers
+    from batchline.launch.embedded_redis import keep_synced, redis_answers
     from batchline.launch.ports import check_grpc, listen, local_url
     from batchline.launch.supervisor import PYTHON, Supervisor
     from workers.devices import resolve_devices
@@ -76,6 +76,7 @@ def command(
             if redis:
                 supervisor.start(redis)
                 supervisor.wait_for_start(lambda: redis_answers(home))
+                keep_synced(home)
             migrated, fd = os.pipe()
             options = {"url": local_url(listener), "fd": fd, "workers": len(devices), "demo": demo}
             arguments = [f"--{name}={value}" for name, value in options.items()]

@@ -1,3 +1,5 @@
+import warnings
+
 import click
 
 from batchline.cli import setup_django
@@ -41,6 +43,8 @@ def command(device: str, pool: str) -> None:
     if len(devices) == 1:
         from workers.main import run_worker
 
+        # Celery's warning to root advises an option that this command does not have.
+        warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
         run_worker(devices[0], pool)
     else:
         supervise(worker_services(devices, pool))

@@ -1,7 +1,11 @@
 """The Redis that belongs to one home: its command line, and who may open its data."""
 
 import json
+import os
 import socket
+import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -26,7 +30,9 @@ def redis_command(home: Home) -> list[str]:
         "logfile": redis_log(home),
         "loglevel": "warning",
         "appendonly": "yes",
-        "appendfsync": "everysec",
+        # With everysec, Redis acknowledges writes that it holds back while a sync runs, and a
+        # kill loses them. This way each reaches the kernel first; `keep_synced` does the rest.
+        "appendfsync": "no",
         "save": "",
         # Rewriting the append-only file can double this, and the models need room too.
         "maxmemory": psutil.virtual_memory().total // 4,
@@ -34,6 +40,21 @@ def redis_command(home: Home) -> list[str]:
     }
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
     return [_claim(folder).path, *words]
+
+
+def keep_synced(home: Home) -> None:
+    """Put the server's writes on the disk once a second, for as long as this process lives."""
+
+    def sync() -> None:
+        while True:
+            time.sleep(1)
+            # A rewrite deletes files, and Redis itself reports a failing disk.
+            with suppress(OSError):
+                for path in home.path.glob("redis/appendonlydir/*.incr.aof"):
+                    with path.open("rb") as file:
+                        os.fsync(file.fileno())
+
+    threading.Thread(target=sync, name="sync", daemon=True).start()
 
 
 def redis_log(home: Home) -> Path:

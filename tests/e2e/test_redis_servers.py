@@ -1,6 +1,7 @@
 """Redis as an operator runs it: with a password, over TLS, and behind Sentinel."""
 
 import shutil
+import signal
 from urllib.parse import quote
 
 import pytest
@@ -41,8 +42,15 @@ def test_up_uses_a_given_redis_and_checks_who_it_is(make_stack, tmp_path, tls):
         assert redis.password not in up.log
 
 
-@pytest.mark.parametrize("tls", TLS_OR_NOT)
-def test_every_process_follows_a_failover(make_stack, tmp_path, tls):
+@pytest.mark.parametrize(
+    ("tls", "end"),
+    [
+        pytest.param(True, signal.SIGKILL, id="killed-tls", marks=needs_openssl),
+        # As when its machine loses power: no connection is closed, and none answers.
+        pytest.param(False, signal.SIGSTOP, id="silent"),
+    ],
+)
+def test_every_process_follows_a_failover(make_stack, tmp_path, tls, end):
     with RedisServers(tmp_path, tls) as redis:
         stack = make_stack(BATCHLINE_REDIS_URL=redis.start_with_sentinels())
         model = GatedModel(tmp_path)
@@ -56,8 +64,8 @@ def test_every_process_follows_a_failover(make_stack, tmp_path, tls):
         redis.primary.client.pipeline(transaction=False).set("mark", 1).wait(1, 0).execute()
 
         # The sentinel that the URL names first goes down with the primary's machine.
-        redis.sentinels[0].kill()
-        redis.primary.kill()
+        redis.sentinels[0].send_signal(end)
+        redis.primary.send_signal(end)
         model.open()
         answers_again(stack)
         assert redis.replica.client.info()["role"] == "master"

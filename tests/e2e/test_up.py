@@ -89,3 +89,21 @@ def test_serve_answers_grpc_too_and_stops_cleanly(stack, make_stack):
     children = web.children()
     assert web.terminate() == 0
     assert not list(filter(is_running, children))
+
+
+TWO_DEVICES = """
+import workers.devices
+from batchline.cli import main
+workers.devices.resolve_devices = lambda choice: ["cpu", "cpu"]
+main(["worker", "--pool", "twins"])
+"""
+
+
+def test_worker_runs_a_process_for_each_device(stack, make_stack):
+    """The CPU twice stands in for two GPUs."""
+    worker = make_stack(start=False, **stack.env).start_python(TWO_DEVICES)
+    worker.wait_until(lambda: worker.log.count('"pool":"twins"') == 2, "two workers")
+    assert len(services(worker, "--pool twins --device cpu")) == 2
+    children = worker.children()
+    assert worker.terminate() == 0
+    assert not list(filter(is_running, children))

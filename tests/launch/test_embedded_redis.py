@@ -1,6 +1,7 @@
 import json
 import shutil
 import stat
+import time
 
 import psutil
 import pytest
@@ -9,6 +10,15 @@ from batchline.core.errors import BatchlineError
 from batchline.home import Home
 from batchline.launch.embedded_redis import redis_command
 from tests.support.processes import free_port
+
+SPY_ON_SYNCS = """
+import os, signal
+from batchline.home import Home
+from batchline.launch.embedded_redis import keep_synced
+os.fsync = lambda fd: print(os.fstat(fd).st_ino, flush=True)
+keep_synced(Home.from_environment())
+signal.pause()
+"""
 
 
 def test_it_is_private_and_keeps_its_data_through_a_kill(make_stack):
@@ -23,6 +33,27 @@ def test_it_is_private_and_keeps_its_data_through_a_kill(make_stack):
     server.kill()
     stack.start_redis()
     assert stack.redis_client().get("kept") == b"yes"
+
+
+def test_a_write_is_in_the_file_before_it_is_acknowledged(make_stack):
+    stack = make_stack(start=False)
+    stack.start_redis()
+    client = stack.redis_client()
+    [file] = stack.home.glob("redis/appendonlydir/*.incr.aof")
+    # Long enough to meet one of the syncs that `appendfsync everysec` would hold writes behind.
+    until = time.monotonic() + 1.5
+    while time.monotonic() < until:
+        size = file.stat().st_size
+        client.set("key", "value")
+        assert file.stat().st_size > size
+
+
+def test_the_file_is_synced(make_stack):
+    stack = make_stack(start=False)
+    stack.start_redis()
+    [file] = stack.home.glob("redis/appendonlydir/*.incr.aof")
+    syncer = stack.start_python(SPY_ON_SYNCS)
+    syncer.wait_until(lambda: str(file.stat().st_ino) in syncer.log.split(), "a sync")
 
 
 @pytest.fixture

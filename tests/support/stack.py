@@ -110,6 +110,9 @@ class Stack:
         """Start `batchline ...`, and wait for nothing."""
         return self._start([*BATCHLINE, *arguments], arguments[0], variables)
 
+    def start_python(self, code):
+        return self._start([sys.executable, "-P", "-c", code], "python", {})
+
     def start_up(self, *options, port=None, **variables):
         """Returns once `up` says that it is ready."""
         port = port or free_port()
