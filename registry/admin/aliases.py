@@ -6,10 +6,9 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.utils.text import Truncator
 
 from registry import aliases
-from registry.admin.pages import Pages, badge, link, moment, url_of, who
+from registry.admin.pages import Pages, badge, link, moment, one_line, url_of, who
 from registry.models import Alias, AliasMove
 
 
@@ -50,7 +49,7 @@ class AliasPages(_OnModelPage):
 
 @admin.register(AliasMove)
 class MovePages(_OnModelPage):
-    list_title = "Alias history"
+    list_title = "Alias moves"
     list_display = ["moved", "change", "state", "by", "when", "reason"]
     list_filter = ["status"]
     list_select_related = ["model"]
@@ -85,4 +84,4 @@ class MovePages(_OnModelPage):
 
     @admin.display(description="why it failed", empty_value="")
     def reason(self, move: AliasMove) -> str:
-        return Truncator(move.error).chars(200)
+        return one_line(move.error)

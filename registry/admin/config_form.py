@@ -30,8 +30,8 @@ LAYOUT = Layout(
         "batching.run_timeout_ms": "A batch that runs longer is stopped.",
         "batching.load_timeout_ms": "A load that takes longer fails.",
         "pool": "Which workers run it: those started with this --pool.",
-        "examples": 'Items as a caller sends them, such as {"x": [5.1, 3.5]}. An alias moves to '
-        "this version only if they give the outputs written here.",
+        "examples": 'Items as a caller sends them, such as {"x": [5.1, 3.5]}. A new version fails '
+        "unless they give the outputs written here.",
         "translator.options": "The options that its class declares, as YAML or JSON.",
     },
     hidden={"signature.outputs.default"},

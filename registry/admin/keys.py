@@ -72,7 +72,7 @@ class KeyPages(Pages[ApiKey]):
         if key.revoked_at:
             return redirect(url_of(key))
         if request.method != "POST":
-            return self.render(request, "key_revoke", f"Revoke {key}?", key=key)
+            return self.render(request, "key_revoke", f"Revoke the key {key}?", key=key)
         key.revoke()
         self.log_change(request, key, "Revoked.")
         messages.success(request, f"Revoked {key}.")

@@ -8,12 +8,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern
 from django.utils.html import format_html, format_html_join
-from django.utils.text import Truncator
 
 from batchline.core.errors import BadRequest, BatchlineError
 from registry import aliases, edits
 from registry.admin.forms import MoveForm
-from registry.admin.pages import Pages, badge, moment, require, url_of, who
+from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
 from registry.pools import why_unserved
 
@@ -124,7 +123,7 @@ class ModelPages(Pages[RegisteredModel]):
 
     @admin.display(description="description", empty_value="")
     def about(self, model: RegisteredModel) -> str:
-        return Truncator(model.description).chars(90)
+        return one_line(model.description)
 
     @admin.display(ordering="created_at")
     def created(self, model: RegisteredModel) -> str:

@@ -86,3 +86,8 @@ def badge(status: str) -> SafeString:
 
 def moment(time: datetime | None) -> str:
     return format_html('<span class="nowrap">{}</span>', f"{time:%Y-%m-%d %H:%M}") if time else ""
+
+
+def one_line(text: str) -> SafeString:
+    """Cut to its column's width; hovering shows more."""
+    return format_html('<span class="one-line" title="{0}">{0}</span>', text[:500])

@@ -9,14 +9,13 @@ from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
 from django.urls import URLPattern
 from django.utils.html import format_html_join
-from django.utils.text import Truncator
 
 from batchline.core.config import MAX_CONFIG_BYTES, VersionConfig, read_config
 from batchline.core.errors import BatchlineError
 from registry import edits, uploads
 from registry.admin.config_form import ConfigForm
 from registry.admin.forms import TrustForm, UploadForm
-from registry.admin.pages import Pages, badge, moment, require, url_of, who
+from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.version_page import version_page
 from registry.models import ModelVersion
 
@@ -24,7 +23,7 @@ from registry.models import ModelVersion
 @admin.register(ModelVersion)
 class VersionPages(Pages[ModelVersion]):
     list_title = "Versions"
-    list_display = ["version", "state", "alias_names", "size", "pool", "by", "registered", "reason"]
+    list_display = ["version", "state", "alias_names", "size", "pool", "registered", "reason"]
     list_filter = ["status", "pool"]
     search_fields = ["model__name"]
 
@@ -132,17 +131,13 @@ class VersionPages(Pages[ModelVersion]):
     def size(self, version: ModelVersion) -> str:
         return filesizeformat(version.artifact.size) if version.artifact else ""
 
-    @admin.display(ordering="created_by")
-    def by(self, version: ModelVersion) -> str:
-        return version.created_by
-
     @admin.display(ordering="created_at")
     def registered(self, version: ModelVersion) -> str:
         return moment(version.created_at)
 
     @admin.display(description="why it failed", empty_value="")
     def reason(self, version: ModelVersion) -> str:
-        return Truncator(version.error).chars(90)
+        return one_line(version.error)
 
 
 def _may_trust(request: HttpRequest) -> bool:

@@ -51,7 +51,6 @@ class AliasMove(Leased):
     finished_at = models.DateTimeField(null=True)
 
     class Meta:
-        verbose_name_plural = "alias history"
         default_permissions = ("view",)
         indexes = [models.Index(fields=["status", "pool"])]
         constraints = [
