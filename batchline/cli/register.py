@@ -68,8 +68,10 @@ def command(
                 progress=bar.update,
             )["version"]
     version = _wait_until_ready(partial(registry.version, name, number), timeout)
-    for note in filter(None, [*version["notes"], version["runs_alone"]]):
+    for note in version["notes"]:
         click.echo(f"note: {note}", err=True)
+    if version["runs_alone"]:
+        click.echo(f"note: it runs one item at a time: {version['runs_alone']}", err=True)
     if alias and alias not in version["aliases"]:
         registry.set_alias(name, alias, number)
     click.echo(f"{name}@{number}")

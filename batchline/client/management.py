@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,7 +11,7 @@ import msgspec
 
 from batchline.client.connection import Connection
 from batchline.core.config import VersionConfig
-from batchline.core.errors import BatchlineError
+from batchline.core.errors import BatchlineError, NotFound
 from batchline.core.names import check_name
 
 Data = dict[str, Any]
@@ -31,8 +32,9 @@ class Remote:
         progress: Callable[[int], object],
     ) -> Data:
         """Upload the folder's files, a chunk at a time."""
-        # A refusal during an upload often shows only as a closed connection, so ask first.
-        self._call("GET", "models", params={"limit": 1})
+        # Learn that the key is wrong before sending gigabytes, not after.
+        with suppress(NotFound):
+            self._call("GET", _model(name))
         form = _Form()
         form.add("config", msgspec.json.encode(config))
         form.add("origin", origin.encode(errors="replace"))

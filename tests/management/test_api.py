@@ -1,8 +1,12 @@
+import re
+from pathlib import Path
+
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from batchline.core.config import parse_config
 from registry import aliases, publish
+from registry.api.urls import ROUTES
 from registry.models import Artifact, ModelVersion
 from tests.management.ways import uploaded
 from tests.support.models import config, python_model
@@ -200,3 +204,14 @@ def test_a_key_is_shown_once_and_its_limits_can_change(api):
     api.revoke_key("team%2Fa%20b")
     for query, names in (("", ["manager"]), ("?revoked=true", ["team/a b"])):
         assert [key["name"] for key in api("GET", f"keys{query}").json()["results"]] == names
+
+
+def test_the_reference_lists_exactly_the_routes():
+    page = (Path(__file__).parents[2] / "docs/reference/management-api.md").read_text()
+    routes = {
+        (method.upper(), re.sub(r"\(\?P<(\w+)>[^)]*\)", r"{\1}", route))
+        for route, view in ROUTES.items()
+        for method in ("get", "post", "put", "patch", "delete")
+        if hasattr(view, method)
+    }
+    assert set(re.findall(r"^\| `([A-Z]+) /(\S+)`", page, re.M)) == routes
