@@ -38,12 +38,12 @@ def welcome(url: str, fd: int, workers: int, demo: bool) -> None:
     while _status(url, "/readyz" if workers else "/healthz") in (None, 503):
         time.sleep(0.05)
 
-    curl = f'curl -H "Authorization: Bearer {key or "$BATCHLINE_API_KEY"}" {url}'
+    curl = f'curl -H "Authorization: Bearer {key or "$BATCHLINE_API_KEY"}" '
     if demo:
         body = shlex.quote(json.dumps(demo_model.request()))
-        curl += f"/api/v1/models/{demo_model.NAME}/predict -d {body}"
+        curl += f"{shlex.quote(url)}/api/v1/models/{demo_model.NAME}/predict -d {body}"
     else:
-        curl += "/api/v1/status"
+        curl += f"{shlex.quote(url)}/api/v1/status"
     when = "Try it:" if workers else "Models run once you start `batchline worker`. Then try:"
     click.echo(f"\n{when}\n\n  {curl}\n\nbatchline is ready at {url} (Ctrl-C stops it)")
 

@@ -43,7 +43,11 @@ def check_redis() -> None:
             while info.get("loading"):
                 time.sleep(0.2)
                 info = client.info()
-    except (*REDIS_ERRORS, ValueError, TypeError) as error:
+    except (ValueError, TypeError) as error:
+        # The parser's own message can quote a piece of the password.
+        message = "has a wrong port or option; percent-encode a password's special characters"
+        raise BatchlineError(message, "BATCHLINE_REDIS_URL") from error
+    except REDIS_ERRORS as error:
         if settings.BATCHLINE_OWN_REDIS:
             raise BatchlineError(
                 f"no Redis runs for the home {settings.BATCHLINE_HOME.path}; start "

@@ -57,10 +57,13 @@ def test_commands_ask_for_migration_and_then_for_redis(empty):
     assert "set BATCHLINE_REDIS_URL" in error_of(empty, "worker", "--device", "cpu")
 
 
-def test_up_names_a_redis_that_is_down_and_hides_its_password(empty):
-    url = f"redis://:hunter2@127.0.0.1:{free_port()}"
+@pytest.mark.parametrize(
+    ("password", "told"), [("hunter2", "cannot reach Redis"), ("hunter2/x", "has a wrong port")]
+)
+def test_up_names_a_redis_that_it_cannot_use_and_hides_its_password(empty, password, told):
+    url = f"redis://:{password}@127.0.0.1:{free_port()}"
     line = error_of(empty, "up", "--port", 0, BATCHLINE_REDIS_URL=url)
-    assert "BATCHLINE_REDIS_URL: cannot reach Redis" in line
+    assert f"BATCHLINE_REDIS_URL: {told}" in line
     assert "hunter2" not in line
 
 

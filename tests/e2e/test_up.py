@@ -1,7 +1,8 @@
+import re
+import shlex
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
-
-import pytest
 
 from batchline.home import Home
 from tests.support.gated_model import GatedModel, outputs
@@ -52,6 +53,8 @@ def test_up_without_workers_shares_its_settings_and_leaves_nothing_when_killed(
     up = stack.start_up("--workers", 0, "--web-processes", 2, BATCHLINE_STORAGE_URL=store)
     assert (len(services(up, "cli serve")), services(up, "cli worker")) == (2, [])
     assert stack.status_of("/readyz") == 503
+    curl = shlex.split(re.search("curl .*", up.log)[0])
+    assert subprocess.run([*curl, "--fail", "--noproxy", "*"]).returncode == 0
 
     # Neither this worker nor `register` is given the store's address.
     stack.start_worker()
@@ -75,7 +78,6 @@ def test_up_stopped_while_it_starts_leaves_nothing(make_stack):
 
 
 def test_serve_answers_grpc_too_and_stops_cleanly(stack, make_stack):
-    pytest.importorskip("inference.grpc.server")
     import grpc
     from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
     from grpc_health.v1.health_pb2_grpc import HealthStub
