@@ -1,6 +1,5 @@
 """Items with known answers, sent while workers, web processes and Redis are killed at random."""
 
-import asyncio
 import itertools
 import time
 from collections import Counter, deque
@@ -10,6 +9,7 @@ from pathlib import Path
 from random import Random
 
 import click
+import uvloop
 
 from benchmarks import BenchmarkFailed, stacks
 from benchmarks.proof import known
@@ -40,7 +40,7 @@ def run(folder: Path, items: int, kills: int, seed: int) -> Outcome:
     with closing(Stack(folder)) as stack:
         cluster = Cluster(stack)
         known.register(stack, _PAUSE_MS)
-        return asyncio.run(_run(cluster, stack.key, items, kills, Random(seed)))
+        return uvloop.run(_run(cluster, stack.key, items, kills, Random(seed)))
 
 
 async def _run(cluster: Cluster, key: str, items: int, kills: int, random: Random) -> Outcome:

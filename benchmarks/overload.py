@@ -10,6 +10,7 @@ from random import Random
 import aiohttp
 import click
 import orjson
+import uvloop
 
 from benchmarks import BenchmarkFailed, scaling, stacks
 from benchmarks.proof import known
@@ -51,7 +52,11 @@ async def _offer(stack: Stack, rate: float, seconds: int, deadline_ms: int) -> l
             # So do the last ones, if nothing arrives after them.
             if due > start + seconds + deadline_ms / 1000:
                 break
-            await asyncio.sleep(due - time.monotonic())
+            # Yielding when behind would tie the arrivals to the pace of the replies.
+            if (ahead := due - time.monotonic()) > 0:
+                await asyncio.sleep(ahead)
+            elif -ahead > deadline_ms / 1000:
+                raise BenchmarkFailed(f"this machine is too busy to send {rate:.0f} items/s")
             calls.append((due, asyncio.create_task(_call(http, url, items, due, deadline_ms))))
         await asyncio.gather(*(task for _, task in calls))
     return [task.result() for due, task in calls if start <= due < start + seconds]
@@ -65,9 +70,9 @@ def command(seconds: int, deadline_ms: int) -> Report:
     rows, useful = [], []
     with stacks.scratch() as folder, stacks.up(folder) as stack:
         known.register(stack, scaling.PAUSE_MS, max_items=scaling.MAX_ITEMS)
-        capacity = asyncio.run(scaling.throughput(stack, 5))
+        capacity = uvloop.run(scaling.throughput(stack, 5))
         for multiple in _MULTIPLES:
-            calls = asyncio.run(_offer(stack, multiple * capacity, seconds, deadline_ms))
+            calls = uvloop.run(_offer(stack, multiple * capacity, seconds, deadline_ms))
             counts = Counter(outcome for outcome, _ in calls)
             progress(f"{multiple} times capacity: {dict(counts)}")
             useful.append(counts["useful"] / seconds)

@@ -3,16 +3,19 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
+import uvloop
+from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import stacks, usage
 from benchmarks.proof import known
 from benchmarks.proof.callers import Callers, session, share
-from benchmarks.proof.redis_state import redis_state
+from benchmarks.proof.redis_state import key_bytes, redis_state
 from benchmarks.report import Report, benchmark, number, progress, table
+from tests.support.processes import wait_until
 from tests.support.stack import Stack
 
 # A route, the items of a request, and the callers.
@@ -23,7 +26,7 @@ _CASES = (
     ("requests", 1, 64),
     ("requests", 64, 16),
 )
-_HELD_REQUESTS = 1000
+_HELD_REQUESTS = 500
 
 Send = Callable[[range], Awaitable[object]]
 
@@ -39,15 +42,12 @@ def _model_stopped(stack: Stack) -> Iterator[None]:
         child.resume()
 
 
-async def _settled_bytes(stack: Stack) -> int:
-    before = -(2**20)
-    for _ in range(60):
-        now = redis_state(stack).data_bytes
-        if abs(now - before) < 4096:
-            break
-        before = now
-        await asyncio.sleep(0.5)
-    return now
+def _queued_items(stack: Stack) -> int:
+    families = text_string_to_metric_families(
+        stack.http.get("/metrics", headers=stack.manage_headers).text
+    )
+    (depth,) = (family for family in families if family.name == "batchline_pool_items")
+    return int(sum(sample.value for sample in depth.samples))
 
 
 async def _cpu_seconds(
@@ -58,15 +58,15 @@ async def _cpu_seconds(
     return redis_state(stack).cpu_seconds - before
 
 
-async def _memory_bytes(stack: Stack, send: Send, work: Iterable[range]) -> tuple[int, int]:
-    """What the requests add while they are all queued, and once they are all answered."""
-    empty = await _settled_bytes(stack)
+async def _memory_bytes(stack: Stack, send: Send, work: Sequence[range]) -> list[float]:
+    """What an item adds while the requests are all queued, and once they are all answered."""
+    empty, items = key_bytes(stack), sum(map(len, work))
     with _model_stopped(stack):
         sending = asyncio.gather(*map(send, work))
-        await asyncio.sleep(1)
-        queued = await _settled_bytes(stack)
+        await asyncio.to_thread(wait_until, lambda: _queued_items(stack) == items, "a full queue")
+        queued = key_bytes(stack)
     await sending
-    return queued - empty, await _settled_bytes(stack) - empty
+    return [(total - empty) / items for total in (queued, key_bytes(stack))]
 
 
 async def _measure(stack: Stack, seconds: int) -> list[list[str]]:
@@ -77,17 +77,15 @@ async def _measure(stack: Stack, seconds: int) -> list[list[str]]:
             work = known.numbered(itertools.repeat(size), 10**8, skip=case * 10**8)
             send: Send = callers.predict if route == "predict" else callers.request
             await share(itertools.islice(work, 200), count, send)
+            memory = await _memory_bytes(stack, send, list(itertools.islice(work, _HELD_REQUESTS)))
             sent = callers.ledger.sent
             cpu = await _cpu_seconds(stack, send, work, count, seconds)
             cpu /= callers.ledger.sent - sent
-            held = itertools.islice(work, _HELD_REQUESTS)
-            memory = await _memory_bytes(stack, send, held)
             callers.check()
             row = [f"`{route}`", str(size), str(count), number(cpu * 1e6)]
             row.append(number(float(f"{1 / cpu:.2g}")))
-            row += [str(round(each / _HELD_REQUESTS / size)) for each in memory]
-            rows.append(row)
-            progress(" ".join(row))
+            rows.append(row + [number(round(each)) for each in memory])
+            progress(" ".join(rows[-1]))
     return rows
 
 
@@ -97,7 +95,7 @@ def command(seconds: int) -> Report:
     """Measure what Redis spends on an item, for waiting callers and for stored requests."""
     with stacks.scratch() as folder, stacks.up(folder) as stack:
         known.register(stack, pause_ms=0, max_queued_items=10**6)
-        rows = asyncio.run(_measure(stack, seconds))
+        rows = uvloop.run(_measure(stack, seconds))
     head = ["route", "items a request", "callers", "CPU µs an item", "ceiling, items/s"]
     return Report([table([*head, "bytes an item, queued", "bytes an item, answered"], rows)])
 

@@ -1,12 +1,12 @@
 """Throughput with one worker and with several, for a model that sleeps in place of computing."""
 
-import asyncio
 import itertools
 import statistics
 import time
 from contextlib import ExitStack
 
 import click
+import uvloop
 
 from benchmarks import stacks
 from benchmarks.proof import known
@@ -53,9 +53,9 @@ def command(rounds: int, seconds: int) -> Report:
         for stack in servers.values():
             known.register(stack, PAUSE_MS, max_items=MAX_ITEMS)
             # Each worker loads the model when it first takes an item.
-            asyncio.run(throughput(stack, 2))
+            uvloop.run(throughput(stack, 2))
         for turn, (count, stack) in itertools.product(range(rounds), servers.items()):
-            rates[count].append(asyncio.run(throughput(stack, seconds)))
+            rates[count].append(uvloop.run(throughput(stack, seconds)))
             progress(f"round {turn + 1}: {count} workers: {rates[count][-1]:.0f} items/s")
     rows = [
         (str(count), spread(each), f"{count * MAX_ITEMS * 1000 / PAUSE_MS:.0f}")

@@ -1,11 +1,11 @@
 """Memory after a long run, against memory once warm."""
 
-import asyncio
 import time
 from collections.abc import Iterable
 from random import Random
 
 import click
+import uvloop
 
 from benchmarks import BenchmarkFailed, stacks, usage
 from benchmarks.proof import known
@@ -52,10 +52,10 @@ def command(items: int) -> Report:
         stacks.up(folder, BATCHLINE_RESULT_TTL_SECONDS=_TTL_SECONDS) as stack,
     ):
         known.register(stack, pause_ms=0)
-        asyncio.run(_send(stack, warm_up, random))
+        uvloop.run(_send(stack, warm_up, random))
         warm, warm_redis = _at_rest(stack)
         progress("Warm. Sending the items.")
-        asyncio.run(_send(stack, requests[len(warm_up) :], random))
+        uvloop.run(_send(stack, requests[len(warm_up) :], random))
         end, end_redis = _at_rest(stack)
         if end.keys() != warm.keys():
             raise BenchmarkFailed("a process was replaced, which would hide its growth")

@@ -25,3 +25,12 @@ def redis_state(stack: Stack) -> RedisState:
     return RedisState(
         keys, info["used_memory"] - buffers, sum(info[f"used_cpu_{part}"] for part in parts)
     )
+
+
+def key_bytes(stack: Stack) -> int:
+    """The memory of every key and its value. Unlike `data_bytes`, no buffer can blur it."""
+    with stack.redis_client() as client:
+        sizes = client.pipeline(transaction=False)
+        for key in set(client.scan_iter(count=10_000)):
+            sizes.memory_usage(key, samples=0)
+        return sum(size or 0 for size in sizes.execute())
