@@ -131,7 +131,7 @@ INSTALLED_APPS = [
     "registry",
     "inference",
     "workers",
-    "django.contrib.admin",
+    "registry.admin_site.AdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",

@@ -7,7 +7,6 @@ from inference.hub import hub
 from registry.keys import Caller, find_caller
 from registry.resolve import resolve
 
-
 _MAX_TOKEN_LENGTH = 200
 
 
@@ -33,6 +32,20 @@ async def current_caller(token: str) -> Caller:
 async def current_version(token: str, ref: str) -> Version:
     """The ready version that `ref` names now, if this key may use it."""
     return await cached_version(await current_caller(token), ref)
+
+
+def known_caller(token: str) -> Caller | None:
+    """`cached_caller`, if it would not have to wait."""
+    caller = hub().catalog.peek(find_caller, token)
+    if caller and caller.expires_at:
+        caller.check_current()
+    return caller
+
+
+def known_version(caller: Caller, ref: str) -> Version | None:
+    """`cached_version`, if it would not have to wait."""
+    parsed = parse_ref(ref)
+    return hub().catalog.peek(resolve, parsed) if caller.may_use(parsed.model) else None
 
 
 async def cached_caller(token: str) -> Caller:

@@ -52,6 +52,14 @@ class Catalog:
         self._stale_seconds: int = settings.BATCHLINE_STALE_SECONDS
         self._refresh_seconds = min(_REFRESH_SECONDS, self._stale_seconds / 4)
 
+    def peek(self, read: Callable[..., T], argument: Hashable) -> T | None:
+        """What `get` would return, if it would need no query and raise nothing."""
+        answer = self._answers.get((read, argument))
+        if answer is None or answer.generation != self._generation:
+            return None
+        fresh = time.monotonic() - answer.read_at <= self._refresh_seconds
+        return answer.value if fresh else None
+
     async def get(self, read: Callable[..., T], *arguments: Hashable) -> T:
         """`read(*arguments)`, as of the last epoch seen. Call `sync` first for the latest."""
         question = (read, *arguments)
@@ -62,7 +70,7 @@ class Catalog:
         elif age > self._refresh_seconds:
             self._refresh(question)
         if isinstance(answer.value, BatchlineError):
-            raise answer.value.with_traceback(None)
+            raise answer.value.bare()
         value: T = answer.value
         return value
 
@@ -121,7 +129,7 @@ def _query(read: Callable[..., object], *arguments: object) -> object:
     try:
         return read(*arguments)
     except BatchlineError as error:
-        return error
+        return error.bare()
     except (OperationalError, InterfaceError):
         connection.close()
         if not reused:

@@ -42,7 +42,12 @@ class Hub:
         self._producer = Producer(self.redis, self._listener.address)
         self.requests = StoredRequests(self.redis, self._listener)
         self._attached = False
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
+        # A waiting request moves from one to the next, every `_LINGER_SECONDS`.
+        self._newer: dict[Submission, Gone | None] = {}
+        self._older: dict[Submission, Gone | None] = {}
+        self._watchers: dict[Submission, asyncio.Task[None]] = {}
+        self._ageing: asyncio.TimerHandle | None = None
         jobs = (self._producer.run(), self._listen(), self._keep_up())
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
@@ -50,19 +55,21 @@ class Hub:
         """Queue a waiting request, and return when each of its items has a result."""
         if not self._attached:
             await self._attach()
-        watchers: list[asyncio.Task[None]] = []
-        timer = self._loop.call_later(
-            min(_LINGER_SECONDS, submission.timeout_ms / 1000),
-            lambda: watchers.append(asyncio.create_task(self._watch(submission, gone))),
-        )
+        if submission.timeout_ms < 4000 * _LINGER_SECONDS:
+            self._start_watching(submission, gone)
+        else:
+            if self._ageing is None:
+                self._ageing = self.loop.call_later(_LINGER_SECONDS, self._age)
+            self._newer[submission] = gone
         self._listener.waiting[submission.id] = submission
         self._producer.send(submission)
         try:
             await submission.done
         finally:
             del self._listener.waiting[submission.id]
-            timer.cancel()
-            for watcher in watchers:
+            self._newer.pop(submission, None)
+            self._older.pop(submission, None)
+            if watcher := self._watchers.pop(submission, None):
                 watcher.cancel()
             if submission.open:
                 self._producer.abandon(submission)
@@ -86,14 +93,23 @@ class Hub:
             await self.flush_counts()
         await self.redis.aclose()
         self.catalog.close()
-        del _hubs[self._loop]
+        _local.hub = None
+
+    def _age(self) -> None:
+        for submission, gone in self._older.items():
+            self._start_watching(submission, gone)
+        self._older, self._newer = self._newer, {}
+        self._ageing = self.loop.call_later(_LINGER_SECONDS, self._age) if self._older else None
+
+    def _start_watching(self, submission: Submission, gone: Gone | None) -> None:
+        self._watchers[submission] = self.loop.create_task(self._watch(submission, gone))
 
     async def _watch(self, submission: Submission, gone: Gone | None) -> None:
         """Close a request's open items when its deadline passes or its caller hangs up."""
         error: BatchlineError = OVERDUE
         with suppress(TimeoutError):
             async with asyncio.timeout(submission.deadline - time.monotonic()):
-                await (gone() if gone else self._loop.create_future())
+                await (gone() if gone else self.loop.create_future())
             error = Cancelled("the caller hung up")
         if not submission.done.done():
             submission.results.errors.update(dict.fromkeys(submission.open, error))
@@ -145,15 +161,20 @@ class Hub:
             await asyncio.sleep(INTERVAL_SECONDS)
 
 
-_hubs: dict[asyncio.AbstractEventLoop, Hub] = {}
+class _Local(threading.local):
+    hub: Hub | None = None
+
+
+# By thread, since asking for the running loop costs a system call.
+_local = _Local()
 
 
 def hub() -> Hub:
     """The running loop's, started on first use."""
-    loop = asyncio.get_running_loop()
-    if loop not in _hubs:
-        _hubs[loop] = Hub()
-    return _hubs[loop]
+    found = _local.hub
+    if found is None or found.loop.is_closed():
+        found = _local.hub = Hub()
+    return found
 
 
 def run_from_thread(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -21,7 +21,7 @@ from batchline.store.counters import read_counts
 from batchline.store.workers import survey
 from registry.changes import shared_redis
 
-_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)  # fmt: skip
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 60, 600)
 _VERSION = ["model", "version"]
 
 

@@ -18,7 +18,13 @@ from batchline.store.producer import StaleEpoch
 from batchline.store.requests import Header
 from batchline.store.submissions import Record, Submission
 from inference import metrics
-from inference.access import cached_caller, cached_version, current_version
+from inference.access import (
+    cached_caller,
+    cached_version,
+    current_version,
+    known_caller,
+    known_version,
+)
 from inference.hub import Gone, hub
 
 logger = logging.getLogger(__name__)
@@ -27,7 +33,7 @@ logger = logging.getLogger(__name__)
 _THREAD_BYTES = 2 * 2**20
 
 
-class Call(msgspec.Struct, gc=False):
+class Call(msgspec.Struct):
     """What an edge makes of a request, once it knows the version."""
 
     # Checked against the version's signature, by `batchline.core.checks`.
@@ -39,7 +45,7 @@ class Call(msgspec.Struct, gc=False):
     item_ids: list[str] = []
 
 
-class Answer(msgspec.Struct, gc=False):
+class Answer(msgspec.Struct):
     id: str
     version: Version
     call: Call
@@ -47,10 +53,10 @@ class Answer(msgspec.Struct, gc=False):
 
 
 class Keep(NamedTuple):
-    """Asks for a stored request. Requests with one key and one body are one request."""
+    """Asks for a stored request. Requests with one key and equal content are one request."""
 
     idempotency_key: str = ""
-    body: bytes = b""
+    content: tuple[bytes, ...] = ()
 
 
 # Pure, since it runs again if the registry changed meanwhile. What it raises refuses the request.
@@ -84,7 +90,7 @@ async def submit(
 async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Answer:
     """The same checks with nothing queued. The results' blocks hold the inputs."""
     version = await current_version(token, ref)
-    call = await _prepare(prepare, version, size)
+    call = await asyncio.to_thread(prepare, version) if size >= _THREAD_BYTES else prepare(version)
     return Answer(_new_id(), version, call, call.items)
 
 
@@ -99,20 +105,22 @@ async def _attempt(
 ) -> Answer:
     here = hub()
     try:
-        caller = await cached_caller(token)
-        version = await cached_version(caller, ref)
-        call = await _prepare(prepare, version, size)
+        caller = known_caller(token) or await cached_caller(token)
+        version = known_version(caller, ref) or await cached_version(caller, ref)
+        call = (
+            prepare(version) if size < _THREAD_BYTES else await asyncio.to_thread(prepare, version)
+        )
         submission = Submission(
-            id=_new_id(),
-            version=version,
-            items=call.items,
-            outputs=call.outputs,
-            timeout_ms=call.timeout_ms or _default_timeout_ms(version, keep),
-            key=caller.id,
-            rate=caller.rate,
-            lane="background" if keep else "live",
-            epoch=epoch,
-            record=_record(caller.id, ref, version, call, keep) if keep else None,
+            _new_id(),
+            version,
+            call.items,
+            call.outputs,
+            call.timeout_ms or _default_timeout_ms(version, keep),
+            caller.id,
+            caller.rate,
+            "background" if keep else "live",
+            epoch,
+            _record(caller.id, ref, version, call, keep) if keep else None,
         )
     except BatchlineError:
         await _confirm(epoch)
@@ -129,7 +137,8 @@ async def _attempt(
         metrics.count_refusal(counts(str(version)), refusal)
         raise
     metrics.count_results(counts(str(version)), submission.results)
-    _log(submission)
+    if submission.results.errors or logger.isEnabledFor(logging.DEBUG):
+        _log(submission)
     return Answer(submission.id, version, call, submission.results)
 
 
@@ -140,12 +149,15 @@ async def _confirm(epoch: str | None) -> None:
         raise StaleEpoch(catalog.epoch)
 
 
-async def _prepare(prepare: Prepare, version: Version, size: int) -> Call:
-    return prepare(version) if size < _THREAD_BYTES else await asyncio.to_thread(prepare, version)
+_ids: list[str] = []
+os.register_at_fork(after_in_child=_ids.clear)
 
 
 def _new_id() -> str:
-    return os.urandom(16).hex()
+    """128 random bits. They are drawn many at a time, to save a system call a request."""
+    if not _ids:
+        _ids.extend(os.urandom(16 * 256).hex(" ", 16).split())
+    return _ids.pop()
 
 
 def _default_timeout_ms(version: Version, keep: Keep | None) -> int:
@@ -159,8 +171,9 @@ def _record(key: str, ref: str, version: Version, call: Call, keep: Keep) -> Rec
     if not keep.idempotency_key:
         return Record(header, keep_ms)
     name = hashlib.sha256(keep.idempotency_key.encode()).hexdigest()[:32]
-    digest = hashlib.sha256(f"{ref}\n".encode())
-    digest.update(keep.body)
+    digest = hashlib.sha256(ref.encode())
+    for piece in keep.content:
+        digest.update(hashlib.sha256(piece).digest())
     return Record(header, keep_ms, f"{key}:{name}", digest.hexdigest())
 
 

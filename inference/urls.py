@@ -1,10 +1,8 @@
 """The table of inference routes, for the ASGI entry point and for Django."""
 
-from importlib import import_module
-from importlib.util import find_spec
-
 from django.urls import re_path
 
+from inference import protocols
 from inference.http import native, operations
 from inference.http.bridges import LoopView, django_view
 
@@ -15,8 +13,7 @@ _VIEWS: dict[str, type[LoopView]] = {
     f"{_MODEL}/requests": native.SubmitView,
     "/api/v1/requests/(?P<id>[^/]+)": native.RequestView,
 }
-_PROTOCOLS = import_module("inference.protocols").ROUTES if find_spec("inference.protocols") else []
-_PLAIN = [*operations.ROUTES, *_PROTOCOLS]
+_PLAIN = [*operations.ROUTES, *protocols.ROUTES]
 
 ROUTES = [*(route for pattern, view in _VIEWS.items() for route in view.routes(pattern)), *_PLAIN]
 

@@ -7,7 +7,9 @@ import codecs
 import json
 import math
 import re
+import struct
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,19 +20,22 @@ import simdjson
 from batchline.core.errors import BadRequest
 from batchline.core.limits import Limits
 from batchline.core.options import explain
-from batchline.core.tensors import FLOATS, INTEGER_RANGES, Array, Misfit, cast
+from batchline.core.tensors import DTYPES, FLOATS, INTEGER_RANGES, Array, Misfit, cast
 from batchline.core.values import MAX_RANK, to_array, to_plain
 
 T = TypeVar("T")
 
 _INTEGER_CHARACTERS = b"0123456789- \t\r\n"
 _NUMBER_CHARACTERS = _INTEGER_CHARACTERS + b"+.eE"
-# For each datatype: the characters of its numbers, and what simdjson and numpy call the buffer.
-_PLAIN: dict[str, tuple[bytes, Any, type[np.generic]]] = {
-    **dict.fromkeys(FLOATS, (_NUMBER_CHARACTERS, "d", np.float64)),
-    **dict.fromkeys(INTEGER_RANGES, (_INTEGER_CHARACTERS, "i", np.int64)),
-    "UINT64": (_INTEGER_CHARACTERS, "u", np.uint64),
+# For each datatype: the characters of its numbers, and what simdjson and struct call the buffer.
+_PLAIN: dict[str, tuple[bytes, Any, Any]] = {
+    **dict.fromkeys(FLOATS, (_NUMBER_CHARACTERS, "d", "d")),
+    **dict.fromkeys(INTEGER_RANGES, (_INTEGER_CHARACTERS, "i", "q")),
+    "UINT64": (_INTEGER_CHARACTERS, "u", "Q"),
 }
+# For this few numbers, numpy's checks cost more than Python's. struct refuses what does not fit.
+_FEW = 32
+_STRUCT_CODES = {"FP32": "f", "FP64": "d", "INT32": "i", "INT64": "q"}
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
@@ -64,17 +69,21 @@ def read_numbers(text: bytes, datatype: str, limits: Limits) -> Array | None:
     """The fast way: None unless `text` is a full rectangle of numbers that all fit."""
     if datatype not in _PLAIN:
         return None
-    characters, buffer_type, dtype = _PLAIN[datatype]
-    shape = _rectangle(text.translate(None, characters))
+    characters, buffer_type, code = _PLAIN[datatype]
+    skeleton = text.translate(None, characters)
+    shape = (_small_rectangle if len(skeleton) < 1000 else _rectangle)(skeleton)
     if not shape or len(shape) > limits.max_depth:
         return None
-    limits.check_elements(math.prod(shape))
+    count = math.prod(shape)
+    limits.check_elements(count)
     try:
         parsed: Any = simdjson.Parser().parse(text)
-        return cast(
-            np.frombuffer(parsed.as_buffer(of_type=buffer_type), dtype).reshape(shape), datatype
-        )
-    except (ValueError, TypeError, RuntimeError):
+        numbers = memoryview(parsed.as_buffer(of_type=buffer_type)).cast(code)
+        if count <= _FEW and datatype in _STRUCT_CODES:
+            packed = struct.pack(f"<{count}{_STRUCT_CODES[datatype]}", *numbers)
+            return np.ndarray(shape, DTYPES[datatype], packed)
+        return cast(np.asarray(numbers).reshape(shape), datatype)
+    except (ValueError, TypeError, RuntimeError, OverflowError, struct.error):
         return None
 
 
@@ -103,7 +112,7 @@ def writable(array: Array) -> Any:
     """
     kind = array.dtype.kind
     if array.ndim and array.size and (kind in "biu" or (kind == "f" and _all_finite(array))):
-        return np.require(array, requirements=("C", "A"))
+        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
     return to_plain(array)
 
 
@@ -113,6 +122,8 @@ def encode(value: object) -> bytes:
 
 
 def _all_finite(array: Array) -> bool:
+    if array.size <= _FEW and math.isfinite(sum(array.ravel().tolist())):
+        return True
     return bool(np.count_nonzero(np.isfinite(array)) == array.size)
 
 
@@ -122,7 +133,7 @@ def _exact(digits: str) -> float | Decimal:
     return Decimal(digits) if number.is_integer() or math.isinf(number) else number
 
 
-def _rectangle(skeleton: bytes) -> list[int] | None:
+def _rectangle(skeleton: bytes) -> tuple[int, ...] | None:
     """The shape that these brackets and commas draw, if they draw one and nothing else."""
     rank = len(skeleton) - len(skeleton.lstrip(b"["))
     if rank > MAX_RANK:
@@ -135,4 +146,7 @@ def _rectangle(skeleton: bytes) -> list[int] | None:
         length = max((size - 1) // (len(element) + 1), 1)
         element = b"[" + (element + b",") * (length - 1) + element + b"]"
         shape.insert(0, length)
-    return shape if element == skeleton else None
+    return tuple(shape) if element == skeleton else None
+
+
+_small_rectangle = lru_cache(maxsize=256)(_rectangle)

@@ -52,7 +52,7 @@ _ITEM = msgspec.json.Decoder(NativeItem)
 _PARAMETERS = msgspec.json.Decoder(Parameters | None)
 
 
-class NativeRequest(msgspec.Struct, gc=False):
+class NativeRequest(msgspec.Struct):
     """A request whose tensors are still text. An item that is not even an item is an error."""
 
     ids: list[str]

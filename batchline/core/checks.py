@@ -47,7 +47,7 @@ def check_rows(
             tensors = fit_row(signature.inputs, row, InvalidInput)
             checked = check_parameters(signature, parameters[index] if parameters else {})
         except InvalidInput as error:
-            items.errors[index] = error.with_traceback(None)
+            items.errors[index] = error.bare()
         else:
             blocks.append(single(index, tensors, checked))
     items.blocks = join_alike(blocks)

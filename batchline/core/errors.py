@@ -1,6 +1,6 @@
 """The one exception tree. Each class has a stable code and knows nothing of HTTP."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 
 class BatchlineError(Exception):
@@ -17,6 +17,12 @@ class BatchlineError(Exception):
     def __init_subclass__(cls) -> None:
         if "code" in vars(cls):
             BatchlineError._by_code[cls.code] = cls
+
+    def bare(self) -> Self:
+        """A copy to keep. The original's traceback and cause hold frames, and with them tensors."""
+        error = type(self)(self.message, self.path)
+        vars(error).update(vars(self))
+        return error
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}" if self.path else self.message

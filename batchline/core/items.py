@@ -41,7 +41,7 @@ class Block(msgspec.Struct, gc=False):
         return shapes, parameters_key(self.parameters)
 
 
-class Items(msgspec.Struct, gc=False):
+class Items(msgspec.Struct):
     """Where each of `count` items stands: it has tensors in a block, an error, or neither yet.
 
     Both a request's checked inputs and its results take this form.

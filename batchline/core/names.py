@@ -1,6 +1,7 @@
 """Names of models, aliases and pools, and references to versions."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from batchline.core.errors import BadRequest, NotFound
@@ -25,6 +26,7 @@ def check_name(name: str, kind: str) -> str:
     return name
 
 
+@lru_cache(maxsize=4096)
 def parse_ref(text: str) -> Ref:
     """Read `name`, `name@alias` or `name@3`."""
     match = _REF.fullmatch(text)

@@ -10,7 +10,14 @@ from msgspec import Meta
 
 from batchline.core.options import Options
 from batchline.core.parameters import ParameterSpec
-from batchline.core.tensors import FLOATS, INTEGER_RANGES, Array, Datatype, Misfit
+from batchline.core.tensors import (
+    FLOATS,
+    INTEGER_RANGES,
+    NUMERIC_DATATYPES,
+    Array,
+    Datatype,
+    Misfit,
+)
 from batchline.core.values import MAX_RANK, to_array
 
 
@@ -73,12 +80,13 @@ class TensorSpec(Options, frozen=True):
 
     def fit_column(self, column: Array) -> Array:
         """Many items' tensors, stacked on a first axis; raises Misfit if any does not fit."""
-        column = to_array(column, self.datatype, None if column.dtype != object else str(self))
+        if NUMERIC_DATATYPES.get(column.dtype) != self.datatype:
+            column = to_array(column, self.datatype, None if column.dtype != object else str(self))
         self._check(column, column.shape[1:])
         return column
 
     def _check(self, array: Array, shape: tuple[int, ...]) -> None:
-        if not self.accepts_shape(shape):
+        if shape != self.shape and not self.accepts_shape(shape):
             raise Misfit(f"expected shape {list(self.shape)}, got {list(shape)}")
         if (self.min is None and self.max is None) or not array.size:
             return

@@ -31,7 +31,7 @@ INTEGER_RANGES: dict[str, tuple[int, int]] = {
     if dtype.kind in "iu"
 }
 
-_NUMERIC_DATATYPES = {dtype: name for name, dtype in DTYPES.items() if name not in TEXTS}
+NUMERIC_DATATYPES = {dtype: name for name, dtype in DTYPES.items() if name not in TEXTS}
 
 
 class Misfit(ValueError):
@@ -40,10 +40,12 @@ class Misfit(ValueError):
 
 def datatype_of(array: Array) -> str:
     """The datatype that holds `array`. Text with no elements counts as STRING."""
+    if datatype := NUMERIC_DATATYPES.get(array.dtype):
+        return datatype
     if array.dtype.kind in "OUST":
         return "BYTES" if array.size and isinstance(array.flat[0], bytes) else "STRING"
     try:
-        return _NUMERIC_DATATYPES.get(array.dtype) or _NUMERIC_DATATYPES[_native(array).dtype]
+        return NUMERIC_DATATYPES[_native(array).dtype]
     except KeyError:
         raise Misfit(f"arrays of {array.dtype} have no datatype here") from None
 

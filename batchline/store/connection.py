@@ -20,7 +20,12 @@ from batchline.core.errors import BatchlineError, Unavailable
 
 REDIS_ERRORS = (redis.RedisError, OSError)
 # Above the longest blocking read. A command is never sent twice: its reply may be what was lost.
-_OPTIONS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 1, "protocol": 2}
+TIMEOUT_SECONDS = 5
+_OPTIONS: dict[str, Any] = {
+    "socket_timeout": TIMEOUT_SECONDS,
+    "socket_connect_timeout": 1,
+    "protocol": 2,
+}
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,15 @@ The hot path uses these in place of a client, whose pool and bookkeeping cost mo
 round trip. After any error the connection is dropped, and the next exchange makes a new one.
 """
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
+import hiredis
 import redis
 import redis.asyncio
 
+from batchline.store.connection import TIMEOUT_SECONDS
 from batchline.store.scripts import Command, Script
 
 
@@ -29,7 +32,8 @@ class Line:
                 self._connection = self._pool.get_connection()
                 self.exchange(*_loading(self._scripts))
             connection = self._connection
-            connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+            packed = b"".join(map(hiredis.pack_command, commands))
+            connection.send_packed_command([packed], check_health=False)
             return [connection.read_response() for _ in commands]
         except BaseException:
             self.close()
@@ -56,9 +60,11 @@ class AsyncLine:
                 self._connection = await self._pool.get_connection()
                 await self.exchange(*_loading(self._scripts))
             connection = self._connection
-            packed = connection.pack_commands(commands)
-            await connection.send_packed_command(packed, check_health=False)
-            return [await connection.read_response() for _ in commands]
+            # One timer for the exchange, in place of redis-py's for each write and read.
+            connection.socket_timeout = None
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await connection.send_packed_command(self._pack(commands), check_health=False)
+                return [await connection.read_response() for _ in commands]
         except BaseException:
             await self.close()
             raise
@@ -66,5 +72,16 @@ class AsyncLine:
     async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
+            connection.socket_timeout = TIMEOUT_SECONDS
             await connection.disconnect(nowait=True)
             await self._pool.release(connection)
+
+    def _pack(self, commands: Sequence[Command]) -> list[bytes | memoryview]:
+        """hiredis is quicker, but would copy a large tensor."""
+        packed: list[bytes | memoryview] = []
+        for command in commands:
+            if memoryview in map(type, command):
+                packed += self._connection.pack_command(*command)
+            else:
+                packed.append(hiredis.pack_command(command))
+        return packed

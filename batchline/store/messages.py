@@ -7,7 +7,15 @@ import msgspec
 import numpy as np
 
 from batchline.core.errors import BatchlineError, error_from_code
-from batchline.core.tensors import DTYPES, TEXTS, Array, Tensors, datatype_of, object_array
+from batchline.core.tensors import (
+    DTYPES,
+    NUMERIC_DATATYPES,
+    TEXTS,
+    Array,
+    Tensors,
+    datatype_of,
+    object_array,
+)
 from batchline.store import keys
 
 FORMAT = 1
@@ -75,7 +83,11 @@ def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[Tensor]:
     """With `blobs`, large tensors are added to it, uncopied, and only named here."""
     packed = []
     for name, array in tensors.items():
-        datatype = datatype_of(array)
+        datatype = NUMERIC_DATATYPES.get(array.dtype)
+        if datatype and array.nbytes < BLOB_BYTES:
+            packed.append(Tensor(name, datatype, array.shape, memoryview(array.tobytes())))
+            continue
+        datatype = datatype or datatype_of(array)
         tensor = Tensor(name, datatype, array.shape, _bytes_of(array, datatype))
         if blobs is not None and len(tensor.data) >= BLOB_BYTES:
             tensor.blob = keys.blob(secrets.token_hex(12))
@@ -98,6 +110,4 @@ def unpack(packed: Sequence[Tensor], blobs: Mapping[str, bytes] = {}) -> Tensors
 def _bytes_of(array: Array, datatype: str) -> memoryview:
     if datatype in TEXTS:
         return memoryview(encode(array.ravel().tolist()))
-    if array.nbytes < BLOB_BYTES:
-        return memoryview(array.tobytes())
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

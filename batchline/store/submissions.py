@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,7 @@ class Record:
 
 @dataclass(slots=True, eq=False)
 class Submission:
-    """`done` ends with a refusal; else when a stored request is queued, or a waiting one answered."""
+    """`done` ends with a refusal, or once a stored request is queued or a waiting one answered."""
 
     id: str
     version: Version
@@ -50,14 +50,20 @@ class Submission:
     entry_ids: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.done = asyncio.get_running_loop().create_future()
+        self.done = asyncio.Future()
         self.deadline = time.monotonic() + self.timeout_ms / 1000
         self.results = Items(self.items.count, [], dict(self.items.errors))
-        self.open = {index for block in self.items.blocks for index in block.indexes}
-        self.blobs, self.entry_ids = {}, []
-        self.parts = [self._pack(block) for block in self._blocks()]
+        self.open, self.blobs, self.entry_ids, self.parts = set(), {}, [], []
+        size, most = 0, self.version.max_items
+        for block in self.items.blocks:
+            self.open.update(block.indexes)
+            if len(block.indexes) <= most:
+                size += self._pack(block)
+            else:
+                size += sum(
+                    self._pack(block.slice(at, at + most)) for at in range(0, len(block), most)
+                )
         batching = self.version.config.batching
-        size = sum([size for _, size in self.parts])
         if len(self.open) > batching.max_queued_items or size > batching.max_queued_bytes:
             raise TooLarge(
                 f"the request has {len(self.open)} items and {size} bytes; the queue of "
@@ -94,19 +100,17 @@ class Submission:
         else:
             self.done.set_result(None)
 
-    def _blocks(self) -> Iterator[Block]:
-        size = self.version.max_items
-        for block in self.items.blocks:
-            if len(block) <= size:
-                yield block
-            else:
-                yield from (block.slice(at, at + size) for at in range(0, len(block), size))
-
-    def _pack(self, block: Block) -> tuple[Part, int]:
+    def _pack(self, block: Block) -> int:
+        """Add a part, and return its size."""
         tensors = messages.pack(block.tensors, self.blobs)
         parameters = parameters_key(block.parameters)
-        size = len(parameters) + sum([len(self.blobs.get(t.blob, t.data)) for t in tensors])
-        return Part(self.id, block.indexes, tensors, parameters, self.outputs, 0), max(size, 1)
+        size = len(parameters)
+        for tensor in tensors:
+            size += len(self.blobs[tensor.blob] if tensor.blob else tensor.data)
+        self.parts.append(
+            (Part(self.id, block.indexes, tensors, parameters, self.outputs, 0), size)
+        )
+        return size
 
 
 class Group:

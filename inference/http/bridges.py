@@ -25,7 +25,7 @@ class CheckedKey(BaseAuthentication):
     """Sets `request.auth` to the key, which `LoopView` has checked without blocking."""
 
     def authenticate(self, request: DrfRequest) -> tuple[None, str]:
-        return None, bearer_token(request.META.get("HTTP_AUTHORIZATION", ""))
+        return None, bearer_token(request._request.META.get("HTTP_AUTHORIZATION", ""))
 
 
 class LoopView(APIView):
@@ -50,7 +50,7 @@ class LoopView(APIView):
             self.initial(request)
             if not key_checked:
                 await authenticate(str(request.auth))
-            handler = getattr(self, f"on_{str(request.method).lower()}", None)
+            handler = getattr(self, f"on_{str(raw.method).lower()}", None)
             response = (
                 await handler(request, **params)
                 if handler
@@ -72,6 +72,10 @@ class LoopView(APIView):
             response = await view.answer(raw, request.params, key_checked=True)
             content = response.rendered_content
             headers = dict(response.items())
+            # DRF ties these in cycles, which would hold the body until the collector next ran.
+            vars(view.request).clear()
+            vars(view).clear()
+            vars(response).pop("renderer_context")
             return Reply(content, response.status_code, headers.pop("Content-Type"), headers)
 
         return [Route(method, pattern, handler) for method in cls().allowed_methods]

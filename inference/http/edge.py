@@ -12,7 +12,7 @@ from batchline.codecs import json_tensors
 from batchline.codecs.errors import STATUS, error_body, error_headers
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.limits import Limits
-from inference.access import authenticate
+from inference.access import authenticate, known_caller
 from registry.api.errors import as_batchline_error
 from registry.keys import bearer_token
 
@@ -29,13 +29,15 @@ class Request:
 
     __slots__ = ("_body", "_headers", "params", "receive", "scope", "token")
 
-    def __init__(self, scope: Scope, receive: Receive, params: Mapping[str, Any]) -> None:
+    def __init__(
+        self, scope: Scope, receive: Receive, params: Mapping[str, Any], body: bytes | None = None
+    ) -> None:
         self.scope = scope
         self.receive = receive
         self.params = params
         self.token = ""
         self._headers: dict[bytes, bytes] = dict(scope["headers"])
-        self._body: bytes | None = None
+        self._body = body
 
     def header(self, name: bytes) -> str:
         """`name` is in lower case. Empty if absent."""
@@ -59,6 +61,7 @@ class Request:
                 LIMITS.check_body(size)
                 more = message.get("more_body", False)
             self._body = b"".join(chunks)
+        LIMITS.check_body(len(self._body))
         return self._body
 
     async def gone(self) -> None:
@@ -112,7 +115,8 @@ def native_error(error: BatchlineError) -> Reply:
 
 async def bearer(request: Request) -> str:
     token = bearer_token(request.header(b"authorization"))
-    await authenticate(token)
+    if known_caller(token) is None:
+        await authenticate(token)
     return token
 
 

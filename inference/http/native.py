@@ -1,41 +1,49 @@
 """The native API's DRF views."""
 
 import math
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
-from rest_framework.parsers import BaseParser
+from rest_framework.parsers import BaseParser, DataAndFiles
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
-from batchline.codecs import json_tensors, native
+from batchline.codecs import binding, json_tensors, native, tensor_formats
 from batchline.core.checks import check_output_names
 from batchline.core.errors import BadRequest
 from batchline.core.items import Items
 from batchline.core.versions import Version
 from inference.access import current_caller
+from inference.http.bodies import EXPECTED, OtherBody, read_body
 from inference.http.bridges import LoopView
 from inference.http.edge import JSON, LIMITS
 from inference.hub import hub
+from inference.protocols.exchange import answer_headers
 from inference.submit import Answer, Call, Keep, submit, validate
+from registry.api.negotiation import AlwaysJson
 
 MAX_WAIT_SECONDS = 300
+_TENSOR_REPLIES = (tensor_formats.NDLIST, tensor_formats.NPZ, tensor_formats.SAFETENSORS)
 
 
 class ItemsParser(BaseParser):
-    media_type = JSON
+    media_type = "*/*"
 
     def parse(  # type: ignore[override]
         self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None
-    ) -> native.NativeRequest:
-        return native.read_request(parser_context["request"].body, LIMITS)
+    ) -> Any:
+        return DataAndFiles(read_body(parser_context["request"]._request), ())
+
+
+class OnlyChoice(AlwaysJson):
+    def select_parser(self, request: Request, parsers: Iterable[BaseParser]) -> BaseParser:
+        return next(iter(parsers))
 
 
 class ArrayRenderer(BaseRenderer):
-    """JSON in which values may be arrays."""
+    """JSON in which values may be arrays. Bytes are already a reply."""
 
     media_type = JSON
     format = "json"
@@ -47,47 +55,77 @@ class ArrayRenderer(BaseRenderer):
         accepted_media_type: str | None = None,
         renderer_context: Mapping[str, Any] | None = None,
     ) -> bytes:
-        return json_tensors.encode(data)
+        return data if isinstance(data, bytes) else json_tensors.encode(data)
 
 
 class CallSerializer(BaseSerializer[Call]):
     """Hands the items to the core check, in place of a field for each number."""
 
+    def __init__(self, version: Version) -> None:
+        # DRF's own set-up is for fields, and there are none.
+        self.version = version
+
     def to_internal_value(self, data: Any) -> Call:
-        if not isinstance(data, native.NativeRequest):
-            raise BadRequest('the body is empty; expected {"items": [{"inputs": {…}}]}')
-        signature = self.context["version"].signature
+        signature = self.version.signature
+        if isinstance(data, native.NativeRequest):
+            items, ids = data.check(signature, LIMITS), data.ids
+        elif isinstance(data, OtherBody):
+            items = data.check(self.version)
+            ids = [str(index) for index in range(items.count)]
+        else:
+            raise BadRequest(f"the body is empty; {EXPECTED}")
         outputs = check_output_names(signature, data.outputs) if data.outputs else ()
-        return Call(data.check(signature, LIMITS), outputs, data.timeout_ms, data.ids)
+        return Call(items, outputs, data.timeout_ms, ids)
 
 
 class NativeView(LoopView):
     parser_classes = (ItemsParser,)
     renderer_classes = (ArrayRenderer,)
+    content_negotiation_class = OnlyChoice  # type: ignore[assignment]
 
-    def arguments(self, request: Request, ref: str) -> dict[str, Any]:
+    def arguments(self, ref: str) -> dict[str, Any]:
         """What `submit` and `validate` take."""
-        prepare = partial(self._prepare, request)
-        return {"token": request.auth, "ref": ref, "prepare": prepare, "size": len(request.body)}
+        size = len(self.request._request.body)
+        return {"token": self.request.auth, "ref": ref, "prepare": self.prepare, "size": size}
 
-    def _prepare(self, request: Request, version: Version) -> Call:
-        return CallSerializer(context={"version": version}).to_internal_value(request.data)
+    def prepare(self, version: Version) -> Call:
+        return CallSerializer(version).to_internal_value(self.request.data)
 
 
 class PredictView(NativeView):
+    """Replies in JSON, unless Accept names a tensor format. Those cannot hold an item's error."""
+
+    tensor_format: str | None = None
+
     async def on_post(self, request: Request, ref: str) -> Response:
-        return _answered(await submit(**self.arguments(request, ref), gone=self.gone))
+        accepted = request._request.META.get("HTTP_ACCEPT")
+        if accepted and tensor_formats.media_type(accepted) in _TENSOR_REPLIES:
+            self.tensor_format = tensor_formats.media_type(accepted)
+        answer = await submit(**self.arguments(ref), gone=self.gone)
+        if self.tensor_format is None:
+            return _answered(answer)
+        tensors = binding.gather(answer.results, getattr(request.data, "stacked", True))
+        content = tensor_formats.write(tensors, self.tensor_format, request.body)
+        return Response(content, headers=answer_headers(answer), content_type=self.tensor_format)
+
+    def prepare(self, version: Version) -> Call:
+        call = super().prepare(version)
+        if self.tensor_format:
+            binding.raise_first_error(call.items)
+            tensor_formats.check_reply_format(self.tensor_format, version.signature, call.outputs)
+        return call
 
 
 class ValidateView(NativeView):
     async def on_post(self, request: Request, ref: str) -> Response:
-        return _answered(await validate(**self.arguments(request, ref)), with_outputs=False)
+        return _answered(await validate(**self.arguments(ref)), with_outputs=False)
 
 
 class SubmitView(NativeView):
     async def on_post(self, request: Request, ref: str) -> Response:
-        keep = Keep(request.headers.get("Idempotency-Key", ""), request.body)
-        answer = await submit(**self.arguments(request, ref), keep=keep)
+        content = request.META.get("QUERY_STRING", "").encode(), request.body
+        keep = Keep(request.headers.get("Idempotency-Key", ""), content)
+        answer = await submit(**self.arguments(ref), keep=keep)
         if not answer.call.items.blocks:
             return _answered(answer)
         location = {"Location": f"/api/v1/requests/{answer.id}"}

@@ -1,0 +1,108 @@
+"""uvicorn's HTTP/1.1 protocol, with a shorter way for ordinary POSTs to inference routes.
+
+uvicorn spends more on a small request than batchline does, most of it on being general and on
+writing the head and the body apart. Everything unusual still takes uvicorn's own way.
+"""
+
+import asyncio
+import math
+from functools import lru_cache
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
+
+from inference.http.edge import Reply, Request, Route, find_route
+from inference.urls import ROUTES
+
+# A larger body is written apart from its head, so that it is not copied.
+_JOIN_BYTES = 2**14
+
+
+@lru_cache(maxsize=4096)
+def _post_route(url: bytes) -> tuple[Route, dict[str, Any], dict[str, Any]] | None:
+    """For a plain path: its route, the route's parameters, and the rest of an ASGI scope."""
+    if not url.isascii() or any(mark in url for mark in b"?%#"):
+        return None
+    found = find_route(ROUTES, "POST", url.decode())
+    scope = {"method": "POST", "path": url.decode(), "raw_path": url, "query_string": b""}
+    return found and (*found, scope)
+
+
+class _Cycle(RequestResponseCycle):
+    """uvicorn's record of a request, with what is the same for every ordinary one on the class."""
+
+    access_log = disconnected = waiting_for_100_continue = False
+    response_started = response_complete = False
+    keep_alive = more_body = True
+    chunked_encoding = None
+    expected_content_length = 0
+
+    def __init__(self, protocol: HttpToolsProtocol) -> None:
+        self.scope = protocol.scope
+        self.transport = protocol.transport
+        self.flow = protocol.flow
+        self.logger = protocol.logger
+        self.default_headers = protocol.server_state.default_headers
+        self.on_response = protocol.on_response_complete
+        self.message_event = asyncio.Event()
+        self.body = bytearray()
+
+    def write_at_once(self, reply: Reply) -> bool:
+        """False if this reply needs more than one plain write."""
+        body = reply.body
+        plain = isinstance(body, bytes) and len(body) <= _JOIN_BYTES and not reply.headers
+        if not plain or self.disconnected or self.flow.write_paused or not self.keep_alive:
+            return False
+        self.transport.write(
+            b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n\r\n%b"
+            % (
+                STATUS_LINE[reply.status],
+                b"".join([b"%b: %b\r\n" % header for header in self.default_headers]),
+                reply.content_type.encode(),
+                len(body),  # type: ignore[arg-type]
+                body,
+            )
+        )
+        self.response_started = self.response_complete = True
+        self.on_response()
+        return True
+
+
+class QuickProtocol(HttpToolsProtocol):
+    def on_headers_complete(self) -> None:
+        parser = self.parser
+        ordinary = (
+            parser.get_method() == b"POST"
+            and (self.cycle is None or self.cycle.response_complete)
+            and parser.get_http_version() == "1.1"
+            and parser.should_keep_alive()
+            and not (self.expect_100_continue or parser.should_upgrade())
+            and self.deadline == math.inf
+        )
+        found = ordinary and _post_route(self.url)
+        if not found:
+            super().on_headers_complete()
+            return
+        self.scope.update(found[2])  # type: ignore[typeddict-item]
+        self.cycle = cycle = _Cycle(self)
+        task = self.loop.create_task(self._answer(cycle, found[0], found[1]))
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    async def _answer(self, cycle: Any, route: Route, params: dict[str, Any]) -> None:
+        whole = None if cycle.more_body else bytes(cycle.body)
+        if whole is not None:
+            cycle.body.clear()
+        try:
+            reply = await route.respond(Request(cycle.scope, cycle.receive, params, whole))
+            if not cycle.write_at_once(reply):
+                await reply.send(cycle.send)
+        except Exception:
+            self.logger.exception("could not send a reply")
+        finally:
+            if not cycle.response_complete:
+                self.transport.close()
