@@ -21,6 +21,7 @@ _POOLING: dict[str, Callable[[Array], Array]] = {
     "cls": lambda tokens: tokens[0],
     "last": lambda tokens: tokens[-1],
 }
+_USAGE = TensorSpec("prompt_tokens", "INT32", (), optional=True)
 
 
 class TextEmbedding(Texts):
@@ -49,9 +50,10 @@ class TextEmbedding(Texts):
         return self.take_texts(
             path,
             model,
-            (TensorSpec("embedding", "FP32", (width,)),),
+            (TensorSpec("embedding", "FP32", (width,)), _USAGE),
             ParameterSpec("normalize", "boolean", normalize, description="Scale to length 1"),
             ParameterSpec("prefix", "string", prefix, description="Put before the text"),
+            ParameterSpec("usage", "boolean", False, description="Also return prompt_tokens"),
         )
 
     def texts(self, item: Item) -> dict[str, str]:
@@ -61,10 +63,12 @@ class TextEmbedding(Texts):
 
     def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
         vector = outputs[self._output.name].astype(np.float32, copy=False)
+        count = len(item.state["encoding"])
         if vector.ndim == 2:
-            vector = _POOLING[self._pooling](vector[: len(item.state["encoding"])])
+            vector = _POOLING[self._pooling](vector[:count])
             for layer in self._saved.dense:
                 vector = layer(vector)
         if item.parameters["normalize"]:
             vector = vector / max(np.sqrt(np.square(vector).sum()), 1e-12)
-        return {"embedding": vector}
+        usage = {_USAGE.name: np.array(count)} if item.parameters["usage"] else {}
+        return {"embedding": vector, **usage}

@@ -113,7 +113,9 @@ def test_pooling_sees_no_padding(folder, pooling, first, length):
     inputs = specs(input_ids=("INT64", length), attention_mask=("BOOL", length))
     batchifier = "pad" if length == -1 else "stack"
     executor = embedder(folder, pooling=pooling, inputs=inputs, batchifier=batchifier)
-    short, _ = run(executor, {"text": "ada"}, {"text": "good good good"})
+    items = {"text": "ada"}, {"text": "good good good"}
+    short, long = run(executor, *items, parameters=[{}, {"usage": True}])
+    assert long["prompt_tokens"] == 5
     assert short == {"embedding": [first, 1]}
 
 
