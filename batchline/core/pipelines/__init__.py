@@ -1,0 +1,1 @@
+"""Pipelines as pure code: the manifest, its check against signatures, and the flow of items."""

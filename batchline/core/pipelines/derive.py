@@ -1,0 +1,156 @@
+"""A pipeline's own signature, from its steps'."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from batchline.core.errors import InvalidConfig
+from batchline.core.parameters import ParameterSpec
+from batchline.core.pipelines.graph import REQUEST, Graph, Join, Source, Step
+from batchline.core.pipelines.wiring import Gate, Wiring, can_feed, is_required, wire
+from batchline.core.signature import Signature, TensorSpec
+from batchline.core.versions import Version
+
+
+class _Use(NamedTuple):
+    """A step's input that the request feeds."""
+
+    step: Step
+    spec: TensorSpec
+
+
+def derive_signature(
+    graph: Graph, versions: Mapping[str, Version], declared: Signature
+) -> tuple[Signature, tuple[str, ...]]:
+    """The signature, and notes. Declared inputs replace the derived ones of the same name."""
+    given = {spec.name: spec for spec in declared.inputs}
+    uses = _uses(graph, versions)
+    inputs = {name: given.get(name) or _merged(name, each) for name, each in uses.items()} | given
+    notes = []
+    for name in _named_in_request([j for s in graph.steps for j in (s.inputs, s.triggers)]):
+        if name not in inputs:
+            inputs[name] = TensorSpec(name, "BOOL", (), optional=True)
+            notes.append(f"The input {name} only triggers, so it is a BOOL unless declared.")
+    for name in _named_in_request([graph.output]):
+        if name not in inputs:
+            problem = f"no step takes the request's {name}; declare it in the config's signature"
+            raise InvalidConfig(problem, "output")
+    wiring = wire(graph, versions, list(inputs.values()))
+    for name, spec in inputs.items():
+        if name not in given and spec.default is None:
+            inputs[name] = replace(
+                spec, optional=_answers(wiring, versions, inputs.keys() - {name})
+            )
+    specs = tuple(inputs.values())
+    signature = Signature(
+        specs,
+        declared.outputs or wire(graph, versions, specs).outputs,
+        declared.parameters or _parameters(versions),
+        declared.any_parameters or any(v.signature.any_parameters for v in versions.values()),
+    )
+    return signature, tuple(notes)
+
+
+def takes_whole_tensors(graph: Graph, versions: Mapping[str, Version]) -> bool:
+    """True if no step that the request feeds has a batch axis."""
+    uses = [use for each in _uses(graph, versions).values() for use in each]
+    return all(versions[use.step.name].whole_tensors for use in uses)
+
+
+def _uses(graph: Graph, versions: Mapping[str, Version]) -> dict[str, list[_Use]]:
+    uses: dict[str, list[_Use]] = {}
+    for step in graph.steps:
+        takes = {spec.name: spec for spec in versions[step.name].signature.inputs}
+        for selection in step.inputs.selections:
+            if selection.source != REQUEST:
+                continue
+            names = {name: name for name in selection.tensors} | selection.renames
+            if selection.whole:
+                fed = {*names.values(), *_fed_by_steps(step.inputs, versions)}
+                names = {name: name for name in takes if name not in fed} | names
+            for old, new in names.items():
+                if new in takes:
+                    uses.setdefault(old, []).append(_Use(step, takes[new]))
+    return uses
+
+
+def _fed_by_steps(join: Join, versions: Mapping[str, Version]) -> set[str]:
+    """The names that come from other steps beside the request's."""
+    names = set()
+    for selection in join.selections:
+        step, side = selection.source
+        if step and join.kind != "any":
+            for spec in getattr(versions[step].signature, side):
+                if selection.whole or spec.name in selection.tensors:
+                    names.add(selection.renames.get(spec.name, spec.name))
+    return names
+
+
+def _named_in_request(joins: Sequence[Join]) -> list[str]:
+    selections = [s for join in joins for s in join.selections if s.source == REQUEST]
+    return [name for selection in selections for name in (*selection.tensors, *selection.renames)]
+
+
+def _merged(name: str, uses: Sequence[_Use]) -> TensorSpec:
+    """What suits every step that takes it."""
+    for index, use in enumerate(uses):
+        for other in uses[:index]:
+            if not can_feed(other.spec, use.spec):
+                raise InvalidConfig(
+                    f"step {other.step.name} takes it as {other.spec}, but step {use.step.name} "
+                    f"as {use.spec}",
+                    REQUEST.label(name),
+                )
+    specs = [use.spec for use in uses]
+    datatype = "STRING" if any(spec.datatype == "STRING" for spec in specs) else specs[0].datatype
+    shape = tuple(map(max, zip(*(spec.shape for spec in specs), strict=True)))
+    # The bounds of a step that an item may never reach are for that step to check.
+    certain = [use.spec for use in uses if not (use.step.after or use.step.triggers.selections)]
+    low = max((spec.min for spec in certain if spec.min is not None), default=None)
+    high = min((spec.max for spec in certain if spec.max is not None), default=None)
+    shared = specs[0].default if all(s.default == specs[0].default for s in specs) else None
+    try:
+        return TensorSpec(name, datatype, shape, low, high, shared)
+    except ValueError as error:
+        steps = " and ".join(use.step.name for use in uses)
+        raise InvalidConfig(f"no value suits {steps}: {error}", REQUEST.label(name)) from None
+
+
+def _answers(wiring: Wiring, versions: Mapping[str, Version], sent: set[str]) -> bool:
+    """Whether an item with these inputs can reach the output, if every step gives all it can."""
+    held: dict[Source, set[str]] = {REQUEST: sent}
+
+    def passed(gate: Gate) -> set[str]:
+        arrived = [
+            {new for old, new in names.items() if old in held.get(source, ())}
+            for source, names in gate.feeds
+        ]
+        return set().union(*arrived) if gate.kind != "inner" or all(arrived) else set()
+
+    for step, gates in wiring.gates.items():
+        if not all(map(passed, gates)):
+            continue
+        signature, fed = versions[step].signature, passed(gates[0])
+        if all(spec.name in fed for spec in signature.inputs if is_required(spec)):
+            defaults = {spec.name for spec in signature.inputs if spec.default is not None}
+            held[Source(step, "inputs")] = fed | defaults
+            held[Source(step, "outputs")] = {spec.name for spec in signature.outputs}
+        elif len(gates) == 1:
+            return False
+    return bool(passed(wiring.output))
+
+
+def _parameters(versions: Mapping[str, Version]) -> tuple[ParameterSpec, ...]:
+    """Every step's. Each step fills in its own defaults, and checks its own bounds."""
+    found: dict[str, tuple[str, ParameterSpec]] = {}
+    for step, version in versions.items():
+        for spec in version.signature.parameters:
+            bare = ParameterSpec(spec.name, spec.type, description=spec.description)
+            first_step, first = found.setdefault(spec.name, (step, bare))
+            if first.type != spec.type:
+                raise InvalidConfig(
+                    f"step {first_step} takes it as {first.type}, but step {step} as {spec.type}",
+                    f"the parameter {spec.name}",
+                )
+    return tuple(spec for _, spec in found.values())

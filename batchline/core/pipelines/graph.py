@@ -1,0 +1,61 @@
+"""A pipeline as its manifest states it, before any step is looked up. This is what is stored."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+JoinKind = Literal["inner", "outer", "any"]
+
+
+class Source(NamedTuple):
+    """Where tensors come from: one side of a step, or the request."""
+
+    step: str
+    side: Literal["inputs", "outputs"]
+
+    def __str__(self) -> str:
+        return f"{self.step}.{self.side}" if self.step else "the request"
+
+    def label(self, tensor: str) -> str:
+        return f"{self}.{tensor}" if self.step else f"the request's {tensor}"
+
+
+REQUEST = Source("", "inputs")
+
+
+class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a join takes from one source: the `tensors` named and, if `whole`, all the others."""
+
+    source: Source
+    whole: bool = False
+    tensors: tuple[str, ...] = ()
+    renames: dict[str, str] = {}
+
+
+class Join(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The window opens when an item's first source arrives. With 0 it never closes."""
+
+    selections: tuple[Selection, ...] = ()
+    kind: JoinKind = "inner"
+    window_ms: int = 0
+
+
+class Step(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    ref: str
+    inputs: Join
+    triggers: Join = Join()
+
+    @property
+    def after(self) -> set[str]:
+        """The steps that it waits for."""
+        selections = self.inputs.selections + self.triggers.selections
+        return {selection.source.step for selection in selections} - {REQUEST.step}
+
+
+class Graph(msgspec.Struct, frozen=True):
+    """Each step comes after those that it waits for."""
+
+    steps: tuple[Step, ...]
+    output: Join
+    format: int = 1

@@ -1,0 +1,157 @@
+"""A pipeline with each step fixed to a version: what one request runs on."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from batchline.core.config import STACK, Choice, VersionConfig
+from batchline.core.errors import Conflict, InvalidConfig, NotFound, RetryLater
+from batchline.core.names import Ref, parse_ref
+from batchline.core.pipelines.derive import derive_signature, takes_whole_tensors
+from batchline.core.pipelines.graph import Graph, Source
+from batchline.core.pipelines.manifest import MAX_STEPS
+from batchline.core.pipelines.wiring import Feed, Gate, Wiring, wire
+from batchline.core.signature import TensorSpec
+from batchline.core.versions import Findings, Version
+
+MAX_DEPTH = 8
+# The name under which the output has its gate. No step can have it.
+OUTPUT = ""
+
+# From a step's path, such as `outer/inner`, and the reference in its manifest.
+Find = Callable[[str, Ref], Version]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    version: Version
+    versions: dict[str, Version]
+    # The plans of the steps that are pipelines.
+    inner: dict[str, "Plan"]
+    # For each step in order, and last for OUTPUT.
+    gates: dict[str, tuple[Gate, ...]]
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, Version]]:
+        """Every step's path and version, those of inner pipelines included."""
+        for name, version in self.versions.items():
+            yield prefix + name, version
+            if name in self.inner:
+                yield from self.inner[name].walk(f"{prefix}{name}/")
+
+    @cached_property
+    def steps(self) -> dict[str, str]:
+        """`model@number` by path: what a reply names, and all it takes to make this plan again."""
+        return {path: str(version) for path, version in self.walk()}
+
+    @cached_property
+    def readers(self) -> dict[Source, list[tuple[str, int, Feed]]]:
+        """For each source: the steps that wait for it, at which of their gates, and for what."""
+        readers: dict[Source, list[tuple[str, int, Feed]]] = {}
+        for name, gates in self.gates.items():
+            for number, gate in enumerate(gates):
+                for feed in gate.feeds:
+                    readers.setdefault(feed.source, []).append((name, number, feed))
+        return readers
+
+    @cached_property
+    def after_answer(self) -> frozenset[str]:
+        """What an item still runs once answered: steps off the output's path, and their sources."""
+        aside = self.versions.keys() - self._leading_to({OUTPUT})
+        lingering = {name for name, plan in self.inner.items() if plan.after_answer}
+        return frozenset(self._leading_to(aside | lingering))
+
+    def _leading_to(self, names: set[str]) -> set[str]:
+        for name, gates in reversed(self.gates.items()):
+            if name in names:
+                names |= {f.source.step for gate in gates for f in gate.feeds if f.source.step}
+        return names
+
+
+def complete(version: Version, graph: Graph, notes: Sequence[str], find: Find) -> Version:
+    """A new pipeline with its signature derived and its graph checked. Raises InvalidConfig."""
+    config = version.config
+    _refuse_model_settings(config)
+    versions = _look_up(graph, find, "")
+    signature, more_notes = derive_signature(graph, versions, config.signature)
+    batchifier = Choice("none") if takes_whole_tensors(graph, versions) else STACK
+    version = replace(
+        version,
+        config=replace(config, signature=signature, batchifier=config.batchifier or batchifier),
+        findings=Findings(signature, notes=(*notes, *more_notes), graph=graph),
+    )
+    make_plan(version, find)
+    return version
+
+
+def make_plan(version: Version, find: Find) -> Plan:
+    """Raises InvalidConfig if the steps, as `find` gives them, cannot keep its signature."""
+    found = 0
+
+    def counted(path: str, ref: Ref) -> Version:
+        nonlocal found
+        found += 1
+        if found > MAX_STEPS:
+            raise InvalidConfig(f"more than {MAX_STEPS} steps, with those of inner pipelines")
+        return find(path, ref)
+
+    return _plan(version, counted, "", ())
+
+
+def _plan(version: Version, find: Find, prefix: str, above: tuple[str, ...]) -> Plan:
+    graph = version.findings.graph
+    assert graph
+    chain = (*above, str(version))
+    if str(version) in above:
+        raise InvalidConfig(f"the pipelines form a cycle, {' -> '.join(chain)}")
+    if len(chain) > MAX_DEPTH:
+        raise InvalidConfig(f"pipelines are nested over {MAX_DEPTH} deep: {' -> '.join(chain)}")
+    versions = _look_up(graph, find, prefix)
+    inner = {
+        name: _plan(step, find, f"{prefix}{name}/", chain)
+        for name, step in versions.items()
+        if step.findings.graph
+    }
+    wiring = wire(graph, versions, version.signature.inputs)
+    _check_promises(wiring, version.signature.outputs)
+    return Plan(version, versions, inner, wiring.gates | {OUTPUT: (wiring.output,)})
+
+
+def _look_up(graph: Graph, find: Find, prefix: str) -> dict[str, Version]:
+    versions = {}
+    for step in graph.steps:
+        try:
+            versions[step.name] = find(prefix + step.name, parse_ref(step.ref))
+        except (NotFound, Conflict, RetryLater) as error:
+            raise InvalidConfig(str(error), f"step {prefix}{step.name}") from error
+    return versions
+
+
+def _check_promises(wiring: Wiring, promised: Sequence[TensorSpec]) -> None:
+    given: Mapping[str, TensorSpec] = {spec.name: spec for spec in wiring.outputs}
+    for spec in promised:
+        labels = " or ".join(
+            source.label(old)
+            for source, names in wiring.output.feeds
+            for old, new in names.items()
+            if new == spec.name
+        )
+        actual = given.get(spec.name)
+        if actual is None:
+            sources = " and ".join(str(feed.source) for feed in wiring.output.feeds)
+            problem = f"it is not among the tensors from {sources}"
+        elif actual.datatype != spec.datatype or not spec.accepts_shape(actual.shape):
+            problem = f"{labels} is {actual}"
+        elif actual.optional and not spec.optional:
+            problem = f"{labels} can be absent"
+        else:
+            continue
+        raise InvalidConfig(f"the pipeline promises {spec.name}, {spec}, but {problem}", "output")
+
+
+def _refuse_model_settings(config: VersionConfig) -> None:
+    if config.translator and config.translator.name != "raw":
+        raise InvalidConfig("a pipeline has none; set it on a step's version", "translator")
+    if config.batchifier and config.batchifier.name not in ("stack", "none"):
+        raise InvalidConfig("a pipeline's is stack or none; its steps do the padding", "batchifier")

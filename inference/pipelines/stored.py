@@ -1,0 +1,205 @@
+"""A pipeline's stored requests. Any web process drives them, and takes over from one that died."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from batchline.core.errors import BatchlineError, ModelError, RetryLater
+from batchline.core.items import Items
+from batchline.core.pipelines.plan import Plan
+from batchline.store.claims import Claim, ClaimedEntry, Settlement, Unregistered
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.drivers import DRIVERS_POOL, Desk, Pending, requests_wait
+from batchline.store.requests import Header
+from batchline.store.submissions import Submission
+from inference.hub import Hub, hub
+from inference.pipelines.run import Errand, Run, without
+from registry.changes import shared_redis
+from registry.pipelines import current_plan
+
+logger = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.25
+_IDLE_SECONDS = 2
+_CLAIM_ITEMS = 256
+# For each pipeline, so that one whose step has no worker holds up no other.
+_MAX_ITEMS = 2048
+_MAX_BYTES = 256 * 2**20
+
+
+@dataclass(slots=True)
+class _Driven:
+    task: asyncio.Task[None]
+    uid: str
+    items: int
+    bytes: int
+
+
+class Driver:
+    """Results are stored as they come, so a successor runs only the items that have none."""
+
+    def __init__(self, home: Hub) -> None:
+        self._hub = home
+        self._nudged = asyncio.Event()
+        self._driven: dict[tuple[str, str], _Driven] = {}
+        self._outbox: dict[str, Settlement] = {}
+        self._rooms: dict[str, int] = {}
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._rest()
+                try:
+                    if await requests_wait(self._hub.redis):
+                        await self._work(Desk(shared_redis()))
+                except (*REDIS_ERRORS, Unregistered) as error:
+                    logger.debug("stopped driving pipelines: %r", error)
+                except Exception:
+                    logger.exception("could not drive pipelines")
+        finally:
+            del _drivers[self._hub]
+
+    async def _rest(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_SECONDS):
+                await self._nudged.wait()
+        self._nudged.clear()
+
+    async def _work(self, desk: Desk) -> None:
+        """Until there has been nothing to do for a while. After any failure, all is handed back."""
+        busy_at = checked_at = time.monotonic()
+        turn: asyncio.Future[Any] = asyncio.ensure_future(asyncio.to_thread(desk.open))
+        try:
+            await asyncio.shield(turn)
+            cold: list[str] = []
+            while self._driven or self._outbox or time.monotonic() - busy_at < _IDLE_SECONDS:
+                watched = []
+                if time.monotonic() - checked_at > _LOOK_SECONDS:
+                    checked_at, watched = time.monotonic(), list(self._driven)
+                settlements, self._outbox = list(self._outbox.values()), {}
+                rooms = self._room_changes(cold)
+                exchange = asyncio.to_thread(_exchange, desk, settlements, rooms, watched)
+                turn = asyncio.ensure_future(exchange)
+                claim, requests, dropped = await asyncio.shield(turn)
+                for key in self._driven.keys() & dropped:
+                    self._driven[key].task.cancel()
+                for entry, pending in zip(claim.entries, requests, strict=True):
+                    self._begin(claim.queue, entry, pending)
+                cold = claim.cold
+                if claim.entries or settlements or self._driven:
+                    busy_at = time.monotonic()
+                if not claim.entries and self._rooms.keys() >= set(cold):
+                    await self._rest()
+        finally:
+            tasks = [driven.task for driven in self._driven.values()]
+            for task in tasks:
+                task.cancel()
+            # The desk is for one thread at a time.
+            await asyncio.gather(turn, *tasks, return_exceptions=True)
+            self._outbox, self._rooms = {}, {}
+            with suppress(*REDIS_ERRORS):
+                await asyncio.to_thread(desk.close)
+
+    def _room_changes(self, cold: list[str]) -> dict[str, int]:
+        items: Counter[str] = Counter()
+        size: Counter[str] = Counter()
+        for driven in self._driven.values():
+            items[driven.uid] += driven.items
+            size[driven.uid] += driven.bytes
+        rooms = {
+            uid: _CLAIM_ITEMS if items[uid] < _MAX_ITEMS and size[uid] < _MAX_BYTES else 0
+            for uid in (*self._rooms, *cold)
+        }
+        changes = {uid: room for uid, room in rooms.items() if self._rooms.get(uid) != room}
+        self._rooms = rooms
+        return changes
+
+    def _begin(self, queue: str, entry: ClaimedEntry, pending: Pending | None) -> None:
+        key = queue, entry.id
+        size = sum(a.nbytes for work in entry.work for a in work.block.tensors.values())
+        task = asyncio.create_task(self._drive(queue, entry, pending))
+        self._driven[key] = _Driven(task, queue.partition(":")[0], entry.state.items, size)
+        task.add_done_callback(lambda _: self._driven.pop(key))
+
+    async def _drive(self, queue: str, entry: ClaimedEntry, pending: Pending | None) -> None:
+        work = entry.work[0]
+        if pending and not work.abandoned:
+            blocks = without([each.block for each in entry.work], pending.done)
+            deliver = partial(self._deliver, queue, entry)
+            try:
+                plan = await self._plan(pending.header)
+                await Run(plan, Errand(pending.owner, work.deadline, "background"), deliver).run(
+                    blocks
+                )
+            except Exception as error:
+                if not isinstance(error, BatchlineError):
+                    logger.exception("a pipeline failed", extra={"request_id": work.request})
+                reason = str(error) if isinstance(error, BatchlineError) else "see the server's log"
+                # Items that have a result keep it.
+                indexes = [index for block in blocks for index in block.indexes]
+                failure = ModelError(f"the pipeline could not run: {reason}")
+                self._settlement(queue).fail(work, indexes, failure)
+        settlement = self._settlement(queue)
+        settlement.finished = [*settlement.finished, entry.id]
+        settlement.ran += entry.state.items
+
+    async def _plan(self, header: Header) -> Plan:
+        pinned = tuple(header.steps.items())
+        while True:
+            try:
+                return await self._hub.catalog.get(
+                    current_plan, header.model, header.version, pinned
+                )
+            except RetryLater:
+                # The database is away. If it stays so, the request's deadline cancels this task.
+                await asyncio.sleep(1)
+                await self._hub.catalog.sync()
+
+    def _deliver(self, queue: str, entry: ClaimedEntry, results: Items) -> None:
+        settlement = self._settlement(queue)
+        for block in results.blocks:
+            settlement.succeed(entry.work[0], block.indexes, block.tensors)
+        for index, error in results.errors.items():
+            settlement.fail(entry.work[0], [index], error)
+
+    def _settlement(self, queue: str) -> Settlement:
+        self.nudge()
+        return self._outbox.setdefault(queue, Settlement(queue))
+
+
+def _exchange(
+    desk: Desk, settlements: list[Settlement], rooms: dict[str, int], watched: list[tuple[str, str]]
+) -> tuple[Claim, list[Pending | None], list[tuple[str, str]]]:
+    desk.settle(settlements)
+    claim = desk.claim(rooms)
+    return claim, desk.read(claim.entries), desk.dropped(watched)
+
+
+_drivers: dict[Hub, Driver] = {}
+
+
+def driver() -> Driver:
+    """The running loop's, started on first use. It stops with the hub."""
+    home = hub()
+    if home not in _drivers:
+        _drivers[home] = Driver(home)
+        home.keep_running(_drivers[home].run())
+    return _drivers[home]
+
+
+async def store(request: Submission) -> None:
+    """Queue a pipeline's request for the drivers, and return when Redis has it."""
+    version = request.version
+    request.version = replace(version, config=replace(version.config, pool=DRIVERS_POOL))
+    await hub().store(request)
+    driver().nudge()

@@ -1,0 +1,73 @@
+"""A pipeline's request whose caller waits. It lives in this process alone, as the caller does."""
+
+import asyncio
+import time
+
+from batchline.core.errors import BadRequest, Cancelled
+from batchline.core.items import Block, Items
+from batchline.core.pipelines.plan import Plan
+from batchline.store.submissions import Submission
+from inference.hub import Gone
+from inference.pipelines.run import Errand, Run
+from inference.pipelines.trace import Trace
+from registry.keys import Caller
+
+# Most requests are answered sooner, and so never pay for a task that watches their caller.
+_LINGER_SECONDS = 0.05
+# Runs go on after their answer while steps off the output's path do, and the loop holds no task.
+_running: set[asyncio.Task[None]] = set()
+
+
+def start_trace(plan: Plan | None, caller: Caller, stored: bool) -> Trace:
+    """A trace shows what each step gives, so the key must be one that could call them all."""
+    if plan is None or stored:
+        raise BadRequest("only a pipeline has a trace, and only on `predict`", "trace")
+    for _, version in plan.walk():
+        caller.check_model(version.model)
+    return Trace(plan.steps, time.monotonic())
+
+
+async def answer(
+    plan: Plan, request: Submission, gone: Gone | None = None, trace: Trace | None = None
+) -> bool:
+    """Fill in the request's results. False if no queue has vouched for its epoch."""
+    errand = Errand(request.key, request.deadline, "live", request.rate, request.epoch, trace)
+
+    def deliver(results: Items) -> None:
+        for block in results.blocks:
+            names = request.outputs or block.tensors
+            tensors = {name: block.tensors[name] for name in names if name in block.tensors}
+            request.results.blocks.append(Block(block.indexes, tensors))
+            request.open.difference_update(block.indexes)
+        request.results.errors.update(results.errors)
+        request.open.difference_update(results.errors)
+        # A trace waits for the steps off the output's path too.
+        if not request.open and not trace:
+            request.finish()
+
+    async def drive() -> None:
+        try:
+            await Run(plan, errand, deliver).run(request.items.blocks)
+        except Exception as error:
+            request.finish(error)
+        request.finish()
+
+    async def watch(gone: Gone) -> None:
+        await gone()
+        driver.cancel()
+        request.results.errors.update(dict.fromkeys(request.open, Cancelled("the caller hung up")))
+        request.finish()
+
+    driver = asyncio.create_task(drive())
+    _running.add(driver)
+    driver.add_done_callback(_running.discard)
+    watchers: list[asyncio.Task[None]] = []
+    timer = gone and asyncio.get_running_loop().call_later(
+        _LINGER_SECONDS, lambda: watchers.append(asyncio.create_task(watch(gone)))
+    )
+    try:
+        await request.done
+    finally:
+        for helper in filter(None, (timer, *watchers, request.open and driver)):
+            helper.cancel()
+    return errand.epoch is None
