@@ -1,0 +1,21 @@
+"""A model's URL on another server, given as the source of a `remote` version."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from batchline.core.config import VersionConfig
+from batchline.core.options import parse_options
+from batchline.core.remote_options import RemoteOptions, parse_address
+
+
+def is_model_url(source: object) -> bool:
+    return isinstance(source, str) and parse_address(source) is not None
+
+
+def describe_remote(url: str, config: VersionConfig, folder: Path) -> VersionConfig:
+    """Nothing is called here. A version has files, so `folder` gets one that holds the URL."""
+    options = config.runtime_options | {"url": url}
+    parse_options(options, RemoteOptions, "runtime_options")
+    (folder / "url.txt").write_text(f"{url}\n", errors="replace")
+    return replace(config, runtime="remote", runtime_options=options)
