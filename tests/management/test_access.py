@@ -26,7 +26,7 @@ CALLS = [
 
 def everything():
     tables = (RegisteredModel, ModelVersion, Alias, AliasMove)
-    keys = ApiKey.objects.values("name", "model_names", "revoked_at")
+    keys = ApiKey.objects.order_by("pk").values("name", "model_names", "revoked_at")
     return [list(table.objects.values()) for table in tables] + [list(keys)]
 
 

@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 
 import pytest
@@ -162,11 +163,9 @@ def test_every_option_of_every_translator_has_a_field(admin):
     ],
 )
 def test_a_bad_value_is_shown_at_its_field(admin, ready, field, text, reason):
-    path = f"modelversion/{ready().pk}/edit"
-    with pytest.raises(Refused, match=reason):
-        save(admin, path, {field: text})
-    shown = FormFields(admin.client.get(f"/admin/registry/{path}/")).values
-    page = admin.client.post(f"/admin/registry/{path}/", shown | {field: text})
+    url = f"/admin/registry/modelversion/{ready().pk}/edit/"
+    page = admin.client.post(url, {"signature-inputs-rows": ["", "0"], field: text})
+    assert re.search(reason, page.context["form"].non_field_errors()[0])
     assert f'id="id_{field}_error"' in page.text
 
 
