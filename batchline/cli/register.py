@@ -58,7 +58,9 @@ def command(
     files = source[0] if remote else [Path(path) for path in source]
     with prepare(files, given, allowed_urls=None, show_progress=True) as prepared:
         size = sum(path.stat().st_size for path in prepared.folder.rglob("*") if path.is_file())
-        with tqdm(desc="storing", total=size, unit="B", unit_scale=True, delay=1) as bar:
+        with tqdm(
+            desc="storing", total=size, unit="B", unit_scale=True, delay=1, mininterval=1
+        ) as bar:
             number = registry.add_version(
                 name,
                 prepared.folder,
