@@ -42,7 +42,7 @@ def run_web(listener: socket.socket, grpc_port: int | None) -> None:
     config = uvicorn.Config(
         "batchline.asgi:application",
         loop="uvloop",
-        http="httptools",
+        http="inference.http.protocol:QuickProtocol",
         ws="none",
         lifespan="on",
         log_config=None,
