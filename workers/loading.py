@@ -57,7 +57,7 @@ def make_runtime(version: Version, path: Path) -> BuiltIn:
             f'runtime "{name}" needs the {kind.extra} extra on the worker, which has no module '
             f'{error.name}: pip install ".[{kind.extra}]"'
         ) from error
-    made = runtime(options, model, config)
+    made = runtime(options, model, config, version.trusted)
     begin_load(path, made)
     return made
 

@@ -11,6 +11,8 @@ from batchline.core.options import Options, parse_options
 
 Finder = Callable[[Sequence[str]], list[str]]
 
+_PICKLES = ("*.joblib", "*.pkl", "*.pickle")
+
 
 @dataclass(frozen=True)
 class RuntimeKind:
@@ -38,6 +40,10 @@ def _model_py(files: Sequence[str]) -> list[str]:
     return [file for file in files if file == "model.py"]
 
 
+def _all_but_skops(files: Sequence[str]) -> list[str]:
+    return [file for file in files if not file.lower().endswith(".skops")]
+
+
 def _transformers(files: Sequence[str]) -> list[str]:
     weighted = {PurePosixPath(file).parent for file in _named("*.safetensors")(files)}
     found = [f for f in _named("config.json")(files) if PurePosixPath(f).parent in weighted]
@@ -48,6 +54,23 @@ def _transformers(files: Sequence[str]) -> list[str]:
 RUNTIME_KINDS: dict[str, RuntimeKind] = {
     "python": RuntimeKind(Options, _model_py, list),
     "onnx": RuntimeKind(runtime_options.OnnxOptions, _named("*.onnx")),
+    "pytorch": RuntimeKind(
+        runtime_options.TorchOptions,
+        _named("*.pt2", "*.pt", "*.pth", "*.torchscript"),
+        list,
+        "pytorch",
+    ),
+    "tensorflow": RuntimeKind(
+        runtime_options.TensorflowOptions, _named("saved_model.pb"), list, "tensorflow"
+    ),
+    "sklearn": RuntimeKind(
+        runtime_options.FileOptions, _named("*.skops", *_PICKLES), _all_but_skops, "sklearn"
+    ),
+    "xgboost": RuntimeKind(
+        runtime_options.ThreadOptions, _named("*.ubj", "*.xgb", "*.bst"), extra="xgboost"
+    ),
+    "lightgbm": RuntimeKind(runtime_options.ThreadOptions, _named("*.lgb"), extra="lightgbm"),
+    "mlflow": RuntimeKind(runtime_options.FileOptions, lambda _: [], list, "mlflow"),
     "transformers": RuntimeKind(
         runtime_options.TransformersOptions, _transformers, extra="transformers"
     ),
@@ -65,8 +88,10 @@ def runs_code(config: VersionConfig, files: Sequence[str]) -> bool:
     return RUNTIME_KINDS[runtime].is_code([model])
 
 
-def choose_model(config: VersionConfig, files: Sequence[str]) -> tuple[str, str]:
-    """The runtime and the one file that it loads."""
+def choose_model(
+    config: VersionConfig, files: Sequence[str], recognised: Sequence[tuple[str, str]] = ()
+) -> tuple[str, str]:
+    """The runtime and the one file that it loads. `recognised` holds further such pairs."""
     if config.runtime is not None and config.runtime not in RUNTIME_KINDS:
         known = ", ".join(RUNTIME_KINDS)
         raise InvalidConfig(f"unknown runtime {config.runtime!r}; expected {known}", "runtime")
@@ -75,6 +100,7 @@ def choose_model(config: VersionConfig, files: Sequence[str]) -> tuple[str, str]
         for name in ([config.runtime] if config.runtime else RUNTIME_KINDS)
         for model in RUNTIME_KINDS[name].find_models(files)
     ]
+    found += [pair for pair in recognised if config.runtime in (None, pair[0])]
     chosen = config.runtime_options.get("file")
     if found[:1] == [("python", "model.py")] and (chosen is None or config.runtime):
         # The other files are model.py's to load.
@@ -86,6 +112,9 @@ def choose_model(config: VersionConfig, files: Sequence[str]) -> tuple[str, str]
         # With the runtime and the file both named, the file's suffix does not matter.
         named = [(config.runtime, chosen)] if config.runtime else []
         found = named or [pair for pair in found if pair[1] == chosen]
+    elif any(name == "transformers" for name, _ in found):
+        # A Trainer leaves its optimizer and its random state beside the weights.
+        found = [pair for pair in found if not pair[1].endswith((".pt", ".pth"))]
     if not found:
         kind = f"{config.runtime} " if config.runtime else ""
         raise InvalidConfig(

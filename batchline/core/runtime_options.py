@@ -23,6 +23,10 @@ class OnnxOptions(ThreadOptions, frozen=True):
     optimization: Literal["none", "basic", "extended", "all"] = "all"
 
 
+class TensorflowOptions(FileOptions, frozen=True):
+    signature_key: Annotated[str, Meta(description="Default: serving_default")] | None = None
+
+
 class TorchOptions(ThreadOptions, frozen=True):
     precision: Literal["fp32", "fp16", "bf16"] | None = None
 

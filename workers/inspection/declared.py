@@ -2,12 +2,23 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from batchline.core.config import STACK, Choice, VersionConfig
 from batchline.core.errors import InvalidConfig
-from batchline.core.signature import TensorSpec
+from batchline.core.signature import Signature, TensorSpec
 from workers.runtimes.base import Description, Tensor
 
 NONE = Choice("none")
+
+
+def name_positions(signature: Signature, inputs: Sequence[Tensor]) -> Signature:
+    """Replace each `tensor: "#N"` by the name of the model's input N."""
+    names = {f"#{position}": tensor.name for position, tensor in enumerate(inputs)}
+    named = [
+        replace(s, tensor=names[s.tensor]) if s.tensor in names else s for s in signature.inputs
+    ]
+    return replace(signature, inputs=tuple(named))
 
 
 def choose_batchifier(config: VersionConfig, description: Description) -> Choice:
@@ -49,7 +60,7 @@ def merge_inputs(config: VersionConfig, tensors: Sequence[Tensor]) -> tuple[Tens
     specs = _merge(config, config.signature.inputs, tensors, "inputs")
     fed = {spec.model_name for spec in specs if spec.default is not None or not spec.optional}
     for tensor in tensors:
-        if specs and not tensor.on_request and tensor.name not in fed:
+        if specs and not (tensor.on_request or tensor.omissible) and tensor.name not in fed:
             raise InvalidConfig(
                 f"the model needs the input {tensor.name!r}, {_shown(config, tensor)}, but the "
                 "signature leaves it out or makes it optional without a default",
@@ -83,14 +94,16 @@ def _merge(
                 f"{', '.join(tensor.name for tensor in tensors[:30])}; to rename one, set `tensor`",
                 place,
             )
-        _check_agreement(config, spec, named[spec.model_name], place)
+        _check_agreement(config, spec, named[spec.model_name], place, side == "outputs")
     return specs
 
 
-def _check_agreement(config: VersionConfig, spec: TensorSpec, tensor: Tensor, place: str) -> None:
+def _check_agreement(
+    config: VersionConfig, spec: TensorSpec, tensor: Tensor, place: str, may_widen: bool
+) -> None:
     shape = item_shape(config, tensor)
     datatype_fits = tensor.datatype is None or spec.datatype in (tensor.datatype, *tensor.also)
-    if datatype_fits and (shape is None or _narrows(spec.shape, shape)):
+    if datatype_fits and (shape is None or _fits(spec.shape, shape, may_widen)):
         return
     hint = ""
     if (
@@ -107,9 +120,11 @@ def _check_agreement(config: VersionConfig, spec: TensorSpec, tensor: Tensor, pl
     )
 
 
-def _narrows(declared: tuple[int, ...], stated: tuple[int, ...]) -> bool:
+def _fits(declared: tuple[int, ...], stated: tuple[int, ...], may_widen: bool) -> bool:
+    """An open axis may be declared fixed. Only an output's fixed axis may be declared open."""
     return len(declared) == len(stated) and all(
-        theirs in (-1, ours) for ours, theirs in zip(declared, stated, strict=True)
+        theirs in (-1, ours) or (may_widen and ours == -1)
+        for ours, theirs in zip(declared, stated, strict=True)
     )
 
 

@@ -103,8 +103,8 @@ class Trials:
             tried += self._alone(self._changed(first, lambda n, a: _longer(a, open_axes[n])))
 
     def _compare(self, tried: list[Tried]) -> Findings:
-        # The first item comes last too, which shows a model that sorts or counts its rows.
-        group = [*tried, tried[0]]
+        # In this order, a model that sorts or reverses its rows cannot give them back as they were.
+        group = [*tried, tried[0], tried[0]]
         self._shared_calls.clear()
         rows = self._run([item for item, _ in group])
         shared = list(self._shared_calls)

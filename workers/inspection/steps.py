@@ -48,9 +48,14 @@ def _complete(
     config: VersionConfig, runtime: BuiltIn, description: Description
 ) -> tuple[VersionConfig, tuple[str, ...]]:
     """The config with nothing left open, and the notes so far."""
+    config = replace(
+        config, signature=declared.name_positions(config.signature, description.inputs)
+    )
     left_open = not (config.batchifier or description.batchifier)
     translator = _translator(config.translator, description.translator)
     suits = translator.name == (description.translator or RAW).name
+    # Suggested examples know nothing of declared names and bounds.
+    suits &= translator.name != RAW.name or not config.signature.inputs
     config = replace(
         config,
         runtime=type(runtime).__module__.rpartition(".")[2],

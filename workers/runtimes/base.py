@@ -21,6 +21,8 @@ class Tensor:
     max: int | float | None = None
     # Part of the signature only if the config declares it.
     on_request: bool = False
+    # Whether a config may make it optional with no default.
+    omissible: bool = False
     # Other datatypes that a config may declare for it.
     also: tuple[Datatype, ...] = ()
 
@@ -47,7 +49,10 @@ class BuiltIn(Runtime):
     `config` is the user's at inspection, and the completed one on later loads.
     """
 
-    def __init__(self, options: Any, model: str, config: VersionConfig) -> None:
+    def __init__(
+        self, options: Any, model: str, config: VersionConfig, trusted: bool = False
+    ) -> None:
+        self.trusted = trusted
         self.options = options
         self.model = model
         self.config = config

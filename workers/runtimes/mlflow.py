@@ -1,0 +1,64 @@
+"""Any MLflow model, through its python_function flavour, in the worker's own environment."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+
+from batchline.core.parameters import Parameters
+from batchline.core.tensors import Tensors
+from workers.runtimes.base import BuiltIn
+
+# Read at import.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+
+import mlflow.pyfunc
+
+
+class MlflowRuntime(BuiltIn):
+    def load(self, path: Path, device: str) -> None:
+        self._model = mlflow.pyfunc.load_model(str((path / self.model).parent))
+        self._schema = self._model.metadata.get_input_schema()
+        self._declared = [spec.model_name for spec in self.config.signature.outputs]
+        if self.config.signature.parameters:
+            self.predict = self._predict  # type: ignore[method-assign]
+
+    def predict(self, inputs: Tensors) -> Mapping[str, Any]:
+        return self._predict(inputs, {})
+
+    def _predict(self, inputs: Tensors, parameters: Parameters | None = None) -> Mapping[str, Any]:
+        result = self._model.predict(self._data(inputs), params=parameters or None)
+        if isinstance(result, list) and result and isinstance(result[0], Mapping):
+            result = pandas.DataFrame(result)
+        if isinstance(result, pandas.DataFrame):
+            names = [str(name) for name in result.columns]
+            if len(names) == len(self._declared) and not set(names) & set(self._declared):
+                names = self._declared
+            columns = (result.iloc[:, position] for position in range(len(names)))
+            return dict(zip(names, map(_plain, columns), strict=True))
+        if isinstance(result, Mapping):
+            return {name: _plain(value) for name, value in result.items()}
+        return {next(iter(self._declared), "prediction"): _plain(result)}
+
+    def _data(self, inputs: Tensors) -> Any:
+        """What the model's signature asks for: one array, a dict of arrays, or a table."""
+        schema, arrays = self._schema, list(inputs.values())
+        named = schema.has_input_names() if schema else len(arrays) > 1
+        if schema.is_tensor_spec() if schema else any(array.ndim > 1 for array in arrays):
+            return inputs if named else arrays[0]
+        frame = pandas.DataFrame({n: a if a.ndim == 1 else list(a) for n, a in inputs.items()})
+        return frame.set_axis(range(len(arrays)), axis=1) if schema and not named else frame
+
+
+def _plain(column: Any) -> Any:
+    """An array, or a list with an entry an item where the entries are lists themselves."""
+    if not isinstance(column, pandas.Series):
+        return column
+    array = np.asarray(column)
+    return array.tolist() if array.dtype == object else array
+
+
+RUNTIME = MlflowRuntime

@@ -1,0 +1,155 @@
+"""PyTorch programs, from torch.export or TorchScript."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile, is_zipfile
+
+import torch
+from torch.export.passes import move_to_device_pass
+from torch.utils import _pytree as pytree
+
+from batchline.core.errors import InvalidConfig
+from batchline.core.tensors import DTYPES, Datatype, Tensors
+from workers.runtimes.base import BuiltIn, Description, Tensor
+from workers.runtimes.features import NUMBERS
+from workers.runtimes.torch_device import Placement
+
+_DATATYPES: dict[Any, Datatype] = {getattr(torch, DTYPES[name].name): name for name in NUMBERS}
+
+
+class PytorchRuntime(BuiltIn):
+    def load(self, path: Path, device: str) -> None:
+        self._placement = Placement(device, self.options)
+        self._declared = [spec.model_name for spec in self.config.signature.outputs]
+        file = path / self.model
+        kind = _kind(file)
+        self._program = kind(file, self._placement)
+
+    def describe(self) -> Description:
+        program = self._program
+        outputs = tuple(
+            _tensor(name, value) for name, value in self._named(program.outputs).items()
+        )
+        return Description(program.inputs, outputs, notes=program.notes)
+
+    def stage(self, inputs: Tensors) -> Tensors:
+        return {name: self._placement.pin(array) for name, array in inputs.items()}
+
+    def predict(self, inputs: Tensors) -> Tensors:
+        placement = self._placement
+        with torch.inference_mode():
+            result = self._program({name: placement.tensor(a) for name, a in inputs.items()})
+            return {name: placement.array(value) for name, value in self._named(result).items()}
+
+    def _named(self, result: Any) -> dict[str, Any]:
+        """The tensors of a result. Those without names take the declared ones, in order."""
+        fields = result._asdict() if hasattr(result, "_asdict") else result
+        if isinstance(fields, Mapping):
+            return _by_path(fields)
+        tensors = list(_by_path([result]).values())
+        names = [f"output_{position}" for position in range(len(tensors))]
+        if len(self._declared) == len(names) and not set(self._declared) & set(names):
+            names = self._declared
+        return dict(zip(names, tensors, strict=True))
+
+
+class _Exported:
+    """A torch.export program, which states every datatype and shape."""
+
+    def __init__(self, file: Path, placement: Placement) -> None:
+        with file.open("rb") as stream:
+            program = move_to_device_pass(torch.export.load(stream), placement.device)
+        self._module = placement.move(program.module())
+        self._layout = program.call_spec.in_spec
+        values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        signature = program.graph_signature
+        taken = [spec.arg for spec in signature.input_specs if spec.kind.name == "USER_INPUT"]
+        # An argument that is not a tensor was fixed at export, and is passed again as it was.
+        self._fixed = {arg.name: arg.value for arg in taken if hasattr(arg, "value")}
+        self._arguments = [arg.name for arg in taken]
+        self.inputs = tuple(_tensor(n, values[n]) for n in self._arguments if n not in self._fixed)
+        given = [values.get(name) for name in signature.user_outputs]
+        self.outputs = pytree.tree_unflatten(given, program.call_spec.out_spec)
+        self.notes = _batch_notes(values[self.inputs[0].name], program.range_constraints)
+
+    def __call__(self, tensors: dict[str, Any]) -> Any:
+        flat = [(tensors | self._fixed)[name] for name in self._arguments]
+        arguments, keywords = pytree.tree_unflatten(flat, self._layout)
+        return self._module(*arguments, **keywords)
+
+
+class _Scripted:
+    """A TorchScript module, which names its arguments and says nothing else."""
+
+    outputs = None
+    notes = ()
+
+    def __init__(self, file: Path, placement: Placement) -> None:
+        module = torch.jit.load(file, map_location=placement.device)
+        arguments = module.forward.schema.arguments[1:]
+        # An example's 1 and 2 mean floats to a model that has float weights and looks nothing up.
+        weight = next(module.parameters(), None)
+        plain = len(arguments) == 1 and "aten::embedding" not in str(module.inlined_graph)
+        datatype = _DATATYPES.get(weight.dtype) if plain and weight is not None else None
+        for argument in arguments:
+            if str(argument.type) != "Tensor" and not argument.has_default_value():
+                problem = f"its argument {argument.name} is a {argument.type}, not a tensor"
+                raise InvalidConfig(f"{problem}; wrap it in a python version", file.name)
+        self.inputs = tuple(
+            Tensor(argument.name, datatype, on_request=argument.has_default_value(), also=NUMBERS)
+            for argument in arguments
+            if "Tensor" in str(argument.type)
+        )
+        self._module = placement.place(module)
+
+    def __call__(self, tensors: dict[str, Any]) -> Any:
+        return self._module(**tensors)
+
+
+def _kind(file: Path) -> type[_Exported | _Scripted]:
+    names = []
+    if is_zipfile(file):
+        with ZipFile(file) as archive:
+            names = archive.namelist()
+    if any(name.endswith(("archive_format", "exported_program.json")) for name in names):
+        return _Exported
+    if any(name.endswith("/constants.pkl") for name in names):
+        return _Scripted
+    raise InvalidConfig(
+        "neither a torch.export program nor TorchScript; a checkpoint from torch.save lacks the "
+        "model's code, so save it with torch.export.save, or load it in a python version",
+        file.name,
+    )
+
+
+def _by_path(tree: Any) -> dict[str, Any]:
+    """The tensors inside lists and dicts, under names such as `boxes` and `hidden.0`."""
+    if isinstance(tree, torch.Tensor):
+        return {"": tree}
+    pairs: Any = enumerate(tree) if isinstance(tree, list | tuple) else ()
+    return {
+        f"{key}.{path}".removesuffix("."): tensor
+        for key, inner in (tree.items() if isinstance(tree, Mapping) else pairs)
+        for path, tensor in _by_path(inner).items()
+    }
+
+
+def _tensor(name: str, value: Any) -> Tensor:
+    if not isinstance(value, torch.Tensor) or value.dtype not in _DATATYPES:
+        raise InvalidConfig(f"{name} is not a tensor of a supported datatype")
+    shape = tuple(axis if isinstance(axis, int) else -1 for axis in value.shape)
+    return Tensor(name, _DATATYPES[value.dtype], shape)
+
+
+def _batch_notes(first_input: Any, ranges: Mapping[Any, Any]) -> tuple[str, ...]:
+    axis = first_input.shape[0] if first_input.ndim else 0
+    if isinstance(axis, int):
+        return ("To batch it, export it with dynamic_shapes and a torch.export.Dim as first axis.",)
+    allowed = ranges.get(axis.node.expr)
+    if allowed is not None and allowed.upper < 65_536:
+        return (f"It takes batches of up to {allowed.upper}; keep batching.max_items within that.",)
+    return ()
+
+
+RUNTIME = PytorchRuntime
