@@ -7,8 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from batchline.core.config import VersionConfig
-from registry.sources import files
-from registry.sources.files import SourceLimits
+from registry.sources import archives, mlflow, triton
+from registry.sources.carry import only_marker
+from registry.sources.contents import recognise
+from registry.sources.files import Files, SourceLimits, below, gather, link, unwrap
 
 __all__ = ["Prepared", "SourceLimits", "prepare"]
 
@@ -32,11 +34,43 @@ def prepare(
     scratch: Path | None = None,
     show_progress: bool = False,
 ) -> Iterator[Prepared]:
-    """Gather a source into a folder that lasts as long as the block."""
+    """Gather a source into a folder that lasts as long as the block.
+
+    Text is only ever an `hf:` source, fetched if `allowed_urls` is None or allows it. Preparing
+    the result again changes nothing, so a client and then its server may both do it.
+    """
     with TemporaryDirectory(prefix="source-", dir=scratch) as temporary:
         work = Path(temporary)
         if isinstance(source, str):
-            raise files.InvalidConfig("expected hf:org/repo or hf:org/repo@revision", "source")
-        found = files.unwrap(files.gather(source, limits))
-        label = ", ".join(path.resolve().name for path in source)
-        yield Prepared(files.link(found, work / "files"), config, label)
+            # The hub's client is slow to import.
+            from registry.sources.hub import download
+
+            files, label = download(source, config, allowed_urls, limits, work / "fetched")
+        else:
+            files = _local_files(source, config, limits, work / "unpacked", show_progress)
+            label = ", ".join(path.resolve().name for path in source)
+        files, config = _read_settings(files, config)
+        yield Prepared(link(files, work / "files"), recognise(files, config), label)
+
+
+def _local_files(
+    paths: Sequence[Path], config: VersionConfig, limits: SourceLimits, spare: Path, progress: bool
+) -> Files:
+    files = gather(paths, limits)
+    name = next(iter(files))
+    chosen = config.runtime_options.get("file")
+    if len(files) == 1 and archives.is_archive(name) and name != chosen:
+        archives.unpack(name, files[name], spare, limits, progress)
+        files = gather([spare], limits)
+    return unwrap(files, chosen)
+
+
+def _read_settings(files: Files, config: VersionConfig) -> tuple[Files, VersionConfig]:
+    if config.runtime != "python":
+        for tool in (mlflow, triton):
+            folder = only_marker(sorted(files), tool.MARKER)
+            # What lies below a model.py is that model's to load.
+            if folder == "" or (folder and "model.py" not in files):
+                read: tuple[Files, VersionConfig] = tool.read_folder(below(files, folder), config)
+                return read
+    return files, config

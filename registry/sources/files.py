@@ -10,6 +10,8 @@ from batchline.core.errors import InvalidConfig, TooLarge
 # A file's name in the version, and where it lies now.
 Files: TypeAlias = dict[str, Path]
 
+MAX_DEPTH = 40
+
 _LITTER = {"__pycache__", "__MACOSX", "Thumbs.db", "desktop.ini"}
 
 
@@ -56,10 +58,21 @@ def gather(paths: Sequence[Path], limits: SourceLimits) -> Files:
     return files
 
 
-def unwrap(files: Files) -> Files:
-    """The same files without the folders that wrap them all. A lone Python file is model.py."""
-    while len({name.partition("/")[:2] for name in files}) == 1 and "/" in next(iter(files)):
-        files = {name.partition("/")[2]: file for name, file in files.items()}
+def below(files: Files, prefix: str) -> Files:
+    """The files whose names start with `prefix`, without it."""
+    return {name[len(prefix) :]: file for name, file in files.items() if name.startswith(prefix)}
+
+
+def unwrap(files: Files, chosen: object) -> Files:
+    """The same files without the folders that wrap them all. A lone Python file is model.py.
+
+    It stops where `chosen`, the config's choice of file, is one of the names.
+    """
+    while str(chosen) not in files:
+        inner = below(files, next(iter(files)).partition("/")[0] + "/")
+        if len(inner) < len(files):
+            break
+        files = inner
     if len(files) == 1 and next(iter(files)).endswith(".py"):
         return {"model.py": next(iter(files.values()))}
     return files

@@ -1,0 +1,29 @@
+"""Recognise, by their first bytes, the models whose names do not show what they are."""
+
+import re
+
+from msgspec.structs import replace
+
+from batchline.core.config import VersionConfig
+from batchline.core.runtime_kinds import choose_model
+from registry.sources.files import Files
+
+_SUFFIXES = (".json", ".txt", ".model")
+_STARTS = {
+    "xgboost": re.compile(rb'\{\s*"learner"|\{L\0{7}\x07learner'),
+    "lightgbm": re.compile(rb"tree\r?\nversion="),
+}
+
+
+def recognise(files: Files, config: VersionConfig) -> VersionConfig:
+    """The config, with the runtime and the file set if the model is such a one."""
+    recognised = []
+    for name, file in files.items():
+        if name.lower().endswith(_SUFFIXES):
+            with file.open("rb") as stream:
+                start = stream.read(64)
+            recognised += [(kind, name) for kind, shape in _STARTS.items() if shape.match(start)]
+    if recognised and (chosen := choose_model(config, sorted(files), recognised)) in recognised:
+        options = config.runtime_options | {"file": chosen[1]}
+        return replace(config, runtime=chosen[0], runtime_options=options)
+    return config

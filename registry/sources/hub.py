@@ -1,0 +1,134 @@
+"""`hf:org/repo[@revision]`: the files of one model of a Hugging Face repository, at one commit."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from huggingface_hub import HfApi, errors
+
+from batchline.core.config import VersionConfig
+from batchline.core.errors import InvalidConfig, TooLarge
+from batchline.core.runtime_kinds import RUNTIME_KINDS, choose_model
+from batchline.core.urls import check_url
+from batchline.translators import translator_is_code
+from registry.sources.files import Files, SourceLimits, is_litter
+
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
+_SOURCE = re.compile(rf"hf:((?:{_NAME}/)?{_NAME})(?:@({_NAME}(?:/{_NAME}){{0,4}}))?")
+# Configs, tokenizers and labels, which translators read.
+_SMALL = (".json", ".txt", ".model", ".jinja")
+
+
+def download(
+    source: str,
+    config: VersionConfig,
+    allowed_urls: Sequence[str] | None,
+    limits: SourceLimits,
+    folder: Path,
+) -> tuple[Files, str]:
+    """The files, and the source pinned to its commit.
+
+    A server, which has `allowed_urls`, downloads into `folder`. The command line uses the user's
+    own Hugging Face cache.
+    """
+    match = _SOURCE.fullmatch(source)
+    if not match:
+        raise InvalidConfig(
+            "expected hf:org/repo or hf:org/repo@revision; send any other model as files", "source"
+        )
+    repo, revision = match.groups()
+    api = HfApi()
+    if allowed_urls is not None:
+        check_url(f"{api.endpoint}/{repo}", allowed_urls)
+    try:
+        info = api.model_info(repo, revision=revision, files_metadata=True, timeout=60)
+        sizes = {f.rfilename: f.size or 0 for f in info.siblings or () if _is_plain(f.rfilename)}
+        sizes = {name: sizes[name] for name in needed_files(sorted(sizes), config)}
+        files: Files = {}
+        target = None if allowed_urls is None else folder
+        for name in sizes:
+            limits.check(len(sizes), sum(sizes.values()))
+            path = api.hf_hub_download(repo, name, revision=info.sha, local_dir=target)
+            files[name] = Path(path).resolve()
+            # Mirrors may list no sizes.
+            sizes[name] = files[name].stat().st_size
+    except InvalidConfig as error:
+        raise InvalidConfig(str(error), source) from None
+    except errors.RevisionNotFoundError:
+        raise InvalidConfig(f"the repository has no revision {revision!r}", source) from None
+    except errors.RepositoryNotFoundError:
+        problem = "no such repository; for a private or gated one, set HF_TOKEN"
+        raise InvalidConfig(problem, source) from None
+    except TooLarge:
+        raise
+    except Exception as error:
+        # The hub's client raises its HTTP library's errors, and has changed that library.
+        cause = f"{type(error).__name__}: {error}".splitlines()[0][:300]
+        raise InvalidConfig(f"the download from {api.endpoint} failed: {cause}", source) from error
+    limits.check(len(sizes), sum(sizes.values()))
+    return files, f"hf:{repo}@{info.sha}"
+
+
+def needed_files(names: Sequence[str], config: VersionConfig) -> list[str]:
+    """One model and the small files beside it. A repository often has it in many formats."""
+    if config.runtime == "python" or {"MLmodel", "config.pbtxt"} & set(names):
+        return list(names)
+    code = [name for name in names if name.endswith(".py")]
+    runtime, model = choose_model(config, _candidates([n for n in names if n not in code], config))
+    home = PurePosixPath(model).parent
+    small = [
+        name
+        for name in names
+        if name.endswith(_SMALL)
+        and not name.endswith(".index.json")
+        and (str(PurePosixPath(name).parent) in (".", str(home)) or _is_module(name))
+    ]
+    if runtime == "transformers":
+        weights = _safetensors(names, home) + [n for n in names if _is_module(n, ".safetensors")]
+    elif runtime == "tensorflow":
+        parts = (home / "variables", home / "assets")
+        weights = [name for name in names if any(map(PurePosixPath(name).is_relative_to, parts))]
+    else:
+        # External data is named after its model: model.onnx_data, model.onnx.data.
+        weights = [name for name in names if name.startswith(model)]
+    shipped = code if config.translator and translator_is_code(config.translator) else []
+    return sorted({model, *small, *weights, *shipped})
+
+
+def _candidates(names: list[str], config: VersionConfig) -> list[str]:
+    """The names among which to look for the model: the usual ones, if the repository has them."""
+    if "file" in config.runtime_options:
+        return names
+    if config.runtime in (None, "transformers"):
+        top = [name for name in names if "/" not in name and name.endswith((".json", "tensors"))]
+        if RUNTIME_KINDS["transformers"].find_models(top):
+            return top
+    # The other ONNX files of such a repository are the same model, quantised or optimised.
+    for usual in ("model.onnx", "onnx/model.onnx") if config.runtime in (None, "onnx") else ():
+        if usual in names:
+            return [usual]
+    if config.runtime is None and any(fnmatchcase(name, "pytorch_model*.bin") for name in names):
+        raise InvalidConfig("its weights are only pickled; use a revision that has safetensors")
+    return names
+
+
+def _safetensors(names: Sequence[str], home: PurePosixPath) -> list[str]:
+    beside = [name for name in names if PurePosixPath(name).parent == home]
+    for patterns in (
+        ["model.safetensors"],
+        ["model-*-of-*.safetensors", "model.safetensors.index.json"],
+        ["*.safetensors", "*.safetensors.index.json"],
+    ):
+        if found := [name for name in beside if any(map(PurePosixPath(name).match, patterns))]:
+            return found
+    return []
+
+
+def _is_module(name: str, suffix: str = "") -> bool:
+    """Whether it is in a numbered folder of sentence-transformers, such as 1_Pooling."""
+    return bool(re.fullmatch(r"\d+_\w+/[^/]+", name)) and name.endswith(suffix)
+
+
+def _is_plain(name: str) -> bool:
+    return name.isprintable() and "\\" not in name and all(name.split("/")) and not is_litter(name)

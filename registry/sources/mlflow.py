@@ -1,0 +1,239 @@
+"""An MLflow model folder: its flavour, signature and input example. MLflow is not imported."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from batchline.core.config import MAX_CONFIG_BYTES, VersionConfig, read_yaml
+from batchline.core.errors import InvalidConfig
+from batchline.core.options import explain
+from batchline.core.tensors import DTYPES, TEXTS
+from registry.sources.carry import carry_over, read_text
+from registry.sources.files import Files, below
+
+MARKER = "MLmodel"
+
+_DATATYPES = {
+    "boolean": "BOOL", "integer": "INT32", "long": "INT64", "float": "FP32", "double": "FP64",
+    "string": "STRING", "binary": "BYTES",
+    "bool": "BOOL", "str": "STRING", "object": "STRING", "bytes": "BYTES",
+    **{dtype.name: name for name, dtype in DTYPES.items() if name not in TEXTS},
+}  # fmt: skip
+_PARAMETER_TYPES = {
+    "boolean": "boolean", "integer": "integer", "long": "integer", "float": "number",
+    "double": "number", "string": "string",
+}  # fmt: skip
+# Runtimes whose artifacts name their own inputs.
+_GRAPHS = ("onnx", "pytorch", "tensorflow")
+_MAX_EXAMPLES = 3
+_MAX_EXAMPLE_BYTES = MAX_CONFIG_BYTES // 8
+
+
+class _TensorSpec(msgspec.Struct):
+    dtype: str
+    shape: list[int]
+
+
+class _Field(msgspec.Struct):
+    """A column, a tensor or a parameter of a signature."""
+
+    type: str = ""
+    name: str | int | None = None
+    required: bool = True
+    tensor: _TensorSpec | None = msgspec.field(default=None, name="tensor-spec")
+    items: "_Field | None" = None
+    default: Any = None
+    shape: list[int] | None = None
+
+
+class _Signature(msgspec.Struct):
+    inputs: str | None = None
+    outputs: str | None = None
+    params: str | None = None
+
+
+class _Example(msgspec.Struct):
+    artifact_path: str = ""
+
+
+class _Model(msgspec.Struct):
+    flavors: dict[str, dict[str, Any]]
+    signature: _Signature | None = None
+    saved_input_example_info: _Example | None = None
+
+
+def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfig]:
+    """A flavour that has a runtime here runs on it; any other runs through MLflow, as code."""
+    try:
+        model = msgspec.convert(read_yaml(read_text(files[MARKER], MARKER), MARKER), _Model)
+        signature = model.signature or _Signature()
+        inputs, outputs, parameters = (
+            msgspec.json.decode(text or "[]", type=list[_Field])
+            for text in (signature.inputs, signature.outputs, signature.params)
+        )
+    except msgspec.MsgspecError as error:
+        message, place = explain(error)
+        raise InvalidConfig(f"not an MLflow model: {message}", MARKER + place) from error
+    if given.runtime != "mlflow" and (gathered := _transformers_files(model, files)):
+        return gathered, given
+    runtime, file = ("mlflow", MARKER) if given.runtime == "mlflow" else _flavour(model, files)
+    if given.runtime not in (None, runtime):
+        return files, given
+    if parameters and runtime != "mlflow":
+        raise _not_honoured("signature.params")
+    carried: dict[str, Any] = {"runtime": runtime, "runtime_options": {"file": file}}
+    specs = [] if given.signature.inputs else _specs(inputs, "inputs", "x")
+    carried["signature"] = {"inputs": specs, "parameters": [*map(_parameter, parameters)]}
+    if runtime == "mlflow" and not given.signature.outputs:
+        carried["signature"]["outputs"] = _specs(outputs, "outputs", "prediction")
+    if not all(map(_has_rows, inputs)):
+        carried["batchifier"] = "none"
+    for position, (field, spec) in enumerate(zip(inputs, specs, strict=False)):
+        if runtime in _GRAPHS and field.name is None:
+            spec["tensor"] = f"#{position}"
+        elif file.endswith(".lgb") and " " in spec["name"]:
+            spec["tensor"] = spec["name"].replace(" ", "_")
+    if runtime in _GRAPHS and specs and not inputs[0].tensor:
+        carried["signature"] = {}
+        carried["translator"] = {
+            "name": "table",
+            "options": {"columns": [s["name"] for s in specs]},
+        }
+    example = files.get((model.saved_input_example_info or _Example()).artifact_path)
+    if example and example.stat().st_size <= _MAX_EXAMPLE_BYTES and "batchifier" not in carried:
+        carried["examples"] = _examples(read_text(example, "the input example"), specs)
+    return files, carry_over(carried, given, MARKER)
+
+
+def _flavour(model: _Model, files: Files) -> tuple[str, str]:
+    """The runtime, and its file."""
+    function = model.flavors.get("python_function", {})
+    plain = function.get("predict_fn", "predict") in ("predict", "predict_proba")
+    for name, flavour in model.flavors.items():
+        if flavour.get("code") or not plain:
+            break
+        if flavour.get("onnx_session_options"):
+            raise _not_honoured("onnx_session_options")
+        data = flavour.get("data")
+        runtime, file = {
+            "sklearn": ("sklearn", flavour.get("pickled_model")),
+            "onnx": ("onnx", data),
+            "xgboost": ("xgboost", data),
+            # LightGBM's scikit-learn classes are saved as any other estimator is.
+            "lightgbm": ("lightgbm" if str(data).endswith(".lgb") else "sklearn", data),
+            "pytorch": ("pytorch", f"{flavour.get('model_data')}/model.pt2"),
+            "tensorflow": ("tensorflow", f"{flavour.get('saved_model_dir')}/saved_model.pb"),
+        }.get(name, ("", None))
+        if isinstance(file, str) and file in files:
+            return runtime, file
+    if "python_function" not in model.flavors:
+        problem = (
+            f"cannot serve the flavours {', '.join(model.flavors)}, or their files are missing"
+        )
+        raise InvalidConfig(problem, MARKER)
+    return "mlflow", MARKER
+
+
+def _transformers_files(model: _Model, files: Files) -> Files:
+    """MLflow spreads over several folders what a Hugging Face repository keeps in one."""
+    gathered: Files = {}
+    if "sentence_transformers" in model.flavors:
+        gathered = below(files, "model.sentence_transformer/")
+    elif "transformers" in model.flavors:
+        for part in ("tokenizer", "image_processor", "feature_extractor", "processor"):
+            gathered |= below(files, f"components/{part}/")
+        gathered |= below(files, "model/")
+    return gathered if any(name.endswith(".safetensors") for name in gathered) else {}
+
+
+def _specs(fields: list[_Field], side: str, unnamed: str) -> list[dict[str, Any]]:
+    specs = []
+    for position, field in enumerate(fields):
+        usual = f"{unnamed}{position}" if fields[1:] else unnamed
+        name = usual if field.name is None else str(field.name)
+        inner = field
+        shape: list[int] = []
+        while inner.type == "array" and inner.items:
+            inner, shape = inner.items, [*shape, -1]
+        kind = inner.type
+        if field.tensor:
+            kind, shape = field.tensor.dtype, field.tensor.shape[_has_rows(field) :]
+        if kind not in _DATATYPES or inner.type == "object":
+            raise InvalidConfig(
+                f"cannot honour the type {kind!r} of {name!r}; declare signature.{side} yourself",
+                f"{MARKER}.signature.{side}",
+            )
+        spec = {"name": name, "datatype": _DATATYPES[kind], "shape": shape}
+        if not field.required:
+            # A default lets items with and without the value share a batch.
+            fills = side == "inputs" and kind in ("float", "double") and not shape
+            spec |= {"default": "NaN"} if fills else {"optional": True}  # type: ignore[dict-item]
+        specs.append(spec)
+    return specs
+
+
+def _has_rows(field: _Field) -> bool:
+    return field.tensor is None or field.tensor.shape[:1] in ([-1], [1])
+
+
+def _parameter(field: _Field) -> dict[str, Any]:
+    kind = _PARAMETER_TYPES.get(field.type)
+    if field.shape:
+        kind = "strings" if kind == "string" else None
+    if kind is None:
+        raise InvalidConfig(
+            f"cannot honour the type of {field.name!r}", f"{MARKER}.signature.params"
+        )
+    return {"name": field.name, "type": kind, "default": field.default}
+
+
+def _examples(text: str, specs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The first rows of an input example: a table, a dict of columns, records, or one tensor."""
+    try:
+        # MLflow writes NaN, which only Python's own reader takes.
+        data = json.loads(text, parse_constant=lambda word: None if word == "NaN" else word)
+        names = [spec["name"] for spec in specs]
+        if isinstance(data, dict) and isinstance(data.get("data"), list) and "data" not in names:
+            columns = [str(name) for name in data.get("columns", names)]
+            rows = [dict(zip(columns, row, strict=True)) for row in data["data"][:_MAX_EXAMPLES]]
+        elif isinstance(data, dict):
+            data = data.get("inputs", data) if "inputs" not in names else data
+            rows = _rows_of_columns(
+                data if isinstance(data, dict) else {(names or ["x"])[0]: data}, specs
+            )
+        else:
+            name = (names or ["x"])[0]
+            values = data[:_MAX_EXAMPLES] if isinstance(data, list) else [data]
+            rows = [value if isinstance(value, dict) else {name: value} for value in values]
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InvalidConfig(f"cannot be read: {error}", "the input example") from error
+    known = {spec["name"]: spec for spec in specs}
+    return [{"inputs": {n: _cell(v, known.get(n, {})) for n, v in row.items()}} for row in rows]
+
+
+def _rows_of_columns(columns: dict[str, Any], specs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    ranks = {spec["name"]: len(spec["shape"]) for spec in specs}
+    if not all(_rank(value) > ranks.get(name, 0) for name, value in columns.items()):
+        return [columns]
+    rows = zip(*(values[:_MAX_EXAMPLES] for values in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _rank(value: object) -> int:
+    return 1 + _rank(value[0] if value else None) if isinstance(value, list) else 0
+
+
+def _cell(value: Any, spec: dict[str, Any], inside: bool = False) -> Any:
+    """A value of MLflow's JSON as a caller would send it."""
+    if isinstance(value, list):
+        return [_cell(element, spec, True) for element in value]
+    if isinstance(value, str) and spec.get("datatype") == "BYTES":
+        return {"b64": "".join(value.split())}
+    may_be_null = not inside and ("default" in spec or "optional" in spec)
+    return "NaN" if value is None and not may_be_null else value
+
+
+def _not_honoured(setting: str) -> InvalidConfig:
+    remedy = "set runtime: mlflow to run the model through MLflow itself"
+    return InvalidConfig(f"cannot honour {setting}; {remedy}", MARKER)
