@@ -6,8 +6,8 @@ from pathlib import Path
 from batchline.core.checks import check_rows
 from batchline.core.config import parse_config
 from batchline.core.versions import Version
-from workers.inspection import inspect_version
-from workers.loading import load_version
+from workers.inspection import inspect_version, steps
+from workers.loading import explained, load_version
 
 
 @dataclass
@@ -27,7 +27,10 @@ class Inspected:
         """Each item's outputs or error, from one run of a newly loaded version."""
         items = check_rows(self.version.signature, rows)
         assert not items.errors
-        return load_version(self.version, self.folder, "cpu").run(items.blocks).rows()
+        return self.executor().run(items.blocks).rows()
+
+    def executor(self):
+        return load_version(self.version, self.folder, "cpu")
 
 
 def pending(config=None, trusted=True):
@@ -39,3 +42,14 @@ def inspected(source, config=None, trusted=True):
     folder = source if source.is_dir() else source.parent
     completed, findings = inspect_version(pending(config, trusted), folder, "cpu", lambda: True)
     return Inspected(Version("uid", "model", 1, completed, findings, trusted), folder)
+
+
+def loaded(source, config=None, trusted=True, device="cpu"):
+    """As `inspected`, but in this process: quicker, for a model that neither exits nor hangs."""
+    folder = source if source.is_dir() else source.parent
+    reports = []
+    with explained(folder):
+        steps.inspect(pending(config, trusted), folder, device, reports.append)
+    outcome = reports[-1]
+    assert outcome.final
+    return Inspected(Version("uid", "model", 1, outcome.config, outcome.findings, trusted), folder)

@@ -1,0 +1,162 @@
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from batchline.core.errors import BatchlineError, Cancelled
+from tests.support.inspected import inspected, loaded, pending
+from tests.support.models import config, python_model, tensor
+from workers.inspection import inspect_version
+
+HOLD = (
+    "(path.parent / 'pid').write_text(f'{os.getpid()} '); import re; re.match('(a+)+b', 'a' * 99)"
+)
+
+
+@pytest.mark.parametrize(
+    "predict",
+    [
+        'return {"y": x - x.mean()}',
+        'return {"y": x / x.max()}',
+        'return {"y": np.sort(x, 0)}',
+        'return {"y": np.cumsum(x, 0)}',
+        'return {"y": x[::-1]}',
+        'return {"y": x[:1]}',
+        'return {"y": x.reshape(1)}',
+    ],
+)
+@pytest.mark.parametrize("examples", [[], [{"inputs": {"x": 5}}]])
+def test_rows_that_affect_each_other_run_alone(tmp_path, predict, examples):
+    version = loaded(python_model(tmp_path, predict), config(examples=examples))
+    assert version.findings.runs_alone
+    assert version.run({"x": 1}, {"x": 3}) == version.run({"x": 1}) + version.run({"x": 3})
+
+
+def test_padding_that_reaches_the_result_runs_alone(tmp_path):
+    signature = {"inputs": [tensor("x", shape=[-1])], "outputs": [tensor("y")]}
+    padded = {"signature": signature, "batchifier": "pad"}
+    mean = loaded(python_model(tmp_path / "a", 'return {"y": x.mean(1)}'), padded)
+    total = loaded(python_model(tmp_path / "b", 'return {"y": x.sum(1)}'), padded)
+    assert "affect each other" in mean.findings.runs_alone
+    assert (total.findings.runs_alone, total.findings.notes) == ("", ())
+
+
+@pytest.mark.parametrize(
+    "predict",
+    ['return {"y": np.random.rand(len(x))}', 'self.n += 1; return {"y": np.full(len(x), self.n)}'],
+)
+def test_random_and_counting_models_still_batch(tmp_path, predict):
+    findings = loaded(python_model(tmp_path, predict, load="self.n = 0"), config()).findings
+    assert not findings.runs_alone
+    assert "changes with each call" in findings.notes[0]
+
+
+def test_an_ordinary_model_is_called_three_times_with_small_values(tmp_path):
+    predict = 'print(x.tolist(), file=self.log, flush=True); return {"y": x}'
+    python_model(tmp_path / "m", predict, load="self.log = open(path.parent / 'calls', 'w')")
+    assert loaded(tmp_path / "m", config("INT64")).findings.takes_seeds
+    assert (tmp_path / "calls").read_text().splitlines() == ["[1]", "[2]", "[1, 2, 1, 1]"]
+
+
+def test_rejected_seeds_do_not_fail_the_version(tmp_path):
+    python_model(tmp_path, 'assert x.min() > 100, "too small"; return {"y": x}')
+    findings = loaded(tmp_path, config()).findings
+    assert not findings.runs_alone
+    assert "too small" in findings.notes[0]
+
+
+@pytest.mark.parametrize("fault", ["os._exit(1)", "time.sleep(600)"])
+def test_exit_or_hang_on_a_seed_does_not_fail_the_version_or_its_later_loads(tmp_path, fault):
+    python_model(tmp_path, f'if x.min() < 100: {fault}\nreturn {{"y": x}}')
+    version = inspected(tmp_path, config(batching={"run_timeout_ms": 300}))
+    assert "exited or hung on a seeded input" in version.findings.notes[0]
+    assert version.run({"x": 200})[0]["y"] == 200
+
+
+@pytest.mark.parametrize(
+    ("example", "message"),
+    [
+        ({"outputs": {"y": [1, 2.1]}}, r"examples\[1\].outputs.y: expected 2.1 at \[1\], got 2.0"),
+        ({"outputs": {"y": [1, "NaN"]}}, "expected nan"),
+        ({"outputs": {"y": [1, "Infinity"]}}, "expected inf"),
+        ({"outputs": {"y": [1]}}, r"expected shape \[1\], got \[2\]"),
+        ({"outputs": {"z": 1}}, "unknown output; expected y"),
+        ({"inputs": {"x": "text"}}, r"examples\[1\].inputs.x: expected FP32"),
+        ({"inputs": {"x": []}}, r"examples\[1\]: the example failed: IndexError"),
+    ],
+)
+def test_example_that_does_not_hold_fails_the_version(tmp_path, example, message):
+    good = {"inputs": {"x": [1, 2]}, "outputs": {"y": [1, 2.005]}, "tolerance": 0.01}
+    python_model(tmp_path, 'x[0, 0]; return {"y": x}')
+    with pytest.raises(BatchlineError, match=message):
+        loaded(tmp_path, config(shape=[-1], examples=[good, good | example]))
+
+
+@pytest.mark.parametrize(
+    ("load", "message"),
+    [
+        ("print('no licence'); os._exit(7)", "exited with status 7.*no licence"),
+        ("os.kill(os.getpid(), 9)", "signal 9.*memory"),
+        ("raise ValueError('bad \\udc80 weights')", "model.py, line 11.*ValueError: bad . weights"),
+    ],
+)
+def test_death_while_loading_fails_with_the_reason(tmp_path, load, message):
+    with pytest.raises(BatchlineError, match=message):
+        inspected(python_model(tmp_path, load=load), config())
+
+
+def test_hang_while_loading_names_the_limit(tmp_path):
+    with pytest.raises(BatchlineError, match=r"300 ms.*load_timeout_ms"):
+        inspected(python_model(tmp_path, load=HOLD), config(batching={"load_timeout_ms": 300}))
+
+
+def test_the_subprocess_starts_light_and_the_model_may_print(tmp_path):
+    load = """
+        import sys
+        assert not {"django", "celery", "redis", "onnxruntime"} & set(sys.modules)
+        os.write(1, b'{"type": "Refusal"}\\n\\xff' * 20000)
+        print("x" * 200000, file=sys.stderr)
+    """
+    assert inspected(python_model(tmp_path, load=load), config()).config.runtime == "python"
+
+
+def test_stopping_an_inspection_ends_its_process(tmp_path):
+    folder = python_model(tmp_path / "model", load=HOLD)
+    with pytest.raises(Cancelled):
+        inspect_version(pending(config()), folder, "cpu", lambda: not _pid(tmp_path))
+    assert _ends(_pid(tmp_path))
+
+
+def test_the_subprocess_dies_with_its_parent(tmp_path):
+    folder = python_model(tmp_path / "model", load=HOLD)
+    code = (
+        "import pathlib, sys; from tests.support import inspected, models;"
+        "inspected.inspected(pathlib.Path(sys.argv[1]), models.config())"
+    )
+    with subprocess.Popen([sys.executable, "-c", code, folder]) as parent:
+        while not _pid(tmp_path) and parent.poll() is None:
+            time.sleep(0.05)
+        parent.kill()
+    assert _ends(_pid(tmp_path))
+
+
+def _pid(folder):
+    text = (folder / "pid").read_text() if (folder / "pid").exists() else ""
+    return int(text) if text.endswith(" ") else None
+
+
+def _ends(pid):
+    assert pid
+    deadline = time.monotonic() + 30
+    try:
+        process = psutil.Process(pid)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                process.kill()
+                return False
+            time.sleep(0.05)
+    except psutil.NoSuchProcess:
+        pass
+    return True

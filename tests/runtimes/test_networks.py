@@ -1,0 +1,164 @@
+"""PyTorch and TensorFlow give through a worker what they give directly."""
+
+import numpy as np
+import pytest
+
+from batchline.core.errors import BatchlineError
+from tests.runtimes.served import assert_same, served, version_of
+from tests.support.inspected import inspected, loaded
+from tests.support.models import tensor, write_files
+
+pytestmark = pytest.mark.heavy
+
+X = np.random.default_rng(0).random((5, 4), np.float32)
+ROWS = [{"x": row} for row in X.tolist()]
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    torch.manual_seed(0)
+    return torch
+
+
+@pytest.fixture
+def network(torch):
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.Sequential(
+                torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 3)
+            )
+
+        def forward(self, x):
+            return self.layers(x)
+
+    return Network().eval().requires_grad_(False)
+
+
+def export(torch, network, file):
+    shapes = ({0: torch.export.Dim("batch")},)
+    torch.export.save(
+        torch.export.export(network, (torch.ones(2, 4),), dynamic_shapes=shapes), file
+    )
+    return file
+
+
+@pytest.mark.small
+def test_torch_export_matches_its_module(stack, torch, network, tmp_path):
+    ref = stack.register("exported", export(torch, network, tmp_path / "net.pt2"), trust_code=True)
+    assert_same(served(stack, ref, ROWS)["output_0"], network(torch.from_numpy(X)).numpy())
+    assert not version_of(stack, ref)["runs_alone"]
+
+
+def test_torch_export_with_keywords_constants_and_named_outputs(torch, tmp_path):
+    class Tokens(torch.nn.Module):
+        def forward(self, ids, times, *, weight):
+            return {"total": (ids * weight).sum(1) * times, "more": [ids + 1]}
+
+    axes = {0: torch.export.Dim("batch", max=16), 1: torch.export.Dim("length")}
+    program = torch.export.export(
+        Tokens(),
+        (torch.ones(2, 3, dtype=torch.int64), 2),
+        {"weight": torch.ones(2, 3, dtype=torch.bfloat16)},
+        dynamic_shapes={"ids": axes, "times": None, "weight": axes},
+    )
+    torch.export.save(program, tmp_path / "model.pt2")
+    version = inspected(tmp_path)
+
+    assert [str(spec) for spec in version.config.signature.inputs] == [
+        "INT64 of shape [-1]",
+        "BF16 of shape [-1]",
+    ]
+    assert "up to 16" in version.findings.notes[0]
+    first, second = version.run({"ids": [1, 2], "weight": [1, 0.5]}, {"ids": [3], "weight": [1]})
+    assert (first["total"], second["total"], second["more.0"].tolist()) == (4, 6, [4])
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_reduced_precision_is_used_and_stays_close(torch, network, tmp_path, precision):
+    export(torch, network, tmp_path / "model.pt2")
+    version = inspected(tmp_path, {"runtime_options": {"precision": precision}})
+    got = np.array([row["output_0"] for row in version.run(*ROWS)])
+    assert got.dtype == np.float32
+    assert 1e-6 < np.abs(got - network(torch.from_numpy(X)).numpy()).max() < 0.02
+    assert not version.findings.runs_alone
+
+
+def test_torchscript_in_a_triton_folder(stack, torch, network, tmp_path):
+    settings = """
+        backend: "pytorch" max_batch_size: 8
+        input [{ name: "INPUT__0" data_type: TYPE_FP32 dims: [4] }]
+        output [{ name: "OUTPUT__0" data_type: TYPE_FP32 dims: [3] }]
+    """
+    write_files(tmp_path, {"config.pbtxt": settings, "1/model.pt": b""})
+    torch.jit.trace(network, torch.ones(2, 4)).save(tmp_path / "1/model.pt")
+    ref = stack.register("traced", tmp_path, trust_code=True)
+    outputs = served(stack, ref, [{"INPUT__0": row["x"]} for row in ROWS])
+    assert_same(outputs["OUTPUT__0"], network(torch.from_numpy(X)).numpy())
+
+
+def test_torchscript_gets_its_signature_from_an_example(torch, network, tmp_path):
+    torch.jit.script(network.train()).save(tmp_path / "model.pt")
+    version = inspected(tmp_path, {"examples": [{"inputs": {"x": [1, 2, 3, 4]}}]})
+    assert str(version.config.signature.inputs[0]) == "FP32 of shape [4]"
+    expected = network.eval()(torch.from_numpy(X)).numpy()
+    assert_same([row["output_0"] for row in version.run(*ROWS)], expected)
+
+
+def test_torch_model_saved_by_mlflow(stack, torch, network, tmp_path):
+    import mlflow.pytorch
+
+    mlflow.pytorch.save_model(network, tmp_path / "saved", input_example=X, pip_requirements=[])
+    ref = stack.register("torch-mlflow", tmp_path / "saved", trust_code=True)
+    assert_same(served(stack, ref, ROWS)["output_0"], network(torch.from_numpy(X)).numpy())
+
+
+def test_checkpoint_is_refused_with_the_remedy(torch, network, tmp_path):
+    torch.save(network.state_dict(), tmp_path / "model.pt")
+    with pytest.raises(BatchlineError, match=r"torch\.export\.save"):
+        loaded(tmp_path)
+
+
+def test_cuda_that_is_absent_is_an_error(torch, network, tmp_path):
+    export(torch, network, tmp_path / "model.pt2")
+    with pytest.raises(BatchlineError, match="sees no cuda:99"):
+        loaded(tmp_path, device="cuda:99")
+
+
+@pytest.mark.small
+def test_saved_model_matches_its_signature(stack, tmp_path):
+    import tensorflow as tf
+
+    class Scorer(tf.Module):
+        weights = None
+
+        @tf.function(input_signature=[tf.TensorSpec([None, 4]), tf.TensorSpec([None], tf.string)])
+        def score(self, x, name):
+            return {"y": x @ self.weights, "greeting": "hello " + name}
+
+    model = Scorer()
+    model.weights = tf.Variable(X[:4, :3])
+    tf.saved_model.save(model, str(tmp_path / "saved"), signatures=model.score)
+    ref = stack.register("saved", tmp_path / "saved", trust_code=True)
+
+    names = ["a", "", "zürich", "b c", "d"]
+    outputs = served(stack, ref, [row | {"name": n} for row, n in zip(ROWS, names, strict=True)])
+    direct = model.score(X, names)
+    assert_same(outputs["y"], direct["y"].numpy())
+    assert outputs["greeting"] == [text.decode() for text in direct["greeting"].numpy()]
+    assert not version_of(stack, ref)["runs_alone"]
+
+
+def test_keras_export_by_signature_key_and_graph_names(tmp_path):
+    import keras
+
+    model = keras.Sequential([keras.Input([4], name="features"), keras.layers.Dense(3)])
+    model.export(str(tmp_path), verbose=False)
+    with pytest.raises(BatchlineError, match="it has serve, serving_default"):
+        loaded(tmp_path, {"runtime_options": {"signature_key": "other"}})
+    signature = {"inputs": [tensor("x", shape=[4], tensor="serve_features:0")]}
+    config = {"runtime_options": {"signature_key": "serve"}, "signature": signature}
+    rows = inspected(tmp_path, config).run(*ROWS)
+    assert_same([row["output_0"] for row in rows], np.asarray(model(X)))

@@ -1,0 +1,225 @@
+"""scikit-learn, XGBoost, LightGBM and MLflow give through a worker what they give directly."""
+
+import numpy as np
+import pytest
+
+from batchline.core.errors import BatchlineError
+from tests.runtimes.served import assert_same, served, version_of
+from tests.support.inspected import inspected, loaded
+from tests.support.models import tensor
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture
+def table():
+    import pandas
+
+    random = np.random.default_rng(0)
+    frame = pandas.DataFrame(
+        {
+            "age": random.integers(1, 80, 300),
+            "fare": random.random(300) * 50,
+            "port": random.choice(["cork", "brest", "dover"], 300),
+        }
+    )
+    score = (frame["port"] == "cork") * 30 + frame["fare"] - frame["age"] / 2
+    frame.loc[1::7, "fare"] = np.nan
+    return frame, (score > 15).to_numpy().astype(int), score.to_numpy()
+
+
+def rows_of(frame, missing="NaN"):
+    records = frame.to_dict("records")
+    return [{name: v if v == v else missing for name, v in row.items()} for row in records]
+
+
+def pipeline(final):
+    from sklearn.compose import make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["port"]), (SimpleImputer(), ["age", "fare"])
+    )
+    return make_pipeline(columns, final)
+
+
+@pytest.mark.small
+def test_pipeline_saved_by_mlflow_is_served_over_named_columns(stack, table, tmp_path):
+    import mlflow.sklearn
+    from sklearn.linear_model import LogisticRegression
+
+    frame, classes, _ = table
+    model = pipeline(LogisticRegression()).fit(frame, np.array(["no", "yes"])[classes])
+    mlflow.sklearn.save_model(
+        model,
+        tmp_path / "saved",
+        input_example=frame[:3],
+        pip_requirements=[],
+        skops_trusted_types=["numpy.dtype"],
+    )
+    ref = stack.register("passengers", tmp_path / "saved")
+
+    outputs = served(stack, ref, rows_of(frame[:6][["port", "fare", "age"]], missing=None))
+    assert_same(outputs["label"], model.predict(frame[:6]))
+    assert_same(outputs["probabilities"], model.predict_proba(frame[:6]))
+    assert not version_of(stack, ref)["runs_alone"]
+    good = rows_of(frame[:1])[0]
+    results = stack.predict(ref, good, good | {"port": "oslo"}, good).json()["results"]
+    assert [result["status"] for result in results] == ["ok", "error", "ok"]
+
+
+@pytest.mark.small
+def test_xgboost_with_categories_matches_its_classifier(stack, table, tmp_path):
+    import xgboost
+
+    frame, classes, _ = table
+    frame = frame.astype({"port": "category"})
+    model = xgboost.XGBClassifier(enable_categorical=True, early_stopping_rounds=2)
+    model.fit(frame[:200], classes[:200], eval_set=[(frame[200:], classes[200:])], verbose=False)
+    model.save_model(tmp_path / "booster.json")
+    assert model.best_iteration + 1 < model.get_booster().num_boosted_rounds()
+    ref = stack.register("boosted", tmp_path / "booster.json")
+
+    outputs = served(stack, ref, rows_of(frame[:6]))
+    assert_same(outputs["label"], model.predict(frame[:6]))
+    assert_same(outputs["probabilities"], model.predict_proba(frame[:6]))
+    (result,) = stack.predict(ref, {"age": 1, "fare": 1, "port": "oslo"}).json()["results"]
+    assert (result["error"]["code"], result["error"]["path"]) == ("invalid_input", "port")
+
+
+@pytest.mark.small
+def test_lightgbm_with_categories_matches_its_classifier(stack, table, tmp_path):
+    import lightgbm
+
+    frame, _, score = table
+    frame = frame.astype({"port": "category"})
+    model = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, min_data_per_group=5)
+    model.fit(frame, np.digitize(score, [0, 25]))
+    text = model.booster_.model_to_string()
+    (tmp_path / "model.txt").write_bytes(text.replace("\n", "\r\n").encode())
+    ref = stack.register("light", tmp_path / "model.txt")
+
+    sample = frame[:6].astype({"port": str})
+    sample.loc[5, "port"] = "oslo"
+    outputs = served(stack, ref, rows_of(sample))
+    sample = sample.astype({"port": "category"})
+    assert_same(outputs["label"], model.predict(sample))
+    assert_same(outputs["probabilities"], model.predict_proba(sample))
+
+
+def test_skops_forest_needs_no_trust_and_no_example(table, tmp_path):
+    import skops.io
+    from sklearn.ensemble import RandomForestRegressor
+
+    frame, _, score = table
+    model = pipeline(RandomForestRegressor(5, random_state=0)).fit(frame, score)
+    skops.io.dump(model, tmp_path / "model.skops")
+    version = inspected(tmp_path, trusted=False)
+
+    assert [(s.name, s.datatype) for s in version.config.signature.inputs] == [
+        ("age", "FP64"),
+        ("fare", "FP64"),
+        ("port", "STRING"),
+    ]
+    assert_same(
+        [r["prediction"] for r in version.run(*rows_of(frame[:4]))], model.predict(frame[:4])
+    )
+
+
+def test_skops_file_that_names_other_code_needs_trust(tmp_path):
+    import skops.io
+    from sklearn.preprocessing import FunctionTransformer
+
+    skops.io.dump(FunctionTransformer(np.sort).fit([[1, 2]]), tmp_path / "model.skops")
+    with pytest.raises(BatchlineError, match=r"numpy\.sort.*--trust-code"):
+        loaded(tmp_path, trusted=False)
+    assert_same(inspected(tmp_path).run({"x": [2, 1]})[0]["transformed"], [1.0, 2.0])
+
+
+def test_joblib_text_pipeline_needs_trust(tmp_path):
+    import joblib
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import LinearSVC
+
+    texts = ["good day", "bad night", "good work", "bad luck"]
+    model = make_pipeline(TfidfVectorizer(), LinearSVC()).fit(texts, [1, 0, 1, 0])
+    joblib.dump(model, tmp_path / "model.joblib")
+    with pytest.raises(BatchlineError, match="--trust-code"):
+        loaded(tmp_path, trusted=False)
+    rows = inspected(tmp_path).run({"x": "so good"}, {"x": "bad"})
+    assert [row["label"] for row in rows] == [1, 0]
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror", "multi:softmax"])
+def test_xgboost_without_names_takes_a_row_or_declared_columns(table, tmp_path, objective):
+    import xgboost
+
+    frame, _, score = table
+    matrix = frame[["age", "fare"]].to_numpy()
+    kind = xgboost.XGBRegressor if objective.startswith("reg") else xgboost.XGBClassifier
+    model = kind(n_estimators=5, objective=objective).fit(matrix, np.digitize(score, [0, 25]))
+    model.save_model(tmp_path / "model.ubj")
+    name, method = (
+        ("prediction", "predict") if "reg" in objective else ("probabilities", "predict_proba")
+    )
+    expected = getattr(model, method)(matrix[:3])
+
+    assert_same(
+        [r[name] for r in inspected(tmp_path).run(*({"x": x} for x in matrix[:3]))], expected
+    )
+    columns = [tensor("age", "INT32"), tensor("fare", default="NaN")]
+    named = inspected(tmp_path, {"signature": {"inputs": columns}})
+    rows = rows_of(frame[:3][["fare", "age"]], missing=None)
+    assert_same([r[name] for r in named.run(*rows)], expected)
+
+
+def test_xgboost_categories_that_its_file_cuts_short_are_sent_as_codes(table, tmp_path):
+    import xgboost
+
+    frame, classes, _ = table
+    frame = frame.replace({"brest": "zürich"}).astype({"port": "category"})
+    model = xgboost.XGBClassifier(n_estimators=5, enable_categorical=True).fit(frame, classes)
+    model.save_model(tmp_path / "model.ubj")
+    version = inspected(tmp_path)
+
+    assert "port takes its category's code" in version.findings.notes[0]
+    rows = version.run(*rows_of(frame[:6].assign(port=frame["port"].cat.codes[:6])))
+    assert_same([row["probabilities"] for row in rows], model.predict_proba(frame[:6]))
+
+
+def test_lightgbm_classifier_saved_by_mlflow(stack, table, tmp_path):
+    import lightgbm
+    import mlflow.lightgbm
+
+    frame, classes, _ = table
+    frame = frame.astype({"port": "category"})
+    model = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1).fit(frame, classes)
+    mlflow.lightgbm.save_model(model, tmp_path / "saved", pip_requirements=[])
+    ref = stack.register("light-mlflow", tmp_path / "saved")
+    outputs = served(stack, ref, rows_of(frame[:6]))
+    assert_same(outputs["probabilities"], model.predict_proba(frame[:6]))
+
+
+@pytest.mark.small
+def test_mlflow_python_function_runs_as_code_with_its_parameters(stack, table, tmp_path):
+    import mlflow.pyfunc
+    from mlflow.models import infer_signature
+
+    class Price(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            return (model_input["age"] * params["rate"]).to_numpy()
+
+    frame = table[0][["age", "port"]][:4]
+    signature = infer_signature(frame, np.ones(4), {"rate": 0.5})
+    mlflow.pyfunc.save_model(
+        tmp_path / "saved", python_model=Price(), signature=signature, pip_requirements=[]
+    )
+    assert "--trust-code" in stack.cli("register", "price", tmp_path / "saved", check=False).stderr
+    ref = stack.register("price", tmp_path / "saved", trust_code=True)
+
+    assert_same(served(stack, ref, rows_of(frame))["prediction"], frame["age"] * 0.5)
+    reply = stack.predict(ref, {"age": 3, "port": "cork"}, parameters={"rate": 2}).json()
+    assert reply["results"][0]["outputs"] == {"prediction": 6.0}
