@@ -64,6 +64,7 @@ class Executor:
         self._batchifier = make_batchifier(version.config.batchifier or STACK, self._model)
         self._takes_parameters = "parameters" in inspect.signature(runtime.predict).parameters
         self._room = BatchRoom()
+        self._slack = 4096 if self._gpu or getattr(runtime, "skips_padding", False) else 64
 
     @property
     def claim_items(self) -> int:
@@ -121,7 +122,7 @@ class Executor:
                 block = Block(block.indexes, block.tensors)
             alike.setdefault(parameters_key(block.parameters), []).append(block)
         for same_parameters in alike.values():
-            yield from self._batchifier.batches(same_parameters, self.max_items, self._gpu)
+            yield from self._batchifier.batches(same_parameters, self.max_items, self._slack)
 
     def _stage(self, batch: list[Block]) -> Tensors | None:
         """The inputs, where the runtime's `stage` wants them: for torch, in pinned memory."""

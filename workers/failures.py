@@ -19,7 +19,7 @@ def as_result(error: Exception, version: Version, log: bool = True) -> ItemError
     if poisons_device(error):
         raise BrokenProcess(f"{version} broke the device: {message}") from error
     if isinstance(error, ItemError):
-        return type(error)(error.message, error.path)
+        return error.bare()
     if log:
         logger.warning("%s raised on an item", version, exc_info=error)
     return ModelError(message)

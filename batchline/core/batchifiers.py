@@ -26,8 +26,11 @@ class Stack:
         # What one item must bring: the model's signature, less any input made here.
         self.signature = signature
 
-    def batches(self, blocks: Sequence[Block], size: int, gpu: bool) -> Iterator[list[Block]]:
-        """Sort blocks, whose parameters are equal, into calls of at most `size` items."""
+    def batches(self, blocks: Sequence[Block], size: int, slack: int) -> Iterator[list[Block]]:
+        """Sort blocks, whose parameters are equal, into calls of at most `size` items.
+
+        `slack` is how many steps of padding cost as much as one more call.
+        """
         groups: dict[Hashable, list[Block]] = {}
         for block in blocks:
             groups.setdefault(block.layout(), []).append(block)
@@ -107,9 +110,7 @@ class Pad(Stack):
             outputs = [_named(outputs, name, "trim") for name in options.trim]
         self._trimmed = {spec.name: self._follows(spec) for spec in outputs}
 
-    def batches(self, blocks: Sequence[Block], size: int, gpu: bool) -> Iterator[list[Block]]:
-        # A call has a cost of its own, which is worth about this many steps of padding.
-        slack = 2048 if gpu else 48
+    def batches(self, blocks: Sequence[Block], size: int, slack: int) -> Iterator[list[Block]]:
         groups: dict[Hashable, list[tuple[int, Block]]] = {}
         for block in blocks:
             sized = math.prod(self._lengths(block)), block

@@ -14,13 +14,14 @@ TEXTS = ["a", "Big cats nap in New York.", "so " * 30, "Où est-il?"]
 def tiny_bert(folder, kind="BertForSequenceClassification", **settings):
     letters = string.ascii_lowercase
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
-    config = transformers.BertConfig(
+    config = getattr(transformers, kind).config_class(
         vocab_size=len(words),
         hidden_size=16,
         intermediate_size=32,
         num_hidden_layers=2,
         num_attention_heads=2,
-        max_position_embeddings=96,
+        max_position_embeddings=98,
+        pad_token_id=0,
         initializer_range=0.5,
         **settings,
     )

@@ -94,6 +94,21 @@ def test_embeddings(tiny, tmp_path, pooling):
     np.testing.assert_allclose(got, library.encode(tiny.TEXTS), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "family", ["Bert", "DistilBert", "Electra", "Roberta", "XLMRoberta", "MPNet"]
+)
+def test_texts_laid_end_to_end_do_not_see_each_other(tiny, tmp_path, family):
+    folder = tiny.tiny_bert(tmp_path, f"{family}ForSequenceClassification")
+    executor = loaded(folder)
+    assert executor.runtime.skips_padding == (family != "MPNet")
+    model = getattr(tiny.transformers, f"{family}ForSequenceClassification").from_pretrained(folder)
+    tokenizer = tiny.transformers.BertTokenizer.from_pretrained(folder)
+    results = run(executor, *({"text": text} for text in tiny.TEXTS))
+    for got, text in zip(results, tiny.TEXTS, strict=True):
+        expected = model(tokenizer(text, return_tensors="pt")["input_ids"]).logits.softmax(1)
+        assert got["scores"] == pytest.approx(sorted(expected[0].tolist())[::-1], abs=1e-4)
+
+
 def test_reranking(tiny, tmp_path):
     from sentence_transformers import CrossEncoder
 

@@ -13,6 +13,7 @@ from batchline.translators.model import read_model_config
 from workers.runtimes.base import BuiltIn, Description
 from workers.runtimes.torch_device import Placement
 from workers.runtimes.transformers_files import read_config, read_weights
+from workers.runtimes.transformers_packing import ENCODERS, Packing
 from workers.runtimes.transformers_suggest import describe_image_model, describe_text_model
 
 # For each task: transformers' table of its classes, and the outputs that are read.
@@ -59,6 +60,11 @@ class TransformersRuntime(BuiltIn):
             )
         module.config.use_cache = False
         self._module = self._placement.place(module)
+        # Only a built-in translator is sure never to read the outputs for padding.
+        translated = self.config.translator is None or self.config.translator.name == self._task
+        packable = config.model_type in ENCODERS and not getattr(config, "is_decoder", False)
+        self.skips_padding = device == "cpu" and translated and packable
+        self._packing = Packing(module) if self.skips_padding else None
 
     def stage(self, inputs: Tensors) -> Tensors:
         return {name: self._placement.pin(array) for name, array in inputs.items()}
@@ -66,6 +72,8 @@ class TransformersRuntime(BuiltIn):
     def predict(self, inputs: Tensors) -> Tensors:
         with torch.inference_mode():
             tensors = {name: self._placement.tensor(array) for name, array in inputs.items()}
+            if self._packing:
+                self._packing.mask = tensors["attention_mask"].bool()
             returned = self._module(**tensors, return_dict=True)
             if self._task == "image":
                 return {"embedding": self._placement.array(returned["pooler_output"].flatten(1))}

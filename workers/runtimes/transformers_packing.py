@@ -1,0 +1,51 @@
+"""Run a BERT-like encoder on a batch's real tokens only.
+
+On a CPU a padding token costs as much as a real one, and each extra call as much as dozens. Laying
+the texts end to end, with attention kept within each, lets any lengths share one call.
+"""
+
+from typing import Any
+
+import torch
+import transformers
+
+# Each adds positions before its layers, so that tokens meet only in attention. The value is the
+# attribute that holds those layers.
+ENCODERS = {
+    "bert": "encoder",
+    "distilbert": "transformer",
+    "electra": "encoder",
+    "roberta": "encoder",
+    "xlm-roberta": "encoder",
+}
+
+
+class Packing:
+    """Changes `module` for good. Set `mask` before each call; padding comes out as zeros."""
+
+    def __init__(self, module: Any) -> None:
+        self.mask: Any = None
+        transformers.AttentionInterface.register("batchline_packed", _attend)
+        module.set_attn_implementation("batchline_packed")
+        layers = getattr(module.base_model, ENCODERS[module.config.model_type])
+        layers.register_forward_pre_hook(self._pack, with_kwargs=True)
+        layers.register_forward_hook(self._unpack)
+
+    def _pack(self, _: Any, given: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any]:
+        hidden = given[0] if given else named.pop("hidden_states")
+        # The layers hand their mask to `_attend` unread, so it can carry the lengths.
+        return (hidden[self.mask][None],), named | {"attention_mask": self.mask.sum(1).tolist()}
+
+    def _unpack(self, _: Any, given: Any, output: Any) -> None:
+        packed = output.last_hidden_state[0]
+        output.last_hidden_state = packed.new_zeros(*self.mask.shape, packed.shape[-1])
+        output.last_hidden_state[self.mask] = packed
+
+
+def _attend(
+    _: Any, query: Any, key: Any, value: Any, lengths: list[int], scaling: float, **unused: Any
+) -> tuple[Any, None]:
+    """Takes [1, heads, tokens, width] and gives [1, tokens, heads, width], as transformers asks."""
+    texts = zip(*(part.split(lengths, 2) for part in (query, key, value)), strict=True)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    return torch.cat([attend(*text, scale=scaling).transpose(1, 2) for text in texts], 1), None
