@@ -1,0 +1,61 @@
+import subprocess
+import sys
+
+import pytest
+
+import batchline
+from batchline.core.config import Choice, read_config
+from batchline.core.errors import InvalidConfig
+
+CLEAN = """\
+batchifier: none
+signature:
+  inputs: [{name: no, datatype: FP32, shape: [2], default: 0, max: 1e3}]
+examples: [{inputs: {no: [1, 2]}, tolerance: 1e-3}]
+"""
+
+
+def test_plain_values_mean_what_people_expect():
+    config = read_config(CLEAN)
+    [spec] = config.signature.inputs
+    assert (spec.name, spec.max, config.examples[0].tolerance) == ("no", 1000, 0.001)
+    assert config.batchifier == Choice("none")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        f"---\n# a comment\n{CLEAN}\n\npool:\n",
+    ],
+)
+def test_a_file_as_editors_save_it_reads_the_same(saved):
+    assert read_config(saved) == read_config(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("batching: {max_item: 3}", "batching: unknown key `max_item`"),
+        ("batching: {max_items: 0}", "batching.max_items: expected `int` >= 1"),
+        ("pool: a\npool: b", "line 2: .* the key pool is repeated"),
+        ("a: [\n\n1", "line 3"),
+        ("signature: {inputs: [{name: x, datatype: FP33, shape: []}]}", r"inputs\[0\].datatype"),
+        ("signature: {inputs: [{name: x, datatype: INT8, shape: [], default: 300}]}", "default"),
+        ("x: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("a: &a [*a]", "2,000,000 values"),
+    ],
+)
+def test_a_bad_config_names_the_place_and_the_cause(text, said):
+    with pytest.raises(InvalidConfig, match=said):
+        read_config(text)
+
+
+def test_the_public_names_start_no_server():
+    code = (
+        "import sys, batchline; [getattr(batchline, name) for name in batchline.__all__];"
+        "print({'django', 'celery', 'redis'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    assert issubclass(batchline.InvalidInput, batchline.BatchlineError)

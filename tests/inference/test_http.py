@@ -1,0 +1,138 @@
+"""The same routes however they are reached: any HTTP client's habits, `runserver`, `APIClient`."""
+
+import http.client
+import io
+import json
+import socket
+import sys
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+from tests.support import models
+from tests.support.probe import results
+from tests.support.processes import Process, free_port
+
+PATH = "/api/v1/models/probe/predict"
+BODY = b'{"items": [{"inputs": {"x": 3}}, {"inputs": {"x": "a"}}]}'
+EXPECTED = [6, "invalid_input"]
+
+
+@pytest.fixture
+def connection(stack):
+    with socket.create_connection(("127.0.0.1", httpx.URL(stack.url).port), 60) as opened:
+        yield opened
+
+
+def head(stack, length, *more, version="1.1"):
+    lines = [f"POST {PATH} HTTP/{version}", "Host: a", f"Authorization: Bearer {stack.key}"]
+    return "\r\n".join([*lines, f"Content-Length: {length}", *more, "", ""]).encode()
+
+
+def read_reply(file):
+    status = int(file.readline().split()[1])
+    return status, file.read(int(http.client.parse_headers(file).get("content-length", 0)))
+
+
+def test_pipelined_requests_are_answered_in_order(stack, probe, connection):
+    bodies = [BODY.replace(b"3", digit) for digit in (b"3", b"4", b"5")]
+    connection.sendall(b"".join(head(stack, len(body)) + body for body in bodies))
+    file = connection.makefile("rb")
+    answers = [json.loads(read_reply(file)[1])["results"][0]["outputs"]["y"] for _ in bodies]
+    assert answers == [6, 8, 10]
+
+
+def test_a_client_that_waits_for_continue_is_told_to(stack, probe, connection):
+    file = connection.makefile("rb")
+    connection.sendall(head(stack, len(BODY), "Expect: 100-continue"))
+    assert read_reply(file) == (100, b"")
+    connection.sendall(BODY)
+    assert read_reply(file)[0] == 200
+
+
+@pytest.mark.parametrize(("version", "more"), [("1.0", []), ("1.1", ["Connection: close"])])
+def test_a_connection_is_closed_when_the_client_asks(stack, probe, connection, version, more):
+    connection.sendall(head(stack, len(BODY), *more, version=version) + BODY)
+    assert connection.makefile("rb").read().endswith(b"}]}")
+
+
+def test_a_chunked_body_is_read(stack, probe):
+    assert results(stack.http.post(PATH, content=iter([BODY[:9], BODY[9:]]))) == EXPECTED
+
+
+def test_a_body_over_the_limit_is_refused_before_it_is_sent(stack, probe, connection):
+    connection.sendall(head(stack, 2**30))
+    status, body = read_reply(connection.makefile("rb"))
+    assert (status, b"BATCHLINE_MAX_BODY_BYTES" in body) == (413, True)
+
+
+def test_limits_are_settings(stack, probe, make_stack):
+    limits = {"MAX_BODY_BYTES": 1000, "MAX_ITEMS": 3, "MAX_ELEMENTS": 2, "MAX_DEPTH": 2}
+    small = make_stack(start=False)
+    small.env, small.http.headers = stack.env, stack.http.headers
+    small.start_web(**{f"BATCHLINE_{name}": value for name, value in limits.items()})
+    assert "MAX_BODY_BYTES" in small.http.post(PATH, content=iter([b" " * 600] * 2)).text
+    assert "MAX_ITEMS" in small.predict("probe", *[{"x": 1}] * 4).text
+    assert "MAX_ELEMENTS" in small.predict("probe", *[{"x": 1}] * 3).text
+    assert "MAX_DEPTH" in small.predict("probe", {"x": [[[1]]]}).text
+    assert results(small.predict("probe", *[{"x": 1}] * 2)) == [2, 2]
+
+
+def test_a_wrong_method_names_the_right_one(stack):
+    response = stack.http.get(PATH)
+    assert (response.status_code, response.headers["Allow"]) == (405, "POST")
+
+
+def test_tensor_files_go_in_and_come_out(stack, probe):
+    file = io.BytesIO()
+    np.savez(file, x=np.array([3, 4]))
+    assert results(stack.http.post(PATH, content=file.getvalue())) == [6, 8]
+    response = stack.http.post(PATH, content=file.getvalue(), headers={"Accept": "tensor/npz"})
+    assert np.load(io.BytesIO(response.content))["y"].tolist() == [6, 8]
+    assert response.headers["Batchline-Version"] == "probe@1"
+    refused = stack.http.post(PATH, content=BODY, headers={"Accept": "tensor/npz"})
+    assert refused.json()["error"]["message"].startswith("items[1].x: expected INT64")
+
+
+def test_files_are_items(stack, tmp_path):
+    predict = 'return {"y": [len(file) * parameters.get("times", 1) for file in x]}'
+    signature = {"inputs": [models.tensor("x", "BYTES")], "outputs": [models.tensor("y", "INT64")]}
+    source = models.python_model(tmp_path, predict, parameters=True)
+    path = (
+        f"/api/v1/models/{stack.register('sizes', source, {'signature': signature}, True)}/predict"
+    )
+    files = [("file", ("a", b"\xff" * 5)), ("file", ("a", b"\xff" * 3_000_000))]
+    twice = {"parameters": '{"times": 2}'}
+    assert results(stack.http.post(path, files=files, data=twice)) == [10, 6_000_000]
+    assert results(stack.http.post(path, content=b"\xff\xd8\xff", params=twice)) == [6]
+    assert stack.http.post(path, content=b"\xff", params={"time": 2}).status_code == 400
+
+
+def test_the_views_work_under_runserver(stack, probe, tmp_path):
+    url = f"http://127.0.0.1:{free_port()}"
+    manage = Path(__file__).parents[2] / "manage.py"
+    command = [sys.executable, manage, "runserver", "--noreload", url.removeprefix("http://")]
+    server = Process(command, tmp_path / "log", env=stack.env)
+    try:
+        server.wait_until(lambda: stack.status_of("/readyz", url) == 200, "it is ready")
+        assert results(stack.http.post(url + PATH, content=BODY)) == EXPECTED
+        tensor = {"name": "x", "datatype": "INT64", "shape": [1], "data": [4]}
+        response = stack.http.post(f"{url}/v2/models/probe/infer", json={"inputs": [tensor]})
+        assert response.json()["outputs"][0]["data"] == [8]
+        assert stack.http.post(url + PATH, headers={"Authorization": "Bearer x"}).status_code == 401
+    finally:
+        server.kill()
+
+
+def test_the_views_give_the_same_replies_to_apiclient(stack, probe):
+    printed = stack.python(f"""
+from rest_framework.test import APIClient
+client = APIClient(headers={{"Authorization": "Bearer {stack.key}"}})
+print(client.post({PATH!r}, {json.loads(BODY)!r}, format="json").content.decode())
+stored = client.post({PATH.replace("predict", "requests")!r}, {json.loads(BODY)!r}, format="json")
+print(client.get(stored["Location"] + "?wait=60").content.decode())
+""")
+    served = stack.http.post(PATH, content=BODY).json() | {"id": None}
+    assert [json.loads(line) | {"id": None} for line in printed.splitlines()] == [served] * 2
