@@ -57,9 +57,6 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
         problems.append(
             f"no worker takes work in the pool {pool}; start `batchline worker{option}`"
         )
-    for model in models:
-        if model["latest"] and not model["aliases"] and model["latest"]["status"] == "failed":
-            problems.append(f"{model['name']} has no ready version: {model['latest']['error']}")
     for worker in workers:
         worker.loaded = sorted(names[uid] for uid in worker.loaded if uid in names)
     return {

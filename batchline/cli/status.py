@@ -12,7 +12,7 @@ from batchline.cli import setup_django
 def command(as_json: bool) -> None:
     """Show models, workers, queues, and what is wrong.
 
-    Exits with 1 if anything is.
+    Exits with 1 if something keeps ready versions from serving.
 
     \b
     Example:
@@ -65,6 +65,9 @@ def _print(status: Any) -> None:
     _table(("MODEL", "ALIASES", "LATEST"), models, "No models.")
     _table(("WORKER", "POOL", "DEVICE", "TAKES WORK", "MEMORY", "LOADED"), workers, "No workers.")
     _table(("QUEUE", "LANE", "ITEMS", "OLDEST"), queues, "Nothing is queued.")
+    for model in status["models"]:
+        if model["latest"] and model["latest"]["error"]:
+            click.echo("Failed: {}@{version}: {error}".format(model["name"], **model["latest"]))
     for problem in status["problems"]:
         click.echo(f"Problem: {problem}")
 

@@ -12,7 +12,7 @@ from rest_framework.serializers import BaseSerializer
 
 from batchline.codecs import binding, json_tensors, native, tensor_formats
 from batchline.core.checks import check_output_names
-from batchline.core.errors import BadRequest
+from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.items import Items
 from batchline.core.versions import Version
 from inference.access import current_caller
@@ -34,7 +34,11 @@ class ItemsParser(BaseParser):
     def parse(  # type: ignore[override]
         self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None
     ) -> Any:
-        return DataAndFiles(read_body(parser_context["request"]._request), ())
+        try:
+            return DataAndFiles(read_body(parser_context["request"]._request), ())
+        except BatchlineError as error:
+            # The body may be asked for twice, and after an exception DRF would call it empty.
+            return DataAndFiles(error.bare(), ())
 
 
 class OnlyChoice(AlwaysJson):
@@ -72,6 +76,8 @@ class CallSerializer(BaseSerializer[Call]):
         elif isinstance(data, OtherBody):
             items = data.check(self.version)
             ids = [str(index) for index in range(items.count)]
+        elif isinstance(data, BatchlineError):
+            raise data.bare()
         else:
             raise BadRequest(f"the body is empty; {EXPECTED}")
         outputs = check_output_names(signature, data.outputs) if data.outputs else ()

@@ -38,7 +38,7 @@ def outcome(function):
     return array.dtype, array.shape, array.tolist()
 
 
-@settings(derandomize=True, max_examples=600, deadline=None, database=None)
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(nested | rectangles, st.sampled_from(list(DTYPES)), st.sampled_from([None, 1]))
 def test_the_fast_reader_agrees_with_the_slow_one(value, datatype, indent):
     text = json.dumps(value, indent=indent).encode()

@@ -57,7 +57,7 @@ def test_an_item_that_hangs_its_process_fails_alone(site, probe):
 
 
 @pytest.mark.parametrize(
-    ("load", "reason"), [("os.abort()", "SIGABRT"), ("time.sleep(999)", "load_timeout_ms")]
+    ("load", "reason"), [("os.abort()", "crashed"), ("time.sleep(999)", "load_timeout_ms")]
 )
 def test_a_model_that_dies_or_hangs_while_loading_fails_alone(site, probe, load, reason):
     assert results(probe.predict(3)) == [6]

@@ -17,6 +17,8 @@ with open(self.folder + "/loads", "a") as log:
 {more}
 """
 _PREDICT = """
+if x.max() <= 2:
+    return {{"y": x * 2}}
 with open(self.folder + "/calls", "a") as log:
     print(x.tolist(), file=log)
 if 13 in x:
@@ -25,13 +27,13 @@ while 14 in x or (16 in x and not os.path.exists(self.folder + "/released")):
     time.sleep(0.01)
 if 15 in x:
     raise ValueError(f"cannot take {{x.tolist()}}")
-time.sleep({seconds} if x.max() > 2 else 0)
+time.sleep({seconds})
 return {{"y": np.append(x, 0) if 9 in x else x * 2}}
 """
 
 
 class Probe:
-    """`seconds` is the time of each call, except for the trials of registration."""
+    """`seconds` is the time of a call. Trials and warm-ups, which send 1 and 2, leave no trace."""
 
     def __init__(self, stack, name, seconds=0, load="", alias=None, **batching):
         self.stack, self.name = stack, name

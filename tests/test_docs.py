@@ -1,0 +1,59 @@
+"""The reference pages are complete, and the project's own files agree with each other."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from batchline.codecs.errors import STATUS
+from inference.metrics import exposition
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def reference(name):
+    return (ROOT / "docs" / "reference" / f"{name}.md").read_text()
+
+
+def test_the_settings_page_lists_exactly_the_settings():
+    source = (ROOT / "batchline" / "settings.py").read_text()
+    read = set(re.findall(r'_(?:text|list|count|flag)\(\s*"([A-Z_]+)"', source))
+    listed = set(re.findall(r"BATCHLINE_([A-Z_]+)", reference("settings")))
+    assert listed == read | {"HOME", "URL", "API_KEY"}
+
+
+def test_the_api_page_lists_every_error_code_with_its_status():
+    listed = re.findall(r"^\| `(\w+)` \| (\d{3}) \|", reference("api"), re.MULTILINE)
+    assert {code: int(status) for code, status in listed} == STATUS
+
+
+def test_the_metrics_page_lists_every_metric_with_its_type(redis_client):
+    served = re.findall(r"^# TYPE (\w+) (\w+)", exposition(lambda _: True).decode(), re.MULTILINE)
+    listed = re.findall(r"^\| `(\w+)` \| (\w+) \|", reference("metrics"), re.MULTILINE)
+    assert sorted(listed) == sorted(served)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_between_pages_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == []
+
+
+def test_requirements_pin_every_dependency():
+    pins = dict(re.findall(r"^([\w.-]+)==(\S+)", (ROOT / "requirements.txt").read_text(), re.MULTILINE))
+    for text in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
+        required = Requirement(text)
+        assert pins[canonicalize_name(required.name)] in required.specifier
