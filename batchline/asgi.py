@@ -14,6 +14,7 @@ _django: Any = get_asgi_application()
 from inference.http.edge import Receive, Request, Scope, Send, find_route  # noqa: E402
 from inference.http.front import guard  # noqa: E402
 from inference.hub import hub  # noqa: E402
+from inference.pipelines.stored import driver  # noqa: E402
 from inference.urls import ROUTES  # noqa: E402
 
 # WhiteNoise reads the admin's small static files whole, which Django warns of.
@@ -36,6 +37,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
 async def _live(receive: Receive, send: Send) -> None:
     await receive()
     started = hub()
+    driver()
     # What start-up made lives as long as the process, so the collector need not walk it again.
     gc.freeze()
     gc.set_threshold(20_000)

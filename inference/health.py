@@ -8,6 +8,7 @@ from django.db import InterfaceError, OperationalError, connection
 
 from batchline.core.names import LIVE
 from batchline.store.connection import REDIS_ERRORS
+from batchline.store.drivers import DRIVERS_POOL
 from batchline.store.sweeper import short_of_memory
 from batchline.store.workers import QueueDepth, WorkerReport, list_workers, survey
 from registry.changes import shared_redis
@@ -51,7 +52,8 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
         problems.append("the database cannot be read; check BATCHLINE_DATABASE_URL and migrate")
 
     working = {worker.pool for worker in workers if worker.takes_work}
-    needed = pools | {queue.pool for queue in queues} or (set() if working else {"default"})
+    pools |= {queue.pool for queue in queues if queue.pool != DRIVERS_POOL}
+    needed = pools or (set() if working else {"default"})
     for pool in sorted(needed - working):
         option = "" if pool == "default" else f" --pool {pool}"
         problems.append(

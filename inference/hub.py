@@ -81,14 +81,18 @@ class Hub:
         self._producer.send(submission)
         await submission.done
 
+    def keep_running(self, job: Coroutine[Any, Any, None]) -> None:
+        """Run a background task until the hub closes."""
+        self._tasks.append(asyncio.create_task(job))
+
     async def flush_counts(self) -> None:
         if self.counters:
             await asyncio.to_thread(add_counts, shared_redis(), self.counters.take())
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        # On Python 3.11, redis-py's `wait_for` can swallow one cancellation.
+        while running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=1)
         with suppress(*REDIS_ERRORS):
             await self.flush_counts()
         await self.redis.aclose()

@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from batchline.core.errors import BatchlineError
 from batchline.core.items import Items
 from batchline.store.counters import read_counts
+from batchline.store.drivers import DRIVERS_POOL
 from batchline.store.workers import survey
 from registry.changes import shared_redis
 
@@ -112,7 +113,8 @@ class _Totals(Collector):
             "batchline_pool_items", "Items queued for a pool.", labels=["pool"]
         )
         live = GaugeMetricFamily("batchline_workers", "Workers that take work.", labels=["pool"])
-        for pool in sorted({"default", *(w.pool for w in workers), *(q.pool for q in queues)}):
+        pools = {"default", *(w.pool for w in workers), *(q.pool for q in queues)}
+        for pool in sorted(pools - {DRIVERS_POOL}):
             depth.add_metric([pool], sum(q.items for q in queues if q.pool == pool))
             live.add_metric([pool], sum(w.takes_work for w in workers if w.pool == pool))
         labels = ["worker", "pool", "device"]

@@ -26,6 +26,9 @@ from inference.access import (
     known_version,
 )
 from inference.hub import Gone, hub
+from inference.pipelines import stored, waiting
+from inference.pipelines.trace import Trace
+from registry.pipelines import current_plan
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +46,7 @@ class Call(msgspec.Struct):
     timeout_ms: int | None = None
     # Needed only for a stored request.
     item_ids: list[str] = []
+    trace: bool = False
 
 
 class Answer(msgspec.Struct):
@@ -50,6 +54,9 @@ class Answer(msgspec.Struct):
     version: Version
     call: Call
     results: Items
+    # A pipeline's: the version of each step, and the trace if the call asked for one.
+    steps: dict[str, str] = {}
+    trace: Trace | None = None
 
 
 class Keep(NamedTuple):
@@ -110,6 +117,11 @@ async def _attempt(
         call = (
             prepare(version) if size < _THREAD_BYTES else await asyncio.to_thread(prepare, version)
         )
+        plan = None
+        if version.findings.graph:
+            plan = await here.catalog.get(current_plan, version.model, version.number)
+        steps = plan.steps if plan else {}
+        trace = waiting.start_trace(plan, caller, bool(keep)) if call.trace else None
         submission = Submission(
             _new_id(),
             version,
@@ -120,7 +132,7 @@ async def _attempt(
             caller.rate,
             "background" if keep else "live",
             epoch,
-            _record(caller.id, ref, version, call, keep) if keep else None,
+            _record(caller.id, ref, version, call, keep, steps) if keep else None,
         )
     except BatchlineError:
         await _confirm(epoch)
@@ -130,7 +142,10 @@ async def _attempt(
         if not submission.open:
             await _confirm(epoch)
         elif keep:
-            await here.store(submission)
+            await (stored.store if plan else here.store)(submission)
+        elif plan:
+            if not await waiting.answer(plan, submission, gone, trace):
+                await _confirm(epoch)
         else:
             await here.run(submission, gone)
     except RetryLater as refusal:
@@ -139,7 +154,7 @@ async def _attempt(
     metrics.count_results(counts(str(version)), submission.results)
     if submission.results.errors or logger.isEnabledFor(logging.DEBUG):
         _log(submission)
-    return Answer(submission.id, version, call, submission.results)
+    return Answer(submission.id, version, call, submission.results, steps, trace)
 
 
 async def _confirm(epoch: str | None) -> None:
@@ -165,8 +180,10 @@ def _default_timeout_ms(version: Version, keep: Keep | None) -> int:
     return seconds * 1000 or version.config.batching.timeout_ms
 
 
-def _record(key: str, ref: str, version: Version, call: Call, keep: Keep) -> Record:
-    header = messages.encode(Header(version.model, version.number, call.item_ids))
+def _record(
+    key: str, ref: str, version: Version, call: Call, keep: Keep, steps: dict[str, str]
+) -> Record:
+    header = messages.encode(Header(version.model, version.number, call.item_ids, steps=steps))
     keep_ms = settings.BATCHLINE_RESULT_TTL_SECONDS * 1000
     if not keep.idempotency_key:
         return Record(header, keep_ms)

@@ -24,6 +24,7 @@ from registry.models import AliasMove, ModelVersion
 from registry.models.fields import Leased
 from registry.resolve import find_version
 from workers.inspection import inspect_version
+from workers.pipelines import try_pipeline
 from workers.shelf import Shelf
 
 logger = logging.getLogger(__name__)
@@ -118,14 +119,18 @@ class Registrar:
         assert row.artifact
         try:
             version = row.snapshot()
-            config, findings = inspect_version(
-                version,
-                local_folder(row.artifact),
-                self._device,
-                lambda: not self._stopped.is_set(),
-            )
-            version = replace(version, config=config, findings=findings)
-            self._shelf.load(version.uid, (version, row.artifact)).result()
+            if version.findings.graph:
+                try_pipeline(version, self._shelf)
+                config, findings = version.config, version.findings
+            else:
+                config, findings = inspect_version(
+                    version,
+                    local_folder(row.artifact),
+                    self._device,
+                    lambda: not self._stopped.is_set(),
+                )
+                version = replace(version, config=config, findings=findings)
+                self._shelf.load(version.uid, (version, row.artifact)).result()
         except BatchlineError as error:
             if not self._stopped.is_set():
                 logger.warning("failed: %s", error, extra={"version": str(row)})
@@ -135,7 +140,11 @@ class Registrar:
 
     def _run_gate(self, move: AliasMove) -> None:
         try:
-            self._shelf.load(find_version(Ref(move.model.name, move.to_number)).uid).result()
+            version = find_version(Ref(move.model.name, move.to_number)).snapshot()
+            if version.findings.graph:
+                try_pipeline(version, self._shelf)
+            else:
+                self._shelf.load(version.uid).result()
         except BatchlineError as error:
             aliases.finish_move(move, str(error))
         else:

@@ -11,6 +11,7 @@ STATUS = {
     "conflict": 409,
     "too_large": 413,
     "invalid_input": 422,
+    "no_output": 422,
     "rate_limited": 429,
     "internal": 500,
     "invalid_output": 500,

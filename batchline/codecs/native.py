@@ -32,6 +32,7 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False, kw_only=Tr
     outputs: list[str] | None = None
     parameters: Raw = Raw()
     timeout_ms: Milliseconds | None = None
+    trace: bool = False
 
 
 class _Body(_Envelope, gc=False):
@@ -60,6 +61,7 @@ class NativeRequest(msgspec.Struct):
     outputs: list[str]
     parameters: Parameters
     timeout_ms: int | None
+    trace: bool = False
 
     def check(self, signature: Signature, limits: Limits) -> Items:
         checked = self._check_together(signature, limits) or self._check_singly(signature, limits)
@@ -122,6 +124,7 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
         envelope.outputs or [],
         read_parameters(envelope.parameters, limits) if envelope.parameters else {},
         envelope.timeout_ms,
+        envelope.trace,
     )
 
 

@@ -53,6 +53,12 @@ class WorkerCrashed(ItemError):
     code = "worker_crashed"
 
 
+class NoOutput(ItemError):
+    """No branch of a pipeline answered the item."""
+
+    code = "no_output"
+
+
 class DeadlineExceeded(ItemError):
     code = "deadline_exceeded"
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from batchline.core.config import VersionConfig
+from batchline.core.pipelines.graph import Graph
 from batchline.core.signature import Signature
 
 
@@ -14,6 +15,8 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
     runs_alone: str = ""
     # Whether it survived seeded inputs, so that a worker may warm it on them.
     takes_seeds: bool = False
+    # A pipeline's steps, read from its manifest when it was saved.
+    graph: Graph | None = None
     memory_bytes: int = 0
     notes: tuple[str, ...] = ()
 

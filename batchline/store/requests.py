@@ -30,6 +30,8 @@ class Header(msgspec.Struct):
     version: int
     item_ids: list[str]
     format: int = messages.FORMAT
+    # A pipeline's: the version that each step was fixed to.
+    steps: dict[str, str] = {}
 
 
 class StoredRequests:

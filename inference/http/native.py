@@ -81,7 +81,7 @@ class CallSerializer(BaseSerializer[Call]):
         else:
             raise BadRequest(f"the body is empty; {EXPECTED}")
         outputs = check_output_names(signature, data.outputs) if data.outputs else ()
-        return Call(items, outputs, data.timeout_ms, ids)
+        return Call(items, outputs, data.timeout_ms, ids, getattr(data, "trace", False))
 
 
 class NativeView(LoopView):
@@ -154,13 +154,19 @@ def _answered(answer: Answer, with_outputs: bool = True) -> Response:
     version, results = answer.version, answer.results
     entries = native.result_entries(answer.call.item_ids, results, with_outputs)
     body = _body(answer.id, version.model, version.number, results, entries)
+    if answer.steps:
+        body["steps"] = answer.steps
+    if answer.trace:
+        for index, entry in enumerate(entries):
+            entry["trace"] = answer.trace.of(index)
     return Response(body, native.reply_status(results))
 
 
 async def _stored(id: str) -> Response:
     header, results = await hub().requests.read(id)
     entries = native.result_entries(header.item_ids, results)
-    return Response(_body(id, header.model, header.version, results, entries))
+    body = _body(id, header.model, header.version, results, entries)
+    return Response(body | {"steps": header.steps} if header.steps else body)
 
 
 def _body(id: str, model: str, number: int, results: Items, entries: list[Any]) -> dict[str, Any]:
