@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import postgres, seaweed
 from tests.support.gated_model import GatedModel, outputs
-from tests.support.processes import wait_until
+from tests.support.processes import free_port, wait_until
 from tests.support.redis_servers import RedisServers
 
 pytestmark = [
@@ -171,6 +171,39 @@ def test_a_corrupted_file_is_never_loaded(site, make_stack, tmp_path):
     bucket.client.put_object(**stored, Body=good)
     wait_until(lambda: web.predict("checked", {"x": 1}).status_code == 200, "the repaired file")
     assert outputs(web.predict("checked", {"x": 1}))["y"] == 2
+
+
+def test_a_file_missing_from_the_bucket_fails_its_version(site, make_stack, tmp_path):
+    elsewhere = site.bucket.url.replace("/artifacts", "/elsewhere")
+    site.machine(make_stack, BATCHLINE_STORAGE_URL=elsewhere).start_worker("astray")
+    with pytest.raises(AssertionError, match=r"model\.py: missing from the artifact store"):
+        GatedModel(tmp_path).register(site.operator, "missing", pool="astray")
+
+
+def test_an_outage_of_the_bucket_is_told_and_fails_no_item(site, make_stack, tmp_path):
+    model, web = GatedModel(tmp_path), site.webs[0]
+    first = site.machine(make_stack)
+    first.start_worker("patient")
+    model.register(site.operator, "patient", pool="patient")
+    first.worker.terminate()
+
+    unreachable = site.bucket.url.replace(f"%3A{site.bucket.port}", f"%3A{free_port()}")
+    cut_off = site.machine(make_stack, BATCHLINE_STORAGE_URL=unreachable, AWS_MAX_ATTEMPTS=1)
+    source = [model.source, "--trust-code"]
+    [line] = cut_off.cli("register", "patient", *source, check=False).stderr.splitlines()
+    assert "BATCHLINE_STORAGE_URL" in line
+
+    worker = cut_off.start_worker("patient")
+    body = {"items": [{"inputs": {"x": 5}}]}
+    location = web.http.post("/api/v1/models/patient/requests", json=body).headers["Location"]
+
+    def tried_often():
+        assert web.http.get(location).json()["status"] == "pending"
+        return worker.log.count("could not load") > 4
+
+    worker.wait_until(tried_often, "several tries")
+    first.start_worker("patient")
+    assert outputs(web.http.get(location, params={"wait": 60}))["y"] == 10
 
 
 def answer(web, name):

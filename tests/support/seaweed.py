@@ -50,7 +50,6 @@ def s3_bucket(folder):
         "s3.port.iceberg": 0,
     }
     arguments = [f"-{name}={value}" for name, value in options.items()]
-    server = Process([find_weed(), "server", *arguments], folder / "weed.log", cwd=folder)
     where = {"endpoint_url": f"http://127.0.0.1:{ports['s3.port']}", "region_name": "us-east-1"}
     client = boto3.client(
         "s3",
@@ -68,9 +67,10 @@ def s3_bucket(folder):
         except (BotoCoreError, ClientError):
             return False
 
+    server = Process([find_weed(), "server", *arguments], folder / "weed.log", cwd=folder)
     try:
         server.wait_until(takes_files, "SeaweedFS takes files")
         url = f"s3://{access}:{secret}@models/artifacts?{urlencode(where)}"
-        yield SimpleNamespace(url=url, name="models", client=client, process=server)
+        yield SimpleNamespace(url=url, name="models", client=client, port=ports["s3.port"])
     finally:
         server.kill()
