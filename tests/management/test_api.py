@@ -1,4 +1,6 @@
+import io
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -215,3 +217,15 @@ def test_the_reference_lists_exactly_the_routes():
         if hasattr(view, method)
     }
     assert set(re.findall(r"^\| `([A-Z]+) /(\S+)`", page, re.M)) == routes
+
+
+def test_an_archive_is_unpacked(api, onnx_file):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.write(onnx_file, "export/model.onnx")
+    reply = api.upload("m", file=SimpleUploadedFile("export.zip", buffer.getvalue()))
+    assert [file["path"] for file in reply.json()["artifact"]["files"]] == ["model.onnx"]
+
+
+def test_a_hub_source_needs_an_allowed_url(api):
+    reply = api("POST", "models/m/versions", {"source": "hf:org/repo"})
+    assert "BATCHLINE_ALLOWED_URLS" in message(reply, 403)
