@@ -46,7 +46,7 @@ async def _offer(stack: Stack, rate: float, seconds: int, deadline_ms: int) -> l
     # The first items find an empty queue, which would flatter any server.
     start = due + 3 * deadline_ms / 1000
     calls = []
-    async with session(stack.key) as http:
+    async with session(stack.key) as http, asyncio.TaskGroup() as group:
         for items in known.numbered(itertools.repeat(1), 10**7):
             due += random.expovariate(rate)
             # So do the last ones, if nothing arrives after them.
@@ -57,8 +57,7 @@ async def _offer(stack: Stack, rate: float, seconds: int, deadline_ms: int) -> l
                 await asyncio.sleep(ahead)
             elif -ahead > deadline_ms / 1000:
                 raise BenchmarkFailed(f"this machine is too busy to send {rate:.0f} items/s")
-            calls.append((due, asyncio.create_task(_call(http, url, items, due, deadline_ms))))
-        await asyncio.gather(*(task for _, task in calls))
+            calls.append((due, group.create_task(_call(http, url, items, due, deadline_ms))))
     return [task.result() for due, task in calls if start <= due < start + seconds]
 
 

@@ -110,8 +110,8 @@ def benchmark(name: str) -> Callable[[Callable[..., Report]], click.Command]:
                 click.echo(report)
                 if write:
                     rewrite(PAGE, name, str(report))
-            except BenchmarkFailed as error:
-                raise click.ClickException(str(error)) from error
+            except* BenchmarkFailed as errors:
+                raise click.ClickException(str(errors.exceptions[0])) from None
             if not all(target.met for target in report.targets):
                 raise SystemExit(1)
 
