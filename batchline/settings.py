@@ -31,6 +31,14 @@ def _count(name: str, default: int) -> int:
     return int(text)
 
 
+def _choice(name: str, *choices: str) -> str:
+    """The first choice is the default."""
+    text = _text(name, choices[0])
+    if text.lower() not in choices:
+        raise BatchlineError(f"expected {', '.join(choices)}; got {text!r}", f"BATCHLINE_{name}")
+    return text.lower()
+
+
 def _flag(name: str) -> bool:
     text = _text(name, "0")
     try:
@@ -186,14 +194,17 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "main": {"()": "batchline.logs.formatter", "style": _text("LOG_FORMAT", "auto")}
+        "main": {
+            "()": "batchline.logs.formatter",
+            "style": _choice("LOG_FORMAT", "auto", "json", "text"),
+        }
     },
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "main"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
         **{
-            name: {"level": _text("LOG_LEVEL", "INFO").upper()}
+            name: {"level": _choice("LOG_LEVEL", "info", "debug", "warning", "error").upper()}
             for name in ("batchline", "registry", "inference", "workers")
         },
     },

@@ -14,7 +14,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from batchline.core.config import VersionConfig
-from batchline.core.errors import BatchlineError
+from batchline.core.errors import BatchlineError, Unavailable
 from batchline.core.names import Ref
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import read_epoch
@@ -131,6 +131,8 @@ class Registrar:
                 )
                 version = replace(version, config=config, findings=findings)
                 self._shelf.load(version.uid, (version, row.artifact)).result()
+        except Unavailable:
+            raise
         except BatchlineError as error:
             if not self._stopped.is_set():
                 logger.warning("failed: %s", error, extra={"version": str(row)})
@@ -145,6 +147,8 @@ class Registrar:
                 try_pipeline(version, self._shelf)
             else:
                 self._shelf.load(version.uid).result()
+        except Unavailable:
+            raise
         except BatchlineError as error:
             aliases.finish_move(move, str(error))
         else:
@@ -155,6 +159,8 @@ def _do(job: Callable[[Any], None], row: Leased) -> None:
     """If the job fails for a reason that is not the row's own, its lease lapses and it is retried."""
     try:
         job(row)
+    except (*_OUTAGES, Unavailable) as error:
+        logger.warning("will try %s again: %s", row, error)
     except Exception:
         logger.exception("could not finish work on %s", row)
     finally:

@@ -15,7 +15,7 @@ import redis
 from django.conf import settings
 from django.db import InterfaceError, OperationalError, connection
 
-from batchline.core.errors import BatchlineError, ModelError
+from batchline.core.errors import BatchlineError, ModelError, Unavailable
 from batchline.core.versions import Version
 from batchline.store import workers as store
 from batchline.store.connection import REDIS_ERRORS
@@ -217,7 +217,9 @@ class Shelf:
             str(error) if isinstance(error, BatchlineError) else f"{type(error).__name__}: {error}"
         )
         logger.warning("could not load: %s", reason, extra={"uid": load.uid})
-        outage = isinstance(error, OperationalError | InterfaceError | redis.RedisError)
+        outage = isinstance(
+            error, OperationalError | InterfaceError | redis.RedisError | Unavailable
+        )
         failure = ModelError(f"the version could not be loaded: {reason}"[:1000])
         with self._lock:
             del self._loads[load.uid]

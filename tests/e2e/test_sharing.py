@@ -65,7 +65,7 @@ def test_max_delay_waits_for_a_fuller_batch_and_an_edit_needs_no_reload(site):
     calls = [background(probe.predict, value) for value in (3, 4, 5)]
     assert [results(call.result()) for call in calls] == [[6], [8], [10]]
     assert len(probe.calls) == 1
-    edit = {"batching": {"max_items": 2, "max_delay_ms": 0}}
+    edit = {"config": {"batching": {"max_items": 2, "max_delay_ms": 0}}}
     edited = site.http.patch(
         "/api/v1/models/patient/versions/1", json=edit, headers=site.manage_headers
     )
