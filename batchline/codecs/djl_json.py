@@ -49,7 +49,7 @@ def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, 
 
 def write_response(tensors: Tensors, version: Version) -> bytes:
     entries = [{"key": name, "value": json_tensors.writable(a)} for name, a in tensors.items()]
-    bare = len(version.signature.outputs) == len(entries) == 1
+    bare = json_items.main_output(version.signature, tensors)
     return json_tensors.encode({"predictions": entries[0]["value"] if bare else entries})
 
 

@@ -72,7 +72,7 @@ def from_flat(values: Array | list[Any], name: str, datatype: str, shape: Sequen
     try:
         return _convert(values, datatype).reshape(shape)
     except Misfit as error:
-        misfit = error
+        cause = str(error)
     # Halving finds the first culprit without a Python step for each element.
     start, stop = 0, count
     while stop - start > 1:
@@ -85,8 +85,8 @@ def from_flat(values: Array | list[Any], name: str, datatype: str, shape: Sequen
     try:
         _convert(values[start:stop], datatype)
     except Misfit as error:
-        misfit = error
-    raise BadElement(str(misfit), name[:256], start // math.prod(shape[1:]), len(shape))
+        cause = str(error)
+    raise BadElement(cause, name[:256], start // math.prod(shape[1:]), len(shape))
 
 
 def cannot_carry(form: str, name: str, what: str) -> BadRequest:
@@ -103,7 +103,7 @@ def _convert(values: Array | list[Any], datatype: str) -> Array:
 
 
 def _split(data: Buffer, name: str, count: int) -> list[bytes]:
-    elements = []
+    elements: list[bytes] = []
     end = 0
     while len(elements) < count and end + _LENGTH.size <= len(data):
         start = end + _LENGTH.size

@@ -1,7 +1,7 @@
 """Items from JSON that states no datatypes or shapes, so that the signature supplies them."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -33,6 +33,12 @@ def main_input(signature: Signature) -> TensorSpec | None:
     required = [s for s in signature.inputs if s.default is None and not s.optional]
     candidates = required or signature.inputs
     return candidates[0] if len(candidates) == 1 else None
+
+
+def main_output(signature: Signature, returned: Collection[str]) -> str | None:
+    """The output that a reply gives without its name: the only one that is always there."""
+    always = [spec.name for spec in signature.outputs if not spec.optional]
+    return always[0] if len(always) == 1 and list(returned) == always else None
 
 
 def encoded_images(version: Version) -> Sequence[str]:

@@ -59,10 +59,11 @@ def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, 
 def write_response(results: Items, version: Version, rows: bool) -> bytes:
     """The value is bare if the version has one output, and an object if it has several."""
     raise_first_error(results)
-    bare = len(version.signature.outputs) == 1
+    returned = {name for block in results.blocks for name in block.tensors}
+    bare = json_items.main_output(version.signature, returned)
     if not rows or (version.whole_tensors and bare):
         outputs = _writable(gather(results, not version.whole_tensors))
-        value = next(iter(outputs.values()), None) if bare else outputs
+        value = outputs[bare] if bare else outputs
         return json_tensors.encode({"predictions" if rows else "outputs": value})
     if version.whole_tensors:
         tensors = gather(results, False)
@@ -77,7 +78,7 @@ def write_response(results: Items, version: Version, rows: bool) -> bytes:
         columns = _writable(tensors).items()
         for position, index in enumerate(indexes):
             row = {name: column[position] for name, column in columns}
-            predictions[index] = next(iter(row.values()), None) if bare else row
+            predictions[index] = row[bare] if bare else row
     return json_tensors.encode({"predictions": predictions})
 
 

@@ -116,7 +116,7 @@ def _read_record(reader: _Reader, budget: Budget, index: int) -> tuple[str | Non
     size = budget.claim(label, datatype, shape)
     reader.take(2 * reader.count())  # The layout names the axes and changes no data.
     if datatype != "STRING":
-        big_endian = version == 3 and reader.take(1) == b">"
+        big_endian = version == 3 and reader.take(1)[0] == ord(">")
         array = from_bytes(reader.take(reader.count()), label, datatype, shape, big_endian)
     elif (count := reader.count()) == size:
         array = object_array([reader.utf() for _ in range(size)], shape)

@@ -86,7 +86,7 @@ def read_request(body: bytes, json_length: int | None, limits: Limits) -> oip.In
         oip.add_input(tensors, name, array, options)
     if position != len(body):
         raise BadRequest(f"{len(body) - position} bytes follow the last binary tensor")
-    outputs = {
+    outputs: dict[str, Parameters] = {
         output.name: msgspec.to_builtins(output.parameters) if output.parameters else {}
         for output in request.outputs or ()
     }

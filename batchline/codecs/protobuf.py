@@ -69,6 +69,8 @@ class Schema:
     def _add_field(self, message: Any, number: int, declaration: str) -> None:
         *label, kind, name = declaration.split()
         field = message.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
+        first, *others = name.split("_")
+        field.json_name = first + "".join(map(str.capitalize, others))
         if label == ["map"]:
             entry = message.nested_type.add(name=f"{name.title().replace('_', '')}Entry")
             entry.options.map_entry = True

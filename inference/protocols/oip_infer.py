@@ -49,6 +49,12 @@ def _call(version: Version, request: oip.InferRequest, timeout_ms: int | None) -
         if asked_ms := request.timeout_ms():
             timeout_ms = min(asked_ms, timeout_ms or asked_ms)
     tensors = request.tensors
+    if len(tensors) == 1 and request.parameters.get("content_type") in ("np", "str"):
+        # MLServer's encoders make up a name for a request's only input, and its models ignore it.
+        ((name, array),) = tensors.items()
+        known = name in [spec.name for spec in signature.inputs]
+        if not known and (main := json_items.main_input(signature)):
+            tensors = {main.name: array}
     for name in json_items.encoded_images(version):
         if name in tensors and datatype_of(tensors[name]) == "STRING":
             tensors[name] = oip.from_base64(tensors[name], name)

@@ -1,6 +1,7 @@
 """The Open Inference Protocol over gRPC, against a live server."""
 
 import queue
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -65,6 +66,11 @@ def failure(call, *arguments, **options):
 def queued(served):
     queues = served.http.get("/api/v1/status").json()["queues"]
     return sum(entry["items"] for entry in queues if entry["version"] == "wire-pair@1")
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
@@ -220,7 +226,7 @@ def test_stopping_answers_what_a_stream_has_sent_and_then_ends_it(stack, served)
             requests.put(pair(7))
             wait_until(lambda: queued(served) == 2, "the request to be queued")
             web.popen.terminate()
-            wait_until(lambda: not stack.status_of("/healthz", f"http://127.0.0.1:{port}"))
+            wait_until(lambda: not listens(port), "it to start stopping")
         assert negatives(next(stream).infer_response) == [-7]
         assert failure(next, stream) == (
             Code.UNAVAILABLE,

@@ -119,6 +119,13 @@ def test_mlserver_content_types(served):
     ]
 
 
+def test_mlserver_may_call_an_only_input_anything(served):
+    tensor = spec("input-0", "FP64", [2, 4], data=X.tolist())
+    response = infer(served, "wire-linear", tensor, parameters={"content_type": "np"})
+    assert outputs(response)["y"][1] == linear(X).ravel().tolist()
+    assert "unknown name" in refusal(infer(served, "wire-linear", tensor))[1]
+
+
 def test_json_does_not_pretend_to_carry_bytes(served):
     response = infer(served, "wire-echo", spec("bytes", "BYTES", [1, 1], data=[{"b64": "/w=="}]))
     assert "bytes: JSON cannot carry" in refusal(response)[1]

@@ -12,7 +12,6 @@ import tritonclient.http
 from PIL import Image
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-KEY = {"authorization": f"Bearer {os.environ['SERVER_KEY']}"}
 X = np.arange(8, dtype=np.float32).reshape(2, 4)
 Y = X @ (np.arange(12, dtype=np.float32).reshape(4, 3) / 4) + [1, 0, -1]
 NUMBERS = {
@@ -23,6 +22,11 @@ NUMBERS = {
     },
     **{f"fp{bits}": np.array([[0.1, -np.inf, np.nan]], f"float{bits}") for bits in (16, 32, 64)},
 }
+
+
+def key():
+    """New for each call, since the HTTP client adds that call's own headers to it."""
+    return {"authorization": f"Bearer {os.environ['SERVER_KEY']}"}
 
 
 class Caller:
@@ -41,11 +45,11 @@ class Caller:
         return inputs
 
     def infer(self, model, tensors, **options):
-        return self.client.infer(model, self.inputs(tensors), **{"headers": KEY, **options})
+        return self.client.infer(model, self.inputs(tensors), **{"headers": key(), **options})
 
     def get(self, method, *arguments):
         options = {"as_json": True} if self.is_grpc else {}
-        return getattr(self.client, method)(*arguments, headers=KEY, **options)
+        return getattr(self.client, method)(*arguments, headers=key(), **options)
 
 
 @pytest.fixture(params=["http", "grpc"])
@@ -58,9 +62,9 @@ def caller(request):
 def test_health(caller):
     assert caller.client.is_server_live()
     assert caller.client.is_server_ready()
-    assert caller.client.is_model_ready("wire-linear", "1", headers=KEY)
-    assert not caller.client.is_model_ready("wire-linear", "7", headers=KEY)
-    assert not caller.client.is_model_ready("no-such-model", headers=KEY)
+    assert caller.client.is_model_ready("wire-linear", "1", headers=key())
+    assert not caller.client.is_model_ready("wire-linear", "7", headers=key())
+    assert not caller.client.is_model_ready("no-such-model", headers=key())
 
 
 def test_metadata_config_index_and_statistics(caller):
@@ -105,7 +109,7 @@ def test_json_both_ways():
     tensors = NUMBERS | {"string": np.array([["naïve"]], object)}
     outputs = [tritonclient.http.InferRequestedOutput(name, binary_data=False) for name in tensors]
     inputs = caller.inputs(tensors, binary_data=False)
-    result = caller.client.infer("wire-echo", inputs, outputs=outputs, headers=KEY)
+    result = caller.client.infer("wire-echo", inputs, outputs=outputs, headers=key())
     for name, array in tensors.items():
         np.testing.assert_array_equal(result.as_numpy(name), array, strict=True)
 
@@ -151,7 +155,7 @@ def test_errors_reach_the_caller(caller):
 def test_a_stream_outlives_a_failed_request():
     caller = Caller("grpc")
     replies = queue.Queue()
-    caller.client.start_stream(lambda result, error: replies.put(result or error), headers=KEY)
+    caller.client.start_stream(lambda result, error: replies.put(result or error), headers=key())
     for value in (1, 13, 2):
         inputs = caller.inputs({"x": np.array([value], np.float32)})
         caller.client.async_stream_infer("wire-pair", inputs, request_id=str(value))
