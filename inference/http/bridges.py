@@ -3,12 +3,13 @@
 import asyncio
 import io
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.handlers.asgi import ASGIRequest
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.authentication import BaseAuthentication
+from rest_framework.exceptions import MethodNotAllowed
 from rest_framework.request import Request as DrfRequest
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -19,6 +20,15 @@ from inference.hub import Gone, run_from_thread
 from registry.keys import bearer_token
 
 _CHUNK_BYTES = 2**20
+
+
+class Payload(NamedTuple):
+    """What a DRF `Response` is made from. On the event loop none is; it costs too much."""
+
+    data: object
+    status: int = 200
+    headers: dict[str, str] | None = None
+    content_type: str | None = None
 
 
 class CheckedKey(BaseAuthentication):
@@ -40,10 +50,12 @@ class LoopView(APIView):
         return [name.upper() for name in ("get", "post", "delete") if hasattr(self, f"on_{name}")]
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-        return run_from_thread(self.answer(request, kwargs, key_checked=False))
+        data, status, headers, label = run_from_thread(self.answer(request, kwargs, False))
+        response = Response(data, status, headers=headers, content_type=label)
+        return self.finalize_response(self.request, response)
 
-    async def answer(self, raw: HttpRequest, params: Any, key_checked: bool) -> Response:
-        """`APIView.dispatch`, with the handler awaited."""
+    async def answer(self, raw: HttpRequest, params: Any, key_checked: bool) -> Payload:
+        """`APIView.dispatch` up to the response, with the handler awaited."""
         self.args, self.kwargs, self.headers = (), params, {}
         self.request = request = self.initialize_request(raw)
         try:
@@ -51,14 +63,14 @@ class LoopView(APIView):
             if not key_checked:
                 await authenticate(str(request.auth))
             handler = getattr(self, f"on_{str(raw.method).lower()}", None)
-            response = (
-                await handler(request, **params)
-                if handler
-                else self.http_method_not_allowed(request)
-            )
+            if handler is None:
+                raise MethodNotAllowed(str(raw.method))
+            payload: Payload = await handler(request, **params)
         except Exception as error:
             response = self.handle_exception(error)
-        return self.finalize_response(request, response)
+            headers = {name: value for name, value in response.items() if name != "Content-Type"}
+            return Payload(response.data, response.status_code, headers)
+        return payload
 
     @classmethod
     def routes(cls, pattern: str) -> list[Route]:
@@ -67,16 +79,16 @@ class LoopView(APIView):
             raw = ASGIRequest(request.scope, io.BytesIO(body))
             # DRF reads a body with no declared length, such as a chunked one, as empty.
             raw.META["CONTENT_LENGTH"] = str(len(body))
+            # It is read already, and within its limit.
+            vars(raw)["_body"] = body
             view = cls()
             view.gone = request.gone
-            response = await view.answer(raw, request.params, key_checked=True)
-            content = response.rendered_content
-            headers = dict(response.items())
+            data, status, headers, label = await view.answer(raw, request.params, True)
+            renderer = view.request.accepted_renderer
             # DRF ties these in cycles, which would hold the body until the collector next ran.
             vars(view.request).clear()
             vars(view).clear()
-            vars(response).pop("renderer_context")
-            return Reply(content, response.status_code, headers.pop("Content-Type"), headers)
+            return Reply(renderer.render(data), status, label or renderer.media_type, headers or {})
 
         return [Route(method, pattern, handler) for method in cls().allowed_methods]
 

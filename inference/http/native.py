@@ -7,7 +7,6 @@ from typing import IO, Any
 from rest_framework.parsers import BaseParser, DataAndFiles
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
-from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
 from batchline.codecs import binding, json_tensors, native, tensor_formats
@@ -17,7 +16,7 @@ from batchline.core.items import Items
 from batchline.core.versions import Version
 from inference.access import current_caller
 from inference.http.bodies import EXPECTED, OtherBody, read_body
-from inference.http.bridges import LoopView
+from inference.http.bridges import LoopView, Payload
 from inference.http.edge import JSON, LIMITS
 from inference.hub import hub
 from inference.protocols.exchange import answer_headers
@@ -103,7 +102,7 @@ class PredictView(NativeView):
 
     tensor_format: str | None = None
 
-    async def on_post(self, request: Request, ref: str) -> Response:
+    async def on_post(self, request: Request, ref: str) -> Payload:
         accepted = request._request.META.get("HTTP_ACCEPT")
         if accepted and tensor_formats.media_type(accepted) in _TENSOR_REPLIES:
             self.tensor_format = tensor_formats.media_type(accepted)
@@ -112,7 +111,7 @@ class PredictView(NativeView):
             return _answered(answer)
         tensors = binding.gather(answer.results, getattr(request.data, "stacked", True))
         content = tensor_formats.write(tensors, self.tensor_format, request.body)
-        return Response(content, headers=answer_headers(answer), content_type=self.tensor_format)
+        return Payload(content, headers=answer_headers(answer), content_type=self.tensor_format)
 
     def prepare(self, version: Version) -> Call:
         call = super().prepare(version)
@@ -123,34 +122,34 @@ class PredictView(NativeView):
 
 
 class ValidateView(NativeView):
-    async def on_post(self, request: Request, ref: str) -> Response:
+    async def on_post(self, request: Request, ref: str) -> Payload:
         return _answered(await validate(**self.arguments(ref)), with_outputs=False)
 
 
 class SubmitView(NativeView):
-    async def on_post(self, request: Request, ref: str) -> Response:
+    async def on_post(self, request: Request, ref: str) -> Payload:
         content = request.META.get("QUERY_STRING", "").encode(), request.body
         keep = Keep(request.headers.get("Idempotency-Key", ""), content)
         answer = await submit(**self.arguments(ref), keep=keep)
         if not answer.call.items.blocks:
             return _answered(answer)
         location = {"Location": f"/api/v1/requests/{answer.id}"}
-        return Response({"id": answer.id, "status": "pending"}, 202, headers=location)
+        return Payload({"id": answer.id, "status": "pending"}, 202, headers=location)
 
 
 class RequestView(NativeView):
-    async def on_get(self, request: Request, id: str) -> Response:
+    async def on_get(self, request: Request, id: str) -> Payload:
         caller = await current_caller(str(request.auth))
         await hub().requests.wait(id, caller.id, _seconds(request.query_params.get("wait", "0")))
         return await _stored(id)
 
-    async def on_delete(self, request: Request, id: str) -> Response:
+    async def on_delete(self, request: Request, id: str) -> Payload:
         caller = await current_caller(str(request.auth))
         await hub().requests.cancel(id, caller.id)
         return await _stored(id)
 
 
-def _answered(answer: Answer, with_outputs: bool = True) -> Response:
+def _answered(answer: Answer, with_outputs: bool = True) -> Payload:
     version, results = answer.version, answer.results
     entries = native.result_entries(answer.call.item_ids, results, with_outputs)
     body = _body(answer.id, version.model, version.number, results, entries)
@@ -159,14 +158,14 @@ def _answered(answer: Answer, with_outputs: bool = True) -> Response:
     if answer.trace:
         for index, entry in enumerate(entries):
             entry["trace"] = answer.trace.of(index)
-    return Response(body, native.reply_status(results))
+    return Payload(body, native.reply_status(results))
 
 
-async def _stored(id: str) -> Response:
+async def _stored(id: str) -> Payload:
     header, results = await hub().requests.read(id)
     entries = native.result_entries(header.item_ids, results)
     body = _body(id, header.model, header.version, results, entries)
-    return Response(body | {"steps": header.steps} if header.steps else body)
+    return Payload(body | {"steps": header.steps} if header.steps else body)
 
 
 def _body(id: str, model: str, number: int, results: Items, entries: list[Any]) -> dict[str, Any]:
