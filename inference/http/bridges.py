@@ -17,6 +17,7 @@ from rest_framework.views import APIView
 from inference.access import authenticate
 from inference.http.edge import Reply, Request, Route, find_route
 from inference.hub import Gone, run_from_thread
+from inference.protocols.exchange import plain_body
 from registry.keys import bearer_token
 
 _CHUNK_BYTES = 2**20
@@ -75,7 +76,7 @@ class LoopView(APIView):
     @classmethod
     def routes(cls, pattern: str) -> list[Route]:
         async def handler(request: Request) -> Reply:
-            body = await request.body()
+            body = await plain_body(request)
             raw = ASGIRequest(request.scope, io.BytesIO(body))
             # DRF reads a body with no declared length, such as a chunked one, as empty.
             raw.META["CONTENT_LENGTH"] = str(len(body))

@@ -1,5 +1,6 @@
 """The same routes however they are reached: any HTTP client's habits, `runserver`, `APIClient`."""
 
+import gzip
 import http.client
 import io
 import json
@@ -60,6 +61,11 @@ def test_a_connection_is_closed_when_the_client_asks(stack, probe, connection, v
 
 def test_a_chunked_body_is_read(stack, probe):
     assert results(stack.http.post(PATH, content=iter([BODY[:9], BODY[9:]]))) == EXPECTED
+
+
+def test_a_compressed_body_is_read(stack, probe):
+    headers = {"Content-Encoding": "gzip"}
+    assert results(stack.http.post(PATH, content=gzip.compress(BODY), headers=headers)) == EXPECTED
 
 
 def test_a_body_over_the_limit_is_refused_before_it_is_sent(stack, probe, connection):
