@@ -116,7 +116,7 @@ def _tensors(settings: _Settings, side: str, runtime: str | None) -> list[dict[s
     specs = []
     for tensor in settings.messages(side):
         name, datatype = tensor.text("name"), tensor.text("data_type").removeprefix("TYPE_")
-        spec = {"name": name, "datatype": datatype, "shape": tensor.numbers("dims")}
+        spec: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.numbers("dims")}
         # It only describes the tensor to clients.
         tensor.text("format")
         spec["optional"] = tensor.flag("optional")

@@ -56,8 +56,8 @@ def outputs_from_trials(
     examples = config.examples[:8] if (config.translator or RAW).name == RAW.name else ()
     items = [example_item(signature, e, f"examples[{i}]") for i, e in enumerate(examples)]
     try:
-        first = items or [seeded_item(signature)]
-        rows = [_call(config, runtime, item) for item in first]
+        rows = [_call(config, runtime, item) for item in items]
+        rows = rows or [_call(config, runtime, seeded_item(signature))]
     except Exception as error:
         problem = f"a trial call to learn them failed with {type(error).__name__}: {error}"
         remedy = "" if items else "; declare them, or give an example"
