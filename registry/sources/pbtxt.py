@@ -9,7 +9,7 @@ from batchline.core.errors import InvalidConfig
 # Each field's values, in order. A value is text or another message.
 Message: TypeAlias = dict[str, list[Any]]
 
-_TOKEN = re.compile(r"""\s+|\#.*|("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|.)""")
+_TOKEN = re.compile(r"""\s+|\#[^\r\n]*|("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|.)""")
 _WORD = re.compile(r"[\w.+-]+")
 _CLOSERS = {"{": "}", "<": ">"}
 _MAX_DEPTH = 20

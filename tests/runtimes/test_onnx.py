@@ -112,6 +112,19 @@ def test_zipmap_becomes_a_tensor_in_the_order_of_the_classes(tmp_path, classes):
     assert ", ".join(map(str, sorted(classes))) in version.findings.notes[0]
 
 
+def test_skl2onnx_pipeline_with_a_text_column(tmp_path):
+    from skl2onnx import to_onnx
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    x = np.array([["cork"], ["brest"], ["dover"]])
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(x, [0, 1, 1])
+    version = loaded(save_onnx(tmp_path, to_onnx(model, x[:1])))
+    got = [row["output_probability"] for row in version.run(*({"X": row} for row in x))]
+    np.testing.assert_allclose(got, model.predict_proba(x), atol=1e-5)
+
+
 @pytest.mark.parametrize("rewritten", [False, True])
 def test_external_data_beside_the_model_is_loaded(tmp_path, rewritten):
     model = onnx.load(models.linear_onnx(tmp_path))

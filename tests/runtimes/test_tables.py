@@ -128,6 +128,26 @@ def test_skops_forest_needs_no_trust_and_no_example(table, tmp_path):
     )
 
 
+def test_declared_columns_need_no_example_though_seeds_are_no_categories(table, tmp_path):
+    import joblib
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import GridSearchCV
+
+    frame, _, score = table
+    model = GridSearchCV(pipeline(Ridge()), {"ridge__alpha": [1, 2]}, cv=2).fit(frame, score)
+    joblib.dump(model, tmp_path / "model.pkl")
+    columns = [
+        tensor("port", "STRING"),
+        tensor("age", "INT64"),
+        tensor("fare", "FP64", optional=True),
+    ]
+    version = loaded(tmp_path, {"signature": {"inputs": columns}})
+
+    assert not any("untested" in note for note in version.findings.notes)
+    rows = version.run(*rows_of(frame[:3], missing=None))
+    assert_same([row["prediction"] for row in rows], model.predict(frame[:3]))
+
+
 def test_skops_file_that_names_other_code_needs_trust(tmp_path):
     import skops.io
     from sklearn.preprocessing import FunctionTransformer

@@ -41,9 +41,11 @@ def mlflow(folder, flavors=None, inputs=None, example=None, **signature):
     return write_files(folder, files | ({"example.json": json.dumps(example)} if example else {}))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_triton_settings_are_carried_over(tmp_path, encoding):
-    folder = triton(tmp_path, TRITON.replace("\n", "\r\n").encode(encoding))
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")]
+)
+def test_triton_settings_are_carried_over(tmp_path, encoding, newline):
+    folder = triton(tmp_path, TRITON.replace("\n", newline).encode(encoding))
     files, config = prepared(folder, config={"batching": {"max_items": 8}})
     assert files == {"model.onnx": b"new"}
     assert to_data(config) == {

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from batchline.core.config import RAW, Choice, VersionConfig
 from batchline.core.versions import Findings, Version
 from batchline.translators import suggest_batchifier
-from workers.examples import run_example
+from workers.examples import example_items, run_example
 from workers.execute import BrokenProcess, Executor
 from workers.inspection import declared, inferred
 from workers.inspection.independence import Trials
@@ -55,7 +55,8 @@ def _complete(
     translator = _translator(config.translator, description.translator)
     suits = translator.name == (description.translator or RAW).name
     # Suggested examples know nothing of declared names and bounds.
-    suits &= translator.name != RAW.name or not config.signature.inputs
+    if translator.name == RAW.name and config.signature.inputs:
+        suits &= not example_items(config.signature, description.examples).errors
     config = replace(
         config,
         runtime=type(runtime).__module__.rpartition(".")[2],

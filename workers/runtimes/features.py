@@ -13,6 +13,11 @@ from batchline.core.tensors import DTYPES, TEXTS, Array, Datatype, Tensors, data
 from workers.runtimes.base import Tensor
 
 NUMBERS = cast(tuple[Datatype, ...], tuple(name for name in DTYPES if name not in TEXTS))
+_MADE_UP: dict[str, list[Any]] = {
+    "STRING": ["hello", "good day"],
+    "BYTES": [{"b64": "YQ=="}],
+    "BOOL": [True, False],
+}
 
 
 @dataclass(frozen=True)
@@ -86,8 +91,8 @@ def made_up_rows(
 ) -> tuple[Example, ...]:
     rows: list[dict[str, Any]] = [{}, {}]
     for tensor in columns:
-        known = [v for v in categories.get(tensor.name, ()) if v is not None and v == v]
-        values = known or (["hello", "good day"] if tensor.datatype == "STRING" else [1, 2])
+        known = _present(categories.get(tensor.name, ())).tolist()
+        values = known or _MADE_UP.get(str(tensor.datatype), [1, 2])
         rows[0][tensor.name], rows[1][tensor.name] = values[0], values[-1]
     return tuple(map(Example, rows))
 
@@ -104,8 +109,7 @@ def count_rows(inputs: Tensors) -> int:
 
 
 def datatype_of_values(values: Sequence[Any]) -> Datatype:
-    """The datatype of some classes or categories, less those that stand for a missing value."""
-    return cast(Datatype, datatype_of(np.array([v for v in values if v is not None and v == v])))
+    return cast(Datatype, datatype_of(_present(values)))
 
 
 def classified(probabilities: Array) -> Tensors:
@@ -121,6 +125,11 @@ def describe_outputs(outputs: Tensors) -> tuple[Tensor, ...]:
         Tensor(name, cast(Datatype, datatype_of(array)), (-1, *array.shape[1:]), also=_also(array))
         for name, array in outputs.items()
     )
+
+
+def _present(values: Iterable[Any]) -> Array:
+    """Classes or categories, less those that stand for a missing value."""
+    return np.array([value for value in values if value is not None and value == value])
 
 
 def _also(array: Array) -> tuple[Datatype, ...]:

@@ -25,7 +25,7 @@ class SklearnRuntime(BuiltIn):
             problem = f"it holds a {type(model).__name__}, which has no predict or transform"
             raise InvalidConfig(problem, self.model)
         self._model = model
-        self._fitted_names = list(getattr(model, "feature_names_in_", ()))
+        self._fitted_names = [str(name) for name in getattr(model, "feature_names_in_", ())]
         if self._fitted_names[:1] == ["Column_0"]:
             # LightGBM's stand-ins, where it was given no names.
             self._fitted_names = []
@@ -46,7 +46,7 @@ class SklearnRuntime(BuiltIn):
             inputs = (Tensor(self._text, "STRING", (-1,)),)
         elif self._features.names:
             inputs = tuple(self._column(name) for name in self._features.names)
-            if not (self.config.signature.inputs or self.config.examples or self.config.translator):
+            if not (self.config.examples or self.config.translator):
                 examples = self._tried(features.made_up_rows(inputs, self._categories), inputs)
         notes = self._notes
         if "probabilities" in (outputs := self._outputs()):
@@ -130,7 +130,7 @@ class SklearnRuntime(BuiltIn):
         return features.column(name, datatype)
 
     def _tried(self, rows: tuple[Example, ...], inputs: Sequence[Tensor]) -> tuple[Example, ...]:
-        """The made-up rows, if the model takes them; if not, the datatypes are a wrong guess."""
+        """The made-up rows, if the model takes them. If not, guessed datatypes are wrong."""
         columns = {
             tensor.name: to_array([row.inputs[tensor.name] for row in rows], tensor.datatype or "")
             for tensor in inputs
@@ -138,6 +138,8 @@ class SklearnRuntime(BuiltIn):
         try:
             self.predict(columns)
         except Exception as error:
+            if self._declared:
+                return ()
             raise InvalidConfig(
                 "the model does not say what its columns hold, and rejected a made-up row "
                 f"({type(error).__name__}: {str(error)[:300]}); give an example",
