@@ -8,6 +8,7 @@ from batchline.core import runtime_options
 from batchline.core.config import VersionConfig
 from batchline.core.errors import InvalidConfig
 from batchline.core.options import Options, parse_options
+from batchline.core.remote_options import RemoteOptions
 
 Finder = Callable[[Sequence[str]], list[str]]
 
@@ -44,6 +45,10 @@ def _all_but_skops(files: Sequence[str]) -> list[str]:
     return [file for file in files if not file.lower().endswith(".skops")]
 
 
+def _lone_yaml(files: Sequence[str]) -> list[str]:
+    return _named("*.yaml", "*.yml")(files) if len(files) == 1 else []
+
+
 def _transformers(files: Sequence[str]) -> list[str]:
     weighted = {PurePosixPath(file).parent for file in _named("*.safetensors")(files)}
     found = [f for f in _named("config.json")(files) if PurePosixPath(f).parent in weighted]
@@ -74,6 +79,8 @@ RUNTIME_KINDS: dict[str, RuntimeKind] = {
     "transformers": RuntimeKind(
         runtime_options.TransformersOptions, _transformers, extra="transformers"
     ),
+    "remote": RuntimeKind(RemoteOptions, lambda _: []),
+    "pipeline": RuntimeKind(runtime_options.FileOptions, _lone_yaml),
 }
 
 
@@ -102,7 +109,10 @@ def choose_model(
     ]
     found += [pair for pair in recognised if config.runtime in (None, pair[0])]
     chosen = config.runtime_options.get("file")
-    if found[:1] == [("python", "model.py")] and (chosen is None or config.runtime):
+    if config.runtime == "remote":
+        # The model is elsewhere, and any files are its translator's.
+        found = [("remote", "")]
+    elif found[:1] == [("python", "model.py")] and (chosen is None or config.runtime):
         # The other files are model.py's to load.
         found = found[:1]
     elif chosen is not None:

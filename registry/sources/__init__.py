@@ -11,6 +11,7 @@ from registry.sources import archives, mlflow, triton
 from registry.sources.carry import only_marker
 from registry.sources.contents import recognise
 from registry.sources.files import Files, SourceLimits, below, gather, link, unwrap
+from registry.sources.remote import describe_remote, is_model_url
 
 __all__ = ["Prepared", "SourceLimits", "prepare"]
 
@@ -36,11 +37,15 @@ def prepare(
 ) -> Iterator[Prepared]:
     """Gather a source into a folder that lasts as long as the block.
 
-    Text is only ever an `hf:` source, fetched if `allowed_urls` is None or allows it. Preparing
-    the result again changes nothing, so a client and then its server may both do it.
+    Text is never a path: it is a remote model's URL, which is not called here, or an `hf:` source,
+    fetched if `allowed_urls` is None or allows it. Preparing the result again changes nothing, so
+    a client and then its server may both do it.
     """
     with TemporaryDirectory(prefix="source-", dir=scratch) as temporary:
         work = Path(temporary)
+        if isinstance(source, str) and is_model_url(source):
+            yield Prepared(work, describe_remote(source, config, work), source)
+            return
         if isinstance(source, str):
             # The hub's client is slow to import.
             from registry.sources.hub import download
