@@ -10,6 +10,7 @@ from batchline.core.errors import Conflict, NotFound
 from batchline.core.names import Ref, check_name
 from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
 from registry.models.fields import storable
+from registry.pipelines import refuse_if_needed, why_move_breaks
 from registry.resolve import find_model, find_version
 
 # A move that no worker takes up fails, so that it cannot go live by surprise much later.
@@ -59,6 +60,7 @@ def remove_alias(model: str, alias: str, requested_by: str = "") -> None:
     expire_moves()
     with transaction.atomic():
         row = find_alias(_at_rest(model, alias), alias)
+        refuse_if_needed(model, alias)
         AliasMove.objects.create(
             model=row.model,
             alias=alias,
@@ -104,6 +106,8 @@ def finish_move(move: AliasMove, error: str = "") -> None:
     version = ModelVersion.objects.filter(model=move.model_id, number=move.to_number).first()
     if version is None:
         error = f"version {move.to_number} was deleted"
+    # A pipeline may have been saved while the gate ran.
+    error = error or why_move_breaks(move.model.name, move.alias, move.to_number)
     won = AliasMove.objects.filter(pk=move.pk, status=AliasMove.Status.PENDING).update(
         status=AliasMove.Status.FAILED if error else AliasMove.Status.DONE,
         error=storable(error)[:4000],
@@ -137,6 +141,8 @@ def _start(
     if version.status != ModelVersion.Status.READY:
         reason = f": {version.error}" if version.error else ""
         raise Conflict(f"{version} is {version.status}, not ready{reason}")
+    if reason := why_move_breaks(model.name, alias, number):
+        raise Conflict(f"{model}@{alias} cannot move to version {number}: {reason}")
     return AliasMove.objects.create(
         model=model,
         alias=alias,

@@ -13,6 +13,7 @@ from batchline.core.signature import Signature
 from registry import artifacts
 from registry.aliases import expire_moves
 from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
+from registry.pipelines import CheckModel, pipelines_needing
 from registry.pools import why_unserved
 from registry.publish import add_version, check_version
 
@@ -30,7 +31,12 @@ def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> Version
 
 @transaction.atomic
 def edit_version(
-    version: ModelVersion, changes: Mapping[str, Any], *, trust_code: bool, edited_by: str
+    version: ModelVersion,
+    changes: Mapping[str, Any],
+    *,
+    trust_code: bool,
+    edited_by: str,
+    check_model: CheckModel | None = None,
 ) -> ModelVersion:
     """Apply `changes`, which are keys of a config, and return the version that has them.
 
@@ -47,7 +53,7 @@ def edit_version(
     }
     if differ - EDITABLE:
         config = check_version(config, row.artifact.paths, trust_code)
-        return add_version(row.model.name, row.artifact, config, trust_code, edited_by)
+        return add_version(row.model.name, row.artifact, config, trust_code, edited_by, check_model)
     if "examples" in differ:
         _check_examples(row, config)
     if "pool" in differ:
@@ -60,12 +66,13 @@ def edit_version(
 def version_needed_by(version: ModelVersion) -> list[str]:
     """What stands in the way of deleting this version."""
     held = [f"the alias {alias.name}" for alias in version.aliases.order_by("name")]
+    held += pipelines_needing(version.model.name, version.number)
     return held + _moves_under_way(version.model, to_number=version.number)
 
 
 def model_needed_by(model: RegisteredModel) -> list[str]:
     """What stands in the way of deleting this model. Its aliases do not: they go with it."""
-    return _moves_under_way(model)
+    return pipelines_needing(model.name) + _moves_under_way(model)
 
 
 @transaction.atomic

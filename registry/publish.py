@@ -25,6 +25,7 @@ from registry.models import (
     VersionCounter,
 )
 from registry.models.fields import storable
+from registry.pipelines import CheckModel, complete_pipeline
 
 
 def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool) -> VersionConfig:
@@ -63,13 +64,14 @@ def create_version(
     created_by: str = "",
     source: str = "",
     progress: Callable[[int], object] | None = None,
+    check_model: CheckModel | None = None,
 ) -> ModelVersion:
     """Store `folder` as the next version of `name`, pending until a worker tries it."""
     check_name(name, "model")
     config = check_version(config, artifacts.list_files(folder), trust_code)
     artifact = artifacts.store_folder(folder, source, progress)
     try:
-        return add_version(name, artifact, config, trust_code, created_by)
+        return add_version(name, artifact, config, trust_code, created_by, check_model)
     except BaseException:
         artifacts.delete_if_unused(artifact)
         raise
@@ -77,7 +79,12 @@ def create_version(
 
 @transaction.atomic
 def add_version(
-    name: str, artifact: Artifact, config: VersionConfig, trusted: bool, created_by: str
+    name: str,
+    artifact: Artifact,
+    config: VersionConfig,
+    trusted: bool,
+    created_by: str,
+    check_model: CheckModel | None = None,
 ) -> ModelVersion:
     """The next version of `name`, from stored files and a checked config."""
     VersionCounter.objects.get_or_create(name=name)
@@ -90,6 +97,8 @@ def add_version(
         created_by=created_by,
     )
     version.config = config
+    if config.runtime == "pipeline":
+        complete_pipeline(version, check_model)
     version.save()
     return version
 

@@ -13,6 +13,7 @@ from batchline.core.config import VersionConfig
 from batchline.core.errors import BadRequest, Forbidden, TooLarge
 from batchline.core.names import check_name
 from registry.models import ModelVersion
+from registry.pipelines import CheckModel
 from registry.publish import create_version
 from registry.sources import SourceLimits, prepare
 
@@ -53,6 +54,7 @@ def register_upload(
     trust_code: bool,
     created_by: str,
     origin: str = "",
+    check_model: CheckModel | None = None,
 ) -> ModelVersion:
     """The next version of `name`, from files under their relative paths or an `hf:` source.
 
@@ -86,6 +88,7 @@ def register_upload(
                 trust_code=trust_code,
                 created_by=created_by,
                 source=prepared.label if source else uploaded,
+                check_model=check_model,
             )
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from batchline.core.config import Choice
 from batchline.core.signature import Signature, TensorSpec
 from registry.admin.option_fields import label_of
+from registry.admin.pipeline_graph import drawing
 from registry.models import ModelVersion
 from registry.pools import why_unserved
 
@@ -24,6 +25,7 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
         "version": version,
         "warning": why_unserved(version.pool) if version.artifact else None,
         "findings": findings,
+        "graph": drawing(version),
         "signatures": _signatures(version, findings.caller_signature, config.signature),
         "parts": [
             (label, part.name, [(key, _short(value)) for key, value in part.options.items()])

@@ -52,6 +52,7 @@ class Versions(ManagementView):
             trust_code=uploads.grant_trust(body.trust_code, self.caller.may_trust_code),
             created_by=self.who,
             origin=body.origin,
+            check_model=self.caller.check_model,
         )
         return _accepted(version)
 
@@ -63,7 +64,13 @@ class Version(ManagementView):
     def patch(self, request: Request, model: str, number: str) -> Response:
         version, body = _find(model, number), self.read(VersionChanges)
         trust_code = uploads.grant_trust(body.trust_code, self.caller.may_trust_code)
-        edited = edits.edit_version(version, body.config, trust_code=trust_code, edited_by=self.who)
+        edited = edits.edit_version(
+            version,
+            body.config,
+            trust_code=trust_code,
+            edited_by=self.who,
+            check_model=self.caller.check_model,
+        )
         return Response(describe_version(edited)) if edited == version else _accepted(edited)
 
     def delete(self, request: Request, model: str, number: str) -> Response:
