@@ -1,0 +1,69 @@
+"""What the formats for generated text share: prompts to items, and results to pieces."""
+
+from collections.abc import Mapping, Sequence
+
+from batchline.codecs import json_tensors
+from batchline.core.checks import check_rows
+from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.generation import Piece, generates, takes
+from batchline.core.items import Items
+from batchline.core.limits import Limits
+from batchline.core.parameters import Parameters
+from batchline.core.tensors import Tensors
+from batchline.core.versions import Version
+
+EVENT_STREAM = "text/event-stream"
+
+
+def check_generates(version: Version) -> None:
+    if not generates(version.signature):
+        raise BadRequest(f"{version} does not generate text")
+
+
+def prompt_items(
+    version: Version,
+    rows: Sequence[Mapping[str, object]],
+    parameters: Sequence[Parameters],
+    limits: Limits,
+) -> Items:
+    """Checked items, for a format in which the first bad one fails the request."""
+    check_generates(version)
+    limits.check_items(len(rows))
+    if "messages" in rows[0] and not takes(version.signature, "messages"):
+        raise BadRequest(f"{version} has no chat template; send it a prompt", "messages")
+    items = check_rows(version.signature, rows, parameters)
+    if first := items.first_error():
+        raise first[1]
+    return items
+
+
+def finished_rows(results: Items) -> list[Tensors]:
+    """Each item's outputs. Raises the first item's error."""
+    if first := results.first_error():
+        raise first[1]
+    return [row for row in results.rows() if isinstance(row, dict)]
+
+
+def pieces_of(outputs: Tensors) -> list[Piece]:
+    """A whole result as pieces: a token each if it lists them, with all the text on the last."""
+    pieces = [Piece("")]
+    if "tokens" in outputs:
+        columns = [outputs[name].tolist() for name in ("token_ids", "tokens", "logprobs")]
+        pieces = [Piece("", None, *token) for token in zip(*columns, strict=True)]
+    for at, tokens in enumerate(outputs.get("top_tokens", ())):
+        pieces[at].top = list(zip(tokens, outputs["top_logprobs"][at].tolist(), strict=True))
+    pieces[-1].text = outputs["text"].item()
+    pieces[-1].finish_reason = outputs["finish_reason"].item()
+    return pieces
+
+
+def renamed(error: BatchlineError, names: Mapping[str, str]) -> BatchlineError:
+    """The error with its place as the caller's format spells it."""
+    path = error.path or ""
+    return type(error)(error.message, names[path]) if path in names else error
+
+
+def event(data: object, **fields: str) -> bytes:
+    """One server-sent event. JSON has no raw line breaks, so the data is one line."""
+    head = "".join(f"{name}: {value}\n" for name, value in fields.items())
+    return b"%bdata: %b\n\n" % (head.encode(), json_tensors.encode(data))

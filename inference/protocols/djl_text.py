@@ -1,0 +1,43 @@
+"""What DJL Serving's routes do for a version that generates text."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from batchline.codecs.djl_generation import JSON_LINES, NAMES, Asked, error_line
+from batchline.codecs.generation import finished_rows, renamed
+from batchline.core.errors import BadRequest, InvalidInput, InvalidOutput, ModelError
+from batchline.core.versions import Version
+from inference.http.edge import LIMITS, Reply, Request, json_reply
+from inference.protocols.exchange import answer_headers, text_of
+from inference.streaming import Stream
+from inference.submit import Call, submit
+
+
+class Generates(Exception):
+    """A request that was taken for tensors is for `generate`."""
+
+
+async def generate(request: Request, ref: str, body: bytes) -> Reply:
+    def prepare(version: Version) -> Call:
+        return Call(asked.items(version))
+
+    try:
+        asked = Asked(body, LIMITS)
+        if asked.stream:
+            stream = await Stream.open(request, ref, prepare)
+            lines = _lines(stream, asked)
+            return await stream.reply(lines, JSON_LINES, lambda e: error_line(text_of(e)))
+        answer = await submit(request.token, ref, prepare, gone=request.gone, size=len(body))
+        content = asked.whole(finished_rows(answer.results))
+        return json_reply(content, headers=answer_headers(answer))
+    except (BadRequest, InvalidInput, InvalidOutput, ModelError) as error:
+        return json_reply({"code": 424, "error": text_of(renamed(error, NAMES))}, 424)
+
+
+async def _lines(stream: Stream, asked: Asked) -> AsyncGenerator[bytes, None]:
+    async with aclosing(stream.pieces()) as pieces:
+        async for _, piece in pieces:
+            if not piece.finish_reason:
+                yield asked.line(piece)
+    (outputs,) = finished_rows(stream.answer.results)
+    yield asked.line(piece, outputs)

@@ -1,0 +1,1 @@
+"""Rolling batches: sequences join and leave a running batch at every tick."""

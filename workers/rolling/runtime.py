@@ -1,0 +1,113 @@
+"""A model that generates, as a runtime: its config, and the `predict` that examples run on."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from batchline.core.config import RAW, STACK, Batching, Example, VersionConfig
+from batchline.core.errors import InvalidConfig
+from batchline.core.parameters import Parameters, ParameterSpec
+from batchline.core.runtime import Runtime
+from batchline.core.signature import Signature
+from batchline.core.tensors import Tensors
+from workers.rolling.generator import Generation, Generator, read_item
+from workers.rolling.scheduler import Scheduler
+
+_TIMEOUT_MS = 600_000
+_PROMPTS = ("The sea", "It was a day")
+
+
+class Generating(Runtime):
+    """A runtime hands a version over to one of these by taking its `predict` for its own."""
+
+    signature: Signature
+    notes: tuple[str, ...] = ()
+
+    def generate(self, generations: Sequence[Generation]) -> None:
+        """Take each generation to its end."""
+        raise NotImplementedError
+
+    def predict(self, inputs: Tensors, parameters: Parameters) -> dict[str, Any]:  # type: ignore[override]
+        count = len(next(iter(inputs.values()), [None]))
+        rows = [{name: column[at, ...] for name, column in inputs.items()} for at in range(count)]
+        generations = [read_item(row, parameters) for row in rows]
+        self.generate(generations)
+        for generation in generations:
+            if generation.error:
+                raise generation.error
+        outputs = [generation.outputs() for generation in generations]
+        return {name: [row[name] for row in outputs] for name in outputs[0]}
+
+    def complete(self, config: VersionConfig) -> VersionConfig:
+        """The config with the signature of generation, and defaults that suit it."""
+        ours, given = self.signature, config.signature
+        for field, value, allowed in (
+            ("signature.inputs", given.inputs, ours.inputs),
+            ("signature.outputs", given.outputs, ours.outputs),
+            ("signature.any_parameters", given.any_parameters, False),
+            ("translator", config.translator, RAW),
+            ("batchifier", config.batchifier, STACK),
+        ):
+            if value and value != allowed:
+                raise InvalidConfig("a model that generates text sets this itself", field)
+        parameters = {spec.name: spec for spec in ours.parameters}
+        for spec in given.parameters:
+            parameters[spec.name] = _narrowed(parameters.get(spec.name), spec)
+        batching = config.batching
+        if batching.timeout_ms == Batching().timeout_ms:
+            batching = replace(batching, timeout_ms=_TIMEOUT_MS)
+        return replace(
+            config,
+            signature=replace(ours, parameters=tuple(parameters.values())),
+            batching=batching,
+            examples=config.examples or self.examples(),
+        )
+
+    def examples(self) -> tuple[Example, ...]:
+        short = {"max_new_tokens": 4, "temperature": 0}
+        return tuple(Example({"prompt": text}, parameters=short) for text in _PROMPTS)
+
+
+class Rolling(Generating):
+    """The engine drives `generator` a tick at a time."""
+
+    def __init__(self, generator: Generator) -> None:
+        self.generator = generator
+        self.signature = generator.signature
+
+    def generate(self, generations: Sequence[Generation]) -> None:
+        scheduler = Scheduler(self.generator, len(generations), _raise)
+        try:
+            for generation in generations:
+                scheduler.add(generation)
+            while scheduler:
+                scheduler.tick()
+        finally:
+            scheduler.clear()
+
+
+def generating_of(runtime: Runtime) -> Generating | None:
+    owner = getattr(runtime.predict, "__self__", None)
+    return owner if isinstance(owner, Generating) else None
+
+
+def _narrowed(ours: ParameterSpec | None, given: ParameterSpec) -> ParameterSpec:
+    """A config may change a parameter's default, and tighten its bounds."""
+    place = f"signature.parameters.{given.name}"
+    if ours is None or ours.type != given.type:
+        raise InvalidConfig(f"this model has no such {given.type} parameter", place)
+    changes = {key: getattr(given, key) for key in ("default", "min", "max")}
+    changes = {key: value for key, value in changes.items() if value is not None}
+    try:
+        for value in changes.values():
+            ours.check(value)
+        if given.default is None and given.max is not None and ours.default is not None:
+            changes["default"] = min(ours.default, given.max)
+        return replace(ours, **changes)
+    except ValueError as error:
+        raise InvalidConfig(str(error), place) from None
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
