@@ -123,7 +123,9 @@ class Shelf:
         with self._lock:
             held = self._held.get(version.uid)
             if held and isinstance(held.model, Executor):
-                held.model = Executor(version, held.model.runtime, held.model.translator)
+                held.model = Executor(
+                    version, held.model.runtime, held.model.translator, self._device
+                )
                 self._tell({version.uid: held.claim_items})
 
     def drop(self, uids: Iterable[str]) -> None:
