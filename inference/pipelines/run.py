@@ -5,10 +5,11 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from batchline.core.errors import BatchlineError, RetryLater, TooLarge
+from batchline.core.errors import BatchlineError, Cancelled, RetryLater, TooLarge
 from batchline.core.items import Block, Items, join_alike
 from batchline.core.pipelines.flow import Flow
 from batchline.core.pipelines.plan import Plan
@@ -48,6 +49,10 @@ class _Call(Submission):
     """Hands on each result as it comes, so that no item waits for a slower one."""
 
     deliver: Deliver = field(kw_only=True)
+
+    @property
+    def drains(self) -> bool:
+        return self.lane != "live"
 
     def receive(self, outcome: Outcome) -> None:
         Submission.receive(self, outcome)
@@ -180,19 +185,25 @@ class Run:
         done: set[int] = set()
 
         def note(results: Items) -> None:
+            # A worker skips the items of a process that it takes for dead, as after a long stall.
+            results.errors = {
+                index: error
+                for index, error in results.errors.items()
+                if not isinstance(error, Cancelled)
+            }
             done.update(results.errors, *(block.indexes for block in results.blocks))
             heard(results)
 
         pause = _FIRST_PAUSE_SECONDS
         while blocks:
             try:
-                await self._call(version, blocks, note)
-            except RetryLater:
-                await asyncio.sleep(min(pause, self._errand.deadline - time.monotonic()))
-                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+                with suppress(RetryLater):
+                    await self._call(version, blocks, note)
             except TooLarge as error:
                 await self._call_in_halves(version, blocks, note, error)
-            blocks = without(blocks, done)
+            if blocks := without(blocks, done):
+                await asyncio.sleep(min(pause, self._errand.deadline - time.monotonic()))
+                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
     async def _call_in_halves(
         self, version: Version, blocks: list[Block], heard: Deliver, error: BatchlineError

@@ -56,8 +56,10 @@ class Driver:
         self._nudged.set()
 
     async def run(self) -> None:
+        me = asyncio.current_task()
         try:
-            while True:
+            # Before Python 3.12, a cancellation can be lost inside Redis's client.
+            while me and not me.cancelling():
                 await self._rest()
                 try:
                     if await requests_wait(self._hub.redis):
