@@ -29,6 +29,8 @@ class InferRequest(msgspec.Struct, gc=False):
     tensors: Tensors
     parameters: Parameters
     outputs: dict[str, Parameters]
+    # For the reply: the version of each step, if a pipeline answered.
+    steps: dict[str, str] = {}
 
     def timeout_ms(self) -> int | None:
         """Triton's `timeout` counts microseconds, and 0 means none."""
@@ -124,9 +126,10 @@ def present(request: InferRequest, tensors: Tensors, stacked: bool) -> list[Outp
 
 
 def reply_parameters(request: InferRequest, outputs: Sequence[Output]) -> Parameters:
-    """Tells MLServer's decoders that a table was answered with a table."""
+    """Tells MLServer's decoders that a table was answered with a table, and names the steps."""
     table = request.parameters.get("content_type") == "pd"
-    return {"content_type": "pd"} if table and outputs else {}
+    steps = {f"step:{step}": version for step, version in request.steps.items()}
+    return steps | ({"content_type": "pd"} if table and outputs else {})
 
 
 def _classify(array: Array, classes: int, stacked: bool) -> Array:

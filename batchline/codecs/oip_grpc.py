@@ -18,7 +18,7 @@ from batchline.core.tensors import Array, Tensors
 
 _RAW_INPUT_TAG = 7 << 3 | 2
 # For each datatype, its field of typed contents and the type of that field's elements.
-_TYPED: dict[str, tuple[str, Any]] = {
+TYPED: dict[str, tuple[str, Any]] = {
     "BOOL": ("bool_contents", np.bool_),
     **dict.fromkeys(("INT8", "INT16", "INT32"), ("int_contents", np.int32)),
     "INT64": ("int64_contents", np.int64),
@@ -81,7 +81,7 @@ class Call:
             model_name=model, model_version=str(version), id=self.id
         )
         _write_parameters(message.parameters, oip.reply_parameters(request, outputs))
-        typed = not self._raw and all(output.datatype in _TYPED for output in outputs)
+        typed = not self._raw and all(output.datatype in TYPED for output in outputs)
         for output in outputs:
             array = output.array
             tensor = message.outputs.add(
@@ -90,7 +90,7 @@ class Call:
             _write_parameters(tensor.parameters, output.parameters)
             if typed:
                 values = as_bytes(array) if array.dtype == object else array.ravel().tolist()
-                getattr(tensor.contents, _TYPED[output.datatype][0]).extend(values)
+                getattr(tensor.contents, TYPED[output.datatype][0]).extend(values)
             else:
                 message.raw_output_contents.append(to_bytes(array))
         return message
@@ -99,9 +99,9 @@ class Call:
 def _read_typed(tensor: Any) -> Array:
     name, datatype, shape = tensor.name, tensor.datatype, tensor.shape[:]
     count = math.prod(shape)
-    if datatype not in _TYPED:
+    if datatype not in TYPED:
         raise BadRequest(f"{datatype} has no typed contents; use raw_input_contents", name[:256])
-    field, dtype = _TYPED[datatype]
+    field, dtype = TYPED[datatype]
     values = getattr(tensor.contents, field)
     if len(values) != count:
         raise BadRequest(

@@ -140,7 +140,7 @@ def write_response(
     reply: Parameters = {"model_name": model, "model_version": str(version)}
     if request.id is not None:
         reply["id"] = request.id
-    if request.parameters and (parameters := oip.reply_parameters(request, outputs)):
+    if parameters := oip.reply_parameters(request, outputs):
         reply["parameters"] = parameters
     reply["outputs"] = entries
     head = json_tensors.encode(reply)

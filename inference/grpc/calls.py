@@ -22,6 +22,7 @@ _CODES = {
     "forbidden": grpc.StatusCode.PERMISSION_DENIED,
     "not_found": grpc.StatusCode.NOT_FOUND,
     "conflict": grpc.StatusCode.FAILED_PRECONDITION,
+    "no_output": grpc.StatusCode.FAILED_PRECONDITION,
     "cancelled": grpc.StatusCode.CANCELLED,
     "too_large": grpc.StatusCode.RESOURCE_EXHAUSTED,
     "rate_limited": grpc.StatusCode.RESOURCE_EXHAUSTED,

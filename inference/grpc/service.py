@@ -28,7 +28,12 @@ async def answer(token: str, call: oip_grpc.Call, deadline_ms: int | None = None
 async def _infer(token: str, data: bytes, context: Context) -> Any:
     seconds = context.time_remaining()
     deadline_ms = None if seconds is None else min(int(seconds * 1000) + 1, DAY_MS)
-    return await answer(token, oip_grpc.Call(data), deadline_ms)
+    call = oip_grpc.Call(data)
+    metadata: Any = context.invocation_metadata()
+    for name, value in metadata:
+        if name == "seldon-model":
+            call.model, call.version = value, ""
+    return await answer(token, call, deadline_ms)
 
 
 async def _live(token: str, data: bytes, context: Context) -> Any:

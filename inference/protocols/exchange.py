@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from batchline.codecs import compression
 from batchline.codecs.errors import STATUS, error_headers
 from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.pipelines.manifest import without_suffix
 from inference.http.edge import LIMITS, Reply, Request, json_reply
 from inference.submit import Answer
 
@@ -15,10 +16,13 @@ _STATUS = STATUS | {"invalid_input": 400}
 
 def make_ref(name: str, version: str | None) -> str:
     """A protocol's version may be a number or an alias."""
+    name = without_suffix(name)
     return f"{name}@{version}" if version else name
 
 
 def ref_of(request: Request) -> str:
+    if seldon_model := request.header(b"seldon-model"):
+        return without_suffix(seldon_model)
     return make_ref(request.params["name"], request.params["version"])
 
 
@@ -31,7 +35,10 @@ async def plain_body(request: Request) -> bytes:
 
 def answer_headers(answer: Answer) -> dict[str, str]:
     """For a reply whose body has no place for the version that answered."""
-    return {"Batchline-Version": str(answer.version), "X-Request-Id": answer.id}
+    headers = {"Batchline-Version": str(answer.version), "X-Request-Id": answer.id}
+    if answer.steps:
+        headers["Batchline-Steps"] = ", ".join(map("=".join, answer.steps.items()))
+    return headers
 
 
 def status_of(error: BatchlineError) -> int:

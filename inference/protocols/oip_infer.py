@@ -32,6 +32,7 @@ async def infer(
         return _call(version, request, deadline_ms)
 
     answer = await submit(token, ref, prepare, gone=gone, size=size)
+    request.steps = answer.steps
     stacked = not answer.version.whole_tensors
     tensors = binding.gather(answer.results, stacked)
     return request, answer.version, oip.present(request, tensors, stacked)

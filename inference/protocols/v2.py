@@ -15,7 +15,7 @@ from inference.protocols.exchange import plain_body, ref_of, string_error, unsup
 from inference.protocols.listing import answering_version
 from inference.protocols.oip_infer import infer
 
-_MODEL = "/v2/models/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
+_MODEL = "/v2/(?:models|pipelines)/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 _LENGTH_HEADER = oip_rest.LENGTH_HEADER.lower().encode()
 # Above this size, compressing takes longer than handing the work to a thread.
 _THREAD_BYTES = 2**14
