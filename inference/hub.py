@@ -17,6 +17,7 @@ from batchline.store.counters import Counters, add_counts
 from batchline.store.listener import Listener
 from batchline.store.producer import Producer
 from batchline.store.requests import OVERDUE, StoredRequests
+from batchline.store.streams import StreamReader
 from batchline.store.submissions import Submission
 from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper, short_of_memory
 from inference.catalog import Catalog
@@ -41,6 +42,7 @@ class Hub:
         self._listener = Listener(self.redis)
         self._producer = Producer(self.redis, self._listener.address)
         self.requests = StoredRequests(self.redis, self._listener)
+        self.streams = StreamReader(self.redis, self._listener)
         self._attached = False
         self.loop = asyncio.get_running_loop()
         # A waiting request moves from one to the next, every `_LINGER_SECONDS`.
@@ -48,7 +50,7 @@ class Hub:
         self._older: dict[Submission, Gone | None] = {}
         self._watchers: dict[Submission, asyncio.Task[None]] = {}
         self._ageing: asyncio.TimerHandle | None = None
-        jobs = (self._producer.run(), self._listen(), self._keep_up())
+        jobs = (self._producer.run(), self.streams.run(), self._listen(), self._keep_up())
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
     async def run(self, submission: Submission, gone: Gone | None = None) -> None:

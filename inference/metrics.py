@@ -62,6 +62,8 @@ class Histogram:
 QUEUE_TIME = Histogram("queue_seconds", "An item's wait before a worker started on it.", _SECONDS)
 COMPUTE_TIME = Histogram("compute_seconds", "One call of the model.", _SECONDS)
 BATCH_SIZE = Histogram("batch_size", "Items in one call.", tuple(2**n for n in range(11)))
+FIRST_TOKEN_TIME = Histogram("first_token_seconds", "From queueing to a first token.", _SECONDS)
+TOKEN_RATE = Histogram("tokens_per_second", "An item's, after its first.", BATCH_SIZE.bounds)
 
 
 def count_results(counts: Counter[str], results: Items) -> None:
@@ -90,6 +92,9 @@ class _Totals(Collector):
         yield _counter("refused", "code", "Requests told to retry later.", totals)
         for histogram in (QUEUE_TIME, COMPUTE_TIME, BATCH_SIZE):
             yield histogram.family(totals)
+        rolling = {version: counts for version, counts in totals.items() if counts["tokens:prompt"]}
+        yield _counter("tokens", "kind", "Tokens of rolling batches: prompt or generated.", rolling)
+        yield from (FIRST_TOKEN_TIME.family(rolling), TOKEN_RATE.family(rolling))
         yield from self._gauges(totals)
 
     def _gauges(self, totals: dict[str, Counter[str]]) -> Iterator[Metric]:

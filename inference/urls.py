@@ -3,7 +3,7 @@
 from django.urls import re_path
 
 from inference import protocols
-from inference.http import native, operations
+from inference.http import native, operations, stream
 from inference.http.bridges import LoopView, django_view
 
 _MODEL = "/api/v1/models/(?P<ref>[^/]+)"
@@ -13,7 +13,7 @@ _VIEWS: dict[str, type[LoopView]] = {
     f"{_MODEL}/requests": native.SubmitView,
     "/api/v1/requests/(?P<id>[^/]+)": native.RequestView,
 }
-_PLAIN = [*operations.ROUTES, *protocols.ROUTES]
+_PLAIN = [*operations.ROUTES, *stream.ROUTES, *protocols.ROUTES]
 
 ROUTES = [*(route for pattern, view in _VIEWS.items() for route in view.routes(pattern)), *_PLAIN]
 

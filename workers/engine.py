@@ -11,8 +11,11 @@ from batchline.core.errors import WorkerCrashed
 from batchline.store.claims import Claim, ClaimedEntry, Claims, Settlement, Unregistered
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.counters import Counters, add_counts
+from batchline.store.streams import StreamWriter
 from workers.board import Board
 from workers.lanes import Lanes
+from workers.rolling.batch import Tools
+from workers.rolling.turns import RollingTurns
 from workers.shelf import Held, Shelf
 from workers.turn import Turn, one_by_one
 
@@ -44,6 +47,8 @@ class Engine:
         self._lanes = Lanes()
         self._counters = Counters()
         self._counted_at = 0.0
+        tools = Tools(claims, StreamWriter(client, claims.consumer), board, self._counters)
+        self._rolling = RollingTurns(shelf, tools, stopping)
         # Results in hand. They ride with the next claim, and are kept until Redis has them.
         self._unsettled: Settlement | None = None
         self._idle = False
@@ -55,12 +60,17 @@ class Engine:
             time.sleep(0.1)
             return
         try:
-            wait = _IDLE_SECONDS if self._idle else 0
-            claim = self._claims.claim(self._lanes.order, self._unsettled, wait)
+            rolling = self._rolling
+            wait = _IDLE_SECONDS if self._idle and not rolling.batches else 0
+            claim = self._claims.claim(self._lanes.order, self._unsettled, wait, rolling.full())
             self._unsettled, self._idle = None, not claim.entries
             self._shelf.want(claim.cold)
             if claim.entries:
                 self._serve(claim)
+            if rolling.batches:
+                self._settle()
+                rolling.advance(self._idle)
+                self._idle = False
             self._send_counts()
         except Unregistered:
             self._connected = False
@@ -70,6 +80,7 @@ class Engine:
 
     def connect(self) -> bool:
         """Deliver the results in hand, and hand back whatever else was claimed."""
+        self._rolling.clear()
         try:
             self._settle()
             self._shelf.register()
@@ -97,7 +108,9 @@ class Engine:
             # It was evicted between the claim and now.
             self._connected = False
             return
-        if claim.entries[0].state.suspect:
+        if self._rolling.takes(held):
+            seconds = self._join(claim, held)
+        elif claim.entries[0].state.suspect:
             seconds = self._run_singly(claim.queue, claim.entries[0], held)
         else:
             entries = self._fill(claim, held)
@@ -106,6 +119,13 @@ class Engine:
             turn.run([work for entry in entries for work in entry.work])
             seconds = self._unsettled.seconds
         self._lanes.charge(lane, seconds)
+
+    def _join(self, claim: Claim, held: Held) -> float:
+        started = time.monotonic()
+        for entry in claim.entries:
+            guilty = entry.state.deaths >= _MAX_DEATHS
+            self._rolling.join(claim.queue, entry, held, _CRASHED if guilty else None)
+        return time.monotonic() - started
 
     def _fill(self, claim: Claim, held: Held) -> list[ClaimedEntry]:
         """With a `max_delay_ms`, wait for a fuller batch. Redis's own timeouts are too coarse."""

@@ -8,7 +8,7 @@ from msgspec import Meta
 from batchline.core.config import Milliseconds
 from batchline.core.options import Options
 
-Protocol = Literal["v1", "v2", "grpc-v2"]
+Protocol = Literal["v1", "v2", "grpc-v2", "openai"]
 
 _MODEL_URL = re.compile(
     r"(https?://[^?#]+?)/(v1|v2)/models/([^/:?#]+)(?:/versions/([^/:?#]+))?(?:/infer|:predict|/)?"
@@ -57,7 +57,7 @@ class RemoteOptions(Options, frozen=True):
             raise ValueError("url must be http(s)://HOST/v2/models/NAME, or the same with v1")
         if "@" in address.server:
             raise ValueError("url must hold no password; see BATCHLINE_REMOTE_TOKENS")
-        if self.protocol and not self.protocol.endswith(address.api):
+        if self.protocol and not self.protocol.replace("openai", "v1").endswith(address.api):
             raise ValueError(f"the protocol is {self.protocol}, but url has /{address.api}/models")
         if self.protocol == "grpc-v2" and address.server.count("/") > 2:
             raise ValueError("with gRPC, url has nothing between the port and /v2/models")

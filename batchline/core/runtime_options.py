@@ -33,7 +33,7 @@ class TorchOptions(ThreadOptions, frozen=True):
 
 Task = Literal[
     "text-classification", "text-embedding", "reranking", "token-classification",
-    "image-classification", "object-detection", "image",
+    "image-classification", "object-detection", "image", "text-generation",
 ]  # fmt: skip
 
 
@@ -41,3 +41,9 @@ class TransformersOptions(TorchOptions, frozen=True):
     task: Annotated[Task, Meta(description="Default: from its architecture and files")] | None = (
         None
     )
+    max_cache_tokens: Annotated[
+        int, Meta(ge=2, le=2**30, description="Generation: tokens of all running sequences")
+    ] = 16_384
+    prefill_tokens: Annotated[
+        int, Meta(ge=1, le=2**20, description="Generation: tokens of prompts read in one tick")
+    ] = 256

@@ -19,6 +19,8 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
     graph: Graph | None = None
     memory_bytes: int = 0
     notes: tuple[str, ...] = ()
+    # Its items join a rolling batch one by one, and can be streamed.
+    rolling: bool = False
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -46,6 +48,6 @@ class Version(msgspec.Struct, frozen=True):
 
     @property
     def max_items(self) -> int:
-        """The most items that one call of the model may hold."""
-        alone = self.findings.runs_alone or self.whole_tensors
+        """The most items that one call of the model may hold, and so one entry of a queue."""
+        alone = self.findings.runs_alone or self.findings.rolling or self.whole_tensors
         return 1 if alone else self.config.batching.max_items

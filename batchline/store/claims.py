@@ -125,16 +125,26 @@ class Claims:
 
     def __init__(self, client: redis.Redis, consumer: str, pool: str) -> None:
         self._line = Line(client, [CLAIM, SETTLE])
-        self._consumer = consumer
+        self.consumer = consumer
         self._me = {"consumer": consumer, "pool": pool}
         self._decode_state = msgspec.json.Decoder(EntryState).decode
 
-    def claim(self, lanes: Sequence[str], settling: Settlement | None, wait: float = 0) -> Claim:
-        """Settle, wait up to `wait` seconds to be woken, and claim, in one round trip."""
-        commands = [settling.command(self._consumer)] if settling else []
+    def claim(
+        self,
+        lanes: Sequence[str],
+        settling: Settlement | None,
+        wait: float = 0,
+        full: Sequence[str] = (),
+    ) -> Claim:
+        """Settle, wait up to `wait` seconds to be woken, and claim, in one round trip.
+
+        The versions whose uids are in `full` are passed over.
+        """
+        commands = [settling.command(self.consumer)] if settling else []
         if wait:
-            commands.append((b"BLPOP", keys.wake(self._consumer), wait))
-        *_, reply = self._line.exchange(*commands, CLAIM.command(self._me | {"lanes": lanes}))
+            commands.append((b"BLPOP", keys.wake(self.consumer), wait))
+        args = self._me | {"lanes": lanes, "full": " ".join(full)}
+        *_, reply = self._line.exchange(*commands, CLAIM.command(args))
         return self._read(reply)
 
     def top_up(self, queue: str, room: int) -> tuple[list[ClaimedEntry], bool]:
@@ -144,7 +154,7 @@ class Claims:
 
     def settle(self, settlement: Settlement) -> bool:
         """False if the entry whose progress it records is no longer this consumer's."""
-        return bool(self._line.exchange(settlement.command(self._consumer))[0])
+        return bool(self._line.exchange(settlement.command(self.consumer))[0])
 
     def close(self) -> None:
         self._line.close()

@@ -6,12 +6,13 @@ from batchline.codecs import binding, djl_json, tensor_formats
 from batchline.codecs.errors import error_headers
 from batchline.codecs.json_items import main_input
 from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.generation import generates
 from batchline.core.items import Items
 from batchline.core.tensors import TEXTS, object_array
 from batchline.core.versions import Version
 from inference.http.edge import JSON, LIMITS, Reply, Request, Route, bearer, json_reply
 from inference.http.operations import readiness
-from inference.protocols import forms
+from inference.protocols import djl_text, forms
 from inference.protocols.exchange import answer_headers, make_ref, plain_body, status_of, text_of
 from inference.protocols.listing import ready_models
 from inference.submit import Call, submit
@@ -38,6 +39,8 @@ async def _predict(request: Request) -> Reply:
         if is_tensors:
             tensors = tensor_formats.read(body, content_type, LIMITS)
             items, stacked = binding.bind_by_rank(version, tensors, LIMITS)
+        elif generates(version.signature):
+            raise djl_text.Generates
         else:
             items, stacked = _read_other(body, tensor_formats.media_type(content_type), version)
         binding.raise_first_error(items)
@@ -46,7 +49,10 @@ async def _predict(request: Request) -> Reply:
         return Call(items)
 
     ref = await _ref(request, fields)
-    answer = await submit(request.token, ref, prepare, gone=request.gone, size=len(body))
+    try:
+        answer = await submit(request.token, ref, prepare, gone=request.gone, size=len(body))
+    except djl_text.Generates:
+        return await djl_text.generate(request, ref, body)
     outputs = binding.gather(answer.results, stacked)
     if form == JSON:
         content = djl_json.write_response(outputs, answer.version)

@@ -18,6 +18,7 @@ from inference.protocols.exchange import (
 )
 from inference.protocols.listing import answering_version, ready_models
 from inference.protocols.oip_metadata import wire_shape
+from inference.protocols.openai import model_objects
 from inference.submit import Call, submit
 
 _MODEL = "/v1/models/(?P<name>[^/:]+)(?:/(?:versions|labels)/(?P<version>[^/:]+))?"
@@ -49,7 +50,8 @@ async def _root(request: Request) -> Reply:
 
 
 async def _models(request: Request) -> Reply:
-    return json_reply({"models": await ready_models(request.token)})
+    names = await ready_models(request.token)
+    return json_reply({"models": names, "object": "list", "data": await model_objects(names)})
 
 
 async def _status(request: Request) -> Reply:
@@ -59,7 +61,8 @@ async def _status(request: Request) -> Reply:
         "state": "AVAILABLE",
         "status": {"error_code": "OK", "error_message": ""},
     }
-    return json_reply({"name": version.model, "ready": True, "model_version_status": [status]})
+    ours = {"name": version.model, "ready": True, "model_version_status": [status]}
+    return json_reply(ours | (await model_objects([version.model]))[0])
 
 
 async def _metadata(request: Request) -> Reply:

@@ -101,7 +101,7 @@ _no_loading = unsupported("workers load versions as they are needed; move an ali
 _no_extension = unsupported("this extension is not supported; GET /v2 lists those that are")
 _OTHER_EXTENSIONS = (
     "/v2/(?:(?:system|cuda)sharedmemory/.+|logging|(?:models/.+/)?trace/setting"
-    "|models/.+/(?:generate|generate_stream|infer_stream))"
+    "|models/.+/infer_stream)"
 )
 
 ROUTES = [

@@ -18,6 +18,7 @@ from workers.inspection import declared, inferred
 from workers.inspection.independence import Trials
 from workers.inspection.messages import Calling, Outcome, Report
 from workers.loading import load_translator, make_runtime
+from workers.rolling.runtime import Rolling, generating_of
 from workers.runtimes.base import BuiltIn, Description
 
 
@@ -26,7 +27,9 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     runtime = make_runtime(version, path)
     before = _memory(device)
     runtime.load(path, device)
-    description = runtime.describe()
+    if generating := generating_of(runtime):
+        version = replace(version, config=generating.complete(version.config))
+    description = Description(notes=generating.notes) if generating else runtime.describe()
     config, notes = _complete(version.config, runtime, description)
     translator, caller = load_translator(replace(version, config=config), path)
     findings = Findings(caller, declared.why_alone(config, description), notes=notes)
@@ -36,7 +39,8 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
 
     def report(found: Findings, final: bool = False) -> None:
         used = max(_memory(device) - before, 1)
-        send(Outcome(config, replace(found, memory_bytes=used), final))
+        rolling = isinstance(generating, Rolling)
+        send(Outcome(config, replace(found, memory_bytes=used, rolling=rolling), final))
 
     trials = Trials(executor, device, if_lost=report, before_call=lambda: send(Calling()))
     # The last report holds: a made-up input must not fail the version.

@@ -14,8 +14,10 @@ from batchline.core.errors import BadRequest, InvalidConfig, InvalidOutput, Mode
 from batchline.core.parameters import Parameters
 from batchline.core.remote_options import RemoteOptions, parse_address
 from batchline.core.tensors import Misfit, Tensors
+from workers.rolling.runtime import Rolling
 from workers.runtimes.base import BuiltIn, Description
 from workers.runtimes.remote_calls import Down, TimedOut, admit
+from workers.runtimes.remote_openai import OpenAIGenerator
 from workers.runtimes.remote_v1 import V1Predictor
 from workers.runtimes.remote_v2 import RestPredictor
 
@@ -37,6 +39,10 @@ class RemoteRuntime(BuiltIn):
     options: RemoteOptions
 
     def load(self, path: Path, device: str) -> None:
+        if self.options.protocol == "openai":
+            generating = Rolling(OpenAIGenerator(self.options))
+            self.predict = generating.predict  # type: ignore[method-assign,assignment]
+            return
         try:
             with _reading():
                 self._predictor = self._connect()

@@ -13,6 +13,7 @@ from batchline.translators.model import read_model_config
 from workers.runtimes.base import BuiltIn, Description
 from workers.runtimes.torch_device import Placement
 from workers.runtimes.transformers_files import read_config, read_weights
+from workers.runtimes.transformers_generate import make_generating
 from workers.runtimes.transformers_packing import ENCODERS, Packing
 from workers.runtimes.transformers_suggest import describe_image_model, describe_text_model
 
@@ -25,7 +26,9 @@ _TASKS = {
     "image-classification": ("MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING", ["logits"]),
     "object-detection": ("MODEL_FOR_OBJECT_DETECTION_MAPPING", ["logits", "pred_boxes"]),
     "image": ("MODEL_MAPPING", ["pooler_output"]),
+    "text-generation": ("MODEL_FOR_CAUSAL_LM_MAPPING", []),
 }
+_GENERATING = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "MTModel")
 _HEADS = {
     "ForSequenceClassification": "text-classification",
     "ForTokenClassification": "token-classification",
@@ -65,6 +68,9 @@ class TransformersRuntime(BuiltIn):
         packable = config.model_type in ENCODERS and not getattr(config, "is_decoder", False)
         self.skips_padding = device == "cpu" and translated and packable
         self._packing = Packing(module) if self.skips_padding else None
+        if self._task == "text-generation":
+            generating = make_generating(self._module, self._folder, self.options)
+            self.predict = generating.predict  # type: ignore[assignment, method-assign]
 
     def stage(self, inputs: Tensors) -> Tensors:
         return {name: self._placement.pin(array) for name, array in inputs.items()}
@@ -94,6 +100,8 @@ def _task_of(config: Any, folder: Path) -> str:
         return "reranking" if marked or unnamed else head
     if head:
         return head
+    if name.endswith(_GENERATING) and not (folder / "modules.json").exists():
+        return "text-generation"
     if (folder / "modules.json").exists() or (name.endswith("Model") and "Head" not in name):
         return "image" if (folder / "preprocessor_config.json").exists() else "text-embedding"
     raise InvalidConfig(
@@ -105,6 +113,8 @@ def _task_of(config: Any, folder: Path) -> str:
 def _class_for(task: str, config: Any) -> Any:
     encoder_only = task == "text-embedding" and config.is_encoder_decoder
     table = "MODEL_FOR_TEXT_ENCODING_MAPPING" if encoder_only else _TASKS[task][0]
+    if task == "text-generation" and config.is_encoder_decoder:
+        table = "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING"
     found = getattr(transformers, table).get(type(config), ())
     kinds = found if isinstance(found, tuple) else (found,)
     takes = "pixel_values" if task.startswith(("image", "object")) else "input_ids"

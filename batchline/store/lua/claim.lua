@@ -64,7 +64,10 @@ for _, lane in ipairs(args.lanes) do
     local queue = head[1]
     if not queue then break end
     local room = tonumber(call('HGET', me .. ':loaded', uid_of(queue)))
-    if room then
+    if string.find(args.full, uid_of(queue), 1, true) then
+      skipped = skipped + 1
+      wake_one(args.pool, queue)
+    elseif room then
       local entries = claim(queue, room, true)
       if #entries > 0 then
         -- A queue that was empty or cold has saved up no turns.

@@ -18,6 +18,7 @@
 --   web:A, replies:A    a web process's presence, and its replies     expire
 --   request:ID          hash: a stored request and its results        expires
 --   request:ID:watchers set of web processes that long-poll it        expires
+--   tokens:S...         token streams; see streams.lua                expire
 --   idempotency:K       a request's id and its body's digest          expires with the request
 --   rate:K              when a key's allowance is next full           expires
 --   counters:V, counted a version's metrics; the set of V             expire
