@@ -11,6 +11,9 @@ from batchline.launch.services import REQUEST_GRACE_SECONDS
 # A load balancer must be the one to close an idle connection, or it sends a request down one
 # that is closing. Google's waits longest, 600 s.
 _KEEP_ALIVE_SECONDS = 620
+# libuv accepts one connection for each listening descriptor and turn of the loop. A busy loop
+# turns seldom, and new callers would wait seconds in the backlog, unseen by any deadline.
+_ACCEPTS_A_TURN = 32
 
 
 class _Server(uvicorn.Server):
@@ -58,4 +61,4 @@ def run_web(listener: socket.socket, grpc_port: int | None) -> None:
     # uvicorn raises the signal again once it has stopped, which would make a clean stop a failure.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
-    server.run([listener])
+    server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))])

@@ -33,7 +33,9 @@ local function refusal(group)
     'items', 'bytes', 'items:' .. group.key, 'bytes:' .. group.key, 'drain_rate')
   local items, bytes = tonumber(state[1]) or 0, tonumber(state[2]) or 0
   local drain_rate = tonumber(state[5])
-  local wait = drain_rate and math.floor(items / drain_rate) or 0
+  -- In a group of several requests, the last also waits for the others.
+  local ahead = items + (group.requests > 1 and group.items or 0)
+  local wait = drain_rate and math.floor(ahead / drain_rate) or 0
   if items + group.items > group.max_items or bytes + group.bytes > group.max_bytes then
     return 'full', wait
   end
@@ -62,7 +64,7 @@ local function add_entries(group, bodies)
   end
   call('HSET', state, 'pool', group.pool, 'version', group.version, 'used', now)
   if call('HINCRBY', state, 'items', group.items) == group.items then
-    call('HDEL', state, 'drain_rate', 'window')
+    end_backlog(state)
   end
   call('HINCRBY', state, 'bytes', group.bytes)
   call('HINCRBY', state, 'items:' .. group.key, group.items)

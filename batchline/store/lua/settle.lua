@@ -7,19 +7,20 @@ for _, id in ipairs(args.finished) do drop_entry(args.queue, id) end
 
 local stream = stream_of(args.queue)
 local state_key = stream .. ':state'
-local state = call('HMGET', state_key, 'pool', 'window', 'window_items')
+local state = call('HMGET', state_key, 'pool', 'window', 'window_items', 'drain_rate')
 if state[1] then
   local ready = ready_of(state[1], args.queue)
   call('ZADD', ready, 'XX', call('HINCRBYFLOAT', state_key, 'turn', args.seconds), args.queue)
 
   -- How fast all workers together drain this queue. Only a backlog shows that.
   if not call('ZSCORE', ready, args.queue) then
-    call('HDEL', state_key, 'drain_rate', 'window')
+    end_backlog(state_key)
   elseif not state[2] then
     call('HSET', state_key, 'window', now, 'window_items', 0)
   elseif args.ran > 0 and now - state[2] >= 250 then
     local rate = (state[3] + args.ran) / (now - state[2])
-    call('HSET', state_key, 'drain_rate', rate, 'window', now, 'window_items', 0)
+    rate = (rate + (state[4] or rate)) / 2
+    call('HSET', state_key, 'drain_rate', rate, 'measured', now, 'window', now, 'window_items', 0)
   else
     call('HINCRBY', state_key, 'window_items', args.ran)
   end

@@ -84,6 +84,15 @@ local function drop_entry(queue, id)
   end
 end
 
+-- The drain rate outlives a backlog for a while. An overloaded queue empties whenever its items
+-- expire, and without a rate it would admit the next flood whole, which would expire in turn.
+local function end_backlog(state)
+  call('HDEL', state, 'window')
+  if now - (call('HGET', state, 'measured') or now) > 5000 then
+    call('HDEL', state, 'drain_rate', 'measured')
+  end
+end
+
 local function wake(consumer)
   call('RPUSH', P .. 'wake:' .. consumer, 1)
   call('PEXPIRE', P .. 'wake:' .. consumer, 5000)
