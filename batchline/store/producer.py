@@ -85,7 +85,7 @@ class Producer:
         for s in pending:
             if not s.done.done():
                 shared = s.record is None and not s.blobs
-                kind = (id(s.version), s.lane, s.key, s.epoch, s.rate) if shared else s.id
+                kind = (id(s.version), s.lane, s.key, s.epoch, s.rate, s.drains) if shared else s.id
                 alike.setdefault(kind, []).append(s)
         refused = await self._offer([Group(submissions) for submissions in alike.values()])
         # A group that was refused as a whole may still have members that fit.
@@ -100,7 +100,7 @@ class Producer:
             for group in groups
             for submission in group.submissions[:1]
             for key, data in submission.blobs.items()
-            if not self.short_of_memory
+            if submission.drains or not self.short_of_memory
         ]
         values: list[bytes] = []
         args = {

@@ -74,6 +74,11 @@ class Submission:
     def queue(self) -> str:
         return keys.queue_name(self.version.uid, self.lane)
 
+    @property
+    def drains(self) -> bool:
+        """Whether it works off what Redis already holds, and so may use the last of its memory."""
+        return False
+
     def receive(self, outcome: Outcome) -> None:
         """Take a worker's results. The first result of an item wins."""
         if self.done.done():
@@ -157,6 +162,7 @@ class Group:
             "epoch": first.epoch is not None and first.epoch,
             "key": first.key,
             "rate": first.rate or False,
+            "drains": first.drains,
             "requests": len(self.submissions),
             "items": sum([entry["items"] for entry in self._entries]),
             "bytes": sum([entry["bytes"] for entry in self._entries]),

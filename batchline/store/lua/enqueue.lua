@@ -15,7 +15,7 @@ local function refusal(group)
     local earlier = call('GET', P .. 'idempotency:' .. record.idempotency)
     if earlier then return 'repeated', earlier end
   end
-  if args.short_of_memory then return 'memory', '' end
+  if args.short_of_memory and not group.drains then return 'memory', '' end
   for _, entry in ipairs(group.entries) do
     for key in string.gmatch(entry.blobs, '%S+') do
       if call('EXISTS', key) == 0 then return 'memory', '' end
