@@ -2,9 +2,11 @@
 
 import hashlib
 import io
+import logging
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -14,9 +16,11 @@ from django.core.files.storage import FileSystemStorage, storages
 from django.db import transaction
 from filelock import FileLock
 
-from batchline.core.errors import BatchlineError
+from batchline.core.errors import BatchlineError, Unavailable
 from registry.models import Artifact
 from registry.models.fields import storable
+
+logger = logging.getLogger(__name__)
 
 
 class _HashingReader(io.BufferedIOBase):
@@ -53,7 +57,7 @@ def store_folder(
             entry: dict[str, object] = {"path": path}
             # Listed first, so that a file cut short is deleted with the rest.
             artifact.files.append(entry)
-            with (folder / path).open("rb") as file:
+            with _bucket(), (folder / path).open("rb") as file:
                 reader = _HashingReader(file, progress)
                 storages["default"].save(f"{artifact.uid}/{path}", File(cast(BinaryIO, reader)))
             entry |= {"size": reader.count, "sha256": reader.digest.hexdigest()}
@@ -103,8 +107,13 @@ def _download(artifact: Artifact, folder: Path) -> None:
         partial = Path(scratch) / "files"
         for path in artifact.paths:
             (partial / path).parent.mkdir(parents=True, exist_ok=True)
-            stored = storages["default"].open(f"{artifact.uid}/{path}")
-            with stored, (partial / path).open("wb") as copy:
+            # A file that the store lacks is left out here, and named by the check below.
+            with (
+                _bucket(),
+                suppress(FileNotFoundError),
+                storages["default"].open(f"{artifact.uid}/{path}") as stored,
+                (partial / path).open("wb") as copy,
+            ):
                 shutil.copyfileobj(stored, copy, 2**20)
         _verify(artifact, partial)
         partial.rename(folder)
@@ -138,5 +147,22 @@ def _delete_files(artifact: Artifact) -> None:
     if isinstance(storage, FileSystemStorage):
         shutil.rmtree(storage.path(artifact.uid), ignore_errors=True)
     else:
-        for path in artifact.paths:
-            storage.delete(f"{artifact.uid}/{path}")
+        with suppress(Unavailable), _bucket():
+            for path in artifact.paths:
+                storage.delete(f"{artifact.uid}/{path}")
+
+
+@contextmanager
+def _bucket() -> Iterator[None]:
+    """Turn what boto raises into Unavailable. The bucket's address stays in the log."""
+    try:
+        yield
+    except Exception as error:
+        # By name, since boto is an optional extra.
+        if not type(error).__module__.startswith(("boto", "s3transfer")):
+            raise
+        logger.warning("the artifact store failed: %s", error)
+        reply = getattr(error, "response", None) or {}
+        cause = reply.get("Error", {}).get("Code") or type(error).__name__
+        message = f"cannot use the artifact store ({cause}); check BATCHLINE_STORAGE_URL"
+        raise Unavailable(message) from error
