@@ -110,7 +110,9 @@ def mark_ready(version: ModelVersion, config: VersionConfig, findings: Findings)
     if row is None:
         return False
     edited = row.config
-    row.config = replace(config, batching=edited.batching, pool=edited.pool)
+    # The worker may have chosen defaults that suit the model, but an edit made meanwhile wins.
+    batching = config.batching if edited.batching == version.config.batching else edited.batching
+    row.config = replace(config, batching=batching, pool=edited.pool)
     row.findings = findings
     row.status = ModelVersion.Status.READY
     row.save()
