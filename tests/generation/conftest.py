@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.generation import register_letters
+
+
+@pytest.fixture(scope="session")
+def letters(stack):
+    return register_letters(stack, "letters")
