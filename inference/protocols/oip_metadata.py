@@ -57,19 +57,23 @@ async def model(token: str, ref: str) -> Fields:
 async def config(token: str, ref: str) -> Fields:
     version = await current_version(token, ref)
     batching = version.config.batching
+    # Triton has no empty `dims`, and perf_analyzer cannot send them. Without a max_batch_size,
+    # the axis that counts items is part of every shape, so that a scalar has one too.
+    scalars = [spec for spec in version.signature.inputs if not (spec.shape or _optional(spec))]
+    implicit_axis = not (version.whole_tensors or scalars)
 
     def tensor(spec: TensorSpec) -> Fields:
         datatype = "STRING" if spec.datatype in TEXTS else spec.datatype
-        return {"name": spec.name, "data_type": f"TYPE_{datatype}", "dims": list(spec.shape)}
+        dims = list(spec.shape) if implicit_axis else wire_shape(version, spec)
+        return {"name": spec.name, "data_type": f"TYPE_{datatype}", "dims": dims}
 
     fields: Fields = {
         "name": version.model,
         "platform": version.config.runtime or "",
         "backend": version.config.runtime or "",
-        "max_batch_size": 0 if version.whole_tensors else batching.max_items,
+        "max_batch_size": batching.max_items if implicit_axis else 0,
         "input": [
-            tensor(spec) | {"optional": spec.optional or spec.default is not None}
-            for spec in version.signature.inputs
+            tensor(spec) | {"optional": _optional(spec)} for spec in version.signature.inputs
         ],
         "output": [tensor(spec) for spec in version.signature.outputs],
         "model_transaction_policy": {"decoupled": False},
@@ -104,6 +108,10 @@ async def index(token: str, ready_only: bool) -> list[Fields]:
         for row in await visible_versions(token)
         if row.ready or not ready_only
     ]
+
+
+def _optional(spec: TensorSpec) -> bool:
+    return spec.optional or spec.default is not None
 
 
 async def _statistics(name: str, number: int) -> Fields:

@@ -74,18 +74,14 @@ def test_grpcurl_needs_only_reflection(served):
     ("protocol", "model", "options"),
     [
         ("http", "wire-linear", "-b 2"),
-        ("http", "wire-pair", "--input-data {scalars}"),
+        ("http", "wire-pair", "--shape x:1 --shape bias:1 --input-data zero"),
         ("http", "wire-whole", "--shape x:3,2"),
         ("grpc", "wire-linear", "-b 2"),
-        ("grpc", "wire-pair", "--input-data {scalars} --streaming --async"),
+        ("grpc", "wire-pair", "--shape x:1 --shape bias:1 --input-data zero --streaming --async"),
     ],
 )
 def test_perf_analyzer(served, tmp_path, protocol, model, options):
     address = served.grpc if protocol == "grpc" else served.url.removeprefix("http://")
-    # perf_analyzer cannot make up a tensor of shape [], so a file gives it the shape [1].
-    one = {"content": [1.5], "shape": [1]}
-    (scalars := tmp_path / "data.json").write_text(json.dumps({"data": [{"x": one, "bias": one}]}))
-    options = options.format(scalars=scalars)
     output = run(
         *environments.perf_analyzer(),
         *("-m", model, "-i", protocol, "-u", address, "-f", tmp_path / "report.csv"),

@@ -198,6 +198,8 @@ def test_metadata_and_config(served):
         "inputs": [spec("x", "FP32", [-1]), spec("bias", "FP32", [-1])],
         "outputs": [spec("sum", "FP32", [-1]), spec("negative", "FP32", [-1])],
     }
+    scalars = served.http.get("/v2/models/wire-pair/config").json()
+    assert (scalars["max_batch_size"], scalars["input"][0]["dims"]) == (0, [-1])
     inputs = served.http.get("/v2/models/wire-echo/config").json()["input"]
     assert {"name": "bytes", "data_type": "TYPE_STRING", "dims": [-1], "optional": True} in inputs
     assert served.http.get("/v2/models/wire-pair/ready").json()["ready"] is True
