@@ -71,9 +71,8 @@ class OpenAIGenerator(Generator):
         self._arrived = threading.Event()
 
     def open(self, generation: Generation) -> None:
-        if generation.pieces and not generation.ended:
+        if generation.pieces:
             raise WorkerCrashed("the stream was interrupted, and a remote model cannot resume it")
-        generation.generated_tokens = len(generation.pieces)
         generation.state = _Call()
 
     def advance(self, steps: Sequence[Step]) -> None:

@@ -59,6 +59,9 @@ class Batched(Generating):
         self._text = text
         self._continues = not module.config.is_encoder_decoder
         self._pad = module.generation_config.pad_token_id or 0
+        # A decoder's first token counts as seen, for the repetition penalty.
+        start = module.generation_config.decoder_start_token_id
+        self._start = [start] if isinstance(start, int) else []
 
     def generate(self, generations: Sequence[Generation]) -> None:
         limit = self._text.context - self._continues
@@ -72,7 +75,7 @@ class Batched(Generating):
             return
         room = self._text.context - (longest if self._continues else 1)
         rows = [
-            (g, Decoding(g, self._text, list(prompt) if self._continues else [], room))
+            (g, Decoding(g, self._text, list(prompt if self._continues else self._start), room))
             for g, prompt in zip(generations, prompts, strict=True)
         ]
 

@@ -1,0 +1,58 @@
+"""A remote version of an OpenAI-compatible server, which here is the same installation."""
+
+from itertools import islice
+
+import pytest
+
+from tests.support.generation import ENDLESS, register_letters, streaming, text_of
+from tests.support.processes import free_port, wait_until
+
+CONFIG = {"runtime_options": {"protocol": "openai"}}
+
+
+@pytest.fixture(scope="module")
+def own(make_module_stack):
+    stack, port = make_module_stack(start=False), free_port()
+    base = f"http://127.0.0.1:{port}/v1"
+    stack.env["BATCHLINE_ALLOWED_URLS"] = base
+    stack.start_redis()
+    stack.migrate()
+    stack.start_worker(BATCHLINE_REMOTE_TOKENS=f"{base}={stack.key}")
+    stack.start_web(port=port)
+    register_letters(stack, "letters")
+    stack.register("forward", f"{base}/models/letters", CONFIG)
+    return stack
+
+
+def test_items_are_forwarded_each_with_its_own_result(own):
+    items = [{"prompt": "abc"}, {"messages": [["user", "é$"]]}, {"prompt": "x" * 20_000}]
+    parameters = {"max_new_tokens": 9, "stop": ["zz"], "top_k": 5}
+    direct, forwarded = (
+        own.predict(name, *items, {"prompt": "raise"}, parameters=parameters).json()["results"]
+        for name in ("letters", "forward")
+    )
+    assert forwarded[:2] == direct[:2]
+    assert forwarded[1]["outputs"]["text"] == "user:é"
+    assert [each["error"]["code"] for each in forwarded[2:]] == ["invalid_input", "model_error"]
+    assert "asked to" in forwarded[3]["error"]["message"]
+
+
+def test_stream_is_forwarded_as_it_comes_and_so_is_hanging_up(own):
+    with streaming(own, "forward", "slow", max_new_tokens=ENDLESS) as events:
+        seen = list(islice(events, 6))
+    assert text_of(seen) == "slowsl"
+    with own.redis_client() as redis:
+        wait_until(lambda: not redis.keys("bl1:queue:*:entries"), "both requests to end")
+
+    headers = {"Last-Event-ID": seen[0]["id"]}
+    with streaming(own, "forward", "slow", headers, max_new_tokens=ENDLESS) as events:
+        *tokens, last = events
+    assert (tokens[:5], last["data"]["error"]["code"]) == (seen[1:], "worker_crashed")
+
+
+@pytest.mark.parametrize(
+    ("path", "reason"), [("/v1/models/org%2Fabsent", "404"), ("/other/v1/models/a", "ALLOWED_URLS")]
+)
+def test_registration_says_why_it_cannot_forward(own, path, reason):
+    with pytest.raises(AssertionError, match=f"(?s)failed:.*{reason}"):
+        own.register("broken", own.url + path, CONFIG)
