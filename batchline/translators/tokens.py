@@ -47,7 +47,7 @@ class Tokens:
             if len(text) > MAX_CHARACTERS:
                 raise InvalidInput(f"the text has more than {MAX_CHARACTERS} characters", name)
         parts = [text.lower() if self._lower else text for text in texts.values()]
-        encoding = self._tokenizer.encode(*parts)
+        encoding = self._tokenizer.encode(parts[0], parts[1] if parts[1:] else None)
         longest = max(texts, key=lambda name: len(texts[name]))
         if not len(encoding):
             raise InvalidInput("the text has no tokens", longest)
@@ -64,7 +64,7 @@ class Tokens:
         side = "right" if truncation == "end" else "left"
         self._tokenizer.enable_truncation(self.max_tokens, direction=side)
         try:
-            return self._tokenizer.encode(*parts)
+            return self._tokenizer.encode(parts[0], parts[1] if parts[1:] else None)
         finally:
             self._tokenizer.no_truncation()
 

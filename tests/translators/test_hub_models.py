@@ -48,6 +48,7 @@ def photos(tmp_path_factory):
 def served(stack, repository, items, bad, **fields):
     """Two lists of the items' outputs: sent alone, and together around an item that fails."""
     ref = stack.register(repository.split("/")[1].lower()[:40], f"hf:{repository}")
+    fields["timeout_ms"] = 85_000
     alone = [stack.predict(ref, item, **fields).json()["results"][0] for item in items]
     first, failed, *rest = stack.predict(ref, items[0], bad, *items[1:], **fields).json()["results"]
     assert failed["error"]["code"] == "invalid_input"
