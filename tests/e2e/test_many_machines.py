@@ -190,8 +190,9 @@ def test_an_outage_of_the_bucket_is_told_and_fails_no_item(site, make_stack, tmp
     unreachable = site.bucket.url.replace(f"%3A{site.bucket.port}", f"%3A{free_port()}")
     cut_off = site.machine(make_stack, BATCHLINE_STORAGE_URL=unreachable, AWS_MAX_ATTEMPTS=1)
     source = [model.source, "--trust-code"]
-    [line] = cut_off.cli("register", "patient", *source, check=False).stderr.splitlines()
-    assert "BATCHLINE_STORAGE_URL" in line
+    told = cut_off.cli("register", "patient", *source, check=False).stderr
+    assert "BATCHLINE_STORAGE_URL" in told.splitlines()[-1]
+    assert "Traceback" not in told
 
     worker = cut_off.start_worker("patient")
     body = {"items": [{"inputs": {"x": 5}}]}
