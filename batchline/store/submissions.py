@@ -129,7 +129,8 @@ class Group:
         self._entries: list[dict[str, Any]] = []
         self._timeout_ms = 2**53
         now = time.monotonic()
-        size = submissions[0].version.max_items
+        # A worker claims whole entries, and only small ones add up to full batches.
+        size = submissions[0].version.max_items // 4
         for submission in submissions:
             timeout_ms = max(round((submission.deadline - now) * 1000), 1)
             self._timeout_ms = min(self._timeout_ms, timeout_ms)
