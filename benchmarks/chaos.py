@@ -12,7 +12,7 @@ import click
 import uvloop
 
 from benchmarks import BenchmarkFailed, stacks
-from benchmarks.proof import known
+from benchmarks.proof import known, pipeline
 from benchmarks.proof.callers import Callers, session, share
 from benchmarks.proof.cluster import KINDS, Cluster
 from benchmarks.proof.ledger import Ledger
@@ -40,6 +40,7 @@ def run(folder: Path, items: int, kills: int, seed: int) -> Outcome:
     with closing(Stack(folder)) as stack:
         cluster = Cluster(stack)
         known.register(stack, _PAUSE_MS)
+        pipeline.register(stack)
         return uvloop.run(_run(cluster, stack.key, items, kills, Random(seed)))
 
 
@@ -59,7 +60,7 @@ async def _run(cluster: Cluster, key: str, items: int, kills: int, random: Rando
     began = time.monotonic()
 
     async with session(key) as http:
-        callers = Callers(http, cluster.urls)
+        callers = Callers(http, cluster.urls, pipeline.for_a_third)
 
         async def send(piece: tuple[range, bool]) -> None:
             due = plan and plan[0][0] <= callers.ledger.sent and callers.waiting_items

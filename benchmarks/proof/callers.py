@@ -52,7 +52,13 @@ async def share(work: Iterable[T], callers: int, do: Callable[[T], Awaitable[obj
 class Callers:
     """Each call goes to any of `urls`. `retries` counts the calls made again, by cause."""
 
-    def __init__(self, http: aiohttp.ClientSession, urls: Sequence[str]) -> None:
+    def __init__(
+        self,
+        http: aiohttp.ClientSession,
+        urls: Sequence[str],
+        model_for: Callable[[range], str] = lambda _: NAME,
+    ) -> None:
+        self._model_for = model_for
         self.ledger = Ledger()
         self.retries: Counter[str] = Counter()
         self.waiting_items = 0
@@ -62,13 +68,14 @@ class Callers:
 
     async def predict(self, items: range) -> None:
         self.ledger.send(items)
-        if reply := await self._call(items, "POST", f"models/{NAME}/predict", data=body(items)):
+        path = f"models/{self._model_for(items)}/predict"
+        if reply := await self._call(items, "POST", path, data=body(items)):
             self._read(items, reply)
 
     async def submit(self, items: range) -> str | None:
         """The request's id. Submitting the same items again must give the same one."""
         headers = {"Idempotency-Key": f"items-{items.start}"}
-        path = f"models/{NAME}/requests"
+        path = f"models/{self._model_for(items)}/requests"
         reply = await self._call(items, "POST", path, data=body(items), headers=headers)
         if reply is None:
             return None
