@@ -136,3 +136,16 @@ def test_streams_expire_and_tokens_are_counted(stack, letters):
         'batchline_tokens_per_second_count{model="letters",version="1"}',
     ):
         wait_until(lambda line=line: line in stack.http.get("/metrics").text, line)
+
+
+def test_waiting_items_join_before_the_first_tick(stack):
+    name = register_letters(stack, "letters-joined")
+
+    def batch_size(part):
+        start = f'batchline_batch_size_{part}{{model="{name}",version="1"}} '
+        lines = stack.http.get("/metrics").text.splitlines()
+        return sum(float(line.removeprefix(start)) for line in lines if line.startswith(start))
+
+    stack.predict(name, *[{"prompt": "a"}] * 60, parameters={"max_new_tokens": 1})
+    wait_until(lambda: batch_size("sum") == 60)
+    assert batch_size("count") < 60

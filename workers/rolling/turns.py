@@ -13,6 +13,8 @@ from workers.shelf import Held, Shelf
 
 # The longest run of ticks before the engine claims again.
 _MAX_OWED_SECONDS = 0.25
+# How long items that are already waiting may keep joining a new batch before its first tick.
+_JOINING_SECONDS = 0.05
 
 
 class RollingTurns:
@@ -43,7 +45,7 @@ class RollingTurns:
         assert generator is not None
         assert isinstance(held.model, Executor)
         if not self.batches:
-            self._owed, self._paused_at = 0.0, time.monotonic()
+            self._owed, self._paused_at = -_JOINING_SECONDS, time.monotonic()
         if generator not in self.batches:
             self.batches[generator] = RollingBatch(held.model.version, generator, self._tools)
         self.batches[generator].follow(held.model.version)
