@@ -11,7 +11,7 @@ from django.core.asgi import get_asgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "batchline.settings")
 _django: Any = get_asgi_application()
 
-from inference.http.edge import Receive, Request, Scope, Send, find_route  # noqa: E402
+from inference.http.edge import CACHED_PATH_LENGTH, Receive, Request, Scope, Send, find_route  # noqa: E402
 from inference.http.front import guard  # noqa: E402
 from inference.hub import hub  # noqa: E402
 from inference.pipelines.stored import driver  # noqa: E402
@@ -20,14 +20,16 @@ from inference.urls import ROUTES  # noqa: E402
 # WhiteNoise reads the admin's small static files whole, which Django warns of.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 
-_find_route = lru_cache(maxsize=4096)(partial(find_route, ROUTES))
+_find_route = partial(find_route, ROUTES)
+_remembered_route = lru_cache(maxsize=4096)(_find_route)
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] == "lifespan":
         await _live(receive, send)
     elif scope["type"] == "http":
-        if found := _find_route(scope["method"], scope["path"]):
+        find = _remembered_route if len(scope["path"]) <= CACHED_PATH_LENGTH else _find_route
+        if found := find(scope["method"], scope["path"]):
             reply = await found[0].respond(Request(scope, receive, found[1]))
             await reply.send(send)
         else:

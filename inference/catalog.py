@@ -65,7 +65,11 @@ class Catalog:
         question = (read, *arguments)
         answer = self._answers.get(question) or self._refusals.get(question)
         age = time.monotonic() - answer.read_at if answer else math.inf
-        if answer is None or answer.generation != self._generation or age > self._stale_seconds:
+        if (
+            answer is None
+            or answer.generation != self._generation
+            or age > 2 * self._refresh_seconds
+        ):
             answer = await asyncio.shield(self._refresh(question))
         elif age > self._refresh_seconds:
             self._refresh(question)

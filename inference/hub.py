@@ -5,8 +5,9 @@ import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -43,6 +44,7 @@ class Hub:
         self._producer = Producer(self.redis, self._listener.address)
         self.requests = StoredRequests(self.redis, self._listener)
         self.streams = StreamReader(self.redis, self._listener)
+        self._threads = ThreadPoolExecutor(3, "upkeep")
         self._attached = False
         self.loop = asyncio.get_running_loop()
         # A waiting request moves from one to the next, every `_LINGER_SECONDS`.
@@ -87,9 +89,13 @@ class Hub:
         """Run a background task until the hub closes."""
         self._tasks.append(asyncio.create_task(job))
 
+    def in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """For work that keeps a lease: it must not queue behind large bodies in asyncio's pool."""
+        return self.loop.run_in_executor(self._threads, work)
+
     async def flush_counts(self) -> None:
         if self.counters:
-            await asyncio.to_thread(add_counts, shared_redis(), self.counters.take())
+            await self.in_thread(partial(add_counts, shared_redis(), self.counters.take()))
 
     async def close(self) -> None:
         # On Python 3.11, redis-py's `wait_for` can swallow one cancellation.
@@ -99,6 +105,7 @@ class Hub:
             await self.flush_counts()
         await self.redis.aclose()
         self.catalog.close()
+        self._threads.shutdown(wait=False)
         _local.hub = None
 
     def _age(self) -> None:
@@ -156,9 +163,9 @@ class Hub:
 
         while True:
             try:
-                self._producer.short_of_memory = await asyncio.to_thread(upkeep)
                 if self._attached and not await self._listener.announce():
                     self._listener.fail_all(_LOST)
+                self._producer.short_of_memory = await self.in_thread(upkeep)
                 await self.flush_counts()
             except REDIS_ERRORS as error:
                 logger.debug("upkeep failed: %s", error)

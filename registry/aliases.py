@@ -96,6 +96,8 @@ def wait_for_move(move: AliasMove) -> AliasMove:
     if move.status == AliasMove.Status.FAILED:
         name = f"{move.model}@{move.alias}"
         raise Conflict(f"{name} was not moved to version {move.to_number}: {move.error}")
+    # The worker announces it too, but only after its commit, and it may not live that long.
+    announce_change()
     return move
 
 

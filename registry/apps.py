@@ -6,8 +6,9 @@ class RegistryConfig(AppConfig):
     name = "registry"
 
     def ready(self) -> None:
-        from registry.changes import announce_change
+        from registry.changes import announce_change, follow_pool
 
+        post_save.connect(follow_pool, sender=self.get_model("ModelVersion"))
         for model in self.get_models():
             for signal in (post_save, post_delete):
                 signal.connect(announce_change, sender=model)

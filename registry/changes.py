@@ -1,7 +1,9 @@
 """Telling web processes and workers that the registry has changed."""
 
 import logging
+from contextlib import suppress
 from functools import cache
+from typing import TYPE_CHECKING
 
 import redis
 from django.conf import settings
@@ -9,6 +11,10 @@ from django.db import transaction
 
 from batchline.store.connection import REDIS_ERRORS, connect
 from batchline.store.epoch import raise_epoch
+from batchline.store.workers import move_queues
+
+if TYPE_CHECKING:
+    from registry.models import ModelVersion
 
 logger = logging.getLogger(__name__)
 _connect_once = cache(connect)
@@ -22,6 +28,18 @@ def shared_redis() -> redis.Redis:
 def announce_change(**_signal: object) -> None:
     """Raise the epoch at commit. `save` and `delete` call this; `update` does not."""
     transaction.on_commit(_raise_epoch)
+
+
+def follow_pool(instance: "ModelVersion", **_signal: object) -> None:
+    """Items that are queued already go to the version's pool too, in case it was edited."""
+
+    def move() -> None:
+        with suppress(*REDIS_ERRORS):
+            move_queues(shared_redis(), instance.uid, instance.pool)
+
+    # A pipeline's own queue is served by the web processes.
+    if instance.status == instance.Status.READY and not instance.findings.graph:
+        transaction.on_commit(move)
 
 
 def _raise_epoch() -> None:

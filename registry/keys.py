@@ -7,11 +7,12 @@ import re
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from django.core.exceptions import ValidationError
-from django.db import IntegrityError, transaction
+from django.db import DatabaseError, IntegrityError, transaction
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
@@ -146,7 +147,9 @@ def find_caller(token: str) -> Caller:
         raise Unauthenticated("this API key is unknown or revoked")
     now = timezone.now()
     if key.last_used_at is None or now - key.last_used_at > timedelta(minutes=1):
-        ApiKey.objects.filter(pk=key.pk).update(last_used_at=now)
+        # A database that can be read but not written, as in a failover, must not refuse the key.
+        with suppress(DatabaseError):
+            ApiKey.objects.filter(pk=key.pk).update(last_used_at=now)
     return Caller(
         id=key.prefix,
         name=key.name,

@@ -8,6 +8,7 @@ from typing import Any
 from batchline.core.config import VersionConfig
 from batchline.core.names import Ref
 from registry import aliases, keys, publish
+from registry.changes import announce_change
 from registry.describe import Data, describe_key, describe_move, describe_version
 from registry.resolve import find_version
 
@@ -43,7 +44,11 @@ class Local:
         return describe_version(version)
 
     def version(self, name: str, number: int) -> Data:
-        return describe_version(find_version(Ref(name, number)))
+        version = find_version(Ref(name, number))
+        if version.status == version.Status.READY:
+            # The caller will now use it, perhaps before the worker's own announcement.
+            announce_change()
+        return describe_version(version)
 
     def set_alias(self, name: str, alias: str, number: int) -> Data:
         move = aliases.request_move(name, alias, number, self._who)

@@ -107,7 +107,8 @@ def add_version(
 def mark_ready(version: ModelVersion, config: VersionConfig, findings: Findings) -> bool:
     """Freeze a pending version that a worker holds warm. False if it is no longer pending."""
     row = _pending(version)
-    if row is None:
+    # If its pool was edited meanwhile, it is warm in the wrong one.
+    if row is None or row.pool != version.pool:
         return False
     edited = row.config
     # The worker may have chosen defaults that suit the model, but an edit made meanwhile wins.

@@ -53,7 +53,9 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_requirements_pin_every_dependency():
-    pins = dict(re.findall(r"^([\w.-]+)==(\S+)", (ROOT / "requirements.txt").read_text(), re.MULTILINE))
+    pins = dict(
+        re.findall(r"^([\w.-]+)==(\S+)", (ROOT / "requirements.txt").read_text(), re.MULTILINE)
+    )
     for text in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
         required = Requirement(text)
         assert pins[canonicalize_name(required.name)] in required.specifier

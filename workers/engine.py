@@ -128,7 +128,7 @@ class Engine:
         return time.monotonic() - started
 
     def _fill(self, claim: Claim, held: Held) -> list[ClaimedEntry]:
-        """With a `max_delay_ms`, wait for a fuller batch. Redis's own timeouts are too coarse."""
+        """With a `max_delay_ms`, wait for a fuller batch, but only while nothing else waits."""
         entries = claim.entries
         if held.max_delay_seconds:
             until = entries[0].work[0].since + held.max_delay_seconds
@@ -137,10 +137,12 @@ class Engine:
                 until = min(until, *(w.deadline - 0.05 for entry in entries for w in entry.work))
                 if time.monotonic() >= until:
                     break
+                # Redis's own timeouts are too coarse for this.
                 time.sleep(_TOP_UP_SECONDS)
                 added, full = self._claims.top_up(claim.queue, room)
                 entries += added
                 room = 0 if full else room - sum(entry.state.items for entry in added)
+            self._claims.notice_abandoned(claim.queue, entries)
         return entries
 
     def _run_singly(self, queue: str, entry: ClaimedEntry, held: Held) -> float:

@@ -60,6 +60,7 @@ class Registrar:
 
     def _run(self) -> None:
         epoch, looked_at = "", 0.0
+        followed: set[str] = set()
         while not self._stopped.wait(_TICK_SECONDS):
             try:
                 latest = read_epoch(self._client)
@@ -70,9 +71,11 @@ class Registrar:
                         del self._jobs[row]
                     self._take_jobs()
                     self._shelf.forgive()
-                    if latest != epoch or ended:
+                    # A version that has just loaded may have been edited while it did.
+                    loaded = self._shelf.executors().keys()
+                    if latest != epoch or ended or loaded != followed:
                         self._follow_edits()
-                    epoch = latest
+                    epoch, followed = latest, set(loaded)
             except (*_OUTAGES, *REDIS_ERRORS) as error:
                 logger.debug("could not read the registry: %s", error)
                 connection.close()

@@ -98,7 +98,10 @@ class Shelf:
     def want(self, uids: Iterable[str]) -> None:
         """Start loading versions whose items wait, unless one has only just failed to."""
         for uid in uids:
-            if uid not in self._loads and self._failures.get(uid, (0, 0))[1] < time.monotonic():
+            if held := self._held.get(uid):
+                # Redis did not hear that it was loaded.
+                self._tell({uid: held.claim_items})
+            elif uid not in self._loads and self._failures.get(uid, (0, 0))[1] < time.monotonic():
                 self.load(uid)
 
     def load(self, uid: str, source: tuple[Version, Artifact] | None = None) -> Future[Executor]:

@@ -10,7 +10,7 @@ from batchline.codecs import json_tensors
 from batchline.codecs.errors import STATUS, error_fields
 from batchline.core.checks import check_columns, check_rows
 from batchline.core.config import Milliseconds
-from batchline.core.errors import BadRequest, InvalidInput
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.items import Items
 from batchline.core.limits import Limits
 from batchline.core.parameters import Parameters
@@ -18,6 +18,8 @@ from batchline.core.signature import Signature
 from batchline.core.tensors import Misfit
 
 MAX_PARAMETER_BYTES = 2**16
+_MAX_COPIED_BYTES = 2**23
+_SMALL_BYTES = 2**20
 
 ItemId = Annotated[str, Meta(max_length=256)]
 
@@ -105,8 +107,8 @@ class NativeRequest(msgspec.Struct):
 
 
 def read_request(body: bytes, limits: Limits) -> NativeRequest:
-    if len(body) > 2**20 and (mentions := body.count(b'"inputs"')) > 2 * limits.max_items:
-        limits.check_items(mentions)
+    if len(body) > _SMALL_BYTES:
+        _check_counts(body, limits)
     envelope: _Envelope
     items: Sequence[NativeItem | InvalidInput]
     try:
@@ -114,10 +116,18 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
         items, ids = envelope.items, [item.id for item in envelope.items]
         limits.check_items(len(items))
     except BadRequest:
+        # Telling the good items from the bad takes an object for each, whatever they are.
+        if len(body) > _SMALL_BYTES and body.count(b",") > _SMALL_BYTES:
+            raise
         envelope = json_tensors.decode(body, _LOOSE_BODY)
         limits.check_items(len(envelope.items))
         items = [_read_item(raw) for raw in envelope.items]
         ids = [_read_id(raw) for raw in envelope.items]
+    if envelope.parameters:
+        copies = sum(isinstance(item, NativeItem) and bool(item.parameters) for item in items)
+        if copies * len(envelope.parameters) > _MAX_COPIED_BYTES:
+            message = f"{copies} items each lay their own over these; send fewer, or shorter ones"
+            raise TooLarge(message, "parameters")
     return NativeRequest(
         _unique([str(index) if id is None else id for index, id in enumerate(ids)]),
         items,
@@ -150,6 +160,15 @@ def result_entries(ids: Sequence[str], results: Items, with_outputs: bool = True
 def reply_status(results: Items) -> int:
     """200 unless every item failed; then the first error's status."""
     return STATUS[results.errors[0].code] if len(results.errors) == results.count else 200
+
+
+def _check_counts(body: bytes, limits: Limits) -> None:
+    """Refuse, from the bytes alone, a body that would become too many Python objects."""
+    if (mentions := body.count(b'"inputs"')) > 2 * limits.max_items:
+        limits.check_items(mentions)
+    most = max(limits.max_elements // 8, 16 * limits.max_items)
+    if body.count(b'"') // 2 > most:
+        raise TooLarge(f"the body has more than {most} strings and keys (BATCHLINE_MAX_ELEMENTS)")
 
 
 def _unique(ids: list[str]) -> list[str]:

@@ -10,6 +10,10 @@ from batchline.core.parameters import Parameters
 from batchline.core.signature import Signature, TensorSpec
 from batchline.core.tensors import Misfit, Tensors
 
+# Larger items gain nothing from being joined, and their defaults would be copied for each.
+_JOIN_BYTES = 2**24
+_NO_PARAMETERS: Parameters = {}
+
 
 def check_columns(
     signature: Signature, columns: Tensors, count: int, parameters: Parameters | None = None
@@ -38,19 +42,26 @@ def check_rows(
 ) -> Items:
     """Check items given one by one, as arrays or nested values. A row may already be an error."""
     items = Items(len(rows))
-    blocks = []
+    # Items that share one dict of parameters share its check.
+    sharing: dict[int, tuple[Parameters, list[Block]]] = {}
+    size = 0
     for index, row in enumerate(rows):
         if isinstance(row, ItemError):
             items.errors[index] = row
             continue
+        given = parameters[index] if parameters else _NO_PARAMETERS
         try:
             tensors = fit_row(signature.inputs, row, InvalidInput)
-            checked = check_parameters(signature, parameters[index] if parameters else {})
+            if id(given) not in sharing:
+                sharing[id(given)] = check_parameters(signature, given), []
         except InvalidInput as error:
             items.errors[index] = error.bare()
         else:
-            blocks.append(single(index, tensors, checked))
-    items.blocks = join_alike(blocks)
+            sharing[id(given)][1].append(single(index, tensors))
+            size += sum([array.nbytes for array in tensors.values()])
+    for checked, blocks in sharing.values():
+        for block in join_alike(blocks) if size <= _JOIN_BYTES else blocks:
+            items.blocks.append(Block(block.indexes, block.tensors, checked))
     return items
 
 
@@ -69,7 +80,7 @@ def fit_row(
             if value is not None:
                 tensors[spec.name] = spec.fit(value)
             elif spec.default is not None:
-                tensors[spec.name] = spec.default_array()
+                tensors[spec.name] = spec.default_array
             elif not spec.optional:
                 raise Misfit(f"expected {spec}, got {'null' if spec.name in row else 'nothing'}")
         except Misfit as error:
@@ -114,7 +125,7 @@ def _fit_columns(specs: Sequence[TensorSpec], columns: Tensors, count: int) -> T
             tensors[spec.name] = spec.fit_column(columns[spec.name])
             given += 1
         elif spec.default is not None:
-            default = spec.default_array()
+            default = spec.default_array
             tensors[spec.name] = np.broadcast_to(default, (count, *default.shape))
         elif not spec.optional:
             raise Misfit("an input is missing")

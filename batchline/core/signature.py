@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from batchline.core.tensors import (
 from batchline.core.values import MAX_RANK, to_array
 
 
-class TensorSpec(Options, frozen=True):
+class TensorSpec(Options, frozen=True, dict=True):
     """One tensor of one item, without the batch axis. In `shape`, -1 is any length."""
 
     name: Annotated[str, Meta(min_length=1, max_length=256)]
@@ -43,7 +44,7 @@ class TensorSpec(Options, frozen=True):
             raise ValueError(f"min {self.min} is above max {self.max}")
         if self.default is not None:
             try:
-                self.default_array()
+                _ = self.default_array
             except Misfit as error:
                 raise ValueError(f"the default does not fit: {error}") from error
 
@@ -61,12 +62,13 @@ class TensorSpec(Options, frozen=True):
             and all(wanted in (-1, got) for wanted, got in zip(self.shape, shape, strict=True))
         )
 
+    @cached_property
     def default_array(self) -> Array:
-        """The default as one item's tensor. A single value fills a fixed shape."""
+        """The default as one item's tensor, read-only. A single value fills a fixed shape."""
         array = to_array(self.default, self.datatype, str(self))
         if array.ndim == 0 and -1 not in self.shape:
             array = np.broadcast_to(array, self.shape)
-        return self.fit(array)
+        return np.broadcast_to(fitted := self.fit(array), fitted.shape)
 
     def fit(self, value: object) -> Array:
         """One item's tensor from an array or nested values; raises Misfit."""

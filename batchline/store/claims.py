@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import redis
@@ -148,9 +148,17 @@ class Claims:
         return self._read(reply)
 
     def top_up(self, queue: str, room: int) -> tuple[list[ClaimedEntry], bool]:
-        """More entries of one queue, of at most `room` items; and whether any was left behind."""
-        (reply,) = self._line.exchange(CLAIM.command(self._me | {"top_up": queue, "room": room}))
+        """More entries of one queue, of at most `room` items; and whether other work waits."""
+        args = self._me | {"top_up": queue, "room": room, "lanes": get_args(keys.Lane)}
+        (reply,) = self._line.exchange(CLAIM.command(args))
         return self._read(reply and reply[:4]).entries, bool(reply[4])
+
+    def notice_abandoned(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
+        """Mark the work that was cancelled or given up since it was claimed."""
+        (states,) = self._line.exchange((b"HMGET", keys.entries(queue), *(e.id for e in entries)))
+        for entry, state in zip(entries, states, strict=True):
+            for work in entry.work:
+                work.abandoned |= not state or work.request in self._decode_state(state).abandoned
 
     def settle(self, settlement: Settlement) -> bool:
         """False if the entry whose progress it records is no longer this consumer's."""

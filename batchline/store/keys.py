@@ -14,6 +14,10 @@ def queue_name(uid: str, lane: Lane) -> str:
     return f"{uid}:{lane}"
 
 
+def entries(queue: str) -> str:
+    return f"{PREFIX}queue:{queue}:entries"
+
+
 def blob(token: str) -> str:
     return f"{PREFIX}blob:{token}"
 

@@ -78,6 +78,8 @@ class StoredRequests:
         return header, results
 
     async def _look(self, request_id: str, owner: str, **options: object) -> tuple[int, int]:
+        if not request_id.isalnum():
+            raise _unknown()
         found = await REQUEST.run_async(self._client, {"id": request_id, "owner": owner, **options})
         if found is None:
             raise _unknown()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from batchline.core.errors import TooLarge
+from batchline.core.errors import Cancelled, TooLarge, Unavailable
 from batchline.core.items import Block, Items
 from batchline.core.parameters import parameters_key
 from batchline.core.versions import Version
@@ -54,21 +54,18 @@ class Submission:
         self.deadline = time.monotonic() + self.timeout_ms / 1000
         self.results = Items(self.items.count, [], dict(self.items.errors))
         self.open, self.blobs, self.entry_ids, self.parts = set(), {}, [], []
+        batching = self.version.config.batching
         size, most = 0, self.version.max_items
         for block in self.items.blocks:
             self.open.update(block.indexes)
-            if len(block.indexes) <= most:
-                size += self._pack(block)
-            else:
-                size += sum(
-                    self._pack(block.slice(at, at + most)) for at in range(0, len(block), most)
-                )
-        batching = self.version.config.batching
-        if len(self.open) > batching.max_queued_items or size > batching.max_queued_bytes:
-            raise TooLarge(
-                f"the request has {len(self.open)} items and {size} bytes; the queue of "
-                f"{self.version} holds {batching.max_queued_items} and {batching.max_queued_bytes}"
-            )
+            count = len(block.indexes)
+            for at in range(0, count, most):
+                size += self._pack(block if count <= most else block.slice(at, at + most))
+                if size > batching.max_queued_bytes or len(self.open) > batching.max_queued_items:
+                    raise TooLarge(
+                        f"the request is more than the queue of {self.version} holds: "
+                        f"{batching.max_queued_items} items and {batching.max_queued_bytes} bytes"
+                    )
 
     @property
     def queue(self) -> str:
@@ -84,6 +81,11 @@ class Submission:
         if self.done.done():
             return
         error = outcome.failure()
+        if isinstance(error, Cancelled):
+            self.finish(
+                Unavailable("a worker took this web process for dead, and skipped its items")
+            )
+            return
         block = Block(outcome.indexes, messages.unpack(outcome.tensors))
         if not self.open.issuperset(block.indexes):
             fresh = [at for at, index in enumerate(block.indexes) if index in self.open]

@@ -4,13 +4,13 @@ A consumer is one life of the process that runs a worker's engine.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import redis
 
 from batchline.store import keys
-from batchline.store.scripts import CONSUMER, SURVEY
+from batchline.store.scripts import CONSUMER, REPOOL, SURVEY
 
 LEASE_MS = 5000
 _LOAD_DEATHS_SECONDS = 600
@@ -75,6 +75,11 @@ def survey(client: redis.Redis) -> tuple[list[WorkerReport], list[QueueDepth]]:
         for q, v, p, n, size, age in queues
     ]
     return _reports(consumers), sorted(depths, key=lambda depth: (depth.version, depth.lane))
+
+
+def move_queues(client: redis.Redis, uid: str, pool: str) -> None:
+    queues = [keys.queue_name(uid, lane) for lane in get_args(keys.Lane)]
+    REPOOL.run(client, {"queues": queues, "pool": pool})
 
 
 def record_load_death(client: redis.Redis, uid: str) -> None:

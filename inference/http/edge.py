@@ -21,6 +21,8 @@ Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 
 JSON = "application/json"
+# Routes are remembered only for paths up to this long, since a stranger chooses the path.
+CACHED_PATH_LENGTH = 256
 LIMITS: Limits = settings.BATCHLINE_LIMITS
 
 

@@ -128,7 +128,11 @@ class ValidateView(NativeView):
 
 class SubmitView(NativeView):
     async def on_post(self, request: Request, ref: str) -> Payload:
-        content = request.META.get("QUERY_STRING", "").encode(), request.body
+        body = request.body
+        # A client picks a new boundary for each attempt at the same form.
+        if boundary := (request.content_params or {}).get("boundary"):
+            body = body.replace(boundary.encode(), b"")
+        content = request.META.get("QUERY_STRING", "").encode(), body
         keep = Keep(request.headers.get("Idempotency-Key", ""), content)
         answer = await submit(**self.arguments(ref), keep=keep)
         if not answer.call.items.blocks:

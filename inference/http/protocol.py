@@ -15,11 +15,12 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
-from inference.http.edge import Reply, Request, Route, find_route
+from inference.http.edge import CACHED_PATH_LENGTH, Reply, Request, Route, find_route
 from inference.urls import ROUTES
 
 # A larger body is written apart from its head, so that it is not copied.
 _JOIN_BYTES = 2**14
+_MAX_HEAD_BYTES = 2**16
 
 
 @lru_cache(maxsize=4096)
@@ -73,6 +74,17 @@ class _Cycle(RequestResponseCycle):
 
 
 class QuickProtocol(HttpToolsProtocol):
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        """uvicorn would keep an endless request line or header, from anyone."""
+        before = self.scope
+        super().data_received(data)
+        if self.scope is not None and "method" not in self.scope:
+            self._head_bytes = self._head_bytes + len(data) if self.scope is before else 0
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.send_400_response("The request line and headers are too long.")
+
     def on_headers_complete(self) -> None:
         parser = self.parser
         ordinary = (
@@ -83,7 +95,7 @@ class QuickProtocol(HttpToolsProtocol):
             and not (self.expect_100_continue or parser.should_upgrade())
             and self.deadline == math.inf
         )
-        found = ordinary and _post_route(self.url)
+        found = ordinary and len(self.url) <= CACHED_PATH_LENGTH and _post_route(self.url)
         if not found:
             super().on_headers_complete()
             return

@@ -77,6 +77,35 @@ def test_max_delay_waits_for_a_fuller_batch_and_an_edit_needs_no_reload(site):
     assert len(probe.loads) == 2
 
 
+def test_a_delay_holds_up_no_other_model_and_runs_nothing_cancelled(site):
+    patient = Probe(site, "more-patient", max_delay_ms=10_000)
+    other = Probe(site, "impatient")
+    location = patient.submit(3)
+    wait_until(lambda: not site.redis_client().keys("*:ready:*"), "the worker to claim it")
+    site.http.delete(location)
+    assert results(other.predict(3, timeout_ms=8000)) == [6]
+    assert patient.seen == []
+
+
+def test_queued_items_follow_their_version_to_another_pool(site):
+    probe = Probe(site, "moved")
+    site.http.delete("/api/v1/models/moved/aliases/live", headers=site.manage_headers)
+
+    def move(pool):
+        path, body = "/api/v1/models/moved/versions/1", {"config": {"pool": pool}}
+        site.http.patch(path, json=body, headers=site.manage_headers).raise_for_status()
+
+    move("unserved")
+    probe.name = probe.ref
+    location = probe.submit(3)
+    # Overdue items leave the queue even from behind one that is not.
+    probe.submit(4, timeout_ms=1)
+    probe.wait_queued(1)
+    move("default")
+    assert finished(site, location) == [6]
+    assert probe.seen == [3]
+
+
 def test_200_models_run_on_a_worker_that_holds_20(site, tmp_path):
     site.register("m0", models.scale_onnx(tmp_path))
     # Copies of a ready version, since registration is not what this is about.

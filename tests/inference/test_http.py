@@ -86,6 +86,13 @@ def test_limits_are_settings(stack, probe, make_stack):
     assert results(small.predict("probe", *[{"x": 1}] * 2)) == [2, 2]
 
 
+def test_an_endless_head_is_refused(connection):
+    connection.sendall(b"POST /")
+    with pytest.raises(ConnectionError):  # noqa: PT012
+        for _ in range(10_000):
+            connection.sendall(b"a" * 2**14)
+
+
 def test_a_wrong_method_names_the_right_one(stack):
     response = stack.http.get(PATH)
     assert (response.status_code, response.headers["Allow"]) == (405, "POST")
@@ -113,6 +120,9 @@ def test_files_are_items(stack, tmp_path):
     twice = {"parameters": '{"times": 2}'}
     assert results(stack.http.post(path, files=files, data=twice)) == [10, 6_000_000]
     assert results(stack.http.post(path, content=b"\xff\xd8\xff", params=twice)) == [6]
+    retry = {"files": files[:1], "headers": {"Idempotency-Key": "form"}}
+    attempts = [stack.http.post(path.replace("predict", "requests"), **retry) for _ in range(2)]
+    assert attempts[0].json()["id"] == attempts[1].json()["id"]
     assert stack.http.post(path, content=b"\xff", params={"time": 2}).status_code == 400
 
 

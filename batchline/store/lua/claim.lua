@@ -51,6 +51,7 @@ end
 
 if args.top_up then
   local entries, more = claim(args.top_up, args.room, false)
+  for _, lane in ipairs(args.lanes) do more = more or call('EXISTS', pool .. ':ready:' .. lane) == 1 end
   return {now, args.top_up, entries, {}, more and 1 or 0}
 end
 

@@ -62,7 +62,8 @@ local function add_entries(group, bodies)
     if group.record then entry.stored = group.record.id else entry.reply = args.reply end
     put_entry(group.queue, ids[position], entry)
   end
-  call('HSET', state, 'pool', group.pool, 'version', group.version, 'used', now)
+  set_pool(group.queue, group.pool)
+  call('HSET', state, 'version', group.version, 'used', now)
   if call('HINCRBY', state, 'items', group.items) == group.items then
     end_backlog(state)
   end

@@ -122,6 +122,14 @@ local function mark_ready(queue)
   wake_one(state[1], queue)
 end
 
+local function set_pool(queue, pool)
+  local state = stream_of(queue) .. ':state'
+  local old = call('HGET', state, 'pool')
+  if old == pool then return end
+  if old then call('ZREM', ready_of(old, queue), queue) end
+  call('HSET', state, 'pool', pool)
+end
+
 local function send_reply(address, message)
   call('RPUSH', P .. 'replies:' .. address, message)
   call('PEXPIRE', P .. 'replies:' .. address, REPLY_MS)

@@ -5,16 +5,24 @@ if not call('SET', P .. 'sweeping', 1, 'NX', 'PX', args.interval) then return {}
 local dead = args.recover and call('ZRANGE', P .. 'consumers', '-inf', now, 'BYSCORE') or {}
 for _, consumer in ipairs(dead) do remove_consumer(consumer, true) end
 
+local SAMPLE = 64
 local budget = 2000
 for _, queue in ipairs(call('SRANDMEMBER', P .. 'queues', 500)) do
   local stream = stream_of(queue)
+  -- Deadlines are in no order, so sample, and go on while many in the sample are overdue.
   while budget > 0 do
-    local head = call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
-    local entry = head and get_entry(queue, head[1])
-    if not entry or entry.since + entry.timeout > now then break end
-    if entry.stored then close_request(entry.stored, 'deadline_exceeded') end
-    drop_entry(queue, head[1])
-    budget = budget - 1
+    local sample = call('HRANDFIELD', stream .. ':entries', SAMPLE, 'WITHVALUES')
+    local overdue = 0
+    for at = 1, #sample, 2 do
+      local entry = cjson.decode(sample[at + 1])
+      if entry.since + entry.timeout <= now then
+        if entry.stored then close_request(entry.stored, 'deadline_exceeded') end
+        drop_entry(queue, sample[at])
+        overdue = overdue + 1
+      end
+    end
+    budget = budget - #sample / 2
+    if overdue < SAMPLE / 4 then break end
   end
 
   local state = call('HMGET', stream .. ':state', 'items', 'pool', 'used')
