@@ -7,7 +7,7 @@ from batchline.core.config import VersionConfig
 from batchline.core.runtime_options import TransformersOptions
 from tests.support.generation import openai_client
 from workers.rolling.generator import Generation, Sampling
-from workers.rolling.runtime import Rolling, generating_of
+from workers.rolling.runtime import Rolling
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")]
 
@@ -64,7 +64,7 @@ def load(folder, device="cpu", **options):
 
     runtime = RUNTIME(TransformersOptions(threads=1, **options), "config.json", VersionConfig())
     runtime.load(folder, device)
-    return generating_of(runtime)
+    return runtime.generating
 
 
 def reference(source):

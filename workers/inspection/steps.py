@@ -18,7 +18,7 @@ from workers.inspection import declared, inferred
 from workers.inspection.independence import Trials
 from workers.inspection.messages import Calling, Outcome, Report
 from workers.loading import load_translator, make_runtime
-from workers.rolling.runtime import Rolling, generating_of
+from workers.rolling.runtime import Rolling
 from workers.runtimes.base import BuiltIn, Description
 
 
@@ -27,7 +27,7 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     runtime = make_runtime(version, path)
     before = _memory(device)
     runtime.load(path, device)
-    if generating := generating_of(runtime):
+    if generating := runtime.generating:
         version = replace(version, config=generating.complete(version.config))
     description = Description(notes=generating.notes) if generating else runtime.describe()
     config, notes = _complete(version.config, runtime, description)

@@ -19,7 +19,7 @@ _PROMPTS = ("The sea", "It was a day")
 
 
 class Generating(Runtime):
-    """A runtime hands a version over to one of these by taking its `predict` for its own."""
+    """A built-in runtime hands a version over to one of these with `generate_with`."""
 
     signature: Signature
     notes: tuple[str, ...] = ()
@@ -85,11 +85,6 @@ class Rolling(Generating):
                 scheduler.tick()
         finally:
             scheduler.clear()
-
-
-def generating_of(runtime: Runtime) -> Generating | None:
-    owner = getattr(runtime.predict, "__self__", None)
-    return owner if isinstance(owner, Generating) else None
 
 
 def _narrowed(ours: ParameterSpec | None, given: ParameterSpec) -> ParameterSpec:

@@ -8,7 +8,8 @@ from batchline.store.claims import ClaimedEntry
 from workers.execute import Executor
 from workers.rolling.batch import RollingBatch, Tools
 from workers.rolling.generator import Generator
-from workers.rolling.runtime import Rolling, generating_of
+from workers.rolling.runtime import Rolling
+from workers.runtimes.base import BuiltIn
 from workers.shelf import Held, Shelf
 
 # The longest run of ticks before the engine claims again.
@@ -75,5 +76,6 @@ class RollingTurns:
 
 
 def _generator_of(held: Held) -> Generator | None:
-    generating = generating_of(held.model.runtime) if isinstance(held.model, Executor) else None
+    runtime = held.model.runtime if isinstance(held.model, Executor) else None
+    generating = runtime.generating if isinstance(runtime, BuiltIn) else None
     return generating.generator if isinstance(generating, Rolling) else None

@@ -7,6 +7,7 @@ from typing import Any
 from batchline.core.config import Choice, Example, VersionConfig
 from batchline.core.runtime import Runtime
 from batchline.core.tensors import Datatype
+from workers.rolling.runtime import Generating
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class BuiltIn(Runtime):
     `config` is the user's at inspection, and the completed one on later loads.
     """
 
+    # Set by `generate_with`, for a model that generates text.
+    generating: Generating | None = None
+
     def __init__(
         self, options: Any, model: str, config: VersionConfig, trusted: bool = False
     ) -> None:
@@ -60,6 +64,11 @@ class BuiltIn(Runtime):
     def describe(self) -> Description:
         """What the artifact says of itself. Called after `load`, at inspection only."""
         return Description()
+
+    def generate_with(self, generating: Generating) -> None:
+        """Hand the version over, during `load`: its signature, its batches and its ticks."""
+        self.generating = generating
+        self.predict = generating.predict  # type: ignore[assignment, method-assign]
 
 
 def usable_cores() -> int:

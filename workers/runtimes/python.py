@@ -5,6 +5,7 @@ from pathlib import Path
 from batchline.core.errors import InvalidConfig
 from batchline.core.runtime import Runtime
 from batchline.core.shipped import shipped_class
+from workers.rolling.runtime import Generating
 from workers.runtimes.base import BuiltIn
 
 
@@ -17,6 +18,8 @@ class PythonRuntime(BuiltIn):
         model.load(path, device)
         # Not wrapped, so that the executor sees whether it takes `parameters`.
         self.predict = model.predict  # type: ignore[method-assign]
+        if isinstance(model, Generating):
+            self.generate_with(model)
 
 
 RUNTIME = PythonRuntime

@@ -40,8 +40,7 @@ class RemoteRuntime(BuiltIn):
 
     def load(self, path: Path, device: str) -> None:
         if self.options.protocol == "openai":
-            generating = Rolling(OpenAIGenerator(self.options))
-            self.predict = generating.predict  # type: ignore[method-assign,assignment]
+            self.generate_with(Rolling(OpenAIGenerator(self.options)))
             return
         try:
             with _reading():

@@ -69,8 +69,7 @@ class TransformersRuntime(BuiltIn):
         self.skips_padding = device == "cpu" and translated and packable
         self._packing = Packing(module) if self.skips_padding else None
         if self._task == "text-generation":
-            generating = make_generating(self._module, self._folder, self.options)
-            self.predict = generating.predict  # type: ignore[assignment, method-assign]
+            self.generate_with(make_generating(self._module, self._folder, self.options))
 
     def stage(self, inputs: Tensors) -> Tensors:
         return {name: self._placement.pin(array) for name, array in inputs.items()}
