@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from batchline.core.errors import Conflict, NotFound
 from batchline.core.names import Ref, check_name
+from registry.changes import announce_change
 from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
 from registry.models.fields import storable
 from registry.pipelines import refuse_if_needed, why_move_breaks

@@ -159,7 +159,7 @@ class Registrar:
 
 
 def _do(job: Callable[[Any], None], row: Leased) -> None:
-    """If the job fails for a reason that is not the row's own, its lease lapses and it is retried."""
+    """If the job fails through no fault of the row, its lease lapses and it is tried again."""
     try:
         job(row)
     except (*_OUTAGES, Unavailable) as error:

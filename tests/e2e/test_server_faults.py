@@ -120,12 +120,12 @@ def test_unfetched_results_leave_nothing_behind(site, probe):
                 assert finished(site, location) == [2 * number]
         wait_until(lambda: not client.keys("*:request:*") and not client.keys("*:queue*"))
         passing = (b":wake:", b":sweeping", b":web:", b":replies:", b":celery:", b":idle")
-        kept = {key for key in client.keys() if not any(part in key for part in passing)}
+        kept = {key for key in client.keys("*") if not any(part in key for part in passing)}
         return kept, web.memory_info().rss
 
     keys, memory = traffic(200, 100)
     keys_after, memory_after = traffic(5000, 1000)
     assert keys_after <= keys
     assert memory_after < memory + 4 * 2**20
-    lasting = {key.decode().split(":")[1] for key in client.keys() if client.ttl(key) == -1}
+    lasting = {key.decode().split(":")[1] for key in client.keys("*") if client.ttl(key) == -1}
     assert lasting <= {"epoch", "counted", "consumers", "consumer", "pool", "celery"}
