@@ -129,7 +129,7 @@ class Warden:
         if not board.stopping and (board.answered >= board.rung or lost):
             self._rung_at = time.monotonic()
             arguments = {"ticket": board.rung + 1, **self._identity}
-            app.send_task("batchline.drain", kwargs=arguments, queue=self.queue)
+            app.send_task("batchline.drain", kwargs=arguments, queue=self.queue.name)
             board.rung += 1
 
 

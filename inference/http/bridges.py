@@ -85,7 +85,7 @@ class LoopView(APIView):
             view = cls()
             view.gone = request.gone
             data, status, headers, label = await view.answer(raw, request.params, True)
-            renderer = view.request.accepted_renderer
+            renderer: Any = view.request.accepted_renderer
             # DRF ties these in cycles, which would hold the body until the collector next ran.
             vars(view.request).clear()
             vars(view).clear()

@@ -30,7 +30,7 @@ _TENSOR_REPLIES = (tensor_formats.NDLIST, tensor_formats.NPZ, tensor_formats.SAF
 class ItemsParser(BaseParser):
     media_type = "*/*"
 
-    def parse(  # type: ignore[override]
+    def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None
     ) -> Any:
         try:
@@ -86,7 +86,7 @@ class CallSerializer(BaseSerializer[Call]):
 class NativeView(LoopView):
     parser_classes = (ItemsParser,)
     renderer_classes = (ArrayRenderer,)
-    content_negotiation_class = OnlyChoice  # type: ignore[assignment]
+    content_negotiation_class = OnlyChoice
 
     def arguments(self, ref: str) -> dict[str, Any]:
         """What `submit` and `validate` take."""

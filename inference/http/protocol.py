@@ -55,8 +55,9 @@ class _Cycle(RequestResponseCycle):
     def write_at_once(self, reply: Reply) -> bool:
         """False if this reply needs more than one plain write."""
         body = reply.body
-        plain = isinstance(body, bytes) and len(body) <= _JOIN_BYTES and not reply.headers
-        if not plain or self.disconnected or self.flow.write_paused or not self.keep_alive:
+        if not isinstance(body, bytes) or len(body) > _JOIN_BYTES or reply.headers:
+            return False
+        if self.disconnected or self.flow.write_paused or not self.keep_alive:
             return False
         self.transport.write(
             b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n\r\n%b"
@@ -64,7 +65,7 @@ class _Cycle(RequestResponseCycle):
                 STATUS_LINE[reply.status],
                 b"".join([b"%b: %b\r\n" % header for header in self.default_headers]),
                 reply.content_type.encode(),
-                len(body),  # type: ignore[arg-type]
+                len(body),
                 body,
             )
         )
