@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from batchline.core.errors import BatchlineError, Cancelled, RetryLater, TooLarge
+from batchline.core.errors import BatchlineError, RetryLater, TooLarge
 from batchline.core.items import Block, Items, join_alike
 from batchline.core.pipelines.flow import Flow
 from batchline.core.pipelines.plan import Plan
@@ -185,12 +185,6 @@ class Run:
         done: set[int] = set()
 
         def note(results: Items) -> None:
-            # A worker skips the items of a process that it takes for dead, as after a long stall.
-            results.errors = {
-                index: error
-                for index, error in results.errors.items()
-                if not isinstance(error, Cancelled)
-            }
             done.update(results.errors, *(block.indexes for block in results.blocks))
             heard(results)
 

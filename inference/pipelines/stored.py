@@ -80,7 +80,7 @@ class Driver:
     async def _work(self, desk: Desk) -> None:
         """Until there has been nothing to do for a while. After any failure, all is handed back."""
         busy_at = checked_at = time.monotonic()
-        turn: asyncio.Future[Any] = asyncio.ensure_future(asyncio.to_thread(desk.open))
+        turn: asyncio.Future[Any] = self._hub.in_thread(desk.open)
         try:
             await asyncio.shield(turn)
             cold: list[str] = []
@@ -90,8 +90,7 @@ class Driver:
                     checked_at, watched = time.monotonic(), list(self._driven)
                 settlements, self._outbox = list(self._outbox.values()), {}
                 rooms = self._room_changes(cold)
-                exchange = asyncio.to_thread(_exchange, desk, settlements, rooms, watched)
-                turn = asyncio.ensure_future(exchange)
+                turn = self._hub.in_thread(partial(_exchange, desk, settlements, rooms, watched))
                 claim, requests, dropped = await asyncio.shield(turn)
                 for key in self._driven.keys() & dropped:
                     self._driven[key].task.cancel()
@@ -110,7 +109,7 @@ class Driver:
             await asyncio.gather(turn, *tasks, return_exceptions=True)
             self._outbox, self._rooms = {}, {}
             with suppress(*REDIS_ERRORS):
-                await asyncio.to_thread(desk.close)
+                await self._hub.in_thread(desk.close)
 
     def _room_changes(self, cold: list[str]) -> dict[str, int]:
         items: Counter[str] = Counter()
