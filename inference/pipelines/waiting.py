@@ -68,6 +68,8 @@ async def answer(
     try:
         await request.done
     finally:
-        for helper in filter(None, (timer, *watchers, request.open and driver)):
+        for helper in filter(None, (timer, *watchers)):
             helper.cancel()
+        if request.open:
+            driver.cancel()
     return errand.epoch is None

@@ -89,7 +89,8 @@ def _describe(metadata: Any) -> Description:
     try:
         signature = metadata["metadata"]["signature_def"]["signature_def"][DEFAULT_SIGNATURE]
         sides = (signature["inputs"], signature["outputs"])
-        return Description(*(tuple(_tensor(*pair) for pair in side.items()) for side in sides))
+        inputs, outputs = (tuple(_tensor(*pair) for pair in side.items()) for side in sides)
+        return Description(inputs, outputs)
     except (KeyError, TypeError, ValueError, AttributeError):
         # KServe has no metadata.
         return Description()

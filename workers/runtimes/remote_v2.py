@@ -29,9 +29,8 @@ class Metadata(msgspec.Struct):
     outputs: list[TensorMetadata] | None = None
 
     def description(self) -> Description:
-        return Description(
-            *(tuple(map(_tensor, side or ())) for side in (self.inputs, self.outputs))
-        )
+        inputs, outputs = (tuple(map(_tensor, side or ())) for side in (self.inputs, self.outputs))
+        return Description(inputs, outputs)
 
 
 class _Server(msgspec.Struct):

@@ -91,7 +91,8 @@ class Flow:
                     came, why = block, ""
                 elif not isinstance(why, str):
                     why = f"{source} had no {' or '.join(feed.names)}"
-                decided, opened = [], []
+                decided: list[int] = []
+                opened: list[int] = []
                 for row, index in enumerate(indexes):
                     meeting = meetings.get(index) or meetings.setdefault(index, Meeting())
                     if meeting.passes is not None:

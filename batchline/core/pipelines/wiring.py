@@ -40,7 +40,7 @@ class Wiring(NamedTuple):
 def wire(graph: Graph, versions: Mapping[str, Version], inputs: Sequence[TensorSpec]) -> Wiring:
     """Raises InvalidConfig, naming both ends of whatever does not fit."""
     offers: Offers = {REQUEST: _by_name(inputs)}
-    gates = {}
+    gates: dict[str, tuple[Gate, ...]] = {}
     for step in graph.steps:
         version = versions[step.name]
         place = f"step {step.name} ({version})"
