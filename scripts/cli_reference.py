@@ -22,7 +22,9 @@ manage or call models act on that server instead.
 
 def contexts(context: click.Context | None = None) -> Iterator[click.Context]:
     """One for each command, a group before its members."""
-    context = context or click.Context(main, info_name="batchline", terminal_width=96)
+    context = context or click.Context(
+        main, None, "batchline", terminal_width=96, **main.context_settings
+    )
     yield context
     if isinstance(context.command, click.Group):
         for name in context.command.list_commands(context):

@@ -244,7 +244,8 @@ def test_a_key_sees_only_its_own_models(served, signing_token):
     ]
     statistics = served.http.get("/v2/models/stats", headers=headers).json()["model_stats"]
     assert [entry["name"] for entry in statistics] == ["wire-pair"]
-    assert served.http.get("/v1/models", headers=headers).json() == {"models": ["wire-pair"]}
+    listed = served.http.get("/v1/models", headers=headers).json()
+    assert listed["models"] == [model["id"] for model in listed["data"]] == ["wire-pair"]
     assert served.http.get("/ping", headers=headers).json() == {"wire-pair": {"status": "Healthy"}}
     for route in ("", "/ready", "/config", "/stats"):
         assert served.http.get(f"/v2/models/wire-linear{route}", headers=headers).status_code == 403
