@@ -42,10 +42,21 @@ def known_caller(token: str) -> Caller | None:
     return caller
 
 
-def known_version(caller: Caller, ref: str) -> Version | None:
-    """`cached_version`, if it would not have to wait."""
+def known_pair(token: str, ref: str) -> tuple[Caller, Version] | None:
+    """`cached_pair`, if it would not have to wait."""
+    peek = hub().catalog.peek
     parsed = parse_ref(ref)
-    return hub().catalog.peek(resolve, parsed) if caller.may_use(parsed.model) else None
+    caller, version = peek(find_caller, token), peek(resolve, parsed)
+    if caller is None or version is None or (caller.models and not caller.may_use(parsed.model)):
+        return None
+    if caller.expires_at:
+        caller.check_current()
+    return caller, version
+
+
+async def cached_pair(token: str, ref: str) -> tuple[Caller, Version]:
+    caller = await cached_caller(token)
+    return caller, await cached_version(caller, ref)
 
 
 async def cached_caller(token: str) -> Caller:

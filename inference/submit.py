@@ -18,13 +18,7 @@ from batchline.store.producer import StaleEpoch
 from batchline.store.requests import Header
 from batchline.store.submissions import Record, Submission
 from inference import metrics
-from inference.access import (
-    cached_caller,
-    cached_version,
-    current_version,
-    known_caller,
-    known_version,
-)
+from inference.access import cached_pair, current_version, known_pair
 from inference.hub import Gone, hub
 from inference.pipelines import stored, waiting
 from inference.pipelines.trace import Trace
@@ -112,8 +106,7 @@ async def _attempt(
 ) -> Answer:
     here = hub()
     try:
-        caller = known_caller(token) or await cached_caller(token)
-        version = known_version(caller, ref) or await cached_version(caller, ref)
+        caller, version = known_pair(token, ref) or await cached_pair(token, ref)
         call = (
             prepare(version) if size < _THREAD_BYTES else await asyncio.to_thread(prepare, version)
         )

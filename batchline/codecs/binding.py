@@ -112,6 +112,8 @@ def gather(results: Items, stacked: bool) -> Tensors:
     first = blocks[0]
     if not stacked:
         return first.row(0)
+    if results.count == 1:
+        return first.tensors
     shapes = {name: list(array.shape[1:]) for name, array in first.tensors.items()}
     for block in blocks[1:]:
         others = {name: list(array.shape[1:]) for name, array in block.tensors.items()}
@@ -138,7 +140,7 @@ def _one_item(signature: Signature, tensors: Tensors, parameters: Parameters | N
 def _many_items(
     signature: Signature, columns: Tensors, limits: Limits, parameters: Parameters | None
 ) -> Items:
-    for name in columns.keys() - {spec.name for spec in signature.inputs}:
+    for name in columns.keys() - signature.input_names:
         # An unknown tensor's first axis means nothing, so it must not be what the error names.
         return _one_item(signature, {name: columns[name]}, parameters)
     count = len(next(iter(columns.values())))

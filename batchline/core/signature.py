@@ -105,7 +105,7 @@ class TensorSpec(Options, frozen=True, dict=True):
             raise Misfit(f"{array.max()!s} is above the maximum, {self.max}")
 
 
-class Signature(Options, frozen=True):
+class Signature(Options, frozen=True, dict=True):
     """Names, datatypes and shapes of one item's inputs and outputs, and its parameters.
 
     With `any_parameters`, parameters that are not declared pass unchecked.
@@ -127,3 +127,7 @@ class Signature(Options, frozen=True):
         for spec in self.outputs:
             if spec.default is not None:
                 raise ValueError(f"the output {spec.name!r} cannot have a default")
+
+    @cached_property
+    def input_names(self) -> frozenset[str]:
+        return frozenset(spec.name for spec in self.inputs)

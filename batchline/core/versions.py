@@ -1,5 +1,7 @@
 """Frozen views of a version, which cross from the registry to the edges and the workers."""
 
+from functools import cached_property
+
 import msgspec
 
 from batchline.core.config import VersionConfig
@@ -23,7 +25,7 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
     rolling: bool = False
 
 
-class Version(msgspec.Struct, frozen=True):
+class Version(msgspec.Struct, frozen=True, dict=True):
     """`uid` names the version in Redis, where numbers from another database could collide."""
 
     uid: str
@@ -36,17 +38,17 @@ class Version(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         return f"{self.model}@{self.number}"
 
-    @property
+    @cached_property
     def signature(self) -> Signature:
         """What callers send and receive. The model's own is `config.signature`."""
         return self.findings.caller_signature
 
-    @property
+    @cached_property
     def whole_tensors(self) -> bool:
         """True if the model has no batch axis: no axis is added or removed on any route."""
         return self.config.batchifier is not None and self.config.batchifier.name == "none"
 
-    @property
+    @cached_property
     def max_items(self) -> int:
         """The most items that one call of the model may hold, and so one entry of a queue."""
         alone = self.findings.runs_alone or self.findings.rolling or self.whole_tensors

@@ -42,8 +42,9 @@ class Producer:
         self._reconnect = False
 
     def send(self, submission: Submission) -> None:
+        if not self._pending:
+            self._work.set()
         self._pending.append(submission)
-        self._work.set()
 
     def abandon(self, submission: Submission) -> None:
         """Keep from the model whatever of this request has not started."""

@@ -145,7 +145,8 @@ class Group:
                 entry = self._entries[-1]
                 entry["items"] += len(part.indexes)
                 entry["bytes"] += part_bytes
-                entry["timeout"] = max(entry["timeout"], timeout_ms)
+                if timeout_ms > entry["timeout"]:
+                    entry["timeout"] = timeout_ms
                 if submission.blobs:
                     entry["blobs"] += "".join(f" {t.blob}" for t in part.tensors if t.blob)
                 self._parts[-1].append(part)

@@ -43,7 +43,7 @@ class Request:
 
     def header(self, name: bytes) -> str:
         """`name` is in lower case. Empty if absent."""
-        return self._headers.get(name, b"").decode("latin-1")
+        return self._headers[name].decode("latin-1") if name in self._headers else ""
 
     @property
     def query(self) -> dict[str, str]:

@@ -33,6 +33,11 @@ def _post_route(url: bytes) -> tuple[Route, dict[str, Any], dict[str, Any]] | No
     return found and (*found, scope)
 
 
+@lru_cache(maxsize=1)
+def _header_lines(*headers: tuple[bytes, bytes]) -> bytes:
+    return b"".join(b"%b: %b\r\n" % header for header in headers)
+
+
 class _Cycle(RequestResponseCycle):
     """uvicorn's record of a request, with what is the same for every ordinary one on the class."""
 
@@ -41,6 +46,7 @@ class _Cycle(RequestResponseCycle):
     keep_alive = more_body = True
     chunked_encoding = None
     expected_content_length = 0
+    task: asyncio.Task[None]
 
     def __init__(self, protocol: HttpToolsProtocol) -> None:
         self.scope = protocol.scope
@@ -63,24 +69,38 @@ class _Cycle(RequestResponseCycle):
             b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n\r\n%b"
             % (
                 STATUS_LINE[reply.status],
-                b"".join([b"%b: %b\r\n" % header for header in self.default_headers]),
+                _header_lines(*self.default_headers),
                 reply.content_type.encode(),
                 len(body),
                 body,
             )
         )
         self.response_started = self.response_complete = True
-        self.on_response()
         return True
 
 
 class QuickProtocol(HttpToolsProtocol):
     _head_bytes = 0
+    # One timer a connection looks for idleness, where uvicorn sets and cancels one a request.
+    _idle_timer: asyncio.TimerHandle | None = None
+    _heard = False
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        super().connection_lost(exc)
+
+    def _close_if_idle(self) -> None:
+        if self._heard or not self.cycle.response_complete:
+            self._heard = False
+            self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
+        else:
+            self.transport.close()
 
     def data_received(self, data: bytes) -> None:
         """uvicorn would keep an endless request line or header, from anyone."""
-        before = self.scope
-        super().data_received(data)
+        before, self._heard = self.scope, True
+        HttpToolsProtocol.data_received(self, data)
         if self.scope is not None and "method" not in self.scope:
             self._head_bytes = self._head_bytes + len(data) if self.scope is before else 0
             if self._head_bytes > _MAX_HEAD_BYTES:
@@ -102,9 +122,8 @@ class QuickProtocol(HttpToolsProtocol):
             return
         self.scope.update(found[2])  # type: ignore[typeddict-item]
         self.cycle = cycle = _Cycle(self)
-        task = self.loop.create_task(self._answer(cycle, found[0], found[1]))
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+        cycle.task = self.loop.create_task(self._answer(cycle, found[0], found[1]))
+        self.tasks.add(cycle.task)
 
     async def _answer(self, cycle: Any, route: Route, params: dict[str, Any]) -> None:
         whole = None if cycle.more_body else bytes(cycle.body)
@@ -114,8 +133,13 @@ class QuickProtocol(HttpToolsProtocol):
             reply = await route.respond(Request(cycle.scope, cycle.receive, params, whole))
             if not cycle.write_at_once(reply):
                 await reply.send(cycle.send)
+            elif self.pipeline or self.flow.read_paused:
+                self.on_response_complete()
+            elif self._idle_timer is None:
+                self._close_if_idle()
         except Exception:
             self.logger.exception("could not send a reply")
         finally:
+            self.tasks.discard(cycle.task)
             if not cycle.response_complete:
                 self.transport.close()
