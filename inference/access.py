@@ -44,13 +44,10 @@ def known_caller(token: str) -> Caller | None:
 
 def known_pair(token: str, ref: str) -> tuple[Caller, Version] | None:
     """`cached_pair`, if it would not have to wait."""
-    peek = hub().catalog.peek
     parsed = parse_ref(ref)
-    caller, version = peek(find_caller, token), peek(resolve, parsed)
-    if caller is None or version is None or (caller.models and not caller.may_use(parsed.model)):
+    caller, version = known_caller(token), hub().catalog.peek(resolve, parsed)
+    if caller is None or version is None or not caller.may_use(parsed.model):
         return None
-    if caller.expires_at:
-        caller.check_current()
     return caller, version
 
 

@@ -37,9 +37,3 @@ def resolve(ref: Ref) -> Version:
     if version.status == ModelVersion.Status.FAILED:
         raise Conflict(f"{version} failed: {version.error}")
     return version.snapshot()
-
-
-def serving_versions() -> list[tuple[str, int]]:
-    """Each ready version's model and number."""
-    ready = ModelVersion.objects.filter(status=ModelVersion.Status.READY)
-    return list(ready.order_by("model__name", "number").values_list("model__name", "number"))
