@@ -11,6 +11,7 @@ from django.core.asgi import get_asgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "batchline.settings")
 _django: Any = get_asgi_application()
 
+from inference import control  # noqa: E402
 from inference.http.edge import CACHED_PATH_LENGTH, Receive, Request, Scope, Send, find_route  # noqa: E402
 from inference.http.front import guard  # noqa: E402
 from inference.hub import hub  # noqa: E402
@@ -43,7 +44,8 @@ async def _live(receive: Receive, send: Send) -> None:
     # What start-up made lives as long as the process, so the collector need not walk it again.
     gc.freeze()
     gc.set_threshold(20_000)
-    await send({"type": "lifespan.startup.complete"})
-    await receive()
+    with control.running():
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
     await started.close()
     await send({"type": "lifespan.shutdown.complete"})
