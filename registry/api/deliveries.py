@@ -1,0 +1,78 @@
+"""/api/v1/deliveries"""
+
+from typing import Any
+
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from batchline.core.errors import Forbidden, NotFound
+from registry import deliveries
+from registry.api.base import ManagementView
+from registry.deliveries import signing
+from registry.models import delivery as tables
+from registry.models.fields import storable
+
+
+class _View(ManagementView):
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        if self.caller.models:
+            raise Forbidden("deliveries concern every model, and this key is limited to some")
+
+
+class Deliveries(_View):
+    def get(self, request: Request) -> Response:
+        wanted = {
+            name: storable(request.query_params[name])
+            for name in ("status", "event", "subject")
+            if name in request.query_params
+        }
+        rows = tables.Delivery.objects.filter(**wanted).prefetch_related("attempts")
+        return self.page(rows.order_by("-pk"), _describe)
+
+
+class Delivery(_View):
+    def get(self, request: Request, id: str) -> Response:
+        return Response(_describe(_find(id)))
+
+
+class Retry(_View):
+    def post(self, request: Request, id: str) -> Response:
+        delivery = _find(id)
+        deliveries.send_again(delivery)
+        return Response(_describe(delivery), 202)
+
+
+class Secret(_View):
+    def get(self, request: Request) -> Response:
+        return Response({"secret": signing.secret()}, headers={"Cache-Control": "no-store"})
+
+
+def _find(uid: str) -> tables.Delivery:
+    delivery = tables.Delivery.objects.filter(uid=storable(uid)).first()
+    if delivery is None:
+        raise NotFound(f"no such delivery; one is kept for {deliveries.KEPT.days} days")
+    return delivery
+
+
+def _describe(delivery: tables.Delivery) -> dict[str, Any]:
+    pending = delivery.status == tables.Delivery.Status.PENDING
+    return {
+        "id": delivery.uid,
+        "url": delivery.url,
+        "event": delivery.event,
+        "subject": delivery.subject,
+        "body": delivery.body,
+        "status": delivery.status,
+        "created_at": delivery.created_at,
+        "next_attempt_at": delivery.due_at if pending else None,
+        "attempts": [
+            {
+                "started_at": attempt.started_at,
+                "milliseconds": attempt.milliseconds,
+                "status": attempt.status,
+                "error": attempt.error or None,
+            }
+            for attempt in delivery.attempts.all()
+        ],
+    }

@@ -1,0 +1,70 @@
+"""Callbacks and webhooks. `send` writes a row; the courier of any web process delivers it."""
+
+import json
+from collections.abc import Mapping
+from datetime import timedelta
+
+import httpx
+import msgspec
+from django.conf import settings
+from django.utils import timezone
+
+from batchline.core.errors import BadRequest, Conflict, Forbidden
+from batchline.core.urls import check_url
+from registry.models.delivery import MAX_URL_LENGTH, Delivery
+from registry.models.fields import new_uid, storable
+
+KEPT = timedelta(days=7)
+_PRUNED_AT_ONCE = 500
+
+
+def check_callback_url(url: str) -> None:
+    """Raise unless an operator allowed `url`. Call it when someone names one."""
+    if len(url) > MAX_URL_LENGTH:
+        raise BadRequest(f"the URL is longer than {MAX_URL_LENGTH} characters")
+    check_url(url, settings.BATCHLINE_CALLBACK_URLS, "BATCHLINE_CALLBACK_URLS")
+    try:
+        httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise Forbidden(f"this server cannot call {url[:200]!r}: {error}") from None
+
+
+def send(
+    url: str, event: str, payload: Mapping[str, object], subject: str, *, uid: str = ""
+) -> Delivery:
+    """Have `{"type": event, "timestamp", "data": payload}` POSTed to `url`, at least once.
+
+    It only writes a row, so inside a transaction the message goes out if that commits. A URL that
+    is no longer allowed raises nothing here: its delivery fails, and says why. `subject` is what
+    people look it up by, such as `job 12ab`. Calls with one `uid` make one delivery.
+    """
+    message = {"type": event, "timestamp": timezone.now(), "data": payload}
+    fields = {
+        "url": url,
+        "origin": "/".join(url.partition("?")[0].split("/")[:3]).lower(),
+        "event": event,
+        "subject": storable(subject)[:200],
+        # As ASCII, which every database stores whatever the payload's text holds.
+        "body": json.dumps(msgspec.to_builtins(message), separators=(",", ":")),
+    }
+    return Delivery.objects.get_or_create(uid=uid or new_uid(), defaults=fields)[0]
+
+
+def send_again(delivery: Delivery) -> None:
+    """Start an ended delivery's attempts afresh, with the same id and body."""
+    check_callback_url(delivery.url)
+    ended = Delivery.objects.filter(pk=delivery.pk).exclude(status=Delivery.Status.PENDING)
+    if not ended.update(status=Delivery.Status.PENDING, tries=0, due_at=timezone.now()):
+        raise Conflict("this delivery is still being tried")
+    delivery.refresh_from_db()
+
+
+def prune() -> bool:
+    """Delete some deliveries that ended long ago. True if there may be more."""
+    old = Delivery.objects.filter(
+        status__in=[Delivery.Status.DELIVERED, Delivery.Status.FAILED],
+        due_at__lt=timezone.now() - KEPT,
+    )
+    some = list(old.values_list("pk", flat=True)[:_PRUNED_AT_ONCE])
+    old.filter(pk__in=some).delete()
+    return len(some) == _PRUNED_AT_ONCE

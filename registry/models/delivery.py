@@ -1,0 +1,53 @@
+from django.db import models
+from django.utils import timezone
+
+from registry.models.fields import new_uid
+
+MAX_URL_LENGTH = 2000
+
+
+class Delivery(models.Model):
+    """One message to one URL: a callback or a webhook. It is sent until the receiver takes it."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        DELIVERED = "delivered"
+        FAILED = "failed"
+
+    uid = models.CharField(max_length=64, unique=True, default=new_uid)
+    url = models.CharField("URL", max_length=MAX_URL_LENGTH)
+    # The URL's scheme, host and port.
+    origin = models.CharField(max_length=MAX_URL_LENGTH)
+    event = models.CharField(max_length=100)
+    subject = models.CharField(max_length=200, db_index=True)
+    body = models.TextField()
+    status = models.CharField(max_length=10, choices=Status, default=Status.PENDING)
+    # Attempts begun since it was made, or last sent again by hand.
+    tries = models.PositiveIntegerField(default=0)
+    # The next attempt; during one, the end of its lease; afterwards, when it ended.
+    due_at = models.DateTimeField(default=timezone.now)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        verbose_name_plural = "deliveries"
+        default_permissions = ("view", "change")
+        indexes = [models.Index(fields=["status", "due_at"], name="delivery_due")]
+
+    def __str__(self) -> str:
+        return f"{self.event} of {self.subject}"
+
+
+class DeliveryAttempt(models.Model):
+    delivery = models.ForeignKey(Delivery, models.CASCADE, related_name="attempts")
+    started_at = models.DateTimeField()
+    milliseconds = models.PositiveIntegerField()
+    # The receiver's HTTP status; none if it gave no answer.
+    status = models.PositiveSmallIntegerField(null=True)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        default_permissions = ()
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.error or str(self.status)
