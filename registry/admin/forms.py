@@ -73,11 +73,6 @@ class UploadForm(TrustForm):
             self.fields["trust_code"].widget = forms.HiddenInput()
 
 
-class MoveForm(PageForm):
-    alias = forms.CharField()
-    version = forms.IntegerField(min_value=1, max_value=999_999_999, required=False)
-
-
 class _Names(forms.CharField):
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(value) if isinstance(value, list) else value

@@ -6,17 +6,13 @@ from django.contrib import admin, messages
 from django.db.models import Count, OuterRef, Prefetch, QuerySet, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern
 from django.utils.html import format_html, format_html_join
 
-from batchline.core.errors import BadRequest, BatchlineError
-from registry import aliases, edits
-from registry.admin.forms import MoveForm
-from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
-from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
-from registry.pools import why_unserved
-
-_RECENT = 15
+from batchline.core.errors import BatchlineError
+from registry import edits
+from registry.admin.model_aliases import alias_panels
+from registry.admin.pages import RECENT, Pages, badge, moment, one_line, require, url_of
+from registry.models import Alias, ModelVersion, RegisteredModel
 
 
 @admin.register(RegisteredModel)
@@ -36,9 +32,6 @@ class ModelPages(Pages[RegisteredModel]):
             .prefetch_related(Prefetch("aliases", Alias.brief()))
             .order_by("name")
         )
-
-    def get_urls(self) -> list[URLPattern]:
-        return [self.route("move", self.move_view), *super().get_urls()]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("registry.add_modelversion")
@@ -63,35 +56,15 @@ class ModelPages(Pages[RegisteredModel]):
                 self.log_change(request, model, "Changed the description.")
                 messages.success(request, "Saved the description.")
             return redirect(url_of(model))
-        aliases.expire_moves()
-        ready = model.versions.filter(status=ModelVersion.Status.READY).order_by("-number")
-        pending = model.moves.filter(status=AliasMove.Status.PENDING)
         return self.render(
             request,
             "model",
             model.name,
             model=model,
-            aliases=[(a, aliases.rollback_target(model, a.name)) for a in model.aliases.all()],
-            pending=[(move, why_unserved(move.pool)) for move in pending],
-            ready=list(ready.values_list("number", flat=True)),
-            versions=ModelVersion.brief().filter(model=model)[:_RECENT],
-            moves=model.moves.order_by("-pk")[:_RECENT],
+            tab="overview",
+            versions=ModelVersion.brief().filter(model=model)[:RECENT],
+            **alias_panels(request, model),
         )
-
-    def move_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
-        model = self.find(request, object_id, request.user.has_perm("registry.change_alias"))
-        form = MoveForm(request.POST)
-        try:
-            if not form.is_valid():
-                raise BadRequest("give an alias and a version")
-            alias, number = form.cleaned_data["alias"], form.cleaned_data["version"]
-            if "rollback" in request.POST:
-                aliases.request_rollback(model.name, alias, who(request))
-            else:
-                aliases.request_move(model.name, alias, number or 0, who(request))
-        except BatchlineError as error:
-            messages.error(request, str(error))
-        return redirect(url_of(model))
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         (model,) = objs

@@ -1,10 +1,11 @@
-"""What the registry's admin pages share."""
+"""What the admin's pages share."""
 
 from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.contrib import admin, messages
+from django.contrib.auth.decorators import permission_required
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model
 from django.http import Http404, HttpRequest, HttpResponse
@@ -15,8 +16,13 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from batchline.core.errors import BatchlineError
+from registry.admin_site import PAGES
 
 Row = TypeVar("Row", bound=Model)
+View = Callable[..., HttpResponse]
+
+# Rows in a panel that links to the whole list.
+RECENT = 15
 
 if not TYPE_CHECKING:
     # Only django-stubs makes ModelAdmin generic.
@@ -43,9 +49,9 @@ class Pages(admin.ModelAdmin[Row]):
             messages.error(request, str(error))
             return redirect(request.path)
 
-    def route(self, name: str, view: Callable[..., HttpResponse]) -> URLPattern:
+    def route(self, name: str, view: View) -> URLPattern:
         """The page `name` of one row."""
-        full_name = f"registry_{self.opts.model_name}_{name}"
+        full_name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
         return path(f"<int:object_id>/{name}/", self.admin_site.admin_view(view), name=full_name)
 
     def find(self, request: HttpRequest, object_id: str | int, allowed: bool) -> Row:
@@ -58,9 +64,25 @@ class Pages(admin.ModelAdmin[Row]):
     def render(
         self, request: HttpRequest, template: str, title: str, **context: Any
     ) -> HttpResponse:
-        request.current_app = self.admin_site.name
-        shared = self.admin_site.each_context(request) | {"opts": self.opts, "title": title}
-        return TemplateResponse(request, f"admin/registry/{template}.html", shared | context)
+        name = f"admin/{self.opts.app_label}/{template}.html"
+        return render(request, name, title, opts=self.opts, **context)
+
+
+def page(route: str, name: str, permission: str) -> Callable[[View], View]:
+    """Serve a view at /admin/ROUTE, as `admin:NAME`, to staff who have the permission."""
+
+    def add(view: View) -> View:
+        guarded = permission_required(permission, raise_exception=True)(view)
+        PAGES.append(path(route, admin.site.admin_view(guarded), name=name))
+        return view
+
+    return add
+
+
+def render(request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
+    request.current_app = admin.site.name
+    shared = admin.site.each_context(request) | {"title": title}
+    return TemplateResponse(request, template, shared | context)
 
 
 def require(allowed: bool) -> None:
@@ -73,7 +95,7 @@ def who(request: HttpRequest) -> str:
 
 
 def url_of(row: Model) -> str:
-    return reverse(f"admin:registry_{row._meta.model_name}_change", args=[row.pk])
+    return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.pk])
 
 
 def link(row: Model, text: object = None) -> SafeString:

@@ -5,7 +5,7 @@ const parsePage = (html) => new DOMParser().parseFromString(html, "text/html");
 // While anything on the page is pending, fetch the page again and take over what has changed.
 async function followPending() {
   const regions = "[data-live], #result_list";
-  while (document.querySelector(`:is(${regions}) .badge.pending`)) {
+  while (document.querySelector(`:is(${regions}) .badge:is(.pending, .running)`)) {
     await new Promise((resolve) => setTimeout(resolve, document.hidden ? 5000 : 1000));
     const reply = await fetch(location.href).catch(() => null);
     if (!reply || reply.status >= 500) continue;
@@ -70,6 +70,12 @@ document.addEventListener("submit", (event) => {
 let rowsAdded = 0;
 
 document.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-copy]")) {
+    // navigator.clipboard exists only under HTTPS and on localhost.
+    getSelection().selectAllChildren(target.closest(".copyable").querySelector("pre"));
+    if (document.execCommand("copy")) target.textContent = "Copied";
+    setTimeout(() => (target.textContent = "Copy"), 1500);
+  }
   if (target.matches("[data-remove-row]")) target.closest("tr").remove();
   if (target.matches("[data-add-row]")) {
     const table = target.closest(".rows");

@@ -1,0 +1,1 @@
+"""Panels that the admin's templates take from the inference app."""
