@@ -10,6 +10,12 @@ from registry.resolve import resolve
 _MAX_TOKEN_LENGTH = 200
 
 
+class LoggedIn(str):
+    """Stands where a key would, for a user of the admin. A header can only give a plain `str`."""
+
+    caller: Caller
+
+
 async def authenticate(token: str) -> Caller:
     """The quick check before a body is read. A key revoked a moment ago may still pass it.
 
@@ -57,6 +63,8 @@ async def cached_pair(token: str, ref: str) -> tuple[Caller, Version]:
 
 
 async def cached_caller(token: str) -> Caller:
+    if isinstance(token, LoggedIn):
+        return token.caller
     if len(token) > _MAX_TOKEN_LENGTH:
         raise Unauthenticated("this API key is unknown or revoked")
     caller = await hub().catalog.get(find_caller, token)

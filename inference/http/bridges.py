@@ -125,14 +125,14 @@ def django_view(routes: Sequence[Route]) -> Callable[..., HttpResponseBase]:
         reply = run_from_thread(found[0].respond(Request(scope, receive, found[1])))
         options: Any = {"status": reply.status, "content_type": reply.content_type}
         if isinstance(reply.body, AsyncGenerator):
-            return StreamingHttpResponse(_from_loop(reply.body), headers=reply.headers, **options)
+            return StreamingHttpResponse(from_loop(reply.body), headers=reply.headers, **options)
         content = reply.body if isinstance(reply.body, bytes) else b"".join(reply.body)
         return HttpResponse(content, headers=reply.headers, **options)
 
     return view
 
 
-def _from_loop(chunks: AsyncGenerator[bytes, None]) -> Iterator[bytes]:
+def from_loop(chunks: AsyncGenerator[bytes, None]) -> Iterator[bytes]:
     async def step() -> bytes | None:
         return await anext(chunks, None)
 
