@@ -1,6 +1,6 @@
 """/api/v1/deliveries"""
 
-from typing import Any
+from typing import Any, TypedDict
 
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -8,9 +8,35 @@ from rest_framework.response import Response
 from batchline.core.errors import Forbidden, NotFound
 from registry import deliveries
 from registry.api.base import ManagementView
+from registry.api.contract import Page, Time, declare
 from registry.deliveries import signing
 from registry.models import delivery as tables
 from registry.models.fields import storable
+
+_FILTERS = ("status", "event", "subject")
+
+
+class AttemptData(TypedDict):
+    started_at: Time
+    milliseconds: int
+    status: int | None
+    error: str | None
+
+
+class DeliveryData(TypedDict):
+    id: str
+    url: str
+    event: str
+    subject: str
+    body: str
+    status: str
+    created_at: Time
+    next_attempt_at: Time | None
+    attempts: list[AttemptData]
+
+
+class SecretData(TypedDict):
+    secret: str
 
 
 class _View(ManagementView):
@@ -21,10 +47,12 @@ class _View(ManagementView):
 
 
 class Deliveries(_View):
+    @declare(Page[DeliveryData], query=dict.fromkeys(_FILTERS, str))
     def get(self, request: Request) -> Response:
+        """List the callbacks and webhooks of the last week, newest first."""
         wanted = {
             name: storable(request.query_params[name])
-            for name in ("status", "event", "subject")
+            for name in _FILTERS
             if name in request.query_params
         }
         rows = tables.Delivery.objects.filter(**wanted).prefetch_related("attempts")
@@ -32,19 +60,25 @@ class Deliveries(_View):
 
 
 class Delivery(_View):
+    @declare(DeliveryData)
     def get(self, request: Request, id: str) -> Response:
+        """Show a delivery and its attempts."""
         return Response(_describe(_find(id)))
 
 
 class Retry(_View):
+    @declare({202: DeliveryData})
     def post(self, request: Request, id: str) -> Response:
+        """Send a delivery that has ended again."""
         delivery = _find(id)
         deliveries.send_again(delivery)
         return Response(_describe(delivery), 202)
 
 
 class Secret(_View):
+    @declare(SecretData)
     def get(self, request: Request) -> Response:
+        """Show the secret with which receivers check signatures."""
         return Response({"secret": signing.secret()}, headers={"Cache-Control": "no-store"})
 
 
@@ -55,7 +89,7 @@ def _find(uid: str) -> tables.Delivery:
     return delivery
 
 
-def _describe(delivery: tables.Delivery) -> dict[str, Any]:
+def _describe(delivery: tables.Delivery) -> DeliveryData:
     pending = delivery.status == tables.Delivery.Status.PENDING
     return {
         "id": delivery.uid,
@@ -64,11 +98,11 @@ def _describe(delivery: tables.Delivery) -> dict[str, Any]:
         "subject": delivery.subject,
         "body": delivery.body,
         "status": delivery.status,
-        "created_at": delivery.created_at,
-        "next_attempt_at": delivery.due_at if pending else None,
+        "created_at": delivery.created_at.isoformat(),
+        "next_attempt_at": delivery.due_at.isoformat() if pending else None,
         "attempts": [
             {
-                "started_at": attempt.started_at,
+                "started_at": attempt.started_at.isoformat(),
                 "milliseconds": attempt.milliseconds,
                 "status": attempt.status,
                 "error": attempt.error or None,

@@ -62,7 +62,7 @@ def send_again(delivery: Delivery) -> None:
 def prune() -> bool:
     """Delete some deliveries that ended long ago. True if there may be more."""
     old = Delivery.objects.filter(
-        status__in=[Delivery.Status.DELIVERED, Delivery.Status.FAILED],
+        status__in=[Delivery.Status.DONE, Delivery.Status.FAILED],
         due_at__lt=timezone.now() - KEPT,
     )
     some = list(old.values_list("pk", flat=True)[:_PRUNED_AT_ONCE])

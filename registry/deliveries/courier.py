@@ -119,7 +119,7 @@ class Courier:
 def _record(delivery: Delivery, attempt: DeliveryAttempt, pause: float | None) -> None:
     status, due_at = Delivery.Status.PENDING, timezone.now()
     if attempt.status and httpx.codes.is_success(attempt.status):
-        status = Delivery.Status.DELIVERED
+        status = Delivery.Status.DONE
     elif pause is None or delivery.tries >= MAX_ATTEMPTS:
         status = Delivery.Status.FAILED
         logger.warning("gave up on a delivery: %s", attempt, extra={"delivery": delivery.uid})

@@ -11,8 +11,10 @@ class Delivery(models.Model):
 
     class Status(models.TextChoices):
         PENDING = "pending"
-        DELIVERED = "delivered"
+        DONE = "done"
         FAILED = "failed"
+
+    announces_changes = False
 
     uid = models.CharField(max_length=64, unique=True, default=new_uid)
     url = models.CharField("URL", max_length=MAX_URL_LENGTH)
@@ -38,6 +40,8 @@ class Delivery(models.Model):
 
 
 class DeliveryAttempt(models.Model):
+    announces_changes = False
+
     delivery = models.ForeignKey(Delivery, models.CASCADE, related_name="attempts")
     started_at = models.DateTimeField()
     milliseconds = models.PositiveIntegerField()
