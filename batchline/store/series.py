@@ -1,0 +1,82 @@
+"""Each version's recent counts over time, in rings of a fixed size that expire when idle."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import redis
+
+from batchline.store.keys import PREFIX
+from batchline.store.scripts import Script
+
+FORMAT = 1
+Period = Literal["hour", "day", "week"]
+# The seconds that a point covers, and the number of points.
+RINGS: dict[Period, tuple[int, int]] = {"hour": (30, 120), "day": (900, 96), "week": (7200, 84)}
+
+_FOLD = Script("series")
+_KEEP_SECONDS = max(step * size for step, size in RINGS.values())
+
+
+class Counts(NamedTuple):
+    """In the order of the columns in series.lua."""
+
+    ok: int = 0
+    # Invalid or cancelled: the caller's doing.
+    rejected: int = 0
+    failed: int = 0
+    refused: int = 0
+    started: int = 0
+    queue_microseconds: int = 0
+    batches: int = 0
+    batched: int = 0
+    compute_microseconds: int = 0
+
+
+class Window(NamedTuple):
+    """Points of `step` seconds from `start`, on Redis's clock. The last one ends at `now`."""
+
+    start: int
+    step: int
+    now: float
+    versions: dict[str, list[Counts]]
+
+
+_decode_point = msgspec.msgpack.Decoder(tuple[int, int, Counts]).decode
+
+
+def total(counts: Iterable[Counts]) -> Counts:
+    return Counts(*map(sum, zip(*counts, strict=True)))
+
+
+def fold_counts(client: redis.Redis) -> float:
+    """Put what was counted since the last call into the current points. Returns the time."""
+    args = {"rings": list(RINGS.values()), "keep": _KEEP_SECONDS, "format": FORMAT}
+    return int(_FOLD.run(client, args)) / 1000
+
+
+def read_series(
+    client: redis.Redis, period: Period, wanted: Callable[[str], bool], points: int | None = None
+) -> Window:
+    """The period, or its last `points`, for each wanted `model@number` that counted anything."""
+    now = fold_counts(client)
+    step, size = RINGS[period]
+    last = int(now) // step
+    slots = range(last - (points or size) + 1, last + 1)
+    active: Any = client.zrangebyscore(f"{PREFIX}active", slots[0] * step, "+inf")
+    versions = [name for name in map(bytes.decode, active) if wanted(name)]
+    fields = [f"{step}:{slot % size}" for slot in slots]
+    pipeline = client.pipeline(transaction=False)
+    for version in versions:
+        pipeline.hmget(f"{PREFIX}series:{version}", fields)
+    rings = zip(versions, pipeline.execute(), strict=True)
+    found = {version: list(map(_counts_at, slots, ring)) for version, ring in rings}
+    return Window(slots[0] * step, step, now, found)
+
+
+def _counts_at(slot: int, held: bytes | None) -> Counts:
+    """A place in a ring may still hold a point of an earlier round."""
+    if held is None:
+        return Counts()
+    _, counted_in, counts = _decode_point(held)
+    return counts if counted_in == slot else Counts()
