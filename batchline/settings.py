@@ -1,6 +1,8 @@
 """Django's settings: the server's only reader of BATCHLINE_* variables."""
 
+import base64
 import os
+import re
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -45,6 +47,15 @@ def _flag(name: str) -> bool:
         return msgspec.convert(text, bool, strict=False)
     except msgspec.ValidationError:
         raise BatchlineError(f"expected 1 or 0, got {text!r}", f"BATCHLINE_{name}") from None
+
+
+def _secrets(name: str) -> list[bytes]:
+    texts = _list(name)
+    for text in texts:
+        if not re.fullmatch(r"whsec_[A-Za-z0-9+/]{32,}={0,2}", text) or len(text) % 4 != 2:
+            message = "expected whsec_ and then the base64 of 24 random bytes or more"
+            raise BatchlineError(message, f"BATCHLINE_{name}")
+    return [base64.b64decode(text.removeprefix("whsec_")) for text in texts]
 
 
 def _database(url: str) -> dict[str, Any]:
@@ -101,6 +112,7 @@ BATCHLINE_STALE_SECONDS = _count("STALE_SECONDS", 300)
 BATCHLINE_ALLOW_CODE = _flag("ALLOW_CODE")
 BATCHLINE_ALLOWED_URLS = _list("ALLOWED_URLS")
 BATCHLINE_CALLBACK_URLS = _list("CALLBACK_URLS")
+BATCHLINE_CALLBACK_SECRETS = _secrets("CALLBACK_SECRETS")
 BATCHLINE_REMOTE_TOKENS = _list("REMOTE_TOKENS")
 
 BATCHLINE_LIMITS = Limits(

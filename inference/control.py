@@ -12,13 +12,18 @@ from contextlib import contextmanager
 from django.db import DatabaseError, InterfaceError, connection
 
 from batchline.store.connection import REDIS_ERRORS
+from registry import deliveries
+from registry.deliveries.courier import Courier
 
 logger = logging.getLogger(__name__)
 
 Step = Callable[[], bool | None]
 
 # Each with the seconds between its runs.
-STEPS: dict[Step, float] = {}
+STEPS: dict[Step, float] = {
+    Courier().deliver: 0.5,
+    deliveries.prune: 600,
+}
 
 
 @contextmanager
