@@ -1,6 +1,7 @@
 """What a worker does next: claim entries, run them, settle them."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from workers.rolling.batch import Tools
 from workers.rolling.turns import RollingTurns
 from workers.shelf import Held, Shelf
 from workers.turn import Turn, one_by_one
+from workers.yielding import LIVE_SECONDS, Sliced
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,8 @@ class Engine:
         self._rolling = RollingTurns(shelf, tools, stopping)
         # Results in hand. They ride with the next claim, and are kept until Redis has them.
         self._unsettled: Settlement | None = None
+        self._sliced: Sliced | None = None
+        self._live_at = -math.inf
         self._idle = False
         self._connected = False
 
@@ -62,11 +66,17 @@ class Engine:
         try:
             rolling = self._rolling
             wait = _IDLE_SECONDS if self._idle and not rolling.batches else 0
-            claim = self._claims.claim(self._lanes.order, self._unsettled, wait, rolling.full())
-            self._unsettled, self._idle = None, not claim.entries
+            lanes = self._lanes.order
+            if self._sliced:
+                # The background lane's next work is in hand.
+                lanes = lanes[: lanes.index("background")]
+            claim = self._claims.claim(lanes, self._unsettled, wait, rolling.full())
+            self._unsettled, self._idle = None, not claim.entries and not self._sliced
             self._shelf.want(claim.cold)
             if claim.entries:
                 self._serve(claim)
+            elif self._sliced:
+                self._run_slice(self._sliced)
             if rolling.batches:
                 self._settle()
                 rolling.advance(self._idle)
@@ -81,6 +91,7 @@ class Engine:
     def connect(self) -> bool:
         """Deliver the results in hand, and hand back whatever else was claimed."""
         self._rolling.clear()
+        self._sliced = None
         try:
             self._settle()
             self._shelf.register()
@@ -112,6 +123,9 @@ class Engine:
             seconds = self._join(claim, held)
         elif claim.entries[0].state.suspect:
             seconds = self._run_singly(claim.queue, claim.entries[0], held)
+        elif lane == "background" and time.monotonic() - self._live_at < LIVE_SECONDS:
+            self._run_slice(Sliced(claim.queue, claim.entries, held.claim_items))
+            return
         else:
             entries = self._fill(claim, held)
             self._unsettled = Settlement(claim.queue, [entry.id for entry in entries])
@@ -119,6 +133,19 @@ class Engine:
             turn.run([work for entry in entries for work in entry.work])
             seconds = self._unsettled.seconds
         self._lanes.charge(lane, seconds)
+        if lane == "live":
+            self._live_at = time.monotonic()
+
+    def _run_slice(self, sliced: Sliced) -> None:
+        held = self._shelf.use(sliced.queue.partition(":")[0])
+        if held is None:
+            self._connected = False
+            return
+        work = sliced.slices.popleft()
+        self._sliced = sliced if sliced.slices else None
+        self._unsettled = Settlement(sliced.queue, () if sliced.slices else sliced.entry_ids)
+        Turn(held, self._board, self._counters, self._unsettled).run(work)
+        self._lanes.charge("background", self._unsettled.seconds)
 
     def _join(self, claim: Claim, held: Held) -> float:
         started = time.monotonic()
