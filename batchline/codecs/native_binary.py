@@ -1,0 +1,155 @@
+"""The native API's binary form, of requests and replies: its JSON, with tensors laid beside it."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from batchline.codecs import elements, json_tensors, native
+from batchline.codecs.budget import Budget
+from batchline.codecs.whole_inputs import bind_whole
+from batchline.core.checks import check_columns, check_rows
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge
+from batchline.core.items import Block, Items
+from batchline.core.limits import Limits
+from batchline.core.signature import Signature
+from batchline.core.tensors import Tensors, cast, datatype_of
+from batchline.core.versions import Version
+
+MEDIA_TYPE = "application/vnd.batchline.binary"
+MAX_INDEX_BYTES = 2**23
+
+# The digit is the format's version. Then come the lengths of the JSON and of the index.
+_MAGIC = b"BLB1"
+_HEAD = struct.Struct("<4sII")
+
+# How a request's items are to be found. With the last two, the JSON has one item that holds all.
+Layout = Literal["items", "by_rank", "table"]
+
+
+class _Tensor(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    size: int
+
+
+class _Block(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    indexes: list[int]
+    tensors: list[_Tensor]
+
+
+class _Index(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    blocks: list[_Block]
+    layout: Layout = "items"
+
+
+_INDEX = msgspec.json.Decoder(_Index)
+
+
+class Message(NamedTuple):
+    document: bytes
+    blocks: Sequence[Block]
+    layout: Layout = "items"
+
+
+def encode(message: Message) -> bytes:
+    listed, data = [], []
+    for block in message.blocks:
+        tensors = []
+        for name, array in block.tensors.items():
+            data.append(elements.to_bytes(array))
+            tensors.append(_Tensor(name, datatype_of(array), array.shape, len(data[-1])))
+        listed.append(_Block(block.indexes, tensors))
+    index = msgspec.json.encode(_Index(listed, message.layout))
+    head = _HEAD.pack(_MAGIC, len(message.document), len(index))
+    return b"".join([head, message.document, index, *data])
+
+
+def decode(body: bytes | bytearray, limits: Limits | None) -> Message:
+    """The tensors are views of `body`. A request has `limits`, and its text stays bytes."""
+    if len(body) < _HEAD.size or not body.startswith(_MAGIC):
+        raise BadRequest(f"a body of {MEDIA_TYPE} begins with {_MAGIC.decode()} and two lengths")
+    _, document_size, index_size = _HEAD.unpack_from(body)
+    if limits and index_size > MAX_INDEX_BYTES:
+        raise TooLarge(f"the index of tensors is longer than {MAX_INDEX_BYTES} bytes")
+    view = memoryview(body)[_HEAD.size :]
+    end = document_size + index_size
+    index = json_tensors.decode(view[document_size:end], _INDEX)
+    budget = Budget(limits, 0) if limits else None
+    blocks = []
+    for listed in index.blocks:
+        tensors = {}
+        for tensor in listed.tensors:
+            name, datatype, shape = tensor.name, tensor.datatype, tensor.shape
+            if budget:
+                budget.claim(name, datatype, shape)
+            if name in tensors or shape[:1] != (len(listed.indexes),) or tensor.size < 0:
+                raise BadRequest("expected it once, with a row for each of `indexes`", name[:256])
+            start, end = end, end + tensor.size
+            array = elements.from_bytes(view[start:end], name, datatype, shape)
+            tensors[name] = cast(array, datatype) if datatype == "STRING" and not limits else array
+        blocks.append(Block(listed.indexes, tensors))
+    if end != len(view):
+        raise BadRequest(f"the lengths add up to {_HEAD.size + end} bytes, not {len(body)}")
+    return Message(bytes(view[:document_size]), blocks, index.layout)
+
+
+@dataclass
+class BinaryRequest:
+    document: native.NativeRequest
+    blocks: Sequence[Block]
+    layout: Layout
+
+    def check(self, version: Version, limits: Limits) -> tuple[Items, list[str]]:
+        """The checked items, and their ids."""
+        items = self._check(version, limits)
+        limits.check_elements(sum(a.size for b in items.blocks for a in b.tensors.values()))
+        given = self.layout == "items"
+        return items, self.document.ids if given else [str(at) for at in range(items.count)]
+
+    def _check(self, version: Version, limits: Limits) -> Items:
+        signature, document = version.signature, self.document
+        if self.layout == "items" and not self.blocks:
+            return document.check(signature, limits)
+        if self.layout == "items" and self._is_one_block():
+            columns = _one_unknown(signature, self.blocks[0].tensors)
+            return check_columns(signature, columns, len(document.ids), document.parameters)
+        rows, parameters = document.read_rows(signature, limits)
+        for block in self.blocks:
+            if self.layout == "items":
+                block = Block(block.indexes, _one_unknown(signature, block.tensors))
+            for position, index in enumerate(block.indexes):
+                if isinstance(row := rows[index], dict):
+                    row.update(block.row(position))
+        if self.layout == "items" or isinstance(whole := rows[0], InvalidInput):
+            return check_rows(signature, rows, parameters)
+        return bind_whole(version, whole, self.layout == "table", parameters[0], limits)
+
+    def _is_one_block(self) -> bool:
+        items = self.document.items
+        return self.blocks[0].indexes == list(range(len(items))) and all(
+            isinstance(item, native.NativeItem) and not (item.inputs or item.parameters)
+            for item in items
+        )
+
+
+def read_request(body: bytes, limits: Limits) -> BinaryRequest:
+    message = decode(body, limits)
+    document = native.read_request(message.document, limits)
+    if message.layout != "items" and len(document.ids) > 1:
+        raise BadRequest(f"expected one item with the layout {message.layout}", "items")
+    free = set(range(len(document.ids)))
+    for block in message.blocks:
+        if not free.issuperset(block.indexes) or len(set(block.indexes)) != len(block):
+            raise BadRequest("expected positions in `items`, each in one block at most", "indexes")
+        free.difference_update(block.indexes)
+    return BinaryRequest(document, message.blocks, message.layout)
+
+
+def _one_unknown(signature: Signature, tensors: Tensors) -> Tensors:
+    """One unknown name fails an item, and thousands would be split into rows for nothing."""
+    unknown = next((name for name in tensors if name not in signature.input_names), None)
+    return tensors if unknown is None else {unknown: tensors[unknown]}
