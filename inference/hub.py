@@ -16,10 +16,11 @@ from batchline.core.errors import BatchlineError, Cancelled
 from batchline.store.connection import REDIS_ERRORS, connect_async, unavailable
 from batchline.store.counters import Counters, add_counts
 from batchline.store.listener import Listener
+from batchline.store.loans import Lender
 from batchline.store.producer import Producer
 from batchline.store.requests import OVERDUE, StoredRequests
 from batchline.store.streams import StreamReader
-from batchline.store.submissions import Submission
+from batchline.store.submissions import OutOfReach, Submission
 from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper, short_of_memory
 from inference.catalog import Catalog
 from registry.changes import shared_redis
@@ -27,11 +28,13 @@ from registry.changes import shared_redis
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# Returns when the caller has hung up.
-Gone = Callable[[], Awaitable[object]]
+# Returns when the caller has hung up. For several callers it returns as each does, with the
+# indexes of all whose callers have gone, and with None after the last.
+Gone = Callable[[], Awaitable[list[int] | None]]
 
 # Most requests are answered sooner, and so never pay for a task that watches their caller.
 _LINGER_SECONDS = 0.05
+_HUNG_UP = Cancelled("the caller hung up")
 _LOST = "Redis lost the request before it was answered"
 
 
@@ -42,6 +45,7 @@ class Hub:
         self.counters = Counters()
         self._listener = Listener(self.redis)
         self._producer = Producer(self.redis, self._listener.address)
+        self._lender = Lender()
         self.requests = StoredRequests(self.redis, self._listener)
         self.streams = StreamReader(self.redis, self._listener)
         self._threads = ThreadPoolExecutor(3, "upkeep")
@@ -66,15 +70,28 @@ class Hub:
                 self._ageing = self.loop.call_later(_LINGER_SECONDS, self._age)
             self._newer[submission] = gone
         self._listener.waiting[submission.id] = submission
+        pool = submission.version.config.pool
+        if submission.blobs:
+            submission.loans = self._lender.lend(submission.blobs, pool)
         self._producer.send(submission)
         try:
-            await submission.done
+            try:
+                await submission.done
+            except OutOfReach:
+                self._lender.give_up(pool)
+                self._lender.end(submission.loans)
+                self._producer.abandon(submission)
+                submission.start_again()
+                self._producer.send(submission)
+                await submission.done
         finally:
             del self._listener.waiting[submission.id]
             self._newer.pop(submission, None)
             self._older.pop(submission, None)
             if watcher := self._watchers.pop(submission, None):
                 watcher.cancel()
+            if submission.loans:
+                self._lender.end(submission.loans)
             if submission.open:
                 self._producer.abandon(submission)
 
@@ -122,8 +139,10 @@ class Hub:
         error: BatchlineError = OVERDUE
         with suppress(TimeoutError):
             async with asyncio.timeout(submission.deadline - time.monotonic()):
-                await (gone() if gone else self.loop.create_future())
-            error = Cancelled("the caller hung up")
+                while left := await (gone() if gone else self.loop.create_future()):
+                    self._producer.abandon(submission, left)
+                    submission.close(left, _HUNG_UP)
+            error = _HUNG_UP
         if not submission.done.done():
             submission.results.errors.update(dict.fromkeys(submission.open, error))
             submission.finish()

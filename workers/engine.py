@@ -54,6 +54,8 @@ class Engine:
         # Results in hand. They ride with the next claim, and are kept until Redis has them.
         self._unsettled: Settlement | None = None
         self._sliced: Sliced | None = None
+        # How many items to take, should the queue that ran last come next.
+        self._rooms: dict[str, int] = {}
         self._live_at = -math.inf
         self._idle = False
         self._connected = False
@@ -70,7 +72,7 @@ class Engine:
             if self._sliced:
                 # The background lane's next work is in hand.
                 lanes = lanes[: lanes.index("background")]
-            claim = self._claims.claim(lanes, self._unsettled, wait, rolling.full())
+            claim = self._claims.claim(lanes, self._unsettled, wait, rolling.full(), self._rooms)
             self._unsettled, self._idle = None, not claim.entries and not self._sliced
             self._shelf.want(claim.cold)
             if claim.entries:
@@ -103,6 +105,7 @@ class Engine:
     def pause(self) -> None:
         with suppress(*REDIS_ERRORS):
             self._settle()
+        self._idle = False
 
     def leave(self) -> None:
         until = time.monotonic() + _LAST_TRY_SECONDS
@@ -124,6 +127,7 @@ class Engine:
         elif claim.entries[0].state.suspect:
             seconds = self._run_singly(claim.queue, claim.entries[0], held)
         elif lane == "background" and time.monotonic() - self._live_at < LIVE_SECONDS:
+            self._rooms = {}
             self._run_slice(Sliced(claim.queue, claim.entries, held.claim_items))
             return
         else:
@@ -132,6 +136,9 @@ class Engine:
             turn = Turn(held, self._board, self._counters, self._unsettled)
             turn.run([work for entry in entries for work in entry.work])
             seconds = self._unsettled.seconds
+            self._rooms = {claim.queue: held.items_at_once(self._unsettled.ran, seconds)}
+            # Settling will find out whether other work waits, which saves an empty claim.
+            self._idle = not (claim.more or self._sliced or self._rolling.batches)
         self._lanes.charge(lane, seconds)
         if lane == "live":
             self._live_at = time.monotonic()

@@ -34,6 +34,8 @@ _FIRST_TURN_SECONDS = 2
 _MAX_FAILURES = 3
 _REFUSING_SECONDS = 10
 _MAX_LOAD_DEATHS = 5
+_QUICK_TURN_SECONDS = 0.002
+_MAX_BATCHES = 16
 
 
 @dataclass
@@ -49,6 +51,12 @@ class Held:
     @property
     def claim_items(self) -> int:
         return self.model.claim_items if isinstance(self.model, Executor) else 1000
+
+    def items_at_once(self, ran: int, seconds: float) -> int:
+        """For a model so quick that a claim costs more than a batch: several batches' worth."""
+        if not (ran and isinstance(self.model, Executor) and self.model.steady):
+            return 0
+        return min(int(ran * _QUICK_TURN_SECONDS / seconds), _MAX_BATCHES * self.model.max_items)
 
     @property
     def max_delay_seconds(self) -> float:

@@ -2,10 +2,9 @@
 
 import logging
 import time
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from itertools import groupby, islice
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -52,45 +51,49 @@ class Turn:
             logger.warning("%s: %s", error.code, error, extra=fields)
         self._settlement.fail(work, indexes, error)
 
+    def __enter__(self) -> None:
+        """A call of the model begins."""
+        self._began = time.monotonic()
+        self._board.run_deadline = self._began + self._timeout
+
+    def __exit__(self, *_: object) -> None:
+        ended = time.monotonic()
+        self._board.run_deadline = ended + self._timeout
+        COMPUTE_TIME.observe(self._counts, ended - self._began)
+
+    def _watch(self, size: int) -> Self:
+        BATCH_SIZE.observe(self._counts, size)
+        return self
+
     def _execute(self, executor: Executor, wanted: Sequence[Work], started: float) -> None:
-        counts = self._counters.of(self._held.name)
-        timeout = executor.version.config.batching.run_timeout_ms / 1000
-
-        @contextmanager
-        def watch(size: int) -> Iterator[None]:
-            began = time.monotonic()
-            self._board.run_deadline = began + timeout
-            try:
-                yield
-            finally:
-                ended = time.monotonic()
-                self._board.run_deadline = ended + timeout
-                COMPUTE_TIME.observe(counts, ended - began)
-                BATCH_SIZE.observe(counts, size)
-
-        # The executor sees the items of all requests numbered from 0; `starts` leads back.
-        blocks, starts, total = [], [], 0
-        for work in wanted:
+        self._counts = counts = self._counters.of(self._held.name)
+        self._timeout = executor.version.config.batching.run_timeout_ms / 1000
+        # The executor sees the items of all requests numbered from 0. These lead back.
+        owners: list[int] = []
+        own_indexes: list[int] = []
+        blocks = []
+        for owner, work in enumerate(wanted):
             size = len(work.block.indexes)
-            numbers = list(range(total, total + size))
+            numbers = list(range(len(owners), len(owners) + size))
             blocks.append(Block(numbers, work.block.tensors, work.block.parameters))
-            starts.append(total)
-            total += size
+            owners += [owner] * size
+            own_indexes += work.block.indexes
             QUEUE_TIME.observe(counts, max(started - work.since, 0), size)
-        self._board.run_deadline = started + timeout
-        results = executor.run(blocks, watch)
+        self._board.run_deadline = started + self._timeout
+        results = executor.run(blocks, self._watch)
         self._board.run_deadline = 0
-        self._settlement.ran += total
+        self._settlement.ran += len(owners)
 
         for number, error in results.errors.items():
-            owner = bisect_right(starts, number) - 1
-            self.fail(wanted[owner], [wanted[owner].block.indexes[number - starts[owner]]], error)
+            self.fail(wanted[owners[number]], [own_indexes[number]], error)
         for block in results.blocks:
-            for owner, begin, end in _runs(block.indexes, starts):
-                own, first = wanted[owner].block.indexes, starts[owner]
-                indexes = [own[number - first] for number in block.indexes[begin:end]]
+            begin = 0
+            for owner, run in groupby(block.indexes, owners.__getitem__):
+                indexes = list(map(own_indexes.__getitem__, run))
+                end = begin + len(indexes)
                 tensors = {name: array[begin:end] for name, array in block.tensors.items()}
                 self._settlement.succeed(wanted[owner], indexes, tensors)
+                begin = end
 
 
 def one_by_one(claimed: Sequence[Work], skip: int) -> Iterator[tuple[int, Work]]:
@@ -101,14 +104,3 @@ def one_by_one(claimed: Sequence[Work], skip: int) -> Iterator[tuple[int, Work]]
         for at in range(len(work.block))
     )
     return islice(enumerate(singles), skip, None)
-
-
-def _runs(numbers: Sequence[int], starts: Sequence[int]) -> Iterator[tuple[int, int, int]]:
-    """Stretches of `numbers` that belong to one owner: the owner, and where they begin and end."""
-    owner, begin = bisect_right(starts, numbers[0]) - 1, 0
-    for at, number in enumerate(numbers):
-        following = bisect_right(starts, number) - 1
-        if following != owner:
-            yield owner, begin, at
-            owner, begin = following, at
-    yield owner, begin, len(numbers)

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any, get_args
 
 import msgspec
 import redis
+from msgspec.structs import replace
 
 from batchline.core.errors import BatchlineError, Cancelled
 from batchline.core.items import Block
 from batchline.core.tensors import Tensors
-from batchline.store import keys, messages
+from batchline.store import keys, loans, messages
 from batchline.store.lines import Line
 from batchline.store.messages import Outcome, Part
 from batchline.store.requests import OVERDUE
@@ -29,7 +31,11 @@ class EntryState(msgspec.Struct, gc=False):
     blobs: str
     # Where results go: a web process's address; if empty, the stored request.
     reply: str = ""
+    # The requests, and the items by request, whose callers no longer wait.
     abandoned: str = ""
+    skipped: dict[str, list[int]] = {}
+    # Where to find the blobs that are not in Redis.
+    loans: dict[str, str] = {}
     # Set once a process has died holding the entry. Items before `position` are done, and the
     # one there has been running alone at `deaths` deaths.
     suspect: bool = False
@@ -64,6 +70,7 @@ class Claim(msgspec.Struct, gc=False):
     queue: str
     entries: list[ClaimedEntry]
     cold: list[str]
+    more: bool
 
 
 class Settlement:
@@ -105,8 +112,9 @@ class Settlement:
     def record_progress(self, entry: ClaimedEntry, position: int, running: bool) -> None:
         self.progress = {"id": entry.id, "position": position, "running": running}
 
-    def command(self, consumer: str) -> Command:
+    def command(self, consumer: str, resting_in: str = "") -> Command:
         args = {
+            "resting_in": resting_in or False,
             "consumer": consumer,
             "queue": self.queue,
             "finished": self.finished,
@@ -126,6 +134,8 @@ class Claims:
     def __init__(self, client: redis.Redis, consumer: str, pool: str) -> None:
         self._line = Line(client, [CLAIM, SETTLE])
         self.consumer = consumer
+        self._pool = pool
+        self._wake = keys.wake(consumer)
         self._me = {"consumer": consumer, "pool": pool}
         self._decode_state = msgspec.json.Decoder(EntryState).decode
 
@@ -135,30 +145,30 @@ class Claims:
         settling: Settlement | None,
         wait: float = 0,
         full: Sequence[str] = (),
+        rooms: Mapping[str, int] = {},
     ) -> Claim:
         """Settle, wait up to `wait` seconds to be woken, and claim, in one round trip.
 
-        The versions whose uids are in `full` are passed over.
+        The versions whose uids are in `full` are passed over. `rooms` raises, by queue, the
+        number of items to take.
         """
-        commands = [settling.command(self.consumer)] if settling else []
+        commands = [settling.command(self.consumer, self._pool if wait else "")] if settling else []
         if wait:
-            commands.append((b"BLPOP", keys.wake(self.consumer), wait))
-        args = self._me | {"lanes": lanes, "full": " ".join(full)}
-        *_, reply = self._line.exchange(*commands, CLAIM.command(args))
-        return self._read(reply)
+            commands.append((b"BLPOP", self._wake, wait))
+        args = self._me | {"lanes": lanes, "full": " ".join(full), "rooms": rooms}
+        return self._read(self._line.exchange(*commands, CLAIM.command(args))[-1])
 
     def top_up(self, queue: str, room: int) -> tuple[list[ClaimedEntry], bool]:
         """More entries of one queue, of at most `room` items; and whether other work waits."""
         args = self._me | {"top_up": queue, "room": room, "lanes": get_args(keys.Lane)}
-        (reply,) = self._line.exchange(CLAIM.command(args))
-        return self._read(reply and reply[:4]).entries, bool(reply[4])
+        claim = self._read(self._line.exchange(CLAIM.command(args))[0])
+        return claim.entries, claim.more
 
     def notice_abandoned(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
         """Mark the work that was cancelled or given up since it was claimed."""
         (states,) = self._line.exchange((b"HMGET", keys.entries(queue), *(e.id for e in entries)))
         for entry, state in zip(entries, states, strict=True):
-            for work in entry.work:
-                work.abandoned |= not state or work.request in self._decode_state(state).abandoned
+            entry.work = _marked(entry.work, state and self._decode_state(state))
 
     def settle(self, settlement: Settlement) -> bool:
         """False if the entry whose progress it records is no longer this consumer's."""
@@ -170,28 +180,47 @@ class Claims:
     def _read(self, reply: Any) -> Claim:
         if reply is None:
             raise Unregistered
-        redis_ms, queue, found, cold = reply
+        redis_ms, queue, found, cold, more = reply
         # Deadlines are kept on Redis's clock, so the machines' own clocks may disagree.
         offset = time.monotonic() - redis_ms / 1000
         entries = []
         for entry_id, state_json, body, awaited in found:
             state = self._decode_state(state_json)
-            names = state.blobs.split()
-            values = self._line.exchange((b"MGET", *names))[0] if names else ()
-            blobs = dict(zip(names, values, strict=True))
-            # Blobs go only with their entry, when it is cancelled or overdue.
-            gone = not awaited or None in values
+            blobs = (self._blobs(state) if state.blobs else {}) if awaited else None
             since = state.since / 1000 + offset
-            parts = messages.decode_entry(body).parts
-            work = [_work(part, state, since, None if gone else blobs) for part in parts]
+            work = [_work(part, state, since, blobs) for part in messages.decode_entry(body).parts]
+            if state.abandoned or state.skipped:
+                work = _marked(work, state)
             entries.append(ClaimedEntry(entry_id.decode(), state, work))
-        return Claim(queue.decode(), entries, [uid.decode() for uid in cold])
+        return Claim(queue.decode(), entries, [uid.decode() for uid in cold], bool(more))
+
+    def _blobs(self, state: EntryState) -> dict[str, bytes] | None:
+        """None if any has gone, as they do with an entry that is cancelled or overdue."""
+        names = state.blobs.split()
+        if state.loans:
+            values: list[Any] = [loans.borrow(name, state.loans[name]) for name in names]
+        else:
+            (values,) = self._line.exchange((b"MGET", *names))
+        return None if None in values else dict(zip(names, values, strict=True))
 
 
 def _work(part: Part, state: EntryState, since: float, blobs: Mapping[str, bytes] | None) -> Work:
     tensors = {} if blobs is None else messages.unpack(part.tensors, blobs)
     parameters = msgspec.json.decode(part.parameters) if part.parameters else {}
     block = Block(part.indexes, tensors, parameters)
-    abandoned = blobs is None or part.request in state.abandoned
     deadline = since + part.timeout_ms / 1000
-    return Work(part.request, state.reply, block, part.outputs, since, deadline, abandoned)
+    return Work(part.request, state.reply, block, part.outputs, since, deadline, blobs is None)
+
+
+def _marked(claimed: Sequence[Work], state: EntryState | None) -> list[Work]:
+    """The same items in the same order, with those that nobody waits for as abandoned work."""
+    marked = []
+    for work in claimed:
+        work.abandoned |= not state or work.request in state.abandoned
+        skipped = set(state.skipped.get(work.request, ())) if state else set()
+        start = 0
+        for left, run in groupby(work.block.indexes, skipped.__contains__):
+            block = work.block.slice(start, start + len(list(run)))
+            marked.append(replace(work, block=block, abandoned=work.abandoned or left))
+            start += len(block)
+    return marked

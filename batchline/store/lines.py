@@ -5,15 +5,19 @@ round trip. After any error the connection is dropped, and the next exchange mak
 """
 
 import asyncio
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import hiredis
 import redis
 import redis.asyncio
+from redis.connection import DefaultParser
 
 from batchline.store.connection import TIMEOUT_SECONDS
 from batchline.store.scripts import Command, Script
+
+_CLOSED = "Redis closed the connection"
 
 
 def _loading(scripts: Sequence[Script]) -> list[Command]:
@@ -46,6 +50,55 @@ class Line:
             self._pool.release(connection)
 
 
+class _Replies(asyncio.Protocol):
+    """Reads a connection that redis-py has opened, with no task or timer for each reply."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.transport = transport
+        self._usual = transport.get_protocol()
+        self._loop = asyncio.get_running_loop()
+        self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
+        self._replies: list[Any] = []
+        self._expected = 0
+        self._asked_at = 0.0
+        self._answered: asyncio.Future[list[Any]] = self._loop.create_future()
+        self._answered.cancel()
+        self._timer = self._loop.call_later(TIMEOUT_SECONDS, self._check_time)
+        transport.set_protocol(self)
+
+    def ask(self, packed: list[bytes | memoryview], count: int) -> asyncio.Future[list[Any]]:
+        if self.transport.is_closing():
+            raise redis.ConnectionError(_CLOSED)
+        self.transport.writelines(packed)
+        self._replies, self._expected, self._asked_at = [], count, time.monotonic()
+        self._answered = self._loop.create_future()
+        return self._answered
+
+    def data_received(self, data: bytes) -> None:
+        self._reader.feed(data)
+        while (reply := self._reader.gets()) is not False:
+            if isinstance(reply, Exception):
+                self._fail(reply)
+            self._replies.append(reply)
+        if len(self._replies) == self._expected and not self._answered.done():
+            self._answered.set_result(self._replies)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        self._fail(redis.ConnectionError(_CLOSED))
+        self._usual.connection_lost(None)
+
+    def _check_time(self) -> None:
+        left = self._asked_at + TIMEOUT_SECONDS - time.monotonic()
+        if left <= 0:
+            self._fail(redis.TimeoutError("Redis does not answer"))
+        self._timer = self._loop.call_later(left if left > 0 else TIMEOUT_SECONDS, self._check_time)
+
+    def _fail(self, error: Exception) -> None:
+        if not self._answered.done():
+            self._answered.set_exception(error)
+
+
 class AsyncLine:
     """For one task at a time."""
 
@@ -53,26 +106,25 @@ class AsyncLine:
         self._pool: Any = client.connection_pool
         self._scripts = scripts
         self._connection: Any = None
+        self._replies: _Replies | None = None
 
     async def exchange(self, *commands: Command) -> list[Any]:
         try:
-            if self._connection is None:
+            if self._replies is None:
                 self._connection = await self._pool.get_connection()
-                await self.exchange(*_loading(self._scripts))
-            connection = self._connection
-            # One timer for the exchange, in place of redis-py's for each write and read.
-            connection.socket_timeout = None
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                await connection.send_packed_command(self._pack(commands), check_health=False)
-                return [await connection.read_response() for _ in commands]
+                self._replies = _Replies(self._connection._writer.transport)
+                if self._scripts:
+                    await self.exchange(*_loading(self._scripts))
+            return await self._replies.ask(self._pack(commands), len(commands))
         except BaseException:
             await self.close()
             raise
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
+        if self._replies:
+            self._replies.transport.abort()
+        connection, self._connection, self._replies = self._connection, None, None
         if connection is not None:
-            connection.socket_timeout = TIMEOUT_SECONDS
             await connection.disconnect(nowait=True)
             await self._pool.release(connection)
 

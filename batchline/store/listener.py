@@ -43,6 +43,8 @@ class Listener:
                 for outcome in messages.decode_outcomes(message).outcomes:
                     if submission := self.waiting.get(outcome.request):
                         submission.receive(outcome)
+            # The callers are answered before Redis is asked for more.
+            await asyncio.sleep(0)
 
     @contextmanager
     def watching(self, request_id: str) -> Iterator[asyncio.Event]:

@@ -37,7 +37,7 @@ class Producer:
         self._line = AsyncLine(client, [ENQUEUE, ABANDON])
         self._reply_address = reply_address
         self._pending: list[Submission] = []
-        self._abandoned: list[Submission] = []
+        self._abandoned: list[tuple[str, list[str], str, Sequence[int]]] = []
         self._work = asyncio.Event()
         self._reconnect = False
 
@@ -46,9 +46,10 @@ class Producer:
             self._work.set()
         self._pending.append(submission)
 
-    def abandon(self, submission: Submission) -> None:
-        """Keep from the model whatever of this request has not started."""
-        self._abandoned.append(submission)
+    def abandon(self, submission: Submission, only: Sequence[int] = ()) -> None:
+        """Keep from the model whatever has not started of this request, or `only` these items."""
+        # Its entries' ids may be on their way, and join the list before it is read.
+        self._abandoned.append((submission.queue, submission.entry_ids, submission.id, only))
         self._work.set()
 
     def reconnect(self) -> None:
@@ -79,7 +80,7 @@ class Producer:
             await self._line.close()
         if self._abandoned:
             abandoned, self._abandoned = self._abandoned, []
-            entries = [(s.queue, entry_id, s.id) for s in abandoned for entry_id in s.entry_ids]
+            entries = [(queue, id, *rest) for queue, ids, *rest in abandoned for id in ids]
             if entries:
                 await self._line.exchange(ABANDON.command(entries))
         alike: dict[Hashable, list[Submission]] = {}
@@ -90,7 +91,8 @@ class Producer:
                 alike.setdefault(kind, []).append(s)
         refused = await self._offer([Group(submissions) for submissions in alike.values()])
         # A group that was refused as a whole may still have members that fit.
-        await self._offer([Group([submission]) for submission in refused])
+        if refused:
+            await self._offer([Group([submission]) for submission in refused])
 
     async def _offer(self, groups: Sequence[Group]) -> list[Submission]:
         """Settle each group's fate, but return the members of refused groups of several."""
@@ -101,12 +103,11 @@ class Producer:
             for group in groups
             for submission in group.submissions[:1]
             for key, data in submission.blobs.items()
-            if submission.drains or not self.short_of_memory
+            if not submission.loans and (submission.drains or not self.short_of_memory)
         ]
         values: list[bytes] = []
         args = {
-            "groups": [group.arguments(values) for group in groups],
-            "reply": self._reply_address,
+            "groups": [group.arguments(values, self._reply_address) for group in groups],
             "short_of_memory": self.short_of_memory,
         }
         *_, verdicts = await self._line.exchange(*commands, ENQUEUE.command(args, values))

@@ -6,12 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from batchline.core.errors import Cancelled, TooLarge, Unavailable
+import msgspec
+
+from batchline.core.errors import BatchlineError, Cancelled, TooLarge, Unavailable
 from batchline.core.items import Block, Items
 from batchline.core.parameters import parameters_key
 from batchline.core.versions import Version
 from batchline.store import keys, messages
+from batchline.store.loans import Loan
 from batchline.store.messages import Blobs, Outcome, Part
+
+
+class OutOfReach(Exception):
+    """A worker could not read a submission's loans."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +47,8 @@ class Submission:
     # The epoch under which the version and the key were looked up, if it must still hold.
     epoch: str | None = None
     record: Record | None = None
+    # How many callers' requests it holds, for the key's rate.
+    requests: int = 1
 
     done: asyncio.Future[None] = field(init=False)
     results: Items = field(init=False)
@@ -47,13 +56,15 @@ class Submission:
     deadline: float = field(init=False)
     parts: list[tuple[Part, int]] = field(init=False)
     blobs: Blobs = field(init=False)
+    # The blobs that are lent, and not sent to Redis.
+    loans: dict[str, Loan] = field(init=False)
     entry_ids: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
         self.done = asyncio.Future()
         self.deadline = time.monotonic() + self.timeout_ms / 1000
         self.results = Items(self.items.count, [], dict(self.items.errors))
-        self.open, self.blobs, self.entry_ids, self.parts = set(), {}, [], []
+        self.open, self.blobs, self.loans, self.entry_ids, self.parts = set(), {}, {}, [], []
         batching = self.version.config.batching
         size, most = 0, self.version.max_items
         for block in self.items.blocks:
@@ -81,10 +92,9 @@ class Submission:
         if self.done.done():
             return
         error = outcome.failure()
-        if isinstance(error, Cancelled):
-            self.finish(
-                Unavailable("a worker took this web process for dead, and skipped its items")
-            )
+        if isinstance(error, Cancelled) and not self.open.isdisjoint(outcome.indexes):
+            skipped = Unavailable("a worker took this web process for dead, and skipped its items")
+            self.finish(OutOfReach() if self.loans else skipped)
             return
         block = Block(outcome.indexes, messages.unpack(outcome.tensors))
         if not self.open.issuperset(block.indexes):
@@ -98,6 +108,21 @@ class Submission:
             self.results.blocks.append(block)
         if not self.open:
             self.finish()
+
+    def close(self, indexes: Sequence[int], error: BatchlineError) -> None:
+        """End those of these items that are open."""
+        self.results.errors.update(dict.fromkeys(self.open.intersection(indexes), error))
+        self.open.difference_update(indexes)
+        if not self.open:
+            self.finish()
+
+    def start_again(self) -> None:
+        """Get ready to be sent once more, with only the parts that have open items."""
+        self.done = asyncio.Future()
+        self.parts = [pair for pair in self.parts if not self.open.isdisjoint(pair[0].indexes)]
+        names = {tensor.blob for part, _ in self.parts for tensor in part.tensors}
+        self.blobs = {name: data for name, data in self.blobs.items() if name in names}
+        self.entry_ids, self.rate, self.epoch = [], None, None
 
     def finish(self, error: Exception | None = None) -> None:
         if self.done.done():
@@ -120,44 +145,63 @@ class Submission:
         return size
 
 
+class _Entry(msgspec.Struct, gc=False, omit_defaults=True):
+    """An entry's state, as Redis keeps it beside the body. `claims.EntryState` reads it."""
+
+    key: str
+    items: int
+    bytes: int
+    timeout: int
+    requests: int
+    blobs: str
+    reply: str = ""
+    stored: str = ""
+    loans: dict[str, str] = {}
+
+
 class Group:
     """Submissions of one key to one queue, packed into shared entries and admitted together."""
 
     def __init__(self, submissions: Sequence[Submission]) -> None:
         self.submissions = submissions
-        # For each entry: its parts, and the submissions that they come from.
-        self._parts: list[list[Part]] = []
-        self._owners: list[dict[Submission, None]] = []
-        self._entries: list[dict[str, Any]] = []
+        # For each entry: its state, its parts, and the submissions that they come from.
+        self._entries: list[tuple[_Entry, list[Part], list[Submission]]] = []
         self._timeout_ms = 2**53
-        now = time.monotonic()
+        self._requests = self._items = self._bytes = 0
+        now, key = time.monotonic(), submissions[0].key
         # A worker claims whole entries, and only small ones add up to full batches.
         size = submissions[0].version.max_items // 4
         for submission in submissions:
             timeout_ms = max(round((submission.deadline - now) * 1000), 1)
             self._timeout_ms = min(self._timeout_ms, timeout_ms)
+            self._requests += submission.requests
             for part, part_bytes in submission.parts:
-                if not self._entries or self._entries[-1]["items"] + len(part.indexes) > size:
-                    self._entries.append({"items": 0, "bytes": 0, "timeout": 0, "blobs": ""})
-                    self._parts.append([])
-                    self._owners.append({})
+                count = len(part.indexes)
+                if not self._entries or self._entries[-1][0].items + count > size:
+                    self._entries.append((_Entry(key, 0, 0, 0, 0, ""), [], []))
+                entry, parts, owners = self._entries[-1]
                 part.timeout_ms = timeout_ms
-                entry = self._entries[-1]
-                entry["items"] += len(part.indexes)
-                entry["bytes"] += part_bytes
-                if timeout_ms > entry["timeout"]:
-                    entry["timeout"] = timeout_ms
-                if submission.blobs:
-                    entry["blobs"] += "".join(f" {t.blob}" for t in part.tensors if t.blob)
-                self._parts[-1].append(part)
-                self._owners[-1][submission] = None
+                parts.append(part)
+                if not owners or owners[-1] is not submission:
+                    owners.append(submission)
+                entry.items += count
+                entry.bytes += part_bytes
+                entry.timeout = max(entry.timeout, timeout_ms)
+                self._items += count
+                self._bytes += part_bytes
+                for name in submission.blobs and [t.blob for t in part.tensors if t.blob]:
+                    entry.blobs += f" {name}"
+                    if name in submission.loans:
+                        entry.loans[name] = submission.loans[name].path
 
-    def arguments(self, values: list[bytes]) -> dict[str, Any]:
+    def arguments(self, values: list[bytes], reply_address: str) -> dict[str, Any]:
         """This group for `enqueue.lua`. Its binary values are appended to `values`."""
         first = self.submissions[0]
-        for entry, parts, owners in zip(self._entries, self._parts, self._owners, strict=True):
-            entry["requests"] = len(owners)
+        for entry, parts, owners in self._entries:
+            entry.requests = len(owners)
+            entry.reply, entry.stored = ("", first.id) if first.record else (reply_address, "")
             values.append(messages.encode(messages.Entry(messages.FORMAT, parts)))
+            values.append(msgspec.json.encode(entry))
         config = first.version.config
         return {
             "queue": first.queue,
@@ -167,18 +211,19 @@ class Group:
             "key": first.key,
             "rate": first.rate or False,
             "drains": first.drains,
-            "requests": len(self.submissions),
-            "items": sum([entry["items"] for entry in self._entries]),
-            "bytes": sum([entry["bytes"] for entry in self._entries]),
+            "requests": self._requests,
+            "items": self._items,
+            "bytes": self._bytes,
             "max_items": config.batching.max_queued_items,
             "max_bytes": config.batching.max_queued_bytes,
             "timeout": self._timeout_ms,
-            "entries": self._entries,
+            "entries": len(self._entries),
+            "blobs": "" if first.loans else " ".join(first.blobs),
             "record": first.record is not None and _record(first, first.record, values),
         }
 
     def queued(self, entry_ids: Sequence[str]) -> None:
-        for entry_id, owners in zip(entry_ids, self._owners, strict=True):
+        for entry_id, (_, _, owners) in zip(entry_ids, self._entries, strict=True):
             for submission in owners:
                 submission.entry_ids.append(entry_id)
 

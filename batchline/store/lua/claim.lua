@@ -1,40 +1,62 @@
 -- Gives a consumer entries of the queue whose turn it is, among the versions that it holds.
--- Returns {now, queue, {id, state, body, awaited}..., uids that have work but are not loaded},
--- or nil if the consumer must register first.
+-- Returns {now, queue, {id, state, body, awaited}..., uids that have work but are not loaded,
+-- whether more waits}, or nil if the consumer must register first.
 
 local me = P .. 'consumer:' .. args.consumer
 local pool = P .. 'pool:' .. args.pool
-if call('EXISTS', me) == 0 then return nil end
+local MOST_ENTRIES = 500
+-- Turns are fair to within this many seconds, which saves most claims from writing the clock.
+local GRAIN = 0.005
 
-local function next_entry(stream)
-  while true do
-    local id = call('LPOP', stream .. ':returned')
-    if not id then break end
-    local claimed = call('XCLAIM', stream, GROUP, args.consumer, 0, id)[1]
-    if claimed then return claimed end
+-- The next `count` entries, or all that wait. Those that were handed back come first.
+local function next_entries(stream, count)
+  local found = {}
+  while #found < count do
+    local ids = call('LPOP', stream .. ':returned', whole(count - #found))
+    if not ids then break end
+    for _, claimed in ipairs(call('XCLAIM', stream, GROUP, args.consumer, '0', unpack(ids))) do
+      found[#found + 1] = claimed
+    end
   end
-  local read = call('XREADGROUP', 'GROUP', GROUP, args.consumer, 'COUNT', 1, 'STREAMS', stream, '>')
-  return read and read[1][2][1]
+  if #found < count then
+    -- It fails if the queue has been deleted.
+    local read = redis.pcall('XREADGROUP', 'GROUP', GROUP, args.consumer,
+      'COUNT', whole(count - #found), 'STREAMS', stream, '>')
+    if read and read.err and not string.find(read.err, 'NOGROUP', 1, true) then error(read) end
+    for _, claimed in ipairs(read and read[1] and read[1][2] or {}) do found[#found + 1] = claimed end
+  end
+  return found
 end
 
--- Whole entries up to `room` items, and whether more may wait. A suspect is claimed alone.
+local function put_back(stream, ids, first)
+  for at = #ids, first, -1 do
+    call('XCLAIM', stream, GROUP, 'returned', '0', ids[at], 'JUSTID')
+    call('LPUSH', stream .. ':returned', ids[at])
+  end
+end
+
+-- Whole entries up to `room` items, and whether more waits. A suspect is claimed alone.
 local function take(queue, room, first_always)
   local stream = stream_of(queue)
-  local entries = {}
-  if call('EXISTS', stream) == 0 then return entries, false end
+  local entries, awaited, count, largest = {}, {}, 2, 1
   while true do
-    local found = next_entry(stream)
-    if not found then return entries, false end
-    local state = call('HGET', stream .. ':entries', found[1])
-    local entry = cjson.decode(state)
-    if (#entries > 0 or not first_always) and (entry.suspect or entry.items > room) then
-      call('XCLAIM', stream, GROUP, 'returned', 0, found[1], 'JUSTID')
-      call('LPUSH', stream .. ':returned', found[1])
-      return entries, true
+    local found, ids = next_entries(stream, count), {}
+    for at, claimed in ipairs(found) do ids[at] = claimed[1] end
+    for at, state in ipairs(ids[1] and call('HMGET', stream .. ':entries', unpack(ids)) or {}) do
+      local entry = cjson.decode(state)
+      if (entries[1] or not first_always) and (entry.suspect or entry.items > room) then
+        put_back(stream, ids, at)
+        return entries, true
+      end
+      local reply = entry.reply
+      if reply and not awaited[reply] then awaited[reply] = call('EXISTS', P .. 'web:' .. reply) end
+      entries[#entries + 1] = {ids[at], state, found[at][2][2], reply and awaited[reply] or 1}
+      room = entry.suspect and 0 or room - entry.items
+      largest = math.max(largest, entry.items)
     end
-    local awaited = entry.reply and call('EXISTS', P .. 'web:' .. entry.reply) or 1
-    entries[#entries + 1] = {found[1], state, found[2][2], awaited}
-    room = entry.suspect and 0 or room - entry.items
+    if #found < count then return entries, false end
+    -- As many as seem to fit and one more, but few at first, in case the rest are larger.
+    count = math.min(math.max(math.floor(room / largest), 0) + 1, 4 * #entries, MOST_ENTRIES)
   end
 end
 
@@ -45,14 +67,26 @@ local function claim(queue, room, first_always)
   else
     call('ZREM', ready_of(args.pool, queue), queue)
   end
-  if #entries > 0 then call('SADD', me .. ':held', queue) end
+  if entries[1] then call('SADD', me .. ':held', queue) end
   return entries, more
 end
 
 if args.top_up then
+  if call('EXISTS', me) == 0 then return nil end
   local entries, more = claim(args.top_up, args.room, false)
   for _, lane in ipairs(args.lanes) do more = more or call('EXISTS', pool .. ':ready:' .. lane) == 1 end
   return {now, args.top_up, entries, {}, more and 1 or 0}
+end
+
+-- A queue that was empty or cold has saved up no turns.
+local function start_turn(queue, lane, turn)
+  local time = tonumber(call('HGET', pool .. ':clock', lane) or 0)
+  if turn < time then
+    call('HSET', stream_of(queue) .. ':state', 'turn', time)
+  elseif turn > time + GRAIN then
+    call('HSET', pool .. ':clock', lane, turn)
+    call('PEXPIRE', pool .. ':clock', '60000')
+  end
 end
 
 call('SREM', pool .. ':idle', args.consumer)
@@ -61,30 +95,30 @@ for _, lane in ipairs(args.lanes) do
   local ready = pool .. ':ready:' .. lane
   local skipped = 0
   while true do
-    local head = call('ZRANGE', ready, skipped, skipped, 'WITHSCORES')
+    local rank = whole(skipped)
+    local head = call('ZRANGE', ready, rank, rank, 'WITHSCORES')
     local queue = head[1]
     if not queue then break end
-    local room = tonumber(call('HGET', me .. ':loaded', uid_of(queue)))
-    if string.find(args.full, uid_of(queue), 1, true) then
+    local uid = uid_of(queue)
+    -- A consumer that Redis does not know holds no version.
+    local room = tonumber(call('HGET', me .. ':loaded', uid))
+    if string.find(args.full, uid, 1, true) then
       skipped = skipped + 1
       wake_one(args.pool, queue)
     elseif room then
-      local entries = claim(queue, room, true)
-      if #entries > 0 then
-        -- A queue that was empty or cold has saved up no turns.
-        local turn = math.max(tonumber(head[2]), tonumber(call('HGET', pool .. ':clock', lane)) or 0)
-        call('HSET', pool .. ':clock', lane, turn)
-        call('PEXPIRE', pool .. ':clock', 60000)
-        call('HSET', stream_of(queue) .. ':state', 'turn', turn)
-        return {now, queue, entries, cold}
+      local entries, more = claim(queue, math.max(room, args.rooms[queue] or 0), true)
+      if entries[1] then
+        start_turn(queue, lane, tonumber(head[2]))
+        return {now, queue, entries, cold, more and 1 or 0}
       end
     else
       skipped = skipped + 1
-      cold[#cold + 1] = uid_of(queue)
+      cold[#cold + 1] = uid
       if skipped <= 8 then wake_one(args.pool, queue, true) end
     end
   end
 end
 call('DEL', P .. 'wake:' .. args.consumer)
+if call('EXISTS', me) == 0 then return nil end
 call('SADD', pool .. ':idle', args.consumer)
-return {now, '', {}, cold}
+return {now, '', {}, cold, 0}

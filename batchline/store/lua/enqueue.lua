@@ -8,7 +8,7 @@ local function over_share(all, mine, added, limit)
   return mine + added > limit - math.floor(limit / (all > mine and 2 or 5))
 end
 
-local function refusal(group)
+local function refusal(group, state)
   if group.epoch and group.epoch ~= epoch then return 'stale', epoch end
   local record = group.record
   if record and record.idempotency ~= '' then
@@ -16,10 +16,8 @@ local function refusal(group)
     if earlier then return 'repeated', earlier end
   end
   if args.short_of_memory and not group.drains then return 'memory', '' end
-  for _, entry in ipairs(group.entries) do
-    for key in string.gmatch(entry.blobs, '%S+') do
-      if call('EXISTS', key) == 0 then return 'memory', '' end
-    end
+  for key in string.gmatch(group.blobs, '%S+') do
+    if call('EXISTS', key) == 0 then return 'memory', '' end
   end
 
   local full_at
@@ -29,18 +27,15 @@ local function refusal(group)
     if full_at - now > 1000.5 then return 'rate', '' end
   end
 
-  local state = call('HMGET', stream_of(group.queue) .. ':state',
-    'items', 'bytes', 'items:' .. group.key, 'bytes:' .. group.key, 'drain_rate')
-  local items, bytes = tonumber(state[1]) or 0, tonumber(state[2]) or 0
-  local drain_rate = tonumber(state[5])
+  local items, bytes, drain_rate = state.items, state.bytes, state.drain_rate
   -- In a group of several requests, the last also waits for the others.
   local ahead = items + (group.requests > 1 and group.items or 0)
   local wait = drain_rate and math.floor(ahead / drain_rate) or 0
   if items + group.items > group.max_items or bytes + group.bytes > group.max_bytes then
     return 'full', wait
   end
-  if over_share(items, tonumber(state[3]) or 0, group.items, group.max_items)
-      or over_share(bytes, tonumber(state[4]) or 0, group.bytes, group.max_bytes) then
+  if over_share(items, state.own_items, group.items, group.max_items)
+      or over_share(bytes, state.own_bytes, group.bytes, group.max_bytes) then
     return 'share', wait
   end
   -- The margin leaves time to run the items, and absorbs the estimate's noise.
@@ -49,28 +44,39 @@ local function refusal(group)
   if full_at then call('SET', P .. 'rate:' .. group.key, full_at, 'PX', 2000) end
 end
 
-local function add_entries(group, bodies)
+local function read_state(group)
+  local key = stream_of(group.queue) .. ':state'
+  local found = call('HMGET', key, 'items', 'bytes', 'items:' .. group.key, 'bytes:' .. group.key,
+    'drain_rate', 'pool', 'turn', 'window', 'measured')
+  return {
+    key = key, items = tonumber(found[1] or 0), bytes = tonumber(found[2] or 0),
+    own_items = tonumber(found[3] or 0), own_bytes = tonumber(found[4] or 0),
+    drain_rate = tonumber(found[5]), pool = found[6], turn = found[7], window = found[8],
+    measured = found[9],
+  }
+end
+
+-- `values` has each entry's body and then its state, which lacks only the time.
+local function add_entries(group, state, values)
   local stream = stream_of(group.queue)
-  local state = stream .. ':state'
-  if call('SADD', P .. 'queues', group.queue) == 1 then
-    redis.pcall('XGROUP', 'CREATE', stream, GROUP, 0, 'MKSTREAM')
+  if state.pool ~= group.pool then
+    if call('SADD', P .. 'queues', group.queue) == 1 then
+      redis.pcall('XGROUP', 'CREATE', stream, GROUP, 0, 'MKSTREAM')
+    end
+    set_pool(group.queue, group.pool)
   end
-  local ids = {}
-  for position, entry in ipairs(group.entries) do
-    ids[position] = call('XADD', stream, '*', 'body', bodies[position])
-    entry.key, entry.since = group.key, now
-    if group.record then entry.stored = group.record.id else entry.reply = args.reply end
-    put_entry(group.queue, ids[position], entry)
+  local ids, time = {}, whole(now)
+  for at = 1, #values, 2 do
+    local id = call('XADD', stream, '*', 'body', values[at])
+    call('HSET', stream .. ':entries', id, '{"since":' .. time .. ',' .. string.sub(values[at + 1], 2))
+    ids[#ids + 1] = id
   end
-  set_pool(group.queue, group.pool)
-  call('HSET', state, 'version', group.version, 'used', now)
-  if call('HINCRBY', state, 'items', group.items) == group.items then
-    end_backlog(state)
-  end
-  call('HINCRBY', state, 'bytes', group.bytes)
-  call('HINCRBY', state, 'items:' .. group.key, group.items)
-  call('HINCRBY', state, 'bytes:' .. group.key, group.bytes)
-  mark_ready(group.queue)
+  call('HSET', state.key, 'version', group.version, 'used', time,
+    'items', whole(state.items + group.items), 'bytes', whole(state.bytes + group.bytes),
+    'items:' .. group.key, whole(state.own_items + group.items),
+    'bytes:' .. group.key, whole(state.own_bytes + group.bytes))
+  if state.items == 0 then end_backlog(state.key, state.window, state.measured) end
+  offer(group.queue, group.pool, state.turn)
   return table.concat(ids, ' ')
 end
 
@@ -97,14 +103,15 @@ end
 
 local verdicts = {}
 for position, group in ipairs(args.groups) do
-  local bodies = next_values(#group.entries)
+  local entries = next_values(2 * group.entries)
   local header = group.record and next_value()
   local errors = group.record and next_values(#group.record.failed)
-  local verdict, detail = refusal(group)
+  local state = read_state(group)
+  local verdict, detail = refusal(group, state)
   if verdict then
-    for _, entry in ipairs(group.entries) do delete_blobs(entry) end
+    delete_blobs(group.blobs)
   else
-    verdict, detail = 'queued', add_entries(group, bodies)
+    verdict, detail = 'queued', add_entries(group, state, entries)
     if group.record then add_record(group, detail, header, errors) end
   end
   verdicts[position] = {verdict, tostring(detail)}

@@ -3,18 +3,23 @@
 
 for _, address in ipairs(args.replies) do send_reply(address, next_value()) end
 for _, stored in ipairs(args.stored) do store_results(stored[1], stored[2], stored[3], next_value) end
-for _, id in ipairs(args.finished) do drop_entry(args.queue, id) end
+for at = 1, #args.finished, 1000 do
+  drop_entries(args.queue, args.finished, at, math.min(at + 999, #args.finished))
+end
 
 local stream = stream_of(args.queue)
 local state_key = stream .. ':state'
-local state = call('HMGET', state_key, 'pool', 'window', 'window_items', 'drain_rate')
+local state = call('HMGET', state_key, 'pool', 'window', 'window_items', 'drain_rate', 'measured', 'turn')
 if state[1] then
   local ready = ready_of(state[1], args.queue)
-  call('ZADD', ready, 'XX', call('HINCRBYFLOAT', state_key, 'turn', args.seconds), args.queue)
+  local turn = string.format('%.6f', (state[6] or 0) + args.seconds)
+  call('HSET', state_key, 'turn', turn)
+  local backlog = call('ZSCORE', ready, args.queue)
+  if backlog then call('ZADD', ready, turn, args.queue) end
 
   -- How fast all workers together drain this queue. Only a backlog shows that.
-  if not call('ZSCORE', ready, args.queue) then
-    end_backlog(state_key)
+  if not backlog then
+    end_backlog(state_key, state[2], state[5])
   elseif not state[2] then
     call('HSET', state_key, 'window', now, 'window_items', 0)
   elseif args.ran > 0 and now - state[2] >= 250 then
@@ -23,6 +28,16 @@ if state[1] then
     call('HSET', state_key, 'drain_rate', rate, 'measured', now, 'window', now, 'window_items', 0)
   else
     call('HINCRBY', state_key, 'window_items', args.ran)
+  end
+end
+
+-- The consumer's next step is to wait for a wake-up, which it gets at once if there is work.
+if args.resting_in then
+  local pool = P .. 'pool:' .. args.resting_in
+  if call('EXISTS', pool .. ':ready:live', pool .. ':ready:background', pool .. ':ready:shadow') > 0 then
+    wake(args.consumer)
+  else
+    call('SADD', pool .. ':idle', args.consumer)
   end
 end
 

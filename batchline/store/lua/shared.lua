@@ -1,4 +1,5 @@
 -- Runs ahead of every script. ARGV[1] is the call's arguments as JSON; binary values follow it.
+-- A script's time goes mostly on its number of calls, so each call does as much as it can.
 --
 -- Keys, after the prefix. Q is a queue's name, `uid:lane`.            What bounds it
 --   queue:Q             stream of entry bodies                        admission; deleted when idle
@@ -14,7 +15,7 @@
 --   consumer:C          hash: pool, what its heartbeat reports        leases
 --   consumer:C:loaded   hash: uid -> items to claim at once           leases
 --   consumer:C:held     set of Q that it has claimed from             leases
---   wake:C              list that an idle consumer blocks on          expires
+--   wake:C              list that an idle consumer blocks on          leases
 --   web:A, replies:A    a web process's presence, and its replies     expire
 --   request:ID          hash: a stored request and its results        expires
 --   request:ID:watchers set of web processes that long-poll it        expires
@@ -29,7 +30,7 @@
 
 local P = 'bl1:'
 local GROUP = 'workers'
-local REPLY_MS = 30000
+local REPLY_MS = '30000'
 local COUNTERS_MS = 30 * 86400000
 local call = redis.call
 local args = cjson.decode(ARGV[1])
@@ -43,9 +44,16 @@ local function next_value()
 end
 
 local function current_epoch()
-  local fresh = clock[1] .. clock[2]
-  return call('SET', P .. 'epoch', fresh, 'NX', 'GET') or fresh
+  local epoch = call('GET', P .. 'epoch')
+  if not epoch then
+    epoch = clock[1] .. clock[2]
+    call('SET', P .. 'epoch', epoch)
+  end
+  return epoch
 end
+
+-- Much quicker than Redis's own way of writing a number.
+local function whole(number) return string.format('%d', number) end
 
 local function stream_of(queue) return P .. 'queue:' .. queue end
 local function uid_of(queue) return string.match(queue, '^[^:]*') end
@@ -62,48 +70,53 @@ local function put_entry(queue, id, entry)
   call('HSET', stream_of(queue) .. ':entries', id, cjson.encode(entry))
 end
 
-local function delete_blobs(entry)
-  for key in string.gmatch(entry.blobs, '%S+') do call('DEL', key) end
+local function delete_blobs(blobs)
+  for key in string.gmatch(blobs, '%S+') do call('DEL', key) end
 end
 
 -- Does nothing the second time, so counts stay right when an entry is delivered twice.
-local function drop_entry(queue, id)
-  local entry = get_entry(queue, id)
-  if not entry then return end
+-- Lua cannot pass more than some thousands of ids to a call.
+local function drop_entries(queue, ids, first, last)
   local stream = stream_of(queue)
   local state = stream .. ':state'
-  call('HDEL', stream .. ':entries', id)
-  call('XACK', stream, GROUP, id)
-  call('XDEL', stream, id)
-  delete_blobs(entry)
-  call('HINCRBY', state, 'items', -entry.items)
-  call('HINCRBY', state, 'bytes', -entry.bytes)
-  call('HINCRBY', state, 'bytes:' .. entry.key, -entry.bytes)
-  if call('HINCRBY', state, 'items:' .. entry.key, -entry.items) == 0 then
-    call('HDEL', state, 'items:' .. entry.key, 'bytes:' .. entry.key)
+  local items, bytes = {}, {}
+  for _, text in ipairs(call('HMGET', stream .. ':entries', unpack(ids, first, last))) do
+    if text then
+      local entry = cjson.decode(text)
+      if entry.blobs ~= '' then delete_blobs(entry.blobs) end
+      items[entry.key] = (items[entry.key] or 0) + entry.items
+      bytes[entry.key] = (bytes[entry.key] or 0) + entry.bytes
+    end
+  end
+  if not next(items) then return end
+  call('HDEL', stream .. ':entries', unpack(ids, first, last))
+  call('XACK', stream, GROUP, unpack(ids, first, last))
+  call('XDEL', stream, unpack(ids, first, last))
+  for key, dropped in pairs(items) do
+    local own_items, own_bytes = 'items:' .. key, 'bytes:' .. key
+    local old = call('HMGET', state, 'items', 'bytes', own_items, own_bytes)
+    call('HSET', state, 'items', whole(old[1] - dropped), 'bytes', whole(old[2] - bytes[key]),
+      own_items, whole(old[3] - dropped), own_bytes, whole(old[4] - bytes[key]))
   end
 end
+
+local function drop_entry(queue, id) drop_entries(queue, {id}, 1, 1) end
 
 -- The drain rate outlives a backlog for a while. An overloaded queue empties whenever its items
 -- expire, and without a rate it would admit the next flood whole, which would expire in turn.
-local function end_backlog(state)
-  call('HDEL', state, 'window')
-  if now - (call('HGET', state, 'measured') or now) > 5000 then
-    call('HDEL', state, 'drain_rate', 'measured')
-  end
+local function end_backlog(state, window, measured)
+  if window then call('HDEL', state, 'window') end
+  if measured and now - measured > 5000 then call('HDEL', state, 'drain_rate', 'measured') end
 end
 
-local function wake(consumer)
-  call('RPUSH', P .. 'wake:' .. consumer, 1)
-  call('PEXPIRE', P .. 'wake:' .. consumer, 5000)
-end
+local function wake(consumer) call('RPUSH', P .. 'wake:' .. consumer, '1') end
 
 -- Prefers a consumer that holds the version; any other would have to load it first.
 local function wake_one(pool, queue, only_warm)
   local idle_key = P .. 'pool:' .. pool .. ':idle'
   local idle = call('SMEMBERS', idle_key)
   local chosen = not only_warm and idle[1]
-  for _, consumer in ipairs(idle) do
+  for _, consumer in ipairs((only_warm or idle[2]) and idle or {}) do
     if call('HEXISTS', P .. 'consumer:' .. consumer .. ':loaded', uid_of(queue)) == 1 then
       chosen = consumer
       break
@@ -115,11 +128,14 @@ local function wake_one(pool, queue, only_warm)
   end
 end
 
+local function offer(queue, pool, turn)
+  call('ZADD', ready_of(pool, queue), 'NX', turn or '0', queue)
+  wake_one(pool, queue)
+end
+
 local function mark_ready(queue)
   local state = call('HMGET', stream_of(queue) .. ':state', 'pool', 'turn')
-  if not state[1] then return end
-  call('ZADD', ready_of(state[1], queue), 'NX', state[2] or 0, queue)
-  wake_one(state[1], queue)
+  if state[1] then offer(queue, state[1], state[2]) end
 end
 
 local function set_pool(queue, pool)
