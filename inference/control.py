@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from django.db import DatabaseError, InterfaceError, connection
 
 from batchline.store.connection import REDIS_ERRORS
+from inference import traffic
 from registry import deliveries
 from registry.deliveries.courier import Courier
 
@@ -23,6 +24,7 @@ Step = Callable[[], bool | None]
 STEPS: dict[Step, float] = {
     Courier().deliver: 0.5,
     deliveries.prune: 600,
+    traffic.record: 1,
 }
 
 

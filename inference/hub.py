@@ -15,6 +15,7 @@ from django.conf import settings
 from batchline.core.errors import BatchlineError, Cancelled
 from batchline.store.connection import REDIS_ERRORS, connect_async, unavailable
 from batchline.store.counters import Counters, add_counts
+from batchline.store.failures import Failures, add_failures
 from batchline.store.listener import Listener
 from batchline.store.loans import Lender
 from batchline.store.producer import Producer
@@ -43,6 +44,7 @@ class Hub:
         self.redis = connect_async(settings.BATCHLINE_REDIS_URL)
         self.catalog = Catalog(self.redis)
         self.counters = Counters()
+        self.failures = Failures()
         self._listener = Listener(self.redis)
         self._producer = Producer(self.redis, self._listener.address)
         self._lender = Lender()
@@ -113,6 +115,8 @@ class Hub:
     async def flush_counts(self) -> None:
         if self.counters:
             await self.in_thread(partial(add_counts, shared_redis(), self.counters.take()))
+        if self.failures:
+            await self.in_thread(partial(add_failures, shared_redis(), self.failures.take()))
 
     async def close(self) -> None:
         # On Python 3.11, redis-py's `wait_for` can swallow one cancellation.

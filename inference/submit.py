@@ -146,6 +146,7 @@ async def _attempt(
         raise
     metrics.count_results(counts(str(version)), submission.results)
     if submission.results.errors or logger.isEnabledFor(logging.DEBUG):
+        here.failures.note(submission.id, str(version), caller.id, submission.results.errors)
         _log(submission)
     return Answer(submission.id, version, call, submission.results, steps, trace)
 

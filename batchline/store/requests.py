@@ -17,7 +17,7 @@ from batchline.store.scripts import REQUEST
 _REWATCH_SECONDS = 5
 
 OVERDUE = DeadlineExceeded("no result by the request's deadline")
-_CLOSED: dict[bytes, BatchlineError] = {
+CLOSED: dict[bytes, BatchlineError] = {
     b"!cancelled": Cancelled("the request was cancelled"),
     b"!deadline_exceeded": OVERDUE,
 }
@@ -62,20 +62,7 @@ class StoredRequests:
         fields: dict[bytes, bytes] = await self._client.hgetall(keys.request(request_id))  # type: ignore[assignment]
         if not fields:
             raise _unknown()
-        header = msgspec.msgpack.decode(fields[b"header"], type=Header)
-        results = Items(len(header.item_ids))
-        for field, value in fields.items():
-            if not field.isdigit():
-                continue
-            if value in _CLOSED:
-                results.errors[int(field)] = _CLOSED[value]
-                continue
-            (outcome,) = messages.decode_outcomes(value).outcomes
-            if error := outcome.failure():
-                results.errors[int(field)] = error
-            else:
-                results.blocks.append(Block(outcome.indexes, messages.unpack(outcome.tensors)))
-        return header, results
+        return decode_request(fields)
 
     async def _look(self, request_id: str, owner: str, **options: object) -> tuple[int, int]:
         if not request_id.isalnum():
@@ -84,6 +71,23 @@ class StoredRequests:
         if found is None:
             raise _unknown()
         return found[0], found[1]
+
+
+def decode_request(fields: dict[bytes, bytes]) -> tuple[Header, Items]:
+    header = msgspec.msgpack.decode(fields[b"header"], type=Header)
+    results = Items(len(header.item_ids))
+    for field, value in fields.items():
+        if not field.isdigit():
+            continue
+        if value in CLOSED:
+            results.errors[int(field)] = CLOSED[value]
+            continue
+        (outcome,) = messages.decode_outcomes(value).outcomes
+        if error := outcome.failure():
+            results.errors[int(field)] = error
+        else:
+            results.blocks.append(Block(outcome.indexes, messages.unpack(outcome.tensors)))
+    return header, results
 
 
 def _unknown() -> NotFound:

@@ -23,6 +23,10 @@
 --   idempotency:K       a request's id and its body's digest          expires with the request
 --   rate:K              when a key's allowance is next full           expires
 --   counters:V, counted a version's metrics; the set of V             expire
+--   fresh               hash: counts that are in no series yet        folded each second; expires
+--   series:V, active    a version's rings of points; zset of V        300 points; expire
+--   failures:M:CODE     list: a model's latest failures of one code   100 entries; expires
+--   failing             zset of M:CODE, by its latest failure         200 lists; expires
 --   load-deaths:UID     processes that died while loading a version   expires
 --   sweeping            the lease on the next pass of upkeep          expires
 --   epoch               see epoch.py                                  one key
@@ -153,23 +157,50 @@ end
 
 local function count(version, field, amount)
   call('HINCRBY', P .. 'counters:' .. version, field, amount)
+  -- The rest is needed only for a field's first count since series.lua last ran.
+  if call('HINCRBY', P .. 'fresh', version .. ' ' .. field, amount) ~= amount then return end
+  call('PEXPIRE', P .. 'fresh', 60000)
   call('PEXPIRE', P .. 'counters:' .. version, COUNTERS_MS)
   call('SADD', P .. 'counted', version)
+end
+
+-- `failure` has the fields of Failure, in failures.py.
+local function log_failure(failure)
+  local name = string.match(failure.version, '^[^@]*') .. ':' .. failure.code
+  local key, day = P .. 'failures:' .. name, 86400
+  failure.at_ms = now
+  failure.message, failure.path = failure.message:sub(1, 500), failure.path:sub(1, 100)
+  if call('LPUSH', key, cjson.encode(failure)) > 100 then call('RPOP', key) end
+  call('EXPIRE', key, day)
+  if call('ZADD', P .. 'failing', now, name) == 1 and call('ZCARD', P .. 'failing') > 200 then
+    call('DEL', P .. 'failures:' .. call('ZPOPMIN', P .. 'failing')[1])
+  end
+  call('EXPIRE', P .. 'failing', day)
+end
+
+-- `result` is what is stored for each of the items: packed Outcomes, or ! and a code.
+local function log_stored_failure(id, request, indexes, code, result)
+  local error = result:sub(1, 1) ~= '!' and cmsgpack.unpack(result)[2][1][4] or {}
+  log_failure({
+    format = 1, request = id, version = request[2], key = request[5], code = code, items = #indexes,
+    message = error[2] or '', path = error[3] or '', indexes = {unpack(indexes, 1, 10)},
+  })
 end
 
 -- The only writer of a stored request's results. The first result of an item wins.
 local function store_results(id, indexes, outcome, next_result)
   local key = P .. 'request:' .. id
-  local request = call('HMGET', key, 'open', 'version', 'keep', 'idempotency')
+  local request = call('HMGET', key, 'open', 'version', 'keep', 'idempotency', 'owner')
   local open = tonumber(request[1]) or 0
-  local won = 0
+  local won, result = {}
   for _, index in ipairs(indexes) do
-    local result = next_result()
-    if open > 0 then won = won + call('HSETNX', key, index, result) end
+    result = next_result()
+    if open > 0 and call('HSETNX', key, index, result) == 1 then won[#won + 1] = index end
   end
-  if won == 0 then return end
-  count(request[2], 'items:' .. outcome, won)
-  if call('HINCRBY', key, 'open', -won) > 0 then return end
+  if #won == 0 then return end
+  if outcome ~= 'ok' then log_stored_failure(id, request, won, outcome, result) end
+  count(request[2], 'items:' .. outcome, #won)
+  if call('HINCRBY', key, 'open', -#won) > 0 then return end
   call('PEXPIRE', key, request[3])
   if request[4] ~= '' then call('PEXPIRE', P .. 'idempotency:' .. request[4], request[3]) end
   for _, address in ipairs(call('SMEMBERS', key .. ':watchers')) do send_reply(address, '!' .. id) end
