@@ -114,6 +114,7 @@ BATCHLINE_ALLOWED_URLS = _list("ALLOWED_URLS")
 BATCHLINE_CALLBACK_URLS = _list("CALLBACK_URLS")
 BATCHLINE_CALLBACK_SECRETS = _secrets("CALLBACK_SECRETS")
 BATCHLINE_REMOTE_TOKENS = _list("REMOTE_TOKENS")
+BATCHLINE_TRACES_URL = _text("TRACES_URL")
 
 BATCHLINE_LIMITS = Limits(
     max_body_bytes=_count("MAX_BODY_BYTES", Limits.max_body_bytes),
@@ -131,12 +132,14 @@ BATCHLINE_CACHE_BYTES = _count("CACHE_BYTES", 64 * 2**30)
 
 SECRET_KEY = _text("SECRET_KEY") or BATCHLINE_HOME.secret_key()
 DEBUG = False
-# No page builds a link or an e-mail from the Host header, so any name may reach the server.
+# With none named, any may reach the server: every route but health needs a key or a log-in.
 ALLOWED_HOSTS = _list("ALLOWED_HOSTS") or ["*"]
 if _flag("HTTPS"):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+# HSTS for subdomains and for browsers' preload lists binds a whole domain, so its owner decides.
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 DATABASES = {"default": _database(_text("DATABASE_URL"))}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"

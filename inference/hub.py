@@ -23,6 +23,7 @@ from batchline.store.requests import OVERDUE, StoredRequests
 from batchline.store.streams import StreamReader
 from batchline.store.submissions import OutOfReach, Submission
 from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper, short_of_memory
+from inference import tracing
 from inference.catalog import Catalog
 from registry.changes import shared_redis
 
@@ -61,6 +62,7 @@ class Hub:
         jobs = (self._producer.run(), self.streams.run(), self._listen(), self._keep_up())
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
+    @tracing.queued
     async def run(self, submission: Submission, gone: Gone | None = None) -> None:
         """Queue a waiting request, and return when each of its items has a result."""
         if not self._attached:
@@ -97,6 +99,7 @@ class Hub:
             if submission.open:
                 self._producer.abandon(submission)
 
+    @tracing.queued
     async def store(self, submission: Submission) -> None:
         """Queue a stored request, and return when Redis has it."""
         if not self._attached:

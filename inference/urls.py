@@ -2,7 +2,7 @@
 
 from django.urls import re_path
 
-from inference import protocols
+from inference import protocols, tracing
 from inference.http import native, operations, stream
 from inference.http.bridges import LoopView, django_view
 
@@ -16,6 +16,7 @@ _VIEWS: dict[str, type[LoopView]] = {
 _PLAIN = [*operations.ROUTES, *stream.ROUTES, *protocols.ROUTES]
 
 ROUTES = [*(route for pattern, view in _VIEWS.items() for route in view.routes(pattern)), *_PLAIN]
+ROUTES = tracing.routes(ROUTES)
 
 urlpatterns = [
     *(re_path(f"^{pattern[1:]}/?$", view.as_view()) for pattern, view in _VIEWS.items()),

@@ -12,6 +12,7 @@ from batchline.core.errors import BatchlineError, InvalidInput
 from batchline.core.items import Block
 from batchline.store.claims import Settlement, Work
 from batchline.store.counters import Counters
+from inference import tracing
 from inference.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from workers.board import Board
 from workers.execute import Executor
@@ -83,6 +84,8 @@ class Turn:
         results = executor.run(blocks, self._watch)
         self._board.run_deadline = 0
         self._settlement.ran += len(owners)
+        if tracing.ON:
+            tracing.ran(self._held.name, {w.request: w.since for w in wanted}, started, len(owners))
 
         for number, error in results.errors.items():
             self.fail(wanted[owners[number]], [own_indexes[number]], error)

@@ -6,6 +6,7 @@ from batchline.codecs import oip_grpc, protobuf
 from batchline.codecs.oip_schema import SCHEMA
 from batchline.core.config import DAY_MS
 from batchline.core.errors import BadRequest, Conflict, NotFound, Unavailable
+from inference import tracing
 from inference.access import current_caller
 from inference.grpc.calls import Context, unary
 from inference.http.edge import LIMITS
@@ -25,6 +26,7 @@ async def answer(token: str, call: oip_grpc.Call, deadline_ms: int | None = None
     return call.response(request, version.model, version.number, outputs)
 
 
+@tracing.grpc
 async def _infer(token: str, data: bytes, context: Context) -> Any:
     seconds = context.time_remaining()
     deadline_ms = None if seconds is None else min(int(seconds * 1000) + 1, DAY_MS)

@@ -21,6 +21,7 @@
 --   request:ID:watchers set of web processes that long-poll it        expires
 --   tokens:S...         token streams; see streams.lua                expire
 --   idempotency:K       a request's id and its body's digest          expires with the request
+--   trace:ID            the traceparent of a request that is traced   expires
 --   rate:K              when a key's allowance is next full           expires
 --   counters:V, counted a version's metrics; the set of V             expire
 --   fresh               hash: counts that are in no series yet        folded each second; expires
