@@ -1,6 +1,7 @@
 """Throughput, errors, latency and batch size, lately and over time."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypedDict
 
@@ -9,6 +10,9 @@ from registry.api.contract import Time
 from registry.changes import shared_redis
 
 RECENT_SECONDS = 300
+
+# Whether the one who asks may see the model of this name.
+MaySee = Callable[[str], bool]
 
 
 class Traffic(TypedDict):
@@ -43,6 +47,10 @@ class Series(TypedDict):
     points: list[SeriesPoint]
 
 
+def sees_all(_model: str) -> bool:
+    return True
+
+
 def record() -> None:
     """A step of the control loop."""
     fold_counts(shared_redis())
@@ -51,7 +59,7 @@ def record() -> None:
 def recent_traffic() -> dict[str, Traffic]:
     """The last `RECENT_SECONDS` of each model that had any."""
     points = RECENT_SECONDS // RINGS["hour"][0]
-    window = read_series(shared_redis(), "hour", lambda _: True, points)
+    window = read_series(shared_redis(), "hour", sees_all, points)
     models = defaultdict(list)
     for version, counts in window.versions.items():
         models[version.partition("@")[0]] += counts
