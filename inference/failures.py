@@ -1,9 +1,11 @@
 """Items that failed lately, and what is known of one request."""
 
 import re
-from typing import Literal, TypedDict
+from typing import Annotated, Literal, TypedDict
 
-from batchline.core.errors import BadRequest, NotFound
+from msgspec import Meta
+
+from batchline.core.errors import NotFound
 from batchline.store.failures import Failure, read_failures, read_stored
 
 from inference.traffic import MaySee, sees_all, time_text
@@ -12,6 +14,7 @@ from registry.changes import shared_redis
 from registry.models import ApiKey
 
 MAX_FAILURES = 500
+Limit = Annotated[int, Meta(ge=1, le=MAX_FAILURES)]
 _REQUEST_ID = re.compile(r"[0-9A-Za-z]{1,64}")
 
 
@@ -49,11 +52,9 @@ class RequestRecord(TypedDict):
 
 
 def recent_failures(
-    may_see: MaySee = sees_all, model: str = "", code: str = "", limit: int = 100
+    may_see: MaySee = sees_all, model: str = "", code: str = "", limit: Limit = 100
 ) -> list[FailedItems]:
     """Newest first."""
-    if not 1 <= limit <= MAX_FAILURES:
-        raise BadRequest(f"expected 1 to {MAX_FAILURES}, got {limit}", "limit")
 
     def wanted(its_model: str, its_code: str) -> bool:
         return may_see(its_model) and model in ("", its_model) and code in ("", its_code)

@@ -1,0 +1,44 @@
+"""What the commands that show the control room's facts share."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from batchline.cli import setup_django
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+
+
+def read(path: list[str], local: Callable[[], Any], **query: object) -> Any:
+    """From the server that BATCHLINE_URL names, or else by `local` from this home."""
+    from batchline.client.connection import Connection
+    from batchline.store.connection import REDIS_ERRORS, unavailable
+
+    if remote := Connection.from_environment():
+        given = {name: value for name, value in query.items() if value}
+        return remote.call("GET", "/".join(quote(part, safe="") for part in path), params=given)
+    setup_django()
+    try:
+        return local()
+    except REDIS_ERRORS as error:
+        raise unavailable(error) from error
+
+
+def show(data: Any, as_json: bool, print_text: Callable[[Any], None]) -> None:
+    if as_json:
+        click.echo(json.dumps(data, indent=2))
+    else:
+        print_text(data)
+
+
+def cause(fault: Any) -> str:
+    """On one line, and without anything that a terminal would obey."""
+    text = f"{fault['path']}: {fault['message']}" if fault["path"] else fault["message"]
+    return printable(text)
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -1,0 +1,40 @@
+"""`batchline failures`"""
+
+from typing import Any
+
+import click
+
+from batchline.cli._room import cause, json_option, read, show
+from batchline.cli._tables import table
+
+
+@click.command("failures")
+@click.argument("name", default="")
+@click.option("--code", default="", metavar="CODE", help="Only this error, such as model_error.")
+@click.option("--limit", type=click.IntRange(1, 500), default=20, show_default=True, metavar="N")
+@json_option
+def command(name: str, code: str, limit: int, as_json: bool) -> None:
+    """List the latest failed items with their causes, of every model or of NAME.
+
+    \b
+    Example:
+      batchline failures iris --code model_error
+    """
+
+    def local() -> Any:
+        from inference.failures import recent_failures
+        from registry.resolve import find_model
+
+        model = name and find_model(name).name
+        return {"results": recent_failures(model=model, code=code, limit=limit)}
+
+    path = ["models", name, "failures"] if name else ["failures"]
+    show(read(path, local, code=code, limit=limit)["results"], as_json, _print)
+
+
+def _print(failures: Any) -> None:
+    rows = [
+        (f["time"], f["request_id"], f"{f['model']}@{f['version']}", f["items"], f["code"], cause(f))
+        for f in failures
+    ]
+    table(("TIME", "REQUEST", "VERSION", "ITEMS", "CODE", "CAUSE"), rows, "No item failed lately.")

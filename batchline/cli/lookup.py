@@ -1,0 +1,38 @@
+"""`batchline lookup`"""
+
+from typing import Any
+
+import click
+
+from batchline.cli._room import cause, json_option, printable, read, show
+from batchline.cli._tables import table
+
+
+@click.command("lookup")
+@click.argument("request_id", metavar="ID")
+@json_option
+def command(request_id: str, as_json: bool) -> None:
+    """Show what is known of the request ID: its version, its key, and why items failed.
+
+    \b
+    Example:
+      batchline lookup 5f0c9b7e2d1a4c68b3e7f4a1d2c0986e
+    """
+
+    def local() -> Any:
+        from inference.failures import look_up
+
+        return look_up(request_id)
+
+    show(read(["lookup", request_id], local), as_json, _print)
+
+
+def _print(record: Any) -> None:
+    line = "{model}@{version}, sent by {key}: {status}"
+    line += ", with {pending} of {items} items left" if record["pending"] else ""
+    click.echo(printable(line.format(**record)))
+    rows = [
+        (fault["items"], " ".join(map(str, fault["indexes"])), fault["code"], cause(fault))
+        for fault in record["errors"]
+    ]
+    table(("ITEMS", "FIRST INDEXES", "CODE", "CAUSE"), rows, "No item failed.")

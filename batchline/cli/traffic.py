@@ -1,0 +1,70 @@
+"""`batchline traffic`"""
+
+from typing import Any
+
+import click
+
+from batchline.cli._room import json_option, printable, read, show
+from batchline.cli._tables import table
+from batchline.core.figures import amount, duration, percent
+
+_HEADS = ("ITEMS/S", "ERRORS", "QUEUE", "COMPUTE", "BATCH")
+
+
+@click.command("traffic")
+@click.argument("name", required=False)
+@click.option(
+    "--period",
+    type=click.Choice(["hour", "day", "week"]),
+    default="hour",
+    show_default=True,
+    help="How far back to show NAME.",
+)
+@click.option("--version", type=click.IntRange(min=1), metavar="N", help="Only this one of NAME's.")
+@json_option
+def command(name: str | None, period: Any, version: int | None, as_json: bool) -> None:
+    """Show the problems and every model's recent traffic, or NAME's traffic over time.
+
+    \b
+    Example:
+      batchline traffic iris --period day
+    """
+
+    def local() -> Any:
+        from inference import overview, traffic
+        from registry.resolve import find_model
+
+        return traffic.series(find_model(name).name, period, version) if name else overview.overview()
+
+    if name:
+        series = read(["models", name, "traffic"], local, period=period, version=version)
+        show(series, as_json, _print_series)
+    else:
+        show(read(["overview"], local), as_json, _print_overview)
+
+
+def _print_overview(overview: Any) -> None:
+    for problem in overview["problems"]:
+        place = f"{problem['model']}: " if problem["model"] else ""
+        click.echo(f"Problem: {place}{printable(problem['message'])}")
+    rows = [
+        (model["name"], model["live"] or "", *_figures(model["traffic"]), model["queued_items"])
+        for model in overview["models"]
+    ]
+    table(("MODEL", "LIVE", *_HEADS, "QUEUED"), rows, "No models.")
+
+
+def _print_series(series: Any) -> None:
+    points = [point for point in series["points"] if point["items"] or point["batch_size"]]
+    rows = [(point["time"], *_figures(point)) for point in points]
+    table(("TIME", *_HEADS), rows, f"No traffic in the last {series['period']}.")
+
+
+def _figures(traffic: Any) -> tuple[str, ...]:
+    return (
+        amount(traffic["items_per_second"]),
+        percent(traffic["error_rate"]),
+        duration(traffic["queue_ms"]),
+        duration(traffic["compute_ms"]),
+        amount(traffic["batch_size"]),
+    )
