@@ -35,10 +35,4 @@ def show(data: Any, as_json: bool, print_text: Callable[[Any], None]) -> None:
 
 
 def cause(fault: Any) -> str:
-    """On one line, and without anything that a terminal would obey."""
-    text = f"{fault['path']}: {fault['message']}" if fault["path"] else fault["message"]
-    return printable(text)
-
-
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+    return f"{fault['path']}: {fault['message']}" if fault["path"] else str(fault["message"])

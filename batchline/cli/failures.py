@@ -34,7 +34,14 @@ def command(name: str, code: str, limit: int, as_json: bool) -> None:
 
 def _print(failures: Any) -> None:
     rows = [
-        (f["time"], f["request_id"], f"{f['model']}@{f['version']}", f["items"], f["code"], cause(f))
+        (
+            f["time"],
+            f["request_id"],
+            f"{f['model']}@{f['version']}",
+            f["items"],
+            f["code"],
+            cause(f),
+        )
         for f in failures
     ]
     table(("TIME", "REQUEST", "VERSION", "ITEMS", "CODE", "CAUSE"), rows, "No item failed lately.")

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from batchline.cli._room import cause, json_option, printable, read, show
-from batchline.cli._tables import table
+from batchline.cli._room import cause, json_option, read, show
+from batchline.cli._tables import printable, table
 
 
 @click.command("lookup")

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from batchline.cli._room import json_option, printable, read, show
-from batchline.cli._tables import table
+from batchline.cli._room import json_option, read, show
+from batchline.cli._tables import printable, table
 from batchline.core.figures import amount, duration, percent
 
 _HEADS = ("ITEMS/S", "ERRORS", "QUEUE", "COMPUTE", "BATCH")
@@ -34,7 +34,9 @@ def command(name: str | None, period: Any, version: int | None, as_json: bool) -
         from inference import overview, traffic
         from registry.resolve import find_model
 
-        return traffic.series(find_model(name).name, period, version) if name else overview.overview()
+        return (
+            traffic.series(find_model(name).name, period, version) if name else overview.overview()
+        )
 
     if name:
         series = read(["models", name, "traffic"], local, period=period, version=version)
