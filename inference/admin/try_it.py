@@ -1,0 +1,130 @@
+"""The Try it page."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.core.handlers.asgi import ASGIRequest
+from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from batchline.core.config import Example
+from batchline.core.errors import BatchlineError, NotFound
+from batchline.core.names import LIVE, parse_ref
+from registry.admin.pages import page, render, url_of, who
+from registry.models import Alias, ModelVersion, RegisteredModel
+from registry.models.fields import storable
+from registry.resolve import find_version
+
+# Workers and commands load the admin too, so each view imports what runs a try by itself.
+
+_MAY_SAVE = "registry.change_modelversion"
+_RECENT_VERSIONS = 8
+
+
+@page("try/<str:ref>/", "try", "registry.view_modelversion")
+def try_page(request: HttpRequest, ref: str) -> HttpResponse:
+    from inference.trying.form import TryForm
+    from inference.trying.snippets import snippets
+
+    if "@" not in ref and not Alias.objects.filter(model__name=storable(ref), name=LIVE).exists():
+        return _without_live(request, ref)
+    version = _find(ref)
+    if version.status != ModelVersion.Status.READY:
+        messages.warning(request, f"{version} cannot be tried: its status is {version.status}.")
+        return redirect(url_of(version))
+    number, example = _example(version, request.GET.get("example", "1"))
+    form = TryForm(version.findings.caller_signature, example)
+    return render(
+        request,
+        "admin/inference/try/page.html",
+        f"Try {ref}",
+        ref=ref,
+        version=version,
+        model=version.model,
+        tab="try",
+        targets=_targets(version),
+        form=form,
+        example=number,
+        examples=range(1, len(version.config.examples) + 1),
+        snippets=snippets(_server(request), ref, form.signature, form.unchanged()),
+    )
+
+
+@page("try/<str:ref>/run/", "try_run", "registry.view_modelversion")
+@require_POST
+def try_run(request: HttpRequest, ref: str) -> Any:
+    from inference.http.bridges import from_loop
+    from inference.trying.events import Try
+    from inference.trying.form import TryForm
+    from inference.trying.run import logged_in
+
+    # The form's fields are those of the version that the page was made for.
+    version = _find(request.POST.get("version", ref))
+    _, example = _example(version, request.POST.get("example", ""))
+    form = TryForm(version.findings.caller_signature, example, request.POST, request.FILES)
+    may_save = request.user.has_perm(_MAY_SAVE)
+    events = Try(logged_in(request.user), _server(request), ref, form, may_save).events()
+    return StreamingHttpResponse(
+        events if isinstance(request, ASGIRequest) else from_loop(events),
+        content_type="application/x-ndjson",
+        headers={"X-Accel-Buffering": "no"},
+    )
+
+
+@page("try/<str:ref>/save/", "try_save", _MAY_SAVE)
+@require_POST
+def try_save(request: HttpRequest, ref: str) -> HttpResponse:
+    from inference.trying.run import save_example
+
+    _find(ref)
+    text, with_outputs = request.POST.get("example", ""), "outputs" in request.POST
+    address = reverse("admin:try", args=[ref])
+    try:
+        number = save_example(parse_ref(ref), text, with_outputs, who(request))
+    except BatchlineError as error:
+        messages.error(request, f"The example was not saved: {error}")
+        return redirect(address)
+    messages.success(request, f"Saved as example {number} of {ref}.")
+    return redirect(f"{address}?example={number}")
+
+
+def _without_live(request: HttpRequest, name: str) -> HttpResponse:
+    model = get_object_or_404(RegisteredModel, name=storable(name))
+    if newest := _ready_numbers(model)[:1]:
+        return redirect("admin:try", f"{model}@{newest[0]}")
+    messages.warning(request, f"{model} has no ready version to try.")
+    return redirect(url_of(model))
+
+
+def _ready_numbers(model: RegisteredModel) -> list[int]:
+    ready = model.versions.filter(status=ModelVersion.Status.READY).order_by("-number")
+    return list(ready.values_list("number", flat=True)[:_RECENT_VERSIONS])
+
+
+def _targets(version: ModelVersion) -> list[tuple[str, object]]:
+    """References to choose from, each with its label: the aliases, then the newest versions."""
+    model = version.model
+    aliases = sorted(model.aliases.values_list("name", flat=True), key=lambda a: (a != LIVE, a))
+    numbers = sorted({version.number, *_ready_numbers(model)}, reverse=True)
+    return [(model.name if to == LIVE else f"{model}@{to}", to) for to in [*aliases, *numbers]]
+
+
+def _find(ref: str) -> ModelVersion:
+    try:
+        return find_version(parse_ref(ref))
+    except NotFound as error:
+        raise Http404(str(error)) from None
+
+
+def _example(version: ModelVersion, number: str) -> tuple[int, Example | None]:
+    """By its number, from 1. Any other text gives 0, and none."""
+    for found, example in enumerate(version.config.examples, 1):
+        if str(found) == number:
+            return found, example
+    return 0, None
+
+
+def _server(request: HttpRequest) -> str:
+    return request.build_absolute_uri("/").rstrip("/")

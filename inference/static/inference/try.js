@@ -1,0 +1,99 @@
+"use strict";
+
+(() => {
+  const form = document.getElementById("try");
+  const stop = document.getElementById("stop");
+  const result = () => document.getElementById("result");
+  let running = null;
+
+  function paragraph(className, textContent = "") {
+    return Object.assign(document.createElement("p"), { className, textContent });
+  }
+
+  function addText(text) {
+    if (result().className !== "streaming") {
+      result().className = "streaming";
+      result().replaceChildren(paragraph("prose"));
+    }
+    result().firstChild.append(text);
+  }
+
+  // The server has escaped everything in these parts. Generated text never becomes HTML.
+  function show({ text, ...parts }) {
+    if (text !== undefined) return addText(text);
+    const streamed = result().className === "streaming" && result().firstChild;
+    for (const [id, html] of Object.entries(parts)) document.getElementById(id).outerHTML = html;
+    if (!parts.result) return;
+    if (streamed && result().className === "failed") result().prepend(streamed);
+    result().querySelector("form")?.append(form.elements.csrfmiddlewaretoken.cloneNode());
+    for (const field of form.querySelectorAll("[data-path]")) {
+      const wrong = field.dataset.path === result().dataset.wrong;
+      field.parentElement.classList.toggle("wrong", wrong);
+      if (wrong) field.closest("details")?.setAttribute("open", "");
+    }
+  }
+
+  function end(className, message) {
+    if (result().className !== "streaming") result().replaceChildren();
+    result().className = "failed";
+    result().append(paragraph(className, message));
+  }
+
+  async function follow(signal) {
+    const reply = await fetch(form.action, { method: "POST", body: new FormData(form), signal });
+    if (reply.redirected) throw new Error("You were logged out. Load the page again.");
+    if (!reply.ok) {
+      const refusal = await reply.json().catch(() => null);
+      throw new Error(refusal?.error.message ?? `The server answered ${reply.status}. Load the page again.`);
+    }
+    const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+    let rest = "";
+    for (let chunk; !(chunk = await reader.read()).done; ) {
+      const lines = chunk.value.split("\n");
+      lines[0] = rest + lines[0];
+      rest = lines.pop();
+      for (const line of lines) show(JSON.parse(line));
+    }
+    if (result().matches(".running, .streaming")) throw new Error("The connection closed before the result came.");
+  }
+
+  form.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    running?.abort();
+    const mine = (running = new AbortController());
+    result().className = "running";
+    stop.hidden = false;
+    try {
+      await follow(mine.signal);
+    } catch (error) {
+      if (mine !== running) return;
+      mine.signal.aborted ? end("hint", "Stopped.") : end("notice failed", error.message);
+    }
+    stop.hidden = true;
+  });
+
+  stop.addEventListener("click", () => running.abort());
+
+  form.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  });
+
+  function random({ datatype, shape, min, max }) {
+    const low = min ?? Math.min(0, (max ?? 1) - 1);
+    const high = max ?? low + 1;
+    const one = () => {
+      const value = low + Math.random() * (high - low);
+      if (datatype === "BOOL") return value > 0.5;
+      const rounded = datatype.includes("INT") ? Math.round(value) : Number(value.toPrecision(3));
+      return Math.min(Math.max(rounded, low), high);
+    };
+    const nest = ([length, ...inner]) =>
+      length === undefined ? one() : Array.from({ length: length < 0 ? 4 : length }, () => nest(inner));
+    return nest(shape);
+  }
+
+  form.addEventListener("click", ({ target }) => {
+    const field = target.dataset.fills && document.getElementById(target.dataset.fills);
+    if (field) field.value = JSON.stringify(random(JSON.parse(field.dataset.fill))).replaceAll(",", ", ");
+  });
+})();
