@@ -1,0 +1,46 @@
+"""What the maker of a job chooses."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from batchline.core.errors import BadRequest
+from batchline.core.options import Options
+from batchline.core.parameters import Parameters
+
+InputFormat = Literal["jsonl", "csv", "parquet", "npz", "images"]
+OutputFormat = Literal["jsonl", "csv", "parquet"]
+Names = Annotated[tuple[Annotated[str, Meta(max_length=256)], ...], Meta(max_length=10_000)]
+
+_SUFFIXES: dict[InputFormat, tuple[str, ...]] = {
+    "jsonl": (".jsonl", ".ndjson", ".json"),
+    "csv": (".csv", ".tsv", ".txt"),
+    "parquet": (".parquet", ".pq"),
+    "npz": (".npz",),
+    "images": (".zip", ".tar", ".tar.gz", ".tgz"),
+}
+
+
+class JobOptions(Options, frozen=True):
+    format: OutputFormat = "jsonl"
+    # By default, the file's name says.
+    input_format: InputFormat | None = None
+    # Input columns that are written beside each result.
+    keep: Names = ()
+    # The columns that fill the one vector input, in order.
+    columns: Names = ()
+    decimal: Literal[".", ","] | None = None
+    outputs: Names = ()
+    parameters: Parameters = {}
+
+
+def format_of(name: str) -> InputFormat:
+    for kind, suffixes in _SUFFIXES.items():
+        if name.lower().endswith(suffixes):
+            return kind
+    known = ", ".join(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
+    raise BadRequest(
+        f"cannot tell the format of {name[:200]!r}: save it as one of {known}, "
+        "or give its input format",
+        "file",
+    )

@@ -1,0 +1,48 @@
+"""Parquet, a few pages at a time, however large its row groups are."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from pyarrow import types
+
+from inference.jobs.readers.layout import Layout, lay_out
+from inference.jobs.readers.numbers import numeric_share
+from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_a_chunk
+from inference.jobs.readers.tables import TableReader, decoded, is_number
+
+_SAMPLE_ROWS = 16
+
+
+def read(path: Path, reading: Reading) -> Rows:
+    file = pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False)
+    sample = next(file.iter_batches(_SAMPLE_ROWS, use_threads=False), None)
+    if sample is None:
+        return Rows(0, [], iter(()))
+    columns = [decoded(column) for column in sample.columns]
+    numeric = [
+        numeric_share(filter(None, column.to_pylist()))
+        # Numbers that are saved as text count only if too few columns are of numeric types.
+        / 4
+        if types.is_string(column.type) or types.is_large_string(column.type)
+        else float(is_number(column.type))
+        for column in columns
+    ]
+    layout = lay_out(reading.signature, reading.options, sample.schema.names, numeric)
+    # A dictionary can make the stored size far smaller than the rows are, so the sample counts too.
+    row_bytes = sum(columns[column].nbytes for column in layout.used) / len(sample)
+    return Rows(file.metadata.num_rows, layout.notes, _chunks(file, layout, reading, row_bytes))
+
+
+def _chunks(
+    file: pq.ParquetFile, layout: Layout, reading: Reading, row_bytes: float
+) -> Iterator[Chunk]:
+    reader, used = TableReader(layout, reading), layout.used
+    names = [layout.names[column] for column in used]
+    with file:
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            rows = rows_a_chunk(max(row_bytes, group.total_byte_size / max(group.num_rows, 1)))
+            for batch in file.iter_batches(rows, [number], names, use_threads=False):
+                columns = {at: batch.column(name) for at, name in zip(used, names, strict=True)}
+                yield reader.chunk(columns, len(batch))

@@ -1,0 +1,69 @@
+"""What every reader takes and gives."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import pyarrow as pa
+
+from batchline.core.items import Items
+from batchline.core.limits import Limits
+from batchline.core.signature import Signature
+from inference.jobs.options import JobOptions
+
+T = TypeVar("T")
+
+CHUNK_ROWS = 4096
+CHUNK_BYTES = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class Reading:
+    signature: Signature
+    options: JobOptions
+    limits: Limits
+    max_unpacked_bytes: int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows in a row. `items` numbers them from 0; a null id stands for the row's index."""
+
+    items: Items
+    ids: pa.Array | None = None
+    kept: dict[str, pa.Array] = field(default_factory=dict)
+    # Whether each kept cell is the text of a JSON value.
+    kept_is_json: bool = False
+
+    def __len__(self) -> int:
+        return self.items.count
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`notes` tell the user what was assumed of the file."""
+
+    count: int
+    notes: list[str]
+    chunks: Iterator[Chunk]
+
+
+def rows_a_chunk(row_bytes: float) -> int:
+    """A power of two, so that a chunk divides into full batches."""
+    most = int(min(CHUNK_BYTES / max(row_bytes, 1), CHUNK_ROWS))
+    return 1 << max(most.bit_length() - 1, 0)
+
+
+def in_chunks(rows: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """For rows of any size. One that is larger than a chunk stands alone."""
+    chunk: list[T] = []
+    size = 0
+    for row in rows:
+        added = size_of(row)
+        if chunk and (len(chunk) == CHUNK_ROWS or size + added > CHUNK_BYTES):
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(row)
+        size += added
+    if chunk:
+        yield chunk

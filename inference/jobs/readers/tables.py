@@ -1,0 +1,221 @@
+"""A table's columns to checked items. Only a cell that is unusual becomes a Python object."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from batchline.codecs import json_tensors
+from batchline.core.checks import check_columns, check_rows
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge
+from batchline.core.items import Block, Items
+from batchline.core.signature import TensorSpec
+from batchline.core.tensors import TEXTS, Array, Misfit, cast
+from inference.jobs.readers import numbers
+from inference.jobs.readers.layout import Feed, Layout, is_required
+from inference.jobs.readers.rows import Chunk, Reading
+
+# Values with a first axis that counts rows, and a mask of the rows whose value is not there.
+Dense = tuple[Array, Array]
+
+
+class TableReader:
+    def __init__(self, layout: Layout, reading: Reading, decimal: str = ".") -> None:
+        self._layout = layout
+        self._reading = reading
+        self._decimal = decimal
+
+    def chunk(
+        self, columns: Mapping[int, pa.Array], count: int, broken: Mapping[int, InvalidInput] = {}
+    ) -> Chunk:
+        """From the columns that the layout uses. `broken` rows are errors already."""
+        layout = self._layout
+        fed = {
+            column: _plain(columns[column], feed.spec.datatype)
+            for feed in layout.feeds
+            for column in feed.columns
+        }
+        ids = None if layout.id is None else _ids(columns[layout.id])
+        kept = {layout.names[column]: decoded(columns[column]) for column in layout.kept}
+        return Chunk(self._check(fed, count, broken), ids, kept)
+
+    def _check(
+        self, columns: Mapping[int, pa.Array], count: int, broken: Mapping[int, InvalidInput]
+    ) -> Items:
+        signature, parameters = self._reading.signature, self._reading.options.parameters
+        read = [(feed, *self._read_feed(feed, columns, count)) for feed in self._layout.feeds]
+        odd = np.zeros(count, bool)
+        odd[list(broken)] = True
+        for _, _, unread in read:
+            odd |= unread
+        if not odd.any():
+            return check_columns(signature, {f.spec.name: v for f, v, _ in read}, count, parameters)
+
+        def one_row(row: int) -> dict[str, object] | InvalidInput:
+            try:
+                return broken.get(row) or {
+                    feed.spec.name: self._read_row(feed, columns, row)
+                    if unread[row]
+                    else values[row, ...]
+                    for feed, values, unread in read
+                }
+            except InvalidInput as error:
+                return error.bare()
+
+        items = Items(count)
+        rows = np.flatnonzero(odd).tolist()
+        _add(items, check_rows(signature, [*map(one_row, rows)], [parameters] * len(rows)), rows)
+        if rows := np.flatnonzero(~odd).tolist():
+            plain = {feed.spec.name: values[rows] for feed, values, _ in read}
+            _add(items, check_columns(signature, plain, len(rows), parameters), rows)
+        return items
+
+    def _read_feed(self, feed: Feed, columns: Mapping[int, pa.Array], count: int) -> Dense:
+        spec = feed.spec
+        parts = [self._dense(columns[column], spec) for column in feed.columns]
+        values, unread = parts[0]
+        if feed.spread:
+            arrays = [array for array, _ in parts]
+            try:
+                if any(array.ndim > 1 for array in arrays):
+                    return _nothing(count)
+                # Stacking would make doubles of large integers that stand beside floats.
+                if len({array.dtype for array in arrays}) > 1:
+                    arrays = [cast(array, spec.datatype) for array in arrays]
+            except Misfit:
+                return _nothing(count)
+            values = np.ascontiguousarray(np.array(arrays).T)
+            unread = np.logical_or.reduce([mask for _, mask in parts])
+        return values.reshape(count, *_shape(values.shape[1:], spec)), unread
+
+    def _dense(self, column: pa.Array, spec: TensorSpec) -> Dense:
+        kind, count = column.type, len(column)
+        if _is_list(kind):
+            lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+            if not 0 < lengths.min() == lengths.max():
+                return _nothing(count)
+            values, unread = self._dense(_plain(column.flatten(), spec.datatype), spec)
+            return values.reshape(count, -1, *values.shape[1:]), unread.reshape(count, -1).any(1)
+        if types.is_large_string(kind) and spec.datatype not in TEXTS:
+            return numbers.read_column(column, spec.datatype, self._decimal)
+        unread = np.zeros(count, bool)
+        if column.null_count:
+            unread = column.is_null().to_numpy(zero_copy_only=False)
+        if types.is_large_string(kind) or types.is_large_binary(kind):
+            if spec.datatype not in TEXTS:
+                return _nothing(count)
+            unread |= _text_is_odd(column.fill_null(""), spec)
+        elif not (is_number(kind) or types.is_boolean(kind)):
+            return _nothing(count)
+        elif column.null_count:
+            # Or numpy would get floats, with NaN for null.
+            column = column.fill_null(pa.array([0]).cast(kind)[0])
+        return column.to_numpy(zero_copy_only=False), unread
+
+    def _read_row(self, feed: Feed, columns: Mapping[int, pa.Array], row: int) -> object:
+        spec, names = feed.spec, self._layout.names
+        cells = {}
+        for column in feed.columns:
+            try:
+                cells[column] = self._read_cell(columns[column].slice(row, 1), spec)
+            except (Misfit, TooLarge) as error:
+                place = f"column {names[column][:40]}: " if feed.spread else ""
+                raise InvalidInput(f"{place}{error}", spec.name) from None
+        empty = [column for column, cell in cells.items() if cell is None]
+        if len(empty) == len(cells) and not is_required(spec):
+            return None
+        if empty:
+            raise InvalidInput(f"column {names[empty[0]][:40]} is empty", spec.name)
+        value = [*cells.values()] if feed.spread else cells[feed.columns[0]]
+        if isinstance(value, list) and (not feed.spread or len(spec.shape) == 1):
+            return value
+        array = value if isinstance(value, np.ndarray) else np.array(value, object)
+        return array.reshape(_shape(array.shape, spec))
+
+    def _read_cell(self, cell: pa.Array, spec: TensorSpec) -> Any:
+        if _is_list(cell.type):
+            values, unread = self._dense(cell, spec)
+            return cell[0].as_py() if unread[0] else values[0]
+        value = cell[0].as_py()
+        if not isinstance(value, str):
+            return value
+        if spec.shape and value.lstrip().startswith("["):
+            text = value.strip().encode()
+            return json_tensors.read_tensor(text, spec.datatype, self._reading.limits)
+        if spec.datatype in TEXTS:
+            return value or None
+        return numbers.read_cell(value, spec.datatype, self._decimal)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
+
+
+def decoded(column: pa.Array) -> pa.Array:
+    """The same values, in a type that every function of Arrow takes."""
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    if types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if types.is_string_view(column.type):
+        return column.cast(pa.large_string())
+    return column.cast(pa.large_binary()) if types.is_binary_view(column.type) else column
+
+
+def _plain(column: pa.Array, datatype: str) -> pa.Array:
+    """The signature decides: what can be written exactly as text is read as text."""
+    column = decoded(column)
+    kind = column.type
+    if types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
+        # How Hugging Face's data sets hold an image.
+        return _plain(pc.struct_field(column, "bytes"), datatype)
+    if types.is_binary(kind) or types.is_fixed_size_binary(kind):
+        return column.cast(pa.large_binary())
+    whole_as_text = types.is_integer(kind) and (datatype in TEXTS or datatype == "BOOL")
+    if whole_as_text or types.is_string(kind) or types.is_decimal(kind) or types.is_temporal(kind):
+        return column.cast(pa.large_string())
+    return column
+
+
+def _text_is_odd(column: pa.Array, spec: TensorSpec) -> Array:
+    """An empty cell leaves an optional input out, and a list in JSON fills one that has a shape."""
+    odd = np.zeros(len(column), bool)
+    if not is_required(spec):
+        odd |= pc.binary_length(column).to_numpy() == 0
+    if spec.shape and math.prod(spec.shape) != 1:
+        odd |= pc.starts_with(column, "[").to_numpy(zero_copy_only=False)
+    return odd
+
+
+def _ids(column: pa.Array) -> pa.Array:
+    try:
+        texts = decoded(column).cast(pa.string())
+    except pa.ArrowException:
+        raise BadRequest(f"the column id must hold text or numbers, not {column.type}") from None
+    return pc.if_else(pc.equal(texts, ""), None, texts)
+
+
+def _shape(found: tuple[int, ...], spec: TensorSpec) -> tuple[int, ...]:
+    """A table has no shapes, so a cell or a flat list takes the input's, if it fills it."""
+    wanted = tuple(map(abs, spec.shape))
+    fills = len(found) <= 1 and math.prod(found) == math.prod(wanted)
+    return wanted if fills and not spec.accepts_shape(found) else found
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def _nothing(count: int) -> Dense:
+    return np.zeros(count), np.ones(count, bool)
+
+
+def _add(items: Items, some: Items, rows: list[int]) -> None:
+    for block in some.blocks:
+        indexes = [rows[index] for index in block.indexes]
+        items.blocks.append(Block(indexes, block.tensors, block.parameters))
+    items.errors.update({rows[index]: error for index, error in some.errors.items()})

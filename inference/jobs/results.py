@@ -1,0 +1,166 @@
+"""Results as a table in the output's own form, so that the output is its parts, joined."""
+
+import base64
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from batchline.codecs import json_tensors
+from batchline.codecs.native import result_entries
+from batchline.core.items import Block, Items, join_alike
+from batchline.core.signature import TensorSpec
+from batchline.core.tensors import DTYPES, TEXTS, Array
+from inference.jobs.options import OutputFormat
+from inference.jobs.readers.jsonl import as_text
+from inference.jobs.readers.rows import Chunk
+
+# In every table of results; null for a row that succeeded.
+ERROR_CODE = "error_code"
+# JSON Lines has one other column, of whole lines.
+LINE = "line"
+
+_OWN_COLUMNS = frozenset({"row", "id", "status", ERROR_CODE, "error"})
+# In CSV, a larger output is one cell of JSON.
+_MAX_SPREAD = 1024
+_FORMULA = r"^[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r]"
+_SIGNED_NUMBER = r"^[+-][0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?$"
+
+
+def render(
+    chunk: Chunk, results: Items, start: int, specs: Sequence[TensorSpec], form: OutputFormat
+) -> pa.Table:
+    """The results of `chunk`, whose first row has the index `start` in its file."""
+    count = len(chunk)
+    codes = _sparse(count, {index: error.code for index, error in results.errors.items()})
+    rows = np.arange(start, start + count)
+    ids = pa.array(rows).cast(pa.string())
+    ids = ids if chunk.ids is None else pc.coalesce(chunk.ids, ids)
+    results = Items(count, join_alike(results.blocks), results.errors)
+    if form == "jsonl":
+        return pa.table({ERROR_CODE: codes, LINE: _lines(chunk, results, ids, start)})
+
+    outputs: dict[str, pa.Array] = {}
+    for spec in specs:
+        name = f"output.{spec.name}" if spec.name in _OWN_COLUMNS else spec.name
+        outputs |= _output(name, spec, results, form)
+    columns = {"row": pa.array(rows + 1)} | ({} if chunk.ids is None else {"id": ids})
+    for name, column in chunk.kept.items():
+        if name != "id":
+            taken = name in _OWN_COLUMNS or name in outputs
+            columns[f"input.{name}" if taken else name] = _kept(column, chunk.kept_is_json, form)
+    columns["status"] = pc.if_else(codes.is_null(), "ok", "error")
+    messages = _sparse(count, {index: str(error) for index, error in results.errors.items()})
+    table = pa.table(columns | outputs | {ERROR_CODE: codes, "error": messages})
+    return _harmless(table) if form == "csv" else table
+
+
+def _lines(chunk: Chunk, results: Items, ids: pa.Array, start: int) -> pa.Array:
+    entries = result_entries(ids.to_pylist(), results)
+    for index in results.errors:
+        entries[index]["row"] = start + index + 1
+    for name, column in chunk.kept.items():
+        values = _values(column)
+        if chunk.kept_is_json:
+            values = [text and orjson.Fragment(text) for text in values]
+        for entry, value in zip(entries, values, strict=True):
+            entry.setdefault("kept", {})[name] = value
+    return pa.array((_json(entry, orjson.OPT_APPEND_NEWLINE) for entry in entries), pa.large_binary())
+
+
+def _output(name: str, spec: TensorSpec, results: Items, form: str) -> dict[str, pa.Array]:
+    blocks = [block for block in results.blocks if spec.name in block.tensors]
+    order = np.full(results.count, -1)
+    given = [index for block in blocks for index in block.indexes]
+    order[given] = np.arange(len(given))
+    # Where no row has this output, the column still needs its type.
+    none = np.empty((0, *map(abs, spec.shape)), DTYPES[spec.datatype])
+    arrays = [block.tensors[spec.name] for block in blocks or [Block([], {spec.name: none})]]
+    positions = pa.array(order, mask=order < 0)
+
+    def column(parts: Iterable[pa.Array]) -> pa.Array:
+        return pa.concat_arrays(list(parts)).take(positions)
+
+    if form == "parquet":
+        return {name: column(_nested(array, spec.datatype) for array in arrays)}
+    if -1 in spec.shape or not 0 < math.prod(spec.shape) <= _MAX_SPREAD:
+        texts = ([*map(_json, json_tensors.writable(array))] for array in arrays)
+        return {name: column(pa.array(each, pa.large_string()) for each in texts)}
+    return {
+        "_".join([name, *map(str, at)]): _for_csv(
+            column(_nested(array[:, *at], spec.datatype) for array in arrays)
+        )
+        for at in np.ndindex(spec.shape)
+    }
+
+
+def _nested(array: Array, datatype: str) -> pa.Array:
+    if datatype in TEXTS:
+        kind = pa.large_string() if datatype == "STRING" else pa.large_binary()
+        column = pa.array(array.ravel(), kind)
+    else:
+        # Few readers of Parquet know 16-bit floats.
+        column = pa.array(array.ravel().astype("f4" if datatype.endswith(("P16", "F16")) else array.dtype))
+    for axis in reversed(range(1, array.ndim)):
+        offsets = np.arange(math.prod(array.shape[:axis]) + 1, dtype=np.int32) * array.shape[axis]
+        column = pa.ListArray.from_arrays(offsets, column)
+    return column
+
+
+def _kept(column: pa.Array, is_json: bool, form: str) -> pa.Array:
+    if is_json:
+        return pa.array([text and as_text(text) for text in column.to_pylist()], pa.large_string())
+    return _for_csv(column) if form == "csv" else column
+
+
+def _for_csv(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
+        cells = [cell and base64.b64encode(cell) for cell in column.to_pylist()]
+    elif types.is_nested(kind):
+        cells = [cell if cell is None else _json(cell) for cell in column.to_pylist()]
+    else:
+        return column
+    return pa.array(cells, pa.large_string())
+
+
+def _harmless(table: pa.Table) -> pa.Table:
+    """A spreadsheet shows text that begins with an apostrophe, and runs none of it."""
+
+    def guard(column: Any) -> Any:
+        if not (types.is_string(column.type) or types.is_large_string(column.type)):
+            return column
+        formula = pc.match_substring_regex(column, _FORMULA)
+        risky = pc.and_not(formula, pc.match_substring_regex(column, _SIGNED_NUMBER))
+        return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+
+    names = guard(pa.array(table.column_names)).to_pylist()
+    return pa.table([guard(column) for column in table.columns], names)
+
+
+def _values(column: pa.Array) -> Any:
+    if types.is_floating(column.type):
+        values = json_tensors.writable(column.to_numpy(zero_copy_only=False))
+        valid = column.is_valid().to_pylist()
+        return [value if given else None for value, given in zip(values, valid, strict=True)]
+    # Python's times have no nanoseconds.
+    return (column.cast(pa.string()) if types.is_temporal(column.type) else column).to_pylist()
+
+
+def _json(value: object, option: int = 0) -> bytes:
+    return orjson.dumps(value, _unusual, orjson.OPT_SERIALIZE_NUMPY | option)
+
+
+def _unusual(value: object) -> object:
+    return {"b64": base64.b64encode(value).decode()} if isinstance(value, bytes) else str(value)
+
+
+def _sparse(count: int, texts: dict[int, str]) -> pa.Array:
+    if not texts:
+        return pa.nulls(count, pa.string())
+    return pa.array([texts.get(index) for index in range(count)], pa.string())
