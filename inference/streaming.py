@@ -10,12 +10,14 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from batchline.codecs.generation import check_generates, pieces_of
+from batchline.core.challengers import Challenged
 from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge
 from batchline.core.generation import STREAM_PARAMETER, Piece
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
 from batchline.store.streams import PAGE, RESUME_MS, Streamed
 from inference.access import current_version
+from inference.challengers.draw import Draw
 from inference.http.edge import Reply, Request
 from inference.hub import hub
 from inference.submit import Answer, Call, Prepare, submit
@@ -34,6 +36,11 @@ class Stream:
     def __init__(
         self, request: Request, version: Version, prepare: Prepare, id: str, position: int
     ) -> None:
+        self._draw = None
+        if isinstance(version, Challenged):
+            self._draw = Draw(version, request.routing, streamed=True)
+            version = self._draw.version
+        check_generates(version)
         self.id = id
         self.version = version
         self._request = request
@@ -52,9 +59,7 @@ class Stream:
             if not (match := _EVENT_ID.fullmatch(last_event_id)):
                 raise BadRequest("not the id of an event of this route", "Last-Event-ID")
             ref, id, position = f"{parse_ref(ref).model}@{match[1]}", match[2], int(match[3])
-        version = await current_version(request.token, ref)
-        check_generates(version)
-        return cls(request, version, prepare, id, position)
+        return cls(request, await current_version(request.token, ref), prepare, id, position)
 
     @property
     def event_id(self) -> str:
@@ -73,7 +78,12 @@ class Stream:
         with reader.watching(self._name) as added:
             running = asyncio.create_task(
                 submit(
-                    request.token, str(self.version), self._call, gone=request.gone, size=len(body)
+                    request.token,
+                    str(self.version),
+                    self._call,
+                    gone=request.gone,
+                    size=len(body),
+                    draw=self._draw,
                 )
             )
             running.add_done_callback(lambda _: added.set())

@@ -4,12 +4,14 @@ import asyncio
 import hashlib
 import logging
 import os
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 from django.conf import settings
 
+from batchline.core.challengers import Challenged
 from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.items import Items
 from batchline.core.versions import Version
@@ -19,6 +21,7 @@ from batchline.store.requests import Header
 from batchline.store.submissions import Record, Submission
 from inference import metrics
 from inference.access import cached_pair, current_version, known_pair
+from inference.challengers.draw import Draw, Routing
 from inference.hub import Gone, hub
 from inference.pipelines import stored, waiting
 from inference.pipelines.trace import Trace
@@ -72,20 +75,23 @@ async def submit(
     gone: Gone | None = None,
     keep: Keep | None = None,
     size: int = 0,
+    routing: Routing | None = None,
+    draw: Draw | None = None,
 ) -> Answer:
     """Run a request, and return when every item has its result.
 
     With `keep`, return as soon as it is stored, with only the invalid items' results. If no item
     is valid, nothing is queued. `size` is the body's length. If `gone` returns, or this
-    coroutine is cancelled, items that have not started never reach the model.
+    coroutine is cancelled, items that have not started never reach the model. A caller that has
+    made its own `draw` gives that version's number in `ref`.
     """
     catalog = hub().catalog
     try:
-        return await _attempt(token, ref, prepare, gone, keep, size, catalog.epoch)
+        return await _attempt(token, ref, prepare, gone, keep, size, routing, draw, catalog.epoch)
     except StaleEpoch as stale:
         catalog.observe(stale.epoch)
     # The caches are now newer than the request, so a further change need not hold it up.
-    return await _attempt(token, ref, prepare, gone, keep, size, None)
+    return await _attempt(token, ref, prepare, gone, keep, size, routing, draw, None)
 
 
 async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Answer:
@@ -102,11 +108,16 @@ async def _attempt(
     gone: Gone | None,
     keep: Keep | None,
     size: int,
+    routing: Routing | None,
+    draw: Draw | None,
     epoch: str | None,
 ) -> Answer:
     here = hub()
     try:
         caller, version = known_pair(token, ref) or await cached_pair(token, ref)
+        if type(version) is Challenged:
+            draw = Draw(version, routing, keep.idempotency_key if keep else "")
+            version = draw.version
         call = (
             prepare(version) if size < _THREAD_BYTES else await asyncio.to_thread(prepare, version)
         )
@@ -144,6 +155,9 @@ async def _attempt(
     except RetryLater as refusal:
         metrics.count_refusal(counts(str(version)), refusal)
         raise
+    finally:
+        if draw:
+            draw.ended(submission, sys.exception())
     metrics.count_results(counts(str(version)), submission.results)
     if submission.results.errors or logger.isEnabledFor(logging.DEBUG):
         here.failures.note(submission.id, str(version), caller.id, submission.results.errors)

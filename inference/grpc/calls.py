@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import grpc
 
+from batchline.core.challengers import ROUTING_HEADER
 from batchline.core.errors import BadRequest, BatchlineError
 from inference.access import authenticate
 from inference.protocols.exchange import text_of
@@ -38,6 +39,11 @@ async def key_of(context: Context) -> str:
     token = bearer_token(next((value for name, value in metadata if name == "authorization"), ""))
     await authenticate(token)
     return token
+
+
+def routing_key_of(context: Context) -> str:
+    metadata: Any = context.invocation_metadata()
+    return next((value for name, value in metadata if name == ROUTING_HEADER), "")
 
 
 async def fail(context: Context, error: Exception) -> None:

@@ -8,7 +8,7 @@ from batchline.core.config import DAY_MS
 from batchline.core.errors import BadRequest, Conflict, NotFound, Unavailable
 from inference import tracing
 from inference.access import current_caller
-from inference.grpc.calls import Context, unary
+from inference.grpc.calls import Context, routing_key_of, unary
 from inference.http.edge import LIMITS
 from inference.http.operations import readiness
 from inference.protocols import oip_metadata
@@ -17,11 +17,18 @@ from inference.protocols.listing import answering_version
 from inference.protocols.oip_infer import infer
 
 
-async def answer(token: str, call: oip_grpc.Call, deadline_ms: int | None = None) -> Any:
+async def answer(
+    token: str, call: oip_grpc.Call, context: Context, deadline_ms: int | None = None
+) -> Any:
     """The ModelInferResponse."""
     ref = make_ref(call.model, call.version)
     request, version, outputs = await infer(
-        token, ref, lambda _: call.read(LIMITS), call.size, deadline_ms=deadline_ms
+        token,
+        ref,
+        lambda _: call.read(LIMITS),
+        call.size,
+        lambda: routing_key_of(context),
+        deadline_ms=deadline_ms,
     )
     return call.response(request, version.model, version.number, outputs)
 
@@ -35,7 +42,7 @@ async def _infer(token: str, data: bytes, context: Context) -> Any:
     for name, value in metadata:
         if name == "seldon-model":
             call.model, call.version = value, ""
-    return await answer(token, call, deadline_ms)
+    return await answer(token, call, context, deadline_ms)
 
 
 async def _live(token: str, data: bytes, context: Context) -> Any:

@@ -48,7 +48,7 @@ async def _read(
     held = 0
     while isinstance(data := await context.read(), bytes):
         held += len(data)
-        await answers.put(group.create_task(_answer(token, data)))
+        await answers.put(group.create_task(_answer(token, data, context)))
         if held > LIMITS.max_body_bytes:
             # A stream holds about as much as one request may.
             await answers.join()
@@ -61,12 +61,12 @@ async def _write(answers: asyncio.Queue[asyncio.Task[bytes]], context: Context) 
         answers.task_done()
 
 
-async def _answer(token: str, data: bytes) -> bytes:
+async def _answer(token: str, data: bytes, context: Context) -> bytes:
     message: Any = SCHEMA.ModelStreamInferResponse()
     try:
         call = oip_grpc.Call(data)
         message.infer_response.id = call.id
-        message.infer_response.CopyFrom(await answer(token, call))
+        message.infer_response.CopyFrom(await answer(token, call, context))
     except Exception as error:
         message.error_message = text_of(as_batchline_error(error))
     message.infer_response.parameters["triton_final_response"].bool_param = True

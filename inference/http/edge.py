@@ -10,6 +10,7 @@ from django.conf import settings
 
 from batchline.codecs import json_tensors
 from batchline.codecs.errors import STATUS, error_body, error_headers
+from batchline.core.challengers import ROUTING_HEADER
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.limits import Limits
 from inference.access import authenticate, known_caller
@@ -44,6 +45,9 @@ class Request:
     def header(self, name: bytes) -> str:
         """`name` is in lower case. Empty if absent."""
         return self._headers[name].decode("latin-1") if name in self._headers else ""
+
+    def routing(self) -> str:
+        return self.header(ROUTING_HEADER.encode())
 
     @property
     def query(self) -> dict[str, str]:

@@ -10,6 +10,7 @@ from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
 
 from batchline.codecs import binding, json_tensors, native, tensor_formats
+from batchline.core.challengers import ROUTING_HEADER
 from batchline.core.checks import check_output_names
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.items import Items
@@ -93,6 +94,9 @@ class NativeView(LoopView):
         size = len(self.request._request.body)
         return {"token": self.request.auth, "ref": ref, "prepare": self.prepare, "size": size}
 
+    def routing(self) -> str:
+        return self.request.headers.get(ROUTING_HEADER, "")
+
     def prepare(self, version: Version) -> Call:
         return CallSerializer(version).to_internal_value(self.request.data)
 
@@ -106,7 +110,7 @@ class PredictView(NativeView):
         accepted = request._request.META.get("HTTP_ACCEPT")
         if accepted and tensor_formats.media_type(accepted) in _TENSOR_REPLIES:
             self.tensor_format = tensor_formats.media_type(accepted)
-        answer = await submit(**self.arguments(ref), gone=self.gone)
+        answer = await submit(**self.arguments(ref), gone=self.gone, routing=self.routing)
         if self.tensor_format is None:
             return _answered(answer)
         tensors = binding.gather(answer.results, getattr(request.data, "stacked", True))
@@ -134,7 +138,7 @@ class SubmitView(NativeView):
             body = body.replace(boundary.encode(), b"")
         content = request.META.get("QUERY_STRING", "").encode(), body
         keep = Keep(request.headers.get("Idempotency-Key", ""), content)
-        answer = await submit(**self.arguments(ref), keep=keep)
+        answer = await submit(**self.arguments(ref), keep=keep, routing=self.routing)
         if not answer.call.items.blocks:
             return _answered(answer)
         location = {"Location": f"/api/v1/requests/{answer.id}"}

@@ -50,7 +50,9 @@ async def _predict(request: Request) -> Reply:
 
     ref = await _ref(request, fields)
     try:
-        answer = await submit(request.token, ref, prepare, gone=request.gone, size=len(body))
+        answer = await submit(
+            request.token, ref, prepare, gone=request.gone, size=len(body), routing=request.routing
+        )
     except djl_text.Generates:
         return await djl_text.generate(request, ref, body)
     outputs = binding.gather(answer.results, stacked)

@@ -27,7 +27,9 @@ async def generate(request: Request, ref: str, body: bytes) -> Reply:
             stream = await Stream.open(request, ref, prepare)
             lines = _lines(stream, asked)
             return await stream.reply(lines, JSON_LINES, lambda e: error_line(text_of(e)))
-        answer = await submit(request.token, ref, prepare, gone=request.gone, size=len(body))
+        answer = await submit(
+            request.token, ref, prepare, gone=request.gone, size=len(body), routing=request.routing
+        )
         content = asked.whole(finished_rows(answer.results))
         return json_reply(content, headers=answer_headers(answer))
     except (BadRequest, InvalidInput, InvalidOutput, ModelError) as error:

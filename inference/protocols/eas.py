@@ -46,7 +46,9 @@ async def _predict(request: Request) -> Reply:
         return Call(items, outputs)
 
     ref = request.params["ref"]
-    answer = await submit(request.token, ref, prepare, gone=request.gone, size=len(body))
+    answer = await submit(
+        request.token, ref, prepare, gone=request.gone, size=len(body), routing=request.routing
+    )
     content = eas.write_response(binding.gather(answer.results, stacked))
     return Reply(content, 200, "application/octet-stream", answer_headers(answer))
 

@@ -7,6 +7,7 @@ from batchline.codecs.elements import BadElement
 from batchline.core.checks import check_output_names
 from batchline.core.tensors import datatype_of
 from batchline.core.versions import Version
+from inference.challengers.draw import Routing
 from inference.http.edge import LIMITS
 from inference.hub import Gone
 from inference.submit import Call, submit
@@ -17,6 +18,7 @@ async def infer(
     ref: str,
     read: Callable[[Version], oip.InferRequest],
     size: int,
+    routing: Routing,
     gone: Gone | None = None,
     deadline_ms: int | None = None,
 ) -> tuple[oip.InferRequest, Version, list[oip.Output]]:
@@ -31,7 +33,7 @@ async def infer(
             raise binding.at_row(version, error) from None
         return _call(version, request, deadline_ms)
 
-    answer = await submit(token, ref, prepare, gone=gone, size=size)
+    answer = await submit(token, ref, prepare, gone=gone, size=size, routing=routing)
     request.steps = answer.steps
     stacked = not answer.version.whole_tensors
     tensors = binding.gather(answer.results, stacked)

@@ -46,7 +46,14 @@ async def _generate(kind: type[Generate], request: Request) -> Reply:
     if asked.stream:
         stream = await Stream.open(request, asked.model, prepare)
         return await stream.reply(_chunks(stream, asked), EVENT_STREAM, lambda e: event(_body(e)))
-    answer = await submit(request.token, asked.model, prepare, gone=request.gone, size=len(body))
+    answer = await submit(
+        request.token,
+        asked.model,
+        prepare,
+        gone=request.gone,
+        size=len(body),
+        routing=request.routing,
+    )
     writer = openai_replies.Writer(asked, answer.version, answer.id, int(time.time()))
     return json_reply(writer.whole(finished_rows(answer.results)), headers=answer_headers(answer))
 
@@ -69,7 +76,14 @@ async def _embed(request: Request) -> Reply:
     def prepare(version: Version) -> Call:
         return Call(asked.items(version, LIMITS))
 
-    answer = await submit(request.token, asked.model, prepare, gone=request.gone, size=len(body))
+    answer = await submit(
+        request.token,
+        asked.model,
+        prepare,
+        gone=request.gone,
+        size=len(body),
+        routing=request.routing,
+    )
     content = openai_replies.embeddings(asked, answer.version, finished_rows(answer.results))
     return json_reply(content, headers=answer_headers(answer))
 

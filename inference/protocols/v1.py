@@ -36,7 +36,12 @@ async def _predict(request: Request) -> Reply:
         return Call(items)
 
     answer = await submit(
-        request.token, ref_of(request), prepare, gone=request.gone, size=len(body)
+        request.token,
+        ref_of(request),
+        prepare,
+        gone=request.gone,
+        size=len(body),
+        routing=request.routing,
     )
     content = kserve_v1.write_response(answer.results, answer.version, rows)
     return Reply(content, headers=answer_headers(answer))

@@ -42,7 +42,7 @@ async def _infer(request: Request) -> Reply:
         return oip_rest.read_request(body, json_length, LIMITS)
 
     asked, version, outputs = await infer(
-        request.token, ref_of(request), read, len(body), request.gone
+        request.token, ref_of(request), read, len(body), request.routing, request.gone
     )
     content, head = oip_rest.write_response(asked, version.model, version.number, outputs)
     reply = Reply(content)

@@ -61,7 +61,12 @@ async def _generate(request: Request) -> Reply:
     body = await plain_body(request)
     asked = _Asked(body)
     answer = await submit(
-        request.token, ref_of(request), asked.prepare, gone=request.gone, size=len(body)
+        request.token,
+        ref_of(request),
+        asked.prepare,
+        gone=request.gone,
+        size=len(body),
+        routing=request.routing,
     )
     (outputs,) = finished_rows(answer.results)
     content = asked.response(answer.version, outputs["text"].item())
