@@ -1,5 +1,5 @@
 from django.apps import AppConfig
-from django.db.models.signals import post_delete, post_save
+from django.db.models.signals import post_delete, post_migrate, post_save
 
 
 class RegistryConfig(AppConfig):
@@ -7,8 +7,11 @@ class RegistryConfig(AppConfig):
 
     def ready(self) -> None:
         from registry.changes import announce_change, follow_pool
+        from registry.groups import make_groups
 
         post_save.connect(follow_pool, sender=self.get_model("ModelVersion"))
         for model in self.get_models():
-            for signal in (post_save, post_delete):
-                signal.connect(announce_change, sender=model)
+            if getattr(model, "announces_changes", True):
+                for signal in (post_save, post_delete):
+                    signal.connect(announce_change, sender=model)
+        post_migrate.connect(make_groups, sender=self)

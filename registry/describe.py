@@ -1,27 +1,127 @@
 """Rows as the plain data that the management API replies with and the CLI reads."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
 from batchline.core.options import to_data
-from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
+from registry.api.contract import Time
+from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel, Webhook
 from registry.pools import why_unserved
 
 Data = dict[str, Any]
 
 
-def describe_model(model: RegisteredModel) -> Data:
+class ModelData(TypedDict):
+    name: str
+    description: str
+    tags: dict[str, str]
+    aliases: dict[str, int]
+    created_at: Time
+
+
+class VersionSummary(TypedDict):
+    model: str
+    version: int
+    status: str
+    error: str | None
+    aliases: list[str]
+    pool: str
+    trusted: bool
+    tags: dict[str, str]
+    parent: str | None
+    created_by: str
+    created_at: Time
+
+
+class ArtifactData(TypedDict):
+    digest: str
+    size: int
+    source: str
+    files: list[Data]
+
+
+class VersionData(VersionSummary):
+    signature: Data | None
+    model_signature: Data | None
+    config: Data
+    runs_alone: str | None
+    warning: str | None
+    notes: list[str]
+    artifact: ArtifactData | None
+
+
+class AliasData(TypedDict):
+    model: str
+    alias: str
+    version: int
+    protected: bool
+
+
+class MoveData(TypedDict):
+    id: int
+    model: str
+    alias: str
+    kind: str
+    summary: str
+    version: int | None
+    previous_version: int | None
+    rollback: bool
+    challenger: int | None
+    details: Data
+    status: str
+    error: str | None
+    reason: str
+    breaking: list[str]
+    requested_by: str
+    decided_by: str | None
+    comment: str
+    created_at: Time
+    decided_at: Time | None
+    finished_at: Time | None
+
+
+class KeyData(TypedDict):
+    name: str
+    status: str
+    prefix: str
+    scope: str
+    models: list[str]
+    signing: bool
+    may_trust_code: bool
+    may_approve: bool
+    owner: str | None
+    rate: int | None
+    expires_at: Time | None
+    last_used_at: Time | None
+    revoked_at: Time | None
+    created_at: Time
+
+
+class NewKeyData(KeyData):
+    key: str
+
+
+class WebhookData(TypedDict):
+    name: str
+    url: str
+    models: list[str]
+    created_by: str
+    created_at: Time
+
+
+def describe_model(model: RegisteredModel) -> ModelData:
     return {
         "name": model.name,
         "description": model.description,
+        "tags": model.tags,
         "aliases": {alias.name: alias.version.number for alias in model.aliases.all()},
         "created_at": _time(model.created_at),
     }
 
 
-def summarize_version(version: ModelVersion) -> Data:
+def summarize_version(version: ModelVersion) -> VersionSummary:
     """A version without its config and files, which can be large."""
     return {
         "model": version.model.name,
@@ -31,23 +131,27 @@ def summarize_version(version: ModelVersion) -> Data:
         "aliases": sorted(alias.name for alias in version.aliases.all()),
         "pool": version.pool,
         "trusted": version.trusted,
+        "tags": version.tags,
+        "parent": version.parent or None,
         "created_by": version.created_by,
         "created_at": _time(version.created_at),
     }
 
 
-def describe_version(version: ModelVersion) -> Data:
+def describe_version(version: ModelVersion) -> VersionData:
     config, findings, artifact = version.config, version.findings, version.artifact
     ready = version.status == ModelVersion.Status.READY
-    return summarize_version(version) | {
+    return {
+        **summarize_version(version),
         "signature": to_data(findings.caller_signature) if ready else None,
         "model_signature": to_data(config.signature) if ready else None,
         "config": to_data(config) | {"batching": msgspec.structs.asdict(config.batching)},
         "runs_alone": findings.runs_alone or None,
         "warning": why_unserved(version.pool) if artifact else None,
         "notes": list(findings.notes),
-        "artifact": artifact
-        and {
+        "artifact": None
+        if artifact is None
+        else {
             "digest": str(artifact),
             "size": artifact.size,
             "source": artifact.source,
@@ -56,26 +160,41 @@ def describe_version(version: ModelVersion) -> Data:
     }
 
 
-def describe_alias(alias: Alias) -> Data:
-    return {"model": alias.model.name, "alias": alias.name, "version": alias.version.number}
-
-
-def describe_move(move: AliasMove) -> Data:
+def describe_alias(alias: Alias) -> AliasData:
     return {
-        "model": move.model.name,
-        "alias": move.alias,
-        "version": None if move.is_removal else move.to_number,
-        "previous_version": move.from_number,
-        "rollback": move.is_rollback,
-        "status": move.status,
-        "error": move.error or None,
-        "requested_by": move.requested_by,
-        "created_at": _time(move.created_at),
-        "finished_at": _time(move.finished_at),
+        "model": alias.model.name,
+        "alias": alias.name,
+        "version": alias.version.number,
+        "protected": alias.protected,
     }
 
 
-def describe_key(key: ApiKey) -> Data:
+def describe_move(move: AliasMove) -> MoveData:
+    return {
+        "id": move.pk,
+        "model": move.model.name,
+        "alias": move.alias,
+        "kind": move.kind,
+        "summary": move.summary,
+        "version": None if move.is_removal else move.to_number,
+        "previous_version": move.from_number,
+        "rollback": move.is_rollback,
+        "challenger": move.challenger,
+        "details": move.details,
+        "status": move.status,
+        "error": move.error or None,
+        "reason": move.reason,
+        "breaking": move.breaking,
+        "requested_by": move.requested_by,
+        "decided_by": move.decided_by or None,
+        "comment": move.comment,
+        "created_at": _time(move.created_at),
+        "decided_at": _time_if_any(move.decided_at),
+        "finished_at": _time_if_any(move.finished_at),
+    }
+
+
+def describe_key(key: ApiKey) -> KeyData:
     return {
         "name": key.name,
         "status": key.status,
@@ -84,13 +203,33 @@ def describe_key(key: ApiKey) -> Data:
         "models": key.model_names,
         "signing": key.signing,
         "may_trust_code": key.may_trust_code,
+        "may_approve": key.may_approve,
+        "owner": key.owner or None,
         "rate": key.rate,
-        "expires_at": _time(key.expires_at),
-        "last_used_at": _time(key.last_used_at),
-        "revoked_at": _time(key.revoked_at),
+        "expires_at": _time_if_any(key.expires_at),
+        "last_used_at": _time_if_any(key.last_used_at),
+        "revoked_at": _time_if_any(key.revoked_at),
         "created_at": _time(key.created_at),
     }
 
 
-def _time(moment: datetime | None) -> str | None:
-    return moment.isoformat(timespec="seconds").replace("+00:00", "Z") if moment else None
+def describe_new_key(key: ApiKey, token: str) -> NewKeyData:
+    return {**describe_key(key), "key": token}
+
+
+def describe_webhook(webhook: Webhook) -> WebhookData:
+    return {
+        "name": webhook.name,
+        "url": webhook.url,
+        "models": webhook.model_names,
+        "created_by": webhook.created_by,
+        "created_at": _time(webhook.created_at),
+    }
+
+
+def _time(moment: datetime) -> str:
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def _time_if_any(moment: datetime | None) -> str | None:
+    return _time(moment) if moment else None

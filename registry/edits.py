@@ -14,8 +14,9 @@ from registry import artifacts
 from registry.aliases import expire_moves
 from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
 from registry.pipelines import CheckModel, pipelines_needing
-from registry.pools import why_unserved
+from registry.pools import queued_items, why_unserved
 from registry.publish import add_version, check_version
+from registry.signals import deleting
 
 EDITABLE = frozenset({"batching", "pool", "examples"})
 
@@ -53,7 +54,9 @@ def edit_version(
     }
     if differ - EDITABLE:
         config = check_version(config, row.artifact.paths, trust_code)
-        return add_version(row.model.name, row.artifact, config, trust_code, edited_by, check_model)
+        return add_version(
+            row.model.name, row.artifact, config, trust_code, edited_by, check_model, str(row)
+        )
     if "examples" in differ:
         _check_examples(row, config)
     if "pool" in differ:
@@ -67,12 +70,14 @@ def version_needed_by(version: ModelVersion) -> list[str]:
     """What stands in the way of deleting this version."""
     held = [f"the alias {alias.name}" for alias in version.aliases.order_by("name")]
     held += pipelines_needing(version.model.name, version.number)
-    return held + _moves_under_way(version.model, to_number=version.number)
+    held += [str(challenger) for challenger in version.challenges.all()]
+    return held + _at_work(version.model, version.number)
 
 
 def model_needed_by(model: RegisteredModel) -> list[str]:
-    """What stands in the way of deleting this model. Its aliases do not: they go with it."""
-    return pipelines_needing(model.name) + _moves_under_way(model)
+    """What stands in the way of deleting this model. Aliases go with it, unless protected."""
+    held = [f"the protected alias {alias.name}" for alias in model.aliases.filter(protected=True)]
+    return held + pipelines_needing(model.name) + _at_work(model, None)
 
 
 @transaction.atomic
@@ -99,10 +104,24 @@ def _delete(
         artifacts.delete_if_unused(artifact)
 
 
-def _moves_under_way(model: RegisteredModel, **where: int) -> list[str]:
+def _at_work(model: RegisteredModel, number: int | None) -> list[str]:
+    """What is using that version of the model right now; with None, any version."""
+    held = [
+        f"a move of {move.alias} that "
+        + ("awaits approval" if move.status == AliasMove.Status.AWAITING else "is under way")
+        for move in _open_moves(model, number)
+    ]
+    for _, users in deleting.send(RegisteredModel, model=model, number=number):
+        held += users
+    if queued := queued_items(model.name, number):
+        held.append(f"{queued} queued item{'s' * (queued > 1)}")
+    return held
+
+
+def _open_moves(model: RegisteredModel, number: int | None) -> list[AliasMove]:
     expire_moves()
-    moves = model.moves.filter(status=AliasMove.Status.PENDING, **where)
-    return [f"a move of {move.alias} that is under way" for move in moves]
+    moves = model.moves.filter(status__in=AliasMove.OPEN)
+    return [move for move in moves if number in (None, move.candidate)]
 
 
 def _locked(version: ModelVersion) -> ModelVersion:
@@ -137,7 +156,8 @@ def _check_example(signature: Signature, example: Example, place: str) -> None:
 
 
 def _check_pool(version: ModelVersion, pool: str) -> None:
-    if moves := _moves_under_way(version.model, to_number=version.number):
-        raise Conflict(f"wait for {moves[0]}", "pool")
-    if version.aliases.exists() and (reason := why_unserved(pool)):
+    for move in _open_moves(version.model, version.number):
+        if move.status == AliasMove.Status.PENDING:
+            raise Conflict(f"wait for a move of {move.alias} that is under way", "pool")
+    if (version.aliases.exists() or version.challenges.exists()) and (reason := why_unserved(pool)):
         raise Conflict(f"an alias points at {version}, and {reason}", "pool")

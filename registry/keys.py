@@ -35,6 +35,8 @@ class Caller:
     rate: int | None = None
     expires_at: float | None = None
     may_trust_code: bool = False
+    may_approve: bool = False
+    owner: str = ""
 
     def may_use(self, model: str) -> bool:
         return not self.models or model in self.models
@@ -57,6 +59,8 @@ class Caller:
             limit = f"models among {', '.join(sorted(self.models))}"
         elif key.may_trust_code and not self.may_trust_code:
             limit = "no trust in code"
+        elif key.may_approve and not self.may_approve:
+            limit = "no right to approve"
         elif self.rate is not None and (key.rate or math.inf) > self.rate:
             limit = f"a rate of at most {self.rate}"
         elif self.expires_at is not None and ends > self.expires_at:
@@ -78,10 +82,12 @@ def create_key(
     rate: int | None = None,
     expires_at: datetime | None = None,
     by: Caller | None = None,
+    may_approve: bool = False,
+    owner: str = "",
 ) -> tuple[ApiKey, str]:
     """The new row, and the key itself, which cannot be shown again.
 
-    A key that is made `by` another can do nothing that its maker cannot.
+    A key that is made `by` another can do nothing that its maker cannot, and has its owner.
     """
     prefix = secrets.token_hex(6)
     token = _signing_token(prefix) if signing else f"bl_{prefix}_{secrets.token_hex(24)}"
@@ -93,6 +99,8 @@ def create_key(
         model_names=models,
         signing=signing,
         may_trust_code=may_trust_code,
+        may_approve=may_approve,
+        owner=by.owner if by else owner,
         rate=rate,
         expires_at=expires_at,
     )
@@ -158,6 +166,8 @@ def find_caller(token: str) -> Caller:
         rate=key.rate,
         expires_at=key.expires_at.timestamp() if key.expires_at else None,
         may_trust_code=key.may_trust_code,
+        may_approve=key.may_approve,
+        owner=key.owner,
     )
 
 
@@ -183,8 +193,12 @@ def _check(key: ApiKey, by: Caller | None) -> None:
         raise BadRequest("a signing key needs the scope predict and exactly one model")
     if key.may_trust_code and key.scope != ApiKey.Scope.MANAGE:
         raise BadRequest("only a key with the scope manage can trust code")
+    if not key.owner.isprintable() or key.owner != key.owner.strip():
+        raise BadRequest("use printable text with no space at either end", "owner")
     if by:
         by.check_not_wider(key)
+    if key.may_approve and (key.scope != ApiKey.Scope.MANAGE or not key.owner):
+        raise BadRequest("only a key with the scope manage and an owner can approve")
 
 
 def _signing_token(prefix: str) -> str:

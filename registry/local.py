@@ -60,7 +60,7 @@ class Local:
 
     def create_key(self, name: str, **fields: Any) -> Data:
         key, token = keys.create_key(name, **fields)
-        return describe_key(key) | {"key": token}
+        return dict(describe_key(key)) | {"key": token}
 
     def revoke_key(self, name: str) -> None:
         keys.revoke_key(name)

@@ -1,6 +1,6 @@
 """Pipelines in the registry: saving one, and keeping what it needs as it needs it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from batchline.core.errors import BatchlineError, Conflict, InvalidConfig
 from batchline.core.names import Ref, parse_ref
@@ -58,6 +58,15 @@ def pipelines_needing(model: str, target: str | int | None = None) -> list[str]:
         for version, graph in _pipelines()
         if (target is not None or version.model != model)
         and any(ref.model == model and target in (None, ref.target) for ref in _refs(graph))
+    ]
+
+
+def pipelines_using(model: str, targets: Collection[str | int]) -> list[Version]:
+    """Those that name any of these aliases or numbers of a model."""
+    return [
+        version
+        for version, graph in _pipelines()
+        if any(ref.model == model and ref.target in targets for ref in _refs(graph))
     ]
 
 

@@ -1,7 +1,8 @@
-"""Whether anything runs that could take up a version."""
+"""Whether anything runs that could take up a version, and what is queued for it."""
 
+from batchline.core.names import parse_ref
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.workers import list_workers
+from batchline.store.workers import list_workers, survey
 from registry.changes import shared_redis
 
 
@@ -15,3 +16,13 @@ def why_unserved(pool: str) -> str | None:
         return None
     option = "" if pool == "default" else f" --pool {pool}"
     return f"no worker of the pool {pool!r} is running; start `batchline worker{option}`"
+
+
+def queued_items(model: str, number: int | None) -> int:
+    """Those that wait for or run on that version, or with None on any. 0 if Redis is away."""
+    try:
+        _, queues = survey(shared_redis())
+    except REDIS_ERRORS:
+        return 0
+    refs = ((parse_ref(queue.version), queue.items) for queue in queues)
+    return sum(items for ref, items in refs if ref.model == model and number in (None, ref.target))

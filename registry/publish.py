@@ -5,7 +5,6 @@ from pathlib import Path
 
 from django.db import transaction
 from django.db.models import F
-from django.utils import timezone
 from msgspec.structs import replace
 
 from batchline.core.batchifiers import batchifier_options
@@ -15,7 +14,7 @@ from batchline.core.names import LIVE, check_name
 from batchline.core.runtime_kinds import choose_runtime, runs_code
 from batchline.core.versions import Findings
 from batchline.translators import check_translator, translator_is_code
-from registry import artifacts
+from registry import artifacts, history
 from registry.models import (
     Alias,
     AliasMove,
@@ -85,6 +84,7 @@ def add_version(
     trusted: bool,
     created_by: str,
     check_model: CheckModel | None = None,
+    parent: str = "",
 ) -> ModelVersion:
     """The next version of `name`, from stored files and a checked config."""
     VersionCounter.objects.get_or_create(name=name)
@@ -94,6 +94,7 @@ def add_version(
         number=VersionCounter.objects.get(name=name).last,
         artifact=artifact,
         trusted=trusted,
+        parent=parent,
         created_by=created_by,
     )
     version.config = config
@@ -118,15 +119,9 @@ def mark_ready(version: ModelVersion, config: VersionConfig, findings: Findings)
     row.status = ModelVersion.Status.READY
     row.save()
     if not row.model.moves.filter(alias=LIVE, status=AliasMove.Status.DONE).exists():
-        Alias.objects.create(model=row.model, name=LIVE, version=row)
-        AliasMove.objects.create(
-            model=row.model,
-            alias=LIVE,
-            to_number=row.number,
-            status=AliasMove.Status.DONE,
-            pool=row.pool,
-            requested_by=row.created_by,
-            finished_at=timezone.now(),
+        alias = Alias.objects.create(model=row.model, name=LIVE, version=row)
+        history.record(
+            alias, by=row.created_by, reason="The first ready version.", from_number=None
         )
     return True
 

@@ -12,7 +12,7 @@ from batchline.core.errors import Forbidden
 from batchline.core.options import Options
 from registry import keys
 from registry.api.base import ManagementView
-from registry.describe import describe_key
+from registry.describe import describe_key, describe_new_key
 from registry.models import ApiKey
 
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -43,9 +43,7 @@ class Keys(ManagementView):
 
     def post(self, request: Request) -> Response:
         key, token = keys.create_key(**asdict(self.read(NewKey)), by=self.caller)
-        return Response(
-            describe_key(key) | {"key": token}, 201, headers={"Cache-Control": "no-store"}
-        )
+        return Response(describe_new_key(key, token), 201, headers={"Cache-Control": "no-store"})
 
 
 class Key(ManagementView):

@@ -1,14 +1,24 @@
-from registry.models.alias import Alias, AliasMove
+from registry.models.alias import Alias, AliasMove, Warming
+from registry.models.challenger import Challenger
+from registry.models.delivery import Delivery, DeliveryAttempt
 from registry.models.key import ApiKey
+from registry.models.login import LoginAttempt
 from registry.models.model import RegisteredModel, VersionCounter
 from registry.models.version import Artifact, ModelVersion
+from registry.models.webhook import Webhook
 
 __all__ = [
     "Alias",
     "AliasMove",
     "ApiKey",
     "Artifact",
+    "Challenger",
+    "Delivery",
+    "DeliveryAttempt",
+    "LoginAttempt",
     "ModelVersion",
     "RegisteredModel",
     "VersionCounter",
+    "Warming",
+    "Webhook",
 ]

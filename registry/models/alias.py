@@ -1,5 +1,8 @@
+from typing import Any, NoReturn
+
 from django.db import models
 
+from batchline.core.errors import Conflict
 from registry.models.fields import Leased, validate_name
 from registry.models.model import RegisteredModel
 from registry.models.version import ModelVersion
@@ -11,6 +14,8 @@ class Alias(models.Model):
     model = models.ForeignKey(RegisteredModel, models.CASCADE, related_name="aliases")
     name = models.CharField(max_length=63, validators=[validate_name])
     version = models.ForeignKey(ModelVersion, models.RESTRICT, related_name="aliases")
+    # A second person must approve what changes the answers that its callers get.
+    protected = models.BooleanField(default=False)
 
     class Meta:
         verbose_name_plural = "aliases"
@@ -28,12 +33,32 @@ class Alias(models.Model):
 
 
 class AliasMove(Leased):
-    """One attempt to move an alias: pending while a worker runs its gate, then history."""
+    """One attempt to change an alias. It may await approval, and is pending during its gate.
+
+    Once it has ended it is history, and nothing changes it.
+    """
 
     class Status(models.TextChoices):
+        AWAITING = "awaiting"
         PENDING = "pending"
         DONE = "done"
         FAILED = "failed"
+        REJECTED = "rejected"
+        WITHDRAWN = "withdrawn"
+
+    class Kind(models.TextChoices):
+        """Only a MOVE changes the alias's version; the others have it in both numbers."""
+
+        MOVE = "move"
+        PROTECT = "protect", "Protected"
+        UNPROTECT = "unprotect", "Unprotected"
+        CANARY = "canary"
+        CANARY_END = "canary_end", "Canary ended"
+        CANARY_ROLLBACK = "canary_rollback", "Canary rolled back"
+        SHADOW = "shadow"
+        SHADOW_END = "shadow_end", "Shadow ended"
+
+    OPEN = (Status.AWAITING, Status.PENDING)
 
     model = models.ForeignKey(RegisteredModel, models.CASCADE, related_name="moves")
     alias = models.CharField(max_length=63, validators=[validate_name])
@@ -43,15 +68,30 @@ class AliasMove(Leased):
     is_rollback = models.BooleanField(default=False)
     # The alias was taken away from `to_number`. No gate runs for that.
     is_removal = models.BooleanField(default=False)
-    status = models.CharField(max_length=8, choices=Status, default=Status.PENDING)
+    kind = models.CharField(max_length=16, choices=Kind, default=Kind.MOVE)
+    # A canary's or a shadow's version, and its options.
+    challenger = models.PositiveIntegerField(null=True)
+    details = models.JSONField(default=dict)
+    status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
+    reason = models.TextField(blank=True)
+    # What breaks callers, a sentence each. Whoever asked has accepted these.
+    breaking = models.JSONField(default=list)
+    attempts = models.PositiveSmallIntegerField(default=0)
     error = models.TextField(blank=True)
     pool = models.CharField(max_length=63)
     requested_by = models.CharField(max_length=200, blank=True)
+    # The person behind `requested_by`, as it was then.
+    requester = models.CharField(max_length=200, blank=True)
+    # Who approved, rejected or withdrew it.
+    decided_by = models.CharField(max_length=200, blank=True)
+    decided_at = models.DateTimeField(null=True)
+    comment = models.TextField(blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
 
     class Meta:
         default_permissions = ("view",)
+        permissions = [("approve_aliasmove", "Can approve changes of protected aliases")]
         indexes = [models.Index(fields=["status", "pool"])]
         constraints = [
             models.UniqueConstraint(
@@ -62,10 +102,69 @@ class AliasMove(Leased):
     def __str__(self) -> str:
         return f"{self.model.name}@{self.alias} to version {self.to_number}"
 
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if not self._state.adding:
+            raise Conflict("the history cannot be edited")
+        super().save(*args, **kwargs)
+
+    def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Conflict("the history cannot be deleted")
+
+    @property
+    def candidate(self) -> int:
+        """The number of the version that its gate tries."""
+        return self.challenger or self.to_number
+
+    @property
+    def refusal(self) -> str:
+        """What became of the alias if this did not go through."""
+        if self.kind == self.Kind.MOVE:
+            return f"was not moved to version {self.to_number}"
+        if self.challenger:
+            return f"did not get version {self.challenger} as its {self.kind}"
+        return "stays protected"
+
+    @property
+    def cause(self) -> str:
+        """Why it did not go through; empty if it did, or still may."""
+        if self.status == self.Status.REJECTED:
+            return f"{self.decided_by} rejected it"
+        if self.status == self.Status.WITHDRAWN:
+            return f"{self.requested_by} withdrew it"
+        return self.error
+
     @property
     def summary(self) -> str:
+        if self.kind != self.Kind.MOVE:
+            challenger = f": version {self.challenger}" if self.challenger else ""
+            return self.get_kind_display().lower() + challenger
         if self.is_removal:
             return f"removed from {self.to_number}"
         if self.from_number is None:
             return f"set to {self.to_number}"
         return f"{self.from_number} → {self.to_number}{' (rollback)' if self.is_rollback else ''}"
+
+
+class Warming(models.Model):
+    """How one worker fared with a move's candidate."""
+
+    class Status(models.TextChoices):
+        LOADING = "loading"
+        WARM = "warm"
+        NO_ROOM = "no_room", "No room"
+        FAILED = "failed"
+
+    announces_changes = False
+
+    move = models.ForeignKey(AliasMove, models.CASCADE, related_name="warmings")
+    worker = models.CharField(max_length=200)
+    status = models.CharField(max_length=8, choices=Status)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        default_permissions = ()
+        ordering = ["worker"]
+        constraints = [models.UniqueConstraint(fields=["move", "worker"], name="one_warming")]
+
+    def __str__(self) -> str:
+        return f"{self.worker}: {self.status}"

@@ -18,6 +18,9 @@ class ApiKey(models.Model):
     model_names = models.JSONField(default=list, blank=True)
     signing = models.BooleanField(default=False, editable=False)
     may_trust_code = models.BooleanField(default=False)
+    may_approve = models.BooleanField(default=False)
+    # The person whose key it is, for approvals. Empty if that is not known.
+    owner = models.CharField(max_length=200, blank=True)
     rate = models.PositiveIntegerField(
         null=True,
         blank=True,

@@ -11,6 +11,7 @@ class RegisteredModel(models.Model):
 
     name = models.CharField(max_length=63, unique=True, validators=[validate_name])
     description = models.TextField(blank=True, max_length=MAX_DESCRIPTION)
+    tags = models.JSONField(default=dict, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

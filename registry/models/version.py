@@ -54,6 +54,9 @@ class ModelVersion(Leased):
     # A copy of the config's, for workers to search by.
     pool = models.CharField(max_length=63, default="default", editable=False)
     trusted = models.BooleanField(default=False, editable=False)
+    tags = models.JSONField(default=dict, editable=False)
+    # The version that it was made from, as name@number. Text, so that it outlives that version.
+    parent = models.CharField(max_length=80, blank=True, db_index=True, editable=False)
     created_by = models.CharField(max_length=200, blank=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 

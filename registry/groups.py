@@ -1,0 +1,36 @@
+"""The ready-made groups of admin users."""
+
+from typing import Any
+
+from django.apps import apps
+from django.contrib.auth.management import create_permissions
+from django.contrib.auth.models import Group, Permission
+
+_APPS = ("registry", "inference")
+# These hold or grant credentials, so they are left to superusers.
+_PRIVATE = ("apikey", "webhook", "delivery")
+_APPROVE = "approve_aliasmove"
+
+
+def make_groups(using: str, **signal: Any) -> None:
+    """After `migrate`. A group that exists is its operator's, and is left as it is."""
+    state = signal.get("apps", apps)
+    if not {"auth", "registry"} <= {app.label for app in state.get_app_configs()}:
+        return
+    # Django makes an app's permissions only when that app's turn comes.
+    for label in _APPS:
+        create_permissions(apps.get_app_config(label), verbosity=0, using=using)
+    shared = (
+        Permission.objects.using(using)
+        .filter(content_type__app_label__in=_APPS)
+        .exclude(content_type__model__in=_PRIVATE)
+    )
+    views = shared.filter(codename__startswith="view_")
+    for name, permissions in {
+        "viewer": views,
+        "publisher": shared.exclude(codename__in=[_APPROVE, "trust_code"]),
+        "approver": views | shared.filter(codename=_APPROVE),
+    }.items():
+        group, created = Group.objects.using(using).get_or_create(name=name)
+        if created:
+            group.permissions.set(permissions)

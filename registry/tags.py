@@ -1,0 +1,58 @@
+"""Tags: short named texts on a model or a version, such as team=search."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from batchline.core.errors import BadRequest, NotFound
+from registry.models import ModelVersion, RegisteredModel
+
+Tagged = TypeVar("Tagged", RegisteredModel, ModelVersion)
+
+MAX_TAGS = 50
+MAX_VALUE = 500
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}")
+
+
+@transaction.atomic
+def set_tags(row: Tagged, changes: Mapping[str, str | None], replace: bool = False) -> None:
+    """None removes a tag. Those that are not named stay, unless `replace` is set."""
+    for name, value in changes.items():
+        if not _NAME.fullmatch(name):
+            rule = "use up to 63 letters, digits, '_', '.', '/' or '-'"
+            raise BadRequest(f"{name[:80]!r} is not a valid tag name: {rule}", "tags")
+        if value and (len(value) > MAX_VALUE or not value.isprintable()):
+            raise BadRequest(f"expected one line of up to {MAX_VALUE} characters", f"tags.{name}")
+    rows = type(row).objects.filter(pk=row.pk)
+    before = rows.select_for_update().values_list("tags", flat=True).first()
+    if before is None:
+        raise NotFound(f"{row} was deleted")
+    merged = ({} if replace else before) | dict(changes)
+    tags = {name: value for name, value in sorted(merged.items()) if value is not None}
+    if len(tags) > MAX_TAGS:
+        raise BadRequest(f"at most {MAX_TAGS} tags", "tags")
+    rows.update(tags=tags)
+    row.tags = tags
+
+
+def parse_tags(lines: Iterable[str]) -> dict[str, str]:
+    """From `name=value`, or a name alone for an empty value. Blank lines are skipped."""
+    pairs = (line.partition("=") for line in lines if line.strip())
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def with_tags(rows: QuerySet[Tagged], wanted: Sequence[str]) -> QuerySet[Tagged]:
+    """Those that have every `name=value`; a name alone matches any value."""
+    if not wanted:
+        return rows
+    # In Python, since databases disagree on JSON keys and values that look like numbers.
+    pairs = [text.partition("=") for text in wanted]
+    found = [
+        pk
+        for pk, tags in rows.values_list("pk", "tags")
+        if all(tags.get(name) == value if equals else name in tags for name, equals, value in pairs)
+    ]
+    return rows.filter(pk__in=found)
