@@ -4,5 +4,6 @@ from django.urls import include, path
 urlpatterns = [
     path("admin/", admin.site.urls),
     path("", include("inference.urls")),
+    path("", include("inference.http.control_room")),
     path("api/v1/", include("registry.api.urls")),
 ]
