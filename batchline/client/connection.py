@@ -1,45 +1,42 @@
-"""One server and one key. Error replies become the exceptions that the server raised."""
+"""The two kinds of link to a server: one that blocks, and one for asyncio."""
 
+import asyncio
 import os
-from typing import Any, Self
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar
 
 import httpx
-import msgspec
 
-from batchline.core.errors import BatchlineError, Unavailable, error_from_code
+from batchline.client.blocking import finish
+from batchline.client.link import CONNECT_SECONDS, Link, Start
 
-
-class _Problem(msgspec.Struct):
-    code: str
-    message: str
+T = TypeVar("T")
 
 
-class _ErrorReply(msgspec.Struct):
-    error: _Problem
+def named_in_environment() -> tuple[str, str]:
+    """A server's address and a key; either may be empty."""
+    url, key = (os.environ.get(name, "").strip() for name in ("BATCHLINE_URL", "BATCHLINE_API_KEY"))
+    return url, key
 
 
-class Connection:
-    def __init__(self, url: str, key: str) -> None:
-        try:
-            address = httpx.URL(url)
-        except httpx.InvalidURL:
-            address = httpx.URL()
-        if address.scheme not in ("http", "https") or not address.host:
-            raise BatchlineError("expected an address such as http://host:8000", "BATCHLINE_URL")
-        if not (key and key.isascii() and key.isprintable()):
-            raise BatchlineError("expected one of that server's API keys", "BATCHLINE_API_KEY")
-        self.url = address.copy_with(userinfo=b"")
-        self._http = httpx.Client(
-            base_url=self.url,
-            headers={"Authorization": f"Bearer {key}"},
-            timeout=httpx.Timeout(60, connect=10),
-        )
+class Connection(Link):
+    def __init__(self, url: str, key: str, retries: int = 2, timeout: float | None = 60) -> None:
+        super().__init__(url, key, retries, timeout)
+        self._http = httpx.Client(**self._options)
 
     @classmethod
     def from_environment(cls) -> Self | None:
         """The server that BATCHLINE_URL and BATCHLINE_API_KEY name; None without the first."""
-        url = os.environ.get("BATCHLINE_URL", "").strip()
-        return cls(url, os.environ.get("BATCHLINE_API_KEY", "").strip()) if url else None
+        url, key = named_in_environment()
+        return cls(url, key) if url else None
+
+    @property
+    def blocking(self) -> "Connection":
+        return self
 
     def call(self, method: str, path: str, *, patient: bool = False, **request: Any) -> Any:
         """The JSON reply from `/api/v1/{path}`. A patient call waits as long as the server works.
@@ -47,18 +44,89 @@ class Connection:
         `request` goes to httpx.
         """
         if patient:
-            request["timeout"] = httpx.Timeout(None, connect=10)
+            request["timeout"] = httpx.Timeout(None, connect=CONNECT_SECONDS)
+        return finish(self.ask(method, path, **request))
+
+    async def _send(
+        self, method: str, path: str, stream: bool, request: dict[str, Any]
+    ) -> httpx.Response:
+        return self._http.send(self._http.build_request(method, path, **request), stream=stream)
+
+    async def _body(self, reply: httpx.Response) -> AsyncGenerator[bytes, None]:
+        with closing(reply):
+            for chunk in reply.iter_bytes():
+                yield chunk
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        return work()
+
+    @contextmanager
+    def together(self, most: int) -> Iterator[Start[Any]]:
+        threads = ThreadPoolExecutor(most, "batchline")
+
+        def start(coroutine: Coroutine[Any, Any, T]) -> Callable[[], Awaitable[T]]:
+            return partial(self.in_thread, threads.submit(finish, coroutine).result)
+
         try:
-            reply = self._http.request(method, f"api/v1/{path}", **request)
-        except httpx.HTTPError as error:
-            raise Unavailable(f"no answer from {self.url}: {error}") from error
+            yield start
+        finally:
+            threads.shutdown(wait=False)
+
+    async def close(self) -> None:
+        self._http.close()
+
+
+class AsyncConnection(Link):
+    def __init__(self, url: str, key: str, retries: int, timeout: float | None) -> None:
+        super().__init__(url, key, retries, timeout)
+        self._http = httpx.AsyncClient(**self._options)
+
+    @cached_property
+    def blocking(self) -> Connection:
+        """For the registry's calls, which are rare and run in a thread."""
+        return Connection(str(self.url), self._key, self.retries)
+
+    async def _send(
+        self, method: str, path: str, stream: bool, request: dict[str, Any]
+    ) -> httpx.Response:
+        built = self._http.build_request(method, path, **request)
+        return await self._http.send(built, stream=stream)
+
+    async def _body(self, reply: httpx.Response) -> AsyncGenerator[bytes, None]:
         try:
-            if reply.is_success:
-                return None if reply.status_code == 204 else msgspec.json.decode(reply.content)
-            problem = msgspec.json.decode(reply.content, type=_ErrorReply).error
-        except (msgspec.DecodeError, UnicodeError):
-            status = f"{reply.status_code} {reply.reason_phrase}"
-            target = f" to {reply.headers['location']}" if reply.has_redirect_location else ""
-            message = f"{reply.url} answered {status}{target}, which is not a batchline reply"
-            raise BatchlineError(message) from None
-        raise error_from_code(problem.code, problem.message)
+            async for chunk in reply.aiter_bytes():
+                yield chunk
+        finally:
+            await reply.aclose()
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
+
+    @contextmanager
+    def together(self, most: int) -> Iterator[Start[Any]]:
+        unclaimed: set[asyncio.Task[Any]] = set()
+
+        def start(coroutine: Coroutine[Any, Any, T]) -> Callable[[], Awaitable[T]]:
+            unclaimed.add(task := asyncio.create_task(coroutine))
+            return partial(claim, task)
+
+        def claim(task: asyncio.Task[T]) -> asyncio.Task[T]:
+            unclaimed.remove(task)
+            return task
+
+        try:
+            yield start
+        finally:
+            for task in unclaimed:
+                task.cancel()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+        if "blocking" in vars(self):
+            await self.blocking.close()

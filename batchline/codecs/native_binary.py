@@ -3,12 +3,14 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from batchline.codecs import elements, json_tensors, native
 from batchline.codecs.budget import Budget
+from batchline.codecs.json_items import main_input
 from batchline.codecs.whole_inputs import bind_whole
 from batchline.core.checks import check_columns, check_rows
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
@@ -18,8 +20,12 @@ from batchline.core.signature import Signature
 from batchline.core.tensors import Tensors, cast, datatype_of
 from batchline.core.versions import Version
 
+T = TypeVar("T")
+
 MEDIA_TYPE = "application/vnd.batchline.binary"
 MAX_INDEX_BYTES = 2**23
+# As the name of an input, it stands for the one that the version requires.
+UNNAMED = ""
 
 # The digit is the format's version. Then come the lengths of the JSON and of the index.
 _MAGIC = b"BLB1"
@@ -105,10 +111,34 @@ class BinaryRequest:
 
     def check(self, version: Version, limits: Limits) -> tuple[Items, list[str]]:
         """The checked items, and their ids."""
-        items = self._check(version, limits)
+        items = self._named(version.signature)._check(version, limits)
         limits.check_elements(sum(a.size for b in items.blocks for a in b.tensors.values()))
         given = self.layout == "items"
         return items, self.document.ids if given else [str(at) for at in range(items.count)]
+
+    def _named(self, signature: Signature) -> "BinaryRequest":
+        items = self.document.items
+        given = [item.inputs for item in items if isinstance(item, native.NativeItem)]
+        if not any(UNNAMED in names for names in (*given, *(b.tensors for b in self.blocks))):
+            return self
+        spec = main_input(signature)
+        if spec is None:
+            names = ", ".join(known.name for known in signature.inputs[:20])
+            raise BadRequest(
+                f"a value needs the name of an input, since there are several: {names}"
+            )
+
+        def rename(values: dict[str, T]) -> dict[str, T]:
+            return {name or spec.name: value for name, value in values.items()}
+
+        items = [
+            replace(item, inputs=rename(item.inputs))
+            if isinstance(item, native.NativeItem)
+            else item
+            for item in items
+        ]
+        blocks = [Block(block.indexes, rename(block.tensors)) for block in self.blocks]
+        return BinaryRequest(replace(self.document, items=items), blocks, self.layout)
 
     def _check(self, version: Version, limits: Limits) -> Items:
         signature, document = version.signature, self.document

@@ -14,9 +14,6 @@ from batchline.core.parameters import Parameters
 from batchline.core.signature import Signature
 from batchline.core.versions import Version
 
-# Stands for the one input that a version requires.
-UNNAMED = ""
-
 
 def bind_whole(
     version: Version, inputs: Mapping[str, Any], table: bool, parameters: Parameters, limits: Limits
@@ -26,7 +23,7 @@ def bind_whole(
     In a `table` the first axis always counts them.
     """
     signature = version.signature
-    inputs = _of_table(signature, inputs) if table else _named(signature, inputs)
+    inputs = _of_table(signature, inputs) if table else inputs
     given = {name: value for name, value in inputs.items() if value is not None}
     extra = {_rank(given[s.name]) - len(s.shape) for s in signature.inputs if s.name in given}
     known = signature.input_names.issuperset(inputs)
@@ -44,15 +41,6 @@ def bind_whole(
     return check_rows(signature, rows, [parameters] * count)
 
 
-def _named(signature: Signature, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
-    if inputs.keys() != {UNNAMED}:
-        return inputs
-    spec = main_input(signature)
-    if spec is None:
-        raise BadRequest(f"an array needs a name, since the inputs are {_names(signature)}")
-    return {spec.name: inputs[UNNAMED]}
-
-
 def _of_table(signature: Signature, columns: Mapping[str, Any]) -> Mapping[str, Any]:
     """Columns go by their names, or else in order into the one vector that a version takes."""
     unknown = [name for name in columns if name not in signature.input_names]
@@ -63,7 +51,8 @@ def _of_table(signature: Signature, columns: Mapping[str, Any]) -> Mapping[str, 
     numbers = all(isinstance(array, np.ndarray) and array.ndim == 1 for array in arrays)
     if not (spec and vector and numbers and len({len(array) for array in arrays}) == 1):
         more = ", or only columns of numbers with none missing" if vector else ""
-        raise BadRequest(f"unknown column; expected {_names(signature)}{more}", unknown[0][:256])
+        names = ", ".join(known.name for known in signature.inputs[:20])
+        raise BadRequest(f"unknown column; expected {names}{more}", unknown[0][:256])
     # numpy would make floats of large integers that stand beside floats, and numbers of booleans.
     if len({array.dtype.kind for array in arrays}) > 1:
         arrays = [array.astype(object) for array in arrays]
@@ -75,7 +64,3 @@ def _rank(value: object) -> int:
     while isinstance(value, list):
         rank, value = rank + 1, value[0] if value else None
     return rank + (value.ndim if isinstance(value, np.ndarray) else 0)
-
-
-def _names(signature: Signature) -> str:
-    return ", ".join(spec.name for spec in signature.inputs[:20])

@@ -1,0 +1,51 @@
+"""Coroutines as ordinary calls, which is how the client's logic is written only once.
+
+Over a blocking connection no `await` ever suspends, so a coroutine runs to its end in one step, on
+the caller's thread and with no event loop.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as ended:
+        result: T = ended.value
+        return result
+    coroutine.close()
+    raise TypeError("this needs an event loop; use AsyncClient")
+
+
+def blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    """The same method, for a class whose `_twin` has it and a blocking connection."""
+
+    @wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._twin, *args, **kwargs))
+
+    return call
+
+
+def blocking_iterator(
+    method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[Any, P], Generator[T, None, None]]:
+    @wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        values = method(self._twin, *args, **kwargs)
+        try:
+            while True:
+                yield finish(anext(values))
+        except StopAsyncIteration:
+            return
+        finally:
+            finish(values.aclose())
+
+    return call

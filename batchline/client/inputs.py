@@ -1,0 +1,125 @@
+"""What a caller gives, as the body of a request. Whether it fits is for the server to say."""
+
+import math
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+
+from batchline.codecs import native_binary
+from batchline.codecs.native_binary import UNNAMED, Layout
+from batchline.core.errors import BadRequest
+from batchline.core.items import join_alike, single
+from batchline.core.tensors import NUMERIC_DATATYPES, Array, object_array
+
+# A DataFrame counts as an Iterable, which spares those who have no pandas its import.
+Inputs: TypeAlias = Mapping[str, Any] | Iterable[Any] | Array
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+_NEEDS_NAME = 'only the binary form takes a value with no name; write {"name": value}'
+
+
+def write_request(inputs: Inputs, options: Mapping[str, Any], binary: bool) -> tuple[bytes, str]:
+    """The body and its content type. Options that are None are left out."""
+    items, layout = _find_items(inputs, binary)
+    blocks = []
+    for index, item in enumerate(items):
+        given = item["inputs"]
+        if not binary and UNNAMED in given:
+            raise BadRequest(_NEEDS_NAME, f"items[{index}]")
+        tensors = {n: t for n, v in given.items() if binary and (t := _tensor(v)) is not None}
+        if tensors:
+            blocks.append(single(index, tensors))
+        item["inputs"] = {name: value for name, value in given.items() if name not in tensors}
+    fields = {"items": items} | {name: v for name, v in options.items() if v is not None}
+    try:
+        document = _encode(_plain(fields))
+    except (TypeError, UnicodeError) as error:
+        raise BadRequest(f"the request cannot be written: {error}") from error
+    if not binary:
+        return document, "application/json"
+    # Joining arrays of different datatypes would change their values.
+    alike: dict[tuple[Any, ...], list[Any]] = {}
+    for block in blocks:
+        alike.setdefault(tuple(array.dtype for array in block.tensors.values()), []).append(block)
+    joined = [block for group in alike.values() for block in join_alike(group)]
+    message = native_binary.Message(document, joined, layout)
+    return native_binary.encode(message), native_binary.MEDIA_TYPE
+
+
+def is_table(inputs: object) -> bool:
+    return hasattr(inputs, "iloc") and hasattr(inputs, "columns")
+
+
+def as_item(value: Any) -> dict[str, Any]:
+    """An entry of `items`, from one of those, a dict of inputs, or the only input's value."""
+    if not isinstance(value, Mapping):
+        return {"inputs": {UNNAMED: value}}
+    return dict(value) if _is_item(value) else {"inputs": value}
+
+
+def _is_item(value: Mapping[str, Any]) -> bool:
+    return isinstance(value.get("inputs"), Mapping)
+
+
+def _find_items(inputs: Any, binary: bool) -> tuple[list[dict[str, Any]], Layout]:
+    if is_table(inputs):
+        columns = {str(name): _column(column) for name, column in inputs.items()}
+        if len(columns) != len(inputs.columns):
+            raise BadRequest("two columns have the same name")
+        if binary:
+            return [{"inputs": columns}], "table"
+        rows = zip(*columns.values(), strict=True)
+        return [{"inputs": dict(zip(columns, row, strict=True))} for row in rows], "items"
+    if isinstance(inputs, Mapping):
+        return [as_item(inputs)], "items" if _is_item(inputs) else "by_rank"
+    if isinstance(inputs, str | bytes) or hasattr(inputs, "__array__"):
+        return [as_item(inputs)], "by_rank"
+    return [
+        as_item(value) for value in (inputs if isinstance(inputs, Iterable) else [inputs])
+    ], "items"
+
+
+def _column(series: Any) -> Array | list[Any]:
+    """pandas' own missing values become None, which leaves an input out. A float's NaN stays."""
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return np.asarray(series)
+    missing = series.isna().tolist()
+    if series.dtype.kind in "biuf" and not any(missing):
+        return np.array(series.tolist(), series.dtype.numpy_dtype)
+    return [None if gap else value for value, gap in zip(series.tolist(), missing, strict=True)]
+
+
+def _tensor(value: Any) -> Array | None:
+    """What travels as bytes. Python's own numbers and lists have no datatype, and stay JSON."""
+    if isinstance(value, bytes):
+        return object_array([value], ())
+    if isinstance(value, list) and value and all(isinstance(entry, bytes) for entry in value):
+        return object_array(value, [len(value)])
+    if isinstance(value, list) and value and all(isinstance(v, np.ndarray) for v in value):
+        alike = len({(array.dtype, array.shape) for array in value}) == 1
+        return _tensor(np.stack(value)) if alike else None
+    if not hasattr(value, "__array__") or np.ma.is_masked(value):
+        return None
+    array = np.asarray(value)
+    return array if array.dtype in NUMERIC_DATATYPES else None
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON holds it, with no digit lost."""
+    if isinstance(value, float | Decimal) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if value is None or type(value) in (float, int, str, bool):
+        return value
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    if isinstance(value, Mapping):
+        return {name: _plain(entry) for name, entry in value.items()}
+    if isinstance(value, bytes | bytearray):
+        return {"b64": b64encode(value).decode()}
+    if hasattr(value, "__array__") and (array := np.asanyarray(value)).dtype != np.longdouble:
+        return _plain(array.tolist())
+    return value

@@ -1,0 +1,152 @@
+"""Whole files as jobs. A job is the dict that the jobs API gives."""
+
+import math
+import os
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, aclosing
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from batchline.client.blocking import blocking
+from batchline.client.connection import Connection
+from batchline.client.link import CONNECT_SECONDS, Link
+from batchline.codecs.folders import as_one_file
+from batchline.core.errors import RetryLater
+
+Job = dict[str, Any]
+
+
+class AsyncJobs:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def create(
+        self,
+        ref: str,
+        path: str | os.PathLike[str],
+        progress: Callable[[int], object] | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Any,
+    ) -> Job:
+        """Upload a file or a folder. `options` are the route's fields; `progress` counts bytes."""
+        from tqdm.utils import CallbackIOWrapper
+
+        form = {"model": ref} | {name: v for name, v in options.items() if v is not None}
+        if not isinstance(parameters := form.get("parameters", ""), str):
+            form["parameters"] = msgspec.json.encode(parameters).decode()
+        with ExitStack() as cleanup:
+            source = await self._link.in_thread(
+                lambda: cleanup.enter_context(as_one_file(Path(path)))
+            )
+            file: Any = cleanup.enter_context(source.open("rb"))
+            if progress:
+                file = CallbackIOWrapper(progress, file)
+            return await self._ask(
+                "POST",
+                "jobs",
+                repeatable=True,
+                data=form,
+                files={"file": (source.name.encode(errors="replace").decode(), file)},
+                headers={"Idempotency-Key": idempotency_key or secrets.token_hex(16)},
+                timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+            )
+
+    async def get(self, job_id: str) -> Job:
+        return await self._ask("GET", _route(job_id))
+
+    async def list(self) -> list[Job]:
+        jobs: dict[str, Job] = {}
+        offset, more = 0, True
+        while more:
+            page = await self._ask("GET", "jobs", params={"limit": 1000, "offset": offset})
+            jobs |= {job["id"]: job for job in page["results"]}
+            offset, more = offset + len(page["results"]), bool(page["next"])
+        return [*jobs.values()]
+
+    async def wait(
+        self,
+        job_id: str,
+        timeout: float | None = None,
+        progress: Callable[[Job], object] | None = None,
+    ) -> Job:
+        """The job once it is done, failed or cancelled. Raises TimeoutError after `timeout` s."""
+        started = time.monotonic()
+        limit = math.inf if timeout is None else timeout
+        while True:
+            job = await self.get(job_id)
+            if progress:
+                progress(job)
+            if job["status"] not in ("pending", "running"):
+                return job
+            waited = time.monotonic() - started
+            if waited >= limit:
+                raise TimeoutError(f"the job {job_id} is still {job['status']}")
+            await self._link.sleep(min(0.05 + waited / 20, 1, limit - waited))
+
+    async def cancel(self, job_id: str) -> Job:
+        return await self._ask("POST", f"{_route(job_id)}/cancel")
+
+    async def retry(self, job_id: str) -> Job:
+        """Run the failed rows again, or go on after a cancel."""
+        return await self._ask("POST", f"{_route(job_id)}/retry")
+
+    async def delete(self, job_id: str) -> None:
+        await self._link.ask("DELETE", _route(job_id))
+
+    async def download(self, job_id: str, target: str | os.PathLike[str] | IO[bytes]) -> None:
+        """Write a done job's output. At a path, the file appears whole or not at all."""
+        if not isinstance(target, str | os.PathLike):
+            return await self._write(job_id, target, rewind=False)
+        part = Path(target).with_name(f".{secrets.token_hex(8)}.part")
+        try:
+            with part.open("wb") as file:
+                await self._write(job_id, file, rewind=True)
+            part.replace(target)
+        finally:
+            part.unlink(missing_ok=True)
+
+    async def _write(self, job_id: str, file: IO[bytes], rewind: bool) -> None:
+        failures, begun = 0, False
+        while True:
+            try:
+                async with aclosing(self._link.chunks("GET", f"{_route(job_id)}/output")) as chunks:
+                    async for chunk in chunks:
+                        begun = True
+                        file.write(chunk)
+                return
+            except RetryLater as error:
+                if begun and not rewind:
+                    raise
+                await self._link.back_off(error, failures)
+                failures += 1
+                if begun:
+                    file.seek(0)
+                    file.truncate()
+
+    async def _ask(self, method: str, path: str, **request: Any) -> Job:
+        return dict(await self._link.ask(method, path, **request))
+
+
+class Jobs:
+    def __init__(self, connection: Connection) -> None:
+        self._twin = AsyncJobs(connection)
+
+    create = blocking(AsyncJobs.create)
+    get = blocking(AsyncJobs.get)
+    list = blocking(AsyncJobs.list)
+    wait = blocking(AsyncJobs.wait)
+    cancel = blocking(AsyncJobs.cancel)
+    retry = blocking(AsyncJobs.retry)
+    delete = blocking(AsyncJobs.delete)
+    download = blocking(AsyncJobs.download)
+
+
+def _route(job_id: str) -> str:
+    return f"jobs/{quote(job_id, safe='', errors='replace')}"

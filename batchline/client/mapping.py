@@ -1,0 +1,95 @@
+"""Any number of items as a few requests at a time, with their results in order."""
+
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sized
+from contextlib import ExitStack, aclosing
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from batchline.client.inputs import as_item, is_table
+from batchline.client.link import Link
+from batchline.client.results import Result, Results
+from batchline.core.errors import BadRequest, TooLarge
+
+Predict = Callable[[Any], Awaitable[Results]]
+
+
+async def map_items(
+    link: Link,
+    predict: Predict,
+    items: Any,
+    size: int,
+    concurrency: int,
+    progress: bool | Callable[[int], object],
+) -> AsyncGenerator[Result, None]:
+    if min(size, concurrency) < 1:
+        raise BadRequest("items_per_request and concurrency must be 1 or more")
+    if isinstance(items, Mapping | str | bytes):
+        raise BadRequest(f"expected an iterable of items, got one {type(items).__name__}")
+    flying: deque[Callable[[], Awaitable[list[Result]]]] = deque()
+    with link.together(concurrency) as start, ExitStack() as cleanup:
+        if progress is True:
+            from tqdm import tqdm
+
+            total = len(items) if isinstance(items, Sized) else None
+            progress = cleanup.enter_context(tqdm(total=total, unit="item")).update
+        first = 0
+        async with aclosing(_parts(items, size)) as parts:
+            while True:
+                while len(flying) < concurrency and (part := await anext(parts, None)) is not None:
+                    flying.append(start(_run(predict, part, first)))
+                    first += len(part)
+                if not flying:
+                    return
+                results = await flying.popleft()()
+                if callable(progress):
+                    progress(len(results))
+                for result in results:
+                    yield result
+
+
+async def _parts(items: Any, size: int) -> AsyncGenerator[Any, None]:
+    if is_table(items):
+        for at in range(0, len(items), size):
+            yield items.iloc[at : at + size]
+    elif isinstance(items, AsyncIterable):
+        part = []
+        async for item in items:
+            part.append(_kept(item))
+            if len(part) == size:
+                yield part
+                part = []
+        if part:
+            yield part
+    else:
+        rest = map(_kept, items)
+        while part := list(islice(rest, size)):
+            yield part
+
+
+def _kept(value: Any) -> dict[str, Any]:
+    """A copy, since a generator may fill one dict or one array again for its next item."""
+    item = as_item(value)
+    inputs = {name: v.copy() if hasattr(v, "copy") else v for name, v in item["inputs"].items()}
+    return item | {"inputs": inputs}
+
+
+async def _run(predict: Predict, part: Any, first: int) -> list[Result]:
+    """`first` is the position of the part's first item, and an item's id unless it has one."""
+    ids = [str(first + at) for at in range(len(part))]
+    if not is_table(part):
+        part = [{"id": id} | item for id, item in zip(ids, part, strict=True)]
+        ids = [item["id"] for item in part]
+    try:
+        results = await predict(part)
+    except TooLarge as error:
+        if len(part) == 1:
+            return [Result(ids[0], None, error.bare())]
+        half = len(part) // 2
+        rows = part.iloc if is_table(part) else part
+        early = await _run(predict, rows[:half], first)
+        return early + await _run(predict, rows[half:], first + half)
+    if not is_table(part):
+        return list(results)
+    return [replace(result, id=id) for id, result in zip(ids, results, strict=True)]

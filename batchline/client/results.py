@@ -1,0 +1,138 @@
+"""What a reply says, item by item."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, overload
+
+import httpx
+import msgspec
+import numpy as np
+
+from batchline.client.link import error_of
+from batchline.codecs import native_binary
+from batchline.codecs.binding import at_item
+from batchline.core.errors import BatchlineError, Conflict, error_from_code
+from batchline.core.items import Block
+from batchline.core.tensors import Array, object_array
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Result:
+    """One item's outputs, or its error. `result["y"]` is `result.outputs["y"]`."""
+
+    id: str
+    # The version that answered; None if the item reached none.
+    version: int | None
+    error: BatchlineError | None = None
+    _outputs: dict[str, Any] | None = None
+
+    @property
+    def status(self) -> Literal["ok", "error", "pending"]:
+        return "error" if self.error else "pending" if self._outputs is None else "ok"
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """Raises the item's error, if it has one."""
+        if self.error:
+            raise self.error.bare()
+        if self._outputs is None:
+            raise Conflict(f"the item {self.id!r} has no result yet")
+        return self._outputs
+
+    def __getitem__(self, name: str) -> Any:
+        return self.outputs[name]
+
+    def __repr__(self) -> str:
+        return f"<Result {self.id!r}: {self._outputs if self.ok else self.error or 'pending'!r}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Results(Sequence[Result]):
+    """A request's results, in the order of its items."""
+
+    id: str
+    model: str
+    version: int
+    status: Literal["pending", "done"]
+    _results: list[Result] = field(repr=False)
+
+    @property
+    def errors(self) -> dict[int, BatchlineError]:
+        """By the positions of the items that failed."""
+        return {index: result.error for index, result in enumerate(self) if result.error}
+
+    def raise_for_errors(self) -> None:
+        """Raise the first failed item's error, with a path that names the item."""
+        for index, error in self.errors.items():
+            raise at_item(index, error)
+
+    def stack(self, name: str) -> Array:
+        """One output of every item, on a first axis. Raises the first item's error."""
+        self.raise_for_errors()
+        values = [result[name] for result in self]
+        # numpy's own texts lose the zero bytes at their ends.
+        if isinstance(values[0], str | bytes):
+            return object_array(values, [len(values)])
+        return np.array(values)
+
+    @overload
+    def __getitem__(self, index: int) -> Result: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Result]: ...
+    def __getitem__(self, index: int | slice) -> Result | list[Result]:
+        return self._results[index]
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+
+class _Entry(msgspec.Struct, gc=False):
+    id: str
+    outputs: dict[str, Any] | None = None
+    error: dict[str, str] | None = None
+
+
+class _Reply(msgspec.Struct):
+    id: str
+    model: str
+    version: int
+    status: Literal["pending", "done"]
+    results: list[_Entry]
+
+
+_REPLY = msgspec.json.Decoder(_Reply)
+
+
+def read_results(reply: httpx.Response) -> Results:
+    """Whatever the status, since a request whose items all failed still has their results."""
+    if reply.headers.get("Content-Type") == native_binary.MEDIA_TYPE:
+        message = native_binary.decode(reply.content, None)
+        return read_document(message.document, message.blocks)
+    try:
+        return read_document(reply.content)
+    except (msgspec.DecodeError, UnicodeError):
+        raise error_of(reply, reply.content) from None
+
+
+def read_document(document: bytes, blocks: Sequence[Block] = ()) -> Results:
+    reply = _REPLY.decode(document)
+    for block in blocks:
+        # A copy is aligned, and the caller's to change.
+        columns = {name: array.copy() for name, array in block.tensors.items()}
+        for position, index in enumerate(block.indexes):
+            reply.results[index].outputs = {name: c[position] for name, c in columns.items()}
+    results = [Result(e.id, reply.version, _error(e.error), e.outputs) for e in reply.results]
+    return Results(reply.id, reply.model, reply.version, reply.status, results)
+
+
+def _error(fields: Mapping[str, str] | None) -> BatchlineError | None:
+    return (
+        error_from_code(fields["code"], fields["message"], fields.get("path")) if fields else None
+    )

@@ -1,0 +1,59 @@
+"""Generated text as it comes, taken up again where a connection broke."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+import msgspec
+
+from batchline.client.link import Link, read_error
+from batchline.client.results import read_document
+from batchline.core.errors import BatchlineError, RetryLater, Unavailable
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """`id` is the item's. The texts of an item's tokens add up to its text."""
+
+    id: str
+    text: str
+    token_id: int | None = None
+    logprob: float | None = None
+    finish_reason: str | None = None
+
+
+async def read_tokens(
+    link: Link, path: str, content: bytes, headers: dict[str, str]
+) -> AsyncGenerator[Token, None]:
+    failures, resumable = 0, True
+    while True:
+        try:
+            chunks = link.chunks("POST", path, content=content, headers=headers)
+            async with aclosing(_events(chunks)) as events:
+                async for event in events:
+                    name, data = event.get(b"event"), event.get(b"data", b"")
+                    if name == b"token":
+                        failures, resumable = 0, b"id" in event
+                        headers = headers | {"Last-Event-ID": event.get(b"id", b"").decode()}
+                        yield msgspec.json.decode(data, type=Token)
+                    elif name == b"done":
+                        read_document(data).raise_for_errors()
+                        return
+                    elif name == b"error":
+                        raise read_error(data) or BatchlineError("the stream failed")
+            raise Unavailable("the stream was cut short", retry_after=0)
+        except RetryLater as error:
+            if not resumable:
+                raise
+            await link.back_off(error, failures)
+            failures += 1
+
+
+async def _events(chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[dict[bytes, bytes], None]:
+    """Split as bytes: httpx's lines also end at separators that generated text may hold."""
+    rest = b""
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            *events, rest = (rest + chunk).split(b"\n\n")
+            for event in events:
+                yield dict(line.partition(b": ")[::2] for line in event.split(b"\n"))
