@@ -1,0 +1,159 @@
+"""The native API's inference routes: for any version, or with one version's own signature."""
+
+from batchline.codecs import tensor_formats
+from batchline.codecs.generation import EVENT_STREAM
+from batchline.codecs.json_items import main_input
+from batchline.core.challengers import ROUTING_HEADER
+from batchline.core.config import DAY_MS, Example
+from batchline.core.generation import generates
+from batchline.core.versions import Version
+from inference.http.edge import LIMITS
+from inference.openapi import tensors
+from inference.openapi.document import (
+    BINARY,
+    JSON,
+    TEXT,
+    Operation,
+    Schema,
+    document,
+    named,
+    nullable,
+    record,
+)
+
+_TAG = "Inference"
+_OBJECT: Schema = {"type": "object"}
+_COUNT: Schema = {"type": "integer", "minimum": 0}
+_TENSORS = dict.fromkeys(
+    (tensor_formats.NPZ, tensor_formats.SAFETENSORS, tensor_formats.NDLIST), BINARY
+)
+_FORM = record(
+    {"file": {"type": "array", "items": BINARY, "minItems": 1, "description": "Each is an item"}},
+    {"parameters": TEXT | {"description": "JSON"}, "outputs": TEXT, "timeout_ms": _COUNT},
+)
+_ROUTING = {ROUTING_HEADER.title(): "Requests with one value stay on one side of a canary"}
+
+
+def version_document(version: Version, ref: str) -> Schema:
+    """`ref` is how the paths name the version."""
+    info = {
+        "title": str(version),
+        "version": str(version.number),
+        "description": "Each item is checked and answered by itself. The status is 200 when any "
+        "item succeeded, so read each result's `status`.",
+    }
+    numbered = list(enumerate(version.config.examples, 1))
+    bodies = {f"example-{n}": _example_body(example) for n, example in numbered}
+    replies = {f"reply-{n}": _example_reply(version, e) for n, e in numbered if e.outputs}
+    examples = {name: {"value": value} for name, value in (bodies | replies).items()}
+    listed = operations(version, ref, (list(bodies), list(replies)))
+    return document(info, listed, schemas=schemas(version), examples=examples)
+
+
+def operations(
+    version: Version | None, ref: str, examples: tuple[list[str], list[str]] | None = None
+) -> list[Operation]:
+    sent, answered = examples or ([], [])
+    request, reply = {JSON: named("Request")}, {JSON: named("Reply")}
+    body = request | _other_bodies(version)
+    errors = {JSON: {"anyOf": [named("Refusal"), named("Reply")]}}
+    model, stored = f"/api/v1/models/{ref}", "/api/v1/requests/{id}"
+    accepted = {JSON: record({"id": TEXT, "status": {"const": "pending"}})}
+    predict = Operation(
+        "POST",
+        f"{model}/predict",
+        "Run items and wait for their results",
+        {200: reply | _TENSORS},
+        body,
+        headers=_ROUTING,
+        error=errors,
+        examples=(sent, answered),
+        tag=_TAG,
+    )
+
+    def post(name: str, text: str, replies: dict[int, Schema], **headers: str) -> Operation:
+        taken = request if name == "stream" else body
+        path = f"{model}/{name}"
+        return Operation("POST", path, text, replies, taken, {}, headers, errors, (sent, ()), _TAG)
+
+    once = _ROUTING | {"Idempotency-Key": "The same key and body give the same request"}
+    resume = _ROUTING | {"Last-Event-ID": "Go on after this event of an earlier stream"}
+    wait = {"wait": {"type": "number", "minimum": 0, "description": "Seconds, 300 at most"}}
+    listed = [
+        predict,
+        post("validate", "Check items, and queue nothing", {200: reply}),
+        post("requests", "Store a request, and answer at once", {202: accepted}, **once),
+        Operation("GET", stored, "Read a stored request", {200: reply}, query=wait, tag=_TAG),
+        Operation("DELETE", stored, "Cancel a stored request's open items", {200: reply}, tag=_TAG),
+    ]
+    if version is None or generates(version.signature):
+        events = {200: {EVENT_STREAM: {}}}
+        listed.append(post("stream", "Stream text as it is generated", events, **resume))
+    return listed
+
+
+def schemas(version: Version | None) -> Schema:
+    """Those that `operations` refer to."""
+    inputs = outputs = parameters = _OBJECT
+    names, trace = TEXT, {"type": "boolean", "description": "For a pipeline's `predict`"}
+    if version:
+        signature = version.signature
+        inputs = tensors.inputs_schema(signature.inputs)
+        outputs = tensors.outputs_schema(signature.outputs)
+        parameters = tensors.parameters_schema(signature)
+        names = TEXT | {"enum": [spec.name for spec in signature.outputs]}
+        trace = trace if version.findings.graph else {"const": False}
+    id = TEXT | {"maxLength": 256, "description": "Unique in the request; by default, its index"}
+    own = {"parameters": nullable(named("Parameters"))}
+    items = {"type": "array", "items": named("Item"), "minItems": 1, "maxItems": LIMITS.max_items}
+    options = {
+        "outputs": nullable({"type": "array", "items": names}),
+        "timeout_ms": nullable({"type": "integer", "minimum": 1, "maximum": DAY_MS}),
+        "trace": trace,
+    }
+    result = record(
+        {"id": TEXT, "status": TEXT | {"enum": ["ok", "error", "pending"]}},
+        {"outputs": named("Outputs"), "error": named("Problem"), "trace": {}},
+    )
+    reply = {
+        "id": TEXT,
+        "model": TEXT,
+        "version": _COUNT,
+        "status": TEXT | {"enum": ["pending", "done"]},
+        "errors": _COUNT,
+        "results": {"type": "array", "items": named("Result")},
+    }
+    return {
+        "Inputs": inputs,
+        "Outputs": outputs,
+        "Parameters": parameters,
+        "Item": record({"inputs": named("Inputs")}, {"id": nullable(id)} | own),
+        "Request": record({"items": items}, own | options),
+        "Result": result,
+        "Reply": record(reply, {"steps": _OBJECT | {"additionalProperties": TEXT}}),
+    }
+
+
+def _other_bodies(version: Version | None) -> Schema:
+    form = {"multipart/form-data": _FORM}
+    if version is None:
+        return form | _TENSORS
+    spec = main_input(version.signature)
+    return form if spec and spec.datatype == "BYTES" and not spec.shape else {}
+
+
+def _example_body(example: Example) -> Schema:
+    parameters = {"parameters": example.parameters} if example.parameters else {}
+    return {"items": [{"inputs": example.inputs}], **parameters}
+
+
+def _example_reply(version: Version, example: Example) -> Schema:
+    outputs = {name: value for name, value in example.outputs.items() if value is not None}
+    return {
+        "id": "0" * 32,
+        "model": version.model,
+        "version": version.number,
+        "status": "done",
+        "errors": 0,
+        "results": [{"id": "0", "status": "ok", "outputs": outputs}],
+    }

@@ -1,0 +1,128 @@
+"""Other servers' routes, and those for operators. Their own specifications have the details."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from batchline.codecs import tensor_formats
+from batchline.codecs.djl_generation import JSON_LINES
+from batchline.codecs.generation import EVENT_STREAM
+from batchline.codecs.openai_requests import Chat, Completion, Embed
+from inference.openapi import shapes
+from inference.openapi.document import BINARY, JSON, TEXT, Content, Operation, Refusal
+
+_OCTETS = "application/octet-stream"
+
+
+class _Protocol:
+    """Collects the operations of one protocol. A bare type stands for JSON of that type."""
+
+    def __init__(self, tag: str, error: Any) -> None:
+        self.tag, self.error = tag, _content(error)
+        self.operations: list[Operation] = []
+
+    def add(self, route: str, text: str, reply: Any, body: Any = None, **more: Any) -> None:
+        method, path = route.split()
+        statuses = (200, 503) if more.pop("probe", False) else (200,)
+        replies = dict.fromkeys(statuses, _content(reply))
+        fields = {"error": self.error, "tag": self.tag, **more}
+        self.operations.append(Operation(method, path, text, replies, _content(body), **fields))
+
+
+def _content(kind: Any) -> Content:
+    return kind if isinstance(kind, dict) else {JSON: kind} if kind else {}
+
+
+def operations() -> Iterator[Operation]:
+    for protocol in (_operators, _v2, _v1, _openai, _djl, _eas):
+        yield from protocol().operations
+
+
+def _operators() -> _Protocol:
+    ours = _Protocol("Operations", Refusal)
+    ours.add("GET /healthz", "Whether the process is alive", dict[str, str], public=True)
+    ours.add("GET /readyz", "Whether it can serve", shapes.Readiness, public=True, probe=True)
+    ours.add("GET /api/v1/status", "Models, workers, queues and problems", shapes.Installation)
+    ours.add("GET /metrics", "Metrics for Prometheus", {"text/plain": TEXT})
+    ours.add("GET /api/v1/models/{ref}/openapi.json", "One version's own schema", shapes.Fields)
+    return ours
+
+
+def _v2() -> _Protocol:
+    v2 = _Protocol("Open Inference Protocol", shapes.TextError)
+    v2.add("GET /v2", "Describe the server", shapes.ServerMetadata)
+    v2.add("GET /v2/health/live", "Whether it is alive", dict[str, bool], public=True)
+    v2.add("GET /v2/health/ready", "Whether it can serve", dict[str, bool], public=True, probe=True)
+    for model in ("/v2/models/{ref}", "/v2/models/{model}/versions/{version}"):
+        v2.add(
+            f"POST {model}/infer",
+            "Run items\n\nBinary tensors may follow the JSON, as in Triton. "
+            "`/v2/pipelines/` means the same as `/v2/models/`.",
+            {JSON: shapes.InferResponse, _OCTETS: BINARY},
+            shapes.InferRequest,
+        )
+        v2.add(f"GET {model}", "Describe a model", shapes.ModelMetadata)
+        v2.add(f"GET {model}/ready", "Whether a model can answer", shapes.ModelReady)
+        v2.add(f"GET {model}/config", "A model's config, as Triton gives it", shapes.Fields)
+        v2.add(f"GET {model}/stats", "A model's statistics", shapes.Statistics)
+        v2.add(
+            f"POST {model}/generate",
+            "Generate text",
+            shapes.GenerateResponse,
+            shapes.GenerateRequest,
+        )
+        v2.add(
+            f"POST {model}/generate_stream",
+            "Stream text",
+            {EVENT_STREAM: {}},
+            shapes.GenerateRequest,
+        )
+    v2.add("GET /v2/models/stats", "Every model's statistics", shapes.Statistics)
+    v2.add(
+        "POST /v2/repository/index",
+        "List the versions",
+        list[shapes.IndexEntry],
+        shapes.IndexRequest,
+    )
+    return v2
+
+
+def _v1() -> _Protocol:
+    v1 = _Protocol("KServe v1 and TensorFlow Serving", shapes.TextError)
+    v1.add("GET /", "Whether it is alive; a browser goes to the admin", dict[str, str], public=True)
+    v1.add("GET /v1/models", "List the models, also as OpenAI does", shapes.ModelList)
+    for model in ("{ref}", "{model}/versions/{version}", "{model}/labels/{alias}"):
+        v1.add(f"POST /v1/models/{model}:predict", "Run items", shapes.V1Response, shapes.V1Request)
+        v1.add(f"GET /v1/models/{model}", "Whether a model can answer", shapes.ModelReady)
+        v1.add(f"GET /v1/models/{model}/metadata", "Describe a model", shapes.Fields)
+    return v1
+
+
+def _openai() -> _Protocol:
+    openai, choices = (
+        _Protocol("OpenAI", shapes.OpenAiError),
+        {JSON: shapes.Choices, EVENT_STREAM: {}},
+    )
+    openai.add("POST /v1/completions", "Continue a text", choices, Completion)
+    openai.add("POST /v1/chat/completions", "Answer a chat", choices, Chat)
+    openai.add("POST /v1/embeddings", "Embed texts", shapes.Embeddings, Embed)
+    return openai
+
+
+def _djl() -> _Protocol:
+    djl = _Protocol("DJL Serving", shapes.DjlError)
+    formats = (tensor_formats.NDLIST, tensor_formats.NPZ, tensor_formats.SAFETENSORS)
+    body = {JSON: {}} | dict.fromkeys(formats, BINARY)
+    reply = body | {JSON_LINES: {}}
+    text = "Run items\n\nA tensor of the signature's rank is one item; one more axis counts items."
+    for path in ("/predictions/{ref}", "/predictions/{model}/{version}", "/models/{ref}/invoke"):
+        djl.add(f"POST {path}", text, reply, body)
+    djl.add("POST /invocations", text, reply, body, query={"model_name": str, "model_version": str})
+    health = "Whether it can serve\n\nWith a key, it names that key's models."
+    djl.add("GET /ping", health, shapes.Fields, public=True, probe=True)
+    return djl
+
+
+def _eas() -> _Protocol:
+    eas, message = _Protocol("EAS", {"text/plain": TEXT}), {_OCTETS: BINARY}
+    eas.add("POST /api/predict/{ref}", "Run items, as EAS's protobuf messages", message, message)
+    return eas

@@ -1,0 +1,89 @@
+"""/api/docs/, /api/schema/ and each version's openapi.json."""
+
+import asyncio
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import msgspec
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import re_path
+from django.utils.http import urlencode
+from django.views.decorators.http import require_safe
+
+from batchline.codecs.errors import STATUS, error_body, error_headers
+from batchline.core.errors import Forbidden
+from batchline.core.names import parse_ref
+from batchline.core.versions import Version
+from inference.access import current_version
+from inference.http.edge import JSON, Reply, Request, Route
+from registry.api.errors import as_batchline_error
+from registry.keys import bearer_token, find_caller
+from registry.resolve import resolve
+
+
+def _for_readers(view: Callable[[HttpRequest, str], HttpResponse]) -> Any:
+    """For any key or any member of staff; with `?model=REF`, for those who may see that model."""
+
+    @require_safe
+    @wraps(view)
+    def guarded(request: HttpRequest) -> HttpResponse:
+        ref, header = request.GET.get("model", ""), request.headers.get("Authorization", "")
+        try:
+            if request.user.is_staff:
+                if ref and not request.user.has_perm("registry.view_modelversion"):
+                    raise Forbidden("you may not view versions")
+            elif not header and "text/html" in request.headers.get("Accept", ""):
+                return redirect_to_login(request.get_full_path())
+            else:
+                caller = find_caller(bearer_token(header))
+                caller.check_current()
+                if ref:
+                    caller.check_model(parse_ref(ref).model)
+            return view(request, ref)
+        except Exception as error:
+            known = as_batchline_error(error)
+            status, headers = STATUS[known.code], error_headers(known)
+            return JsonResponse(error_body(known), status=status, headers=headers)
+
+    return guarded
+
+
+@_for_readers
+def docs(request: HttpRequest, ref: str) -> HttpResponse:
+    from drf_spectacular.views import SpectacularSwaggerView
+
+    page = SpectacularSwaggerView.as_view(
+        authentication_classes=(),
+        permission_classes=(),
+        template_name="inference/api_docs.html",
+        title=f"{ref or 'batchline'} API",
+        url=f"/api/schema/?{urlencode({'model': ref})}" if ref else "/api/schema/",
+    )
+    return page(request)
+
+
+@_for_readers
+def schema(request: HttpRequest, ref: str) -> HttpResponse:
+    from inference.openapi.generator import whole_document
+
+    if ref:
+        return HttpResponse(_of_version(resolve(parse_ref(ref)), ref), content_type=JSON)
+    return JsonResponse(whole_document())
+
+
+async def _version_schema(request: Request) -> Reply:
+    ref = request.params["ref"]
+    version = await current_version(request.token, ref)
+    return Reply(await asyncio.to_thread(_of_version, version, ref))
+
+
+def _of_version(version: Version, ref: str) -> bytes:
+    from inference.openapi.native import version_document
+
+    return msgspec.json.encode(version_document(version, ref))
+
+
+ROUTES = [Route("GET", r"/api/v1/models/(?P<ref>[^/]+)/openapi\.json", _version_schema)]
+urlpatterns = [re_path("^api/docs/?$", docs), re_path("^api/schema/?$", schema)]
