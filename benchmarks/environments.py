@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from filelock import FileLock
+
 from benchmarks import BenchmarkFailed
 from benchmarks.report import progress
 
@@ -21,15 +23,17 @@ def environment(name: str, requirements: Sequence[str]) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = cache / "batchline-benchmarks" / f"{name}-{digest}"
     complete = folder / "complete"
-    if not complete.exists():
-        progress(f"Installing {name} into {folder}")
-        for arguments in (
-            ["venv", "--clear", "--python", sys.executable, str(folder)],
-            ["pip", "install", "--compile-bytecode", "--python", str(folder), *requirements],
-        ):
-            try:
-                subprocess.run(["uv", "--quiet", *arguments], check=True)
-            except (OSError, subprocess.CalledProcessError) as error:
-                raise BenchmarkFailed(f"could not install {name} with uv: {error}") from error
-        complete.touch()
+    with FileLock(f"{folder}.lock"):
+        if not complete.exists():
+            progress(f"Installing {name} into {folder}")
+            _uv(folder, "venv", "--clear", "--python", sys.executable, str(folder))
+            _uv(folder, "pip", "install", "--python", str(folder), *requirements)
+            complete.touch()
     return folder / "bin"
+
+
+def _uv(folder: Path, *arguments: str) -> None:
+    try:
+        subprocess.run(["uv", "--quiet", *arguments], check=True, cwd=folder.parent)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise BenchmarkFailed(f"could not build {folder} with uv: {error}") from error

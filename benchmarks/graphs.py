@@ -24,7 +24,7 @@ def save_mlp(path: Path, widths: Sequence[int]) -> None:
         nodes.append(helper.make_node("Gemm", [source, f"w{layer}", f"b{layer}"], [f"z{layer}"]))
         activation, source = ("Softmax", "y") if layer == len(widths) - 2 else ("Relu", f"a{layer}")
         nodes.append(helper.make_node(activation, [f"z{layer}"], [source]))
-    _save(path, nodes, weights, [widths[0]], [widths[-1]])
+    save_graph(path, nodes, weights, [widths[0]], [widths[-1]])
 
 
 def save_mean(path: Path, shape: Sequence[int]) -> None:
@@ -33,10 +33,10 @@ def save_mean(path: Path, shape: Sequence[int]) -> None:
         helper.make_node("Flatten", ["x"], ["flat"]),
         helper.make_node("ReduceMean", ["flat"], ["y"], axes=[1]),
     ]
-    _save(path, nodes, [], shape, [1])
+    save_graph(path, nodes, [], shape, [1])
 
 
-def _save(
+def save_graph(
     path: Path,
     nodes: Sequence[onnx.NodeProto],
     weights: Sequence[TensorProto],

@@ -5,21 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
-import onnxruntime
 
 from benchmarks import rounds as measuring
-from benchmarks import stacks, workloads
+from benchmarks import stacks, workloads, wrk
 from benchmarks.graphs import save_mlp
 from benchmarks.report import Report, Target, benchmark, spread, table
-from benchmarks.servers import Route, Server
-from benchmarks.servers.batchline import CONFIG
-from benchmarks.wires import NATIVE, V2
+from benchmarks.servers import Server, batchline
+from benchmarks.tunings import Tuning
 from tests.support.stack import Stack
 
-_ROUTES = {
-    "DRF route": ("/api/v1/models/{}/predict", NATIVE),
-    "`/v2`": ("/v2/models/{}/infer", V2),
-}
+_ROUTES = {"drf": "DRF route", "v2": "`/v2`"}
 # `tiny` takes 4 numbers and gives 3, so the later steps start from 3.
 _WIDTHS = {"first": (4, 16, 3), "second": (3, 16, 3), "third": (3, 16, 3)}
 _SPEC = {
@@ -33,20 +28,19 @@ _SPEC = {
 _CONNECTIONS = (1, 64)
 
 
-def _register(stack: Stack, folder: Path) -> dict[str, workloads.Prepared]:
-    """The request and its right answer, for the first model alone and for the chain."""
+def _register(stack: Stack, folder: Path) -> list[workloads.Prepared]:
+    """The requests and their right answers, for the first model alone and for the chain."""
     tiny = workloads.prepare("tiny", folder)
-    values = tiny.inputs["x"]
+    values = tiny.requests
     for name, widths in _WIDTHS.items():
         model = folder / f"{name}.onnx"
         save_mlp(model, widths)
-        stack.register(name, model, CONFIG)
-        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-        [values] = session.run(["y"], {"x": values})
+        stack.register(name, model, batchline.config(tiny))
+        values = workloads.answers(model, values)
     manifest = folder / "pipeline.yaml"
     manifest.write_text(json.dumps({"kind": "Pipeline", "spec": _SPEC}))
     stack.register("chain", manifest)
-    return {"first": tiny, "chain": replace(tiny, name="chain", expected={"y": values})}
+    return [replace(tiny, name="first"), replace(tiny, name="chain", answers=values)]
 
 
 @benchmark("pipelines")
@@ -56,32 +50,29 @@ def command(rounds: int, seconds: int) -> Report:
     """Compare a chain of three steps with one call."""
     with stacks.scratch() as folder, stacks.up(folder / "server") as stack:
         prepared = _register(stack, folder)
-        server, headers = Server([], [stack.up.pid]), {"Authorization": f"Bearer {stack.key}"}
-        cells = {
-            (row, connections, model): measuring.Cell(
-                server,
-                Route(row, model, stack.url + path.format(model), wire, headers),
-                each,
-                connections,
-            )
-            for row, (path, wire) in _ROUTES.items()
-            for connections in _CONNECTIONS
-            for model, each in prepared.items()
-        }
-        measuring.measure(list(cells.values()), rounds, seconds)
+        server, cells = Server([], [stack.up.pid]), {}
+        for each in prepared:
+            for route in batchline.routes(stack, each):
+                wrk.check(route, each)
+                for n in _CONNECTIONS:
+                    cell = measuring.served(server, route, each, n, Tuning())
+                    cell.run(0.5)
+                    cells[route.row, n, each.name] = cell
+        measuring.measure([cells[key] for key in sorted(cells)], rounds, seconds)
+    results = {key: cell.result for key, cell in cells.items()}
     head = ("route", "one call, ms", "chain, ms", "one call x64, /s", "chain x64, /s")
     rows = [
-        (row, *(spread(cells[row, n, model].figures) for n in _CONNECTIONS for model in prepared))
-        for row in _ROUTES
+        (title, *(spread(results[row, n, e.name].figures) for n in _CONNECTIONS for e in prepared))
+        for row, title in _ROUTES.items()
     ]
     targets = [
         Target(
-            f"median latency, chain ÷ one call, {row}",
-            cells[row, 1, "chain"].figure / cells[row, 1, "first"].figure,
+            f"median latency, chain ÷ one call, {title}",
+            results[row, 1, "chain"].figure / results[row, 1, "first"].figure,
             "at most",
             3,
         )
-        for row in _ROUTES
+        for row, title in _ROUTES.items()
     ]
     return Report([table(head, rows)], targets)
 

@@ -24,6 +24,8 @@ class Target:
     rule: Literal["at least", "at most", "above", "under"]
     bound: float
     unit: str = ""
+    # An aim that is not required is shown as missed, but does not fail the command.
+    required: bool = True
 
     @property
     def met(self) -> bool:
@@ -37,10 +39,11 @@ class Target:
 
 @dataclass(frozen=True)
 class Report:
-    """Blocks of Markdown, followed by the targets."""
+    """Blocks of Markdown, followed by the targets. `files` go beside the page, by name."""
 
     blocks: Sequence[str]
     targets: Sequence[Target] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         rows = [
@@ -110,9 +113,11 @@ def benchmark(name: str) -> Callable[[Callable[..., Report]], click.Command]:
                 click.echo(report)
                 if write:
                     rewrite(PAGE, name, str(report))
+                    for file, text in report.files.items():
+                        PAGE.with_name(file).write_text(text)
             except* BenchmarkFailed as errors:
                 raise click.ClickException(str(errors.exceptions[0])) from None
-            if not all(target.met for target in report.targets):
+            if not all(target.met for target in report.targets if target.required):
                 raise SystemExit(1)
 
         return command

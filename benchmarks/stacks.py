@@ -4,14 +4,18 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import httpx
+import psutil
 
 from benchmarks.report import progress
 from tests.support.processes import Process
 from tests.support.stack import Stack
+
+ROOT = Path(__file__).parents[1]
 
 
 @contextmanager
@@ -39,19 +43,35 @@ def up(folder: Path, *options: object, **variables: object) -> Iterator[Stack]:
 
 
 @contextmanager
-def peer(command: Sequence[object], log: Path, **variables: str) -> Iterator[Process]:
-    """Another server's process, which can import `benchmarks.peers`."""
-    variables["PYTHONPATH"] = str(Path(__file__).parents[1])
-    process = Process(command, log, env=os.environ | variables, cwd=log.parent)
+def peer(
+    command: Sequence[object], log: Path, variables: dict[str, str], ready_url: str = ""
+) -> Iterator[Process]:
+    """Another server's process, which can import `benchmarks.peers`. It gets 200 at `ready_url`."""
+    # Its temporary files go with the run's. Without cached bytecode it would start slowly.
+    ours = {"PYTHONPATH": str(ROOT), "TMPDIR": str(log.parent), "PYTHONDONTWRITEBYTECODE": ""}
+    process = Process(command, log, env=os.environ | ours | variables, cwd=log.parent)
     try:
+        if ready_url:
+            process.wait_until(lambda: status_of(ready_url) == 200, "it is ready")
         yield process
     finally:
+        # BentoML's workers leave the process group.
+        children = process.children() if process.alive else []
         process.kill()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
 
 
 def status_of(url: str) -> int | None:
     """None if nothing answers."""
     try:
-        return httpx.get(url, trust_env=False).status_code
+        return _http().get(url).status_code
     except httpx.TransportError:
         return None
+
+
+@cache
+def _http() -> httpx.Client:
+    """Making a client takes more CPU time than a server that is starting can spare."""
+    return httpx.Client(trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))

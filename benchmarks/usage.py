@@ -26,6 +26,11 @@ def cpu_seconds(pids: Iterable[int]) -> dict[int, float]:
     return seconds
 
 
+def signal_all(pids: Iterable[int], number: int) -> None:
+    for process in family(pids):
+        process.send_signal(number)
+
+
 def role(pid: int) -> str:
     """A word for what the process does, read from its command line."""
     process = psutil.Process(pid)

@@ -1,4 +1,4 @@
-"""Arrays to a request and a reply to arrays, for each format that a measured server speaks.
+"""`x` to a request and a reply to `y`, for each format that a measured server speaks.
 
 These share no code with batchline's codecs, so that a fault there cannot cancel itself out.
 """
@@ -9,64 +9,66 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
-Arrays = dict[str, NDArray[Any]]
+Array = NDArray[Any]
 Message = tuple[dict[str, str], bytes]
 
 _JSON = {"Content-Type": "application/json"}
+_BYTES = {"Content-Type": "application/octet-stream"}
+_BOUNDARY = "a-line-that-no-tensor-holds"
 
 
 @dataclass(frozen=True)
 class Wire:
     """The first axis of every array counts items. `encode` gives headers and a body."""
 
-    encode: Callable[[Arrays], Message]
-    decode: Callable[[bytes], Arrays]
+    encode: Callable[[Array], Message]
+    decode: Callable[[bytes], Array]
     binary: bool = False
 
 
-def _dump(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+def _encode_native(x: Array) -> Message:
+    return _JSON, orjson.dumps({"items": [{"inputs": {"x": item}} for item in x.tolist()]})
 
 
-def _encode_native(inputs: Arrays) -> Message:
-    rows = zip(*(array.tolist() for array in inputs.values()), strict=True)
-    return _JSON, _dump({"items": [{"inputs": dict(zip(inputs, r, strict=True))} for r in rows]})
+def _decode_native(body: bytes) -> Array:
+    return np.array([result["outputs"]["y"] for result in json.loads(body)["results"]])
 
 
-def _decode_native(body: bytes) -> Arrays:
-    outputs = [result["outputs"] for result in json.loads(body)["results"]]
-    return {name: np.array([each[name] for each in outputs]) for name in outputs[0]}
+def _tensor(x: Array) -> dict[str, Any]:
+    return {"name": "x", "datatype": x.dtype.name.upper().replace("FLOAT", "FP"), "shape": x.shape}
 
 
-def _tensor(name: str, array: NDArray[Any]) -> dict[str, Any]:
-    datatype = array.dtype.name.upper().replace("FLOAT", "FP")
-    return {"name": name, "datatype": datatype, "shape": array.shape}
+def _encode_v2(x: Array) -> Message:
+    return _JSON, orjson.dumps({"inputs": [_tensor(x) | {"data": x.ravel().tolist()}]})
 
 
-def _encode_v2(inputs: Arrays) -> Message:
-    tensors = [_tensor(name, x) | {"data": x.ravel().tolist()} for name, x in inputs.items()]
-    return _JSON, _dump({"inputs": tensors})
+def _encode_v2_binary(x: Array) -> Message:
+    head = orjson.dumps({"inputs": [_tensor(x) | {"parameters": {"binary_data_size": x.nbytes}}]})
+    return _BYTES | {"Inference-Header-Content-Length": str(len(head))}, head + x.tobytes()
 
 
-def _encode_v2_binary(inputs: Arrays) -> Message:
-    tensors = [
-        _tensor(name, array) | {"parameters": {"binary_data_size": array.nbytes}}
-        for name, array in inputs.items()
-    ]
-    head = _dump({"inputs": tensors})
-    headers = {
-        "Content-Type": "application/octet-stream",
-        "Inference-Header-Content-Length": str(len(head)),
-    }
-    return headers, b"".join([head, *(array.tobytes() for array in inputs.values())])
+def _decode_v2(body: bytes) -> Array:
+    [y] = json.loads(body)["outputs"]
+    return np.array(y["data"]).reshape(y["shape"])
 
 
-def _decode_v2(body: bytes) -> Arrays:
-    return {y["name"]: np.reshape(y["data"], y["shape"]) for y in json.loads(body)["outputs"]}
+def _encode_form(x: Array) -> Message:
+    head = f'--{_BOUNDARY}\r\nContent-Disposition: form-data; name="x"; filename="x"\r\n\r\n'
+    headers = {"Content-Type": f"multipart/form-data; boundary={_BOUNDARY}"}
+    return headers, head.encode() + x.tobytes() + f"\r\n--{_BOUNDARY}--\r\n".encode()
+
+
+def _decode_plain(body: bytes) -> Array:
+    return np.array(json.loads(body))
 
 
 NATIVE = Wire(_encode_native, _decode_native)
 V2 = Wire(_encode_v2, _decode_v2)
 V2_BINARY = Wire(_encode_v2_binary, _decode_v2, binary=True)
+# For the peers that leave the format to their user: the least that can be sent.
+PLAIN = Wire(lambda x: (_JSON, orjson.dumps({"x": x.tolist()})), _decode_plain)
+RAW = Wire(lambda x: (_BYTES, x.tobytes()), _decode_plain, binary=True)
+FORM = Wire(_encode_form, _decode_plain, binary=True)

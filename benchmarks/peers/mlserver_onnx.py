@@ -1,23 +1,35 @@
-"""An MLServer runtime for an ONNX file, on one thread."""
+"""An MLServer runtime. Its HTTP route takes no binary tensor, so those get a custom endpoint."""
 
 from typing import Any
 
-import onnxruntime
+from fastapi import Request, Response
 from mlserver import MLModel
 from mlserver.codecs import NumpyCodec
-from mlserver.types import InferenceResponse
+from mlserver.context import model_context
+from mlserver.handlers import custom_handler
+from mlserver.types import InferenceRequest, InferenceResponse, RequestInput
+
+from benchmarks.peers.model import PEER, Model, to_array, to_json
 
 
 class OnnxModel(MLModel):  # type: ignore[misc]
     async def load(self) -> bool:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(self.settings.parameters.uri, options)
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._model = Model()
         return True
 
     async def predict(self, payload: Any) -> Any:
-        inputs = {tensor.name: NumpyCodec.decode_input(tensor) for tensor in payload.inputs}
-        arrays = self._session.run(self._outputs, inputs)
-        outputs = list(map(NumpyCodec.encode_output, self._outputs, arrays))
-        return InferenceResponse(model_name=self.name, outputs=outputs)
+        [tensor] = payload.inputs
+        x = to_array(b"".join(tensor.data)) if PEER.binary else NumpyCodec.decode_input(tensor)
+        output = NumpyCodec.encode_output("y", await self._model.run_on_loop(x))
+        return InferenceResponse(model_name=self.name, outputs=[output])
+
+    @custom_handler(rest_path="/raw")  # type: ignore[untyped-decorator]
+    async def raw(self, request: Request) -> Response:
+        body = await request.body()
+        if PEER.batch == 1:
+            return Response(to_json(await self._model.run_on_loop(to_array(body))))
+        # MLServer puts its batcher in the place of `predict`.
+        tensor = RequestInput(name="x", datatype="BYTES", shape=[1], data=[body])
+        with model_context(self.settings):
+            reply = await self.predict(InferenceRequest(inputs=[tensor]))
+        return Response(to_json(NumpyCodec.decode_output(reply.outputs[0])))

@@ -1,45 +1,48 @@
 """The servers that are measured, a file each.
 
-A file defines `ROWS`, the table's rows that it provides as names and titles, and
-`serve(rows, workloads, folder)`, a context manager that starts what those rows need and gives a
-`Server`. Code that runs inside a peer is in `benchmarks/peers/`.
+A file defines `ROWS`, the table's rows that it provides as names and titles; `tunings(workload)`,
+the settings worth trying; and `serve(workload, tuning, folder)`, a context manager that starts one
+server with that one model. Code that runs inside a peer is in `benchmarks/peers/`.
 """
 
 import importlib
 import pkgutil
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, cast
 
+from benchmarks.tunings import Tuning
 from benchmarks.wires import Wire
 from benchmarks.workloads import Prepared
 
 
 @dataclass(frozen=True)
 class Route:
-    """Where a row serves a workload. Of a row's several `settings`, the best is reported."""
+    """Where a row of the table is served."""
 
     row: str
-    workload: str
     url: str
     wire: Wire
     headers: dict[str, str] = field(default_factory=dict)
-    settings: str = ""
 
 
 @dataclass(frozen=True)
 class Server:
+    """One that `polls` takes CPU time while idle, so it is paused while others are measured."""
+
     routes: list[Route]
     pids: list[int]
+    polls: bool = False
 
 
 class ServerFile(Protocol):
     ROWS: dict[str, str]
 
+    def tunings(self, each: Prepared) -> list[Tuning]: ...
+
     def serve(
-        self, rows: Sequence[str], workloads: Sequence[Prepared], folder: Path
+        self, each: Prepared, tuning: Tuning, folder: Path
     ) -> AbstractContextManager[Server]: ...
 
 

@@ -9,50 +9,67 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from benchmarks.wires import Arrays
+from benchmarks.wires import Array
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`inputs` makes one request: arrays whose first axis counts its items."""
+    """A model from `x` to `y`, and how it is called."""
 
     save_model: Callable[[Path], None]
-    inputs: Callable[[np.random.Generator], Arrays]
+    # One request's `x`, whose first axis counts its items.
+    request: Callable[[np.random.Generator], Array]
     connections: tuple[int, ...]
+    # The limits, in requests, that a peer tries with batching on.
+    batches: tuple[int, ...]
     binary: bool = False
+    # Whether the model's work outweighs a request's. Then every server gets one model process.
+    heavy: bool = False
+    # ONNX Runtime's, on every server. None is one a core.
+    threads: int | None = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prepared:
-    """A workload with its model on disk, its request, and ONNX Runtime's own answer to it."""
+    """A workload with its model on disk, differing requests, and ONNX Runtime's own answers."""
 
     name: str
     workload: Workload
     model: Path
-    inputs: Arrays
-    expected: Arrays
+    requests: list[Array]
+    answers: list[Array]
+
+    @property
+    def items(self) -> int:
+        """In one request."""
+        return len(self.requests[0])
 
 
 def names() -> list[str]:
-    """From the smallest request to the largest."""
+    """The light ones first, and from the smallest request to the largest."""
 
-    def size(name: str) -> int:
-        return sum(x.nbytes for x in _load(name).inputs(np.random.default_rng(0)).values())
+    def weight(name: str) -> tuple[bool, bool, int]:
+        each = load(name)
+        return each.threads is None, each.heavy, each.request(np.random.default_rng(0)).nbytes
 
-    return sorted((module.name for module in pkgutil.iter_modules(__path__)), key=size)
-
-
-def prepare(name: str, folder: Path) -> Prepared:
-    workload = _load(name)
-    model = folder / f"{name}.onnx"
-    workload.save_model(model)
-    inputs = workload.inputs(np.random.default_rng(1))
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    outputs = [output.name for output in session.get_outputs()]
-    expected = dict(zip(outputs, session.run(outputs, inputs), strict=True))
-    return Prepared(name, workload, model, inputs, expected)
+    return sorted((module.name for module in pkgutil.iter_modules(__path__)), key=weight)
 
 
-def _load(name: str) -> Workload:
+def load(name: str) -> Workload:
     workload: Workload = importlib.import_module(f"{__name__}.{name}").workload
     return workload
+
+
+def prepare(name: str, folder: Path, workload: Workload | None = None) -> Prepared:
+    """With twice as many requests as connections, so that those open at one time differ."""
+    workload = workload or load(name)
+    model = folder / f"{name}.onnx"
+    workload.save_model(model)
+    random = np.random.default_rng(1)
+    requests = [workload.request(random) for _ in range(2 * max(workload.connections))]
+    return Prepared(name, workload, model, requests, answers(model, requests))
+
+
+def answers(model: Path, requests: list[Array]) -> list[Array]:
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return [session.run(["y"], {"x": x})[0] for x in requests]

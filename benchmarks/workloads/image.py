@@ -7,7 +7,9 @@ from benchmarks.workloads import Workload
 
 workload = Workload(
     save_model=lambda path: save_mean(path, (3, 224, 224)),
-    inputs=lambda random: {"x": random.random((1, 3, 224, 224), np.float32)},
+    # Each image has a brightness of its own, or all would have the same mean.
+    request=lambda random: random.random((1, 3, 224, 224), np.float32) * random.random(),
     connections=(8,),
+    batches=(4,),
     binary=True,
 )

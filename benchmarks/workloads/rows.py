@@ -7,6 +7,7 @@ from benchmarks.workloads import Workload
 
 workload = Workload(
     save_model=lambda path: save_mlp(path, (4, 16, 3)),
-    inputs=lambda random: {"x": random.random((64, 4), np.float32)},
+    request=lambda random: random.random((64, 4), np.float32),
     connections=(16,),
+    batches=(8,),
 )

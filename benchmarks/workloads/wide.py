@@ -7,6 +7,8 @@ from benchmarks.workloads import Workload
 
 workload = Workload(
     save_model=lambda path: save_mlp(path, (256, 2048, 2048, 16)),
-    inputs=lambda random: {"x": random.random((1, 256), np.float32)},
+    request=lambda random: random.random((1, 256), np.float32),
     connections=(64,),
+    batches=(32, 64),
+    heavy=True,
 )

@@ -3,30 +3,42 @@
 import json
 import shutil
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from xml.etree import ElementTree
 
 import click
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from benchmarks import BenchmarkFailed, wrk
+from benchmarks import BenchmarkFailed, chart, standings, workloads, wrk
 from benchmarks.report import Report, Target, benchmark, rewrite
+from benchmarks.rounds import Result, Round
 from benchmarks.servers import Route
+from benchmarks.tunings import Tuning
 from benchmarks.wires import NATIVE
+from benchmarks.workloads import Prepared
 
-INPUTS = {"x": np.zeros((1, 2), np.float32)}
-EXPECTED = {"y": np.array([[0.25, 0.75]], np.float32)}
-RIGHT = {"errors": 0, "results": [{"outputs": {"y": [0.25, 0.75]}}]}
 needs_wrk = pytest.mark.skipif(not shutil.which("wrk"), reason="wrk is not installed")
 
 
-class Fixed(BaseHTTPRequestHandler):
+def results(*ys):
+    return {"results": [{"outputs": {"y": y}} for y in ys]}
+
+
+def right(x):
+    return 200, results([x, 1])
+
+
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        status, body = self.server.reply
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        [x] = request["items"][0]["inputs"]["x"]
+        self.server.seen.append((self.path, x))
+        status, body = self.server.reply(x)
         if status is None:
             self.close_connection = True
             return
@@ -41,42 +53,86 @@ class Fixed(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def answering():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Fixed) as server:
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-
-        def route(status, body):
-            server.reply = status, body
-            return Route("row", "tiny", f"http://127.0.0.1:{server.server_port}/", NATIVE)
-
-        yield route
+        server.seen, server.reply = [], right
+        server.route = Route("row", f"http://127.0.0.1:{server.server_port}/", NATIVE)
+        yield server
         server.shutdown()
 
 
-@pytest.mark.parametrize("results", [[{"outputs": {"y": [0.75, 0.25]}}], RIGHT["results"] * 2, []])
-def test_wrong_answer_fails_the_check(answering, results):
-    wrk.check(answering(200, RIGHT), INPUTS, EXPECTED)
+@pytest.fixture
+def each(tmp_path):
+    requests = [np.array([[x]], np.float32) for x in range(4)]
+    answers = [np.array([[x, 1]], np.float32) for x in range(4)]
+    return Prepared("tiny", workloads.load("tiny"), tmp_path / "model.onnx", requests, answers)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [lambda x: results([3 - x, 1]), lambda x: results([x, 1], [x, 1]), lambda x: results()],
+    ids=["a neighbour's", "doubled", "none"],
+)
+def test_wrong_answer_fails_the_check(server, each, wrong):
+    wrk.check(server.route, each)
+    server.reply = lambda x: (200, wrong(x))
     with pytest.raises(BenchmarkFailed, match="wrong answer"):
-        wrk.check(answering(200, {"results": results}), INPUTS, EXPECTED)
+        wrk.check(server.route, each)
 
 
 @needs_wrk
-def test_load_is_measured(answering):
-    assert wrk.drive(answering(200, RIGHT), INPUTS, 1, 1).per_second > 0
+def test_load_sends_differing_requests_and_counts_the_late_replies(server, each):
+    server.reply = lambda x: time.sleep(0.3) or right(x)
+    load = wrk.drive(server.route, each, 4, 0.1, paths=["/a", "/b"])
+    assert sorted(server.seen) == [("/a", 0), ("/a", 2), ("/b", 1), ("/b", 3)]
+    assert load.requests == 4
+    assert load.seconds >= 0.3
 
 
 @needs_wrk
 @pytest.mark.parametrize(
     ("status", "body", "message"),
     [
-        (302, RIGHT, r"[1-9]\d* failed replies"),
+        (302, results([0, 1]), r"[1-9]\d* failed replies"),
         (200, {"results": [{"error": {}}]}, r"[1-9]\d* failed replies"),
+        (200, results([7, 1]), "wrong answer"),
         (None, None, r"[1-9]\d* socket errors"),
     ],
 )
-def test_any_error_under_load_fails_the_run(answering, status, body, message):
+def test_any_error_under_load_fails_the_run(server, each, status, body, message):
+    server.reply = lambda x: (status, body) if len(server.seen) == 1 else right(x)
     with pytest.raises(BenchmarkFailed, match=message):
-        wrk.drive(answering(status, body), INPUTS, 1, 1)
+        wrk.drive(server.route, each, 1, 0.1)
+
+
+def measured(row, connections, figure, batch=None):
+    one = Round(items_per_second=figure, p50_ms=figure, p99_ms=9, cpu_us=9)
+    return Result(row, "tiny", connections, Tuning(batch), rounds=[one])
+
+
+def test_targets_compare_with_the_best_peer_of_their_group():
+    columns = standings.ranked(
+        [
+            *(measured(row, 64, rate) for row, rate in [("kserve", 200), ("triton", 400)]),
+            *(measured(row, 64, rate) for row, rate in [("v2", 1000), ("mosec", 2000)]),
+            measured("bare", 64, 9000),
+            measured("v2", 1, 1.0),
+            measured("mlserver", 1, 4.0, batch=32),
+            measured("mlserver", 1, 0.5, batch=1),
+            measured("triton", 1, 2.0, batch=32),
+        ]
+    )
+    assert [(t.measured, t.met, t.required) for t in standings.targets(columns)] == [
+        (2.5, False, True),
+        (0.5, False, False),
+        (2.0, False, True),
+        (0.5, True, True),
+        (2.0, False, False),
+    ]
+    assert "| MLServer 1.7.1 |  | 0.500 |" in standings.summary(columns)
+    bars = ElementTree.fromstring(chart.draw(columns)).findall(".//{*}g/{*}g/{*}rect")
+    assert [float(bar.get("width")) for bar in bars] == [190, 95, 38, 19, 47.5, 95, 190]
 
 
 @pytest.mark.parametrize(("ratio", "verdict", "status"), [(3, "| met", 0), (2.9, "**missed", 1)])
