@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypedDict
 from msgspec import Meta
 
 from batchline.core.errors import NotFound
-from batchline.store.failures import Failure, read_failures, read_stored
+from batchline.store.failures import Failure, failing, read_failures, read_stored
 
 from inference.traffic import MaySee, sees_all, time_text
 from registry.api.contract import Time
@@ -72,6 +72,10 @@ def recent_failures(
         }
         for failure in failures
     ]
+
+
+def failing_codes(model: str = "") -> list[str]:
+    return sorted({code for name, code in failing(shared_redis()) if model in ("", name)})
 
 
 def look_up(request_id: str, may_see: MaySee = sees_all) -> RequestRecord:

@@ -85,12 +85,17 @@ def add_failures(client: redis.Redis, failures: list[Failure]) -> None:
     _LOG.run(client, failures)
 
 
+def failing(client: redis.Redis) -> list[tuple[str, str]]:
+    """The model and the code of each list, that of the latest failure first."""
+    names: Any = client.zrevrange(f"{keys.PREFIX}failing", 0, -1)
+    return [name.decode().partition(":")[::2] for name in names]
+
+
 def read_failures(
     client: redis.Redis, wanted: Callable[[str, str], bool], limit: int, request: str = ""
 ) -> list[Failure]:
     """Newest first, from the lists whose model and code are `wanted`; or only one request's."""
-    failing: Any = client.zrevrange(f"{keys.PREFIX}failing", 0, -1)
-    names = [name for name in map(bytes.decode, failing) if wanted(*name.split(":"))]
+    names = [f"{model}:{code}" for model, code in failing(client) if wanted(model, code)]
     pipeline = client.pipeline(transaction=False)
     for name in names if request else names[:limit]:
         pipeline.lrange(f"{keys.PREFIX}failures:{name}", 0, -1 if request else limit - 1)

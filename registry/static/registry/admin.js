@@ -19,6 +19,23 @@ async function followPending() {
   }
 }
 
+// Figures that change with traffic are fetched again for as long as the page is in view.
+async function followTraffic() {
+  while (document.querySelector("[data-refresh]")) {
+    await new Promise((resolve) => setTimeout(resolve, 5000));
+    if (document.hidden) continue;
+    const reply = await fetch(location.href).catch(() => null);
+    if (reply?.redirected) return location.reload();
+    const page = parsePage(reply?.ok ? await reply.text() : "");
+    for (const region of document.querySelectorAll("[data-refresh]")) {
+      const fresh = page.getElementById(region.id);
+      const inUse = region.contains(document.activeElement) || !getSelection().isCollapsed;
+      region.classList.toggle("stale", !fresh);
+      if (fresh && !inUse && fresh.innerHTML !== region.innerHTML) region.replaceWith(fresh);
+    }
+  }
+}
+
 function revealErrors() {
   for (const panel of document.querySelectorAll("details:has(.wrong)")) panel.open = true;
 }
@@ -95,3 +112,4 @@ document.addEventListener("change", ({ target }) => {
 
 revealErrors();
 followPending();
+followTraffic();
