@@ -7,7 +7,6 @@ from msgspec import Meta
 
 from batchline.core.errors import NotFound
 from batchline.store.failures import Failure, failing, read_failures, read_stored
-
 from inference.traffic import MaySee, sees_all, time_text
 from registry.api.contract import Time
 from registry.changes import shared_redis

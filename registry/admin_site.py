@@ -5,9 +5,11 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.admin import apps
 from django.http import HttpRequest
-from django.urls import URLPattern, URLResolver
+from django.urls import URLPattern, URLResolver, reverse
 
-_ORDER = ["RegisteredModel", "ModelVersion", "Alias", "AliasMove", "ApiKey"]
+VIEW_MODELS = "registry.view_registeredmodel"
+_APPS = {"registry": 0, "inference": 1}
+_ORDER = ["RegisteredModel", "ModelVersion", "Alias", "AliasMove", "ApiKey", "Webhook", "Delivery"]
 # Those that belong to no ModelAdmin; see `registry.admin.pages.page`.
 PAGES: list[URLPattern] = []
 
@@ -22,7 +24,19 @@ class Site(admin.AdminSite):
         listed = super().get_app_list(request, app_label)
         for app in listed:
             app["models"].sort(key=lambda page: rank.get(page["object_name"], len(rank)))
-        return sorted(listed, key=lambda app: app["app_label"] == "auth")
+        if app_label in (None, "inference") and request.user.has_perm(VIEW_MODELS):
+            _add_failed_items(listed)
+        return sorted(listed, key=lambda app: _APPS.get(app["app_label"], len(_APPS)))
+
+
+def _add_failed_items(listed: list[Any]) -> None:
+    url = reverse("admin:failures")
+    app = next((app for app in listed if app["app_label"] == "inference"), None)
+    if app is None:
+        app = {"name": "Inference", "app_label": "inference", "app_url": url, "models": []}
+        listed.append(app)
+    entry = {"name": "Failed items", "object_name": "Failure", "admin_url": url, "view_only": True}
+    app["models"].append(entry)
 
 
 class AdminConfig(apps.AdminConfig):

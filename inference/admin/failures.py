@@ -10,28 +10,25 @@ from batchline.core.errors import NotFound
 from batchline.store.connection import REDIS_ERRORS, unavailable
 from inference.failures import failing_codes, look_up, recent_failures
 from registry.admin.pages import page, render
-from registry.admin_site import MENU
+from registry.admin_site import VIEW_MODELS
 from registry.models import ModelVersion, RegisteredModel
 
-_PERMISSION = "registry.view_registeredmodel"
-
 admin.site.index_template = "admin/inference/home.html"
-MENU.append(("Failed items", "failures", _PERMISSION))
 
 
-@page("failures/", "failures", _PERMISSION)
+@page("failures/", "failures", VIEW_MODELS)
 def all_failures(request: HttpRequest) -> HttpResponse:
     return render(request, "admin/inference/failures.html", "Failed items", **_listed(request, ""))
 
 
-@page("registry/registeredmodel/<int:pk>/failures/", "model_failures", _PERMISSION)
+@page("registry/registeredmodel/<int:pk>/failures/", "model_failures", VIEW_MODELS)
 def model_failures(request: HttpRequest, pk: int) -> HttpResponse:
     model = get_object_or_404(RegisteredModel, pk=pk)
     context = _listed(request, model.name) | {"model": model, "tab": "failures"}
     return render(request, "admin/inference/failures.html", "Failed items", **context)
 
 
-@page("lookup/", "lookup", _PERMISSION)
+@page("lookup/", "lookup", VIEW_MODELS)
 def request_page(request: HttpRequest) -> HttpResponse:
     request_id = request.GET.get("id", "").strip()
     context: dict[str, Any] = {"request_id": request_id}
