@@ -53,20 +53,23 @@ def of_releases() -> Iterator[Problem]:
     later_moves = AliasMove.objects.filter(
         model=OuterRef("model"), alias=OuterRef("alias"), pk__gt=OuterRef("pk")
     )
-    went_wrong = Q(status=AliasMove.Status.FAILED) | Q(kind="canary_rollback")
+    went_wrong = Q(status=AliasMove.Status.FAILED) | Q(kind=AliasMove.Kind.CANARY_ROLLBACK)
     moves = AliasMove.objects.select_related("model").filter(
-        Q(status="awaiting") | went_wrong & Q(~Exists(later_moves), created_at__gt=since)
+        Q(status=AliasMove.Status.AWAITING)
+        | went_wrong & Q(~Exists(later_moves), created_at__gt=since)
     )
     for move in moves.order_by("-pk"):
-        model, what = move.model.name, f"{move.alias}, {move.summary}"
-        if move.status == "awaiting":
-            message = f"{what}: {move.requested_by} waits for approval"
+        model, alias = move.model.name, move.alias
+        if move.status == AliasMove.Status.AWAITING:
+            message = f"{move.requested_by} awaits approval to change {alias}: {move.summary}"
             yield {"kind": "approval", "model": model, "message": message}
         elif move.status == AliasMove.Status.FAILED:
-            message = f"{what} failed: {_brief(move.error)}"
+            message = f"{alias} {move.refusal}: {_brief(move.error)}"
             yield {"kind": "move", "model": model, "message": message}
         else:
-            yield {"kind": "canary", "model": model, "message": f"{what}: {_brief(move.reason)}"}
+            what = f"version {move.challenger}, the canary of {alias}"
+            message = f"{what}, was rolled back: {_brief(move.reason)}"
+            yield {"kind": "canary", "model": model, "message": message}
 
     later = ModelVersion.objects.filter(model=OuterRef("model"), number__gt=OuterRef("number"))
     failed = ModelVersion.objects.filter(

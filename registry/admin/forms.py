@@ -9,6 +9,7 @@ from batchline.core.errors import BatchlineError
 from batchline.core.names import NAME_RULE
 from registry.models import ApiKey
 from registry.models.fields import validate_name
+from registry.tags import parse_tags
 from registry.uploads import Upload
 
 
@@ -73,6 +74,42 @@ class UploadForm(TrustForm):
             self.fields["trust_code"].widget = forms.HiddenInput()
 
 
+class _Tags(forms.Field):
+    widget = forms.Textarea({"rows": 3, "placeholder": "team=search", "class": "code"})
+
+    def prepare_value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return "\n".join(f"{name}={text}" if text else name for name, text in value.items())
+        return value
+
+    def clean(self, value: Any) -> dict[str, str]:
+        return parse_tags((value or "").splitlines())
+
+
+class TagsForm(PageForm):
+    tags = _Tags(required=False, help_text="One name=value a line.")
+
+
+class ModelAboutForm(TagsForm):
+    description = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 4, "placeholder": "What it is for, and who looks after it"}),
+    )
+    field_order = ["description"]
+
+    def clean_description(self) -> str:
+        return str(self.cleaned_data["description"]).replace("\r\n", "\n")
+
+
+class VersionAboutForm(TagsForm):
+    parent = forms.CharField(
+        label="Made from",
+        required=False,
+        widget=forms.TextInput({"placeholder": "base-model@3"}),
+        help_text="The version that it was trained or derived from.",
+    )
+
+
 class _Names(forms.CharField):
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(value) if isinstance(value, list) else value
@@ -114,5 +151,8 @@ class KeyForm(KeyLimitsForm):
     )
     may_trust_code = forms.BooleanField(
         required=False, help_text="A manage key that may register versions that run code."
+    )
+    may_approve = forms.BooleanField(
+        required=False, help_text="A manage key that may approve other people's moves in your name."
     )
     field_order = ["name", "scope", "models", "rate", "expires_at"]

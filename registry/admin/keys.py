@@ -11,17 +11,17 @@ from django.urls import URLPattern
 from batchline.core.errors import BatchlineError
 from registry import keys
 from registry.admin.forms import KeyForm, KeyLimitsForm
-from registry.admin.pages import Pages, badge, moment, require, url_of
+from registry.admin.pages import Pages, badge, moment, require, url_of, who
 from registry.models import ApiKey
 
 
 @admin.register(ApiKey)
 class KeyPages(Pages[ApiKey]):
     list_title = "API keys"
-    list_display = ["name", "state", "begins", "scope", "models", "rate", "expires", "last_used"]
+    list_display = ["name", "state", "begins", "scope", "models", "limit", "expires", "last_used"]
     list_filter = ["scope"]
     ordering = [F("revoked_at").desc(nulls_first=True), "name"]
-    search_fields = ["name", "prefix"]
+    search_fields = ["name", "prefix", "owner"]
 
     def get_urls(self) -> list[URLPattern]:
         return [self.route("revoke", self.revoke_view), *super().get_urls()]
@@ -36,9 +36,11 @@ class KeyPages(Pages[ApiKey]):
         form = KeyForm(request.POST if request.method == "POST" else None)
         if not request.user.has_perm("registry.trust_code"):
             del form.fields["may_trust_code"]
+        if not request.user.has_perm("registry.approve_aliasmove"):
+            del form.fields["may_approve"]
         if form.is_valid():
             try:
-                key, token = keys.create_key(**form.cleaned_data)
+                key, token = keys.create_key(**form.cleaned_data, owner=who(request))
             except BatchlineError as error:
                 form.refuse(error)
             else:
@@ -88,6 +90,10 @@ class KeyPages(Pages[ApiKey]):
 
     def models(self, key: ApiKey) -> str:
         return ", ".join(key.model_names) or "all"
+
+    @admin.display(description="rate", ordering="rate")
+    def limit(self, key: ApiKey) -> str:
+        return f"{key.rate:,}/s" if key.rate else "any"
 
     @admin.display(ordering="expires_at")
     def expires(self, key: ApiKey) -> str:

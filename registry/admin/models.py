@@ -1,25 +1,30 @@
-"""A model's page: its aliases, its versions and their history."""
+"""A model's page: its traffic, aliases, versions, history and description."""
 
 from typing import Any
 
 from django.contrib import admin, messages
+from django.db import transaction
 from django.db.models import Count, OuterRef, Prefetch, QuerySet, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.html import format_html, format_html_join
 
 from batchline.core.errors import BatchlineError
+from batchline.core.names import LIVE
 from registry import edits
+from registry.admin.forms import ModelAboutForm
 from registry.admin.model_aliases import alias_panels
 from registry.admin.pages import RECENT, Pages, badge, moment, one_line, require, url_of
+from registry.admin.version_page import lineage_rows
 from registry.models import Alias, ModelVersion, RegisteredModel
+from registry.tags import set_tags
 
 
 @admin.register(RegisteredModel)
 class ModelPages(Pages[RegisteredModel]):
     list_title = "Models"
     list_display = ["name", "alias_targets", "newest", "version_count", "about", "created"]
-    search_fields = ["name", "description"]
+    search_fields = ["name", "description", "tags"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[RegisteredModel]:
         newest = ModelVersion.objects.filter(model=OuterRef("pk")).order_by("-number")[:1]
@@ -46,22 +51,31 @@ class ModelPages(Pages[RegisteredModel]):
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         model = self.find(request, object_id, self.has_view_or_change_permission(request))
-        if request.method == "POST":
-            require(self.has_change_permission(request))
+        about = {"description": model.description, "tags": model.tags}
+        form = ModelAboutForm(request.POST if request.method == "POST" else None, initial=about)
+        require(self.has_change_permission(request) or not form.is_bound)
+        if form.is_valid():
             try:
-                model.set_description(request.POST.get("description", "").replace("\r\n", "\n"))
+                with transaction.atomic():
+                    set_tags(model, form.cleaned_data["tags"], replace=True)
+                    model.set_description(form.cleaned_data["description"])
             except BatchlineError as error:
-                messages.error(request, str(error))
+                form.refuse(error)
+                model.refresh_from_db()
             else:
-                self.log_change(request, model, "Changed the description.")
-                messages.success(request, "Saved the description.")
-            return redirect(url_of(model))
+                self.log_change(request, model, "Changed the description and tags.")
+                messages.success(request, "Saved the description and tags.")
+                return redirect(url_of(model))
+        live = ModelVersion.objects.filter(model=model, aliases__name=LIVE).first()
         return self.render(
             request,
             "model",
             model.name,
             model=model,
             tab="overview",
+            form=form,
+            live=live,
+            lineage=lineage_rows(live) if live else [],
             versions=ModelVersion.brief().filter(model=model)[:RECENT],
             **alias_panels(request, model),
         )

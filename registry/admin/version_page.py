@@ -9,11 +9,14 @@ from msgspec.structs import asdict
 from batchline.core.config import Choice
 from batchline.core.signature import Signature, TensorSpec
 from registry.admin.option_fields import label_of
+from registry.admin.pages import url_of
 from registry.admin.pipeline_graph import drawing
-from registry.models import ModelVersion
+from registry.lineage import lineage_of
+from registry.models import ModelVersion, RegisteredModel
 from registry.pools import why_unserved
 
 _MAX_FILES = 50
+_MAX_RELATED = 20
 
 
 def version_page(version: ModelVersion) -> dict[str, Any]:
@@ -25,6 +28,7 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
         "version": version,
         "warning": why_unserved(version.pool) if version.artifact else None,
         "findings": findings,
+        "lineage": lineage_rows(version),
         "graph": drawing(version),
         "signatures": _signatures(version, findings.caller_signature, config.signature),
         "parts": [
@@ -42,6 +46,27 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
         "files": files[:_MAX_FILES],
         "more_files": max(len(files) - _MAX_FILES, 0),
     }
+
+
+def lineage_rows(version: ModelVersion) -> list[tuple[str, list[tuple[str, str]]]]:
+    """Each label with its texts, and for each the address of its page if it has one."""
+    lineage = lineage_of(version)
+    related = {
+        "Made from": [lineage["parent"]] if lineage["parent"] else [],
+        "Made into": lineage["children"][-_MAX_RELATED:],
+        "Calls": lineage["steps"],
+        "Called by": lineage["used_by"][:_MAX_RELATED],
+    }
+    names = {ref.partition("@")[0] for refs in related.values() for ref in refs}
+    models = RegisteredModel.objects.filter(name__in=names).only("name")
+    urls = {model.name: url_of(model) for model in models}
+    rows = [
+        (label, [(ref, urls.get(ref.partition("@")[0], "")) for ref in refs])
+        for label, refs in related.items()
+        if refs
+    ]
+    origin = {"Source": lineage["source"], "Files": (lineage["digest"] or "")[:23]}
+    return [(label, [(text, "")]) for label, text in origin.items() if text] + rows
 
 
 def _signatures(version: ModelVersion, caller: Signature, model: Signature) -> list[dict[str, Any]]:

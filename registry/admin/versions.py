@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.contrib import admin, messages
+from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -14,10 +15,12 @@ from batchline.core.config import MAX_CONFIG_BYTES, VersionConfig, read_config
 from batchline.core.errors import BatchlineError
 from registry import edits, uploads
 from registry.admin.config_form import ConfigForm
-from registry.admin.forms import TrustForm, UploadForm
+from registry.admin.forms import TrustForm, UploadForm, VersionAboutForm
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.version_page import version_page
+from registry.lineage import set_parent
 from registry.models import ModelVersion
+from registry.tags import set_tags
 
 
 @admin.register(ModelVersion)
@@ -25,7 +28,7 @@ class VersionPages(Pages[ModelVersion]):
     list_title = "Versions"
     list_display = ["version", "state", "alias_names", "size", "pool", "registered", "reason"]
     list_filter = ["status", "pool"]
-    search_fields = ["model__name"]
+    search_fields = ["model__name", "tags"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[ModelVersion]:
         return ModelVersion.brief()
@@ -71,7 +74,23 @@ class VersionPages(Pages[ModelVersion]):
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         version = self.find(request, object_id, self.has_view_or_change_permission(request))
-        return self.render(request, "version", str(version), **version_page(version))
+        about = {"tags": version.tags, "parent": version.parent}
+        form = VersionAboutForm(request.POST if request.method == "POST" else None, initial=about)
+        require(self.has_change_permission(request) or not form.is_bound)
+        if form.is_valid():
+            try:
+                with transaction.atomic():
+                    set_tags(version, form.cleaned_data["tags"], replace=True)
+                    # An unchanged parent stays, even if that version has been deleted.
+                    if "parent" in form.changed_data:
+                        set_parent(version, form.cleaned_data["parent"])
+            except BatchlineError as error:
+                form.refuse(error)
+                version.refresh_from_db()
+            else:
+                self.log_change(request, version, "Changed the tags and lineage.")
+                return redirect(url_of(version))
+        return self.render(request, "version", str(version), form=form, **version_page(version))
 
     def edit_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
         version = self.find(request, object_id, self.has_change_permission(request))
