@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from tests.homes.contents import get, items, result, submit
+from tests.support.pages import commands, run
 from tests.support.processes import wait_until
 from tests.support.stack import Stack
 
@@ -104,3 +105,22 @@ def test_old_versions_can_still_be_released(home):
     path = "/api/v1/models/scale/aliases/next"
     assert home.http.put(path, json={"version": 3}, headers=home.manage_headers).status_code == 200
     assert home.predict("scale@next", {"x": [1]}).json()["results"][0]["outputs"] == {"y": [4]}
+
+
+def test_a_back_up_restores_in_another_folder(home, make_stack):
+    """Last, since it stops the home."""
+    location = submit(home, "scale", items({"x": [5]}))
+    assert home.up.terminate() == 0
+    other = make_stack(start=False)
+    other.home.rmdir()
+    back_up, restore = commands("back-up", "One machine")
+    run(back_up, home.env, other.folder)
+    run(restore, other.env, other.folder)
+    home.home.rename(home.folder / "lost")
+
+    other.use_keys(home.key, home.manage_key)
+    other.start_up()
+    assert result(other, location)["results"][0]["outputs"] == {"y": [15]}
+    assert other.predict("twice", {"x": [1]}).json()["results"][0]["outputs"] == {"y": [6]}
+    then = home.record["finished"]
+    assert known_part({path: result(other, path) for path in then}, then) == then
