@@ -8,10 +8,11 @@ from pathlib import Path, PurePosixPath
 from huggingface_hub import HfApi, errors
 
 from batchline.core.config import VersionConfig
-from batchline.core.errors import InvalidConfig, TooLarge
+from batchline.core.errors import Forbidden, InvalidConfig, TooLarge
 from batchline.core.runtime_kinds import RUNTIME_KINDS, choose_model
 from batchline.core.urls import check_url
 from batchline.translators import translator_is_code
+from registry.sources import hub_guard
 from registry.sources.files import Files, SourceLimits, is_litter
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
@@ -42,14 +43,16 @@ def download(
     if allowed_urls is not None:
         check_url(f"{api.endpoint}/{repo}", allowed_urls)
     try:
-        info = api.model_info(repo, revision=revision, files_metadata=True, timeout=60)
+        with hub_guard.only(allowed_urls):
+            info = api.model_info(repo, revision=revision, files_metadata=True, timeout=60)
         sizes = {f.rfilename: f.size or 0 for f in info.siblings or () if _is_plain(f.rfilename)}
         sizes = {name: sizes[name] for name in needed_files(sorted(sizes), config)}
         files: Files = {}
         target = None if allowed_urls is None else folder
         for name in sizes:
             limits.check(len(sizes), sum(sizes.values()))
-            path = api.hf_hub_download(repo, name, revision=info.sha, local_dir=target)
+            with hub_guard.only(allowed_urls):
+                path = api.hf_hub_download(repo, name, revision=info.sha, local_dir=target)
             files[name] = Path(path).resolve()
             # Mirrors may list no sizes.
             sizes[name] = files[name].stat().st_size
@@ -60,7 +63,7 @@ def download(
     except errors.RepositoryNotFoundError:
         problem = "no such repository; for a private or gated one, set HF_TOKEN"
         raise InvalidConfig(problem, source) from None
-    except TooLarge:
+    except (Forbidden, TooLarge):
         raise
     except Exception as error:
         # The hub's client raises its HTTP library's errors, and has changed that library.

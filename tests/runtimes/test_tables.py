@@ -148,6 +148,20 @@ def test_declared_columns_need_no_example_though_seeds_are_no_categories(table, 
     assert_same([row["prediction"] for row in rows], model.predict(frame[:3]))
 
 
+def test_skops_vectorizer_that_reads_files_needs_trust(tmp_path):
+    import skops.io
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+
+    model = make_pipeline(TfidfVectorizer(), Ridge()).fit(["good day", "bad day"], [1, 0])
+    skops.io.dump(model, tmp_path / "model.skops")
+    loaded(tmp_path, trusted=False)
+    skops.io.dump(model.set_params(tfidfvectorizer__input="filename"), tmp_path / "model.skops")
+    with pytest.raises(BatchlineError, match=r"read the worker's files.*--trust-code"):
+        loaded(tmp_path, trusted=False)
+
+
 def test_skops_file_that_names_other_code_needs_trust(tmp_path):
     import skops.io
     from sklearn.preprocessing import FunctionTransformer

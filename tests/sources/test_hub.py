@@ -10,6 +10,7 @@ from batchline.core.errors import BatchlineError, Forbidden
 from batchline.core.urls import check_url
 from registry.sources import prepare
 from registry.sources.hub import needed_files
+from registry.sources.hub_guard import check_target
 
 COMMIT = "c0ffee" + "0" * 34
 SMALL = ["config.json", "tokenizer.json", "vocab.txt"]
@@ -23,6 +24,14 @@ def hub(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.paths.append(self.path)
+            if server.redirects(self):
+                self.send_response(302)
+                self.send_header("Location", f"{server.storage}/stored{self.path}")
+                self.send_header("X-Linked-Etag", f'"{len(self.path)}"')
+                self.send_header("X-Linked-Size", "7")
+                self.send_header("X-Repo-Commit", COMMIT)
+                self.end_headers()
+                return
             names = [*ONNX, "onnx/model_int8.onnx", "README.md", "../escape.json"]
             info = {"id": "org/repo", "sha": COMMIT, "siblings": [{"rfilename": n} for n in names]}
             body = json.dumps(info).encode() if self.path.startswith("/api/") else b"weights"
@@ -39,6 +48,9 @@ def hub(monkeypatch):
     hub_url = constants.ENDPOINT
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.paths, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        # This same server, under a name that makes it another host.
+        server.storage = f"http://localhost:{server.server_port}"
+        server.redirects = lambda _: False
         # The client reads HF_ENDPOINT into both of these as it is imported.
         for name in ("ENDPOINT", "HUGGINGFACE_CO_URL_TEMPLATE"):
             moved = getattr(constants, name).replace(hub_url, server.url)
@@ -69,6 +81,39 @@ def test_anything_else_is_refused_without_a_request(hub, source):
     ):
         pass
     assert hub.paths == []
+
+
+@pytest.mark.parametrize("start", ["/api/", "/org/repo/resolve/"])
+def test_a_redirect_to_an_address_that_is_not_allowed_is_not_followed(hub, start):
+    hub.redirects = lambda request: request.path.startswith(start)
+    with (
+        pytest.raises(Forbidden, match=f"{hub.storage}/stored.*BATCHLINE_ALLOWED_URLS"),
+        prepare("hf:org/repo", VersionConfig(), allowed_urls=[f"{hub.url}/org"]),
+    ):
+        pass
+    assert not [path for path in hub.paths if path.startswith("/stored")]
+
+
+def test_a_redirect_to_allowed_storage_is_followed(hub):
+    hub.redirects = lambda request: request.path.startswith("/org/repo/resolve/")
+    allowed = [f"{hub.url}/org", f"{hub.storage}/stored"]
+    with prepare("hf:org/repo", VersionConfig(), allowed_urls=allowed) as prepared:
+        assert (prepared.folder / ONNX[1]).read_bytes() == b"weights"
+    assert hub.paths[-1].startswith("/stored")
+
+
+def test_only_hugging_faces_own_storage_comes_with_its_hub():
+    hub, storage = "https://huggingface.co", "https://cas-bridge.xethub.hf.co/a?Signature=b"
+    check_target(storage, hub, [])
+    for url, endpoint in [
+        (storage, "https://mirror.example.com"),
+        (storage.replace("https", "http"), hub),
+        ("https://nothf.co/a", hub),
+        ("https://a.hf.co@example.com/a", hub),
+    ]:
+        with pytest.raises(Forbidden) as refusal:
+            check_target(url, endpoint, [])
+        assert "Signature" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Read a scikit-learn estimator, running the file's code only if the version is trusted."""
 
+import os
+import pickle
 import re
 import warnings
 from pathlib import Path
@@ -9,6 +11,7 @@ from zipfile import is_zipfile
 import joblib
 import skops.io
 from sklearn.exceptions import InconsistentVersionWarning
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 
 from batchline.core.errors import InvalidConfig
 
@@ -79,4 +82,20 @@ def _read_skops(file: Path, trusted: bool) -> Any:
     if unknown and not trusted:
         problem = f"it holds {', '.join(unknown[:20])}; if you trust that code, use --trust-code"
         raise InvalidConfig(problem, file.name)
-    return skops.io.load(file, trusted=types)
+    estimator = skops.io.load(file, trusted=types)
+    if not trusted:
+        with Path(os.devnull).open("wb") as nowhere:
+            _FileReaderCheck(nowhere).dump(estimator)
+    return estimator
+
+
+class _FileReaderCheck(pickle.Pickler):
+    """Pickling is only the means to visit every object of an estimator; nothing is kept."""
+
+    def reducer_override(self, part: Any) -> Any:
+        if isinstance(part, CountVectorizer | HashingVectorizer) and part.input != "content":
+            raise InvalidConfig(
+                "its vectorizer would read the worker's files that callers name; train it with "
+                'input="content" or, if you trust every caller, use --trust-code'
+            )
+        return NotImplemented
