@@ -65,7 +65,12 @@ def setup_django() -> None:
     from django.apps import apps
     from django.core.exceptions import ImproperlyConfigured
 
+    from batchline.checks import check_namesakes
+
     if not apps.ready:
+        # Said first, since the clash can break the import of the apps.
+        for clash in check_namesakes():
+            click.echo(f"warning: {clash.msg}; {clash.hint}", err=True)
         # The variable may be left over from the user's own Django project.
         os.environ["DJANGO_SETTINGS_MODULE"] = "batchline.settings"
         try:

@@ -51,6 +51,9 @@ def command(
     Example:
       batchline up --demo
     """
+    # Or each process that this starts would spend seconds compiling the same libraries.
+    sys.dont_write_bytecode = False
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     import logging.config
 
     from batchline.home import Home

@@ -1,0 +1,33 @@
+"""Django system checks of the installation and its settings."""
+
+from importlib.metadata import distributions
+
+from django.conf import settings
+from django.core import checks
+
+# Unrelated projects whose top-level package is also named `inference`.
+_NAMESAKES = ("inference", "inference-core", "inference-cpu", "inference-gpu")
+
+
+def check_namesakes(**_: object) -> list[checks.CheckMessage]:
+    return [
+        checks.Warning(
+            f"the unrelated distribution {name!r} is installed, and its package `inference` "
+            "overwrites batchline's",
+            hint="install batchline in an environment of its own",
+            id="batchline.W001",
+        )
+        for name in _NAMESAKES
+        if any(distributions(name=name))
+    ]
+
+
+def check_hosts(**_: object) -> list[checks.CheckMessage]:
+    if "*" not in settings.ALLOWED_HOSTS:
+        return []
+    hint = "set BATCHLINE_ALLOWED_HOSTS to the names that callers use"
+    return [checks.Warning("the admin answers under any host name", hint, id="batchline.W002")]
+
+
+checks.register(check_namesakes)
+checks.register(check_hosts, checks.Tags.security, deploy=True)
