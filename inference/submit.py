@@ -44,6 +44,8 @@ class Call(msgspec.Struct):
     # Needed only for a stored request.
     item_ids: list[str] = []
     trace: bool = False
+    # How many callers' requests the items come from.
+    requests: int = 1
 
 
 class Answer(msgspec.Struct):
@@ -137,6 +139,7 @@ async def _attempt(
             "background" if keep else "live",
             epoch,
             _record(caller.id, ref, version, call, keep, steps) if keep else None,
+            call.requests,
         )
     except BatchlineError:
         await _confirm(epoch)
@@ -153,7 +156,9 @@ async def _attempt(
         else:
             await here.run(submission, gone)
     except RetryLater as refusal:
-        metrics.count_refusal(counts(str(version)), refusal)
+        # The members of a crowd try again alone.
+        if call.requests == 1:
+            metrics.count_refusal(counts(str(version)), refusal)
         raise
     finally:
         if draw:

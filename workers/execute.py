@@ -30,8 +30,6 @@ __all__ = ["BrokenProcess", "Executor", "Watch", "split"]
 
 logger = logging.getLogger(__name__)
 
-_STEADY_RUNTIMES = ("onnx", "sklearn", "xgboost", "lightgbm")
-
 # Entered around each call of the model, with the number of items in it.
 Watch = Callable[[int], AbstractContextManager[object]]
 
@@ -66,12 +64,6 @@ class Executor:
         self._batchifier = make_batchifier(version.config.batchifier or STACK, self._model)
         self._takes_parameters = "parameters" in inspect.signature(runtime.predict).parameters
         self._room = BatchRoom()
-        # Whether every item takes about the same time, so that one batch tells of the next.
-        self.steady = (
-            version.config.runtime in _STEADY_RUNTIMES
-            and not translator
-            and not any(-1 in spec.shape for spec in self._model.inputs)
-        )
         self._slack = 4096 if self._gpu or getattr(runtime, "skips_padding", False) else 64
 
     @property

@@ -54,7 +54,7 @@ class Held:
 
     def items_at_once(self, ran: int, seconds: float) -> int:
         """For a model so quick that a claim costs more than a batch: several batches' worth."""
-        if not (ran and isinstance(self.model, Executor) and self.model.steady):
+        if not (ran and isinstance(self.model, Executor) and self.model.version.steady):
             return 0
         return min(int(ran * _QUICK_TURN_SECONDS / seconds), _MAX_BATCHES * self.model.max_items)
 

@@ -8,6 +8,7 @@ import json
 import math
 import re
 import struct
+import threading
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -39,6 +40,16 @@ _STRUCT_CODES = {"FP32": "f", "FP64": "d", "INT32": "i", "INT64": "q"}
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+# A parser keeps buffers of several times the longest text that it has read.
+_KEPT_BYTES = 2**20
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.parser = simdjson.Parser()
+
+
+_local = _Local()
 
 
 def decode(body: bytes | memoryview | msgspec.Raw, decoder: "msgspec.json.Decoder[T]") -> T:
@@ -77,7 +88,7 @@ def read_numbers(text: bytes, datatype: str, limits: Limits) -> Array | None:
     count = math.prod(shape)
     limits.check_elements(count)
     try:
-        parsed: Any = simdjson.Parser().parse(text)
+        parsed: Any = (_local.parser if len(text) < _KEPT_BYTES else simdjson.Parser()).parse(text)
         numbers = memoryview(parsed.as_buffer(of_type=buffer_type)).cast(code)
         if count <= _FEW and datatype in _STRUCT_CODES:
             packed = struct.pack(f"<{count}{_STRUCT_CODES[datatype]}", *numbers)

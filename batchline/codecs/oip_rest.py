@@ -15,7 +15,7 @@ from batchline.core.errors import BadRequest
 from batchline.core.limits import Limits
 from batchline.core.parameters import Parameters
 from batchline.core.signature import TensorSpec
-from batchline.core.tensors import DTYPES, FLOATS, TEXTS, Array, Misfit, Tensors
+from batchline.core.tensors import DTYPES, FLOATS, NUMERIC_DATATYPES, TEXTS, Array, Misfit, Tensors
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 
@@ -49,6 +49,8 @@ class _Request(msgspec.Struct, gc=False):
 
 
 _REQUEST = msgspec.json.Decoder(_Request)
+_ELIDED = Raw()
+_encode = msgspec.json.Encoder().encode
 
 
 def read_request(body: bytes, json_length: int | None, limits: Limits) -> oip.InferRequest:
@@ -113,38 +115,104 @@ def read_raw_request(
     return oip.InferRequest(None, {spec.name: array}, {"binary_data_output": True}, {})
 
 
-def write_response(
-    request: oip.InferRequest, model: str, version: int, outputs: Sequence[oip.Output]
-) -> tuple[bytes, int | None]:
-    """The body and, if any output is binary, the value of LENGTH_HEADER."""
+class Piece(msgspec.Struct, gc=False):
+    """A request's own part. Requests of one `form` differ in nothing else."""
+
+    form: bytes
+    # The length of the first input's first axis.
+    rows: int
+    id: str | None
+    data: list[Raw]
+    binary: bytes
+
+
+def read_piece(body: bytes, json_length: int | None) -> Piece | None:
+    """None for a request that only `read_request` can judge."""
+    binary = b"" if json_length is None else body[json_length:]
+    try:
+        request = _REQUEST.decode(body[:json_length])
+        rows = request.inputs[0].shape[0]
+    except (ValueError, RecursionError, IndexError):
+        return None
+    id, request.id, data = request.id, None, []
+    for tensor in request.inputs:
+        data.append(tensor.data)
+        tensor.data = _ELIDED
+    form = _encode((request, len(binary), (json_length or 0) <= len(body)))
+    return Piece(form, rows, id, data, binary) if rows > 0 else None
+
+
+def join_pieces(
+    first: oip.InferRequest, pieces: Sequence[Piece], limits: Limits
+) -> oip.InferRequest | None:
+    """One request with the rows of all, or None unless they are plain numbers that all fit.
+
+    The pieces are of one form, and `first` is the first of them, as `read_request` read it.
+    """
+    tensors, position = {}, 0
+    for at, (name, array) in enumerate(first.tensors.items()):
+        datatype = NUMERIC_DATATYPES.get(array.dtype)
+        if datatype is None or array.shape[:1] != (pieces[0].rows,):
+            return None
+        shape = (len(pieces) * len(array), *array.shape[1:])
+        texts = [piece.data[at] for piece in pieces]
+        if not any(texts):
+            start, position = position, position + array.nbytes
+            data = b"".join([piece.binary[start:position] for piece in pieces])
+            tensors[name] = from_bytes(data, name, datatype, shape)
+            continue
+        numbers = json_tensors.read_numbers(b"[%b]" % b",".join(texts), datatype, limits)
+        if numbers is None or numbers.size != math.prod(shape):
+            return None
+        tensors[name] = numbers.reshape(shape)
+    return oip.InferRequest(None, tensors, first.parameters, first.outputs)
+
+
+def write_responses(
+    request: oip.InferRequest,
+    ids: Sequence[str | None],
+    model: str,
+    version: int,
+    outputs: Sequence[oip.Output],
+) -> list[tuple[bytes, int | None]]:
+    """For each id, the body with its equal share of the rows.
+
+    With each comes the value of LENGTH_HEADER, if any output is binary.
+    """
     all_binary = request.parameters.get("binary_data_output") is True
-    entries = []
-    blobs = []
+    entries: list[dict[str, Any]] = []
+    in_json: list[tuple[dict[str, Any], Any]] = []
+    in_binary: list[tuple[dict[str, Any], Array]] = []
     for output in outputs:
         array = output.array
-        entry: dict[str, Any] = {
-            "name": output.name,
-            "datatype": output.datatype,
-            "shape": array.shape,
-        }
+        shape = array.shape and (len(array) // len(ids), *array.shape[1:])
+        shares = array.reshape(len(ids), array.size // len(ids))
+        entries.append(entry := {"name": output.name, "datatype": output.datatype, "shape": shape})
         options = request.outputs.get(output.name)
         if options.get("binary_data", all_binary) if options else all_binary:
-            blobs.append(to_bytes(array))
-            entry["parameters"] = output.parameters | {"binary_data_size": len(blobs[-1])}
+            entry["parameters"] = dict(output.parameters)
+            in_binary.append((entry["parameters"], shares))
+            continue
+        if output.parameters:
+            entry["parameters"] = output.parameters
+        if output.datatype == "BYTES":
+            in_json.append((entry, [_texts(share, output.name) for share in shares]))
         else:
-            if output.parameters:
-                entry["parameters"] = output.parameters
-            text = output.datatype == "BYTES"
-            entry["data"] = _texts(output) if text else json_tensors.writable(array.ravel())
-        entries.append(entry)
-    reply: Parameters = {"model_name": model, "model_version": str(version)}
-    if request.id is not None:
-        reply["id"] = request.id
-    if parameters := oip.reply_parameters(request, outputs):
-        reply["parameters"] = parameters
-    reply["outputs"] = entries
-    head = json_tensors.encode(reply)
-    return (b"".join([head, *blobs]), len(head)) if blobs else (head, None)
+            in_json.append((entry, json_tensors.writable(shares)))
+    parameters = oip.reply_parameters(request, outputs)
+    start = {"model_name": model, "model_version": str(version)}
+    end = {"parameters": parameters, "outputs": entries} if parameters else {"outputs": entries}
+    written = []
+    for at, id in enumerate(ids):
+        for entry, data in in_json:
+            entry["data"] = data[at]
+        blobs = []
+        for sized, shares in in_binary:
+            blobs.append(to_bytes(shares[at]))
+            sized["binary_data_size"] = len(blobs[-1])
+        head = json_tensors.encode({**start, **end} if id is None else {**start, "id": id, **end})
+        written.append((b"".join([head, *blobs]), len(head)) if blobs else (head, None))
+    return written
 
 
 def _read_data(tensor: _Input, count: int, limits: Limits, null_is_nan: bool) -> Array:
@@ -194,12 +262,12 @@ def _check_nesting(lengths: Sequence[int], tensor: _Input) -> None:
             )
 
 
-def _texts(output: oip.Output) -> list[str]:
+def _texts(array: Array, name: str) -> list[str]:
     try:
-        return [element.decode() for element in as_bytes(output.array)]
+        return [element.decode() for element in as_bytes(array)]
     except UnicodeError:
         raise BadRequest(
             "JSON cannot carry bytes that are not UTF-8; ask for this output with the parameter "
             'binary_data: true or content_type: "base64"',
-            output.name,
+            name,
         ) from None

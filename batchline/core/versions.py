@@ -49,6 +49,17 @@ class Version(msgspec.Struct, frozen=True, dict=True):
         return self.config.batchifier is not None and self.config.batchifier.name == "none"
 
     @cached_property
+    def steady(self) -> bool:
+        """Whether every item takes the model about the same time, and it has a batch axis."""
+        config = self.config
+        return (
+            config.runtime in ("onnx", "sklearn", "xgboost", "lightgbm")
+            and (config.translator is None or config.translator.name == "raw")
+            and not any(-1 in spec.shape for spec in config.signature.inputs)
+            and not self.whole_tensors
+        )
+
+    @cached_property
     def max_items(self) -> int:
         """The most items that one call of the model may hold, and so one entry of a queue."""
         alone = self.findings.runs_alone or self.findings.rolling or self.whole_tensors

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
 from django.conf import settings
@@ -126,6 +126,28 @@ async def bearer(request: Request) -> str:
     return token
 
 
+class Member(Protocol):
+    """One request of a crowd. It must get a `reply`, which is no stream, or go on alone."""
+
+    body: bytes
+
+    def has_left(self) -> bool: ...
+
+    def reply(self, reply: Reply) -> None: ...
+
+    def answer_alone(self) -> None: ...
+
+
+class Crowds(NamedTuple):
+    """A route's way with small requests of one turn of the loop, equal in path and in `headers`.
+
+    The handler gets a request that has only those headers, and whose key is not yet checked.
+    """
+
+    handler: Callable[[Request, Sequence[Member]], Awaitable[None]]
+    headers: tuple[bytes, ...]
+
+
 @dataclass(frozen=True)
 class Route:
     """`pattern` matches the whole path, with or without a trailing slash.
@@ -139,6 +161,7 @@ class Route:
     handler: Callable[[Request], Awaitable[Reply]]
     error: Callable[[BatchlineError], Reply] = native_error
     credential: Callable[[Request], Awaitable[str]] | None = bearer
+    crowds: Crowds | None = None
 
     async def respond(self, request: Request) -> Reply:
         try:

@@ -1,145 +1,228 @@
 """uvicorn's HTTP/1.1 protocol, with a shorter way for ordinary POSTs to inference routes.
 
-uvicorn spends more on a small request than batchline does, most of it on being general and on
-writing the head and the body apart. Everything unusual still takes uvicorn's own way.
+uvicorn spends more on a small request than batchline does, most of it on being general. Everything
+unusual still takes uvicorn's own way, and a connection may go from one way to the other.
 """
 
 import asyncio
 import math
-from functools import lru_cache
+from collections.abc import AsyncGenerator, Coroutine, Hashable
+from contextlib import aclosing
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import (
-    STATUS_LINE,
-    HttpToolsProtocol,
-    RequestResponseCycle,
-)
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from inference.http.edge import CACHED_PATH_LENGTH, Reply, Request, Route, find_route
-from inference.urls import ROUTES
+from inference.http import heads
+from inference.http.edge import Reply, Request
+from inference.http.heads import Head
 
-# A larger body is written apart from its head, so that it is not copied.
-_JOIN_BYTES = 2**14
+# A larger body is in no crowd, and is written apart from its head so that it is not copied.
+_SMALL_BYTES = 2**15
 _MAX_HEAD_BYTES = 2**16
 
-
-@lru_cache(maxsize=4096)
-def _post_route(url: bytes) -> tuple[Route, dict[str, Any], dict[str, Any]] | None:
-    """For a plain path: its route, the route's parameters, and the rest of an ASGI scope."""
-    if not url.isascii() or any(mark in url for mark in b"?%#"):
-        return None
-    found = find_route(ROUTES, "POST", url.decode())
-    scope = {"method": "POST", "path": url.decode(), "raw_path": url, "query_string": b""}
-    return found and (*found, scope)
-
-
-@lru_cache(maxsize=1)
-def _header_lines(*headers: tuple[bytes, bytes]) -> bytes:
-    return b"".join(b"%b: %b\r\n" % header for header in headers)
-
-
-class _Cycle(RequestResponseCycle):
-    """uvicorn's record of a request, with what is the same for every ordinary one on the class."""
-
-    access_log = disconnected = waiting_for_100_continue = False
-    response_started = response_complete = False
-    keep_alive = more_body = True
-    chunked_encoding = None
-    expected_content_length = 0
-    task: asyncio.Task[None]
-
-    def __init__(self, protocol: HttpToolsProtocol) -> None:
-        self.scope = protocol.scope
-        self.transport = protocol.transport
-        self.flow = protocol.flow
-        self.logger = protocol.logger
-        self.default_headers = protocol.server_state.default_headers
-        self.on_response = protocol.on_response_complete
-        self.message_event = asyncio.Event()
-        self.body = bytearray()
-
-    def write_at_once(self, reply: Reply) -> bool:
-        """False if this reply needs more than one plain write."""
-        body = reply.body
-        if not isinstance(body, bytes) or len(body) > _JOIN_BYTES or reply.headers:
-            return False
-        if self.disconnected or self.flow.write_paused or not self.keep_alive:
-            return False
-        self.transport.write(
-            b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n\r\n%b"
-            % (
-                STATUS_LINE[reply.status],
-                _header_lines(*self.default_headers),
-                reply.content_type.encode(),
-                len(body),
-                body,
-            )
-        )
-        self.response_started = self.response_complete = True
-        return True
+# The connections whose requests came in this turn of the loop, by their heads' kin.
+_gathering: dict[Hashable, list["QuickProtocol"]] = {}
 
 
 class QuickProtocol(HttpToolsProtocol):
+    """While `_head` is set, the short way has the connection. It is an `edge.Member` too."""
+
+    body = b""
+    _head: Head | None = None
+    # The body so far, while bytes of it are missing.
+    _chunks: list[bytes]
+    _missing = 0
+    # What came before the reply was sent.
+    _early = b""
+    _closing = False
+    # Whether uvicorn is in the middle of a request's bytes, and how much of its head has come.
+    _parsing = False
     _head_bytes = 0
     # One timer a connection looks for idleness, where uvicorn sets and cancels one a request.
     _idle_timer: asyncio.TimerHandle | None = None
     _heard = False
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._lost = asyncio.Event()
+
     def connection_lost(self, exc: Exception | None) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
+        self._lost.set()
         super().connection_lost(exc)
 
+    def shutdown(self) -> None:
+        self._closing = True
+        if self._head is None:
+            super().shutdown()
+
+    def data_received(self, data: bytes) -> None:
+        self._heard = True
+        if self._head:
+            self._take_more(self._head, data)
+            return
+        between = not self._parsing and (self.cycle is None or self.cycle.response_complete)
+        if between and data.startswith(b"POST ") and self.deadline == math.inf:
+            end = data.find(b"\r\n\r\n", 0, heads.MAX_BYTES) + 4
+            head = end > 3 and heads.read_head(data[:end])
+            missing = head.body_bytes - len(data) + end if head else -1
+            if head and (missing == 0 or (missing > 0 and head.is_welcome())):
+                self._head = head
+                if self._idle_timer is None or self.timeout_keep_alive_task:
+                    self._watch_idleness()
+                if missing:
+                    self._chunks, self._missing = [data[end:]], missing
+                else:
+                    self._begin(head, data[end:])
+                return
+        self._take_uvicorns_way(data)
+
+    def on_message_begin(self) -> None:
+        self._parsing, self._head_bytes = True, -1
+        super().on_message_begin()
+
+    def on_message_complete(self) -> None:
+        self._parsing = False
+        super().on_message_complete()
+
+    def has_left(self) -> bool:
+        return self._lost.is_set()
+
+    def answer_alone(self) -> None:
+        self._spawn(self._answer())
+
+    def reply(self, reply: Reply) -> None:
+        body = reply.body
+        if self.transport.is_closing():
+            return
+        if isinstance(body, bytes) and len(body) <= _SMALL_BYTES:
+            self.transport.write(self._start(reply, b"content-length: %d" % len(body)) + body)
+        else:
+            assert not isinstance(body, AsyncGenerator)
+            chunks: list[Any] = [body] if isinstance(body, bytes) else body
+            size = sum(memoryview(chunk).nbytes for chunk in chunks)
+            self.transport.writelines([self._start(reply, b"content-length: %d" % size), *chunks])
+        self._end()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._head is None and self._early:
+            self.loop.call_soon(self._go_on)
+
+    def _take_uvicorns_way(self, data: bytes) -> None:
+        """uvicorn would keep an endless request line or header, from anyone."""
+        super().data_received(data)
+        if self._parsing and "method" not in self.scope:
+            # The first piece may also hold the end of the request before.
+            self._head_bytes += len(data) if self._head_bytes >= 0 else 1
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.send_400_response("The request line and headers are too long.")
+
+    def _take_more(self, head: Head, data: bytes) -> None:
+        if missing := self._missing:
+            self._chunks.append(data[:missing])
+            self._missing, data = max(missing - len(data), 0), data[missing:]
+            if not self._missing:
+                self._begin(head, b"".join(self._chunks))
+                self._chunks.clear()
+        if data:
+            self._early += data
+            self.flow.pause_reading()
+
+    def _begin(self, head: Head, body: bytes) -> None:
+        self.body = body
+        if head.kin is None or len(body) > _SMALL_BYTES:
+            self._spawn(self._answer())
+        elif crowd := _gathering.get(head.kin):
+            crowd.append(self)
+        else:
+            _gathering[head.kin] = [self]
+            self._spawn(self._answer_crowd(head))
+
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
+        task = self.loop.create_task(job)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    async def _answer_crowd(self, head: Head) -> None:
+        """A task starts once the loop has read all that had come."""
+        members = _gathering.pop(head.kin)
+        if len(members) == 1:
+            await self._answer()
+            return
+        assert head.route.crowds
+        shared = set(head.route.crowds.headers)
+        headers = [header for header in head.scope["headers"] if header[0] in shared]
+        request = Request({**head.scope, "headers": headers}, self._receive, head.params, b"")
+        await head.route.crowds.handler(request, members)
+
+    async def _answer(self) -> None:
+        head, body, self.body = self._head, self.body, b""
+        assert head
+        try:
+            reply = await head.route.respond(Request(head.scope, self._receive, head.params, body))
+            if isinstance(reply.body, AsyncGenerator):
+                await self._stream(reply, reply.body)
+            else:
+                self.reply(reply)
+        except BaseException as error:
+            self.transport.close()
+            if not isinstance(error, Exception):
+                raise
+            self.logger.exception("could not send a reply")
+
+    async def _receive(self) -> Any:
+        await self._lost.wait()
+        return {"type": "http.disconnect"}
+
+    async def _stream(self, reply: Reply, chunks: AsyncGenerator[bytes, None]) -> None:
+        async with aclosing(chunks):
+            await self._write(self._start(reply, b"transfer-encoding: chunked"))
+            async for chunk in chunks:
+                if chunk:
+                    await self._write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        await self._write(b"0\r\n\r\n")
+        self._end()
+
+    async def _write(self, data: bytes) -> None:
+        await self.flow.drain()
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def _start(self, reply: Reply, length: bytes) -> bytes:
+        more = b"connection: close\r\n" if self._closing else b""
+        for name, value in reply.headers.items():
+            if not value.isprintable():
+                raise ValueError(f"the header {name} has a control character")
+            more += b"%b: %b\r\n" % (name.lower().encode(), value.encode("latin-1"))
+        for header in self.server_state.default_headers:
+            more += b"%b: %b\r\n" % header
+        status, label = STATUS_LINE[reply.status], reply.content_type.encode()
+        return b"%b%bcontent-type: %b\r\n%b\r\n\r\n" % (status, more, label, length)
+
+    def _end(self) -> None:
+        self._head, self.body = None, b""
+        if self._closing:
+            self.transport.close()
+        elif self._early and not self.flow.write_paused:
+            self.loop.call_soon(self._go_on)
+
+    def _go_on(self) -> None:
+        if self._early and self._head is None and not self.transport.is_closing():
+            early, self._early = self._early, b""
+            self.flow.resume_reading()
+            self.data_received(early)
+
+    def _watch_idleness(self) -> None:
+        self._unset_keepalive_if_required()
+        if self._idle_timer is None:
+            self._close_if_idle()
+
     def _close_if_idle(self) -> None:
-        if self._heard or not self.cycle.response_complete:
+        answering = self._head and not self._missing
+        if self._heard or answering or (self.cycle and not self.cycle.response_complete):
             self._heard = False
             self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
         else:
             self.transport.close()
-
-    def data_received(self, data: bytes) -> None:
-        """uvicorn would keep an endless request line or header, from anyone."""
-        before, self._heard = self.scope, True
-        HttpToolsProtocol.data_received(self, data)
-        if self.scope is not None and "method" not in self.scope:
-            self._head_bytes = self._head_bytes + len(data) if self.scope is before else 0
-            if self._head_bytes > _MAX_HEAD_BYTES:
-                self.send_400_response("The request line and headers are too long.")
-
-    def on_headers_complete(self) -> None:
-        parser = self.parser
-        ordinary = (
-            parser.get_method() == b"POST"
-            and (self.cycle is None or self.cycle.response_complete)
-            and parser.get_http_version() == "1.1"
-            and parser.should_keep_alive()
-            and not (self.expect_100_continue or parser.should_upgrade())
-            and self.deadline == math.inf
-        )
-        found = ordinary and len(self.url) <= CACHED_PATH_LENGTH and _post_route(self.url)
-        if not found:
-            super().on_headers_complete()
-            return
-        self.scope.update(found[2])  # type: ignore[typeddict-item]
-        self.cycle = cycle = _Cycle(self)
-        cycle.task = self.loop.create_task(self._answer(cycle, found[0], found[1]))
-        self.tasks.add(cycle.task)
-
-    async def _answer(self, cycle: Any, route: Route, params: dict[str, Any]) -> None:
-        whole = None if cycle.more_body else bytes(cycle.body)
-        if whole is not None:
-            cycle.body.clear()
-        try:
-            reply = await route.respond(Request(cycle.scope, cycle.receive, params, whole))
-            if not cycle.write_at_once(reply):
-                await reply.send(cycle.send)
-            elif self.pipeline or self.flow.read_paused:
-                self.on_response_complete()
-            elif self._idle_timer is None:
-                self._close_if_idle()
-        except Exception:
-            self.logger.exception("could not send a reply")
-        finally:
-            self.tasks.discard(cycle.task)
-            if not cycle.response_complete:
-                self.transport.close()

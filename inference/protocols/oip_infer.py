@@ -10,7 +10,7 @@ from batchline.core.versions import Version
 from inference.challengers.draw import Routing
 from inference.http.edge import LIMITS
 from inference.hub import Gone
-from inference.submit import Call, submit
+from inference.submit import Answer, Call, submit
 
 
 async def infer(
@@ -22,7 +22,24 @@ async def infer(
     gone: Gone | None = None,
     deadline_ms: int | None = None,
 ) -> tuple[oip.InferRequest, Version, list[oip.Output]]:
-    """Raises the first item's error, if any has one; an invalid item queues nothing."""
+    """Raises the first item's error, if any has one."""
+    request, answer = await ask(token, ref, read, size, routing, gone, deadline_ms)
+    stacked = not answer.version.whole_tensors
+    tensors = binding.gather(answer.results, stacked)
+    return request, answer.version, oip.present(request, tensors, stacked)
+
+
+async def ask(
+    token: str,
+    ref: str,
+    read: Callable[[Version], oip.InferRequest],
+    size: int,
+    routing: Routing,
+    gone: Gone | None = None,
+    deadline_ms: int | None = None,
+    requests: int = 1,
+) -> tuple[oip.InferRequest, Answer]:
+    """An invalid item is raised, and nothing is queued."""
     request: oip.InferRequest
 
     def prepare(version: Version) -> Call:
@@ -31,16 +48,16 @@ async def infer(
             request = read(version)
         except BadElement as error:
             raise binding.at_row(version, error) from None
-        return _call(version, request, deadline_ms)
+        return _call(version, request, deadline_ms, requests)
 
     answer = await submit(token, ref, prepare, gone=gone, size=size, routing=routing)
     request.steps = answer.steps
-    stacked = not answer.version.whole_tensors
-    tensors = binding.gather(answer.results, stacked)
-    return request, answer.version, oip.present(request, tensors, stacked)
+    return request, answer
 
 
-def _call(version: Version, request: oip.InferRequest, timeout_ms: int | None) -> Call:
+def _call(
+    version: Version, request: oip.InferRequest, timeout_ms: int | None, requests: int
+) -> Call:
     signature = version.signature
     outputs: tuple[str, ...] = ()
     if request.outputs:
@@ -63,4 +80,4 @@ def _call(version: Version, request: oip.InferRequest, timeout_ms: int | None) -
             tensors[name] = oip.from_base64(tensors[name], name)
     items = binding.bind_by_first_axis(version, tensors, LIMITS, parameters)
     binding.raise_first_error(items)
-    return Call(items, outputs, timeout_ms)
+    return Call(items, outputs, timeout_ms, requests=requests)

@@ -1,24 +1,19 @@
 """The Open Inference Protocol over HTTP, with Triton's extensions."""
 
-import asyncio
-
 import msgspec
 
-from batchline.codecs import compression, json_tensors, oip, oip_rest
-from batchline.core.errors import BadRequest
+from batchline.codecs import json_tensors, oip, oip_rest
 from batchline.core.versions import Version
 from inference.access import current_caller
 from inference.http.edge import LIMITS, Reply, Request, Route, json_reply
 from inference.http.operations import readiness
-from inference.protocols import oip_metadata
+from inference.protocols import oip_metadata, v2_bodies
 from inference.protocols.exchange import plain_body, ref_of, string_error, unsupported
 from inference.protocols.listing import answering_version
 from inference.protocols.oip_infer import infer
+from inference.protocols.v2_crowds import CROWDS
 
 _MODEL = "/v2/(?:models|pipelines)/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
-_LENGTH_HEADER = oip_rest.LENGTH_HEADER.lower().encode()
-# Above this size, compressing takes longer than handing the work to a thread.
-_THREAD_BYTES = 2**14
 
 
 class _IndexRequest(msgspec.Struct):
@@ -29,10 +24,7 @@ _INDEX_REQUEST = msgspec.json.Decoder(_IndexRequest)
 
 
 async def _infer(request: Request) -> Reply:
-    length = request.header(_LENGTH_HEADER)
-    if length and not (length.isdecimal() and len(length) < 20):
-        raise BadRequest("expected a number of bytes", oip_rest.LENGTH_HEADER)
-    json_length = int(length) if length else None
+    json_length = v2_bodies.json_length(request)
     body = await plain_body(request)
 
     def read(version: Version) -> oip.InferRequest:
@@ -44,19 +36,9 @@ async def _infer(request: Request) -> Reply:
     asked, version, outputs = await infer(
         request.token, ref_of(request), read, len(body), request.routing, request.gone
     )
-    content, head = oip_rest.write_response(asked, version.model, version.number, outputs)
-    reply = Reply(content)
-    if head is not None:
-        reply.content_type = "application/octet-stream"
-        reply.headers[oip_rest.LENGTH_HEADER] = str(head)
-    accepted = request.header(b"accept-encoding")
-    if accepted and (coding := compression.choose_coding(accepted)):
-        reply.headers["Content-Encoding"] = coding
-        if len(content) > _THREAD_BYTES:
-            reply.body = await asyncio.to_thread(compression.compress, content, coding)
-        else:
-            reply.body = compression.compress(content, coding)
-    return reply
+    (written,) = oip_rest.write_responses(asked, [asked.id], version.model, version.number, outputs)
+    reply, coding = v2_bodies.reply(*written), v2_bodies.coding(request)
+    return await v2_bodies.compressed(reply, coding) if coding else reply
 
 
 async def _live(request: Request) -> Reply:
@@ -105,7 +87,7 @@ _OTHER_EXTENSIONS = (
 )
 
 ROUTES = [
-    Route("POST", f"{_MODEL}/infer", _infer, string_error),
+    Route("POST", f"{_MODEL}/infer", _infer, string_error, crowds=CROWDS),
     Route("GET", "/v2/health/live", _live, string_error, credential=None),
     Route("GET", "/v2/health/ready", _ready, string_error, credential=None),
     Route("GET", "/v2", _server, string_error),

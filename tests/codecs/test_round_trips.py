@@ -65,7 +65,7 @@ def through_v2(parameters, options):
     def through(array, datatype):
         request = oip.InferRequest(None, {}, parameters, {"x": options})
         outputs = oip.present(request, {"x": array}, True)
-        body, length = oip_rest.write_response(request, "m", 1, outputs)
+        ((body, length),) = oip_rest.write_responses(request, [request.id], "m", 1, outputs)
         body = body.replace(b'"outputs"', b'"inputs" ', 1)
         return oip_rest.read_request(body, length, LIMITS).tensors["x"]
 
@@ -163,7 +163,7 @@ def test_numpy_and_the_safetensors_library_agree(datatype, data):
 def test_v2_json_is_strict_and_spells_out_what_is_not_finite():
     request = oip.InferRequest("a", {}, {}, {})
     outputs = oip.present(request, {"y": np.array([[np.nan, -np.inf, 0.5]], np.float32)}, True)
-    body, _ = oip_rest.write_response(request, "m", 3, outputs)
+    ((body, _),) = oip_rest.write_responses(request, [request.id], "m", 3, outputs)
     assert body == json_tensors.encode(
         {
             "model_name": "m",

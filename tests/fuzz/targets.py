@@ -78,7 +78,7 @@ def _oip_rest(data):
     # A NUL stands for the length header, so that mutations need not keep the two in step.
     head, binary, rest = data.partition(b"\0")
     request = oip_rest.read_request(head + rest, len(head) if binary else None, LIMITS)
-    oip_rest.write_response(request, "m", 1, _echo(request, data))
+    oip_rest.write_responses(request, [request.id], "m", 1, _echo(request, data))
 
 
 def _oip_grpc(data):
