@@ -13,6 +13,7 @@ from django.db import DatabaseError, InterfaceError, connection
 
 from batchline.store.connection import REDIS_ERRORS
 from inference import traffic
+from inference.callbacks import tell_ended
 from registry import deliveries
 from registry.deliveries.courier import Courier
 
@@ -22,6 +23,7 @@ Step = Callable[[], bool | None]
 
 # Each with the seconds between its runs.
 STEPS: dict[Step, float] = {
+    tell_ended: 0.25,
     Courier().deliver: 0.5,
     deliveries.prune: 600,
     traffic.record: 1,

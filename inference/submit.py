@@ -17,10 +17,10 @@ from batchline.core.items import Items
 from batchline.core.versions import Version
 from batchline.store import messages
 from batchline.store.producer import StaleEpoch
-from batchline.store.requests import Header
+from batchline.store.requests import REUSED_KEY, Header
 from batchline.store.submissions import Record, Submission
 from inference import metrics
-from inference.access import cached_pair, current_version, known_pair
+from inference.access import cached_pair, current_caller, current_version, known_pair
 from inference.challengers.draw import Draw, Routing
 from inference.hub import Gone, hub
 from inference.pipelines import stored, waiting
@@ -46,6 +46,8 @@ class Call(msgspec.Struct):
     trace: bool = False
     # How many callers' requests the items come from.
     requests: int = 1
+    # For a stored request, and checked already.
+    callback_url: str = ""
 
 
 class Answer(msgspec.Struct):
@@ -63,6 +65,15 @@ class Keep(NamedTuple):
 
     idempotency_key: str = ""
     content: tuple[bytes, ...] = ()
+
+    def name(self, key: str) -> str:
+        return f"{key}:{hashlib.sha256(self.idempotency_key.encode()).hexdigest()[:32]}"
+
+    def digest(self, ref: str) -> str:
+        digest = hashlib.sha256(ref.encode())
+        for piece in self.content:
+            digest.update(hashlib.sha256(piece).digest())
+        return digest.hexdigest()
 
 
 # Pure, since it runs again if the registry changed meanwhile. What it raises refuses the request.
@@ -101,6 +112,19 @@ async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Ans
     version = await current_version(token, ref)
     call = await asyncio.to_thread(prepare, version) if size >= _THREAD_BYTES else prepare(version)
     return Answer(_new_id(), version, call, call.items)
+
+
+async def earlier_id(token: str, ref: str, keep: Keep) -> str | None:
+    """The stored request that this one repeats, whatever `ref` has come to name since."""
+    if not keep.idempotency_key:
+        return None
+    caller = await current_caller(token)
+    found = await hub().requests.find(keep.name(caller.id))
+    if not found:
+        return None
+    if found[1] != keep.digest(ref):
+        raise REUSED_KEY.bare()
+    return found[0]
 
 
 async def _attempt(
@@ -198,13 +222,8 @@ def _record(
 ) -> Record:
     header = messages.encode(Header(version.model, version.number, call.item_ids, steps=steps))
     keep_ms = settings.BATCHLINE_RESULT_TTL_SECONDS * 1000
-    if not keep.idempotency_key:
-        return Record(header, keep_ms)
-    name = hashlib.sha256(keep.idempotency_key.encode()).hexdigest()[:32]
-    digest = hashlib.sha256(ref.encode())
-    for piece in keep.content:
-        digest.update(hashlib.sha256(piece).digest())
-    return Record(header, keep_ms, f"{key}:{name}", digest.hexdigest())
+    name, digest = (keep.name(key), keep.digest(ref)) if keep.idempotency_key else ("", "")
+    return Record(header, keep_ms, name, digest, call.callback_url)
 
 
 def _log(submission: Submission) -> None:

@@ -35,6 +35,7 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False, kw_only=Tr
     parameters: Raw = Raw()
     timeout_ms: Milliseconds | None = None
     trace: bool = False
+    callback_url: str | None = None
 
 
 class _Body(_Envelope, gc=False):
@@ -64,9 +65,12 @@ class NativeRequest(msgspec.Struct):
     parameters: Parameters
     timeout_ms: int | None
     trace: bool = False
+    callback_url: str | None = None
 
     def check(self, signature: Signature, limits: Limits) -> Items:
-        checked = self._check_together(signature, limits) or self._check_singly(signature, limits)
+        checked = self._check_together(signature, limits) or check_rows(
+            signature, *self.read_rows(signature, limits)
+        )
         limits.check_elements(sum([a.size for b in checked.blocks for a in b.tensors.values()]))
         return checked
 
@@ -89,7 +93,10 @@ class NativeRequest(msgspec.Struct):
             return None
         return check_columns(signature, columns, len(items), self.parameters)
 
-    def _check_singly(self, signature: Signature, limits: Limits) -> Items:
+    def read_rows(
+        self, signature: Signature, limits: Limits
+    ) -> tuple[list[dict[str, object] | InvalidInput], list[Parameters]]:
+        """Each item's inputs and parameters, for `check_rows`."""
         datatypes: dict[str, str] = {spec.name: spec.datatype for spec in signature.inputs}
         rows: list[dict[str, object] | InvalidInput] = []
         parameters = [self.parameters] * len(self.items)
@@ -103,7 +110,7 @@ class NativeRequest(msgspec.Struct):
                 rows.append(_read_inputs(item, datatypes, limits))
             except (BadRequest, InvalidInput) as error:
                 rows.append(InvalidInput(error.message, error.path))
-        return check_rows(signature, rows, parameters)
+        return rows, parameters
 
 
 def read_request(body: bytes, limits: Limits) -> NativeRequest:
@@ -135,6 +142,7 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
         read_parameters(envelope.parameters, limits) if envelope.parameters else {},
         envelope.timeout_ms,
         envelope.trace,
+        envelope.callback_url,
     )
 
 

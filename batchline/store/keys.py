@@ -26,6 +26,10 @@ def request(request_id: str) -> str:
     return f"{PREFIX}request:{request_id}"
 
 
+def idempotency(name: str) -> str:
+    return f"{PREFIX}idempotency:{name}"
+
+
 def replies(address: str) -> str:
     return f"{PREFIX}replies:{address}"
 

@@ -63,6 +63,9 @@ class Listener:
         """Replies may have been lost, so no caller can be left waiting for one."""
         for submission in self.waiting.values():
             submission.finish(Unavailable(reason))
+        self.wake_watchers()
+
+    def wake_watchers(self) -> None:
         for events in self._watchers.values():
             for event in events:
                 event.set()

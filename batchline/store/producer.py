@@ -7,9 +7,10 @@ from collections.abc import Hashable, Sequence
 
 import redis.asyncio
 
-from batchline.core.errors import BatchlineError, Conflict, RateLimited, Unavailable
+from batchline.core.errors import BatchlineError, RateLimited, Unavailable
 from batchline.store.connection import REDIS_ERRORS, unavailable
 from batchline.store.lines import AsyncLine
+from batchline.store.requests import REUSED_KEY
 from batchline.store.scripts import ABANDON, ENQUEUE, Command
 from batchline.store.submissions import Group, Submission
 
@@ -134,7 +135,7 @@ def _refusal(
     if verdict == "repeated" and submission.record:
         submission.id, digest = detail.split()
         same = digest == submission.record.digest
-        return None if same else Conflict("this Idempotency-Key was used with another request")
+        return None if same else REUSED_KEY.bare()
     if verdict == "rate":
         return RateLimited(f"this key may make {submission.rate} requests a second")
     wait_ms = int(float(detail or 0))

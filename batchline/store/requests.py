@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
 
 import msgspec
 import redis.asyncio
 
-from batchline.core.errors import BatchlineError, Cancelled, DeadlineExceeded, NotFound
+from batchline.core.errors import BatchlineError, Cancelled, Conflict, DeadlineExceeded, NotFound
 from batchline.core.items import Block, Items
 from batchline.store import keys, messages
 from batchline.store.listener import Listener
@@ -17,6 +18,7 @@ from batchline.store.scripts import REQUEST
 _REWATCH_SECONDS = 5
 
 OVERDUE = DeadlineExceeded("no result by the request's deadline")
+REUSED_KEY = Conflict("this Idempotency-Key was used with another request")
 CLOSED: dict[bytes, BatchlineError] = {
     b"!cancelled": Cancelled("the request was cancelled"),
     b"!deadline_exceeded": OVERDUE,
@@ -38,13 +40,26 @@ class StoredRequests:
     def __init__(self, client: redis.asyncio.Redis, listener: Listener) -> None:
         self._client = client
         self._listener = listener
+        self._stopping = False
 
-    async def wait(self, request_id: str, owner: str, seconds: float = 0) -> bool:
-        """Whether the request has ended within `seconds`. Closes it if it is overdue."""
+    async def wait(
+        self,
+        request_id: str,
+        owner: str,
+        seconds: float = 0,
+        gone: Callable[[], Awaitable[object]] | None = None,
+    ) -> bool:
+        """Whether the request has ended within `seconds`. Closes it if it is overdue.
+
+        The wait is cut short when `gone` returns, and by `stop_waiting`.
+        """
         until = time.monotonic() + seconds
-        with self._listener.watching(request_id) as ended:
+        with self._listener.watching(request_id) as ended, ExitStack() as cleanup:
+            hung_up = asyncio.ensure_future(gone() if gone and seconds else asyncio.Future())
+            hung_up.add_done_callback(lambda _: ended.set())
+            cleanup.callback(hung_up.cancel)
             while True:
-                patience = until - time.monotonic()
+                patience = 0 if self._stopping or hung_up.done() else until - time.monotonic()
                 watcher = patience > 0 and self._listener.address
                 open_items, left_ms = await self._look(request_id, owner, watcher=watcher)
                 if not open_items or not watcher:
@@ -53,6 +68,16 @@ class StoredRequests:
                     async with asyncio.timeout(min(patience, left_ms / 1000, _REWATCH_SECONDS)):
                         await ended.wait()
                 ended.clear()
+
+    def stop_waiting(self) -> None:
+        """Have every poll answer now. A stopping process owes a poller nothing more."""
+        self._stopping = True
+        self._listener.wake_watchers()
+
+    async def find(self, idempotency: str) -> list[str]:
+        """The id and the digest of the request that was made with this key; empty if none was."""
+        found: bytes | None = await self._client.get(keys.idempotency(idempotency))  # type: ignore[assignment]
+        return (found or b"").decode().split()
 
     async def cancel(self, request_id: str, owner: str) -> None:
         await self._look(request_id, owner, cancel=True)

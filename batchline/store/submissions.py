@@ -30,6 +30,7 @@ class Record:
     # Equal for a caller's retries; `digest` tells whether the body is the same too.
     idempotency: str = ""
     digest: str = ""
+    callback_url: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -240,4 +241,5 @@ def _record(submission: Submission, record: Record, values: list[bytes]) -> dict
         "keep": record.keep_ms,
         "idempotency": record.idempotency,
         "digest": record.digest,
+        "callback": record.callback_url,
     }

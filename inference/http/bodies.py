@@ -8,7 +8,7 @@ from django.core.exceptions import SuspiciousOperation
 from django.http import HttpRequest
 from django.http.multipartparser import MultiPartParserError
 
-from batchline.codecs import binding, native, tensor_formats
+from batchline.codecs import binding, native, native_binary, tensor_formats
 from batchline.codecs.elements import TensorList
 from batchline.codecs.json_items import main_input
 from batchline.core.checks import check_rows
@@ -32,6 +32,7 @@ class OtherBody:
     outputs: list[str]
     parameters: Parameters
     timeout_ms: int | None
+    callback_url: str | None = None
     # Whether the tensors had an axis that counts items, once they have been checked.
     stacked: bool = True
 
@@ -49,11 +50,15 @@ class OtherBody:
         return check_rows(version.signature, rows, [self.parameters] * len(rows))
 
 
-def read_body(request: HttpRequest) -> native.NativeRequest | OtherBody:
+def read_body(
+    request: HttpRequest,
+) -> native.NativeRequest | native_binary.BinaryRequest | OtherBody:
     """The bytes decide, since `curl -d` labels anything as a form."""
     body, label = request.body, request.content_type or ""
     if label == JSON:
         return native.read_request(body, LIMITS)
+    if label == native_binary.MEDIA_TYPE:
+        return native_binary.read_request(body, LIMITS)
     options = request.GET.dict()
     tensors, files = None, [body]
     if label == "multipart/form-data":
@@ -75,8 +80,15 @@ def read_body(request: HttpRequest) -> native.NativeRequest | OtherBody:
         )
     except msgspec.ValidationError as error:
         raise BadRequest(str(error), "timeout_ms") from None
+    callback_url = str(options.pop("callback_url")) if "callback_url" in options else None
     for name in options:
-        raise BadRequest("unknown option; expected outputs, parameters or timeout_ms", name[:256])
+        message = "unknown option; expected outputs, parameters, timeout_ms or callback_url"
+        raise BadRequest(message, name[:256])
     return OtherBody(
-        tensors, files, outputs, native.read_parameters(parameters, LIMITS), timeout_ms
+        tensors,
+        files,
+        outputs,
+        native.read_parameters(parameters, LIMITS),
+        timeout_ms,
+        callback_url,
     )

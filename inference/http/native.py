@@ -9,19 +9,20 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
 
-from batchline.codecs import binding, json_tensors, native, tensor_formats
+from batchline.codecs import binding, json_tensors, native, native_binary, tensor_formats
 from batchline.core.challengers import ROUTING_HEADER
 from batchline.core.checks import check_output_names
 from batchline.core.errors import BadRequest, BatchlineError
-from batchline.core.items import Items
+from batchline.core.items import Items, join_alike
 from batchline.core.versions import Version
 from inference.access import current_caller
+from inference.callbacks import check_callback
 from inference.http.bodies import EXPECTED, OtherBody, read_body
 from inference.http.bridges import LoopView, Payload
 from inference.http.edge import JSON, LIMITS
 from inference.hub import hub
 from inference.protocols.exchange import answer_headers
-from inference.submit import Answer, Call, Keep, submit, validate
+from inference.submit import Answer, Call, Keep, earlier_id, submit, validate
 from registry.api.negotiation import AlwaysJson
 
 MAX_WAIT_SECONDS = 300
@@ -65,14 +66,17 @@ class ArrayRenderer(BaseRenderer):
 class CallSerializer(BaseSerializer[Call]):
     """Hands the items to the core check, in place of a field for each number."""
 
-    def __init__(self, version: Version) -> None:
+    def __init__(self, version: Version, stored: bool = False) -> None:
         # DRF's own set-up is for fields, and there are none.
         self.version = version
+        self.stored = stored
 
     def to_internal_value(self, data: Any) -> Call:
         signature = self.version.signature
         if isinstance(data, native.NativeRequest):
             items, ids = data.check(signature, LIMITS), data.ids
+        elif isinstance(data, native_binary.BinaryRequest):
+            (items, ids), data = data.check(self.version, LIMITS), data.document
         elif isinstance(data, OtherBody):
             items = data.check(self.version)
             ids = [str(index) for index in range(items.count)]
@@ -81,13 +85,18 @@ class CallSerializer(BaseSerializer[Call]):
         else:
             raise BadRequest(f"the body is empty; {EXPECTED}")
         outputs = check_output_names(signature, data.outputs) if data.outputs else ()
-        return Call(items, outputs, data.timeout_ms, ids, getattr(data, "trace", False))
+        call = Call(items, outputs, data.timeout_ms, ids, getattr(data, "trace", False))
+        if data.callback_url is not None:
+            check_callback(data.callback_url, self.stored)
+            call.callback_url = data.callback_url
+        return call
 
 
 class NativeView(LoopView):
     parser_classes = (ItemsParser,)
     renderer_classes = (ArrayRenderer,)
     content_negotiation_class = OnlyChoice
+    takes_callback = True
 
     def arguments(self, ref: str) -> dict[str, Any]:
         """What `submit` and `validate` take."""
@@ -98,13 +107,14 @@ class NativeView(LoopView):
         return self.request.headers.get(ROUTING_HEADER, "")
 
     def prepare(self, version: Version) -> Call:
-        return CallSerializer(version).to_internal_value(self.request.data)
+        return CallSerializer(version, self.takes_callback).to_internal_value(self.request.data)
 
 
 class PredictView(NativeView):
     """Replies in JSON, unless Accept names a tensor format. Those cannot hold an item's error."""
 
     tensor_format: str | None = None
+    takes_callback = False
 
     async def on_post(self, request: Request, ref: str) -> Payload:
         accepted = request._request.META.get("HTTP_ACCEPT")
@@ -112,7 +122,7 @@ class PredictView(NativeView):
             self.tensor_format = tensor_formats.media_type(accepted)
         answer = await submit(**self.arguments(ref), gone=self.gone, routing=self.routing)
         if self.tensor_format is None:
-            return _answered(answer)
+            return _answered(answer, binary=accepted == native_binary.MEDIA_TYPE)
         tensors = binding.gather(answer.results, getattr(request.data, "stacked", True))
         content = tensor_formats.write(tensors, self.tensor_format, request.body)
         return Payload(content, headers=answer_headers(answer), content_type=self.tensor_format)
@@ -138,42 +148,55 @@ class SubmitView(NativeView):
             body = body.replace(boundary.encode(), b"")
         content = request.META.get("QUERY_STRING", "").encode(), body
         keep = Keep(request.headers.get("Idempotency-Key", ""), content)
-        answer = await submit(**self.arguments(ref), keep=keep, routing=self.routing)
-        if not answer.call.items.blocks:
-            return _answered(answer)
-        location = {"Location": f"/api/v1/requests/{answer.id}"}
-        return Payload({"id": answer.id, "status": "pending"}, 202, headers=location)
+        id = await earlier_id(str(request.auth), ref, keep)
+        if id is None:
+            answer = await submit(**self.arguments(ref), keep=keep, routing=self.routing)
+            if not answer.call.items.blocks:
+                return _answered(answer)
+            id = answer.id
+        location = {"Location": f"/api/v1/requests/{id}"}
+        return Payload({"id": id, "status": "pending"}, 202, headers=location)
 
 
 class RequestView(NativeView):
     async def on_get(self, request: Request, id: str) -> Payload:
         caller = await current_caller(str(request.auth))
-        await hub().requests.wait(id, caller.id, _seconds(request.query_params.get("wait", "0")))
-        return await _stored(id)
+        seconds = _seconds(request.query_params.get("wait", "0"))
+        await hub().requests.wait(id, caller.id, seconds, self.gone)
+        return await _stored(id, request)
 
     async def on_delete(self, request: Request, id: str) -> Payload:
         caller = await current_caller(str(request.auth))
         await hub().requests.cancel(id, caller.id)
-        return await _stored(id)
+        return await _stored(id, request)
 
 
-def _answered(answer: Answer, with_outputs: bool = True) -> Payload:
+def _answered(answer: Answer, with_outputs: bool = True, binary: bool = False) -> Payload:
     version, results = answer.version, answer.results
-    entries = native.result_entries(answer.call.item_ids, results, with_outputs)
+    entries = native.result_entries(answer.call.item_ids, results, with_outputs and not binary)
     body = _body(answer.id, version.model, version.number, results, entries)
     if answer.steps:
         body["steps"] = answer.steps
     if answer.trace:
         for index, entry in enumerate(entries):
             entry["trace"] = answer.trace.of(index)
-    return Payload(body, native.reply_status(results))
+    status = native.reply_status(results)
+    return _binary(body, results, status) if binary else Payload(body, status)
 
 
-async def _stored(id: str) -> Payload:
+async def _stored(id: str, request: Request) -> Payload:
+    binary = request._request.META.get("HTTP_ACCEPT") == native_binary.MEDIA_TYPE
     header, results = await hub().requests.read(id)
-    entries = native.result_entries(header.item_ids, results)
+    entries = native.result_entries(header.item_ids, results, not binary)
     body = _body(id, header.model, header.version, results, entries)
-    return Payload(body | {"steps": header.steps} if header.steps else body)
+    if header.steps:
+        body["steps"] = header.steps
+    return _binary(body, results, 200) if binary else Payload(body)
+
+
+def _binary(body: dict[str, Any], results: Items, status: int) -> Payload:
+    message = native_binary.Message(json_tensors.encode(body), join_alike(results.blocks))
+    return Payload(native_binary.encode(message), status, content_type=native_binary.MEDIA_TYPE)
 
 
 def _body(id: str, model: str, number: int, results: Items, entries: list[Any]) -> dict[str, Any]:

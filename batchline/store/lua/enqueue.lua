@@ -93,6 +93,14 @@ local function add_record(group, ids, header, errors)
     call('SET', P .. 'idempotency:' .. record.idempotency, record.id .. ' ' .. record.digest,
       'PX', lifetime)
   end
+  if record.callback ~= '' then
+    local callback = P .. 'callback:' .. record.id
+    call('HSET', key, 'callback', 1)
+    call('HSET', callback, 'format', 1, 'url', record.callback, 'version', group.version,
+      'count', record.count, 'items:invalid_input', #record.failed)
+    call('PEXPIRE', callback, lifetime + 7 * 86400000)
+    call('ZADD', P .. 'callbacks', now + group.timeout, record.id)
+  end
 end
 
 local function next_values(number)

@@ -19,6 +19,8 @@
 --   web:A, replies:A    a web process's presence, and its replies     expire
 --   request:ID          hash: a stored request and its results        expires
 --   request:ID:watchers set of web processes that long-poll it        expires
+--   callback:ID         hash: its URL, and its items by outcome       deleted when told; expires
+--   callbacks           zset of those IDs, by when to look            the same
 --   tokens:S...         token streams; see streams.lua                expire
 --   idempotency:K       a request's id and its body's digest          expires with the request
 --   trace:ID            the traceparent of a request that is traced   expires
@@ -191,7 +193,7 @@ end
 -- The only writer of a stored request's results. The first result of an item wins.
 local function store_results(id, indexes, outcome, next_result)
   local key = P .. 'request:' .. id
-  local request = call('HMGET', key, 'open', 'version', 'keep', 'idempotency', 'owner')
+  local request = call('HMGET', key, 'open', 'version', 'keep', 'idempotency', 'owner', 'callback')
   local open = tonumber(request[1]) or 0
   local won, result = {}
   for _, index in ipairs(indexes) do
@@ -201,7 +203,9 @@ local function store_results(id, indexes, outcome, next_result)
   if #won == 0 then return end
   if outcome ~= 'ok' then log_stored_failure(id, request, won, outcome, result) end
   count(request[2], 'items:' .. outcome, #won)
+  if request[6] then call('HINCRBY', P .. 'callback:' .. id, 'items:' .. outcome, #won) end
   if call('HINCRBY', key, 'open', -#won) > 0 then return end
+  if request[6] then call('ZADD', P .. 'callbacks', now, id) end
   call('PEXPIRE', key, request[3])
   if request[4] ~= '' then call('PEXPIRE', P .. 'idempotency:' .. request[4], request[3]) end
   for _, address in ipairs(call('SMEMBERS', key .. ':watchers')) do send_reply(address, '!' .. id) end
