@@ -5,6 +5,7 @@ from django.urls import re_path
 from inference import protocols, tracing
 from inference.http import native, operations, stream
 from inference.http.bridges import LoopView, django_view
+from inference.openapi import views as openapi
 
 _MODEL = "/api/v1/models/(?P<ref>[^/]+)"
 _VIEWS: dict[str, type[LoopView]] = {
@@ -13,12 +14,13 @@ _VIEWS: dict[str, type[LoopView]] = {
     f"{_MODEL}/requests": native.SubmitView,
     "/api/v1/requests/(?P<id>[^/]+)": native.RequestView,
 }
-_PLAIN = [*operations.ROUTES, *stream.ROUTES, *protocols.ROUTES]
+_PLAIN = [*operations.ROUTES, *stream.ROUTES, *openapi.ROUTES, *protocols.ROUTES]
 
 ROUTES = [*(route for pattern, view in _VIEWS.items() for route in view.routes(pattern)), *_PLAIN]
 ROUTES = tracing.routes(ROUTES)
 
 urlpatterns = [
+    *openapi.urlpatterns,
     *(re_path(f"^{pattern[1:]}/?$", view.as_view()) for pattern, view in _VIEWS.items()),
     *(re_path(f"^{route.pattern[1:]}/?$", django_view(_PLAIN)) for route in _PLAIN),
 ]

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Any
 
 import grpc
 
@@ -18,18 +19,23 @@ from inference.http.edge import LIMITS
 _GRACE_SECONDS = 30
 
 
-@asynccontextmanager
-async def running(host: str, port: int) -> AsyncIterator[None]:
-    """Serve without TLS until the block ends; calls in flight then get time to finish."""
-    stopping = asyncio.Event()
+def services(stopping: asyncio.Event) -> dict[str, dict[str, Any]]:
+    """Every service's methods, by their names."""
     streaming = grpc.stream_stream_rpc_method_handler(partial(stream_infer, stopping))
-    services = {
+    return {
         SERVICE: METHODS | {"ModelStreamInfer": streaming},
         discovery.HEALTH: discovery.health_methods(stopping),
         **dict.fromkeys(discovery.REFLECTION, discovery.reflection_methods()),
     }
+
+
+@asynccontextmanager
+async def running(host: str, port: int) -> AsyncIterator[None]:
+    """Serve without TLS until the block ends; calls in flight then get time to finish."""
+    stopping = asyncio.Event()
+    served = services(stopping).items()
     server = grpc.aio.server(
-        handlers=[grpc.method_handlers_generic_handler(*service) for service in services.items()],
+        handlers=[grpc.method_handlers_generic_handler(*service) for service in served],
         options=[
             ("grpc.max_receive_message_length", min(LIMITS.max_body_bytes, 2**31 - 1)),
             # By default a second server would share the port and take half of the calls.
