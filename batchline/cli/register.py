@@ -1,19 +1,14 @@
 """`batchline register`"""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import click
 
 from batchline.cli._registry import open_registry
-from batchline.core.errors import BatchlineError
 from batchline.core.names import check_name
-
-# How long a worker has to appear, unless --timeout says otherwise.
-_WORKER_WAIT_SECONDS = 60
 
 
 @click.command("register")
@@ -46,6 +41,7 @@ def command(
     """
     from tqdm import tqdm
 
+    from batchline.client.registering import Patience
     from batchline.core.config import MAX_CONFIG_BYTES, VersionConfig, read_config
     from registry.sources import prepare
 
@@ -69,7 +65,9 @@ def command(
                 trust_code=trust_code,
                 progress=bar.update,
             )["version"]
-    version = _wait_until_ready(partial(registry.version, name, number), timeout)
+    patience = Patience(timeout, partial(click.echo, err=True))
+    while pause := patience.pause(version := registry.version(name, number)):
+        time.sleep(pause)
     for note in version["notes"]:
         click.echo(f"note: {note}", err=True)
     if version["runs_alone"]:
@@ -77,24 +75,3 @@ def command(
     if alias and alias not in version["aliases"]:
         registry.set_alias(name, alias, number)
     click.echo(f"{name}@{number}")
-
-
-def _wait_until_ready(look: Callable[[], dict[str, Any]], timeout: float | None) -> dict[str, Any]:
-    started = worker_seen = time.monotonic()
-    told = set()
-    while (version := look())["status"] == "pending":
-        now = time.monotonic()
-        ref, warning = f"{version['model']}@{version['version']}", version["warning"]
-        if not warning:
-            worker_seen = now
-        if now >= (worker_seen + _WORKER_WAIT_SECONDS if timeout is None else started + timeout):
-            reason = warning or "a worker has yet to finish loading it"
-            raise BatchlineError(f"{ref} is stored and still pending: {reason}")
-        news = warning or ("a worker is loading it" if now - started > 5 else "")
-        if news and news not in told:
-            told.add(news)
-            click.echo(f"waiting for {ref}: {news}", err=True)
-        time.sleep(min(0.05 + (now - started) / 50, 1))
-    if version["status"] == "failed":
-        raise BatchlineError(f"{version['model']}@{version['version']} failed: {version['error']}")
-    return version

@@ -1,10 +1,10 @@
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from batchline.cli import setup_django
+from batchline.cli._tables import table
 
 
 @click.command("status")
@@ -62,18 +62,15 @@ def _print(status: Any) -> None:
         (queue["version"], queue["lane"], queue["items"], f"{queue['oldest_seconds']:.1f} s")
         for queue in status["queues"]
     ]
-    _table(("MODEL", "ALIASES", "LATEST"), models, "No models.")
-    _table(("WORKER", "POOL", "DEVICE", "TAKES WORK", "MEMORY", "LOADED"), workers, "No workers.")
-    _table(("QUEUE", "LANE", "ITEMS", "OLDEST"), queues, "Nothing is queued.")
+    for heads, rows, empty in (
+        (("MODEL", "ALIASES", "LATEST"), models, "No models."),
+        (("WORKER", "POOL", "DEVICE", "TAKES WORK", "MEMORY", "LOADED"), workers, "No workers."),
+        (("QUEUE", "LANE", "ITEMS", "OLDEST"), queues, "Nothing is queued."),
+    ):
+        table(heads, rows, empty)
+        click.echo()
     for model in status["models"]:
         if model["latest"] and model["latest"]["error"]:
             click.echo("Failed: {}@{version}: {error}".format(model["name"], **model["latest"]))
     for problem in status["problems"]:
         click.echo(f"Problem: {problem}")
-
-
-def _table(heads: Sequence[str], rows: Sequence[Sequence[object]], empty: str) -> None:
-    cells = [heads, *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    click.echo("\n".join(lines if rows else [empty]) + "\n")

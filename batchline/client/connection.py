@@ -86,7 +86,6 @@ class AsyncConnection(Link):
 
     @cached_property
     def blocking(self) -> Connection:
-        """For the registry's calls, which are rare and run in a thread."""
         return Connection(str(self.url), self._key, self.retries)
 
     async def _send(

@@ -22,8 +22,19 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 _NEEDS_NAME = 'only the binary form takes a value with no name; write {"name": value}'
 
 
-def write_request(inputs: Inputs, options: Mapping[str, Any], binary: bool) -> tuple[bytes, str]:
-    """The body and its content type. Options that are None are left out."""
+def media_type(binary: bool) -> str:
+    return native_binary.MEDIA_TYPE if binary else "application/json"
+
+
+def write_request(
+    inputs: Inputs, options: Mapping[str, Any], binary: bool, headers: Mapping[str, bytes]
+) -> dict[str, Any]:
+    """`content` and `headers`, for httpx. Options that are None are left out."""
+    labels = dict.fromkeys(("Content-Type", "Accept"), media_type(binary))
+    return {"content": _write_body(inputs, options, binary), "headers": {**labels, **headers}}
+
+
+def _write_body(inputs: Inputs, options: Mapping[str, Any], binary: bool) -> bytes:
     items, layout = _find_items(inputs, binary)
     blocks = []
     for index, item in enumerate(items):
@@ -40,14 +51,13 @@ def write_request(inputs: Inputs, options: Mapping[str, Any], binary: bool) -> t
     except (TypeError, UnicodeError) as error:
         raise BadRequest(f"the request cannot be written: {error}") from error
     if not binary:
-        return document, "application/json"
+        return document
     # Joining arrays of different datatypes would change their values.
     alike: dict[tuple[Any, ...], list[Any]] = {}
     for block in blocks:
         alike.setdefault(tuple(array.dtype for array in block.tensors.values()), []).append(block)
     joined = [block for group in alike.values() for block in join_alike(group)]
-    message = native_binary.Message(document, joined, layout)
-    return native_binary.encode(message), native_binary.MEDIA_TYPE
+    return native_binary.encode(native_binary.Message(document, joined, layout))
 
 
 def is_table(inputs: object) -> bool:

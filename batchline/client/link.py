@@ -4,7 +4,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, aclosing, contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
 import msgspec
@@ -17,6 +17,9 @@ from batchline.core.errors import (
     Unavailable,
     error_from_code,
 )
+
+if TYPE_CHECKING:
+    from batchline.client.connection import Connection
 
 T = TypeVar("T")
 # Begins a coroutine beside the caller's, and gives a function that waits for its result.
@@ -118,6 +121,11 @@ class Link(ABC):
         except httpx.HTTPError as error:
             message = f"no answer from {self.url}: {str(error) or type(error).__name__}"
             raise Unavailable(message, retry_after=0) from error
+
+    @property
+    @abstractmethod
+    def blocking(self) -> "Connection":
+        """The same server, for the registry's calls. They are rare, and go through `in_thread`."""
 
     @abstractmethod
     async def _send(

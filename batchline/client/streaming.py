@@ -23,7 +23,7 @@ class Token:
 
 
 async def read_tokens(
-    link: Link, path: str, content: bytes, headers: dict[str, str]
+    link: Link, path: str, content: bytes, headers: dict[str, str | bytes]
 ) -> AsyncGenerator[Token, None]:
     failures, resumable = 0, True
     while True:
@@ -34,7 +34,7 @@ async def read_tokens(
                     name, data = event.get(b"event"), event.get(b"data", b"")
                     if name == b"token":
                         failures, resumable = 0, b"id" in event
-                        headers = headers | {"Last-Event-ID": event.get(b"id", b"").decode()}
+                        headers = headers | {"Last-Event-ID": event.get(b"id", b"")}
                         yield msgspec.json.decode(data, type=Token)
                     elif name == b"done":
                         read_document(data).raise_for_errors()

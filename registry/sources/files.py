@@ -1,61 +1,10 @@
 """Which files belong to a source, and under which names."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TypeAlias
+from batchline.codecs.source_files import Files, SourceLimits, gather, is_litter, link
 
-from batchline.core.errors import InvalidConfig, TooLarge
-
-# A file's name in the version, and where it lies now.
-Files: TypeAlias = dict[str, Path]
+__all__ = ["MAX_DEPTH", "Files", "SourceLimits", "below", "gather", "is_litter", "link", "unwrap"]
 
 MAX_DEPTH = 40
-
-_LITTER = {"__pycache__", "__MACOSX", "Thumbs.db", "desktop.ini"}
-
-
-@dataclass(frozen=True)
-class SourceLimits:
-    max_bytes: int = 64 * 2**30
-    max_files: int = 10_000
-
-    def check(self, count: int, size: int) -> None:
-        if count > self.max_files:
-            raise TooLarge(f"the source has more than {self.max_files} files (BATCHLINE_MAX_FILES)")
-        if size > self.max_bytes:
-            raise TooLarge(
-                f"the source is larger than {self.max_bytes} bytes (BATCHLINE_MAX_UNPACKED_BYTES)"
-            )
-
-
-def is_litter(name: str) -> bool:
-    """Hidden files, and what editors, Python and desktops leave behind."""
-    return any(part.startswith(".") or part in _LITTER for part in name.split("/"))
-
-
-def gather(paths: Sequence[Path], limits: SourceLimits) -> Files:
-    """The files of one folder, or several files and folders side by side."""
-    files: Files = {}
-    size = 0
-    for path in paths:
-        prefix = "" if len(paths) == 1 else f"{path.resolve().name}/"
-        try:
-            for name, file in _walk(path, prefix) if path.is_dir() else [(path.name, path)]:
-                if not file.is_file():
-                    raise InvalidConfig("no such file or folder", str(file))
-                if name in files:
-                    raise InvalidConfig(f"two files are named {name}")
-                if not name.isprintable():
-                    raise InvalidConfig(f"the name {name!a} is not printable UTF-8; rename it")
-                files[name] = file.resolve()
-                size += file.stat().st_size
-                limits.check(len(files), size)
-        except OSError as error:
-            raise InvalidConfig(f"cannot be read: {error.strerror}", error.filename) from error
-    if not files:
-        raise InvalidConfig("the source has no files")
-    return files
 
 
 def below(files: Files, prefix: str) -> Files:
@@ -76,23 +25,3 @@ def unwrap(files: Files, chosen: object) -> Files:
     if len(files) == 1 and next(iter(files)).endswith(".py"):
         return {"model.py": next(iter(files.values()))}
     return files
-
-
-def link(files: Files, folder: Path) -> Path:
-    """A folder of links, since a copy of several GB would be made only to be copied again."""
-    for name, file in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).symlink_to(file)
-    return folder
-
-
-def _walk(folder: Path, prefix: str, above: tuple[Path, ...] = ()) -> Iterator[tuple[str, Path]]:
-    if folder.resolve() in above:
-        raise InvalidConfig("a link leads back to a folder above it", str(folder))
-    for path in sorted(folder.iterdir()):
-        if is_litter(path.name):
-            continue
-        if path.is_dir():
-            yield from _walk(path, f"{prefix}{path.name}/", (*above, folder.resolve()))
-        else:
-            yield prefix + path.name, path

@@ -1,0 +1,295 @@
+"""`AsyncClient`, and `Client`, whose methods are the same ones over a blocking connection."""
+
+import logging
+import math
+import os
+import secrets
+import time
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from functools import partial
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from batchline.client.blocking import blocking, blocking_iterator
+from batchline.client.connection import AsyncConnection, Connection, named_in_environment
+from batchline.client.inputs import Inputs, media_type, write_request
+from batchline.client.jobs import AsyncJobs, Jobs
+from batchline.client.link import CONNECT_SECONDS, Link, read_json
+from batchline.client.management import Remote
+from batchline.client.mapping import map_items
+from batchline.client.registering import Patience, send_version
+from batchline.client.results import Result, Results, read_results
+from batchline.client.streaming import Token, read_tokens
+from batchline.core.challengers import ROUTING_HEADER
+from batchline.core.errors import BadRequest
+from batchline.core.names import check_name, parse_ref
+
+logger = logging.getLogger(__name__)
+
+# Less than the minute after which proxies commonly give up on a silent server.
+_POLL_SECONDS = 30
+_SLACK_SECONDS = 30
+
+
+class AsyncClient:
+    """A batchline server, for asyncio. It takes what `Client` takes."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        binary: bool = True,
+        retries: int = 5,
+        timeout: float | None = 660,
+    ) -> None:
+        self._attach(AsyncConnection(*_server(url, api_key), retries, timeout), binary)
+
+    def _attach(self, link: Link, binary: bool) -> Self:
+        self._link = link
+        self._binary = binary
+        self.jobs = AsyncJobs(link)
+        return self
+
+    async def predict(
+        self,
+        ref: str,
+        inputs: Inputs,
+        *,
+        outputs: Sequence[str] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        timeout_ms: int | None = None,
+        routing_key: str | None = None,
+    ) -> Results:
+        """Run items and return a result for each. Only an error of the whole request is raised.
+
+        `inputs` is a list of items, a DataFrame with a row an item, or a dict or an array: one
+        item, or many if every input has one more axis than the signature's.
+        """
+        options = {"outputs": outputs, "parameters": parameters, "timeout_ms": timeout_ms}
+        request = write_request(inputs, options, self._binary, _routed(routing_key))
+        if timeout_ms:
+            request["timeout"] = _silence(timeout_ms / 1000)
+        # The server itself may run an item twice, so a second attempt risks nothing new.
+        return await self._link.exchange(
+            "POST", _model(ref, "predict"), read_results, repeatable=True, **request
+        )
+
+    async def submit(
+        self,
+        ref: str,
+        inputs: Inputs,
+        *,
+        outputs: Sequence[str] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        timeout_ms: int | None = None,
+        routing_key: str | None = None,
+        callback_url: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> str:
+        """Store a request and return its id. If no item is valid, raise the first one's error."""
+        options = {"outputs": outputs, "parameters": parameters, "timeout_ms": timeout_ms}
+        once = {"Idempotency-Key": _header(idempotency_key or secrets.token_hex(16))}
+        headers = _routed(routing_key) | once
+        request = write_request(
+            inputs, options | {"callback_url": callback_url}, self._binary, headers
+        )
+        return await self._link.exchange(
+            "POST", _model(ref, "requests"), _read_id, repeatable=True, **request
+        )
+
+    async def poll(self, request_id: str) -> Results:
+        """A stored request's results so far."""
+        return await self._stored("GET", request_id)
+
+    async def wait(self, request_id: str, timeout: float | None = None) -> Results:
+        """A stored request's results. After `timeout` seconds, raise TimeoutError and leave it."""
+        until = math.inf if timeout is None else time.monotonic() + timeout
+        while True:
+            seconds = max(min(until - time.monotonic(), _POLL_SECONDS), 0)
+            results = await self._stored(
+                "GET", request_id, params={"wait": f"{seconds:.3f}"}, timeout=_silence(seconds)
+            )
+            if results.status == "done":
+                return results
+            if time.monotonic() >= until:
+                raise TimeoutError(f"the request {request_id} is still pending")
+
+    async def cancel(self, request_id: str) -> Results:
+        """End a stored request's open items with `Cancelled`, and return all its results."""
+        return await self._stored("DELETE", request_id)
+
+    def stream(
+        self,
+        ref: str,
+        inputs: Mapping[str, Any] | Iterable[Mapping[str, Any]],
+        *,
+        parameters: Mapping[str, Any] | None = None,
+        timeout_ms: int | None = None,
+        routing_key: str | None = None,
+    ) -> AsyncGenerator[Token, None]:
+        """Generated text, a token at a time. A failed item's error is raised at the end.
+
+        Closing the generator early cancels the request.
+        """
+        options = {"parameters": parameters, "timeout_ms": timeout_ms}
+        request = write_request(inputs, options, False, _routed(routing_key))
+        return read_tokens(self._link, _model(ref, "stream"), **request)
+
+    def map(
+        self,
+        ref: str,
+        items: Iterable[Any] | AsyncIterable[Any],
+        *,
+        outputs: Sequence[str] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        timeout_ms: int | None = None,
+        routing_key: str | None = None,
+        items_per_request: int = 64,
+        concurrency: int = 4,
+        progress: bool | Callable[[int], object] = False,
+    ) -> AsyncGenerator[Result, None]:
+        """A result for each item, in order, holding at most `concurrency` requests at a time.
+
+        `progress` is True for a bar, or a function that is told how many more items have ended.
+        """
+        predict = partial(
+            self.predict,
+            ref,
+            outputs=outputs,
+            parameters=parameters,
+            timeout_ms=timeout_ms,
+            routing_key=routing_key,
+        )
+        return map_items(self._link, predict, items, items_per_request, concurrency, progress)
+
+    async def register(
+        self,
+        name: str,
+        source: str | os.PathLike[str],
+        *,
+        config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        alias: str | None = None,
+        trust_code: bool = False,
+        timeout: float | None = None,
+    ) -> str:
+        """Make the next version of `name`, wait until it is ready, and return `name@N`."""
+        if alias is not None:
+            check_name(alias, "alias")
+        link = self._link
+        send = partial(send_version, link.blocking, name, source, config, trust_code)
+        number = await link.in_thread(send)
+        look = partial(self._registry.version, name, number)
+        patience = Patience(timeout, logger.info)
+        while pause := patience.pause(version := await link.in_thread(look)):
+            await link.sleep(pause)
+        if alias and alias not in version["aliases"]:
+            await self.set_alias(name, alias, number)
+        return f"{name}@{number}"
+
+    async def set_alias(self, name: str, alias: str, version: int) -> dict[str, Any]:
+        """Move an alias, and return the move once it is live."""
+        return await self._link.in_thread(partial(self._registry.set_alias, name, alias, version))
+
+    async def roll_back(self, name: str, alias: str) -> dict[str, Any]:
+        """Undo an alias's latest move."""
+        return await self._link.in_thread(partial(self._registry.roll_back, name, alias))
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def _registry(self) -> Remote:
+        return Remote(self._link.blocking)
+
+    async def _stored(self, method: str, request_id: str, **request: Any) -> Results:
+        path = f"requests/{quote(request_id, safe='', errors='replace')}"
+        headers = {"Accept": media_type(self._binary)}
+        return await self._link.exchange(
+            method, path, read_results, repeatable=True, headers=headers, **request
+        )
+
+
+class Client:
+    """A batchline server. Threads may share one.
+
+    `url` and `api_key` default to BATCHLINE_URL and BATCHLINE_API_KEY. `retries` is how often a
+    call that is safe to repeat is tried again, and `timeout` how many seconds of silence end it.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        binary: bool = True,
+        retries: int = 5,
+        timeout: float | None = 660,
+    ) -> None:
+        connection = Connection(*_server(url, api_key), retries, timeout)
+        self._twin = object.__new__(AsyncClient)._attach(connection, binary)
+        self.jobs = Jobs(connection)
+
+    predict = blocking(AsyncClient.predict)
+    submit = blocking(AsyncClient.submit)
+    poll = blocking(AsyncClient.poll)
+    wait = blocking(AsyncClient.wait)
+    cancel = blocking(AsyncClient.cancel)
+    stream = blocking_iterator(AsyncClient.stream)
+    map = blocking_iterator(AsyncClient.map)
+    register = blocking(AsyncClient.register)
+    set_alias = blocking(AsyncClient.set_alias)
+    roll_back = blocking(AsyncClient.roll_back)
+    close = blocking(AsyncClient.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _server(url: str | None, api_key: str | None) -> tuple[str, str]:
+    named_url, named_key = named_in_environment()
+    return url or named_url, api_key or named_key
+
+
+def _model(ref: str, action: str) -> str:
+    parse_ref(ref)
+    return f"models/{ref}/{action}"
+
+
+def _routed(routing_key: str | None) -> dict[str, bytes]:
+    return {ROUTING_HEADER: _header(routing_key)} if routing_key else {}
+
+
+def _header(text: str) -> bytes:
+    if not text.isprintable() or text != text.strip():
+        raise BadRequest(f"a key must be printable, with no space at its ends; got {text[:80]!r}")
+    return text.encode()
+
+
+def _silence(seconds: float) -> httpx.Timeout:
+    """For a call that the server answers within `seconds`."""
+    return httpx.Timeout(seconds + _SLACK_SECONDS, connect=CONNECT_SECONDS)
+
+
+def _read_id(reply: httpx.Response) -> str:
+    if reply.status_code == 422:
+        read_results(reply).raise_for_errors()
+    return str(read_json(reply)["id"])
