@@ -40,13 +40,14 @@ def operations() -> Iterator[Operation]:
         view = getattr(pattern.callback, "view_class", None)
         for method in _METHODS:
             handler = getattr(view, method, None) or getattr(view, f"on_{method}", None)
-            if contract := getattr(handler, "contract", None):
-                text = inspect.getdoc(handler) or ""
+            if hasattr(handler, "contract"):
                 manages = CanManage in getattr(view, "permission_classes", ())
-                yield _operation(method.upper(), path_template(regex), text, contract, manages)
+                yield _operation(method.upper(), path_template(regex), handler, manages)
 
 
-def _operation(method: str, path: str, text: str, contract: Contract, manages: bool) -> Operation:
+def _operation(method: str, path: str, handler: Any, manages: bool) -> Operation:
+    contract: Contract = handler.contract
+    text = inspect.getdoc(handler) or ""
     paged = any(get_origin(kind) is Page for kind in contract.replies.values())
     bodies = {JSON: contract.body, "multipart/form-data": contract.form}
     return Operation(
@@ -56,7 +57,7 @@ def _operation(method: str, path: str, text: str, contract: Contract, manages: b
         {status: _content(kind) for status, kind in contract.replies.items()},
         {media: kind for media, kind in bodies.items() if kind},
         {**contract.query, **(_PAGING if paged else {})},
-        tag=_tag(path),
+        tag=_tag(handler),
     )
 
 
@@ -64,7 +65,7 @@ def _content(kind: Any) -> Content:
     return {} if kind is None else {"*/*": BINARY} if kind is File else {JSON: kind}
 
 
-def _tag(path: str) -> str:
-    """What the route is about: the first word of its path, after the model's name."""
-    words = path.removeprefix("/api/v1/").removeprefix("models/{model}/").split("/")
-    return words[0].replace("-", " ").capitalize()
+def _tag(handler: Any) -> str:
+    """The name of its file, or of the package if the file's says nothing."""
+    *_, name = (part for part in handler.__module__.split(".") if part not in ("api", "views"))
+    return str(name).replace("_", " ").capitalize()

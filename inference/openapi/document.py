@@ -32,7 +32,7 @@ _SEGMENT = {"type": "string", "minLength": 1}
 _PHRASES = {201: "Created", 202: "Accepted, and not yet done", 302: "Moved", 503: "Not ready"}
 
 
-class Problem(TypedDict):
+class ErrorDetail(TypedDict):
     code: Literal[tuple(STATUS)]  # type: ignore[valid-type]
     message: str
     path: NotRequired[str]
@@ -41,7 +41,7 @@ class Problem(TypedDict):
 class Refusal(TypedDict):
     """An error of the whole request."""
 
-    error: Problem
+    error: ErrorDetail
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def schemas(version: Version | None) -> Schema:
     }
     result = record(
         {"id": TEXT, "status": TEXT | {"enum": ["ok", "error", "pending"]}},
-        {"outputs": named("Outputs"), "error": named("Problem"), "trace": {}},
+        {"outputs": named("Outputs"), "error": named("ErrorDetail"), "trace": {}},
     )
     reply = {
         "id": TEXT,
