@@ -39,7 +39,7 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
     return render(
         request,
         "admin/inference/try/page.html",
-        f"Try {ref}",
+        "Try it",
         ref=ref,
         version=version,
         model=version.model,

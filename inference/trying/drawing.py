@@ -110,15 +110,19 @@ def _spans(text: object, outputs: Values) -> list[Values]:
     return [*pieces, {"text": text[at:]}]
 
 
-def _bars(labels: list[Any], scores: list[float], spans: list[Values] | None = None) -> Values:
+def _bars(labels: list[Any], scores: list[float], spans: list[Values]) -> Values:
     """The highest first. Scores above 1 are drawn against the highest."""
     names = [_cell(label) for label in labels]
     if spans:
         names = [f"{span['text']} ({span['label']})" for span in spans if "label" in span]
     top = max([1.0, *scores])
     ranked = sorted(zip(names, scores, strict=True), key=lambda pair: -pair[1])
-    rows = [(name, f"{score:.4g}", _percent(score / top)) for name, score in ranked[:_MOST_BARS]]
+    rows = [_bar(name, score, top) for name, score in ranked[:_MOST_BARS]]
     return {"rows": rows, "more": len(ranked) - len(rows)}
+
+
+def _bar(name: str, score: float, top: float) -> tuple[str, str, float]:
+    return name, f"{score:.4f}", _percent(score / top)
 
 
 def _tensor(name: str, value: Any) -> Figure:
@@ -130,7 +134,8 @@ def _tensor(name: str, value: Any) -> Figure:
         inner = inner[0] if inner else None
     title = f"{name} {shape}" if shape else name
     if _flat(value, float) and 1 < len(value) <= _MOST_BARS and 0 <= min(value) <= max(value) <= 1:
-        return Figure("bars", title, _bars(list(range(len(value))), value))
+        rows = [_bar(f"[{index}]", share, 1) for index, share in enumerate(value)]
+        return Figure("bars", title, {"rows": rows})
     if len(shape) == 2 and all(shape):
         rows = [[_cell(cell) for cell in row[:_MOST_COLUMNS]] for row in value[:_MOST_ROWS]]
         cut = shape[0] > _MOST_ROWS or shape[1] > _MOST_COLUMNS

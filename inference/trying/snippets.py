@@ -71,9 +71,12 @@ def _python(url: str, ref: str, typed: Typed, streamed: bool) -> tuple[str, bool
     lines = [*imports, *([""] if imports else []), "import batchline", ""]
     lines += [f"client = batchline.Client({_literal(url)})", f"inputs = {inputs}"]
     if streamed:
-        lines += [f"for text in client.stream({arguments}):", '    print(text, end="", flush=True)']
+        lines += [
+            f"for token in client.stream({arguments}):",
+            '    print(token.text, end="", flush=True)',
+        ]
     else:
-        lines += [f"print(client.predict({arguments}))"]
+        lines += [f"results = client.predict({arguments})", "print(results[0].outputs)"]
     return "\n".join(lines), reads_body
 
 
