@@ -23,12 +23,13 @@ def cells(each: Prepared, connections: int) -> list[Cell]:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(each.model, options, ["CPUExecutionProvider"])
     most = min(connections, len(each.requests))
+    sizes = (1, 4, 16, most) if each.workload.heavy else (most,)
     return [
         Cell(
             Result(ROW, each.name, connections, Tuning(size)),
             partial(_loop, session, np.concatenate(each.requests[:size])),
         )
-        for size in sorted({min(size, most) for size in (1, 4, 16, 32, most)})
+        for size in sorted({min(size, most) for size in sizes})
     ]
 
 

@@ -1,5 +1,6 @@
 """batchline beside other servers, on the same ONNX files in the same run."""
 
+import signal
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -46,6 +47,8 @@ def command(
     keep: Path | None,
 ) -> Report:
     """Measure items a second, latency, CPU time and memory, checking the answers."""
+    # Some peers leave processes or shared memory behind unless they are stopped from here.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     results: dict[str, list[Result]] = {}
     if keep and keep.exists():
         results = msgspec.json.decode(keep.read_bytes(), type=dict[str, list[Result]])

@@ -39,10 +39,15 @@ def batchings(each: Prepared, shortest_wait_ms: int | None) -> list[Tuning]:
     return [Tuning(1), *(Tuning(batch, wait_ms) for batch in each.workload.batches)]
 
 
-def multiplied(each: Prepared, tunings: list[Tuning]) -> list[Tuning]:
-    """Also with a process a core, unless that would give the model more threads than elsewhere."""
-    counts = [1] if each.workload.heavy else sorted({1, usable_cores()})
-    return [Tuning(one.batch, one.wait_ms, count) for count in counts for one in tunings]
+def on_every_core(each: Prepared, tunings: list[Tuning]) -> list[Tuning]:
+    """With a process a core, unless that would give a heavy model more threads than elsewhere."""
+    count = 1 if each.workload.heavy else usable_cores()
+    return [Tuning(one.batch, one.wait_ms, count) for one in tunings]
+
+
+def on_one_and_every_core(each: Prepared, tunings: list[Tuning]) -> list[Tuning]:
+    """For a peer whose front end already keeps a second core busy."""
+    return list(dict.fromkeys(tunings + on_every_core(each, tunings)))
 
 
 def variables(each: Prepared, tuning: Tuning, port: int) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import stacks
 from benchmarks.environments import ONNX_RUNTIME, environment
 from benchmarks.servers import Route, Server
-from benchmarks.tunings import Tuning, batchings, multiplied, variables
+from benchmarks.tunings import Tuning, batchings, on_every_core, variables
 from benchmarks.wires import FORM, PLAIN, RAW
 from benchmarks.workloads import Prepared
 from tests.support.processes import free_port
@@ -17,7 +17,7 @@ _REQUIREMENTS = ["bentoml==1.4.40", "uvloop", "httptools", "orjson", ONNX_RUNTIM
 
 
 def tunings(each: Prepared) -> list[Tuning]:
-    return multiplied(each, batchings(each, shortest_wait_ms=None))
+    return on_every_core(each, batchings(each, shortest_wait_ms=None))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import stacks
 from benchmarks.environments import ONNX_RUNTIME, environment
 from benchmarks.servers import Route, Server
-from benchmarks.tunings import Tuning, multiplied, variables
+from benchmarks.tunings import Tuning, on_every_core, variables
 from benchmarks.wires import PLAIN, RAW
 from benchmarks.workloads import Prepared
 from tests.support.processes import free_port
@@ -18,7 +18,7 @@ _REQUIREMENTS = ["kserve==0.21.0", ONNX_RUNTIME]
 
 def tunings(each: Prepared) -> list[Tuning]:
     # KServe's batcher is a sidecar that Kubernetes adds, and no part of the package.
-    return multiplied(each, [Tuning(1)])
+    return on_every_core(each, [Tuning(1)])
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import stacks
 from benchmarks.environments import ONNX_RUNTIME, environment
 from benchmarks.servers import Route, Server
-from benchmarks.tunings import Tuning, batchings, multiplied, variables
+from benchmarks.tunings import Tuning, batchings, on_one_and_every_core, variables
 from benchmarks.wires import PLAIN, RAW
 from benchmarks.workloads import Prepared
 from tests.support.processes import free_port
@@ -18,7 +18,7 @@ _REQUIREMENTS = ["litserve==0.2.19", "orjson", ONNX_RUNTIME]
 
 def tunings(each: Prepared) -> list[Tuning]:
     # With a wait of 0 its worker spins, and takes a core from the rest.
-    return multiplied(each, batchings(each, shortest_wait_ms=1))
+    return on_one_and_every_core(each, batchings(each, shortest_wait_ms=1))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import stacks
 from benchmarks.environments import ONNX_RUNTIME, environment
 from benchmarks.servers import Route, Server
-from benchmarks.tunings import Tuning, batchings, multiplied, variables
+from benchmarks.tunings import Tuning, batchings, on_one_and_every_core, variables
 from benchmarks.wires import PLAIN, RAW
 from benchmarks.workloads import Prepared
 from tests.support.processes import free_port
@@ -19,7 +19,7 @@ _REQUIREMENTS = ["mosec==0.9.8", "orjson", ONNX_RUNTIME]
 def tunings(each: Prepared) -> list[Tuning]:
     # It starts quickly, so it can also try its shortest wait on a heavy model.
     eager = [Tuning(batch, 1) for batch in each.workload.batches if each.workload.heavy]
-    return multiplied(each, batchings(each, shortest_wait_ms=1) + eager)
+    return on_one_and_every_core(each, batchings(each, shortest_wait_ms=1) + eager)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks import stacks
 from benchmarks.environments import ONNX_RUNTIME, environment
 from benchmarks.servers import Route, Server
-from benchmarks.tunings import Tuning, batchings, multiplied, variables
+from benchmarks.tunings import Tuning, batchings, on_one_and_every_core, variables
 from benchmarks.wires import V2, V2_BINARY
 from benchmarks.workloads import Prepared
 from tests.support.processes import free_port
@@ -25,7 +25,7 @@ _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def tunings(each: Prepared) -> list[Tuning]:
-    return multiplied(each, batchings(each, shortest_wait_ms=0))
+    return on_one_and_every_core(each, batchings(each, shortest_wait_ms=0))
 
 
 @contextmanager
@@ -54,6 +54,7 @@ def serve(each: Prepared, tuning: Tuning, folder: Path) -> Iterator[Server]:
         f"--backend-config=python,shm-region-prefix-name={memory}",
         "--http-address=127.0.0.1",
         f"--http-port={port}",
+        "--disable-auto-complete-config",
         "--allow-grpc=false",
         "--allow-metrics=false",
     ]
