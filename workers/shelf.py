@@ -125,6 +125,14 @@ class Shelf:
                 self._requests.put(self._loads[uid])
             return self._loads[uid].done
 
+    def has_room(self, version: Version) -> bool:
+        """Whether it is here, or could be loaded without evicting another."""
+        with self._lock:
+            if version.uid in self._held or version.uid in self._loads:
+                return True
+            needed = version.findings.memory_bytes
+            return choose_evictions(self._tenants(), needed, self._budget) == []
+
     def executors(self) -> dict[str, Executor]:
         with self._lock:
             return {u: h.model for u, h in self._held.items() if isinstance(h.model, Executor)}
