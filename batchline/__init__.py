@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from batchline.client.clients import AsyncClient, Client
+    from batchline.client.results import Result, Results
+    from batchline.client.streaming import Token
     from batchline.core.errors import (
         BadRequest,
         BatchlineError,
@@ -30,9 +33,11 @@ if TYPE_CHECKING:
     from batchline.core.translator import Item, Translator
 
 __all__ = [
+    "AsyncClient",
     "BadRequest",
     "BatchlineError",
     "Cancelled",
+    "Client",
     "Conflict",
     "DeadlineExceeded",
     "Forbidden",
@@ -46,9 +51,12 @@ __all__ = [
     "Options",
     "ParameterSpec",
     "RateLimited",
+    "Result",
+    "Results",
     "Runtime",
     "Signature",
     "TensorSpec",
+    "Token",
     "TooLarge",
     "Translator",
     "Unauthenticated",
@@ -58,12 +66,17 @@ __all__ = [
 
 # The errors need no entry.
 _MODULES = {
+    "AsyncClient": "client.clients",
+    "Client": "client.clients",
     "Item": "core.translator",
     "Options": "core.options",
     "ParameterSpec": "core.parameters",
+    "Result": "client.results",
+    "Results": "client.results",
     "Runtime": "core.runtime",
     "Signature": "core.signature",
     "TensorSpec": "core.signature",
+    "Token": "client.streaming",
     "Translator": "core.translator",
 }
 
