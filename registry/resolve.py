@@ -1,9 +1,12 @@
 """A reference to a row, or to a frozen version that may be served."""
 
+from msgspec.structs import asdict
+
+from batchline.core.challengers import Canary, CanaryTerms, Challenged, Shadow, ShadowTerms
 from batchline.core.errors import Conflict, NotFound, Unavailable
 from batchline.core.names import LIVE, Ref
 from batchline.core.versions import Version
-from registry.models import ModelVersion, RegisteredModel
+from registry.models import Challenger, ModelVersion, RegisteredModel
 
 
 def find_model(name: str) -> RegisteredModel:
@@ -31,9 +34,22 @@ def find_version(ref: Ref) -> ModelVersion:
 
 
 def resolve(ref: Ref) -> Version:
+    """For an alias that has a canary or a shadow, its champion as a `Challenged`."""
     version = find_version(ref)
     if version.status == ModelVersion.Status.PENDING:
         raise Unavailable(f"{version} is pending: no worker has finished loading it", retry_after=2)
     if version.status == ModelVersion.Status.FAILED:
         raise Conflict(f"{version} failed: {version.error}")
-    return version.snapshot()
+    champion = version.snapshot()
+    if isinstance(ref.target, int):
+        return champion
+    rows = Challenger.objects.filter(alias__version=version, alias__name=ref.target)
+    canary = shadow = None
+    for row in rows.select_related("version__model"):
+        if row.kind == Challenger.Kind.CANARY:
+            canary = Canary(row.uid, row.version.snapshot(), CanaryTerms(**row.terms))
+        else:
+            shadow = Shadow(row.uid, row.version.snapshot(), ShadowTerms(**row.terms))
+    if canary or shadow:
+        return Challenged(**asdict(champion), canary=canary, shadow=shadow)
+    return champion

@@ -52,6 +52,7 @@ class Canary(NamedTuple):
 
 
 class Shadow(NamedTuple):
+    uid: str
     version: Version
     terms: ShadowTerms
 

@@ -8,7 +8,7 @@ import redis
 from batchline.core.challengers import Tally
 from batchline.core.comparison import MAX_CASES, Case, Evidence, as_sent
 from batchline.core.config import DAY_MS
-from batchline.store.keys import PREFIX
+from batchline.store.keys import PREFIX, wake
 from batchline.store.scripts import Script
 
 WINDOW_MS = 60_000
@@ -99,6 +99,11 @@ def read_comparison(client: redis.Redis, pair: Pair) -> Recorded:
 def forget_comparison(client: redis.Redis, pair: Pair) -> None:
     """Its kept inputs go too."""
     _COMPARISON.run(client, {"key": pair.key, "forget": list(MAX_CASES)})
+
+
+def wake_worker(client: redis.Redis, consumer: str) -> None:
+    """End its wait for work, as when a shadow's batch has results for it to deliver."""
+    client.pipeline().rpush(wake(consumer), 1).pexpire(wake(consumer), 5000).execute()
 
 
 def _inputs_key(pair: Pair, id: bytes) -> str:

@@ -1,7 +1,6 @@
 """Count how a canary's requests end, and roll it back when all processes' counts say so."""
 
 import asyncio
-import logging
 from contextlib import closing, suppress
 
 from django.db import connection
@@ -13,9 +12,8 @@ from batchline.store.challengers import add_tally
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.submissions import Submission
 from inference.hub import hub
+from registry.challengers import dismiss
 from registry.changes import shared_redis
-
-logger = logging.getLogger(__name__)
 
 # A pipeline gives `no_output` by its design, to an item that none of its branches is for.
 NOT_ITS_FAULT = frozenset({"invalid_input", "cancelled", "no_output"})
@@ -56,15 +54,10 @@ class Judge:
             await asyncio.to_thread(self._decide, tally)
 
     def _decide(self, tally: Tally) -> None:
-        from registry.challengers import roll_back_canary
-
-        uid, version, terms = self._canary
+        uid, _, terms = self._canary
         if reason := why_failed(add_tally(shared_redis(), uid, tally, terms.min_requests), terms):
             with closing(connection):
-                if roll_back_canary(uid, reason):
-                    logger.warning(
-                        "canary rolled back: %s", reason, extra={"version": str(version)}
-                    )
+                dismiss(uid, reason)
 
     async def _follow(self, request_id: str, owner: str, timeout_ms: int) -> None:
         """Nobody waits for a stored request, so only its errors count, and not its time."""

@@ -7,12 +7,15 @@ import random
 import time
 from collections import Counter
 from collections.abc import Coroutine
+from contextlib import closing
 from typing import Any
+
+from django.db import connection
 
 from batchline.core.challengers import Shadow
 from batchline.core.checks import check_rows
 from batchline.core.comparison import Evidence, Sample, size_of
-from batchline.core.errors import BatchlineError
+from batchline.core.errors import BatchlineError, WorkerCrashed
 from batchline.core.items import Block, Items
 from batchline.core.versions import Version
 from batchline.store.challengers import Pair, add_evidence
@@ -20,6 +23,7 @@ from batchline.store.submissions import Submission
 from inference.challengers.judge import NOT_ITS_FAULT
 from inference.hub import hub
 from inference.pipelines.run import Errand, Run
+from registry.challengers import dismiss
 from registry.changes import shared_redis
 from registry.pipelines import current_plan
 
@@ -68,10 +72,14 @@ class Mirror:
                 self._held -= load
 
     def _record(self, samples: list[Sample], dropped: int) -> None:
-        version, terms = self._shadow
+        uid, version, terms = self._shadow
         evidence = Evidence(self._champion.signature, samples, dropped)
         keep_ms = round(terms.keep_inputs_hours * 3_600_000)
         add_evidence(shared_redis(), Pair(self._champion.uid, version.uid), evidence, keep_ms)
+        # The champion may share that worker, and each death would hold its items up.
+        if "challenger_errors:worker_crashed" in evidence.sums:
+            with closing(connection):
+                dismiss(uid, "a worker's process died or hung while it ran the shadow's items")
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -108,13 +116,17 @@ class Mirror:
                 began = time.monotonic()
                 await _answer(self._shadow.version, items, sample.challenger)
                 sample.challenger_seconds = time.monotonic() - began
-        except Exception as error:
-            if not isinstance(error, BatchlineError):
+        except (Exception, asyncio.CancelledError) as error:
+            if not isinstance(error, BatchlineError | asyncio.CancelledError):
                 logger.exception("could not copy items to a shadow")
             self._dropped += load["items"]
             self._held -= load
         else:
             self._samples.append((sample, load))
+            if any(isinstance(error, WorkerCrashed) for error in sample.challenger.errors.values()):
+                # The copies that still wait would each bring the worker down again.
+                for task in self.tasks - {asyncio.current_task()}:
+                    task.cancel()
 
     def _checked(self, blocks: list[Block]) -> Items:
         """The items as the challenger takes them, under the same indexes."""

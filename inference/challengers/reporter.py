@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from django.db import DatabaseError, InterfaceError
 
-from batchline.core.challengers import Canary, Shadow, ShadowTerms
+from batchline.core.challengers import Canary, Shadow
 from batchline.core.versions import Version
 from batchline.store.connection import REDIS_ERRORS
 from inference.challengers.judge import Judge
@@ -15,7 +15,6 @@ from inference.hub import Hub, hub
 
 logger = logging.getLogger(__name__)
 
-Key = TypeVar("Key")
 Watcher = TypeVar("Watcher", Judge, Mirror)
 
 _REPORT_SECONDS = 0.5
@@ -24,7 +23,7 @@ _REPORT_SECONDS = 0.5
 class Reporter:
     def __init__(self, home: Hub) -> None:
         self._judges: dict[str, Judge] = {}
-        self._mirrors: dict[tuple[str, str, ShadowTerms], Mirror] = {}
+        self._mirrors: dict[str, Mirror] = {}
         home.keep_running(self._run(home))
 
     def judge(self, canary: Canary) -> Judge:
@@ -33,10 +32,9 @@ class Reporter:
         return self._judges[canary.uid]
 
     def mirror(self, champion: Version, shadow: Shadow) -> Mirror:
-        key = champion.uid, shadow.version.uid, shadow.terms
-        if key not in self._mirrors:
-            self._mirrors[key] = Mirror(champion, shadow)
-        return self._mirrors[key]
+        if shadow.uid not in self._mirrors:
+            self._mirrors[shadow.uid] = Mirror(champion, shadow)
+        return self._mirrors[shadow.uid]
 
     async def _run(self, home: Hub) -> None:
         try:
@@ -51,11 +49,11 @@ class Reporter:
                     task.cancel()
 
 
-async def _report(watchers: dict[Key, Watcher]) -> None:
+async def _report(watchers: dict[str, Watcher]) -> None:
     """What cannot be passed on is lost, and a verdict is reached again with the next report."""
-    for key, watcher in list(watchers.items()):
+    for uid, watcher in list(watchers.items()):
         if watcher.idle:
-            del watchers[key]
+            del watchers[uid]
             continue
         try:
             await watcher.report()
