@@ -1,0 +1,60 @@
+"""What the admin's panels of canaries, shadows and comparisons show."""
+
+import json
+import math
+from typing import Any
+
+from django import template
+
+from batchline.core.errors import Unavailable
+from batchline.core.figures import NOTHING
+from registry import evidence
+from registry.models import Alias, AliasMove, Challenger, ModelVersion, RegisteredModel
+
+register = template.Library()
+
+
+@register.simple_tag
+def challengers_of(model: RegisteredModel) -> list[tuple[Alias, evidence.ChallengerData]]:
+    rows = Challenger.objects.filter(alias__model=model).order_by("alias__name", "kind")
+    rows = rows.select_related("alias__model", "alias__version", "version")
+    return [(row.alias, evidence.describe_challenger(row)) for row in rows]
+
+
+@register.simple_tag
+def latest_trial(alias: Alias, candidate: ModelVersion) -> AliasMove | None:
+    """The newest entry of the history about this challenger of this champion."""
+    moves = AliasMove.objects.filter(model=alias.model_id, alias=alias.name).order_by("pk")
+    return moves.filter(challenger=candidate.number, to_number=alias.version.number).last()
+
+
+@register.simple_tag
+def comparison_of(alias: Alias, candidate: ModelVersion) -> dict[str, Any]:
+    """`found`, or else the `problem`; and the kinds of challenger that the candidate is."""
+    running = list(alias.challengers.filter(version=candidate).values_list("kind", flat=True))
+    try:
+        return {"running": running, "found": evidence.compare(alias.version, candidate)}
+    except Unavailable as error:
+        return {"running": running, "problem": str(error)}
+
+
+@register.filter
+def figure(value: float | None, unit: str = "") -> str:
+    """Unlike `amount`, it keeps the digits of a tiny difference."""
+    if value is None:
+        return NOTHING
+    if unit == "%" and 99.9 < value < 100:
+        # Nearly all must not read as all.
+        value = math.floor(value * 10) / 10
+    return f"{value:,.0f}{unit}" if 100 <= value < 1e9 else f"{value:.3g}{unit}"
+
+
+@register.filter
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+@register.filter
+def pairs(outputs: dict[str, str] | None) -> list[tuple[str, str]]:
+    """A template's `.items` would give the output of that name, if there is one."""
+    return list((outputs or {}).items())
