@@ -31,6 +31,9 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:
             server.close()
+        from inference.hub import hub
+
+        hub().requests.stop_waiting()
         await self._entered.aclose()
         await super().shutdown(sockets)
 
