@@ -23,6 +23,8 @@ class Site(admin.AdminSite):
         rank = {name: index for index, name in enumerate(_ORDER)}
         listed = super().get_app_list(request, app_label)
         for app in listed:
+            if app["app_label"] == "auth":
+                app["name"] = "People"
             app["models"].sort(key=lambda page: rank.get(page["object_name"], len(rank)))
         if app_label in (None, "inference") and request.user.has_perm(VIEW_MODELS):
             _add_failed_items(listed)
