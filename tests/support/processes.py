@@ -3,6 +3,7 @@
 import signal
 import socket
 import subprocess
+import threading
 import time
 from contextlib import ExitStack
 from functools import cache
@@ -12,6 +13,8 @@ import psutil
 from batchline.launch.reaper import Reaper
 
 _reaper = cache(Reaper)
+# Two threads must not make a reaper each, since one cannot kill the other's children.
+_starting = threading.Lock()
 
 
 def wait_until(condition, what="the condition", timeout=90, interval=0.05):
@@ -48,7 +51,7 @@ class Process:
     def __init__(self, arguments, log_path, **options):
         self.arguments = [str(argument) for argument in arguments]
         self.log_path = log_path
-        with log_path.open("ab") as log:
+        with _starting, log_path.open("ab") as log:
             self.popen = _reaper().start(self.arguments, stdout=log, stderr=log, **options)
         self.pid = self.popen.pid
 
