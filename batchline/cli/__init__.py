@@ -5,6 +5,7 @@ starts with an underscore is not a command. `--help` imports every command's mod
 import Django, numpy and the like inside their functions.
 """
 
+import difflib
 import os
 import pkgutil
 import sys
@@ -40,6 +41,14 @@ class _Commands(OneLineErrors, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         names = (module.name for module in pkgutil.iter_modules(__path__))
         return sorted(name for name in names if not name.startswith("_"))
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.UsageError as error:
+            if close := difflib.get_close_matches(args[0], self.list_commands(ctx), 1):
+                error.message += f" Did you mean {close[0]!r}?"
+            raise
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

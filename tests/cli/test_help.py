@@ -32,6 +32,18 @@ def test_every_command_has_an_example_that_uses_its_real_options(context):
             assert {word for word in words if word.startswith("--")} <= known
 
 
+LISTS = ("list", "status", "history", "show", "traffic", "failures", "lookup", "log")
+
+
+def test_commands_that_list_take_json():
+    listing = [context for context in contexts() if context.info_name in LISTS]
+    assert listing
+    lacking = [
+        c.command_path for c in listing if not any("--json" in p.opts for p in c.command.params)
+    ]
+    assert lacking == []
+
+
 def test_the_reference_is_current():
     assert PAGE.read_text() == render(), "run: python scripts/cli_reference.py"
 
