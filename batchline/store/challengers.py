@@ -103,7 +103,10 @@ def forget_comparison(client: redis.Redis, pair: Pair) -> None:
 
 def wake_worker(client: redis.Redis, consumer: str) -> None:
     """End its wait for work, as when a shadow's batch has results for it to deliver."""
-    client.pipeline().rpush(wake(consumer), 1).pexpire(wake(consumer), 5000).execute()
+    at_once = client.pipeline()
+    at_once.rpush(wake(consumer), 1)
+    at_once.pexpire(wake(consumer), 5000)
+    at_once.execute()
 
 
 def _inputs_key(pair: Pair, id: bytes) -> str:

@@ -7,7 +7,6 @@ from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
-from django.utils.http import urlencode
 from django.views.decorators.http import require_POST
 from msgspec.structs import asdict
 
@@ -149,5 +148,5 @@ def _chosen(request: HttpRequest, alias: Alias, numbers: list[int]) -> int:
 
 
 def _compare(alias: Alias, number: int) -> HttpResponse:
-    query = urlencode({"alias": alias.name, "version": number})
+    query = f"alias={alias.name}&version={number}"
     return redirect(f"{reverse('admin:model_compare', args=[alias.model_id])}?{query}")
