@@ -12,7 +12,7 @@ from registry.models import Challenger, ModelVersion, RegisteredModel
 def find_model(name: str) -> RegisteredModel:
     model = RegisteredModel.objects.filter(name=name).first() if name.isprintable() else None
     if model is None:
-        raise NotFound(f"no model named {name[:80]!r}")
+        raise NotFound(f"no model named {name[:80]!r}; `batchline status` lists the models")
     return model
 
 
@@ -29,7 +29,8 @@ def find_version(ref: Ref) -> ModelVersion:
         version = newest if newest and newest.status != ModelVersion.Status.READY else None
     if version is None:
         model = find_model(ref.model)
-        raise NotFound(f"{model} has no {'version' if by_number else 'alias'} {ref.target!r}")
+        missing = f"{'version' if by_number else 'alias'} {ref.target!r}"
+        raise NotFound(f"{model} has no {missing}; `batchline status` shows what it has")
     return version
 
 

@@ -131,7 +131,7 @@ def test_errors_have_the_shape_of_djl(served):
     assert post(served, "no-such-model", "[1]").json() == {
         "code": 404,
         "type": "ModelNotFoundException",
-        "message": "no model named 'no-such-model'",
+        "message": "no model named 'no-such-model'; `batchline status` lists the models",
     }
     for body, content_type, message in (
         (saved(np.save, [1, 200]), "", "items[1].x: 200.0 is above"),
