@@ -142,6 +142,8 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     elif spec.shape:
         widget = _box(2 if 0 < math.prod(spec.shape) <= 16 else 5, "code")
         notes.append("as JSON")
+        if (spec.name, spec.shape) == ("messages", (-1, 2)):
+            widget.attrs["placeholder"] = '[["system", "Be brief."], ["user", "Hello!"]]'
         if spec.datatype not in TEXTS and abs(math.prod(spec.shape)) <= _MOST_FILLED:
             fill = {key: getattr(spec, key) for key in ("datatype", "shape", "min", "max")}
             widget.attrs["data-fill"] = json.dumps(fill)
