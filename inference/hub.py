@@ -129,6 +129,7 @@ class Hub:
             await self.flush_counts()
         await self.redis.aclose()
         self.catalog.close()
+        self._lender.close()
         self._threads.shutdown(wait=False)
         _local.hub = None
 

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from batchline.core.errors import BatchlineError, Cancelled
 from batchline.core.items import Block
 from batchline.core.tensors import Tensors
-from batchline.store import keys, loans, messages
+from batchline.store import keys, messages
 from batchline.store.lines import Line
+from batchline.store.loans import Loan, borrow
 from batchline.store.messages import Outcome, Part
 from batchline.store.requests import OVERDUE
-from batchline.store.scripts import CLAIM, SETTLE, Command
+from batchline.store.scripts import CLAIM, SETTLE, SETTLE_STORED, Command
 
 _ABANDONED = Cancelled("the caller no longer waits")
 
@@ -35,7 +36,7 @@ class EntryState(msgspec.Struct, gc=False):
     abandoned: str = ""
     skipped: dict[str, list[int]] = {}
     # Where to find the blobs that are not in Redis.
-    loans: dict[str, str] = {}
+    loans: dict[str, Loan] = {}
     # Set once a process has died holding the entry. Items before `position` are done, and the
     # one there has been running alone at `deaths` deaths.
     suspect: bool = False
@@ -114,25 +115,27 @@ class Settlement:
 
     def command(self, consumer: str, resting_in: str = "") -> Command:
         args = {
-            "resting_in": resting_in or False,
             "consumer": consumer,
             "queue": self.queue,
             "finished": self.finished,
             "seconds": self.seconds,
             "ran": self.ran,
             "progress": self.progress or False,
+            "resting_in": resting_in or False,
             "replies": list(self._replies),
-            "stored": self._stored,
         }
         replies = [messages.encode_outcomes(outcomes) for outcomes in self._replies.values()]
-        return SETTLE.command(args, replies + self._stored_values)
+        if self._stored:
+            args["stored"] = self._stored
+            return SETTLE_STORED.command(args, self._stored_values + replies)
+        return SETTLE.command(args, replies)
 
 
 class Claims:
     """For one thread. Settling twice is harmless, so a failed call can be made again."""
 
     def __init__(self, client: redis.Redis, consumer: str, pool: str) -> None:
-        self._line = Line(client, [CLAIM, SETTLE])
+        self._line = Line(client, [CLAIM, SETTLE, SETTLE_STORED])
         self.consumer = consumer
         self._pool = pool
         self._wake = keys.wake(consumer)
@@ -198,7 +201,7 @@ class Claims:
         """None if any has gone, as they do with an entry that is cancelled or overdue."""
         names = state.blobs.split()
         if state.loans:
-            values: list[Any] = [loans.borrow(name, state.loans[name]) for name in names]
+            values: list[Any] = [borrow(name, state.loans[name]) for name in names]
         else:
             (values,) = self._line.exchange((b"MGET", *names))
         return None if None in values else dict(zip(names, values, strict=True))

@@ -1,7 +1,8 @@
 """One held connection that sends several commands in one write.
 
 The hot path uses these in place of a client, whose pool and bookkeeping cost more than the
-round trip. After any error the connection is dropped, and the next exchange makes a new one.
+round trip. redis-py opens the connection, with its TLS and Sentinel, and these read it.
+After any error the connection is dropped, and the next exchange makes a new one.
 """
 
 import asyncio
@@ -24,21 +25,39 @@ def _loading(scripts: Sequence[Script]) -> list[Command]:
     return [(b"SCRIPT", b"LOAD", script.source) for script in scripts]
 
 
+def _new_reader() -> hiredis.Reader:
+    return hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
+
+
+def _read(reader: hiredis.Reader, replies: list[Any]) -> None:
+    """Add the replies that have come whole, and raise one that is an error."""
+    while (reply := reader.gets()) is not False:
+        if isinstance(reply, Exception):
+            raise reply
+        replies.append(reply)
+
+
 class Line:
     def __init__(self, client: redis.Redis, scripts: Sequence[Script]) -> None:
         self._pool: Any = client.connection_pool
         self._scripts = scripts
         self._connection: Any = None
+        self._buffer = bytearray(2**18)
 
     def exchange(self, *commands: Command) -> list[Any]:
         try:
             if self._connection is None:
-                self._connection = self._pool.get_connection()
+                self._connection, self._reader = self._pool.get_connection(), _new_reader()
                 self.exchange(*_loading(self._scripts))
-            connection = self._connection
-            packed = b"".join(map(hiredis.pack_command, commands))
-            connection.send_packed_command([packed], check_health=False)
-            return [connection.read_response() for _ in commands]
+            socket = self._connection._sock
+            socket.sendall(b"".join(map(hiredis.pack_command, commands)))
+            replies: list[Any] = []
+            while len(replies) < len(commands):
+                if not (size := socket.recv_into(self._buffer)):
+                    raise redis.ConnectionError(_CLOSED)
+                self._reader.feed(self._buffer, 0, size)
+                _read(self._reader, replies)
+            return replies
         except BaseException:
             self.close()
             raise
@@ -57,7 +76,7 @@ class _Replies(asyncio.Protocol):
         self.transport = transport
         self._usual = transport.get_protocol()
         self._loop = asyncio.get_running_loop()
-        self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
+        self._reader = _new_reader()
         self._replies: list[Any] = []
         self._expected = 0
         self._asked_at = 0.0
@@ -76,10 +95,10 @@ class _Replies(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._reader.feed(data)
-        while (reply := self._reader.gets()) is not False:
-            if isinstance(reply, Exception):
-                self._fail(reply)
-            self._replies.append(reply)
+        try:
+            _read(self._reader, self._replies)
+        except redis.RedisError as error:
+            self._fail(error)
         if len(self._replies) == self._expected and not self._answered.done():
             self._answered.set_result(self._replies)
 

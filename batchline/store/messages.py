@@ -1,6 +1,6 @@
 """What entries and results look like in Redis: MessagePack, with tensors as raw bytes."""
 
-import secrets
+import os
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -90,7 +90,7 @@ def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[Tensor]:
         datatype = datatype or datatype_of(array)
         tensor = Tensor(name, datatype, array.shape, _bytes_of(array, datatype))
         if blobs is not None and len(tensor.data) >= BLOB_BYTES:
-            tensor.blob = keys.blob(secrets.token_hex(12))
+            tensor.blob = keys.blob(os.urandom(12).hex())
             blobs[tensor.blob], tensor.data = tensor.data, memoryview(b"")
         packed.append(tensor)
     return packed

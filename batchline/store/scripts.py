@@ -1,7 +1,9 @@
 """The Lua scripts, and the ways to call them."""
 
 import hashlib
+import re
 from collections.abc import Sequence
+from functools import cached_property
 from importlib.resources import files
 from typing import Any
 
@@ -13,15 +15,37 @@ from redis.exceptions import NoScriptError
 Command = tuple[Any, ...]
 
 
+_SHARED = (files(__package__) / "lua/shared.lua").read_text()
+_FUNCTION = re.compile(r"^local function (\w+)(?:.* end$|(?s:.*?)^end$)", re.MULTILINE)
+
+
+def _with_shared(body: str) -> str:
+    """Lua makes a script's functions anew at every call, so those it does not use are left out."""
+    end = len(_SHARED)
+    for function in reversed(list(_FUNCTION.finditer(_SHARED))):
+        body = _SHARED[function.end() : end] + body
+        if re.search(rf"\b{function[1]}\b", re.sub("--.*", "", body)):
+            body = function[0] + body
+        end = function.start()
+    return _SHARED[:end] + body
+
+
 class Script:
-    def __init__(self, name: str, adds_work: bool = False) -> None:
+    """The named files of `lua/`, one after another."""
+
+    def __init__(self, *names: str, adds_work: bool = False) -> None:
         # A Redis at its memory limit must still be able to drain.
-        shebang = "#!lua" if adds_work else "#!lua flags=allow-oom"
-        parts = [(files(__package__) / f"lua/{n}.lua").read_text() for n in ("shared", name)]
-        self.source = "\n".join([shebang, *parts])
-        self._digest = (
-            hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest().encode()
-        )
+        self._shebang = "#!lua" if adds_work else "#!lua flags=allow-oom"
+        self._names = names
+
+    @cached_property
+    def source(self) -> str:
+        parts = [(files(__package__) / f"lua/{name}.lua").read_text() for name in self._names]
+        return "\n".join([self._shebang, _with_shared("\n".join(parts))])
+
+    @cached_property
+    def _digest(self) -> bytes:
+        return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest().encode()
 
     def command(self, args: object, values: Sequence[bytes] = ()) -> Command:
         """For a connection that has loaded the script. Lua reads a null in `args` as true."""
@@ -50,5 +74,6 @@ PRESENCE = Script("presence")
 REPOOL = Script("repool")
 REQUEST = Script("request")
 SETTLE = Script("settle")
+SETTLE_STORED = Script("results", "settle")
 SURVEY = Script("survey")
 SWEEP = Script("sweep")

@@ -157,7 +157,7 @@ class _Entry(msgspec.Struct, gc=False, omit_defaults=True):
     blobs: str
     reply: str = ""
     stored: str = ""
-    loans: dict[str, str] = {}
+    loans: dict[str, Loan] = {}
 
 
 class Group:
@@ -193,7 +193,7 @@ class Group:
                 for name in submission.blobs and [t.blob for t in part.tensors if t.blob]:
                     entry.blobs += f" {name}"
                     if name in submission.loans:
-                        entry.loans[name] = submission.loans[name].path
+                        entry.loans[name] = submission.loans[name]
 
     def arguments(self, values: list[bytes], reply_address: str) -> dict[str, Any]:
         """This group for `enqueue.lua`. Its binary values are appended to `values`."""

@@ -2,7 +2,6 @@
 -- suspect entry stands instead, and returns 0 if that entry is no longer this consumer's.
 
 for _, address in ipairs(args.replies) do send_reply(address, next_value()) end
-for _, stored in ipairs(args.stored) do store_results(stored[1], stored[2], stored[3], next_value) end
 for at = 1, #args.finished, 1000 do
   drop_entries(args.queue, args.finished, at, math.min(at + 999, #args.finished))
 end
