@@ -18,6 +18,12 @@ class LoadSlot(ctypes.Structure):
     _fields_ = [("uid", ctypes.c_char * 32), ("deadline", ctypes.c_double)]
 
 
+class Aside(ctypes.Structure):
+    """The thread that runs shadow batches."""
+
+    _fields_ = [("run_deadline", ctypes.c_double)]
+
+
 class Board(ctypes.Structure):
     """Times are `time.monotonic`'s, and 0 for none."""
 
@@ -31,6 +37,7 @@ class Board(ctypes.Structure):
         ("answered", ctypes.c_int64),
         ("draining", ctypes.c_bool),
         ("run_deadline", ctypes.c_double),
+        ("aside", Aside),
         ("loads", LoadSlot * LOADERS),
     ]
 

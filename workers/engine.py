@@ -13,6 +13,7 @@ from batchline.store.claims import Claim, ClaimedEntry, Claims, Settlement, Unre
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.counters import Counters, add_counts
 from batchline.store.streams import StreamWriter
+from workers.aside import Aside
 from workers.board import Board
 from workers.lanes import Lanes
 from workers.rolling.batch import Tools
@@ -51,6 +52,7 @@ class Engine:
         self._counted_at = 0.0
         tools = Tools(claims, StreamWriter(client, claims.consumer), board, self._counters)
         self._rolling = RollingTurns(shelf, tools, stopping)
+        self._aside = Aside(client, claims.consumer, board)
         # Results in hand. They ride with the next claim, and are kept until Redis has them.
         self._unsettled: Settlement | None = None
         self._sliced: Sliced | None = None
@@ -66,13 +68,19 @@ class Engine:
             time.sleep(0.1)
             return
         try:
-            rolling = self._rolling
+            rolling, aside = self._rolling, self._aside
+            if aside.busy and (seconds := aside.collect(self._claims.settle)) is not None:
+                self._lanes.charge("shadow", seconds)
+                self._idle = False
             wait = _IDLE_SECONDS if self._idle and not rolling.batches else 0
             lanes = self._lanes.order
             if self._sliced:
                 # The background lane's next work is in hand.
                 lanes = lanes[: lanes.index("background")]
-            claim = self._claims.claim(lanes, self._unsettled, wait, rolling.full(), self._rooms)
+            full = rolling.full()
+            if aside.busy:
+                lanes, full = [lane for lane in lanes if lane != "shadow"], full + aside.busy
+            claim = self._claims.claim(lanes, self._unsettled, wait, full, self._rooms)
             self._unsettled, self._idle = None, not claim.entries and not self._sliced
             self._shelf.want(claim.cold)
             if claim.entries:
@@ -124,7 +132,12 @@ class Engine:
             return
         if self._rolling.takes(held):
             seconds = self._join(claim, held)
+        elif lane == "shadow":
+            self._aside.start(claim, held)
+            return
         elif claim.entries[0].state.suspect:
+            # A death must be this item's own doing.
+            self._aside.wait()
             seconds = self._run_singly(claim.queue, claim.entries[0], held)
         elif lane == "background" and time.monotonic() - self._live_at < LIVE_SECONDS:
             self._rooms = {}
@@ -144,7 +157,10 @@ class Engine:
             self._live_at = time.monotonic()
 
     def _run_slice(self, sliced: Sliced) -> None:
-        held = self._shelf.use(sliced.queue.partition(":")[0])
+        uid = sliced.queue.partition(":")[0]
+        if uid in self._aside.busy:
+            self._aside.wait()
+        held = self._shelf.use(uid)
         if held is None:
             self._connected = False
             return

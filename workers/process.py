@@ -27,7 +27,7 @@ class WorkerProcess:
         self._board = board
         self._terminated = False
         self._parent = os.getppid()
-        board.run_deadline = 0
+        board.run_deadline = board.aside.run_deadline = 0
         for slot in board.loads:
             slot.deadline = 0
         board.pid = os.getpid()

@@ -88,7 +88,7 @@ class Warden:
                 board.draining = False
                 self._dead.append((self._membership(), []))
         deadlines = {slot.deadline: "load_timeout_ms" for slot in board.loads}
-        deadlines[board.run_deadline] = "run_timeout_ms"
+        deadlines[board.run_deadline] = deadlines[board.aside.run_deadline] = "run_timeout_ms"
         for deadline, limit in deadlines.items():
             if self._child and 0 < deadline < time.monotonic():
                 logger.warning("a model passed its %s; replacing its process", limit)
