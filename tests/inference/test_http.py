@@ -6,7 +6,10 @@ import io
 import json
 import socket
 import sys
+import time
+from itertools import pairwise
 from pathlib import Path
+from random import Random
 
 import httpx
 import numpy as np
@@ -43,6 +46,39 @@ def test_pipelined_requests_are_answered_in_order(stack, probe, connection):
     file = connection.makefile("rb")
     answers = [json.loads(read_reply(file)[1])["results"][0]["outputs"]["y"] for _ in bodies]
     assert answers == [6, 8, 10]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_requests_cut_anywhere_are_answered_in_order(stack, probe, connection, seed):
+    """Ordinary requests and others take different ways through the server."""
+    random = Random(seed)
+    chunked = head(stack, 0).replace(b"Content-Length: 0", b"Transfer-Encoding: chunked")
+    stream, expected = b"", []
+    for value in range(20, 50):
+        body = BODY.replace(b"3", b"%d" % value)
+        ordinary = head(stack, len(body)) + body
+        text, answer = random.choice(
+            [(ordinary, 2 * value)] * 3
+            + [(chunked + b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body), 2 * value)]
+            + [(b"GET /healthz HTTP/1.1\r\n\r\n", None)]
+        )
+        stream += text + b"|" * random.randrange(2)
+        expected.append(answer)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for piece in stream.split(b"|"):
+        cuts = sorted([0, len(piece), *(random.randint(0, len(piece)) for _ in range(seed))])
+        for start, stop in pairwise(cuts):
+            connection.sendall(piece[start:stop])
+            time.sleep(random.choice([0, 0.001, 0.01]))
+    file = connection.makefile("rb")
+    replies = [json.loads(read_reply(file)[1]).get("results") for _ in expected]
+    assert [reply and reply[0]["outputs"]["y"] for reply in replies] == expected
+
+
+@pytest.mark.parametrize("more", ["Content-Length: 1", "Transfer-Encoding: chunked", "A b: c"])
+def test_a_head_that_a_proxy_could_read_otherwise_is_refused(stack, probe, connection, more):
+    connection.sendall(head(stack, len(BODY), more) + BODY)
+    assert read_reply(connection.makefile("rb"))[0] == 400
 
 
 def test_a_client_that_waits_for_continue_is_told_to(stack, probe, connection):

@@ -1,0 +1,189 @@
+"""Requests that reach the server in one turn of its loop get the replies that they would alone."""
+
+import gzip
+import http.client
+import json
+import signal
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import psutil
+import pytest
+from onnx import helper
+
+from tests.support import models
+from tests.support.probe import results
+from tests.support.processes import wait_until
+
+TABLE = np.arange(100, dtype=np.float32) * 10
+WORKER_ELSEWHERE = """
+from batchline.cli import main
+from batchline.store import claims
+claims.borrow = lambda name, loan: None
+main(["worker", "--device", "cpu"])
+"""
+
+
+@pytest.fixture(scope="module")
+def site(make_module_stack):
+    """`lookup` gives ten times its input, and fails on 100 and above."""
+    site = make_module_stack()
+    graph = models.onnx_graph(
+        [helper.make_node("Gather", ["table", "x"], ["y"])],
+        [models.edge("x", "INT64")],
+        [models.edge("y")],
+        {"table": TABLE},
+    )
+    site.register("lookup", models.save_onnx(site.folder / "lookup", graph))
+    return site
+
+
+def request(site, values, key=None, binary=False, headers=(), **more):
+    tensor = {"name": "x", "datatype": "INT64", "shape": [len(values)]}
+    tail = np.array(values, np.int64).tobytes() if binary else b""
+    tensor |= {"parameters": {"binary_data_size": len(tail)}} if binary else {"data": values}
+    body = json.dumps({"inputs": [tensor], **more}).encode()
+    lines = [
+        "POST /v2/models/lookup/infer HTTP/1.1",
+        f"Authorization: Bearer {key or site.key}",
+        f"Content-Length: {len(body + tail)}",
+        *[f"Inference-Header-Content-Length: {len(body)}"] * binary,
+        *headers,
+    ]
+    return "\r\n".join([*lines, "", ""]).encode() + body + tail
+
+
+def read_reply(connection):
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    body = response.read()
+    return response.status, gzip.decompress(body) if response.getheader(
+        "Content-Encoding"
+    ) else body
+
+
+@contextmanager
+def paused(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        wait_until(lambda: process.status() == "stopped")
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+@contextmanager
+def sent_together(site, requests, key=None):
+    """The connections. The web process is stopped until every request waits for it."""
+    with ExitStack() as stack:
+        address = ("127.0.0.1", site.web.port)
+        connections = [stack.enter_context(socket.create_connection(address, 60)) for _ in requests]
+        for connection in connections:
+            # The connection is accepted, and the key and the version are in the cache.
+            connection.sendall(request(site, ["no number"], key))
+            assert read_reply(connection)[0] == 400
+        with paused(psutil.Process(site.web.pid)):
+            for connection, text in zip(connections, requests, strict=True):
+                connection.sendall(text)
+        yield connections
+
+
+def together(site, requests, key=None):
+    with sent_together(site, requests, key) as connections:
+        return [read_reply(connection) for connection in connections]
+
+
+def alone(site, requests):
+    return [together(site, [text])[0] for text in requests]
+
+
+def entries_made(site):
+    with site.redis_client() as client:
+        return client.info("commandstats").get("cmdstat_xadd", {"calls": 0})["calls"]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_each_member_gets_its_own_rows_and_id(site, binary):
+    requests = [request(site, [n, n + 50], binary=binary, id=f"r{n:02}") for n in range(30)]
+    before = entries_made(site)
+    replies = [json.loads(body) for _, body in together(site, requests)]
+    assert [(reply["id"], reply["outputs"][0]["data"]) for reply in replies] == [
+        (f"r{n:02}", [n * 10, n * 10 + 500]) for n in range(30)
+    ]
+    # Alone, they would share entries of a quarter of a batch.
+    assert entries_made(site) - before == 1
+
+
+def test_requests_of_every_kind_get_what_they_would_alone(site):
+    kinds = [
+        {},
+        {"binary": True},
+        {"parameters": {"binary_data_output": True}},
+        {"outputs": [{"name": "y", "parameters": {"classification": 1}}]},
+        {"outputs": [{"name": "unknown"}]},
+        {"headers": ["Accept-Encoding: gzip"]},
+        {"headers": ["Inference-Header-Content-Length: many"]},
+        {"key": "bl_unknown"},
+    ]
+    values = [[1], [2], [3, 4], [5, 6], [], []]
+    requests = [request(site, x, **kind) for kind in kinds for x in values]
+    replies = together(site, requests)
+    assert replies == alone(site, requests)
+    assert {status for status, _ in replies} == {200, 400, 401}
+
+
+@pytest.mark.parametrize(("bad", "status"), [(1.5, 400), (2**63, 400), ([7], 400), (100, 500)])
+def test_a_bad_item_fails_only_its_own_request(site, bad, status):
+    requests = [request(site, [1, 2]), request(site, [3, bad]), request(site, [4, 5])]
+    replies = together(site, requests)
+    assert [reply[0] for reply in replies] == [200, status, 200]
+    assert replies == alone(site, requests)
+
+
+def test_each_member_counts_against_the_keys_rate(site):
+    fields = {"name": "slow", "rate": 3}
+    key = site.http.post("/api/v1/keys", json=fields, headers=site.manage_headers).json()["key"]
+    replies = together(site, [request(site, [n], key) for n in range(12)], key)
+    assert sorted(status for status, _ in replies) == [200] * 3 + [429] * 9
+
+
+def test_a_member_that_hangs_up_is_kept_from_the_model(site):
+    (engine,) = psutil.Process(site.worker.pid).children()
+    failures = site.worker.log.count("model_error")
+    with site.redis_client() as client, ExitStack() as stopped:
+
+        def skipped():
+            states = [s for key in client.keys("*:live:entries") for s in client.hvals(key)]
+            return any(b"skipped" in state for state in states)
+
+        # A claim that the engine has already sent must end first.
+        stopped.enter_context(paused(engine))
+        wait_until(lambda: all(c["cmd"] != "blpop" for c in client.client_list()))
+        with sent_together(site, [request(site, [n]) for n in (1, 100, 2)]) as connections:
+            connections.pop(1).close()
+            wait_until(skipped)
+            stopped.close()
+            replies = [json.loads(read_reply(connection)[1]) for connection in connections]
+    assert [reply["outputs"][0]["data"] for reply in replies] == [[10], [20]]
+    assert site.worker.log.count("model_error") == failures
+
+
+def test_large_tensors_go_around_redis_or_through_it_for_a_worker_elsewhere(site):
+    site.register("double", models.scale_onnx(site.folder / "double", shape=[2**15]))
+
+    def bytes_to_redis():
+        with site.redis_client() as client, ThreadPoolExecutor(4) as threads:
+            before = client.info("stats")["total_net_input_bytes"]
+            replies = threads.map(lambda n: site.predict("double", {"x": [n] * 2**15}), range(8))
+            assert [set(results(reply)[0]) for reply in replies] == [{2 * n} for n in range(8)]
+            return client.info("stats")["total_net_input_bytes"] - before
+
+    # The results, of the same size, always go through Redis.
+    size = 8 * 4 * 2**15
+    assert bytes_to_redis() < 1.5 * size or sys.platform != "linux"
+    site.worker.kill()
+    site.start_python(WORKER_ELSEWHERE)
+    assert bytes_to_redis() > 2 * size
