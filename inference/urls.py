@@ -22,5 +22,5 @@ ROUTES = tracing.routes(ROUTES)
 urlpatterns = [
     *openapi.urlpatterns,
     *(re_path(f"^{pattern[1:]}/?$", view.as_view()) for pattern, view in _VIEWS.items()),
-    *(re_path(f"^{route.pattern[1:]}/?$", django_view(_PLAIN)) for route in _PLAIN),
+    *(re_path(f"^(?:{route.pattern[1:]})/?$", django_view(_PLAIN)) for route in _PLAIN),
 ]

@@ -17,6 +17,7 @@ from batchline.core.parameters import Parameters
 from batchline.core.signature import Signature
 from batchline.core.tensors import Misfit
 
+EXPECTED = 'expected JSON such as {"items": [{"inputs": {…}}]}'
 MAX_PARAMETER_BYTES = 2**16
 _MAX_COPIED_BYTES = 2**23
 _SMALL_BYTES = 2**20
@@ -126,7 +127,7 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
         # Telling the good items from the bad takes an object for each, whatever they are.
         if len(body) > _SMALL_BYTES and body.count(b",") > _SMALL_BYTES:
             raise
-        envelope = json_tensors.decode(body, _LOOSE_BODY)
+        envelope = _read_loosely(body)
         limits.check_items(len(envelope.items))
         items = [_read_item(raw) for raw in envelope.items]
         ids = [_read_id(raw) for raw in envelope.items]
@@ -190,11 +191,21 @@ def _unique(ids: list[str]) -> list[str]:
     return ids
 
 
+def _read_loosely(body: bytes) -> _LooseBody:
+    try:
+        return json_tensors.decode(body, _LOOSE_BODY)
+    except BadRequest as error:
+        if error.path:
+            raise
+        raise BadRequest(f"{error.message}; {EXPECTED}") from error
+
+
 def _read_item(raw: Raw) -> NativeItem | InvalidInput:
     try:
         return json_tensors.decode(raw, _ITEM)
     except BadRequest as error:
-        return InvalidInput(error.message, error.path or "inputs")
+        advice = "" if error.path else '; an item is {"inputs": {…}}'
+        return InvalidInput(error.message + advice, error.path or "inputs")
 
 
 def _read_id(raw: Raw) -> str | None:

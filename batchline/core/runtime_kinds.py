@@ -128,8 +128,8 @@ def choose_model(
     if not found:
         kind = f"{config.runtime} " if config.runtime else ""
         raise InvalidConfig(
-            f"found no {kind}model among: {_listed(files)}; for a file with an unusual name, "
-            "set runtime and runtime_options.file"
+            f"found no {kind}model among: {_listed(files)}; give a model such as model.onnx "
+            "or, for a file with an unusual name, set runtime and runtime_options.file"
         )
     if len(found) > 1:
         raise InvalidConfig(

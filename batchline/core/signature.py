@@ -89,7 +89,9 @@ class TensorSpec(Options, frozen=True, dict=True):
 
     def _check(self, array: Array, shape: tuple[int, ...]) -> None:
         if shape != self.shape and not self.accepts_shape(shape):
-            raise Misfit(f"expected shape {list(self.shape)}, got {list(shape)}")
+            batched = bool(self.shape) and self.accepts_shape(shape[1:])
+            advice = "; an item has no batch axis, so give each row as an item" if batched else ""
+            raise Misfit(f"expected shape {list(self.shape)}, got {list(shape)}{advice}")
         if (self.min is None and self.max is None) or not array.size:
             return
         low, high = self.min, self.max

@@ -17,7 +17,10 @@ from batchline.store.scripts import REQUEST
 # A watcher's registration lasts 10 s in Redis.
 _REWATCH_SECONDS = 5
 
-OVERDUE = DeadlineExceeded("no result by the request's deadline")
+OVERDUE = DeadlineExceeded(
+    "no result by the request's deadline; "
+    "raise timeout_ms, or see in `batchline status` that a worker runs"
+)
 REUSED_KEY = Conflict("this Idempotency-Key was used with another request")
 CLOSED: dict[bytes, BatchlineError] = {
     b"!cancelled": Cancelled("the request was cancelled"),

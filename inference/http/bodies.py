@@ -20,8 +20,6 @@ from batchline.core.tensors import TEXTS
 from batchline.core.versions import Version
 from inference.http.edge import JSON, LIMITS
 
-EXPECTED = 'expected JSON such as {"items": [{"inputs": {…}}]}'
-
 
 @dataclass
 class OtherBody:
@@ -44,7 +42,7 @@ class OtherBody:
             return items
         spec = main_input(version.signature)
         if spec is None or spec.datatype not in TEXTS or spec.shape:
-            raise BadRequest(f"{version} does not take one file or one text; {EXPECTED}")
+            raise BadRequest(f"{version} does not take one file or one text; {native.EXPECTED}")
         LIMITS.check_items(len(self.files))
         rows = [{spec.name: file} for file in self.files]
         return check_rows(version.signature, rows, [self.parameters] * len(rows))

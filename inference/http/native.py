@@ -17,7 +17,7 @@ from batchline.core.items import Items, join_alike
 from batchline.core.versions import Version
 from inference.access import current_caller
 from inference.callbacks import check_callback
-from inference.http.bodies import EXPECTED, OtherBody, read_body
+from inference.http.bodies import OtherBody, read_body
 from inference.http.bridges import LoopView, Payload
 from inference.http.edge import JSON, LIMITS
 from inference.hub import hub
@@ -83,7 +83,7 @@ class CallSerializer(BaseSerializer[Call]):
         elif isinstance(data, BatchlineError):
             raise data.bare()
         else:
-            raise BadRequest(f"the body is empty; {EXPECTED}")
+            raise BadRequest(f"the body is empty; {native.EXPECTED}")
         outputs = check_output_names(signature, data.outputs) if data.outputs else ()
         call = Call(items, outputs, data.timeout_ms, ids, getattr(data, "trace", False))
         if data.callback_url is not None:

@@ -108,4 +108,5 @@ def _what_it_is(start: bytes) -> str:
     ):
         if start.startswith(prefix):
             return what
-    return "it is damaged, cut short or in another format" if start else "it is empty"
+    problem = "it is damaged, cut short or in another format" if start else "it is empty"
+    return f"{problem}; export or copy it again"
