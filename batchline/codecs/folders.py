@@ -13,7 +13,7 @@ from batchline.core.errors import BadRequest
 
 @contextmanager
 def as_one_file(path: Path) -> Iterator[Path]:
-    """The file itself or, for a folder, a temporary zip of its files in the order of their paths."""
+    """The file itself or, for a folder, a temporary zip of its files, sorted by path."""
     if not path.is_dir():
         yield path
         return

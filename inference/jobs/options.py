@@ -1,11 +1,14 @@
 """What the maker of a job chooses."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Raw
 
+from batchline.codecs.native import read_parameters
 from batchline.core.errors import BadRequest
-from batchline.core.options import Options
+from batchline.core.limits import Limits
+from batchline.core.options import Options, parse_options
 from batchline.core.parameters import Parameters
 
 InputFormat = Literal["jsonl", "csv", "parquet", "npz", "images"]
@@ -32,6 +35,14 @@ class JobOptions(Options, frozen=True):
     decimal: Literal[".", ","] | None = None
     outputs: Names = ()
     parameters: Parameters = {}
+
+
+def read_options(fields: Mapping[str, Any]) -> JobOptions:
+    """From a form or a command line, where `parameters` is JSON and an empty field is none."""
+    given = {name: value for name, value in fields.items() if value}
+    if text := given.get("parameters"):
+        given["parameters"] = read_parameters(Raw(text.encode(errors="replace")), Limits())
+    return parse_options(given, JobOptions)
 
 
 def format_of(name: str) -> InputFormat:

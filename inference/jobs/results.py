@@ -16,6 +16,7 @@ from batchline.codecs.native import result_entries
 from batchline.core.items import Block, Items, join_alike
 from batchline.core.signature import TensorSpec
 from batchline.core.tensors import DTYPES, TEXTS, Array
+from batchline.core.values import to_plain
 from inference.jobs.options import OutputFormat
 from inference.jobs.readers.jsonl import as_text
 from inference.jobs.readers.rows import Chunk
@@ -41,7 +42,8 @@ def render(
     rows = np.arange(start, start + count)
     ids = pa.array(rows).cast(pa.string())
     ids = ids if chunk.ids is None else pc.coalesce(chunk.ids, ids)
-    results = Items(count, join_alike(results.blocks), results.errors)
+    blocks = [part for block in join_alike(results.blocks) for part in _finite_apart(block)]
+    results = Items(count, blocks, results.errors)
     if form == "jsonl":
         return pa.table({ERROR_CODE: codes, LINE: _lines(chunk, results, ids, start)})
 
@@ -60,6 +62,14 @@ def render(
     return _harmless(table) if form == "csv" else table
 
 
+def _finite_apart(block: Block) -> list[Block]:
+    """JSON's floats get more digits beside a NaN, and a row's text must not depend on others."""
+    floats = [array for array in block.tensors.values() if array.dtype.kind == "f"]
+    if all(np.isfinite(array).all() for array in floats):
+        return [block]
+    return [block.slice(at, at + 1) for at in range(len(block))]
+
+
 def _lines(chunk: Chunk, results: Items, ids: pa.Array, start: int) -> pa.Array:
     entries = result_entries(ids.to_pylist(), results)
     for index in results.errors:
@@ -70,7 +80,9 @@ def _lines(chunk: Chunk, results: Items, ids: pa.Array, start: int) -> pa.Array:
             values = [text and orjson.Fragment(text) for text in values]
         for entry, value in zip(entries, values, strict=True):
             entry.setdefault("kept", {})[name] = value
-    return pa.array((_json(entry, orjson.OPT_APPEND_NEWLINE) for entry in entries), pa.large_binary())
+    return pa.array(
+        (_json(entry, orjson.OPT_APPEND_NEWLINE) for entry in entries), pa.large_binary()
+    )
 
 
 def _output(name: str, spec: TensorSpec, results: Items, form: str) -> dict[str, pa.Array]:
@@ -105,7 +117,9 @@ def _nested(array: Array, datatype: str) -> pa.Array:
         column = pa.array(array.ravel(), kind)
     else:
         # Few readers of Parquet know 16-bit floats.
-        column = pa.array(array.ravel().astype("f4" if datatype.endswith(("P16", "F16")) else array.dtype))
+        column = pa.array(
+            array.ravel().astype("f4" if datatype in ("FP16", "BF16") else array.dtype)
+        )
     for axis in reversed(range(1, array.ndim)):
         offsets = np.arange(math.prod(array.shape[:axis]) + 1, dtype=np.int32) * array.shape[axis]
         column = pa.ListArray.from_arrays(offsets, column)
@@ -145,9 +159,11 @@ def _harmless(table: pa.Table) -> pa.Table:
 
 def _values(column: pa.Array) -> Any:
     if types.is_floating(column.type):
-        values = json_tensors.writable(column.to_numpy(zero_copy_only=False))
-        valid = column.is_valid().to_pylist()
-        return [value if given else None for value, given in zip(values, valid, strict=True)]
+        values, valid = column.to_numpy(zero_copy_only=False), column.is_valid().to_pylist()
+        return [
+            (value if math.isfinite(value) else to_plain(np.array(value))) if given else None
+            for value, given in zip(values, valid, strict=True)
+        ]
     # Python's times have no nanoseconds.
     return (column.cast(pa.string()) if types.is_temporal(column.type) else column).to_pylist()
 

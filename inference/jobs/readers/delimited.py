@@ -61,7 +61,9 @@ def read(path: Path, reading: Reading) -> Rows:
 
 def _survey(path: Path, header: Header, size: int, layout: Layout, decimal: DecimalMark) -> int:
     """Count the rows, and find what would make their results wrong before any is run."""
-    numeric = [at for feed in layout.feeds if feed.spec.datatype not in TEXTS for at in feed.columns]
+    numeric = [
+        at for feed in layout.feeds if feed.spec.datatype not in TEXTS for at in feed.columns
+    ]
     count, spans_lines = 0, False
     for batch, _ in _blocks(path, header, size):
         decimal.observe(((header.names[at], batch.column(at)) for at in numeric), count + 1)

@@ -1,5 +1,6 @@
 """What every reader takes and gives."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -27,7 +28,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows in a row. `items` numbers them from 0; a null id stands for the row's index."""
+    """Consecutive rows. `items` numbers them from 0; a null id stands for the row's index."""
 
     items: Items
     ids: pa.Array | None = None
@@ -37,6 +38,29 @@ class Chunk:
 
     def __len__(self) -> int:
         return self.items.count
+
+    def slice(self, start: int, stop: int) -> "Chunk":
+        if start == 0 and stop >= len(self):
+            return self
+        stop = min(stop, len(self))
+        errors = {i - start: error for i, error in self.items.errors.items() if start <= i < stop}
+        items = Items(stop - start, [], errors)
+        for block in self.items.blocks:
+            first, last = bisect_left(block.indexes, start), bisect_left(block.indexes, stop)
+            if first < last:
+                some = block.slice(first, last)
+                some.indexes = [index - start for index in some.indexes]
+                items.blocks.append(some)
+        ids = None if self.ids is None else self.ids[start:stop]
+        kept = {name: column[start:stop] for name, column in self.kept.items()}
+        return Chunk(items, ids, kept, self.kept_is_json)
+
+    def tensor_bytes(self) -> int:
+        return sum(
+            sum(map(len, array.flat)) if array.dtype == object else array.nbytes
+            for block in self.items.blocks
+            for array in block.tensors.values()
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,158 @@
+"""`batchline predict`"""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from batchline.cli import setup_django
+from batchline.cli._tables import printable
+from batchline.core.errors import BatchlineError
+
+if TYPE_CHECKING:
+    from batchline.client.jobs import Jobs
+    from inference.jobs.local import LocalJobs
+
+SOME_ROWS_FAILED = 3
+
+_FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
+# Enough to sit out the restart of a web process.
+_RETRIES = 12
+
+Job = Mapping[str, Any]
+
+
+@click.command("predict")
+@click.argument("ref")
+@click.argument("file", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    metavar="OUT",
+    default="-",
+    help="Write the results here, and not to stdout.",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["jsonl", "csv", "parquet"]),
+    help="Of the results. By default OUT's suffix says, or else jsonl.",
+)
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Write it beside each result.")
+@click.option("--outputs", multiple=True, metavar="NAME", help="Write only these outputs.")
+@click.option("--parameters", metavar="JSON", help="Parameters for every row.")
+@click.option(
+    "--columns", multiple=True, metavar="COLUMN", help="Those that fill a vector input, in order."
+)
+@click.option(
+    "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a CSV is unclear."
+)
+@click.option(
+    "--input-format",
+    type=click.Choice(["jsonl", "csv", "parquet", "npz", "images"]),
+    help="By default FILE's suffix says.",
+)
+@click.option("--callback-url", default="", metavar="URL", help="Is told when the job ends.")
+def command(ref: str, file: Path, out: Path, **options: Any) -> None:
+    """Run every row of FILE on REF as a job, and write one result a row, in order.
+
+    FILE is JSON Lines, CSV, Parquet or npz, or a folder or an archive of images. For several
+    columns or outputs, repeat the option or use commas. Ctrl-C cancels the job.
+
+    The exit status is 0 if every row succeeded, 3 if some failed, and 1 if there is no output.
+
+    \b
+    Example:
+      batchline predict iris flowers.csv -o scored.csv --keep plot
+    """
+    for name in ("keep", "columns", "outputs"):
+        options[name] = [each for given in options[name] for each in given.split(",") if each]
+    options["format"] = options["format"] or _FORMATS.get(out.suffix.lower(), "jsonl")
+    _check_target(file, out, options["format"])
+    jobs = _open_jobs()
+    try:
+        job: Job = jobs.create(ref, file, **options)
+        _say(f"job {job['id']} on {job['model']}@{job['version']}")
+        try:
+            job = _follow(partial(jobs.get, job["id"]))
+        except KeyboardInterrupt:
+            with suppress(BatchlineError):
+                jobs.cancel(job["id"])
+            raise
+        if job["status"] != "done":
+            reason = job["error"]["message"] if job["error"] else "the job was cancelled"
+            raise BatchlineError(printable(reason), printable(file.name))
+        if out == Path("-") or (out.exists() and not out.is_file()):
+            with click.open_file(str(out), "wb") as stream:
+                jobs.download(job["id"], stream)
+        else:
+            jobs.download(job["id"], out.resolve())
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise BatchlineError(error.strerror or str(error), error.filename) from error
+    counts = "".join(f", {count:,} {code}" for code, count in sorted(job["error_counts"].items()))
+    _say(f"{job['rows']:,} rows: {job['rows'] - job['errors']:,} ok{counts}")
+    sys.exit(SOME_ROWS_FAILED if job["errors"] else 0)
+
+
+def _open_jobs() -> "Jobs | LocalJobs":
+    from batchline.client.connection import Connection
+    from batchline.client.jobs import Jobs
+
+    if connection := Connection.from_environment():
+        connection.retries = _RETRIES
+        return Jobs(connection)
+    setup_django()
+    from inference.jobs.local import LocalJobs
+
+    return LocalJobs()
+
+
+def _check_target(file: Path, out: Path, form: str) -> None:
+    """Before the job runs, not after."""
+    if out == Path("-"):
+        if form == "parquet" and sys.stdout.isatty():
+            raise BatchlineError("Parquet is not for a terminal; name a file with -o")
+    elif out.exists() and out.samefile(file):
+        raise BatchlineError("the results would replace the input", str(out))
+    elif not out.is_char_device() and not os.access(out.parent, os.W_OK | os.X_OK):
+        raise BatchlineError("its folder does not exist, or cannot be written to", str(out))
+
+
+def _follow(look: Callable[[], Job]) -> Job:
+    from tqdm import tqdm
+
+    told = set()
+    # A log gets a line now and then, where a terminal gets a moving bar.
+    pause = 0.2 if sys.stderr.isatty() else 10
+    bar = None
+    try:
+        while True:
+            job = look()
+            for news in [*(f"note: {note}" for note in job["notes"]), job["warning"]]:
+                if news and news not in told:
+                    told.add(news)
+                    tqdm.write(printable(news), sys.stderr)
+            if job["rows"]:
+                if bar is None:
+                    bar = tqdm(total=job["rows"], unit=" rows", mininterval=pause, smoothing=0.1)
+                if job["errors"]:
+                    bar.set_postfix(failed=job["errors"], refresh=False)
+                bar.update(job["done_rows"] - bar.n)
+            if job["status"] not in ("pending", "running"):
+                return job
+            time.sleep(0.1)
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def _say(text: str) -> None:
+    click.echo(text, err=True)

@@ -1,0 +1,52 @@
+"""A feeder's process, which a web process starts with the name to take leases under."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+
+import django
+from django.db import DatabaseError, InterfaceError, connection
+
+_LOOK_SECONDS = 0.1
+_IDLE_SECONDS = 30
+# Live requests come first, but a feeder that starved would leave the workers idle.
+_NICENESS = 5
+
+
+def main(name: str) -> None:
+    # Ctrl-C is for the web process, whose end ends this one.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    django.setup()
+    from inference.jobs.feeder import feed
+    from inference.jobs.feeders import hand_back, take_job
+    from inference.jobs.sender import Sender
+
+    def follow_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        try:
+            hand_back(name)
+        finally:
+            os._exit(0)
+
+    os.nice(_NICENESS)
+    threading.Thread(target=follow_parent, daemon=True).start()
+    sender = Sender()
+    busy_at = time.monotonic()
+    while time.monotonic() - busy_at < _IDLE_SECONDS:
+        try:
+            if job := take_job(name):
+                feed(job, sender)
+                busy_at = time.monotonic()
+                continue
+        except (DatabaseError, InterfaceError) as error:
+            logging.getLogger("inference.jobs").debug("the database failed: %s", error)
+            connection.close()
+        time.sleep(_LOOK_SECONDS)
+    sender.close()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,227 @@
+"""Running one job: read its rows, queue them a piece at a time, save their results in order."""
+
+import logging
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError, connection
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from batchline.core.errors import BatchlineError, RetryLater
+from batchline.core.items import Items
+from batchline.core.names import Ref, parse_ref
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.workers import list_workers
+from inference.jobs import files, lifecycle, writers
+from inference.jobs.feeders import held_by
+from inference.jobs.parts import Dismissed, EarlierPass, Parts, tables_of
+from inference.jobs.readers import read_rows
+from inference.jobs.readers.rows import Chunk, Reading
+from inference.jobs.results import ERROR_CODE, render
+from inference.jobs.sender import Sender
+from inference.jobs.window import Window
+from inference.models import Job
+from inference.pipelines.run import without
+from registry.changes import shared_redis
+from registry.models.fields import storable
+from registry.pools import why_unserved
+from registry.resolve import resolve
+
+logger = logging.getLogger(__name__)
+
+_BEAT_SECONDS = 0.4
+_BEATS_A_LOOK = 5
+
+
+def feed(job: Job, sender: Sender) -> None:
+    """Run a job whose lease this process has taken, until it ends or is no longer this one's."""
+    mine = held_by(job.lease_owner).filter(pk=job.pk)
+    try:
+        _Feeder(job, mine, sender).run()
+    except Dismissed:
+        logger.info("stopped feeding a job", extra={"job": job.uid})
+    except (RetryLater, DatabaseError, InterfaceError) as error:
+        # Its lease lapses, and it goes on from its last part.
+        logger.warning("a job must wait: %s", error, extra={"job": job.uid})
+        connection.close()
+        mine.update(warning=str(error) if isinstance(error, RetryLater) else "")
+    except BatchlineError as error:
+        lifecycle.fail(mine, error)
+    except Exception:
+        logger.exception("a job failed", extra={"job": job.uid})
+        lifecycle.fail(mine, BatchlineError("an unexpected error; see the server's log"))
+
+
+class _Sent(NamedTuple):
+    chunk: Chunk
+    start: int
+    results: Future[Items]
+    # In a retry, what these rows gave before.
+    earlier: pa.Table | None
+
+
+class _Feeder:
+    def __init__(self, job: Job, mine: QuerySet[Job], sender: Sender) -> None:
+        self._job = job
+        self._mine = mine
+        self._sender = sender
+        self._options = job.options
+        self._version = resolve(Ref(job.model_name, job.version_number))
+        specs = {spec.name: spec for spec in self._version.signature.outputs}
+        self._outputs = [specs[name] for name in dict.fromkeys(self._options.outputs or specs)]
+        self._parts = Parts(job, mine)
+        self._window = Window(self._version.config.batching, time.monotonic())
+        self._sent: deque[_Sent] = deque()
+        self._result_bytes = 0.0
+        self._over = threading.Event()
+
+    def run(self) -> None:
+        heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+        heart.start()
+        try:
+            if self._parts.rows != self._job.rows:
+                self._run_rows()
+            self._write_output()
+        finally:
+            self._over.set()
+            for sent in self._sent:
+                sent.results.cancel()
+            heart.join()
+
+    def _run_rows(self) -> None:
+        job = self._job
+        limits, unpacked = settings.BATCHLINE_LIMITS, settings.BATCHLINE_MAX_UNPACKED_BYTES
+        reading = Reading(self._version.signature, self._options, limits, unpacked)
+        with files.local_input(job.uid, job.lease_owner) as path:
+            rows = read_rows(path, reading)
+            self._update(
+                status=Job.Status.RUNNING,
+                started_at=job.started_at or timezone.now(),
+                rows=rows.count,
+                notes=[storable(note) for note in rows.notes],
+            )
+            earlier = EarlierPass(job, self._parts.rows) if job.passes > 1 else None
+            for start, piece in self._pieces(rows.chunks):
+                while self._sent and (
+                    self._sent[0].results.done()
+                    or start + len(piece) - self._parts.rows > self._window.rows
+                ):
+                    self._collect()
+                self._send(start, piece, earlier.take(len(piece)) if earlier else None)
+        while self._sent:
+            self._collect()
+        self._parts.save()
+        if self._parts.rows != rows.count:
+            raise BatchlineError(f"the file declares {rows.count} rows, but has {self._parts.rows}")
+
+    def _pieces(self, chunks: Iterator[Chunk]) -> Iterator[tuple[int, Chunk]]:
+        """Those that come after the saved rows, each with the index of its first."""
+        resume_at, start = self._parts.rows, 0
+        for chunk in chunks:
+            self._go_on()
+            row_bytes = chunk.tensor_bytes() / len(chunk)
+            at = max(resume_at - start, 0)
+            while at < len(chunk):
+                self._window.row_bytes = max(row_bytes, self._result_bytes, 1)
+                piece = chunk.slice(at, at + self._window.piece_rows)
+                yield start + at, piece
+                at += len(piece)
+            start += len(chunk)
+
+    def _send(self, start: int, piece: Chunk, earlier: pa.Table | None) -> None:
+        items = piece.items
+        if earlier is not None:
+            succeeded = set(np.flatnonzero(earlier[ERROR_CODE].is_null()).tolist())
+            errors = {at: error for at, error in items.errors.items() if at not in succeeded}
+            items = Items(items.count, without(items.blocks, succeeded), errors)
+        results = self._sender.send(self._job, self._options.outputs, items)
+        self._sent.append(_Sent(piece, start, results, earlier))
+
+    def _collect(self) -> None:
+        """Wait for the oldest piece, and add its results to the parts."""
+        chunk, start, results, earlier = self._sent[0]
+        while not wait([results], _BEAT_SECONDS).done:
+            self._go_on()
+            self._parts.save_if_due()
+        self._sent.popleft()
+        table = render(chunk, results.result(), start, self._outputs, self._options.format)
+        if earlier is not None:
+            again = np.asarray(earlier[ERROR_CODE].is_valid())
+            order = np.arange(len(chunk)) + again * len(chunk)
+            table = pa.concat_tables([earlier, table]).take(order)
+        self._result_bytes = table.nbytes / len(table)
+        self._window.observe(len(table), time.monotonic())
+        self._parts.add(table)
+
+    def _write_output(self) -> None:
+        job, name = self._job, files.fresh_name("output")
+
+        def tables() -> Iterator[pa.Table]:
+            for table in tables_of(job, job.passes):
+                self._go_on()
+                yield table
+
+        self._update(status=Job.Status.RUNNING, **self._progress())
+        with tempfile.TemporaryFile(dir=files.scratch()) as file:
+            writers.write(tables(), self._options.format, file)
+            files.save(job.uid, name, file)
+        # Only a retry needs the input and the parts. Others' files are listed before one can begin.
+        needed = job.parts.filter(pass_number=job.passes if self._parts.error_counts else 0)
+        spare = files.names(job.uid) - {name, *needed.values_list("file", flat=True)}
+        spare -= {files.INPUT} if self._parts.error_counts else set()
+        if not lifecycle.end(self._mine, Job.Status.DONE, output=name, **self._progress()):
+            raise Dismissed
+        job.parts.filter(pass_number__lte=job.passes).exclude(pk__in=needed).delete()
+        files.delete(job.uid, spare)
+
+    def _progress(self) -> dict[str, Any]:
+        return {"done_rows": self._parts.rows, "error_counts": self._parts.error_counts}
+
+    def _update(self, **fields: Any) -> None:
+        if not self._mine.update(**fields):
+            raise Dismissed
+
+    def _go_on(self) -> None:
+        if self._over.is_set():
+            raise Dismissed
+
+    def _beat(self) -> None:
+        """Keep the lease and report progress, however long a read or a batch takes."""
+        beats = 0
+        while not self._over.is_set():
+            try:
+                looked = {} if beats % _BEATS_A_LOOK else {"warning": self._look_at_workers()}
+                self._update(leased_until=timezone.now() + Job.LEASE, **self._progress(), **looked)
+            except Dismissed:
+                self._over.set()
+            except (DatabaseError, InterfaceError):
+                connection.close()
+            beats += 1
+            self._over.wait(_BEAT_SECONDS)
+        connection.close()
+
+    def _look_at_workers(self) -> str:
+        """Size the window for them, and say why the job waits if it does."""
+        try:
+            versions = [
+                resolve(parse_ref(ref)) for ref in self._job.steps.values() or [self._job.ref]
+            ]
+        except BatchlineError as error:
+            return str(error)
+        pools = {version.config.pool for version in versions if not version.findings.graph}
+        self._window.batching = min(
+            (version.config.batching for version in versions), key=lambda b: b.max_queued_items
+        )
+        with suppress(*REDIS_ERRORS):
+            self._window.workers = sum(w.pool in pools for w in list_workers(shared_redis()))
+        return next(filter(None, map(why_unserved, sorted(pools))), "")

@@ -1,0 +1,237 @@
+"""Making, ending, retrying and deleting jobs. The admin, the API and the command all call these."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import IO, Any, NamedTuple
+
+import msgspec
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+from msgspec.structs import replace
+
+from batchline.codecs.folders import pack
+from batchline.core.checks import check_output_names, check_parameters
+from batchline.core.errors import (
+    BadRequest,
+    BatchlineError,
+    Conflict,
+    InvalidInput,
+    RateLimited,
+    TooLarge,
+    Unavailable,
+)
+from batchline.core.names import Ref, parse_ref
+from inference.jobs import files
+from inference.jobs.describe import describe_job, kept_for
+from inference.jobs.options import JobOptions, format_of
+from inference.models import Job
+from registry import deliveries
+from registry.models import RegisteredModel
+from registry.models.fields import storable
+from registry.pipelines import current_plan, plan_of
+from registry.resolve import find_model, resolve
+
+MAX_OPEN_JOBS = 100
+_IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+
+
+class Maker(NamedTuple):
+    name: str
+    # The prefix of its key, if it came with one.
+    key: str = ""
+    idempotency_key: str = ""
+
+
+def create_job(
+    ref: str,
+    sent: Sequence[tuple[str, IO[bytes]]],
+    options: JobOptions,
+    maker: Maker,
+    callback_url: str = "",
+) -> Job:
+    """A pending job on the version that `ref` names now. `sent` holds each file with its name.
+
+    Nothing here reads a row, so that a web process never parses a job's file.
+    """
+    version = resolve(parse_ref(ref))
+    check_output_names(version.signature, options.outputs)
+    try:
+        check_parameters(version.signature, options.parameters)
+    except InvalidInput as error:
+        raise BadRequest(error.message, error.path) from None
+    if callback_url:
+        deliveries.check_callback_url(callback_url)
+    if not sent:
+        raise BadRequest("send the file whose rows are to be run", "file")
+    check_size(sum(file.seek(0, os.SEEK_END) for _, file in sent))
+    with _as_one(sent, options) as (name, file, options):
+        job = Job(
+            owner=maker.key,
+            created_by=storable(maker.name)[:200],
+            model_name=version.model,
+            version_number=version.number,
+            steps=plan_of(version).steps if version.findings.graph else {},
+            input_name=storable(name)[-255:],
+            options_json=msgspec.json.encode(options).decode(),
+            callback_url=callback_url,
+        )
+        if maker.idempotency_key:
+            job.idempotency = hashlib.sha256(maker.idempotency_key.encode()).hexdigest()
+            job.digest = _digest(file, ref, job.options_json, callback_url)
+            if earlier := _earlier(job):
+                return earlier
+        _check_room(job)
+        try:
+            files.save(job.uid, files.INPUT, file)
+            with transaction.atomic():
+                _hold_versions(job)
+                job.leased_until = timezone.now()
+                job.save()
+        except BaseException as error:
+            with suppress(Unavailable):
+                files.delete(job.uid)
+            if isinstance(error, IntegrityError) and (earlier := _earlier(job)):
+                return earlier
+            raise
+    return job
+
+
+def check_size(size: int) -> None:
+    limit = settings.BATCHLINE_MAX_JOB_BYTES
+    if size > limit:
+        raise TooLarge(f"the upload is larger than {limit} bytes (BATCHLINE_MAX_JOB_BYTES)")
+
+
+def end(jobs: QuerySet[Job], status: Job.Status, **fields: Any) -> bool:
+    """End the job that the query finds, and tell its callback. False if it finds none open."""
+    with transaction.atomic():
+        job = jobs.filter(status__in=Job.OPEN).select_for_update().first()
+        if job is None:
+            return False
+        fields |= {"status": status, "ended_at": timezone.now(), "lease_owner": "", "warning": ""}
+        Job.objects.filter(pk=job.pk).update(**fields)
+        if job.callback_url:
+            job.refresh_from_db()
+            deliveries.send(job.callback_url, f"job.{status}", describe_job(job), f"job {job.uid}")
+    return True
+
+
+def fail(jobs: QuerySet[Job], error: BatchlineError) -> None:
+    end(jobs, Job.Status.FAILED, error_code=error.code, error=storable(str(error)))
+
+
+def cancel(job: Job) -> None:
+    """Its saved results stay, so that `retry` can go on from them."""
+    ended = end(Job.objects.filter(pk=job.pk), Job.Status.CANCELLED)
+    job.refresh_from_db()
+    if not ended and job.status != Job.Status.CANCELLED:
+        raise Conflict(f"the job has ended: it is {job.status}")
+
+
+@transaction.atomic
+def retry(job: Job) -> None:
+    """Run a done job's failed rows again, or go on with one that failed or was cancelled."""
+    job.refresh_from_db(from_queryset=Job.objects.select_for_update())
+    if not job.can_retry:
+        raise Conflict("the job has not ended" if job.is_open else "no row of the job failed")
+    _check_room(job)
+    _hold_versions(job)
+    again = {"passes": F("passes") + 1, "done_rows": 0, "error_counts": {}}
+    Job.objects.filter(pk=job.pk).update(
+        status=Job.Status.PENDING,
+        leased_until=timezone.now(),
+        ended_at=None,
+        crashes=0,
+        error_code="",
+        error="",
+        **again if job.status == Job.Status.DONE else {},
+    )
+    job.refresh_from_db()
+
+
+def delete(job: Job) -> None:
+    """With its files. If it is open, it is cancelled first."""
+    end(Job.objects.filter(pk=job.pk), Job.Status.CANCELLED)
+    Job.objects.filter(pk=job.pk).delete()
+    transaction.on_commit(lambda: _delete_files(job))
+
+
+def open_output(job: Job) -> IO[bytes]:
+    if not job.has_output:
+        raise Conflict(f"the job has no output: it is {job.status}")
+    return files.open_file(job.uid, job.output)
+
+
+def prune() -> None:
+    """Delete the jobs that have expired, and the files that killed processes left."""
+    now = timezone.now()
+    expired = Job.objects.filter(ended_at__lt=now - kept_for())
+    for job in expired:
+        # It may have been retried meanwhile.
+        if expired.filter(pk=job.pk).delete()[0]:
+            _delete_files(job)
+    known = set(Job.objects.values_list("uid", flat=True))
+    feeders = set(Job.objects.filter(status__in=Job.OPEN).values_list("lease_owner", flat=True))
+    with suppress(Unavailable):
+        files.delete_strays(known, feeders, before=now - timedelta(days=1))
+
+
+def _delete_files(job: Job) -> None:
+    # If the store is away, they are strays for a later `prune`.
+    with suppress(Unavailable):
+        files.delete(job.uid)
+
+
+@contextmanager
+def _as_one(
+    sent: Sequence[tuple[str, IO[bytes]]], options: JobOptions
+) -> Iterator[tuple[str, IO[bytes], JobOptions]]:
+    """The one file to store, with its name, and options that say its format."""
+    name, file = sent[0]
+    if len(sent) == 1 and not name.lower().endswith(_IMAGE_SUFFIXES):
+        yield name, file, replace(options, input_format=options.input_format or format_of(name))
+        return
+    with tempfile.TemporaryFile(dir=files.scratch()) as archive:
+        for _, each in sent:
+            each.seek(0)
+        pack(sorted(sent, key=lambda pair: pair[0]), archive)
+        label = f"{len(sent)} files" if sent[1:] else name
+        yield label, archive, replace(options, input_format="images")
+
+
+def _digest(file: IO[bytes], *texts: str) -> str:
+    digest = hashlib.sha256(msgspec.json.encode(texts))
+    file.seek(0)
+    while block := file.read(2**20):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def _earlier(job: Job) -> Job | None:
+    same = Job.objects.filter(owner=job.owner, idempotency=job.idempotency).exclude(idempotency="")
+    earlier = same.first()
+    if earlier and earlier.digest != job.digest:
+        raise Conflict("this Idempotency-Key was used with another job")
+    return earlier
+
+
+def _check_room(job: Job) -> None:
+    if Job.objects.filter(owner=job.owner, status__in=Job.OPEN).count() >= MAX_OPEN_JOBS:
+        message = f"{MAX_OPEN_JOBS} of your jobs have yet to end; wait for one, or cancel it"
+        raise RateLimited(message, retry_after=30)
+
+
+def _hold_versions(job: Job) -> None:
+    """Raise if a version is gone. Until the transaction ends, none can be deleted."""
+    for name in sorted({parse_ref(ref).model for ref in (job.ref, *job.steps.values())}):
+        RegisteredModel.lock(find_model(name).pk)
+    if job.steps:
+        current_plan(job.model_name, job.version_number, tuple(job.steps.items()))
+    else:
+        resolve(Ref(job.model_name, job.version_number))

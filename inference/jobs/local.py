@@ -1,0 +1,53 @@
+"""The jobs of this home, for the command."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+from batchline.codecs.folders import as_one_file
+from batchline.core.errors import NotFound, Unavailable
+from batchline.store.connection import REDIS_ERRORS
+from inference.jobs import lifecycle
+from inference.jobs.describe import JobData, describe_job
+from inference.jobs.options import read_options
+from inference.models import Job
+from registry.changes import shared_redis
+
+
+class LocalJobs:
+    """The same calls as a client's `jobs`. Whoever can open the home may use every job."""
+
+    def create(self, ref: str, path: Path, *, callback_url: str = "", **fields: Any) -> JobData:
+        options, maker = read_options(fields), lifecycle.Maker("cli")
+        try:
+            shared_redis().ping()
+        except REDIS_ERRORS:
+            raise Unavailable("Redis cannot be reached; start `batchline up`") from None
+        with as_one_file(path) as one, one.open("rb") as file:
+            sent = [(one.name, file)]
+            return describe_job(lifecycle.create_job(ref, sent, options, maker, callback_url))
+
+    def get(self, id: str) -> JobData:
+        return describe_job(_find(id))
+
+    def download(self, id: str, target: Path | IO[bytes]) -> None:
+        """At a path, the file appears whole or not at all."""
+        if not isinstance(target, Path):
+            with lifecycle.open_output(_find(id)) as output:
+                return shutil.copyfileobj(output, target, 2**20)
+        with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
+            with (part := Path(folder) / "part").open("wb") as file:
+                self.download(id, file)
+            part.replace(target)
+
+    def cancel(self, id: str) -> JobData:
+        lifecycle.cancel(job := _find(id))
+        return describe_job(job)
+
+
+def _find(id: str) -> Job:
+    job = Job.objects.filter(uid=id).first()
+    if job is None:
+        raise NotFound("no such job: it has expired or was deleted")
+    return job

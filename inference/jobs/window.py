@@ -1,0 +1,42 @@
+"""How many of a job's rows may be queued at once."""
+
+from batchline.core.config import Batching
+
+# Enough to bridge the feeder's pauses, and little for a stored request to wait behind.
+_QUEUED_SECONDS = 1.5
+_MEASURE_SECONDS = 0.1
+_MAX_BYTES = 64 * 2**20
+_MAX_ROWS = 2**15
+_PIECES = 4
+
+
+class Window:
+    """What the workers run in a moment: at least two batches each, at most half the queue."""
+
+    def __init__(self, batching: Batching, now: float) -> None:
+        self.batching = batching
+        self.workers = 1
+        # The larger of a row's inputs and its result.
+        self.row_bytes = 1.0
+        self._rate = 0.0
+        self._since, self._ended = now, 0
+
+    def observe(self, rows: int, now: float) -> None:
+        """`rows` have just had their results."""
+        self._ended += rows
+        if now - self._since >= _MEASURE_SECONDS:
+            self._rate = self._ended / (now - self._since)
+            self._since, self._ended = now, 0
+
+    @property
+    def rows(self) -> int:
+        batching = self.batching
+        wanted = max(self._rate * _QUEUED_SECONDS, 2 * batching.max_items * max(self.workers, 1))
+        fit = min(batching.max_queued_bytes / 2, _MAX_BYTES) / self.row_bytes
+        return max(int(min(wanted, fit, batching.max_queued_items / 2, _MAX_ROWS)), 1)
+
+    @property
+    def piece_rows(self) -> int:
+        """How many to send at a time: whole batches, if the window holds one."""
+        batch = self.batching.max_items
+        return min(max(self.rows // _PIECES // batch, 1) * batch, self.rows)

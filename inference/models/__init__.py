@@ -1,0 +1,3 @@
+from inference.models.job import Job, JobPart
+
+__all__ = ["Job", "JobPart"]

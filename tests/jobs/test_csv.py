@@ -1,0 +1,146 @@
+import pytest
+
+from batchline.core.errors import BadRequest
+from tests.jobs.reading import open_rows, read
+from tests.support.models import tensor
+
+NAMED = [tensor("code", "STRING"), tensor("count", "INT64"), tensor("price", "FP64")]
+NAMED_ROWS = [
+    {"code": "007", "count": 9007199254740993, "price": 1.5},
+    {"code": "two\nlines", "count": -2, "price": 1234.25},
+]
+VECTOR = [tensor("x", "FP32", [3])]
+VECTOR_ROWS = [{"x": [1.5, 2, 3]}, {"x": [4, 5.25, 6]}]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text):
+        path = tmp_path / "rows.csv"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    return save
+
+
+BODY = '007,9007199254740993,1.5\n"two\nlines",-2,1234.25\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"code,count,price\n{BODY}",
+        f"\ufeff Code , COUNT,Price\r\n{BODY}".replace("1.5\n", "1.5\r\n"),
+        f"code,count,price\r{BODY.strip()}".replace("1.5\n", "1.5\r"),
+        f"Prices, all shops\n\ncode\n,,\ncode,count,price\n\n{BODY},,\n  \n\n",
+        f"code,count,price,\n{BODY}",
+        'code,count,price\n007,9007199254740993,1.5,\n"two\nlines",-2,1234.25,\n',
+        'sep=;\ncode;count;price\n007;9007199254740993;1,5\n"two\nlines";-2;1234,25\n',
+        'code,count,price\n007,9007199254740993,"1,5"\n"two\nlines",-2,"1234,25"\n',
+        'price\tn\tcount\tcode\n 1.5 \ta,b\t9007199254740993\t007\n1234.25\t\t-2.0\t"two\nlines"',
+    ],
+)
+def test_named_columns_read_the_same_however_saved(saved, text):
+    assert read(saved(text), NAMED) == NAMED_ROWS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,c\n1.5,2,3\n4,5.25,6\n",
+        "x,y,z\n1.5,2,3\n4,5.25,6\n",
+        "1.5,2,3\n4,5.25,6\n",
+        "1,5;2;3\n4;5,25;6\n",
+        ",0,1,2\n0,1.5,2,3\n1,4,5.25,6\n",
+        "id,a,kind,b,c\n7,1.5,rose,2,3\n8,4,iris,5.25,6\n",
+        "X_2,x_0,weight,x_1\n3,1.5,9,2\n6,4,9,5.25\n",
+        "Report;;\nMade on;2024;\n;;\na;b;c\n1,5;2;3\n4;5,25;6\n",
+        "Sizes, 2024\na,b,c\n1.5,2,3\n4,5.25,6\n",
+        'x\n"[1.5, 2, 3]"\n"[4,5.25,6]"\n',
+    ],
+)
+def test_a_vector_takes_as_many_numeric_columns(saved, text):
+    assert read(saved(text), VECTOR) == VECTOR_ROWS
+
+
+def test_options_choose_a_vectors_columns(saved):
+    path = saved("customer,a,b,c\n9,1.5,2,3\n9,4,5.25,6\n")
+    assert read(path, VECTOR, keep=("Customer",)) == VECTOR_ROWS
+    assert read(path, VECTOR, columns=("c", "b", "a"))[0] == {"x": [3, 2, 1.5]}
+
+
+def test_a_bad_row_keeps_its_place_and_names_its_cause(saved):
+    rows = ["1,2", "1,oops,3", "1,2,3", "1,,3", "1,2,3,4", "1,2,1e99", "nan,2,-inf", "1,2,3", "9"]
+    found = read(saved("a,b,c\n4,5,6\n" + "\n\n".join(rows)), VECTOR)
+    assert found[1] == "the row has 2 cells; the header has 3"
+    assert found[2] == "x: column b: expected FP32, got 'oops'"
+    assert found[4] == "x: column b is empty"
+    assert found[5] == "the row has 4 cells; the header has 3"
+    assert "outside the range of FP32" in found[6]
+    assert str(found[7]) == "{'x': [nan, 2.0, -inf]}"
+    assert found[3] == found[8] == {"x": [1, 2, 3]}
+    assert found[9] == "the row has 1 cells; the header has 3"
+
+
+def test_rows_stay_in_order_across_blocks(saved):
+    lines = [f"{n},{'y' * 100}" if n % 977 else f"{n}" for n in range(1, 9000)]
+    lines[4000] = f"4001,{'y' * 600_000}"
+    found = read(saved("n,note\n" + "\n".join(lines)), [tensor("n", "INT64")])
+    assert [row if n % 977 else None for n, row in enumerate(found, 1)] == [
+        {"n": n} if n % 977 else None for n in range(1, 9000)
+    ]
+    assert all(isinstance(row, str) for row in found[976::977])
+
+
+def test_an_integer_is_never_rounded_or_wrapped(saved):
+    cells = ["18446744073709551615", "18446744073709551616", "1.5", "1.23457E+15", "0x10", "2.0"]
+    found = read(saved("n\n" + "\n".join(cells)), [tensor("n", "UINT64")])
+    assert (found[0], found[5]) == ({"n": 2**64 - 1}, {"n": 2})
+    causes = ["outside the range", "not a whole number", "spreadsheet", "got '0x10'"]
+    assert all(cause in row for cause, row in zip(causes, found[1:5], strict=True))
+
+
+def test_an_empty_cell_takes_the_default(saved):
+    inputs = [tensor("on", "BOOL"), tensor("k", "INT32", default=7), tensor("text", "STRING")]
+    assert read(saved("on,k,text\nTRUE,,\nno,1,NA\n"), inputs) == [
+        {"on": True, "k": 7, "text": ""},
+        {"on": False, "k": 1, "text": "NA"},
+    ]
+
+
+def test_a_lone_column_takes_whole_lines(saved):
+    path = saved('text\nwell, hello\n""\n\n \nbye; now\n')
+    texts = [row["text"] for row in read(path, [tensor("text", "STRING")])]
+    assert texts == ["well, hello", "", "bye; now"]
+
+
+def test_a_thousands_separator_is_never_taken_for_a_decimal_mark(saved):
+    inputs = [tensor("a"), tensor("b")]
+    found = read(saved("a;b\n1.250;2\n0,5;1,250\n"), inputs)
+    assert "the decimal mark is ','" in found[0]
+    assert found[1] == {"a": 0.5, "b": 1.25}
+    unclear = saved('a,b\n1,2\n"1,250",2\n')
+    with pytest.raises(BadRequest, match="row 2, column a: 1,250 may have a decimal mark"):
+        open_rows(unclear, inputs)
+    assert read(unclear, inputs, decimal=",")[1] == {"a": 1.25, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "text", "cause"),
+    [
+        (NAMED, "code,count\na,1\n", "missing column: price; the file has code, count"),
+        (NAMED, "code,count,Price,PRICE\na,1,2,3\n", "2 columns are named"),
+        (NAMED, "code,count,price\n", "no rows"),
+        (NAMED, "", "no rows"),
+        (NAMED, "code,count,price\né,1,2\n".encode("latin-1"), "save it as UTF-8"),
+        (NAMED, "code,count,price\na,1,2\n".encode("utf-16"), "save it as UTF-8"),
+        (NAMED, 'count,price,code\n1,2,a\n1,2,"open\n3,4,b\n', "line 3: a quote is not closed"),
+        (NAMED, 'code,count,price\n"open,1,2\n"b",3,4\nc,5,6\n', "line 2: a quote is not closed"),
+        (VECTOR, "a,b,kind\n1,2,rose\n", "3 numeric columns.*2 are numeric"),
+        (VECTOR, "a,b,c,d\n1,2,3,4\n", "4 are numeric; choose them"),
+        (VECTOR, "0,1,2\n3,4,5\n", "may be a header or a row"),
+    ],
+)
+def test_a_file_that_cannot_be_right_stops_before_its_first_row(saved, inputs, text, cause):
+    with pytest.raises(BadRequest, match=cause):
+        open_rows(saved(text), inputs)

@@ -1,0 +1,163 @@
+import io
+import tarfile
+import zipfile
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from batchline.codecs.folders import as_one_file
+from batchline.core.errors import BadRequest, TooLarge
+from batchline.core.limits import Limits
+from tests.jobs.reading import open_rows, read
+from tests.support.models import tensor, write_files
+
+VECTOR = [tensor("x", "FP32", [2])]
+IMAGE = [tensor("image", "BYTES")]
+
+
+def lines(tmp_path, *texts):
+    (path := tmp_path / "rows.jsonl").write_bytes(b"\r\n".join(texts))
+    return path
+
+
+def parquet(tmp_path, **columns):
+    pq.write_table(pa.table(columns), path := tmp_path / "rows.parquet", row_group_size=3)
+    return path
+
+
+def ids(rows):
+    return [id for chunk in rows.chunks for id in chunk.ids.to_pylist()]
+
+
+def test_a_json_line_is_an_item_or_its_inputs(tmp_path):
+    path = lines(
+        tmp_path,
+        b'\xef\xbb\xbf{"id": "a", "inputs": {"x": [1, 2]}, "parameters": {"k": 1}}',
+        b"",
+        b'{"X": [1, 2], "id": 7}',
+        b"[1, 2]",
+        b'{"x": [1, 2], "z": 1}',
+        b'{"x": [1,',
+        b'{"x": "\xff"}',
+        b'{"x": [%b1]}' % (b"1," * 100),
+        b"[" * 90 + b"]" * 90,
+        b'{"inputs": {"x": [1, 2]}, "paramters": {}}',
+    )
+    found = read(path, VECTOR, limits=Limits(max_body_bytes=200))
+    assert found[:3] == [{"x": [1, 2]}] * 3
+    causes = [
+        "z: unknown name",
+        "not valid JSON",
+        "not UTF-8",
+        "longer than",
+        "nested",
+        "paramters",
+    ]
+    assert all(cause in row for cause, row in zip(causes, found[3:], strict=True)), found
+    assert ids(open_rows(path, VECTOR))[:3] == ["a", "7", None]
+    (chunk,) = open_rows(path, VECTOR, parameters={"k": 0, "j": 2}).chunks
+    assert [block.parameters for block in chunk.items.blocks] == [
+        {"k": 1, "j": 2},
+        {"k": 0, "j": 2},
+    ]
+
+
+def test_json_lines_from_a_data_frame_are_a_table(tmp_path):
+    frame = pd.DataFrame({"a": [1, 3], "name": ["p", "q"], "b": [2.5, 4]})
+    frame.to_json(path := tmp_path / "rows.jsonl", orient="records", lines=True)
+    assert read(path, VECTOR) == [{"x": [1, 2.5]}, {"x": [3, 4]}]
+    assert read(path, [tensor("A", "INT64")]) == [{"A": 1}, {"A": 3}]
+    with pytest.raises(BadRequest, match="missing column: c"):
+        open_rows(path, [tensor("c")])
+
+
+def test_parquet_lists_may_be_ragged_or_null(tmp_path):
+    path = parquet(tmp_path, x=[[1, 2], [3, 4], [5, 6], [7], None, [8, None], [9, 10]])
+    found = read(path, VECTOR)
+    assert found[:3] + found[6:] == [{"x": [1, 2]}, {"x": [3, 4]}, {"x": [5, 6]}, {"x": [9, 10]}]
+    assert found[3:6] == [
+        "x: expected shape [2], got [1]",
+        "x: column x is empty",
+        "x: expected FP32 of shape [2], got null",
+    ]
+    assert read(path, [tensor("x", "INT8", [-1])])[3] == {"x": [7]}
+    assert read(path, [tensor("x", "INT8", [2, 1])])[6] == {"x": [[9], [10]]}
+
+
+def test_the_signature_decides_a_parquet_columns_type(tmp_path):
+    path = parquet(
+        tmp_path,
+        big=[2**53 + 1, None],
+        zip=pa.array([7, 8]),
+        price=[Decimal("1.50"), Decimal("2.25")],
+        kind=pa.array(["a", "a"]).dictionary_encode(),
+        size=["3", "4"],
+        image=[{"bytes": b"\0", "path": "a"}] * 2,
+    )
+    inputs = [tensor("big", "INT64", default=0), tensor("zip", "STRING"), tensor("price")]
+    inputs += [tensor("kind", "STRING"), tensor("size", "UINT8"), *IMAGE]
+    assert read(path, inputs) == [
+        {"big": 2**53 + 1, "zip": "7", "price": 1.5, "kind": "a", "size": 3, "image": b"\0"},
+        {"big": 0, "zip": "8", "price": 2.25, "kind": "a", "size": 4, "image": b"\0"},
+    ]
+
+
+def test_a_vector_keeps_large_integers_that_stand_beside_floats(tmp_path):
+    frame = pd.DataFrame({"a": [2**53 + 1, 1], "b": [2.0, 0.5], "zip": ["01", "02"]}, index=[9, 4])
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    first, second = read(path, [tensor("x", "INT64", [2])])
+    assert first == {"x": [2**53 + 1, 2]}
+    assert "not a whole number" in second
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, lambda x: x.astype(">f8")])
+def test_npz_is_read_in_slices_however_its_arrays_lie(tmp_path, save, form):
+    x = np.arange(10_000.0).reshape(-1, 2)
+    save(path := tmp_path / "rows.npz", form(x), id=np.array([f"r{n}" for n in range(5000)]))
+    assert [row["x"] for row in read(path, VECTOR)] == x.tolist()
+    assert ids(open_rows(path, VECTOR))[-1] == "r4999"
+
+
+def test_npz_is_never_unpickled_or_paired_by_guess(tmp_path):
+    np.savez(path := tmp_path / "rows.npz", x=np.array([[1, 2]], object))
+    with pytest.raises(BadRequest, match="object are not supported"):
+        open_rows(path, VECTOR)
+    np.savez(path, x=np.ones((3, 2)), id=np.arange(2))
+    with pytest.raises(BadRequest, match="id: expected a first axis of 3"):
+        open_rows(path, VECTOR)
+    with pytest.raises(TooLarge, match="BATCHLINE_MAX_UNPACKED_BYTES"):
+        open_rows(path, VECTOR, unpacked=100)
+
+
+def test_a_folder_gives_its_images_by_path(tmp_path):
+    files = {"b.png": b"B", "a/c.jpg": b"C", ".DS_Store": b"", "labels.csv": b"", "big": b"x" * 99}
+    with as_one_file(write_files(tmp_path / "pictures", files)) as path:
+        assert ids(open_rows(path, IMAGE)) == ["a/c.jpg", "b.png", "big"]
+        *images, big = read(path, IMAGE, limits=Limits(max_body_bytes=50))
+        assert images == [{"image": b"C"}, {"image": b"B"}]
+        assert "larger than 50 bytes" in big
+        with pytest.raises(BadRequest, match="image translator"):
+            open_rows(path, VECTOR)
+
+
+def test_a_link_in_a_tar_is_not_followed(tmp_path):
+    with tarfile.open(path := tmp_path / "pictures.tar.gz", "w:gz") as tar:
+        link, file = tarfile.TarInfo("./link.png"), tarfile.TarInfo("./a.png")
+        link.type, link.linkname, file.size = tarfile.SYMTYPE, "a.png", 1
+        tar.addfile(link)
+        tar.addfile(file, io.BytesIO(b"A"))
+    assert read(path, IMAGE) == ["image: this is a link or a device, not a file", {"image": b"A"}]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.npz", "a.zip", "a.tgz", "a.jsonl", "a.csv"])
+def test_a_file_that_is_not_what_its_name_says_gets_a_message(tmp_path, name):
+    with zipfile.ZipFile(whole := io.BytesIO(), "w") as archive:
+        archive.writestr("x.npy", b"\x93NUMPY\xff" * 20)
+    (tmp_path / name).write_bytes(whole.getvalue()[:-30])
+    with pytest.raises(BadRequest):
+        read(tmp_path / name, IMAGE)
