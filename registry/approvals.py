@@ -75,6 +75,9 @@ def withdraw(move: AliasMove, by: str, comment: str = "") -> AliasMove:
     return _decide(move, Status.WITHDRAWN, by, comment)
 
 
+VERDICTS = {"approve": approve, "reject": reject, "withdraw": withdraw}
+
+
 def is_requester(move: AliasMove, who: str) -> bool:
     return person_of(who) == move.requester if move.requester else who == move.requested_by
 

@@ -6,6 +6,7 @@ class RegistryConfig(AppConfig):
     name = "registry"
 
     def ready(self) -> None:
+        import batchline.checks  # noqa: F401
         from registry.changes import announce_change, follow_pool
         from registry.groups import make_groups
 

@@ -57,7 +57,7 @@ def store_folder(
             entry: dict[str, object] = {"path": path}
             # Listed first, so that a file cut short is deleted with the rest.
             artifact.files.append(entry)
-            with _bucket(), (folder / path).open("rb") as file:
+            with bucket_errors(), (folder / path).open("rb") as file:
                 reader = _HashingReader(file, progress)
                 storages["default"].save(f"{artifact.uid}/{path}", File(cast(BinaryIO, reader)))
             entry |= {"size": reader.count, "sha256": reader.digest.hexdigest()}
@@ -67,7 +67,7 @@ def store_folder(
         artifact.digest = artifact.files[0]["sha256"] if len(artifact.files) == 1 else whole
         artifact.save()
     except BaseException as error:
-        _delete_files(artifact)
+        delete_files(artifact.uid, artifact.paths)
         if isinstance(error, OSError):
             raise BatchlineError(f"cannot store the files: {error.strerror or error}") from error
         raise
@@ -78,7 +78,7 @@ def delete_if_unused(artifact: Artifact) -> None:
     with transaction.atomic():
         deleted, _ = Artifact.objects.filter(pk=artifact.pk, versions=None).delete()
         if deleted:
-            transaction.on_commit(lambda: _delete_files(artifact))
+            transaction.on_commit(lambda: delete_files(artifact.uid, artifact.paths))
 
 
 def local_folder(artifact: Artifact) -> Path:
@@ -109,7 +109,7 @@ def _download(artifact: Artifact, folder: Path) -> None:
             (partial / path).parent.mkdir(parents=True, exist_ok=True)
             # A file that the store lacks is left out here, and named by the check below.
             with (
-                _bucket(),
+                bucket_errors(),
                 suppress(FileNotFoundError),
                 storages["default"].open(f"{artifact.uid}/{path}") as stored,
                 (partial / path).open("wb") as copy,
@@ -142,18 +142,19 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _delete_files(artifact: Artifact) -> None:
+def delete_files(uid: str, paths: list[str]) -> None:
+    """What cannot be deleted now is left for `registry.collection`."""
     storage = storages["default"]
     if isinstance(storage, FileSystemStorage):
-        shutil.rmtree(storage.path(artifact.uid), ignore_errors=True)
+        shutil.rmtree(storage.path(uid), ignore_errors=True)
     else:
-        with suppress(Unavailable), _bucket():
-            for path in artifact.paths:
-                storage.delete(f"{artifact.uid}/{path}")
+        with suppress(Unavailable), bucket_errors():
+            for path in paths:
+                storage.delete(f"{uid}/{path}")
 
 
 @contextmanager
-def _bucket() -> Iterator[None]:
+def bucket_errors() -> Iterator[None]:
     """Turn what boto raises into Unavailable. The bucket's address stays in the log."""
     try:
         yield

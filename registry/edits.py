@@ -12,11 +12,13 @@ from batchline.core.options import to_data
 from batchline.core.signature import Signature
 from registry import artifacts
 from registry.aliases import expire_moves
+from registry.lineage import set_parent
 from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
 from registry.pipelines import CheckModel, pipelines_needing
 from registry.pools import queued_items, why_unserved
 from registry.publish import add_version, check_version
 from registry.signals import deleting
+from registry.tags import Tags, set_tags
 
 EDITABLE = frozenset({"batching", "pool", "examples"})
 
@@ -31,6 +33,18 @@ def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> Version
 
 
 @transaction.atomic
+def edit_model(
+    model: RegisteredModel, description: str | None = None, tags: Tags | None = None
+) -> RegisteredModel:
+    """What is None stays as it is."""
+    if description is not None:
+        model.set_description(description)
+    if tags:
+        set_tags(model, tags)
+    return model
+
+
+@transaction.atomic
 def edit_version(
     version: ModelVersion,
     changes: Mapping[str, Any],
@@ -38,13 +52,33 @@ def edit_version(
     trust_code: bool,
     edited_by: str,
     check_model: CheckModel | None = None,
+    as_new: bool = False,
+    tags: Tags | None = None,
+    parent: str | None = None,
 ) -> ModelVersion:
     """Apply `changes`, which are keys of a config, and return the version that has them.
 
-    That is the same version if only its batching, pool or examples differ, and otherwise a new,
-    pending one on the same files.
+    That is the same version if only its batching, pool or examples differ, and otherwise, or
+    `as_new`, a new, pending one on the same files. `tags` and `parent` go to that version too.
     """
     row = _locked(version)
+    if changes or as_new or (tags is None and parent is None):
+        row = _with_config(row, changes, as_new, trust_code, edited_by, check_model)
+    if tags:
+        set_tags(row, tags)
+    if parent is not None:
+        set_parent(row, parent, check_model)
+    return row
+
+
+def _with_config(
+    row: ModelVersion,
+    changes: Mapping[str, Any],
+    as_new: bool,
+    trust_code: bool,
+    edited_by: str,
+    check_model: CheckModel | None,
+) -> ModelVersion:
     if row.artifact is None:
         raise Conflict(f"{row} failed and has no files; register them again")
     before = row.config
@@ -52,7 +86,7 @@ def edit_version(
     differ = {
         key for key in config.__struct_fields__ if getattr(config, key) != getattr(before, key)
     }
-    if differ - EDITABLE:
+    if as_new or differ - EDITABLE:
         config = check_version(config, row.artifact.paths, trust_code)
         return add_version(
             row.model.name, row.artifact, config, trust_code, edited_by, check_model, str(row)

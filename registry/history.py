@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from batchline.core.errors import BadRequest, NotFound
 from registry.changes import announce_change
-from registry.models import Alias, AliasMove, RegisteredModel
+from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
 from registry.models.fields import storable
 from registry.people import person_of
 from registry.signals import move_done
@@ -86,9 +86,18 @@ def switches(model: RegisteredModel) -> QuerySet[AliasMove]:
     return model.moves.filter(kind=AliasMove.Kind.MOVE, status=AliasMove.Status.DONE).order_by("pk")
 
 
-def aliases_at(model: RegisteredModel, moment: datetime) -> list[AliasMove]:
-    """For each alias that existed then, by name, the move that had put it where it was."""
+def aliases_at(model: RegisteredModel, moment: datetime) -> list[Alias]:
+    """The aliases as they were then, by name. They are not saved, and versions are only numbers."""
     if not 1970 < moment.year < 9999:
         raise BadRequest("expected a year between 1971 and 9998", "at")
-    latest = {move.alias: move for move in switches(model).filter(finished_at__lte=moment)}
-    return [move for _, move in sorted(latest.items()) if not move.is_removal]
+    done = model.moves.filter(status=AliasMove.Status.DONE, finished_at__lte=moment)
+    found: dict[str, Alias] = {}
+    for move in done.order_by("pk"):
+        if move.kind == AliasMove.Kind.MOVE and move.is_removal:
+            found.pop(move.alias, None)
+        elif move.kind == AliasMove.Kind.MOVE:
+            alias = found.setdefault(move.alias, Alias(model=model, name=move.alias))
+            alias.version = ModelVersion(model=model, number=move.to_number)
+        elif move.kind in (AliasMove.Kind.PROTECT, AliasMove.Kind.UNPROTECT):
+            found[move.alias].protected = move.kind == AliasMove.Kind.PROTECT
+    return [alias for _, alias in sorted(found.items())]

@@ -6,10 +6,11 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import DatabaseError, IntegrityError, transaction
@@ -125,6 +126,13 @@ def limit_key(
     key.model_names, key.rate, key.expires_at = models, rate, expires_at
     _check(key, by)
     key.save(update_fields=["model_names", "rate", "expires_at"])
+
+
+def edit_key(key: ApiKey, changes: Mapping[str, Any], by: Caller | None = None) -> ApiKey:
+    """`limit_key`, for those of its limits that `changes` names."""
+    limits = {"models": key.model_names, "rate": key.rate, "expires_at": key.expires_at}
+    limit_key(key, **limits | dict(changes), by=by)
+    return key
 
 
 def find_key(name: str) -> ApiKey:

@@ -1,16 +1,31 @@
 """The registry of this home, with the same calls as `batchline.client.management.Remote`."""
 
 import getpass
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from batchline.core.config import VersionConfig
 from batchline.core.names import Ref
-from registry import aliases, keys, publish
+from registry import (
+    aliases,
+    approvals,
+    collection,
+    describe,
+    edits,
+    history,
+    keys,
+    listing,
+    publish,
+    webhooks,
+)
 from registry.changes import announce_change
-from registry.describe import Data, describe_key, describe_move, describe_version
-from registry.resolve import find_version
+from registry.describe import Data
+from registry.lineage import lineage_of
+from registry.models import AliasMove, Webhook
+from registry.people import person_of
+from registry.resolve import find_model, find_version
 
 
 class Local:
@@ -21,6 +36,15 @@ class Local:
             self._who = f"cli:{getpass.getuser()}"
         except (KeyError, OSError):  # A container's user may have no name.
             self._who = "cli"
+
+    def models(self, tags: Sequence[str] = ()) -> list[Data]:
+        return [dict(describe.describe_model(row)) for row in listing.models(tags)]
+
+    def edit_model(self, name: str, **changes: Any) -> Data:
+        return dict(describe.describe_model(edits.edit_model(find_model(name), **changes)))
+
+    def delete_model(self, name: str) -> None:
+        edits.delete_model(find_model(name))
 
     def add_version(
         self,
@@ -41,26 +65,105 @@ class Local:
             source=origin,
             progress=progress,
         )
-        return describe_version(version)
+        return dict(describe.describe_version(version))
+
+    def versions(self, name: str, tags: Sequence[str] = ()) -> list[Data]:
+        return [dict(describe.summarize_version(row)) for row in listing.versions(name, tags)]
 
     def version(self, name: str, number: int) -> Data:
         version = find_version(Ref(name, number))
         if version.status == version.Status.READY:
             # The caller will now use it, perhaps before the worker's own announcement.
             announce_change()
-        return describe_version(version)
+        return dict(describe.describe_version(version))
 
-    def set_alias(self, name: str, alias: str, number: int) -> Data:
-        move = aliases.request_move(name, alias, number, self._who)
-        return describe_move(aliases.wait_for_move(move))
+    def lineage(self, name: str, number: int) -> Data:
+        return dict(lineage_of(find_version(Ref(name, number))))
 
-    def roll_back(self, name: str, alias: str) -> Data:
-        move = aliases.request_rollback(name, alias, self._who)
-        return describe_move(aliases.wait_for_move(move))
+    def edit_version(
+        self,
+        name: str,
+        number: int,
+        *,
+        config: Mapping[str, Any],
+        new_version: bool,
+        **options: Any,
+    ) -> Data:
+        row = find_version(Ref(name, number))
+        edited = edits.edit_version(row, config, edited_by=self._who, as_new=new_version, **options)
+        return dict(describe.describe_version(edited))
+
+    def delete_version(self, name: str, number: int) -> None:
+        edits.delete_version(find_version(Ref(name, number)))
+
+    def collect(self, **options: Any) -> Data:
+        return dict(collection.collect(**options))
+
+    def aliases(self, name: str, at: datetime | None = None) -> list[Data]:
+        return [dict(describe.describe_alias(row)) for row in listing.aliases(name, at)]
+
+    def moves(self, name: str, alias: str = "", status: str = "") -> list[Data]:
+        return [dict(describe.describe_move(row)) for row in listing.moves(name, alias, status)]
+
+    def set_alias(
+        self,
+        name: str,
+        alias: str,
+        number: int,
+        expected_version: int | None = None,
+        **options: Any,
+    ) -> Data:
+        return _outcome(
+            aliases.request_move(
+                name, alias, number, self._who, expected=expected_version, **options
+            )
+        )
+
+    def roll_back(
+        self, name: str, alias: str, expected_version: int | None = None, reason: str = ""
+    ) -> Data:
+        return _outcome(
+            aliases.request_rollback(
+                name, alias, self._who, reason=reason, expected=expected_version
+            )
+        )
+
+    def remove_alias(self, name: str, alias: str) -> None:
+        aliases.remove_alias(name, alias, self._who)
+
+    def protect(self, name: str, alias: str, reason: str = "") -> Data:
+        return _outcome(approvals.protect(name, alias, self._who, reason))
+
+    def unprotect(self, name: str, alias: str, reason: str = "") -> Data:
+        return _outcome(approvals.request_unprotect(name, alias, self._who, reason))
+
+    def decide(self, name: str, move: int, verdict: str, comment: str = "") -> Data:
+        row = history.find_move(find_model(name), move)
+        approvals.VERDICTS[verdict](row, self._who, comment)
+        return _outcome(row) if verdict == "approve" else dict(describe.describe_move(row))
+
+    def keys(self, revoked: bool = False) -> list[Data]:
+        return [dict(describe.describe_key(row)) for row in listing.keys(revoked)]
 
     def create_key(self, name: str, **fields: Any) -> Data:
-        key, token = keys.create_key(name, **fields)
-        return dict(describe_key(key)) | {"key": token}
+        fields.setdefault("owner", person_of(self._who))
+        return dict(describe.describe_new_key(*keys.create_key(name, **fields)))
+
+    def edit_key(self, name: str, **changes: Any) -> Data:
+        return dict(describe.describe_key(keys.edit_key(keys.find_key(name), changes)))
 
     def revoke_key(self, name: str) -> None:
         keys.revoke_key(name)
+
+    def webhooks(self) -> list[Data]:
+        return [dict(describe.describe_webhook(row)) for row in Webhook.objects.all()]
+
+    def add_webhook(self, name: str, url: str, models: Sequence[str] = ()) -> Data:
+        return dict(describe.describe_webhook(webhooks.add_webhook(name, url, models, self._who)))
+
+    def remove_webhook(self, name: str) -> None:
+        webhooks.find_webhook(name).delete()
+
+
+def _outcome(move: AliasMove) -> Data:
+    return dict(describe.describe_move(aliases.wait_for_move(move)))

@@ -11,6 +11,7 @@ from batchline.core.errors import BadRequest, NotFound
 from registry.models import ModelVersion, RegisteredModel
 
 Tagged = TypeVar("Tagged", RegisteredModel, ModelVersion)
+Tags = Mapping[str, str | None]
 
 MAX_TAGS = 50
 MAX_VALUE = 500
@@ -18,7 +19,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}")
 
 
 @transaction.atomic
-def set_tags(row: Tagged, changes: Mapping[str, str | None], replace: bool = False) -> None:
+def set_tags(row: Tagged, changes: Tags, replace: bool = False) -> None:
     """None removes a tag. Those that are not named stay, unless `replace` is set."""
     for name, value in changes.items():
         if not _NAME.fullmatch(name):

@@ -1,15 +1,27 @@
 """`batchline alias`"""
 
+from datetime import datetime
 from typing import Any
 
 import click
 
+from batchline.cli import _moves, _records
+from batchline.cli._records import NUMBER, given, show
 from batchline.cli._registry import open_registry
+
+_expect = click.option(
+    "--expect",
+    "expected_version",
+    type=click.IntRange(0, 999_999_999),
+    metavar="N",
+    help="Only if the alias is now at version N; 0 if it must not exist.",
+)
+_comment = click.option("--comment", default="", metavar="TEXT", help="Why, for the history.")
 
 
 @click.group("alias")
 def command() -> None:
-    """Move an alias to another version.
+    """Move aliases, protect them, and read their history.
 
     \b
     Example:
@@ -20,32 +32,159 @@ def command() -> None:
 @command.command("set")
 @click.argument("name")
 @click.argument("alias")
-@click.argument("version", type=click.IntRange(1, 999_999_999))
-def set_(name: str, alias: str, version: int) -> None:
-    """Move ALIAS of the model NAME to VERSION, once a worker has it warm.
+@click.argument("version", type=NUMBER)
+@_moves.reason
+@_moves.allow_breaking
+@_expect
+def set_(name: str, alias: str, version: int, **options: Any) -> None:
+    """Move ALIAS of the model NAME to VERSION, once that has passed the gate.
+
+    Exits with 3 if the alias is protected, and the move awaits approval.
 
     \b
     Example:
-      batchline alias set iris live 2
+      batchline alias set iris live 2 --reason "retrained on May's data"
     """
     registry = open_registry()
     if warning := registry.version(name, version)["warning"]:
         click.echo(f"waiting: {warning}", err=True)
-    _report(registry.set_alias(name, alias, version))
+    _report(registry.set_alias(name, alias, version, **given(**options)))
 
 
 @command.command()
 @click.argument("name")
 @click.argument("alias")
-def rollback(name: str, alias: str) -> None:
+@_moves.reason
+@_expect
+def rollback(name: str, alias: str, **options: Any) -> None:
     """Undo the latest move of ALIAS. Run it again to go further back.
 
     \b
     Example:
       batchline alias rollback iris live
     """
-    _report(open_registry().roll_back(name, alias))
+    _report(open_registry().roll_back(name, alias, **given(**options)))
+
+
+@command.command()
+@click.argument("name")
+@click.argument("alias")
+def remove(name: str, alias: str) -> None:
+    """Take ALIAS away. Its callers get 404; its history stays.
+
+    \b
+    Example:
+      batchline alias remove iris staging
+    """
+    open_registry().remove_alias(name, alias)
+    click.echo(f"removed {name}@{alias}", err=True)
+
+
+@command.command("list")
+@click.argument("name")
+@click.option(
+    "--at", type=_records.Time(), metavar="TIME", help="As they were at 2030-01-31T12:00:00, UTC."
+)
+@_records.as_json
+def list_(name: str, at: datetime | None, as_json: bool) -> None:
+    """List the aliases of the model NAME.
+
+    \b
+    Example:
+      batchline alias list iris --at 2030-01-31T12:00:00
+    """
+    show(open_registry().aliases(name, at), "alias version protected", as_json, "No aliases.")
+
+
+@command.command()
+@click.argument("name")
+@click.argument("alias", default="")
+@click.option("--status", default="", metavar="S", help="Only these, such as awaiting or failed.")
+@_records.as_json
+def history(name: str, alias: str, status: str, as_json: bool) -> None:
+    """List what happened to ALIAS, or to all aliases of NAME, newest first.
+
+    \b
+    Example:
+      batchline alias history iris --status awaiting
+    """
+    fields = "id created_at alias summary status requested_by decided_by reason error"
+    show(open_registry().moves(name, alias, status), fields, as_json, "No moves.")
+
+
+@command.command()
+@click.argument("name")
+@click.argument("alias")
+@_moves.reason
+def protect(name: str, alias: str, reason: str) -> None:
+    """Make moves of ALIAS need a second person's approval.
+
+    \b
+    Example:
+      batchline alias protect iris live
+    """
+    open_registry().protect(name, alias, reason)
+    click.echo(f"protected {name}@{alias}", err=True)
+
+
+@command.command()
+@click.argument("name")
+@click.argument("alias")
+@_moves.reason
+def unprotect(name: str, alias: str, reason: str) -> None:
+    """Ask for the protection of ALIAS to be lifted. Exits with 3, since that awaits approval.
+
+    \b
+    Example:
+      batchline alias unprotect iris live
+    """
+    _moves.require_live(open_registry().unprotect(name, alias, reason))
+
+
+@command.command()
+@click.argument("name")
+@click.argument("move", type=NUMBER)
+@_comment
+def approve(name: str, move: int, comment: str) -> None:
+    """Approve someone else's MOVE, an id in the history, and wait until it is live.
+
+    \b
+    Example:
+      batchline alias approve iris 12
+    """
+    _report(open_registry().decide(name, move, "approve", comment))
+
+
+@command.command()
+@click.argument("name")
+@click.argument("move", type=NUMBER)
+@_comment
+def reject(name: str, move: int, comment: str) -> None:
+    """Reject a MOVE that awaits approval.
+
+    \b
+    Example:
+      batchline alias reject iris 12 --comment "not before Monday"
+    """
+    open_registry().decide(name, move, "reject", comment)
+    click.echo(f"rejected move {move}", err=True)
+
+
+@command.command()
+@click.argument("name")
+@click.argument("move", type=NUMBER)
+@_comment
+def withdraw(name: str, move: int, comment: str) -> None:
+    """Take back your own MOVE before it goes live.
+
+    \b
+    Example:
+      batchline alias withdraw iris 12
+    """
+    open_registry().decide(name, move, "withdraw", comment)
+    click.echo(f"withdrew move {move}", err=True)
 
 
 def _report(move: dict[str, Any]) -> None:
+    _moves.require_live(move)
     click.echo(f"{move['model']}@{move['version']}")

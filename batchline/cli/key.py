@@ -1,15 +1,30 @@
 """`batchline key`"""
 
-from datetime import UTC, datetime
+from datetime import datetime
+from typing import Any
 
 import click
 
+from batchline.cli import _records
 from batchline.cli._registry import open_registry
+
+_models = click.option(
+    "--model", "models", multiple=True, metavar="M", help="Only this model; repeatable."
+)
+_rate = click.option(
+    "--rate", type=click.IntRange(min=1), metavar="N", help="Requests a second, at most."
+)
+_expires = click.option(
+    "--expires",
+    type=_records.Time(),
+    metavar="TIME",
+    help="When the key stops working: 2030-01-31 or 2030-01-31T12:00:00, in UTC.",
+)
 
 
 @click.group("key")
 def command() -> None:
-    """Create or revoke an API key.
+    """Create, list, limit or revoke API keys.
 
     \b
     Example:
@@ -26,16 +41,13 @@ def command() -> None:
     show_default=True,
     help="A manage key can also predict.",
 )
-@click.option("--model", "models", multiple=True, metavar="M", help="Only this model; repeatable.")
+@_models
 @click.option("--signing", is_flag=True, help="Make a token for signed EAS requests to one model.")
-@click.option("--rate", type=click.IntRange(min=1), metavar="N", help="Requests a second, at most.")
-@click.option(
-    "--expires",
-    type=click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]),
-    metavar="TIME",
-    help="When the key stops working: 2030-01-31 or 2030-01-31T12:00:00, in UTC.",
-)
+@_rate
+@_expires
 @click.option("--may-trust-code", is_flag=True, help="Let a manage key register code.")
+@click.option("--may-approve", is_flag=True, help="Let a manage key approve others' moves.")
+@click.option("--owner", metavar="USER", help="The person whose key it is. By default, you.")
 def create(
     name: str,
     scope: str,
@@ -44,6 +56,8 @@ def create(
     rate: int | None,
     expires: datetime | None,
     may_trust_code: bool,
+    may_approve: bool,
+    owner: str | None,
 ) -> None:
     """Print a new key. It cannot be shown again.
 
@@ -57,10 +71,59 @@ def create(
         models=models,
         signing=signing,
         rate=rate,
-        expires_at=expires and expires.replace(tzinfo=expires.tzinfo or UTC),
+        expires_at=expires,
         may_trust_code=may_trust_code,
+        **_records.given(may_approve=may_approve, owner=owner),
     )
     click.echo(created["key"])
+
+
+@command.command("list")
+@click.option("--revoked", is_flag=True, help="List the revoked ones instead.")
+@_records.as_json
+def list_(revoked: bool, as_json: bool) -> None:
+    """List the keys, with their limits and last use.
+
+    \b
+    Example:
+      batchline key list
+    """
+    fields = "name status scope models rate expires_at last_used_at owner"
+    _records.show(open_registry().keys(revoked), fields, as_json, "No keys.")
+
+
+@command.command()
+@click.argument("name")
+@_models
+@_rate
+@_expires
+@click.option(
+    "--lift",
+    type=click.Choice(["models", "rate", "expiry"]),
+    multiple=True,
+    help="Take this limit away; repeatable.",
+)
+def edit(
+    name: str,
+    models: tuple[str, ...],
+    rate: int | None,
+    expires: datetime | None,
+    lift: tuple[str, ...],
+) -> None:
+    """Change the limits that are named. The key itself stays the same.
+
+    \b
+    Example:
+      batchline key edit shop --rate 200 --lift expiry
+    """
+    none: dict[str, Any] = {
+        "models": ("models", ()),
+        "rate": ("rate", None),
+        "expiry": ("expires_at", None),
+    }
+    changes = dict(none[limit] for limit in lift)
+    changes |= _records.given(models=models or None, rate=rate, expires_at=expires)
+    open_registry().edit_key(name, **changes)
 
 
 @command.command()

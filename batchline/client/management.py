@@ -1,8 +1,9 @@
 """A remote server's registry, through its management API."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +12,7 @@ import msgspec
 
 from batchline.client.connection import Connection
 from batchline.core.config import VersionConfig
-from batchline.core.errors import BatchlineError, NotFound
+from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
 from batchline.core.names import check_name
 
 Data = dict[str, Any]
@@ -20,6 +21,15 @@ Data = dict[str, Any]
 class Remote:
     def __init__(self, connection: Connection) -> None:
         self._call = connection.call
+
+    def models(self, tags: Sequence[str] = ()) -> list[Data]:
+        return self._all("models", tag=tags)
+
+    def edit_model(self, name: str, **changes: Any) -> Data:
+        return self._send("PATCH", _model(name), changes)
+
+    def delete_model(self, name: str) -> None:
+        self._call("DELETE", _model(name))
 
     def add_version(
         self,
@@ -46,20 +56,94 @@ class Remote:
         body, headers = form.chunks(progress), form.headers()
         return dict(self._call("POST", route, patient=True, content=body, headers=headers))
 
+    def versions(self, name: str, tags: Sequence[str] = ()) -> list[Data]:
+        return self._all(f"{_model(name)}/versions", tag=tags)
+
     def version(self, name: str, number: int) -> Data:
         return dict(self._call("GET", f"{_model(name)}/versions/{number}"))
 
-    def set_alias(self, name: str, alias: str, number: int) -> Data:
-        return dict(self._call("PUT", _alias(name, alias), patient=True, json={"version": number}))
+    def lineage(self, name: str, number: int) -> Data:
+        return dict(self._call("GET", f"{_model(name)}/versions/{number}/lineage"))
 
-    def roll_back(self, name: str, alias: str) -> Data:
-        return dict(self._call("POST", f"{_alias(name, alias)}/rollback", patient=True))
+    def edit_version(self, name: str, number: int, **changes: Any) -> Data:
+        return self._send("PATCH", f"{_model(name)}/versions/{number}", changes)
+
+    def delete_version(self, name: str, number: int) -> None:
+        self._call("DELETE", f"{_model(name)}/versions/{number}")
+
+    def collect(self, **options: Any) -> Data:
+        return self._send("POST", "artifacts/collect", options, patient=True)
+
+    def aliases(self, name: str, at: datetime | None = None) -> list[Data]:
+        return self._all(f"{_model(name)}/aliases", at=at and at.isoformat())
+
+    def moves(self, name: str, alias: str = "", status: str = "") -> list[Data]:
+        return self._all(f"{_model(name)}/moves", alias=alias, status=status)
+
+    def set_alias(self, name: str, alias: str, number: int, **options: Any) -> Data:
+        """The move, once live or awaiting approval. `options` are the route's other fields."""
+        return self._send("PUT", _alias(name, alias), {"version": number, **options}, patient=True)
+
+    def roll_back(self, name: str, alias: str, **options: Any) -> Data:
+        return self._send("POST", f"{_alias(name, alias)}/rollback", options, patient=True)
+
+    def remove_alias(self, name: str, alias: str) -> None:
+        self._call("DELETE", _alias(name, alias))
+
+    def protect(self, name: str, alias: str, reason: str = "") -> Data:
+        return self._send("POST", f"{_alias(name, alias)}/protect", {"reason": reason})
+
+    def unprotect(self, name: str, alias: str, reason: str = "") -> Data:
+        return self._send("POST", f"{_alias(name, alias)}/unprotect", {"reason": reason})
+
+    def decide(self, name: str, move: int, verdict: str, comment: str = "") -> Data:
+        """`verdict` is approve, reject or withdraw."""
+        route = f"{_model(name)}/moves/{move}/{verdict}"
+        return self._send("POST", route, {"comment": comment}, patient=True)
+
+    def keys(self, revoked: bool = False) -> list[Data]:
+        return self._all("keys", revoked=revoked)
 
     def create_key(self, name: str, **fields: Any) -> Data:
-        return dict(self._call("POST", "keys", json=msgspec.to_builtins({"name": name, **fields})))
+        if "owner" in fields:
+            raise Forbidden("a key made by a key has its owner; name another on the server itself")
+        return self._send("POST", "keys", {"name": name, **fields})
+
+    def edit_key(self, name: str, **changes: Any) -> Data:
+        return self._send("PATCH", _key(name), changes)
 
     def revoke_key(self, name: str) -> None:
-        self._call("DELETE", f"keys/{quote(name, safe='', errors='replace')}")
+        self._call("DELETE", _key(name))
+
+    def webhooks(self) -> list[Data]:
+        return self._all("webhooks")
+
+    def add_webhook(self, name: str, url: str, models: Sequence[str] = ()) -> Data:
+        return self._send("POST", "webhooks", {"name": name, "url": url, "models": models})
+
+    def remove_webhook(self, name: str) -> None:
+        self._call("DELETE", f"webhooks/{check_name(name, 'webhook')}")
+
+    def _send(self, method: str, route: str, body: Data, patient: bool = False) -> Data:
+        try:
+            content = msgspec.json.encode(body)
+        except UnicodeError:
+            raise BadRequest("an argument is not valid text") from None
+        headers = {"Content-Type": "application/json"}
+        return dict(self._call(method, route, patient=patient, content=content, headers=headers))
+
+    def _all(self, route: str, **filters: Any) -> list[Data]:
+        query = {name: value for name, value in filters.items() if value} | {"limit": 1000}
+        rows: list[Data] = []
+        while True:
+            page = self._call("GET", route, params=query | {"offset": len(rows)})
+            rows += page["results"]
+            if not page["next"]:
+                return rows
+
+
+def _key(name: str) -> str:
+    return f"keys/{quote(name, safe='', errors='replace')}"
 
 
 def _model(name: str) -> str:

@@ -2,7 +2,8 @@
 
 import codecs
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from rest_framework.pagination import LimitOffsetPagination
@@ -10,12 +11,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from batchline.core.errors import BadRequest, NotFound
+from batchline.core.errors import BadRequest, Forbidden, NotFound
 from batchline.core.options import parse_options
 from registry.api.access import caller_of
 from registry.keys import Caller
 
 T = TypeVar("T")
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+Names = Annotated[tuple[str, ...], msgspec.Meta(max_length=1000)]
 
 
 class _Pages(LimitOffsetPagination):
@@ -47,10 +50,24 @@ class ManagementView(APIView):
             raise BadRequest(f"the body is not valid JSON: {error}") from error
         return parse_options(data, kind)
 
+    def read_if_sent(self, kind: type[T]) -> T:
+        """As `read`, where every field has a default. Some clients send an empty form for none."""
+        form = self.request.content_type.startswith("multipart/")
+        return kind() if form or not self.request.body else self.read(kind)
+
     def page(self, rows: Any, describe: Callable[[Any], object]) -> Response:
         pages = _Pages()
         shown: Iterable[object] = pages.paginate_queryset(rows, self.request) or ()
         return pages.get_paginated_response([describe(row) for row in shown])
+
+
+class InstallationView(ManagementView):
+    """For what belongs to no one model."""
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        if self.caller.models:
+            raise Forbidden("this route needs a key that is not limited to some models")
 
 
 class NoSuchRoute(APIView):

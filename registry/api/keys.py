@@ -1,22 +1,19 @@
 """/api/v1/keys"""
 
-from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import UNSET, Meta, UnsetType
+from msgspec import UNSET, UnsetType
 from msgspec.structs import asdict
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.errors import Forbidden
 from batchline.core.options import Options
-from registry import keys
-from registry.api.base import ManagementView
-from registry.describe import describe_key, describe_new_key
+from registry import keys, listing
+from registry.api.base import ManagementView, Moment, Names
+from registry.api.contract import Page, declare
+from registry.describe import KeyData, NewKeyData, describe_key, describe_new_key
 from registry.models import ApiKey
-
-Moment = Annotated[datetime, Meta(tz=True)]
-Names = Annotated[tuple[str, ...], Meta(max_length=1000)]
 
 
 class NewKey(Options, frozen=True):
@@ -25,6 +22,7 @@ class NewKey(Options, frozen=True):
     models: Names = ()
     signing: bool = False
     may_trust_code: bool = False
+    may_approve: bool = False
     rate: int | None = None
     expires_at: Moment | None = None
 
@@ -36,32 +34,36 @@ class KeyChanges(Options, frozen=True):
 
 
 class Keys(ManagementView):
+    @declare(Page[KeyData], query={"revoked": bool})
     def get(self, request: Request) -> Response:
+        """List the keys in use, or the revoked ones."""
         revoked = request.query_params.get("revoked") in ("true", "1")
-        rows = ApiKey.objects.filter(revoked_at__isnull=not revoked).order_by("name", "pk")
+        rows = listing.keys(revoked)
         return self.page([key for key in rows if self.caller.oversees(key)], describe_key)
 
+    @declare({201: NewKeyData}, body=NewKey)
     def post(self, request: Request) -> Response:
+        """Make a key. Only this reply holds the key itself."""
         key, token = keys.create_key(**asdict(self.read(NewKey)), by=self.caller)
         return Response(describe_new_key(key, token), 201, headers={"Cache-Control": "no-store"})
 
 
 class Key(ManagementView):
+    @declare(KeyData)
     def get(self, request: Request, name: str) -> Response:
+        """Read a key's limits and its last use."""
         return Response(describe_key(self._find(name)))
 
+    @declare(KeyData, body=KeyChanges)
     def patch(self, request: Request, name: str) -> Response:
+        """Change a key's models, rate or expiry."""
         key, body = self._find(name), self.read(KeyChanges)
-        keys.limit_key(
-            key,
-            models=key.model_names if body.models is UNSET else body.models,
-            rate=key.rate if body.rate is UNSET else body.rate,
-            expires_at=key.expires_at if body.expires_at is UNSET else body.expires_at,
-            by=self.caller,
-        )
-        return Response(describe_key(key))
+        changes = {field: value for field, value in asdict(body).items() if value is not UNSET}
+        return Response(describe_key(keys.edit_key(key, changes, self.caller)))
 
+    @declare({204: None})
     def delete(self, request: Request, name: str) -> Response:
+        """Revoke a key."""
         self._find(name).revoke()
         return Response(status=204)
 

@@ -1,14 +1,13 @@
 """/api/v1/models"""
 
-from django.db.models import Prefetch
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.options import Options
-from registry import edits, publish
+from registry import edits, listing, publish
 from registry.api.base import ManagementView
-from registry.describe import describe_model
-from registry.models import Alias, RegisteredModel
+from registry.api.contract import Page, declare
+from registry.describe import ModelData, describe_model
 from registry.resolve import find_model
 
 
@@ -18,17 +17,22 @@ class NewModel(Options, frozen=True):
 
 
 class ModelChanges(Options, frozen=True):
-    description: str
+    description: str | None = None
+    tags: dict[str, str | None] = {}
 
 
 class Models(ManagementView):
+    @declare(Page[ModelData], query={"tag": list[str]})
     def get(self, request: Request) -> Response:
-        models = RegisteredModel.objects.prefetch_related(Prefetch("aliases", Alias.brief()))
+        """List the models, by name."""
+        models = listing.models(request.query_params.getlist("tag"))
         if self.caller.models:
             models = models.filter(name__in=self.caller.models)
         return self.page(models, describe_model)
 
+    @declare({201: ModelData}, body=NewModel)
     def post(self, request: Request) -> Response:
+        """Make a model that has no version yet."""
         body = self.read(NewModel)
         self.caller.check_model(body.name)
         model = publish.create_model(body.name, body.description)
@@ -36,14 +40,19 @@ class Models(ManagementView):
 
 
 class Model(ManagementView):
+    @declare(ModelData)
     def get(self, request: Request, model: str) -> Response:
+        """Read a model."""
         return Response(describe_model(find_model(model)))
 
+    @declare(ModelData, body=ModelChanges)
     def patch(self, request: Request, model: str) -> Response:
-        row = find_model(model)
-        row.set_description(self.read(ModelChanges).description)
-        return Response(describe_model(row))
+        """Change a model's description or tags."""
+        row, body = find_model(model), self.read(ModelChanges)
+        return Response(describe_model(edits.edit_model(row, body.description, body.tags)))
 
+    @declare({204: None})
     def delete(self, request: Request, model: str) -> Response:
+        """Delete a model with its versions, files, aliases and history."""
         edits.delete_model(find_model(model))
         return Response(status=204)

@@ -1,6 +1,6 @@
 """/api/v1/models/{name}/versions"""
 
-from typing import Any
+from typing import Any, TypedDict
 
 from django.http import QueryDict
 from django.http.multipartparser import MultiPartParserError
@@ -13,13 +13,25 @@ from batchline.core.config import MAX_CONFIG_BYTES, parse_config, read_yaml
 from batchline.core.errors import BadRequest
 from batchline.core.names import Ref, check_name
 from batchline.core.options import Options
-from registry import edits, uploads
+from registry import edits, listing, uploads
 from registry.api.base import ManagementView
-from registry.describe import describe_version, summarize_version
+from registry.api.contract import File, Page, declare
+from registry.describe import VersionData, VersionSummary, describe_version, summarize_version
+from registry.lineage import Lineage, lineage_of
 from registry.models import ModelVersion
 from registry.resolve import find_model, find_version
 
-_FIELDS = ("file", "path", "config", "source", "origin", "trust_code")
+
+class VersionForm(TypedDict, total=False):
+    file: list[File]
+    path: list[str]
+    config: str
+    source: str
+    origin: str
+    trust_code: bool
+
+
+_FIELDS = tuple(VersionForm.__annotations__)
 
 
 class NewVersion(Options, frozen=True):
@@ -30,15 +42,23 @@ class NewVersion(Options, frozen=True):
 
 
 class VersionChanges(Options, frozen=True):
-    config: dict[str, Any]
+    config: dict[str, Any] = {}
     trust_code: bool = False
+    new_version: bool = False
+    tags: dict[str, str | None] | None = None
+    parent: str | None = None
 
 
 class Versions(ManagementView):
+    @declare(Page[VersionSummary], query={"tag": list[str]})
     def get(self, request: Request, model: str) -> Response:
-        return self.page(ModelVersion.brief().filter(model=find_model(model)), summarize_version)
+        """List a model's versions, newest first."""
+        versions = listing.versions(model, request.query_params.getlist("tag"))
+        return self.page(versions, summarize_version)
 
+    @declare({202: VersionData}, body=NewVersion, form=VersionForm)
     def post(self, request: Request, model: str) -> Response:
+        """Register the next version. It is pending until a worker has tried it."""
         check_name(model, "model")
         if request.content_type.lower().startswith("multipart/form-data"):
             body, files = _read_form(request)
@@ -58,10 +78,14 @@ class Versions(ManagementView):
 
 
 class Version(ManagementView):
+    @declare(VersionData)
     def get(self, request: Request, model: str, number: str) -> Response:
+        """Read a version."""
         return Response(describe_version(_find(model, number)))
 
+    @declare({200: VersionData, 202: VersionData}, body=VersionChanges)
     def patch(self, request: Request, model: str, number: str) -> Response:
+        """Change a version, or make a new one on its files."""
         version, body = _find(model, number), self.read(VersionChanges)
         trust_code = uploads.grant_trust(body.trust_code, self.caller.may_trust_code)
         edited = edits.edit_version(
@@ -70,12 +94,24 @@ class Version(ManagementView):
             trust_code=trust_code,
             edited_by=self.who,
             check_model=self.caller.check_model,
+            as_new=body.new_version,
+            tags=body.tags,
+            parent=body.parent,
         )
         return Response(describe_version(edited)) if edited == version else _accepted(edited)
 
+    @declare({204: None})
     def delete(self, request: Request, model: str, number: str) -> Response:
+        """Delete a version that nothing uses."""
         edits.delete_version(_find(model, number))
         return Response(status=204)
+
+
+class VersionLineage(ManagementView):
+    @declare(Lineage)
+    def get(self, request: Request, model: str, number: str) -> Response:
+        """Read where a version came from, and what was made from it."""
+        return Response(lineage_of(_find(model, number), self.caller.may_use))
 
 
 def _find(model: str, number: str) -> ModelVersion:

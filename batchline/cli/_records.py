@@ -1,0 +1,63 @@
+"""What the commands that list and edit the registry share."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from batchline.cli._tables import table
+
+NUMBER = click.IntRange(1, 999_999_999)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
+having_tags = click.option(
+    "--tag", "tags", multiple=True, metavar="NAME[=VALUE]", help="Only those with it; repeatable."
+)
+tag = click.option("--tag", multiple=True, metavar="NAME=VALUE", help="Set a tag; repeatable.")
+untag = click.option("--untag", multiple=True, metavar="NAME", help="Remove a tag; repeatable.")
+
+
+class Time(click.DateTime):
+    """In UTC, unless it names a zone."""
+
+    def __init__(self) -> None:
+        super().__init__(["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"])
+
+    def convert(self, value: Any, param: Any, ctx: click.Context | None) -> datetime:
+        moment: datetime = super().convert(value, param, ctx)
+        return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were used. An older server refuses keys that it does not know."""
+    return {
+        name: value
+        for name, value in options.items()
+        if value is not None and value is not False and value != ""
+    }
+
+
+def tag_changes(tags: Sequence[str], untags: Sequence[str]) -> dict[str, str | None]:
+    pairs = (text.partition("=") for text in tags)
+    return dict.fromkeys(untags) | {name: value for name, _, value in pairs}
+
+
+def show(rows: Sequence[Mapping[str, Any]], fields: str, as_json: bool, empty: str) -> None:
+    """All of each row as JSON, or a table of `fields`, which are separated by spaces."""
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+    else:
+        heads = fields.upper().split()
+        table(heads, [[_cell(row.get(field)) for field in fields.split()] for row in rows], empty)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, dict):
+        return " ".join(f"{name}={item}" for name, item in value.items())
+    if isinstance(value, list):
+        return " ".join(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else value

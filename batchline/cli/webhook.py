@@ -1,0 +1,56 @@
+"""`batchline webhook`"""
+
+import click
+
+from batchline.cli import _records
+from batchline.cli._registry import open_registry
+
+
+@click.group("webhook")
+def command() -> None:
+    """Have moves of aliases announced to other systems.
+
+    \b
+    Example:
+      batchline webhook add deploys https://hooks.example.com/batchline
+    """
+
+
+@command.command()
+@click.argument("name")
+@click.argument("url")
+@click.option("--model", "models", multiple=True, metavar="M", help="Only this model; repeatable.")
+def add(name: str, url: str, models: tuple[str, ...]) -> None:
+    """Announce moves to URL, which BATCHLINE_CALLBACK_URLS must allow.
+
+    \b
+    Example:
+      batchline webhook add deploys https://hooks.example.com/batchline --model iris
+    """
+    open_registry().add_webhook(name, url, models)
+    click.echo(f"added {name}", err=True)
+
+
+@command.command("list")
+@_records.as_json
+def list_(as_json: bool) -> None:
+    """List the webhooks.
+
+    \b
+    Example:
+      batchline webhook list
+    """
+    _records.show(open_registry().webhooks(), "name url models", as_json, "No webhooks.")
+
+
+@command.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Stop announcing to the webhook NAME.
+
+    \b
+    Example:
+      batchline webhook remove deploys
+    """
+    open_registry().remove_webhook(name)
+    click.echo(f"removed {name}", err=True)

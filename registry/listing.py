@@ -1,0 +1,42 @@
+"""The lists that the management API and the CLI give. Each takes a constant number of queries."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.db.models import Prefetch, QuerySet
+
+from batchline.core.errors import BadRequest
+from batchline.core.names import check_name
+from registry import history
+from registry.aliases import expire_moves
+from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
+from registry.resolve import find_model
+from registry.tags import with_tags
+
+
+def models(tags: Sequence[str] = ()) -> QuerySet[RegisteredModel]:
+    rows = with_tags(RegisteredModel.objects.all(), tags)
+    return rows.prefetch_related(Prefetch("aliases", Alias.brief()))
+
+
+def versions(model: str, tags: Sequence[str] = ()) -> QuerySet[ModelVersion]:
+    return with_tags(ModelVersion.brief().filter(model=find_model(model)), tags)
+
+
+def aliases(model: str, at: datetime | None = None) -> list[Alias]:
+    row = find_model(model)
+    return history.aliases_at(row, at) if at else list(Alias.brief().filter(model=row))
+
+
+def moves(model: str, alias: str = "", status: str = "") -> QuerySet[AliasMove]:
+    expire_moves()
+    rows = find_model(model).moves.order_by("-pk")
+    if alias:
+        rows = rows.filter(alias=check_name(alias, "alias"))
+    if status and status not in AliasMove.Status.values:
+        raise BadRequest(f"expected one of {', '.join(AliasMove.Status.values)}", "status")
+    return rows.filter(status=status) if status else rows
+
+
+def keys(revoked: bool = False) -> QuerySet[ApiKey]:
+    return ApiKey.objects.filter(revoked_at__isnull=not revoked).order_by("name", "pk")
