@@ -82,6 +82,16 @@ class MoveData(TypedDict):
     finished_at: Time | None
 
 
+class WarmingData(TypedDict):
+    worker: str
+    status: str
+    error: str | None
+
+
+class MoveDetail(MoveData):
+    workers: list[WarmingData]
+
+
 class KeyData(TypedDict):
     name: str
     status: str
@@ -192,6 +202,15 @@ def describe_move(move: AliasMove) -> MoveData:
         "decided_at": _time_if_any(move.decided_at),
         "finished_at": _time_if_any(move.finished_at),
     }
+
+
+def detail_move(move: AliasMove) -> MoveDetail:
+    """With how each worker fared in its gate."""
+    workers: list[WarmingData] = [
+        {"worker": row.worker, "status": row.status, "error": row.error or None}
+        for row in move.warmings.all()
+    ]
+    return {**describe_move(move), "workers": workers}
 
 
 def describe_key(key: ApiKey) -> KeyData:

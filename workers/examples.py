@@ -1,6 +1,7 @@
 """Run a version's examples, and compare what comes out with what they expect."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -10,16 +11,27 @@ from batchline.core.errors import InvalidConfig
 from batchline.core.items import Block, Items
 from batchline.core.signature import Signature
 from batchline.core.tensors import FLOATS, Array, Misfit, Tensors, datatype_of
-from workers.execute import Executor
+from batchline.core.versions import Version
+
+# Stands where a key's id does, in the queues' shares.
+EXAMPLES_KEY = "examples"
 
 
-def check_examples(executor: Executor, examples: Sequence[Example]) -> None:
+class Runner(Protocol):
+    """An executor, or a way to one."""
+
+    version: Version
+
+    def run(self, blocks: Sequence[Block], /) -> Items: ...
+
+
+def check_examples(executor: Runner, examples: Sequence[Example]) -> None:
     """Raise BatchlineError, naming the example, unless each one runs and gives its outputs."""
     for index, example in enumerate(examples):
         run_example(executor, example, f"examples[{index}]")
 
 
-def run_example(executor: Executor, example: Example, place: str) -> tuple[Block, Tensors]:
+def run_example(executor: Runner, example: Example, place: str) -> tuple[Block, Tensors]:
     """The example as a checked item, and the outputs that it gave alone."""
     signature = executor.version.signature
     item = example_item(signature, example, place)

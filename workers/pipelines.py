@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from typing import cast
 
 from batchline.core.errors import Conflict
 from batchline.core.items import Block, Items
@@ -12,12 +11,8 @@ from inference.hub import run_from_thread
 from inference.pipelines.run import Errand, Run
 from registry.pipelines import plan_of
 from registry.pools import why_unserved
-from workers.examples import check_examples
-from workers.execute import Executor
+from workers.examples import EXAMPLES_KEY, check_examples
 from workers.shelf import Shelf
-
-# Stands where a key's id does, in the queues' shares.
-_KEY = "examples"
 
 
 def try_pipeline(version: Version, shelf: Shelf) -> None:
@@ -30,7 +25,7 @@ def try_pipeline(version: Version, shelf: Shelf) -> None:
             shelf.load(step.uid).result()
         elif reason := why_unserved(step.config.pool):
             raise Conflict(reason, f"step {path} ({step})")
-    check_examples(cast(Executor, _Driver(plan)), version.config.examples)
+    check_examples(_Driver(plan), version.config.examples)
 
 
 class _Driver:
@@ -51,5 +46,5 @@ class _Driver:
             results.errors |= some.errors
 
         deadline = time.monotonic() + self.version.config.batching.run_timeout_ms / 1000
-        await Run(self._plan, Errand(_KEY, deadline, "background"), deliver).run(blocks)
+        await Run(self._plan, Errand(EXAMPLES_KEY, deadline, "background"), deliver).run(blocks)
         return results

@@ -15,14 +15,13 @@ from msgspec.structs import replace
 
 from batchline.core.config import VersionConfig
 from batchline.core.errors import BatchlineError, Unavailable
-from batchline.core.names import Ref
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import read_epoch
-from registry import aliases, publish
+from registry import publish
 from registry.artifacts import local_folder
 from registry.models import AliasMove, ModelVersion
 from registry.models.fields import Leased
-from registry.resolve import find_version
+from workers.gate import Gate
 from workers.inspection import inspect_version
 from workers.pipelines import try_pipeline
 from workers.shelf import Shelf
@@ -47,6 +46,9 @@ class Registrar:
         self._device = device
         self._shelf = shelf
         self._jobs: dict[Leased, threading.Thread] = {}
+        # The owner is one life of the worker's process, named WORKER.LIFE.
+        self._gate = Gate(client, owner.rpartition(".")[0], pool, shelf)
+        self._followed: set[AliasMove] = set()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="registrar", daemon=True)
 
@@ -70,6 +72,7 @@ class Registrar:
                     for row in ended:
                         del self._jobs[row]
                     self._take_jobs()
+                    self._follow_gates()
                     self._shelf.forgive()
                     # A version that has just loaded may have been edited while it did.
                     loaded = self._shelf.executors().keys()
@@ -92,7 +95,7 @@ class Registrar:
         waiting = {"status": "pending", "pool": self._pool, "leased_until__lte": timezone.now()}
         kinds: list[tuple[Any, Callable[[Any], None]]] = [
             (ModelVersion, self._try_version),
-            (AliasMove, self._run_gate),
+            (AliasMove, self._gate.lead),
         ]
         for kind, job in kinds:
             room = _MAX_JOBS - sum(isinstance(row, kind) for row in self._jobs)
@@ -100,6 +103,13 @@ class Registrar:
                 if row not in self._jobs and row.take_lease(self._owner):
                     self._jobs[row] = threading.Thread(target=_do, args=[job, row], daemon=True)
                     self._jobs[row].start()
+
+    def _follow_gates(self) -> None:
+        """Take part, once, in each gate that this worker does not lead."""
+        moves = set(AliasMove.objects.filter(status="pending").select_related("model"))
+        for move in moves - self._followed - self._jobs.keys():
+            threading.Thread(target=_do, args=[self._gate.follow, move], daemon=True).start()
+        self._followed = moves
 
     def _follow_edits(self) -> None:
         executors = self._shelf.executors()
@@ -142,20 +152,6 @@ class Registrar:
                 publish.mark_failed(row, str(error))
         else:
             publish.mark_ready(row, config, findings)
-
-    def _run_gate(self, move: AliasMove) -> None:
-        try:
-            version = find_version(Ref(move.model.name, move.to_number)).snapshot()
-            if version.findings.graph:
-                try_pipeline(version, self._shelf)
-            else:
-                self._shelf.load(version.uid).result()
-        except Unavailable:
-            raise
-        except BatchlineError as error:
-            aliases.finish_move(move, str(error))
-        else:
-            aliases.finish_move(move)
 
 
 def _do(job: Callable[[Any], None], row: Leased) -> None:

@@ -1,6 +1,7 @@
 """`batchline version`"""
 
 import json
+import time
 from functools import partial
 from typing import BinaryIO
 
@@ -9,7 +10,6 @@ import click
 from batchline.cli import _records
 from batchline.cli._records import NUMBER
 from batchline.cli._registry import open_registry
-from batchline.cli.register import _wait_until_ready
 from batchline.core.errors import InvalidConfig
 
 
@@ -86,6 +86,7 @@ def edit(
     Example:
       echo 'batching: {max_items: 16}' | batchline version edit iris 2 --config -
     """
+    from batchline.client.registering import Patience
     from batchline.core.config import MAX_CONFIG_BYTES, read_yaml
 
     changes = read_yaml(config.read(MAX_CONFIG_BYTES + 1), "config") if config else {}
@@ -101,8 +102,9 @@ def edit(
         tags=_records.tag_changes(tag, untag),
         parent=parent,
     )["version"]
-    if number != version:
-        _wait_until_ready(partial(registry.version, name, number), None)
+    patience = Patience(None, partial(click.echo, err=True))
+    while number != version and (pause := patience.pause(registry.version(name, number))):
+        time.sleep(pause)
     click.echo(f"{name}@{number}")
 
 

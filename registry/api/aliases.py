@@ -11,7 +11,14 @@ from batchline.core.options import Options, parse_options
 from registry import aliases, approvals, history, listing
 from registry.api.base import ManagementView, Moment
 from registry.api.contract import Page, declare
-from registry.describe import AliasData, MoveData, describe_alias, describe_move
+from registry.describe import (
+    AliasData,
+    MoveData,
+    MoveDetail,
+    describe_alias,
+    describe_move,
+    detail_move,
+)
 from registry.models import AliasMove
 from registry.resolve import find_model
 
@@ -121,11 +128,11 @@ class Moves(ManagementView):
 
 
 class Move(ManagementView):
-    @declare(MoveData)
+    @declare(MoveDetail)
     def get(self, request: Request, model: str, number: str) -> Response:
         """Read one entry of the history."""
         aliases.expire_moves()
-        return Response(describe_move(_find(model, number)))
+        return Response(detail_move(_find(model, number)))
 
 
 class Approve(ManagementView):

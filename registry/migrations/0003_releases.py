@@ -244,6 +244,7 @@ class Migration(migrations.Migration):
                             ("loading", "Loading"),
                             ("warm", "Warm"),
                             ("no_room", "No room"),
+                            ("skipped", "Skipped"),
                             ("failed", "Failed"),
                         ],
                         max_length=8,

@@ -137,7 +137,8 @@ class AliasMove(Leased):
     def summary(self) -> str:
         if self.kind != self.Kind.MOVE:
             challenger = f": version {self.challenger}" if self.challenger else ""
-            return self.get_kind_display().lower() + challenger
+            share = f" at {self.details['percent']:g}%" if "percent" in self.details else ""
+            return self.get_kind_display().lower() + challenger + share
         if self.is_removal:
             return f"removed from {self.to_number}"
         if self.from_number is None:
@@ -152,6 +153,7 @@ class Warming(models.Model):
         LOADING = "loading"
         WARM = "warm"
         NO_ROOM = "no_room", "No room"
+        SKIPPED = "skipped"
         FAILED = "failed"
 
     announces_changes = False
