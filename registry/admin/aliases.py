@@ -1,36 +1,39 @@
-"""Every alias, and every move. Aliases are moved on their model's page."""
+"""Every alias, and every move. A move's page is where it is approved."""
 
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.template.loader import render_to_string
 
-from registry import aliases
-from registry.admin.pages import Pages, badge, link, moment, one_line, url_of, who
+from registry import aliases, approvals
+from registry.admin.pages import Pages, link, moment, one_line, require, url_of, who
+from registry.admin.promotion import evidence
 from registry.models import Alias, AliasMove
+from registry.pools import why_unserved
 
 
-class _OnModelPage(Pages[Any]):
+class _NoAdding(Pages[Any]):
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
+
+
+@admin.register(Alias)
+class AliasPages(_NoAdding):
+    list_title = "Aliases"
+    list_display = ["alias", "target", "protected"]
+    search_fields = ["model__name", "name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Alias]:
+        return Alias.brief()
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         row = self.find(request, object_id, self.has_view_or_change_permission(request))
         return redirect(url_of(row.model))
-
-
-@admin.register(Alias)
-class AliasPages(_OnModelPage):
-    list_title = "Aliases"
-    list_display = ["alias", "target"]
-    search_fields = ["model__name", "name"]
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Alias]:
-        return Alias.brief()
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         return [f"The alias {alias}: its callers will get 404" for alias in objs], {}, set(), []
@@ -48,19 +51,54 @@ class AliasPages(_OnModelPage):
 
 
 @admin.register(AliasMove)
-class MovePages(_OnModelPage):
+class MovePages(_NoAdding):
     list_title = "Alias moves"
-    list_display = ["moved", "change", "state", "by", "when", "reason"]
-    list_filter = ["status"]
+    list_display = ["moved", "change", "state", "by", "decided_by", "when", "why"]
+    list_filter = ["status", "kind"]
     list_select_related = ["model"]
     ordering = ["-pk"]
-    search_fields = ["model__name", "alias", "requested_by"]
+    search_fields = ["model__name", "alias", "requested_by", "decided_by", "reason"]
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        aliases.expire_moves()
+        user = who(request)
+        approver = request.user.has_perm("registry.approve_aliasmove")
+        mover = request.user.has_perm("registry.change_alias")
+        move = self.find(request, object_id, mover or approver or self.has_view_permission(request))
+        if request.method == "POST":
+            verdict = request.POST.get("verdict", "").lower()
+            require(
+                verdict in approvals.VERDICTS and (mover if verdict == "withdraw" else approver)
+            )
+            try:
+                approvals.VERDICTS[verdict](move, user, request.POST.get("comment", ""))
+            except BatchlineError as error:
+                messages.error(request, str(error))
+            return redirect(request.path)
+        shown = {}
+        if move.status == AliasMove.Status.AWAITING and move.kind != AliasMove.Kind.UNPROTECT:
+            alias = aliases.find_alias(move.model, move.alias)
+            shown = evidence(alias, move.model.versions.get(number=move.candidate))
+        return self.render(
+            request,
+            "move",
+            f"{move.model}@{move.alias}: {move.summary}",
+            move=move,
+            terms=sorted(move.details.items()),
+            warmings=move.warmings.all(),
+            warning=move.status == AliasMove.Status.PENDING and why_unserved(move.pool),
+            may_approve=approver and not approvals.why_not_approver(move, user),
+            may_withdraw=mover and approvals.is_requester(move, user),
+            **shown,
+        )
 
     @admin.display(description="alias", ordering="model__name")
     def moved(self, move: AliasMove) -> str:
@@ -72,7 +110,7 @@ class MovePages(_OnModelPage):
 
     @admin.display(description="status", ordering="status")
     def state(self, move: AliasMove) -> str:
-        return badge(move.status)
+        return render_to_string("admin/registry/parts/move_status.html", {"move": move})
 
     @admin.display(ordering="requested_by")
     def by(self, move: AliasMove) -> str:
@@ -82,6 +120,6 @@ class MovePages(_OnModelPage):
     def when(self, move: AliasMove) -> str:
         return moment(move.created_at)
 
-    @admin.display(description="why it failed", empty_value="")
-    def reason(self, move: AliasMove) -> str:
-        return one_line(move.error)
+    @admin.display(empty_value="")
+    def why(self, move: AliasMove) -> str:
+        return one_line(move.cause or move.reason)

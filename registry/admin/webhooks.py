@@ -1,0 +1,78 @@
+"""Adding and removing webhooks."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.html import format_html
+
+from batchline.core.errors import BatchlineError
+from registry import webhooks
+from registry.admin.forms import PageForm
+from registry.admin.pages import Pages, moment, one_line, require, who
+from registry.models import Webhook
+
+_LIST = "admin:registry_webhook_changelist"
+
+
+class WebhookForm(PageForm):
+    name = forms.CharField(widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}))
+    url = forms.CharField(label="URL", help_text="BATCHLINE_CALLBACK_URLS must allow it.")
+    models = forms.CharField(
+        required=False,
+        widget=forms.TextInput({"placeholder": "all models"}),
+        help_text="The models whose moves it hears of, with commas between them.",
+    )
+
+    def clean_models(self) -> list[str]:
+        return str(self.cleaned_data["models"]).replace(",", " ").split()
+
+
+@admin.register(Webhook)
+class WebhookPages(Pages[Webhook]):
+    list_title = "Webhooks"
+    list_display = ["name", "address", "models", "created_by", "created", "remove"]
+    list_display_links = None
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        require(self.has_view_permission(request))
+        return redirect(_LIST)
+
+    def add_view(
+        self, request: HttpRequest, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        require(self.has_add_permission(request))
+        form = WebhookForm(request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            try:
+                webhook = webhooks.add_webhook(**form.cleaned_data, created_by=who(request))
+            except BatchlineError as error:
+                form.refuse(error)
+            else:
+                self.log_addition(request, webhook, "Created.")
+                messages.success(request, f"Added the webhook {webhook}.")
+                return redirect(_LIST)
+        return self.render(request, "webhook_add", "Add a webhook", form=form)
+
+    @admin.display(description="URL")
+    def address(self, webhook: Webhook) -> str:
+        return one_line(webhook.url)
+
+    def models(self, webhook: Webhook) -> str:
+        return ", ".join(webhook.model_names) or "all"
+
+    def created(self, webhook: Webhook) -> str:
+        return moment(webhook.created_at)
+
+    @admin.display(description="")
+    def remove(self, webhook: Webhook) -> str:
+        url = reverse("admin:registry_webhook_delete", args=[webhook.pk])
+        return format_html('<a class="danger" href="{}">Remove</a>', url)

@@ -1,0 +1,98 @@
+"""Limits on failed log-ins, which a stranger cannot turn against the account's owner.
+
+A browser that has logged in to an account carries a signed cookie, and has an allowance of its own
+for that account. All others share allowances by address and by account.
+"""
+
+import ipaddress
+import secrets
+import unicodedata
+from collections.abc import Callable
+from datetime import timedelta
+
+from django.contrib.admin.forms import AdminAuthenticationForm
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+
+from registry.models import LoginAttempt
+
+WINDOW = timedelta(minutes=10)
+PER_ACCOUNT_AND_SOURCE = 5
+PER_SOURCE = 30
+PER_ACCOUNT = 50
+_COOKIE = "batchline_browser"
+_COOKIE_AGE = timedelta(days=365)
+_REFUSED = "too_many_attempts"
+
+
+class LoginForm(AdminAuthenticationForm):
+    def clean(self) -> dict[str, object]:
+        name = self.cleaned_data.get("username")
+        if not (name and self.cleaned_data.get("password")):
+            return super().clean()
+        assert self.request
+        attempt = _begin(self.request, name)
+        cleaned = super().clean()
+        LoginAttempt.objects.filter(account=attempt.account, source=attempt.source).delete()
+        return cleaned
+
+
+def limit_attempts(
+    request: HttpRequest, log_in: Callable[[HttpRequest], HttpResponse]
+) -> HttpResponse:
+    """Around a log-in view that uses LoginForm: give a refusal its status, or mark the browser."""
+    response = log_in(request)
+    form = (getattr(response, "context_data", None) or {}).get("form")
+    if form and form.has_error("__all__", _REFUSED):
+        response.status_code = 429
+        response["Retry-After"] = WINDOW.seconds
+    elif request.method == "POST" and not form and request.user.is_authenticated:
+        response.set_signed_cookie(
+            _COOKIE,
+            secrets.token_hex(16),
+            salt=_digest(request.user.get_username()),
+            max_age=_COOKIE_AGE,
+            path=request.path,
+            secure=request.is_secure(),
+            httponly=True,
+            samesite="Lax",
+        )
+    return response
+
+
+def _begin(request: HttpRequest, name: str) -> LoginAttempt:
+    """Count the attempt before its password is checked, so that parallel ones cannot slip by."""
+    account = _digest(name)
+    browser = request.get_signed_cookie(_COOKIE, None, salt=account, max_age=_COOKIE_AGE)
+    source = _digest(browser or _network(request.META.get("REMOTE_ADDR", "")))
+    if browser:
+        account = source
+    attempts = LoginAttempt.objects
+    attempts.filter(created_at__lt=timezone.now() - WINDOW).delete()
+    attempt = attempts.create(account=account, source=source)
+    if (
+        attempts.filter(account=account, source=source).count() > PER_ACCOUNT_AND_SOURCE
+        or attempts.filter(source=source).count() > PER_SOURCE
+        or attempts.filter(account=account).count() > PER_ACCOUNT
+    ):
+        # A refused attempt tried no password, and does not prolong the wait.
+        attempt.delete()
+        message = f"Too many failed attempts. Try again in {WINDOW.seconds // 60} minutes."
+        raise ValidationError(message, _REFUSED)
+    return attempt
+
+
+def _network(address: str) -> str:
+    """One IPv6 subscriber has a whole /64."""
+    try:
+        parsed = ipaddress.IPv6Address(address)
+    except ValueError:
+        return address
+    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
+
+
+def _digest(text: str) -> str:
+    normal = unicodedata.normalize("NFKC", text).encode(errors="replace")
+    return salted_hmac("batchline.logins", normal, algorithm="sha256").hexdigest()
