@@ -11,9 +11,11 @@ from batchline.core.names import Ref
 from registry import (
     aliases,
     approvals,
+    challengers,
     collection,
     describe,
     edits,
+    evidence,
     history,
     keys,
     listing,
@@ -163,6 +165,21 @@ class Local:
 
     def remove_webhook(self, name: str) -> None:
         webhooks.find_webhook(name).delete()
+
+    def challenger(self, name: str, alias: str, kind: str) -> Data:
+        return dict(evidence.describe_challenger(challengers.find_challenger(name, alias, kind)))
+
+    def set_challenger(self, name: str, alias: str, kind: str, **fields: Any) -> Data:
+        return _outcome(challengers.request_challenger(name, alias, kind, self._who, **fields))
+
+    def stop_challenger(self, name: str, alias: str, kind: str, reason: str) -> None:
+        challengers.stop_challenger(name, alias, kind, self._who, reason)
+
+    def comparison(self, name: str, champion: str, challenger: str) -> Data:
+        return dict(evidence.compare(*evidence.find_pair(name, champion, challenger)))
+
+    def forget_comparison(self, name: str, champion: str, challenger: str) -> None:
+        evidence.forget(*evidence.find_pair(name, champion, challenger))
 
 
 def _outcome(move: AliasMove) -> Data:

@@ -13,7 +13,7 @@ import msgspec
 from batchline.client.connection import Connection
 from batchline.core.config import VersionConfig
 from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
-from batchline.core.names import check_name
+from batchline.core.names import check_name, parse_ref
 
 Data = dict[str, Any]
 
@@ -101,6 +101,21 @@ class Remote:
         route = f"{_model(name)}/moves/{move}/{verdict}"
         return self._send("POST", route, {"comment": comment}, patient=True)
 
+    def challenger(self, name: str, alias: str, kind: str) -> Data:
+        return dict(self._call("GET", f"{_alias(name, alias)}/{kind}"))
+
+    def set_challenger(self, name: str, alias: str, kind: str, **fields: Any) -> Data:
+        return dict(self._call("PUT", f"{_alias(name, alias)}/{kind}", patient=True, json=fields))
+
+    def stop_challenger(self, name: str, alias: str, kind: str, reason: str) -> None:
+        self._call("DELETE", f"{_alias(name, alias)}/{kind}", params={"reason": reason})
+
+    def comparison(self, name: str, champion: str, challenger: str) -> Data:
+        return dict(self._call("GET", _comparison(name, champion, challenger)))
+
+    def forget_comparison(self, name: str, champion: str, challenger: str) -> None:
+        self._call("DELETE", _comparison(name, champion, challenger))
+
     def keys(self, revoked: bool = False) -> list[Data]:
         return self._all("keys", revoked=revoked)
 
@@ -144,6 +159,11 @@ class Remote:
 
 def _key(name: str) -> str:
     return f"keys/{quote(name, safe='', errors='replace')}"
+
+
+def _comparison(name: str, champion: str, challenger: str) -> str:
+    old, new = (parse_ref(f"{name}@{target}").target for target in (champion, challenger))
+    return f"{_model(name)}/comparisons/{old}/{new}"
 
 
 def _model(name: str) -> str:

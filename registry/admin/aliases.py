@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 
+from batchline.core.errors import BatchlineError
 from registry import aliases, approvals
 from registry.admin.pages import Pages, link, moment, one_line, require, url_of, who
 from registry.admin.promotion import evidence

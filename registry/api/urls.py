@@ -1,6 +1,15 @@
 from django.urls import re_path
 
-from registry.api import aliases, artifacts, deliveries, keys, models, versions, webhooks
+from registry.api import (
+    aliases,
+    artifacts,
+    challengers,
+    deliveries,
+    keys,
+    models,
+    versions,
+    webhooks,
+)
 from registry.api.base import NoSuchRoute
 
 _MODEL = r"models/(?P<model>[^/]+)"
@@ -19,6 +28,9 @@ ROUTES = {
     rf"{_ALIAS}/rollback": aliases.Rollback,
     rf"{_ALIAS}/protect": aliases.Protect,
     rf"{_ALIAS}/unprotect": aliases.Unprotect,
+    rf"{_ALIAS}/canary": challengers.Canary,
+    rf"{_ALIAS}/shadow": challengers.Shadow,
+    rf"{_MODEL}/comparisons/(?P<champion>[^/]+)/(?P<challenger>[^/]+)": challengers.Comparison,
     rf"{_MODEL}/moves": aliases.Moves,
     _MOVE: aliases.Move,
     rf"{_MOVE}/approve": aliases.Approve,

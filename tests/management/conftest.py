@@ -52,6 +52,7 @@ def worker(monkeypatch):
     clock = SimpleNamespace(sleep=worker.work, monotonic=lambda: 0)
     monkeypatch.setattr("registry.aliases.time", clock)
     monkeypatch.setattr("batchline.cli.register.time", clock)
+    monkeypatch.setattr("batchline.cli.version.time", clock)
     return worker
 
 

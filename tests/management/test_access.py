@@ -16,6 +16,7 @@ from tests.management.ways import Admin, Api, Refused
 from tests.support.models import python_model
 
 PARTS = {"model": "m", "number": "1", "alias": "live", "name": "for-m", "id": "1"}
+PARTS |= {"champion": "1", "challenger": "2"}
 CALLS = [
     (method.upper(), re.sub(r"\(\?P<(\w+)>[^)]*\)", lambda part: PARTS[part[1]], route), view)
     for route, view in ROUTES.items()
