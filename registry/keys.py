@@ -160,7 +160,9 @@ def find_caller(token: str) -> Caller:
     match = _TOKEN.fullmatch(token)
     key = ApiKey.objects.filter(prefix=match[1], revoked_at=None).first() if match else None
     if key is None or not hmac.compare_digest(key.digest, _digest(token)):
-        raise Unauthenticated("this API key is unknown or revoked")
+        raise Unauthenticated(
+            "this API key is unknown or revoked; `batchline key create` makes one"
+        )
     now = timezone.now()
     if key.last_used_at is None or now - key.last_used_at > timedelta(minutes=1):
         # A database that can be read but not written, as in a failover, must not refuse the key.

@@ -26,7 +26,10 @@ class KeyAuthentication(BaseAuthentication):
 class CanManage(BasePermission):
     def has_permission(self, request: Request, view: "APIView") -> bool:
         if caller_of(request).scope != ApiKey.Scope.MANAGE:
-            raise Forbidden("this route needs a key with the scope manage")
+            raise Forbidden(
+                "this route needs a key with the scope manage; "
+                "`batchline key create NAME --scope manage` makes one"
+            )
         return True
 
 

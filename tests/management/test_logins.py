@@ -1,0 +1,47 @@
+import pytest
+from django.test import Client
+from django.utils import timezone
+
+from registry import logins
+from registry.models import LoginAttempt
+
+pytestmark = pytest.mark.usefixtures("admin_user")
+
+
+def log_in(password="password", address="192.0.2.1", name="admin", browser=None):
+    fields = {"username": name, "password": password}
+    return (browser or Client()).post("/admin/login/", fields, REMOTE_ADDR=address).status_code
+
+
+def test_guessing_stops_at_that_address_and_for_a_while():
+    assert [log_in("wrong") for _ in range(6)] == [200] * 5 + [429]
+    assert (log_in(), log_in(address="192.0.2.2")) == (429, 302)
+    LoginAttempt.objects.update(created_at=timezone.now() - logins.WINDOW)
+    assert log_in() == 302
+
+
+def test_guessing_from_everywhere_does_not_lock_out_a_known_browser(monkeypatch):
+    monkeypatch.setattr(logins, "PER_ACCOUNT", 3)
+    known = Client()
+    assert log_in(browser=known) == 302
+    known.post("/admin/logout/")
+    assert [log_in("wrong", f"192.0.2.{n}") for n in range(4)] == [200] * 3 + [429]
+    assert log_in(browser=known) == 302
+    known.post("/admin/logout/")
+    assert [log_in("wrong", browser=known) for _ in range(4)][-1] == 429
+
+
+def test_one_network_cannot_try_every_account(monkeypatch):
+    monkeypatch.setattr(logins, "PER_SOURCE", 3)
+    statuses = [log_in("wrong", f"2001:db8::{n}", f"user{n}") for n in range(4)]
+    assert statuses == [200] * 3 + [429]
+
+
+def test_a_browser_is_known_only_for_its_own_account(django_user_model):
+    django_user_model.objects.create_user("other", password="password", is_staff=True)
+    browser = Client()
+    assert log_in(name="other", browser=browser) == 302
+    browser.post("/admin/logout/")
+    for _ in range(5):
+        log_in("wrong")
+    assert log_in(browser=browser) == 429
