@@ -68,8 +68,9 @@ def withdraw(move: AliasMove, by: str, comment: str = "") -> AliasMove:
     if not is_requester(move, by):
         raise Forbidden(f"only {move.requested_by}, who asked for it, can withdraw move {move.pk}")
     if move.decided_by:
-        # The approval stays on record.
-        history.advance(move, Status.WITHDRAWN, error=history.check_reason(comment, "comment"))
+        # The approval stays on record, and this comment follows its own.
+        both = f"{move.comment}\n{history.check_reason(comment, 'comment')}".strip()
+        history.advance(move, Status.WITHDRAWN, comment=both)
         history.tell(move)
         return move
     return _decide(move, Status.WITHDRAWN, by, comment)
