@@ -5,5 +5,6 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("", include("inference.urls")),
     path("", include("inference.http.control_room")),
+    path("api/v1/", include("inference.jobs.api")),
     path("api/v1/", include("registry.api.urls")),
 ]

@@ -9,11 +9,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 
 from batchline.store.connection import REDIS_ERRORS
 from inference import traffic
 from inference.callbacks import tell_ended
+from inference.jobs import lifecycle
+from inference.jobs.feeders import Feeders
 from registry import deliveries
 from registry.deliveries.courier import Courier
 
@@ -26,6 +29,8 @@ STEPS: dict[Step, float] = {
     tell_ended: 0.25,
     Courier().deliver: 0.5,
     deliveries.prune: 600,
+    Feeders().tend: 0.4,
+    lifecycle.prune: min(settings.BATCHLINE_JOB_TTL_SECONDS, 600),
     traffic.record: 1,
 }
 

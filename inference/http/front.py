@@ -64,6 +64,8 @@ async def _limit(request: Request, size: int) -> tuple[int, str]:
     path = request.scope["path"]
     if path.startswith("/api/v1/"):
         caller = await cached_caller(await bearer(request))
+        if path.rstrip("/") == "/api/v1/jobs":
+            return settings.BATCHLINE_MAX_JOB_BYTES, "BATCHLINE_MAX_JOB_BYTES"
         uploads = caller.scope == ApiKey.Scope.MANAGE and _API_UPLOADS.fullmatch(path)
         return upload if uploads else ordinary
     small = size <= _ANONYMOUS_BYTES and not request.header(b"transfer-encoding")
