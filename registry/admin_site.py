@@ -1,10 +1,11 @@
 """The admin site. INSTALLED_APPS names its config in place of django.contrib.admin."""
 
+from functools import partial
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin import apps
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, URLResolver, reverse
 
 VIEW_MODELS = "registry.view_registeredmodel"
@@ -17,6 +18,13 @@ PAGES: list[URLPattern] = []
 class Site(admin.AdminSite):
     def get_urls(self) -> list[URLPattern | URLResolver]:
         return [*PAGES, *super().get_urls()]
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        # This module is imported before any model can be.
+        from registry.logins import LoginForm, limit_attempts
+
+        self.login_form = LoginForm
+        return limit_attempts(request, partial(super().login, extra_context=extra_context))
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
         """Models first and users last, where Django would go by the alphabet."""

@@ -99,10 +99,12 @@ class VersionPages(Pages[ModelVersion]):
         if form.is_valid():
             try:
                 changes = config.changes()
-                require(changes.keys() <= edits.EDITABLE or self.has_add_permission(request))
+                as_new = "_saveasnew" in request.POST
+                in_place = changes.keys() <= edits.EDITABLE and not as_new
+                require(in_place or self.has_add_permission(request))
                 trust = uploads.grant_trust(form.cleaned_data["trust_code"], _may_trust(request))
                 edited = edits.edit_version(
-                    version, changes, trust_code=trust, edited_by=who(request)
+                    version, changes, trust_code=trust, edited_by=who(request), as_new=as_new
                 )
             except BatchlineError as error:
                 form.refuse(error)

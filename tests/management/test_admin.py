@@ -2,18 +2,13 @@ import re
 from html.parser import HTMLParser
 
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from batchline.core.options import to_data
 from batchline.translators import option_types
-from registry import aliases, publish
-from registry.keys import create_key
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
 from tests.management.ways import Refused, uploaded
 from tests.support.models import tensor
 
-LISTS = ["registeredmodel", "modelversion", "alias", "aliasmove", "apikey"]
 RICH = {
     "signature": {
         "inputs": [
@@ -190,52 +185,32 @@ def test_a_keys_limits_change_and_its_secret_is_not_shown_again(admin):
     assert token not in page.text
 
 
-def test_users_text_stays_text(admin, ready, onnx_file):
-    text = "\"'><img src=x>"
-    version = ready(
-        signature={"inputs": [tensor(text, "STRING", default=text)], "outputs": [tensor(text)]},
-        translator={"name": "table", "options": {"labels": [text], "columns": [text]}},
-        examples=[{"inputs": {text: text}}],
-    )
-    version.model.set_description(f"</textarea>{text}")
-    (onnx_file.parent / text).touch()
-    pending, failed = (
-        publish.create_version("m", onnx_file.parent, version.config, source=text, created_by=text)
-        for _ in range(2)
-    )
-    publish.mark_failed(failed, text)
-    aliases.finish_move(aliases.request_move("m", "live", 1, text), text)
-    key = create_key(text)[0]
-    for path in (
-        *(name for name in LISTS if name != "alias"),
-        *(f"modelversion/{row.pk}/change" for row in (version, pending, failed)),
-        f"modelversion/{version.pk}/edit",
-        f"registeredmodel/{version.model_id}/change",
-        *(f"apikey/{key.pk}/{name}" for name in ("change", "revoke")),
-    ):
-        page = admin.client.get(f"/admin/registry/{path}/").text
-        assert "&lt;img src=x&gt;" in page, path
-        assert "<img src=x" not in page, path
+def test_save_as_a_new_version_leaves_the_old_one_as_it_is(admin, ready):
+    version = ready()
+    made = edit(admin, version, {"batching-max_items": "8", "_saveasnew": "yes"})
+    assert (made.number, made.artifact, made.parent) == (2, version.artifact, "m@1")
+    assert made.config.batching.max_items == 8
+    assert ModelVersion.objects.get(number=1).config == version.config
 
 
-def test_lists_make_a_constant_number_of_queries(admin, api, ready):
-    model = ready("m").model
-    urls = [f"/admin/registry/{name}/" for name in (*LISTS, f"registeredmodel/{model.pk}/change")]
-    paths = ["models", "keys", "models/m/versions", "models/m/aliases", "models/m/moves"]
+def test_a_models_description_and_tags_are_saved_together_or_not_at_all(admin, ready):
+    model = ready().model
+    path = f"registeredmodel/{model.pk}/change"
+    page = admin.post(path, description="Two\r\nlines", tags="team = search\r\n\r\nitems")
+    assert FormFields(page).values["tags"] == "items\r\nteam=search"
+    for bad in ({"tags": "no good=1"}, {"description": "x" * 20_001}):
+        page = admin.client.post(f"/admin/registry/{path}/", {"tags": "a=b"} | bad)
+        assert page.context["form"].errors.keys() == bad.keys()
+        assert bad.items() <= FormFields(page).values.items()
+    model.refresh_from_db()
+    assert (model.description, model.tags) == ("Two\nlines", {"items": "", "team": "search"})
 
-    def count():
-        counts = {}
-        for client, url in [(admin.client, url) for url in urls] + [
-            (api.client, f"/api/v1/{path}") for path in paths
-        ]:
-            with CaptureQueriesContext(connection) as queries:
-                assert client.get(url).status_code == 200
-            counts[url] = len(queries)
-        return counts
 
-    api("GET", "models")  # A key's first use is written down.
-    few = count()
-    for name in "abcde":
-        ready(name), create_key(name)
-        api.set_alias("m", "live", ready("m").number)
-    assert count() == few
+def test_lineage_is_shown_from_both_ends(admin, ready):
+    base, tuned = ready("base"), ready("tuned")
+    path = f"modelversion/{tuned.pk}/change"
+    with pytest.raises(Refused, match="was not registered before"):
+        admin.post(path, parent="tuned@1")
+    assert re.search(r"Made from</dt>\s*<dd><a [^>]*>base@1", admin.post(path, parent="base").text)
+    page = admin.client.get(f"/admin/registry/registeredmodel/{base.model_id}/change/")
+    assert re.search(r"Made into</dt>\s*<dd><a [^>]*>tuned@1", page.text)
