@@ -176,6 +176,11 @@ def read_request(body: bytes, limits: Limits) -> BinaryRequest:
         if not free.issuperset(block.indexes) or len(set(block.indexes)) != len(block):
             raise BadRequest("expected positions in `items`, each in one block at most", "indexes")
         free.difference_update(block.indexes)
+        for index in block.indexes:
+            item = document.items[index]
+            for name in item.inputs if isinstance(item, native.NativeItem) else ():
+                if name in block.tensors:
+                    raise BadRequest("given both in the JSON and in a block", name[:256])
     return BinaryRequest(document, message.blocks, message.layout)
 
 

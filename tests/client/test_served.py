@@ -1,0 +1,227 @@
+"""Both clients against a real server."""
+
+import asyncio
+import itertools
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import batchline
+from tests.support import models
+from tests.support.generation import repeated
+from tests.support.models import tensor
+
+ROOT = Path(__file__).parents[2]
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+LARGE = 2**53 + 1
+
+
+@pytest.fixture(scope="module")
+def echo(manager, tmp_path_factory):
+    inputs = [
+        tensor("n", "INT64"),
+        tensor("text", "STRING", default="none"),
+        tensor("blob", "BYTES", default={"b64": ""}),
+        tensor("values", "FP64", [-1], default=[0]),
+    ]
+    outputs = [tensor(f"{spec['name']}_out", spec["datatype"], spec["shape"]) for spec in inputs]
+    predict = """
+    if (inputs["n"] == 15).any():
+        raise ValueError("not 15")
+    time.sleep(0.5 * (inputs["n"] == 16).any())
+    return {f"{name}_out": value for name, value in inputs.items()}
+    """
+    source = models.python_model(tmp_path_factory.mktemp("echo"), predict)
+    config = {"signature": {"inputs": inputs, "outputs": outputs}}
+    return manager.register("client-echo", source, config=config, trust_code=True)
+
+
+def outcomes(results, name="n_out"):
+    return [result[name] if result.ok else result.error.code for result in results]
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        X,
+        X.astype(">f8"),
+        np.asfortranarray(X),
+        X.tolist(),
+        list(X),
+        {"x": X},
+        {"x": X.tolist()},
+        {"x": list(X)},
+        [{"x": X[0]}, {"x": X[1].tolist()}, {"inputs": {"x": X[2].astype(np.uint8)}}],
+        pd.DataFrame(X),
+        pd.DataFrame(X, index=[9, 4, 7]).astype({0: "int64", 1: "Int32"}),
+        pd.DataFrame({"x": list(X)}),
+    ],
+)
+def test_every_form_of_the_same_items_gives_the_same_results(manager, linear, inputs):
+    results = manager.predict(linear, inputs)
+    assert (results.model, results.version, results.errors) == ("client-linear", 1, {})
+    assert [result.id for result in results] == ["0", "1", "2"]
+    assert results.stack("y").dtype == np.float32
+    np.testing.assert_array_equal(results.stack("y"), models.linear(X))
+
+
+@pytest.mark.parametrize(
+    "inputs", [X[1], {"x": X[1]}, {"x": [4, 5, 6, 7]}, {"inputs": {"x": X[1]}}]
+)
+def test_the_signatures_rank_is_one_item(manager, linear, inputs):
+    [result] = manager.predict(linear, inputs)
+    np.testing.assert_array_equal(result["y"], models.linear(X[1]))
+    assert result["y"].flags.writeable
+
+
+def test_text_bytes_ragged_items_and_large_integers_come_back_exact(client, echo):
+    items = [
+        {"n": LARGE, "text": "007\0 é\u2028", "blob": b"\xff\0", "values": [1, np.nan, -np.inf]},
+        {"n": np.int64(-LARGE), "values": np.array([0.1])},
+        {"n": np.float32(2), "values": np.array([0.1], np.float32)},
+        {"inputs": {"n": np.uint64(LARGE), "values": np.empty(0)}, "id": "last"},
+    ]
+    for results in client.predict(echo, items), client.wait(client.submit(echo, items)):
+        assert [int(n) for n in outcomes(results)] == [LARGE, -LARGE, 2, LARGE]
+        assert results.stack("text_out").tolist() == ["007\0 é\u2028", "none", "none", "none"]
+        assert results.stack("blob_out").tolist() == [b"\xff\0", b"", b"", b""]
+        np.testing.assert_equal(
+            outcomes(results, "values_out"), [[1, np.nan, -np.inf], [0.1], [np.float32(0.1)], []]
+        )
+        assert results[-1].id == "last"
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_bad_item_is_a_result_that_can_be_inspected_or_raised(connect, stack, echo, binary):
+    client = connect(stack.url, stack.key, binary=binary)
+    bad = ["oops", 2**70, np.float64(1.5), np.uint64(2**63), True, np.ones(2), None, [[1], []]]
+    results = client.predict(echo, [{"n": n} for n in (1, *bad, 15, np.int8(3))])
+    assert outcomes(results) == [1, *["invalid_input"] * len(bad), "model_error", 3]
+    assert list(results.errors) == list(range(1, len(bad) + 2))
+    with pytest.raises(batchline.ModelError, match="not 15"):
+        results[-2]["n_out"]
+    with pytest.raises(batchline.InvalidInput, match=r"^items\[1\]\.n: expected INT64"):
+        results.stack("n_out")
+    assert outcomes(client.predict(echo, {"n": 15})) == ["model_error"]
+    with pytest.raises(batchline.InvalidInput, match=r"^items\[0\]\.m: unknown"):
+        client.submit(echo, {"m": np.int8(1)})
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_dataframes_columns_keep_their_types_and_their_gaps(stack, echo, binary):
+    table = pd.DataFrame(
+        {"text": ["007", None, "c"], "n": pd.array([LARGE, 2, None], dtype="Int64")}
+    )
+    with batchline.Client(stack.url, stack.key, binary=binary) as client:
+        results = client.predict(echo, table)
+    assert outcomes(results) == [LARGE, 2, "invalid_input"]
+    assert outcomes(results[:2], "text_out") == ["007", "none"]
+
+
+def test_an_error_of_the_whole_request_is_raised_as_the_servers_class(client, connect, stack, echo):
+    with pytest.raises(batchline.NotFound):
+        client.predict("nothing", {"n": 1})
+    with pytest.raises(batchline.BadRequest, match="no items"):
+        client.predict(echo, [])
+    with pytest.raises(batchline.BadRequest, match="label: unknown column"):
+        client.predict(echo, pd.DataFrame({"n": [1], "label": ["a"]}))
+    with pytest.raises(batchline.BadRequest, match="2 in n, 1 in text"):
+        client.predict(echo, {"n": [1, 2], "text": ["a"]})
+    with pytest.raises(batchline.Forbidden, match="BATCHLINE_CALLBACK_URLS"):
+        client.submit(echo, {"n": 1}, callback_url=stack.url)
+    with pytest.raises(batchline.Forbidden):
+        client.roll_back("client-echo", "live")
+    with pytest.raises(batchline.Unauthenticated):
+        connect(stack.url, "wrong").predict(echo, {"n": 1})
+
+
+def test_a_stored_request_can_be_polled_cancelled_and_repeated(client, echo, request):
+    key = request.node.name
+    request_id = client.submit(echo, {"n": 16}, idempotency_key=key, timeout_ms=1)
+    assert client.submit(echo, {"n": 16}, idempotency_key=key, timeout_ms=1) == request_id
+    assert outcomes(client.wait(request_id)) == ["deadline_exceeded"]
+    assert outcomes(client.poll(request_id)) == outcomes(client.cancel(request_id))
+    with pytest.raises(batchline.Conflict):
+        client.submit(echo, {"n": 2}, idempotency_key=key)
+
+
+def test_map_keeps_the_order_and_reads_only_as_far_as_it_must(client, echo):
+    numbers, ended = itertools.count(20), []
+
+    def endless():
+        item = {}
+        for item["n"] in numbers:
+            yield {"n": "oops"} if item["n"] == 25 else item
+
+    mapped = client.map(echo, endless(), items_per_request=4, concurrency=3, progress=ended.append)
+    results = list(itertools.islice(mapped, 40))
+    mapped.close()
+    assert outcomes(results) == [n if n != 25 else "invalid_input" for n in range(20, 60)]
+    assert [result.id for result in results] == [str(at) for at in range(40)]
+    assert ended == [4] * 10
+    assert next(numbers) == 20 + 40 + 2 * 4
+
+
+def test_map_takes_a_table_and_halves_what_is_too_large(manager, linear, capsys):
+    rows = np.arange(4 * 10_001, dtype=np.float32).reshape(-1, 4)
+    results = list(manager.map(linear, pd.DataFrame(rows), items_per_request=10**5, progress=True))
+    np.testing.assert_allclose([result["y"] for result in results], models.linear(rows), rtol=1e-5)
+    assert results[-1].id == "10000"
+    assert "10001/10001" in capsys.readouterr().err
+
+
+def test_the_async_map_takes_an_async_iterable_and_the_plain_client_works_in_a_loop(stack, linear):
+    async def rows():
+        for row in X:
+            yield row
+
+    async def both():
+        async with batchline.AsyncClient(stack.url, stack.key) as client:
+            first = [r["y"] async for r in client.map(linear, rows(), items_per_request=2)]
+        with batchline.Client(stack.url, stack.key) as client:
+            return first, [r["y"] for r in client.map(linear, X, items_per_request=2)]
+
+    np.testing.assert_array_equal(asyncio.run(both()), [models.linear(X)] * 2)
+
+
+def test_a_stream_gives_each_items_tokens_and_then_raises_a_failed_ones_error(client, writer):
+    tokens, items = [], [{"prompt": "a\u2028b"}, {"prompt": ""}]
+    with pytest.raises(batchline.InvalidInput, match=r"items\[1\]\.prompt"):
+        tokens.extend(client.stream(writer, items, parameters={"max_new_tokens": 10}))
+    assert "".join(token.text for token in tokens) == repeated("a\u2028b", 10)
+    assert {token.id for token in tokens} == {"0"}
+    assert tokens[-1].finish_reason == "length"
+    with pytest.raises(batchline.NotFound):
+        next(client.stream("nothing", {"prompt": "a"}))
+
+
+def test_the_async_client_registers_and_says_why_a_version_failed(stack, tmp_path):
+    async def register():
+        async with batchline.AsyncClient(stack.url, stack.manage_key) as client:
+            wrong = {"examples": [{"inputs": {"x": 1}, "outputs": {"y": 3}}]}
+            await client.register("client-failed", models.scale_onnx(tmp_path), config=wrong)
+
+    with pytest.raises(batchline.BatchlineError, match="client-failed@1 failed"):
+        asyncio.run(register())
+
+
+def test_the_examples_in_the_docs_run(stack, manager, writer, tmp_path, monkeypatch, capsys):
+    shutil.copy(ROOT / "batchline" / "demo" / "model" / "iris.onnx", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BATCHLINE_URL", stack.url)
+    monkeypatch.setenv("BATCHLINE_API_KEY", stack.manage_key)
+    manager.register("iris-demo", "iris.onnx")
+    page = (ROOT / "docs" / "howto" / "python-client.md").read_text()
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, names)
+    printed = capsys.readouterr().out
+    assert re.search(r"print\(error\)  # (.*)", page)[1] in printed
+    assert repeated("Once", 20) in printed
+    assert pd.read_parquet("scores.parquet")["label"].tolist() == ["setosa", "virginica"]
+    versions = [manager.predict(f"iris-demo@{a}", X).version for a in ("live", "staging")]
+    assert versions == [1, 2]
