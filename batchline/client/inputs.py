@@ -107,6 +107,8 @@ def _tensor(value: Any) -> Array | None:
     """What travels as bytes. Python's own numbers and lists have no datatype, and stay JSON."""
     if isinstance(value, bytes):
         return object_array([value], ())
+    if _is_not_finite(value):
+        return np.array(value, np.float64)
     if isinstance(value, list) and value and all(isinstance(entry, bytes) for entry in value):
         return object_array(value, [len(value)])
     if isinstance(value, list) and value and all(isinstance(v, np.ndarray) for v in value):
@@ -118,14 +120,22 @@ def _tensor(value: Any) -> Array | None:
     return array if array.dtype in NUMERIC_DATATYPES else None
 
 
+def _is_not_finite(value: object) -> bool:
+    if isinstance(value, float):
+        return not math.isfinite(value)
+    return isinstance(value, Decimal) and not value.is_finite()
+
+
 def _plain(value: Any) -> Any:
     """As strict JSON holds it, with no digit lost."""
-    if isinstance(value, float | Decimal) and not math.isfinite(value):
+    if _is_not_finite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     if value is None or type(value) in (float, int, str, bool):
         return value
     if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
+        # Among texts, a NaN is a gap that pandas left, and must not become the text "NaN".
+        texts = any(isinstance(entry, str) for entry in value)
+        return [None if texts and _is_not_finite(entry) else _plain(entry) for entry in value]
     if isinstance(value, Mapping):
         return {name: _plain(entry) for name, entry in value.items()}
     if isinstance(value, bytes | bytearray):

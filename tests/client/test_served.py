@@ -122,6 +122,12 @@ def test_a_dataframes_columns_keep_their_types_and_their_gaps(stack, echo, binar
     assert outcomes(results[:2], "text_out") == ["007", "none"]
 
 
+def test_a_gap_that_pandas_left_does_not_become_text(manager, echo):
+    assert outcomes(manager.predict(echo, {"n": 1, "text": np.nan})) == ["invalid_input"]
+    results = manager.predict(echo, {"n": [1, 2], "text": ["a", np.nan]})
+    assert outcomes(results, "text_out") == ["a", "none"]
+
+
 def test_an_error_of_the_whole_request_is_raised_as_the_servers_class(client, connect, stack, echo):
     with pytest.raises(batchline.NotFound):
         client.predict("nothing", {"n": 1})
