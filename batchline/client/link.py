@@ -119,7 +119,8 @@ class Link(ABC):
         try:
             yield
         except httpx.HTTPError as error:
-            message = f"no answer from {self.url}: {str(error) or type(error).__name__}"
+            cause = str(error) or type(error).__name__
+            message = f"no answer from {self.url}: {cause}; check the address, and that it runs"
             raise Unavailable(message, retry_after=0) from error
 
     @property

@@ -41,7 +41,7 @@ def gather(paths: Sequence[Path], limits: SourceLimits) -> Files:
         try:
             for name, file in _walk(path, prefix) if path.is_dir() else [(path.name, path)]:
                 if not file.is_file():
-                    raise InvalidConfig("no such file or folder", str(file))
+                    raise InvalidConfig("no such file or folder; check the path", str(file))
                 if name in files:
                     raise InvalidConfig(f"two files are named {name}")
                 if not name.isprintable():
