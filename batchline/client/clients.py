@@ -30,7 +30,7 @@ from batchline.client.registering import Patience, send_version
 from batchline.client.results import Result, Results, read_results
 from batchline.client.streaming import Token, read_tokens
 from batchline.core.challengers import ROUTING_HEADER
-from batchline.core.errors import BadRequest
+from batchline.core.errors import BadRequest, Conflict
 from batchline.core.names import check_name, parse_ref
 
 logger = logging.getLogger(__name__)
@@ -179,6 +179,8 @@ class AsyncClient:
         *,
         config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
         alias: str | None = None,
+        reason: str = "",
+        allow_breaking: bool = False,
         trust_code: bool = False,
         timeout: float | None = None,
     ) -> str:
@@ -193,16 +195,40 @@ class AsyncClient:
         while pause := patience.pause(version := await link.in_thread(look)):
             await link.sleep(pause)
         if alias and alias not in version["aliases"]:
-            await self.set_alias(name, alias, number)
+            move = await self.set_alias(
+                name, alias, number, reason=reason, allow_breaking=allow_breaking
+            )
+            if move["status"] == "awaiting":
+                raise Conflict(f"{name}@{number} is ready, but moving {alias} awaits approval")
         return f"{name}@{number}"
 
-    async def set_alias(self, name: str, alias: str, version: int) -> dict[str, Any]:
-        """Move an alias, and return the move once it is live."""
-        return await self._link.in_thread(partial(self._registry.set_alias, name, alias, version))
+    async def set_alias(
+        self,
+        name: str,
+        alias: str,
+        version: int,
+        *,
+        reason: str = "",
+        allow_breaking: bool = False,
+        expected_version: int | None = None,
+    ) -> dict[str, Any]:
+        """Return the move once it is live or, for a protected alias, has the status `awaiting`."""
+        options = _given(reason, allow_breaking, expected_version)
+        move = partial(self._registry.set_alias, name, alias, version, **options)
+        return await self._link.in_thread(move)
 
-    async def roll_back(self, name: str, alias: str) -> dict[str, Any]:
-        """Undo an alias's latest move."""
-        return await self._link.in_thread(partial(self._registry.roll_back, name, alias))
+    async def roll_back(
+        self,
+        name: str,
+        alias: str,
+        *,
+        reason: str = "",
+        allow_breaking: bool = False,
+        expected_version: int | None = None,
+    ) -> dict[str, Any]:
+        """Undo an alias's latest move, and return as `set_alias` does."""
+        options = _given(reason, allow_breaking, expected_version)
+        return await self._link.in_thread(partial(self._registry.roll_back, name, alias, **options))
 
     async def close(self) -> None:
         await self._link.close()
@@ -267,6 +293,12 @@ class Client:
 def _server(url: str | None, api_key: str | None) -> tuple[str, str]:
     named_url, named_key = named_in_environment()
     return url or named_url, api_key or named_key
+
+
+def _given(reason: str, allow_breaking: bool, expected_version: int | None) -> dict[str, Any]:
+    options = {"reason": reason, "allow_breaking": allow_breaking}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value}
+    return given if expected_version is None else given | {"expected_version": expected_version}
 
 
 def _model(ref: str, action: str) -> str:

@@ -28,6 +28,7 @@ class AsyncJobs:
 
     async def create(
         self,
+        /,
         ref: str,
         path: str | os.PathLike[str],
         progress: Callable[[int], object] | None = None,

@@ -118,8 +118,8 @@ class BinaryRequest:
 
     def _named(self, signature: Signature) -> "BinaryRequest":
         items = self.document.items
-        given = [item.inputs for item in items if isinstance(item, native.NativeItem)]
-        if not any(UNNAMED in names for names in (*given, *(b.tensors for b in self.blocks))):
+        in_json = any(UNNAMED in i.inputs for i in items if isinstance(i, native.NativeItem))
+        if not in_json and not any(UNNAMED in block.tensors for block in self.blocks):
             return self
         spec = main_input(signature)
         if spec is None:

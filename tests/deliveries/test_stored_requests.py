@@ -5,6 +5,7 @@ import pytest
 from standardwebhooks import Webhook
 
 import batchline
+from tests.pipelines.graphs import manifest, step
 from tests.support import models
 from tests.support.probe import HELD, RAISES, Probe, background, finished
 from tests.support.processes import wait_until
@@ -71,6 +72,16 @@ def test_a_request_is_told_however_it_ends(stack, probe, receiver):
         wait_until(lambda: not redis.keys("bl1:callback*"), "Redis to forget them")
 
 
+def test_a_pipelines_request_is_told_too(stack, probe, receiver, tmp_path):
+    (tmp_path / "p.yaml").write_bytes(manifest([step("probe")], "probe"))
+    with batchline.Client(stack.url, stack.manage_key) as client:
+        client.register("p", tmp_path / "p.yaml")
+        request_id = client.submit("p", [3, RAISES], callback_url=f"{receiver.url}/hooks")
+        data = told(receiver, request_id)[0].json()["data"]
+        assert (data["model"], data["error_counts"]) == ("p", {"model_error": 1})
+        assert client.poll(request_id)[0]["y"] == 6
+
+
 def test_a_callback_is_refused_where_none_would_come(probe, receiver):
     refused = probe.post("requests", 3, callback_url=f"{receiver.url}/other")
     assert refused.status_code == 403
@@ -87,7 +98,7 @@ def test_a_retry_finds_its_request_after_the_alias_has_gone_elsewhere(stack, tmp
         alias = "/api/v1/models/moving/aliases/next"
         assert stack.http.delete(alias, headers=stack.manage_headers).status_code == 204
         assert client.submit("moving@next", {"x": 3}, idempotency_key="k") == first
-        client.set_alias("moving", "next", 2)
+        client.set_alias("moving", "next", 2, reason="a test", allow_breaking=True)
         assert client.submit("moving@next", {"x": 3}, idempotency_key="k") == first
         assert client.wait(first).stack("y").tolist() == [6]
         with pytest.raises(batchline.InvalidInput):
