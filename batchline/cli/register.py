@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import click
 
+from batchline.cli import _moves, _records
 from batchline.cli._registry import open_registry
 from batchline.core.names import check_name
 
@@ -16,6 +17,8 @@ from batchline.core.names import check_name
 @click.argument("source", nargs=-1, required=True)
 @click.option("--config", type=click.File("rb"), metavar="FILE", help="YAML or JSON; - is stdin.")
 @click.option("--alias", metavar="A", help="Move this alias to the version once it is ready.")
+@_moves.reason
+@_moves.allow_breaking
 @click.option("--trust-code", is_flag=True, help="Accept files that run code when loaded.")
 @click.option(
     "--timeout",
@@ -28,6 +31,8 @@ def command(
     source: tuple[str, ...],
     config: BinaryIO | None,
     alias: str | None,
+    reason: str,
+    allow_breaking: bool,
     trust_code: bool,
     timeout: float | None,
 ) -> None:
@@ -73,5 +78,6 @@ def command(
     if version["runs_alone"]:
         click.echo(f"note: it runs one item at a time: {version['runs_alone']}", err=True)
     if alias and alias not in version["aliases"]:
-        registry.set_alias(name, alias, number)
+        options = _records.given(reason=reason, allow_breaking=allow_breaking)
+        _moves.require_live(registry.set_alias(name, alias, number, **options))
     click.echo(f"{name}@{number}")

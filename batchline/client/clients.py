@@ -223,11 +223,10 @@ class AsyncClient:
         alias: str,
         *,
         reason: str = "",
-        allow_breaking: bool = False,
         expected_version: int | None = None,
     ) -> dict[str, Any]:
         """Undo an alias's latest move, and return as `set_alias` does."""
-        options = _given(reason, allow_breaking, expected_version)
+        options = _given(reason, False, expected_version)
         return await self._link.in_thread(partial(self._registry.roll_back, name, alias, **options))
 
     async def close(self) -> None:

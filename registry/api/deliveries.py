@@ -1,13 +1,13 @@
 """/api/v1/deliveries"""
 
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.errors import Forbidden, NotFound
+from batchline.core.errors import NotFound
 from registry import deliveries
-from registry.api.base import ManagementView
+from registry.api.base import InstallationView
 from registry.api.contract import Page, Time, declare
 from registry.deliveries import signing
 from registry.models import delivery as tables
@@ -39,14 +39,7 @@ class SecretData(TypedDict):
     secret: str
 
 
-class _View(ManagementView):
-    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        super().initial(request, *args, **kwargs)
-        if self.caller.models:
-            raise Forbidden("deliveries concern every model, and this key is limited to some")
-
-
-class Deliveries(_View):
+class Deliveries(InstallationView):
     @declare(Page[DeliveryData], query=dict.fromkeys(_FILTERS, str))
     def get(self, request: Request) -> Response:
         """List the callbacks and webhooks of the last week, newest first."""
@@ -59,14 +52,14 @@ class Deliveries(_View):
         return self.page(rows.order_by("-pk"), _describe)
 
 
-class Delivery(_View):
+class Delivery(InstallationView):
     @declare(DeliveryData)
     def get(self, request: Request, id: str) -> Response:
         """Show a delivery and its attempts."""
         return Response(_describe(_find(id)))
 
 
-class Retry(_View):
+class Retry(InstallationView):
     @declare({202: DeliveryData})
     def post(self, request: Request, id: str) -> Response:
         """Send a delivery that has ended again."""
@@ -75,7 +68,7 @@ class Retry(_View):
         return Response(_describe(delivery), 202)
 
 
-class Secret(_View):
+class Secret(InstallationView):
     @declare(SecretData)
     def get(self, request: Request) -> Response:
         """Show the secret with which receivers check signatures."""
