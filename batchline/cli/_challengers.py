@@ -1,0 +1,37 @@
+"""What `batchline canary` and `batchline shadow` share."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from batchline.cli._moves import require_live
+from batchline.cli._registry import open_registry
+from batchline.core.errors import NotFound
+
+version = click.argument("version", type=click.IntRange(1, 999_999_999))
+
+
+def start(kind: str, name: str, alias: str, version: int, options: dict[str, Any]) -> None:
+    """Options that were not given are None."""
+    registry = open_registry()
+    fields = {"version": version}
+    with suppress(NotFound):
+        running = registry.challenger(name, alias, kind)
+        # Raising the share must not quietly drop the limits.
+        if running["version"] == version:
+            fields |= running["terms"]
+    fields |= {option: value for option, value in options.items() if value is not None}
+    if fields.get("max_p95_ms") == 0:
+        del fields["max_p95_ms"]
+    require_live(registry.set_challenger(name, alias, kind, **fields))
+    click.echo(f"{name}@{version}")
+
+
+def print_challenger(found: Mapping[str, Any]) -> None:
+    click.echo("{model}@{version} is the {kind} of {model}@{alias}".format_map(found))
+    lines = {"champion": found["champion"], **found["terms"]}
+    lines |= {f"recent {measure}": count for measure, count in (found["recent"] or {}).items()}
+    for label, value in lines.items():
+        click.echo(f"  {label.replace('_', ' '):<19}{'none' if value is None else f'{value:.10g}'}")
