@@ -52,7 +52,7 @@ class Held:
     def claim_items(self) -> int:
         return self.model.claim_items if isinstance(self.model, Executor) else 1000
 
-    def items_at_once(self, ran: int, seconds: float) -> int:
+    def quick_items(self, ran: int, seconds: float) -> int:
         """For a model so quick that a claim costs more than a batch: several batches' worth."""
         if not (ran and isinstance(self.model, Executor) and self.model.version.steady):
             return 0

@@ -61,6 +61,6 @@ class Version(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def max_items(self) -> int:
-        """The most items that one call of the model may hold, and so one entry of a queue."""
+        """The most items that one call of the model may hold."""
         alone = self.findings.runs_alone or self.findings.rolling or self.whole_tensors
         return 1 if alone else self.config.batching.max_items

@@ -82,6 +82,8 @@ class Settlement:
         self.finished = finished
         self.seconds = 0.0
         self.ran = 0
+        # How many of this version's items the worker would run in one short turn.
+        self.quick_items = 0
         self.progress: dict[str, object] | None = None
         self._replies: dict[str, list[Outcome]] = {}
         self._stored: list[tuple[str, list[int], str]] = []
@@ -124,7 +126,7 @@ class Settlement:
             "resting_in": resting_in or False,
             "replies": list(self._replies),
         }
-        replies = [messages.encode_outcomes(outcomes) for outcomes in self._replies.values()]
+        replies = [messages.encode_outcomes(each, self.quick_items) for each in self._replies.values()]
         if self._stored:
             args["stored"] = self._stored
             return SETTLE_STORED.command(args, self._stored_values + replies)

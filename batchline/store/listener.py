@@ -11,7 +11,7 @@ from batchline.core.errors import Unavailable
 from batchline.store import keys, messages
 from batchline.store.lines import AsyncLine
 from batchline.store.scripts import PRESENCE
-from batchline.store.submissions import Submission
+from batchline.store.submissions import Submission, quick_items
 
 # Workers skip the items of a web process that has not been heard from for this long.
 _PRESENCE_MS = 10_000
@@ -40,8 +40,10 @@ class Listener:
                     for event in self._watchers.get(message[1:].decode(), ()):
                         event.set()
                     continue
-                for outcome in messages.decode_outcomes(message).outcomes:
+                heard = messages.decode_outcomes(message)
+                for outcome in heard.outcomes:
                     if submission := self.waiting.get(outcome.request):
+                        quick_items[submission.version.uid] = heard.quick_items
                         submission.receive(outcome)
             # The callers are answered before Redis is asked for more.
             await asyncio.sleep(0)

@@ -64,6 +64,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
 class Outcomes(msgspec.Struct, array_like=True, gc=False):
     format: int
     outcomes: list[Outcome]
+    quick_items: int = 0
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -75,8 +76,8 @@ def failed(request: str, indexes: list[int], error: BatchlineError) -> Outcome:
     return Outcome(request, indexes, [], (error.code, error.message, error.path))
 
 
-def encode_outcomes(outcomes: list[Outcome]) -> bytes:
-    return encode(Outcomes(FORMAT, outcomes))
+def encode_outcomes(outcomes: list[Outcome], quick_items: int = 0) -> bytes:
+    return encode(Outcomes(FORMAT, outcomes, quick_items))
 
 
 def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[Tensor]:

@@ -17,6 +17,16 @@ from batchline.store.loans import Loan
 from batchline.store.messages import Blobs, Outcome, Part
 
 
+# By uid: how many items a worker last said that it runs in one short turn.
+quick_items: dict[str, int] = {}
+
+
+def entry_items(version: Version) -> int:
+    """The most items in one entry: a batch or, if the model is quick enough, several."""
+    batches = quick_items.get(version.uid, 0) // version.max_items
+    return max(batches, 1) * version.max_items
+
+
 class OutOfReach(Exception):
     """A worker could not read a submission's loans."""
 
@@ -67,7 +77,7 @@ class Submission:
         self.results = Items(self.items.count, [], dict(self.items.errors))
         self.open, self.blobs, self.loans, self.entry_ids, self.parts = set(), {}, {}, [], []
         batching = self.version.config.batching
-        size, most = 0, self.version.max_items
+        size, most = 0, entry_items(self.version)
         for block in self.items.blocks:
             self.open.update(block.indexes)
             count = len(block.indexes)

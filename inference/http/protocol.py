@@ -6,13 +6,13 @@ unusual still takes uvicorn's own way, and a connection may go from one way to t
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Coroutine, Hashable
+from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from inference.http import heads
+from inference.http import crowds, heads
 from inference.http.edge import Reply, Request
 from inference.http.heads import Head
 
@@ -20,12 +20,9 @@ from inference.http.heads import Head
 _SMALL_BYTES = 2**15
 _MAX_HEAD_BYTES = 2**16
 
-# The connections whose requests came in this turn of the loop, by their heads' kin.
-_gathering: dict[Hashable, list["QuickProtocol"]] = {}
-
 
 class QuickProtocol(HttpToolsProtocol):
-    """While `_head` is set, the short way has the connection. It is an `edge.Member` too."""
+    """While `_head` is set, the short way has the connection. It is a `crowds.Connection` too."""
 
     body = b""
     _head: Head | None = None
@@ -90,7 +87,7 @@ class QuickProtocol(HttpToolsProtocol):
         return self._lost.is_set()
 
     def answer_alone(self) -> None:
-        self._spawn(self._answer())
+        self.spawn(self.answer())
 
     def reply(self, reply: Reply) -> None:
         body = reply.body
@@ -133,31 +130,16 @@ class QuickProtocol(HttpToolsProtocol):
     def _begin(self, head: Head, body: bytes) -> None:
         self.body = body
         if head.kin is None or len(body) > _SMALL_BYTES:
-            self._spawn(self._answer())
-        elif crowd := _gathering.get(head.kin):
-            crowd.append(self)
+            self.answer_alone()
         else:
-            _gathering[head.kin] = [self]
-            self._spawn(self._answer_crowd(head))
+            crowds.gather(head, self)
 
-    def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, job: Coroutine[Any, Any, None]) -> None:
         task = self.loop.create_task(job)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
-    async def _answer_crowd(self, head: Head) -> None:
-        """A task starts once the loop has read all that had come."""
-        members = _gathering.pop(head.kin)
-        if len(members) == 1:
-            await self._answer()
-            return
-        assert head.route.crowds
-        shared = set(head.route.crowds.headers)
-        headers = [header for header in head.scope["headers"] if header[0] in shared]
-        request = Request({**head.scope, "headers": headers}, self._receive, head.params, b"")
-        await head.route.crowds.handler(request, members)
-
-    async def _answer(self) -> None:
+    async def answer(self) -> None:
         head, body, self.body = self._head, self.body, b""
         assert head
         try:

@@ -13,6 +13,7 @@ from batchline.core.challengers import Challenged
 from batchline.core.errors import BatchlineError, Conflict
 from batchline.core.items import Items, single
 from batchline.core.versions import Version
+from batchline.store.submissions import entry_items
 from inference.access import known_pair
 from inference.http.edge import LIMITS, Crowds, Member, Reply, Request
 from inference.protocols import v2_bodies
@@ -24,9 +25,6 @@ from registry.keys import bearer_token
 
 logger = logging.getLogger(__name__)
 
-# A crowd is answered as a whole. Kept this small, one is read while a worker runs another.
-_MAX_MEMBERS = 32
-_MAX_BATCHES = 4
 _LOOK_SECONDS = 0.05
 
 Alike = list[tuple[Member, oip_rest.Piece]]
@@ -41,15 +39,16 @@ async def _answer(request: Request, members: Sequence[Member]) -> None:
             kinds.setdefault(piece.form, []).append((member, piece))
         else:
             member.answer_alone()
-    async with asyncio.TaskGroup() as crowds:
-        for alike in kinds.values():
-            assert version
-            room = _MAX_BATCHES * version.max_items // alike[0][1].rows
-            size = min(max(room, 1), _MAX_MEMBERS)
-            for at in range(0, len(alike), size):
-                if at:
-                    await asyncio.sleep(0)
-                crowds.create_task(_answer_alike(request, alike[at : at + size]))
+    crowds = []
+    for alike in kinds.values():
+        assert version
+        # A crowd is answered as a whole, so it is no more than one turn of one worker.
+        size = max(entry_items(version) // alike[0][1].rows, 1)
+        crowds += [alike[at : at + size] for at in range(0, len(alike), size)]
+    if len(crowds) == 1:
+        await _answer_alike(request, crowds[0])
+    else:
+        await asyncio.gather(*[_answer_alike(request, crowd) for crowd in crowds])
 
 
 def _crowded_version(request: Request) -> Version | None:

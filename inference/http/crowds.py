@@ -1,0 +1,84 @@
+"""Gathering the small requests of one route that may travel together.
+
+Most of what a trip through Redis costs is the same for one request as for thirty. A request goes
+at the end of the loop's turn, unless enough of its kin are under way to keep a worker busy. Then
+it waits a moment for others.
+"""
+
+import asyncio
+from collections.abc import Coroutine, Hashable
+from typing import Any, Protocol
+
+from inference.http.edge import Member, Request
+from inference.http.heads import Head
+
+# One runs while the other is on its way.
+_UNDER_WAY = 2
+_MAX_WAIT_SECONDS = 0.003
+# Kept this small, one crowd is read while a worker runs another.
+_MAX_MEMBERS = 32
+
+
+class Connection(Member, Protocol):
+    async def answer(self) -> None: ...
+
+    def spawn(self, job: Coroutine[Any, Any, None]) -> None: ...
+
+
+class _Gathering:
+    def __init__(self, head: Head) -> None:
+        self._head = head
+        self._members: list[Connection] = []
+        self._under_way = 0
+        self._called = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, member: Connection) -> None:
+        self._members.append(member)
+        if not self._called:
+            self._call_or_wait()
+
+    def _call_or_wait(self) -> None:
+        if self._under_way < _UNDER_WAY or len(self._members) >= _MAX_MEMBERS:
+            self._call()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_MAX_WAIT_SECONDS, self._call)
+
+    def _call(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._called, self._timer = True, None
+        self._members[0].spawn(self._leave())
+
+    async def _leave(self) -> None:
+        """A task starts once the loop has read all that had come."""
+        members, self._members = self._members[:_MAX_MEMBERS], self._members[_MAX_MEMBERS:]
+        self._called = False
+        self._under_way += 1
+        if self._members:
+            self._call_or_wait()
+        try:
+            await (members[0].answer() if len(members) == 1 else self._answer(members))
+        finally:
+            self._under_way -= 1
+            if self._members and not self._called:
+                self._call_or_wait()
+            elif not self._members and not self._under_way:
+                del _gatherings[self._head.kin]
+
+    async def _answer(self, members: list[Connection]) -> None:
+        head, crowds = self._head, self._head.route.crowds
+        assert crowds
+        headers = [header for header in head.scope["headers"] if header[0] in crowds.headers]
+        request = Request({**head.scope, "headers": headers}, asyncio.Future, head.params, b"")
+        await crowds.handler(request, members)
+
+
+_gatherings: dict[Hashable, _Gathering] = {}
+
+
+def gather(head: Head, member: Connection) -> None:
+    gathering = _gatherings.get(head.kin)
+    if gathering is None:
+        gathering = _gatherings[head.kin] = _Gathering(head)
+    gathering.add(member)
