@@ -45,7 +45,7 @@ def open_file(uid: str, name: str) -> "File[bytes]":
 
 def read(uid: str, name: str) -> bytes:
     with bucket_errors(), open_file(uid, name) as file:
-        return file.read()
+        return bytes(file.read())
 
 
 @contextmanager

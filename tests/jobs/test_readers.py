@@ -73,6 +73,10 @@ def test_json_lines_from_a_data_frame_are_a_table(tmp_path):
     assert read(path, [tensor("A", "INT64")]) == [{"A": 1}, {"A": 3}]
     with pytest.raises(BadRequest, match="missing column: c"):
         open_rows(path, [tensor("c")])
+    for indent in (0, 2):
+        frame.to_json(path, orient="records", indent=indent)
+        with pytest.raises(BadRequest, match="one JSON list"):
+            open_rows(path, VECTOR)
 
 
 def test_parquet_lists_may_be_ragged_or_null(tmp_path):

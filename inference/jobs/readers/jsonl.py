@@ -1,7 +1,8 @@
 """JSON Lines. A line is an item of the native API, or only its inputs."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -23,6 +24,7 @@ _SAMPLE_ROWS = 1000
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 _VALUE = msgspec.json.Decoder(Raw)
 _NULL = Raw(b"null")
+_LIST_OF_ROWS = re.compile(rb'\[\s*($|\{(?!\s*"b64"))')
 
 
 class _Line(NamedTuple):
@@ -62,11 +64,13 @@ class _Reader:
         self._main = main_input(reading.signature)
         known = [*reading.options.keep, "id", *self._inputs]
         spellings, exact = {folded(name): name for name in known}, set(known)
-        self._spell = lru_cache(2**14)(
+        self._spell: Callable[[str], str] = lru_cache(2**14)(
             lambda key: key if key in exact else spellings.get(folded(key), key)
         )
         self._exact = exact
 
+        if _LIST_OF_ROWS.match(sample[0]):
+            raise BadRequest("the file is one JSON list; write a row a line, with no [ ] or commas")
         parsed = [self._parse(text) for text in sample]
         lines = [line for line in parsed if isinstance(line, _Line)]
         if not lines:

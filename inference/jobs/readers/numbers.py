@@ -90,7 +90,7 @@ class DecimalMark:
                     continue
                 number = _array(pc.match_substring_regex(texts, f"^{_PATTERNS[mark]}$"))
                 grouped = _array(pc.match_substring_regex(texts, _GROUPED.format(mark)))
-                clear[mark] += np.count_nonzero(marked & number & ~grouped)
+                clear[mark] += int((marked & number & ~grouped).sum())
                 if grouped.any() and mark in self._suspects and not self._unclear:
                     at = int(grouped.argmax())
                     self._unclear = name, first_row + at, texts[at].as_py()

@@ -89,7 +89,7 @@ class TableReader:
             except Misfit:
                 return _nothing(count)
             values = np.ascontiguousarray(np.array(arrays).T)
-            unread = np.logical_or.reduce([mask for _, mask in parts])
+            unread = np.asarray(np.any([mask for _, mask in parts], axis=0))
         return values.reshape(count, *_shape(values.shape[1:], spec)), unread
 
     def _dense(self, column: pa.Array, spec: TensorSpec) -> Dense:
