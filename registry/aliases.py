@@ -166,7 +166,7 @@ def finish_move(move: AliasMove, error: str = "") -> None:
         # A pipeline may have been saved while the gate ran.
         error = why_move_breaks(move.model.name, move.alias, move.candidate)
     history.advance(pending, Status.FAILED if error else Status.DONE, error=storable(error)[:4000])
-    if not error and move.kind == Kind.MOVE:
+    if version and not error and move.kind == Kind.MOVE:
         Alias.objects.update_or_create(
             model_id=move.model_id, name=move.alias, defaults={"version": version}
         )

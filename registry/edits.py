@@ -146,7 +146,7 @@ def _at_work(model: RegisteredModel, number: int | None) -> list[str]:
         for move in _open_moves(model, number)
     ]
     for _, users in deleting.send(RegisteredModel, model=model, number=number):
-        held += users
+        held += users or ()
     if queued := queued_items(model.name, number):
         held.append(f"{queued} queued item{'s' * (queued > 1)}")
     return held

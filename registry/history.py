@@ -22,7 +22,7 @@ MAX_REASON = 2000
 def record(alias: Alias, *, by: str, reason: str = "", **fields: Any) -> AliasMove:
     """Add something that has happened to an alias with no gate. `fields` are AliasMove's."""
     version = alias.version
-    defaults = {"from_number": version.number, "status": AliasMove.Status.DONE}
+    defaults: dict[str, Any] = {"from_number": version.number, "status": AliasMove.Status.DONE}
     return add(
         model=alias.model,
         alias=alias.name,

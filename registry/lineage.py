@@ -27,7 +27,7 @@ def lineage_of(version: ModelVersion, may_see: Callable[[str], bool] = bool) -> 
     """Children and pipelines are left out unless `may_see` holds for their model's name."""
     artifact, graph = version.artifact, version.findings.graph
     children = ModelVersion.objects.filter(parent=str(version)).order_by("pk")[:_MAX_CHILDREN]
-    targets = {version.number, *version.aliases.values_list("name", flat=True)}
+    targets: set[str | int] = {version.number, *version.aliases.values_list("name", flat=True)}
     users = pipelines_using(version.model.name, targets)
     return {
         "source": artifact.source if artifact else None,

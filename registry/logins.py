@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Callable
 from datetime import timedelta
 
+from django.conf import settings
 from django.contrib.admin.forms import AdminAuthenticationForm
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
@@ -66,7 +67,7 @@ def _begin(request: HttpRequest, name: str) -> LoginAttempt:
     """Count the attempt before its password is checked, so that parallel ones cannot slip by."""
     account = _digest(name)
     browser = request.get_signed_cookie(_COOKIE, None, salt=account, max_age=_COOKIE_AGE)
-    source = _digest(browser or _network(request.META.get("REMOTE_ADDR", "")))
+    source = _digest(browser or _network(request))
     if browser:
         account = source
     attempts = LoginAttempt.objects
@@ -84,8 +85,12 @@ def _begin(request: HttpRequest, name: str) -> LoginAttempt:
     return attempt
 
 
-def _network(address: str) -> str:
-    """One IPv6 subscriber has a whole /64."""
+def _network(request: HttpRequest) -> str:
+    """The caller's address; for IPv6 its /64, which one subscriber has whole."""
+    address: str = request.META.get("REMOTE_ADDR", "")
+    if settings.SECURE_PROXY_SSL_HEADER:
+        # Only the last entry is the proxy's own word.
+        address = request.headers.get("X-Forwarded-For", address).rpartition(",")[2].strip()
     try:
         parsed = ipaddress.IPv6Address(address)
     except ValueError:

@@ -37,6 +37,19 @@ def test_items_are_forwarded_each_with_its_own_result(own):
     assert "asked to" in forwarded[3]["error"]["message"]
 
 
+@pytest.mark.parametrize("name", ["letters", "forward"])
+def test_the_gate_runs_the_examples_of_rolling_and_remote_versions(own, name):
+    def move(text):
+        example = {"inputs": {"prompt": "ab"}, "parameters": {"max_new_tokens": 3}}
+        config = {"examples": [example | {"outputs": {"text": text}}]}
+        model, headers = f"/api/v1/models/{name}", own.manage_headers
+        own.http.patch(f"{model}/versions/1", json={"config": config}, headers=headers)
+        return own.http.put(f"{model}/aliases/gated", json={"version": 1}, headers=headers)
+
+    assert "examples[0].outputs.text: expected abc, got aba" in move("abc").text
+    assert move("aba").status_code == 200
+
+
 def test_stream_is_forwarded_as_it_comes_and_so_is_hanging_up(own):
     with streaming(own, "forward", "slow", max_new_tokens=ENDLESS) as events:
         seen = list(islice(events, 6))

@@ -45,3 +45,14 @@ def test_a_browser_is_known_only_for_its_own_account(django_user_model):
     for _ in range(5):
         log_in("wrong")
     assert log_in(browser=browser) == 429
+
+
+@pytest.mark.parametrize(("trusted", "status"), [(True, 302), (False, 429)])
+def test_only_a_declared_proxy_tells_callers_apart(settings, trusted, status):
+    settings.SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if trusted else None
+    for n in range(6):
+        guess = log_in("wrong", browser=Client(headers={"X-Forwarded-For": f"{n}, 192.0.2.7"}))
+    assert (guess, log_in(browser=Client(headers={"X-Forwarded-For": "192.0.2.8"}))) == (
+        429,
+        status,
+    )
