@@ -1,7 +1,9 @@
 """Both clients against a real server."""
 
 import asyncio
+import io
 import itertools
+import json
 import re
 import shutil
 from pathlib import Path
@@ -213,6 +215,21 @@ def test_the_async_client_registers_and_says_why_a_version_failed(stack, tmp_pat
 
     with pytest.raises(batchline.BatchlineError, match="client-failed@1 failed"):
         asyncio.run(register())
+
+
+def test_a_job_goes_from_its_upload_to_its_deletion(client, linear, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"x": [0, 1, 2, 3]}\n{"x": "oops"}\n')
+    job_id = client.jobs.create(linear, tmp_path / "rows.jsonl", outputs=["y"], parameters={})["id"]
+    assert client.jobs.wait(job_id)["error_counts"] == {"invalid_input": 1}
+    assert client.jobs.get(job_id) in client.jobs.list()
+    client.jobs.download(job_id, output := io.BytesIO())
+    first = json.loads(output.getvalue().splitlines()[0])
+    assert first["outputs"]["y"] == models.linear(X[0]).tolist()
+    assert client.jobs.retry(job_id)["id"] == job_id
+    assert client.jobs.wait(job_id)["errors"] == 1
+    client.jobs.delete(job_id)
+    with pytest.raises(batchline.NotFound, match="job"):
+        client.jobs.cancel(job_id)
 
 
 def test_the_examples_in_the_docs_run(stack, manager, writer, tmp_path, monkeypatch, capsys):
