@@ -1,4 +1,6 @@
+import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from django.conf import settings
@@ -8,6 +10,25 @@ from batchline.store.connection import connect
 from tests.support.postgres import fresh_database
 from tests.support.processes import Process
 from tests.support.stack import Stack
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Many tests wait on other processes, so there is room for more than one a core.
+
+    Tests that are named run in this process, where they start sooner and can be debugged.
+    """
+    named = config.args_source == config.ArgsSource.ARGS
+    return 0 if named else min((os.cpu_count() or 1) + 1, 8)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests of a folder share their models, so one process runs them; in e2e, a file's."""
+    for item in items:
+        path = item.path.relative_to(Path(__file__).parent)
+        item.add_marker(
+            pytest.mark.xdist_group(path.stem if "e2e" in path.parts else path.parts[0])
+        )
 
 
 @pytest.fixture(scope="session")

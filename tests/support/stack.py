@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import httpx
@@ -12,6 +14,7 @@ import httpx
 from batchline.home import Home
 from batchline.launch.embedded_redis import redis_answers, redis_command
 from batchline.store.connection import connect
+from tests.support import forker
 from tests.support.processes import Process, free_port
 
 BATCHLINE = [sys.executable, "-P", "-m", "batchline.cli"]
@@ -21,7 +24,9 @@ print(create_key("tests")[1], create_key("tests-manage", scope="manage", may_tru
 """
 _MIGRATE = """
 from django.core.management import call_command
+from django.db import connection
 call_command("migrate", verbosity=0)
+connection.close()
 """
 
 
@@ -32,6 +37,7 @@ class Stack:
     """
 
     open = []
+    _empty_database = None
 
     def __init__(self, folder, **variables):
         Stack.open.append(self)
@@ -46,6 +52,7 @@ class Stack:
         }
         self.env = inherited | {"BATCHLINE_HOME": str(self.home)} | _texts(variables)
         self.processes = []
+        self._forkers, self._forking = {}, threading.Lock()
         self.url = self.key = self.manage_key = None
         self.up = self.redis = self.web = self.worker = None
         # Idle connections are dropped early, so that none is reused after its server is killed.
@@ -70,8 +77,9 @@ class Stack:
 
     def python(self, code):
         """Run code with Django set up for this home, and return what it printed."""
-        setup = "from batchline.cli import setup_django; setup_django()\n"
-        return self._run([sys.executable, "-P", "-c", setup + code], True, None).stdout
+        result = forker.run(self._forker(), code)
+        assert result.returncode == 0, f"{code}\nfailed:\n{result.stderr}"
+        return result.stdout
 
     def register(self, name, source, config=None, trust_code=False, alias=None):
         """Returns `name@N`, once it is ready. `config` is a dict, or a file's path."""
@@ -84,7 +92,8 @@ class Stack:
         options = ["--config", config] if config else []
         options += ["--trust-code"] if trust_code else []
         options += ["--alias", alias] if alias else []
-        return self.cli("register", name, source, *options).stdout.strip()
+        arguments = [str(word) for word in ("register", name, source, *options)]
+        return self.python(f"from batchline.cli import main; main({arguments!r})").strip()
 
     def predict(self, ref, *inputs, **fields):
         """The response to one item for each dict of inputs."""
@@ -100,7 +109,15 @@ class Stack:
 
     def migrate(self):
         """Make the tables and the two keys."""
-        self.use_keys(*self.python(_MIGRATE + _KEYS).split())
+        database = self.home / "db.sqlite3"
+        if "BATCHLINE_DATABASE_URL" in self.env or database.exists():
+            self.python(_MIGRATE)
+        elif Stack._empty_database:
+            database.write_bytes(Stack._empty_database)
+        else:
+            self.python(_MIGRATE)
+            Stack._empty_database = database.read_bytes()
+        self.use_keys(*self.python(_KEYS).split())
 
     def use_keys(self, key, manage_key):
         self.key, self.manage_key = key, manage_key
@@ -155,6 +172,23 @@ class Stack:
         self.http.close()
         for process in reversed(self.processes):
             process.kill()
+        for process, folder in self._forkers.values():
+            process.kill()
+            shutil.rmtree(folder)
+
+    def _forker(self):
+        """The address of one whose settings are those that a new command would get."""
+        settings = repr((self.env, Home(Path(self.env["BATCHLINE_HOME"])).shared_settings()))
+        with self._forking:
+            if settings not in self._forkers:
+                # A socket's path must be short.
+                folder = tempfile.mkdtemp(prefix="bl-")
+                command = [sys.executable, "-P", forker.__file__, f"{folder}/socket"]
+                log = Path(folder, "log")
+                process = Process(command, log, env=self.env, cwd=self.folder)
+                self._forkers[settings] = process, folder
+                process.wait_until(lambda: "listening" in process.log, "it listens")
+        return f"{self._forkers[settings][1]}/socket"
 
     def _start(self, arguments, name, variables):
         log = self.folder / f"{name}-{len(self.processes)}.log"
