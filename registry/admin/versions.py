@@ -99,7 +99,7 @@ class VersionPages(Pages[ModelVersion]):
         if form.is_valid():
             try:
                 changes = config.changes()
-                as_new = "_saveasnew" in request.POST
+                as_new = "new" in request.GET
                 in_place = changes.keys() <= edits.EDITABLE and not as_new
                 require(in_place or self.has_add_permission(request))
                 trust = uploads.grant_trust(form.cleaned_data["trust_code"], _may_trust(request))

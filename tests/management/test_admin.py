@@ -187,7 +187,11 @@ def test_a_keys_limits_change_and_its_secret_is_not_shown_again(admin):
 
 def test_save_as_a_new_version_leaves_the_old_one_as_it_is(admin, ready):
     version = ready()
-    made = edit(admin, version, {"batching-max_items": "8", "_saveasnew": "yes"})
+    url = f"/admin/registry/modelversion/{version.pk}/edit/"
+    page = admin.client.get(url)
+    query = re.search(r'formaction="(.*?)" value="Save as a new version"', page.text)[1]
+    admin.client.post(url + query, FormFields(page).values | {"batching-max_items": "8"})
+    made = ModelVersion.objects.latest("pk")
     assert (made.number, made.artifact, made.parent) == (2, version.artifact, "m@1")
     assert made.config.batching.max_items == 8
     assert ModelVersion.objects.get(number=1).config == version.config
