@@ -1,63 +1,134 @@
 """The admin in a real browser, against a real worker."""
 
+import json
 import os
 import re
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.models import linear, linear_onnx, scale_onnx
+from tests.support.models import linear, linear_onnx, python_model, scale_onnx, tensor, write_files
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs `chromium` on PATH")
 expect.set_options(timeout=90_000)
 
-USER = """
-from django.contrib.auth.models import User
-User.objects.create_superuser("browser", password={!r})
+USERS = """
+from django.contrib.auth.models import Group, User
+User.objects.create_superuser("browser", password={0!r})
+second = User.objects.create_user("browser-approver", password={0!r}, is_staff=True)
+second.groups.add(Group.objects.get(name="approver"))
 """
+MARKUP = "<img src=x onerror=fail()>"
 
 
 @pytest.fixture(scope="module")
-def logged_in(stack):
+def visitor(stack):
+    """`visitor(user)` is a page of that user's, logged in once. Its `problems` must stay empty."""
     password = os.urandom(12).hex()
-    stack.python(USER.format(password))
+    stack.python(USERS.format(password))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        page = browser.new_page(base_url=stack.url)
-        page.set_default_timeout(90_000)
-        page.goto("/admin/")
-        page.get_by_label("Username").fill("browser")
-        page.get_by_label("Password").fill(password)
-        page.get_by_role("button", name="Log in").click()
-        expect(page.get_by_role("button", name="Log out")).to_be_visible()
-        yield page
+
+        @cache
+        def log_in(user):
+            page = browser.new_page(base_url=stack.url)
+            page.set_default_timeout(90_000)
+            page.problems = []
+            page.on("pageerror", lambda error: page.problems.append(error))
+            page.on("request", lambda r: r.url.startswith(stack.url) or page.problems.append(r.url))
+            page.goto("/admin/")
+            page.get_by_label("Username").fill(user)
+            page.get_by_label("Password").fill(password)
+            page.get_by_role("button", name="Log in").click()
+            expect(page.get_by_role("button", name="Log out")).to_be_visible()
+            return page
+
+        yield log_in
         browser.close()
 
 
 @pytest.fixture
-def page(logged_in, stack):
+def page(visitor):
     """Fails its test if a script raises, or if anything is loaded from elsewhere."""
-    page, problems = logged_in.context.browser.new_page(**_session(logged_in, stack)), []
-    page.set_default_timeout(90_000)
-    page.on("pageerror", problems.append)
-    page.on("request", lambda sent: sent.url.startswith(stack.url) or problems.append(sent.url))
+    page = visitor("browser")
+    page.problems.clear()
     yield page
-    page.close()
-    assert not problems
+    assert not page.problems
 
 
-def _session(page, stack):
-    return {"base_url": stack.url, "storage_state": page.context.storage_state()}
-
-
-def upload(page, name, *files):
+def upload(page, name, *files, code_config=None):
     page.goto("/admin/registry/registeredmodel/add/")
     page.get_by_role("textbox", name="Name").fill(name)
     page.get_by_label("Files", exact=True).set_input_files(files)
+    if code_config:
+        page.get_by_label("Config file").set_input_files(code_config)
+        page.get_by_label("Trust its code").check()
     page.get_by_role("button", name="Upload and register").click()
+
+
+def test_upload_try_shadow_compare_approve_promote_and_roll_back(page, visitor, stack, tmp_path):
+    def label_of(x):
+        reply = stack.predict("walked", {"x": x}).json()
+        return reply["version"], reply["results"][0]["outputs"]["label"]
+
+    def tab(name):
+        page.locator(".tabs").get_by_role("link", name=name).click()
+
+    outputs = [tensor("label", "STRING")]
+    config = json.dumps({"signature": {"inputs": [tensor("x")], "outputs": outputs}})
+    for limit in (10, 20):
+        source = f'return {{"label": [{MARKUP!r} if one > {limit} else "small" for one in x]}}'
+        folder = write_files(python_model(tmp_path / str(limit), source), {"config.json": config})
+        upload(page, "walked", folder / "model.py", code_config=folder / "config.json")
+        expect(page.locator("#status")).to_have_text("ready")
+
+    page.get_by_role("link", name="Try it").click()
+    page.get_by_label("x", exact=True).fill("25")
+    page.get_by_role("button", name="Run").click()
+    expect(page.locator("#result.answered")).to_contain_text(MARKUP)
+    expect(page.locator("#result")).to_contain_text("walked@2")
+
+    tab("Compare")
+    page.get_by_role("link", name="Start a shadow").click()
+    page.get_by_label("Share").fill("100")
+    page.get_by_role("button", name="Start shadow").click()
+    expect(page.locator("#shadow-live")).to_contain_text("walked@2")
+    reply = stack.predict("walked", *({"x": x} for x in (5, 6, 15, 25))).json()
+    assert (reply["version"], reply["errors"]) == (1, 0)
+    comparison = page.locator("#comparison")
+    expect(comparison).to_contain_text(re.compile(r"Items compared\s*4.*Labels agree\s*75%", re.S))
+    expect(comparison.get_by_role("row").filter(has_text="other label")).to_contain_text(MARKUP)
+
+    tab("Overview")
+    page.locator("#alias-live").get_by_role("button", name="Protect").click()
+    page.locator("#alias-live").get_by_role("button", name="Promote").click()
+    expect(comparison).to_contain_text("75%")
+    page.get_by_label("Reason").fill("Fewer false alarms")
+    page.get_by_role("button", name="Ask for approval").click()
+    expect(page.locator("#move")).to_contain_text("awaiting")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    assert label_of(15) == (1, MARKUP)
+
+    second = visitor("browser-approver")
+    second.goto("/admin/")
+    second.locator("#problems").get_by_role("link", name="walked").click()
+    second.get_by_role("link", name="Review").click()
+    expect(second.locator("#move")).to_contain_text("Fewer false alarms")
+    second.get_by_role("button", name="Approve").click()
+    expect(second.locator("#move .badge.done")).to_be_visible()
+    assert label_of(15) == (2, "small")
+    assert not second.problems
+
+    page.get_by_role("link", name="Back to walked").click()
+    page.get_by_role("button", name="Roll back to 1").click()
+    expect(page.locator("#alias-live")).to_contain_text("walked@1")
+    assert label_of(15) == (1, MARKUP)
+    expect(page.locator("#history")).to_contain_text("2 → 1 (rollback)")
+    expect(page.locator("#traffic").get_by_role("img")).to_have_count(3)
 
 
 def test_upload_a_model_make_a_key_and_get_a_prediction(page, stack, tmp_path):
@@ -102,12 +173,16 @@ def test_edit_the_signature_release_it_and_roll_back(page, stack, tmp_path):
     examples.get_by_label("Remove this row").first.click()
     examples.get_by_label("Inputs").fill("x: 2")
     examples.get_by_label("Outputs").fill("y: 6")
-    page.get_by_role("button", name="Save").click()
+    page.get_by_role("button", name="Save", exact=True).click()
     expect(page.get_by_role("heading", name="released@2")).to_be_visible()
     expect(page.locator("#status")).to_have_text("ready")
     assert stack.predict("released", {"x": 11}).status_code == 200
 
     page.get_by_role("button", name="Move alias").click()
+    expect(page.get_by_text("The input x must now be at most 10")).to_be_visible()
+    page.get_by_label("Go ahead, although this breaks callers").check()
+    page.get_by_role("button", name="Promote").click()
+    page.get_by_role("link", name="Back to released").click()
     expect(page.locator("#alias-live")).to_contain_text("released@2")
     assert stack.predict("released", {"x": 11}).status_code == 422
     page.get_by_role("button", name="Roll back to 1").click()
