@@ -49,5 +49,5 @@ def _add_failed_items(listed: list[Any]) -> None:
     app["models"].append(entry)
 
 
-class AdminConfig(apps.AdminConfig):
+class AdminConfig(apps.SimpleAdminConfig):
     default_site = "registry.admin_site.Site"
