@@ -37,19 +37,20 @@ class Load(msgspec.Struct, frozen=True):
 
 def check(route: Route, each: Prepared) -> None:
     """Send a few requests at once, so that they can share a batch. Each must get its own answer."""
-
-    def send(x: Array, answer: Array) -> None:
-        headers, body = route.wire.encode(x)
-        try:
-            reply = http.post(route.url, content=body, headers=headers | route.headers)
-        except httpx.HTTPError as error:
-            raise BenchmarkFailed(f"{route.url}: {error!r}") from error
-        if reply.status_code != 200:
-            raise BenchmarkFailed(f"{route.url} answered {reply.status_code} {reply.text[:300]}")
-        _expect(route, reply.content, [answer])
-
     with httpx.Client(timeout=120, trust_env=False) as http, ThreadPoolExecutor() as pool:
+        send = functools.partial(check_one, route, http)
         list(pool.map(send, each.requests[:_CHECKED_AT_ONCE], each.answers))
+
+
+def check_one(route: Route, http: httpx.Client, x: Array, answer: Array) -> None:
+    headers, body = route.wire.encode(x)
+    try:
+        reply = http.post(route.url, content=body, headers=headers | route.headers)
+    except httpx.HTTPError as error:
+        raise BenchmarkFailed(f"{route.url}: {error!r}") from error
+    if reply.status_code != 200:
+        raise BenchmarkFailed(f"{route.url} answered {reply.status_code} {reply.text[:300]}")
+    _expect(route, reply.content, [answer])
 
 
 def drive(
