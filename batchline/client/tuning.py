@@ -1,0 +1,57 @@
+"""A version on a remote server, for `batchline tune` to time through its API."""
+
+from collections.abc import Callable
+from itertools import cycle, islice
+from typing import Any
+
+from batchline.client.connection import Connection
+from batchline.core.errors import BadRequest, NotFound
+from batchline.core.names import Ref
+
+
+class RemoteSubject:
+    """A request of N items stands for a batch of N, which holds up to the present `max_items`."""
+
+    threads: int | None = None
+
+    def __init__(self, connection: Connection, ref: Ref) -> None:
+        self._call, number = connection.call, ref.target
+        if isinstance(number, str):
+            number = self._call("GET", f"models/{ref.model}")["aliases"].get(number)
+            if number is None:
+                raise NotFound(f"{ref.model} has no alias {ref.target!r}")
+        self._path = f"models/{ref.model}/versions/{number}"
+        version = self._call("GET", self._path)
+        self._examples = version["config"].get("examples", [])
+        self.name = f"{ref.model}@{number}"
+        if not self._examples:
+            raise BadRequest(
+                f"{self.name} has no examples; add some, or run this on a worker's machine "
+                "without BATCHLINE_URL, where seeded inputs will do"
+            )
+        self.most_items = 1 if version["runs_alone"] else version["config"]["batching"]["max_items"]
+        self.inputs = f"its examples ({len(self._examples)})"
+        self.where = (
+            "through the server, as requests that share it with other callers, with the network "
+            "and JSON included; threads, and batches over its max_items, cannot be tried from here"
+        )
+
+    def thread_counts(self) -> list[int | None]:
+        return [None]
+
+    def load(self, threads: int | None) -> Callable[[int], Callable[[], object]]:
+        """What makes a batch of a size, as a function that runs it."""
+        items = cycle(
+            [{"inputs": e["inputs"], "parameters": e.get("parameters", {})} for e in self._examples]
+        )
+        return lambda size: lambda: self._predict(list(islice(items, size)))
+
+    def apply(self, changes: dict[str, Any]) -> str:
+        self._call("PATCH", self._path, json={"config": changes})
+        return self.name
+
+    def _predict(self, items: list[dict[str, Any]]) -> None:
+        reply = self._call("POST", f"models/{self.name}/predict", json={"items": items})
+        for result in reply["results"]:
+            if "error" in result:
+                raise BadRequest(f"a batch of {len(items)} failed: {result['error']['message']}")

@@ -1,0 +1,63 @@
+"""Timing batches of several sizes, and choosing the size that meets a latency."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
+import numpy as np
+
+_FEWEST_CALLS = 5
+# Throughput within this share of the best is a tie, since timings vary that much.
+_TIE = 0.05
+
+
+class Point(msgspec.Struct, frozen=True):
+    """Batches of one size, run one after another. `threads` is None where it was not varied."""
+
+    threads: int | None
+    max_items: int
+    calls: int
+    items_per_second: float
+    batch_p50_ms: float
+    batch_p99_ms: float
+    # An item that just misses a batch waits for that one, and then for its own.
+    item_p99_ms: float
+
+
+def sweep(
+    prepare: Callable[[int], Callable[[], object]],
+    threads: int | None,
+    sizes: Sequence[int],
+    seconds: float,
+    p99_ms: float,
+) -> Iterator[Point]:
+    """Time each size for `seconds`, from the smallest, until one is far too slow for `p99_ms`.
+
+    `prepare(size)` gives a function that runs one batch. Its first call is not counted.
+    """
+    for size in sorted(sizes):
+        run = prepare(size)
+        run()
+        moments = [time.perf_counter()]
+        while len(moments) <= _FEWEST_CALLS or moments[-1] - moments[0] < seconds:
+            run()
+            moments.append(time.perf_counter())
+        calls = np.diff(moments) * 1000
+        p50, p99 = np.percentile(calls, [50, 99], method="higher").tolist()
+        rate = size * 1000 / float(calls.mean())
+        yield Point(threads, size, len(calls), rate, p50, p99, 2 * p99)
+        if p50 > p99_ms:
+            return
+
+
+def choose(points: Sequence[Point], p99_ms: float, threads: int | None) -> Point | None:
+    """The most throughput within `p99_ms`. A tie keeps `threads`, then takes the least latency."""
+    meeting = [point for point in points if point.item_p99_ms <= p99_ms]
+    best = max((point.items_per_second for point in meeting), default=0)
+    tied = [point for point in meeting if point.items_per_second >= (1 - _TIE) * best]
+    return min(tied, key=lambda point: (point.threads != threads, point.item_p99_ms), default=None)
+
+
+def sizes_up_to(sizes: Sequence[int], limit: int) -> list[int]:
+    """Those over the limit become the limit."""
+    return sorted({min(size, limit) for size in sizes})
