@@ -100,7 +100,7 @@ class Evidence:
             largest = max((gap for gap in gaps if gap and gap < math.inf), default=None)
             # Another label comes first, then what has no measure, then the largest difference.
             kind = "differing"
-            rank = 1000 * label_differs + math.log1p(min(max(gaps, default=0), _MEASURABLE))
+            rank = 1000 * label_differs + 500 * (math.inf in gaps) + math.log1p(largest or 0)
         listed = self.candidates[kind]
         if rank and (len(listed) < MAX_CASES[kind] or rank > listed[-1].rank):
             shown = _cut(f"{new.code}: {new}") if isinstance(new, BatchlineError) else _show(new)

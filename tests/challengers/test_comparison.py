@@ -108,6 +108,12 @@ def test_only_the_first_of_ranked_labels_is_the_label(redis_client):
     assert found["labels"] == {"output": "labels", "items": 2, "agreement_percent": 50}
 
 
+def test_items_with_another_label_rank_by_their_numbers(redis_client):
+    shadowed = Shadowed(redis_client, tensor("label", "STRING"), tensor("score"))
+    found = shadowed.add(*[(["cat", 0], ["dog", score]) for score in (2, 3, 1)])
+    assert [case["largest_difference"] for case in found["differing"]] == [3, 2, 1]
+
+
 def test_embeddings_and_regressions_have_no_label():
     outputs = tensor("embedding", shape=[8]), tensor("tokens", "INT32", optional=True), tensor("y")
     assert label_output(signature(*outputs)) is None

@@ -1,6 +1,7 @@
 """Canaries and shadows under real requests, with a real worker and two web processes."""
 
 import itertools
+from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
@@ -9,8 +10,7 @@ import pytest
 from batchline.codecs.oip_schema import SCHEMA, SERVICE
 from tests.pipelines.graphs import manifest, step
 from tests.pipelines.served import add_model, add_pipeline, manage, ready, upload
-from tests.support import models
-from tests.support.generation import register_letters, streaming
+from tests.support import generation, models
 from tests.support.probe import finished, results
 from tests.support.processes import free_ports, wait_until
 
@@ -250,11 +250,12 @@ def test_a_pipeline_s_step_goes_to_the_champion_and_a_pipeline_can_be_a_shadow(s
 
 
 def test_a_stream_follows_the_canary_and_is_judged(stack):
-    for _ in range(2):
-        register_letters(stack, "duel-letters")
+    source = Path(generation.__file__).with_name("letters.py").read_bytes()
+    uploads = [upload(stack, "duel-letters", "model.py", source, trust_code="true") for _ in "12"]
+    ready(stack, *uploads)
     alias = Alias(stack, "duel-letters")
     alias.put("canary", percent=100)
-    with streaming(stack, alias.ref, "ab", max_new_tokens=3) as events:
+    with generation.streaming(stack, alias.ref, "ab", max_new_tokens=3) as events:
         assert list(events)[-1]["data"]["version"] == 2
     wait_until(lambda: alias.recent()["items"] == 1, "the stream to be counted")
 
