@@ -4,8 +4,6 @@ import logging
 import secrets
 import subprocess
 import sys
-import time
-from datetime import timedelta
 
 from django.conf import settings
 from django.db.models import F, QuerySet
@@ -18,9 +16,6 @@ from inference.models import Job
 logger = logging.getLogger(__name__)
 
 _MAX_CRASHES = 3
-# How long a feeder is given to start, and an idle one to notice a job, before another is started.
-_START_SECONDS = 3
-_NOTICE = timedelta(seconds=0.3)
 _CRASHED = BatchlineError(
     f"the process that reads the file died {_MAX_CRASHES} times at the same place; "
     "the file may be damaged, or need more memory than the web server's machine has"
@@ -58,7 +53,6 @@ class Feeders:
 
     def __init__(self) -> None:
         self._children: dict[str, subprocess.Popen[bytes]] = {}
-        self._started_at = 0.0
 
     def tend(self) -> None:
         for name, child in list(self._children.items()):
@@ -68,13 +62,11 @@ class Feeders:
                 if child.returncode:
                     logger.warning("a feeder of jobs died with the status %s", child.returncode)
                     blame(name)
-        waiting = unfed()
-        if self._children:
-            if time.monotonic() - self._started_at < _START_SECONDS:
-                return
-            waiting = waiting.filter(leased_until__lte=timezone.now() - _NOTICE)
-        if len(self._children) < settings.BATCHLINE_JOBS_AT_ONCE and waiting.exists():
-            name, self._started_at = secrets.token_hex(8), time.monotonic()
+        if len(self._children) >= settings.BATCHLINE_JOBS_AT_ONCE or not unfed().exists():
+            return
+        # One that is idle, or still starting, will take the job.
+        if all(held_by(name).filter(leased_until__gt=timezone.now()) for name in self._children):
+            name = secrets.token_hex(8)
             command = [sys.executable, "-P", "-m", "inference.jobs", name]
             self._children[name] = subprocess.Popen(command, stdin=subprocess.PIPE)
 

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.pipelines.served import add_model, ready, upload
-from tests.support.models import config, linear, linear_onnx, python_model
+from tests.support.generation import register_letters, repeated
+from tests.support.models import config, linear, linear_onnx, python_model, tensor
 from tests.support.processes import wait_until
 
 # While the file `hold` exists, row 700 waits. Row 13 fails while `break` does.
@@ -41,10 +42,13 @@ spec:
 def models(stack, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     picky = python_model(folder / "picky", PICKY.format(gate=str(folder)))
+    lengths = python_model(folder / "lengths", 'return {"y": np.array([*map(len, x)])}')
+    signature = {"inputs": [tensor("x", "BYTES")], "outputs": [tensor("y", "INT64")]}
     small = {"max_items": 16, "max_queued_items": 200}
     ready(
         stack,
         add_model(stack, "jobs-linear", linear_onnx(folder)),
+        add_model(stack, "jobs-bytes", lengths, {"signature": signature}),
         add_model(stack, "jobs-picky", picky, config("INT64", batching=small)),
     )
     ready(stack, upload(stack, "jobs-chain", "pipeline.yaml", PIPELINE))
@@ -115,6 +119,14 @@ def test_the_command_runs_a_job_on_a_remote_server(stack, models, tmp_path):
     assert out.read_text() == written
 
 
+def test_images_are_named_by_their_files(stack, models):
+    sent = [("file", ("b.png", b"second")), ("file", ("a.png", b"\xff"))]
+    made = stack.http.post("/api/v1/jobs", data={"model": "jobs-bytes"}, files=sent)
+    ended(stack, job := made.headers["Location"])
+    entries = map(json.loads, stack.http.get(f"{job}/output").text.splitlines())
+    assert [(each["id"], each["outputs"]["y"]) for each in entries] == [("a.png", 1), ("b.png", 6)]
+
+
 def test_many_rows_come_back_in_order(stack, models):
     x = np.random.default_rng(0).random((40_000, 4), np.float32)
     column = pa.FixedSizeListArray.from_arrays(x.ravel(), 4)
@@ -142,6 +154,15 @@ def test_a_retry_runs_only_the_failed_rows(stack, gate, model):
     assert doubled(stack, job) == [2 * n for n in range(500)]
     assert batches(gate) == [[13]]
     assert stack.http.post(f"{job}/retry").status_code == 409
+
+
+def test_a_job_generates_text(stack):
+    prompts = ["ab", "cde", "f"]
+    model, rows = register_letters(stack, "jobs-letters"), "\n".join(["Prompt", *prompts])
+    job = start(stack, model, "rows.csv", rows, parameters='{"max_new_tokens": 5}', outputs="text")
+    assert ended(stack, job)["errors"] == 0
+    entries = map(json.loads, stack.http.get(f"{job}/output").text.splitlines())
+    assert [entry["outputs"] for entry in entries] == [{"text": repeated(p, 5)} for p in prompts]
 
 
 def test_a_job_goes_on_from_its_saved_rows(stack, gate):
