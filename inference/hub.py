@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import threading
-import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -12,31 +11,24 @@ from typing import Any, TypeVar
 
 from django.conf import settings
 
-from batchline.core.errors import BatchlineError, Cancelled
 from batchline.store.connection import REDIS_ERRORS, connect_async, unavailable
 from batchline.store.counters import Counters, add_counts
 from batchline.store.failures import Failures, add_failures
 from batchline.store.listener import Listener
 from batchline.store.loans import Lender
 from batchline.store.producer import Producer
-from batchline.store.requests import OVERDUE, StoredRequests
+from batchline.store.requests import StoredRequests
 from batchline.store.streams import StreamReader
 from batchline.store.submissions import OutOfReach, Submission
 from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper, short_of_memory
 from inference import tracing
 from inference.catalog import Catalog
+from inference.watching import Gone, Watch
 from registry.changes import shared_redis
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# Returns when the caller has hung up. For several callers it returns as each does, with the
-# indexes of all whose callers have gone, and with None after the last.
-Gone = Callable[[], Awaitable[list[int] | None]]
-
-# Most requests are answered sooner, and so never pay for a task that watches their caller.
-_LINGER_SECONDS = 0.05
-_HUNG_UP = Cancelled("the caller hung up")
 _LOST = "Redis lost the request before it was answered"
 
 
@@ -54,11 +46,7 @@ class Hub:
         self._threads = ThreadPoolExecutor(3, "upkeep")
         self._attached = False
         self.loop = asyncio.get_running_loop()
-        # A waiting request moves from one to the next, every `_LINGER_SECONDS`.
-        self._newer: dict[Submission, Gone | None] = {}
-        self._older: dict[Submission, Gone | None] = {}
-        self._watchers: dict[Submission, asyncio.Task[None]] = {}
-        self._ageing: asyncio.TimerHandle | None = None
+        self._watch = Watch(self._producer)
         jobs = (self._producer.run(), self.streams.run(), self._listen(), self._keep_up())
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
@@ -67,12 +55,7 @@ class Hub:
         """Queue a waiting request, and return when each of its items has a result."""
         if not self._attached:
             await self._attach()
-        if submission.timeout_ms < 4000 * _LINGER_SECONDS:
-            self._start_watching(submission, gone)
-        else:
-            if self._ageing is None:
-                self._ageing = self.loop.call_later(_LINGER_SECONDS, self._age)
-            self._newer[submission] = gone
+        self._watch.add(submission, gone)
         self._listener.waiting[submission.id] = submission
         pool = submission.version.config.pool
         if submission.blobs:
@@ -90,10 +73,7 @@ class Hub:
                 await submission.done
         finally:
             del self._listener.waiting[submission.id]
-            self._newer.pop(submission, None)
-            self._older.pop(submission, None)
-            if watcher := self._watchers.pop(submission, None):
-                watcher.cancel()
+            self._watch.remove(submission)
             if submission.loans:
                 self._lender.end(submission.loans)
             if submission.open:
@@ -132,28 +112,6 @@ class Hub:
         self._lender.close()
         self._threads.shutdown(wait=False)
         _local.hub = None
-
-    def _age(self) -> None:
-        for submission, gone in self._older.items():
-            self._start_watching(submission, gone)
-        self._older, self._newer = self._newer, {}
-        self._ageing = self.loop.call_later(_LINGER_SECONDS, self._age) if self._older else None
-
-    def _start_watching(self, submission: Submission, gone: Gone | None) -> None:
-        self._watchers[submission] = self.loop.create_task(self._watch(submission, gone))
-
-    async def _watch(self, submission: Submission, gone: Gone | None) -> None:
-        """Close a request's open items when its deadline passes or its caller hangs up."""
-        error: BatchlineError = OVERDUE
-        with suppress(TimeoutError):
-            async with asyncio.timeout(submission.deadline - time.monotonic()):
-                while left := await (gone() if gone else self.loop.create_future()):
-                    self._producer.abandon(submission, left)
-                    submission.close(left, _HUNG_UP)
-            error = _HUNG_UP
-        if not submission.done.done():
-            submission.results.errors.update(dict.fromkeys(submission.open, error))
-            submission.finish()
 
     async def _attach(self) -> None:
         try:

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import re
-import secrets
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
@@ -16,6 +15,7 @@ from batchline.core.generation import STREAM_PARAMETER, Piece
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
 from batchline.store.streams import PAGE, RESUME_MS, Streamed
+from batchline.store.submissions import new_id
 from inference.access import current_version
 from inference.challengers.draw import Draw
 from inference.http.edge import Reply, Request
@@ -54,7 +54,7 @@ class Stream:
         cls, request: Request, ref: str, prepare: Prepare, last_event_id: str = ""
     ) -> "Stream":
         """With `last_event_id`, it goes on after that event, on the version that began it."""
-        id, position = secrets.token_hex(16), 0
+        id, position = new_id(), 0
         if last_event_id:
             if not (match := _EVENT_ID.fullmatch(last_event_id)):
                 raise BadRequest("not the id of an event of this route", "Last-Event-ID")

@@ -1,12 +1,9 @@
 """The one way in: resolve the version, check each item, queue those that pass."""
 
 import asyncio
-import hashlib
 import logging
-import os
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 from django.conf import settings
@@ -15,22 +12,23 @@ from batchline.core.challengers import Challenged
 from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.items import Items
 from batchline.core.versions import Version
-from batchline.store import messages
 from batchline.store.producer import StaleEpoch
-from batchline.store.requests import REUSED_KEY, Header
-from batchline.store.submissions import Record, Submission
+from batchline.store.requests import Header
+from batchline.store.submissions import Submission, new_id
 from inference import metrics
-from inference.access import cached_pair, current_caller, current_version, known_pair
+from inference.access import cached_pair, current_version, known_pair
 from inference.challengers.draw import Draw, Routing
-from inference.hub import Gone, hub
-from inference.pipelines import stored, waiting
+from inference.hub import hub
+from inference.keeping import Keep
 from inference.pipelines.trace import Trace
-from registry.pipelines import current_plan
+from inference.watching import Gone
+from inference.ways import PipelineWay, Way
 
 logger = logging.getLogger(__name__)
 
 # A body of this size takes long enough to check that the event loop should not wait for it.
 _THREAD_BYTES = 2 * 2**20
+_PLAIN = Way()
 
 
 class Call(msgspec.Struct):
@@ -58,22 +56,6 @@ class Answer(msgspec.Struct):
     # A pipeline's: the version of each step, and the trace if the call asked for one.
     steps: dict[str, str] = {}
     trace: Trace | None = None
-
-
-class Keep(NamedTuple):
-    """Asks for a stored request. Requests with one key and equal content are one request."""
-
-    idempotency_key: str = ""
-    content: tuple[bytes, ...] = ()
-
-    def name(self, key: str) -> str:
-        return f"{key}:{hashlib.sha256(self.idempotency_key.encode()).hexdigest()[:32]}"
-
-    def digest(self, ref: str) -> str:
-        digest = hashlib.sha256(ref.encode())
-        for piece in self.content:
-            digest.update(hashlib.sha256(piece).digest())
-        return digest.hexdigest()
 
 
 # Pure, since it runs again if the registry changed meanwhile. What it raises refuses the request.
@@ -111,20 +93,7 @@ async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Ans
     """The same checks with nothing queued. The results' blocks hold the inputs."""
     version = await current_version(token, ref)
     call = await asyncio.to_thread(prepare, version) if size >= _THREAD_BYTES else prepare(version)
-    return Answer(_new_id(), version, call, call.items)
-
-
-async def earlier_id(token: str, ref: str, keep: Keep) -> str | None:
-    """The stored request that this one repeats, whatever `ref` has come to name since."""
-    if not keep.idempotency_key:
-        return None
-    caller = await current_caller(token)
-    found = await hub().requests.find(keep.name(caller.id))
-    if not found:
-        return None
-    if found[1] != keep.digest(ref):
-        raise REUSED_KEY.bare()
-    return found[0]
+    return Answer(new_id(), version, call, call.items)
 
 
 async def _attempt(
@@ -138,7 +107,6 @@ async def _attempt(
     draw: Draw | None,
     epoch: str | None,
 ) -> Answer:
-    here = hub()
     try:
         caller, version = known_pair(token, ref) or await cached_pair(token, ref)
         if type(version) is Challenged:
@@ -147,51 +115,47 @@ async def _attempt(
         call = (
             prepare(version) if size < _THREAD_BYTES else await asyncio.to_thread(prepare, version)
         )
-        plan = None
-        if version.findings.graph:
-            plan = await here.catalog.get(current_plan, version.model, version.number)
-        steps = plan.steps if plan else {}
-        trace = waiting.start_trace(plan, caller, bool(keep)) if call.trace else None
+        way = _PLAIN
+        if version.findings.graph or call.trace:
+            way = await PipelineWay.to(version, caller, call.trace, bool(keep))
+        record, timeout_ms = None, version.config.batching.timeout_ms
+        if keep:
+            header = Header(version.model, version.number, call.item_ids, steps=way.steps)
+            record = keep.record(caller.id, ref, header, call.callback_url)
+            timeout_ms = settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS * 1000
         submission = Submission(
-            _new_id(),
+            new_id(),
             version,
             call.items,
             call.outputs,
-            call.timeout_ms or _default_timeout_ms(version, keep),
+            call.timeout_ms or timeout_ms,
             caller.id,
             caller.rate,
             "background" if keep else "live",
             epoch,
-            _record(caller.id, ref, version, call, keep, steps) if keep else None,
+            record,
             call.requests,
         )
     except BatchlineError:
         await _confirm(epoch)
         raise
-    counts = here.counters.of
+    here, name = hub(), str(version)
     try:
-        if not submission.open:
+        if not (submission.open and await way.send(submission, gone)):
             await _confirm(epoch)
-        elif keep:
-            await (stored.store if plan else here.store)(submission)
-        elif plan:
-            if not await waiting.answer(plan, submission, gone, trace):
-                await _confirm(epoch)
-        else:
-            await here.run(submission, gone)
     except RetryLater as refusal:
         # The members of a crowd try again alone.
         if call.requests == 1:
-            metrics.count_refusal(counts(str(version)), refusal)
+            metrics.count_refusal(here.counters.of(name), refusal)
         raise
     finally:
         if draw:
             draw.ended(submission, sys.exception())
-    metrics.count_results(counts(str(version)), submission.results)
+    metrics.count_results(here.counters.of(name), submission.results)
     if submission.results.errors or logger.isEnabledFor(logging.DEBUG):
-        here.failures.note(submission.id, str(version), caller.id, submission.results.errors)
+        here.failures.note(submission.id, name, caller.id, submission.results.errors)
         _log(submission)
-    return Answer(submission.id, version, call, submission.results, steps, trace)
+    return Answer(submission.id, version, call, submission.results, way.steps, way.trace)
 
 
 async def _confirm(epoch: str | None) -> None:
@@ -199,31 +163,6 @@ async def _confirm(epoch: str | None) -> None:
     catalog = hub().catalog
     if epoch is not None and (await catalog.sync() or catalog.epoch != epoch):
         raise StaleEpoch(catalog.epoch)
-
-
-_ids: list[str] = []
-os.register_at_fork(after_in_child=_ids.clear)
-
-
-def _new_id() -> str:
-    """128 random bits. They are drawn many at a time, to save a system call a request."""
-    if not _ids:
-        _ids.extend(os.urandom(16 * 256).hex(" ", 16).split())
-    return _ids.pop()
-
-
-def _default_timeout_ms(version: Version, keep: Keep | None) -> int:
-    seconds: int = settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS if keep else 0
-    return seconds * 1000 or version.config.batching.timeout_ms
-
-
-def _record(
-    key: str, ref: str, version: Version, call: Call, keep: Keep, steps: dict[str, str]
-) -> Record:
-    header = messages.encode(Header(version.model, version.number, call.item_ids, steps=steps))
-    keep_ms = settings.BATCHLINE_RESULT_TTL_SECONDS * 1000
-    name, digest = (keep.name(key), keep.digest(ref)) if keep.idempotency_key else ("", "")
-    return Record(header, keep_ms, name, digest, call.callback_url)
 
 
 def _log(submission: Submission) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 
-from batchline.core.errors import ItemError, ModelError
+from batchline.core.errors import ItemError, ModelError, encodable
 from batchline.core.versions import Version
 from workers.devices import poisons_device
 
@@ -15,7 +15,7 @@ class BrokenProcess(BaseException):
 
 def as_result(error: Exception, version: Version, log: bool = True) -> ItemError:
     """An item's error, holding no traceback and so no tensors. Raises BrokenProcess."""
-    message = f"{type(error).__name__}: {error}"[:1000].encode(errors="replace").decode()
+    message = encodable(f"{type(error).__name__}: {error}"[:1000])
     if poisons_device(error):
         raise BrokenProcess(f"{version} broke the device: {message}") from error
     if isinstance(error, ItemError):

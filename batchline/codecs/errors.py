@@ -1,6 +1,6 @@
 """Errors as the native API writes them."""
 
-from batchline.core.errors import BatchlineError, RetryLater, Unauthenticated
+from batchline.core.errors import BatchlineError, RetryLater, Unauthenticated, encodable
 
 STATUS = {
     "bad_request": 400,
@@ -30,7 +30,7 @@ def error_fields(error: BatchlineError) -> dict[str, str]:
 
 def error_body(error: BatchlineError) -> dict[str, dict[str, str]]:
     """The reply to a request that failed as a whole."""
-    return {"error": {"code": error.code, "message": str(error).encode(errors="replace").decode()}}
+    return {"error": {"code": error.code, "message": encodable(str(error))}}
 
 
 def error_headers(error: BatchlineError) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """The formats whose whole body is a list of tensors: NDList, npy, npz and safetensors."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from importlib import import_module
+from typing import Any
 
 from batchline.codecs import ndlist, npz, safetensors
 from batchline.codecs.binding import check_carried
@@ -15,18 +17,17 @@ NPY = "application/x-npy"
 NPZ = "tensor/npz"
 SAFETENSORS = "tensor/safetensors"
 
-_DECODERS = {
-    NDLIST: ndlist.decode,
-    NPY: npz.decode_npy,
-    NPZ: npz.decode,
-    SAFETENSORS: safetensors.decode,
+# The module of this package for each media type. It has `decode`, `encode` and `CANNOT_CARRY`.
+FORMATS = {
+    NDLIST: "ndlist",
+    NPZ: "npz",
+    SAFETENSORS: "safetensors",
+}
+_CODECS: dict[str, Any] = {form: import_module(f"{__package__}.{m}") for form, m in FORMATS.items()}
+_DECODERS: dict[str, Callable[[bytes, Limits], TensorList]] = {NPY: npz.decode_npy} | {
+    form: codec.decode for form, codec in _CODECS.items()
 }
 _ALIASES = {"tensor/npy": NPY, "application/x-npz": NPZ}
-_CANNOT_CARRY = {
-    NDLIST: ndlist.CANNOT_CARRY,
-    NPZ: npz.CANNOT_CARRY,
-    SAFETENSORS: safetensors.CANNOT_CARRY,
-}
 
 
 def media_type(header: str) -> str:
@@ -65,12 +66,13 @@ def reply_format(accept: str, content_type: str) -> str | None:
 
 def check_reply_format(form: str, signature: Signature, outputs: Collection[str] = ()) -> None:
     """Refuse, before any work is done, a reply that the format could not hold."""
-    check_carried(form, _CANNOT_CARRY[form], signature, outputs)
+    check_carried(form, _CODECS[form].CANNOT_CARRY, signature, outputs)
 
 
 def write(tensors: Tensors, form: str, request_body: bytes = b"") -> bytes:
-    """A reply in NDLIST, NPZ or SAFETENSORS. An NDList is in the dialect of the request."""
+    """A reply in one of FORMATS. An NDList is in the dialect of the request."""
     listed: TensorList = list(tensors.items())
     if form == NDLIST:
         return ndlist.encode(listed, ndlist.is_python_dialect(request_body))
-    return npz.encode(listed) if form == NPZ else safetensors.encode(listed)
+    body: bytes = _CODECS[form].encode(listed)
+    return body

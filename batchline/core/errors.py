@@ -109,3 +109,8 @@ class RateLimited(RetryLater):
 
 class Unavailable(RetryLater):
     code = "unavailable"
+
+
+def encodable(text: str) -> str:
+    """`text` with a question mark for each half of a surrogate pair, which UTF-8 cannot hold."""
+    return text.encode(errors="replace").decode()

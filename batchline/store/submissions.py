@@ -1,6 +1,7 @@
 """A request on its way into a queue, and its packing into entries."""
 
 import asyncio
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,9 +17,21 @@ from batchline.store import keys, messages
 from batchline.store.loans import Loan
 from batchline.store.messages import Blobs, Outcome, Part
 
-
 # By uid: how many items a worker last said that it runs in one short turn.
 quick_items: dict[str, int] = {}
+
+
+_ids: list[str] = []
+os.register_at_fork(after_in_child=_ids.clear)
+
+
+def new_id() -> str:
+    """A request's: 128 random bits. Many are drawn at a time, to save a system call each."""
+    while True:
+        try:
+            return _ids.pop()
+        except IndexError:
+            _ids.extend(os.urandom(16 * 256).hex(" ", 16).split())
 
 
 def entry_items(version: Version) -> int:

@@ -16,8 +16,9 @@ from rest_framework.views import APIView
 
 from inference.access import authenticate
 from inference.http.edge import Reply, Request, Route, find_route
-from inference.hub import Gone, run_from_thread
+from inference.hub import run_from_thread
 from inference.protocols.exchange import plain_body
+from inference.watching import Gone
 from registry.keys import bearer_token
 
 _CHUNK_BYTES = 2**20

@@ -21,12 +21,12 @@ from inference.http.bodies import OtherBody, read_body
 from inference.http.bridges import LoopView, Payload
 from inference.http.edge import JSON, LIMITS
 from inference.hub import hub
+from inference.keeping import Keep
 from inference.protocols.exchange import answer_headers
-from inference.submit import Answer, Call, Keep, earlier_id, submit, validate
+from inference.submit import Answer, Call, submit, validate
 from registry.api.negotiation import AlwaysJson
 
 MAX_WAIT_SECONDS = 300
-_TENSOR_REPLIES = (tensor_formats.NDLIST, tensor_formats.NPZ, tensor_formats.SAFETENSORS)
 
 
 class ItemsParser(BaseParser):
@@ -118,7 +118,7 @@ class PredictView(NativeView):
 
     async def on_post(self, request: Request, ref: str) -> Payload:
         accepted = request._request.META.get("HTTP_ACCEPT")
-        if accepted and tensor_formats.media_type(accepted) in _TENSOR_REPLIES:
+        if accepted and tensor_formats.media_type(accepted) in tensor_formats.FORMATS:
             self.tensor_format = tensor_formats.media_type(accepted)
         answer = await submit(**self.arguments(ref), gone=self.gone, routing=self.routing)
         if self.tensor_format is None:
@@ -148,7 +148,7 @@ class SubmitView(NativeView):
             body = body.replace(boundary.encode(), b"")
         content = request.META.get("QUERY_STRING", "").encode(), body
         keep = Keep(request.headers.get("Idempotency-Key", ""), content)
-        id = await earlier_id(str(request.auth), ref, keep)
+        id = await keep.earlier_id(str(request.auth), ref)
         if id is None:
             answer = await submit(**self.arguments(ref), keep=keep, routing=self.routing)
             if not answer.call.items.blocks:

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ from batchline.store.keys import Lane
 from batchline.store.messages import Outcome
 from batchline.store.requests import OVERDUE
 from batchline.store.steps import count_step_items
-from batchline.store.submissions import Submission
+from batchline.store.submissions import Submission, new_id
 from inference.hub import hub
 from inference.metrics import count_results
 from inference.pipelines.trace import Trace
@@ -172,7 +171,7 @@ class Run:
         if not late:
             rate, errand.rate = errand.rate, None
             call = _Call(
-                os.urandom(16).hex(), version, items, (), left_ms, errand.key, rate, errand.lane,
+                new_id(), version, items, (), left_ms, errand.key, rate, errand.lane,
                 errand.epoch, deliver=heard,
             )  # fmt: skip
             await hub().run(call)

@@ -3,25 +3,20 @@
 import asyncio
 import time
 
-from batchline.core.errors import BadRequest, Cancelled
 from batchline.core.items import Block, Items
 from batchline.core.pipelines.plan import Plan
 from batchline.store.submissions import Submission
-from inference.hub import Gone
 from inference.pipelines.run import Errand, Run
 from inference.pipelines.trace import Trace
+from inference.watching import HUNG_UP, LINGER_SECONDS, Gone
 from registry.keys import Caller
 
-# Most requests are answered sooner, and so never pay for a task that watches their caller.
-_LINGER_SECONDS = 0.05
 # Runs go on after their answer while steps off the output's path do, and the loop holds no task.
 _running: set[asyncio.Task[None]] = set()
 
 
-def start_trace(plan: Plan | None, caller: Caller, stored: bool) -> Trace:
+def start_trace(plan: Plan, caller: Caller) -> Trace:
     """A trace shows what each step gives, so the key must be one that could call them all."""
-    if plan is None or stored:
-        raise BadRequest("only a pipeline has a trace, and only on `predict`", "trace")
     for _, version in plan.walk():
         caller.check_model(version.model)
     return Trace(plan.steps, time.monotonic())
@@ -55,7 +50,7 @@ async def answer(
     async def watch(gone: Gone) -> None:
         await gone()
         driver.cancel()
-        request.results.errors.update(dict.fromkeys(request.open, Cancelled("the caller hung up")))
+        request.results.errors.update(dict.fromkeys(request.open, HUNG_UP))
         request.finish()
 
     driver = asyncio.create_task(drive())
@@ -63,7 +58,7 @@ async def answer(
     driver.add_done_callback(_running.discard)
     watchers: list[asyncio.Task[None]] = []
     timer = gone and asyncio.get_running_loop().call_later(
-        _LINGER_SECONDS, lambda: watchers.append(asyncio.create_task(watch(gone)))
+        LINGER_SECONDS, lambda: watchers.append(asyncio.create_task(watch(gone)))
     )
     try:
         await request.done

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from batchline.codecs import compression
 from batchline.codecs.errors import STATUS, error_headers
-from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.errors import BadRequest, BatchlineError, encodable
 from batchline.core.pipelines.manifest import without_suffix
 from inference.http.edge import LIMITS, Reply, Request, json_reply
 from inference.submit import Answer
@@ -46,7 +46,7 @@ def status_of(error: BatchlineError) -> int:
 
 
 def text_of(error: BatchlineError) -> str:
-    return str(error).encode(errors="replace").decode()
+    return encodable(str(error))
 
 
 def string_error(error: BatchlineError) -> Reply:

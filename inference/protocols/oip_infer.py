@@ -9,8 +9,8 @@ from batchline.core.tensors import datatype_of
 from batchline.core.versions import Version
 from inference.challengers.draw import Routing
 from inference.http.edge import LIMITS
-from inference.hub import Gone
 from inference.submit import Answer, Call, submit
+from inference.watching import Gone
 
 
 async def infer(

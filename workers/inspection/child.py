@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from batchline.core.errors import BatchlineError
+from batchline.core.errors import BatchlineError, encodable
 from workers.inspection.messages import Refusal, Report, Task
 from workers.inspection.steps import inspect
 from workers.loading import explained
@@ -29,7 +29,7 @@ def main(reports: int, lifeline: int) -> None:
             with explained(Path(task.path)):
                 inspect(task.version, Path(task.path), task.device, send)
         except BatchlineError as error:
-            message = str(error.message).encode(errors="replace").decode()
+            message = encodable(str(error.message))
             send(Refusal(error.code, message, error.path))
     # Threads that the model started must not keep this process.
     _exit()

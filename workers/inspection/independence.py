@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from batchline.core.batchifiers import item_signature
 from batchline.core.checks import check_rows
 from batchline.core.config import STACK
+from batchline.core.errors import encodable
 from batchline.core.items import Block, Row
 from batchline.core.tensors import FLOATS, Array, Tensors, datatype_of, object_array
 from batchline.core.versions import Findings
@@ -171,7 +172,7 @@ class Trials:
         try:
             yield
         except Exception as error:
-            failure = f"{type(error).__name__}: {error}"[:300].encode(errors="replace").decode()
+            failure = encodable(f"{type(error).__name__}: {error}"[:300])
             raise
         finally:
             if count > 1:
