@@ -1,5 +1,6 @@
 """A feeder's process, which a web process starts with the name to take leases under."""
 
+import gc
 import logging
 import os
 import signal
@@ -31,6 +32,9 @@ def main(name: str) -> None:
         finally:
             os._exit(0)
 
+    # Or the collector would walk every module again for each few hundred rows.
+    gc.freeze()
+    gc.set_threshold(20_000)
     os.nice(_NICENESS)
     threading.Thread(target=follow_parent, daemon=True).start()
     sender = Sender()
