@@ -41,16 +41,20 @@ def list_(name: str, tags: tuple[str, ...], as_json: bool) -> None:
 @command.command()
 @click.argument("name")
 @click.argument("version", type=NUMBER)
-def show(name: str, version: int) -> None:
-    """Print a version as JSON, with its config, signature, files and lineage.
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of YAML.")
+def show(name: str, version: int, as_json: bool) -> None:
+    """Print a version, with its config, signature, files and lineage.
 
     \b
     Example:
       batchline version show iris 2
     """
+    import yaml
+
     registry = open_registry()
     data = registry.version(name, version) | {"lineage": registry.lineage(name, version)}
-    click.echo(json.dumps(data, indent=2))
+    text = json.dumps(data, indent=2)
+    click.echo(text if as_json else yaml.safe_dump(json.loads(text), sort_keys=False).rstrip())
 
 
 @command.command()

@@ -135,7 +135,9 @@ def test_a_version_made_from_another_knows_its_parent(api, cli, ready, tmp_path)
     second = ModelVersion.objects.get(number=2)
     assert (second.config.batching.max_items, second.artifact) == (3, first.artifact)
     assert api("PATCH", "models/tuned/versions/1", {"parent": "m"}).json()["parent"] == "m@1"
-    assert json.loads(cli("version", "show", "m", 1))["lineage"]["children"] == ["tuned@1", "m@2"]
+    shown = json.loads(cli("version", "show", "m", 1, "--json"))
+    assert shown["lineage"]["children"] == ["tuned@1", "m@2"]
+    assert "\nparent: m@1\n" in cli("version", "show", "m", 2)
     assert api("PATCH", "models/m/versions/1", {"parent": "m@2"}).status_code == 400
 
 
