@@ -9,10 +9,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from batchline.codecs.errors import STATUS
+from batchline.core.config import Batching, Example, VersionConfig
+from batchline.core.signature import TensorSpec
 from inference.metrics import exposition
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "SECURITY.md"]
+PAGES += sorted((ROOT / "docs").rglob("*.md"))
 
 
 def reference(name):
@@ -29,6 +32,18 @@ def test_the_settings_page_lists_exactly_the_settings():
 def test_the_api_page_lists_every_error_code_with_its_status():
     listed = re.findall(r"^\| `(\w+)` \| (\d{3}) \|", reference("api"), re.MULTILINE)
     assert {code: int(status) for code, status in listed} == STATUS
+
+
+def test_the_config_page_names_every_key():
+    keys = {
+        key
+        for kind in (VersionConfig, Batching, Example, TensorSpec)
+        for key in kind.__struct_fields__
+    }
+    assert (
+        keys - set(re.findall(r"\w+", " ".join(re.findall("`+[^`]+`+", reference("config")))))
+        == set()
+    )
 
 
 def test_the_metrics_page_lists_every_metric_with_its_type(redis_client):

@@ -30,6 +30,8 @@
 --   series:V, active    a version's rings of points; zset of V        300 points; expire
 --   failures:M:CODE     list: a model's latest failures of one code   100 entries; expires
 --   failing             zset of M:CODE, by its latest failure         200 lists; expires
+--   canary:U            hash: a canary's tally, in two windows        expires
+--   comparison:A:B...   a shadow's sums, 25 cases and their inputs    expire
 --   load-deaths:UID     processes that died while loading a version   expires
 --   sweeping            the lease on the next pass of upkeep          expires
 --   epoch               see epoch.py                                  one key
