@@ -16,21 +16,28 @@ ROW, TITLE = "bare", "A bare ONNX Runtime loop"
 
 
 def cells(each: Prepared, connections: int) -> list[Cell]:
-    """One for each batch size worth trying, up to all that the connections could send."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = each.workload.threads or usable_cores()
-    # Its threads spin, which is fastest with the cores to itself, but not on into a server's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(each.model, options, ["CPUExecutionProvider"])
-    most = min(connections, len(each.requests))
-    sizes = (1, 4, 16, most) if each.workload.heavy else (most,)
+    """One for each way worth trying, with batches up to all that the connections could send."""
+    threads, most = each.workload.threads or usable_cores(), min(connections, len(each.requests))
+    # Threads that spin are faster with the cores to themselves, and far slower without.
+    sessions = [_session(each, threads, spin) for spin in (("0", "1") if threads > 1 else ("0",))]
+    sizes = sorted({1, min(8, most), most}) if each.workload.heavy else [most]
     return [
         Cell(
             Result(ROW, each.name, connections, Tuning(size)),
             partial(_loop, session, np.concatenate(each.requests[:size])),
         )
-        for size in sorted({min(size, most) for size in sizes})
+        for session in sessions
+        for size in sizes
     ]
+
+
+def _session(each: Prepared, threads: int, spin: str) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", spin)
+    # Or they would spin on into a server's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(each.model, options, ["CPUExecutionProvider"])
 
 
 def _loop(session: onnxruntime.InferenceSession, x: Array, seconds: float) -> Round:

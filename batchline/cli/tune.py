@@ -21,12 +21,9 @@ _BAR = 24
 
 def _counts(most: int) -> Any:
     def split(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
-        one = click.IntRange(1, most)
-        return (
-            sorted({one.convert(n, option, context) for n in text.split(",")})
-            if text is not None
-            else []
-        )
+        one: Any = click.IntRange(1, most)
+        parts = [] if text is None else text.split(",")
+        return sorted({one.convert(part, option, context) for part in parts})
 
     return split
 
@@ -88,9 +85,9 @@ def command(
     """
     import msgspec
 
-    from batchline.core.tuning import choose, sizes_up_to, sweep
+    from batchline.core.tuning import Point, choose, sizes_up_to, sweep
 
-    points = []
+    points: list[Point] = []
     # What the model prints must not end up in the report.
     with redirect_stdout(sys.stderr):
         subject = _open(ref, device, max(sizes))
