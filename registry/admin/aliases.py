@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
+from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
 from registry import aliases, approvals
@@ -24,7 +25,7 @@ class _NoAdding(Pages[Any]):
 @admin.register(Alias)
 class AliasPages(_NoAdding):
     list_title = "Aliases"
-    list_display = ["alias", "target", "protected"]
+    list_display = ["alias", "target", "protection"]
     search_fields = ["model__name", "name"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Alias]:
@@ -46,6 +47,14 @@ class AliasPages(_NoAdding):
     def alias(self, alias: Alias) -> str:
         return str(alias)
 
+    @admin.display(ordering="protected", empty_value="")
+    def protection(self, alias: Alias) -> str:
+        return (
+            format_html('<span class="badge good">{}</span>', "protected")
+            if alias.protected
+            else ""
+        )
+
     @admin.display(description="version")
     def target(self, alias: Alias) -> str:
         return link(alias.version, f"{alias.model}@{alias.version.number}")
@@ -54,7 +63,7 @@ class AliasPages(_NoAdding):
 @admin.register(AliasMove)
 class MovePages(_NoAdding):
     list_title = "Alias moves"
-    list_display = ["moved", "change", "state", "by", "decided_by", "when", "why"]
+    list_display = ["moved", "change", "state", "by", "when", "why"]
     list_filter = ["status", "kind"]
     list_select_related = ["model"]
     ordering = ["-pk"]
@@ -115,7 +124,8 @@ class MovePages(_NoAdding):
 
     @admin.display(ordering="requested_by")
     def by(self, move: AliasMove) -> str:
-        return move.requested_by
+        approved = move.decided_by and move.status == AliasMove.Status.DONE
+        return f"{move.requested_by} with {move.decided_by}" if approved else move.requested_by
 
     @admin.display(ordering="created_at")
     def when(self, move: AliasMove) -> str:
