@@ -28,6 +28,12 @@ with (gate / "seen").open("a") as seen:
     print(*x, file=seen)
 return {{"y": x * 2}}
 """
+UNTIL_A_PART_IS_SAVED = """
+import time
+from inference.models import JobPart
+while not JobPart.objects.filter(job__uid={uid!r}).exists():
+    time.sleep(0.05)
+"""
 PIPELINE = """
 apiVersion: mlops.seldon.io/v1alpha1
 kind: Pipeline
@@ -169,8 +175,7 @@ def test_a_job_goes_on_from_its_saved_rows(stack, gate):
     (gate / "hold").touch()
     job = counting(stack, 1000)
     wait_until((gate / "entered").exists, "the held row")
-    parts = stack.home / "artifacts/jobs" / job.rpartition("/")[2]
-    wait_until(lambda: [*parts.glob("part-*")], "a saved part")
+    stack.python(UNTIL_A_PART_IS_SAVED.format(uid=job.rpartition("/")[2]))
     assert stack.http.get(f"{job}/output").status_code == 409
 
     assert stack.http.post(f"{job}/cancel").json()["status"] == "cancelled"
