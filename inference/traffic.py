@@ -60,7 +60,7 @@ def recent_traffic() -> dict[str, Traffic]:
     """The last `RECENT_SECONDS` of each model that had any."""
     points = RECENT_SECONDS // RINGS["hour"][0]
     window = read_series(shared_redis(), "hour", sees_all, points)
-    models = defaultdict(list)
+    models: defaultdict[str, list[Counts]] = defaultdict(list)
     for version, counts in window.versions.items():
         models[version.partition("@")[0]] += counts
     seconds = window.now - window.start

@@ -7,7 +7,7 @@ from django.core.paginator import Paginator
 from django.urls import reverse
 
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.series import RINGS
+from batchline.store.series import RINGS, Period
 from inference.admin.charts import charts
 from inference.overview import overview
 from inference.problems import Problem
@@ -42,7 +42,8 @@ def overview_panels(context: template.RequestContext) -> dict[str, Any]:
 @register.inclusion_tag("admin/inference/parts/traffic.html", takes_context=True)
 def traffic_panel(context: template.RequestContext, model: RegisteredModel) -> dict[str, Any]:
     query = context.request.GET
-    period = next((period for period in RINGS if period == query.get("period")), "hour")
+    asked = [period for period in RINGS if period == query.get("period")]
+    period: Period = asked[0] if asked else "hour"
     number = query.get("version", "")[:9]
     try:
         found = series(model.name, period, int(number) if number.isdecimal() else None)

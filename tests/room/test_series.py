@@ -63,7 +63,9 @@ def test_whatever_a_series_stores_expires(redis_client):
     add_counts(redis_client, {"m@1": busy()})
     assert redis_client.ttl("bl1:fresh") > 0
     fold_counts(redis_client)
-    assert {key for key in redis_client.scan_iter() if redis_client.ttl(key) < 0} == {b"bl1:counted"}
+    assert {key for key in redis_client.scan_iter() if redis_client.ttl(key) < 0} == {
+        b"bl1:counted"
+    }
 
 
 def test_a_chart_stacks_its_layers_under_a_round_top(redis_client):
