@@ -32,16 +32,15 @@ def test_every_command_has_an_example_that_uses_its_real_options(context):
             assert {word for word in words if word.startswith("--")} <= known
 
 
-LISTS = ("list", "status", "history", "show", "traffic", "failures", "lookup", "log")
-
-
 def test_commands_that_list_take_json():
-    listing = [context for context in contexts() if context.info_name in LISTS]
-    assert listing
-    lacking = [
-        c.command_path for c in listing if not any("--json" in p.opts for p in c.command.params)
+    commands = {c.command_path: c.command for c in contexts() if not hasattr(c.command, "commands")}
+    listing = [
+        path
+        for path, command in commands.items()
+        if path.endswith(" list") or command.help.startswith(("List ", "Show "))
     ]
-    assert lacking == []
+    assert "batchline status" in listing
+    assert [p for p in listing if not any("--json" in o.opts for o in commands[p].params)] == []
 
 
 def test_the_reference_is_current():

@@ -1,10 +1,13 @@
 """What a kept home holds. When a release stores a new kind of thing, add one here."""
 
+import json
 import re
 
 from tests.pipelines.graphs import manifest, step
 from tests.support import models
+from tests.support.processes import wait_until
 
+HOOKS = "https://hooks.example.com/batchline"
 # They change by themselves, or with the workers that run.
 _PASSING = ("last_used_at", "warning")
 
@@ -35,9 +38,13 @@ def fill(stack):
     finished = [submit(stack, ref, body) for ref, body in CALLS.items()]
     record["finished"] = {path: result(stack, path) for path in finished}
     replies = [without_id(reply) for reply in record["finished"].values()]
+    make_releases(stack)
+    job = start_job(stack)
+    output = job_output(stack, job)
     up.terminate()
 
     up = stack.start_up("--workers", 0)
+    record["jobs"] = {job: output, start_job(stack): output}
     # The same calls again, so the right answers are known.
     queued = [submit(stack, ref, body) for ref, body in CALLS.items()]
     record["queued"] = dict(zip(queued, replies, strict=True))
@@ -95,8 +102,37 @@ def make_models(stack):
     assert "failed" in stack.cli("register", *wrong, check=False).stderr
 
 
+def make_releases(stack):
+    def send(method, path, **body):
+        path = f"/api/v1/{path}"
+        stack.http.request(method, path, json=body, headers=stack.manage_headers).raise_for_status()
+
+    send("PATCH", "models/scale", tags={"team": "search"})
+    send("PATCH", "models/scale/versions/2", tags={"run": "17"}, parent="scale@1")
+    for kind in ("canary", "shadow"):
+        send("PUT", f"models/scale/aliases/with-{kind}", version=1)
+        send("PUT", f"models/scale/aliases/with-{kind}/{kind}", version=3, percent=20)
+    send("POST", "models/scale/aliases/old/protect")
+    assert "await" in stack.cli("alias", "set", "scale", "old", 2, check=False).stderr
+    # For a model that does not exist, so that it is never called.
+    send("POST", "webhooks", name="chat", url=HOOKS, models=["none"])
+
+
+def start_job(stack):
+    rows = {"file": ("rows.jsonl", b'{"x": [1, 2]}\n{"x": "oops"}\n')}
+    reply = stack.http.post("/api/v1/jobs", data={"model": "scale"}, files=rows)
+    return reply.raise_for_status().headers["Location"]
+
+
+def job_output(stack, location):
+    wait_until(lambda: stack.http.get(location).json()["status"] not in ("pending", "running"))
+    lines = stack.http.get(f"{location}/output").raise_for_status().text.splitlines()
+    return [json.loads(line) for line in lines]
+
+
 def read_registry(stack):
-    paths = ["/api/v1/keys", "/api/v1/keys?revoked=true"]
+    paths = ["/api/v1/keys", "/api/v1/keys?revoked=true", "/api/v1/webhooks"]
+    paths += [f"/api/v1/models/scale/aliases/with-{kind}/{kind}" for kind in ("canary", "shadow")]
     for model in get(stack, "/api/v1/models")["results"]:
         base = f"/api/v1/models/{model['name']}"
         paths += [base, f"{base}/aliases", f"{base}/moves"]

@@ -14,7 +14,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from tests.homes.contents import fill
+from tests.homes.contents import HOOKS, fill
 from tests.support.processes import wait_until
 from tests.support.stack import Stack
 
@@ -31,6 +31,8 @@ def make(name, commit="HEAD"):
         stack = Stack(
             Path(scratch, "stack"),
             PYTHONPATH=source,
+            BATCHLINE_CALLBACK_URLS=HOOKS,
+            BATCHLINE_JOB_TTL_SECONDS=FIFTY_YEARS,
             BATCHLINE_RESULT_TTL_SECONDS=FIFTY_YEARS,
             BATCHLINE_REQUEST_TIMEOUT_SECONDS=FIFTY_YEARS,
         )

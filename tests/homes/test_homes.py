@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.homes.contents import get, items, result, submit
+from tests.homes.contents import get, items, job_output, result, submit
 from tests.support.pages import commands, run
 from tests.support.processes import wait_until
 from tests.support.stack import Stack
@@ -56,6 +56,12 @@ def test_models_versions_aliases_history_and_keys_read_the_same(home):
 def test_stored_requests_have_their_results(home, kind):
     then = home.record[kind]
     assert known_part({path: result(home, path) for path in then}, then) == then
+
+
+def test_finished_and_unfinished_jobs_have_their_output(home):
+    if not (then := home.record.get("jobs")):
+        pytest.skip("that release had no jobs")
+    assert known_part({path: job_output(home, path) for path in then}, then) == then
 
 
 def test_a_retry_finds_its_earlier_request(home):
