@@ -34,6 +34,8 @@ def redis_command(home: Home) -> list[str]:
         # kill loses them. This way each reaches the kernel first; `keep_synced` does the rest.
         "appendfsync": "no",
         "save": "",
+        # A histogram for each command costs time, and nothing reads it.
+        "latency-tracking": "no",
         # Rewriting the append-only file can double this, and the models need room too.
         "maxmemory": psutil.virtual_memory().total // 4,
         "maxmemory-policy": "noeviction",
