@@ -69,6 +69,9 @@ class Hub:
                 self._lender.end(submission.loans)
                 self._producer.abandon(submission)
                 submission.start_again()
+                # Its watcher may have woken just now, and found nothing to do.
+                self._watch.remove(submission)
+                self._watch.add(submission, gone)
                 self._producer.send(submission)
                 await submission.done
         finally:

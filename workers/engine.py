@@ -80,7 +80,8 @@ class Engine:
             full = rolling.full()
             if aside.busy:
                 lanes, full = [lane for lane in lanes if lane != "shadow"], full + aside.busy
-            claim = self._claims.claim(lanes, self._unsettled, wait, full, self._rooms)
+            busy = self._sliced is not None
+            claim = self._claims.claim(lanes, self._unsettled, wait, full, self._rooms, busy)
             self._unsettled, self._idle = None, not claim.entries and not self._sliced
             self._shelf.want(claim.cold)
             if claim.entries:

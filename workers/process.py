@@ -1,5 +1,6 @@
 """One life of the child process that runs a worker's models."""
 
+import gc
 import logging
 import os
 import signal
@@ -37,6 +38,8 @@ class WorkerProcess:
         self._engine = Engine(client, Claims(client, consumer, pool), shelf, board, self._stopping)
         self._engine.connect()
         board.life += 1
+        # What start-up made lives as long as the process, so the collector need not walk it again.
+        gc.freeze()
         self._registrar = Registrar(client, consumer, pool, device, shelf)
         self._registrar.start()
         logger.info("worker ready", extra={"worker": worker, "pool": pool, "device": device})

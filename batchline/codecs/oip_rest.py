@@ -132,7 +132,7 @@ def read_piece(body: bytes, json_length: int | None) -> Piece | None:
     try:
         request = _REQUEST.decode(body[:json_length])
         rows = request.inputs[0].shape[0]
-    except (ValueError, RecursionError, IndexError):
+    except (msgspec.DecodeError, ValueError, RecursionError, IndexError):
         return None
     id, request.id, data = request.id, None, []
     for tensor in request.inputs:

@@ -126,7 +126,9 @@ class Settlement:
             "resting_in": resting_in or False,
             "replies": list(self._replies),
         }
-        replies = [messages.encode_outcomes(each, self.quick_items) for each in self._replies.values()]
+        replies = [
+            messages.encode_outcomes(each, self.quick_items) for each in self._replies.values()
+        ]
         if self._stored:
             args["stored"] = self._stored
             return SETTLE_STORED.command(args, self._stored_values + replies)
@@ -151,16 +153,17 @@ class Claims:
         wait: float = 0,
         full: Sequence[str] = (),
         rooms: Mapping[str, int] = {},
+        busy: bool = False,
     ) -> Claim:
         """Settle, wait up to `wait` seconds to be woken, and claim, in one round trip.
 
         The versions whose uids are in `full` are passed over. `rooms` raises, by queue, the
-        number of items to take.
+        number of items to take. One that is `busy` is not woken, even if it claims nothing.
         """
         commands = [settling.command(self.consumer, self._pool if wait else "")] if settling else []
         if wait:
             commands.append((b"BLPOP", self._wake, wait))
-        args = self._me | {"lanes": lanes, "full": " ".join(full), "rooms": rooms}
+        args = self._me | {"lanes": lanes, "full": " ".join(full), "rooms": rooms, "busy": busy}
         return self._read(self._line.exchange(*commands, CLAIM.command(args))[-1])
 
     def top_up(self, queue: str, room: int) -> tuple[list[ClaimedEntry], bool]:

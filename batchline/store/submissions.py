@@ -82,6 +82,7 @@ class Submission:
     blobs: Blobs = field(init=False)
     # The blobs that are lent, and not sent to Redis.
     loans: dict[str, Loan] = field(init=False)
+    sent_again: bool = field(init=False, default=False)
     entry_ids: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -118,7 +119,9 @@ class Submission:
         error = outcome.failure()
         if isinstance(error, Cancelled) and not self.open.isdisjoint(outcome.indexes):
             skipped = Unavailable("a worker took this web process for dead, and skipped its items")
-            self.finish(OutOfReach() if self.loans else skipped)
+            # After a second sending, these are the first one's entries.
+            if not self.sent_again:
+                self.finish(OutOfReach() if self.loans else skipped)
             return
         block = Block(outcome.indexes, messages.unpack(outcome.tensors))
         if not self.open.issuperset(block.indexes):
@@ -146,7 +149,7 @@ class Submission:
         self.parts = [pair for pair in self.parts if not self.open.isdisjoint(pair[0].indexes)]
         names = {tensor.blob for part, _ in self.parts for tensor in part.tensors}
         self.blobs = {name: data for name, data in self.blobs.items() if name in names}
-        self.entry_ids, self.rate, self.epoch = [], None, None
+        self.entry_ids, self.rate, self.epoch, self.sent_again = [], None, None, True
 
     def finish(self, error: Exception | None = None) -> None:
         if self.done.done():

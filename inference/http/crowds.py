@@ -6,11 +6,14 @@ it waits a moment for others.
 """
 
 import asyncio
+import logging
 from collections.abc import Coroutine, Hashable
 from typing import Any, Protocol
 
 from inference.http.edge import Member, Request
 from inference.http.heads import Head
+
+logger = logging.getLogger(__name__)
 
 # One runs while the other is on its way.
 _UNDER_WAY = 2
@@ -20,6 +23,8 @@ _MAX_MEMBERS = 32
 
 
 class Connection(Member, Protocol):
+    transport: asyncio.Transport
+
     async def answer(self) -> None: ...
 
     def spawn(self, job: Coroutine[Any, Any, None]) -> None: ...
@@ -71,7 +76,13 @@ class _Gathering:
         assert crowds
         headers = [header for header in head.scope["headers"] if header[0] in crowds.headers]
         request = Request({**head.scope, "headers": headers}, asyncio.Future, head.params, b"")
-        await crowds.handler(request, members)
+        try:
+            await crowds.handler(request, members)
+        except Exception:
+            # Nothing says which of them have been answered.
+            logger.exception("could not answer a crowd")
+            for member in members:
+                member.transport.close()
 
 
 _gatherings: dict[Hashable, _Gathering] = {}

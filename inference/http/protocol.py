@@ -60,7 +60,9 @@ class QuickProtocol(HttpToolsProtocol):
             self._take_more(self._head, data)
             return
         between = not self._parsing and (self.cycle is None or self.cycle.response_complete)
-        if between and data.startswith(b"POST ") and self.deadline == math.inf:
+        # A client that does not read its replies is left to uvicorn, which stops reading from it.
+        usual = between and not self.flow.write_paused and self.deadline == math.inf
+        if usual and data.startswith(b"POST "):
             end = data.find(b"\r\n\r\n", 0, heads.MAX_BYTES) + 4
             head = end > 3 and heads.read_head(data[:end])
             missing = head.body_bytes - len(data) + end if head else -1

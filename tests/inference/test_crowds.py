@@ -172,18 +172,22 @@ def test_a_member_that_hangs_up_is_kept_from_the_model(site):
 
 
 def test_large_tensors_go_around_redis_or_through_it_for_a_worker_elsewhere(site):
-    site.register("double", models.scale_onnx(site.folder / "double", shape=[2**15]))
+    source = models.scale_onnx(site.folder / "double", shape=[2**15])
+    site.register("double", source, {"batching": {"max_items": 1}})
+
+    def predict(n):
+        reply = site.predict("double", {"x": [n] * 2**15}, {"x": [-n] * 2**15})
+        return [set(y) for y in results(reply)]
 
     def bytes_to_redis():
         with site.redis_client() as client, ThreadPoolExecutor(4) as threads:
             before = client.info("stats")["total_net_input_bytes"]
-            replies = threads.map(lambda n: site.predict("double", {"x": [n] * 2**15}), range(8))
-            assert [set(results(reply)[0]) for reply in replies] == [{2 * n} for n in range(8)]
+            assert list(threads.map(predict, range(4))) == [[{2 * n}, {-2 * n}] for n in range(4)]
             return client.info("stats")["total_net_input_bytes"] - before
 
     # The results, of the same size, always go through Redis.
     size = 8 * 4 * 2**15
     assert bytes_to_redis() < 1.5 * size or sys.platform != "linux"
-    site.worker.kill()
+    site.worker.terminate()
     site.start_python(WORKER_ELSEWHERE)
     assert bytes_to_redis() > 2 * size

@@ -120,5 +120,5 @@ for _, lane in ipairs(args.lanes) do
 end
 call('DEL', P .. 'wake:' .. args.consumer)
 if call('EXISTS', me) == 0 then return nil end
-call('SADD', pool .. ':idle', args.consumer)
+if not args.busy then call('SADD', pool .. ':idle', args.consumer) end
 return {now, '', {}, cold, 0}
