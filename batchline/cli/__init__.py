@@ -47,7 +47,7 @@ class _Commands(OneLineErrors, click.Group):
             return super().resolve_command(ctx, args)
         except click.UsageError as error:
             if close := difflib.get_close_matches(args[0], self.list_commands(ctx), 1):
-                error.message += f" Did you mean {close[0]!r}?"
+                ctx.fail(f"{error.message} Did you mean {close[0]!r}?")
             raise
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
