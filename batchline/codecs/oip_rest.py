@@ -187,7 +187,8 @@ def write_responses(
         array = output.array
         shape = array.shape and (len(array) // len(ids), *array.shape[1:])
         shares = array.reshape(len(ids), array.size // len(ids))
-        entries.append(entry := {"name": output.name, "datatype": output.datatype, "shape": shape})
+        entry: dict[str, Any] = {"name": output.name, "datatype": output.datatype, "shape": shape}
+        entries.append(entry)
         options = request.outputs.get(output.name)
         if options.get("binary_data", all_binary) if options else all_binary:
             entry["parameters"] = dict(output.parameters)
@@ -202,7 +203,7 @@ def write_responses(
     parameters = oip.reply_parameters(request, outputs)
     start = {"model_name": model, "model_version": str(version)}
     end = {"parameters": parameters, "outputs": entries} if parameters else {"outputs": entries}
-    written = []
+    written: list[tuple[bytes, int | None]] = []
     for at, id in enumerate(ids):
         for entry, data in in_json:
             entry["data"] = data[at]

@@ -42,7 +42,7 @@ class Line:
         self._pool: Any = client.connection_pool
         self._scripts = scripts
         self._connection: Any = None
-        self._buffer = bytearray(2**18)
+        self._buffer: Any = bytearray(2**18)
 
     def exchange(self, *commands: Command) -> list[Any]:
         try:
