@@ -10,11 +10,15 @@ import zipfile
 
 import numpy as np
 
+from batchline.client.inputs import write_request
 from batchline.codecs import (
     binding,
     djl_json,
     eas,
+    json_tensors,
     kserve_v1,
+    native,
+    native_binary,
     ndlist,
     npz,
     oip,
@@ -23,6 +27,7 @@ from batchline.codecs import (
     safetensors,
 )
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
+from batchline.core.items import single
 from batchline.core.limits import Limits
 from batchline.core.tensors import DTYPES, TEXTS, object_array
 from tests.support import wire
@@ -103,6 +108,13 @@ def _djl_json(data):
     djl_json.write_response(binding.gather(items, stacked), version)
 
 
+def _native_binary(data):
+    version = VERSIONS[sum(data[:1]) % len(VERSIONS)]
+    items, ids = native_binary.read_request(data[1:], LIMITS).check(version, LIMITS)
+    document = json_tensors.encode(native.result_entries(ids, items, with_outputs=False))
+    native_binary.encode(native_binary.Message(document, items.blocks))
+
+
 def _examples(without=()):
     numbers = [
         {"x": np.arange(4).reshape(2, 2).astype(DTYPES[d])} for d in DTYPES if d not in TEXTS
@@ -162,6 +174,17 @@ def _json_seeds(*keys):
     ]
 
 
+def _native_binary_seeds():
+    row = {"x": np.float32([1.5, np.inf]), "n": 2, "s": "é", "b": [b"\xff", b""]}
+    item = {"id": "a", "inputs": {"x": np.ones((2, 1), np.int64)}, "parameters": {}}
+    given = [*_examples(), row, [row, row], [item, row], np.ones((2, 3)), [b"\xff", b""]]
+    bodies = [write_request(inputs, {}, True, {})["content"] for inputs in given]
+    for tensors in (_examples()[-3], {"a": np.ones(2), "c": np.arange(2)}):
+        table = native_binary.Message(b'{"items":[{"inputs":{}}]}', [single(0, tensors)], "table")
+        bodies.append(native_binary.encode(table))
+    return [bytes([choice]) + body for choice in range(len(VERSIONS)) for body in bodies]
+
+
 TARGETS = {
     "ndlist": (_tensor_list(ndlist.decode, ndlist.encode), lambda: _list_seeds(ndlist)),
     "npy": (_tensor_list(npz.decode_npy, npz.encode), _npy_seeds),
@@ -175,4 +198,5 @@ TARGETS = {
     "eas": (_eas, lambda: [wire.eas_request(t) for t in _examples(["UINT32", "UINT64"])]),
     "kserve_v1": (_kserve_v1, lambda: _json_seeds("instances", "inputs")),
     "djl_json": (_djl_json, lambda: _json_seeds("", "inputs")),
+    "native_binary": (_native_binary, _native_binary_seeds),
 }
