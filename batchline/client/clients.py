@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import secrets
 import time
 from collections.abc import (
     AsyncGenerator,
@@ -21,7 +20,7 @@ import httpx
 
 from batchline.client.blocking import blocking, blocking_iterator
 from batchline.client.connection import AsyncConnection, Connection, named_in_environment
-from batchline.client.inputs import Inputs, media_type, write_request
+from batchline.client.inputs import Inputs, header_value, media_type, once, write_request
 from batchline.client.jobs import AsyncJobs, Jobs
 from batchline.client.link import CONNECT_SECONDS, Link, read_json
 from batchline.client.management import Remote
@@ -30,7 +29,7 @@ from batchline.client.registering import Patience, send_version
 from batchline.client.results import Result, Results, read_results
 from batchline.client.streaming import Token, read_tokens
 from batchline.core.challengers import ROUTING_HEADER
-from batchline.core.errors import BadRequest, Conflict
+from batchline.core.errors import Conflict
 from batchline.core.names import check_name, parse_ref
 
 logger = logging.getLogger(__name__)
@@ -98,8 +97,7 @@ class AsyncClient:
     ) -> str:
         """Store a request and return its id. If no item is valid, raise the first one's error."""
         options = {"outputs": outputs, "parameters": parameters, "timeout_ms": timeout_ms}
-        once = {"Idempotency-Key": _header(idempotency_key or secrets.token_hex(16))}
-        headers = _routed(routing_key) | once
+        headers = _routed(routing_key) | once(idempotency_key)
         request = write_request(
             inputs, options | {"callback_url": callback_url}, self._binary, headers
         )
@@ -306,13 +304,7 @@ def _model(ref: str, action: str) -> str:
 
 
 def _routed(routing_key: str | None) -> dict[str, bytes]:
-    return {ROUTING_HEADER: _header(routing_key)} if routing_key else {}
-
-
-def _header(text: str) -> bytes:
-    if not text.isprintable() or text != text.strip():
-        raise BadRequest(f"a key must be printable, with no space at its ends; got {text[:80]!r}")
-    return text.encode()
+    return {ROUTING_HEADER: header_value(routing_key)} if routing_key else {}
 
 
 def _silence(seconds: float) -> httpx.Timeout:

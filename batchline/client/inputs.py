@@ -1,6 +1,7 @@
 """What a caller gives, as the body of a request. Whether it fits is for the server to say."""
 
 import math
+import secrets
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -24,6 +25,17 @@ _NEEDS_NAME = 'only the binary form takes a value with no name; write {"name": v
 
 def media_type(binary: bool) -> str:
     return native_binary.MEDIA_TYPE if binary else "application/json"
+
+
+def header_value(key: str) -> bytes:
+    if not key.isprintable() or key != key.strip():
+        raise BadRequest(f"a key must be printable, with no space at its ends; got {key[:80]!r}")
+    return key.encode()
+
+
+def once(idempotency_key: str | None) -> dict[str, bytes]:
+    """The header under which all attempts at a call make one request or job."""
+    return {"Idempotency-Key": header_value(idempotency_key or secrets.token_hex(16))}
 
 
 def write_request(

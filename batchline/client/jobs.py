@@ -15,9 +15,10 @@ import msgspec
 
 from batchline.client.blocking import blocking
 from batchline.client.connection import Connection
+from batchline.client.inputs import once
 from batchline.client.link import CONNECT_SECONDS, Link
 from batchline.codecs.folders import as_one_file
-from batchline.core.errors import RetryLater
+from batchline.core.errors import RetryLater, encodable
 
 Job = dict[str, Any]
 
@@ -54,8 +55,8 @@ class AsyncJobs:
                 "jobs",
                 repeatable=True,
                 data=form,
-                files={"file": (source.name.encode(errors="replace").decode(), file)},
-                headers={"Idempotency-Key": idempotency_key or secrets.token_hex(16)},
+                files={"file": (encodable(source.name), file)},
+                headers=once(idempotency_key),
                 timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
             )
 

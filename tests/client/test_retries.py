@@ -84,6 +84,15 @@ def test_a_jobs_upload_is_sent_whole_again_with_its_key(connect, tmp_path):
     assert b"\r\n\r\nx\n1\n\r\n" in second.body
 
 
+def test_a_jobs_idempotency_key_is_checked_as_a_requests_is(connect, tmp_path):
+    (rows := tmp_path / "rows.csv").write_text("x\n1\n")
+    with Receiver(reply({"id": "j"}, 202)) as server:
+        jobs = connect(server.url, "k").jobs
+        assert jobs.create("m", rows, idempotency_key="café") == {"id": "j"}
+        with pytest.raises(batchline.BadRequest, match="printable"):
+            jobs.create("m", rows, idempotency_key="a\nb")
+
+
 @pytest.mark.parametrize("answer", [HANG_UP, 504, refusal("unavailable", 503, 1)])
 def test_a_rollback_that_may_have_happened_is_not_repeated(connect, answer):
     with Receiver(answer) as server, pytest.raises(batchline.Unavailable):
