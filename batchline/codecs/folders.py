@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from batchline.core.errors import BadRequest
+from batchline.core.errors import BadRequest, encodable
 
 
 @contextmanager
@@ -17,22 +17,35 @@ def as_one_file(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
-    names = sorted(p.relative_to(path).as_posix() for p in path.rglob("*") if p.is_file())
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch) / f"{path.resolve().name[:100] or 'folder'}.zip"
         try:
+            names = sorted(file.relative_to(path).as_posix() for file in _files_in(path))
             with archive.open("wb") as target:
-                pack(((n, (path / n).open("rb")) for n in names if not is_hidden(n)), target)
+                pack(((name, (path / name).open("rb")) for name in names), target)
         except OSError as error:
             raise BadRequest(error.strerror or str(error), error.filename or str(path)) from error
         yield archive
+
+
+def _files_in(folder: Path, inside: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Unlike `rglob`, it leaves out neither a linked folder nor what cannot be read."""
+    if (real := folder.resolve()) in inside:
+        return
+    for entry in folder.iterdir():
+        if is_hidden(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _files_in(entry, inside | {real})
+        elif entry.is_file() or not entry.exists():
+            yield entry
 
 
 def pack(files: Iterable[tuple[str, IO[bytes]]], target: IO[bytes]) -> None:
     """Write a zip, and close each file. Nothing is compressed, since images already are."""
     with zipfile.ZipFile(target, "w") as archive:
         for name, file in files:
-            entry = zipfile.ZipInfo(name.encode(errors="replace").decode())
+            entry = zipfile.ZipInfo(encodable(name))
             with file, archive.open(entry, "w", force_zip64=True) as member:
                 shutil.copyfileobj(file, member, 2**20)
 

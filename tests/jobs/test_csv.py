@@ -56,6 +56,9 @@ def test_named_columns_read_the_same_however_saved(saved, text):
         "X_2,x_0,weight,x_1\n3,1.5,9,2\n6,4,9,5.25\n",
         "Report;;\nMade on;2024;\n;;\na;b;c\n1,5;2;3\n4;5,25;6\n",
         "Sizes, 2024\na,b,c\n1.5,2,3\n4,5.25,6\n",
+        "a,b,c,kind\n1.5,2,3,y\n4,5.25,6,x\n",
+        "plot,a,b,c\n007,1.5,2,3\n120,4,5.25,6\n",
+        "a,b,c\n1.5,02,3\n4,5.25,6\n",
         'x\n"[1.5, 2, 3]"\n"[4,5.25,6]"\n',
     ],
 )
@@ -67,6 +70,32 @@ def test_options_choose_a_vectors_columns(saved):
     path = saved("customer,a,b,c\n9,1.5,2,3\n9,4,5.25,6\n")
     assert read(path, VECTOR, keep=("Customer",)) == VECTOR_ROWS
     assert read(path, VECTOR, columns=("c", "b", "a"))[0] == {"x": [3, 2, 1.5]}
+
+
+def test_kept_codes_do_not_stand_in_for_a_missing_number(saved):
+    with pytest.raises(BadRequest, match="missing column: x, or 3 numeric columns"):
+        open_rows(saved("plot,a,b\n007,1,2\n008,3,4\n"), VECTOR, keep=("plot",))
+
+
+@pytest.mark.parametrize("bad", ["1,x,3", "x,x,x", "x", "1,2,3,x"])
+def test_a_bad_row_that_names_the_vector_is_not_its_header(saved, bad):
+    first, second, third = read(saved(f"a,b,c\n1.5,2,3\n{bad}\n4,5.25,6\n"), VECTOR)
+    assert [first, third] == VECTOR_ROWS
+    assert isinstance(second, str)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "text\nhello\nfine, text\n",
+        'Text,,\nid,text,kind\n1,hello,a\n2,"fine, text",b\n',
+        'Text\nid,text\n1,hello,\n2,"fine, text",\n',
+        ',text\ntext,hello\n1,"fine, text"\n',
+    ],
+)
+def test_neither_a_row_nor_a_title_that_names_the_input_is_the_header(saved, text):
+    found = read(saved(text), [tensor("text", "STRING")])
+    assert found == [{"text": "hello"}, {"text": "fine, text"}]
 
 
 def test_a_bad_row_keeps_its_place_and_names_its_cause(saved):

@@ -1,3 +1,4 @@
+import gzip
 import io
 import tarfile
 import zipfile
@@ -79,6 +80,21 @@ def test_json_lines_from_a_data_frame_are_a_table(tmp_path):
             open_rows(path, VECTOR)
 
 
+def test_one_odd_json_line_does_not_fail_the_others(tmp_path):
+    good = b'{"x": [1, 2], "note": "a"}'
+    first, bad, last = read(lines(tmp_path, good, b'{"x": "oops"}', good), VECTOR)
+    assert first == last == {"x": [1, 2]}
+    assert bad == "x: expected FP32 of shape [2], got a string"
+    found = read(lines(tmp_path, b'{"x": 5}', good), VECTOR, keep=("note",))
+    assert found == ["x: expected shape [2], got []", {"x": [1, 2]}]
+
+
+def test_parquet_columns_of_one_name_get_a_message(tmp_path):
+    pq.write_table(pa.table([[1], [2]], ["a", "a"]), path := tmp_path / "rows.parquet")
+    with pytest.raises(BadRequest, match="several columns are named 'a'"):
+        open_rows(path, VECTOR)
+
+
 def test_parquet_lists_may_be_ragged_or_null(tmp_path):
     path = parquet(tmp_path, x=[[1, 2], [3, 4], [5, 6], [7], None, [8, None], [9, 10]])
     found = read(path, VECTOR)
@@ -147,6 +163,37 @@ def test_a_folder_gives_its_images_by_path(tmp_path):
         assert "larger than 50 bytes" in big
         with pytest.raises(BadRequest, match="image translator"):
             open_rows(path, VECTOR)
+
+
+def test_no_file_of_a_folder_is_passed_over_in_silence(tmp_path):
+    folder = write_files(tmp_path / "pictures", {"a.png": b"A"})
+    (folder / "more").symlink_to(write_files(tmp_path / "elsewhere", {"b.png": b"B"}))
+    (folder / "loop").symlink_to(folder)
+    with as_one_file(folder) as path:
+        assert ids(open_rows(path, IMAGE)) == ["a.png", "more/b.png"]
+    (folder / "gone.png").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(BadRequest, match=r"gone\.png: No such file"), as_one_file(folder):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda tar: tar[:2048], "cut short or damaged"),
+        (lambda tar: tar[:2100], "cut short or damaged"),
+        (lambda tar: tar[:1024] + b"?" + tar[1025:], "cut short or damaged"),
+        (lambda tar: gzip.compress(tar, 0).replace(b"image", b"other"), "CRC check failed"),
+    ],
+)
+def test_a_damaged_tar_is_not_taken_for_a_shorter_one(tmp_path, damage, cause):
+    with tarfile.open(fileobj=(whole := io.BytesIO()), mode="w") as tar:
+        for name in "abc":
+            member = tarfile.TarInfo(f"{name}.png")
+            member.size = 5
+            tar.addfile(member, io.BytesIO(b"image"))
+    (path := tmp_path / "pictures.tar").write_bytes(damage(whole.getvalue()))
+    with pytest.raises(BadRequest, match=cause):
+        open_rows(path, IMAGE)
 
 
 def test_a_link_in_a_tar_is_not_followed(tmp_path):

@@ -93,18 +93,28 @@ def _records(lines: list[str], delimiter: str) -> list[_Record]:
 
 
 def _by_names(parses: dict[str, list[_Record]], signature: Signature) -> tuple[str, int] | None:
-    """The row that names the inputs. A title may too, but it is not as wide as the rows."""
+    """The first row that names the inputs. A title may too, but it is not as wide as the rows."""
     known = {folded(spec.name) for spec in signature.inputs}
     needed = {folded(spec.name) for spec in signature.inputs if is_required(spec)}
     found = []
     for delimiter, records in parses.items():
         for at, record in enumerate(records[:_MAX_TITLE_ROWS]):
             names = set(map(folded, record.cells))
-            if names & known and names >= needed:
-                width, below = len(record.cells), records[at + 1 :]
-                fits = 2 * sum(len(row.cells) == width for row in below) >= len(below)
-                found.append((fits and width > 1, width, -at, delimiter))
-    return (max(found)[3], -max(found)[2]) if found else None
+            if not (names & known and names >= needed):
+                continue
+            # A cell of a vector's rows may happen to be the input's name.
+            above = (row for rows in parses.values() for row in rows if row.start <= record.start)
+            if not any(r.filled >= record.filled and _holds_numbers(r, signature) for r in above):
+                found.append((_heads_table(records, at), -at, len(record.cells), delimiter))
+    return (max(found)[3], -max(found)[1]) if found else None
+
+
+def _heads_table(records: list[_Record], at: int) -> bool:
+    """Whether it has several columns, and most of the file is rows of as many under it."""
+    head = records[at].cells
+    width = len(head)
+    rows = sum(len(row.cells) >= width and not any(row.cells[width:]) for row in records[at:])
+    return any(head[1:]) and 2 * rows >= max(len(records), 4)
 
 
 def _by_shape(parses: dict[str, list[_Record]], signature: Signature) -> tuple[str, int]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from batchline.codecs.folders import is_hidden
 from batchline.codecs.json_items import main_input
 from batchline.core.checks import check_rows
-from batchline.core.errors import BadRequest, InvalidInput, TooLarge
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge, encodable
 from batchline.core.signature import TensorSpec
 from batchline.core.tensors import TEXTS, object_array
 from inference.jobs.readers.rows import Chunk, Reading, Rows, in_chunks
@@ -63,13 +63,23 @@ def _files(path: Path) -> Iterator[_File]:
                 # It would remember every member.
                 tar.members.clear()  # type: ignore[attr-defined]
                 if not is_hidden(member.name) and not member.isdir():
-                    name = member.name.removeprefix("./").encode(errors="replace").decode()
+                    name = encodable(member.name.removeprefix("./"))
                     yield _File(name, member.size, partial(_from_tar, tar, member))
+            _check_end(tar)
         return
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
             if not entry.is_dir() and not is_hidden(entry.filename):
                 yield _File(entry.filename, entry.file_size, partial(_from_zip, archive, entry))
+
+
+def _check_end(tar: tarfile.TarFile) -> None:
+    """tarfile takes a damaged header for the end, and stops short of a gzip's checksum."""
+    assert tar.fileobj
+    tar.fileobj.seek(tar.offset)
+    rest = tar.fileobj.read(2**20)
+    if not rest.startswith(bytes(tarfile.BLOCKSIZE)):
+        raise tarfile.ReadError(f"it is cut short or damaged, {tar.offset} bytes in")
 
 
 def _from_tar(tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:

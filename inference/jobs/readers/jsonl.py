@@ -88,8 +88,9 @@ class _Reader:
             for feed in layout.feeds
             if feed.spread
         }
-        # A key on every line is a column, as in a table. Any other is an input, known or not.
-        table = {key for key in seen if seen[key] == len(lines) and lines[0].around is None}
+        # A key on most lines is a column, as in a table. Any other is an input, known or not.
+        bare = Counter(key for line in lines if line.around is None for key in line.inputs)
+        table = {key for key in bare if 2 * bare[key] > len(lines)}
         spread = {key for keys, _ in self._spread.values() for key in keys}
         self._dropped = {*table, *self._kept, "id"} - self._inputs | spread
         self.notes = layout.notes if table or spread else []

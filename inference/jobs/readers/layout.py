@@ -86,8 +86,7 @@ def lay_out(
                 raise BadRequest(f"{len(chosen)} columns cannot fill {spec}", "columns")
             layout.feeds.append(Feed(spec, chosen, True))
         elif (column := finder.find(spec.name, signature.input_names)) is not None and not (
-            # In x,y,z the first column is a coordinate, though it has the vector's name.
-            spec is vector and numeric[column] >= 0.5 and math.prod(spec.shape) > 1
+            spec is vector and _is_element(column, spec, numeric)
         ):
             layout.feeds.append(Feed(spec, [column], False))
         elif _fills(numbered := finder.numbered(spec.name), spec):
@@ -104,6 +103,13 @@ def lay_out(
     return layout
 
 
+def _is_element(column: int, spec: TensorSpec, numeric: Sequence[float]) -> bool:
+    """In x,y,z the first column is a coordinate, though it has the vector's name."""
+    size = math.prod(spec.shape)
+    enough = sum(share > 0 for share in numeric) >= size
+    return size > 1 and (numeric[column] == 1 or (numeric[column] >= 0.5 and enough))
+
+
 def _spread(layout: Layout, spec: TensorSpec, numeric: Sequence[float], everything: str) -> None:
     taken = {layout.id, *(column for feed in layout.feeds for column in feed.columns)}
     free = [
@@ -112,10 +118,13 @@ def _spread(layout: Layout, spec: TensorSpec, numeric: Sequence[float], everythi
         if column not in taken and not _INDEX.fullmatch(folded(name))
     ]
     numbers = [column for column in free if numeric[column] >= 0.5]
+    doubtful = [column for column in free if numeric[column] > 0]
     choices = (
         [column for column in numbers if column not in layout.kept],
         numbers,
-        [column for column in free if numeric[column] > 0],
+        [column for column in doubtful if column not in layout.kept],
+        # A column of codes that is kept must not stand in for a number that is missing.
+        [] if numbers else doubtful,
     )
     for columns in choices:
         if _fills(columns, spec):
@@ -124,7 +133,7 @@ def _spread(layout: Layout, spec: TensorSpec, numeric: Sequence[float], everythi
             return
     count = math.prod(spec.shape)
     wanted = f"{count} numeric columns" if count > 0 else "numeric columns"
-    remedy = "; choose them with the option `columns`" if len(numbers) > count > 0 else ""
+    remedy = "; choose them with the option `columns`" if len(doubtful) >= count > 0 else ""
     raise BadRequest(
         f"missing column: {spec.name}, or {wanted} to fill it; the file has {everything}, "
         f"of which {len(numbers)} are numeric{remedy}"

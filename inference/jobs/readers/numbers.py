@@ -16,6 +16,7 @@ _PATTERNS = {mark: _NUMBER.format(f"[{mark}]") for mark in ".,"}
 _LOOKS_NUMERIC = re.compile(r"[+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?")
 # 1,234 and 1.234 are each a thousand in some countries, and little more than one in others.
 _GROUPED = r"^[+-]?[1-9][0-9]{{0,2}}[{0}][0-9]{{3}}$"
+_CODE = re.compile(r"0[0-9]+")
 _NON_FINITE = re.compile(r"[+-]?(nan|inf|infinity)")
 _ABSENT = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -27,9 +28,10 @@ def looks_numeric(cell: str) -> bool:
 
 
 def numeric_share(cells: Iterable[str]) -> float:
-    """Among the cells that hold anything."""
-    given = [looks_numeric(cell) for cell in cells if cell.strip().lower() not in _ABSENT]
-    return sum(given) / len(given) if given else 0
+    """Among the cells that hold anything. A column of codes such as 007 hardly counts."""
+    given = [cell.strip() for cell in cells if cell.strip().lower() not in _ABSENT]
+    share = sum(map(looks_numeric, given)) / len(given) if given else 0
+    return share / 4 if any(map(_CODE.fullmatch, given)) else share
 
 
 def read_column(texts: pa.Array, datatype: str, mark: str) -> tuple[Array, Array]:

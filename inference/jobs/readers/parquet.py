@@ -6,6 +6,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from pyarrow import types
 
+from batchline.core.errors import BadRequest
 from inference.jobs.readers.layout import Layout, lay_out
 from inference.jobs.readers.numbers import numeric_share
 from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_a_chunk
@@ -29,6 +30,9 @@ def read(path: Path, reading: Reading) -> Rows:
         for column in columns
     ]
     layout = lay_out(reading.signature, reading.options, sample.schema.names, numeric)
+    for name in (layout.names[column] for column in layout.used):
+        if sample.schema.get_field_index(name) < 0:
+            raise BadRequest(f"several columns are named {name[:40]!r}; rename all but one")
     # A dictionary can make the stored size far smaller than the rows are, so the sample counts too.
     row_bytes = sum(columns[column].nbytes for column in layout.used) / len(sample)
     return Rows(file.metadata.num_rows, layout.notes, _chunks(file, layout, reading, row_bytes))
