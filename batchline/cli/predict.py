@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 SOME_ROWS_FAILED = 3
 
 _FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
+# What people may ask for by name, and must not get as JSON Lines.
+_NOT_WRITTEN = (".arrow", ".feather", ".gz", ".npy", ".npz", ".tsv", ".xls", ".xlsx", ".zip")
 # Enough to sit out the restart of a web process.
 _RETRIES = 12
 
@@ -73,7 +75,7 @@ def command(ref: str, file: Path, out: Path, **options: Any) -> None:
     """
     for name in ("keep", "columns", "outputs"):
         options[name] = [each for given in options[name] for each in given.split(",") if each]
-    options["format"] = options["format"] or _FORMATS.get(out.suffix.lower(), "jsonl")
+    options["format"] = options["format"] or _format_of(out)
     _check_target(file, out, options["format"])
     jobs = _open_jobs()
     try:
@@ -88,7 +90,7 @@ def command(ref: str, file: Path, out: Path, **options: Any) -> None:
         if job["status"] != "done":
             reason = job["error"]["message"] if job["error"] else "the job was cancelled"
             raise BatchlineError(printable(reason), printable(file.name))
-        if out == Path("-") or (out.exists() and not out.is_file()):
+        if out == Path("-") or _is_stream(out):
             with click.open_file(str(out), "wb") as stream:
                 jobs.download(job["id"], stream)
         else:
@@ -115,6 +117,18 @@ def _open_jobs() -> "Jobs | LocalJobs":
     return LocalJobs()
 
 
+def _format_of(out: Path) -> str:
+    suffix = out.suffix.lower()
+    if suffix in _NOT_WRITTEN:
+        raise BatchlineError(f"cannot write {suffix}; use .jsonl, .csv or .parquet", str(out))
+    return _FORMATS.get(suffix, "jsonl")
+
+
+def _is_stream(out: Path) -> bool:
+    """A pipe or a device, which is written to and not replaced."""
+    return out.exists() and not out.is_file()
+
+
 def _check_target(file: Path, out: Path, form: str) -> None:
     """Before the job runs, not after."""
     if out == Path("-"):
@@ -122,7 +136,7 @@ def _check_target(file: Path, out: Path, form: str) -> None:
             raise BatchlineError("Parquet is not for a terminal; name a file with -o")
     elif out.exists() and out.samefile(file):
         raise BatchlineError("the results would replace the input", str(out))
-    elif not out.is_char_device() and not os.access(out.parent, os.W_OK | os.X_OK):
+    elif not _is_stream(out) and not os.access(out.parent, os.W_OK | os.X_OK):
         raise BatchlineError("its folder does not exist, or cannot be written to", str(out))
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -15,13 +16,14 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 from msgspec.structs import replace
 
-from batchline.codecs.folders import pack
+from batchline.codecs.folders import is_hidden, pack
 from batchline.core.checks import check_output_names, check_parameters
 from batchline.core.errors import (
     BadRequest,
     BatchlineError,
     Conflict,
     InvalidInput,
+    NotFound,
     RateLimited,
     TooLarge,
     Unavailable,
@@ -129,7 +131,7 @@ def fail(jobs: QuerySet[Job], error: BatchlineError) -> None:
 def cancel(job: Job) -> None:
     """Its saved results stay, so that `retry` can go on from them."""
     ended = end(Job.objects.filter(pk=job.pk), Job.Status.CANCELLED)
-    job.refresh_from_db()
+    _refresh(job, Job.objects.all())
     if not ended and job.status != Job.Status.CANCELLED:
         raise Conflict(f"the job has ended: it is {job.status}")
 
@@ -137,7 +139,7 @@ def cancel(job: Job) -> None:
 @transaction.atomic
 def retry(job: Job) -> None:
     """Run a done job's failed rows again, or go on with one that failed or was cancelled."""
-    job.refresh_from_db(from_queryset=Job.objects.select_for_update())
+    _refresh(job, Job.objects.select_for_update())
     if not job.can_retry:
         raise Conflict("the job has not ended" if job.is_open else "no row of the job failed")
     _check_room(job)
@@ -182,6 +184,13 @@ def prune() -> None:
         files.delete_strays(known, feeders, before=now - timedelta(days=1))
 
 
+def _refresh(job: Job, jobs: QuerySet[Job]) -> None:
+    try:
+        job.refresh_from_db(from_queryset=jobs)
+    except Job.DoesNotExist:
+        raise NotFound("no such job: it has just been deleted") from None
+
+
 def _delete_files(job: Job) -> None:
     # If the store is away, they are strays for a later `prune`.
     with suppress(Unavailable):
@@ -197,10 +206,16 @@ def _as_one(
     if len(sent) == 1 and not name.lower().endswith(_IMAGE_SUFFIXES):
         yield name, file, replace(options, input_format=options.input_format or format_of(name))
         return
+    shown = [pair for pair in sent if not is_hidden(pair[0])]
+    # A form gives no file's folder, and a result's id is its file's name.
+    for repeated, count in Counter(each for each, _ in shown).items():
+        if count > 1:
+            message = f"{count} files are named {repeated[:200]!r}; a zip would keep their folders"
+            raise BadRequest(message, "file")
     with tempfile.TemporaryFile(dir=files.scratch()) as archive:
-        for _, each in sent:
+        for _, each in shown:
             each.seek(0)
-        pack(sorted(sent, key=lambda pair: pair[0]), archive)
+        pack(sorted(shown, key=lambda pair: pair[0]), archive)
         label = f"{len(sent)} files" if sent[1:] else name
         yield label, archive, replace(options, input_format="images")
 

@@ -53,9 +53,9 @@ def render(
         outputs |= _output(name, spec, results, form)
     columns = {"row": pa.array(rows + 1)} | ({} if chunk.ids is None else {"id": ids})
     for name, column in chunk.kept.items():
-        if name != "id":
-            taken = name in _OWN_COLUMNS or name in outputs
-            columns[f"input.{name}" if taken else name] = _kept(column, chunk.kept_is_json, form)
+        # Ids that are kept stay as they came, with their type and their gaps, to be joined on.
+        taken = name != "id" and (name in _OWN_COLUMNS or name in outputs)
+        columns[f"input.{name}" if taken else name] = _kept(column, chunk.kept_is_json, form)
     columns["status"] = pc.if_else(codes.is_null(), "ok", "error")
     messages = _sparse(count, {index: str(error) for index, error in results.errors.items()})
     table = pa.table(columns | outputs | {ERROR_CODE: codes, "error": messages})

@@ -1,7 +1,6 @@
 """A job's way into the queues: the hub, on an event loop in a thread of its own."""
 
 import asyncio
-import os
 import threading
 import time
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from django.conf import settings
 from batchline.core.errors import RetryLater, TooLarge
 from batchline.core.items import Block, Items
 from batchline.core.names import Ref
-from batchline.store.submissions import Submission
+from batchline.store.submissions import Submission, new_id
 from inference.hub import hub
 from inference.metrics import count_results
 from inference.models import Job
@@ -87,9 +86,8 @@ class _Piece:
         version = await catalog.get(resolve, Ref(job.model_name, job.version_number))
         items = Items(self._results.count, list(blocks))
         submission = Submission(
-            os.urandom(16).hex(), version, items, self._outputs, seconds * 1000, key,
-            lane="background",
-        )  # fmt: skip
+            new_id(), version, items, self._outputs, seconds * 1000, key, lane="background"
+        )
         try:
             await hub().run(submission)
         finally:

@@ -10,7 +10,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 from django.utils import timezone
 
-from batchline.core.errors import Conflict
+from batchline.core.errors import Conflict, NotFound
 from batchline.core.signature import Signature, TensorSpec
 from batchline.core.versions import Findings
 from inference.jobs import feeders, files, lifecycle
@@ -75,6 +75,25 @@ def test_a_job_that_cannot_run_is_refused(settings, tmp_path, fields, status, ca
     assert cause in refusal.json()["error"]["message"]
     assert not Job.objects.exists()
     assert not [*tmp_path.rglob("input")]
+
+
+def test_images_that_their_results_could_not_tell_apart_are_refused():
+    ann = caller()
+
+    def send(*names):
+        return post(ann, file=[SimpleUploadedFile(name, b"A") for name in names])
+
+    assert send("1.png", "2.png", ".DS_Store", ".DS_Store").status_code == 202
+    assert "2 files are named '1.png'" in send("cats/1.png", "dogs/1.png").text
+
+
+@pytest.mark.parametrize("act", [lifecycle.cancel, lifecycle.retry])
+def test_a_job_that_was_deleted_meanwhile_is_not_found(act):
+    post(caller())
+    job = Job.objects.get()
+    lifecycle.delete(Job.objects.get())
+    with pytest.raises(NotFound):
+        act(job)
 
 
 def test_an_idempotency_key_makes_one_job(monkeypatch):

@@ -89,6 +89,13 @@ def test_parquet_keeps_types():
     assert table["output.status"].to_pylist() == [None, None, b"\xff"]
 
 
+def test_kept_ids_keep_their_type_and_their_gaps():
+    chunk = {"ids": pa.array(["1", None, "7"]), "kept": {"id": pa.array([1, None, 7])}}
+    table = pq.read_table(io.BytesIO(written("parquet", mixed(), SPECS, **chunk)))
+    assert table.column_names[:3] == ["row", "id", "status"]
+    assert table["id"].to_pylist() == [1, None, 7]
+
+
 def test_text_in_csv_cannot_run_as_a_formula():
     risky = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", "  =1"]
     texts = [*risky, "-1.5", "a=b"]
