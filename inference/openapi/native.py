@@ -87,7 +87,7 @@ def operations(
         Operation("DELETE", stored, "Cancel a stored request's open items", {200: reply}, tag=_TAG),
     ]
     if version is None or generates(version.signature):
-        events = {200: {EVENT_STREAM: {}}}
+        events: dict[int, Schema] = {200: {EVENT_STREAM: {}}}
         listed.append(post("stream", "Stream text as it is generated", events, **resume))
     return listed
 
@@ -95,7 +95,8 @@ def operations(
 def schemas(version: Version | None) -> Schema:
     """Those that `operations` refer to."""
     inputs = outputs = parameters = _OBJECT
-    names, trace = TEXT, {"type": "boolean", "description": "For a pipeline's `predict`"}
+    names = TEXT
+    trace: Schema = {"type": "boolean", "description": "For a pipeline's `predict`"}
     if version:
         signature = version.signature
         inputs = tensors.inputs_schema(signature.inputs)

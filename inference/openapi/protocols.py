@@ -111,8 +111,8 @@ def _openai() -> _Protocol:
 def _djl() -> _Protocol:
     djl = _Protocol("DJL Serving", shapes.DjlError)
     formats = (tensor_formats.NDLIST, tensor_formats.NPZ, tensor_formats.SAFETENSORS)
-    body = {JSON: {}} | dict.fromkeys(formats, BINARY)
-    reply = body | {JSON_LINES: {}}
+    body: dict[str, Any] = {JSON: {}} | dict.fromkeys(formats, BINARY)
+    reply: Content = body | {JSON_LINES: {}}
     text = "Run items\n\nA tensor of the signature's rank is one item; one more axis counts items."
     for path in ("/predictions/{ref}", "/predictions/{model}/{version}", "/models/{ref}/invoke"):
         djl.add(f"POST {path}", text, reply, body)

@@ -56,7 +56,7 @@ def _number(spec: TensorSpec, bounded: bool) -> Schema:
     if whole := spec.datatype in INTEGER_RANGES:
         low, high = INTEGER_RANGES[spec.datatype]
     else:
-        high = float(ml_dtypes.finfo(DTYPES[spec.datatype]).max)
+        high = float(ml_dtypes.finfo(DTYPES[spec.datatype]).max)  # type: ignore[no-untyped-call]
         low = -high
     number: Schema = {"type": "integer" if whole else "number"}
     if bounded:

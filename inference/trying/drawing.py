@@ -99,7 +99,8 @@ def _spans(text: object, outputs: Values) -> list[Values]:
         return []
     if not _flat(outputs["starts"] + outputs["ends"], int):
         return []
-    colours, pieces, at = _colours(outputs["labels"]), [], 0
+    pieces: list[Values] = []
+    colours, at = _colours(outputs["labels"]), 0
     labels = map(_cell, outputs["labels"])
     for label, start, end in zip(labels, outputs.pop("starts"), outputs.pop("ends"), strict=True):
         start = max(start, at)
@@ -134,8 +135,8 @@ def _tensor(name: str, value: Any) -> Figure:
         inner = inner[0] if inner else None
     title = f"{name} {shape}" if shape else name
     if _flat(value, float) and 1 < len(value) <= _MOST_BARS and 0 <= min(value) <= max(value) <= 1:
-        rows = [_bar(f"[{index}]", share, 1) for index, share in enumerate(value)]
-        return Figure("bars", title, {"rows": rows})
+        bars = [_bar(f"[{index}]", share, 1) for index, share in enumerate(value)]
+        return Figure("bars", title, {"rows": bars})
     if len(shape) == 2 and all(shape):
         rows = [[_cell(cell) for cell in row[:_MOST_COLUMNS]] for row in value[:_MOST_ROWS]]
         cut = shape[0] > _MOST_ROWS or shape[1] > _MOST_COLUMNS

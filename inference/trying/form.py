@@ -39,8 +39,10 @@ class Typed:
 class TryForm(forms.Form):
     """Fields are named by position, since a tensor's name may be any text."""
 
+    use_required_attribute = False
+
     def __init__(self, signature: Signature, example: Example | None, *sent: Any) -> None:
-        super().__init__(*sent, use_required_attribute=False)
+        super().__init__(*sent)
         self.signature = signature
         self.example = example or Example({})
         given = dict(self.example.parameters)
@@ -186,7 +188,7 @@ def _text(value: object, bare: bool = False) -> str:
     return value if bare and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _encoded(upload: UploadedFile) -> dict[str, str]:
+def _encoded(upload: "UploadedFile[Any]") -> dict[str, str]:
     settings.BATCHLINE_LIMITS.check_body((upload.size or 0) * 4 // 3)
     return {"b64": base64.b64encode(upload.read()).decode()}
 
