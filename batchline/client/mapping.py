@@ -78,11 +78,13 @@ def _kept(value: Any) -> dict[str, Any]:
 async def _run(predict: Predict, part: Any, first: int) -> list[Result]:
     """`first` is the position of the part's first item, and an item's id unless it has one."""
     ids = [str(first + at) for at in range(len(part))]
+    sent = part
     if not is_table(part):
-        part = [{"id": id} | item for id, item in zip(ids, part, strict=True)]
-        ids = [item["id"] for item in part]
+        ids = [str(item.get("id", id)) for id, item in zip(ids, part, strict=True)]
+        # Ids stay here, or one that comes twice would fail only if both fell into one request.
+        sent = [{key: value for key, value in item.items() if key != "id"} for item in part]
     try:
-        results = await predict(part)
+        results = await predict(sent)
     except TooLarge as error:
         if len(part) == 1:
             return [Result(ids[0], None, error.bare())]
@@ -90,6 +92,4 @@ async def _run(predict: Predict, part: Any, first: int) -> list[Result]:
         rows = part.iloc if is_table(part) else part
         early = await _run(predict, rows[:half], first)
         return early + await _run(predict, rows[half:], first + half)
-    if not is_table(part):
-        return list(results)
     return [replace(result, id=id) for id, result in zip(ids, results, strict=True)]

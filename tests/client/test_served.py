@@ -174,6 +174,12 @@ def test_map_keeps_the_order_and_reads_only_as_far_as_it_must(client, echo):
     assert next(numbers) == 20 + 40 + 2 * 4
 
 
+def test_map_lets_an_id_come_twice(manager, linear):
+    inputs = {"x": [1, 2, 3, 4]}
+    results = list(manager.map(linear, [{"id": "1", "inputs": inputs}, inputs]))
+    assert [(result.id, result.ok) for result in results] == [("1", True), ("1", True)]
+
+
 def test_map_takes_a_table_and_halves_what_is_too_large(manager, linear, capsys):
     rows = np.arange(4 * 10_001, dtype=np.float32).reshape(-1, 4)
     results = list(manager.map(linear, pd.DataFrame(rows), items_per_request=10**5, progress=True))
