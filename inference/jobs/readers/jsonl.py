@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -64,10 +64,12 @@ class _Reader:
         self._main = main_input(reading.signature)
         known = [*reading.options.keep, "id", *self._inputs]
         spellings, exact = {folded(name): name for name in known}, set(known)
-        self._spell: Callable[[str], str] = lru_cache(2**14)(
-            lambda key: key if key in exact else spellings.get(folded(key), key)
-        )
-        self._exact = exact
+
+        @lru_cache(2**14)
+        def spell(key: str) -> str:
+            return key if key in exact else spellings.get(folded(key), key)
+
+        self._spell, self._exact = spell, exact
 
         if _LIST_OF_ROWS.match(sample[0]):
             raise BadRequest("the file is one JSON list; write a row a line, with no [ ] or commas")

@@ -99,7 +99,8 @@ class TableReader:
             if not 0 < lengths.min() == lengths.max():
                 return _nothing(count)
             values, unread = self._dense(_plain(column.flatten(), spec.datatype), spec)
-            return values.reshape(count, -1, *values.shape[1:]), unread.reshape(count, -1).any(1)
+            unread = np.asarray(unread.reshape(count, -1).any(1))
+            return values.reshape(count, -1, *values.shape[1:]), unread
         if types.is_large_string(kind) and spec.datatype not in TEXTS:
             return numbers.read_column(column, spec.datatype, self._decimal)
         unread = np.zeros(count, bool)
