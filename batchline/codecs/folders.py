@@ -13,19 +13,31 @@ from batchline.core.errors import BadRequest, encodable
 
 @contextmanager
 def as_one_file(path: Path) -> Iterator[Path]:
-    """The file itself or, for a folder, a temporary zip of its files, sorted by path."""
-    if not path.is_dir():
+    """The file itself, a temporary copy of a pipe, or a zip of a folder's files, sorted by path."""
+    is_pipe = path.is_fifo()
+    if not (is_pipe or path.is_dir()):
         yield path
         return
     with tempfile.TemporaryDirectory() as scratch:
-        archive = Path(scratch) / f"{path.resolve().name[:100] or 'folder'}.zip"
+        one = Path(
+            scratch, path.name if is_pipe else f"{path.resolve().name[:100] or 'folder'}.zip"
+        )
         try:
-            names = sorted(file.relative_to(path).as_posix() for file in _files_in(path))
-            with archive.open("wb") as target:
-                pack(((name, (path / name).open("rb")) for name in names), target)
+            with one.open("wb") as target:
+                (_copy if is_pipe else _pack_folder)(path, target)
         except OSError as error:
             raise BadRequest(error.strerror or str(error), error.filename or str(path)) from error
-        yield archive
+        yield one
+
+
+def _copy(pipe: Path, target: IO[bytes]) -> None:
+    with pipe.open("rb") as source:
+        shutil.copyfileobj(source, target, 2**20)
+
+
+def _pack_folder(folder: Path, target: IO[bytes]) -> None:
+    names = sorted(file.relative_to(folder).as_posix() for file in _files_in(folder))
+    pack(((name, (folder / name).open("rb")) for name in names), target)
 
 
 def _files_in(folder: Path, inside: frozenset[Path] = frozenset()) -> Iterator[Path]:

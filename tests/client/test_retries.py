@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import threading
 
 import pytest
@@ -82,6 +83,15 @@ def test_a_jobs_upload_is_sent_whole_again_with_its_key(connect, tmp_path):
     assert job == {"id": "j"}
     assert first.headers["idempotency-key"] == second.headers["idempotency-key"]
     assert b"\r\n\r\nx\n1\n\r\n" in second.body
+
+
+def test_a_pipe_is_uploaded_whole_at_each_attempt(connect):
+    reading, writing = os.pipe()
+    with os.fdopen(writing, "wb") as pipe:
+        pipe.write(b"x\n1\n")
+    with os.fdopen(reading), Receiver(HANG_UP, reply({"id": "j"}, 202)) as server:
+        connect(server.url, "k").jobs.create("m", f"/dev/fd/{reading}", input_format="csv")
+    assert [b"\r\n\r\nx\n1\n\r\n" in each.body for each in server.messages] == [True, True]
 
 
 def test_a_jobs_idempotency_key_is_checked_as_a_requests_is(connect, tmp_path):
