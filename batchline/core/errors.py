@@ -111,6 +111,10 @@ class Unavailable(RetryLater):
     code = "unavailable"
 
 
+class Overloaded(Unavailable):
+    """The version's own queue is too long, and nothing else is amiss."""
+
+
 def encodable(text: str) -> str:
     """`text` with a question mark for each half of a surrogate pair, which UTF-8 cannot hold."""
     return text.encode(errors="replace").decode()

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 
 import redis.asyncio
 
-from batchline.core.errors import BatchlineError, RateLimited, Unavailable
+from batchline.core.errors import BatchlineError, Overloaded, RateLimited, Unavailable
 from batchline.store.connection import REDIS_ERRORS, unavailable
 from batchline.store.lines import AsyncLine
 from batchline.store.requests import REUSED_KEY
@@ -140,4 +140,5 @@ def _refusal(
         return RateLimited(f"this key may make {submission.rate} requests a second")
     wait_ms = int(float(detail or 0))
     message = _REASONS[verdict].format(version=submission.version, wait=wait_ms)
-    return Unavailable(message, retry_after=min(max(math.ceil(wait_ms / 2000), 1), 30))
+    kind = Unavailable if verdict == "memory" else Overloaded
+    return kind(message, retry_after=min(max(math.ceil(wait_ms / 2000), 1), 30))
