@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import redis
 
-from batchline.core.errors import BatchlineError
+from batchline.core.errors import BatchlineError, encodable
 from batchline.store import keys
 from batchline.store.requests import CLOSED, decode_request
 from batchline.store.scripts import Script
@@ -140,4 +140,4 @@ def _by_code(request: str, version: str, key: str, errors: Errors) -> Iterator[F
 
 def _cut(text: str) -> str:
     """Half of a surrogate pair cannot be sent."""
-    return text[:_TEXT].encode(errors="replace").decode()
+    return encodable(text[:_TEXT])

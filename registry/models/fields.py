@@ -8,6 +8,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
+from batchline.core.errors import encodable
 from batchline.core.names import NAME_PATTERN, NAME_RULE
 
 validate_name = RegexValidator(rf"\A{NAME_PATTERN}\Z", f"Use {NAME_RULE}.")
@@ -19,7 +20,7 @@ def new_uid() -> str:
 
 def storable(text: str) -> str:
     """`text` without what a database refuses: NUL, and halves of surrogate pairs."""
-    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
+    return encodable(text.replace("\0", "\ufffd"))
 
 
 class Leased(models.Model):
