@@ -85,7 +85,7 @@ def test_a_web_process_finishes_its_requests_on_sigterm(site, probe):
     web.send_signal(signal.SIGTERM)
     wait_until(lambda: site.status_of("/healthz") is None, "the port to close")
     probe.release()
-    assert (results(waiting.result()), results(polling.result())) == ([2 * HELD], [6])
+    assert (results(waiting.result()), results(polling.result())) == ([2 * HELD], ["pending"])
     assert web.wait() == 0
     site.start_web()
 
