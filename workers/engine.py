@@ -154,6 +154,8 @@ class Engine:
             self._rooms = {claim.queue: self._unsettled.quick_items}
             # Settling will find out whether other work waits, which saves an empty claim.
             self._idle = not (claim.more or self._sliced or self._rolling.batches)
+            if self._idle and self._unsettled.ran == 1:
+                self._claims.reply_ahead(self._unsettled)
         self._lanes.charge(lane, seconds)
         if lane == "live":
             self._live_at = time.monotonic()

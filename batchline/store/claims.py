@@ -115,7 +115,15 @@ class Settlement:
     def record_progress(self, entry: ClaimedEntry, position: int, running: bool) -> None:
         self.progress = {"id": entry.id, "position": position, "running": running}
 
-    def command(self, consumer: str, resting_in: str = "") -> Command:
+    def replies(self) -> dict[str, bytes]:
+        """The message for each web process whose callers wait."""
+        return {
+            address: messages.encode_outcomes(outcomes, self.quick_items)
+            for address, outcomes in self._replies.items()
+        }
+
+    def command(self, consumer: str, resting_in: str = "", replied: bool = False) -> Command:
+        replies = {} if replied else self.replies()
         args = {
             "consumer": consumer,
             "queue": self.queue,
@@ -124,15 +132,12 @@ class Settlement:
             "ran": self.ran,
             "progress": self.progress or False,
             "resting_in": resting_in or False,
-            "replies": list(self._replies),
+            "replies": list(replies),
         }
-        replies = [
-            messages.encode_outcomes(each, self.quick_items) for each in self._replies.values()
-        ]
         if self._stored:
             args["stored"] = self._stored
-            return SETTLE_STORED.command(args, self._stored_values + replies)
-        return SETTLE.command(args, replies)
+            return SETTLE_STORED.command(args, [*self._stored_values, *replies.values()])
+        return SETTLE.command(args, [*replies.values()])
 
 
 class Claims:
@@ -142,9 +147,24 @@ class Claims:
         self._line = Line(client, [CLAIM, SETTLE, SETTLE_STORED])
         self.consumer = consumer
         self._pool = pool
+        self._may_reply_ahead = True
+        self._replied: Settlement | None = None
         self._wake = keys.wake(consumer)
         self._me = {"consumer": consumer, "pool": pool}
         self._decode_state = msgspec.json.Decoder(EntryState).decode
+
+    def reply_ahead(self, settlement: Settlement) -> None:
+        """Let the waiting callers have their results while the next claim is still to settle them.
+
+        It costs Redis one more wake-up, so it is for a worker that has nothing else to do.
+        """
+        if self._may_reply_ahead:
+            commands: list[Command] = []
+            for address, message in settlement.replies().items():
+                key = keys.replies(address)
+                commands += (b"RPUSH", key, message), (b"PEXPIRE", key, keys.REPLY_MS)
+            self._line.post(*commands)
+            self._replied = settlement
 
     def claim(
         self,
@@ -160,11 +180,19 @@ class Claims:
         The versions whose uids are in `full` are passed over. `rooms` raises, by queue, the
         number of items to take. One that is `busy` is not woken, even if it claims nothing.
         """
-        commands = [settling.command(self.consumer, self._pool if wait else "")] if settling else []
+        replied, self._replied = self._replied is settling, None
+        commands = []
+        if settling:
+            commands.append(settling.command(self.consumer, self._pool if wait else "", replied))
         if wait:
             commands.append((b"BLPOP", self._wake, wait))
         args = self._me | {"lanes": lanes, "full": " ".join(full), "rooms": rooms, "busy": busy}
-        return self._read(self._line.exchange(*commands, CLAIM.command(args))[-1])
+        try:
+            return self._read(self._line.exchange(*commands, CLAIM.command(args))[-1])
+        except redis.exceptions.OutOfMemoryError:
+            # Only a script may write to a full Redis.
+            self._may_reply_ahead = False
+            raise
 
     def top_up(self, queue: str, room: int) -> tuple[list[ClaimedEntry], bool]:
         """More entries of one queue, of at most `room` items; and whether other work waits."""

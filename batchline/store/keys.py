@@ -6,6 +6,8 @@ from typing import Literal
 PREFIX = "bl1:"
 COUNTED = f"{PREFIX}counted"
 CELERY_PREFIX = f"{PREFIX}celery:"
+# How long replies wait for a web process. `lua/shared.lua` has the same.
+REPLY_MS = b"30000"
 
 Lane = Literal["live", "background", "shadow"]
 

@@ -44,23 +44,33 @@ class Line:
         self._connection: Any = None
         self._buffer: Any = bytearray(2**18)
 
-    def exchange(self, *commands: Command) -> list[Any]:
+    def post(self, *commands: Command) -> None:
+        """Send without waiting. The next exchange raises if one of these has failed."""
         try:
             if self._connection is None:
                 self._connection, self._reader = self._pool.get_connection(), _new_reader()
-                self.exchange(*_loading(self._scripts))
-            socket = self._connection._sock
-            socket.sendall(b"".join(map(hiredis.pack_command, commands)))
-            replies: list[Any] = []
-            while len(replies) < len(commands):
-                if not (size := socket.recv_into(self._buffer)):
-                    raise redis.ConnectionError(_CLOSED)
-                self._reader.feed(self._buffer, 0, size)
-                _read(self._reader, replies)
-            return replies
+                self._unread = 0
+                self.post(*_loading(self._scripts))
+            self._connection._sock.sendall(b"".join(map(hiredis.pack_command, commands)))
+            self._unread += len(commands)
         except BaseException:
             self.close()
             raise
+
+    def exchange(self, *commands: Command) -> list[Any]:
+        self.post(*commands)
+        replies: list[Any] = []
+        try:
+            while len(replies) < self._unread:
+                if not (size := self._connection._sock.recv_into(self._buffer)):
+                    raise redis.ConnectionError(_CLOSED)
+                self._reader.feed(self._buffer, 0, size)
+                _read(self._reader, replies)
+        except BaseException:
+            self.close()
+            raise
+        self._unread = 0
+        return replies[-len(commands) :]
 
     def close(self) -> None:
         connection, self._connection = self._connection, None

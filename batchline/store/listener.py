@@ -45,7 +45,9 @@ class Listener:
                     if submission := self.waiting.get(outcome.request):
                         quick_items[submission.version.uid] = heard.quick_items
                         submission.receive(outcome)
-            # The callers are answered before Redis is asked for more.
+            # The callers are answered in the next turn, whose writes go out as it ends. Only then
+            # is Redis asked for more.
+            await asyncio.sleep(0)
             await asyncio.sleep(0)
 
     @contextmanager

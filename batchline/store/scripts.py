@@ -24,7 +24,7 @@ def _with_shared(body: str) -> str:
     end = len(_SHARED)
     for function in reversed(list(_FUNCTION.finditer(_SHARED))):
         body = _SHARED[function.end() : end] + body
-        if re.search(rf"\b{function[1]}\b", re.sub("--.*", "", body)):
+        if re.search(rf"(?<![.'\w]){function[1]}\b", re.sub("--.*", "", body)):
             body = function[0] + body
         end = function.start()
     return _SHARED[:end] + body

@@ -8,20 +8,20 @@ local MOST_ENTRIES = 500
 -- Turns are fair to within this many seconds, which saves most claims from writing the clock.
 local GRAIN = 0.005
 
--- The next `count` entries, or all that wait. Those that were handed back come first.
-local function next_entries(stream, count)
+-- The next `wanted` entries, or all that wait. Those that were handed back come first.
+local function next_entries(stream, wanted)
   local found = {}
-  while #found < count do
-    local ids = call('LPOP', stream .. ':returned', whole(count - #found))
+  while #found < wanted do
+    local ids = call('LPOP', stream .. ':returned', whole(wanted - #found))
     if not ids then break end
     for _, claimed in ipairs(call('XCLAIM', stream, GROUP, args.consumer, '0', unpack(ids))) do
       found[#found + 1] = claimed
     end
   end
-  if #found < count then
+  if #found < wanted then
     -- It fails if the queue has been deleted.
     local read = redis.pcall('XREADGROUP', 'GROUP', GROUP, args.consumer,
-      'COUNT', whole(count - #found), 'STREAMS', stream, '>')
+      'COUNT', whole(wanted - #found), 'STREAMS', stream, '>')
     if read and read.err and not string.find(read.err, 'NOGROUP', 1, true) then error(read) end
     for _, claimed in ipairs(read and read[1] and read[1][2] or {}) do found[#found + 1] = claimed end
   end
@@ -38,9 +38,9 @@ end
 -- Whole entries up to `room` items, and whether more waits. A suspect is claimed alone.
 local function take(queue, room, first_always)
   local stream = stream_of(queue)
-  local entries, awaited, count, largest = {}, {}, 2, 1
+  local entries, awaited, wanted, largest = {}, {}, 2, 1
   while true do
-    local found, ids = next_entries(stream, count), {}
+    local found, ids = next_entries(stream, wanted), {}
     for at, claimed in ipairs(found) do ids[at] = claimed[1] end
     for at, state in ipairs(ids[1] and call('HMGET', stream .. ':entries', unpack(ids)) or {}) do
       local entry = cjson.decode(state)
@@ -54,9 +54,9 @@ local function take(queue, room, first_always)
       room = entry.suspect and 0 or room - entry.items
       largest = math.max(largest, entry.items)
     end
-    if #found < count then return entries, false end
+    if #found < wanted then return entries, false end
     -- As many as seem to fit and one more, but few at first, in case the rest are larger.
-    count = math.min(math.max(math.floor(room / largest), 0) + 1, 4 * #entries, MOST_ENTRIES)
+    wanted = math.min(math.max(math.floor(room / largest), 0) + 1, 4 * #entries, MOST_ENTRIES)
   end
 end
 
