@@ -1,9 +1,11 @@
 """Plain data to checked, frozen structs."""
 
 import re
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import inspect
 
 from batchline.core.errors import InvalidConfig
 
@@ -24,6 +26,9 @@ def parse_options(data: object, kind: type[T], path: str = "") -> T:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
         message, place = explain(error)
+        unknown = re.fullmatch(r"unknown key `(.*)`", message)
+        if unknown and (close := get_close_matches(unknown[1], _keys_at(kind, place), 1, 0.7)):
+            message += f"; did you mean `{close[0]}`?"
         raise InvalidConfig(message, f"{path}{place}".lstrip(".") or None) from error
 
 
@@ -39,3 +44,23 @@ def explain(error: msgspec.MsgspecError) -> tuple[str, str]:
 def to_data(options: object) -> Any:
     """Dicts, lists and scalars that `parse_options` reads back. Defaults are left out."""
     return msgspec.json.decode(msgspec.json.encode(options))
+
+
+def _keys_at(kind: type, place: str) -> list[str]:
+    """The keys that a `kind` may have at `place`, such as `.signature.inputs[0]`."""
+    fields = _fields(inspect.type_info(kind))
+    for name in re.findall(r"\.(\w+)", place):
+        fields = _fields(fields.get(name))
+    return list(fields)
+
+
+def _fields(kind: inspect.Type | None) -> dict[str, inspect.Type]:
+    """The fields of a struct, or of the structs that a list or a union holds."""
+    match kind:
+        case inspect.StructType(fields=fields):
+            return {field.encode_name: field.type for field in fields}
+        case inspect.Metadata(type=inner) | inspect.CollectionType(item_type=inner):
+            return _fields(inner)
+        case inspect.UnionType(types=members):
+            return {name: inner for member in members for name, inner in _fields(member).items()}
+    return {}

@@ -52,6 +52,24 @@ def test_a_bad_config_names_the_place_and_the_cause(text, said):
         read_config(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [
+        ("batchng: {}", "; did you mean `batching`?"),
+        ("batching: {max_item: 3}", "; did you mean `max_items`?"),
+        ("translator: {name: image, option: {}}", "; did you mean `options`?"),
+        ("signature: {inputs: [{name: x, data_type: FP32}]}", "; did you mean `datatype`?"),
+        ("examples: [{input: {}}]", "; did you mean `inputs`?"),
+        ("batching: {runtim: onnx}", "unknown key `runtim`"),
+        ("colour: red", "unknown key `colour`"),
+    ],
+)
+def test_a_mistyped_key_is_told_the_nearest_one_of_its_place(text, ending):
+    with pytest.raises(InvalidConfig) as caught:
+        read_config(text)
+    assert str(caught.value).endswith(ending)
+
+
 def test_the_public_names_start_no_server():
     code = (
         "import sys, batchline; [getattr(batchline, name) for name in batchline.__all__];"
