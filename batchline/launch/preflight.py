@@ -1,9 +1,7 @@
 """What a process needs before it starts. Each failure says what to do."""
 
 import logging
-import time
 from importlib.util import find_spec
-from typing import Any
 
 import redis
 from django.conf import settings
@@ -11,7 +9,8 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from batchline.core.errors import BatchlineError
-from batchline.store.connection import REDIS_ERRORS, connect
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.server import server_info
 
 logger = logging.getLogger(__name__)
 
@@ -38,11 +37,7 @@ def check_storage() -> None:
 
 def check_redis() -> None:
     try:
-        with connect(settings.BATCHLINE_REDIS_URL) as client:
-            info: Any = client.info()
-            while info.get("loading"):
-                time.sleep(0.2)
-                info = client.info()
+        info = server_info(settings.BATCHLINE_REDIS_URL)
     except (ValueError, TypeError) as error:
         # The parser's own message can quote a piece of the password.
         message = "has a wrong port or option; percent-encode a password's special characters"
