@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 import orjson
 
+from batchline.core.errors import encodable
+
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
@@ -25,13 +27,11 @@ class JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "pid": record.process,
-            "message": record.getMessage().encode(errors="replace").decode(),
+            "message": encodable(record.getMessage()),
             **_fields(record),
         }
         if record.exc_info:
-            line["traceback"] = (
-                self.formatException(record.exc_info).encode(errors="replace").decode()
-            )
+            line["traceback"] = encodable(self.formatException(record.exc_info))
         return orjson.dumps(line, default=str).decode()
 
 

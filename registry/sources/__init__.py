@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from batchline.codecs.source_files import Files, SourceLimits, gather, link
 from batchline.core.config import VersionConfig
 from registry.sources import archives, mlflow, triton
 from registry.sources.carry import only_marker
 from registry.sources.contents import recognise
-from registry.sources.files import Files, SourceLimits, below, gather, link, unwrap
+from registry.sources.files import below, unwrap
 from registry.sources.remote import describe_remote, is_model_url
 
 __all__ = ["Prepared", "SourceLimits", "prepare"]

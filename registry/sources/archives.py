@@ -14,8 +14,9 @@ from typing import IO, Any
 
 from tqdm import tqdm
 
+from batchline.codecs.source_files import SourceLimits, is_litter
 from batchline.core.errors import InvalidConfig
-from registry.sources.files import MAX_DEPTH, SourceLimits, is_litter
+from registry.sources.files import MAX_DEPTH
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _DAMAGE = (

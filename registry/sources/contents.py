@@ -4,9 +4,9 @@ import re
 
 from msgspec.structs import replace
 
+from batchline.codecs.source_files import Files
 from batchline.core.config import VersionConfig
 from batchline.core.runtime_kinds import choose_model
-from registry.sources.files import Files
 
 _SUFFIXES = (".json", ".txt", ".model")
 _STARTS = {

@@ -1,8 +1,6 @@
-"""Which files belong to a source, and under which names."""
+"""The names that a source's files get in a version."""
 
-from batchline.codecs.source_files import Files, SourceLimits, gather, is_litter, link
-
-__all__ = ["MAX_DEPTH", "Files", "SourceLimits", "below", "gather", "is_litter", "link", "unwrap"]
+from batchline.codecs.source_files import Files
 
 MAX_DEPTH = 40
 

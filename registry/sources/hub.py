@@ -7,13 +7,13 @@ from pathlib import Path, PurePosixPath
 
 from huggingface_hub import HfApi, errors
 
+from batchline.codecs.source_files import Files, SourceLimits, is_litter
 from batchline.core.config import VersionConfig
 from batchline.core.errors import Forbidden, InvalidConfig, TooLarge
 from batchline.core.runtime_kinds import RUNTIME_KINDS, choose_model
 from batchline.core.urls import check_url
 from batchline.translators import translator_is_code
 from registry.sources import hub_guard
-from registry.sources.files import Files, SourceLimits, is_litter
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
 _SOURCE = re.compile(rf"hf:((?:{_NAME}/)?{_NAME})(?:@({_NAME}(?:/{_NAME}){{0,4}}))?")

@@ -5,12 +5,13 @@ from typing import Any
 
 import msgspec
 
+from batchline.codecs.source_files import Files
 from batchline.core.config import MAX_CONFIG_BYTES, VersionConfig, read_yaml
 from batchline.core.errors import InvalidConfig
 from batchline.core.options import explain
 from batchline.core.tensors import DTYPES, TEXTS
 from registry.sources.carry import carry_over, read_text
-from registry.sources.files import Files, below
+from registry.sources.files import below
 
 MARKER = "MLmodel"
 

@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
+from batchline.codecs.source_files import Files
 from batchline.core.config import VersionConfig
 from batchline.core.errors import InvalidConfig
 from registry.sources.carry import carry_over, read_text
-from registry.sources.files import Files, below
+from registry.sources.files import below
 from registry.sources.pbtxt import Message, parse_pbtxt
 
 MARKER = "config.pbtxt"
