@@ -116,5 +116,15 @@ def test_another_host_name_is_refused(site):
     assert site.browser.get("/admin/", headers={"Host": "example.com"}).status_code == 400
 
 
+def test_a_caller_cannot_choose_the_address_that_its_guesses_count_against(site):
+    site.browser.cookies.clear()
+    guess = {"username": "nobody", "password": "wrong"}
+    replies = [
+        post_form(site.browser, "/admin/login/", guess, headers={"X-Forwarded-For": f"192.0.2.{n}"})
+        for n in range(6)
+    ]
+    assert [reply.status_code for reply in replies] == [200] * 5 + [429]
+
+
 def test_a_flood_of_log_ins_is_slowed(site):
     assert 429 in [site.browser.post("/admin/login/").status_code for _ in range(30)]
