@@ -150,7 +150,7 @@ class Engine:
             turn = Turn(held, self._board, self._counters, self._unsettled)
             turn.run([work for entry in entries for work in entry.work])
             seconds = self._unsettled.seconds
-            self._unsettled.quick_items = held.quick_items(self._unsettled.ran, seconds)
+            self._unsettled.quick_items = self._shelf.keep_pace(held, self._unsettled.ran, seconds)
             self._rooms = {claim.queue: self._unsettled.quick_items}
             # Settling will find out whether other work waits, which saves an empty claim.
             self._idle = not (claim.more or self._sliced or self._rolling.batches)

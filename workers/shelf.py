@@ -21,6 +21,7 @@ from batchline.store import workers as store
 from batchline.store.connection import REDIS_ERRORS
 from registry.artifacts import local_folder
 from registry.models import Artifact, ModelVersion
+from workers import pace
 from workers.board import Board, LoadSlot
 from workers.eviction import Budget, Tenant, choose_evictions
 from workers.execute import BrokenProcess, Executor
@@ -34,8 +35,6 @@ _FIRST_TURN_SECONDS = 2
 _MAX_FAILURES = 3
 _REFUSING_SECONDS = 10
 _MAX_LOAD_DEATHS = 5
-_QUICK_TURN_SECONDS = 0.002
-_MAX_BATCHES = 16
 
 
 @dataclass
@@ -51,12 +50,6 @@ class Held:
     @property
     def claim_items(self) -> int:
         return self.model.claim_items if isinstance(self.model, Executor) else 1000
-
-    def quick_items(self, ran: int, seconds: float) -> int:
-        """For a model so quick that a claim costs more than a batch: several batches' worth."""
-        if not (ran and isinstance(self.model, Executor) and self.model.version.steady):
-            return 0
-        return min(int(ran * _QUICK_TURN_SECONDS / seconds), _MAX_BATCHES * self.model.max_items)
 
     @property
     def max_delay_seconds(self) -> float:
@@ -102,6 +95,20 @@ class Shelf:
         if held := self._held.get(uid):
             held.used_at = time.monotonic()
         return held
+
+    def keep_pace(self, held: Held, ran: int, seconds: float) -> int:
+        """Learn from a turn, and return how many items the next may take, if more than usual."""
+        model = held.model
+        if not (ran and isinstance(model, Executor) and model.version.steady):
+            return 0
+        most = model.version.max_items
+        if self._device == "cpu":
+            size = pace.cpu_batch(model.max_items, most, ran, seconds)
+            with self._lock:
+                if size != model.max_items and self._held.get(model.version.uid) is held:
+                    model.max_items = size
+                    self._tell({model.version.uid: held.claim_items})
+        return pace.quick_items(most, ran, seconds)
 
     def want(self, uids: Iterable[str]) -> None:
         """Start loading versions whose items wait, unless one has only just failed to."""

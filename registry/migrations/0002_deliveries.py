@@ -2,8 +2,9 @@
 
 import django.db.models.deletion
 import django.utils.timezone
-import registry.models.fields
 from django.db import migrations, models
+
+import registry.models.fields
 
 
 class Migration(migrations.Migration):

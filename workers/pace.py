@@ -1,0 +1,22 @@
+"""How many items of a steady version to take at once, going by its last turn."""
+
+# A claim costs more than a batch of the quickest models, so a turn this long may hold several.
+_QUICK_SECONDS = 0.002
+_MAX_BATCHES = 16
+# On a CPU, a longer call gains nothing from its size: it outgrows the caches, and its first item
+# waits for the last.
+_LONG_SECONDS = 0.5
+_FEWEST_ITEMS = 4
+
+
+def quick_items(max_items: int, ran: int, seconds: float) -> int:
+    return min(int(ran * _QUICK_SECONDS / seconds), _MAX_BATCHES * max_items)
+
+
+def cpu_batch(size: int, max_items: int, ran: int, seconds: float) -> int:
+    """The batch size to use in place of `size`."""
+    if seconds > 2 * _LONG_SECONDS:
+        return min(max(int(ran * _LONG_SECONDS / seconds), _FEWEST_ITEMS), size)
+    if ran >= size and seconds < _LONG_SECONDS / 2:
+        return min(2 * size, max_items)
+    return size
