@@ -1,18 +1,18 @@
 """The gate of an alias move. One worker leads it, and all that will serve the version warm it."""
 
 import math
-import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 import redis
+from msgspec.structs import replace
 
 from batchline.core.errors import BatchlineError, Conflict, RetryLater
 from batchline.core.items import Block, Items
 from batchline.core.versions import Version
 from batchline.store.requests import OVERDUE
-from batchline.store.submissions import Submission
+from batchline.store.submissions import Submission, new_id
 from batchline.store.workers import list_workers
 from inference.hub import hub, run_from_thread
 from registry import aliases, gates
@@ -116,9 +116,16 @@ class _Queue:
         return run_from_thread(self._run(Items(sum(map(len, blocks)), list(blocks))))
 
     async def _run(self, items: Items) -> Items:
-        batching = self.version.config.batching
-        timeout_ms = math.ceil(batching.run_timeout_ms + batching.max_delay_ms)
-        call = Submission(os.urandom(16).hex(), self.version, items, (), timeout_ms, EXAMPLES_KEY)
+        config = self.version.config
+        batching = config.batching
+        # It waits behind callers' items, for as long as they may, and is let into a full queue:
+        # a busy version must not fail the gate, least of all in a rollback.
+        timeout_ms = math.ceil(
+            batching.timeout_ms + batching.max_delay_ms + batching.run_timeout_ms
+        )
+        roomy = replace(batching, max_queued_items=2**50, max_queued_bytes=2**50)
+        version = replace(self.version, config=replace(config, batching=roomy))
+        call = Submission(new_id(), version, items, (), timeout_ms, EXAMPLES_KEY)
         await hub().run(call)
         call.results.errors |= dict.fromkeys(call.open, OVERDUE)
         return call.results

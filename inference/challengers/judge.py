@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from django.db import connection
 
 from batchline.core.challengers import Canary, Tally, why_failed
-from batchline.core.errors import DeadlineExceeded, NotFound, Unavailable
+from batchline.core.errors import DeadlineExceeded, NotFound, Overloaded
 from batchline.core.items import Items
 from batchline.store.challengers import add_tally
 from batchline.store.connection import REDIS_ERRORS
@@ -38,8 +38,8 @@ class Judge:
         if not valid:
             return
         if isinstance(error, Exception):
-            # Its queue is too long. When Redis fails instead, it fails the champion too.
-            if isinstance(error, Unavailable) and "Redis" not in error.message:
+            # Any other refusal would have met the champion too.
+            if isinstance(error, Overloaded):
                 self._count(valid, valid)
         elif not request.record:
             self._count_results(request.results, request.timeout_ms, seconds)

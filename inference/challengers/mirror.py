@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import random
 import time
 from collections import Counter
@@ -19,7 +18,7 @@ from batchline.core.errors import BatchlineError, WorkerCrashed
 from batchline.core.items import Block, Items
 from batchline.core.versions import Version
 from batchline.store.challengers import Pair, add_evidence
-from batchline.store.submissions import Submission
+from batchline.store.submissions import Submission, new_id
 from inference.challengers.judge import NOT_ITS_FAULT
 from inference.hub import hub
 from inference.pipelines.run import Errand, Run
@@ -49,7 +48,7 @@ class Mirror:
     def __init__(self, champion: Version, shadow: Shadow) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
         self._champion = champion
-        self._shadow = shadow
+        self.shadow = shadow
         self._samples: list[tuple[Sample, _Load]] = []
         self._dropped = 0
         self._held: _Load = Counter()
@@ -72,7 +71,7 @@ class Mirror:
                 self._held -= load
 
     def _record(self, samples: list[Sample], dropped: int) -> None:
-        uid, version, terms = self._shadow
+        uid, version, terms = self.shadow
         evidence = Evidence(self._champion.signature, samples, dropped)
         keep_ms = round(terms.keep_inputs_hours * 3_600_000)
         add_evidence(shared_redis(), Pair(self._champion.uid, version.uid), evidence, keep_ms)
@@ -114,7 +113,7 @@ class Mirror:
             sample.challenger.errors.update(items.errors)
             if items.blocks:
                 began = time.monotonic()
-                await _answer(self._shadow.version, items, sample.challenger)
+                await _answer(self.shadow.version, items, sample.challenger)
                 sample.challenger_seconds = time.monotonic() - began
         except (Exception, asyncio.CancelledError) as error:
             if not isinstance(error, BatchlineError | asyncio.CancelledError):
@@ -130,7 +129,7 @@ class Mirror:
 
     def _checked(self, blocks: list[Block]) -> Items:
         """The items as the challenger takes them, under the same indexes."""
-        signature, indexes = self._shadow.version.signature, [i for b in blocks for i in b.indexes]
+        signature, indexes = self.shadow.version.signature, [i for b in blocks for i in b.indexes]
         if signature == self._champion.signature:
             return Items(len(indexes), blocks)
         rows = [block.row(at) for block in blocks for at in range(len(block))]
@@ -154,9 +153,7 @@ async def _answer(version: Version, items: Items, results: Items) -> None:
         errand = Errand(_OWNER, time.monotonic() + timeout_ms / 1000, "shadow")
         await Run(plan, errand, deliver).run(items.blocks)
     else:
-        copy = Submission(
-            os.urandom(16).hex(), version, items, (), timeout_ms, _OWNER, lane="shadow"
-        )
+        copy = Submission(new_id(), version, items, (), timeout_ms, _OWNER, lane="shadow")
         await hub().run(copy)
         deliver(copy.results)
 

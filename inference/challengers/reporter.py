@@ -34,7 +34,10 @@ class Reporter:
     def mirror(self, champion: Version, shadow: Shadow) -> Mirror:
         if shadow.uid not in self._mirrors:
             self._mirrors[shadow.uid] = Mirror(champion, shadow)
-        return self._mirrors[shadow.uid]
+        mirror = self._mirrors[shadow.uid]
+        # Its version's pool or batching may have been edited, and a busy mirror lives on.
+        mirror.shadow = shadow
+        return mirror
 
     async def _run(self, home: Hub) -> None:
         try:

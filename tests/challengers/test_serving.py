@@ -1,6 +1,8 @@
 """Canaries and shadows under real requests, with a real worker and two web processes."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -183,6 +185,57 @@ def test_errors_of_stored_requests_count(alias):
     assert alias.ended()["reason"].startswith("2 of 2 items failed")
 
 
+@contextmanager
+def edited(stack, **config):
+    """The challenger's config, for a while."""
+
+    def patch(changes):
+        reply = manage(stack, "PATCH", "models/duel/versions/2", config=changes)
+        assert reply.status_code == 200, reply.text
+
+    patch(config)
+    try:
+        yield
+    finally:
+        patch(dict.fromkeys(config))
+
+
+@contextmanager
+def full_queue(stack, duel):
+    """One item fills the challenger's queue, and stays until this ends."""
+    examples = [{"inputs": {"x": 1}, "outputs": {"y": 2}}]
+    with (
+        edited(stack, batching={"max_queued_items": 1}, examples=examples),
+        ThreadPoolExecutor(2) as threads,
+    ):
+        reached = Path(f"{duel.hold}.reached")
+        duel.hold.touch()
+        try:
+            threads.submit(stack.predict, "duel@2", {"x": HELD})
+            wait_until(reached.exists, "the model to be held")
+            yield threads
+        finally:
+            duel.hold.unlink()
+    reached.unlink()
+
+
+def test_refusals_of_a_full_queue_count(stack, alias, duel):
+    alias.put("canary", percent=100, min_requests=2)
+    with full_queue(stack, duel):
+        assert [alias.post(1).status_code for _ in range(2)] == [503, 503]
+        assert alias.ended()["reason"].startswith("2 of 2 items failed")
+
+
+def test_the_gates_examples_are_let_into_a_full_queue(stack, alias, duel):
+    with full_queue(stack, duel) as threads:
+        moving = threads.submit(alias.put, "")
+        wait_until(
+            lambda: "2 queued items" in manage(stack, "DELETE", "models/duel/versions/2").text,
+            "the example to be queued",
+        )
+    moving.result()
+
+
 def test_callers_own_faults_do_not_count(alias):
     alias.put("canary", percent=100, min_requests=1, max_error_percent=0, max_p95_ms=60_000)
     assert alias.post("oops").status_code == 422
@@ -270,3 +323,17 @@ def test_a_shadow_that_kills_its_worker_is_stopped_and_no_reply_suffers(make_sta
     alias.put("shadow", percent=100)
     assert [results(alias.post(value)) for value in (13, 1, 2)] == [[26], [2], [4]]
     assert "died" in alias.ended("shadow")["reason"]
+
+
+def test_a_busy_shadow_follows_an_edit_of_its_version(stack, alias):
+    alias.put("shadow", percent=100)
+    path = f"models/duel/comparisons/{alias.name}/2"
+
+    def dropped():
+        alias.post(1, 2)
+        return manage(stack, "GET", path).json()["dropped"]
+
+    alias.post(1, 2)
+    with edited(stack, batching={"max_queued_items": 1}):
+        wait_until(dropped, "copies that are too many for its queue")
+        alias.call("DELETE", "shadow")
