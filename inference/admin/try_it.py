@@ -92,22 +92,18 @@ def try_save(request: HttpRequest, ref: str) -> HttpResponse:
 
 def _without_live(request: HttpRequest, name: str) -> HttpResponse:
     model = get_object_or_404(RegisteredModel, name=storable(name))
-    if newest := _ready_numbers(model)[:1]:
+    if newest := ModelVersion.ready_numbers(model)[:1]:
         return redirect("admin:try", f"{model}@{newest[0]}")
     messages.warning(request, f"{model} has no ready version to try.")
     return redirect(url_of(model))
-
-
-def _ready_numbers(model: RegisteredModel) -> list[int]:
-    ready = model.versions.filter(status=ModelVersion.Status.READY).order_by("-number")
-    return list(ready.values_list("number", flat=True)[:_RECENT_VERSIONS])
 
 
 def _targets(version: ModelVersion) -> list[tuple[str, object]]:
     """References to choose from, each with its label: the aliases, then the newest versions."""
     model = version.model
     aliases = sorted(model.aliases.values_list("name", flat=True), key=lambda a: (a != LIVE, a))
-    numbers = sorted({version.number, *_ready_numbers(model)}, reverse=True)
+    recent = ModelVersion.ready_numbers(model)[:_RECENT_VERSIONS]
+    numbers = sorted({version.number, *recent}, reverse=True)
     return [(model.name if to == LIVE else f"{model}@{to}", to) for to in [*aliases, *numbers]]
 
 

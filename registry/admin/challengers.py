@@ -136,8 +136,7 @@ def _find(pk: int, kind: str) -> Alias:
 
 def _others(alias: Alias) -> list[int]:
     """The versions that could challenge its champion, newest first."""
-    ready = alias.model.versions.filter(status=ModelVersion.Status.READY).order_by("-number")
-    return list(ready.exclude(pk=alias.version_id).values_list("number", flat=True))
+    return [n for n in ModelVersion.ready_numbers(alias.model) if n != alias.version.number]
 
 
 def _chosen(request: HttpRequest, alias: Alias, numbers: list[int]) -> int:

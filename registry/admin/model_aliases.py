@@ -32,7 +32,6 @@ class TimeForm(PageForm):
 def alias_panels(request: HttpRequest, model: RegisteredModel) -> dict[str, Any]:
     """What parts/aliases.html and parts/history.html show."""
     aliases.expire_moves()
-    ready = model.versions.filter(status=ModelVersion.Status.READY).order_by("-number")
     open_moves = model.moves.filter(status__in=AliasMove.OPEN).order_by("pk")
     moves = list(model.moves.order_by("-pk")[:RECENT])
     return {
@@ -48,7 +47,7 @@ def alias_panels(request: HttpRequest, model: RegisteredModel) -> dict[str, Any]
         "failed": next(
             (move for move in moves[:1] if move.status == AliasMove.Status.FAILED), None
         ),
-        "ready": list(ready.values_list("number", flat=True)),
+        "ready": ModelVersion.ready_numbers(model),
         "moves": moves,
     }
 

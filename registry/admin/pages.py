@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.contrib import admin, messages
 from django.contrib.auth.decorators import permission_required
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import BadRequest, PermissionDenied
 from django.db.models import Model
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -38,6 +38,9 @@ class Pages(admin.ModelAdmin[Row]):
     list_title = ""
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if "%00" in request.GET.urlencode():
+            # Django would pass it to the database, and PostgreSQL raises.
+            raise BadRequest("a filter cannot hold a NUL character")
         return super().changelist_view(request, {"title": self.list_title})
 
     def delete_view(

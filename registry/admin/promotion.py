@@ -50,8 +50,7 @@ def evidence(alias: Alias, candidate: ModelVersion) -> dict[str, Any]:
 def promote_view(request: HttpRequest, pk: int) -> HttpResponse:
     alias = get_object_or_404(Alias.objects.select_related("model", "version"), pk=pk)
     model = alias.model
-    ready = model.versions.filter(status=ModelVersion.Status.READY).order_by("-number")
-    numbers = list(ready.values_list("number", flat=True))
+    numbers = ModelVersion.ready_numbers(model)
     others = [number for number in numbers if number != alias.version.number]
     asked = request.GET.get("version", str((others or numbers)[0]))
     if asked not in map(str, numbers):
@@ -79,7 +78,7 @@ def promote_view(request: HttpRequest, pk: int) -> HttpResponse:
         model=model,
         ready=numbers,
         form=form,
-        **evidence(alias, ready.get(number=asked)),
+        **evidence(alias, model.versions.get(number=asked)),
     )
 
 

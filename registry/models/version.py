@@ -75,6 +75,12 @@ class ModelVersion(Leased):
         versions = cls.objects.select_related("model", "artifact").prefetch_related("aliases")
         return versions.defer("config_json", "findings_json", "artifact__files").order_by("-pk")
 
+    @classmethod
+    def ready_numbers(cls, model: RegisteredModel) -> list[int]:
+        """Newest first."""
+        ready = model.versions.filter(status=cls.Status.READY).order_by("-number")
+        return list(ready.values_list("number", flat=True))
+
     @property
     def config(self) -> VersionConfig:
         return msgspec.json.decode(self.config_json, type=VersionConfig)

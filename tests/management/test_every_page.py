@@ -200,3 +200,12 @@ def test_lists_make_as_many_queries_and_round_trips_with_1000_models_as_with_2(
     assert ModelVersion.objects.count() > 10_000
     assert count() == few
     assert min(few["/admin/"]) > 0
+
+
+@pytest.mark.parametrize("query", ["q=%00", "status__exact=%00", "pool=%00"])
+def test_lists_refuse_a_query_that_postgresql_cannot_take(admin, ready, query):
+    ready()
+    for row in site.site._registry:
+        if row._meta.app_label != "auth":
+            url = reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_changelist")
+            assert admin.client.get(f"{url}?{query}").status_code == 400, url
