@@ -127,7 +127,7 @@ def describe_model(model: RegisteredModel) -> ModelData:
         "description": model.description,
         "tags": model.tags,
         "aliases": {alias.name: alias.version.number for alias in model.aliases.all()},
-        "created_at": _time(model.created_at),
+        "created_at": describe_time(model.created_at),
     }
 
 
@@ -144,7 +144,7 @@ def summarize_version(version: ModelVersion) -> VersionSummary:
         "tags": version.tags,
         "parent": version.parent or None,
         "created_by": version.created_by,
-        "created_at": _time(version.created_at),
+        "created_at": describe_time(version.created_at),
     }
 
 
@@ -198,7 +198,7 @@ def describe_move(move: AliasMove) -> MoveData:
         "requested_by": move.requested_by,
         "decided_by": move.decided_by or None,
         "comment": move.comment,
-        "created_at": _time(move.created_at),
+        "created_at": describe_time(move.created_at),
         "decided_at": _time_if_any(move.decided_at),
         "finished_at": _time_if_any(move.finished_at),
     }
@@ -228,7 +228,7 @@ def describe_key(key: ApiKey) -> KeyData:
         "expires_at": _time_if_any(key.expires_at),
         "last_used_at": _time_if_any(key.last_used_at),
         "revoked_at": _time_if_any(key.revoked_at),
-        "created_at": _time(key.created_at),
+        "created_at": describe_time(key.created_at),
     }
 
 
@@ -242,13 +242,13 @@ def describe_webhook(webhook: Webhook) -> WebhookData:
         "url": webhook.url,
         "models": webhook.model_names,
         "created_by": webhook.created_by,
-        "created_at": _time(webhook.created_at),
+        "created_at": describe_time(webhook.created_at),
     }
 
 
-def _time(moment: datetime) -> str:
+def describe_time(moment: datetime) -> str:
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def _time_if_any(moment: datetime | None) -> str | None:
-    return _time(moment) if moment else None
+    return describe_time(moment) if moment else None

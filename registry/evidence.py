@@ -15,7 +15,7 @@ from batchline.store.challengers import Pair, forget_comparison, read_comparison
 from batchline.store.connection import REDIS_ERRORS, unavailable
 from registry.api.contract import Time
 from registry.changes import shared_redis
-from registry.describe import _time
+from registry.describe import describe_time
 from registry.models import Challenger, ModelVersion
 from registry.resolve import find_version
 
@@ -102,7 +102,7 @@ def describe_challenger(row: Challenger) -> ChallengerData:
         "terms": row.terms,
         "recent": recent,
         "changed_by": row.changed_by,
-        "changed_at": _time(row.changed_at),
+        "changed_at": describe_time(row.changed_at),
     }
 
 
@@ -128,7 +128,7 @@ def compare(champion: ModelVersion, challenger: ModelVersion) -> ComparisonData:
         labels = {"output": label.name, "items": labelled, "agreement_percent": agreement}
     return {
         "model": champion.model.name,
-        "since": _time(datetime.fromtimestamp(since / 1000, UTC)) if since else None,
+        "since": describe_time(datetime.fromtimestamp(since / 1000, UTC)) if since else None,
         "items": items,
         "dropped": int(figures.get("dropped", 0)),
         "champion": _side(champion, items, sums["champion_errors"], sums["champion_ms"]),

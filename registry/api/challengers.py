@@ -8,10 +8,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.challengers import CanaryTerms, ShadowTerms
-from registry import aliases, challengers, evidence
+from registry import challengers, evidence
+from registry.api.aliases import Reason, reply_with
 from registry.api.base import ManagementView
 from registry.api.contract import declare
-from registry.describe import MoveData, describe_move
+from registry.describe import MoveData
 from registry.evidence import ChallengerData, ComparisonData
 
 _Number = Annotated[int, Meta(ge=1, le=999_999_999)]
@@ -19,13 +20,13 @@ _Number = Annotated[int, Meta(ge=1, le=999_999_999)]
 
 class NewCanary(CanaryTerms, frozen=True, kw_only=True):
     version: _Number
-    reason: str = ""
+    reason: Reason = ""
     allow_breaking: bool = False
 
 
 class NewShadow(ShadowTerms, frozen=True, kw_only=True):
     version: _Number
-    reason: str = ""
+    reason: Reason = ""
 
 
 class _Challenger(ManagementView):
@@ -46,8 +47,7 @@ class _Challenger(ManagementView):
 
     def start(self, model: str, alias: str, body: NewCanary | NewShadow) -> Response:
         move = challengers.request_challenger(model, alias, self.kind, self.who, **asdict(body))
-        move = aliases.wait_for_move(move)
-        return Response(describe_move(move), 202 if move.status == move.Status.AWAITING else 200)
+        return reply_with(move)
 
 
 class Canary(_Challenger):
