@@ -10,7 +10,16 @@ from django.urls import URLPattern, URLResolver, reverse
 
 VIEW_MODELS = "registry.view_registeredmodel"
 _APPS = {"registry": 0, "inference": 1}
-_ORDER = ["RegisteredModel", "ModelVersion", "Alias", "AliasMove", "ApiKey", "Webhook", "Delivery"]
+_ORDER = [
+    "RegisteredModel",
+    "ModelVersion",
+    "Alias",
+    "AliasMove",
+    "ArchivedMove",
+    "ApiKey",
+    "Webhook",
+    "Delivery",
+]
 # Those that belong to no ModelAdmin; see `registry.admin.pages.page`.
 PAGES: list[URLPattern] = []
 

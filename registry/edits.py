@@ -1,6 +1,6 @@
 """Changing and deleting what is registered."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from django.db import transaction
@@ -10,7 +10,7 @@ from batchline.core.config import Example, VersionConfig, parse_config
 from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
 from batchline.core.options import to_data
 from batchline.core.signature import Signature
-from registry import artifacts
+from registry import artifacts, history
 from registry.aliases import expire_moves
 from registry.lineage import set_parent
 from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
@@ -118,21 +118,25 @@ def model_needed_by(model: RegisteredModel) -> list[str]:
 def delete_version(version: ModelVersion) -> None:
     """Its files go too, unless another version has them."""
     row = _locked(version)
-    _delete(row, version_needed_by, [row.artifact] if row.artifact else [])
+    _refuse_if_needed(row, version_needed_by(row))
+    _delete(row, [row.artifact] if row.artifact else [])
 
 
 @transaction.atomic
-def delete_model(model: RegisteredModel) -> None:
-    """Its versions, their files, its aliases and their history go too."""
+def delete_model(model: RegisteredModel, deleted_by: str = "") -> None:
+    """Its versions, their files and its aliases go too. Its history is archived."""
     RegisteredModel.lock(model.pk)
-    _delete(model, model_needed_by, list(Artifact.objects.filter(versions__model=model).distinct()))
+    _refuse_if_needed(model, model_needed_by(model))
+    history.archive(model, deleted_by)
+    _delete(model, list(Artifact.objects.filter(versions__model=model).distinct()))
 
 
-def _delete(
-    row: ModelVersion | RegisteredModel, needed_by: Callable[[Any], list[str]], held: list[Artifact]
-) -> None:
-    if users := needed_by(row):
+def _refuse_if_needed(row: ModelVersion | RegisteredModel, users: list[str]) -> None:
+    if users:
         raise Conflict(f"{row} cannot be deleted: it is needed by {' and '.join(users)}")
+
+
+def _delete(row: ModelVersion | RegisteredModel, held: list[Artifact]) -> None:
     row.delete()
     for artifact in held:
         artifacts.delete_if_unused(artifact)

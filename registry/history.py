@@ -9,13 +9,15 @@ from django.utils import timezone
 
 from batchline.core.errors import BadRequest, NotFound
 from registry.changes import announce_change
-from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
+from registry.describe import describe_move
+from registry.models import Alias, AliasMove, ArchivedMove, ModelVersion, RegisteredModel
 from registry.models.fields import storable
 from registry.people import person_of
 from registry.signals import move_done
 from registry.webhooks import announce_move
 
 MAX_REASON = 2000
+_PROTECTIONS = (AliasMove.Kind.PROTECT, AliasMove.Kind.UNPROTECT)
 
 
 @transaction.atomic
@@ -68,6 +70,22 @@ def tell(move: AliasMove) -> None:
         announce_move(move)
 
 
+def archive(model: RegisteredModel, by: str) -> None:
+    """End the history of a model that this transaction deletes, and keep it under its name."""
+    for alias in model.aliases.select_related("version").order_by("name"):
+        record(alias, by=by, reason="The model was deleted.", is_removal=True)
+    ArchivedMove.objects.bulk_create(
+        ArchivedMove(
+            id=move.pk,
+            model_name=model.name,
+            alias=move.alias,
+            status=move.status,
+            entry=describe_move(move),
+        )
+        for move in model.moves.all()
+    )
+
+
 def check_reason(text: str, field: str = "reason") -> str:
     if len(text) > MAX_REASON:
         raise BadRequest(f"longer than {MAX_REASON} characters", field)
@@ -98,6 +116,7 @@ def aliases_at(model: RegisteredModel, moment: datetime) -> list[Alias]:
         elif move.kind == AliasMove.Kind.MOVE:
             alias = found.setdefault(move.alias, Alias(model=model, name=move.alias))
             alias.version = ModelVersion(model=model, number=move.to_number)
-        elif move.kind in (AliasMove.Kind.PROTECT, AliasMove.Kind.UNPROTECT):
+        # Machines' clocks differ, so it may seem to have come before the alias did.
+        elif move.kind in _PROTECTIONS and move.alias in found:
             found[move.alias].protected = move.kind == AliasMove.Kind.PROTECT
     return [alias for _, alias in sorted(found.items())]

@@ -9,7 +9,7 @@ from batchline.core.errors import BadRequest
 from batchline.core.names import check_name
 from registry import history
 from registry.aliases import expire_moves
-from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
+from registry.models import Alias, AliasMove, ApiKey, ArchivedMove, ModelVersion, RegisteredModel
 from registry.resolve import find_model
 from registry.tags import with_tags
 
@@ -30,13 +30,21 @@ def aliases(model: str, at: datetime | None = None) -> list[Alias]:
 
 def moves(model: str, alias: str = "", status: str = "") -> QuerySet[AliasMove]:
     expire_moves()
-    rows = find_model(model).moves.order_by("-pk")
-    if alias:
-        rows = rows.filter(alias=check_name(alias, "alias"))
-    if status and status not in AliasMove.Status.values:
-        raise BadRequest(f"expected one of {', '.join(AliasMove.Status.values)}", "status")
-    return rows.filter(status=status) if status else rows
+    return find_model(model).moves.order_by("-pk").filter(**_narrowed(alias, status))
+
+
+def archived_moves(model: str, alias: str = "", status: str = "") -> QuerySet[ArchivedMove]:
+    """Those of every deleted model that had this name."""
+    name = check_name(model, "model")
+    return ArchivedMove.objects.filter(model_name=name, **_narrowed(alias, status))
 
 
 def keys(revoked: bool = False) -> QuerySet[ApiKey]:
     return ApiKey.objects.filter(revoked_at__isnull=not revoked).order_by("name", "pk")
+
+
+def _narrowed(alias: str, status: str) -> dict[str, str]:
+    if status and status not in AliasMove.Status.values:
+        raise BadRequest(f"expected one of {', '.join(AliasMove.Status.values)}", "status")
+    wanted = {"alias": alias and check_name(alias, "alias"), "status": status}
+    return {field: value for field, value in wanted.items() if value}

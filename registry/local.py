@@ -46,7 +46,7 @@ class Local:
         return dict(describe.describe_model(edits.edit_model(find_model(name), **changes)))
 
     def delete_model(self, name: str) -> None:
-        edits.delete_model(find_model(name))
+        edits.delete_model(find_model(name), self._who)
 
     def add_version(
         self,
@@ -104,7 +104,11 @@ class Local:
     def aliases(self, name: str, at: datetime | None = None) -> list[Data]:
         return [dict(describe.describe_alias(row)) for row in listing.aliases(name, at)]
 
-    def moves(self, name: str, alias: str = "", status: str = "") -> list[Data]:
+    def moves(
+        self, name: str, alias: str = "", status: str = "", deleted: bool = False
+    ) -> list[Data]:
+        if deleted:
+            return [row.entry for row in listing.archived_moves(name, alias, status)]
         return [dict(describe.describe_move(row)) for row in listing.moves(name, alias, status)]
 
     def set_alias(

@@ -100,8 +100,9 @@ def list_(name: str, at: datetime | None, as_json: bool) -> None:
 @click.argument("name")
 @click.argument("alias", default="")
 @click.option("--status", default="", metavar="S", help="Only these, such as awaiting or failed.")
+@click.option("--deleted", is_flag=True, help="Those of deleted models that had this name.")
 @_records.as_json
-def history(name: str, alias: str, status: str, as_json: bool) -> None:
+def history(name: str, alias: str, status: str, deleted: bool, as_json: bool) -> None:
     """List what happened to ALIAS, or to all aliases of NAME, newest first.
 
     \b
@@ -109,7 +110,7 @@ def history(name: str, alias: str, status: str, as_json: bool) -> None:
       batchline alias history iris --status awaiting
     """
     fields = "id created_at alias summary status requested_by decided_by reason error"
-    show(open_registry().moves(name, alias, status), fields, as_json, "No moves.")
+    show(open_registry().moves(name, alias, status, deleted), fields, as_json, "No moves.")
 
 
 @command.command()

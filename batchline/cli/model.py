@@ -46,9 +46,9 @@ def edit(name: str, description: str | None, tag: tuple[str, ...], untag: tuple[
 
 @command.command()
 @click.argument("name")
-@click.confirmation_option(prompt="Delete all its versions, files, aliases and history?")
+@click.confirmation_option(prompt="Delete all its versions, files and aliases?")
 def delete(name: str) -> None:
-    """Delete the model NAME with its versions, files, aliases and history.
+    """Delete the model NAME with its versions, files and aliases. Its history is archived.
 
     \b
     Example:

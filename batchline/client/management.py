@@ -77,8 +77,10 @@ class Remote:
     def aliases(self, name: str, at: datetime | None = None) -> list[Data]:
         return self._all(f"{_model(name)}/aliases", at=at and at.isoformat())
 
-    def moves(self, name: str, alias: str = "", status: str = "") -> list[Data]:
-        return self._all(f"{_model(name)}/moves", alias=alias, status=status)
+    def moves(
+        self, name: str, alias: str = "", status: str = "", deleted: bool = False
+    ) -> list[Data]:
+        return self._all(f"{_model(name)}/moves", alias=alias, status=status, deleted=deleted)
 
     def set_alias(self, name: str, alias: str, number: int, **options: Any) -> Data:
         """The move, once live or awaiting approval. `options` are the route's other fields."""

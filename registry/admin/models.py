@@ -14,7 +14,7 @@ from batchline.core.names import LIVE
 from registry import edits
 from registry.admin.forms import ModelAboutForm
 from registry.admin.model_aliases import alias_panels
-from registry.admin.pages import RECENT, Pages, badge, moment, one_line, require, url_of
+from registry.admin.pages import RECENT, Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.version_page import lineage_rows
 from registry.models import Alias, ModelVersion, RegisteredModel
 from registry.tags import set_tags
@@ -83,7 +83,7 @@ class ModelPages(Pages[RegisteredModel]):
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         (model,) = objs
         gone = [
-            f"Model {model}, and its alias history",
+            f"Model {model}; its history is kept among the archived moves",
             f"All its versions ({model.count}) and their files",
         ]
         gone += [f"The alias {alias}: its callers will get 404" for alias in model.aliases.all()]
@@ -91,7 +91,7 @@ class ModelPages(Pages[RegisteredModel]):
         return gone, {}, lacking, edits.model_needed_by(model)
 
     def delete_model(self, request: HttpRequest, obj: RegisteredModel) -> None:
-        edits.delete_model(obj)
+        edits.delete_model(obj, who(request))
 
     @admin.display(description="aliases")
     def alias_targets(self, model: RegisteredModel) -> str:

@@ -119,12 +119,14 @@ class Unprotect(ManagementView):
 
 
 class Moves(ManagementView):
-    @declare(Page[MoveData], query={"alias": str, "status": AliasMove.Status})
+    @declare(Page[MoveData], query={"alias": str, "status": AliasMove.Status, "deleted": bool})
     def get(self, request: Request, model: str) -> Response:
-        """List the history of a model's aliases, newest first."""
+        """List the history of a model's aliases, newest first, or that of a deleted model."""
         query = request.query_params
-        moves = listing.moves(model, query.get("alias", ""), query.get("status", ""))
-        return self.page(moves, describe_move)
+        wanted = model, query.get("alias", ""), query.get("status", "")
+        if query.get("deleted") in ("true", "1"):
+            return self.page(listing.archived_moves(*wanted), lambda row: row.entry)
+        return self.page(listing.moves(*wanted), describe_move)
 
 
 class Move(ManagementView):

@@ -53,6 +53,6 @@ class Model(ManagementView):
 
     @declare({204: None})
     def delete(self, request: Request, model: str) -> Response:
-        """Delete a model with its versions, files, aliases and history."""
-        edits.delete_model(find_model(model))
+        """Delete a model with its versions, files and aliases. Its history is archived."""
+        edits.delete_model(find_model(model), self.who)
         return Response(status=204)

@@ -1,4 +1,5 @@
 from registry.models.alias import Alias, AliasMove, Warming
+from registry.models.archive import ArchivedMove
 from registry.models.challenger import Challenger
 from registry.models.delivery import Delivery, DeliveryAttempt
 from registry.models.key import ApiKey
@@ -11,6 +12,7 @@ __all__ = [
     "Alias",
     "AliasMove",
     "ApiKey",
+    "ArchivedMove",
     "Artifact",
     "Challenger",
     "Delivery",

@@ -7,16 +7,20 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.utils import timezone
+from standardwebhooks import Webhook
 
 from batchline.core.config import VersionConfig, parse_config
 from batchline.core.errors import Conflict
 from batchline.core.versions import Findings, Version
 from registry import artifacts
 from registry.compatibility import breaking_changes
+from registry.deliveries import signing
+from registry.deliveries.courier import Courier
 from registry.models import Alias, AliasMove, Artifact, Delivery, ModelVersion
 from registry.signals import deleting
-from tests.management.ways import Refused
+from tests.management.ways import Api, Refused
 from tests.support.models import config, tensor
+from tests.support.receiver import Receiver
 
 X, Y = tensor("x", shape=[2]), tensor("y", shape=[2])
 K = {"name": "k", "type": "integer"}
@@ -95,6 +99,48 @@ def test_history_tells_what_was_live_and_cannot_be_changed(api, cli, admin, read
     for change in (move.save, move.delete):
         with pytest.raises(Conflict):
             change()
+
+
+def test_a_deleted_models_history_is_kept_and_says_who_ended_it(api, cli, admin, ready):
+    ready(), ready(), ready("other")
+    cli("alias", "set", "m", "live", 2, "--reason", "<b>better</b>")
+    before = api("GET", "models/m/moves").json()["results"]
+    assert api("DELETE", "models/m").status_code == 204
+    last, *kept = archived = api("GET", "models/m/moves?deleted=true").json()["results"]
+    assert kept == before
+    assert (last["summary"], last["requested_by"]) == ("removed from 2", "key:manager")
+    assert json.loads(cli("alias", "history", "m", "live", "--deleted", "--json")) == archived
+    assert "&lt;b&gt;better" in admin.client.get("/admin/registry/archivedmove/").text
+    removal = admin.client.post(f"/admin/registry/archivedmove/{last['id']}/delete/", {"post": "y"})
+    assert removal.status_code == 403
+    assert Api("narrow", models=["other"])("GET", "models/m/moves?deleted=1").status_code == 403
+    ready()
+    assert [move["summary"] for move in api("GET", "models/m/moves").json()["results"]] == [
+        "set to 3"
+    ]
+
+
+def test_what_was_live_is_told_when_a_workers_clock_ran_ahead(api, cli, ready):
+    ready()
+    cli("alias", "protect", "m", "live")
+    AliasMove.objects.filter(kind="protect").update(finished_at=datetime(2020, 1, 1, tzinfo=UTC))
+    assert api("GET", "models/m/aliases?at=2020-01-02T00:00:00Z").json()["results"] == []
+
+
+def test_a_webhook_is_posted_and_signed(api, ready, settings):
+    ready(), ready()
+    with Receiver() as receiver:
+        settings.BATCHLINE_CALLBACK_URLS = [receiver.url]
+        assert api("POST", "webhooks", {"name": "all", "url": receiver.url}).status_code == 201
+        moved = api("PUT", "models/m/aliases/live", {"version": 2, "reason": "é"}).json()
+        api("DELETE", "models/m")
+        courier = Courier()
+        while courier.deliver():
+            pass
+    checked = [Webhook(signing.secret()).verify(m.body, m.headers) for m in receiver.messages]
+    first, second = sorted(checked, key=lambda message: message["data"]["id"])
+    assert (first["type"], first["data"]) == ("move.done", moved)
+    assert (second["type"], second["data"]["summary"]) == ("move.done", "removed from 2")
 
 
 def test_webhooks_hear_of_their_models_moves(api, cli, admin, ready, worker, settings):

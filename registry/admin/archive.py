@@ -1,0 +1,58 @@
+"""The history of deleted models."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from registry.admin.pages import Pages, badge, one_line
+from registry.models import ArchivedMove
+
+
+@admin.register(ArchivedMove)
+class ArchivePages(Pages[ArchivedMove]):
+    list_title = "Moves of deleted models"
+    list_display = ["moved", "change", "state", "by", "decided_by", "when", "why"]
+    list_display_links = None
+    search_fields = ["model_name", "alias"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        return redirect("admin:registry_archivedmove_changelist")
+
+    @admin.display(description="alias", ordering="model_name")
+    def moved(self, row: ArchivedMove) -> str:
+        return str(row)
+
+    @admin.display(description="move")
+    def change(self, row: ArchivedMove) -> str:
+        return str(row.entry["summary"])
+
+    @admin.display(description="status", ordering="status")
+    def state(self, row: ArchivedMove) -> str:
+        return badge(row.status)
+
+    def by(self, row: ArchivedMove) -> str:
+        return str(row.entry["requested_by"])
+
+    @admin.display(empty_value="")
+    def decided_by(self, row: ArchivedMove) -> str:
+        return row.entry["decided_by"] or ""
+
+    def when(self, row: ArchivedMove) -> str:
+        return one_line(row.entry["finished_at"] or "")
+
+    @admin.display(empty_value="")
+    def why(self, row: ArchivedMove) -> str:
+        return one_line(row.entry["error"] or row.entry["reason"])
