@@ -25,6 +25,8 @@ def contexts(context: click.Context | None = None) -> Iterator[click.Context]:
     context = context or click.Context(
         main, None, "batchline", terminal_width=96, **main.context_settings
     )
+    # click keeps the option that it made for the first context that it saw, such as a test's.
+    context.command._help_option = None
     yield context
     if isinstance(context.command, click.Group):
         for name in context.command.list_commands(context):

@@ -60,7 +60,7 @@ class _Parsed:
         self.ordinary = parser.get_http_version() == "1.1" and parser.should_keep_alive()
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def read_head(text: bytes) -> Head | None:
     """`text` starts with POST, and ends at the first empty line. None for anything unusual."""
     try:

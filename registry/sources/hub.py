@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from huggingface_hub import HfApi, errors
+from huggingface_hub import HfApi, constants, errors
 
 from batchline.codecs.source_files import Files, SourceLimits, is_litter
 from batchline.core.config import VersionConfig
@@ -14,6 +14,9 @@ from batchline.core.runtime_kinds import RUNTIME_KINDS, choose_model
 from batchline.core.urls import check_url
 from batchline.translators import translator_is_code
 from registry.sources import hub_guard
+
+# Or the client would also call an address that nobody allowed, to describe its surroundings.
+constants.HF_HUB_DISABLE_TELEMETRY = True
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
 _SOURCE = re.compile(rf"hf:((?:{_NAME}/)?{_NAME})(?:@({_NAME}(?:/{_NAME}){{0,4}}))?")

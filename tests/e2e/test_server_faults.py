@@ -124,7 +124,7 @@ def test_unfetched_results_leave_nothing_behind(site, probe):
         kept = {key for key in client.keys("*") if not any(part in key for part in passing)}
         return kept, web.memory_info().rss
 
-    keys, memory = traffic(200, 100)
+    keys, memory = traffic(300, 100)
     keys_after, memory_after = traffic(5000, 1000)
     assert keys_after <= keys
     assert memory_after < memory + 4 * 2**20
