@@ -79,7 +79,9 @@ class _Tags(forms.Field):
 
     def prepare_value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return "\n".join(f"{name}={text}" if text else name for name, text in value.items())
+            # PostgreSQL keeps keys in an order of its own.
+            pairs = sorted(value.items())
+            return "\n".join(f"{name}={text}" if text else name for name, text in pairs)
         return value
 
     def clean(self, value: Any) -> dict[str, str]:
