@@ -29,6 +29,19 @@ def test_signature_is_read_and_the_config_completed(tmp_path):
     np.testing.assert_allclose(version.run({"x": X})[0]["y"], models.linear(X))
 
 
+def test_a_version_is_charged_for_its_weights_and_not_for_its_frameworks_code(tmp_path):
+    def charged(width):
+        weights = {"w": np.ones((width, width), np.float32)}
+        nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+        x, y = (edge(name, shape=("batch", width)) for name in "xy")
+        folder = tmp_path / str(width)
+        folder.mkdir()
+        return inspected(save_onnx(folder, onnx_graph(nodes, [x], [y], weights))).findings
+
+    assert charged(4).memory_bytes < 6 * 2**20
+    assert charged(2048).memory_bytes > 16 * 2**20
+
+
 def test_fixed_batch_of_one_runs_alone(tmp_path):
     version = loaded(models.linear_onnx(tmp_path, batch=1))
     assert "fixed at 1" in version.findings.runs_alone

@@ -1,12 +1,10 @@
 """The steps of an inspection, in order."""
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from inspect import signature as arguments_of
 from pathlib import Path
 
-import psutil
 from msgspec.structs import replace
 
 from batchline.core.config import RAW, Choice, VersionConfig
@@ -15,6 +13,7 @@ from batchline.translators import suggest_batchifier
 from workers.examples import example_items, run_example
 from workers.execute import BrokenProcess, Executor
 from workers.inspection import declared, inferred
+from workers.inspection.footprint import Footprint
 from workers.inspection.independence import Trials
 from workers.inspection.messages import Calling, Outcome, Report
 from workers.loading import load_translator, make_runtime
@@ -25,7 +24,7 @@ from workers.runtimes.base import BuiltIn, Description
 def inspect(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
     """Load the version and send its outcome; raises BatchlineError if it cannot be served."""
     runtime = make_runtime(version, path)
-    before = _memory(device)
+    footprint = Footprint(path, device)
     runtime.load(path, device)
     if generating := runtime.generating:
         version = replace(version, config=generating.complete(version.config))
@@ -38,9 +37,8 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
 
     def report(found: Findings, final: bool = False) -> None:
-        used = max(_memory(device) - before, 1)
         rolling = isinstance(generating, Rolling)
-        send(Outcome(config, replace(found, memory_bytes=used, rolling=rolling), final))
+        send(Outcome(config, replace(found, memory_bytes=footprint.measure(), rolling=rolling), final))
 
     trials = Trials(executor, device, if_lost=report, before_call=lambda: send(Calling()))
     # The last report holds: a made-up input must not fail the version.
@@ -92,11 +90,3 @@ def _translator(given: Choice | None, suggested: Choice | None) -> Choice:
     if given and suggested and given.name == suggested.name:
         return Choice(given.name, suggested.options | given.options)
     return given or suggested or RAW
-
-
-def _memory(device: str) -> int:
-    """This process's resident bytes, and those that PyTorch holds on the device."""
-    used: int = psutil.Process().memory_info().rss
-    if device != "cpu" and (torch := sys.modules.get("torch")):
-        used += torch.cuda.memory_reserved(device)
-    return used

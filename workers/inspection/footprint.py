@@ -1,0 +1,27 @@
+"""What loading and running one version adds to a process's memory."""
+
+import sys
+from pathlib import Path
+
+import psutil
+
+
+class Footprint:
+    def __init__(self, folder: Path, device: str) -> None:
+        self._device = device
+        self._files = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+        self._before = self._resident()
+
+    def measure(self) -> int:
+        own, mapped = (now - then for now, then in zip(self._resident(), self._before, strict=True))
+        # Mapped pages beyond the version's files are its framework's code, which all versions share.
+        return max(own + min(mapped, self._files), 1)
+
+    def _resident(self) -> tuple[int, int]:
+        """The bytes that are the process's own, on the device too; and those mapped from files."""
+        memory = psutil.Process().memory_info()
+        mapped = getattr(memory, "shared", 0)
+        own = memory.rss - mapped
+        if self._device != "cpu" and (torch := sys.modules.get("torch")):
+            own += torch.cuda.memory_reserved(self._device)
+        return own, mapped
