@@ -14,10 +14,13 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from inference.http import crowds, heads
 from inference.http.edge import Reply, Request
+from inference.http.filling import Filling
 from inference.http.heads import Head
 
 # A larger body is in no crowd, and is written apart from its head so that it is not copied.
 _SMALL_BYTES = 2**15
+# With more than this still to come, a body is worth reading into its place.
+_FILLED_BYTES = 2**16
 _MAX_HEAD_BYTES = 2**16
 
 
@@ -26,8 +29,9 @@ class QuickProtocol(HttpToolsProtocol):
 
     body = b""
     _head: Head | None = None
-    # The body so far, while bytes of it are missing.
+    # The body so far, while bytes of it are missing: a small one, or a large one.
     _chunks: list[bytes]
+    _filling: Filling | None = None
     _missing = 0
     # What came before the reply was sent.
     _early = b""
@@ -46,6 +50,8 @@ class QuickProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
+        if self._missing:
+            self._filling = None
         self._lost.set()
         super().connection_lost(exc)
 
@@ -70,7 +76,11 @@ class QuickProtocol(HttpToolsProtocol):
                 self._head = head
                 if self._idle_timer is None or self.timeout_keep_alive_task:
                     self._watch_idleness()
-                if missing:
+                if missing > _FILLED_BYTES:
+                    self._missing = missing
+                    start = memoryview(data)[end:]
+                    self._filling = Filling(self.transport, start, head.body_bytes, self._fill)
+                elif missing:
                     self._chunks, self._missing = [data[end:]], missing
                 else:
                     self._begin(head, data[end:])
@@ -129,6 +139,11 @@ class QuickProtocol(HttpToolsProtocol):
             self._early += data
             self.flow.pause_reading()
 
+    def _fill(self, missing: int) -> None:
+        self._heard, self._missing = True, missing
+        if not missing:
+            self.answer_alone()
+
     def _begin(self, head: Head, body: bytes) -> None:
         self.body = body
         if head.kin is None or len(body) > _SMALL_BYTES:
@@ -144,6 +159,8 @@ class QuickProtocol(HttpToolsProtocol):
     async def answer(self) -> None:
         head, body, self.body = self._head, self.body, b""
         assert head
+        if self._filling:
+            body, self._filling = self._filling.take(), None
         try:
             reply = await head.route.respond(Request(head.scope, self._receive, head.params, body))
             if isinstance(reply.body, AsyncGenerator):

@@ -75,6 +75,33 @@ def test_requests_cut_anywhere_are_answered_in_order(stack, probe, connection, s
     assert [reply and reply[0]["outputs"]["y"] for reply in replies] == expected
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_large_bodies_cut_anywhere_end_where_they_should(stack, probe, connection, seed):
+    """A large body is read apart from the stream, which must go on right after it."""
+    random, values = Random(seed), range(20, 32)
+    assert results(stack.http.post(PATH, content=BODY)) == EXPECTED
+    file = connection.makefile("rb")
+    for pair in zip(values[::2], values[1::2], strict=True):
+        stream = b""
+        for value in pair:
+            body = BODY.replace(b"3", b" " * random.choice([0, 2**16, 2**20]) + b"%d" % value)
+            stream += head(stack, len(body)) + body
+        cuts = sorted([0, 500, *(random.randrange(len(stream)) for _ in range(seed)), len(stream)])
+        for start, stop in pairwise(cuts):
+            connection.sendall(stream[start:stop])
+            time.sleep(0.01)
+        replies = [json.loads(read_reply(file)[1])["results"][0]["outputs"]["y"] for _ in pair]
+        assert replies == [2 * value for value in pair]
+
+
+def test_a_large_body_that_breaks_off_is_not_answered(stack, probe, connection):
+    assert results(stack.http.post(PATH, content=BODY)) == EXPECTED
+    connection.sendall(head(stack, 2**20) + BODY)
+    connection.shutdown(socket.SHUT_WR)
+    assert connection.recv(1) == b""
+    assert results(stack.http.post(PATH, content=BODY)) == EXPECTED
+
+
 @pytest.mark.parametrize("more", ["Content-Length: 1", "Transfer-Encoding: chunked", "A b: c"])
 def test_a_head_that_a_proxy_could_read_otherwise_is_refused(stack, probe, connection, more):
     connection.sendall(head(stack, len(BODY), more) + BODY)

@@ -14,7 +14,7 @@ class Footprint:
 
     def measure(self) -> int:
         own, mapped = (now - then for now, then in zip(self._resident(), self._before, strict=True))
-        # Mapped pages beyond the version's files are its framework's code, which all versions share.
+        # Mapped pages beyond the version's files are its framework's code, which versions share.
         return max(own + min(mapped, self._files), 1)
 
     def _resident(self) -> tuple[int, int]:

@@ -38,7 +38,11 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
 
     def report(found: Findings, final: bool = False) -> None:
         rolling = isinstance(generating, Rolling)
-        send(Outcome(config, replace(found, memory_bytes=footprint.measure(), rolling=rolling), final))
+        send(
+            Outcome(
+                config, replace(found, memory_bytes=footprint.measure(), rolling=rolling), final
+            )
+        )
 
     trials = Trials(executor, device, if_lost=report, before_call=lambda: send(Calling()))
     # The last report holds: a made-up input must not fail the version.
