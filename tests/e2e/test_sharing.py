@@ -1,6 +1,7 @@
 """Queues that fill, and models, lanes and keys that share a worker."""
 
 import json
+import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -8,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import models
 from tests.support.probe import RAISES, Probe, background, finished, results
 from tests.support.processes import wait_until
+from workers.yielding import LIVE_SECONDS
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +82,8 @@ def test_max_delay_waits_for_a_fuller_batch_and_an_edit_needs_no_reload(site):
 def test_a_delay_holds_up_no_other_model_and_runs_nothing_cancelled(site):
     patient = Probe(site, "more-patient", max_delay_ms=10_000)
     other = Probe(site, "impatient")
+    # Soon after a live batch, background work does not wait for more.
+    time.sleep(LIVE_SECONDS)
     location = patient.submit(3)
     wait_until(lambda: not site.redis_client().keys("*:ready:*"), "the worker to claim it")
     site.http.delete(location)

@@ -15,6 +15,8 @@ from batchline.launch.reaper import Reaper
 _reaper = cache(Reaper)
 # Two threads must not make a reaper each, since one cannot kill the other's children.
 _starting = threading.Lock()
+# A run that a shell put in the background ignores Ctrl-C, and its children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def wait_until(condition, what="the condition", timeout=90, interval=0.05):
