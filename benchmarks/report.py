@@ -6,15 +6,17 @@ import re
 import resource
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import click
+import psutil
 
 from benchmarks import BenchmarkFailed
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+_NOTABLE_STEAL = 0.03
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,20 @@ def rewrite(page: Path, name: str, text: str) -> None:
     page.write_text(content)
 
 
+def with_steal(report: Report, busy: float, stolen: float) -> Report:
+    """Say so if the host of a virtual machine kept the cores from it for long."""
+    share = stolen / ((busy + stolen) or 1)
+    if share < _NOTABLE_STEAL:
+        return report
+    note = f"The host withheld {share:.0%} of the CPU time that this run asked for."
+    return replace(report, blocks=[*report.blocks, note])
+
+
+def _busy_and_stolen() -> tuple[float, float]:
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system + times.softirq, getattr(times, "steal", 0.0)
+
+
 def benchmark(name: str) -> Callable[[Callable[..., Report]], click.Command]:
     """Make a command of a function that measures. It exits with 1 if a target is missed."""
 
@@ -109,7 +125,10 @@ def benchmark(name: str) -> Callable[[Callable[..., Report]], click.Command]:
             soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
             try:
+                before = _busy_and_stolen()
                 report = measure(**options)
+                busy, stolen = _busy_and_stolen()
+                report = with_steal(report, busy - before[0], stolen - before[1])
                 click.echo(report)
                 if write:
                     rewrite(PAGE, name, str(report))

@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks import BenchmarkFailed, chart, standings, workloads, wrk
-from benchmarks.report import Report, Target, benchmark, rewrite
+from benchmarks.report import Report, Target, benchmark, rewrite, with_steal
 from benchmarks.rounds import Result, Round
 from benchmarks.servers import Route
 from benchmarks.tunings import Tuning
@@ -146,6 +146,11 @@ def test_missed_target_is_shown_and_fails_the_command(ratio, verdict, status, mo
 
     result = CliRunner().invoke(command, ["--ratio", ratio])
     assert (verdict in result.output, result.exit_code) == (True, status)
+
+
+def test_a_report_says_when_the_host_withheld_the_cores():
+    assert str(with_steal(Report(["figures"]), busy=99, stolen=1)) == "figures"
+    assert "withheld 25% of" in str(with_steal(Report(["figures"]), busy=30, stolen=10))
 
 
 def test_rewriting_a_page_changes_only_that_report(tmp_path):
