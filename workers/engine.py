@@ -1,7 +1,6 @@
 """What a worker does next: claim entries, run them, settle them."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,11 +15,12 @@ from batchline.store.streams import StreamWriter
 from workers.aside import Aside
 from workers.board import Board
 from workers.lanes import Lanes
+from workers.pace import BACKGROUND_SECONDS, QUICK_SECONDS
 from workers.rolling.batch import Tools
 from workers.rolling.turns import RollingTurns
 from workers.shelf import Held, Shelf
 from workers.turn import Turn, one_by_one
-from workers.yielding import LIVE_SECONDS, Sliced
+from workers.yielding import Sliced, Yielding
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Engine:
         self._sliced: Sliced | None = None
         # How many items to take, should the queue that ran last come next.
         self._rooms: dict[str, int] = {}
-        self._live_at = -math.inf
+        self._yielding = Yielding(claims.live_waits)
         self._idle = False
         self._connected = False
 
@@ -87,7 +87,7 @@ class Engine:
             if claim.entries:
                 self._serve(claim)
             elif self._sliced:
-                self._run_slice(self._sliced)
+                self._run_slices(self._sliced)
             if rolling.batches:
                 self._settle()
                 rolling.advance(self._idle)
@@ -140,9 +140,10 @@ class Engine:
             # A death must be this item's own doing.
             self._aside.wait()
             seconds = self._run_singly(claim.queue, claim.entries[0], held)
-        elif lane == "background" and time.monotonic() - self._live_at < LIVE_SECONDS:
-            self._rooms = {}
-            self._run_slice(Sliced(claim.queue, claim.entries, held.claim_items))
+        elif lane == "background":
+            entries = claim.entries if self._yielding.expects_live else self._fill(claim, held)
+            self._run_slices(Sliced(claim.queue, entries))
+            self._idle = not self._has_more(claim)
             return
         else:
             entries = self._fill(claim, held)
@@ -150,17 +151,23 @@ class Engine:
             turn = Turn(held, self._board, self._counters, self._unsettled)
             turn.run([work for entry in entries for work in entry.work])
             seconds = self._unsettled.seconds
-            self._unsettled.quick_items = self._shelf.keep_pace(held, self._unsettled.ran, seconds)
-            self._rooms = {claim.queue: self._unsettled.quick_items}
-            # Settling will find out whether other work waits, which saves an empty claim.
-            self._idle = not (claim.more or self._sliced or self._rolling.batches)
+            self._keep_pace(held, self._unsettled, QUICK_SECONDS)
+            self._idle = not self._has_more(claim)
             if self._idle and self._unsettled.ran == 1:
                 self._claims.reply_ahead(self._unsettled)
         self._lanes.charge(lane, seconds)
         if lane == "live":
-            self._live_at = time.monotonic()
+            self._yielding.ran_live()
 
-    def _run_slice(self, sliced: Sliced) -> None:
+    def _has_more(self, claim: Claim) -> bool:
+        """If not, settling finds out whether other work waits, which saves an empty claim."""
+        return bool(claim.more or self._sliced or self._rolling.batches)
+
+    def _keep_pace(self, held: Held, done: Settlement, turn: float) -> None:
+        done.quick_items = self._shelf.keep_pace(held, done.ran, done.seconds, turn)
+        self._rooms = {done.queue: done.quick_items}
+
+    def _run_slices(self, sliced: Sliced) -> None:
         uid = sliced.queue.partition(":")[0]
         if uid in self._aside.busy:
             self._aside.wait()
@@ -168,11 +175,19 @@ class Engine:
         if held is None:
             self._connected = False
             return
-        work = sliced.slices.popleft()
-        self._sliced = sliced if sliced.slices else None
-        self._unsettled = Settlement(sliced.queue, () if sliced.slices else sliced.entry_ids)
-        Turn(held, self._board, self._counters, self._unsettled).run(work)
-        self._lanes.charge("background", self._unsettled.seconds)
+        shrunk = self._yielding.expects_live
+        self._unsettled = done = Settlement(sliced.queue)
+        turn = Turn(held, self._board, self._counters, done)
+        for work in self._yielding.slices(sliced, held.claim_items):
+            turn.run(work)
+        self._sliced, done.finished = (sliced, ()) if sliced.left else (None, sliced.entry_ids)
+        if shrunk:
+            self._rooms = {}
+        else:
+            # A rolling batch must have its next tick soon.
+            seconds = QUICK_SECONDS if self._rolling.batches else BACKGROUND_SECONDS
+            self._keep_pace(held, done, seconds)
+        self._lanes.charge("background", done.seconds)
 
     def _join(self, claim: Claim, held: Held) -> float:
         started = time.monotonic()

@@ -1,7 +1,9 @@
 """How many items of a steady version to take at once, going by its last turn."""
 
 # A claim costs more than a batch of the quickest models, so a turn this long may hold several.
-_QUICK_SECONDS = 0.002
+QUICK_SECONDS = 0.002
+# Background work gives way between batches, so its turn can be longer.
+BACKGROUND_SECONDS = 0.025
 _MAX_BATCHES = 16
 # On a CPU, a longer call gains nothing from its size: it outgrows the caches, and its first item
 # waits for the last.
@@ -9,8 +11,8 @@ _LONG_SECONDS = 0.5
 _FEWEST_ITEMS = 4
 
 
-def quick_items(max_items: int, ran: int, seconds: float) -> int:
-    return min(int(ran * _QUICK_SECONDS / seconds), _MAX_BATCHES * max_items)
+def quick_items(max_items: int, ran: int, seconds: float, turn: float) -> int:
+    return min(int(ran * turn / seconds), _MAX_BATCHES * max_items)
 
 
 def cpu_batch(size: int, max_items: int, ran: int, seconds: float) -> int:

@@ -96,7 +96,7 @@ class Shelf:
             held.used_at = time.monotonic()
         return held
 
-    def keep_pace(self, held: Held, ran: int, seconds: float) -> int:
+    def keep_pace(self, held: Held, ran: int, seconds: float, turn: float) -> int:
         """Learn from a turn, and return how many items the next may take, if more than usual."""
         model = held.model
         if not (ran and isinstance(model, Executor) and model.version.steady):
@@ -108,7 +108,7 @@ class Shelf:
                 if size != model.max_items and self._held.get(model.version.uid) is held:
                     model.max_items = size
                     self._tell({model.version.uid: held.claim_items})
-        return pace.quick_items(most, ran, seconds)
+        return pace.quick_items(most, ran, seconds, turn)
 
     def want(self, uids: Iterable[str]) -> None:
         """Start loading versions whose items wait, unless one has only just failed to."""

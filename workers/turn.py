@@ -44,7 +44,7 @@ class Turn:
                 wanted.append(work)
         if wanted and isinstance(model, Executor):
             self._execute(model, wanted, started)
-        self._settlement.seconds = time.monotonic() - started
+        self._settlement.seconds += time.monotonic() - started
 
     def fail(self, work: Work, indexes: list[int], error: BatchlineError) -> None:
         if not isinstance(error, InvalidInput):

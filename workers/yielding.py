@@ -1,11 +1,14 @@
-"""A background batch that runs in slices, so that a live request waits for one slice at most."""
+"""Background work that runs in slices, so that a live request waits for one slice at most."""
 
+import math
+import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from batchline.store.claims import ClaimedEntry, Work
+from workers.pace import QUICK_SECONDS
 
 # A worker that has run a live batch this recently expects another.
 LIVE_SECONDS = 2
@@ -13,19 +16,47 @@ _SLICES = 4
 
 
 class Sliced:
-    """Claimed entries, as slices of a quarter of a batch. They stay claimed until the last."""
+    """Claimed entries of the background lane. They stay claimed until the last item has run."""
 
-    def __init__(self, queue: str, entries: Sequence[ClaimedEntry], max_items: int) -> None:
+    def __init__(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
         self.queue = queue
         self.entry_ids = [entry.id for entry in entries]
-        self.slices: deque[list[Work]] = deque()
-        size, room = max(max_items // _SLICES, 1), 0
-        for work in (work for entry in entries for work in entry.work):
-            at = 0
-            while at < len(work.block):
-                if not room:
-                    self.slices.append([])
-                    room = size
-                block = work.block.slice(at, at + room)
-                self.slices[-1].append(replace(work, block=block))
-                at, room = at + len(block), room - len(block)
+        self.left = deque(work for entry in entries for work in entry.work)
+
+    def take(self, room: int) -> list[Work]:
+        """The next `room` items, or all that are left."""
+        taken = []
+        while self.left and room:
+            work = self.left.popleft()
+            if (size := len(work.block)) > room:
+                self.left.appendleft(replace(work, block=work.block.slice(room, size)))
+                work = replace(work, block=work.block.slice(0, room))
+            taken.append(work)
+            room -= len(work.block)
+        return taken
+
+
+class Yielding:
+    def __init__(self, live_waits: Callable[[], bool]) -> None:
+        self._live_waits = live_waits
+        self._live_at = -math.inf
+
+    def ran_live(self) -> None:
+        self._live_at = time.monotonic()
+
+    @property
+    def expects_live(self) -> bool:
+        return time.monotonic() - self._live_at < LIVE_SECONDS
+
+    def slices(self, sliced: Sliced, batch: int) -> Iterator[list[Work]]:
+        """One turn's: a quarter of a batch beside live traffic, or else batches until it comes."""
+        if self.expects_live:
+            yield sliced.take(max(batch // _SLICES, 1))
+            return
+        looked_at = time.monotonic()
+        while sliced.left:
+            if time.monotonic() - looked_at >= QUICK_SECONDS:
+                if self._live_waits():
+                    return
+                looked_at = time.monotonic()
+            yield sliced.take(batch)

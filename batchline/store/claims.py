@@ -200,6 +200,10 @@ class Claims:
         claim = self._read(self._line.exchange(CLAIM.command(args))[0])
         return claim.entries, claim.more
 
+    def live_waits(self) -> bool:
+        """Whether the pool has live work that nobody has claimed. Far cheaper than a claim."""
+        return bool(self._line.exchange((b"EXISTS", keys.ready(self._pool, "live")))[0])
+
     def notice_abandoned(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
         """Mark the work that was cancelled or given up since it was claimed."""
         (states,) = self._line.exchange((b"HMGET", keys.entries(queue), *(e.id for e in entries)))

@@ -20,6 +20,10 @@ def entries(queue: str) -> str:
     return f"{PREFIX}queue:{queue}:entries"
 
 
+def ready(pool: str, lane: Lane) -> str:
+    return f"{PREFIX}pool:{pool}:ready:{lane}"
+
+
 def blob(token: str) -> str:
     return f"{PREFIX}blob:{token}"
 

@@ -43,7 +43,7 @@ class Listener:
                 heard = messages.decode_outcomes(message)
                 for outcome in heard.outcomes:
                     if submission := self.waiting.get(outcome.request):
-                        quick_items[submission.version.uid] = heard.quick_items
+                        quick_items[submission.version.uid, submission.lane] = heard.quick_items
                         submission.receive(outcome)
             # The callers are answered in the next turn, whose writes go out as it ends. Only then
             # is Redis asked for more.

@@ -17,8 +17,8 @@ from batchline.store import keys, messages
 from batchline.store.loans import Loan
 from batchline.store.messages import Blobs, Outcome, Part
 
-# By uid: how many items a worker last said that it runs in one short turn.
-quick_items: dict[str, int] = {}
+# By uid and lane: how many items a worker last said that it runs in one short turn.
+quick_items: dict[tuple[str, keys.Lane], int] = {}
 
 
 _ids: list[str] = []
@@ -34,9 +34,9 @@ def new_id() -> str:
             _ids.extend(os.urandom(16 * 256).hex(" ", 16).split())
 
 
-def entry_items(version: Version) -> int:
+def entry_items(version: Version, lane: keys.Lane) -> int:
     """The most items in one entry: a batch or, if the model is quick enough, several."""
-    batches = quick_items.get(version.uid, 0) // version.max_items
+    batches = quick_items.get((version.uid, lane), 0) // version.max_items
     return max(batches, 1) * version.max_items
 
 
@@ -91,7 +91,7 @@ class Submission:
         self.results = Items(self.items.count, [], dict(self.items.errors))
         self.open, self.blobs, self.loans, self.entry_ids, self.parts = set(), {}, {}, [], []
         batching = self.version.config.batching
-        size, most = 0, entry_items(self.version)
+        size, most = 0, entry_items(self.version, self.lane)
         for block in self.items.blocks:
             self.open.update(block.indexes)
             count = len(block.indexes)

@@ -43,7 +43,7 @@ async def _answer(request: Request, members: Sequence[Member]) -> None:
     for alike in kinds.values():
         assert version
         # A crowd is answered as a whole, so it is no more than one turn of one worker.
-        size = max(entry_items(version) // alike[0][1].rows, 1)
+        size = max(entry_items(version, "live") // alike[0][1].rows, 1)
         crowds += [alike[at : at + size] for at in range(0, len(alike), size)]
     if len(crowds) == 1:
         await _answer_alike(request, crowds[0])

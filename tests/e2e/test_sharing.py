@@ -2,10 +2,12 @@
 
 import json
 import time
+from contextlib import closing
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from batchline.store.claims import Claims
 from tests.support import models
 from tests.support.probe import RAISES, Probe, background, finished, results
 from tests.support.processes import wait_until
@@ -60,6 +62,19 @@ def test_neither_a_busy_model_nor_a_busy_lane_starves_the_rest(site):
     assert finished(site, location) == [6, 8, 10]
     assert len(busy.seen) < 200
     assert len(flood.result().json()["results"]) == 200
+
+
+def test_a_worker_can_tell_whether_live_work_waits(site):
+    probe = Probe(site, "watched")
+    probe.hold()
+    location = probe.submit(3)
+    with closing(Claims(site.redis_client(), "onlooker", "default")) as claims:
+        assert not claims.live_waits()
+        call = background(probe.predict, 4)
+        wait_until(claims.live_waits)
+        probe.release()
+        assert (results(call.result()), finished(site, location)) == ([8], [6])
+        assert not claims.live_waits()
 
 
 def test_max_delay_waits_for_a_fuller_batch_and_an_edit_needs_no_reload(site):

@@ -1,6 +1,6 @@
 import pytest
 
-from workers.pace import cpu_batch, quick_items
+from workers.pace import BACKGROUND_SECONDS, QUICK_SECONDS, cpu_batch, quick_items
 
 
 @pytest.mark.parametrize(
@@ -22,4 +22,6 @@ def test_a_cpu_batch_shrinks_when_it_is_long_and_grows_back_when_full_and_short(
 
 
 def test_only_a_quick_model_takes_several_batches_and_never_too_many():
-    assert [quick_items(64, 64, seconds) for seconds in (0.004, 0.0005, 0.00001)] == [32, 256, 1024]
+    batches = (0.004, 0.0005, 0.00001)
+    assert [quick_items(64, 64, each, QUICK_SECONDS) for each in batches] == [32, 256, 1024]
+    assert [quick_items(64, 64, each, BACKGROUND_SECONDS) for each in batches] == [400, 1024, 1024]
