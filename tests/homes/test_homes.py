@@ -2,7 +2,7 @@
 
 import json
 import re
-import tarfile
+import subprocess
 from pathlib import Path
 
 import httpx
@@ -21,8 +21,9 @@ assert RELEASES
 def unpack(name, folder):
     """A Stack on that release's home, where nothing runs yet. Its `record` is the release's."""
     stack = Stack(folder)
-    with tarfile.open(FOLDER / f"{name}.tar.gz") as archive:
-        archive.extractall(stack.home, filter="data")
+    stack.home.mkdir(parents=True, exist_ok=True)
+    # Debian 12's Python has no extraction filters, and later ones warn without them.
+    subprocess.run(["tar", "-xzf", FOLDER / f"{name}.tar.gz", "-C", stack.home], check=True)
     stack.record = json.loads((FOLDER / f"{name}.json").read_text())
     stack.use_keys(stack.record["keys"]["predict"], stack.record["keys"]["manage"])
     return stack
