@@ -1,11 +1,9 @@
 """Unpack a zip or tar archive: plain files only, inside one folder, up to a limit."""
 
-import lzma
 import shutil
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,14 +13,11 @@ from typing import IO, Any
 from tqdm import tqdm
 
 from batchline.codecs.source_files import SourceLimits, is_litter
+from batchline.codecs.unpacking import UNPACKING_ERRORS
 from batchline.core.errors import InvalidConfig
 from registry.sources.files import MAX_DEPTH
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_DAMAGE = (
-    tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError,
-    EOFError, OSError, RuntimeError, ValueError,
-)  # fmt: skip
 # Folders and hidden files are not kept, but going through them takes time too.
 _ENTRIES_A_FILE = 10
 _MAX_HEADER_BYTES = 2**20
@@ -58,7 +53,7 @@ def unpack(name: str, archive: Path, folder: Path, limits: SourceLimits, progres
                 bar.update(entry.size)
     except InvalidConfig as error:
         raise InvalidConfig(error.message, name) from None
-    except _DAMAGE as error:
+    except UNPACKING_ERRORS as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(":")
         raise InvalidConfig(f"cannot be unpacked: {cause}", name) from error
 

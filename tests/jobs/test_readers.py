@@ -196,6 +196,26 @@ def test_a_damaged_tar_is_not_taken_for_a_shorter_one(tmp_path, damage, cause):
         open_rows(path, IMAGE)
 
 
+@pytest.mark.parametrize("method", ["DEFLATED", "BZIP2", "LZMA", "ZSTANDARD"])
+def test_a_damaged_file_in_a_zip_fails_alone_whatever_its_compression(tmp_path, method):
+    if not (compression := getattr(zipfile, f"ZIP_{method}", None)):
+        pytest.skip("zipfile reads Zstandard from Python 3.14")
+    with zipfile.ZipFile(path := tmp_path / "pictures.zip", "w", compression) as archive:
+        archive.writestr("a.png", b"first image" * 20)
+        archive.writestr("b.png", b"second")
+        size = archive.getinfo("a.png").compress_size
+    whole = path.read_bytes()
+    start = whole.index(b"a.png") + len("a.png")
+    refused = 0
+    for at in range(start, start + size):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+        first, second = read(path, IMAGE)
+        assert second == {"image": b"second"}
+        assert first == {"image": b"first image" * 20} or "cannot unpack this file" in first
+        refused += isinstance(first, str)
+    assert refused > size / 2
+
+
 def test_a_link_in_a_tar_is_not_followed(tmp_path):
     with tarfile.open(path := tmp_path / "pictures.tar.gz", "w:gz") as tar:
         link, file = tarfile.TarInfo("./link.png"), tarfile.TarInfo("./a.png")

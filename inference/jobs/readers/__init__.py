@@ -1,15 +1,13 @@
 """A file's rows, a chunk at a time, as items that have passed the version's checks."""
 
 import csv
-import tarfile
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 
+from batchline.codecs.unpacking import UNPACKING_ERRORS
 from batchline.core.errors import BadRequest
 from inference.jobs.readers import delimited, images, jsonl, npz, parquet
 from inference.jobs.readers.rows import Chunk, Reading, Rows
@@ -22,17 +20,7 @@ _READERS = {
     "images": images.read,
 }
 # What the libraries raise for a file that is damaged, or is not what its name says.
-_DAMAGED = (
-    pa.ArrowException,
-    csv.Error,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    NotImplementedError,
-    OSError,
-    ValueError,
-)
+_DAMAGED = (pa.ArrowException, csv.Error, *UNPACKING_ERRORS)
 
 
 def read_rows(path: Path, reading: Reading) -> Rows:

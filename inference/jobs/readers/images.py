@@ -2,7 +2,6 @@
 
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from batchline.codecs.folders import is_hidden
 from batchline.codecs.json_items import main_input
+from batchline.codecs.unpacking import UNPACKING_ERRORS
 from batchline.core.checks import check_rows
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge, encodable
 from batchline.core.signature import TensorSpec
@@ -94,7 +94,7 @@ def _from_zip(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
         with archive.open(entry) as file:
             # Without a size, zipfile would inflate everything first and trim it afterwards.
             return file.read(entry.file_size)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except UNPACKING_ERRORS as error:
         raise InvalidInput(f"cannot unpack this file: {str(error)[-200:]}") from None
 
 

@@ -1,0 +1,17 @@
+"""What reading a damaged, encrypted or foreign archive raises, whatever its compression."""
+
+import lzma
+import sys
+import tarfile
+import zipfile
+import zlib
+
+UNPACKING_ERRORS: tuple[type[Exception], ...] = (
+    tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError,
+    EOFError, OSError, RuntimeError, ValueError,
+)  # fmt: skip
+
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdError
+
+    UNPACKING_ERRORS += (ZstdError,)
