@@ -1,5 +1,6 @@
 """Whole files as jobs. A job is the dict that the jobs API gives."""
 
+import builtins
 import math
 import os
 import secrets
@@ -63,7 +64,7 @@ class AsyncJobs:
     async def get(self, job_id: str) -> Job:
         return await self._ask("GET", _route(job_id))
 
-    async def list(self) -> list[Job]:
+    async def list(self) -> builtins.list[Job]:
         jobs: dict[str, Job] = {}
         offset, more = 0, True
         while more:
