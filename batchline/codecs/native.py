@@ -9,7 +9,7 @@ from msgspec import Meta, Raw
 from batchline.codecs import json_tensors
 from batchline.codecs.errors import STATUS, error_fields
 from batchline.core.checks import check_columns, check_rows
-from batchline.core.config import Milliseconds
+from batchline.core.config import DAY_MS, Milliseconds
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.items import Items
 from batchline.core.limits import Limits
@@ -23,6 +23,8 @@ _MAX_COPIED_BYTES = 2**23
 _SMALL_BYTES = 2**20
 
 ItemId = Annotated[str, Meta(max_length=256)]
+# In JSON Schema, 1500.0 is an integer too.
+_WholeMilliseconds = Annotated[float, Meta(ge=1, le=DAY_MS, multiple_of=1)]
 
 
 class NativeItem(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -34,7 +36,7 @@ class NativeItem(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False, kw_only=True):
     outputs: list[str] | None = None
     parameters: Raw = Raw()
-    timeout_ms: Milliseconds | None = None
+    timeout_ms: Milliseconds | _WholeMilliseconds | None = None
     trace: bool = False
     callback_url: str | None = None
 
@@ -141,7 +143,7 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
         items,
         envelope.outputs or [],
         read_parameters(envelope.parameters, limits) if envelope.parameters else {},
-        envelope.timeout_ms,
+        int(envelope.timeout_ms) if envelope.timeout_ms else None,
         envelope.trace,
         envelope.callback_url,
     )

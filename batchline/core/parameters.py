@@ -36,6 +36,8 @@ class ParameterSpec(Options, frozen=True):
             self.check(self.default)
 
     def check(self, value: object) -> Any:
+        if self.type == "integer" and isinstance(value, float) and value.is_integer():
+            value = int(value)
         try:
             typed = msgspec.convert(value, _TYPES[self.type])
         except msgspec.ValidationError as error:

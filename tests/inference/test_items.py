@@ -237,6 +237,8 @@ def test_validate_runs_nothing(probe):
         ('{"items": [{"inputs": {"x": ' + "[" * 50 + "]" * 50 + "}}]}", 422, "more than 40 deep"),
         ('{"items": [{"inputs": {"x": 1}}], "outputs": ["q"]}', 400, "unknown output 'q'"),
         ('{"items": [{"inputs": {"x": 1}}], "timeout_ms": 0}', 400, "timeout_ms"),
+        ('{"items": [{"inputs": {"x": 1}}], "timeout_ms": 1500.5}', 400, "timeout_ms"),
+        ('{"items": [{"inputs": {"x": 4}}], "timeout_ms": 15000.0}', 200, '"y":8'),
         ('{"items": [{"inputs": {"x": 1}}], "output": ["y"]}', 400, "unknown key"),
         ('{"items": [{"inputs": {"x": 1}, "parameters": {"k": 1}}]}', 422, "parameters.k"),
         ('{"items": [{"inputs": {"x": 1e999999999}}]}', 422, "outside the range"),
