@@ -120,6 +120,8 @@ def test_a_back_up_restores_in_another_folder(home, make_stack):
     assert home.up.terminate() == 0
     other = make_stack(start=False)
     other.home.rmdir()
+    # A home's back-up holds SQLite, also when the suite runs on PostgreSQL.
+    other.env.pop("BATCHLINE_DATABASE_URL", None)
     back_up, restore = commands("back-up", "One machine")
     run(back_up, home.env, other.folder)
     run(restore, other.env, other.folder)
