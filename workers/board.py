@@ -9,6 +9,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from batchline.core.memory_files import HAS_MEMORY_FILES, memory_file
+
 LOADERS = 4
 
 
@@ -44,9 +46,9 @@ class Board(ctypes.Structure):
 
 def create_board() -> tuple[Board, Path]:
     """A blank board, and the path by which a child opens it."""
-    if hasattr(os, "memfd_create"):
+    if HAS_MEMORY_FILES:
         # With no file to delete, a killed worker leaves nothing behind.
-        descriptor = os.memfd_create("batchline-board")
+        descriptor = memory_file("batchline-board")
         path = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
     else:
         descriptor, name = tempfile.mkstemp(prefix="batchline-board-")

@@ -5,11 +5,12 @@ worker reaches it through /proc, which works on Linux, for the same user and in 
 Fresh pages cost more than the copy, so a file is used again: it starts with its tensor's name.
 """
 
-import ctypes
 import os
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from batchline.core.memory_files import HAS_MEMORY_FILES, memory_file
 
 _FILE_NAME = "batchline-loan"
 # Each takes a file descriptor.
@@ -17,9 +18,6 @@ _MAX_LOANS = 256
 _MAX_SPARE_BYTES = 32 * 2**20
 # After a worker of a pool could not reach a loan, that pool's tensors go through Redis this long.
 _APART_SECONDS = 3600
-# From the C library, since conda's builds of Python leave it out of `os`.
-_memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
-_CLOSE_ON_EXEC = 1
 
 
 class Loan(NamedTuple):
@@ -33,7 +31,7 @@ class Loan(NamedTuple):
 
 class Lender:
     def __init__(self) -> None:
-        self._left = _MAX_LOANS if _memfd_create else 0
+        self._left = _MAX_LOANS if HAS_MEMORY_FILES else 0
         self._spare: list[Loan] = []
         self._apart_until: dict[str, float] = {}
 
@@ -70,17 +68,9 @@ class Lender:
             os.close(self._spare.pop().descriptor)
 
     def _take(self, size: int) -> Loan:
-        old = self._spare.pop() if self._spare else Loan(os.getpid(), _new_file(), 0, 0)
+        old = self._spare.pop() if self._spare else Loan(os.getpid(), memory_file(_FILE_NAME), 0, 0)
         self._left -= 1
         return Loan(old.pid, old.descriptor, size, max(size, old.room))
-
-
-def _new_file() -> int:
-    assert _memfd_create
-    descriptor: int = _memfd_create(_FILE_NAME.encode(), _CLOSE_ON_EXEC)
-    if descriptor < 0:
-        raise OSError("no file in memory could be made")
-    return descriptor
 
 
 def borrow(name: str, loan: Loan) -> bytes | None:
