@@ -21,7 +21,6 @@ assert RELEASES
 def unpack(name, folder):
     """A Stack on that release's home, where nothing runs yet. Its `record` is the release's."""
     stack = Stack(folder)
-    stack.home.mkdir(parents=True, exist_ok=True)
     # Debian 12's Python has no extraction filters, and later ones warn without them.
     subprocess.run(["tar", "-xzf", FOLDER / f"{name}.tar.gz", "-C", stack.home], check=True)
     stack.record = json.loads((FOLDER / f"{name}.json").read_text())

@@ -233,6 +233,7 @@ def test_validate_runs_nothing(probe):
         ("x=1", 400, "expected JSON"),
         ('{"items": [{"inputs": {"z": 1}}]}', 422, "unknown name; expected x"),
         ('{"items": [{"id": "1", "inputs": {}}, {"inputs": {}}]}', 400, "items[1].id"),
+        ('{"items": [{"inputs": {"x": ' + "[" * 400_000 + "]" * 400_000 + "}}]}", 400, "nested"),
         ('{"items": [{"inputs": {"x": ' + "[" * 10**6 + "]" * 10**6 + "}}]}", 400, "nested"),
         ('{"items": [{"inputs": {"x": ' + "[" * 50 + "]" * 50 + "}}]}", 422, "more than 40 deep"),
         ('{"items": [{"inputs": {"x": 1}}], "outputs": ["q"]}', 400, "unknown output 'q'"),
