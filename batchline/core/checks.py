@@ -8,7 +8,7 @@ from batchline.core.errors import BadRequest, InvalidInput, ItemError
 from batchline.core.items import Block, Items, join_alike, single
 from batchline.core.parameters import Parameters
 from batchline.core.signature import Signature, TensorSpec
-from batchline.core.tensors import Misfit, Tensors
+from batchline.core.tensors import DTYPES, FLOATS, Misfit, Tensors
 
 # Larger items gain nothing from being joined, and their defaults would be copied for each.
 _JOIN_BYTES = 2**24
@@ -81,6 +81,10 @@ def fit_row(
                 tensors[spec.name] = spec.fit(value)
             elif spec.default is not None:
                 tensors[spec.name] = spec.default_array
+            elif spec.nullable and spec.name in row:
+                # Only a float can hold a missing value. Any other tensor is left out.
+                if spec.datatype in FLOATS and -1 not in spec.shape:
+                    tensors[spec.name] = np.full(spec.shape, np.nan, DTYPES[spec.datatype])
             elif not spec.optional:
                 raise Misfit(f"expected {spec}, got {'null' if spec.name in row else 'nothing'}")
         except Misfit as error:

@@ -33,8 +33,19 @@ class TensorSpec(Options, frozen=True, dict=True):
     default: Any = None
     optional: bool = False
     tensor: str | None = None
+    # Whether null or an empty cell means a missing value. The input itself must still be sent.
+    nullable: bool = False
+    # The names of a vector's elements, by which a table's columns are matched to them.
+    columns: tuple[str, ...] = ()
+    # The classes that an output stands for, in the model's order.
+    classes: tuple[str | int | float | bool, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.columns and self.shape != (len(self.columns),):
+            raise ValueError(
+                f"{len(self.columns)} columns need the shape [{len(self.columns)}], "
+                f"not {list(self.shape)}"
+            )
         bounds = [bound for bound in (self.min, self.max) if bound is not None]
         if bounds and self.datatype not in FLOATS and self.datatype not in INTEGER_RANGES:
             raise ValueError(f"{self.datatype} cannot have a min or a max")

@@ -83,7 +83,8 @@ def _merge(
             shape = item_shape(config, tensor)
             if tensor.datatype is None or shape is None:
                 return ()
-            read.append(TensorSpec(tensor.name, tensor.datatype, shape, tensor.min, tensor.max))
+            spec = TensorSpec(tensor.name, tensor.datatype, shape, tensor.min, tensor.max)
+            read.append(_with_facts(spec, tensor))
         return tuple(read)
     named = {tensor.name: tensor for tensor in tensors}
     for index, spec in enumerate(specs if tensors else ()):
@@ -95,7 +96,17 @@ def _merge(
                 place,
             )
         _check_agreement(config, spec, named[spec.model_name], place, side == "outputs")
-    return specs
+    return tuple(_with_facts(s, named[s.model_name]) for s in specs) if tensors else specs
+
+
+def _with_facts(spec: TensorSpec, tensor: Tensor) -> TensorSpec:
+    """Add what the artifact knows of a tensor and the config does not say."""
+    return replace(
+        spec,
+        nullable=spec.nullable or tensor.nullable,
+        columns=spec.columns or tensor.columns,
+        classes=spec.classes or tensor.classes,
+    )
 
 
 def _check_agreement(

@@ -13,8 +13,8 @@ from batchline.core.errors import encodable
 from batchline.core.items import Block, Row
 from batchline.core.tensors import FLOATS, Array, Tensors, datatype_of, object_array
 from batchline.core.versions import Findings
-from workers.examples import difference
 from workers.execute import Executor
+from workers.inspection.tolerance import beyond_rounding, tolerance_for
 from workers.seeds import LONG, SHORT, seeded_item
 
 # An item, and the outputs that it gave alone.
@@ -46,12 +46,7 @@ class Trials:
         version = replace(loaded.version, config=replace(config, batching=batching))
         self._executor = Executor(version, loaded.runtime, loaded.translator, device)
         self._pads = (config.batchifier or STACK).name != STACK.name
-        signature = config.signature
-        halves = config.runtime_options.get("precision") in ("fp16", "bf16") or any(
-            spec.datatype in ("FP16", "BF16") for spec in signature.inputs + signature.outputs
-        )
-        # A batch's size chooses the kernel, and so the rounding. GPUs multiply FP32 in 19 bits.
-        self._tolerance = 5e-2 if halves else 1e-4 if device == "cpu" else 5e-3
+        self._tolerance = tolerance_for(config, device)
         self._shared_calls: list[tuple[int, str]] = []
         self._rejection = ""
 
@@ -140,15 +135,7 @@ class Trials:
             return {"the result": f"is an error ({row})"}
         changes = {}
         for name in alone.keys() | row.keys():
-            expected, got = alone.get(name), row.get(name)
-            if expected is not None and got is not None and datatype_of(expected) in FLOATS:
-                # Rounding errors follow the largest value, not each element.
-                wide = expected.astype(np.float64)
-                scale = max(np.abs(wide[np.isfinite(wide)]).max(initial=0), 0.1)
-                differs = difference(wide / scale, got.astype(np.float64) / scale, self._tolerance)
-                if not differs:
-                    continue
-            if found := difference(expected, got, self._tolerance / 10):
+            if found := beyond_rounding(alone.get(name), row.get(name), self._tolerance):
                 changes[repr(name)] = f"differs from the item's own ({found})"
         return changes
 

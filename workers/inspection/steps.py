@@ -16,6 +16,7 @@ from workers.inspection import declared, inferred
 from workers.inspection.footprint import Footprint
 from workers.inspection.independence import Trials
 from workers.inspection.messages import Calling, Outcome, Report
+from workers.inspection.reference import check_against
 from workers.loading import load_translator, make_runtime
 from workers.rolling.runtime import Rolling
 from workers.runtimes.base import BuiltIn, Description
@@ -35,6 +36,8 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     version = replace(version, config=config, findings=findings)
     executor = Executor(version, runtime, translator, device)
     tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
+    if reference := runtime.reference(version, path):
+        check_against(reference, executor, tried, device)
 
     def report(found: Findings, final: bool = False) -> None:
         rolling = isinstance(generating, Rolling)

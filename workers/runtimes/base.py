@@ -1,12 +1,16 @@
 """What a built-in runtime is given, and how it describes its artifact."""
 
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from batchline.core.config import Choice, Example, VersionConfig
+from batchline.core.parameters import Parameters
 from batchline.core.runtime import Runtime
-from batchline.core.tensors import Datatype
+from batchline.core.tensors import Datatype, Tensors
+from batchline.core.versions import Version
 from workers.rolling.runtime import Generating
 
 
@@ -26,6 +30,10 @@ class Tensor:
     omissible: bool = False
     # Other datatypes that a config may declare for it.
     also: tuple[Datatype, ...] = ()
+    # These three go into the signature; see `TensorSpec`.
+    nullable: bool = False
+    columns: tuple[str, ...] = ()
+    classes: tuple[str | int | float | bool, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,19 @@ class Description:
     examples: tuple[Example, ...] = ()
     runs_alone: str = ""
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The model as its own library runs it, which registration holds the served answers against.
+
+    `answer` takes one item's inputs and parameters as a caller sends them, with no batch axis. It
+    returns the outputs that it can judge, by the caller's names.
+    """
+
+    # How a message names it, such as "SentenceTransformer.encode".
+    name: str
+    answer: Callable[[Tensors, Parameters], Mapping[str, Any]]
 
 
 class BuiltIn(Runtime):
@@ -64,6 +85,10 @@ class BuiltIn(Runtime):
     def describe(self) -> Description:
         """What the artifact says of itself. Called after `load`, at inspection only."""
         return Description()
+
+    def reference(self, version: Version, path: Path) -> Reference | None:
+        """The library's own way to run the model, if it is installed. Called at inspection only."""
+        return None
 
     def generate_with(self, generating: Generating) -> None:
         """Hand the version over, during `load`: its signature, its batches and its ticks."""
