@@ -121,7 +121,7 @@ class _Queue:
         # It waits behind callers' items, for as long as they may, and is let into a full queue:
         # a busy version must not fail the gate, least of all in a rollback.
         timeout_ms = math.ceil(
-            batching.timeout_ms + batching.max_delay_ms + batching.run_timeout_ms
+            self.version.timeout_ms + batching.max_delay_ms + batching.run_timeout_ms
         )
         roomy = replace(batching, max_queued_items=2**50, max_queued_bytes=2**50)
         version = replace(self.version, config=replace(config, batching=roomy))

@@ -13,6 +13,7 @@ from batchline.core.options import Options, parse_options
 from batchline.core.signature import Signature
 
 CONFIG_FORMAT = 1
+DEFAULT_TIMEOUT_MS = 30_000
 MAX_CONFIG_BYTES = 16 * 2**20
 DAY_MS = 86_400_000
 
@@ -38,6 +39,8 @@ class Batching(Options, frozen=True):
     timeout_ms: Milliseconds = 30_000
     run_timeout_ms: Milliseconds = 120_000
     load_timeout_ms: Milliseconds = 600_000
+    # Whether two keys' items may share a batch. None leaves it to what registration found.
+    across_keys: bool | None = None
 
 
 class Example(Options, frozen=True):

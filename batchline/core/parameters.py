@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from batchline.core.options import Options, explain
 from batchline.core.tensors import Misfit
@@ -33,7 +34,8 @@ class ParameterSpec(Options, frozen=True):
         if self.type not in ("integer", "number") and (self.min, self.max) != (None, None):
             raise ValueError(f"parameter {self.name}: only numbers have a min and a max")
         if self.default is not None:
-            self.check(self.default)
+            # A default of 1 must equal a caller's 1.0, or their items could not share a batch.
+            force_setattr(self, "default", self.check(self.default))
 
     def check(self, value: object) -> Any:
         if self.type == "integer" and isinstance(value, float) and value.is_integer():

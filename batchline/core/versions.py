@@ -4,7 +4,7 @@ from functools import cached_property
 
 import msgspec
 
-from batchline.core.config import VersionConfig
+from batchline.core.config import DEFAULT_TIMEOUT_MS, VersionConfig
 from batchline.core.pipelines.graph import Graph
 from batchline.core.signature import Signature
 
@@ -15,6 +15,11 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
     caller_signature: Signature = Signature()
     # Why items may not share a batch; empty if they may.
     runs_alone: str = ""
+    # Set while it runs alone only because batching could not be tested: the digest of the examples
+    # that were tried. A worker repeats the test once they have changed.
+    untested_with: str | None = None
+    # Why two keys' items do not share a batch by default; empty if they do.
+    keys_apart: str = ""
     # Whether it survived seeded inputs, so that a worker may warm it on them.
     takes_seeds: bool = False
     # A pipeline's steps, read from its manifest when it was saved.
@@ -57,7 +62,27 @@ class Version(msgspec.Struct, frozen=True, dict=True):
             and (config.translator is None or config.translator.name == "raw")
             and not any(-1 in spec.shape for spec in config.signature.inputs)
             and not self.whole_tensors
+            and not self.axis_in_doubt
         )
+
+    @cached_property
+    def axis_in_doubt(self) -> bool:
+        """Whether the model's rows affect each other, and nothing says that they are items.
+
+        Its first axis may count time steps. Registration then leaves the batchifier unset.
+        """
+        return self.config.batchifier is None and bool(self.findings.runs_alone)
+
+    @cached_property
+    def mixes_keys(self) -> bool:
+        """Whether the items of two keys may share a batch."""
+        declared = self.config.batching.across_keys
+        return not self.findings.keys_apart if declared is None else declared
+
+    @cached_property
+    def timeout_ms(self) -> int:
+        """The deadline of a waiting caller who names none."""
+        return self.config.batching.timeout_ms or DEFAULT_TIMEOUT_MS
 
     @cached_property
     def max_items(self) -> int:

@@ -35,8 +35,6 @@ MAX_HELD_BYTES = 32 * 2**20
 # Of a larger request, a random part is copied.
 MAX_COPIED_ITEMS = 64
 _MAX_COPIED_BYTES = 4 * 2**20
-# In place of the caller's key, whose rate and share of a queue a copy must not use up.
-_OWNER = "shadow"
 
 # Its keys are "items" and "bytes".
 _Load = Counter[str]
@@ -105,15 +103,15 @@ class Mirror:
         load = Counter(items=count, bytes=size_of([*sample.inputs, *champion.blocks]))
         self._held += load
         # In a task of its own, which does not hold the whole request.
-        self._start(self._run(sample, load))
+        self._start(self._run(sample, load, request.key))
 
-    async def _run(self, sample: Sample, load: _Load) -> None:
+    async def _run(self, sample: Sample, load: _Load, key: str) -> None:
         try:
             items = self._checked(sample.inputs)
             sample.challenger.errors.update(items.errors)
             if items.blocks:
                 began = time.monotonic()
-                await _answer(self.shadow.version, items, sample.challenger)
+                await _answer(self.shadow.version, items, sample.challenger, key)
                 sample.challenger_seconds = time.monotonic() - began
         except (Exception, asyncio.CancelledError) as error:
             if not isinstance(error, BatchlineError | asyncio.CancelledError):
@@ -140,20 +138,23 @@ class Mirror:
         return items
 
 
-async def _answer(version: Version, items: Items, results: Items) -> None:
-    """Run the items in the shadow lane, and add what they give to `results`."""
+async def _answer(version: Version, items: Items, results: Items, key: str) -> None:
+    """Run a key's items in the shadow lane, and add what they give to `results`.
+
+    The copies carry no rate, and the lane has shares of its own, so they cost the key nothing.
+    """
 
     def deliver(part: Items) -> None:
         results.blocks += part.blocks
         results.errors.update(part.errors)
 
-    timeout_ms = version.config.batching.timeout_ms
+    timeout_ms = version.timeout_ms
     if version.findings.graph:
         plan = await hub().catalog.get(current_plan, version.model, version.number)
-        errand = Errand(_OWNER, time.monotonic() + timeout_ms / 1000, "shadow")
+        errand = Errand(key, time.monotonic() + timeout_ms / 1000, "shadow")
         await Run(plan, errand, deliver).run(items.blocks)
     else:
-        copy = Submission(new_id(), version, items, (), timeout_ms, _OWNER, lane="shadow")
+        copy = Submission(new_id(), version, items, (), timeout_ms, key, lane="shadow")
         await hub().run(copy)
         deliver(copy.results)
 

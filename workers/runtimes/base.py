@@ -49,6 +49,8 @@ class Description:
     batchifier: Choice | None = None
     examples: tuple[Example, ...] = ()
     runs_alone: str = ""
+    # Whether the model holds its owner's code, which no test can show to keep items apart.
+    own_code: bool = False
     notes: tuple[str, ...] = ()
 
 

@@ -6,7 +6,7 @@ from batchline.core.errors import InvalidConfig
 from batchline.core.runtime import Runtime
 from batchline.core.shipped import shipped_class
 from workers.rolling.runtime import Generating
-from workers.runtimes.base import BuiltIn
+from workers.runtimes.base import BuiltIn, Description
 
 
 class PythonRuntime(BuiltIn):
@@ -20,6 +20,9 @@ class PythonRuntime(BuiltIn):
         self.predict = model.predict  # type: ignore[method-assign]
         if isinstance(model, Generating):
             self.generate_with(model)
+
+    def describe(self) -> Description:
+        return Description(own_code=True)
 
 
 RUNTIME = PythonRuntime
