@@ -4,7 +4,8 @@ from pathlib import Path
 
 from batchline.core.signature import Signature, TensorSpec
 from batchline.core.tensors import Tensors
-from batchline.core.translator import Item, Translator
+from batchline.core.translator import Item
+from batchline.translators.built_in import BuiltInTranslator
 from batchline.translators.options import ImageClassificationOptions, ImageOptions
 from batchline.translators.pixels import Pixels
 from batchline.translators.scores import TopLabels
@@ -12,7 +13,7 @@ from batchline.translators.scores import TopLabels
 IMAGE = TensorSpec("image", "BYTES", ())
 
 
-class Images(Translator):
+class Images(BuiltInTranslator):
     """An image in, the model's own outputs out."""
 
     Options = ImageOptions
@@ -35,6 +36,7 @@ class ImageClassification(Images):
     def load(self, path: Path, model: Signature) -> Signature:
         super().load(path, model)
         self._top = TopLabels(self.options, path, model)
+        self.classes = self._top.classes
         return Signature((IMAGE,), self._top.outputs, (self._top.parameter, *model.parameters))
 
     def postprocess(self, item: Item, outputs: Tensors) -> Tensors:

@@ -17,7 +17,10 @@ Labels = Annotated[
 Output = Annotated[str | None, Meta(description="The model's output to read, where it has several")]
 Activation = Annotated[
     Literal["softmax", "sigmoid", "none"] | None,
-    Meta(description="Turns the model's output into scores; none if it gives probabilities"),
+    Meta(
+        description="Turns the model's output into scores; none if it gives probabilities. "
+        "Default: from the model's graph or a trial"
+    ),
 ]
 TopK = Annotated[int, Meta(ge=1, description="How many labels an item gets, unless it asks")]
 
@@ -145,6 +148,7 @@ class RerankingOptions(TextOptions, frozen=True):
 
 class TokenClassificationOptions(TextOptions, frozen=True):
     labels: Labels = ()
+    activation: Activation = None
     aggregation: Annotated[
         Literal["simple", "first", "none"],
         Meta(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from batchline.core.errors import InvalidOutput
 from batchline.core.parameters import ParameterSpec
@@ -15,6 +16,10 @@ from batchline.translators.options import ImageClassificationOptions, TextClassi
 
 LABELS = TensorSpec("labels", "STRING", (-1,))
 SCORES = TensorSpec("scores", "FP32", (-1,))
+# How far rounding may move a probability, or a sum of them.
+_ROUNDING = 2e-3
+# By the `problem_type` of a Hugging Face config.json.
+_FOR_PROBLEM = {"regression": "none", "multi_label_classification": "sigmoid"}
 
 
 def activate(values: Array, activation: str) -> Array:
@@ -38,25 +43,86 @@ def names_of(labels: Sequence[str], classes: Array) -> Array:
     return object_array([labels[n] if labels else str(n) for n in numbers], [len(numbers)])
 
 
-class Classes:
-    """An output with a number a class. One number for two labels is the second one's score."""
+def as_probabilities(scores: Array, output: str) -> Array:
+    """The scores within 0 and 1. Raises InvalidOutput if more than rounding puts one outside."""
+    if not _are_probabilities(scores):
+        raise InvalidOutput(
+            f"the model gave {scores.min():.4g} to {scores.max():.4g}, which are not "
+            "probabilities; if they are logits, register it again with the translator's option "
+            "`activation: softmax`, or `activation: sigmoid` for one number",
+            output,
+        )
+    return scores.clip(0, 1)
 
-    def __init__(self, output: TensorSpec, labels: Sequence[str], activation: str) -> None:
-        self.output, self.labels, self._activation = output, labels, activation
+
+def _are_probabilities(scores: Array) -> bool:
+    return not scores.size or bool(scores.min() >= -_ROUNDING and scores.max() <= 1 + _ROUNDING)
+
+
+def _fixed_sum(trials: Sequence[Array]) -> float | None:
+    """What every row adds up to, if all add up to the same and no number is negative."""
+    if not trials or any(values.min() < -_ROUNDING for values in trials):
+        return None
+    sums = np.concatenate([values.sum(-1).ravel() for values in trials])
+    return float(sums.mean()) if np.allclose(sums, sums.mean(), rtol=_ROUNDING) else None
+
+
+class Classes:
+    """An output with a number a class. One number for two labels is the second one's score.
+
+    `for_logits` is the activation that applies if the output turns out to hold logits. With `raw`,
+    the scores need not be probabilities, as those of a regression are not.
+    """
+
+    def __init__(
+        self,
+        output: TensorSpec,
+        labels: Sequence[str],
+        activation: str,
+        *,
+        for_logits: str = "softmax",
+        raw: bool = False,
+    ) -> None:
+        self.output, self.labels, self.activation = output, tuple(labels), activation
+        self._for_logits, self._raw = for_logits, raw
         width = output.shape[-1] if output.shape else 1
         if width != -1 and not self._matches(width):
             message = f"there are {len(labels)} labels, but {output.name} has {width} classes"
             raise bad_option("labels", message)
         if width == 1 and activation == "softmax":
             raise bad_option("activation", "softmax of one number is always 1; use sigmoid")
+        own = tuple(map(str, output.classes))
+        if own != self.labels and sorted(own) == sorted(self.labels):
+            message = f"the model has these classes in another order: {', '.join(own[:20])}"
+            raise bad_option("labels", message)
 
     def scores(self, outputs: Tensors) -> Array:
-        scores = activate(np.atleast_1d(outputs[self.output.name]), self._activation)
+        scores = activate(np.atleast_1d(outputs[self.output.name]), self.activation)
         width = scores.shape[-1]
         if not self._matches(width):
             message = f"expected {len(self.labels)} classes, got {width}"
             raise InvalidOutput(message, self.output.name)
+        if self.activation == "none" and not self._raw:
+            scores = as_probabilities(scores, self.output.name)
         return np.concatenate([1 - scores, scores], -1) if width < len(self.labels) else scores
+
+    def activation_shown_by(self, trials: Sequence[Array]) -> str | None:
+        """The activation that suits what the output held in some trials; None if in doubt."""
+        if self._for_logits == "none":
+            return "none"
+        tried = [np.atleast_1d(trial).astype(np.float64) for trial in trials]
+        tried = [values for values in tried if values.size and np.isfinite(values).all()]
+        single = self.output.shape in ((), (1,)) or any(v.shape[-1] == 1 for v in tried)
+        for_logits = "sigmoid" if single else self._for_logits
+        total = None if single else _fixed_sum(tried)
+        if total is not None and abs(total - 1) <= _ROUNDING:
+            return "none"
+        if self.output.name == "logits":
+            return for_logits
+        if all(map(_are_probabilities, tried)):
+            return "none" if self.output.name == "probabilities" else None
+        # Percentages and counts of votes have a fixed sum too, and are not logits.
+        return for_logits if total is None else None
 
     def _matches(self, width: int) -> bool:
         return len(self.labels) in (0, width) or (width, len(self.labels)) == (1, 2)
@@ -65,8 +131,6 @@ class Classes:
 class TopLabels:
     """The best labels of one item and their scores, best first."""
 
-    outputs = (LABELS, SCORES)
-
     def __init__(
         self,
         options: ImageClassificationOptions | TextClassificationOptions,
@@ -74,21 +138,33 @@ class TopLabels:
         model: Signature,
     ) -> None:
         output = choose_output(model, options.output, (0, 1), ["logits", "probabilities"])
-        activation = options.activation or _usual_activation(output, folder)
-        self._classes = Classes(output, options.labels or read_labels(folder), activation)
+        problem = read_model_config(folder).problem_type
+        for_logits = _FOR_PROBLEM.get(problem or "", "softmax")
+        self.classes = Classes(
+            output,
+            options.labels or read_labels(folder) or tuple(map(str, output.classes)),
+            options.activation or _usual_activation(output, for_logits),
+            for_logits=for_logits,
+            raw="none" in (options.activation, for_logits),
+        )
+        self.outputs = (labels_output(self.classes.labels), SCORES)
         self.parameter = ParameterSpec(
             "top_k", "integer", options.top_k, min=1, description="The most labels to return"
         )
 
     def __call__(self, item: Item, outputs: Tensors) -> Tensors:
-        scores = self._classes.scores(outputs)
+        scores = self.classes.scores(outputs)
         best = np.argsort(-scores, kind="stable")[: item.parameters["top_k"]]
-        return {"labels": names_of(self._classes.labels, best), "scores": scores[best]}
+        return {"labels": names_of(self.classes.labels, best), "scores": scores[best]}
 
 
-def _usual_activation(output: TensorSpec, folder: Path) -> str:
-    problem = read_model_config(folder).problem_type
-    if problem == "regression" or any(w in output.name.lower() for w in ("prob", "softmax")):
+def labels_output(labels: Sequence[str]) -> TensorSpec:
+    """The output `labels`, with the classes that it can hold."""
+    return replace(LABELS, classes=tuple(labels))
+
+
+def _usual_activation(output: TensorSpec, for_logits: str) -> str:
+    """What serves a version that was stored with no activation, where nothing shows which."""
+    if for_logits == "none" or any(w in output.name.lower() for w in ("prob", "softmax")):
         return "none"
-    alone = output.shape in ((), (1,))
-    return "sigmoid" if alone or problem == "multi_label_classification" else "softmax"
+    return "sigmoid" if output.shape in ((), (1,)) else for_logits

@@ -60,7 +60,7 @@ class _Exported:
     def __init__(self, file: Path, placement: Placement) -> None:
         with file.open("rb") as stream:
             program = move_to_device_pass(torch.export.load(stream), placement.device)
-        self._module = placement.move(program.module())
+        self._module = placement.convert(program.module())
         self._layout = program.call_spec.in_spec
         values = {node.name: node.meta.get("val") for node in program.graph.nodes}
         signature = program.graph_signature
@@ -101,7 +101,7 @@ class _Scripted:
             for argument in arguments
             if "Tensor" in str(argument.type)
         )
-        self._module = placement.place(module)
+        self._module = placement.convert(module).eval()
 
     def __call__(self, tensors: dict[str, Any]) -> Any:
         return self._module(**tensors)

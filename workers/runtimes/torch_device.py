@@ -28,11 +28,11 @@ class Placement:
             torch.set_num_threads(options.threads)
 
     def place(self, module: Any) -> Any:
-        """The module on the device, in the precision, and in evaluation mode."""
-        return self.move(module).eval()
+        """Move a module to the device, in evaluation mode. Its weights keep their datatypes."""
+        return module.to(self.device).eval()
 
-    def move(self, module: Any) -> Any:
-        """As `place`, for an exported module, whose mode was fixed at export."""
+    def convert(self, module: Any) -> Any:
+        """Move a module to the device, and cast all its floats to the precision."""
         return module.to(device=self.device, dtype=self.dtype)
 
     def pin(self, array: Array) -> Array:
