@@ -16,6 +16,7 @@ from batchline.core.signature import Signature
 from batchline.core.translator import Translator
 from batchline.core.versions import Version
 from batchline.translators import make_translator, translator_is_code
+from workers.activation import correct_translator
 from workers.examples import example_items
 from workers.execute import BrokenProcess, Executor
 from workers.runtimes.base import BuiltIn
@@ -33,6 +34,7 @@ def load_version(version: Version, path: Path, device: str) -> Executor:
         runtime.load(path, device)
         translator, _ = load_translator(version, path)
     executor = Executor(version, runtime, translator, device)
+    correct_translator(executor, device)
     if config.examples:
         executor.run(example_items(version.signature, config.examples[:4]).blocks)
     elif version.findings.takes_seeds and (item := seeded_item(version.signature)):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from batchline.core.config import RAW, Choice, VersionConfig
 from batchline.core.versions import Findings, Version
 from batchline.translators import suggest_batchifier
+from workers.activation import complete_translator
 from workers.examples import example_items, run_example
 from workers.execute import BrokenProcess, Executor
 from workers.inspection import declared, inferred
@@ -35,6 +36,8 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     findings = Findings(caller, declared.why_alone(config, description), notes=notes)
     version = replace(version, config=config, findings=findings)
     executor = Executor(version, runtime, translator, device)
+    config = complete_translator(executor, device)
+    executor.version = version = replace(version, config=config)
     tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
     if reference := runtime.reference(version, path):
         check_against(reference, executor, tried, device)

@@ -92,6 +92,10 @@ class BuiltIn(Runtime):
         """The library's own way to run the model, if it is installed. Called at inspection only."""
         return None
 
+    def gives_probabilities(self, output: str) -> bool:
+        """Whether the model's graph shows that this output comes from a softmax or a sigmoid."""
+        return False
+
     def generate_with(self, generating: Generating) -> None:
         """Hand the version over, during `load`: its signature, its batches and its ticks."""
         self.generating = generating

@@ -50,6 +50,7 @@ class OnnxRuntime(BuiltIn):
         model = onnx_graph.read_model(file)
         graph = model.graph
         self._classes = onnx_graph.unzip_maps(graph)
+        self._probabilities = onnx_graph.probability_outputs(graph)
         weights = {tensor.name for tensor in graph.initializer}
         weights |= {tensor.values.name for tensor in graph.sparse_initializer}
         self._inputs = [_tensor(edge, edge.name in weights) for edge in graph.input]
@@ -86,6 +87,9 @@ class OnnxRuntime(BuiltIn):
         if not outputs:
             raise InvalidConfig("no output is a tensor of a supported datatype", self.model)
         return Description(tuple(self._inputs), tuple(outputs), notes=tuple(notes))
+
+    def gives_probabilities(self, output: str) -> bool:
+        return output in self._probabilities
 
     def predict(self, inputs: Tensors) -> dict[str, Any]:
         for name in self._widened.keys() & inputs.keys():

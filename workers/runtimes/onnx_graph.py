@@ -1,6 +1,6 @@
 """Read an ONNX file without its external data, and give it edges that numpy can carry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from pathlib import Path, PureWindowsPath
 
 import onnx
@@ -8,6 +8,9 @@ from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto, helper
 
 from batchline.core.errors import InvalidConfig
+
+# These operators pass on the values of their first input.
+_PASSING = frozenset({"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap"})
 
 
 def read_model(file: Path) -> onnx.ModelProto:
@@ -29,6 +32,33 @@ def read_model(file: Path) -> onnx.ModelProto:
     }:
         _check_location(location, file)
     return model
+
+
+def probability_outputs(graph: onnx.GraphProto) -> set[str]:
+    """The outputs whose last step is a softmax or a sigmoid."""
+    found = set()
+    for output, (node, _) in _sources(graph, _PASSING).items():
+        transforms = {a.s for a in node.attribute if a.name == "post_transform"}
+        if node.op_type in ("Softmax", "Sigmoid") or transforms & {b"SOFTMAX", b"LOGISTIC"}:
+            found.add(output)
+    return found
+
+
+def _sources(graph: onnx.GraphProto, passing: Set[str]) -> dict[str, tuple[onnx.NodeProto, str]]:
+    """For each output, the last node before it that is not `passing`, and that node's output."""
+    producers = {name: node for node in graph.node for name in node.output}
+    sources = {}
+    for output in graph.output:
+        name = output.name
+        # Bounded, because a damaged graph may hold a cycle.
+        for _ in producers:
+            if (node := producers.get(name)) is None:
+                break
+            if node.op_type not in passing or not node.input:
+                sources[output.name] = node, name
+                break
+            name = node.input[0]
+    return sources
 
 
 def unzip_maps(graph: onnx.GraphProto) -> dict[str, list[str]]:

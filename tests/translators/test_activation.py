@@ -1,0 +1,77 @@
+"""Whether a classifier's output holds logits or probabilities is read, tried or declared."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from onnx.helper import make_node
+
+from batchline.core.config import Choice
+from batchline.core.errors import InvalidConfig
+from tests.support.inspected import loaded
+from tests.support.models import edge, onnx_graph, save_onnx
+from tests.translators.test_served import png
+
+RED = {"image": png("red")}
+LOGITS = np.array([7.0, 0, 0])
+SOFTMAX = np.exp(LOGITS) / np.exp(LOGITS).sum()
+SIGMOID = 1 / (1 + np.exp(-LOGITS))
+
+
+def colours(folder, output, *last_steps):
+    """A model whose logits are 7 times each channel's mean, followed by `last_steps`."""
+    nodes = [
+        make_node("ReduceMean", ["pixels", "axes"], ["means"], keepdims=0),
+        make_node("Mul", ["means", "seven"], ["step0"]),
+    ]
+    for n, (operator, *more) in enumerate(last_steps):
+        nodes.append(make_node(operator, [f"step{n}", *more], [f"step{n + 1}"]))
+    nodes.append(make_node("Identity", [f"step{len(last_steps)}"], [output]))
+    ends = [edge("pixels", shape=["batch", 3, 4, 4])], [edge(output, shape=["batch", 3])]
+    weights = {"axes": [2, 3], "seven": np.float32(7), "zero": np.float32(0)}
+    return save_onnx(folder, onnx_graph(nodes, *ends, weights))
+
+
+def classifier(file, **options):
+    options = {"mean": [0], "std": [1], "labels": ["red", "green", "blue"], **options}
+    return loaded(file, {"translator": {"name": "image-classification", "options": options}})
+
+
+def stored_without_activation(model):
+    choice = model.config.translator
+    options = {key: value for key, value in choice.options.items() if key != "activation"}
+    config = replace(model.config, translator=Choice(choice.name, options))
+    model.version = replace(model.version, config=config)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("output", "steps", "activation", "scores"),
+    [
+        ("dense_1", [["Softmax"]], "none", SOFTMAX),
+        ("logits", [["Sigmoid"]], "none", SIGMOID),
+        ("dense_1", [["Softmax"], ["Add", "zero"]], "none", SOFTMAX),
+        ("dense_1", [["LogSoftmax"]], "softmax", SOFTMAX),
+        ("output", [], "softmax", SOFTMAX),
+        ("before_softmax", [], "softmax", SOFTMAX),
+    ],
+)
+def test_activation_does_not_depend_on_the_name(tmp_path, output, steps, activation, scores):
+    model = classifier(colours(tmp_path, output, *steps))
+    assert model.config.translator.options["activation"] == activation
+    np.testing.assert_allclose(model.run(RED)[0]["scores"], scores, rtol=1e-5)
+    stored = stored_without_activation(model)
+    np.testing.assert_allclose(stored.run(RED)[0]["scores"], scores, rtol=1e-5)
+
+
+def test_activation_in_doubt_must_be_declared(tmp_path):
+    file = colours(tmp_path, "output", ["Sigmoid"], ["Add", "zero"])
+    with pytest.raises(InvalidConfig, match="add `activation: none` for probabilities"):
+        classifier(file)
+    declared = classifier(file, activation="none")
+    np.testing.assert_allclose(declared.run(RED)[0]["scores"], SIGMOID, rtol=1e-5)
+    assert stored_without_activation(declared).run(RED)[0]["labels"][0] == "red"
+
+
+def test_labels_are_the_classes_of_the_signature(tmp_path):
+    labels, _ = classifier(colours(tmp_path, "logits")).version.signature.outputs
+    assert labels.classes == ("red", "green", "blue")
