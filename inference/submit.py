@@ -118,7 +118,7 @@ async def _attempt(
         way = _PLAIN
         if version.findings.graph or call.trace:
             way = await PipelineWay.to(version, caller, call.trace, bool(keep))
-        record, timeout_ms = None, version.config.batching.timeout_ms
+        record, timeout_ms = None, version.timeout_ms
         if keep:
             header = Header(version.model, version.number, call.item_ids, steps=way.steps)
             record = keep.record(caller.id, ref, header, call.callback_url)

@@ -5,7 +5,9 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from batchline.core.config import DEFAULT_TIMEOUT_MS, Batching
 from batchline.core.options import to_data
+from batchline.core.versions import why_keys_apart
 from registry.api.contract import Time
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel, Webhook
 from registry.pools import why_unserved
@@ -47,6 +49,7 @@ class VersionData(VersionSummary):
     model_signature: Data | None
     config: Data
     runs_alone: str | None
+    keys_apart: str | None
     warning: str | None
     notes: list[str]
     artifact: ArtifactData | None
@@ -155,8 +158,9 @@ def describe_version(version: ModelVersion) -> VersionData:
         **summarize_version(version),
         "signature": to_data(findings.caller_signature) if ready else None,
         "model_signature": to_data(config.signature) if ready else None,
-        "config": to_data(config) | {"batching": msgspec.structs.asdict(config.batching)},
+        "config": to_data(config) | {"batching": describe_batching(config.batching)},
         "runs_alone": findings.runs_alone or None,
+        "keys_apart": why_keys_apart(config.batching, findings) or None,
         "warning": why_unserved(version.pool) if artifact else None,
         "notes": list(findings.notes),
         "artifact": None
@@ -168,6 +172,12 @@ def describe_version(version: ModelVersion) -> VersionData:
             "files": artifact.files,
         },
     }
+
+
+def describe_batching(batching: Batching) -> Data:
+    """Every key of a version's batching, with the defaults filled in."""
+    timeout_ms = batching.timeout_ms or DEFAULT_TIMEOUT_MS
+    return msgspec.structs.asdict(batching) | {"timeout_ms": timeout_ms}
 
 
 def describe_alias(alias: Alias) -> AliasData:

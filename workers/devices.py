@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-from batchline.core.errors import BatchlineError
+from batchline.core.errors import BatchlineError, printable, summarize
 
 # The driver itself applies CUDA_VISIBLE_DEVICES and MIG. It is asked from a throw-away process,
 # since a process that has started CUDA cannot hand it to the children that it forks.
@@ -75,11 +75,18 @@ def poisons_device(error: BaseException) -> bool:
 def _told(error: BaseException) -> str:
     # Frameworks share no exception classes, and TorchScript puts the cause after its own trace.
     told = "\n".join(
-        f"{type(each).__name__}: {each}"
+        summarize(each, 2**20)
         for each in (error, error.__cause__)
-        if each is not None and not isinstance(each, _ABOUT_VALUES)
+        if each is not None and not _about_values(each)
     )
     return told[:2000] + told[2000:][-2000:]
+
+
+def _about_values(error: BaseException) -> bool:
+    if type(error).__name__ == "XGBoostError":
+        # Each failure in XGBoost is this ValueError. Only those about categories quote an input.
+        return "categor" in printable(error, 2000).partition("Stack trace:")[0].lower()
+    return isinstance(error, _ABOUT_VALUES)
 
 
 def _count_gpus() -> int:

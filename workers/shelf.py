@@ -15,7 +15,7 @@ import redis
 from django.conf import settings
 from django.db import InterfaceError, OperationalError, connection
 
-from batchline.core.errors import BatchlineError, ModelError, Unavailable
+from batchline.core.errors import BatchlineError, ModelError, Unavailable, printable, summarize
 from batchline.core.versions import Version
 from batchline.store import workers as store
 from batchline.store.connection import REDIS_ERRORS
@@ -241,9 +241,7 @@ class Shelf:
         return held + [Tenant(load.uid, load.memory_bytes or 0, False) for load in coming]
 
     def _failed(self, load: _Load, error: BaseException) -> None:
-        reason = (
-            str(error) if isinstance(error, BatchlineError) else f"{type(error).__name__}: {error}"
-        )
+        reason = printable(error, 1000) if isinstance(error, BatchlineError) else summarize(error)
         logger.warning("could not load: %s", reason, extra={"uid": load.uid})
         outage = isinstance(
             error, OperationalError | InterfaceError | redis.RedisError | Unavailable

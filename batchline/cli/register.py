@@ -77,6 +77,8 @@ def command(
         click.echo(f"note: {note}", err=True)
     if version["runs_alone"]:
         click.echo(f"note: it runs one item at a time: {version['runs_alone']}", err=True)
+    elif version["keys_apart"]:
+        click.echo(f"note: each batch holds one key's items: {version['keys_apart']}", err=True)
     if alias and alias not in version["aliases"]:
         options = _records.given(reason=reason, allow_breaking=allow_breaking)
         _moves.require_live(registry.set_alias(name, alias, number, **options))

@@ -15,6 +15,10 @@ from batchline.core.signature import Signature
 CONFIG_FORMAT = 1
 DEFAULT_TIMEOUT_MS = 30_000
 MAX_CONFIG_BYTES = 16 * 2**20
+# Each value of YAML takes some microseconds to read, and each list or object some 60 bytes.
+_MAX_YAML_VALUES = 200_000
+_MAX_JSON_CONTAINERS = 500_000
+_MAX_DEPTH = 64
 DAY_MS = 86_400_000
 
 Milliseconds = Annotated[int, Meta(ge=1, le=DAY_MS)]
@@ -36,7 +40,8 @@ class Batching(Options, frozen=True):
     max_delay_ms: Annotated[float, Meta(ge=0, le=10_000)] = 0
     max_queued_items: Annotated[int, Meta(ge=1, le=10**9)] = 10_000
     max_queued_bytes: Annotated[int, Meta(ge=1, le=2**40)] = 256 * 2**20
-    timeout_ms: Milliseconds = 30_000
+    # None is DEFAULT_TIMEOUT_MS, unless the runtime sets another at registration.
+    timeout_ms: Milliseconds | None = None
     run_timeout_ms: Milliseconds = 120_000
     load_timeout_ms: Milliseconds = 600_000
     # Whether two keys' items may share a batch. None leaves it to what registration found.
@@ -87,11 +92,15 @@ def read_yaml(text: str | bytes, what: str) -> Any:
     """YAML or JSON as plain data. `what` names the text in messages."""
     if len(text) > MAX_CONFIG_BYTES:
         raise TooLarge(f"larger than {MAX_CONFIG_BYTES} bytes", what)
+    brackets: Any = ("[", "{") if isinstance(text, str) else b"[{"
+    if sum(map(text.count, brackets)) > _MAX_JSON_CONTAINERS:
+        raise TooLarge(f"it holds more than {_MAX_JSON_CONTAINERS:,} lists and objects", what)
     try:
         try:
             # JSON indented with tabs, or with characters escaped as pairs, is not YAML 1.1.
             return msgspec.json.decode(text)
         except (msgspec.DecodeError, UnicodeError):
+            _check_size(text, what)
             return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -100,7 +109,20 @@ def read_yaml(text: str | bytes, what: str) -> Any:
         raise InvalidConfig(f"not valid YAML or JSON: {error}", what) from error
 
 
-class _Loader(yaml.SafeLoader):
+def _check_size(text: str | bytes, what: str) -> None:
+    """Refuse YAML that is too long or too deep, before any of it is built."""
+    depth = values = 0
+    for event in yaml.parse(text, _Loader):
+        values += isinstance(event, yaml.NodeEvent)
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise TooLarge(f"it is nested more than {_MAX_DEPTH} deep", what)
+        if values > _MAX_YAML_VALUES:
+            raise TooLarge(f"YAML may hold {_MAX_YAML_VALUES:,} values; write it as JSON", what)
+
+
+class _Loader(yaml.CSafeLoader):
     """YAML 1.2's plain values, so that an output named `no` is text and `1e-3` is a number."""
 
     yaml_implicit_resolvers = {
@@ -113,8 +135,8 @@ class _Loader(yaml.SafeLoader):
         pending, seen = [node], 0
         while pending:
             seen += 1
-            if seen > 2_000_000:
-                raise yaml.YAMLError("it holds more than 2,000,000 values")
+            if seen > _MAX_YAML_VALUES:
+                raise yaml.YAMLError(f"its aliases make more than {_MAX_YAML_VALUES:,} values")
             inner = pending.pop()
             if isinstance(inner, yaml.MappingNode):
                 self._refuse_repeated_keys(inner)

@@ -118,3 +118,16 @@ class Overloaded(Unavailable):
 def encodable(text: str) -> str:
     """`text` with a question mark for each half of a surrogate pair, which UTF-8 cannot hold."""
     return text.encode(errors="replace").decode()
+
+
+def printable(value: object, length: int) -> str:
+    """The start of anything that a model raises, as text that can be stored and sent."""
+    try:
+        return encodable(str(value)[:length])
+    except Exception:
+        return f"<{type(value).__name__} that cannot be shown>"
+
+
+def summarize(error: BaseException, length: int = 1000) -> str:
+    """An exception's class and message, in at most `length` characters."""
+    return f"{type(error).__name__}: {printable(error, length)}"[:length]

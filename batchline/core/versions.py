@@ -4,7 +4,7 @@ from functools import cached_property
 
 import msgspec
 
-from batchline.core.config import DEFAULT_TIMEOUT_MS, VersionConfig
+from batchline.core.config import DEFAULT_TIMEOUT_MS, Batching, VersionConfig
 from batchline.core.pipelines.graph import Graph
 from batchline.core.signature import Signature
 
@@ -28,6 +28,13 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
     notes: tuple[str, ...] = ()
     # Its items join a rolling batch one by one, and can be streamed.
     rolling: bool = False
+
+
+def why_keys_apart(batching: Batching, findings: Findings) -> str:
+    """Say why two keys' items never share a batch, or return "" if they may."""
+    if batching.across_keys is None:
+        return findings.keys_apart
+    return "" if batching.across_keys else "its config says `across_keys: false`"
 
 
 class Version(msgspec.Struct, frozen=True, dict=True):
@@ -76,8 +83,7 @@ class Version(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def mixes_keys(self) -> bool:
         """Whether the items of two keys may share a batch."""
-        declared = self.config.batching.across_keys
-        return not self.findings.keys_apart if declared is None else declared
+        return not why_keys_apart(self.config.batching, self.findings)
 
     @cached_property
     def timeout_ms(self) -> int:

@@ -8,7 +8,7 @@ from django.http import QueryDict
 from msgspec import Struct
 
 from batchline.core.batchifiers import BATCHIFIERS
-from batchline.core.config import Batching, Choice, VersionConfig
+from batchline.core.config import DEFAULT_TIMEOUT_MS, Batching, Choice, VersionConfig
 from batchline.core.errors import BatchlineError
 from batchline.core.options import to_data
 from batchline.core.runtime_kinds import RUNTIME_KINDS
@@ -26,7 +26,10 @@ LAYOUT = Layout(
         "batching.max_delay_ms": "How long an item may wait for others to fill its batch.",
         "batching.max_queued_items": "With more items waiting, requests get 503.",
         "batching.max_queued_bytes": "With more bytes waiting, requests get 503.",
-        "batching.timeout_ms": "A request's deadline, unless it gives its own.",
+        "batching.timeout_ms": "A request's deadline, unless it gives its own. Left empty, it is "
+        f"{DEFAULT_TIMEOUT_MS}, or longer for a model that generates text.",
+        "batching.across_keys": "Whether one batch may hold the items of several keys. Say yes "
+        "only if no item's result can depend on its neighbours.",
         "batching.run_timeout_ms": "A batch that runs longer is stopped.",
         "batching.load_timeout_ms": "A load that takes longer fails.",
         "pool": "Which workers run it: those started with this --pool.",

@@ -4,13 +4,14 @@ import json
 from typing import Any
 
 from django.utils.text import Truncator
-from msgspec.structs import asdict
 
 from batchline.core.config import Choice
 from batchline.core.signature import Signature, TensorSpec
+from batchline.core.versions import why_keys_apart
 from registry.admin.option_fields import label_of
 from registry.admin.pages import url_of
 from registry.admin.pipeline_graph import drawing
+from registry.describe import describe_batching
 from registry.lineage import lineage_of
 from registry.models import ModelVersion, RegisteredModel
 from registry.pools import why_unserved
@@ -36,8 +37,10 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
             for label, part in parts.items()
             if part
         ],
+        "keys_apart": why_keys_apart(config.batching, findings),
         "batching": [
-            (label_of(key), f"{value:,.15g}") for key, value in asdict(config.batching).items()
+            (label_of(key), _setting(value))
+            for key, value in describe_batching(config.batching).items()
         ],
         "examples": [
             [*map(_short, (e.inputs, e.parameters or None, e.outputs or None)), e.tolerance]
@@ -98,6 +101,9 @@ def _rows(signature: Signature) -> list[tuple[str, str, str, str, str]]:
 def _rules(spec: TensorSpec) -> str:
     rules = _bounds(spec.min, spec.max, spec.default)
     rules += ["optional"] if spec.optional else []
+    rules += ["may be null"] if spec.nullable else []
+    rules += [f"columns {_short(spec.columns)}"] if spec.columns else []
+    rules += [f"classes {_short(spec.classes)}"] if spec.classes else []
     rules += [f"{spec.tensor} in the model"] if spec.model_name != spec.name else []
     return "; ".join(rules)
 
@@ -105,6 +111,12 @@ def _rules(spec: TensorSpec) -> str:
 def _bounds(low: object, high: object, default: object) -> list[str]:
     named = {"at least": low, "at most": high, "default": default}
     return [f"{words} {_short(value)}" for words, value in named.items() if value is not None]
+
+
+def _setting(value: float | bool | None) -> str:
+    if value is None or isinstance(value, bool):
+        return {None: "auto", True: "yes", False: "no"}[value]
+    return f"{value:,.15g}"
 
 
 def _short(value: object) -> str:

@@ -126,7 +126,7 @@ def test_batching_and_examples_change_in_place(api, ready):
     reply = edit(api, batching={"max_items": 4, "timeout_ms": None}, examples=examples)
     assert (reply.status_code, reply.json()["config"]["examples"]) == (200, examples)
     batching = ModelVersion.objects.get().config.batching
-    assert (batching.max_items, batching.timeout_ms, batching.max_delay_ms) == (4, 30_000, 2)
+    assert (batching.max_items, batching.timeout_ms, batching.max_delay_ms) == (4, None, 2)
 
 
 def test_sending_back_the_whole_config_changes_nothing(api, ready):

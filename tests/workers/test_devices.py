@@ -11,6 +11,11 @@ from workers.execute import BrokenProcess
 RAGGED = specs(x=("INT64", -1)), specs(y=("INT64", -1))
 OUT_OF_MEMORY = "CUDA out of memory. Tried to allocate 2.00 GiB"
 ASSERT = "CUDA error: device-side assert triggered"
+IN_XGBOOST = "[10:02:11] src/common/common.cu:16: device_helpers.cuh: 393:"
+
+
+class XGBoostError(ValueError):
+    """Has the name and the base of the class in xgboost.core."""
 
 
 @pytest.fixture
@@ -66,6 +71,10 @@ def test_broken_driver_is_not_a_silent_cpu_run(driver):
         (RuntimeError("Traceback of TorchScript\n" * 500 + ASSERT), "poison"),
         (Exception("CUDA failure 700: an illegal memory access was encountered"), "poison"),
         (RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"), "poison"),
+        (XGBoostError(f"{IN_XGBOOST} cudaErrorIllegalAddress: an illegal memory access"), "poison"),
+        (XGBoostError(f"{IN_XGBOOST} cudaErrorMemoryAllocation: out of memory"), "memory"),
+        (XGBoostError(f"Found a category not in the training set: `{ASSERT}`"), None),
+        (XGBoostError("Check failed: valid: Input data contains `inf`"), None),
         (RuntimeError("CUDA error: invalid configuration argument"), None),
         (RuntimeError("Expected all tensors to be on the same device, cuda:0 and cpu"), None),
         (ValueError(f"could not convert string to float: '{ASSERT}'"), None),

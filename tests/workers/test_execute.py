@@ -7,6 +7,9 @@ from hypothesis import strategies as st
 
 from batchline import InvalidInput, InvalidOutput, ModelError, Runtime, Translator
 from batchline.core.checks import check_columns
+from batchline.core.errors import Cancelled
+from batchline.logs import JsonFormatter
+from batchline.store import messages
 from tests.support.executors import executor_for, run, specs
 
 PAIR = specs(x=("INT64", 2)), specs(y=("INT64", 2))
@@ -27,6 +30,43 @@ def test_item_that_makes_the_model_raise_fails_alone_and_quotes_no_neighbour():
     assert isinstance(bad, ModelError)
     assert bad.message == "ValueError: cannot take [[13, 0]]"
     assert bad.__traceback__ is None
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError("no text")
+
+
+class OwnError(InvalidInput):
+    code = "own"
+
+    def __init__(self, low, high, why):
+        super().__init__(f"{why}: {low} to {high}")
+
+
+@pytest.mark.parametrize(
+    ("raised", "code", "said"),
+    [
+        (InvalidInput(KeyError(3), 5), "invalid_input", "5: 3"),
+        (InvalidInput("half \ud800", "x\udfff"), "invalid_input", "x?: half ?"),
+        (InvalidInput("a" * 10**7), "invalid_input", "a" * 1000),
+        (InvalidInput(Unprintable()), "invalid_input", "<Unprintable that cannot be shown>"),
+        (OwnError(1, 2, "outside"), "invalid_input", "outside: 1 to 2"),
+        (Unprintable(), "model_error", "Unprintable: <Unprintable that cannot be shown>"),
+        (ValueError("a" * 10**7), "model_error", "ValueError: " + "a" * 988),
+        (Cancelled("by the model"), "model_error", "Cancelled: by the model"),
+    ],
+    ids=range(8),
+)
+def test_whatever_a_model_raises_is_a_small_error_that_can_be_sent(raised, code, said, caplog):
+    def fail(inputs):
+        raise raised
+
+    (error,) = run(executor_for(fail, *SCALAR), {"x": 1})
+    sent = messages.encode_outcomes([messages.failed("request", [0], error)])
+    received = messages.decode_outcomes(sent).outcomes[0].failure()
+    assert (received.code, str(received)) == (code, said)
+    assert sum(len(JsonFormatter().format(record)) for record in caplog.records) < 10_000
 
 
 def test_stacked_items_take_one_call_and_stay_one_block():

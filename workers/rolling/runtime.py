@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
-from batchline.core.config import RAW, STACK, Batching, Example, VersionConfig
+from batchline.core.config import RAW, STACK, Example, VersionConfig
 from batchline.core.errors import InvalidConfig
 from batchline.core.parameters import Parameters, ParameterSpec
 from batchline.core.runtime import Runtime
@@ -55,7 +55,7 @@ class Generating(Runtime):
         for spec in given.parameters:
             parameters[spec.name] = _narrowed(parameters.get(spec.name), spec)
         batching = config.batching
-        if batching.timeout_ms == Batching().timeout_ms:
+        if batching.timeout_ms is None:
             batching = replace(batching, timeout_ms=_TIMEOUT_MS)
         return replace(
             config,
