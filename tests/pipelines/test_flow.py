@@ -126,6 +126,19 @@ def test_trigger_counts_presence_and_two_tensors_of_one_source_act_as_any():
     assert called(flow, "b") == {"x": 5}
 
 
+def test_false_for_an_input_that_only_triggers_is_refused():
+    models = Models().add("a", ["x"], ["y"]).add("b", ["x", tensor("approved", "BOOL")], ["y"])
+    triggers = ["p.inputs.approved"]
+    rows = {"x": 1, "approved": False}, {"x": 2, "approved": True}
+    flow = start(models.plan([step("a", "p.inputs.x", triggers=triggers)], "a"), *rows)
+    assert str(flow.take_results().errors[0]) == (
+        "approved: it triggers a step by being present, so leave it out instead of false"
+    )
+    assert plain(Items(2, flow.take_calls()["a"])) == [None, {"x": 2}]
+    read = start(models.plan([step("b", triggers=triggers)], "b"), rows[0])
+    assert called(read, "b") == rows[0]
+
+
 def test_item_outside_a_later_steps_bounds_fails_alone():
     models = Models().add("a", ["x"], ["y"]).add("b", [tensor("y", max=10)], ["z"])
     flow = start(models.plan([step("a"), step("b", "a")], "b"), {"x": 1}, {"x": 2})

@@ -1,6 +1,7 @@
 """Reading a manifest, checking it against signatures, and deriving the pipeline's own."""
 
 import pytest
+from msgspec.structs import replace
 
 from batchline.core.errors import BatchlineError, InvalidConfig
 from batchline.core.options import to_data
@@ -148,6 +149,34 @@ def test_input_that_only_triggers_is_a_bool_unless_declared(models):
     config = {"signature": {"inputs": [tensor("go", "FP32", [1])]}}
     declared = models.plan(steps, "a", config).version.signature
     assert to_data(declared.inputs) == [tensor("x"), tensor("go", "FP32", [1])]
+
+
+def test_input_that_only_triggers_has_no_default(models):
+    steps = [step("a", "p.inputs.x", triggers=["p.inputs.go"])]
+    config = {"signature": {"inputs": [tensor("go", "BOOL", default=False)]}}
+    with pytest.raises(InvalidConfig, match="go only triggers, so any default would fire it"):
+        models.plan(steps, "a", config)
+
+
+def test_columns_classes_and_missing_values_are_the_steps(models):
+    row = tensor("x", shape=[2], columns=["age", "mass"], nullable=True)
+    scores = tensor("y", shape=[2], classes=["fraud", "ok"])
+    version = models.add("a", [row], [scores]).plan([step("a")], "a").version
+    assert version.signature == models["a"].signature
+    models.add("c", [row | {"columns": ["mass", "age"]}], ["z"])
+    with pytest.raises(InvalidConfig, match="steps a and c take different columns"):
+        models.plan([step("a"), step("c")], "a")
+    models.add("a", [row], [scores | {"classes": ["clean", "fraud"]}])
+    with pytest.raises(InvalidConfig, match=r"a\.outputs\.y has other classes: clean, fraud"):
+        make_plan(version, models.find)
+
+
+def test_first_axis_is_in_doubt_where_a_steps_is(models):
+    assert not models.plan([step("a")], "a").version.axis_in_doubt
+    findings = replace(models["a"].findings, runs_alone="its rows affect each other")
+    models["a"] = replace(models["a"], findings=findings)
+    assert models.plan([step("a")], "a").version.axis_in_doubt
+    assert not models.plan([step("a")], "a", {"batchifier": "stack"}).version.axis_in_doubt
 
 
 def test_step_that_no_longer_keeps_the_signature_is_refused(models):

@@ -52,10 +52,9 @@ def derive_signature(
     return signature, tuple(notes)
 
 
-def takes_whole_tensors(graph: Graph, versions: Mapping[str, Version]) -> bool:
-    """True if no step that the request feeds has a batch axis."""
-    uses = [use for each in _uses(graph, versions).values() for use in each]
-    return all(versions[use.step.name].whole_tensors for use in uses)
+def fed_by_request(graph: Graph, versions: Mapping[str, Version]) -> list[str]:
+    """The names of the steps that take an input from the request."""
+    return [use.step.name for each in _uses(graph, versions).values() for use in each]
 
 
 def _uses(graph: Graph, versions: Mapping[str, Version]) -> dict[str, list[_Use]]:
@@ -102,6 +101,12 @@ def _merged(name: str, uses: Sequence[_Use]) -> TensorSpec:
                     f"as {use.spec}",
                     REQUEST.label(name),
                 )
+            if other.spec.columns and use.spec.columns not in ((), other.spec.columns):
+                raise InvalidConfig(
+                    f"steps {other.step.name} and {use.step.name} take different columns in it; "
+                    "give each its own input with tensorMap",
+                    REQUEST.label(name),
+                )
     specs = [use.spec for use in uses]
     datatype = "STRING" if any(spec.datatype == "STRING" for spec in specs) else specs[0].datatype
     shape = tuple(map(max, zip(*(spec.shape for spec in specs), strict=True)))
@@ -110,8 +115,12 @@ def _merged(name: str, uses: Sequence[_Use]) -> TensorSpec:
     low = max((spec.min for spec in certain if spec.min is not None), default=None)
     high = min((spec.max for spec in certain if spec.max is not None), default=None)
     shared = specs[0].default if all(s.default == specs[0].default for s in specs) else None
+    nullable = all(spec.nullable for spec in specs)
+    columns = max(spec.columns for spec in specs)
     try:
-        return TensorSpec(name, datatype, shape, low, high, shared)
+        return TensorSpec(
+            name, datatype, shape, low, high, shared, nullable=nullable, columns=columns
+        )
     except ValueError as error:
         steps = " and ".join(use.step.name for use in uses)
         raise InvalidConfig(f"no value suits {steps}: {error}", REQUEST.label(name)) from None

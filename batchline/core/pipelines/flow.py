@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from batchline.core.checks import check_columns
-from batchline.core.errors import BatchlineError, NoOutput, error_from_code
+from batchline.core.errors import BatchlineError, InvalidInput, NoOutput, error_from_code
 from batchline.core.items import Block, Items
 from batchline.core.pipelines.graph import REQUEST, Source
 from batchline.core.pipelines.joins import Meeting, gather
@@ -33,7 +33,9 @@ class Flow:
         self._calls: dict[str, list[Block]] = {}
         self._refused: list[tuple[str, int, BatchlineError]] = []
         self._results = Items(len(self.open))
-        self._news += [(REQUEST, block.indexes, block) for block in blocks]
+        for block in blocks:
+            self._refuse_false_flags(block)
+            self._news.append((REQUEST, block.indexes, block))
         self._spread()
 
     @property
@@ -79,6 +81,16 @@ class Flow:
     def take_results(self) -> Items:
         results, self._results = self._results, Items(self._results.count)
         return results
+
+    def _refuse_false_flags(self, block: Block) -> None:
+        """A trigger fires by being present, which is not what a caller means by `false`."""
+        for spec in self._plan.flags:
+            if (values := block.tensors.get(spec.name)) is not None:
+                holds_true = values.reshape(len(block), -1).any(1)
+                refused = [i for i, true in zip(block.indexes, holds_true, strict=True) if not true]
+                message = "it triggers a step by being present, so leave it out instead of false"
+                self._failed.update(refused)
+                self._end(refused, InvalidInput(message, spec.name))
 
     def _spread(self) -> None:
         while self._news:

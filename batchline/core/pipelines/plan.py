@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from batchline.core.config import STACK, Choice, VersionConfig
 from batchline.core.errors import Conflict, InvalidConfig, NotFound, RetryLater
 from batchline.core.names import Ref, parse_ref
-from batchline.core.pipelines.derive import derive_signature, takes_whole_tensors
-from batchline.core.pipelines.graph import Graph, Source
+from batchline.core.pipelines.derive import derive_signature, fed_by_request
+from batchline.core.pipelines.graph import REQUEST, Graph, Source
 from batchline.core.pipelines.manifest import MAX_STEPS
 from batchline.core.pipelines.wiring import Feed, Gate, Wiring, wire
 from batchline.core.signature import TensorSpec
@@ -56,6 +56,17 @@ class Plan:
         return readers
 
     @cached_property
+    def flags(self) -> tuple[TensorSpec, ...]:
+        """The request's booleans that trigger a step, and whose values no step reads."""
+        taken: set[str] = set()
+        triggers: set[str] = set()
+        for name, gate, feed in self.readers.get(REQUEST, ()):
+            if name != OUTPUT:
+                (triggers if gate else taken).update(feed.names)
+        inputs = self.version.signature.inputs
+        return tuple(s for s in inputs if s.datatype == "BOOL" and s.name in triggers - taken)
+
+    @cached_property
     def after_answer(self) -> frozenset[str]:
         """What an item still runs once answered: steps off the output's path, and their sources."""
         aside = self.versions.keys() - self._leading_to({OUTPUT})
@@ -75,13 +86,21 @@ def complete(version: Version, graph: Graph, notes: Sequence[str], find: Find) -
     _refuse_model_settings(config)
     versions = _look_up(graph, find, "")
     signature, more_notes = derive_signature(graph, versions, config.signature)
-    batchifier = Choice("none") if takes_whole_tensors(graph, versions) else STACK
+    fed = fed_by_request(graph, versions)
+    batchifier, doubt = config.batchifier, ""
+    if not batchifier and (doubted := [step for step in fed if versions[step].axis_in_doubt]):
+        doubt = f"the rows of step {doubted[0]} affect each other"
+    elif not batchifier:
+        batchifier = Choice("none") if all(versions[s].whole_tensors for s in fed) else STACK
     version = replace(
         version,
-        config=replace(config, signature=signature, batchifier=config.batchifier or batchifier),
-        findings=Findings(signature, notes=(*notes, *more_notes), graph=graph),
+        config=replace(config, signature=signature, batchifier=batchifier),
+        findings=Findings(signature, doubt, notes=(*notes, *more_notes), graph=graph),
     )
-    make_plan(version, find)
+    for spec in make_plan(version, find).flags:
+        if spec.default is not None:
+            problem = f"{spec.name} only triggers, so any default would fire it; make it optional"
+            raise InvalidConfig(problem, "signature.inputs")
     return version
 
 
@@ -145,6 +164,8 @@ def _check_promises(wiring: Wiring, promised: Sequence[TensorSpec]) -> None:
             problem = f"{labels} is {actual}"
         elif actual.optional and not spec.optional:
             problem = f"{labels} can be absent"
+        elif spec.classes and actual.classes and spec.classes != actual.classes:
+            problem = f"{labels} has other classes: {', '.join(map(str, actual.classes[:20]))}"
         else:
             continue
         raise InvalidConfig(f"the pipeline promises {spec.name}, {spec}, but {problem}", "output")

@@ -162,7 +162,9 @@ def _outputs(gate: Gate, offers: Offers) -> tuple[TensorSpec, ...]:
             spec = offers[source][old]
             # A source has not arrived unless it has one of its chosen tensors.
             optional = spec.optional and spec.default is None and len(names) > 1
-            bare = TensorSpec(new, spec.datatype, spec.shape, optional=optional)
+            bare = TensorSpec(
+                new, spec.datatype, spec.shape, optional=optional, classes=spec.classes
+            )
             found.setdefault(new, []).append((source.label(old), bare))
     outputs = []
     for name, ((label, spec), *others) in found.items():
@@ -172,7 +174,9 @@ def _outputs(gate: Gate, offers: Offers) -> tuple[TensorSpec, ...]:
                     f"{name} is {spec} from {label}, but {other} from {other_label}", "output"
                 )
             shape = tuple(a if a == b else -1 for a, b in zip(spec.shape, other.shape, strict=True))
-            spec = replace(spec, shape=shape, optional=spec.optional or other.optional)
+            classes = spec.classes if spec.classes == other.classes else ()
+            optional = spec.optional or other.optional
+            spec = replace(spec, shape=shape, optional=optional, classes=classes)
         from_all = gate.kind == "inner" or 1 + len(others) == len(gate.feeds)
         outputs.append(replace(spec, optional=spec.optional or not from_all))
     return tuple(outputs)
