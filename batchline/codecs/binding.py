@@ -40,7 +40,7 @@ def bind_by_first_axis(
                 f"items[0].{spec.name}",
             )
         tensors = tensors | {spec.name: array[:, 0]}
-    return _many_items(version.signature, tensors, limits, parameters)
+    return _many_items(version, tensors, limits, parameters)
 
 
 def bind_by_rank(
@@ -55,8 +55,18 @@ def bind_by_rank(
     named = name_tensors(signature, tensors)
     ranks = [(named[s.name].ndim, len(s.shape)) for s in signature.inputs if s.name in named]
     if ranks and not version.whole_tensors and all(got == rank + 1 for got, rank in ranks):
-        return _many_items(signature, named, limits, parameters), True
+        return _many_items(version, named, limits, parameters), True
     return _one_item(signature, named, parameters), False
+
+
+def check_first_axis(version: Version, rows: int) -> None:
+    """Refuse to split a first axis into items if it may belong to one item, as time steps do."""
+    if rows > 1 and version.axis_in_doubt:
+        raise BadRequest(
+            f"the rows of {version} affect each other, so these {rows} rows have one answer as "
+            "separate items and another as one tensor. Register it with `batchifier: none` if the "
+            "first axis belongs to one item, or with `batchifier: stack` if its rows are items"
+        )
 
 
 def name_tensors(signature: Signature, tensors: TensorList) -> Tensors:
@@ -138,11 +148,13 @@ def _one_item(signature: Signature, tensors: Tensors, parameters: Parameters | N
 
 
 def _many_items(
-    signature: Signature, columns: Tensors, limits: Limits, parameters: Parameters | None
+    version: Version, columns: Tensors, limits: Limits, parameters: Parameters | None
 ) -> Items:
+    signature = version.signature
     for name in columns.keys() - signature.input_names:
         # An unknown tensor's first axis means nothing, so it must not be what the error names.
         return _one_item(signature, {name: columns[name]}, parameters)
     count = len(next(iter(columns.values())))
     limits.check_items(count)
+    check_first_axis(version, count)
     return check_columns(signature, columns, count, parameters)

@@ -7,10 +7,12 @@ import msgspec
 from msgspec import Raw
 
 from batchline.codecs import json_items, json_tensors, loose_json
+from batchline.codecs.binding import check_first_axis
 from batchline.codecs.native import read_parameters
-from batchline.codecs.oip import declared_parameters
+from batchline.codecs.oip import declared_parameters, refuse_misplaced_parameters
 from batchline.core.items import Items
 from batchline.core.limits import Limits
+from batchline.core.parameters import Parameters
 from batchline.core.tensors import Tensors
 from batchline.core.versions import Version
 
@@ -34,10 +36,19 @@ def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, 
         key = next((key for key in ("inputs", "instances") if key in fields), None)
         if key and not (len(signature.inputs) > 1 and key in [s.name for s in signature.inputs]):
             text = bytes(fields[key])
+            refuse_misplaced_parameters(signature, fields.keys() - {key, "parameters"})
             if "parameters" in fields:
                 given = read_parameters(fields["parameters"], limits)
                 parameters = declared_parameters(signature, given)
-    whole = version.whole_tensors
+    items, stacked = _bind(text, version, limits, parameters)
+    check_first_axis(version, items.count)
+    return items, stacked
+
+
+def _bind(
+    text: bytes, version: Version, limits: Limits, parameters: Parameters
+) -> tuple[Items, bool]:
+    signature, whole = version.signature, version.whole_tensors
     if _NAMED_ROWS.match(text):
         return json_items.from_instances(version, text, limits, parameters), not whole
     texts = json_items.by_name(text, signature)

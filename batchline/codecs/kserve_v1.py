@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Raw
 
 from batchline.codecs import json_items, json_tensors, loose_json
-from batchline.codecs.binding import gather, raise_first_error
-from batchline.codecs.native import read_parameters
-from batchline.codecs.oip import declared_parameters
+from batchline.codecs.binding import check_first_axis, gather, raise_first_error
+from batchline.codecs.native import MAX_PARAMETER_BYTES, read_parameters
+from batchline.codecs.oip import declared_parameters, refuse_misplaced_parameters
 from batchline.core.errors import BadRequest
 from batchline.core.items import Items
 from batchline.core.limits import Limits
@@ -26,6 +26,7 @@ class _Request(msgspec.Struct, gc=False):
 
 
 _REQUEST = msgspec.json.Decoder(_Request)
+_FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
 def signature_name(version: Version) -> str:
@@ -47,13 +48,20 @@ def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, 
         raise BadRequest('expected either "instances" or "inputs"')
     check_signature_name(version, request.signature_name)
     given = read_parameters(request.parameters, limits) if request.parameters else {}
-    parameters = declared_parameters(version.signature, given)
+    signature = version.signature
+    parameters = declared_parameters(signature, given)
+    # The bound keeps a body of countless fields from becoming as many objects.
+    beside = len(body) - len(request.instances or request.inputs)
+    if (signature.parameters or signature.any_parameters) and beside <= MAX_PARAMETER_BYTES:
+        unread = loose_json.decode(body, _FIELDS).keys() - _Request.__struct_fields__
+        refuse_misplaced_parameters(signature, unread)
     if request.instances:
-        return json_items.from_instances(
-            version, bytes(request.instances), limits, parameters
-        ), True
-    columns = json_items.by_name(bytes(request.inputs), version.signature)
-    return json_items.from_columns(version, columns, limits, parameters), False
+        items = json_items.from_instances(version, bytes(request.instances), limits, parameters)
+    else:
+        columns = json_items.by_name(bytes(request.inputs), signature)
+        items = json_items.from_columns(version, columns, limits, parameters)
+    check_first_axis(version, items.count)
+    return items, bool(request.instances)
 
 
 def write_response(results: Items, version: Version, rows: bool) -> bytes:

@@ -1,7 +1,7 @@
 """What the Open Inference Protocol's REST and gRPC forms share, with their extensions."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -9,7 +9,8 @@ import numpy as np
 
 from batchline.codecs.elements import as_bytes
 from batchline.core.config import DAY_MS
-from batchline.core.errors import BadRequest
+from batchline.core.errors import BadRequest, InvalidInput
+from batchline.core.near import near_match
 from batchline.core.parameters import Parameters
 from batchline.core.signature import Signature
 from batchline.core.tensors import TEXTS, Array, Tensors, datatype_of, object_array
@@ -20,6 +21,8 @@ _RESERVED = frozenset(
     {"priority", "timeout", "headers", "binary_data_output", "content_type"}
     | {"sequence_id", "sequence_start", "sequence_end"}
 )
+# The most unknown names that one request may have compared with a version's parameters.
+_MAX_UNKNOWN = 64
 
 
 class InferRequest(msgspec.Struct, gc=False):
@@ -61,18 +64,45 @@ class Output(msgspec.Struct, gc=False):
 
 
 def declared_parameters(signature: Signature, given: Parameters) -> Parameters:
-    """Those that the version takes. Other servers let callers add any, so the rest are left."""
+    """Return the parameters that the version takes.
+
+    Other servers let callers add any, so the rest are left out, unless one looks like a slip.
+    """
     if not given:
         return given
     if given.get("sequence_id"):
         raise BadRequest("stateful sequences are not supported", "parameters.sequence_id")
     declared = {spec.name for spec in signature.parameters}
-    return {
-        name: value
-        for name, value in given.items()
-        if name in declared
-        or (signature.any_parameters and not (name in _RESERVED or name.startswith("triton_")))
-    }
+    unknown = [
+        name
+        for name in given
+        if not (name in declared or name in _RESERVED or name.startswith("triton_"))
+    ]
+    if signature.any_parameters:
+        declared.update(unknown)
+    elif slip := _first_near(unknown, declared - given.keys()):
+        raise InvalidInput(f"unknown parameter; did you mean {slip[1]}?", f"parameters.{slip[0]}")
+    return {name: value for name, value in given.items() if name in declared}
+
+
+def refuse_misplaced_parameters(signature: Signature, unread: Collection[str]) -> None:
+    """Refuse a field that the format does not read, if it was meant to set a parameter."""
+    if not unread or not (signature.parameters or signature.any_parameters):
+        return
+    # MLflow's clients write `params`.
+    meant = {"parameters", "params", *(spec.name for spec in signature.parameters)}
+    if slip := _first_near(unread, meant):
+        name = "NAME" if slip[1] in ("parameters", "params") else slip[1]
+        where = f'a JSON body, as "parameters": {{"{name}": …}}'
+        raise BadRequest(f"it is not read here; parameters go in {where}", slip[0])
+
+
+def _first_near(names: Collection[str], known: Collection[str]) -> tuple[str, str] | None:
+    """The first of `names` that is near to a known name, with that name."""
+    if known and len(names) > _MAX_UNKNOWN:
+        raise BadRequest(f"the request has more than {_MAX_UNKNOWN} unknown parameters or fields")
+    matches = ((name, near_match(name, known)) for name in names) if known else ()
+    return next(((name, match) for name, match in matches if match), None)
 
 
 def wire_datatype(datatype: str) -> str:

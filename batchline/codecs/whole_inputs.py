@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchline.codecs.binding import check_first_axis
 from batchline.codecs.json_items import main_input
 from batchline.core.checks import check_columns, check_rows
 from batchline.core.errors import BadRequest
@@ -35,6 +36,7 @@ def bind_whole(
         raise BadRequest(f"expected a row an item in every input, got {listed}")
     count = max(lengths.values(), default=0)
     limits.check_items(count)
+    check_first_axis(version, count)
     if all(isinstance(value, np.ndarray) for value in given.values()):
         return check_columns(signature, given, count, parameters)
     rows = [{name: value[at] for name, value in given.items()} for at in range(count)]

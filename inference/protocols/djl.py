@@ -5,6 +5,7 @@ import asyncio
 from batchline.codecs import binding, djl_json, tensor_formats
 from batchline.codecs.errors import error_headers
 from batchline.codecs.json_items import main_input
+from batchline.codecs.oip import refuse_misplaced_parameters
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.generation import generates
 from batchline.core.items import Items
@@ -32,10 +33,12 @@ async def _predict(request: Request) -> Reply:
         body, content_type, fields = await asyncio.to_thread(forms.read, body, content_type)
     is_tensors = tensor_formats.request_format(body, content_type) is not None
     form = _reply_format(request.header(b"accept"), content_type, is_tensors)
+    unread = {*request.query, *fields}.difference(forms.MODEL_FIELDS)
     stacked = False
 
     def prepare(version: Version) -> Call:
         nonlocal stacked
+        refuse_misplaced_parameters(version.signature, unread)
         if is_tensors:
             tensors = tensor_formats.read(body, content_type, LIMITS)
             items, stacked = binding.bind_by_rank(version, tensors, LIMITS)

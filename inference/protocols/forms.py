@@ -12,8 +12,8 @@ from batchline.codecs.tensor_formats import media_type
 from batchline.core.errors import BadRequest
 
 _MULTIPART = "multipart/form-data"
-_OPTIONS = ("model_name", "model_version")
-_FIRST_FIELDS = tuple(f"{name}=".encode() for name in ("data", *_OPTIONS))
+MODEL_FIELDS = ("model_name", "model_version")
+_FIRST_FIELDS = tuple(f"{name}=".encode() for name in ("data", *MODEL_FIELDS))
 
 
 class _InMemory(MemoryFileUploadHandler):
@@ -31,7 +31,7 @@ def is_form(body: bytes, content_type: str) -> bool:
 
 
 def read(body: bytes, content_type: str) -> tuple[bytes, str, dict[str, str]]:
-    """The field `data`, or else the first; its content type; and the fields that name a model."""
+    """The field `data`, or else the first; its content type; and the other fields."""
     files: Any = {}
     try:
         if media_type(content_type) == _MULTIPART:
@@ -41,11 +41,11 @@ def read(body: bytes, content_type: str) -> tuple[bytes, str, dict[str, str]]:
             fields = QueryDict(body)
     except (MultiPartParserError, SuspiciousOperation, ValueError, LookupError) as error:
         raise BadRequest(f"the form cannot be read: {str(error)[:200]}") from None
-    options = {name: str(fields[name]) for name in _OPTIONS if name in fields}
-    names = [name for name in (*files, *fields) if name not in _OPTIONS]
+    names = [name for name in (*files, *fields) if name not in MODEL_FIELDS]
     if not names:
         raise BadRequest("the form has no field named data")
     name = "data" if "data" in names else names[0]
+    options = {other: str(fields[other]) for other in fields if other != name}
     if name in files:
         # curl gives this type to every file whose suffix it does not know.
         label = files[name].content_type.replace("application/octet-stream", "")
