@@ -1,7 +1,7 @@
 """`hf:org/repo[@revision]`: the files of one model of a Hugging Face repository, at one commit."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -10,9 +10,11 @@ from huggingface_hub import HfApi, constants, errors
 from batchline.codecs.source_files import Files, SourceLimits, is_litter
 from batchline.core.config import VersionConfig
 from batchline.core.errors import Forbidden, InvalidConfig, TooLarge
+from batchline.core.hub_files import INDEX, Index, refuse_adapter, weight_files
 from batchline.core.runtime_kinds import RUNTIME_KINDS, choose_model
 from batchline.core.urls import check_url
 from batchline.translators import translator_is_code
+from batchline.translators.files import read_json
 from registry.sources import hub_guard
 
 # Or the client would also call an address that nobody allowed, to describe its surroundings.
@@ -22,6 +24,9 @@ _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
 _SOURCE = re.compile(rf"hf:((?:{_NAME}/)?{_NAME})(?:@({_NAME}(?:/{_NAME}){{0,4}}))?")
 # Configs, tokenizers and labels, which translators read.
 _SMALL = (".json", ".txt", ".model", ".jinja")
+
+# Downloads one file of the repository, by its name.
+Fetch = Callable[[str], Path]
 
 
 def download(
@@ -49,22 +54,33 @@ def download(
         with hub_guard.only(allowed_urls):
             info = api.model_info(repo, revision=revision, files_metadata=True, timeout=60)
         sizes = {f.rfilename: f.size or 0 for f in info.siblings or () if _is_plain(f.rfilename)}
-        sizes = {name: sizes[name] for name in needed_files(sorted(sizes), config)}
-        files: Files = {}
         target = None if allowed_urls is None else folder
-        for name in sizes:
-            limits.check(len(sizes), sum(sizes.values()))
+
+        def fetch(name: str) -> Path:
+            limits.check(1, sizes[name])
             with hub_guard.only(allowed_urls):
                 path = api.hf_hub_download(repo, name, revision=info.sha, local_dir=target)
-            files[name] = Path(path).resolve()
+            return Path(path).resolve()
+
+        sizes = {name: sizes[name] for name in needed_files(sorted(sizes), config, fetch)}
+        files: Files = {}
+        for name in sizes:
+            limits.check(len(sizes), sum(sizes.values()))
+            files[name] = fetch(name)
             # Mirrors may list no sizes.
             sizes[name] = files[name].stat().st_size
     except InvalidConfig as error:
         raise InvalidConfig(str(error), source) from None
     except errors.RevisionNotFoundError:
         raise InvalidConfig(f"the repository has no revision {revision!r}", source) from None
+    except errors.GatedRepoError:
+        raise InvalidConfig(
+            f"the repository is gated; ask for access at {api.endpoint}/{repo}, and set HF_TOKEN "
+            "to a token of the account that has it",
+            source,
+        ) from None
     except errors.RepositoryNotFoundError:
-        problem = "no such repository; for a private or gated one, set HF_TOKEN"
+        problem = "no such repository; for a private one, set HF_TOKEN"
         raise InvalidConfig(problem, source) from None
     except (Forbidden, TooLarge):
         raise
@@ -76,7 +92,7 @@ def download(
     return files, f"hf:{repo}@{info.sha}"
 
 
-def needed_files(names: Sequence[str], config: VersionConfig) -> list[str]:
+def needed_files(names: Sequence[str], config: VersionConfig, fetch: Fetch) -> list[str]:
     """One model and the small files beside it. A repository often has it in many formats."""
     if config.runtime == "python" or {"MLmodel", "config.pbtxt"} & set(names):
         return list(names)
@@ -91,7 +107,8 @@ def needed_files(names: Sequence[str], config: VersionConfig) -> list[str]:
         and (str(PurePosixPath(name).parent) in (".", str(home)) or _is_module(name))
     ]
     if runtime == "transformers":
-        weights = _safetensors(names, home) + [n for n in names if _is_module(n, ".safetensors")]
+        weights = _safetensors(names, home, fetch)
+        weights += [name for name in names if _is_module(name, ".safetensors")]
     elif runtime == "tensorflow":
         parts = (home / "variables", home / "assets")
         weights = [name for name in names if any(map(PurePosixPath(name).is_relative_to, parts))]
@@ -114,21 +131,20 @@ def _candidates(names: list[str], config: VersionConfig) -> list[str]:
     for usual in ("model.onnx", "onnx/model.onnx") if config.runtime in (None, "onnx") else ():
         if usual in names:
             return [usual]
+    if config.runtime in (None, "transformers"):
+        refuse_adapter(names)
     if config.runtime is None and any(fnmatchcase(name, "pytorch_model*.bin") for name in names):
         raise InvalidConfig("its weights are only pickled; use a revision that has safetensors")
     return names
 
 
-def _safetensors(names: Sequence[str], home: PurePosixPath) -> list[str]:
-    beside = [name for name in names if PurePosixPath(name).parent == home]
-    for patterns in (
-        ["model.safetensors"],
-        ["model-*-of-*.safetensors", "model.safetensors.index.json"],
-        ["*.safetensors", "*.safetensors.index.json"],
-    ):
-        if found := [name for name in beside if any(map(PurePosixPath(name).match, patterns))]:
-            return found
-    return []
+def _safetensors(names: Sequence[str], home: PurePosixPath, fetch: Fetch) -> list[str]:
+    beside = {path.name for path in map(PurePosixPath, names) if path.parent == home}
+    refuse_adapter(beside)
+    index = str(home / INDEX)
+    found = weight_files(beside, lambda: read_json(fetch(index), Index).weight_map.values())
+    sharded = INDEX in beside and "model.safetensors" not in beside
+    return [str(home / name) for name in found] + ([index] if sharded else [])
 
 
 def _is_module(name: str, suffix: str = "") -> bool:

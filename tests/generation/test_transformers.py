@@ -5,7 +5,9 @@ import pytest
 
 from batchline.core.config import VersionConfig
 from batchline.core.runtime_options import TransformersOptions
+from tests.support.executors import run
 from tests.support.generation import openai_client
+from tests.support.inspected import loaded
 from workers.rolling.generator import Generation, Sampling
 from workers.rolling.runtime import Rolling
 
@@ -201,3 +203,36 @@ def test_embeddings_reach_the_openai_client(stack):
             expected = [result["outputs"]["embedding"] for result in native]
             np.testing.assert_allclose([e.embedding for e in reply.data], expected, atol=1e-5)
             assert reply.usage.prompt_tokens == 3 + 6
+
+
+@pytest.mark.small
+def test_chat_and_embedding_models_share_a_process_in_either_order(llama, tmp_path):
+    from tests.support.tiny_transformers import tiny_bert
+
+    config = {"translator": {"name": "text-embedding", "options": {"pooling": "mean"}}}
+    embedder = loaded(tiny_bert(tmp_path, "BertModel"), config)
+    before = load(llama)
+    executor = embedder.executor()
+    vector = run(executor, {"text": "a cat"})
+    after = load(llama)
+    for generating in (before, after):
+        assert isinstance(generating, Rolling), generating.notes
+        generating.generate([generation := Generation("A", Sampling(5))])
+        assert generation.outputs()["text"] == reference(llama)("A", 5)[1]
+    assert run(executor, {"text": "a cat"}) == vector
+
+
+@pytest.mark.small
+@pytest.mark.parametrize(("kind", "kept"), [("llama", "inv_freq"), ("t5", "wo.weight")])
+def test_half_precision_keeps_in_fp32_what_transformers_keeps(tmp_path, kind, kept):
+    import torch
+    import transformers
+
+    def datatypes(module):
+        return {n: t.dtype for n, t in [*module.named_parameters(), *module.named_buffers()]}
+
+    config = transformers.AutoConfig.from_pretrained(save_tiny(tmp_path, kind))
+    expected = datatypes(auto_class(config).from_pretrained(tmp_path, dtype=torch.float16))
+    assert {dtype for name, dtype in expected.items() if name.endswith(kept)} == {torch.float32}
+    served = loaded(tmp_path, {"runtime_options": {"precision": "fp16"}}).executor()
+    assert datatypes(served.runtime._module) == expected

@@ -32,10 +32,16 @@ def hub(monkeypatch):
                 self.send_header("X-Repo-Commit", COMMIT)
                 self.end_headers()
                 return
-            names = [*ONNX, "onnx/model_int8.onnx", "README.md", "../escape.json"]
-            info = {"id": "org/repo", "sha": COMMIT, "siblings": [{"rfilename": n} for n in names]}
-            body = json.dumps(info).encode() if self.path.startswith("/api/") else b"weights"
-            self.send_response(200)
+            siblings = [{"rfilename": name} for name in server.names]
+            info = {"id": "org/repo", "sha": COMMIT, "siblings": siblings}
+            body = server.contents.get(self.path.rpartition("/")[2], b"weights")
+            if self.path.startswith("/api/"):
+                body = json.dumps(info).encode()
+            # As on the hub, anyone may list a gated repository's files.
+            refused = server.gated if "/resolve/" in self.path else None
+            self.send_response(refused or 200)
+            if refused:
+                self.send_header("X-Error-Code", "GatedRepo")
             self.send_header("Content-Length", str(len(body)))
             self.send_header("ETag", f'"{len(self.path)}"')
             self.send_header("X-Repo-Commit", COMMIT)
@@ -51,6 +57,8 @@ def hub(monkeypatch):
         # This same server, under a name that makes it another host.
         server.storage = f"http://localhost:{server.server_port}"
         server.redirects = lambda _: False
+        server.names = [*ONNX, "onnx/model_int8.onnx", "README.md", "../escape.json"]
+        server.contents, server.gated = {}, None
         # The client reads HF_ENDPOINT into both of these as it is imported.
         for name in ("ENDPOINT", "HUGGINGFACE_CO_URL_TEMPLATE"):
             moved = getattr(constants, name).replace(hub_url, server.url)
@@ -102,6 +110,38 @@ def test_a_redirect_to_allowed_storage_is_followed(hub):
     assert hub.paths[-1].startswith("/stored")
 
 
+def fetched(hub):
+    with prepare("hf:org/repo", VersionConfig(), allowed_urls=[f"{hub.url}/org"]) as prepared:
+        return sorted(file.name for file in prepared.folder.iterdir())
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_gated_repository_says_where_to_ask_for_access(hub, status):
+    hub.gated = status
+    with pytest.raises(BatchlineError, match=f"is gated; ask for access at {hub.url}/org/repo"):
+        fetched(hub)
+
+
+def test_shards_are_those_that_the_index_lists(hub):
+    index = "model.safetensors.index.json"
+    shards = ["head.safetensors", "model-00001-of-00001.safetensors"]
+    hub.names = ["config.json", *shards, index, "model-00001-of-00002.safetensors"]
+    hub.contents[index] = json.dumps({"weight_map": dict(zip("ab", shards, strict=True))}).encode()
+    assert fetched(hub) == hub.names[:-1]
+    assert not [path for path in hub.paths if "of-00002" in path]
+    hub.names.remove("head.safetensors")
+    with pytest.raises(BatchlineError, match=r"lists 'head\.safetensors', which is not beside it"):
+        fetched(hub)
+
+
+@pytest.mark.parametrize("base", [["config.json", "model.safetensors"], []])
+def test_adapter_is_refused_by_name_before_any_download(hub, base):
+    hub.names = [*base, "adapter_config.json", "adapter_model.safetensors"]
+    with pytest.raises(BatchlineError, match=r"adapter_config\.json: .*merge_and_unload"):
+        fetched(hub)
+    assert not [path for path in hub.paths if "/resolve/" in path]
+
+
 def test_only_hugging_faces_own_storage_comes_with_its_hub():
     hub, storage = "https://huggingface.co", "https://cas-bridge.xethub.hf.co/a?Signature=b"
     check_target(storage, hub, [])
@@ -135,12 +175,12 @@ def test_only_one_format_is_needed(config, weights):
     small = [*SMALL, "1_Pooling/config.json"]
     names = [*small, *ONNX, *others, "onnx/model_int8.onnx"]
     names += ["model.safetensors", "2_Dense/model.safetensors"]
-    assert needed_files(names, parse_config(config)) == sorted(small + weights)
+    assert needed_files(names, parse_config(config), pytest.fail) == sorted(small + weights)
 
 
 def test_repository_with_only_pickled_weights_says_so():
     with pytest.raises(BatchlineError, match="safetensors"):
-        needed_files([*SMALL, "pytorch_model.bin"], VersionConfig())
+        needed_files([*SMALL, "pytorch_model.bin"], VersionConfig(), pytest.fail)
 
 
 @pytest.mark.parametrize(

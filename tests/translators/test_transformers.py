@@ -169,10 +169,12 @@ def test_repositorys_code_and_pickles_are_never_touched(tiny, tmp_path):
     edit(
         folder / "config.json",
         auto_map={"AutoConfig": "own.A", "AutoModelForSequenceClassification": "own.A"},
-        transformers_weights="adapter_model.bin",
         _attn_implementation_internal="not a kernel",
     )
     assert run(loaded(folder), {"text": "a cat"}) == expected
+    edit(folder / "config.json", transformers_weights="adapter_model.bin")
+    with pytest.raises(BatchlineError, match=r"transformers_weights names 'adapter_model\.bin'"):
+        loaded(folder)
     edit(folder / "config.json", model_type="own")
     with pytest.raises(BatchlineError, match="own code is never run"):
         loaded(folder)
@@ -202,3 +204,18 @@ def test_model_that_cannot_be_served_rightly_is_refused(
         edit(folder / "tokenizer_config.json", do_lower_case=False)
     with pytest.raises(BatchlineError, match=message):
         loaded(folder, runtime_options=options)
+
+
+def test_stored_version_with_an_adapter_does_not_answer_as_its_base(tiny, tmp_path):
+    stored = loaded(tiny.tiny_bert(tmp_path)).version
+    (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    with pytest.raises(BatchlineError, match=r"adapter_config\.json: .*merge_and_unload"):
+        load_version(stored, tmp_path, "cpu")
+
+
+def test_shard_that_the_index_does_not_list_is_not_read(tiny, tmp_path):
+    expected = run(loaded(tiny.tiny_bert(tmp_path)), {"text": "a cat"})
+    model = tiny.transformers.BertForSequenceClassification.from_pretrained(tmp_path)
+    model.save_pretrained(tmp_path, max_shard_size="10KB")
+    (tmp_path / "model.safetensors").rename(tmp_path / "model-00001-of-00001.safetensors")
+    assert run(loaded(tmp_path), {"text": "a cat"}) == expected

@@ -15,7 +15,7 @@ import transformers
 
 from batchline.core.tensors import Array
 
-ATTENTION = "batchline_packed"
+ATTENTION = "batchline_cached"
 _FIRST_SLOTS = 1024
 
 

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from batchline.core.errors import InvalidConfig
+from batchline.core.hub_files import INDEX, Index, refuse_adapter, weight_files
 from batchline.translators.files import read_json
 
 _IGNORED = re.compile(r"_implementation|^auto_map$|^transformers_weights$|^use_kernels$")
@@ -43,12 +44,23 @@ def read_config(file: Path) -> Any:
     return transformers.CONFIG_MAPPING[kind].from_dict(data)
 
 
+def find_weights(folder: Path) -> list[Path]:
+    """The files that transformers would load. Raises InvalidConfig if it would load others too."""
+    present = {file.name for file in folder.iterdir()}
+    refuse_adapter(present)
+    names = weight_files(present, lambda: read_json(folder / INDEX, Index).weight_map.values())
+    chosen = read_json(folder / "config.json", dict[str, Any]).get("transformers_weights")
+    if chosen and [chosen] != names and (chosen != INDEX or "model.safetensors" in names):
+        raise InvalidConfig(
+            f"transformers_weights names {chosen!r:.200}, which is not read here; remove the key, "
+            "and save the weights as model.safetensors",
+            "config.json",
+        )
+    return [folder / name for name in names]
+
+
 def read_weights(folder: Path) -> dict[str, Any]:
-    files = (
-        sorted(folder.glob("model.safetensors"))
-        or sorted(folder.glob("model-*-of-*.safetensors"))
-        or sorted(folder.glob("*.safetensors"))
-    )
+    files = find_weights(folder)
     weights: dict[str, Any] = {}
     for file in files:
         try:

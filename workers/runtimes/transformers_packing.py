@@ -9,6 +9,8 @@ from typing import Any
 import torch
 import transformers
 
+# transformers has one table of these names for the whole process.
+_ATTENTION = "batchline_end_to_end"
 # Each adds positions before its layers, so that tokens meet only in attention. The value is the
 # attribute that holds those layers.
 ENCODERS = {
@@ -25,8 +27,7 @@ class Packing:
 
     def __init__(self, module: Any) -> None:
         self.mask: Any = None
-        transformers.AttentionInterface.register("batchline_packed", _attend)
-        module.set_attn_implementation("batchline_packed")
+        module.set_attn_implementation(_ATTENTION)
         layers = getattr(module.base_model, ENCODERS[module.config.model_type])
         layers.register_forward_pre_hook(self._pack, with_kwargs=True)
         layers.register_forward_hook(self._unpack)
@@ -49,3 +50,6 @@ def _attend(
     texts = zip(*(part.split(lengths, 2) for part in (query, key, value)), strict=True)
     attend = torch.nn.functional.scaled_dot_product_attention
     return torch.cat([attend(*text, scale=scaling).transpose(1, 2) for text in texts], 1), None
+
+
+transformers.AttentionInterface.register(_ATTENTION, _attend)
