@@ -53,6 +53,8 @@ app.conf.update(
     broker_connection_retry_on_startup=True,
     broker_channel_error_retry=True,
     accept_content=["json"],
+    # It is unused, and needs a Redis user with the right to channels.
+    worker_enable_remote_control=False,
     task_ignore_result=True,
     task_publish_retry=False,
     # Only prefork replaces a process that a model has killed. Frameworks load after the fork.

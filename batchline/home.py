@@ -5,12 +5,12 @@ import json
 import os
 import secrets
 import stat
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from batchline.core.disk import replace_text
 from batchline.core.errors import BatchlineError
 
 # A socket's path must fit 104 bytes on macOS and 108 on Linux.
@@ -35,6 +35,11 @@ class Home:
         return cls(path)
 
     @property
+    def redis_folder(self) -> Path:
+        """Where the Redis that `up` starts keeps its data."""
+        return self.path / "redis"
+
+    @property
     def redis_socket(self) -> Path:
         """Where the Redis that `up` starts listens: always in a folder of this user's alone."""
         socket = self.path / "redis.sock"
@@ -52,7 +57,7 @@ class Home:
         if not path.exists():
             with FileLock(self.path / "secret-key.lock"):
                 if not path.exists():
-                    self._write(path, secrets.token_urlsafe(48))
+                    replace_text(path, secrets.token_urlsafe(48))
         return path.read_text().strip()
 
     def up_lock(self) -> FileLock:
@@ -61,7 +66,7 @@ class Home:
 
     def share_settings(self, variables: dict[str, str]) -> None:
         """Let commands that are given only this home see the variables that `up` was given."""
-        self._write(self.path / "up.json", json.dumps({"format": 1, "variables": variables}))
+        replace_text(self.path / "up.json", json.dumps({"format": 1, "variables": variables}))
 
     def shared_settings(self) -> dict[str, str]:
         """What a running `up` has shared; nothing if none runs."""
@@ -74,8 +79,3 @@ class Home:
         except Timeout:
             variables: dict[str, str] = json.loads(path.read_text())["variables"]
             return variables
-
-    def _write(self, path: Path, text: str) -> None:
-        with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
-            file.write(text)
-        Path(file.name).replace(path)

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 from django.conf import settings
 
+from batchline.core.disk import DiskFull
+from batchline.store.append_only import GroupCommit, sync_files
 from batchline.store.connection import REDIS_ERRORS, connect_async, unavailable
 from batchline.store.counters import Counters, add_counts
 from batchline.store.failures import Failures, add_failures
@@ -44,6 +46,8 @@ class Hub:
         self.requests = StoredRequests(self.redis, self._listener)
         self.streams = StreamReader(self.redis, self._listener)
         self._threads = ThreadPoolExecutor(3, "upkeep")
+        folder = settings.BATCHLINE_HOME.redis_folder
+        self._commits = GroupCommit(partial(sync_files, shared_redis(), folder))
         self._attached = False
         self.loop = asyncio.get_running_loop()
         self._watch = Watch(self._producer)
@@ -84,11 +88,17 @@ class Hub:
 
     @tracing.queued
     async def store(self, submission: Submission) -> None:
-        """Queue a stored request, and return when Redis has it."""
+        """Queue a stored request, and return when it may be acknowledged."""
         if not self._attached:
             await self._attach()
         self._producer.send(submission)
         await submission.done
+        await self.commit()
+
+    async def commit(self) -> None:
+        """Return when all that the home's own Redis has taken is on disk. Others sync as set."""
+        if settings.BATCHLINE_OWN_REDIS:
+            await self._commits.wait()
 
     def keep_running(self, job: Coroutine[Any, Any, None]) -> None:
         """Run a background task until the hub closes."""
@@ -113,6 +123,7 @@ class Hub:
         await self.redis.aclose()
         self.catalog.close()
         self._lender.close()
+        self._commits.close()
         self._threads.shutdown(wait=False)
         _local.hub = None
 
@@ -131,7 +142,8 @@ class Hub:
             logger.warning("lost Redis: %s", error)
         self._attached = False
         self._producer.reconnect()
-        self._listener.fail_all(_LOST)
+        cause = unavailable(error)
+        self._listener.fail_all(cause.message if isinstance(cause, DiskFull) else _LOST)
 
     async def _listen(self) -> None:
         while True:

@@ -24,9 +24,13 @@ class Keep(NamedTuple):
             return None
         caller = await current_caller(token)
         found = await hub().requests.find(self._name(caller.id))
-        if found and found[1] != self._digest(ref):
+        if not found:
+            return None
+        if found[1] != self._digest(ref):
             raise REUSED_KEY.bare()
-        return found[0] if found else None
+        # The first attempt's sync may have failed, or still be running.
+        await hub().commit()
+        return found[0]
 
     def record(self, key: str, ref: str, header: Header, callback_url: str) -> Record:
         keep_ms = settings.BATCHLINE_RESULT_TTL_SECONDS * 1000

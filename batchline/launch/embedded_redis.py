@@ -1,7 +1,7 @@
 """The Redis that belongs to one home: its command line, and who may open its data."""
 
 import json
-import os
+import logging
 import socket
 import threading
 import time
@@ -10,17 +10,24 @@ from pathlib import Path
 
 import psutil
 
+from batchline.core.disk import DiskFull, replace_text
 from batchline.core.errors import BatchlineError
 from batchline.home import Home
 from batchline.launch.redis_program import Program, fetch_program, installed_programs
+from batchline.store.append_only import Gap, sync_files
+from batchline.store.connection import REDIS_ERRORS, connect
+
+logger = logging.getLogger(__name__)
 
 # Valkey forked from this Redis, and cannot read the files of a later one.
 _FORK = (7, 2)
+# A rewrite that finds no room fills the disk again while it runs.
+_REWRITE_PAUSE_SECONDS = 5
 
 
 def redis_command(home: Home) -> list[str]:
     """A server that listens only on the home's socket, and keeps its data through a kill."""
-    folder = home.path / "redis"
+    folder = home.redis_folder
     folder.mkdir(exist_ok=True)
     options = {
         "port": 0,
@@ -31,7 +38,7 @@ def redis_command(home: Home) -> list[str]:
         "loglevel": "warning",
         "appendonly": "yes",
         # With everysec, Redis acknowledges writes that it holds back while a sync runs, and a
-        # kill loses them. This way each reaches the kernel first; `keep_synced` does the rest.
+        # kill loses them. This way each reaches the kernel first; `sync_files` does the rest.
         "appendfsync": "no",
         "save": "",
         # A histogram for each command costs time, and nothing reads it.
@@ -45,18 +52,28 @@ def redis_command(home: Home) -> list[str]:
 
 
 def keep_synced(home: Home) -> None:
-    """Put the server's writes on the disk once a second, for as long as this process lives."""
+    """Sync the server's files once a second, and have them rewritten after a full disk."""
+    threading.Thread(target=_keep_synced, args=[home], name="sync", daemon=True).start()
 
-    def sync() -> None:
-        while True:
-            time.sleep(1)
-            # A rewrite deletes files, and Redis itself reports a failing disk.
-            with suppress(OSError):
-                for path in home.path.glob("redis/appendonlydir/*.incr.aof"):
-                    with path.open("rb") as file:
-                        os.fsync(file.fileno())
 
-    threading.Thread(target=sync, name="sync", daemon=True).start()
+def _keep_synced(home: Home) -> None:
+    client = connect(f"unix://{home.redis_socket}")
+    failed, rewrite_at = False, 0.0
+    while True:
+        time.sleep(1)
+        with suppress(*REDIS_ERRORS):
+            try:
+                sync_files(client, home.redis_folder)
+            except Gap:
+                failed = True
+            except DiskFull as error:
+                if not failed:
+                    logger.error("%s (%s)", error, home.redis_folder)
+                failed = True
+                continue
+            if failed and time.monotonic() > rewrite_at:
+                client.bgrewriteaof()
+                failed, rewrite_at = False, time.monotonic() + _REWRITE_PAUSE_SECONDS
 
 
 def redis_log(home: Home) -> Path:
@@ -101,9 +118,7 @@ def _claim(folder: Path) -> Program:
             "on PATH, or delete the folder, which loses queued items and stored results",
             str(folder),
         )
-    draft = record.with_suffix(".new")
-    draft.write_text(
-        json.dumps({"format": 1, "server": program.server, "version": program.version})
-    )
-    draft.replace(record)
+    if (program.server, program.version) != (server, version):
+        owner = {"format": 1, "server": program.server, "version": program.version}
+        replace_text(record, json.dumps(owner))
     return program

@@ -32,7 +32,7 @@ def check_services() -> None:
 def check_storage() -> None:
     s3 = settings.STORAGES["default"]["BACKEND"] == "storages.backends.s3.S3Storage"
     if s3 and not all(map(find_spec, ("storages", "boto3"))):
-        raise BatchlineError('needs the s3 extra: pip install ".[s3]"', "BATCHLINE_STORAGE_URL")
+        raise BatchlineError('needs the s3 extra: uv pip install ".[s3]"', "BATCHLINE_STORAGE_URL")
 
 
 def check_redis() -> None:
@@ -42,6 +42,11 @@ def check_redis() -> None:
         # The parser's own message can quote a piece of the password.
         message = "has a wrong port or option; percent-encode a password's special characters"
         raise BatchlineError(message, "BATCHLINE_REDIS_URL") from error
+    except redis.ResponseError as error:
+        message = f"Redis refused a script ({error}); it must be version 7 or later, and its user "
+        raise BatchlineError(
+            f"{message}needs `~bl1:* +@all -@admin`", "BATCHLINE_REDIS_URL"
+        ) from error
     except REDIS_ERRORS as error:
         if settings.BATCHLINE_OWN_REDIS:
             raise BatchlineError(
@@ -52,7 +57,7 @@ def check_redis() -> None:
         problem = "Redis refused the user or password" if refused else "cannot reach Redis"
         message = f"{problem} ({error}); check that it runs, and this URL"
         raise BatchlineError(message, "BATCHLINE_REDIS_URL") from error
-    version = str(info["redis_version"])
+    version = str(info.get("redis_version", 7))
     if int(version.partition(".")[0]) < 7:
         raise BatchlineError(f"expected Redis 7 or later, got {version}", "BATCHLINE_REDIS_URL")
     if info.get("maxmemory") and info.get("maxmemory_policy", "noeviction") != "noeviction":

@@ -2,9 +2,11 @@
 
 import socket
 from collections.abc import Sequence
+from functools import partial
 
 from batchline.home import Home
 from batchline.launch.embedded_redis import redis_command, redis_log
+from batchline.launch.redis_repair import repair_files
 from batchline.launch.supervisor import PYTHON, Service
 
 # Just above a version's default timeout_ms and run_timeout_ms.
@@ -32,4 +34,5 @@ def worker_services(devices: Sequence[str], pool: str = "default") -> list[Servi
 
 
 def redis_service(home: Home) -> Service:
-    return Service("Redis", redis_command(home), 2, 30, log_hint=f"see {redis_log(home)}")
+    hint, repair = f"see {redis_log(home)}", partial(repair_files, home.redis_folder)
+    return Service("Redis", redis_command(home), 2, 30, log_hint=hint, repair=repair)

@@ -33,6 +33,8 @@ class Service:
     # Stays open through restarts, so that callers wait instead of being refused.
     listener: socket.socket | None = None
     log_hint: str = "its reason is above"
+    # Called when it has failed. True if the cause is gone, so that another start may succeed.
+    repair: Callable[[], bool] = lambda: False
 
 
 @dataclass
@@ -113,7 +115,7 @@ class Supervisor:
             service = child.service
             if child.process and (status := child.process.poll()) is not None:
                 self._reaper.kill(child.process)
-                if starting and status > 0:
+                if status > 0 and not service.repair() and starting:
                     raise BatchlineError(f"{service.name} could not start; {service.log_hint}")
                 steady = now - child.start_at > _STEADY_SECONDS
                 child.delay = 0 if steady else min(2 * child.delay or 0.2, _STEADY_SECONDS)

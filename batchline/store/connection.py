@@ -16,9 +16,11 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
+from batchline.core.disk import DiskFull, is_disk_full
 from batchline.core.errors import BatchlineError, Unavailable
 
 REDIS_ERRORS = (redis.RedisError, OSError)
+DISK_FAILS = "Redis cannot write to its disk, which is full or failing; make room there"
 # Above the longest blocking read. A command is never sent twice: its reply may be what was lost.
 TIMEOUT_SECONDS = 5
 _OPTIONS: dict[str, Any] = {
@@ -88,5 +90,9 @@ def _connect(url: str, library: Any, retry: object) -> Any:
 
 def unavailable(error: Exception) -> Unavailable:
     """What a caller is told when Redis fails. The address stays in the log."""
+    if str(error).startswith("MISCONF") or is_disk_full(error):
+        return DiskFull(DISK_FAILS)
+    if isinstance(error, redis.exceptions.NoPermissionError):
+        return Unavailable("the Redis user lacks a right that batchline needs")
     full = isinstance(error, redis.exceptions.OutOfMemoryError)
     return Unavailable("Redis is out of memory" if full else "Redis cannot be reached")

@@ -2,12 +2,15 @@
 
 The hot path uses these in place of a client, whose pool and bookkeeping cost more than the
 round trip. redis-py opens the connection, with its TLS and Sentinel, and these read it.
-After any error the connection is dropped, and the next exchange makes a new one.
+After any error the connection is dropped, and the next exchange makes a new one. So it does if
+Redis has closed an idle connection, as it does under its `timeout` setting.
 """
 
 import asyncio
+import ssl
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import hiredis
@@ -19,6 +22,8 @@ from batchline.store.connection import TIMEOUT_SECONDS
 from batchline.store.scripts import Command, Script
 
 _CLOSED = "Redis closed the connection"
+# The shortest `timeout` that Redis can be given.
+_IDLE_SECONDS = 1
 
 
 def _loading(scripts: Sequence[Script]) -> list[Command]:
@@ -43,9 +48,14 @@ class Line:
         self._scripts = scripts
         self._connection: Any = None
         self._buffer: Any = bytearray(2**18)
+        self._used_at = 0.0
 
     def post(self, *commands: Command) -> None:
         """Send without waiting. The next exchange raises if one of these has failed."""
+        last, self._used_at = self._used_at, time.monotonic()
+        if self._used_at - last > _IDLE_SECONDS and self._connection is not None:
+            with suppress(redis.ConnectionError, ConnectionError, ssl.SSLError):
+                self.exchange((b"PING",))
         try:
             if self._connection is None:
                 self._connection, self._reader = self._pool.get_connection(), _new_reader()
@@ -69,7 +79,7 @@ class Line:
         except BaseException:
             self.close()
             raise
-        self._unread = 0
+        self._unread, self._used_at = 0, time.monotonic()
         return replies[-len(commands) :]
 
     def close(self) -> None:
@@ -96,8 +106,6 @@ class _Replies(asyncio.Protocol):
         transport.set_protocol(self)
 
     def ask(self, packed: list[bytes | memoryview], count: int) -> asyncio.Future[list[Any]]:
-        if self.transport.is_closing():
-            raise redis.ConnectionError(_CLOSED)
         self.transport.writelines(packed)
         self._replies, self._expected, self._asked_at = [], count, time.monotonic()
         self._answered = self._loop.create_future()
@@ -139,7 +147,8 @@ class AsyncLine:
 
     async def exchange(self, *commands: Command) -> list[Any]:
         try:
-            if self._replies is None:
+            if self._replies is None or self._replies.transport.is_closing():
+                await self.close()
                 self._connection = await self._pool.get_connection()
                 self._replies = _Replies(self._connection._writer.transport)
                 if self._scripts:

@@ -7,6 +7,7 @@ import redis
 
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.scripts import SWEEP
+from batchline.store.server import read_info
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,6 @@ class Sweeper:
 
 def short_of_memory(client: redis.Redis) -> bool:
     """True above 80% of `maxmemory`; the rest is for the results of work already accepted."""
-    memory = client.info("memory")
-    used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
+    memory = read_info(client, "memory")
+    used = memory.get("used_memory", 0) - memory.get("mem_not_counted_for_evict", 0)
     return bool(0 < 0.8 * memory.get("maxmemory", 0) < used)
