@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
+from batchline.core.checks import listed
 from batchline.core.parameters import ParameterSpec
 from batchline.core.signature import Signature, TensorSpec
 from batchline.core.versions import Version
+
+_CLASSES_NOTE = "The columns of probabilities are the classes "
 
 
 def breaking_changes(old: Version, new: Version) -> list[str]:
     """A sentence for each way in which a call that `old` takes, or its reply, stops fitting."""
     before, after = old.signature, new.signature
     changes = [*_inputs(before, after), *_outputs(before, after), *_parameters(before, after)]
+    changes += _noted_classes(old, after)
     if old.whole_tensors != new.whole_tensors:
         verb = "no longer counts" if new.whole_tensors else "now counts"
         changes.append(f"the first axis {verb} items on the tensor protocols")
@@ -25,10 +30,22 @@ def _inputs(before: Signature, after: Signature) -> Iterator[str]:
         old = known.get(new.name)
         if _required(new) and not (old and _required(old)):
             yield f"the input {new.name} is {'now' if old else 'new and'} required"
+        if new.ignored:
+            continue
         if old and (old.datatype != new.datatype or not new.accepts_shape(old.shape)):
             yield f"the input {new.name} was {old}, and is now {new}"
         if old:
             yield from _bounds(f"the input {new.name}", old, new)
+            yield from _cells(old, new)
+
+
+def _cells(old: TensorSpec, new: TensorSpec) -> Iterator[str]:
+    if old.columns and new.columns and old.columns != new.columns:
+        yield f"the input {new.name} {_change('columns', old.columns, new.columns)}"
+    if old.nullable and not new.nullable and _required(new):
+        yield f"the input {new.name} may no longer be null"
+    if old.booleans and not new.booleans:
+        yield f"the input {new.name} no longer takes true and false"
 
 
 def _outputs(before: Signature, after: Signature) -> Iterator[str]:
@@ -40,6 +57,26 @@ def _outputs(before: Signature, after: Signature) -> Iterator[str]:
             yield f"the output {new.name} was {old}, and is now {new}"
         if old and new.optional and not old.optional:
             yield f"the output {new.name} may now be absent"
+        if old and old.classes and new.classes and old.classes != new.classes:
+            yield f"the output {new.name} {_change('classes', old.classes, new.classes)}"
+
+
+def _noted_classes(old: Version, after: Signature) -> Iterator[str]:
+    """A stored scikit-learn version may list its first hundred classes in a note alone."""
+    noted = [note for note in old.findings.notes if note.startswith(_CLASSES_NOTE)]
+    for new in after.outputs:
+        if noted and new.name == "probabilities" and new.classes:
+            was = noted[0].removeprefix(_CLASSES_NOTE).removesuffix(".")
+            if was != ", ".join(map(str, new.classes[:100])):
+                yield f"the output {new.name} {_change('classes', was.split(', '), new.classes)}"
+
+
+def _change(kind: str, old: Sequence[object], new: Sequence[object]) -> str:
+    """Both lists, from the first place where they differ if that is far in."""
+    pairs = enumerate(zip_longest(old, new))
+    first = next((position for position, (was, now) in pairs if str(was) != str(now)), 0)
+    start, place = (first, f" from position {first}") if first >= 20 else (0, "")
+    return f"had the {kind} {listed(old[start:])}{place}, and now has {listed(new[start:])}"
 
 
 def _parameters(before: Signature, after: Signature) -> Iterator[str]:

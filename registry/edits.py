@@ -181,7 +181,7 @@ def _check_examples(version: ModelVersion, config: VersionConfig) -> None:
 def _check_example(signature: Signature, example: Example, place: str) -> None:
     part = "inputs."
     try:
-        fit_row(signature.inputs, example.inputs, InvalidInput)
+        fit_row(signature.inputs, signature.respell(example.inputs), InvalidInput)
         part = ""
         check_parameters(signature, example.parameters)
         part = "outputs."

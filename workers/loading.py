@@ -17,7 +17,7 @@ from batchline.core.translator import Translator
 from batchline.core.versions import Version
 from batchline.translators import make_translator, translator_is_code
 from workers.activation import correct_translator
-from workers.examples import example_items
+from workers.examples import check_examples, example_items
 from workers.execute import BrokenProcess, Executor
 from workers.runtimes.base import BuiltIn
 from workers.seeds import seeded_item
@@ -35,7 +35,9 @@ def load_version(version: Version, path: Path, device: str) -> Executor:
         translator, _ = load_translator(version, path)
     executor = Executor(version, runtime, translator, device)
     correct_translator(executor, device)
-    if config.examples:
+    if runtime.doubt:
+        _check_in_doubt(executor, runtime.doubt)
+    elif config.examples:
         executor.run(example_items(version.signature, config.examples[:4]).blocks)
     elif version.findings.takes_seeds and (item := seeded_item(version.signature)):
         executor.run([item])
@@ -95,6 +97,13 @@ def explained(path: Path) -> Iterator[None]:
         if isinstance(error, SystemExit):
             cause = f"the model exited with status {error.code!r}"
         raise InvalidConfig(f"loading failed: {cause[:2000]}", place) from error
+
+
+def _check_in_doubt(executor: Executor, doubt: str) -> None:
+    try:
+        check_examples(executor, executor.version.config.examples)
+    except BatchlineError as error:
+        raise InvalidConfig(doubt if doubt in str(error) else f"{doubt} ({error})") from error
 
 
 def _check_trust(version: Version, is_code: bool) -> None:

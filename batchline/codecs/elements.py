@@ -65,7 +65,10 @@ def as_bytes(array: Array) -> list[bytes]:
 
 
 def from_flat(values: Array | list[Any], name: str, datatype: str, shape: Sequence[int]) -> Array:
-    """An exact array from flat values of any type. The shape must have been claimed."""
+    """An exact array from flat values of any type. The shape must have been claimed.
+
+    With a null among them it is an array of objects, and the signature decides if that may be.
+    """
     count = math.prod(shape)
     if len(values) != count:
         raise BadRequest(f"shape {list(shape)} takes {count} values, got {len(values)}", name[:256])
@@ -73,6 +76,12 @@ def from_flat(values: Array | list[Any], name: str, datatype: str, shape: Sequen
         return _convert(values, datatype).reshape(shape)
     except Misfit as error:
         cause = str(error)
+    if isinstance(values, list) and None in values:
+        filler = {"STRING": "", "BYTES": b"", "BOOL": False}.get(datatype, 0)
+        filled = [filler if value is None else value for value in values]
+        array = from_flat(filled, name, datatype, shape).astype(object)
+        array[np.reshape([value is None for value in values], shape)] = None
+        return array
     # Halving finds the first culprit without a Python step for each element.
     start, stop = 0, count
     while stop - start > 1:

@@ -20,7 +20,8 @@ def check_columns(
 ) -> Items:
     """Check `count` items given as arrays whose first axis counts them.
 
-    One vectorised pass when all fit; item by item only to name those that do not.
+    One vectorised pass when all fit; item by item only to name those that do not. In an array of
+    objects, None is null.
     """
     for name, column in columns.items():
         if column.shape[:1] != (count,):
@@ -30,6 +31,8 @@ def check_columns(
         tensors = _fit_columns(signature.inputs, columns, count)
         block = Block(list(range(count)), tensors, check_parameters(signature, parameters or {}))
     except (Misfit, InvalidInput):
+        if (spelled := signature.respell(columns)).keys() != columns.keys():
+            return check_columns(signature, dict(spelled), count, parameters)
         rows = [{name: column[i, ...] for name, column in columns.items()} for i in range(count)]
         return check_rows(signature, rows, [parameters or {}] * count)
     return Items(count, [block])
@@ -51,7 +54,7 @@ def check_rows(
             continue
         given = parameters[index] if parameters else _NO_PARAMETERS
         try:
-            tensors = fit_row(signature.inputs, row, InvalidInput)
+            tensors = fit_row(signature.inputs, signature.respell(row), InvalidInput)
             if id(given) not in sharing:
                 sharing[id(given)] = check_parameters(signature, given), []
         except InvalidInput as error:
@@ -69,27 +72,38 @@ def fit_row(
     specs: Sequence[TensorSpec], row: Mapping[str, object], failure: type[ItemError]
 ) -> Tensors:
     """One item's tensors, in the order of `specs`. Null stands for a tensor left out."""
-    known = [spec.name for spec in specs]
+    known = {spec.name: spec for spec in specs}
     for name in row:
         if name not in known:
-            raise failure(f"unknown name; expected {_listed(known)}", str(name)[:256])
+            raise failure(f"unknown name; expected {listed(known)}", str(name)[:256])
     tensors = {}
     for spec in specs:
+        if spec.ignored:
+            continue
         value = row.get(spec.name)
+        if isinstance(value, np.ndarray) and not value.ndim and value.item() is None:
+            value = None
         try:
-            if value is not None:
+            if value is not None and not (spec.nullable and _is_nan(spec, value)):
                 tensors[spec.name] = spec.fit(value)
             elif spec.default is not None:
                 tensors[spec.name] = spec.default_array
             elif spec.nullable and spec.name in row:
                 # Only a float can hold a missing value. Any other tensor is left out.
-                if spec.datatype in FLOATS and -1 not in spec.shape:
+                if _holds_nan(spec):
                     tensors[spec.name] = np.full(spec.shape, np.nan, DTYPES[spec.datatype])
             elif not spec.optional:
                 raise Misfit(f"expected {spec}, got {'null' if spec.name in row else 'nothing'}")
         except Misfit as error:
             raise failure(str(error), spec.name) from None
     return tensors
+
+
+def with_nulls(signature: Signature, block: Block) -> Block:
+    """Give a checked block back the nulls that its check left out, for another check."""
+    gaps = [s for s in signature.inputs if s.nullable and not (s.optional or _holds_nan(s))]
+    nulls = {spec.name: np.full(len(block), None) for spec in gaps}
+    return Block(block.indexes, nulls | block.tensors, block.parameters)
 
 
 def check_parameters(signature: Signature, given: Parameters) -> Parameters:
@@ -106,7 +120,7 @@ def check_parameters(signature: Signature, given: Parameters) -> Parameters:
             elif signature.any_parameters:
                 checked[name] = value
             else:
-                raise Misfit(f"unknown parameter; this version takes {_listed(specs)}")
+                raise Misfit(f"unknown parameter; this version takes {listed(specs)}")
         except Misfit as error:
             raise InvalidInput(str(error), f"parameters.{name[:256]}") from None
     return checked
@@ -117,7 +131,7 @@ def check_output_names(signature: Signature, names: Sequence[str]) -> tuple[str,
     known = [spec.name for spec in signature.outputs]
     for name in names:
         if name not in known:
-            raise BadRequest(f"unknown output {name[:256]!r}; expected {_listed(known)}", "outputs")
+            raise BadRequest(f"unknown output {name[:256]!r}; expected {listed(known)}", "outputs")
     return tuple(dict.fromkeys(names))
 
 
@@ -125,9 +139,13 @@ def _fit_columns(specs: Sequence[TensorSpec], columns: Tensors, count: int) -> T
     tensors = {}
     given = 0
     for spec in specs:
-        if spec.name in columns:
+        if spec.ignored:
+            given += spec.name in columns
+        elif spec.name in columns:
             tensors[spec.name] = spec.fit_column(columns[spec.name])
             given += 1
+            if spec.nullable and spec.datatype == "STRING" and "NaN" in tensors[spec.name]:
+                raise Misfit("a text may be missing")
         elif spec.default is not None:
             default = spec.default_array
             tensors[spec.name] = np.broadcast_to(default, (count, *default.shape))
@@ -138,7 +156,21 @@ def _fit_columns(specs: Sequence[TensorSpec], columns: Tensors, count: int) -> T
     return tensors
 
 
-def _listed(names: Iterable[str]) -> str:
-    known = list(names)
+def _is_nan(spec: TensorSpec, value: object) -> bool:
+    """Whether NaN stands for null where the input is no float, as pandas writes a missing text."""
+    if spec.shape or spec.datatype in FLOATS:
+        return False
+    if isinstance(value, np.ndarray):
+        value = None if value.ndim else value.item()
+    return value != value or (value in ("NaN", b"NaN") and "NaN" not in spec.not_missing)
+
+
+def _holds_nan(spec: TensorSpec) -> bool:
+    return spec.datatype in FLOATS and -1 not in spec.shape
+
+
+def listed(names: Iterable[object]) -> str:
+    """The first twenty names, for a message."""
+    known = list(map(str, names))
     more = f" and {len(known) - 20} more" if len(known) > 20 else ""
     return ", ".join(known[:20]) + more or "none"

@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from msgspec import Meta
@@ -19,7 +19,9 @@ from batchline.core.tensors import (
     Datatype,
     Misfit,
 )
-from batchline.core.values import MAX_RANK, to_array
+from batchline.core.values import MAX_RANK, as_numbers, to_array
+
+T = TypeVar("T")
 
 
 class TensorSpec(Options, frozen=True, dict=True):
@@ -39,8 +41,18 @@ class TensorSpec(Options, frozen=True, dict=True):
     columns: tuple[str, ...] = ()
     # The classes that an output stands for, in the model's order.
     classes: tuple[str | int | float | bool, ...] = ()
+    # Texts such as NA that are values of this input, though in a file they usually mean missing.
+    not_missing: tuple[str, ...] = ()
+    # Whether true and false count as the numbers 1 and 0.
+    booleans: bool = False
+    # Whether the model has no use for this input, so that any value is taken and dropped.
+    ignored: bool = False
 
     def __post_init__(self) -> None:
+        if self.ignored and not self.optional:
+            raise ValueError("an input that is ignored must be optional")
+        if self.booleans and self.datatype not in FLOATS and self.datatype not in INTEGER_RANGES:
+            raise ValueError(f"{self.datatype} cannot take booleans as numbers")
         if self.columns and self.shape != (len(self.columns),):
             raise ValueError(
                 f"{len(self.columns)} columns need the shape [{len(self.columns)}], "
@@ -83,7 +95,7 @@ class TensorSpec(Options, frozen=True, dict=True):
 
     def fit(self, value: object) -> Array:
         """One item's tensor from an array or nested values; raises Misfit."""
-        array = to_array(value, self.datatype, str(self))
+        array = self._convert(value, str(self))
         if not array.size and not isinstance(value, np.ndarray):
             # An empty list cannot show the axes below it.
             hidden = [max(length, 0) for length in self.shape[array.ndim :]]
@@ -94,16 +106,29 @@ class TensorSpec(Options, frozen=True, dict=True):
     def fit_column(self, column: Array) -> Array:
         """Many items' tensors, stacked on a first axis; raises Misfit if any does not fit."""
         if NUMERIC_DATATYPES.get(column.dtype) != self.datatype:
-            column = to_array(column, self.datatype, None if column.dtype != object else str(self))
+            column = self._convert(column, None if column.dtype != object else str(self))
         self._check(column, column.shape[1:])
         return column
+
+    def _convert(self, value: object, expected: str | None) -> Array:
+        try:
+            return to_array(value, self.datatype, expected)
+        except Misfit:
+            nulls = self.nullable and self.datatype in FLOATS
+            if not (nulls or self.booleans):
+                raise
+        return to_array(as_numbers(value, self.booleans, nulls), self.datatype, expected)
 
     def _check(self, array: Array, shape: tuple[int, ...]) -> None:
         if shape != self.shape and not self.accepts_shape(shape):
             batched = bool(self.shape) and self.accepts_shape(shape[1:])
             advice = "; an item has no batch axis, so give each row as an item" if batched else ""
             raise Misfit(f"expected shape {list(self.shape)}, got {list(shape)}{advice}")
-        if (self.min is None and self.max is None) or not array.size:
+        if self.min is None and self.max is None:
+            return
+        if self.nullable and self.datatype in FLOATS:
+            array = array[~np.isnan(array)]
+        if not array.size:
             return
         low, high = self.min, self.max
         if self.datatype in FLOATS:
@@ -144,3 +169,24 @@ class Signature(Options, frozen=True, dict=True):
     @cached_property
     def input_names(self) -> frozenset[str]:
         return frozenset(spec.name for spec in self.inputs)
+
+    def respell(self, given: Mapping[str, T]) -> Mapping[str, T]:
+        """Key values by their inputs' own names, where a space and an underscore were swapped.
+
+        LightGBM saves `floor area` as `floor_area`, and callers know either.
+        """
+        if self.input_names.issuperset(given):
+            return given
+        spelled = dict(given)
+        for name in given:
+            own = self._by_underscored.get(str(name).replace(" ", "_"), ())
+            if len(own) == 1 and own[0] not in spelled:
+                spelled[own[0]] = spelled.pop(name)
+        return spelled
+
+    @cached_property
+    def _by_underscored(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for spec in self.inputs:
+            names.setdefault(spec.name.replace(" ", "_"), []).append(spec.name)
+        return names

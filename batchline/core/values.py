@@ -42,6 +42,18 @@ def to_array(value: object, datatype: str, expected: str | None = None) -> Array
     return np.array(exact, DTYPES[datatype]).reshape(shape)
 
 
+def as_numbers(value: object, booleans: bool, nulls: bool) -> object:
+    """Turn booleans into 1 and 0, and nulls into NaN, each if asked. The rest stays as it is."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.astype(np.uint8) if booleans and value.dtype == bool else value
+    elements, shape = _flatten(value.tolist() if isinstance(value, np.ndarray) else value)
+    if booleans:
+        elements = [int(e) if isinstance(e, bool | np.bool_) else e for e in elements]
+    if nulls:
+        elements = [math.nan if element is None else element for element in elements]
+    return object_array(elements, shape)
+
+
 def to_plain(array: Array) -> Any:
     """Nested lists that strict JSON can hold: non-finite numbers spelled out, bytes as base64."""
     datatype = datatype_of(array)

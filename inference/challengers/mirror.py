@@ -12,7 +12,7 @@ from typing import Any
 from django.db import connection
 
 from batchline.core.challengers import Shadow
-from batchline.core.checks import check_rows
+from batchline.core.checks import check_rows, with_nulls
 from batchline.core.comparison import Evidence, Sample, size_of
 from batchline.core.errors import BatchlineError, WorkerCrashed
 from batchline.core.items import Block, Items
@@ -130,7 +130,8 @@ class Mirror:
         signature, indexes = self.shadow.version.signature, [i for b in blocks for i in b.indexes]
         if signature == self._champion.signature:
             return Items(len(indexes), blocks)
-        rows = [block.row(at) for block in blocks for at in range(len(block))]
+        nulls = [with_nulls(self._champion.signature, block) for block in blocks]
+        rows = [block.row(at) for block in nulls for at in range(len(block))]
         items = check_rows(signature, rows, [b.parameters for b in blocks for _ in b.indexes])
         for block in items.blocks:
             block.indexes = [indexes[at] for at in block.indexes]

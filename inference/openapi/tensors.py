@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import ml_dtypes
 
+from batchline.core.checks import listed
 from batchline.core.parameters import ParameterSpec
 from batchline.core.signature import Signature, TensorSpec
-from batchline.core.tensors import DTYPES, INTEGER_RANGES
+from batchline.core.tensors import DTYPES, FLOATS, INTEGER_RANGES
 from batchline.core.values import NON_FINITE
 from inference.openapi.document import TEXT, Schema, nullable, plain, record
 
@@ -22,7 +23,10 @@ def inputs_schema(specs: Sequence[TensorSpec]) -> Schema:
     required, optional = {}, {}
     for spec in specs:
         if spec.default is None and not spec.optional:
-            required[spec.name] = _tensor(spec, bounded=True)
+            schema = _tensor(spec, bounded=True)
+            required[spec.name] = nullable(schema) if spec.nullable else schema
+        elif spec.ignored:
+            optional[spec.name] = {"description": "The model does not use it, so any value will do"}
         else:
             fits = spec.default is not None and (not spec.shape or isinstance(spec.default, list))
             default = {"default": spec.default} if fits else {}
@@ -42,12 +46,18 @@ def parameters_schema(signature: Signature) -> Schema:
 
 def _tensor(spec: TensorSpec, bounded: bool) -> Schema:
     schema = _OTHER_ELEMENTS.get(spec.datatype) or _number(spec, bounded)
+    if spec.booleans:
+        schema = {"anyOf": [schema, _OTHER_ELEMENTS["BOOL"]]}
+    if spec.nullable and spec.shape and spec.datatype in FLOATS:
+        schema = nullable(schema)
     for length in reversed(spec.shape):
         fixed = {} if length == -1 else {"minItems": length, "maxItems": length}
         schema = {"type": "array", "items": schema, **fixed}
     # JSON Schema cannot say this.
     even = "; lists side by side have one length" if -1 in spec.shape[1:] else ""
-    return schema | {"description": plain(f"{spec}{even}")}
+    names = spec.columns or spec.classes
+    order = f"; {'columns' if spec.columns else 'classes'}: {listed(names)}" if names else ""
+    return schema | {"description": plain(f"{spec}{even}{order}")}
 
 
 def _number(spec: TensorSpec, bounded: bool) -> Schema:

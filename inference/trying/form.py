@@ -12,6 +12,7 @@ from django import forms
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
 
+from batchline.core.checks import listed
 from batchline.core.config import Example
 from batchline.core.errors import InvalidInput
 from batchline.core.parameters import ParameterSpec
@@ -83,7 +84,10 @@ class TryForm(forms.Form):
         return typed
 
     def read(self) -> Typed:
-        """An empty field is left out, but for a required text. Raises InvalidInput."""
+        """Raises InvalidInput. An empty field is null where a value may be missing.
+
+        Any other is left out, but for a required text.
+        """
         typed = Typed()
         for index, spec in enumerate(self.signature.inputs):
             name = f"input-{index}"
@@ -94,6 +98,8 @@ class TryForm(forms.Form):
             elif _is_file(spec):
                 if spec.name in self.example.inputs:
                     typed.inputs[spec.name] = self.example.inputs[spec.name]
+            elif spec.nullable and not text.strip() and text not in spec.not_missing:
+                typed.inputs[spec.name] = None
             elif spec.datatype == "STRING" and not spec.shape:
                 if text or _is_required(spec):
                     typed.inputs[spec.name] = text
@@ -137,6 +143,8 @@ def _select(choices: tuple[str, ...], default: object) -> forms.Widget:
 def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     notes = [f"{spec.datatype} {list(spec.shape)}" if spec.shape else spec.datatype]
     notes += _bounds(spec) + ([] if _is_required(spec) else ["optional"])
+    notes += ["empty if missing"] if spec.nullable else []
+    notes += [f"in the order {listed(spec.columns)}"] if spec.columns else []
     if _is_file(spec):
         widget: forms.Widget = forms.FileInput()
         notes += ["the example's file is sent unless you choose another"] if value else []
@@ -158,7 +166,7 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     if spec.default is not None:
         widget.attrs["placeholder"] = _text(spec.default, not spec.shape)[:200]
     made = _field(spec.name, spec.name, widget, _text(value, not spec.shape), ", ".join(notes))
-    made.required = _is_required(spec)
+    made.required = _is_required(spec) and not spec.nullable
     return made
 
 

@@ -123,7 +123,6 @@ CASES = [
     (read_v2, v2([1], "BOOL", b"\x02", parameters=sized(1)), "0 or 1"),
     (read_v2, v2([2, 3], data=[[1, 2], [3, 4], [5, 6]]), r"nested as \[3, 2\]"),
     (read_v2, v2([3], data=[[1], [2, 3]]), "different lengths"),
-    (read_v2, v2([2], data=[1, None]), "got null"),
     (read_v2, v2([2], "UINT8", data=[255, 256]), "256 is outside the range of UINT8"),
     (read_v2, v2([1], "BYTES", data=["?"], parameters={"content_type": "base64"}), "base64"),
     (read_v2, v2([1], parameters={"shared_memory_region": "r"}), "shared memory"),

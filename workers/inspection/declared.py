@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from batchline.core.checks import listed
 from batchline.core.config import STACK, Choice, VersionConfig
 from batchline.core.errors import InvalidConfig
 from batchline.core.signature import Signature, TensorSpec
@@ -60,7 +61,11 @@ def merge_inputs(config: VersionConfig, tensors: Sequence[Tensor]) -> tuple[Tens
     specs = _merge(config, config.signature.inputs, tensors, "inputs")
     fed = {spec.model_name for spec in specs if spec.default is not None or not spec.optional}
     for tensor in tensors:
-        if specs and not (tensor.on_request or tensor.omissible) and tensor.name not in fed:
+        if (
+            specs
+            and not (tensor.on_request or tensor.omissible or tensor.ignored)
+            and tensor.name not in fed
+        ):
             raise InvalidConfig(
                 f"the model needs the input {tensor.name!r}, {_shown(config, tensor)}, but the "
                 "signature leaves it out or makes it optional without a default",
@@ -96,6 +101,7 @@ def _merge(
                 place,
             )
         _check_agreement(config, spec, named[spec.model_name], place, side == "outputs")
+        _check_facts(spec, named[spec.model_name], place)
     return tuple(_with_facts(s, named[s.model_name]) for s in specs) if tensors else specs
 
 
@@ -104,9 +110,24 @@ def _with_facts(spec: TensorSpec, tensor: Tensor) -> TensorSpec:
     return replace(
         spec,
         nullable=spec.nullable or tensor.nullable,
-        columns=spec.columns or tensor.columns,
+        columns=spec.columns or (tensor.columns if spec.shape == (len(tensor.columns),) else ()),
         classes=spec.classes or tensor.classes,
+        not_missing=spec.not_missing or tensor.not_missing,
+        booleans=spec.booleans or (tensor.booleans and spec.datatype != "BOOL"),
+        optional=spec.optional or tensor.ignored,
+        ignored=tensor.ignored,
     )
+
+
+def _check_facts(spec: TensorSpec, tensor: Tensor, place: str) -> None:
+    """A config may give columns other names, but neither move them nor change classes."""
+    positions = {name: position for position, name in enumerate(tensor.columns)}
+    if any(positions.get(name, at) != at for at, name in enumerate(spec.columns)):
+        raise InvalidConfig(f"the model's columns are {listed(tensor.columns)}", f"{place}.columns")
+    if spec.classes and tensor.classes and spec.classes != tensor.classes:
+        raise InvalidConfig(f"the model's classes are {listed(tensor.classes)}", f"{place}.classes")
+    if spec.ignored and not tensor.ignored:
+        raise InvalidConfig(f"the model uses {spec.name!r}", f"{place}.ignored")
 
 
 def _check_agreement(

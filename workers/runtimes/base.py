@@ -30,10 +30,13 @@ class Tensor:
     omissible: bool = False
     # Other datatypes that a config may declare for it.
     also: tuple[Datatype, ...] = ()
-    # These three go into the signature; see `TensorSpec`.
+    # These go into the signature; see `TensorSpec`.
     nullable: bool = False
     columns: tuple[str, ...] = ()
     classes: tuple[str | int | float | bool, ...] = ()
+    not_missing: tuple[str, ...] = ()
+    booleans: bool = False
+    ignored: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,9 @@ class BuiltIn(Runtime):
 
     # Set by `generate_with`, for a model that generates text.
     generating: Generating | None = None
+    # Set by `load` to why the answers may be wrong here, with the cure. A new version then fails,
+    # and a stored one serves only if its examples pass.
+    doubt: str = ""
 
     def __init__(
         self, options: Any, model: str, config: VersionConfig, trusted: bool = False

@@ -1,0 +1,52 @@
+"""What a vector's elements stand for, and which cells an input takes, are promised to callers."""
+
+import pytest
+
+from batchline.core.config import VersionConfig, parse_config
+from batchline.core.versions import Findings, Version
+from registry.compatibility import breaking_changes
+from tests.management.ways import Refused
+from tests.support.models import tensor
+
+
+def signature(classes=(), **row):
+    outputs = [tensor("probabilities", shape=[2], classes=classes)]
+    return {"inputs": [tensor("x", shape=[2]) | row], "outputs": outputs}
+
+
+def version(*notes, **parts):
+    parsed = parse_config({"signature": signature(**parts)}).signature
+    return Version("", "m", 1, VersionConfig(), Findings(parsed, notes=notes))
+
+
+def test_alias_does_not_move_to_a_version_with_other_classes(cli, ready):
+    ready(signature=signature(["fraud", "ok"]))
+    ready(signature=signature(["clean", "fraud"]))
+    with pytest.raises(Refused, match="had the classes fraud, ok, and now has clean, fraud"):
+        cli("alias", "set", "m", "live", 2)
+
+
+def test_classes_that_a_stored_version_has_only_in_its_note_count():
+    stored = version("The columns of probabilities are the classes fraud, ok.")
+    assert breaking_changes(stored, version(classes=["fraud", "ok"])) == []
+    (change,) = breaking_changes(stored, version(classes=["clean", "fraud"]))
+    assert "had the classes fraud, ok" in change
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ({"columns": ["a", "b"]}, {"columns": ["b", "a"]}, "had the columns a, b, and now has b"),
+        ({"nullable": True}, {}, "may no longer be null"),
+        ({"booleans": True}, {}, "no longer takes true and false"),
+    ],
+)
+def test_other_columns_and_stricter_cells_break_callers(old, new, said):
+    (change,) = breaking_changes(version(**old), version(**new))
+    assert said in change
+    assert breaking_changes(version(), version(**old)) == []
+
+
+def test_input_that_is_no_longer_used_breaks_nobody():
+    unused = version(datatype="STRING", shape=[], optional=True, ignored=True)
+    assert breaking_changes(version(), unused) == []
