@@ -50,7 +50,10 @@ Job = Mapping[str, Any]
 @click.option("--outputs", multiple=True, metavar="NAME", help="Write only these outputs.")
 @click.option("--parameters", metavar="JSON", help="Parameters for every row.")
 @click.option(
-    "--columns", multiple=True, metavar="COLUMN", help="Those that fill a vector input, in order."
+    "--columns",
+    multiple=True,
+    metavar="COLUMN",
+    help="Those that fill a vector input, in the model's order; '*' if the file has that order.",
 )
 @click.option(
     "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a CSV is unclear."

@@ -1,7 +1,45 @@
 """The rules by which a table's columns and cells are read, in a file or in a DataFrame."""
 
+import re
+from collections.abc import Sequence
+from string import ascii_lowercase
+
+from batchline.core.errors import TooLarge
+
+MAX_COLUMNS = 2**16
 # The cells that `pandas.read_csv` takes as missing.
 NA_VALUES = frozenset({
     "", "NA", "N/A", "n/a", "<NA>", "#NA", "#N/A", "#N/A N/A", "NULL", "null", "None",
     "NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN",
 })  # fmt: skip
+
+# What pandas calls its index, once that has been saved to a file.
+_INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
+_NUMBERED = re.compile(r"(\D*)([0-9]{1,7})(\D*)")
+
+
+def check_width(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise TooLarge(
+            f"the table has more than {MAX_COLUMNS} columns; hold a long vector in one, as a list"
+        )
+
+
+def folded(name: str) -> str:
+    """Return a name as it is compared: letter case is ignored, and a space or a point is `_`."""
+    return name.strip().casefold().replace(" ", "_").replace(".", "_")
+
+
+def is_index(name: str) -> bool:
+    return bool(_INDEX.fullmatch(folded(name)))
+
+
+def only_count(names: Sequence[str]) -> bool:
+    """Say whether names tell nothing but their positions, as `0,1,2`, `f1,f2` and `a,b,c` do."""
+    names = [folded(name) for name in names]
+    if names in ([*ascii_lowercase[: len(names)]], [*"xyz"[: len(names)]]):
+        return True
+    found = [match for name in names if (match := _NUMBERED.fullmatch(name))]
+    if len({(match[1], match[3]) for match in found}) != 1:
+        return False
+    return any([int(m[2]) for m in found] == [*range(at, at + len(names))] for at in (0, 1))

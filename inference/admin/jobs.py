@@ -46,8 +46,8 @@ class JobForm(PageForm):
     columns = _Names(
         label="Vector's columns",
         required=False,
-        help_text="If the file has more numeric columns than the model's vector takes: "
-        "those that fill it, in order.",
+        help_text="For a model that takes one vector and does not name its elements: the columns "
+        "that fill it, in the model's order. * says that the file has that order.",
     )
     decimal = forms.ChoiceField(
         label="Decimal mark",

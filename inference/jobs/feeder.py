@@ -24,7 +24,7 @@ from batchline.store.connection import REDIS_ERRORS
 from batchline.store.workers import list_workers
 from inference.jobs import files, lifecycle, writers
 from inference.jobs.feeders import held_by
-from inference.jobs.parts import Dismissed, EarlierPass, Parts, tables_of
+from inference.jobs.parts import Dismissed, EarlierPass, Parts, tables_of, upgrade
 from inference.jobs.readers import read_rows
 from inference.jobs.readers.rows import Chunk, Reading
 from inference.jobs.results import ERROR_CODE, render
@@ -47,6 +47,8 @@ def feed(job: Job, sender: Sender) -> None:
     """Run a job whose lease this process has taken, until it ends or is no longer this one's."""
     mine = held_by(job.lease_owner).filter(pk=job.pk)
     try:
+        if job.format == 1:
+            upgrade(job, mine)
         _Feeder(job, mine, sender).run()
     except Dismissed:
         logger.info("stopped feeding a job", extra={"job": job.uid})

@@ -30,7 +30,7 @@ class JobOptions(Options, frozen=True):
     input_format: InputFormat | None = None
     # Input columns that are written beside each result.
     keep: Names = ()
-    # The columns that fill the one vector input, in order.
+    # The columns that fill the one vector input, in the model's order.
     columns: Names = ()
     decimal: Literal[".", ","] | None = None
     outputs: Names = ()

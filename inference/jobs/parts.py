@@ -5,13 +5,17 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+import msgspec
 import pyarrow as pa
 from django.db import transaction
 from django.db.models import QuerySet
+from msgspec.structs import replace
 
+from batchline.codecs.table_layout import IN_ORDER
 from inference.jobs import files
 from inference.jobs.results import ERROR_CODE
 from inference.models import Job, JobPart
+from inference.models.job import JOB_FORMAT
 
 _PART_BYTES = 2 * 2**20
 # A part is saved at least this often; more seldom as the job goes on, to keep their number down.
@@ -31,9 +35,10 @@ class Parts:
         self._saved = 0
         # Replaced, never changed, since the heartbeat's thread reads it.
         self.error_counts: Counter[str] = Counter()
-        for part in job.parts.filter(pass_number=job.passes).iterator():
-            self._saved += part.rows
-            self.error_counts.update(part.error_counts)
+        saved = job.parts.filter(pass_number=job.passes)
+        for rows, error_counts in saved.values_list("rows", "error_counts"):
+            self._saved += rows
+            self.error_counts.update(error_counts)
         self._saved_counts = self.error_counts
         self.rows = self._saved
         self._held: list[pa.Table] = []
@@ -74,6 +79,22 @@ class Parts:
             )
         self._saved, self._saved_counts = self.rows, self.error_counts
         self._held, self._held_bytes, self._saved_at = [], 0, time.monotonic()
+
+
+@transaction.atomic
+def upgrade(job: Job, mine: QuerySet[Job]) -> None:
+    """Bring a job of format 1 to the present one, by starting it again from its first row.
+
+    Its parts number their rows without the empty ones, and may hold answers to misread cells. In
+    that format, a job with no `columns` states that its file's columns are in the model's order.
+    """
+    options = replace(job.options, columns=job.options.columns or IN_ORDER)
+    text = msgspec.json.encode(options).decode()
+    fresh = {"passes": 1, "rows": None, "done_rows": 0, "error_counts": {}}
+    if not mine.update(format=JOB_FORMAT, options_json=text, **fresh):
+        raise Dismissed
+    job.parts.all().delete()
+    job.refresh_from_db()
 
 
 def tables_of(job: Job, pass_number: int, start: int = 0) -> Iterator[pa.Table]:

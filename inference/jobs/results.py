@@ -36,16 +36,16 @@ _SIGNED_NUMBER = r"^[+-][0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?$"
 def render(
     chunk: Chunk, results: Items, start: int, specs: Sequence[TensorSpec], form: OutputFormat
 ) -> pa.Table:
-    """The results of `chunk`, whose first row has the index `start` in its file."""
+    """The results of `chunk`, which comes after `start` other rows."""
     count = len(chunk)
     codes = _sparse(count, {index: error.code for index, error in results.errors.items()})
-    rows = np.arange(start, start + count)
+    rows = np.arange(start, start + count) if chunk.indexes is None else chunk.indexes
     ids = pa.array(rows).cast(pa.string())
     ids = ids if chunk.ids is None else pc.coalesce(chunk.ids, ids)
     blocks = [part for block in join_alike(results.blocks) for part in _finite_apart(block)]
     results = Items(count, blocks, results.errors)
     if form == "jsonl":
-        return pa.table({ERROR_CODE: codes, LINE: _lines(chunk, results, ids, start)})
+        return pa.table({ERROR_CODE: codes, LINE: _lines(chunk, results, ids, rows)})
 
     outputs: dict[str, pa.Array] = {}
     for spec in specs:
@@ -70,10 +70,10 @@ def _finite_apart(block: Block) -> list[Block]:
     return [block.slice(at, at + 1) for at in range(len(block))]
 
 
-def _lines(chunk: Chunk, results: Items, ids: pa.Array, start: int) -> pa.Array:
+def _lines(chunk: Chunk, results: Items, ids: pa.Array, rows: Array) -> pa.Array:
     entries = result_entries(ids.to_pylist(), results)
     for index in results.errors:
-        entries[index]["row"] = start + index + 1
+        entries[index]["row"] = int(rows[index]) + 1
     for name, column in chunk.kept.items():
         values = _values(column)
         if chunk.kept_is_json:

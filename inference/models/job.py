@@ -9,7 +9,7 @@ from registry.models.fields import Leased, new_uid
 from registry.signals import deleting
 
 # Of a job's JSON columns and of its parts' files.
-JOB_FORMAT = 1
+JOB_FORMAT = 2
 
 
 class Job(Leased):

@@ -7,12 +7,19 @@ from batchline.core.signature import Signature
 from inference.jobs.options import JobOptions, format_of
 from inference.jobs.readers import read_rows
 from inference.jobs.readers.rows import Reading
+from inference.jobs.results import render
 
 
-def open_rows(path, inputs, limits=None, unpacked=2**30, **options):
-    signature = parse_options({"inputs": inputs, "any_parameters": True}, Signature)
+def open_rows(path, inputs, limits=None, unpacked=2**30, takes=(), **options):
+    signature = parse_options({"inputs": inputs, "parameters": takes, "any_parameters": True}, Signature)
     options = JobOptions(input_format=format_of(path.name), **options)
     return read_rows(path, Reading(signature, options, limits or Limits(), unpacked))
+
+
+def numbers_of(rows):
+    """Each row's `row`, as its result has it."""
+    tables = [render(chunk, chunk.items, 0, [], "parquet") for chunk in rows.chunks]
+    return [number for table in tables for number in table["row"].to_pylist()]
 
 
 def read(path, inputs, **options):

@@ -1,7 +1,13 @@
+import csv
+import io
+import random
+
+import pandas as pd
+import pyarrow as pa
 import pytest
 
-from batchline.core.errors import BadRequest
-from tests.jobs.reading import open_rows, read
+from batchline.core.errors import BadRequest, TooLarge
+from tests.jobs.reading import numbers_of, open_rows, read
 from tests.support.models import tensor
 
 NAMED = [tensor("code", "STRING"), tensor("count", "INT64"), tensor("price", "FP64")]
@@ -137,17 +143,132 @@ def test_an_empty_cell_takes_the_default(saved):
     ]
 
 
+@pytest.mark.parametrize("gap", ["", "NA", "NaN", "null", "#N/A", "<NA>"])
+def test_a_cell_is_missing_where_pandas_takes_it_so(saved, gap):
+    path = saved(f"sex,mass,land\n{gap},3.6,NA\nmale,{gap},\nna,1,US\n")
+    inputs = [tensor("sex", "STRING", nullable=True), tensor("mass", "FP64", nullable=True)]
+    inputs += [tensor("land", "STRING", nullable=True, not_missing=["NA"])]
+    found = pd.DataFrame(read(path, inputs))
+    pd.testing.assert_frame_equal(found[["sex", "mass"]], pd.read_csv(path)[["sex", "mass"]])
+    assert found["land"].fillna("?").tolist() == ["NA", "?", "US"]
+
+
+def test_a_vector_may_have_gaps_and_booleans(saved):
+    inputs = [tensor("x", "FP32", [3], nullable=True, booleans=True)]
+    found = read(saved("a,b,c\n1,,True\nNA,\u22122,FALSE\n"), inputs)
+    assert str(found) == "[{'x': [1.0, nan, 1.0]}, {'x': [nan, -2.0, 0.0]}]"
+    assert "got 'True'" in read(saved("a,b,c\n1,2,True\n"), VECTOR)[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'n, town, price\n1, Lima, 2.5\n2, "Rio, RJ", 3\n',
+        'n,town,price\n1, Lima, 2.5\n2, "Rio, RJ", 3\n',
+        "n | town    | price\n1 | Lima    | 2.5\n2 | Rio, RJ | 3\n",
+    ],
+)
+def test_spaces_that_only_set_cells_apart_are_not_theirs(saved, text):
+    found = read(saved(text), [tensor("town", "STRING"), tensor("price")])
+    assert found == [{"town": "Lima", "price": 2.5}, {"town": "Rio, RJ", "price": 3}]
+
+
+def test_a_text_keeps_its_own_spaces_and_quotes(saved):
+    texts = ['"Hi" she said', " and so ", '5" nails', '"a" or "b"']
+    for text in ("text\n{}", "n,text\n{}"):
+        rows = "\n".join(("1," if "," in text else "") + each for each in texts)
+        found = read(saved(text.format(rows)), [tensor("text", "STRING")])
+        assert [row["text"] for row in found] == texts
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_whatever_a_csv_writer_writes_is_read_back(saved, quoting):
+    draw = random.Random(0)
+    texts = ["".join(draw.choices('a ,";\n\r\ufeff\0', k=draw.randrange(6))) for _ in range(3000)]
+    rows = [{"a": a, "n": 1, "b": b} for a, b in zip(texts, texts[::-1], strict=True)]
+    writer = csv.DictWriter(file := io.StringIO(newline=""), ["a", "n", "b"], quoting=quoting)
+    writer.writeheader()
+    writer.writerows(rows)
+    inputs = [tensor("a", "STRING"), tensor("n", "INT8"), tensor("b", "STRING")]
+    assert read(saved(file.getvalue()), inputs) == rows
+
+
+def test_a_comma_in_a_text_does_not_push_its_rest_into_an_empty_cell(saved):
+    found = read(saved("text,label\nfine,a\nwell, no,\nyes,\n"), [tensor("text", "STRING")])
+    assert found == [{"text": "fine"}, "the row has 3 cells; the header has 2", {"text": "yes"}]
+
+
+def test_empty_rows_keep_their_numbers_and_are_counted(saved):
+    rows = open_rows(saved("a,b,c\n1,2,3\n,,\n\n4,5,6\n7,8\n\n"), VECTOR)
+    assert numbers_of(rows) == [1, 4, 5]
+    assert "empty rows that are skipped, and keep their numbers: 2" in rows.notes
+
+
+@pytest.mark.parametrize("first", ["5.1,,", "0,,", "5.1", "5.1,NA,NA", "NA,NA,NA", "5.1,oops,"])
+def test_a_bad_first_row_of_a_file_with_no_header_is_an_error(saved, first):
+    bad, *rest = read(saved(f"Sizes\n{first}\n1.5,2,3\n4,5.25,6\n"), VECTOR)
+    assert isinstance(bad, str)
+    assert rest == VECTOR_ROWS
+
+
+def test_a_wide_file_takes_little_memory_or_is_refused(saved):
+    def wide(width):
+        return saved(",".join(f"f{n}" for n in range(width)) + "\n" + "1," * (width - 1) + "2\n")
+
+    with pytest.raises(TooLarge, match="more than 65536 columns"):
+        open_rows(wide(100_000), [tensor("f0")])
+    before = pa.default_memory_pool().max_memory()
+    assert read(wide(60_000), [tensor("f59999")]) == [{"f59999": 2}]
+    assert pa.default_memory_pool().max_memory() < max(before + 1, 2**28)
+    with (path := wide(60_000)).open("a") as file:
+        file.write(("1," * 59_999 + "2\n") * 20 + "1\n" * 10_000)
+    with pytest.raises(BadRequest, match="too many rows are as short"):
+        open_rows(path, [tensor("f0"), tensor("f1")])
+
+
+@pytest.mark.parametrize("before", [0, 300])
+@pytest.mark.parametrize("cell", ["{}", '"{}"'])
+def test_a_row_over_the_limit_is_refused(saved, before, cell):
+    long = cell.format(("y" * 2**20 + "\n" * ('"' in cell)) * 17)
+    path = saved("n,text\n" + "1,a\n" * before + f"2,{long}\n3,b\n")
+    with pytest.raises(TooLarge, match=f"line {before + 2}: the row is longer than 16777216"):
+        open_rows(path, [tensor("text", "STRING")])
+
+
 def test_a_lone_column_takes_whole_lines(saved):
     path = saved('text\nwell, hello\n""\n\n \nbye; now\n')
     texts = [row["text"] for row in read(path, [tensor("text", "STRING")])]
     assert texts == ["well, hello", "", "bye; now"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a,b\n"1,234.5","1,250"\n',
+        'a,b\n1234.5,"1,250"\n',
+        "a;b\n1.234,5;1.250\n",
+        "a;b\n1 234,5;1\u00a0250\n",
+        "a;b\n1\u202f234,50;1.250,0\n",
+        "a;b\n1'234.5;1'250\n",
+    ],
+)
+def test_digits_may_be_grouped_where_the_file_leaves_no_doubt(saved, text):
+    assert read(saved(text), [tensor("a"), tensor("b", "INT32")]) == [{"a": 1234.5, "b": 1250}]
+
+
+def test_groups_that_are_not_thousands_fail_their_row(saved):
+    cells = ['"12,34,567.5"', '"1,234,567"', "\u22121.5", '"1,23.5"', '"0,123.5"', "1 2", "1.2.3"]
+    found = read(saved("a,b\n" + "".join(f"{cell},1\n" for cell in cells)), [tensor("a", "FP64")])
+    assert found[:3] == [{"a": 1234567.5}, {"a": 1234567}, {"a": -1.5}]
+    assert all("expected FP64" in row for row in found[3:])
+
+
 def test_a_thousands_separator_is_never_taken_for_a_decimal_mark(saved):
     inputs = [tensor("a"), tensor("b")]
-    found = read(saved("a;b\n1.250;2\n0,5;1,250\n"), inputs)
-    assert "the decimal mark is ','" in found[0]
+    found = read(saved("a;b\n1.250;2\n0,5;1,250\n0,25;0.5\n"), inputs)
+    assert "may have a decimal mark or a thousands separator" in found[0]
     assert found[1] == {"a": 0.5, "b": 1.25}
+    assert "the decimal mark is ','" in found[2]
     unclear = saved('a,b\n1,2\n"1,250",2\n')
     with pytest.raises(BadRequest, match="row 2, column a: 1,250 may have a decimal mark"):
         open_rows(unclear, inputs)

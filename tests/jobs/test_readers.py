@@ -13,7 +13,7 @@ import pytest
 from batchline.codecs.folders import as_one_file
 from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.limits import Limits
-from tests.jobs.reading import open_rows, read
+from tests.jobs.reading import numbers_of, open_rows, read
 from tests.support.models import tensor, write_files
 
 VECTOR = [tensor("x", "FP32", [2])]
@@ -41,7 +41,7 @@ def test_a_json_line_is_an_item_or_its_inputs(tmp_path):
         b"",
         b'{"X": [1, 2], "id": 7}',
         b"[1, 2]",
-        b'{"x": [1, 2], "z": 1}',
+        b'{"z": 1}',
         b'{"x": [1,',
         b'{"x": "\xff"}',
         b'{"x": [%b1]}' % (b"1," * 100),
@@ -51,7 +51,7 @@ def test_a_json_line_is_an_item_or_its_inputs(tmp_path):
     found = read(path, VECTOR, limits=Limits(max_body_bytes=200))
     assert found[:3] == [{"x": [1, 2]}] * 3
     causes = [
-        "z: unknown name",
+        "x: expected FP32 of shape [2], got nothing",
         "not valid JSON",
         "not UTF-8",
         "longer than",
@@ -87,6 +87,52 @@ def test_one_odd_json_line_does_not_fail_the_others(tmp_path):
     assert bad == "x: expected FP32 of shape [2], got a string"
     found = read(lines(tmp_path, b'{"x": 5}', good), VECTOR, keep=("note",))
     assert found == ["x: expected shape [2], got []", {"x": [1, 2]}]
+
+
+def test_a_key_that_few_json_lines_have_is_ignored_unless_it_is_a_slip(tmp_path):
+    inputs = [tensor("price"), tensor("discount", default=0)]
+    path = lines(
+        tmp_path,
+        b'{"price": 1, "discount": 2}',
+        b'{"price": 1, "note": "a"}',
+        b'{"inputs": {"price": 1}, "label": "a"}',
+        b'{"price": 1, "discont": 2}',
+        b'{"inputs": {"price": 1}, "discount": 2}',
+    )
+    first, second, third, slip, outside = read(path, inputs)
+    assert first == {"price": 1, "discount": 2}
+    assert second == third == {"price": 1, "discount": 0}
+    assert slip == "discont: unknown name; did you mean discount?"
+    assert outside.startswith("discount: unknown key")
+
+
+def test_parameters_beside_a_json_lines_inputs_are_not_dropped(tmp_path):
+    (chunk,) = open_rows(lines(tmp_path, b'{"x": [1, 2], "parameters": {"k": 1}}'), VECTOR).chunks
+    assert chunk.items.blocks[0].parameters == {"k": 1}
+    [error] = read(lines(tmp_path, b'{"x": [1, 2], "params": {"k": 1}}'), VECTOR)
+    assert error == "params: unknown name; did you mean parameters?"
+
+
+def test_blank_json_lines_keep_their_numbers(tmp_path):
+    assert numbers_of(open_rows(lines(tmp_path, b"[1, 2]", b"", b"[3, 4]"), VECTOR)) == [1, 3]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_gaps_and_booleans_read_the_same_in_every_format(tmp_path, suffix):
+    frame = pd.DataFrame({"sex": ["m", None], "mass": [None, 2.5], "big one": [True, False]})
+    frame["name"] = ["p", "q"]
+    path = tmp_path / f"rows.{suffix}"
+    if suffix == "jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        getattr(frame, f"to_{suffix}")(path)
+    inputs = [tensor("sex", "STRING", nullable=True), tensor("mass", nullable=True)]
+    inputs += [tensor("big_one", booleans=True), tensor("name", optional=True, ignored=True)]
+    first, second = read(path, inputs)
+    assert str(first) == "{'sex': 'm', 'mass': nan, 'big_one': 1.0}"
+    assert second == {"mass": 2.5, "big_one": 0}
+    with pytest.raises(BadRequest, match="missing column: land"):
+        open_rows(path, [*inputs, tensor("land", "STRING", nullable=True)])
 
 
 def test_parquet_columns_of_one_name_get_a_message(tmp_path):

@@ -1,166 +1,94 @@
 """CSV and its kin. Every cell is read as text, so that the signature decides its type."""
 
-import csv
-import io
-from collections import deque
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from batchline.core.errors import BadRequest, InvalidInput, TooLarge
-from batchline.core.tensors import TEXTS
-from inference.jobs.readers.header import MAX_ROW_BYTES, Header, find_header
-from inference.jobs.readers.layout import Layout, lay_out
-from inference.jobs.readers.numbers import DecimalMark, numeric_share
-from inference.jobs.readers.rows import Chunk, Reading, Rows
+from batchline.codecs.table_layout import Layout, Table
+from batchline.core.errors import InvalidInput
+from batchline.core.tensors import TEXTS, Array
+from inference.jobs.readers.header import Header, find_header
+from inference.jobs.readers.numbers import NotationFinder, numeric_share
+from inference.jobs.readers.records import records
+from inference.jobs.readers.rows import CHUNK_BYTES, Chunk, Reading, Rows, note_empty_rows
 from inference.jobs.readers.tables import TableReader
 
-# Arrow reads 32 blocks ahead and needs a row to fit in one, so the smallest that does is used.
-_BLOCK_BYTES = (2**18, 2**20, 2**22, MAX_ROW_BYTES)
-# In a row. They wait as Python objects until Arrow comes to a regular one.
-_MAX_RAGGED_ROWS = 100_000
+_LEAST_BLOCK_BYTES = 2**18
 
-# Some rows, and the errors of those that have too many or too few cells.
-Block = tuple[pa.RecordBatch, dict[int, InvalidInput]]
+
+class _Block(NamedTuple):
+    """Some rows that hold anything, with each one's index among all the rows of the file."""
+
+    columns: dict[int, pa.Array]
+    indexes: Array
+    ragged: dict[int, InvalidInput]
 
 
 def read(path: Path, reading: Reading) -> Rows:
     header = find_header(path, reading.signature)
-    width = len(header.names)
-    numeric = [numeric_share(row[column] for row in header.sample) for column in range(width)]
-    layout = lay_out(reading.signature, reading.options, header.names, numeric)
-    if header.offset >= path.stat().st_size:
-        return Rows(0, [], iter(()))
-    # Each column of a block costs a call, so a block of a wide table must hold many rows too.
-    for size in [size for size in _BLOCK_BYTES if size >= min(width * 2**12, 2**22)]:
-        decimal = DecimalMark(reading.options.decimal, header.delimiter)
-        try:
-            count = _survey(path, header, size, layout, decimal)
-            break
-        except pa.ArrowInvalid as error:
-            if "straddl" not in str(error):
-                raise
-    else:
-        _check_quotes(path, header)
-        raise TooLarge(f"a row is longer than {MAX_ROW_BYTES} bytes; use Parquet or JSON Lines")
-    mark = decimal.decide()
-    reader, used = TableReader(layout, reading, mark), layout.used
+    numeric = [numeric_share(row[at] for row in header.sample) for at in range(len(header.names))]
+    layout = reading.lay_out(Table(header.names, numeric, header.is_given))
+
+    # A first pass counts the rows, and finds what would make their results wrong before any is run.
+    numbers = [at for feed in layout.feeds if feed.spec.datatype not in TEXTS for at in feed.columns]
+    finder = NotationFinder(reading.options.decimal, header.dialect.delimiter)
+    count = last = 0
+    for block in _blocks(path, header, layout, numbers):
+        finder.observe(((header.names[at], block.columns[at]) for at in numbers), block.indexes)
+        count, last = count + len(block.indexes), int(block.indexes[-1])
+    notation = finder.decide()
+    reader = TableReader(layout, reading, notation)
 
     def chunks() -> Iterator[Chunk]:
-        for batch, ragged in _blocks(path, header, size):
-            yield reader.chunk({at: batch.column(at) for at in used}, len(batch), ragged)
+        for columns, indexes, ragged in _blocks(path, header, layout, layout.used):
+            yield reader.chunk(columns, len(indexes), ragged, indexes)
 
-    notes = ["numbers are read with a decimal comma"] if mark == "," else []
-    return Rows(count, [*header.notes, *layout.notes, *notes], chunks())
-
-
-def _survey(path: Path, header: Header, size: int, layout: Layout, decimal: DecimalMark) -> int:
-    """Count the rows, and find what would make their results wrong before any is run."""
-    numeric = [
-        at for feed in layout.feeds if feed.spec.datatype not in TEXTS for at in feed.columns
-    ]
-    count, spans_lines = 0, False
-    for batch, _ in _blocks(path, header, size):
-        decimal.observe(((header.names[at], batch.column(at)) for at in numeric), count + 1)
-        count += len(batch)
-        spans_lines = spans_lines or any(map(_has_line_break, batch.columns))
-    if spans_lines:
-        _check_quotes(path, header)
-    return count
+    notes = [*header.notes, *layout.notes, *note_empty_rows(count, last)]
+    notes += ["numbers are read with a decimal comma"] if notation.mark == "," else []
+    return Rows(count, notes, chunks())
 
 
-def _has_line_break(column: pa.Array) -> bool:
-    text = (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-    return b"\n" in text or b"\r" in text
+def _blocks(path: Path, header: Header, layout: Layout, wanted: list[int]) -> Iterator[_Block]:
+    takes_text = any(feed.spec.datatype in TEXTS for feed in layout.feeds)
+    # Each column of a block costs a call, so a block of a wide table must hold many rows too.
+    full = min(max(header.dialect.width * 2**12, _LEAST_BLOCK_BYTES), CHUNK_BYTES)
+    texts: list[str] = []
+    indexes: list[int] = []
+    ragged: dict[int, InvalidInput] = {}
+    size = 0
+    for index, (text, fault) in enumerate(records(path, header.lines, header.dialect, takes_text)):
+        if not text:
+            continue
+        if fault:
+            ragged[len(texts)] = InvalidInput(fault)
+        texts.append(text)
+        indexes.append(index)
+        if (size := size + len(text)) >= full:
+            yield _Block(_parse(texts, header, wanted), np.array(indexes), ragged)
+            texts, indexes, ragged, size = [], [], {}, 0
+    if texts:
+        yield _Block(_parse(texts, header, wanted), np.array(indexes), ragged)
 
 
-def _check_quotes(path: Path, header: Header) -> None:
-    """Arrow lets a stray quote swallow the rows that follow it; Python's reader notices."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = islice(file, header.lines, None)
-        reader, ended = csv.reader(lines, delimiter=header.delimiter, strict=True), 0
-        try:
-            for _ in reader:
-                ended = reader.line_num
-        except csv.Error as error:
-            raise BadRequest(
-                f"line {header.lines + ended + 1}: a quote is not closed at the end of its cell "
-                f'({error}); inside quotes, write " as ""'
-            ) from None
-
-
-def _blocks(path: Path, header: Header, size: int) -> Iterator[Block]:
-    """Every row that holds anything, in order."""
-    schema = pa.schema([(str(at), pa.large_string()) for at in range(len(header.names))])
-    # Arrow leaves ragged rows out, and tells their numbers, counted from 1.
-    aside: deque[tuple[int, str]] = deque()
-
-    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        aside.append((row.number, row.text))
-        return "skip" if len(aside) < _MAX_RAGGED_ROWS else "error"
-
-    passed = 0
-
-    def restored(batch: pa.RecordBatch) -> Iterator[Block]:
-        nonlocal passed
-        ragged: dict[int, str] = {}
-        while aside and aside[0][0] - 1 - passed <= len(batch) + len(ragged):
-            number, text = aside.popleft()
-            ragged[number - 1 - passed] = text
-        passed += len(batch) + len(ragged)
-        batch, errors = _without_empty(*_with_ragged(batch, ragged, header.delimiter))
-        if len(batch):
-            yield batch, errors
-
-    with pa.OSFile(str(path)) as file:
-        file.seek(header.offset)
-        reader = pyarrow.csv.open_csv(
-            file,
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=size, column_names=schema.names),
-            pyarrow.csv.ParseOptions(
-                delimiter=header.delimiter, newlines_in_values=True, invalid_row_handler=set_aside
-            ),
-            pyarrow.csv.ConvertOptions(column_types=schema),
-        )
-        for batch in reader:
-            yield from restored(batch)
-        yield from restored(pa.RecordBatch.from_pylist([], schema))
-
-
-def _with_ragged(batch: pa.RecordBatch, ragged: dict[int, str], delimiter: str) -> Block:
-    """Put them back in their places, cut or padded, so that their ids and kept cells show."""
-    if not ragged:
-        return batch, {}
-    width, errors, rows = batch.num_columns, {}, []
-    for at, text in ragged.items():
-        cells = next(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), [])
-        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-            errors[at] = InvalidInput(f"the row has {len(cells)} cells; the header has {width}")
-        rows.append((cells + [""] * width)[:width])
-    is_ragged = np.zeros(len(batch) + len(rows), bool)
-    is_ragged[list(ragged)] = True
-    order = np.where(is_ragged, len(batch) + is_ragged.cumsum(), (~is_ragged).cumsum()) - 1
-    columns = [
-        pa.concat_arrays([column, pa.array(cells, column.type)]).take(order)
-        for column, cells in zip(batch.columns, zip(*rows, strict=True), strict=True)
-    ]
-    return pa.RecordBatch.from_arrays(columns, schema=batch.schema), errors
-
-
-def _without_empty(batch: pa.RecordBatch, errors: dict[int, InvalidInput]) -> Block:
-    empty = np.ones(len(batch), bool)
-    for column in batch.columns:
-        empty &= pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() == 0
-        if batch.num_columns == 1:
-            # "" is how a lone empty cell is written, to tell it from an empty line.
-            empty &= pc.binary_length(column).to_numpy() > 0
-        if not empty.any():
-            return batch, errors
-    before = empty.cumsum()
-    moved = {at - int(before[at]): error for at, error in errors.items() if not empty[at]}
-    return batch.filter(pa.array(~empty)), moved
+def _parse(texts: list[str], header: Header, wanted: list[int]) -> dict[int, pa.Array]:
+    if not wanted:
+        return {}
+    # Arrow would drop a byte-order mark from the first cell, were it not for an empty line.
+    data = "".join(["\n", *texts]).encode()
+    names = [str(at) for at in range(header.dialect.width)]
+    types = dict.fromkeys((names[at] for at in wanted), pa.large_string())
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+        pyarrow.csv.ParseOptions(delimiter=header.dialect.delimiter, newlines_in_values=True),
+        # Arrow builds a table of the `null_values` for every column, though text has no use for it.
+        pyarrow.csv.ConvertOptions(column_types=types, include_columns=[*types], null_values=[]),
+    )
+    assert len(table) == len(texts)
+    return {
+        int(name): column.combine_chunks() for name, column in zip(types, table.columns, strict=True)
+    }

@@ -1,19 +1,21 @@
 """Where a CSV file's table begins, and what parts its cells."""
 
-import codecs
 import csv
 import math
+import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from batchline.codecs.table_layout import is_required, vector_input
+from batchline.core.columns import MAX_COLUMNS, check_width, folded
 from batchline.core.errors import BadRequest
 from batchline.core.signature import Signature
-from inference.jobs.readers.layout import folded, is_required, vector_input
-from inference.jobs.readers.numbers import looks_numeric
+from inference.jobs.readers.numbers import is_absent, looks_numeric
+from inference.jobs.readers.records import Dialect, Lines, open_text
 
-MAX_ROW_BYTES = 2**24
 # The last wins a tie: a comma beside another delimiter is a decimal mark, or part of a text.
 _DELIMITERS = ",|;\t"
 # For a file of one column, in which a whole line is the cell.
@@ -21,16 +23,16 @@ _NO_DELIMITER = "\x1f"
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 2**21
 _MAX_TITLE_ROWS = 50
-
-csv.field_size_limit(MAX_ROW_BYTES)
+_QUOTED = re.compile(r'"[^"]*"')
 
 
 @dataclass(frozen=True)
 class Header:
-    delimiter: str
+    dialect: Dialect
     names: list[str]
-    # Where the first row begins, in bytes and in lines.
-    offset: int
+    # False if the file has none, so that `names` only number its columns.
+    is_given: bool
+    # How many lines come before the first row.
     lines: int
     sample: list[list[str]]
     notes: list[str]
@@ -55,52 +57,80 @@ def find_header(path: Path, signature: Signature) -> Header:
     delimiter, at = _by_names(parses, signature) or _by_shape(parses, signature)
     records = parses[delimiter]
     first = records[at]
-    if len(first.cells) == 1:
-        delimiter = _NO_DELIMITER
-    notes = [f"the table begins on line {first.start + 1}"] if at else []
-    rows = [record.cells for record in records[at + 1 :]]
-    names, begin = _fitted([cell.strip() for cell in first.cells], rows), first.end
-    if _is_data(first, rows, signature):
-        rows, begin = [first.cells, *rows], first.start
+    check_width(len(first.cells))
+    is_given = not _is_data(first, [record.cells for record in records[at + 1 :]], signature)
+    rows = [record.cells for record in records[at + is_given :]]
+    given = [cell.strip() for cell in first.cells]
+    names = _fitted(given, rows)
+    spaced = _is_spaced(lines, first, records[at + 1 :], delimiter)
+    named = min(len(given), len(names))
+    dialect = Dialect(delimiter if len(given) > 1 else _NO_DELIMITER, len(names), named, spaced)
+    if not is_given:
         names = [str(number + 1) for number in range(len(names))]
-        notes.append(f"line {begin + 1} holds numbers, so it is read as a row, not as a header")
-    offset = sum(len(line.encode()) for line in lines[:begin])
-    with path.open("rb") as file:
-        offset += 3 if file.read(3) == codecs.BOM_UTF8 else 0
+        # With no header to end the titles, a line that holds a value is a row, if a bad one.
+        first = next(record for record in records if _holds_value(record) or record is first)
+    notes = [f"the table begins on line {first.start + 1}"] if first.start else []
+    if not is_given:
+        notes.append(f"line {first.start + 1} holds numbers, so it is a row, not a header")
     sample = [row for row in rows if len(row) == len(names)]
-    return Header(delimiter, names, offset, begin, sample, notes)
+    return Header(dialect, names, is_given, first.end if is_given else first.start, sample, notes)
 
 
 def _first_lines(path: Path) -> list[str]:
     lines: list[str] = []
     size = 0
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        while len(lines) < _SAMPLE_LINES and (size < _SAMPLE_BYTES or len(lines) < 3):
-            if not (line := file.readline(MAX_ROW_BYTES)):
-                break
+    with open_text(path) as file:
+        for line in iter(Lines(file).start, ""):
             lines.append(line)
             size += len(line)
+            if len(lines) >= _SAMPLE_LINES or (size >= _SAMPLE_BYTES and len(lines) >= 3):
+                break
     return lines
 
 
 def _records(lines: list[str], delimiter: str) -> list[_Record]:
-    reader = csv.reader(lines, delimiter=delimiter)
+    reader = csv.reader(_narrowed(lines, delimiter), delimiter=delimiter, skipinitialspace=True)
     records, start = [], 0
     for cells in reader:
-        records.append(_Record(cells, start, reader.line_num))
+        records.append(_Record(cells[: MAX_COLUMNS + 1], start, reader.line_num))
         start = reader.line_num
     return [record for record in records if record.filled]
 
 
+def _narrowed(lines: list[str], delimiter: str) -> Iterator[str]:
+    """Cut the lines that have more cells than a table may, before an object is made of each."""
+    for line in lines:
+        bare = _QUOTED.sub("", line) if line.count(delimiter) > MAX_COLUMNS else ""
+        cells = bare.split(delimiter, MAX_COLUMNS + 1)
+        yield delimiter.join(cells[:-1]) if len(cells) > MAX_COLUMNS + 1 else line
+
+
+def _is_spaced(lines: list[str], first: _Record, rows: list[_Record], delimiter: str) -> bool:
+    """Say whether cells have spaces around them: in the header, or before every number too."""
+
+    def pads(record: _Record) -> bool:
+        text = _QUOTED.sub("_", "".join(lines[record.start : record.end])).rstrip()
+        cells = text.removesuffix(delimiter).split(delimiter)
+        led = all(cell.startswith(" ") or not cell for cell in cells[1:])
+        return len(cells) > 1 and (led or any(cell.endswith("  ") for cell in cells[:-1]))
+
+    numbers = any(looks_numeric(cell) for row in rows for cell in row.cells[1:])
+    return pads(first) or (numbers and all(map(pads, rows)))
+
+
 def _by_names(parses: dict[str, list[_Record]], signature: Signature) -> tuple[str, int] | None:
     """The first row that names the inputs. A title may too, but it is not as wide as the rows."""
-    known = {folded(spec.name) for spec in signature.inputs}
-    needed = {folded(spec.name) for spec in signature.inputs if is_required(spec)}
+    known = {folded(name) for spec in signature.inputs for name in (spec.name, *spec.columns)}
+    needed = [
+        (folded(spec.name), {*map(folded, spec.columns or [spec.name])})
+        for spec in signature.inputs
+        if is_required(spec)
+    ]
     found = []
     for delimiter, records in parses.items():
         for at, record in enumerate(records[:_MAX_TITLE_ROWS]):
             names = set(map(folded, record.cells))
-            if not (names & known and names >= needed):
+            if not (names & known and all(own in names or names >= each for own, each in needed)):
                 continue
             # A cell of a vector's rows may happen to be the input's name.
             above = (row for rows in parses.values() for row in rows if row.start <= record.start)
@@ -137,7 +167,7 @@ def _by_shape(parses: dict[str, list[_Record]], signature: Signature) -> tuple[s
         if record.filled >= least and (len(record.cells) == width or record.filled == fullest):
             return delimiter, at
         # A first row that lacks a cell is a row all the same.
-        if len(record.cells) == width and _holds_numbers(record, signature):
+        if len(record.cells) == width and _holds_numbers(record, signature, gaps=False):
             return delimiter, at
     raise AssertionError("the fullest row is one of them")
 
@@ -156,9 +186,19 @@ def _vector_size(signature: Signature) -> int:
     return max(math.prod(spec.shape), 1) if spec else 0
 
 
-def _holds_numbers(record: _Record, signature: Signature) -> bool:
-    size = _vector_size(signature)
-    return bool(size) and 2 * sum(map(looks_numeric, record.cells)) > max(size, record.filled - 2)
+def _holds_value(record: _Record) -> bool:
+    return any(looks_numeric(cell) or (cell.strip() and is_absent(cell)) for cell in record.cells)
+
+
+def _holds_numbers(record: _Record, signature: Signature, gaps: bool = True) -> bool:
+    """Say whether a record looks like a row for the vector input."""
+    spec, size = vector_input(signature), _vector_size(signature)
+    # Elements may be named by numbers, as a spectrum's wavelengths are.
+    if not spec or (spec.columns and {cell.strip() for cell in record.cells} >= {*spec.columns}):
+        return False
+    values = sum(looks_numeric(cell) or is_absent(cell) for cell in record.cells if cell.strip())
+    gappy = gaps and values == record.filled > 0 and len(record.cells) >= size
+    return gappy or 2 * values > max(size, record.filled - 2)
 
 
 def _is_data(first: _Record, rows: list[list[str]], signature: Signature) -> bool:
@@ -166,7 +206,8 @@ def _is_data(first: _Record, rows: list[list[str]], signature: Signature) -> boo
     if not _holds_numbers(first, signature):
         return False
     numbers = {at: cell.strip() for at, cell in enumerate(first.cells) if looks_numeric(cell)}
-    if list(numbers.values()) != [str(number) for number in range(len(numbers))]:
+    counted = [str(number) for number in range(max(len(numbers), _vector_size(signature)))]
+    if list(numbers.values()) != counted:
         return True
     # pandas numbers the columns that have no names.
     cells = [row[at] for row in rows for at in numbers if at < len(row) and looks_numeric(row[at])]

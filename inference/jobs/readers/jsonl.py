@@ -3,22 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 from msgspec import Raw
 
 from batchline.codecs import json_tensors
 from batchline.codecs.json_items import main_input
 from batchline.codecs.native import NativeItem, NativeRequest
+from batchline.codecs.table_layout import Table
+from batchline.core.columns import check_width, folded
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.items import Items
-from inference.jobs.readers.layout import folded, lay_out
-from inference.jobs.readers.rows import Chunk, Reading, Rows, in_chunks
+from batchline.core.near import near_match
+from inference.jobs.readers.rows import Chunk, Reading, Rows, in_chunks, note_empty_rows
 
 _SAMPLE_ROWS = 1000
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
@@ -31,39 +34,55 @@ class _Line(NamedTuple):
     inputs: dict[str, Raw]
     # An item's other keys; None for a line that is only its inputs.
     around: dict[str, Raw] | None = None
+    parameters: Raw = Raw()
+
+
+# A line's index in its file, and its text.
+_Numbered = tuple[int, bytes]
 
 
 def read(path: Path, reading: Reading) -> Rows:
-    count = sum(1 for _ in _lines(path, reading))
+    count = last = 0
+    for index, _ in _lines(path, reading):
+        count, last = count + 1, index
     if not count:
         return Rows(0, [], iter(()))
-    reader = _Reader(reading, next(in_chunks(islice(_lines(path, reading), _SAMPLE_ROWS), len)))
-    return Rows(count, reader.notes, map(reader.chunk, in_chunks(_lines(path, reading), len)))
+    sample = next(in_chunks(islice(_lines(path, reading), _SAMPLE_ROWS), _size))
+    reader = _Reader(reading, [text for _, text in sample])
+    chunks = map(reader.chunk, in_chunks(_lines(path, reading), _size))
+    return Rows(count, [*reader.notes, *note_empty_rows(count, last)], chunks)
 
 
-def _lines(path: Path, reading: Reading) -> Iterator[bytes]:
+def _size(line: _Numbered) -> int:
+    return len(line[1])
+
+
+def _lines(path: Path, reading: Reading) -> Iterator[_Numbered]:
     """Those that hold anything. One that is too long comes as no bytes."""
     limit = reading.limits.max_body_bytes
     # Bytes that are not UTF-8 pass through, to fail their own line alone.
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-        while line := file.readline(limit + 1):
+        for index, line in enumerate(iter(partial(file.readline, limit + 1), "")):
             if len(line) > limit and not line.endswith("\n"):
-                while line and not line.endswith("\n"):
-                    line = file.readline(2**20)
-                yield b""
-            elif line := line.strip():
-                yield line.encode(errors="surrogateescape")
+                while (rest := file.readline(2**20)) and not rest.endswith("\n"):
+                    pass
+                yield index, b""
+            elif text := line.strip():
+                yield index, text.encode(errors="surrogateescape")
 
 
 class _Reader:
     """The first lines show which columns the file has."""
 
     def __init__(self, reading: Reading, sample: list[bytes]) -> None:
+        signature = reading.signature
         self._reading = reading
-        self._inputs = reading.signature.input_names
-        self._main = main_input(reading.signature)
-        known = [*reading.options.keep, "id", *self._inputs]
-        spellings, exact = {folded(name): name for name in known}, set(known)
+        self._inputs = signature.input_names
+        self._main = main_input(signature)
+        elements = [name for spec in signature.inputs for name in spec.columns]
+        exact = {*reading.options.keep, "id", *self._inputs, *elements}
+        alike = Counter(map(folded, exact))
+        spellings = {folded(name): name for name in exact if alike[folded(name)] == 1}
 
         @lru_cache(2**14)
         def spell(key: str) -> str:
@@ -79,25 +98,35 @@ class _Reader:
             raise BadRequest(f"expected one JSON object a line, in UTF-8; row 1: {parsed[0]}")
         cells = [cell for line in lines for cell in line.inputs.items()]
         seen = Counter(key for key, _ in cells)
+        check_width(len(seen))
         numbers = Counter(key for key, raw in cells if bytes(raw)[:1] in b"-0123456789")
         beside = {key for line in lines for key in line.around or ()} & {*reading.options.keep}
         names = [*seen, *sorted(beside - seen.keys())]
-        shares = [numbers[name] / max(seen[name], 1) for name in names]
-        layout = lay_out(reading.signature, reading.options, names, shares)
+        nulls = Counter(key for key, raw in cells if raw == _NULL)
+        shares = [numbers[name] / max(seen[name] - nulls[name], 1) for name in names]
+        layout = reading.lay_out(Table(names, shares))
         self._kept = [names[column] for column in layout.kept]
         self._spread = {
             feed.spec.name: ([names[column] for column in feed.columns], feed.spec.shape)
             for feed in layout.feeds
             if feed.spread
         }
-        # A key on most lines is a column, as in a table. Any other is an input, known or not.
+        # A key on most lines is a column, as in a table. Any other may be a slip on its line.
         bare = Counter(key for line in lines if line.around is None for key in line.inputs)
         table = {key for key in bare if 2 * bare[key] > len(lines)}
+        table = {key for key in table if not _is_parameters(key)}
         spread = {key for keys, _ in self._spread.values() for key in keys}
         self._dropped = {*table, *self._kept, "id"} - self._inputs | spread
-        self.notes = layout.notes if table or spread else []
+        self.notes = layout.notes
+        used = [spec for spec in signature.inputs if not spec.ignored]
+        self._wanted = sorted({spec.name for spec in used if spec.name not in self._spread} | spread)
+        self._parameters = {folded(spec.name) for spec in signature.parameters}
+        # Some writers leave a null's key out.
+        self._gaps = {spec.name: _NULL for spec in used if spec.nullable and spec.name in seen}
+        self._meant = lru_cache(2**14)(self._meant_by)
 
-    def chunk(self, texts: list[bytes]) -> Chunk:
+    def chunk(self, numbered: list[_Numbered]) -> Chunk:
+        indexes, texts = zip(*numbered, strict=True)
         reading = self._reading
         lines = [self._parse(text) for text in texts]
         items = [self._item(line) if isinstance(line, _Line) else line for line in lines]
@@ -112,7 +141,7 @@ class _Reader:
             name: pa.array([_cell(line, name) for line in lines], pa.large_string())
             for name in self._kept
         }
-        return Chunk(checked, ids, kept, kept_is_json=True)
+        return Chunk(checked, ids, kept, kept_is_json=True, indexes=np.array(indexes))
 
     def _parse(self, text: bytes) -> _Line | InvalidInput:
         if not text:
@@ -128,9 +157,11 @@ class _Reader:
             if not inner.startswith(b"{") or (
                 "inputs" in self._inputs and _OBJECT.decode(inner).keys() == {"b64"}
             ):
-                return _Line(self._spelled(row))
+                own = Raw() if "parameters" in self._exact else row.pop("parameters", Raw())
+                return _Line(self._spelled(row), None, own)
             del row["inputs"]
-            return _Line(self._spelled(json_tensors.decode(inner, _OBJECT)), self._spelled(row))
+            inputs = self._spelled(json_tensors.decode(inner, _OBJECT))
+            return _Line(inputs, self._spelled(row), row.get("parameters", Raw()))
         except UnicodeError:
             return InvalidInput("the line is not UTF-8 text")
         except BadRequest as error:
@@ -141,20 +172,38 @@ class _Reader:
             return row
         spelled = {self._spell(key): raw for key, raw in row.items()}
         if len(spelled) < len(row):
-            raise BadRequest("two keys differ only in letter case")
+            raise BadRequest("two keys differ only in letter case or in punctuation")
         return spelled
 
     def _item(self, line: _Line) -> NativeItem | InvalidInput:
-        inputs, around = line
-        if self._spread or not self._dropped.isdisjoint(inputs):
+        inputs, around, parameters = line
+        if around is None and not self._inputs.issuperset(inputs):
+            for key in sorted(inputs.keys() - self._inputs - self._dropped):
+                if folded(key) in self._parameters:
+                    return InvalidInput("a parameter belongs under `parameters`", key[:256])
+                if (meant := self._meant(key)) and meant not in inputs:
+                    return InvalidInput(f"unknown name; did you mean {meant}?", key[:256])
+            inputs = {key: raw for key, raw in inputs.items() if key in self._inputs}
+        elif not self._dropped.isdisjoint(inputs):
             inputs = {key: raw for key, raw in inputs.items() if key not in self._dropped}
-            for name, (keys, shape) in self._spread.items():
-                inputs[name] = Raw(_nested([line.inputs.get(key, _NULL) for key in keys], shape))
-        if not around:
-            return NativeItem(inputs)
-        for key in around.keys() - {"id", "parameters", *self._kept}:
-            return InvalidInput("unknown key; expected inputs, id and parameters", key[:256])
-        return NativeItem(inputs, parameters=around.get("parameters", Raw()))
+        for key in sorted((around or {}).keys() - {"id", "parameters", *self._kept}):
+            if key in self._inputs or folded(key) in self._parameters or _is_parameters(key):
+                return InvalidInput("unknown key; expected inputs, id and parameters", key[:256])
+        inputs = self._gaps | inputs if self._gaps and around is None else inputs
+        for name, (keys, shape) in self._spread.items():
+            if any(key in line.inputs for key in keys):
+                cells = [line.inputs.get(key, _NULL) for key in keys]
+                inputs = inputs | {name: Raw(_nested(cells, shape))}
+        return NativeItem(inputs, parameters=parameters)
+
+    def _meant_by(self, key: str) -> str | None:
+        """Return the name that an unknown key is probably a slip for."""
+        return "parameters" if _is_parameters(key) else near_match(key, self._wanted)
+
+
+@lru_cache(2**10)
+def _is_parameters(key: str) -> bool:
+    return folded(key) == "params" or bool(near_match(key, ["parameters"]))
 
 
 def _nested(cells: list[Raw], shape: tuple[int, ...]) -> bytes:

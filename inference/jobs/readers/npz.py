@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
+from batchline.codecs.table_layout import Layout, Table, vector_input
+from batchline.core.columns import check_width, folded
 from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.tensors import Array
-from inference.jobs.readers.layout import Layout, folded, lay_out
 from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_a_chunk
 from inference.jobs.readers.tables import TableReader
 
@@ -68,13 +69,16 @@ def read(path: Path, reading: Reading) -> Rows:
                 f"the arrays are larger than {reading.max_unpacked_bytes} bytes "
                 "(BATCHLINE_MAX_UNPACKED_BYTES)"
             )
+        check_width(len(archive.infolist()))
         members = [_Member(archive, entry) for entry in archive.infolist()]
         given = {folded(member.name) for member in members}
         free = [spec.name for spec in reading.signature.inputs if folded(spec.name) not in given]
         unnamed = {f"arr_{number}": name for number, name in enumerate(free)}
+        # More arrays than inputs are the elements of a vector.
+        unnamed = {} if f"arr_{len(free)}" in given and vector_input(reading.signature) else unnamed
         names = [unnamed.get(member.name, member.name) for member in members]
         numeric = [float(len(m.shape) == 1 and m.dtype.kind in "iuf") for m in members]
-        layout = lay_out(reading.signature, reading.options, names, numeric)
+        layout = reading.lay_out(Table(names, numeric))
         used = {column: members[column] for column in layout.used}
         count = max((member.shape[0] for member in used.values() if member.shape), default=0)
         for member in used.values():

@@ -2,111 +2,181 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchline.core.columns import NA_VALUES
 from batchline.core.errors import BadRequest
+from batchline.core.signature import TensorSpec
 from batchline.core.tensors import FLOATS, INTEGER_RANGES, Array, Misfit
 
 _NUMBER = r"[+-]?([0-9]+{0}?[0-9]*|{0}[0-9]+)([eE][+-]?[0-9]{{1,4}})?"
-_PATTERNS = {mark: _NUMBER.format(f"[{mark}]") for mark in ".,"}
-_LOOKS_NUMERIC = re.compile(r"[+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?")
+_PLAIN = {mark: _NUMBER.format(f"[{mark}]") for mark in ".,"}
+_OTHER_MARK = {".": ",", ",": "."}
+# Besides the other mark, spaces of three widths and two apostrophes stand between groups of digits.
+_SEPARATORS = " \u00a0\u202f\u2009'\u2019"
+_MINUS = "\u2212"
+_LOOKS_NUMERIC = re.compile(
+    rf"[+{_MINUS}-]?[.,]?[0-9]([0-9.,]|[{_SEPARATORS}](?=[0-9]{{3}}))*([eE][+-]?[0-9]+)?"
+)
 # 1,234 and 1.234 are each a thousand in some countries, and little more than one in others.
-_GROUPED = r"^[+-]?[1-9][0-9]{{0,2}}[{0}][0-9]{{3}}$"
+_TWO_WAYS = r"[+-]?[1-9][0-9]{{0,2}}[{0}][0-9]{{3}}"
 _CODE = re.compile(r"0[0-9]+")
 _NON_FINITE = re.compile(r"[+-]?(nan|inf|infinity)")
-_ABSENT = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
+_ABSENT = frozenset(text.lower() for text in NA_VALUES)
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+# How pandas writes booleans that have become floats.
+_BOOLEANS |= {"1.0": True, "0.0": False}
+_MAX_NUMBER_LENGTH = 2000
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes numbers."""
+
+    mark: str = "."
+    # Whether the mark is beyond doubt, so that the other one can only separate thousands.
+    is_sure: bool = False
+
+    @cached_property
+    def grouped(self) -> str:
+        """The pattern of a number whose digits are in groups: of three, or as in India."""
+        other = _OTHER_MARK[self.mark]
+        wholes = [f"[0-9]{{0,2}}([{between}][0-9]{{3}})+" for between in (other, _SEPARATORS)]
+        wholes += ["[0-9]?(,[0-9]{2})+,[0-9]{3}"] if other == "," else []
+        return f"[+-]?[1-9]({'|'.join(wholes)})([{self.mark}][0-9]*)?"
+
+    @property
+    def separators(self) -> str:
+        return f"[{_OTHER_MARK[self.mark]}{_SEPARATORS}]"
+
+    @property
+    def doubtful(self) -> str:
+        return _TWO_WAYS.format(_OTHER_MARK[self.mark])
 
 
 def looks_numeric(cell: str) -> bool:
     cell = cell.strip()
-    return bool(_LOOKS_NUMERIC.fullmatch(cell) or _NON_FINITE.fullmatch(cell.lower()))
+    return len(cell) <= _MAX_NUMBER_LENGTH and bool(
+        _LOOKS_NUMERIC.fullmatch(cell) or _NON_FINITE.fullmatch(cell.lower())
+    )
+
+
+def is_absent(cell: str) -> bool:
+    return cell.strip().lower() in _ABSENT
 
 
 def numeric_share(cells: Iterable[str]) -> float:
-    """Among the cells that hold anything. A column of codes such as 007 hardly counts."""
-    given = [cell.strip() for cell in cells if cell.strip().lower() not in _ABSENT]
-    share = sum(map(looks_numeric, given)) / len(given) if given else 0
-    return share / 4 if any(map(_CODE.fullmatch, given)) else share
+    """Among the cells that hold anything. Codes such as 007, or no value at all, hardly count."""
+    given = [cell.strip() for cell in cells if not is_absent(cell)]
+    share = sum(map(looks_numeric, given)) / len(given) if given else 1
+    return share / 4 if not given or any(map(_CODE.fullmatch, given)) else share
 
 
-def read_column(texts: pa.Array, datatype: str, mark: str) -> tuple[Array, Array]:
+def read_column(texts: pa.Array, spec: TensorSpec, notation: Notation) -> tuple[Array, Array]:
     """The plainly written cells' values, and a mask of the others, which `read_cell` takes."""
     texts = pc.utf8_trim_whitespace(texts)
-    if datatype == "BOOL":
+    if spec.datatype == "BOOL" or spec.booleans:
         found = pc.index_in(pc.utf8_lower(texts), pa.array(_BOOLEANS))
-        values = pa.array(_BOOLEANS.values()).take(found.fill_null(0))
-        return _array(values), _array(found.is_null())
-    floats = datatype in FLOATS
-    pattern = _PATTERNS[mark] if floats else "-?[0-9]{1,18}"
-    plain = pc.match_substring_regex(texts, f"^{pattern}$").fill_null(False)
-    texts = pc.if_else(plain, texts, "0")
-    if floats and mark == ",":
-        texts = pc.replace_substring(texts, ",", ".")
-    values = _array(texts.cast(pa.float64() if floats else pa.int64()))
+        truths = pa.array(_BOOLEANS.values()).take(found)
+        if spec.datatype == "BOOL":
+            return _array(truths.fill_null(False)), _array(found.is_null())
+        texts = pc.coalesce(truths.cast(pa.uint8()).cast(texts.type), texts)
+    floats = spec.datatype in FLOATS
+    pattern = _PLAIN[notation.mark] if floats else "-?[0-9]{1,18}"
+    plain = _matches(texts, pattern)
+    if not plain.all():
+        grouped = _matches(texts, notation.grouped)
+        grouped &= notation.is_sure | ~_matches(texts, notation.doubtful)
+        bare = pc.replace_substring_regex(texts, notation.separators, "")
+        texts = pc.if_else(grouped, bare, texts)
+        plain = _matches(texts, pattern)
+    digits = pc.if_else(plain, texts, "0")
+    if floats and notation.mark == ",":
+        digits = pc.replace_substring(digits, ",", ".")
+    values = _array(digits.cast(pa.float64() if floats else pa.int64()))
     # A number that is too large for a double has become infinite.
-    return values, ~_array(plain) | np.isinf(values)
+    unread = ~plain | np.isinf(values)
+    if floats and spec.nullable and spec.default is None and unread.any():
+        absent = _array(pc.is_in(pc.utf8_lower(texts.fill_null("")), pa.array(_ABSENT)))
+        return np.where(absent, np.nan, values), unread & ~absent
+    return values, unread
 
 
-def read_cell(cell: str, datatype: str, mark: str) -> bool | float | Decimal | None:
+def read_cell(cell: str, spec: TensorSpec, notation: Notation) -> bool | float | Decimal | None:
     """The exact value, or None for an empty cell. Raises Misfit."""
-    text = cell.strip().lower()
-    if text in _ABSENT:
-        return None
-    if datatype == "BOOL" and text in _BOOLEANS:
-        return _BOOLEANS[text]
+    text, datatype = cell.strip().lower().replace(_MINUS, "-"), spec.datatype
     if datatype in FLOATS and _NON_FINITE.fullmatch(text):
         return float(text)
+    if text in _ABSENT:
+        return None
+    if text in _BOOLEANS and (datatype == "BOOL" or spec.booleans):
+        return _BOOLEANS[text] if datatype == "BOOL" else Decimal(_BOOLEANS[text])
     shown = f"expected {datatype}, got {cell.strip()[:40]!r}"
-    if datatype == "BOOL" or not re.fullmatch(_PATTERNS[mark], text):
-        hint = f"; the decimal mark is {mark!r}, and digits may not be grouped"
-        raise Misfit(shown + (hint if looks_numeric(text) and datatype != "BOOL" else ""))
+    if datatype == "BOOL" or not looks_numeric(text):
+        raise Misfit(shown)
+    if re.fullmatch(notation.grouped, text):
+        if not notation.is_sure and re.fullmatch(notation.doubtful, text):
+            raise Misfit(f"{shown}, which may have a decimal mark or a thousands separator")
+        text = re.sub(notation.separators, "", text)
+    if not re.fullmatch(_PLAIN[notation.mark], text):
+        raise Misfit(f"{shown}; the decimal mark is {notation.mark!r}")
     number = Decimal(text.replace(",", "."))
     if datatype in INTEGER_RANGES and int(number.as_tuple().exponent) > 0 and abs(number) >= 1e11:
         raise Misfit(f"{shown}, which a spreadsheet has rounded; save the column as text")
     return number
 
 
-class DecimalMark:
+class NotationFinder:
     """Finds a file's decimal mark, from the first cells that can be read in only one way."""
 
     def __init__(self, given: str | None, delimiter: str) -> None:
-        self.mark = given
+        self._given = self._mark = given
+        # The marks that some cell can only be read with.
+        self._shown: set[str] = set()
         # Files with semicolons come from where a point groups thousands.
         self._suspects = ",." if delimiter == ";" else ","
         self._unclear: tuple[str, int, str] | None = None
 
-    def observe(self, columns: Iterable[tuple[str, pa.Array]], first_row: int) -> None:
-        if self.mark:
+    def observe(self, columns: Iterable[tuple[str, pa.Array]], indexes: Array) -> None:
+        if self._given or len(self._shown) > 1:
             return
         clear = dict.fromkeys(".,", 0)
         for name, column in columns:
+            data = bytes(column.buffers()[2] or b"")
+            # Once the mark is known, only the other one is news.
+            marks = [mark for mark in clear if mark != self._mark and mark.encode() in data]
+            if not marks:
+                continue
             texts = pc.utf8_trim_whitespace(column)
-            for mark in clear:
-                marked = _array(pc.match_substring(texts, mark))
-                if not marked.any():
-                    continue
-                number = _array(pc.match_substring_regex(texts, f"^{_PATTERNS[mark]}$"))
-                grouped = _array(pc.match_substring_regex(texts, _GROUPED.format(mark)))
-                clear[mark] += int((marked & number & ~grouped).sum())
-                if grouped.any() and mark in self._suspects and not self._unclear:
-                    at = int(grouped.argmax())
-                    self._unclear = name, first_row + at, texts[at].as_py()
-        if any(clear.values()):
-            self.mark = max(clear, key=clear.__getitem__)
+            fits = {m: _matches(texts, f"{_PLAIN[m]}|{Notation(m).grouped}") for m in clear}
+            for mark, other in _OTHER_MARK.items():
+                clear[mark] += int((fits[mark] & ~fits[other]).sum())
+            unclear = _matches(texts, _TWO_WAYS.format(self._suspects))
+            if unclear.any() and not self._unclear:
+                at = int(unclear.argmax())
+                self._unclear = name, int(indexes[at]) + 1, texts[at].as_py()
+        self._shown |= {mark for mark, count in clear.items() if count}
+        if self._shown and not self._mark:
+            self._mark = max(clear, key=clear.__getitem__)
 
-    def decide(self) -> str:
-        if self.mark is None and self._unclear:
+    def decide(self) -> Notation:
+        if self._mark is None and self._unclear:
             name, row, text = self._unclear
             raise BadRequest(
                 f"row {row}, column {name[:40]}: {text} may have a decimal mark or a thousands "
                 "separator, and no other cell shows which; set the option `decimal` to , or ."
             )
-        return self.mark or "."
+        return Notation(self._mark or ".", bool(self._given) or len(self._shown) == 1)
+
+
+def _matches(texts: pa.Array, pattern: str) -> Array:
+    return _array(pc.match_substring_regex(texts, f"^({pattern})$").fill_null(False))
 
 
 def _array(column: pa.Array) -> Array:

@@ -6,8 +6,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from pyarrow import types
 
+from batchline.codecs.table_layout import Layout, Table
+from batchline.core.columns import check_width
 from batchline.core.errors import BadRequest
-from inference.jobs.readers.layout import Layout, lay_out
 from inference.jobs.readers.numbers import numeric_share
 from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_a_chunk
 from inference.jobs.readers.tables import TableReader, decoded, is_number
@@ -17,6 +18,7 @@ _SAMPLE_ROWS = 16
 
 def read(path: Path, reading: Reading) -> Rows:
     file = pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False)
+    check_width(file.metadata.num_columns)
     sample = next(file.iter_batches(_SAMPLE_ROWS, use_threads=False), None)
     if sample is None:
         return Rows(0, [], iter(()))
@@ -29,7 +31,7 @@ def read(path: Path, reading: Reading) -> Rows:
         else float(is_number(column.type))
         for column in columns
     ]
-    layout = lay_out(reading.signature, reading.options, sample.schema.names, numeric)
+    layout = reading.lay_out(Table(sample.schema.names, numeric))
     for name in (layout.names[column] for column in layout.used):
         if sample.schema.get_field_index(name) < 0:
             raise BadRequest(f"several columns are named {name[:40]!r}; rename all but one")

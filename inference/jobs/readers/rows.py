@@ -7,9 +7,11 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from batchline.codecs.table_layout import Layout, Table, lay_out
 from batchline.core.items import Items
 from batchline.core.limits import Limits
 from batchline.core.signature import Signature
+from batchline.core.tensors import Array
 from inference.jobs.options import JobOptions
 
 T = TypeVar("T")
@@ -25,6 +27,9 @@ class Reading:
     limits: Limits
     max_unpacked_bytes: int
 
+    def lay_out(self, table: Table) -> Layout:
+        return lay_out(self.signature, table, self.options.columns, self.options.keep)
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -35,6 +40,8 @@ class Chunk:
     kept: dict[str, pa.Array] = field(default_factory=dict)
     # Whether each kept cell is the text of a JSON value.
     kept_is_json: bool = False
+    # Each row's index in its file, if the format can have empty rows, which are skipped but count.
+    indexes: Array | None = None
 
     def __len__(self) -> int:
         return self.items.count
@@ -53,7 +60,8 @@ class Chunk:
                 items.blocks.append(some)
         ids = None if self.ids is None else self.ids[start:stop]
         kept = {name: column[start:stop] for name, column in self.kept.items()}
-        return Chunk(items, ids, kept, self.kept_is_json)
+        indexes = None if self.indexes is None else self.indexes[start:stop]
+        return Chunk(items, ids, kept, self.kept_is_json, indexes)
 
     def tensor_bytes(self) -> int:
         return sum(
@@ -65,11 +73,17 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Rows:
-    """`notes` tell the user what was assumed of the file."""
+    """`notes` tell the user how the file was read."""
 
     count: int
     notes: list[str]
     chunks: Iterator[Chunk]
+
+
+def note_empty_rows(count: int, last_index: int) -> list[str]:
+    """Say how many rows were skipped before the last of the `count` that hold anything."""
+    skipped = last_index + 1 - count
+    return [f"empty rows that are skipped, and keep their numbers: {skipped}"] if skipped else []
 
 
 def rows_a_chunk(row_bytes: float) -> int:

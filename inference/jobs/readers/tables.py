@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from batchline.codecs import json_tensors
+from batchline.codecs.table_layout import Feed, Layout, is_required
 from batchline.core.checks import check_columns, check_rows
+from batchline.core.columns import NA_VALUES
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.items import Block, Items
 from batchline.core.signature import TensorSpec
-from batchline.core.tensors import TEXTS, Array, Misfit, cast
+from batchline.core.tensors import FLOATS, TEXTS, Array, Misfit, cast
 from inference.jobs.readers import numbers
-from inference.jobs.readers.layout import Feed, Layout, is_required
 from inference.jobs.readers.rows import Chunk, Reading
 
 # Values with a first axis that counts rows, and a mask of the rows whose value is not there.
@@ -24,24 +25,29 @@ Dense = tuple[Array, Array]
 
 
 class TableReader:
-    def __init__(self, layout: Layout, reading: Reading, decimal: str = ".") -> None:
+    """Checks a table's rows. Only a file in which every cell is text has a `notation`."""
+
+    def __init__(
+        self, layout: Layout, reading: Reading, notation: numbers.Notation | None = None
+    ) -> None:
         self._layout = layout
         self._reading = reading
-        self._decimal = decimal
+        self._is_text = notation is not None
+        self._notation = notation or numbers.Notation()
 
     def chunk(
-        self, columns: Mapping[int, pa.Array], count: int, broken: Mapping[int, InvalidInput] = {}
+        self,
+        columns: Mapping[int, pa.Array],
+        count: int,
+        broken: Mapping[int, InvalidInput] = {},
+        indexes: Array | None = None,
     ) -> Chunk:
         """From the columns that the layout uses. `broken` rows are errors already."""
-        layout = self._layout
-        fed = {
-            column: _plain(columns[column], feed.spec.datatype)
-            for feed in layout.feeds
-            for column in feed.columns
-        }
+        layout, prepare = self._layout, _with_nulls if self._is_text else _plain
+        fed = {at: prepare(columns[at], feed.spec) for feed in layout.feeds for at in feed.columns}
         ids = None if layout.id is None else _ids(columns[layout.id])
         kept = {layout.names[column]: decoded(columns[column]) for column in layout.kept}
-        return Chunk(self._check(fed, count, broken), ids, kept)
+        return Chunk(self._check(fed, count, broken), ids, kept, indexes=indexes)
 
     def _check(
         self, columns: Mapping[int, pa.Array], count: int, broken: Mapping[int, InvalidInput]
@@ -98,11 +104,11 @@ class TableReader:
             lengths = pc.list_value_length(column).fill_null(0).to_numpy()
             if not 0 < lengths.min() == lengths.max():
                 return _nothing(count)
-            values, unread = self._dense(_plain(column.flatten(), spec.datatype), spec)
+            values, unread = self._dense(_plain(column.flatten(), spec), spec)
             unread = np.asarray(unread.reshape(count, -1).any(1))
             return values.reshape(count, -1, *values.shape[1:]), unread
         if types.is_large_string(kind) and spec.datatype not in TEXTS:
-            return numbers.read_column(column, spec.datatype, self._decimal)
+            return numbers.read_column(column, spec, self._notation)
         unread = np.zeros(count, bool)
         if column.null_count:
             unread = column.is_null().to_numpy(zero_copy_only=False)
@@ -112,6 +118,8 @@ class TableReader:
             unread |= _text_is_odd(column.fill_null(""), spec)
         elif not (is_number(kind) or types.is_boolean(kind)):
             return _nothing(count)
+        elif column.null_count and types.is_floating(kind) and _takes_nan(spec):
+            unread = np.zeros(count, bool)
         elif column.null_count:
             # Or numpy would get floats, with NaN for null.
             column = column.fill_null(pa.array([0]).cast(kind)[0])
@@ -127,9 +135,9 @@ class TableReader:
                 place = f"column {names[column][:40]}: " if feed.spread else ""
                 raise InvalidInput(f"{place}{error}", spec.name) from None
         empty = [column for column, cell in cells.items() if cell is None]
-        if len(empty) == len(cells) and not is_required(spec):
+        if len(empty) == len(cells) and (spec.nullable or not is_required(spec)):
             return None
-        if empty:
+        if empty and not (spec.nullable and spec.datatype in FLOATS):
             raise InvalidInput(f"column {names[empty[0]][:40]} is empty", spec.name)
         value = [*cells.values()] if feed.spread else cells[feed.columns[0]]
         if isinstance(value, list) and (not feed.spread or len(spec.shape) == 1):
@@ -148,8 +156,8 @@ class TableReader:
             text = value.strip().encode()
             return json_tensors.read_tensor(text, spec.datatype, self._reading.limits)
         if spec.datatype in TEXTS:
-            return value or None
-        return numbers.read_cell(value, spec.datatype, self._decimal)
+            return value if value or _takes_empty_text(spec) else None
+        return numbers.read_cell(value, spec, self._notation)
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -167,13 +175,31 @@ def decoded(column: pa.Array) -> pa.Array:
     return column.cast(pa.large_binary()) if types.is_binary_view(column.type) else column
 
 
-def _plain(column: pa.Array, datatype: str) -> pa.Array:
+def _with_nulls(column: pa.Array, spec: TensorSpec) -> pa.Array:
+    """Make nulls of the cells that `pandas.read_csv` would, if the input is text that has gaps."""
+    if spec.datatype not in TEXTS or not spec.nullable:
+        return column
+    gaps = pa.array(NA_VALUES.difference(spec.not_missing), column.type)
+    return pc.if_else(pc.is_in(column, gaps), None, column)
+
+
+def _takes_nan(spec: TensorSpec) -> bool:
+    return spec.nullable and spec.datatype in FLOATS and spec.default is None
+
+
+def _takes_empty_text(spec: TensorSpec) -> bool:
+    return is_required(spec) or "" in spec.not_missing
+
+
+def _plain(column: pa.Array, spec: TensorSpec) -> pa.Array:
     """The signature decides: what can be written exactly as text is read as text."""
     column = decoded(column)
-    kind = column.type
+    kind, datatype = column.type, spec.datatype
+    if types.is_boolean(kind) and spec.booleans:
+        return column.cast(pa.uint8())
     if types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
         # How Hugging Face's data sets hold an image.
-        return _plain(pc.struct_field(column, "bytes"), datatype)
+        return _plain(pc.struct_field(column, "bytes"), spec)
     if types.is_binary(kind) or types.is_fixed_size_binary(kind):
         return column.cast(pa.large_binary())
     whole_as_text = types.is_integer(kind) and (datatype in TEXTS or datatype == "BOOL")
@@ -185,7 +211,7 @@ def _plain(column: pa.Array, datatype: str) -> pa.Array:
 def _text_is_odd(column: pa.Array, spec: TensorSpec) -> Array:
     """An empty cell leaves an optional input out, and a list in JSON fills one that has a shape."""
     odd = np.zeros(len(column), bool)
-    if not is_required(spec):
+    if not _takes_empty_text(spec):
         odd |= pc.binary_length(column).to_numpy() == 0
     if spec.shape and math.prod(spec.shape) != 1:
         odd |= pc.starts_with(column, "[").to_numpy(zero_copy_only=False)

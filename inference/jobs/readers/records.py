@@ -1,0 +1,150 @@
+"""Splits CSV text into records, and writes each as plain CSV of the table's width."""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from batchline.core.errors import BadRequest, TooLarge
+
+MAX_ROW_BYTES = 2**24
+# Short rows are padded, so a small file with a wide header could become a huge table.
+_MAX_PADDING = 2**24
+
+csv.field_size_limit(MAX_ROW_BYTES)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    # How many cells a row has. Those after the first `named` follow a delimiter that ends each row.
+    width: int
+    named: int
+    # Whether the spaces around cells are only there for the eye, as in `town, price`.
+    spaced: bool
+
+
+def open_text(path: Path) -> IO[str]:
+    return path.open(encoding="utf-8-sig", newline="")
+
+
+class Lines:
+    """Reads a file's lines, and refuses a record that is longer than the limit."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._readline = file.readline
+        self.count = 0
+        self._first = self._size = 0
+
+    def start(self) -> str:
+        """Return the first line of the next record, or "" at the end of the file."""
+        self._first, self._size = self.count + 1, 0
+        return self._read("use Parquet or JSON Lines")
+
+    def more(self) -> str:
+        """Return the next line of a record that has an open quote."""
+        if not (line := self._read("a quote may be left open")):
+            raise self.unclosed()
+        return line
+
+    def unclosed(self) -> BadRequest:
+        return BadRequest(
+            f"line {self._first}: a quote is not closed at the end of its cell; "
+            'inside quotes, write " as ""'
+        )
+
+    def _read(self, advice: str) -> str:
+        line = self._readline(MAX_ROW_BYTES + 1)
+        self.count += 1
+        self._size += len(line) if line.isascii() else len(line.encode())
+        if self._size > MAX_ROW_BYTES:
+            raise TooLarge(
+                f"line {self._first}: the row is longer than {MAX_ROW_BYTES} bytes; {advice}"
+            )
+        return line
+
+
+def records(
+    path: Path, skip: int, dialect: Dialect, takes_text: bool
+) -> Iterator[tuple[str, str | None]]:
+    """Yield each record after `skip` lines: its plain CSV, "" if it is empty, and its fault.
+
+    A ragged record is cut or padded, so that its id and its kept cells still show. With
+    `takes_text`, even an empty cell too many is a fault, since a text's comma may have caused it.
+    """
+    delimiter, width, named = dialect.delimiter, dialect.width, dialect.named
+    blank, usual = f"{delimiter} \t\r\n", not dialect.spaced and named == width
+    room = _MAX_PADDING + path.stat().st_size
+    with open_text(path) as file:
+        lines = Lines(file)
+        for _ in range(skip):
+            lines.start()
+        while line := lines.start():
+            if usual and '"' not in line and line.count(delimiter) == width - 1:
+                yield line if line.strip(blank) else "", None
+                continue
+            cells, is_plain = _split(line, lines, dialect)
+            # "" is how a lone empty cell is written, to tell it from an empty line.
+            if not any(map(str.strip, cells)) and not (width == 1 and line.startswith('""')):
+                yield "", None
+                continue
+            fault = None
+            beyond = len(cells) > width and takes_text
+            if len(cells) < named or beyond or any(map(str.strip, cells[named:])):
+                fault = f"the row has {len(cells)} cells; the header has {named}"
+            if (room := room - max(width - len(cells), 0)) < 0:
+                raise BadRequest(f"line {lines.count}: {fault}, and too many rows are as short")
+            yield line if is_plain and len(cells) == width else _joined(cells, dialect), fault
+
+
+def _split(line: str, lines: Lines, dialect: Dialect) -> tuple[list[str], bool]:
+    """Return a record's cells, and whether its first line is all of it and is plain CSV."""
+    if '"' not in line:
+        cells = line.rstrip("\r\n").split(dialect.delimiter)
+        return ([cell.strip(" ") for cell in cells], False) if dialect.spaced else (cells, True)
+    if not dialect.spaced:
+        try:
+            return next(csv.reader([line], delimiter=dialect.delimiter, strict=True)), True
+        except csv.Error:
+            pass
+    return [*_cells(line, lines, dialect)], False
+
+
+def _cells(line: str, lines: Lines, dialect: Dialect) -> Iterator[str]:
+    """Split a record in which a cell spans lines, or only begins with quotes, which then stay."""
+    at = 0
+    while True:
+        while dialect.spaced and line.startswith(" ", at):
+            at += 1
+        start, first, quoted = at, lines.count, None
+        if line.startswith('"', at):
+            quoted, line, at = _quoted(line, at + 1, lines)
+        end = line.find(dialect.delimiter, at)
+        stop = len(line.rstrip("\r\n")) if end < 0 else end
+        if quoted is not None and not line[at:stop].strip():
+            yield quoted
+        elif lines.count > first:
+            raise lines.unclosed()
+        else:
+            yield line[start:stop].rstrip(" ") if dialect.spaced else line[start:stop]
+        if end < 0:
+            return
+        at = end + 1
+
+
+def _quoted(line: str, at: int, lines: Lines) -> tuple[str, str, int]:
+    """Read from `at` to the closing quote. Return the text, and the line and place after it."""
+    pieces, start = [], at
+    while (end := line.find('"', at)) < 0 or line.startswith('""', end):
+        if end < 0:
+            pieces.append(line[start:])
+            line, start, at = lines.more(), 0, 0
+        else:
+            at = end + 2
+    return "".join([*pieces, line[start:end]]).replace('""', '"'), line, end + 1
+
+
+def _joined(cells: list[str], dialect: Dialect) -> str:
+    quoted = ['"' + cell.replace('"', '""') + '"' for cell in cells[: dialect.width]]
+    return dialect.delimiter.join(quoted) + dialect.delimiter * (dialect.width - len(quoted)) + "\n"
