@@ -20,7 +20,7 @@ import httpx
 
 from batchline.client.blocking import blocking, blocking_iterator
 from batchline.client.connection import AsyncConnection, Connection, named_in_environment
-from batchline.client.inputs import Inputs, header_value, media_type, once, write_request
+from batchline.client.inputs import Inputs, as_names, header_value, media_type, once, write_request
 from batchline.client.jobs import AsyncJobs, Jobs
 from batchline.client.link import CONNECT_SECONDS, Link, read_json
 from batchline.client.management import Remote
@@ -64,6 +64,7 @@ class AsyncClient:
         ref: str,
         inputs: Inputs,
         *,
+        columns: Iterable[Any] | None = None,
         outputs: Sequence[str] | None = None,
         parameters: Mapping[str, Any] | None = None,
         timeout_ms: int | None = None,
@@ -72,10 +73,11 @@ class AsyncClient:
         """Run items and return a result for each. Only an error of the whole request is raised.
 
         `inputs` is a list of items, a DataFrame with a row an item, or a dict or an array: one
-        item, or many if every input has one more axis than the signature's.
+        item, or many if every input has one more axis than the signature's. `columns` names
+        those of a DataFrame that fill a vector input, in the model's order.
         """
         options = {"outputs": outputs, "parameters": parameters, "timeout_ms": timeout_ms}
-        request = write_request(inputs, options, self._binary, _routed(routing_key))
+        request = write_request(inputs, options, self._binary, _routed(routing_key), columns)
         if timeout_ms:
             request["timeout"] = _silence(timeout_ms / 1000)
         # The server itself may run an item twice, so a second attempt risks nothing new.
@@ -88,6 +90,7 @@ class AsyncClient:
         ref: str,
         inputs: Inputs,
         *,
+        columns: Iterable[Any] | None = None,
         outputs: Sequence[str] | None = None,
         parameters: Mapping[str, Any] | None = None,
         timeout_ms: int | None = None,
@@ -99,7 +102,7 @@ class AsyncClient:
         options = {"outputs": outputs, "parameters": parameters, "timeout_ms": timeout_ms}
         headers = _routed(routing_key) | once(idempotency_key)
         request = write_request(
-            inputs, options | {"callback_url": callback_url}, self._binary, headers
+            inputs, options | {"callback_url": callback_url}, self._binary, headers, columns
         )
         return await self._link.exchange(
             "POST", _model(ref, "requests"), _read_id, repeatable=True, **request
@@ -148,6 +151,7 @@ class AsyncClient:
         ref: str,
         items: Iterable[Any] | AsyncIterable[Any],
         *,
+        columns: Iterable[Any] | None = None,
         outputs: Sequence[str] | None = None,
         parameters: Mapping[str, Any] | None = None,
         timeout_ms: int | None = None,
@@ -163,6 +167,7 @@ class AsyncClient:
         predict = partial(
             self.predict,
             ref,
+            columns=None if columns is None else as_names(columns),
             outputs=outputs,
             parameters=parameters,
             timeout_ms=timeout_ms,

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from batchline.codecs import native_binary
-from batchline.codecs.native_binary import UNNAMED, Layout
+from batchline.codecs.native_binary import UNNAMED, Heading, Layout
 from batchline.core.errors import BadRequest
 from batchline.core.items import join_alike, single
 from batchline.core.tensors import NUMERIC_DATATYPES, Array, object_array
@@ -39,15 +39,30 @@ def once(idempotency_key: str | None) -> dict[str, bytes]:
 
 
 def write_request(
-    inputs: Inputs, options: Mapping[str, Any], binary: bool, headers: Mapping[str, bytes]
+    inputs: Inputs,
+    options: Mapping[str, Any],
+    binary: bool,
+    headers: Mapping[str, bytes],
+    columns: Iterable[Any] | None = None,
 ) -> dict[str, Any]:
     """`content` and `headers`, for httpx. Options that are None are left out."""
     labels = dict.fromkeys(("Content-Type", "Accept"), media_type(binary))
-    return {"content": _write_body(inputs, options, binary), "headers": {**labels, **headers}}
+    if columns is not None and not (binary and is_table(inputs)):
+        raise BadRequest("only for a DataFrame that is sent in the binary form", "columns")
+    content = _write_body(inputs, options, binary, () if columns is None else as_names(columns))
+    return {"content": content, "headers": {**labels, **headers}}
 
 
-def _write_body(inputs: Inputs, options: Mapping[str, Any], binary: bool) -> bytes:
+def as_names(columns: Iterable[Any]) -> tuple[str, ...]:
+    """Take one name, or any collection of a DataFrame's labels, as the names of columns."""
+    return (columns,) if isinstance(columns, str) else tuple(map(str, columns))
+
+
+def _write_body(
+    inputs: Inputs, options: Mapping[str, Any], binary: bool, columns: tuple[str, ...]
+) -> bytes:
     items, layout = _find_items(inputs, binary)
+    heading = Heading(tuple(items[0]["inputs"]), columns) if layout == "table" else None
     blocks = []
     for index, item in enumerate(items):
         given = item["inputs"]
@@ -69,7 +84,7 @@ def _write_body(inputs: Inputs, options: Mapping[str, Any], binary: bool) -> byt
     for block in blocks:
         alike.setdefault(tuple(array.dtype for array in block.tensors.values()), []).append(block)
     joined = [block for group in alike.values() for block in join_alike(group)]
-    return native_binary.encode(native_binary.Message(document, joined, layout))
+    return native_binary.encode(native_binary.Message(document, joined, layout, heading))
 
 
 def is_table(inputs: object) -> bool:
@@ -106,7 +121,7 @@ def _find_items(inputs: Any, binary: bool) -> tuple[list[dict[str, Any]], Layout
 
 
 def _column(series: Any) -> Array | list[Any]:
-    """pandas' own missing values become None, which leaves an input out. A float's NaN stays."""
+    """pandas' own missing values become None, a missing cell. A float's NaN stays."""
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return np.asarray(series)
     missing = series.isna().tolist()

@@ -16,7 +16,7 @@ import msgspec
 
 from batchline.client.blocking import blocking
 from batchline.client.connection import Connection
-from batchline.client.inputs import once
+from batchline.client.inputs import as_names, once
 from batchline.client.link import CONNECT_SECONDS, Link
 from batchline.codecs.folders import as_one_file
 from batchline.core.errors import RetryLater, encodable
@@ -41,7 +41,10 @@ class AsyncJobs:
         """Upload a file or a folder. `options` are the route's fields; `progress` counts bytes."""
         from tqdm.utils import CallbackIOWrapper
 
-        form = {"model": ref} | {name: v for name, v in options.items() if v is not None}
+        form: dict[str, Any] = {"model": ref}
+        form |= {name: v for name, v in options.items() if v is not None}
+        for name in form.keys() & {"keep", "columns", "outputs"}:
+            form[name] = as_names(form[name])
         if not isinstance(parameters := form.get("parameters", ""), str):
             form["parameters"] = msgspec.json.encode(parameters).decode()
         with ExitStack() as cleanup:

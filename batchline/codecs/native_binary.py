@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from batchline.codecs import elements, json_tensors, native
 from batchline.codecs.budget import Budget
 from batchline.codecs.json_items import main_input
-from batchline.codecs.whole_inputs import bind_whole
+from batchline.codecs.whole_inputs import bind_whole, inputs_of_table
 from batchline.core.checks import check_columns, check_rows
+from batchline.core.columns import check_width
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.items import Block, Items
 from batchline.core.limits import Limits
 from batchline.core.signature import Signature
-from batchline.core.tensors import Tensors, cast, datatype_of
+from batchline.core.tensors import Misfit, Tensors, cast, datatype_of
 from batchline.core.versions import Version
 
 T = TypeVar("T")
@@ -47,9 +48,19 @@ class _Block(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     tensors: list[_Tensor]
 
 
+class Heading(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
+    """What the layout `table` says of its columns."""
+
+    # All their names in the table's order, which is lost where only some are in a block.
+    order: tuple[str, ...] = ()
+    # Those that fill the one vector input, in the model's order.
+    columns: tuple[str, ...] = ()
+
+
 class _Index(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     blocks: list[_Block]
     layout: Layout = "items"
+    table: Heading | None = None
 
 
 _INDEX = msgspec.json.Decoder(_Index)
@@ -59,6 +70,7 @@ class Message(NamedTuple):
     document: bytes
     blocks: Sequence[Block]
     layout: Layout = "items"
+    table: Heading | None = None
 
 
 def encode(message: Message) -> bytes:
@@ -69,7 +81,7 @@ def encode(message: Message) -> bytes:
             data.append(elements.to_bytes(array))
             tensors.append(_Tensor(name, datatype_of(array), array.shape, len(data[-1])))
         listed.append(_Block(block.indexes, tensors))
-    index = msgspec.json.encode(_Index(listed, message.layout))
+    index = msgspec.json.encode(_Index(listed, message.layout, message.table))
     head = _HEAD.pack(_MAGIC, len(message.document), len(index))
     return b"".join([head, message.document, index, *data])
 
@@ -100,7 +112,7 @@ def decode(body: bytes | bytearray, limits: Limits | None) -> Message:
         blocks.append(Block(listed.indexes, tensors))
     if end != len(view):
         raise BadRequest(f"the lengths add up to {_HEAD.size + end} bytes, not {len(body)}")
-    return Message(bytes(view[:document_size]), blocks, index.layout)
+    return Message(bytes(view[:document_size]), blocks, index.layout, index.table)
 
 
 @dataclass
@@ -108,6 +120,7 @@ class BinaryRequest:
     document: native.NativeRequest
     blocks: Sequence[Block]
     layout: Layout
+    table: Heading | None
 
     def check(self, version: Version, limits: Limits) -> tuple[Items, list[str]]:
         """The checked items, and their ids."""
@@ -138,7 +151,7 @@ class BinaryRequest:
             for item in items
         ]
         blocks = [Block(block.indexes, rename(block.tensors)) for block in self.blocks]
-        return BinaryRequest(replace(self.document, items=items), blocks, self.layout)
+        return BinaryRequest(replace(self.document, items=items), blocks, self.layout, self.table)
 
     def _check(self, version: Version, limits: Limits) -> Items:
         signature, document = version.signature, self.document
@@ -156,7 +169,28 @@ class BinaryRequest:
                     row.update(block.row(position))
         if self.layout == "items" or isinstance(whole := rows[0], InvalidInput):
             return check_rows(signature, rows, parameters)
-        return bind_whole(version, whole, self.layout == "table", parameters[0], limits)
+        if self.layout == "by_rank":
+            return bind_whole(version, whole, False, parameters[0], limits)
+        heading = self.table or Heading()
+        cells = self._cells(whole, heading.order, limits)
+        inputs = inputs_of_table(signature, cells, heading.columns)
+        return bind_whole(version, inputs, True, parameters[0], limits)
+
+    def _cells(
+        self, read: dict[str, object], order: Sequence[str], limits: Limits
+    ) -> dict[str, object]:
+        """Return a table's columns in order, with the JSON of those that are no input's read too."""
+        check_width(len(read))
+        item = self.document.items[0]
+        assert isinstance(item, native.NativeItem)
+        cells = {name: read[name] for name in order if name in read} | read
+        for name, text in item.inputs.items():
+            try:
+                if cells[name] is None:
+                    cells[name] = json_tensors.read_values(bytes(text), limits)
+            except Misfit as error:
+                raise BadRequest(str(error), name[:256]) from None
+        return cells
 
     def _is_one_block(self) -> bool:
         items = self.document.items
@@ -181,7 +215,7 @@ def read_request(body: bytes, limits: Limits) -> BinaryRequest:
             for name in item.inputs if isinstance(item, native.NativeItem) else ():
                 if name in block.tensors:
                     raise BadRequest("given both in the JSON and in a block", name[:256])
-    return BinaryRequest(document, message.blocks, message.layout)
+    return BinaryRequest(document, message.blocks, message.layout, message.table)
 
 
 def _one_unknown(signature: Signature, tensors: Tensors) -> Tensors:

@@ -1,18 +1,20 @@
 """Inputs from a caller who does not know the signature: one item, a stack of them, or a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from batchline.codecs.binding import check_first_axis
-from batchline.codecs.json_items import main_input
-from batchline.core.checks import check_columns, check_rows
+from batchline.codecs.table_layout import Feed, Table, lay_out
+from batchline.core.checks import check_columns, check_rows, listed
 from batchline.core.errors import BadRequest
 from batchline.core.items import Items
 from batchline.core.limits import Limits
 from batchline.core.parameters import Parameters
 from batchline.core.signature import Signature
+from batchline.core.tensors import Array, object_array
 from batchline.core.versions import Version
 
 
@@ -24,7 +26,6 @@ def bind_whole(
     In a `table` the first axis always counts them.
     """
     signature = version.signature
-    inputs = _of_table(signature, inputs) if table else inputs
     given = {name: value for name, value in inputs.items() if value is not None}
     extra = {_rank(given[s.name]) - len(s.shape) for s in signature.inputs if s.name in given}
     known = signature.input_names.issuperset(inputs)
@@ -43,22 +44,48 @@ def bind_whole(
     return check_rows(signature, rows, [parameters] * count)
 
 
-def _of_table(signature: Signature, columns: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Columns go by their names, or else in order into the one vector that a version takes."""
-    unknown = [name for name in columns if name not in signature.input_names]
-    if not unknown:
-        return columns
-    spec, arrays = main_input(signature), list(columns.values())
-    vector = spec and len(spec.shape) == 1 and len(unknown) == len(arrays)
-    numbers = all(isinstance(array, np.ndarray) and array.ndim == 1 for array in arrays)
-    if not (spec and vector and numbers and len({len(array) for array in arrays}) == 1):
-        more = ", or only columns of numbers with none missing" if vector else ""
-        names = ", ".join(known.name for known in signature.inputs[:20])
-        raise BadRequest(f"unknown column; expected {names}{more}", unknown[0][:256])
+def inputs_of_table(
+    signature: Signature, cells: Mapping[str, Any], columns: Sequence[str]
+) -> Mapping[str, Any]:
+    """Turn a table's columns into inputs, by the rules for a file's.
+
+    `columns` names those that fill the one vector input, in the model's order.
+    """
+    if not columns and signature.input_names.issuperset(cells):
+        return cells
+    names, values = list(cells), list(cells.values())
+    table = Table(names, [float(_holds_numbers(each)) for each in values], is_file=False)
+    layout = lay_out(signature, table, columns)
+    # Unless a vector picks its columns out of the table, the caller has picked them all.
+    if not any(feed.spread for feed in layout.feeds):
+        for at in sorted({*range(len(names))} - layout.fed):
+            if names[at] not in signature.input_names:
+                known = listed(spec.name for spec in signature.inputs)
+                raise BadRequest(f"unknown column; expected {known}", names[at][:256])
+    return {
+        feed.spec.name: _stacked(feed, names, values) if feed.spread else values[feed.columns[0]]
+        for feed in layout.feeds
+    }
+
+
+def _holds_numbers(column: object) -> bool:
+    if isinstance(column, np.ndarray):
+        return column.ndim == 1 and column.dtype != object
+    return isinstance(column, list) and all(isinstance(cell, Number | None) for cell in column)
+
+
+def _stacked(feed: Feed, names: Sequence[str], values: Sequence[Any]) -> Array:
+    arrays = []
+    for at in feed.columns:
+        column = values[at]
+        if _rank(column) != 1 or len(column) != len(values[feed.columns[0]]):
+            raise BadRequest("expected one value for each row", names[at][:256])
+        arrays.append(object_array(column, [len(column)]) if isinstance(column, list) else column)
     # numpy would make floats of large integers that stand beside floats, and numbers of booleans.
     if len({array.dtype.kind for array in arrays}) > 1:
         arrays = [array.astype(object) for array in arrays]
-    return {spec.name: np.stack(arrays, axis=1)}
+    stacked = np.stack(arrays, axis=1)
+    return stacked if len(feed.spec.shape) == 1 else stacked.reshape(len(stacked), *feed.spec.shape)
 
 
 def _rank(value: object) -> int:

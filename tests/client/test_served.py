@@ -124,6 +124,39 @@ def test_a_dataframes_columns_keep_their_types_and_their_gaps(stack, echo, binar
     assert outcomes(results[:2], "text_out") == ["007", "none"]
 
 
+def test_a_dataframes_columns_fill_a_vector_by_name_or_in_a_stated_order(manager, linear, tmp_path):
+    names, expected = ["sl", "sw", "pl", "pw"], models.linear(X).tolist()
+    table = pd.DataFrame(X, columns=names).sort_index(axis=1).assign(kind="rose")
+    with pytest.raises(batchline.BadRequest, match=r"columns=\['pl', 'pw', 'sl', 'sw'\]"):
+        manager.predict(linear, table)
+    assert manager.predict(linear, table, columns=names).stack("y").tolist() == expected
+    stored = manager.submit(linear, table, columns=pd.Index(names))
+    assert manager.wait(stored).stack("y").tolist() == expected
+    mapped = manager.map(linear, table, columns=iter(names), items_per_request=2)
+    assert [result["y"].tolist() for result in mapped] == expected
+    with pytest.raises(batchline.BadRequest, match="only for a DataFrame"):
+        manager.predict(linear, X, columns=names)
+
+    table.to_csv(path := tmp_path / "rows.csv")
+    job = manager.jobs.create(linear, path, columns=pd.Index(names))
+    manager.jobs.download(manager.jobs.wait(job["id"])["id"], output := io.BytesIO())
+    assert [json.loads(line)["outputs"]["y"] for line in output.getvalue().splitlines()] == expected
+
+    signature = {"inputs": [tensor("x", "FP32", [4], columns=names)]}
+    signature["outputs"] = [tensor("y", "FP32", [3])]
+    source = models.linear_onnx(tmp_path)
+    named = manager.register("client-named", source, config={"signature": signature})
+    assert manager.predict(named, table).stack("y").tolist() == expected
+
+
+def test_a_column_with_a_gap_keeps_its_place_in_the_vector(manager, linear):
+    table = pd.DataFrame(X).astype({2: "Int64"})
+    table.loc[1, 2] = None
+    first, second, _ = manager.predict(linear, table)
+    assert first["y"].tolist() == models.linear(X[0]).tolist()
+    assert "null" in str(second.error)
+
+
 def test_a_gap_that_pandas_left_does_not_become_text(manager, echo):
     assert outcomes(manager.predict(echo, {"n": 1, "text": np.nan})) == ["invalid_input"]
     results = manager.predict(echo, {"n": [1, 2], "text": ["a", np.nan]})

@@ -138,7 +138,7 @@ def test_gaps_and_booleans_read_the_same_in_every_format(tmp_path, suffix):
 def test_parquet_columns_of_one_name_get_a_message(tmp_path):
     pq.write_table(pa.table([[1], [2]], ["a", "a"]), path := tmp_path / "rows.parquet")
     with pytest.raises(BadRequest, match="several columns are named 'a'"):
-        open_rows(path, VECTOR)
+        open_rows(path, VECTOR, columns=("*",))
 
 
 def test_parquet_lists_may_be_ragged_or_null(tmp_path):
