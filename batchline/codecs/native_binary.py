@@ -179,7 +179,7 @@ class BinaryRequest:
     def _cells(
         self, read: dict[str, object], order: Sequence[str], limits: Limits
     ) -> dict[str, object]:
-        """Return a table's columns in order, with the JSON of those that are no input's read too."""
+        """Return a table's columns in order, also those in JSON that have no input's name."""
         check_width(len(read))
         item = self.document.items[0]
         assert isinstance(item, native.NativeItem)

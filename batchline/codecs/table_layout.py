@@ -238,8 +238,8 @@ class _Matcher:
         if not spec.columns:
             return BadRequest(
                 f"the version does not name the elements of {spec.name}, so the columns' order is "
-                "unknown; state the model's order, once as `columns` of that input in the version's "
-                f"signature, or here. If the columns are in it already: "
+                "unknown. State the model's order, here or as `columns` of that input in the "
+                "version's signature. If the columns are in that order already: "
                 f"{self._option(names if spellable else IN_ORDER)}"
             )
         near = [near_match(name, names) or "" for name in spec.columns] if spellable else []

@@ -90,8 +90,9 @@ def upgrade(job: Job, mine: QuerySet[Job]) -> None:
     """
     options = replace(job.options, columns=job.options.columns or IN_ORDER)
     text = msgspec.json.encode(options).decode()
-    fresh = {"passes": 1, "rows": None, "done_rows": 0, "error_counts": {}}
-    if not mine.update(format=JOB_FORMAT, options_json=text, **fresh):
+    if not mine.update(
+        format=JOB_FORMAT, options_json=text, passes=1, rows=None, done_rows=0, error_counts={}
+    ):
         raise Dismissed
     job.parts.all().delete()
     job.refresh_from_db()

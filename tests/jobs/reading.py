@@ -11,7 +11,9 @@ from inference.jobs.results import render
 
 
 def open_rows(path, inputs, limits=None, unpacked=2**30, takes=(), **options):
-    signature = parse_options({"inputs": inputs, "parameters": takes, "any_parameters": True}, Signature)
+    signature = parse_options(
+        {"inputs": inputs, "parameters": takes, "any_parameters": True}, Signature
+    )
     options = JobOptions(input_format=format_of(path.name), **options)
     return read_rows(path, Reading(signature, options, limits or Limits(), unpacked))
 

@@ -57,11 +57,13 @@ def test_names_that_only_count_fill_by_position(saved, inputs, names):
     assert read(saved(row), inputs) == read(saved(row), inputs, keep=(min(row),)) == SETOSA
 
 
-@pytest.mark.parametrize("names", [sorted(IRIS), "f0 f1 f10 f2".split(), "b a c d".split()])
+@pytest.mark.parametrize("names", [sorted(IRIS), ["f0", "f1", "f10", "f2"], [*"bacd"]])
 def test_other_names_need_the_callers_word(saved, names):
     path = saved(dict(zip(names, IRIS.values(), strict=True)))
     assert advised(path, UNNAMED) == tuple(names)
-    assert read(path, UNNAMED, columns=tuple(names)) == read(path, UNNAMED, columns=("*",)) == SETOSA
+    assert (
+        read(path, UNNAMED, columns=tuple(names)) == read(path, UNNAMED, columns=("*",)) == SETOSA
+    )
 
 
 def test_the_refusal_puts_near_names_in_the_models_order(saved):

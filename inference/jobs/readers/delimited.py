@@ -34,7 +34,9 @@ def read(path: Path, reading: Reading) -> Rows:
     layout = reading.lay_out(Table(header.names, numeric, header.is_given))
 
     # A first pass counts the rows, and finds what would make their results wrong before any is run.
-    numbers = [at for feed in layout.feeds if feed.spec.datatype not in TEXTS for at in feed.columns]
+    numbers = [
+        at for feed in layout.feeds if feed.spec.datatype not in TEXTS for at in feed.columns
+    ]
     finder = NotationFinder(reading.options.decimal, header.dialect.delimiter)
     count = last = 0
     for block in _blocks(path, header, layout, numbers):
@@ -90,5 +92,6 @@ def _parse(texts: list[str], header: Header, wanted: list[int]) -> dict[int, pa.
     )
     assert len(table) == len(texts)
     return {
-        int(name): column.combine_chunks() for name, column in zip(types, table.columns, strict=True)
+        int(name): column.combine_chunks()
+        for name, column in zip(types, table.columns, strict=True)
     }

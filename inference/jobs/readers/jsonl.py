@@ -119,7 +119,9 @@ class _Reader:
         self._dropped = {*table, *self._kept, "id"} - self._inputs | spread
         self.notes = layout.notes
         used = [spec for spec in signature.inputs if not spec.ignored]
-        self._wanted = sorted({spec.name for spec in used if spec.name not in self._spread} | spread)
+        self._wanted = sorted(
+            {spec.name for spec in used if spec.name not in self._spread} | spread
+        )
         self._parameters = {folded(spec.name) for spec in signature.parameters}
         # Some writers leave a null's key out.
         self._gaps = {spec.name: _NULL for spec in used if spec.nullable and spec.name in seen}
