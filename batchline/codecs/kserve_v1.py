@@ -29,16 +29,11 @@ _REQUEST = msgspec.json.Decoder(_Request)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
-def signature_name(version: Version) -> str:
-    return str(version.config.runtime_options.get("signature") or DEFAULT_SIGNATURE)
-
-
 def check_signature_name(version: Version, name: str | None) -> None:
     """A version has one signature, so a caller who names another must not get its answers."""
-    if name and name != signature_name(version):
-        raise BadRequest(
-            f"{version} serves {signature_name(version)!r}, not {name[:80]!r}", "signature_name"
-        )
+    own = version.config.runtime_options.get("signature_key") or DEFAULT_SIGNATURE
+    if name and name not in (own, DEFAULT_SIGNATURE):
+        raise BadRequest(f"{version} serves {own!r}, not {name[:80]!r}", "signature_name")
 
 
 def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, bool]:

@@ -87,7 +87,7 @@ async def _metadata(request: Request) -> Reply:
         "method_name": "tensorflow/serving/predict",
     }
     model_spec = {"name": version.model, "signature_name": "", "version": str(version.number)}
-    signatures = {"signature_def": {kserve_v1.signature_name(version): signature}}
+    signatures = {"signature_def": {kserve_v1.DEFAULT_SIGNATURE: signature}}
     return json_reply({"model_spec": model_spec, "metadata": {"signature_def": signatures}})
 
 

@@ -86,6 +86,13 @@ def test_slip_is_refused_over_grpc(served):
     assert details == "parameters.Scale: unknown parameter; did you mean scale?"
 
 
+def test_caller_may_name_the_signature_that_the_version_serves():
+    version = version_of(runtime_options={"signature_key": "score"})
+    assert v1(version, inputs=[1], signature_name="score").count == 1
+    with pytest.raises(BadRequest, match="serves 'score', not 'embed'"):
+        v1(version, inputs=[1], signature_name="embed")
+
+
 WAYS_TO_SPLIT = {
     "v2": lambda v, rows: binding.bind_by_first_axis(v, {"x": np.float32(rows)}, LIMITS),
     "by rank": lambda v, rows: binding.bind_by_rank(v, [(None, np.float32(rows))], LIMITS)[0],
