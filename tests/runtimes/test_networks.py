@@ -86,6 +86,64 @@ def test_reduced_precision_is_used_and_stays_close(torch, network, tmp_path, pre
     assert not version.findings.runs_alone
 
 
+@pytest.mark.small
+def test_program_that_cannot_run_in_the_precision_is_refused(torch, network, tmp_path):
+    class Casting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = network
+
+        def forward(self, x):
+            return self.network(x.float())
+
+    export(torch, Casting(), tmp_path / "model.pt2")
+    with pytest.raises(BatchlineError, match=r"precision: .*convert the model before you export"):
+        loaded(tmp_path, {"runtime_options": {"precision": "fp16"}})
+    (row,) = loaded(tmp_path, {"runtime_options": {"precision": "fp32"}}).run(ROWS[0])
+    assert_same(row["output_0"], network(torch.from_numpy(X)).numpy()[0])
+
+
+def trace(torch, network, file):
+    torch.jit.trace(network, torch.ones(2, 4), check_trace=False).save(file)
+
+
+EXAMPLES = {"examples": [{"inputs": {"input": [1, 2, 3, 4]}}]}
+
+
+@pytest.mark.small
+@pytest.mark.parametrize("save", [export, trace])
+@pytest.mark.parametrize("operator", ["dropout", "batch_norm"])
+def test_training_mode_is_refused_also_when_stored(torch, tmp_path, save, operator):
+    layer = {"dropout": torch.nn.Dropout(0.5), "batch_norm": torch.nn.BatchNorm1d(4)}[operator]
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), layer)
+    save(torch, model.eval(), tmp_path / "model.pt2")
+    stored = loaded(tmp_path, EXAMPLES)
+    save(torch, model.train(), tmp_path / "model.pt2")
+    for load in (stored.executor, lambda: loaded(tmp_path, EXAMPLES)):
+        with pytest.raises(BatchlineError, match=rf"its {operator} .* call model\.eval\(\)"):
+            load()
+
+
+@pytest.mark.parametrize("save", [export, trace])
+def test_training_mode_that_changes_nothing_is_served(torch, tmp_path, save):
+    nn = torch.nn
+    model = nn.Sequential(
+        nn.Linear(4, 4), nn.Unflatten(1, (1, 4)), nn.InstanceNorm1d(1), nn.Dropout(0.0)
+    ).requires_grad_(False)
+    save(torch, model.train(), tmp_path / "model.pt2")
+    (row,) = loaded(tmp_path, EXAMPLES).run({"input": X[0]})
+    assert_same(row["output_0"], model(torch.from_numpy(X)).numpy()[0])
+
+
+@pytest.mark.parametrize("save", [export, trace])
+def test_torch_graph_shows_a_sigmoid(torch, tmp_path, save):
+    for last, expected in ((torch.nn.Sigmoid(), True), (torch.nn.Tanh(), False)):
+        model = torch.nn.Sequential(torch.nn.Linear(4, 1), last, torch.nn.Flatten(0))
+        save(torch, model, tmp_path / "model.pt2")
+        runtime = loaded(tmp_path, EXAMPLES).executor().runtime
+        assert runtime.gives_probabilities("output_0") is expected
+
+
 def test_torchscript_in_a_triton_folder(stack, torch, network, tmp_path):
     settings = """
         backend: "pytorch" max_batch_size: 8
@@ -162,3 +220,13 @@ def test_keras_export_by_signature_key_and_graph_names(tmp_path):
     config = {"runtime_options": {"signature_key": "serve"}, "signature": signature}
     rows = inspected(tmp_path, config).run(*ROWS)
     assert_same([row["output_0"] for row in rows], np.asarray(model(X)))
+
+
+def test_keras_graph_shows_which_outputs_are_probabilities(tmp_path):
+    import keras
+
+    x = keras.Input([4])
+    heads = {name: keras.layers.Dense(2, name)(x) for name in ("linear", "sigmoid", "softmax")}
+    keras.Model(x, heads).export(str(tmp_path), verbose=False)
+    runtime = loaded(tmp_path).executor().runtime
+    assert [runtime.gives_probabilities(name) for name in heads] == [False, True, True]

@@ -1,4 +1,5 @@
 import pickle
+from pkgutil import resolve_name
 
 import numpy as np
 import onnx
@@ -122,7 +123,29 @@ def test_zipmap_becomes_a_tensor_in_the_order_of_the_classes(tmp_path, classes):
     assert [row["output_label"].item() for row in rows] == model.predict(x).tolist()
     got = [row["output_probability"] for row in rows]
     np.testing.assert_allclose(got, model.predict_proba(x), atol=1e-5)
-    assert ", ".join(map(str, sorted(classes))) in version.findings.notes[0]
+    assert [spec.classes for spec in version.version.signature.outputs] == [(*sorted(classes),)] * 2
+
+
+@pytest.mark.parametrize("kind", ["tree.DecisionTreeClassifier", "naive_bayes.GaussianNB"])
+def test_classes_are_read_without_a_zipmap(tmp_path, kind):
+    from skl2onnx import to_onnx
+
+    x = np.random.default_rng(0).random((30, 4), np.float32)
+    model = resolve_name(f"sklearn.{kind}")().fit(x, ["ok", "fraud"] * 15)
+    version = loaded(save_onnx(tmp_path, to_onnx(model, x[:1], options={"zipmap": False})))
+    assert version.config.signature.outputs[0].classes == ("fraud", "ok")
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_dropout_in_training_mode_is_refused(tmp_path, training):
+    nodes = [helper.make_node("Dropout", ["x", "rate", "training"], ["y"])]
+    settings = {"rate": np.float32(0.5), "training": np.bool_(training)}
+    file = save_onnx(tmp_path, onnx_graph(nodes, [edge("x")], [edge("y")], settings))
+    if training:
+        with pytest.raises(BatchlineError, match="export it in evaluation mode"):
+            loaded(file)
+    else:
+        assert loaded(file).run({"x": 3}) == [{"y": 3}]
 
 
 def test_skl2onnx_pipeline_with_a_text_column(tmp_path):

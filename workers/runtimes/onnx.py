@@ -49,14 +49,15 @@ class OnnxRuntime(BuiltIn):
         file = path / self.model
         model = onnx_graph.read_model(file)
         graph = model.graph
-        self._classes = onnx_graph.unzip_maps(graph)
+        self._classes = onnx_graph.output_classes(graph)
+        unzipped = onnx_graph.unzip_maps(graph)
         self._probabilities = onnx_graph.probability_outputs(graph)
         weights = {tensor.name for tensor in graph.initializer}
         weights |= {tensor.values.name for tensor in graph.sparse_initializer}
         self._inputs = [_tensor(edge, edge.name in weights) for edge in graph.input]
         self._outputs = [_tensor(edge) for edge in graph.output]
         self._widened = onnx_graph.widen_bf16(graph)
-        source = model.SerializeToString() if self._classes or self._widened else str(file)
+        source = model.SerializeToString() if unzipped or self._widened else str(file)
         # The session makes its own copy of the weights.
         del model, graph
         self._session = self._open(source, file.parent, device)
@@ -70,18 +71,18 @@ class OnnxRuntime(BuiltIn):
             if not tensor.datatype and not tensor.on_request:
                 problem = f"the input {tensor.name!r} is not a tensor of a supported datatype"
                 raise InvalidConfig(problem, self.model)
-        notes = [
-            f"The columns of {name} are the classes {', '.join(labels)}."
-            for name, labels in self._classes.items()
-        ]
-        outputs = []
+        notes, outputs = [], []
         inferred = {output.name: output.shape for output in self._session.get_outputs()}
         for tensor in self._outputs:
             # ONNX Runtime shows an unknown rank as no axes, as it does a scalar.
             axes = inferred[self._widened.get(tensor.name, tensor.name)]
             shape = tuple(a if isinstance(a, int) else -1 for a in axes) if axes else tensor.shape
             if tensor.datatype:
-                outputs.append(Tensor(tensor.name, tensor.datatype, shape))
+                classes = self._classes[tensor.name]
+                # A support vector machine gives a number for each pair of classes.
+                if shape and len(shape) > 1 and shape[-1] not in (-1, 1, len(classes)):
+                    classes = ()
+                outputs.append(Tensor(tensor.name, tensor.datatype, shape, classes=classes))
             else:
                 notes.append(f"The output {tensor.name} is left out: it is not a plain tensor.")
         if not outputs:

@@ -1,16 +1,17 @@
-"""Read an ONNX file without its external data, and give it edges that numpy can carry."""
+"""Read an ONNX file and what its graph says, and give it edges that numpy can carry."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path, PureWindowsPath
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from batchline.core.errors import InvalidConfig
 
 # These operators pass on the values of their first input.
 _PASSING = frozenset({"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap"})
+_CLASS_LISTS = ("classlabels_strings", "classlabels_ints", "classlabels_int64s")
 
 
 def read_model(file: Path) -> onnx.ModelProto:
@@ -31,56 +32,59 @@ def read_model(file: Path) -> onnx.ModelProto:
         if entry.key == "location"
     }:
         _check_location(location, file)
+    if _drops_out(model.graph):
+        raise InvalidConfig(
+            "its Dropout was exported in training mode, so its answers would vary from call to "
+            "call; export it in evaluation mode, and register it again",
+            file.name,
+        )
     return model
 
 
 def probability_outputs(graph: onnx.GraphProto) -> set[str]:
     """The outputs whose last step is a softmax or a sigmoid."""
-    found = set()
-    for output, (node, _) in _sources(graph, _PASSING).items():
+    found, producers = set(), _producers(graph)
+    for output in graph.output:
+        node = _source(producers, output.name, _PASSING)
         transforms = {a.s for a in node.attribute if a.name == "post_transform"}
         if node.op_type in ("Softmax", "Sigmoid") or transforms & {b"SOFTMAX", b"LOGISTIC"}:
-            found.add(output)
+            found.add(output.name)
     return found
 
 
-def _sources(graph: onnx.GraphProto, passing: Set[str]) -> dict[str, tuple[onnx.NodeProto, str]]:
-    """For each output, the last node before it that is not `passing`, and that node's output."""
-    producers = {name: node for node in graph.node for name in node.output}
-    sources = {}
+def output_classes(graph: onnx.GraphProto) -> dict[str, tuple[str | int, ...]]:
+    """The classes behind each output of a classifier: its label, or its number for each class."""
+    found, producers, constants = {}, _producers(graph), _constants(graph)
     for output in graph.output:
-        name = output.name
-        # Bounded, because a damaged graph may hold a cycle.
-        for _ in producers:
-            if (node := producers.get(name)) is None:
-                break
-            if node.op_type not in passing or not node.input:
-                sources[output.name] = node, name
-                break
-            name = node.input[0]
-    return sources
+        node = _source(producers, output.name, _PASSING - {"ZipMap"} | {"Normalizer"})
+        lists = [(*a.strings, *a.ints) for a in node.attribute if a.name in _CLASS_LISTS]
+        classes = [label for labels in lists for label in labels]
+        # Where ONNX has no operator for a model, skl2onnx looks its label up in a list.
+        looks_up = node.op_type == "ArrayFeatureExtractor" and node.input[0] in constants
+        if looks_up and _source(producers, node.input[-1], _PASSING).op_type == "ArgMax":
+            classes = numpy_helper.to_array(constants[node.input[0]]).ravel().tolist()
+        found[output.name] = tuple(
+            label.decode(errors="replace") if isinstance(label, bytes) else label
+            for label in classes
+        )
+    return found
 
 
-def unzip_maps(graph: onnx.GraphProto) -> dict[str, list[str]]:
-    """Make each ZipMap output a tensor. Returns the classes that its columns stand for."""
-    producers = {name: node for node in graph.node for name in node.output}
-    classes = {}
+def unzip_maps(graph: onnx.GraphProto) -> bool:
+    """Make each ZipMap output a tensor. Returns whether there was one."""
+    producers, changed = _producers(graph), False
     for output in graph.output:
         chain = [output.name]
         while (node := producers.pop(chain[-1], None)) and node.op_type == "Identity":
             chain.append(node.input[0])
         if node is None or node.op_type != "ZipMap":
             continue
-        labels = [label for a in node.attribute for label in (*a.strings, *a.ints)]
-        classes[output.name] = [
-            label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-            for label in labels
-        ]
+        width, changed = sum(len(a.strings) + len(a.ints) for a in node.attribute), True
         node.CopyFrom(helper.make_node("Identity", list(node.input), list(node.output)))
-        output.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, [None, len(labels)]))
+        output.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, [None, width]))
         for stale in [info for info in graph.value_info if info.name in chain]:
             graph.value_info.remove(stale)
-    return classes
+    return changed
 
 
 def widen_bf16(graph: onnx.GraphProto) -> dict[str, str]:
@@ -102,6 +106,48 @@ def widen_bf16(graph: onnx.GraphProto) -> dict[str, str]:
             edge.name = renamed[narrow] = wide
             edge.type.tensor_type.elem_type = TensorProto.FLOAT
     return renamed
+
+
+def _drops_out(graph: onnx.GraphProto) -> bool:
+    constants = _constants(graph)
+    # Dropout's inputs are the data, the rate and whether it trains.
+    settings = [n.input[1:] for n in graph.node if n.op_type == "Dropout" and len(n.input) == 3]
+    return any(
+        all(
+            name in constants and numpy_helper.to_array(constants[name]).any()
+            for name in names
+            if name
+        )
+        for names in settings
+        if names[1]
+    )
+
+
+def _producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    return {name: node for node in graph.node for name in node.output}
+
+
+def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
+    """The constant tensors whose values are in the model's own file."""
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant":
+            tensors |= {node.output[0]: a.t for a in node.attribute if a.name == "value"}
+    return {name: t for name, t in tensors.items() if t.data_location != TensorProto.EXTERNAL}
+
+
+def _source(
+    producers: Mapping[str, onnx.NodeProto], name: str, passing: Set[str]
+) -> onnx.NodeProto:
+    """The last node before a tensor that is not `passing`; an empty node if there is none."""
+    # Bounded, because a damaged graph may hold a cycle.
+    for _ in producers:
+        if (node := producers.get(name)) is None:
+            break
+        if node.op_type not in passing or not node.input:
+            return node
+        name = node.input[0]
+    return onnx.NodeProto()
 
 
 def _cast(source: str, target: str, element_type: int) -> onnx.NodeProto:

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from batchline.core.errors import InvalidConfig
 from batchline.core.tensors import DTYPES, Datatype, Tensors
+from workers.runtimes import torch_graph
 from workers.runtimes.base import BuiltIn, Description, Tensor
 from workers.runtimes.features import NUMBERS
 from workers.runtimes.torch_device import Placement
@@ -32,6 +33,9 @@ class PytorchRuntime(BuiltIn):
             _tensor(name, value) for name, value in self._named(program.outputs).items()
         )
         return Description(program.inputs, outputs, notes=program.notes)
+
+    def gives_probabilities(self, output: str) -> bool:
+        return self._program.gives_probabilities(self._named(self._program.outputs).get(output))
 
     def stage(self, inputs: Tensors) -> Tensors:
         return {name: self._placement.pin(array) for name, array in inputs.items()}
@@ -60,9 +64,11 @@ class _Exported:
     def __init__(self, file: Path, placement: Placement) -> None:
         with file.open("rb") as stream:
             program = move_to_device_pass(torch.export.load(stream), placement.device)
+        _refuse_training_mode(program.graph_module, file)
         self._module = placement.convert(program.module())
         self._layout = program.call_spec.in_spec
-        values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        nodes = {node.name: node for node in program.graph.nodes}
+        values = {name: node.meta.get("val") for name, node in nodes.items()}
         signature = program.graph_signature
         taken = [spec.arg for spec in signature.input_specs if spec.kind.name == "USER_INPUT"]
         # An argument that is not a tensor was fixed at export, and is passed again as it was.
@@ -72,6 +78,40 @@ class _Exported:
         given = [values.get(name) for name in signature.user_outputs]
         self.outputs = pytree.tree_unflatten(given, program.call_spec.out_spec)
         self.notes = _batch_notes(values[self.inputs[0].name], program.range_constraints)
+        self._probabilities = [
+            values[name]
+            for name in signature.user_outputs
+            if torch_graph.exported_probabilities(nodes.get(name))
+        ]
+        if placement.dtype:
+            self._try_precision(program, values, placement)
+
+    def gives_probabilities(self, output: Any) -> bool:
+        return any(output is value for value in self._probabilities)
+
+    def _try_precision(self, program: Any, values: Mapping[str, Any], placement: Placement) -> None:
+        """A program records its casts, such as `x.float()`, so other datatypes may not run."""
+        saved = pytree.tree_leaves(program.example_inputs or ())
+        examples = dict(zip(self._arguments, saved, strict=False))
+        tensors = {}
+        for name in self._arguments:
+            if name not in self._fixed:
+                like = values[name]
+                shape = [
+                    axis if isinstance(axis, int) else axis.node.hint or 2 for axis in like.shape
+                ]
+                tensor = examples[name] if examples else torch.ones(shape, dtype=like.dtype)
+                dtype = placement.dtype if tensor.is_floating_point() else None
+                tensors[name] = tensor.to(placement.device, dtype)
+        try:
+            with torch.inference_mode():
+                self(tensors)
+        except RuntimeError as error:
+            raise InvalidConfig(
+                f"the program does not run in {placement.dtype}: {str(error)[:200].strip()}. Leave "
+                "precision out; for that precision, convert the model before you export it",
+                "runtime_options.precision",
+            ) from error
 
     def __call__(self, tensors: dict[str, Any]) -> Any:
         flat = [(tensors | self._fixed)[name] for name in self._arguments]
@@ -101,7 +141,11 @@ class _Scripted:
             for argument in arguments
             if "Tensor" in str(argument.type)
         )
+        _refuse_training_mode(module, file)
         self._module = placement.convert(module).eval()
+
+    def gives_probabilities(self, output: Any) -> bool:
+        return torch_graph.scripted_probabilities(self._module)
 
     def __call__(self, tensors: dict[str, Any]) -> Any:
         return self._module(**tensors)
@@ -121,6 +165,15 @@ def _kind(file: Path) -> type[_Exported | _Scripted]:
         "model's code, so save it with torch.export.save, or load it in a python version",
         file.name,
     )
+
+
+def _refuse_training_mode(module: Any, file: Path) -> None:
+    if operator := torch_graph.training_operator(module):
+        raise InvalidConfig(
+            f"its {operator} was recorded in training mode, so its answers would vary from call to "
+            "call; call model.eval() before you export or trace it, and register it again",
+            file.name,
+        )
 
 
 def _by_path(tree: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from batchline.core.signature import TensorSpec
 from batchline.core.tensors import DTYPES, Datatype, Tensors
 from workers.runtimes.base import BuiltIn, Description, Tensor
 from workers.runtimes.features import NUMBERS
+from workers.runtimes.tensorflow_graph import last_operation
 
 # Read at import. Without the first, TensorFlow takes all of a GPU's memory from other models.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -30,10 +31,15 @@ class TensorflowRuntime(BuiltIn):
         if device != "cpu" and int(device.removeprefix("cuda:")) >= gpus:
             problem = f"TensorFlow sees no {device}; install tensorflow[and-cuda]"
             raise InvalidConfig(f"{problem}, or use a worker with --device cpu")
-        key, definition = self._choose_signature(file)
+        key, definition, graph = self._choose_signature(file)
         declared = self.config.signature
         self._inputs = _tensors(definition.inputs, declared.inputs)
         self._outputs = _tensors(definition.outputs, declared.outputs)
+        self._probabilities = {
+            tensor.name
+            for name, tensor in self._outputs.items()
+            if last_operation(graph, definition.outputs[name].name) in ("Softmax", "Sigmoid")
+        }
         with tensorflow.device(self._device):
             # The function does not keep its variables alive; the loaded object does.
             self._loaded = tensorflow.saved_model.load(str(file.parent), tags=["serve"])
@@ -41,6 +47,9 @@ class TensorflowRuntime(BuiltIn):
 
     def describe(self) -> Description:
         return Description(tuple(self._inputs.values()), tuple(self._outputs.values()))
+
+    def gives_probabilities(self, output: str) -> bool:
+        return output in self._probabilities
 
     def predict(self, inputs: Tensors) -> dict[str, Any]:
         with tensorflow.device(self._device):
@@ -51,10 +60,11 @@ class TensorflowRuntime(BuiltIn):
             result = self._function(**arguments)
         return {tensor.name: result[key].numpy() for key, tensor in self._outputs.items()}
 
-    def _choose_signature(self, file: Path) -> tuple[str, Any]:
+    def _choose_signature(self, file: Path) -> tuple[str, Any, Any]:
+        """The signature's key, its definition, and the graph that it belongs to."""
         graphs = SavedModel.FromString(file.read_bytes()).meta_graphs
         definitions = {
-            key: definition
+            key: (definition, graph.graph_def)
             for graph in graphs
             if list(graph.meta_info_def.tags) == ["serve"]
             for key, definition in graph.signature_def.items()
@@ -66,7 +76,7 @@ class TensorflowRuntime(BuiltIn):
             has = ", ".join(sorted(definitions)) or "none; save it with signatures=..."
             problem = f"the model has no serving signature {key!r}; it has {has}"
             raise InvalidConfig(problem, "runtime_options.signature_key")
-        return key, definitions[key]
+        return key, *definitions[key]
 
 
 def _tensors(infos: Any, declared: tuple[TensorSpec, ...]) -> dict[str, Tensor]:

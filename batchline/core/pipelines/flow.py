@@ -86,8 +86,7 @@ class Flow:
         """A trigger fires by being present, which is not what a caller means by `false`."""
         for spec in self._plan.flags:
             if (values := block.tensors.get(spec.name)) is not None:
-                holds_true = values.reshape(len(block), -1).any(1)
-                refused = [i for i, true in zip(block.indexes, holds_true, strict=True) if not true]
+                refused = [i for i, v in zip(block.indexes, values, strict=True) if not v.any()]
                 message = "it triggers a step by being present, so leave it out instead of false"
                 self._failed.update(refused)
                 self._end(refused, InvalidInput(message, spec.name))
