@@ -28,7 +28,7 @@ def body(*blocks, data=DATA, items=({}, {"x": [5, 6]}, {}), **index):
 
 def rows(content, datatype="UINT8", whole_tensors=False):
     signature = Signature(inputs=(TensorSpec(name="x", datatype=datatype, shape=(2,)),))
-    version = SimpleNamespace(signature=signature, whole_tensors=whole_tensors)
+    version = SimpleNamespace(signature=signature, whole_tensors=whole_tensors, axis_in_doubt=False)
     items, _ = native_binary.read_request(content, Limits()).check(version, Limits())
     return [row["x"].tolist() if isinstance(row, dict) else row.code for row in items.rows()]
 

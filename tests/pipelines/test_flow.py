@@ -139,6 +139,17 @@ def test_false_for_an_input_that_only_triggers_is_refused():
     assert called(read, "b") == rows[0]
 
 
+def test_missing_cells_booleans_and_unused_columns_reach_a_step_as_they_would_alone():
+    inputs = [
+        tensor("sex", "STRING", nullable=True),
+        tensor("adult", booleans=True),
+        tensor("id", optional=True, ignored=True),
+    ]
+    plan = Models().add("a", inputs, ["y"]).plan([step("a")], "a")
+    flow = start(plan, {"sex": None, "adult": True, "id": "N1"}, {"sex": "f", "adult": 0})
+    assert plain(Items(2, flow.take_calls()["a"])) == [{"adult": 1}, {"sex": "f", "adult": 0}]
+
+
 def test_item_outside_a_later_steps_bounds_fails_alone():
     models = Models().add("a", ["x"], ["y"]).add("b", [tensor("y", max=10)], ["z"])
     flow = start(models.plan([step("a"), step("b", "a")], "b"), {"x": 1}, {"x": 2})

@@ -38,7 +38,7 @@ def derive_signature(
             raise InvalidConfig(problem, "output")
     wiring = wire(graph, versions, list(inputs.values()))
     for name, spec in inputs.items():
-        if name not in given and spec.default is None:
+        if name not in given and spec.default is None and not spec.ignored:
             inputs[name] = replace(
                 spec, optional=_answers(wiring, versions, inputs.keys() - {name})
             )
@@ -93,6 +93,9 @@ def _named_in_request(joins: Sequence[Join]) -> list[str]:
 
 def _merged(name: str, uses: Sequence[_Use]) -> TensorSpec:
     """What suits every step that takes it."""
+    if all(use.spec.ignored for use in uses):
+        return replace(uses[0].spec, name=name, tensor=None)
+    uses = [use for use in uses if not use.spec.ignored]
     for index, use in enumerate(uses):
         for other in uses[:index]:
             if not can_feed(other.spec, use.spec):
@@ -115,11 +118,18 @@ def _merged(name: str, uses: Sequence[_Use]) -> TensorSpec:
     low = max((spec.min for spec in certain if spec.min is not None), default=None)
     high = min((spec.max for spec in certain if spec.max is not None), default=None)
     shared = specs[0].default if all(s.default == specs[0].default for s in specs) else None
-    nullable = all(spec.nullable for spec in specs)
-    columns = max(spec.columns for spec in specs)
     try:
         return TensorSpec(
-            name, datatype, shape, low, high, shared, nullable=nullable, columns=columns
+            name,
+            datatype,
+            shape,
+            low,
+            high,
+            shared,
+            nullable=all(spec.nullable for spec in specs),
+            columns=max(spec.columns for spec in specs),
+            not_missing=tuple(dict.fromkeys(text for spec in specs for text in spec.not_missing)),
+            booleans=all(spec.booleans for spec in specs),
         )
     except ValueError as error:
         steps = " and ".join(use.step.name for use in uses)

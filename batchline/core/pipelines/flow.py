@@ -5,12 +5,13 @@ import math
 from collections import deque
 from collections.abc import Sequence
 
-from batchline.core.checks import check_columns
+from batchline.core.checks import check_columns, with_nulls
 from batchline.core.errors import BatchlineError, InvalidInput, NoOutput, error_from_code
 from batchline.core.items import Block, Items
 from batchline.core.pipelines.graph import REQUEST, Source
 from batchline.core.pipelines.joins import Meeting, gather
 from batchline.core.pipelines.plan import OUTPUT, Plan
+from batchline.core.tensors import Tensors
 
 
 class Flow:
@@ -158,7 +159,7 @@ class Flow:
         if parameters and not signature.any_parameters:
             known = {spec.name for spec in signature.parameters}
             parameters = {name: value for name, value in parameters.items() if name in known}
-        checked = check_columns(signature, block.tensors, len(block), parameters)
+        checked = check_columns(signature, self._inputs(step, block), len(block), parameters)
         for row, error in checked.errors.items():
             self._refused.append((step, block.indexes[row], error))
             self.fail(step, [block.indexes[row]], error)
@@ -166,6 +167,12 @@ class Flow:
             part.indexes = [block.indexes[row] for row in part.indexes]
             self._calls.setdefault(step, []).append(part)
             self._news.append((Source(step, "inputs"), part.indexes, part))
+
+    def _inputs(self, step: str, block: Block) -> Tensors:
+        """The block's tensors, with a null for each that the caller sent as missing."""
+        if not (nullable := self._plan.null_inputs[step]).inputs:
+            return block.tensors
+        return with_nulls(nullable, block).tensors
 
     def _answer(self, block: Block) -> None:
         names = [spec.name for spec in self._plan.version.signature.outputs]

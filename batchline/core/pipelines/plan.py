@@ -13,7 +13,7 @@ from batchline.core.pipelines.derive import derive_signature, fed_by_request
 from batchline.core.pipelines.graph import REQUEST, Graph, Source
 from batchline.core.pipelines.manifest import MAX_STEPS
 from batchline.core.pipelines.wiring import Feed, Gate, Wiring, wire
-from batchline.core.signature import TensorSpec
+from batchline.core.signature import Signature, TensorSpec
 from batchline.core.versions import Findings, Version
 
 MAX_DEPTH = 8
@@ -65,6 +65,19 @@ class Plan:
                 (triggers if gate else taken).update(feed.names)
         inputs = self.version.signature.inputs
         return tuple(s for s in inputs if s.datatype == "BOOL" and s.name in triggers - taken)
+
+    @cached_property
+    def null_inputs(self) -> dict[str, Signature]:
+        """For each step, the inputs that the request must send, but may send as null."""
+        sent = {s.name for s in self.version.signature.inputs if s.nullable and not s.optional}
+        signatures = {}
+        for step, version in self.versions.items():
+            feeds = [feed for feed in self.gates[step][0].feeds if feed.source == REQUEST]
+            names = {new for feed in feeds for old, new in feed.names.items() if old in sent}
+            signatures[step] = Signature(
+                tuple(s for s in version.signature.inputs if s.name in names)
+            )
+        return signatures
 
     @cached_property
     def after_answer(self) -> frozenset[str]:

@@ -102,7 +102,7 @@ def _input_gate(step: Step, takes: Mapping[str, TensorSpec], offers: Offers, pla
     for selection, (source, names) in zip(step.inputs.selections, gate.feeds, strict=True):
         for old, new in names.items():
             given = offers[source][old]
-            if new in takes and not can_feed(given, takes[new]):
+            if new in takes and not (takes[new].ignored or can_feed(given, takes[new])):
                 raise InvalidConfig(
                     f"its input {new} is {takes[new]}, but {source.label(old)} is {given}", place
                 )
