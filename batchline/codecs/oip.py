@@ -34,6 +34,8 @@ class InferRequest(msgspec.Struct, gc=False):
     outputs: dict[str, Parameters]
     # For the reply: the version of each step, if a pipeline answered.
     steps: dict[str, str] = {}
+    # For the reply: the labels of each output that is asked for as a classification.
+    labels: dict[str, Sequence[object]] = {}
 
     def timeout_ms(self) -> int | None:
         """Triton's `timeout` counts microseconds, and 0 means none."""
@@ -45,7 +47,7 @@ class InferRequest(msgspec.Struct, gc=False):
         return min(-(-microseconds // 1000), DAY_MS)
 
     def check_outputs(self, signature: Signature) -> None:
-        """Refuse, before any work is done, what `present` could not do."""
+        """Refuse, before any work is done, what `present` could not do, and note the labels."""
         for spec in signature.outputs if self.outputs else ():
             options = self.outputs.get(spec.name, {})
             check_tensor_parameters(spec.name, options)
@@ -54,6 +56,8 @@ class InferRequest(msgspec.Struct, gc=False):
                 raise BadRequest("classification must be a number of classes", spec.name)
             if classes and (spec.datatype in TEXTS or spec.datatype == "BOOL"):
                 raise BadRequest(f"classification needs numbers, not {spec.datatype}", spec.name)
+            if classes and spec.shape:
+                self.labels[spec.name] = spec.classes
 
 
 class Output(msgspec.Struct, gc=False):
@@ -126,6 +130,8 @@ def add_input(tensors: Tensors, name: str, array: Array, parameters: Parameters)
 
 
 def from_base64(array: Array, name: str) -> Array:
+    if any(element is None for element in array.flat):
+        raise BadRequest("an element is null, not base64", name[:256])
     try:
         # Line breaks are allowed, as the base64 command writes them.
         plain = [base64.b64decode(b"".join(e.split()), validate=True) for e in as_bytes(array)]
@@ -144,7 +150,9 @@ def present(request: InferRequest, tensors: Tensors, stacked: bool) -> list[Outp
         options = request.outputs.get(name)
         parameters = {}
         if options and options.get("classification"):
-            array = _classify(array, options["classification"], stacked)
+            array = _classify(
+                array, options["classification"], stacked, request.labels.get(name, ())
+            )
         datatype = datatype_of(array)
         if datatype in TEXTS and options and options.get("content_type") == "base64":
             array = object_array([base64.b64encode(e) for e in as_bytes(array)], array.shape)
@@ -162,8 +170,8 @@ def reply_parameters(request: InferRequest, outputs: Sequence[Output]) -> Parame
     return steps | ({"content_type": "pd"} if table and outputs else {})
 
 
-def _classify(array: Array, classes: int, stacked: bool) -> Array:
-    """Each row's highest values as `value:index`, highest first; a tie goes to the lower index."""
+def _classify(array: Array, classes: int, stacked: bool, labels: Sequence[object]) -> Array:
+    """Each row's highest values as `value:index[:label]`; a tie goes to the lower index."""
     rows = array.reshape(len(array) if stacked else 1, -1) if array.size else array.reshape(0, 0)
     whole = rows.dtype.kind in "iu"
     values: Any = rows if whole else rows.astype(np.float64)
@@ -171,4 +179,8 @@ def _classify(array: Array, classes: int, stacked: bool) -> Array:
     best = np.argsort(~values if whole else -values, axis=1, kind="stable")[:, :classes]
     pairs = zip(np.take_along_axis(values, best, 1).flat, best.flat, strict=True)
     texts = [f"{value}:{index}" if whole else f"{value:.6f}:{index}" for value, index in pairs]
+    # One number for two classes is not the first one's score.
+    if labels and rows.shape[1] > 1:
+        placed = zip(texts, best.ravel().tolist(), strict=True)
+        texts = [f"{text}:{labels[at]}" if at < len(labels) else text for text, at in placed]
     return object_array(texts, (len(array), best.shape[1]) if stacked else (len(texts),))

@@ -11,7 +11,7 @@ from batchline.core import options as _options
 from batchline.core.config import STACK, Choice, VersionConfig
 from batchline.core.errors import InvalidConfig, InvalidOutput
 from batchline.core.items import Block
-from batchline.core.signature import Signature, TensorSpec
+from batchline.core.signature import Shape, Signature, TensorSpec
 from batchline.core.tensors import DTYPES, TEXTS, Array, Misfit, Tensors
 from batchline.core.values import to_array
 
@@ -25,6 +25,12 @@ class Stack:
         self.options = options
         # What one item must bring: the model's signature, less any input made here.
         self.signature = signature
+        self._into = {
+            s.name: (s.shape, s.model_shape) for s in signature.inputs if s.reshape is not None
+        }
+        self._back = {
+            s.name: (s.model_shape, s.shape) for s in signature.outputs if s.reshape is not None
+        }
 
     def batches(self, blocks: Sequence[Block], size: int, slack: int) -> Iterator[list[Block]]:
         """Sort blocks, whose parameters are equal, into calls of at most `size` items.
@@ -40,22 +46,22 @@ class Stack:
     def batchify(self, blocks: Sequence[Block]) -> Tensors:
         """The model's inputs for one call: new arrays, which the model may overwrite."""
         names = blocks[0].tensors
-        return {name: np.concatenate([block.tensors[name] for block in blocks]) for name in names}
+        tensors = {name: np.concatenate([b.tensors[name] for b in blocks]) for name in names}
+        return _reshaped(tensors, self._into) if self._into else tensors
 
     def unbatchify(self, outputs: Mapping[str, Any], blocks: Sequence[Block]) -> Mapping[str, Any]:
         """Each output as an array or a list with an entry an item, in the order of `blocks`."""
-        return outputs
+        return _reshaped(outputs, self._back) if self._back else outputs
 
 
 class Whole(Stack):
     """The model has no batch axis: each call is one item, with its tensors as they came."""
 
     def batchify(self, blocks: Sequence[Block]) -> Tensors:
-        (block,) = blocks
-        return {name: array.copy() for name, array in block.row(0).items()}
+        return {name: array[0, ...] for name, array in super().batchify(blocks).items()}
 
     def unbatchify(self, outputs: Mapping[str, Any], blocks: Sequence[Block]) -> Mapping[str, Any]:
-        return {name: [value] for name, value in outputs.items()}
+        return super().unbatchify({name: [value] for name, value in outputs.items()}, blocks)
 
 
 class PadOptions(_options.Options, frozen=True):
@@ -83,6 +89,8 @@ class Pad(Stack):
     def __init__(self, options: PadOptions, signature: Signature) -> None:
         inputs = tuple(spec for spec in signature.inputs if spec.name != options.mask)
         super().__init__(options, structs.replace(signature, inputs=inputs))
+        if self._into or self._back:
+            raise InvalidConfig("a tensor with `reshape` cannot be padded; use stack", "batchifier")
         ragged = [spec for spec in inputs if -1 in spec.shape]
         if not ragged:
             raise InvalidConfig("no input has an axis of any length (-1); use stack", "batchifier")
@@ -237,6 +245,19 @@ def split(blocks: Iterable[Block], size: int) -> Iterator[list[Block]]:
             run, room = [], size
     if run:
         yield run
+
+
+def _reshaped(columns: Mapping[str, Any], changes: Mapping[str, tuple[Shape, Shape]]) -> Tensors:
+    """Give the rows of some columns another shape. Each change is the old shape and the new."""
+    reshaped = dict(columns)
+    for name in changes.keys() & columns.keys():
+        column, (old, new) = np.asarray(columns[name]), changes[name]
+        got = column.shape[1:]
+        if len(got) != len(old) or any(a not in (-1, b) for a, b in zip(old, got, strict=True)):
+            raise InvalidOutput(f"expected shape {list(old)}, got {list(got)}", name)
+        free = (length for axis, length in zip(old, got, strict=True) if axis == -1)
+        reshaped[name] = column.reshape(len(column), *(next(free) if n == -1 else n for n in new))
+    return reshaped
 
 
 def _padded(arrays: Sequence[Array], value: Array) -> Array:

@@ -22,6 +22,7 @@ from batchline.core.tensors import (
 from batchline.core.values import MAX_RANK, as_numbers, to_array
 
 T = TypeVar("T")
+Shape = Annotated[tuple[Annotated[int, Meta(ge=-1)], ...], Meta(max_length=MAX_RANK)]
 
 
 class TensorSpec(Options, frozen=True, dict=True):
@@ -29,7 +30,7 @@ class TensorSpec(Options, frozen=True, dict=True):
 
     name: Annotated[str, Meta(min_length=1, max_length=256)]
     datatype: Datatype
-    shape: Annotated[tuple[Annotated[int, Meta(ge=-1)], ...], Meta(max_length=MAX_RANK)]
+    shape: Shape
     min: int | float | None = None
     max: int | float | None = None
     default: Any = None
@@ -47,12 +48,16 @@ class TensorSpec(Options, frozen=True, dict=True):
     booleans: bool = False
     # Whether the model has no use for this input, so that any value is taken and dropped.
     ignored: bool = False
+    # The shape inside the model, if that differs. Axes of any length pair up in order.
+    reshape: Shape | None = None
 
     def __post_init__(self) -> None:
         if self.ignored and not self.optional:
             raise ValueError("an input that is ignored must be optional")
         if self.booleans and self.datatype not in FLOATS and self.datatype not in INTEGER_RANGES:
             raise ValueError(f"{self.datatype} cannot take booleans as numbers")
+        if len({(s.count(-1), math.prod(s)) for s in (self.shape, self.model_shape)}) > 1:
+            raise ValueError(f"{list(self.shape)} cannot be reshaped to {list(self.model_shape)}")
         if self.columns and self.shape != (len(self.columns),):
             raise ValueError(
                 f"{len(self.columns)} columns need the shape [{len(self.columns)}], "
@@ -75,6 +80,11 @@ class TensorSpec(Options, frozen=True, dict=True):
     def model_name(self) -> str:
         """The tensor's name inside the model."""
         return self.tensor or self.name
+
+    @property
+    def model_shape(self) -> tuple[int, ...]:
+        """One item's shape inside the model."""
+        return self.shape if self.reshape is None else self.reshape
 
     def __str__(self) -> str:
         return f"{self.datatype} of shape {list(self.shape)}"

@@ -21,11 +21,24 @@ _BACKENDS = {
     "tensorflow": ("tensorflow", "model.savedmodel"),
     "tensorflow_savedmodel": ("tensorflow", "model.savedmodel"),
 }
-_REMEDIES = {
-    "instance_group": "choose devices and copies with workers and pools",
-    "label_filename": "give the labels to a translator",
-    "ensemble_scheduling": "register each step as a model",
+# These say where, when or how fast a model runs, or describe it. They change no answer.
+_HARMLESS = {
+    "": "name instance_group model_warmup response_cache metric_tags model_metrics",
+    "input.": "format",
+    "optimization.": "graph priority cuda input_pinned_memory output_pinned_memory "
+    "gather_kernel_buffer_threshold eager_batching",
+    "dynamic_batching.": "preferred_batch_size preserve_ordering priority_levels "
+    "default_priority_level priority_queue_policy",
+    "dynamic_batching.default_queue_policy.": "allow_timeout_override",
 }
+# So do these parameters of the backends. They are in lower case here.
+_HARMLESS_PARAMETERS = (
+    "inter_op_thread_count execution_mode enable_mem_arena enable_mem_pattern "
+    "memory.enable_memory_arena_shrinkage cudnn_conv_algo_search arena_extend_strategy "
+    "gpu_mem_limit inference_mode disable_optimized_execution disable_cudnn enable_nvfuser "
+    "enable_weight_sharing enable_cache_cleaning enable_jit_executor enable_jit_profiling "
+    "enable_tensor_fuser tf_num_intra_threads tf_num_inter_threads tf_use_per_session_threads"
+)
 
 
 class _Settings:
@@ -34,7 +47,8 @@ class _Settings:
     def __init__(self, fields: Any, place: str = "") -> None:
         if not isinstance(fields, dict):
             raise InvalidConfig(f"{place.rstrip('.')}: expected {{ ... }}", MARKER)
-        self._fields: Message = dict(fields)
+        harmless = _HARMLESS.get(place, "").split()
+        self._fields: Message = {key: fields[key] for key in fields if key not in harmless}
         self._place = place
         self._inner: list[_Settings] = []
         self._refused: list[str] = []
@@ -78,7 +92,6 @@ class _Settings:
 def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfig]:
     """The files of the version that Triton would serve, and the config with its settings."""
     settings = _Settings(parse_pbtxt(read_text(files[MARKER], MARKER), MARKER))
-    settings.text("name")
     carried: dict[str, Any] = {"runtime_options": {}}
     model = settings.text("default_model_filename")
     for key in ("platform", "backend"):
@@ -89,18 +102,24 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
             settings.refuse(f"{key} {backend!r}")
     size = settings.number("max_batch_size")
     carried["signature"] = {
-        f"{side}s": _tensors(settings, side, carried.get("runtime")) for side in ("input", "output")
+        f"{side}s": _tensors(settings, side, carried.get("runtime"), size > 0, files)
+        for side in ("input", "output")
     }
     carried["batching"] = _batching(settings) | ({"max_items": size} if size else {})
     # With no tensors either, Triton reads the batch axis from the model, as happens here.
     if size or any(carried["signature"].values()):
         carried["batchifier"] = "stack" if size else "none"
-    _read_resources(settings, carried["runtime_options"])
+    _read_parameters(settings, carried["runtime_options"])
+    # Opening it is enough to have its unknown fields refused.
+    settings.messages("optimization")
+    for policy in settings.messages("model_transaction_policy"):
+        if policy.flag("decoupled"):
+            policy.refuse("decoupled")
     version = _version(settings, files)
     if refused := list(dict.fromkeys(settings.refused())):
-        remedies = [f"; {text}" for key, text in _REMEDIES.items() if key in "".join(refused)]
+        remedy = "; register each step as a model" if "ensemble_scheduling" in refused else ""
         problem = f"cannot honour {', '.join(refused[:30])}; remove what the model can do without"
-        raise InvalidConfig(problem + "".join(remedies), MARKER)
+        raise InvalidConfig(problem + remedy, MARKER)
     if version is None:
         raise InvalidConfig("found no numbered folder beside it, such as 1/model.onnx", MARKER)
     files = below(files, f"{version}/")
@@ -113,23 +132,24 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
     return files, carry_over(carried, given, MARKER)
 
 
-def _tensors(settings: _Settings, side: str, runtime: str | None) -> list[dict[str, Any]]:
+def _tensors(
+    settings: _Settings, side: str, runtime: str | None, batched: bool, files: Files
+) -> list[dict[str, Any]]:
     specs = []
     for tensor in settings.messages(side):
         name, datatype = tensor.text("name"), tensor.text("data_type").removeprefix("TYPE_")
         spec: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.numbers("dims")}
-        # It only describes the tensor to clients.
-        tensor.text("format")
         spec["optional"] = tensor.flag("optional")
         for flag in ("is_shape_tensor", "allow_ragged_batch", "is_non_linear_format_io"):
             if tensor.flag(flag):
                 tensor.refuse(flag)
         for reshape in tensor.messages("reshape"):
-            shape = reshape.numbers("shape")
-            # Triton has no scalars, and spells one as [1] reshaped to [].
-            if shape != spec["shape"] and (shape or spec["shape"] != [1]):
-                tensor.refuse("reshape")
-            spec["shape"] = shape
+            spec["reshape"] = reshape.numbers("shape")
+        # Triton spells a scalar so. Its clients send [N, 1], which counts as N scalars here too.
+        if batched and side == "input" and (spec["shape"], spec.get("reshape")) == ([1], []):
+            spec["shape"] = spec.pop("reshape")
+        if labels := tensor.text("label_filename"):
+            spec["classes"] = _labels(files, labels)
         # TorchScript's tensors go by position, as in INPUT__0.
         if runtime == "pytorch" and (numbered := re.fullmatch(r".*__([0-9]{1,4})", name)):
             position = int(numbered[1])
@@ -141,9 +161,6 @@ def _tensors(settings: _Settings, side: str, runtime: str | None) -> list[dict[s
 def _batching(settings: _Settings) -> dict[str, Any]:
     batching: dict[str, Any] = {}
     for dynamic in settings.messages("dynamic_batching"):
-        # A preference in Triton too, and each caller's results are always in order.
-        dynamic.numbers("preferred_batch_size")
-        dynamic.flag("preserve_ordering")
         batching["max_delay_ms"] = dynamic.number("max_queue_delay_microseconds") / 1000
         for policy in dynamic.messages("default_queue_policy"):
             if policy.text("timeout_action") not in ("", "REJECT"):
@@ -153,20 +170,22 @@ def _batching(settings: _Settings) -> dict[str, Any]:
     return {key: value for key, value in batching.items() if value}
 
 
-def _read_resources(settings: _Settings, options: dict[str, Any]) -> None:
-    for group in settings.messages("instance_group"):
-        group.text("name")
-        if group.number("count") > 1:
-            group.refuse("count")
-        if group.text("kind") not in ("", "KIND_AUTO", "KIND_CPU"):
-            group.refuse("kind")
+def _read_parameters(settings: _Settings, options: dict[str, Any]) -> None:
     for parameter in settings.messages("parameters"):
         key = parameter.text("key")
         value = "".join(inner.text("string_value") for inner in parameter.messages("value"))
-        if key.lower() != "intra_op_thread_count" or not re.fullmatch(r"[0-9]{1,4}", value):
+        if key.lower() == "intra_op_thread_count" and re.fullmatch(r"[0-9]{1,4}", value):
+            options |= {"threads": int(value)} if int(value) else {}
+        elif key == "TF_SIGNATURE_DEF":
+            options["signature_key"] = value
+        elif key.lower() not in _HARMLESS_PARAMETERS.split():
             parameter.refuse(key)
-        elif int(value):
-            options["threads"] = int(value)
+
+
+def _labels(files: Files, name: str) -> list[str]:
+    if name not in files:
+        raise InvalidConfig(f"label_filename: the folder has no {name[:200]!r}", MARKER)
+    return read_text(files[name], name).rstrip().splitlines()
 
 
 def _version(settings: _Settings, files: Files) -> int | None:

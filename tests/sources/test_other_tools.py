@@ -2,13 +2,20 @@
 
 import json
 
+import numpy as np
 import pytest
+from onnx.helper import make_node
 
+from batchline.core.config import parse_config
 from batchline.core.errors import BatchlineError
 from batchline.core.options import to_data
+from registry.sources import prepare
 from tests.sources.prepared import prepared
 from tests.support import models
-from tests.support.models import tensor, write_files
+from tests.support.executors import executor_for, run
+from tests.support.inspected import loaded
+from tests.support.models import edge, tensor, write_files
+from tests.translators.test_served import png
 
 TRITON = """
 # Exported for production
@@ -63,6 +70,66 @@ def test_triton_folder_is_served(stack, tmp_path):
     assert reply["results"][0]["outputs"]["y"] == models.linear([1, 2, 3, 4]).tolist()
 
 
+def test_triton_settings_that_change_no_answer_are_left(tmp_path):
+    harmless = """
+        instance_group [{ count: 2 kind: KIND_GPU gpus: [0, 1] }]
+        model_warmup { name: "zeros" batch_size: 1 } response_cache { enable: true }
+        optimization { graph { level: 1 } cuda { graphs: true } }
+        model_transaction_policy { decoupled: false }
+        parameters { key: "execution_mode" value: { string_value: "0" } }
+    """
+    assert prepared(triton(tmp_path / "a", TRITON + harmless)) == prepared(triton(tmp_path / "b"))
+
+
+def pooling_folder(folder, batched):
+    """An image model with the two ways of reshaping that Triton's quickstart has used."""
+    nodes = [make_node("GlobalAveragePool", ["data"], ["scores"])]
+    batch, one = ("batch", "") if batched else (1, "1,")
+    ends = [edge("data", shape=[batch, 3, 2, 2])], [edge("scores", shape=[batch, 3, 1, 1])]
+    models.save_onnx(folder / "1", models.onnx_graph(nodes, *ends))
+    settings = f"""
+        platform: "onnxruntime_onnx" max_batch_size: {8 * batched}
+        input {{ name: "data" data_type: TYPE_FP32 format: FORMAT_NCHW dims: [3, 2, 2]
+                 reshape {{ shape: [{one} 3, 2, 2] }} }}
+        output {{ name: "scores" data_type: TYPE_FP32 dims: [3]
+                  reshape {{ shape: [{one} 3, 1, 1] }} label_filename: "colours.txt" }}
+    """
+    return write_files(
+        folder, {"config.pbtxt": settings, "colours.txt": "RED\r\nGREEN\r\nBLUE\r\n"}
+    )
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_triton_clients_keep_their_shapes_and_get_labels(stack, tmp_path, batched):
+    name, rows = f"pooling-{batched}".lower(), [1] * batched
+    stack.register(name, pooling_folder(tmp_path, batched))
+    data = {"name": "data", "datatype": "FP32", "shape": [*rows, 3, 2, 2], "data": [*range(12)]}
+
+    def output(**asked):
+        reply = stack.http.post(f"/v2/models/{name}/infer", json={"inputs": [data], **asked})
+        return [reply.json()["outputs"][0][key] for key in ("shape", "data")]
+
+    assert output() == [[*rows, 3], [1.5, 5.5, 9.5]]
+    best = output(outputs=[{"name": "scores", "parameters": {"classification": 2}}])
+    assert best == [[*rows, 2], ["9.500000:2:BLUE", "5.500000:1:GREEN"]]
+
+
+def test_translator_gets_a_triton_folders_shapes_and_labels(tmp_path):
+    options = {"mean": [0], "std": [1], "activation": "softmax"}
+    given = parse_config({"translator": {"name": "image-classification", "options": options}})
+    with prepare([pooling_folder(tmp_path, batched=False)], given) as source:
+        (row,) = loaded(source.folder, to_data(source.config)).run({"image": png("lime")})
+    assert row["labels"][0] == "GREEN"
+
+
+def test_reshaped_axes_of_any_length_pair_up_in_order():
+    flat = tensor("x", shape=[-1, 4], reshape=[2, -1, 2])
+    executor = executor_for(lambda inputs: {"y": inputs["x"]}, [flat], [flat | {"name": "y"}])
+    x = np.arange(12).reshape(3, 4).tolist()
+    assert run(executor, {"x": x}, {"x": x}) == [{"y": x}] * 2
+    assert executor.runtime.calls == [{"x": (2, 2, 3, 2)}]
+
+
 def test_triton_without_batching_has_whole_tensors_and_may_pin_a_version(tmp_path):
     text = TRITON.replace(": 16", ": 0") + "version_policy: { specific: { versions: [2] } }"
     files, config = prepared(triton(tmp_path, text))
@@ -72,12 +139,17 @@ def test_triton_without_batching_has_whole_tensors_and_may_pin_a_version(tmp_pat
 @pytest.mark.parametrize(
     ("addition", "message"),
     [
-        ("sequence_batching { } response_cache { }", "honour sequence_batching, response_cache"),
-        ("dynamic_batching { priority_levels: 2 }", "dynamic_batching.priority_levels"),
-        ("instance_group { count: 4 }", "instance_group.count.*workers"),
+        ("sequence_batching { } batch_input { }", "honour sequence_batching, batch_input"),
+        ("dynamic_batching { made_up: 2 }", "dynamic_batching.made_up"),
+        ("optimization { execution_accelerators { } }", "optimization.execution_accelerators"),
+        ("model_transaction_policy { decoupled: true }", "model_transaction_policy.decoupled"),
+        ('output { name: "z" label_filename: "../x" }', "label_filename: the folder has no '../x'"),
         ('backend: "tensorrt"', "backend 'tensorrt'"),
         ('parameters { key: "arena" }', "parameters.arena"),
-        ('input { name: "z" dims: [4] reshape { shape: [2, 2] } }', "input.reshape"),
+        (
+            'input { name: "z" data_type: TYPE_FP32 dims: [4] reshape { shape: [2, 3] } }',
+            r"\[4\] cannot be reshaped to \[2, 3\]",
+        ),
         ("version_policy { all {} }", "version_policy"),
         ("max_batch_size: many", "max_batch_size: expected whole numbers"),
         ("input: 3", "input: expected"),

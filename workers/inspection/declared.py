@@ -133,6 +133,7 @@ def _check_facts(spec: TensorSpec, tensor: Tensor, place: str) -> None:
 def _check_agreement(
     config: VersionConfig, spec: TensorSpec, tensor: Tensor, place: str, may_widen: bool
 ) -> None:
+    spec = TensorSpec(spec.name, spec.datatype, spec.model_shape)
     shape = item_shape(config, tensor)
     datatype_fits = tensor.datatype is None or spec.datatype in (tensor.datatype, *tensor.also)
     if datatype_fits and (shape is None or _fits(spec.shape, shape, may_widen)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Set
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -58,7 +59,7 @@ def output_classes(graph: onnx.GraphProto) -> dict[str, tuple[str | int, ...]]:
     for output in graph.output:
         node = _source(producers, output.name, _PASSING - {"ZipMap"} | {"Normalizer"})
         lists = [(*a.strings, *a.ints) for a in node.attribute if a.name in _CLASS_LISTS]
-        classes = [label for labels in lists for label in labels]
+        classes: list[Any] = [label for labels in lists for label in labels]
         # Where ONNX has no operator for a model, skl2onnx looks its label up in a list.
         looks_up = node.op_type == "ArrayFeatureExtractor" and node.input[0] in constants
         if looks_up and _source(producers, node.input[-1], _PASSING).op_type == "ArgMax":
@@ -132,7 +133,8 @@ def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Constant":
-            tensors |= {node.output[0]: a.t for a in node.attribute if a.name == "value"}
+            values = [a.t for a in node.attribute if a.name == "value"]
+            tensors.update(zip(node.output, values, strict=False))
     return {name: t for name, t in tensors.items() if t.data_location != TensorProto.EXTERNAL}
 
 
