@@ -51,7 +51,8 @@ class Hub:
         self._attached = False
         self.loop = asyncio.get_running_loop()
         self._watch = Watch(self._producer)
-        jobs = (self._producer.run(), self.streams.run(), self._listen(), self._keep_up())
+        readers = self._listen(), self._listener.read_large(), self.streams.run()
+        jobs = (*self._producer.jobs(), *readers, self._keep_up())
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
     @tracing.queued
@@ -165,7 +166,7 @@ class Hub:
             try:
                 if self._attached and not await self._listener.announce():
                     self._listener.fail_all(_LOST)
-                self._producer.short_of_memory = await self.in_thread(upkeep)
+                self._producer.note_memory(await self.in_thread(upkeep))
                 await self.flush_counts()
             except REDIS_ERRORS as error:
                 logger.debug("upkeep failed: %s", error)

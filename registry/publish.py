@@ -127,6 +127,15 @@ def mark_ready(version: ModelVersion, config: VersionConfig, findings: Findings)
 
 
 @transaction.atomic
+def record_retest(version: ModelVersion, findings: Findings) -> None:
+    """Store what a new test of a ready version's batching found, unless it has been deleted."""
+    RegisteredModel.lock(version.model_id)
+    if row := ModelVersion.objects.filter(pk=version.pk).first():
+        row.findings = findings
+        row.save(update_fields=["findings_json"])
+
+
+@transaction.atomic
 def mark_failed(version: ModelVersion, error: str) -> None:
     """Fail a pending version, and delete its files unless another version has them."""
     row = _pending(version)

@@ -8,9 +8,10 @@ import redis
 
 from batchline.core.errors import WorkerCrashed
 from batchline.store.challengers import wake_worker
-from batchline.store.claims import Claim, Settlement
+from batchline.store.claims import Claim
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.counters import Counters, add_counts
+from batchline.store.settlements import Settlement
 from workers.board import Board
 from workers.shelf import Held
 from workers.turn import Turn

@@ -4,13 +4,15 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 
 import redis
 
 from batchline.core.errors import WorkerCrashed
-from batchline.store.claims import Claim, ClaimedEntry, Claims, Settlement, Unregistered
+from batchline.store.claims import Claim, ClaimedEntry, Claims, Unregistered
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.counters import Counters, add_counts
+from batchline.store.settlements import Settlement
 from batchline.store.streams import StreamWriter
 from workers.aside import Aside
 from workers.board import Board
@@ -19,7 +21,7 @@ from workers.pace import BACKGROUND_SECONDS, QUICK_SECONDS
 from workers.rolling.batch import Tools
 from workers.rolling.turns import RollingTurns
 from workers.shelf import Held, Shelf
-from workers.turn import Turn, one_by_one
+from workers.turn import Turn, batch_groups, one_by_one
 from workers.yielding import Sliced, Yielding
 
 logger = logging.getLogger(__name__)
@@ -27,6 +29,9 @@ logger = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.2
 _COUNTS_SECONDS = 0.2
 _TOP_UP_SECONDS = 0.001
+# After this long, a turn starts no further key's batch, so that finished results are delivered.
+_KEYS_SECONDS = 0.05
+_KEY_OF_ENTRY = attrgetter("state.key")
 _MAX_DEATHS = 2
 # How long a stopping worker keeps trying to deliver results to a Redis that is away.
 _LAST_TRY_SECONDS = 5
@@ -146,18 +151,28 @@ class Engine:
             self._idle = not self._has_more(claim)
             return
         else:
-            entries = self._fill(claim, held)
-            self._unsettled = Settlement(claim.queue, [entry.id for entry in entries])
-            turn = Turn(held, self._board, self._counters, self._unsettled)
-            turn.run([work for entry in entries for work in entry.work])
-            seconds = self._unsettled.seconds
-            self._keep_pace(held, self._unsettled, QUICK_SECONDS)
-            self._idle = not self._has_more(claim)
-            if self._idle and self._unsettled.ran == 1:
-                self._claims.reply_ahead(self._unsettled)
+            self._unsettled = done = self._run_live(claim, held)
+            seconds = done.seconds
+            self._keep_pace(held, done, QUICK_SECONDS)
+            self._idle = not (done.returned or self._has_more(claim))
+            if self._idle and done.ran == 1:
+                self._claims.reply_ahead(done)
         self._lanes.charge(lane, seconds)
         if lane == "live":
             self._yielding.ran_live()
+
+    def _run_live(self, claim: Claim, held: Held) -> Settlement:
+        """Run a claim. If each key needs a call of its own, put back what would wait too long."""
+        done, finished = Settlement(claim.queue), []
+        turn = Turn(held, self._board, self._counters, done)
+        for entries in batch_groups(held, self._fill(claim, held), _KEY_OF_ENTRY):
+            if done.seconds < _KEYS_SECONDS:
+                turn.run([work for entry in entries for work in entry.work])
+                finished += [entry.id for entry in entries]
+            else:
+                done.returned += [entry.id for entry in entries]
+        done.finished = finished
+        return done
 
     def _has_more(self, claim: Claim) -> bool:
         """If not, settling finds out whether other work waits, which saves an empty claim."""
@@ -222,7 +237,7 @@ class Engine:
         for position, work in one_by_one(entry.work, state.position):
             stopping = self._stopping()
             guilty = position == state.position and state.deaths >= _MAX_DEATHS
-            self._unsettled.record_progress(entry, position, running=not (stopping or guilty))
+            self._unsettled.record_progress(entry.id, position, running=not (stopping or guilty))
             if not self._settle() or stopping:
                 break
             self._unsettled = Settlement(queue)
@@ -232,7 +247,7 @@ class Engine:
             else:
                 turn.run([work])
             # If the next settling has to be repeated, this item's result still counts as done.
-            self._unsettled.record_progress(entry, position + 1, running=False)
+            self._unsettled.record_progress(entry.id, position + 1, running=False)
         else:
             self._unsettled.finished = [entry.id]
         return time.monotonic() - started

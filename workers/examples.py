@@ -1,8 +1,10 @@
 """Run a version's examples, and compare what comes out with what they expect."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Protocol
 
+import msgspec
 import numpy as np
 
 from batchline.core.checks import check_rows
@@ -23,6 +25,11 @@ class Runner(Protocol):
     version: Version
 
     def run(self, blocks: Sequence[Block], /) -> Items: ...
+
+
+def examples_digest(examples: Sequence[Example]) -> str:
+    """A short text that changes when the examples do."""
+    return hashlib.sha256(msgspec.json.encode(examples)).hexdigest()[:16]
 
 
 def check_examples(executor: Runner, examples: Sequence[Example]) -> None:

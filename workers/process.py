@@ -8,7 +8,7 @@ import time
 
 from django.conf import settings
 
-from batchline.store.claims import Claims
+from batchline.store.claims import CLAIM_BYTES, Claims
 from batchline.store.connection import connect
 from batchline.store.workers import Membership
 from workers.board import Board
@@ -35,7 +35,9 @@ class WorkerProcess:
         consumer = f"{worker}.{board.life + 1}"
         client = connect(settings.BATCHLINE_REDIS_URL)
         shelf = Shelf(client, Membership(client, consumer), pool, device, board)
-        self._engine = Engine(client, Claims(client, consumer, pool), shelf, board, self._stopping)
+        # A GPU takes several batches at once, to prepare one while it runs another.
+        claims = Claims(client, consumer, pool, CLAIM_BYTES * (1 if device == "cpu" else 4))
+        self._engine = Engine(client, claims, shelf, board, self._stopping)
         self._engine.connect()
         board.life += 1
         # What start-up made lives as long as the process, so the collector need not walk it again.

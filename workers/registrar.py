@@ -1,4 +1,4 @@
-"""A worker converges on the registry: it tries pending versions and runs alias gates."""
+"""A worker converges on the registry: it tries versions, follows edits and runs alias gates."""
 
 import logging
 import threading
@@ -7,22 +7,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 import redis
 from django.db import DatabaseError, InterfaceError, connection
 from django.utils import timezone
 from msgspec.structs import replace
 
-from batchline.core.config import VersionConfig
-from batchline.core.errors import BatchlineError, Unavailable
+from batchline.core.errors import BatchlineError, Cancelled, Unavailable
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import read_epoch
 from registry import publish
 from registry.artifacts import local_folder
 from registry.models import AliasMove, ModelVersion
 from registry.models.fields import Leased
+from workers.examples import examples_digest
 from workers.gate import Gate
-from workers.inspection import inspect_version
+from workers.inspection import inspect_version, retest_version
 from workers.pipelines import try_pipeline
 from workers.shelf import Shelf
 
@@ -49,6 +48,7 @@ class Registrar:
         # The owner is one life of the worker's process, named WORKER.LIFE.
         self._gate = Gate(client, owner.rpartition(".")[0], pool, shelf)
         self._followed: set[AliasMove] = set()
+        self._retests: list[ModelVersion] = []
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="registrar", daemon=True)
 
@@ -79,6 +79,10 @@ class Registrar:
                     if latest != epoch or ended or loaded != followed:
                         self._follow_edits()
                     epoch, followed = latest, set(loaded)
+                    # Each loads its model a second time, so they take turns.
+                    for row in self._retests:
+                        if not self._jobs:
+                            self._start(self._retest, row)
             except (*_OUTAGES, *REDIS_ERRORS) as error:
                 logger.debug("could not read the registry: %s", error)
                 connection.close()
@@ -100,9 +104,12 @@ class Registrar:
         for kind, job in kinds:
             room = _MAX_JOBS - sum(isinstance(row, kind) for row in self._jobs)
             for row in kind.objects.filter(**waiting).select_related("model").order_by("pk")[:room]:
-                if row not in self._jobs and row.take_lease(self._owner):
-                    self._jobs[row] = threading.Thread(target=_do, args=[job, row], daemon=True)
-                    self._jobs[row].start()
+                self._start(job, row)
+
+    def _start(self, job: Callable[[Any], None], row: Leased) -> None:
+        if row not in self._jobs and row.take_lease(self._owner):
+            self._jobs[row] = threading.Thread(target=_do, args=[job, row], daemon=True)
+            self._jobs[row].start()
 
     def _follow_gates(self) -> None:
         """Take part, once, in each gate that this worker does not lead."""
@@ -113,20 +120,34 @@ class Registrar:
 
     def _follow_edits(self) -> None:
         executors = self._shelf.executors()
-        rows = ModelVersion.objects.filter(uid__in=executors).values_list(
-            "uid", "status", "config_json"
-        )
-        for uid, status, text in rows:
-            if status == ModelVersion.Status.FAILED:
+        self._retests.clear()
+        for row in ModelVersion.objects.filter(uid__in=executors).select_related("model"):
+            if row.status == ModelVersion.Status.FAILED:
                 continue
-            version = executors.pop(uid).version
-            if (
-                status == ModelVersion.Status.READY
-                and text != msgspec.json.encode(version.config).decode()
-            ):
-                config = msgspec.json.decode(text, type=VersionConfig)
-                self._shelf.update(replace(version, config=config))
+            held = executors.pop(row.uid).version
+            if row.status != ModelVersion.Status.READY:
+                continue
+            if (version := row.snapshot()) != held:
+                self._shelf.update(version)
+            tried = version.findings.untested_with
+            if tried is not None and tried != examples_digest(version.config.examples):
+                self._retests.append(row)
         self._shelf.drop(executors)
+
+    def _retest(self, row: ModelVersion) -> None:
+        """Test the batching of a version that ran items alone for want of examples."""
+        row.refresh_from_db()
+        assert row.artifact
+        version = row.snapshot()
+        if version.findings.untested_with not in (None, examples_digest(version.config.examples)):
+            with suppress(Cancelled):
+                folder = local_folder(row.artifact)
+                found = retest_version(version, folder, self._device, self._keep_going)
+                publish.record_retest(row, found)
+        row.drop_lease(self._owner)
+
+    def _keep_going(self) -> bool:
+        return not self._stopped.is_set()
 
     def _try_version(self, row: ModelVersion) -> None:
         assert row.artifact
@@ -136,12 +157,8 @@ class Registrar:
                 try_pipeline(version, self._shelf)
                 config, findings = version.config, version.findings
             else:
-                config, findings = inspect_version(
-                    version,
-                    local_folder(row.artifact),
-                    self._device,
-                    lambda: not self._stopped.is_set(),
-                )
+                folder = local_folder(row.artifact)
+                config, findings = inspect_version(version, folder, self._device, self._keep_going)
                 version = replace(version, config=config, findings=findings)
                 self._shelf.load(version.uid, (version, row.artifact)).result()
         except Unavailable:

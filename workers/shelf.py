@@ -145,7 +145,7 @@ class Shelf:
             return {u: h.model for u, h in self._held.items() if isinstance(h.model, Executor)}
 
     def update(self, version: Version) -> None:
-        """Follow an edit of a version's batching, without loading it again."""
+        """Follow an edit of a version's batching, or a new test of it, without loading it again."""
         with self._lock:
             held = self._held.get(version.uid)
             if held and isinstance(held.model, Executor):

@@ -2,16 +2,17 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
-from typing import Self
+from operator import attrgetter
+from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
 from batchline.core.errors import BatchlineError, InvalidInput
 from batchline.core.items import Block
-from batchline.store.claims import Settlement, Work
 from batchline.store.counters import Counters
+from batchline.store.settlements import Settlement, Work
 from inference import tracing
 from inference.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from workers.board import Board
@@ -19,6 +20,8 @@ from workers.execute import Executor
 from workers.shelf import Held
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class Turn:
@@ -43,7 +46,8 @@ class Turn:
             else:
                 wanted.append(work)
         if wanted and isinstance(model, Executor):
-            self._execute(model, wanted, started)
+            for group in batch_groups(self._held, wanted, attrgetter("key")):
+                self._execute(model, group, time.monotonic())
         self._settlement.seconds += time.monotonic() - started
 
     def fail(self, work: Work, indexes: list[int], error: BatchlineError) -> None:
@@ -97,6 +101,16 @@ class Turn:
                 tensors = {name: array[begin:end] for name, array in block.tensors.items()}
                 self._settlement.succeed(wanted[owner], indexes, tensors)
                 begin = end
+
+
+def batch_groups(held: Held, claimed: list[T], key_of: Callable[[T], str]) -> Iterable[list[T]]:
+    """Split what was claimed into the groups that may share a batch: one, or one for each key."""
+    if not isinstance(held.model, Executor) or held.model.version.mixes_keys:
+        return (claimed,)
+    by_key: dict[str, list[T]] = {}
+    for each in claimed:
+        by_key.setdefault(key_of(each), []).append(each)
+    return by_key.values()
 
 
 def one_by_one(claimed: Sequence[Work], skip: int) -> Iterator[tuple[int, Work]]:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from batchline.store.claims import ClaimedEntry, Work
+from batchline.store.claims import ClaimedEntry
+from batchline.store.settlements import Work
 from workers.pace import QUICK_SECONDS
 
 # A worker that has run a live batch this recently expects another.

@@ -9,17 +9,28 @@ import msgspec
 import redis
 from msgspec.structs import replace
 
-from batchline.core.errors import BatchlineError, Cancelled
+from batchline.core.errors import InvalidOutput, Unavailable
 from batchline.core.items import Block
-from batchline.core.tensors import Tensors
 from batchline.store import keys, messages
+from batchline.store.connection import REDIS_ERRORS
 from batchline.store.lines import Line
 from batchline.store.loans import Loan, borrow
-from batchline.store.messages import Outcome, Part
-from batchline.store.requests import OVERDUE
-from batchline.store.scripts import CLAIM, SETTLE, SETTLE_STORED, Command
+from batchline.store.messages import Part
+from batchline.store.scripts import (
+    CLAIM,
+    RESULT_PIECE,
+    SETTLE,
+    SETTLE_STORED,
+    STORE_RESULTS,
+    Command,
+)
+from batchline.store.settlements import Settlement, Work
 
-_ABANDONED = Cancelled("the caller no longer waits")
+# A claim holds no more, unless its first entry does. Other versions wait while it runs.
+CLAIM_BYTES = 64 * 2**20
+# How often large results may fail to reach a Redis that answers everything else.
+_MAX_TRIES = 3
+_UNDELIVERED = InvalidOutput("the result is too large to be sent to Redis in time")
 
 
 class Unregistered(Exception):
@@ -30,6 +41,7 @@ class EntryState(msgspec.Struct, gc=False):
     items: int
     since: int
     blobs: str
+    key: str = ""
     # Where results go: a web process's address; if empty, the stored request.
     reply: str = ""
     # The requests, and the items by request, whose callers no longer wait.
@@ -42,21 +54,6 @@ class EntryState(msgspec.Struct, gc=False):
     suspect: bool = False
     position: int = 0
     deaths: int = 0
-
-
-class Work(msgspec.Struct, gc=False):
-    """Some items of one request, as claimed. Times are on this process's monotonic clock."""
-
-    request: str
-    reply: str
-    block: Block
-    outputs: tuple[str, ...]
-    since: float
-    deadline: float
-    abandoned: bool
-
-    def reason_to_skip(self, now: float) -> BatchlineError | None:
-        return OVERDUE if now >= self.deadline else _ABANDONED if self.abandoned else None
 
 
 class ClaimedEntry(msgspec.Struct, gc=False):
@@ -74,83 +71,20 @@ class Claim(msgspec.Struct, gc=False):
     more: bool
 
 
-class Settlement:
-    """Results to deliver, and the entries that they finish."""
-
-    def __init__(self, queue: str, finished: Sequence[str] = ()) -> None:
-        self.queue = queue
-        self.finished = finished
-        self.seconds = 0.0
-        self.ran = 0
-        # How many of this version's items the worker would run in one short turn.
-        self.quick_items = 0
-        self.progress: dict[str, object] | None = None
-        self._replies: dict[str, list[Outcome]] = {}
-        self._stored: list[tuple[str, list[int], str]] = []
-        self._stored_values: list[bytes] = []
-
-    def succeed(self, work: Work, indexes: list[int], tensors: Tensors) -> None:
-        if work.outputs:
-            tensors = {name: tensors[name] for name in work.outputs if name in tensors}
-        if work.reply:
-            outcome = Outcome(work.request, indexes, messages.pack(tensors))
-            self._replies.setdefault(work.reply, []).append(outcome)
-            return
-        self._stored.append((work.request, indexes, "ok"))
-        for at, index in enumerate(indexes):
-            row = messages.pack({name: array[at : at + 1] for name, array in tensors.items()})
-            self._stored_values.append(messages.encode_outcomes([Outcome("", [index], row)]))
-
-    def fail(self, work: Work, indexes: list[int], error: BatchlineError) -> None:
-        if work.reply:
-            outcome = messages.failed(work.request, indexes, error)
-            self._replies.setdefault(work.reply, []).append(outcome)
-            return
-        self._stored.append((work.request, indexes, error.code))
-        for index in indexes:
-            self._stored_values.append(
-                messages.encode_outcomes([messages.failed("", [index], error)])
-            )
-
-    def record_progress(self, entry: ClaimedEntry, position: int, running: bool) -> None:
-        self.progress = {"id": entry.id, "position": position, "running": running}
-
-    def replies(self) -> dict[str, bytes]:
-        """The message for each web process whose callers wait."""
-        return {
-            address: messages.encode_outcomes(outcomes, self.quick_items)
-            for address, outcomes in self._replies.items()
-        }
-
-    def command(self, consumer: str, resting_in: str = "", replied: bool = False) -> Command:
-        replies = {} if replied else self.replies()
-        args = {
-            "consumer": consumer,
-            "queue": self.queue,
-            "finished": self.finished,
-            "seconds": self.seconds,
-            "ran": self.ran,
-            "progress": self.progress or False,
-            "resting_in": resting_in or False,
-            "replies": list(replies),
-        }
-        if self._stored:
-            args["stored"] = self._stored
-            return SETTLE_STORED.command(args, [*self._stored_values, *replies.values()])
-        return SETTLE.command(args, [*replies.values()])
-
-
 class Claims:
     """For one thread. Settling twice is harmless, so a failed call can be made again."""
 
-    def __init__(self, client: redis.Redis, consumer: str, pool: str) -> None:
-        self._line = Line(client, [CLAIM, SETTLE, SETTLE_STORED])
+    def __init__(
+        self, client: redis.Redis, consumer: str, pool: str, max_bytes: int = CLAIM_BYTES
+    ) -> None:
+        self._line = Line(client, [CLAIM, SETTLE, SETTLE_STORED, STORE_RESULTS, RESULT_PIECE])
+        self._failed_tries = 0
         self.consumer = consumer
         self._pool = pool
         self._may_reply_ahead = True
         self._replied: Settlement | None = None
         self._wake = keys.wake(consumer)
-        self._me = {"consumer": consumer, "pool": pool}
+        self._me = {"consumer": consumer, "pool": pool, "max_bytes": max_bytes}
         self._decode_state = msgspec.json.Decoder(EntryState).decode
 
     def reply_ahead(self, settlement: Settlement) -> None:
@@ -158,7 +92,7 @@ class Claims:
 
         It costs Redis one more wake-up, so it is for a worker that has nothing else to do.
         """
-        if self._may_reply_ahead:
+        if self._may_reply_ahead and not settlement.is_large:
             commands: list[Command] = []
             for address, message in settlement.replies().items():
                 key = keys.replies(address)
@@ -183,6 +117,8 @@ class Claims:
         replied, self._replied = self._replied is settling, None
         commands = []
         if settling:
+            if settling.is_large:
+                self._send_ahead(settling)
             commands.append(settling.command(self.consumer, self._pool if wait else "", replied))
         if wait:
             commands.append((b"BLPOP", self._wake, wait))
@@ -212,10 +148,32 @@ class Claims:
 
     def settle(self, settlement: Settlement) -> bool:
         """False if the entry whose progress it records is no longer this consumer's."""
+        if settlement.is_large:
+            self._send_ahead(settlement)
         return bool(self._line.exchange(settlement.command(self.consumer))[0])
 
     def close(self) -> None:
         self._line.close()
+
+    def _send_ahead(self, settlement: Settlement) -> None:
+        """Deliver large results or, if Redis is up and cannot take them, errors in their place."""
+        started = time.monotonic()
+        try:
+            settlement.send_ahead(self._line.exchange)
+        except redis.exceptions.OutOfMemoryError:
+            settlement.give_up(Unavailable("Redis is out of memory"))
+        except redis.ResponseError:
+            # It would refuse small results too, as a replica or with a full disk.
+            raise
+        except REDIS_ERRORS:
+            # A try does not count while Redis is away.
+            self._line.exchange((b"PING",))
+            self._failed_tries += 1
+            if self._failed_tries < _MAX_TRIES:
+                raise
+            settlement.give_up(_UNDELIVERED)
+        self._failed_tries = 0
+        settlement.seconds += time.monotonic() - started
 
     def _read(self, reply: Any) -> Claim:
         if reply is None:
@@ -249,7 +207,8 @@ def _work(part: Part, state: EntryState, since: float, blobs: Mapping[str, bytes
     parameters = msgspec.json.decode(part.parameters) if part.parameters else {}
     block = Block(part.indexes, tensors, parameters)
     deadline = since + part.timeout_ms / 1000
-    return Work(part.request, state.reply, block, part.outputs, since, deadline, blobs is None)
+    gone = blobs is None
+    return Work(part.request, state.reply, block, part.outputs, since, deadline, gone, state.key)
 
 
 def _marked(claimed: Sequence[Work], state: EntryState | None) -> list[Work]:

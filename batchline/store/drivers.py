@@ -13,9 +13,10 @@ import redis
 import redis.asyncio
 
 from batchline.store import keys
-from batchline.store.claims import Claim, ClaimedEntry, Claims, Settlement
+from batchline.store.claims import Claim, ClaimedEntry, Claims
 from batchline.store.requests import Header
 from batchline.store.scripts import CONSUMER
+from batchline.store.settlements import Settlement
 from batchline.store.workers import LEASE_MS, Membership
 
 # No worker's pool can have this name.

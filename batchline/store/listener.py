@@ -9,7 +9,9 @@ import redis.asyncio
 
 from batchline.core.errors import Unavailable
 from batchline.store import keys, messages
+from batchline.store.connection import REDIS_ERRORS, unavailable
 from batchline.store.lines import AsyncLine
+from batchline.store.messages import MAX_RESULT_BYTES, PIECE_BYTES, TOO_LARGE, LargeReply
 from batchline.store.scripts import PRESENCE
 from batchline.store.submissions import Submission, quick_items
 
@@ -24,6 +26,7 @@ class Listener:
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._client = client
         self._line = AsyncLine(client)
+        self._large: asyncio.Queue[LargeReply] = asyncio.Queue()
 
     async def announce(self) -> bool:
         """Tell workers that this process is alive. False if Redis did not know it."""
@@ -40,6 +43,9 @@ class Listener:
                     for event in self._watchers.get(message[1:].decode(), ()):
                         event.set()
                     continue
+                if message.startswith(messages.LARGE_MARK):
+                    self._large.put_nowait(messages.decode_large(message))
+                    continue
                 heard = messages.decode_outcomes(message)
                 for outcome in heard.outcomes:
                     if submission := self.waiting.get(outcome.request):
@@ -49,6 +55,39 @@ class Listener:
             # is Redis asked for more.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
+
+    async def read_large(self) -> None:
+        """Fetch large replies one at a time, on a connection that no other reply waits for."""
+        line = AsyncLine(self._client)
+        try:
+            while True:
+                reply = await self._large.get()
+                try:
+                    await self._fetch(line, reply)
+                    await line.exchange((b"UNLINK", reply.blob))
+                except REDIS_ERRORS as error:
+                    if submission := self.waiting.get(reply.request):
+                        submission.finish(unavailable(error))
+        finally:
+            await line.close()
+
+    async def _fetch(self, line: AsyncLine, reply: LargeReply) -> None:
+        if not (submission := self.waiting.get(reply.request)):
+            return
+        submission.result_bytes += reply.size
+        if submission.result_bytes > MAX_RESULT_BYTES:
+            submission.close(list(submission.open), TOO_LARGE)
+        message = bytearray()
+        while len(message) < reply.size:
+            if submission.done.done():
+                return
+            last = len(message) + PIECE_BYTES - 1
+            (piece,) = await line.exchange((b"GETRANGE", reply.blob, len(message), last))
+            if not piece:
+                submission.finish(Unavailable("Redis lost the results before they were read"))
+            message += piece
+        for outcome in messages.decode_outcomes(message).outcomes:
+            submission.receive(outcome)
 
     @contextmanager
     def watching(self, request_id: str) -> Iterator[asyncio.Event]:

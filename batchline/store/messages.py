@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import numpy as np
 
-from batchline.core.errors import BatchlineError, error_from_code
+from batchline.core.errors import BatchlineError, InvalidOutput, error_from_code
 from batchline.core.tensors import (
     DTYPES,
     NUMERIC_DATATYPES,
@@ -21,6 +21,16 @@ from batchline.store import keys
 FORMAT = 1
 # From this size a tensor gets a key of its own, so that no script has to copy it.
 BLOB_BYTES = 2**16
+# Results larger than this travel in pieces, so that they hold up nothing else.
+PIECE_BYTES = 4 * 2**20
+# Of all the results of one request. `lua/shared.lua` has the same.
+MAX_RESULT_BYTES = 500 * 2**20
+TOO_LARGE = InvalidOutput(
+    f"the request's results are larger than {MAX_RESULT_BYTES} bytes; "
+    "send fewer items at a time, or ask for fewer outputs"
+)
+# What a LargeReply starts with, among a web process's replies.
+LARGE_MARK = b"#"
 
 Blobs = dict[str, memoryview]
 
@@ -67,6 +77,15 @@ class Outcomes(msgspec.Struct, array_like=True, gc=False):
     quick_items: int = 0
 
 
+class LargeReply(msgspec.Struct, array_like=True, gc=False):
+    """Says that the Outcomes of some items of a waiting request are in a blob."""
+
+    format: int
+    request: str
+    blob: str
+    size: int
+
+
 encode = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode
 decode_outcomes = msgspec.msgpack.Decoder(Outcomes).decode
@@ -78,6 +97,14 @@ def failed(request: str, indexes: list[int], error: BatchlineError) -> Outcome:
 
 def encode_outcomes(outcomes: list[Outcome], quick_items: int = 0) -> bytes:
     return encode(Outcomes(FORMAT, outcomes, quick_items))
+
+
+def encode_large(reply: LargeReply) -> bytes:
+    return LARGE_MARK + encode(reply)
+
+
+def decode_large(message: bytes) -> LargeReply:
+    return msgspec.msgpack.decode(message[len(LARGE_MARK) :], type=LargeReply)
 
 
 def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[Tensor]:

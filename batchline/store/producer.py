@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Coroutine, Hashable, Sequence
+from typing import Any
 
 import redis.asyncio
 
@@ -17,6 +18,8 @@ from batchline.store.submissions import Group, Submission
 logger = logging.getLogger(__name__)
 
 _BLOB_GRACE_MS = 60_000
+_LARGE_BYTES = 2**18
+_FLUSH_BYTES = 16 * 2**20
 _REASONS = {
     "memory": "Redis is near its memory limit",
     "full": "the queue of {version} is full",
@@ -33,36 +36,60 @@ class StaleEpoch(Exception):
 
 
 class Producer:
+    """Queues submissions. Large ones have a connection of their own, so no small one waits."""
+
     def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
-        self.short_of_memory = False
+        self._senders = _Sender(client, reply_address), _Sender(client, reply_address)
+
+    def send(self, submission: Submission) -> None:
+        self._senders[submission.size > _LARGE_BYTES].send(submission)
+
+    def abandon(self, submission: Submission, only: Sequence[int] = ()) -> None:
+        """Keep from the model whatever has not started of this request, or `only` these items."""
+        self._senders[submission.size > _LARGE_BYTES].abandon(submission, only)
+
+    def note_memory(self, short: bool) -> None:
+        """Take note of whether Redis is near its memory limit."""
+        for sender in self._senders:
+            sender.short_of_memory = short
+
+    def reconnect(self) -> None:
+        """Redis has been away, so the held connections are dead."""
+        for sender in self._senders:
+            sender.reconnect = True
+
+    def jobs(self) -> list[Coroutine[Any, Any, None]]:
+        """What must run in the background for anything to be sent."""
+        return [sender.run() for sender in self._senders]
+
+
+class _Sender:
+    """One connection, and the submissions that wait for it."""
+
+    def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
+        self.short_of_memory = self.reconnect = False
         self._line = AsyncLine(client, [ENQUEUE, ABANDON])
         self._reply_address = reply_address
         self._pending: list[Submission] = []
         self._abandoned: list[tuple[str, list[str], str, Sequence[int]]] = []
         self._work = asyncio.Event()
-        self._reconnect = False
 
     def send(self, submission: Submission) -> None:
         if not self._pending:
             self._work.set()
         self._pending.append(submission)
 
-    def abandon(self, submission: Submission, only: Sequence[int] = ()) -> None:
-        """Keep from the model whatever has not started of this request, or `only` these items."""
+    def abandon(self, submission: Submission, only: Sequence[int]) -> None:
         # Its entries' ids may be on their way, and join the list before it is read.
         self._abandoned.append((submission.queue, submission.entry_ids, submission.id, only))
         self._work.set()
-
-    def reconnect(self) -> None:
-        """Redis has been away, so the held connection is dead."""
-        self._reconnect = True
 
     async def run(self) -> None:
         try:
             while True:
                 await self._work.wait()
                 self._work.clear()
-                pending, self._pending = self._pending, []
+                pending = self._take()
                 try:
                     await self._flush(pending)
                 except Exception as error:
@@ -75,9 +102,20 @@ class Producer:
         finally:
             await self._line.close()
 
+    def _take(self) -> list[Submission]:
+        """The next submissions: all that wait, or as many as Redis takes well within a timeout."""
+        taken, self._pending, size = self._pending, [], 0
+        for count, submission in enumerate(taken):
+            size += submission.size
+            if count and size > _FLUSH_BYTES:
+                taken, self._pending = taken[:count], taken[count:]
+                self._work.set()
+                break
+        return taken
+
     async def _flush(self, pending: Sequence[Submission]) -> None:
-        if self._reconnect:
-            self._reconnect = False
+        if self.reconnect:
+            self.reconnect = False
             await self._line.close()
         if self._abandoned:
             abandoned, self._abandoned = self._abandoned, []

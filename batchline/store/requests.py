@@ -25,6 +25,7 @@ REUSED_KEY = Conflict("this Idempotency-Key was used with another request")
 CLOSED: dict[bytes, BatchlineError] = {
     b"!cancelled": Cancelled("the request was cancelled"),
     b"!deadline_exceeded": OVERDUE,
+    b"!too_large": messages.TOO_LARGE,
 }
 
 

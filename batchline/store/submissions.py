@@ -82,6 +82,9 @@ class Submission:
     blobs: Blobs = field(init=False)
     # The blobs that are lent, and not sent to Redis.
     loans: dict[str, Loan] = field(init=False)
+    # Its inputs' size, and that of its large replies so far.
+    size: int = field(init=False, default=0)
+    result_bytes: int = field(init=False, default=0)
     sent_again: bool = field(init=False, default=False)
     entry_ids: list[str] = field(init=False)
 
@@ -102,6 +105,7 @@ class Submission:
                         f"the request is more than the queue of {self.version} holds: "
                         f"{batching.max_queued_items} items and {batching.max_queued_bytes} bytes"
                     )
+        self.size = size
 
     @property
     def queue(self) -> str:
@@ -122,6 +126,9 @@ class Submission:
             # After a second sending, these are the first one's entries.
             if not self.sent_again:
                 self.finish(OutOfReach() if self.loans else skipped)
+            return
+        if isinstance(error, Unavailable):
+            self.finish(error)
             return
         block = Block(outcome.indexes, messages.unpack(outcome.tensors))
         if not self.open.issuperset(block.indexes):

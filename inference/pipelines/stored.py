@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from batchline.core.errors import BatchlineError, ModelError, RetryLater
 from batchline.core.items import Items
 from batchline.core.pipelines.plan import Plan
-from batchline.store.claims import Claim, ClaimedEntry, Settlement, Unregistered
+from batchline.store.claims import Claim, ClaimedEntry, Unregistered
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.drivers import DRIVERS_POOL, Desk, Pending, requests_wait
 from batchline.store.requests import Header
+from batchline.store.settlements import Settlement
 from batchline.store.submissions import Submission
 from inference.hub import Hub, hub
 from inference.pipelines.run import Errand, Run, without

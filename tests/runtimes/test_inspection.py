@@ -1,13 +1,25 @@
+import json
+import re
 import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
+from onnx import helper
 
 from batchline.core.errors import BatchlineError, Cancelled
 from tests.support.inspected import inspected, loaded, pending
-from tests.support.models import config, python_model, tensor
+from tests.support.models import (
+    config,
+    edge,
+    onnx_graph,
+    python_model,
+    save_onnx,
+    scale_onnx,
+    tensor,
+)
 from workers.inspection import inspect_version
 
 HOLD = (
@@ -53,26 +65,125 @@ def test_random_and_counting_models_still_batch(tmp_path, predict):
     assert "changes with each call" in findings.notes[0]
 
 
-def test_an_ordinary_model_is_called_three_times_with_small_values(tmp_path):
+def test_noise_does_not_hide_rows_that_trade_places(tmp_path):
+    predict = 'return {"y": np.sort(x) + np.random.rand(len(x)) / 1000}'
+    assert (
+        "affect each other" in loaded(python_model(tmp_path, predict), config()).findings.runs_alone
+    )
+
+
+def test_an_ordinary_model_is_tried_with_small_values_and_then_extreme_ones(tmp_path):
     predict = 'print(x.tolist(), file=self.log, flush=True); return {"y": x}'
     python_model(tmp_path / "m", predict, load="self.log = open(path.parent / 'calls', 'w')")
-    assert loaded(tmp_path / "m", config("INT64")).findings.takes_seeds
-    assert (tmp_path / "calls").read_text().splitlines() == ["[1]", "[2]", "[1, 2, 1, 1]"]
-
-
-def test_rejected_seeds_do_not_fail_the_version(tmp_path):
-    python_model(tmp_path, 'assert x.min() > 100, "too small"; return {"y": x}')
-    findings = loaded(tmp_path, config()).findings
+    findings = loaded(tmp_path / "m", config("INT64")).findings
+    assert findings.takes_seeds
     assert not findings.runs_alone
-    assert "too small" in findings.notes[0]
+    calls = list(map(json.loads, (tmp_path / "calls").read_text().splitlines()))
+    assert calls == [[1], [2], [1, 2, 1, 1], [1000] * 3, [1, 1000, 1], [0] * 3, [1, 0, 1]]
+
+
+@pytest.mark.parametrize("default", [1, 1.0])
+def test_a_parameters_default_does_not_skip_the_test(tmp_path, default):
+    python_model(tmp_path, 'return {"y": (x - x.mean()) * parameters["k"]}', parameters=True)
+    given = config()
+    given["signature"]["parameters"] = [{"name": "k", "type": "number", "default": default}]
+    version = loaded(tmp_path, given)
+    assert "affect each other" in version.findings.runs_alone
+    assert version.run({"x": 1}, {"x": 9}) == [{"y": 0}, {"y": 0}]
+
+
+@pytest.mark.parametrize(
+    ("predict", "kind"),
+    [
+        ("y = np.where(np.isnan(x), np.nanmean(x), x)", "missing"),
+        ("y = np.where(np.isnan(x), np.nanmean(x), x); assert not np.isnan(y).any()", "missing"),
+        ("y = np.where(np.isnan(x), np.roll(x, 1), x)", "missing"),
+        ("y = np.where(x > 500, np.median(x), x)", "very high"),
+        ("y = x + 1000 * (x < 0).any()", "very low"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
+def test_a_gap_or_an_outlier_that_is_filled_from_the_batch_runs_alone(tmp_path, predict, kind):
+    python_model(tmp_path, f'{predict}; return {{"y": y}}')
+    examples = [{"inputs": {"x": 3}}, {"inputs": {"x": 4}}]
+    assert f"a value is {kind}" in loaded(tmp_path, config(examples=examples)).findings.runs_alone
+
+
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
+def test_each_input_is_left_missing_where_the_model_refuses_all_missing(tmp_path):
+    predict = 'assert all(inputs["town"]); return {"y": np.where(np.isnan(x), np.nanmean(x), x)}'
+    signature = {"inputs": [tensor("town", "STRING"), tensor("x")], "outputs": [tensor("y")]}
+    version = loaded(python_model(tmp_path, predict), {"signature": signature})
+    assert "a value is missing" in version.findings.runs_alone
+
+
+def test_a_model_that_refuses_odd_values_still_batches(tmp_path):
+    python_model(tmp_path, 'assert (x > 0).all() and (x < 10).all(); return {"y": x}')
+    assert not loaded(tmp_path, config()).findings.runs_alone
+
+
+def test_a_model_that_exits_on_an_odd_value_batches_within_a_key(tmp_path):
+    python_model(tmp_path, 'if x.max() > 100: os._exit(1)\nreturn {"y": x}')
+    version = inspected(tmp_path, config()).version
+    assert (version.max_items, version.mixes_keys) == (64, False)
+
+
+@pytest.mark.parametrize(
+    ("source", "across_keys", "mixes"),
+    [
+        (scale_onnx, None, True),
+        (scale_onnx, False, False),
+        (python_model, None, False),
+        (python_model, True, True),
+    ],
+)
+def test_keys_share_a_batch_unless_it_runs_its_owners_code(tmp_path, source, across_keys, mixes):
+    version = loaded(source(tmp_path), config(batching={"across_keys": across_keys})).version
+    assert (version.max_items, version.mixes_keys) == (64, mixes)
+
+
+@pytest.mark.parametrize(
+    ("batchifier", "in_doubt"), [(None, True), ("stack", False), ("none", False)]
+)
+def test_a_graph_whose_rows_affect_each_other_is_not_assumed_to_batch(
+    tmp_path, batchifier, in_doubt
+):
+    nodes = [helper.make_node("CumSum", ["x", "axis"], ["y"])]
+    edges = [edge("x", shape=["time", 1])], [edge("y", shape=["time", 1])]
+    file = save_onnx(tmp_path, onnx_graph(nodes, *edges, {"axis": np.int64(0)}))
+    version = loaded(file, {"batchifier": batchifier}).version
+    assert (version.max_items, version.axis_in_doubt) == (1, in_doubt)
+
+
+def test_a_model_that_rejects_seeds_runs_alone_and_does_not_fail(tmp_path):
+    python_model(tmp_path, 'assert x.min() > 100, "too small"; return {"y": np.sort(x)}')
+    version = loaded(tmp_path, config())
+    assert re.search("untested.*too small", version.findings.runs_alone)
+    assert version.run({"x": 300}, {"x": 200}) == [{"y": 300}, {"y": 200}]
 
 
 @pytest.mark.parametrize("fault", ["os._exit(1)", "time.sleep(600)"])
 def test_exit_or_hang_on_a_seed_does_not_fail_the_version_or_its_later_loads(tmp_path, fault):
     python_model(tmp_path, f'if x.min() < 100: {fault}\nreturn {{"y": x}}')
     version = inspected(tmp_path, config(batching={"run_timeout_ms": 300}))
-    assert "exited or hung on a seeded input" in version.findings.notes[0]
+    assert "exited or hung on a seeded input" in version.findings.runs_alone
     assert version.run({"x": 200})[0]["y"] == 200
+
+
+@pytest.mark.parametrize("result", ['inputs["end"] - x', '(inputs["end"] - x).tolist()'])
+def test_inferred_numbers_keep_their_precision(tmp_path, result):
+    item = {"x": 1700000000.5, "end": 1700000030.5}
+    python_model(tmp_path, f'return {{"y": {result}}}')
+    version = loaded(tmp_path, {"examples": [{"inputs": item}]})
+    assert version.run(item, {"x": 0, "end": 1700000030.5}) == [{"y": 30}, {"y": 1700000030.5}]
+
+
+def test_a_model_that_takes_only_fp32_gets_it_unless_that_rounds_the_example(tmp_path):
+    python_model(tmp_path, 'assert x.dtype == np.float32; return {"y": x}')
+    version = loaded(tmp_path, {"examples": [{"inputs": {"x": 0.1}}]})
+    assert version.config.signature.inputs[0].datatype == "FP32"
+    with pytest.raises(BatchlineError, match="FP32 would round the example's 'x'"):
+        loaded(tmp_path, {"examples": [{"inputs": {"x": 1700000000.5}}]})
 
 
 @pytest.mark.parametrize(

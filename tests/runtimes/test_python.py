@@ -67,10 +67,10 @@ def test_signature_is_inferred_from_examples(tmp_path):
     rows = [{"x": [1, 2], "word": "a"}, {"x": [0.5], "word": "b"}]
     signature = loaded(tmp_path, {"examples": [{"inputs": row} for row in rows]}).config.signature
     assert [(s.name, s.datatype, s.shape) for s in signature.inputs + signature.outputs] == [
-        ("x", "FP32", (-1,)),
+        ("x", "FP64", (-1,)),
         ("word", "STRING", ()),
-        ("y", "FP32", (-1,)),
-        ("sum", "FP32", ()),
+        ("y", "FP64", (-1,)),
+        ("sum", "FP64", ()),
         ("word", "STRING", ()),
     ]
 

@@ -17,7 +17,7 @@ with open(self.folder + "/loads", "a") as log:
 {more}
 """
 _PREDICT = """
-if x.max() <= 2:
+if x.max() <= 2 or set(x.tolist()) <= {{1, 1000}}:
     return {{"y": x * 2}}
 with open(self.folder + "/calls", "a") as log:
     print(x.tolist(), file=log)
@@ -33,7 +33,7 @@ return {{"y": np.append(x, 0) if 9 in x else x * 2}}
 
 
 class Probe:
-    """`seconds` is the time of a call. Trials and warm-ups, which send 1 and 2, leave no trace."""
+    """`seconds` is the time of a call. Trials, which send 0, 1, 2 and 1000, leave no trace."""
 
     def __init__(self, stack, name, seconds=0, load="", alias=None, **batching):
         self.stack, self.name = stack, name

@@ -3,7 +3,8 @@ import time
 import numpy as np
 
 from batchline.core.items import Block
-from batchline.store.claims import ClaimedEntry, EntryState, Work
+from batchline.store.claims import ClaimedEntry, EntryState
+from batchline.store.settlements import Work
 from workers.pace import QUICK_SECONDS
 from workers.yielding import Sliced, Yielding
 
@@ -13,7 +14,7 @@ def claimed(*sizes):
     entries = []
     for number, size in enumerate(sizes):
         block = Block(list(range(size)), {"x": np.arange(size) + 100 * number})
-        work = Work(str(number), "", block, (), 0, 0, False)
+        work = Work(str(number), "", block, (), 0, 0, False, "key")
         entries.append(ClaimedEntry(str(number), EntryState(size, 0, ""), [work]))
     return Sliced("uid:background", entries)
 

@@ -11,7 +11,7 @@ import msgspec
 
 from batchline.core.errors import BatchlineError, encodable
 from workers.inspection.messages import Refusal, Report, Task
-from workers.inspection.steps import inspect
+from workers.inspection.steps import inspect, retest
 from workers.loading import explained
 
 
@@ -27,7 +27,8 @@ def main(reports: int, lifeline: int) -> None:
 
         try:
             with explained(Path(task.path)):
-                inspect(task.version, Path(task.path), task.device, send)
+                steps = retest if task.retest else inspect
+                steps(task.version, Path(task.path), task.device, send)
         except BatchlineError as error:
             message = encodable(str(error.message))
             send(Refusal(error.code, message, error.path))

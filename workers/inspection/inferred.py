@@ -1,6 +1,6 @@
 """Infer what neither the config nor the artifact says, from examples and trial calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from inspect import signature as arguments_of
 from typing import Any, cast
 
@@ -21,9 +21,13 @@ from workers.runtimes.base import Tensor
 from workers.seeds import LONG, seeded_item
 
 _REMEDY = "declare it in the config's signature, or give an example"
+# From here on, FP32 cannot hold every whole number.
+_FP32_WHOLE = 2**24
 
 
-def inputs_from_examples(config: VersionConfig, known: Sequence[Tensor]) -> tuple[TensorSpec, ...]:
+def inputs_from_examples(
+    config: VersionConfig, known: Sequence[Tensor], runtime: Runtime
+) -> tuple[TensorSpec, ...]:
     if (config.translator or RAW).name != RAW.name:
         problem = "the artifact does not describe the inputs that the translator must make"
         raise InvalidConfig(f"{problem}; declare them", "signature.inputs")
@@ -41,17 +45,60 @@ def inputs_from_examples(config: VersionConfig, known: Sequence[Tensor]) -> tupl
         except Misfit as error:
             raise InvalidConfig(str(error), f"examples: {tensor.name}") from None
         specs.append(_spec(config, tensor, arrays, "inputs"))
-    return tuple(specs)
+    stated = {tensor.name for tensor in tensors if tensor.datatype}
+    guessed = {spec.name for spec in specs if spec.datatype == "FP64"} - stated
+    return _choose_floats(config, tuple(specs), guessed, runtime) if guessed else tuple(specs)
+
+
+def _choose_floats(
+    config: VersionConfig, wide: tuple[TensorSpec, ...], guessed: Set[str], runtime: Runtime
+) -> tuple[TensorSpec, ...]:
+    """Keep the guessed inputs in FP64, or make them FP32 where that is what the model takes."""
+    narrow = tuple(replace(s, datatype="FP32") if s.name in guessed else s for s in wide)
+    too_large = [
+        name
+        for name in sorted(guessed)
+        for example in config.examples
+        if example.inputs.get(name) is not None
+        and (np.abs(to_array(example.inputs[name], "FP64")) >= _FP32_WHOLE).any()
+    ]
+    # PyTorch computes in FP32 unless it is told otherwise.
+    if config.runtime != "pytorch" or too_large:
+        if _takes(config, wide, runtime) or not _takes(config, narrow, runtime):
+            return wide
+    elif not _takes(config, narrow, runtime) and _takes(config, wide, runtime):
+        return wide
+    if too_large:
+        raise InvalidConfig(
+            f"the model fails on FP64, and FP32 would round the example's {too_large[0]!r}; "
+            "declare its datatype",
+            "signature.inputs",
+        )
+    return narrow
+
+
+def _takes(config: VersionConfig, inputs: tuple[TensorSpec, ...], runtime: Runtime) -> bool:
+    """Whether the model runs the first example when its inputs are these."""
+    config = _untrimmed(replace(config, signature=replace(config.signature, inputs=inputs)))
+    try:
+        _call(config, runtime, example_item(item_signature(config), config.examples[0], ""))
+    except Exception:
+        return False
+    return True
+
+
+def _untrimmed(config: VersionConfig) -> VersionConfig:
+    """No output is known yet for `pad` to trim."""
+    choice = config.batchifier or STACK
+    options = {key: value for key, value in choice.options.items() if key != "trim"}
+    return replace(config, batchifier=replace(choice, options=options))
 
 
 def outputs_from_trials(
     config: VersionConfig, known: Sequence[Tensor], runtime: Runtime
 ) -> tuple[TensorSpec, ...]:
     """An axis is open if its length changes from one trial to another."""
-    # No output is known yet for `pad` to trim.
-    choice = config.batchifier or STACK
-    untrimmed = {key: value for key, value in choice.options.items() if key != "trim"}
-    config = replace(config, batchifier=replace(choice, options=untrimmed))
+    config = _untrimmed(config)
     signature = item_signature(config)
     examples = config.examples[:8] if (config.translator or RAW).name == RAW.name else ()
     items = [example_item(signature, e, f"examples[{i}]") for i, e in enumerate(examples)]
@@ -121,7 +168,7 @@ def _typed(value: object, datatype: Datatype | None) -> Array:
     ):
         if kinds and kinds <= types:
             return to_array(value, guess)
-    return to_array(value, "FP32", "numbers, text or booleans, not mixed")
+    return to_array(value, "FP64", "numbers, text or booleans, not mixed")
 
 
 def _spec(

@@ -10,6 +10,8 @@ class Task(msgspec.Struct):
     version: Version
     path: str
     device: str
+    # Only test its batching again: the version is ready, and its config is complete.
+    retest: bool = False
 
 
 class Outcome(msgspec.Struct, tag=True):
@@ -22,6 +24,9 @@ class Outcome(msgspec.Struct, tag=True):
 
 class Calling(msgspec.Struct, tag=True):
     """A trial call of the model begins."""
+
+    # How long it may take, if less than the version's `run_timeout_ms`.
+    seconds: float = 0
 
 
 class Refusal(msgspec.Struct, tag=True):

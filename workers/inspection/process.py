@@ -15,9 +15,10 @@ from tempfile import TemporaryFile
 import msgspec
 
 from batchline.core.config import Batching, VersionConfig
-from batchline.core.errors import Cancelled, InvalidConfig, error_from_code
+from batchline.core.errors import BadRequest, Cancelled, InvalidConfig, error_from_code
 from batchline.core.versions import Findings, Version
-from workers.inspection.messages import Outcome, Refusal, Report, Task
+from workers.inspection.independence import untested
+from workers.inspection.messages import Calling, Outcome, Refusal, Report, Task
 
 _PRINTED_BYTES = 600
 
@@ -32,6 +33,17 @@ def inspect_version(
     with _started(Task(version, str(path.absolute()), device)) as child:
         outcome = _await_outcome(child, version.config.batching, keep_going)
     return outcome.config, outcome.findings
+
+
+def retest_version(
+    version: Version, path: Path, device: str, keep_going: Callable[[], bool]
+) -> Findings:
+    """Test a ready version's batching with its present examples, and return the findings."""
+    try:
+        with _started(Task(version, str(path.absolute()), device, retest=True)) as child:
+            return _await_outcome(child, version.config.batching, keep_going).findings
+    except BadRequest as error:
+        return untested(version.findings, version.config, f"the test failed ({error!s:.300})")
 
 
 class _Child:
@@ -83,6 +95,8 @@ def _await_outcome(child: _Child, limits: Batching, keep_going: Callable[[], boo
             if isinstance(report, Outcome):
                 outcome = report
             deadline = min(last_deadline, now + limits.run_timeout_ms / 1000)
+            if isinstance(report, Calling) and report.seconds:
+                deadline = min(deadline, now + report.seconds)
         if outcome and outcome.final:
             return outcome
         if now >= ask_at:

@@ -1,13 +1,13 @@
 """The steps of an inspection, in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from inspect import signature as arguments_of
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from batchline.core.config import RAW, Choice, VersionConfig
+from batchline.core.config import RAW, STACK, Choice, VersionConfig
 from batchline.core.versions import Findings, Version
 from batchline.translators import suggest_batchifier
 from workers.activation import complete_translator
@@ -15,12 +15,17 @@ from workers.examples import example_items, run_example
 from workers.execute import BrokenProcess, Executor
 from workers.inspection import declared, inferred
 from workers.inspection.footprint import Footprint
-from workers.inspection.independence import Trials
+from workers.inspection.independence import Trials, Tried
 from workers.inspection.messages import Calling, Outcome, Report
 from workers.inspection.reference import check_against
-from workers.loading import load_translator, make_runtime
+from workers.loading import load_translator, load_version, make_runtime
 from workers.rolling.runtime import Rolling
 from workers.runtimes.base import BuiltIn, Description
+
+_OWN_CODE = (
+    "it runs its owner's code, which no test can show to keep items apart. "
+    "If it does, set batching.across_keys to true"
+)
 
 
 def inspect(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
@@ -31,9 +36,12 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     if generating := runtime.generating:
         version = replace(version, config=generating.complete(version.config))
     description = Description(notes=generating.notes) if generating else runtime.describe()
+    axis_guessed = not (version.config.batchifier or description.batchifier)
     config, notes = _complete(version.config, runtime, description)
     translator, caller = load_translator(replace(version, config=config), path)
     findings = Findings(caller, declared.why_alone(config, description), notes=notes)
+    if description.own_code:
+        findings = replace(findings, keys_apart=_OWN_CODE)
     version = replace(version, config=config, findings=findings)
     executor = Executor(version, runtime, translator, device)
     config = complete_translator(executor, device)
@@ -42,18 +50,53 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     if reference := runtime.reference(version, path):
         check_against(reference, executor, tried, device)
 
-    def report(found: Findings, final: bool = False) -> None:
+    def report(found: Findings, final: bool, rows_interact: bool) -> None:
         rolling = isinstance(generating, Rolling)
-        send(
-            Outcome(
-                config, replace(found, memory_bytes=footprint.measure(), rolling=rolling), final
-            )
-        )
+        found = replace(found, memory_bytes=footprint.measure(), rolling=rolling)
+        in_doubt = rows_interact and axis_guessed and _takes_tensors(config)
+        send(Outcome(replace(config, batchifier=None) if in_doubt else config, found, final))
 
-    trials = Trials(executor, device, if_lost=report, before_call=lambda: send(Calling()))
+    _test_batching(executor, tried, device, send, report)
+
+
+def retest(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
+    """Load a ready version whose batching is untested, and send what its examples now show."""
+    config = version.config
+    findings = replace(version.findings, runs_alone="", untested_with=None)
+    executor = load_version(replace(version, findings=findings), path, device)
+    tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
+    _test_batching(
+        executor, tried, device, send, lambda found, final, _: send(Outcome(config, found, final))
+    )
+
+
+def _test_batching(
+    executor: Executor,
+    examples: Sequence[Tried],
+    device: str,
+    send: Callable[[Report], None],
+    report: Callable[[Findings, bool, bool], None],
+) -> None:
+    """Run the trials. `report` gets findings, whether they are final, and `rows_interact`."""
+    trials = Trials(
+        executor,
+        device,
+        if_lost=lambda found: report(found, False, False),
+        before_call=lambda seconds: send(Calling(seconds)),
+    )
     # The last report holds: a made-up input must not fail the version.
     with suppress(SystemExit, BrokenProcess):
-        report(trials.run(tried), final=True)
+        found = trials.run(examples)
+        report(found, True, trials.rows_interact)
+
+
+def _takes_tensors(config: VersionConfig) -> bool:
+    """Whether callers send the tensors of a graph, whose first axis could count anything."""
+    return (
+        config.runtime in ("onnx", "pytorch", "tensorflow", "remote")
+        and config.translator == RAW
+        and config.batchifier == STACK
+    )
 
 
 def _complete(
@@ -83,7 +126,8 @@ def _complete(
     outputs = declared.merge_outputs(config, description.outputs)
     notes = description.notes
     if not inputs:
-        inputs = inferred.inputs_from_examples(config, description.inputs)
+        config = replace(config, signature=signature)
+        inputs = inferred.inputs_from_examples(config, description.inputs, runtime)
         notes += ("The inputs were inferred from the examples; declare them to change them.",)
     config = replace(config, signature=replace(signature, inputs=inputs))
     if not outputs:

@@ -11,8 +11,9 @@ from batchline.core.errors import BatchlineError, Cancelled, InvalidInput
 from batchline.core.generation import STREAM_PARAMETER, Piece
 from batchline.core.items import single
 from batchline.core.versions import Version
-from batchline.store.claims import ClaimedEntry, Claims, Settlement, Work
+from batchline.store.claims import ClaimedEntry, Claims
 from batchline.store.counters import Counters
+from batchline.store.settlements import Settlement, Work
 from batchline.store.streams import Place, StreamWriter, Verdict
 from inference import metrics
 from workers.board import Board
@@ -180,5 +181,5 @@ class RollingBatch:
     def _record(self, items: Sequence[_Item], running: bool) -> None:
         for item in items:
             settlement = Settlement(item.queue)
-            settlement.record_progress(item.entry, 0, running)
+            settlement.record_progress(item.entry.id, 0, running)
             self._tools.claims.settle(settlement)

@@ -28,23 +28,18 @@ local function next_entries(stream, wanted)
   return found
 end
 
-local function put_back(stream, ids, first)
-  for at = #ids, first, -1 do
-    call('XCLAIM', stream, GROUP, 'returned', '0', ids[at], 'JUSTID')
-    call('LPUSH', stream .. ':returned', ids[at])
-  end
-end
-
--- Whole entries up to `room` items, and whether more waits. A suspect is claimed alone.
+-- Whole entries up to `room` items and `max_bytes`, and whether more waits. A suspect is claimed alone.
 local function take(queue, room, first_always)
   local stream = stream_of(queue)
-  local entries, awaited, wanted, largest = {}, {}, 2, 1
+  local entries, awaited, wanted, largest, bytes = {}, {}, 2, 1, 0
   while true do
     local found, ids = next_entries(stream, wanted), {}
     for at, claimed in ipairs(found) do ids[at] = claimed[1] end
     for at, state in ipairs(ids[1] and call('HMGET', stream .. ':entries', unpack(ids)) or {}) do
       local entry = cjson.decode(state)
-      if (entries[1] or not first_always) and (entry.suspect or entry.items > room) then
+      bytes = bytes + entry.bytes
+      local fits = entry.items <= room and bytes <= args.max_bytes and not entry.suspect
+      if not fits and (entries[1] or not first_always) then
         put_back(stream, ids, at)
         return entries, true
       end

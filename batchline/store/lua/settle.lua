@@ -7,6 +7,15 @@ for at = 1, #args.finished, 1000 do
 end
 
 local stream = stream_of(args.queue)
+if args.returned and call('EXISTS', stream) == 1 then
+  local mine = {}
+  for _, id in ipairs(args.returned) do
+    if call('XPENDING', stream, GROUP, id, id, 1, args.consumer)[1] then mine[#mine + 1] = id end
+  end
+  put_back(stream, mine, 1)
+  if mine[1] then mark_ready(args.queue) end
+end
+
 local state_key = stream .. ':state'
 local state = call('HMGET', state_key, 'pool', 'window', 'window_items', 'drain_rate', 'measured', 'turn')
 if state[1] then

@@ -7,7 +7,7 @@
 --   queue:Q:state       hash: counts, pool, virtual time, drain rate  the same
 --   queue:Q:returned    list of entry ids to claim first              the same
 --   queues              set of Q                                      the same
---   blob:T              a large tensor of an entry                    deleted with it; expires
+--   blob:T              a large tensor of an entry, or a large reply  deleted with it; expires
 --   pool:P:ready:LANE   zset of Q with waiting entries, by turn       the number of queues
 --   pool:P:clock        hash: lane -> virtual time                    expires
 --   pool:P:idle         set of waiting consumers                      leases
@@ -40,6 +40,7 @@
 local P = 'bl1:'
 local GROUP = 'workers'
 local REPLY_MS = '30000'
+local MAX_RESULT_BYTES = 500 * 2^20
 local COUNTERS_MS = 30 * 86400000
 local call = redis.call
 local args = cjson.decode(ARGV[1])
@@ -195,14 +196,21 @@ end
 -- The only writer of a stored request's results. The first result of an item wins.
 local function store_results(id, indexes, outcome, next_result)
   local key = P .. 'request:' .. id
-  local request = call('HMGET', key, 'open', 'version', 'keep', 'idempotency', 'owner', 'callback')
-  local open = tonumber(request[1]) or 0
-  local won, result = {}
-  for _, index in ipairs(indexes) do
-    result = next_result()
+  local request = call('HMGET', key, 'open', 'version', 'keep', 'idempotency', 'owner', 'callback',
+    'bytes')
+  local open, bytes = tonumber(request[1]) or 0, tonumber(request[7]) or 0
+  local results, won, result = {}, {}
+  for at = 1, #indexes do
+    results[at] = next_result()
+    bytes = bytes + #results[at]
+  end
+  if outcome == 'ok' and bytes > MAX_RESULT_BYTES then outcome, results = 'invalid_output', {} end
+  for at, index in ipairs(indexes) do
+    result = results[at] or '!too_large'
     if open > 0 and call('HSETNX', key, index, result) == 1 then won[#won + 1] = index end
   end
   if #won == 0 then return end
+  if outcome == 'ok' and open > #won then call('HSET', key, 'bytes', whole(bytes)) end
   if outcome ~= 'ok' then log_stored_failure(id, request, won, outcome, result) end
   count(request[2], 'items:' .. outcome, #won)
   if request[6] then call('HINCRBY', P .. 'callback:' .. id, 'items:' .. outcome, #won) end
@@ -224,6 +232,14 @@ local function close_request(id, code)
   for entry in string.gmatch(request[3], '%S+') do drop_entry(request[2], entry) end
 end
 
+-- Puts claimed entries at the front of their queue, from the `first` of `ids` on.
+local function put_back(stream, ids, first)
+  for at = #ids, first, -1 do
+    call('XCLAIM', stream, GROUP, 'returned', '0', ids[at], 'JUSTID')
+    call('LPUSH', stream .. ':returned', ids[at])
+  end
+end
+
 -- Puts what a consumer has claimed at the front of its queues. If it died, they are suspects.
 local function hand_back(consumer, died)
   local held = P .. 'consumer:' .. consumer .. ':held'
@@ -240,8 +256,7 @@ local function hand_back(consumer, died)
         end
         entry.running = nil
         put_entry(queue, id, entry)
-        call('XCLAIM', stream, GROUP, 'returned', 0, id, 'JUSTID')
-        call('LPUSH', stream .. ':returned', id)
+        put_back(stream, {id}, 1)
       end
       call('XGROUP', 'DELCONSUMER', stream, GROUP, consumer)
       if #pending > 0 then mark_ready(queue) end

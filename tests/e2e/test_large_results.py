@@ -1,0 +1,128 @@
+"""Large inputs and results reach their callers, and hold up nobody else."""
+
+import io
+from contextlib import closing
+
+import numpy as np
+import pytest
+import redis
+
+import batchline
+from batchline.core.items import Block
+from batchline.store import keys, messages
+from batchline.store.claims import Claims
+from batchline.store.settlements import Settlement, Work
+from tests.support import models
+from tests.support.probe import Probe, background, results
+from tests.support.processes import wait_until
+
+MIB = 2**20
+NPZ = {"Content-Type": "tensor/npz", "Accept": "tensor/npz"}
+
+
+@pytest.fixture(scope="module")
+def site(make_module_stack, tmp_path_factory):
+    stack, folder = make_module_stack(), tmp_path_factory.mktemp("models")
+    stack.register("double", models.scale_onnx(folder / "double", shape=[-1]))
+    stack.register("other", models.scale_onnx(folder / "other", 3))
+    zeros = models.python_model(folder / "zeros", 'return {"y": [np.zeros(n, "f") for n in x]}')
+    signature = {
+        "inputs": [models.tensor("x", "INT64")],
+        "outputs": [models.tensor("y", shape=[-1])],
+    }
+    stack.register("zeros", zeros, {"signature": signature}, trust_code=True)
+    return stack
+
+
+def npz(**arrays):
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
+
+
+def numbers(items, mib):
+    return np.random.default_rng(0).random((items, mib * MIB // 4 // items), np.float32)
+
+
+def blobs(site):
+    with site.redis_client() as client:
+        return client.keys(keys.blob("*"))
+
+
+def test_large_calls_succeed_or_are_refused_while_another_model_answers(site):
+    x = numbers(1, 60)
+    body = npz(x=x)
+    path = "/api/v1/models/double/predict"
+    calls = [background(site.http.post, path, content=body, headers=NPZ) for _ in range(8)]
+    while not all(call.done() for call in calls):
+        assert results(site.predict("other", {"x": 2})) == [6]
+    replies = [call.result() for call in calls]
+    assert {reply.status_code for reply in replies} in ({200}, {200, 503})
+    for reply in replies:
+        assert reply.status_code == 503 or np.array_equal(
+            np.load(io.BytesIO(reply.content))["y"], 2 * x
+        )
+    wait_until(lambda: not blobs(site))
+
+
+@pytest.mark.parametrize("items", [1, 100])
+def test_large_stored_results_are_whole(site, items):
+    x = numbers(items, 20)
+    with batchline.Client(site.url, site.key) as client:
+        stored = client.wait(client.submit("double", [{"x": row} for row in x]), timeout=60)
+    assert np.array_equal(stored.stack("y"), 2 * x)
+
+
+def test_a_result_past_the_limit_is_an_error_that_names_it(site):
+    (result,) = site.predict("zeros", {"x": 501 * MIB // 4}).json()["results"]
+    assert f"larger than {500 * MIB} bytes" in result["error"]["message"]
+    assert results(site.predict("zeros", {"x": 2})) == [[0, 0]]
+
+
+def test_a_stored_request_keeps_no_more_than_the_limit(site):
+    probe = Probe(site, "kept")
+    probe.hold()
+    location = probe.submit(3)
+    with site.redis_client() as client:
+        client.hset(keys.request(location.rpartition("/")[2]), "bytes", 500 * MIB)
+    probe.release()
+    (result,) = site.http.get(location, params={"wait": 60}).json()["results"]
+    assert f"larger than {500 * MIB} bytes" in result["error"]["message"]
+
+
+def large_settlement():
+    settlement = Settlement("uid:live")
+    work = Work("request", "address", Block([0], {}), (), 0, 0, False, "key")
+    settlement.succeed(work, [0], {"y": numbers(1, 9)})
+    return settlement
+
+
+def delivered_error(client):
+    (message,) = client.lrange(keys.replies("address"), 0, -1)
+    return messages.decode_outcomes(message).outcomes[0].failure()
+
+
+def test_results_that_never_get_through_become_errors(redis_client, monkeypatch):
+    settlement = large_settlement()
+
+    def time_out(send):
+        raise redis.TimeoutError
+
+    monkeypatch.setattr(settlement, "send_ahead", time_out)
+    with closing(Claims(redis_client, "worker", "default")) as claims:
+        for _ in range(2):
+            with pytest.raises(redis.TimeoutError):
+                claims.settle(settlement)
+        claims.settle(settlement)
+    assert "too large to be sent" in delivered_error(redis_client).message
+
+
+def test_a_full_redis_gets_an_error_in_place_of_a_large_reply(redis_client):
+    limit = redis_client.config_get("maxmemory")["maxmemory"]
+    redis_client.config_set("maxmemory", 1)
+    try:
+        with closing(Claims(redis_client, "worker", "default")) as claims:
+            claims.settle(large_settlement())
+    finally:
+        redis_client.config_set("maxmemory", limit)
+    assert delivered_error(redis_client).code == "unavailable"
