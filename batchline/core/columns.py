@@ -1,6 +1,7 @@
 """The rules by which a table's columns and cells are read, in a file or in a DataFrame."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from string import ascii_lowercase
 
@@ -15,6 +16,7 @@ NA_VALUES = frozenset({
 
 # What pandas calls its index, once that has been saved to a file.
 _INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
+_GAP = re.compile(r"[\s.]")
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,7})(\D*)")
 
 
@@ -27,7 +29,7 @@ def check_width(count: int) -> None:
 
 def folded(name: str) -> str:
     """Return a name as it is compared: letter case is ignored, and a space or a point is `_`."""
-    return name.strip().casefold().replace(" ", "_").replace(".", "_")
+    return _GAP.sub("_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 def is_index(name: str) -> bool:

@@ -90,6 +90,10 @@ def test_a_kept_column_of_a_file_with_no_header_is_no_feature(tmp_path):
         open_rows(path, UNNAMED, keep=("1",))
 
 
+def test_a_name_matches_however_its_accents_and_spaces_are_stored(saved):
+    assert read(saved({"An\u0303o\u00a0uno": 2}), [tensor("a\u00f1o_uno")]) == [{"a\u00f1o_uno": 2}]
+
+
 def test_elements_may_be_named_by_numbers(tmp_path):
     (path := tmp_path / "rows.csv").write_text("Spectra\n402,400\n2,1\n")
     assert read(path, [tensor("x", "FP32", [2], columns=["400", "402"])]) == [{"x": [1, 2]}]

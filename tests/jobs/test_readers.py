@@ -113,6 +113,14 @@ def test_parameters_beside_a_json_lines_inputs_are_not_dropped(tmp_path):
     assert error == "params: unknown name; did you mean parameters?"
 
 
+def test_the_nan_that_python_writes_is_a_missing_cell(tmp_path):
+    path = lines(tmp_path, rb'{"sex": NaN, "mass": NaN, "note": "\\\" NaN"}')
+    inputs = [tensor("sex", "STRING", nullable=True), tensor("mass", nullable=True)]
+    [row] = read(path, [*inputs, tensor("note", "STRING")])
+    assert np.isnan(row.pop("mass"))
+    assert row == {"note": '\\" NaN'}
+
+
 def test_blank_json_lines_keep_their_numbers(tmp_path):
     assert numbers_of(open_rows(lines(tmp_path, b"[1, 2]", b"", b"[3, 4]"), VECTOR)) == [1, 3]
 

@@ -113,7 +113,7 @@ def test_a_callback_is_told_once_that_the_job_ended(settings):
     assert (message["type"], message["data"]) == ("job.cancelled", ann.get(job).json())
 
 
-def test_a_version_stays_while_a_job_needs_it(version):
+def test_a_version_stays_while_a_job_needs_it(version, redis_url):
     job = post(ann := caller()).headers["Location"]
     with pytest.raises(Conflict, match="needed by the job"):
         edits.delete_version(version)

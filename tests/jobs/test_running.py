@@ -34,6 +34,12 @@ from inference.models import JobPart
 while not JobPart.objects.filter(job__uid={uid!r}).exists():
     time.sleep(0.05)
 """
+# With no `columns`, and parts that must not be read.
+AS_FORMAT_1 = """
+from inference.models import Job, JobPart
+Job.objects.filter(uid={uid!r}).update(format=1, options_json='{{"input_format": "csv"}}')
+JobPart.objects.filter(job__uid={uid!r}).update(file="misread")
+"""
 PIPELINE = """
 apiVersion: mlops.seldon.io/v1alpha1
 kind: Pipeline
@@ -185,6 +191,19 @@ def test_a_job_goes_on_from_its_saved_rows(stack, gate):
     assert ended(stack, job)["status"] == "done"
     assert doubled(stack, job) == [2 * n for n in range(1000)]
     assert not any(0 in batch for batch in batches(gate))
+
+
+def test_a_job_of_the_first_format_starts_again_and_keeps_its_files_order(stack, models):
+    rows = "w,h,d,age\n1,2,3,4\n,,,\n1,2,3,oops\n5,6,7,8\n"
+    job = start(stack, "jobs-linear", "rows.csv", rows, columns="*")
+    assert ended(stack, job)["errors"] == 1
+    output = stack.http.get(f"{job}/output").text
+    assert [json.loads(line)["id"] for line in output.splitlines()] == ["0", "2", "3"]
+
+    stack.python(AS_FORMAT_1.format(uid=job.rpartition("/")[2]))
+    assert stack.http.post(f"{job}/retry").status_code == 202
+    assert ended(stack, job)["status"] == "done"
+    assert stack.http.get(f"{job}/output").text == output
 
 
 def test_background_batches_shrink_beside_live_traffic(stack, gate):

@@ -27,6 +27,8 @@ _SAMPLE_ROWS = 1000
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 _VALUE = msgspec.json.Decoder(Raw)
 _NULL = Raw(b"null")
+# Python's json module writes a gap in a DataFrame as NaN, which JSON does not have.
+_STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"?)|\bNaN\b')
 _LIST_OF_ROWS = re.compile(rb'\[\s*($|\{(?!\s*"b64"))')
 
 
@@ -152,6 +154,8 @@ class _Reader:
         try:
             if not text.isascii():
                 text.decode()
+            if b"NaN" in text:
+                text = _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text)
             if self._main and text.startswith((b"[", b'"')):
                 return _Line({self._main.name: json_tensors.decode(text, _VALUE)})
             row = json_tensors.decode(text, _OBJECT)
