@@ -1,7 +1,7 @@
 """Run a version's examples, and compare what comes out with what they expect."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import msgspec
@@ -13,10 +13,12 @@ from batchline.core.errors import InvalidConfig
 from batchline.core.items import Block, Items
 from batchline.core.signature import Signature
 from batchline.core.tensors import FLOATS, Array, Misfit, Tensors, datatype_of
+from batchline.core.values import to_array
 from batchline.core.versions import Version
 
 # Stands where a key's id does, in the queues' shares.
 EXAMPLES_KEY = "examples"
+INFERRED_INPUTS = "The inputs were inferred from the examples; declare them to change them."
 
 
 class Runner(Protocol):
@@ -30,6 +32,30 @@ class Runner(Protocol):
 def examples_digest(examples: Sequence[Example]) -> str:
     """A short text that changes when the examples do."""
     return hashlib.sha256(msgspec.json.encode(examples)).hexdigest()[:16]
+
+
+def rounded_inputs(examples: Sequence[Example], names: Iterable[str]) -> list[str]:
+    """Those inputs for which an example has a number too large for FP32 to hold to the unit."""
+    return [
+        name
+        for name in names
+        if any(
+            (np.abs(to_array(value, "FP64")) >= 2**24).any()
+            for example in examples
+            if (value := example.inputs.get(name)) is not None
+        )
+    ]
+
+
+def check_inferred_precision(version: Version) -> None:
+    """Raise InvalidConfig if a version has an input that was inferred as FP32, and is too large."""
+    if INFERRED_INPUTS in version.findings.notes:
+        narrow = [s.name for s in version.config.signature.inputs if s.datatype == "FP32"]
+        for name in rounded_inputs(version.config.examples, narrow):
+            raise InvalidConfig(
+                f"{name!r} was inferred as FP32, which rounds its example's value; register the "
+                "model again, or declare the datatype"
+            )
 
 
 def check_examples(executor: Runner, examples: Sequence[Example]) -> None:

@@ -17,7 +17,7 @@ from batchline.core.translator import Translator
 from batchline.core.versions import Version
 from batchline.translators import make_translator, translator_is_code
 from workers.activation import correct_translator
-from workers.examples import check_examples, example_items
+from workers.examples import check_examples, check_inferred_precision, example_items
 from workers.execute import BrokenProcess, Executor
 from workers.runtimes.base import BuiltIn
 from workers.seeds import seeded_item
@@ -29,6 +29,7 @@ def load_version(version: Version, path: Path, device: str) -> Executor:
     Raises BatchlineError if it cannot be loaded. What the warm-up gives is not judged here.
     """
     config = version.config
+    check_inferred_precision(version)
     with explained(path):
         runtime = make_runtime(version, path)
         runtime.load(path, device)
@@ -59,7 +60,7 @@ def make_runtime(version: Version, path: Path) -> BuiltIn:
             raise
         raise InvalidConfig(
             f'runtime "{name}" needs the {kind.extra} extra on the worker, which has no module '
-            f'{error.name}: pip install ".[{kind.extra}]"'
+            f'{error.name}: uv pip install ".[{kind.extra}]"'
         ) from error
     made = runtime(options, model, config, version.trusted)
     begin_load(path, made)

@@ -103,7 +103,9 @@ def read_yaml(text: str | bytes, what: str) -> Any:
             _check_size(text, what)
             return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        # libyaml puts the end of a text on a line after its last.
+        mark = error.problem_mark
+        line = f", line {min(mark.line + 1, len(text.splitlines()))}" if mark else ""
         raise InvalidConfig(f"not valid YAML or JSON: {error.problem}", what + line) from error
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InvalidConfig(f"not valid YAML or JSON: {error}", what) from error

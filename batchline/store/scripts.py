@@ -33,9 +33,10 @@ def _with_shared(body: str) -> str:
 class Script:
     """The named files of `lua/`, one after another."""
 
-    def __init__(self, *names: str, adds_work: bool = False) -> None:
-        # A Redis at its memory limit must still be able to drain.
-        self._shebang = "#!lua" if adds_work else "#!lua flags=allow-oom"
+    def __init__(self, *names: str, adds_work: bool = False, only_reads: bool = False) -> None:
+        # A Redis at its memory limit must still drain, and one with a full disk must still report.
+        flags = "no-writes" if only_reads else "allow-oom"
+        self._shebang = "#!lua" if adds_work else f"#!lua flags={flags}"
         self._names = names
 
     @cached_property
@@ -77,5 +78,5 @@ RESULT_PIECE = Script("result_piece", adds_work=True)
 SETTLE = Script("settle")
 SETTLE_STORED = Script("results", "settle")
 STORE_RESULTS = Script("results")
-SURVEY = Script("survey")
+SURVEY = Script("survey", only_reads=True)
 SWEEP = Script("sweep")

@@ -40,7 +40,7 @@ def test_a_file_as_editors_save_it_reads_the_same(saved):
         ("batching: {max_item: 3}", "batching: unknown key `max_item`"),
         ("batching: {max_items: 0}", "batching.max_items: expected `int` >= 1"),
         ("pool: a\npool: b", "line 2: .* the key pool is repeated"),
-        ("a: [\n\n1}", "line 3"),
+        ("a: [\n\n1", "line 3"),
         ("signature: {inputs: [{name: x, datatype: FP33, shape: []}]}", r"inputs\[0\].datatype"),
         ("signature: {inputs: [{name: x, datatype: INT8, shape: [], default: 300}]}", "default"),
         ("x: !!python/object/apply:os.getpid []", "not valid YAML"),

@@ -1,6 +1,8 @@
 """No key's items reach another key's result through a batch."""
 
+import numpy as np
 import pytest
+from onnx import helper
 
 from tests.support import models
 from tests.support.probe import Probe, background, finished, results
@@ -55,6 +57,19 @@ def test_its_owner_can_let_keys_share_without_a_new_version(site):
     edit(site, "together", batching={"across_keys": True})
     assert version_of(site, "together")["keys_apart"] is None
     wait_until(lambda: calls_of_two_keys(probe) == [[100, 101, 102, 103]])
+
+
+def test_time_steps_are_not_taken_for_items(site, tmp_path):
+    nodes = [helper.make_node("CumSum", ["x", "axis"], ["y"])]
+    edges = [models.edge("x", shape=["time", 1])], [models.edge("y", shape=["time", 1])]
+    file = models.save_onnx(tmp_path, models.onnx_graph(nodes, *edges, {"axis": np.int64(0)}))
+    site.register("guessed", file)
+    site.register("declared", file, {"batchifier": "none"})
+    body = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3, 1], "data": [1, 2, 3]}]}
+    refused = site.http.post("/v2/models/guessed/infer", json=body)
+    assert (refused.status_code, "`batchifier: none`" in refused.text) == (400, True)
+    reply = site.http.post("/v2/models/declared/infer", json=body)
+    assert reply.json()["outputs"][0]["data"] == [1, 3, 6]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import psutil
 import pytest
+from msgspec.structs import replace
 from onnx import helper
 
 from batchline.core.errors import BatchlineError, Cancelled
@@ -20,6 +21,7 @@ from tests.support.models import (
     scale_onnx,
     tensor,
 )
+from workers.examples import INFERRED_INPUTS
 from workers.inspection import inspect_version
 
 HOLD = (
@@ -176,6 +178,16 @@ def test_inferred_numbers_keep_their_precision(tmp_path, result):
     python_model(tmp_path, f'return {{"y": {result}}}')
     version = loaded(tmp_path, {"examples": [{"inputs": item}]})
     assert version.run(item, {"x": 0, "end": 1700000030.5}) == [{"y": 30}, {"y": 1700000030.5}]
+
+
+def test_a_stored_version_whose_inferred_input_is_rounded_does_not_load(tmp_path):
+    stored = loaded(python_model(tmp_path), config(examples=[{"inputs": {"x": 1700000000.5}}]))
+    stored.executor()
+    stored.version = replace(
+        stored.version, findings=replace(stored.findings, notes=(INFERRED_INPUTS,))
+    )
+    with pytest.raises(BatchlineError, match=r"'x' was inferred as FP32.*register the model again"):
+        stored.executor()
 
 
 def test_a_model_that_takes_only_fp32_gets_it_unless_that_rounds_the_example(tmp_path):

@@ -1,6 +1,8 @@
 """What loading and running one version adds to a process's memory."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -16,6 +18,14 @@ class Footprint:
         own, mapped = (now - then for now, then in zip(self._resident(), self._before, strict=True))
         # Mapped pages beyond the version's files are its framework's code, which versions share.
         return max(own + min(mapped, self._files), 1)
+
+    @contextmanager
+    def leaving_out(self) -> Iterator[None]:
+        """Do not count what is loaded meanwhile, such as the library's own copy of the model."""
+        own, mapped = self._resident()
+        yield
+        own_now, mapped_now = self._resident()
+        self._before = self._before[0] + own_now - own, self._before[1] + mapped_now - mapped
 
     def _resident(self) -> tuple[int, int]:
         """The bytes that are the process's own, on the device too; and those mapped from files."""

@@ -15,14 +15,12 @@ from batchline.core.runtime import Runtime
 from batchline.core.signature import TensorSpec
 from batchline.core.tensors import FLOATS, Array, Datatype, Misfit, datatype_of
 from batchline.core.values import to_array
-from workers.examples import example_item
+from workers.examples import example_item, rounded_inputs
 from workers.inspection.declared import is_batched, item_shape
 from workers.runtimes.base import Tensor
 from workers.seeds import LONG, seeded_item
 
 _REMEDY = "declare it in the config's signature, or give an example"
-# From here on, FP32 cannot hold every whole number.
-_FP32_WHOLE = 2**24
 
 
 def inputs_from_examples(
@@ -55,13 +53,7 @@ def _choose_floats(
 ) -> tuple[TensorSpec, ...]:
     """Keep the guessed inputs in FP64, or make them FP32 where that is what the model takes."""
     narrow = tuple(replace(s, datatype="FP32") if s.name in guessed else s for s in wide)
-    too_large = [
-        name
-        for name in sorted(guessed)
-        for example in config.examples
-        if example.inputs.get(name) is not None
-        and (np.abs(to_array(example.inputs[name], "FP64")) >= _FP32_WHOLE).any()
-    ]
+    too_large = rounded_inputs(config.examples, sorted(guessed))
     # PyTorch computes in FP32 unless it is told otherwise.
     if config.runtime != "pytorch" or too_large:
         if _takes(config, wide, runtime) or not _takes(config, narrow, runtime):

@@ -11,7 +11,7 @@ from batchline.core.config import RAW, STACK, Choice, VersionConfig
 from batchline.core.versions import Findings, Version
 from batchline.translators import suggest_batchifier
 from workers.activation import complete_translator
-from workers.examples import example_items, run_example
+from workers.examples import INFERRED_INPUTS, example_items, run_example
 from workers.execute import BrokenProcess, Executor
 from workers.inspection import declared, inferred
 from workers.inspection.footprint import Footprint
@@ -47,8 +47,9 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     config = complete_translator(executor, device)
     executor.version = version = replace(version, config=config)
     tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
-    if reference := runtime.reference(version, path):
-        check_against(reference, executor, tried, device)
+    with footprint.leaving_out():
+        if reference := runtime.reference(version, path):
+            check_against(reference, executor, tried, device)
 
     def report(found: Findings, final: bool, rows_interact: bool) -> None:
         rolling = isinstance(generating, Rolling)
@@ -128,7 +129,7 @@ def _complete(
     if not inputs:
         config = replace(config, signature=signature)
         inputs = inferred.inputs_from_examples(config, description.inputs, runtime)
-        notes += ("The inputs were inferred from the examples; declare them to change them.",)
+        notes += (INFERRED_INPUTS,)
     config = replace(config, signature=replace(signature, inputs=inputs))
     if not outputs:
         outputs = inferred.outputs_from_trials(config, description.outputs, runtime)
