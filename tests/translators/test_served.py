@@ -51,7 +51,8 @@ def test_onnx_model_with_a_tokenizer_is_padded_without_being_asked(stack, tmp_pa
     write_files(
         tmp_path, {"vocab.txt": "[PAD]\n[UNK]\n[CLS]\n[SEP]\nhi", "tokenizer_config.json": "{}"}
     )
-    stack.register("bag", tmp_path, {"translator": "text-embedding"})
+    translator = {"name": "text-embedding", "options": {"pooling": "mean"}}
+    stack.register("bag", tmp_path, {"translator": translator})
     reply = stack.predict("bag", {"text": "Hi hi"}, {"text": ""})
     assert outputs_of(reply, "embedding") == [[0, 0, 0.25, 0.25, 0.5], [0, 0, 0.5, 0.5, 0]]
     version = stack.http.get("/api/v1/models/bag/versions/1", headers=stack.manage_headers)
