@@ -95,6 +95,11 @@ class MoveDetail(MoveData):
     workers: list[WarmingData]
 
 
+class OldSecretData(TypedDict):
+    valid_until: Time
+    last_used_at: Time | None
+
+
 class KeyData(TypedDict):
     name: str
     status: str
@@ -108,6 +113,7 @@ class KeyData(TypedDict):
     rate: int | None
     expires_at: Time | None
     last_used_at: Time | None
+    old_secrets: list[OldSecretData]
     revoked_at: Time | None
     created_at: Time
 
@@ -237,6 +243,13 @@ def describe_key(key: ApiKey) -> KeyData:
         "rate": key.rate,
         "expires_at": _time_if_any(key.expires_at),
         "last_used_at": _time_if_any(key.last_used_at),
+        "old_secrets": [
+            {
+                "valid_until": describe_time(old.valid_until),
+                "last_used_at": _time_if_any(old.last_used_at),
+            }
+            for old in key.valid_old_secrets
+        ],
         "revoked_at": _time_if_any(key.revoked_at),
         "created_at": describe_time(key.created_at),
     }

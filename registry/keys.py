@@ -1,4 +1,4 @@
-"""Making, revoking and recognising API keys."""
+"""Making, rotating, revoking and recognising API keys."""
 
 import hashlib
 import hmac
@@ -19,10 +19,13 @@ from django.utils.crypto import salted_hmac
 
 from batchline.core.errors import BadRequest, Conflict, Forbidden, NotFound, Unauthenticated
 from batchline.core.names import check_name
-from registry.models import ApiKey
+from registry.models import ApiKey, OldSecret
 from registry.models.fields import storable
 
 _TOKEN = re.compile(r"bl_([0-9a-f]{12})_[0-9a-f]{48}")
+_UNKNOWN = "this API key is unknown or revoked; `batchline key create` makes one"
+DEFAULT_GRACE_HOURS = 24
+MAX_GRACE_HOURS = 24 * 365
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +94,7 @@ def create_key(
     A key that is made `by` another can do nothing that its maker cannot, and has its owner.
     """
     prefix = secrets.token_hex(6)
-    token = _signing_token(prefix) if signing else f"bl_{prefix}_{secrets.token_hex(24)}"
+    token = _new_token(prefix, signing)
     key = ApiKey(
         name=name,
         prefix=prefix,
@@ -106,6 +109,8 @@ def create_key(
         expires_at=expires_at,
     )
     _check(key, by)
+    if name.endswith("/rotate"):
+        raise BadRequest("cannot end in /rotate, which is a route of the API", "name")
     try:
         with transaction.atomic():
             key.save()
@@ -135,6 +140,35 @@ def edit_key(key: ApiKey, changes: Mapping[str, Any], by: Caller | None = None) 
     return key
 
 
+@transaction.atomic
+def rotate_key(key: ApiKey, grace_hours: int = DEFAULT_GRACE_HOURS) -> tuple[ApiKey, str]:
+    """Give the key a new secret, and return it. No earlier one outlasts `grace_hours` from now."""
+    if not 0 <= grace_hours <= MAX_GRACE_HOURS:
+        raise BadRequest(f"expected 0 to {MAX_GRACE_HOURS}", "grace_hours")
+    key = ApiKey.objects.select_for_update().get(pk=key.pk)
+    if key.status != "active":
+        cure = "" if key.revoked_at else "; give it a later expiry first"
+        raise Conflict(f"the key {key.name!r} is {key.status}{cure}")
+    now = timezone.now()
+    until = now + timedelta(hours=grace_hours)
+    key.old_secrets.filter(valid_until__gt=until).update(valid_until=until)
+    key.old_secrets.create(
+        digest=key.digest, salt=key.salt, valid_until=until, last_used_at=key.last_used_at
+    )
+    key.old_secrets.filter(valid_until__lte=now).delete()
+    key.salt = secrets.token_hex(16)
+    token = _new_token(key.prefix, key.signing, key.salt)
+    key.digest = _digest(token)
+    key.save(update_fields=["digest", "salt"])
+    return key, token
+
+
+def check_may_hold(key: ApiKey, person: str) -> None:
+    """Refuse to hand over another person's manage key, which moves and approves in their name."""
+    if key.scope == ApiKey.Scope.MANAGE and key.owner.casefold() != person.casefold():
+        raise Forbidden("only its owner may rotate a manage key, except on the server itself")
+
+
 def find_key(name: str) -> ApiKey:
     """The key of this name that is not revoked."""
     key = ApiKey.objects.filter(name=storable(name), revoked_at=None).first()
@@ -156,25 +190,26 @@ def bearer_token(header: str) -> str:
 
 
 def find_caller(token: str) -> Caller:
-    """One query at most. Raises Unauthenticated."""
+    """Raises Unauthenticated. For an old secret, the caller expires when that secret does."""
     match = _TOKEN.fullmatch(token)
     key = ApiKey.objects.filter(prefix=match[1], revoked_at=None).first() if match else None
-    if key is None or not hmac.compare_digest(key.digest, _digest(token)):
-        raise Unauthenticated(
-            "this API key is unknown or revoked; `batchline key create` makes one"
-        )
-    now = timezone.now()
-    if key.last_used_at is None or now - key.last_used_at > timedelta(minutes=1):
-        # A database that can be read but not written, as in a failover, must not refuse the key.
-        with suppress(DatabaseError):
-            ApiKey.objects.filter(pk=key.pk).update(last_used_at=now)
+    if key is None:
+        raise Unauthenticated(_UNKNOWN)
+    expires_at = key.expires_at
+    if not hmac.compare_digest(key.digest, digest := _digest(token)):
+        matching = (old for old in key.valid_old_secrets if hmac.compare_digest(old.digest, digest))
+        if (old := next(matching, None)) is None:
+            raise Unauthenticated(_UNKNOWN)
+        expires_at = min(expires_at or old.valid_until, old.valid_until)
+        _note_use(old)
+    _note_use(key)
     return Caller(
         id=key.prefix,
         name=key.name,
         scope=key.scope,
         models=frozenset(key.model_names),
         rate=key.rate,
-        expires_at=key.expires_at.timestamp() if key.expires_at else None,
+        expires_at=expires_at.timestamp() if expires_at else None,
         may_trust_code=key.may_trust_code,
         may_approve=key.may_approve,
         owner=key.owner,
@@ -184,7 +219,20 @@ def find_caller(token: str) -> Caller:
 def signing_tokens(model: str) -> list[str]:
     """The tokens that may have signed a request for this model."""
     keys = ApiKey.objects.filter(signing=True, revoked_at=None)
-    return [_signing_token(key.prefix) for key in keys if model in key.model_names]
+    return [
+        _signing_token(key.prefix, salt)
+        for key in keys
+        if model in key.model_names
+        for salt in (key.salt, *(old.salt for old in key.valid_old_secrets))
+    ]
+
+
+def _note_use(row: ApiKey | OldSecret) -> None:
+    now = timezone.now()
+    if row.last_used_at is None or now - row.last_used_at > timedelta(minutes=1):
+        # A database that can be read but not written, as in a failover, must not refuse the key.
+        with suppress(DatabaseError):
+            type(row).objects.filter(pk=row.pk).update(last_used_at=now)
 
 
 def _check(key: ApiKey, by: Caller | None) -> None:
@@ -211,9 +259,13 @@ def _check(key: ApiKey, by: Caller | None) -> None:
         raise BadRequest("only a key with the scope manage and an owner can approve")
 
 
-def _signing_token(prefix: str) -> str:
+def _new_token(prefix: str, signing: bool, salt: str = "") -> str:
+    return _signing_token(prefix, salt) if signing else f"bl_{prefix}_{secrets.token_hex(24)}"
+
+
+def _signing_token(prefix: str, salt: str) -> str:
     # Checking a signature takes the token itself, so it is derived from the server's secret.
-    secret = salted_hmac("batchline.signing-key", prefix, algorithm="sha256").hexdigest()
+    secret = salted_hmac("batchline.signing-key", prefix + salt, algorithm="sha256").hexdigest()
     return f"bl_{prefix}_{secret[:48]}"
 
 

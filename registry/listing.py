@@ -40,7 +40,8 @@ def archived_moves(model: str, alias: str = "", status: str = "") -> QuerySet[Ar
 
 
 def keys(revoked: bool = False) -> QuerySet[ApiKey]:
-    return ApiKey.objects.filter(revoked_at__isnull=not revoked).order_by("name", "pk")
+    rows = ApiKey.objects.filter(revoked_at__isnull=not revoked)
+    return rows.prefetch_related("old_secrets").order_by("name", "pk")
 
 
 def _narrowed(alias: str, status: str) -> dict[str, str]:

@@ -158,6 +158,9 @@ class Local:
     def edit_key(self, name: str, **changes: Any) -> Data:
         return dict(describe.describe_key(keys.edit_key(keys.find_key(name), changes)))
 
+    def rotate_key(self, name: str, **options: Any) -> Data:
+        return dict(describe.describe_new_key(*keys.rotate_key(keys.find_key(name), **options)))
+
     def revoke_key(self, name: str) -> None:
         keys.revoke_key(name)
 

@@ -24,7 +24,7 @@ _expires = click.option(
 
 @click.group("key")
 def command() -> None:
-    """Create, list, limit or revoke API keys.
+    """Create, list, limit, rotate or revoke API keys.
 
     \b
     Example:
@@ -124,6 +124,29 @@ def edit(
     changes = dict(none[limit] for limit in lift)
     changes |= _records.given(models=models or None, rate=rate, expires_at=expires)
     open_registry().edit_key(name, **changes)
+
+
+@command.command()
+@click.argument("name")
+@click.option(
+    "--grace",
+    type=click.IntRange(min=0),
+    metavar="HOURS",
+    help="How long the old secret goes on working; 0 ends it at once. By default 24.",
+)
+def rotate(name: str, grace: int | None) -> None:
+    """Print a new secret for the key NAME, which keeps its limits, stored results and jobs.
+
+    \b
+    Example:
+      batchline key rotate shop --grace 48
+    """
+    rotated = open_registry().rotate_key(name, **_records.given(grace_hours=grace))
+    click.echo(rotated["key"])
+    ends = [old["valid_until"] for old in rotated["old_secrets"]]
+    click.echo(
+        f"the old secret works until {ends[-1]}" if ends else "the old secret ended", err=True
+    )
 
 
 @command.command()

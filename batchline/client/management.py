@@ -129,6 +129,9 @@ class Remote:
     def edit_key(self, name: str, **changes: Any) -> Data:
         return self._send("PATCH", _key(name), changes)
 
+    def rotate_key(self, name: str, **options: Any) -> Data:
+        return self._send("POST", f"{_key(name)}/rotate", options)
+
     def revoke_key(self, name: str) -> None:
         self._call("DELETE", _key(name))
 

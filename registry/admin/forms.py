@@ -7,6 +7,7 @@ from django.conf import settings
 
 from batchline.core.errors import BatchlineError
 from batchline.core.names import NAME_RULE
+from registry.keys import DEFAULT_GRACE_HOURS
 from registry.models import ApiKey
 from registry.models.fields import validate_name
 from registry.tags import parse_tags
@@ -136,6 +137,15 @@ class KeyLimitsForm(PageForm):
         required=False,
         widget=forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S"),
         help_text="In UTC. Leave it empty for never.",
+    )
+
+
+class RotationForm(PageForm):
+    grace_hours = forms.IntegerField(
+        label="Grace, in hours",
+        initial=DEFAULT_GRACE_HOURS,
+        widget=forms.TextInput({"class": "number"}),
+        help_text="How long the old secret goes on working. 0 ends it at once, as after a leak.",
     )
 
 

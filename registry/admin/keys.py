@@ -1,4 +1,4 @@
-"""Making, limiting and revoking API keys."""
+"""Making, limiting, rotating and revoking API keys."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from django.urls import URLPattern
 
 from batchline.core.errors import BatchlineError
 from registry import keys
-from registry.admin.forms import KeyForm, KeyLimitsForm
+from registry.admin.forms import KeyForm, KeyLimitsForm, RotationForm
 from registry.admin.pages import Pages, badge, moment, require, url_of, who
 from registry.models import ApiKey
 
@@ -24,7 +24,8 @@ class KeyPages(Pages[ApiKey]):
     search_fields = ["name", "prefix", "owner"]
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.route("revoke", self.revoke_view), *super().get_urls()]
+        own = self.route("rotate", self.rotate_view), self.route("revoke", self.revoke_view)
+        return [*own, *super().get_urls()]
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -68,6 +69,24 @@ class KeyPages(Pages[ApiKey]):
                 messages.success(request, f"Saved the limits of {key}.")
                 return redirect(url_of(key))
         return self.render(request, "key", f"API key {key}", key=key, form=editable and form)
+
+    def rotate_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
+        # Whoever rotates a key holds it afterwards, so they must be allowed to make one like it.
+        allowed = self.has_change_permission(request) and self.has_add_permission(request)
+        key = self.find(request, object_id, allowed)
+        require(not key.may_trust_code or request.user.has_perm("registry.trust_code"))
+        require(not key.may_approve or request.user.has_perm("registry.approve_aliasmove"))
+        form = RotationForm(request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            try:
+                keys.check_may_hold(key, who(request))
+                key, token = keys.rotate_key(key, **form.cleaned_data)
+            except BatchlineError as error:
+                form.refuse(error)
+            else:
+                self.log_change(request, key, "Rotated.")
+                return self.render(request, "key_created", f"API key {key}", key=key, token=token)
+        return self.render(request, "key_rotate", f"Rotate the key {key}?", key=key, form=form)
 
     def revoke_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
         key = self.find(request, object_id, self.has_change_permission(request))

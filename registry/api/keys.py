@@ -33,6 +33,10 @@ class KeyChanges(Options, frozen=True):
     expires_at: Moment | UnsetType | None = UNSET
 
 
+class Rotation(Options, frozen=True):
+    grace_hours: int = keys.DEFAULT_GRACE_HOURS
+
+
 class Keys(ManagementView):
     @declare(Page[KeyData], query={"revoked": bool})
     def get(self, request: Request) -> Response:
@@ -52,23 +56,35 @@ class Key(ManagementView):
     @declare(KeyData)
     def get(self, request: Request, name: str) -> Response:
         """Read a key's limits and its last use."""
-        return Response(describe_key(self._find(name)))
+        return Response(describe_key(_find(name, self.caller)))
 
     @declare(KeyData, body=KeyChanges)
     def patch(self, request: Request, name: str) -> Response:
         """Change a key's models, rate or expiry."""
-        key, body = self._find(name), self.read(KeyChanges)
+        key, body = _find(name, self.caller), self.read(KeyChanges)
         changes = {field: value for field, value in asdict(body).items() if value is not UNSET}
         return Response(describe_key(keys.edit_key(key, changes, self.caller)))
 
     @declare({204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Revoke a key."""
-        self._find(name).revoke()
+        _find(name, self.caller).revoke()
         return Response(status=204)
 
-    def _find(self, name: str) -> ApiKey:
-        key = keys.find_key(name)
-        if not self.caller.oversees(key):
-            raise Forbidden("this key may manage only keys that are limited to its own models")
-        return key
+
+class Rotate(ManagementView):
+    @declare(NewKeyData, body=Rotation)
+    def post(self, request: Request, name: str) -> Response:
+        """Give a key a new secret, which only this reply holds. The old one works for a while."""
+        key = _find(name, self.caller)
+        self.caller.check_not_wider(key)
+        keys.check_may_hold(key, self.caller.owner)
+        key, token = keys.rotate_key(key, self.read_if_sent(Rotation).grace_hours)
+        return Response(describe_new_key(key, token), headers={"Cache-Control": "no-store"})
+
+
+def _find(name: str, caller: keys.Caller) -> ApiKey:
+    key = keys.find_key(name)
+    if not caller.oversees(key):
+        raise Forbidden("this key may manage only keys that are limited to its own models")
+    return key

@@ -44,6 +44,7 @@ ROUTES = {
     r"deliveries/(?P<id>[^/]+)": deliveries.Delivery,
     r"deliveries/(?P<id>[^/]+)/retry": deliveries.Retry,
     "keys": keys.Keys,
+    r"keys/(?P<name>.+)/rotate": keys.Rotate,
     r"keys/(?P<name>.+?)": keys.Key,
 }
 

@@ -2,7 +2,8 @@ from registry.models.alias import Alias, AliasMove, Warming
 from registry.models.archive import ArchivedMove
 from registry.models.challenger import Challenger
 from registry.models.delivery import Delivery, DeliveryAttempt
-from registry.models.key import ApiKey
+from registry.models.installation import Installation
+from registry.models.key import ApiKey, OldSecret
 from registry.models.login import LoginAttempt
 from registry.models.model import RegisteredModel, VersionCounter
 from registry.models.version import Artifact, ModelVersion
@@ -17,8 +18,10 @@ __all__ = [
     "Challenger",
     "Delivery",
     "DeliveryAttempt",
+    "Installation",
     "LoginAttempt",
     "ModelVersion",
+    "OldSecret",
     "RegisteredModel",
     "VersionCounter",
     "Warming",

@@ -4,7 +4,7 @@ from django.utils import timezone
 
 
 class ApiKey(models.Model):
-    """A caller's credential. Only its prefix and a hash are stored."""
+    """A caller's credential. Only its prefix, which is its identity, and a hash are stored."""
 
     class Scope(models.TextChoices):
         PREDICT = "predict"
@@ -13,6 +13,8 @@ class ApiKey(models.Model):
     name = models.CharField(max_length=100)
     prefix = models.CharField(max_length=12, unique=True, editable=False)
     digest = models.CharField(max_length=64, editable=False)
+    # What a signing token is derived from, beside the prefix. Empty until the key is rotated.
+    salt = models.CharField(max_length=32, blank=True, editable=False)
     scope = models.CharField(max_length=8, choices=Scope, default=Scope.PREDICT)
     # Names, not rows: deleting a key's only model must not widen the key to all.
     model_names = models.JSONField(default=list, blank=True)
@@ -50,6 +52,27 @@ class ApiKey(models.Model):
             return "revoked"
         return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
 
+    @property
+    def valid_old_secrets(self) -> list["OldSecret"]:
+        return [old for old in self.old_secrets.all() if old.valid_until > timezone.now()]
+
     def revoke(self) -> None:
         self.revoked_at = timezone.now()
         self.save(update_fields=["revoked_at"])
+
+
+class OldSecret(models.Model):
+    """A secret that a rotation replaced, and that goes on working for a while."""
+
+    key = models.ForeignKey(ApiKey, models.CASCADE, related_name="old_secrets")
+    digest = models.CharField(max_length=64)
+    salt = models.CharField(max_length=32, blank=True)
+    valid_until = models.DateTimeField()
+    last_used_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"an old secret of {self.key}"

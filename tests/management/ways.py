@@ -42,6 +42,9 @@ class Api:
     def create_key(self, name, models=(), **fields):
         return self._done(self("POST", "keys", {"name": name, "models": models, **fields}))["key"]
 
+    def rotate_key(self, name, hours):
+        return self._done(self("POST", f"keys/{name}/rotate", {"grace_hours": hours}))["key"]
+
     def revoke_key(self, name):
         assert self("DELETE", f"keys/{name}").status_code == 204
 
@@ -75,6 +78,9 @@ class Cli:
         options += [f"--{field}={value}" for field, value in fields.items()]
         return self("key", "create", name, *options).removesuffix("\n")
 
+    def rotate_key(self, name, hours):
+        return self("key", "rotate", name, "--grace", hours).removesuffix("\n")
+
     def revoke_key(self, name):
         self("key", "revoke", name)
 
@@ -106,6 +112,10 @@ class Admin:
 
     def create_key(self, name, models=(), scope="predict", **fields):
         page = self.post("apikey/add", name=name, models=", ".join(models), scope=scope, **fields)
+        return re.search(r'id="key"[^>]*>(\w+)<', page.text)[1]
+
+    def rotate_key(self, name, hours):
+        page = self.post(f"apikey/{ApiKey.objects.get(name=name).pk}/rotate", grace_hours=hours)
         return re.search(r'id="key"[^>]*>(\w+)<', page.text)[1]
 
     def revoke_key(self, name):
