@@ -15,7 +15,7 @@ from registry.aliases import expire_moves
 from registry.lineage import set_parent
 from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
 from registry.pipelines import CheckModel, pipelines_needing
-from registry.pools import queued_items, why_unserved
+from registry.pools import queued_work, why_unserved
 from registry.publish import add_version, check_version
 from registry.signals import deleting
 from registry.tags import Tags, set_tags
@@ -151,9 +151,7 @@ def _at_work(model: RegisteredModel, number: int | None) -> list[str]:
     ]
     for _, users in deleting.send(RegisteredModel, model=model, number=number):
         held += users or ()
-    if queued := queued_items(model.name, number):
-        held.append(f"{queued} queued item{'s' * (queued > 1)}")
-    return held
+    return held + queued_work(model.name, number)
 
 
 def _open_moves(model: RegisteredModel, number: int | None) -> list[AliasMove]:

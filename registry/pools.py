@@ -1,9 +1,10 @@
 """Whether anything runs that could take up a version, and what is queued for it."""
 
 from batchline.core.names import parse_ref
-from batchline.store.connection import REDIS_ERRORS
+from batchline.store.connection import REDIS_ERRORS, unavailable
 from batchline.store.workers import list_workers, survey
 from registry.changes import shared_redis
+from registry.models import ModelVersion
 
 
 def why_unserved(pool: str) -> str | None:
@@ -18,11 +19,16 @@ def why_unserved(pool: str) -> str | None:
     return f"no worker of the pool {pool!r} is running; start `batchline worker{option}`"
 
 
-def queued_items(model: str, number: int | None) -> int:
-    """Those that wait for or run on that version, or with None on any. 0 if Redis is away."""
+def queued_work(model: str, number: int | None) -> list[str]:
+    """What is or may be queued for that version, or with None for any, in words."""
+    ready = ModelVersion.objects.filter(model__name=model, status=ModelVersion.Status.READY)
+    if not (ready if number is None else ready.filter(number=number)).exists():
+        return []
     try:
         _, queues = survey(shared_redis())
-    except REDIS_ERRORS:
-        return 0
+    except REDIS_ERRORS as error:
+        cure = "start `batchline up`, or check BATCHLINE_REDIS_URL"
+        return [f"any queued items, which cannot be counted now ({unavailable(error)}; {cure})"]
     refs = ((parse_ref(queue.version), queue.items) for queue in queues)
-    return sum(items for ref, items in refs if ref.model == model and number in (None, ref.target))
+    count = sum(items for ref, items in refs if ref.model == model and number in (None, ref.target))
+    return [f"{count} queued item{'s' * (count > 1)}"] if count else []

@@ -35,7 +35,7 @@ class StandInWorker:
 
 
 @pytest.fixture(autouse=True)
-def store(settings, tmp_path, db, monkeypatch):
+def store(settings, tmp_path, db, monkeypatch, redis_url):
     """The folder of the artifact store. What waits for a commit runs at once."""
     location = tmp_path / "store"
     location.mkdir()
