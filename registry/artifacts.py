@@ -2,11 +2,10 @@
 
 import hashlib
 import io
-import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -17,10 +16,12 @@ from django.db import transaction
 from filelock import FileLock
 
 from batchline.core.errors import BatchlineError, Unavailable
+from batchline.reserve import make_room
 from registry.models import Artifact
 from registry.models.fields import storable
-
-logger = logging.getLogger(__name__)
+from registry.ownership import check_owner
+from registry.storage import bucket_errors as bucket_errors
+from registry.storage import download
 
 
 class _HashingReader(io.BufferedIOBase):
@@ -53,6 +54,7 @@ def store_folder(
     """Copy every file into the store, streaming. `progress` is told each chunk's size."""
     artifact = Artifact(files=[], size=0, source=storable(source)[:500])
     try:
+        check_owner()
         for path in list_files(folder):
             entry: dict[str, object] = {"path": path}
             # Listed first, so that a file cut short is deleted with the rest.
@@ -75,6 +77,7 @@ def store_folder(
 
 
 def delete_if_unused(artifact: Artifact) -> None:
+    make_room(settings.BATCHLINE_HOME)
     with transaction.atomic():
         deleted, _ = Artifact.objects.filter(pk=artifact.pk, versions=None).delete()
         if deleted:
@@ -96,7 +99,7 @@ def local_folder(artifact: Artifact) -> Path:
             _verify(artifact, folder)
         except BatchlineError:
             shutil.rmtree(folder, ignore_errors=True)
-            _make_room(cache, artifact.size)
+            _trim_cache(cache, artifact.size)
             _download(artifact, folder)
         folder.touch()
     return folder
@@ -108,18 +111,13 @@ def _download(artifact: Artifact, folder: Path) -> None:
         for path in artifact.paths:
             (partial / path).parent.mkdir(parents=True, exist_ok=True)
             # A file that the store lacks is left out here, and named by the check below.
-            with (
-                bucket_errors(),
-                suppress(FileNotFoundError),
-                storages["default"].open(f"{artifact.uid}/{path}") as stored,
-                (partial / path).open("wb") as copy,
-            ):
-                shutil.copyfileobj(stored, copy, 2**20)
+            with bucket_errors(), suppress(FileNotFoundError):
+                download(f"{artifact.uid}/{path}", partial / path)
         _verify(artifact, partial)
         partial.rename(folder)
 
 
-def _make_room(cache: Path, needed: int) -> None:
+def _trim_cache(cache: Path, needed: int) -> None:
     """Delete the cached folders that were loaded longest ago."""
     folders = [p for p in cache.iterdir() if p.is_dir() and not p.name.startswith("part-")]
     for folder in sorted(folders, key=lambda p: -p.stat().st_mtime):
@@ -151,19 +149,3 @@ def delete_files(uid: str, paths: list[str]) -> None:
         with suppress(Unavailable), bucket_errors():
             for path in paths:
                 storage.delete(f"{uid}/{path}")
-
-
-@contextmanager
-def bucket_errors() -> Iterator[None]:
-    """Turn what boto raises into Unavailable. The bucket's address stays in the log."""
-    try:
-        yield
-    except Exception as error:
-        # By name, since boto is an optional extra.
-        if not type(error).__module__.startswith(("boto", "s3transfer")):
-            raise
-        logger.warning("the artifact store failed: %s", error)
-        reply = getattr(error, "response", None) or {}
-        cause = reply.get("Error", {}).get("Code") or type(error).__name__
-        message = f"cannot use the artifact store ({cause}); check BATCHLINE_STORAGE_URL"
-        raise Unavailable(message) from error

@@ -1,6 +1,5 @@
 """Deleting stored files that no version has: what crashes and outages of the store left behind."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -12,11 +11,12 @@ from django.utils import timezone
 from batchline.core.errors import BadRequest
 from registry import artifacts
 from registry.models import Artifact
+from registry.ownership import artifact_folders, check_owner
+from registry.storage import bucket_errors, listing
 
 # An upload in progress has files but no version yet, so what was written lately is left alone.
 DEFAULT_HOURS = 24
 _MAX_HOURS = 24 * 3650
-_UID = re.compile(r"[0-9a-f]{32}")
 
 
 class Unused(TypedDict):
@@ -37,8 +37,9 @@ def collect(*, dry_run: bool = False, older_than_hours: int = DEFAULT_HOURS) -> 
     before = timezone.now() - timedelta(hours=older_than_hours)
     storage = storages["default"]
     found: list[Unused] = []
-    with artifacts.bucket_errors():
-        folders = {uid for uid in _listing("")[0] if _UID.fullmatch(uid)}
+    spared = check_owner()
+    with bucket_errors():
+        folders = artifact_folders() - spared
         # Read after the listing, so that an upload which ends meanwhile is among them.
         rows = Artifact.objects.values_list("uid", flat=True)
         unused = set(rows.filter(versions=None, created_at__lt=before))
@@ -51,20 +52,14 @@ def collect(*, dry_run: bool = False, older_than_hours: int = DEFAULT_HOURS) -> 
                 if uid in unused or (written and max(written) < before):
                     found.append({"folder": uid, "size": sum(map(storage.size, paths))})
                     if not dry_run:
-                        Artifact.objects.filter(uid=uid).delete()
+                        # The files first, which makes room for the database's own write.
                         artifacts.delete_files(uid, [path.partition("/")[2] for path in paths])
+                        Artifact.objects.filter(uid=uid).delete()
     return {"dry_run": dry_run, "size": sum(one["size"] for one in found), "artifacts": found}
 
 
 def _files(folder: str) -> Iterator[str]:
-    folders, names = _listing(folder)
+    folders, names = listing(folder)
     yield from (f"{folder}/{name}" for name in names)
     for name in folders:
         yield from _files(f"{folder}/{name}")
-
-
-def _listing(folder: str) -> tuple[list[str], list[str]]:
-    try:
-        return storages["default"].listdir(folder)
-    except FileNotFoundError:
-        return [], []

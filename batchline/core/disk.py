@@ -9,6 +9,8 @@ from pathlib import Path
 
 from batchline.core.errors import Unavailable
 
+DISK_FULL = "the disk is full; make room on it, as by deleting jobs or versions"
+
 
 class DiskFull(Unavailable):
     """Something could not be written for lack of room."""
@@ -27,13 +29,14 @@ def sync_path(path: str | Path) -> None:
         os.close(fd)
 
 
-def replace_text(path: Path, text: str) -> None:
-    """Write a private file so that a crash leaves either all of its old text or all of the new."""
+def replace_text(path: Path, text: str, mode: int = 0o600) -> None:
+    """Write a file so that a crash leaves either all of its old text or all of the new."""
     fd, name = tempfile.mkstemp(dir=path.parent)
     draft = Path(name)
     try:
         with os.fdopen(fd, "w") as file:
             file.write(text)
+        draft.chmod(mode)
         sync_path(draft)
         draft.replace(path)
     finally:

@@ -169,12 +169,12 @@ def test_deleting_follows_the_rules(admin, ready, store):
     with pytest.raises(Refused, match="needed by the alias live"):
         admin.post(f"modelversion/{first.pk}/delete", post="yes")
     admin.post(f"modelversion/{second.pk}/delete", post="yes")
-    assert len(list(store.iterdir())) == 1
+    assert len(list(store.glob("*/"))) == 1
     admin.post(f"alias/{Alias.objects.get().pk}/delete", post="yes")
     assert AliasMove.objects.latest("pk").summary == "removed from 1"
     admin.post(f"registeredmodel/{first.model_id}/delete", post="yes")
     assert not RegisteredModel.objects.exists()
-    assert not list(store.iterdir())
+    assert not list(store.glob("*/"))
 
 
 def test_a_keys_limits_change_and_its_secret_is_not_shown_again(admin):

@@ -195,7 +195,7 @@ def test_files_go_with_the_last_version_that_has_them(api, ready, store):
     left = []
     for path in ("models/m/versions/2", "models/m/versions/3", "models/m"):
         assert api("DELETE", path).status_code == 204
-        left.append(len(list(store.iterdir())))
+        left.append(len(list(store.glob("*/"))))
     assert left == [2, 1, 0]
 
 

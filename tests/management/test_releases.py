@@ -229,5 +229,6 @@ def test_collecting_spares_what_is_used_recent_or_not_ours(
     assert listed["size"] == lost.size + 5
     assert lost.uid in admin.client.get("/admin/registry/unused-files/").text
     assert json.loads(cli("collect", "--json")) == listed["artifacts"]
-    assert {path.name for path in store.iterdir()} == {used.uid, fresh.uid, "b" * 32, "jobs"}
+    left = {path.name for path in store.iterdir()}
+    assert left == {used.uid, fresh.uid, "b" * 32, "jobs", "owner.json"}
     assert set(Artifact.objects.all()) == {used, fresh}

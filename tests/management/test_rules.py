@@ -55,7 +55,7 @@ def test_a_refused_source_leaves_nothing(way, tmp_path, store, name, files, conf
     with pytest.raises(Refused, match=reason):
         way.register(name, [tmp_path / file for file in files], tmp_path / "c.yaml")
     assert not RegisteredModel.objects.exists()
-    assert not list(store.iterdir())
+    assert not list(store.glob("*/"))
 
 
 def test_trusted_code_is_recorded_in_the_row(way, tmp_path, settings):

@@ -1,0 +1,92 @@
+"""Which installation owns the artifact store.
+
+Files that no row names are deleted as leftovers, so two installations on one store would delete
+each other's. Only the owner, which `owner.json` in the store names, adds files or collects them.
+"""
+
+import re
+from pathlib import Path
+
+import msgspec
+from django.core.files.base import ContentFile
+from django.core.files.storage import FileSystemStorage, storages
+
+from batchline.core.disk import replace_text
+from batchline.core.errors import Conflict
+from registry.models import Artifact, Installation
+from registry.storage import bucket_errors, listing, open_stored
+
+_RECORD = "owner.json"
+_UID = re.compile(r"[0-9a-f]{32}")
+_CURE = (
+    "give this one a folder or prefix of its own in BATCHLINE_STORAGE_URL or, if no other uses "
+    "the store, run `batchline claim`"
+)
+
+
+class _Owner(msgspec.Struct):
+    format: int
+    installation: str
+    # Folders that were there before the claim and may be another's: `UID` or `jobs/ID`.
+    spared: frozenset[str]
+
+
+def check_owner() -> frozenset[str]:
+    """Raise Conflict unless the store is this installation's. Return the folders to spare.
+
+    A store with no owner is claimed, unless it has artifacts and this database knows none of them.
+    """
+    with bucket_errors():
+        owner = _read()
+        if owner is None:
+            folders = artifact_folders()
+            may_claim = not folders or folders & _known()
+            # Another process of this installation may have claimed it, and begun an upload.
+            owner = _read() or (_claim(_strangers()) if may_claim else None)
+    if owner is None:
+        raise Conflict(f"the artifact store has only the files of another installation; {_CURE}")
+    if owner.installation != Installation.own_uid():
+        raise Conflict(f"the artifact store belongs to another installation; {_CURE}")
+    return owner.spared
+
+
+def claim_store(with_unknown_files: bool = False) -> None:
+    """Become the owner, whoever was. Files that no row names are spared unless asked for."""
+    with bucket_errors():
+        _claim(frozenset() if with_unknown_files else _strangers())
+
+
+def artifact_folders() -> set[str]:
+    return {uid for uid in listing("")[0] if _UID.fullmatch(uid)}
+
+
+def _known() -> set[str]:
+    return set(Artifact.objects.values_list("uid", flat=True))
+
+
+def _strangers() -> frozenset[str]:
+    jobs = {f"jobs/{uid}" for uid in listing("jobs")[0]}
+    return frozenset(jobs | (artifact_folders() - _known()))
+
+
+def _read() -> _Owner | None:
+    try:
+        with open_stored(_RECORD) as file:
+            return msgspec.json.decode(file.read(), type=_Owner)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise Conflict(f"the artifact store's {_RECORD} cannot be read; {_CURE}") from error
+
+
+def _claim(spared: frozenset[str]) -> _Owner:
+    owner = _Owner(1, Installation.own_uid(), spared)
+    record, storage = msgspec.json.encode(owner, order="deterministic"), storages["default"]
+    if isinstance(storage, FileSystemStorage):
+        path = Path(storage.path(_RECORD))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # As readable as the store's other files, since its processes may run as several users.
+        replace_text(path, record.decode(), mode=0o644)
+    else:
+        storage.save(_RECORD, ContentFile(record))
+    return owner
