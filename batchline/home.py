@@ -68,14 +68,18 @@ class Home:
         """Let commands that are given only this home see the variables that `up` was given."""
         replace_text(self.path / "up.json", json.dumps({"format": 1, "variables": variables}))
 
+    def unshare_settings(self) -> None:
+        (self.path / "up.json").unlink(missing_ok=True)
+
     def shared_settings(self) -> dict[str, str]:
         """What a running `up` has shared; nothing if none runs."""
-        path = self.path / "up.json"
-        if not path.exists():
+        try:
+            text = (self.path / "up.json").read_text()
+        except FileNotFoundError:
             return {}
         try:
             with self.up_lock().acquire(blocking=False):
                 return {}
         except Timeout:
-            variables: dict[str, str] = json.loads(path.read_text())["variables"]
+            variables: dict[str, str] = json.loads(text)["variables"]
             return variables

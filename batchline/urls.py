@@ -1,5 +1,11 @@
+import sys
+
 from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
+from django.views.defaults import server_error
+
+from batchline.core.disk import DISK_FULL, is_disk_full
 
 # Here and not when the apps load, which every worker and command does.
 admin.autodiscover()
@@ -11,3 +17,10 @@ urlpatterns = [
     path("api/v1/", include("inference.jobs.api")),
     path("api/v1/", include("registry.api.urls")),
 ]
+
+
+def handler500(request: HttpRequest) -> HttpResponse:
+    """Django's page for an unexpected error, unless the cause is a full disk."""
+    if is_disk_full(sys.exception()):
+        return HttpResponse(DISK_FULL, "text/plain", status=503)
+    return server_error(request)

@@ -1,13 +1,18 @@
 """Whether the installation can serve, and what is wrong if it cannot."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
+from django.conf import settings
+from django.core.files.storage import FileSystemStorage, storages
 from django.db import InterfaceError, OperationalError, connection
 
+from batchline.core.disk import DISK_FULL, DiskFull
 from batchline.core.names import LIVE
-from batchline.store.connection import REDIS_ERRORS
+from batchline.reserve import is_full
+from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
 from batchline.store.drivers import DRIVERS_POOL
 from batchline.store.sweeper import short_of_memory
 from batchline.store.workers import QueueDepth, WorkerReport, list_workers, survey
@@ -40,10 +45,12 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
         workers, queues = survey(shared_redis())
         if short_of_memory(shared_redis()):
             problems.append("Redis is near its memory limit, so new requests are refused")
-    except REDIS_ERRORS:
-        problems.append(
-            "Redis cannot be reached; start `batchline up` or check BATCHLINE_REDIS_URL"
-        )
+        # Redis refuses this while it cannot write.
+        shared_redis().ping()
+    except REDIS_ERRORS as error:
+        away = "Redis cannot be reached; start `batchline up` or check BATCHLINE_REDIS_URL"
+        problems.append(DISK_FAILS if isinstance(unavailable(error), DiskFull) else away)
+    problems += _full_disks()
     queues = [queue for queue in queues if queue.items and may_see(queue.version.split("@")[0])]
     try:
         models, names, pools = _registry(may_see)
@@ -67,6 +74,14 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
         "queues": msgspec.to_builtins(queues),
         "problems": problems,
     }
+
+
+def _full_disks() -> list[str]:
+    folders = {"home": settings.BATCHLINE_HOME.path}
+    if isinstance(storage := storages["default"], FileSystemStorage):
+        folders["artifact store"] = Path(storage.location)
+    full = [name for name, folder in folders.items() if folder.exists() and is_full(folder)]
+    return [f"{' and '.join(full)}: {DISK_FULL}"] if full else []
 
 
 def _registry(may_see: Callable[[str], bool]) -> tuple[list[Any], dict[str, str], set[str]]:

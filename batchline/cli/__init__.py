@@ -14,11 +14,12 @@ from typing import Any
 
 import click
 
+from batchline.core.disk import DISK_FULL, is_disk_full
 from batchline.core.errors import BatchlineError
 
 
 class OneLineErrors(click.Command):
-    """Prints a BatchlineError, or a database's failure, as one line, and exits with 1."""
+    """Prints a BatchlineError, a full disk or a database's failure as one line, and exits with 1."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -26,6 +27,8 @@ class OneLineErrors(click.Command):
         except BatchlineError as error:
             raise click.ClickException(" ".join(str(error).splitlines())) from error
         except Exception as error:
+            if is_disk_full(error):
+                raise click.ClickException(DISK_FULL) from error
             # Only a command that has loaded Django can fail in its database.
             db = sys.modules.get("django.db")
             if db is None or not isinstance(error, db.OperationalError | db.ProgrammingError):
@@ -87,5 +90,5 @@ def setup_django() -> None:
         except ImproperlyConfigured as error:
             if "psycopg" not in str(error):
                 raise
-            message = 'needs the postgres extra: pip install ".[postgres]"'
+            message = 'needs the postgres extra: uv pip install ".[postgres]"'
             raise BatchlineError(message, "BATCHLINE_DATABASE_URL") from error

@@ -29,8 +29,10 @@ def command(host: str, port: int, grpc_port: int | None, processes: int, fd: int
     import logging
     import socket
 
+    from batchline.launch.open_files import raise_open_files_limit
     from batchline.launch.ports import check_grpc, listen, local_url
 
+    raise_open_files_limit()
     listener = listen(host, port) if fd is None else socket.socket(fileno=fd)
     listener.set_inheritable(False)
     check_grpc(host, grpc_port)

@@ -59,19 +59,24 @@ def command(
     from batchline.home import Home
     from batchline.launch import services
     from batchline.launch.embedded_redis import keep_synced, redis_answers
+    from batchline.launch.open_files import raise_open_files_limit
     from batchline.launch.ports import check_grpc, listen, local_url
     from batchline.launch.supervisor import PYTHON, Supervisor
+    from batchline.reserve import keep_reserve, make_room
     from workers.devices import resolve_devices
 
     # Until the supervisor takes over, so that a download in progress ends too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    raise_open_files_limit()
     home = Home.from_environment()
+    make_room(home)
     with _only_up(home), listen(host, port) as listener:
         # Only now: an earlier import would read what an earlier `up` shared.
         from batchline import settings
 
         logging.config.dictConfig(settings.LOGGING)
         check_grpc(host, grpc_port)
+        keep_reserve(home)
         devices = [] if workers == 0 else resolve_devices("auto")
         devices = list(islice(cycle(devices), workers or len(devices)))
         redis = services.redis_service(home) if settings.BATCHLINE_OWN_REDIS else None
@@ -116,5 +121,5 @@ def _only_up(home: "Home") -> Iterator[None]:
         yield
     finally:
         # They may hold passwords.
-        home.share_settings({})
+        home.unshare_settings()
         lock.release()

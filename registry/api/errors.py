@@ -10,6 +10,7 @@ from rest_framework import exceptions
 from rest_framework.response import Response
 
 from batchline.codecs.errors import STATUS, error_body, error_headers
+from batchline.core.disk import DISK_FULL, DiskFull, is_disk_full
 from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge, Unavailable
 from batchline.store.connection import REDIS_ERRORS, unavailable
 
@@ -18,6 +19,9 @@ logger = logging.getLogger(__name__)
 
 def as_batchline_error(error: Exception) -> BatchlineError:
     """What the caller may be told. An unexpected exception is logged under an id instead."""
+    if is_disk_full(error) and not isinstance(error, DiskFull):
+        logger.warning("a write failed: %s", error)
+        return DiskFull(DISK_FULL)
     if isinstance(error, BatchlineError):
         return error
     if isinstance(error, RequestDataTooBig | TooManyFieldsSent | TooManyFilesSent):

@@ -1,0 +1,48 @@
+"""Files as a full disk or a power cut leaves them, with a real Redis as the judge."""
+
+import pytest
+
+from batchline.home import Home
+from batchline.launch.redis_repair import repair_files
+
+# A caller's tensor may hold anything.
+LOOKS_LIKE_A_GAP = bytes(64) + b"*1\r\n$8\r\nFLUSHALL\r\n"
+
+
+@pytest.fixture
+def written(make_stack):
+    """A stopped Redis's stack, its file, and the file's bytes for each of three transactions."""
+    stack = make_stack(start=False)
+    server, client = stack.start_redis(), stack.redis_client()
+    [file] = stack.home.glob("redis/appendonlydir/*.incr.aof")
+    pieces = []
+    for name in "abc":
+        client.pipeline().set(f"{name}1", LOOKS_LIKE_A_GAP).set(
+            f"{name}2", LOOKS_LIKE_A_GAP
+        ).execute()
+        pieces.append(file.read_bytes()[sum(map(len, pieces)) :])
+    server.kill()
+    return stack, file, pieces
+
+
+def keys_after_repair(stack):
+    assert repair_files(Home(stack.home).redis_folder)
+    assert not repair_files(Home(stack.home).redis_folder)
+    stack.start_redis()
+    client = stack.redis_client()
+    assert set(client.mget(client.keys())) == {LOOKS_LIKE_A_GAP}
+    return b" ".join(sorted(client.keys()))
+
+
+def test_what_follows_a_gap_is_kept(written):
+    stack, file, (a, b, c) = written
+    file.write_bytes(a + bytes(1) + b + bytes(70_000) + c + bytes(9))
+    assert keys_after_repair(stack) == b"a1 a2 b1 b2 c1 c2"
+    assert not file.with_suffix(".damaged").exists()
+
+
+def test_a_transaction_that_is_cut_short_goes_whole_and_the_file_is_kept_aside(written):
+    stack, file, (a, b, c) = written
+    file.write_bytes(damaged := a + b[:-20] + bytes(100) + c)
+    assert keys_after_repair(stack) == b"a1 a2"
+    assert file.with_suffix(".damaged").read_bytes() == damaged
