@@ -45,7 +45,7 @@ def check_redis() -> None:
     except redis.ResponseError as error:
         message = f"Redis refused a script ({error}); it must be version 7 or later, and its user "
         raise BatchlineError(
-            f"{message}needs `~bl1:* +@all -@admin`", "BATCHLINE_REDIS_URL"
+            f"{message}needs `~bl1:* +@all -@dangerous +info`", "BATCHLINE_REDIS_URL"
         ) from error
     except REDIS_ERRORS as error:
         if settings.BATCHLINE_OWN_REDIS:
@@ -57,8 +57,5 @@ def check_redis() -> None:
         problem = "Redis refused the user or password" if refused else "cannot reach Redis"
         message = f"{problem} ({error}); check that it runs, and this URL"
         raise BatchlineError(message, "BATCHLINE_REDIS_URL") from error
-    version = str(info.get("redis_version", 7))
-    if int(version.partition(".")[0]) < 7:
-        raise BatchlineError(f"expected Redis 7 or later, got {version}", "BATCHLINE_REDIS_URL")
     if info.get("maxmemory") and info.get("maxmemory_policy", "noeviction") != "noeviction":
         logger.warning("Redis may evict items and results; set its maxmemory-policy to noeviction")

@@ -20,11 +20,10 @@ def read_info(client: redis.Redis, *sections: str) -> dict[str, Any]:
 
 
 def server_info(url: str) -> dict[str, Any]:
-    """`read_info`, once Redis has loaded its data."""
+    """`read_info`, once Redis has loaded its data and shown that it runs scripts."""
     with connect(url) as client:
         while (info := read_info(client)).get("loading"):
             time.sleep(0.2)
-        if not info:
-            # The one other way to tell an old Redis: before 7, no script has a first line like it.
-            client.eval("#!lua flags=no-writes\nreturn 1", 0)
+        # Raises if the user may run no script, or if Redis is older than 7 and so knows no flags.
+        client.eval("#!lua flags=no-writes\nreturn 1", 0)
         return info
