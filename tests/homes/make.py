@@ -2,6 +2,7 @@
 
 It runs that commit from a git worktree, and writes NAME.tar.gz and NAME.json, which holds the keys
 and what the release answered. `test_homes.py` finds the pair. Never make a released home again.
+A name such as `unsafe/0.2.0` makes the home that `test_unsafe.py` opens.
 """
 
 import json
@@ -14,7 +15,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from tests.homes.contents import HOOKS, fill
+from tests.homes import contents, unsafe_contents
 from tests.support.processes import wait_until
 from tests.support.stack import Stack
 
@@ -31,14 +32,14 @@ def make(name, commit="HEAD"):
         stack = Stack(
             Path(scratch, "stack"),
             PYTHONPATH=source,
-            BATCHLINE_CALLBACK_URLS=HOOKS,
+            BATCHLINE_CALLBACK_URLS=contents.HOOKS,
             BATCHLINE_JOB_TTL_SECONDS=FIFTY_YEARS,
             BATCHLINE_RESULT_TTL_SECONDS=FIFTY_YEARS,
             BATCHLINE_REQUEST_TIMEOUT_SECONDS=FIFTY_YEARS,
         )
         try:
             assert stack.python("import registry; print(registry.__file__)").startswith(str(source))
-            record = fill(stack)
+            record = (unsafe_contents if name.startswith("unsafe/") else contents).fill(stack)
             compact(stack)
             pack(stack.home, FOLDER / f"{name}.tar.gz", private=[scratch, socket.gethostname()])
         finally:
