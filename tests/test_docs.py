@@ -14,7 +14,10 @@ from batchline.core.signature import TensorSpec
 from inference.metrics import exposition
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "SECURITY.md"]
+PAGES = [
+    ROOT / "README.md",
+    *(ROOT / f"{name}.md" for name in ("CHANGELOG", "CONTRIBUTING", "SECURITY")),
+]
 PAGES += sorted((ROOT / "docs").rglob("*.md"))
 
 

@@ -103,6 +103,13 @@ def test_hanging_up_frees_the_only_place_while_other_versions_run(stack, letters
     assert stack.predict(single, {"prompt": "a$"}, timeout_ms=60_000).status_code == 200
 
 
+def test_a_declared_deadline_is_kept_though_it_equals_the_usual_default(stack):
+    name = register_letters(stack, "letters-prompt", batching={"timeout_ms": 30_000})
+    manager = {"Authorization": f"Bearer {stack.manage_key}"}
+    version = stack.http.get(f"/api/v1/models/{name}/versions/1", headers=manager).json()
+    assert version["config"]["batching"]["timeout_ms"] == 30_000
+
+
 def test_resumed_stream_goes_on_with_the_same_sample(stack, letters):
     asked = {"max_new_tokens": 60, "temperature": 1}
     with streaming(stack, letters, "slow", **asked) as events:
