@@ -12,7 +12,8 @@ from batchline.core.tensors import Array, Tensors
 from batchline.core.translator import Item
 from batchline.translators.model import bad_option, choose_output
 from batchline.translators.options import TextEmbeddingOptions
-from batchline.translators.sentence_modules import read_sentence_modules
+from batchline.translators.sentence_files import read_sentence_model
+from batchline.translators.sentence_modules import normalized, read_sentence_modules
 from batchline.translators.text import Texts
 
 _POOLING: dict[str, Callable[[Array], Array]] = {
@@ -22,6 +23,7 @@ _POOLING: dict[str, Callable[[Array], Array]] = {
     "last": lambda tokens: tokens[-1],
 }
 _USAGE = TensorSpec("prompt_tokens", "INT32", (), optional=True)
+_TRUNCATED = TensorSpec("truncated", "BOOL", (), optional=True)
 
 
 class TextEmbedding(Texts):
@@ -35,26 +37,57 @@ class TextEmbedding(Texts):
         self._output = choose_output(
             model, options.output, [2] if options.pooling else [1, 2], usual
         )
+        whole = read_sentence_model(path)
+        if whole.truncate_dim and not options.dimensions:
+            raise bad_option(
+                "dimensions",
+                "the model was saved with truncate_dim; "
+                f"register it with `dimensions: {whole.truncate_dim}`",
+            )
         self._saved = saved = read_sentence_modules(path)
-        self._pooling = options.pooling or saved.pooling
+        # A version that was stored with neither is pooled by the mean.
+        self._pooling = options.pooling or saved.pooling or "mean"
         width = self._output.shape[-1]
         if len(self._output.shape) == 2:
             if self._pooling not in _POOLING:
                 message = f"the model was saved with {self._pooling}; choose {', '.join(_POOLING)}"
                 raise bad_option("pooling", message)
-            width = len(saved.dense[-1].weight) if saved.dense else width
+            width = saved.width or width
+        width = min(width, options.dimensions or width)
         normalize = saved.normalize if options.normalize is None else options.normalize
-        prefix = saved.prefix if options.prefix is None else options.prefix
+        prefix = whole.prompt if options.prefix is None else options.prefix
         if prefix and not saved.pools_prefix:
             raise bad_option("prefix", "include_prompt: false is not supported with a prefix")
         return self.take_texts(
             path,
             model,
-            (TensorSpec("embedding", "FP32", (width,)), _USAGE),
+            (TensorSpec("embedding", "FP32", (width,)), _USAGE, _TRUNCATED),
             ParameterSpec("normalize", "boolean", normalize, description="Scale to length 1"),
             ParameterSpec("prefix", "string", prefix, description="Put before the text"),
             ParameterSpec("usage", "boolean", False, description="Also return prompt_tokens"),
+            ParameterSpec(
+                "report_truncation", "boolean", False, description="Also return truncated"
+            ),
         )
+
+    def check_declared(self) -> None:
+        super().check_declared()
+        options, name = self.options, self._output.name
+        saved = read_sentence_modules(self.folder, strict=True)
+        if len(self._output.shape) == 2 and not (options.pooling or saved.pooling):
+            raise bad_option(
+                "pooling",
+                "no file says how the tokens become one vector; take it from the model's card, as "
+                "in `translator: {name: text-embedding, options: {pooling: mean}}`, or cls, max "
+                "or last",
+            )
+        pooled = len(self._output.shape) == 1 and name != "sentence_embedding"
+        if pooled and saved.width and not options.output:
+            raise bad_option(
+                "output",
+                f"nothing says that {name} has been through the dense step of modules.json; "
+                f"if it has, add `output: {name}`",
+            )
 
     def texts(self, item: Item) -> dict[str, str]:
         if item.parameters["prefix"] and not self._saved.pools_prefix:
@@ -62,13 +95,20 @@ class TextEmbedding(Texts):
         return {"text": item.parameters["prefix"] + item.inputs["text"].item()}
 
     def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
+        saved, encoding, asked = self._saved, item.state["encoding"], item.parameters
         vector = outputs[self._output.name].astype(np.float32, copy=False)
-        count = len(item.state["encoding"])
         if vector.ndim == 2:
-            vector = _POOLING[self._pooling](vector[:count])
-            for layer in self._saved.dense:
-                vector = layer(vector)
-        if item.parameters["normalize"]:
-            vector = vector / max(np.sqrt(np.square(vector).sum()), 1e-12)
-        usage = {_USAGE.name: np.array(count)} if item.parameters["usage"] else {}
-        return {"embedding": vector, **usage}
+            vector = vector[: len(encoding)]
+            for step in (*saved.before_pooling, _POOLING[self._pooling], *saved.after_pooling):
+                vector = step(vector)
+        # The library cuts a vector after the saved steps, and before a caller's own normalising.
+        kept = slice(self.options.dimensions)
+        if asked["normalize"]:
+            vector = normalized(vector if saved.normalize else vector[kept])
+        results = {"embedding": vector[kept]}
+        if asked["usage"]:
+            results[_USAGE.name] = np.array(len(encoding))
+        # A stored version's signature may lack this parameter.
+        if asked.get("report_truncation"):
+            results[_TRUNCATED.name] = np.array(bool(encoding.overflowing))
+        return results

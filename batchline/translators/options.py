@@ -129,10 +129,14 @@ class TextClassificationOptions(TextOptions, frozen=True):
 class TextEmbeddingOptions(TextOptions, frozen=True):
     pooling: Annotated[
         Literal["mean", "cls", "max", "last"] | None,
-        Meta(description="Makes one vector of the tokens'. Default: from the files, else mean"),
+        Meta(description="Makes one vector of the tokens'. Default: from the files"),
     ] = None
     normalize: Annotated[
         bool | None, Meta(description="Scale each vector to length 1. Default: from the files")
+    ] = None
+    dimensions: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        Meta(description="Keep only this many numbers of each vector, as truncate_dim does"),
     ] = None
     prefix: Annotated[
         str | None, Meta(description="Put before each text, as 'query: ' is for E5 models")

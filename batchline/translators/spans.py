@@ -33,7 +33,10 @@ class TokenClassification(Texts):
 
     def load(self, path: Path, model: Signature) -> Signature:
         output = choose_output(model, self.options.output, [2], ["logits"])
-        self._classes = Classes(output, self.options.labels or read_labels(path), "softmax")
+        labels, activation = self.options.labels or read_labels(path), self.options.activation
+        self.classes = self._classes = Classes(
+            output, labels, activation or "softmax", raw=activation == "none"
+        )
         offsets = [TensorSpec(name, "INT64", (-1,)) for name in ("starts", "ends")]
         outputs = (TensorSpec("words", "STRING", (-1,)), LABELS, SCORES, *offsets)
         return self.take_texts(path, model, outputs)

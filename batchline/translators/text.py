@@ -2,35 +2,45 @@
 
 from pathlib import Path
 
-import msgspec
-
 from batchline.core.errors import InvalidOutput
 from batchline.core.parameters import ParameterSpec
 from batchline.core.signature import Signature, TensorSpec
 from batchline.core.tensors import Tensors
-from batchline.core.translator import Item, Translator
-from batchline.translators.files import find_file, read_json
+from batchline.core.translator import Item
+from batchline.translators.built_in import BuiltInTranslator
 from batchline.translators.model import bad_option, choose_output, listed, read_model_config
 from batchline.translators.options import RerankingOptions, TextClassificationOptions
 from batchline.translators.scores import TopLabels, activate
+from batchline.translators.sentence_files import read_sentence_model
+from batchline.translators.sentence_modules import check_no_steps, list_modules
 from batchline.translators.tokens import Tokens
 
 
-class Texts(Translator):
+class Texts(BuiltInTranslator):
     """The preprocessing that every text translator shares. It leaves `encoding` in the state."""
 
     inputs: tuple[str, ...] = ("text",)
+    # Put before the first text.
+    prompt = ""
 
     def take_texts(
         self, path: Path, model: Signature, outputs: tuple[TensorSpec, ...], *own: ParameterSpec
     ) -> Signature:
         """Load the tokenizer, and return the caller's signature."""
+        self.folder = path
         self.tokens = Tokens(self.options, path, model)
         inputs = tuple(TensorSpec(name, "STRING", ()) for name in self.inputs)
         return Signature(inputs, outputs, (*own, self.tokens.parameter, *model.parameters))
 
+    def check_declared(self) -> None:
+        read_sentence_model(self.folder, strict=True)
+        list_modules(self.folder, strict=True)
+        self.tokens.check_declared()
+
     def texts(self, item: Item) -> dict[str, str]:
-        return {name: item.inputs[name].item() for name in self.inputs}
+        texts = {name: item.inputs[name].item() for name in self.inputs}
+        texts[self.inputs[0]] = self.prompt + texts[self.inputs[0]]
+        return texts
 
     def preprocess(self, item: Item) -> Tensors:
         encoding = self.tokens.encode(self.texts(item), item.parameters["truncation"])
@@ -46,7 +56,10 @@ class TextClassification(Texts):
     def load(self, path: Path, model: Signature) -> Signature:
         if self.options.pairs:
             self.inputs = ("text", "text_pair")
+        if (saved := read_sentence_model(path)).model_type == "CrossEncoder":
+            self.prompt = saved.prompt
         self._top = TopLabels(self.options, path, model)
+        self.classes = self._top.classes
         return self.take_texts(path, model, self._top.outputs, self._top.parameter)
 
     def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
@@ -63,8 +76,21 @@ class Reranking(Texts):
         self._output = choose_output(model, self.options.output, (0, 1), ["logits"])
         if self._output.shape not in ((), (1,), (-1,)):
             raise bad_option("output", f"expected one score, got {listed([self._output])}")
-        self._activation = self.options.activation or _saved_activation(path)
+        if self._output.name == "logits":
+            check_no_steps(path)
+        self.prompt = read_sentence_model(path).prompt
+        self._activation = self.options.activation or _reranking_activation(saved_activation(path))
         return self.take_texts(path, model, (TensorSpec("score", "FP32", ()),))
+
+    def check_declared(self) -> None:
+        super().check_declared()
+        name = self._output.name
+        if not (self.options.activation or saved_activation(self.folder) or name == "logits"):
+            raise bad_option(
+                "activation",
+                f"no file says what {name} holds; add `activation: sigmoid` if it is a logit, "
+                "or `activation: none` to return it as it is",
+            )
 
     def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
         score = outputs[self._output.name]
@@ -73,13 +99,15 @@ class Reranking(Texts):
         return {"score": activate(score.ravel(), self._activation).reshape(())}
 
 
-class _CrossEncoderConfig(msgspec.Struct):
-    activation_fn: str | None = None
+def saved_activation(folder: Path) -> str | None:
+    """The name of the class that sentence-transformers was told to apply to the scores."""
+    name = (
+        read_sentence_model(folder).activation_fn or read_model_config(folder).reranker_activation
+    )
+    return name.rpartition(".")[2] if name else None
 
 
-def _saved_activation(folder: Path) -> str:
-    saved = read_json(find_file(folder, "config_sentence_transformers.json"), _CrossEncoderConfig)
-    name = saved.activation_fn or read_model_config(folder).reranker_activation or "Sigmoid"
-    if not name.endswith(("Sigmoid", "Identity")):
-        raise bad_option("activation", f"the model was saved with {name}; choose sigmoid or none")
-    return "sigmoid" if name.endswith("Sigmoid") else "none"
+def _reranking_activation(saved: str | None) -> str:
+    if saved not in (None, "Sigmoid", "Identity"):
+        raise bad_option("activation", f"the model was saved with {saved}; choose sigmoid or none")
+    return "none" if saved == "Identity" else "sigmoid"

@@ -11,7 +11,9 @@ from batchline.core.signature import Signature, TensorSpec
 from batchline.core.tensors import DTYPES, Tensors, cast
 from batchline.translators.model import bad_option, is_required, listed
 from batchline.translators.options import TextOptions
-from batchline.translators.tokenizer import read_max_tokens, read_sentence_config, read_tokenizer
+from batchline.translators.sentence_files import read_sentence_encoder
+from batchline.translators.tokenizer import read_max_tokens, read_tokenizer, stated_max_tokens
+from batchline.translators.tokenizer_config import check_tokenizer_config
 
 MAX_CHARACTERS = 1_000_000
 # Each input that can be fed, with the part of an encoding that it takes.
@@ -22,8 +24,9 @@ class Tokens:
     """The tokenising of one version. It is for one thread at a time."""
 
     def __init__(self, options: TextOptions, folder: Path, model: Signature) -> None:
+        self._options, self._folder = options, folder
         self._tokenizer = read_tokenizer(folder, options.tokenizer)
-        self._lower = read_sentence_config(folder).do_lower_case
+        self._lower = read_sentence_encoder(folder).do_lower_case
         self._inputs = _token_inputs(model)
         self._fixed = max(spec.shape[0] for spec in self._inputs.values())
         self.max_tokens = options.max_tokens or read_max_tokens(folder)
@@ -40,6 +43,17 @@ class Tokens:
             choices=("error", "end", "start"),
             description=f"Past {self.max_tokens} tokens: refuse, or cut off the end or the start",
         )
+
+    def check_declared(self) -> None:
+        """Raise InvalidConfig if text would be split or cut by a rule that nothing states."""
+        options, folder = self._options, self._folder
+        read_sentence_encoder(folder, strict=True)
+        if not options.tokenizer:
+            check_tokenizer_config(folder, self._tokenizer)
+        stated = options.max_tokens or self._fixed != -1 or stated_max_tokens(folder)
+        if options.truncation != "error" and not stated:
+            problem = "no file says where to cut a long text; add a line such as `max_tokens: 512`"
+            raise bad_option("max_tokens", problem)
 
     def encode(self, texts: dict[str, str], truncation: str) -> Encoding:
         """One or two texts, by their inputs' names, in at most `max_tokens` tokens."""

@@ -121,7 +121,10 @@ def test_pooling_sees_no_padding(folder, pooling, first, length):
 
 def test_sentence_transformers_steps_are_followed(folder):
     steps = ["Transformer", "Pooling", "Dense", "Normalize"]
-    modules = [{"type": f"st.models.{s}", "path": f"{n}_{s}"} for n, s in enumerate(steps)]
+    modules = [
+        {"type": f"sentence_transformers.models.{s}", "path": f"{n}_{s}"}
+        for n, s in enumerate(steps)
+    ]
     write(
         folder,
         {
@@ -195,3 +198,77 @@ def test_unusable_files_and_options_fail_the_load(folder, files, options, messag
     write(folder, files)
     with pytest.raises(InvalidConfig, match=message):
         sentiment(folder, **options)
+
+
+def steps(*kinds):
+    return [
+        {"type": f"sentence_transformers.models.{kind}", "path": f"{n}_{kind}"}
+        for n, kind in enumerate(kinds)
+    ]
+
+
+POOLED = {"modules.json": steps("Transformer", "Pooling"), "1_Pooling/config.json": {}}
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        ({"modules.json": []}, {}, r"options\.pooling: no file says.*\{pooling: mean\}"),
+        ({"1_Pooling/config.json": {"heads": 2}}, {}, "1_Pooling/config.json: the key heads"),
+        ({"sentence_bert_config.json": {"layer": 2}}, {}, "the key layer is unknown"),
+        ({"config_sentence_transformers.json": {"whiten": True}}, {}, "the key whiten is unknown"),
+        ({"tokenizer_config.json": {"stem": True}}, {}, "the key stem is unknown"),
+        ({"tokenizer_config.json": {}}, {"truncation": "end"}, "max_tokens: no file says"),
+        ({"modules.json": [{"type": "own.Transformer"}]}, {"pooling": "cls"}, "own.Transformer"),
+    ],
+)
+def test_what_no_file_settles_is_asked_at_registration_only(folder, files, options, message):
+    write(folder, POOLED)
+    embedder(folder, **options).translator.check_declared()
+    write(folder, files)
+    stored = embedder(folder, **options)
+    assert "embedding" in run(stored, {"text": "ada"})[0]
+    with pytest.raises(InvalidConfig, match=message):
+        stored.translator.check_declared()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("sentence_bert_config.json", {"config_args": {"is_decoder": True}}, "config_args"),
+        ("sentence_bert_config.json", {"modality_config": {"message": {}}}, "modality_config"),
+        ("sentence_xlnet_config.json", {"processing_kwargs": {"text": {}}}, "processing_kwargs"),
+        ("config_sentence_transformers.json", {"model_type": "ColBERT"}, "model_type ColBERT"),
+        ("config_sentence_transformers.json", {"truncate_dim": 1}, "with `dimensions: 1`"),
+        ("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "BertJapanese"),
+    ],
+)
+def test_setting_that_would_be_dropped_fails_a_stored_version_too(folder, name, content, message):
+    write(folder, {name: content})
+    with pytest.raises(InvalidConfig, match=message):
+        embedder(folder, pooling="mean")
+
+
+def test_tokenizer_config_may_not_contradict_the_tokenizers_file(folder):
+    read_tokenizer(folder, None).save(str(folder / "tokenizer.json"))
+    write(folder, {"tokenizer_config.json": {"do_lower_case": False}})
+    with pytest.raises(InvalidConfig, match=r"do_lower_case is False, but tokenizer\.json"):
+        sentiment(folder).translator.check_declared()
+    sentiment(folder, tokenizer="tokenizer.json").translator.check_declared()
+
+
+def test_tokenizer_config_adds_tokens_and_splits_special_ones(folder):
+    assert read_tokenizer(folder, None).encode("[SEP]").ids == [2, 3, 3]
+    added = {"11": {"content": "new york", "special": False}}
+    saved = {"split_special_tokens": True, "added_tokens_decoder": added}
+    write(folder, {"tokenizer_config.json": saved})
+    assert read_tokenizer(folder, None).encode("[SEP] New York").ids == [2, 1, 1, 1, 11, 3]
+
+
+def test_rerankers_score_that_is_not_named_logits_needs_its_activation(folder):
+    def reranker(**options):
+        return text_model(folder, "reranking", None, specs(output=("FP32", 1)), **options)
+
+    reranker(activation="none").translator.check_declared()
+    with pytest.raises(InvalidConfig, match="activation: no file says what output holds"):
+        reranker().translator.check_declared()

@@ -1,0 +1,61 @@
+"""Check that tokenizer_config.json asks for nothing that the tokenizer's own file does not do."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, normalizers, pre_tokenizers
+
+from batchline.core.errors import InvalidConfig
+from batchline.translators.files import find_file, read_json
+
+FILE = "tokenizer_config.json"
+
+_HONOURED = {"model_max_length", "max_len", "split_special_tokens", "truncation_side"}
+# A tokenizer's own file records the effect of these, or they concern only padding, decoding, chats
+# or where the files came from.
+_HARMLESS = {
+    "add_bos_token", "add_eos_token", "added_tokens_decoder", "auto_map", "backend",
+    "chat_template", "clean_up_tokenization_spaces", "do_basic_tokenize", "errors", "extra_ids",
+    "from_slow", "init_inputs", "is_local", "keep_accents", "legacy", "local_files_only",
+    "max_length", "model_input_names", "name_or_path", "never_split", "pad_to_multiple_of",
+    "pad_token_type_id", "padding", "padding_side", "processor_class", "remove_space",
+    "response_schema", "return_tensors", "sp_model_kwargs", "spaces_between_special_tokens",
+    "split_by_punct", "stride", "tokenizer_class", "trim_offsets", "truncation",
+    "truncation_strategy", "trust_remote_code", "use_default_system_prompt", "use_fast",
+    "vocab_type",
+}  # fmt: skip
+_NAMES_TOKENS_OR_FILES = re.compile(r".*_(tokens?|files?)")
+# transformers writes each of these over the attribute of that name, in a BERT or byte-level step.
+_OVERRIDES = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+    "add_prefix_space": "add_prefix_space",
+}
+
+
+def check_tokenizer_config(folder: Path, tokenizer: Tokenizer) -> None:
+    """Raise InvalidConfig for a key that is unknown, or that contradicts `tokenizer`."""
+    overridden = normalizers.BertNormalizer | pre_tokenizers.ByteLevel
+    steps = [
+        s for s in (tokenizer.normalizer, tokenizer.pre_tokenizer) if isinstance(s, overridden)
+    ]
+    for key, value in read_json(find_file(folder, FILE), dict[str, Any]).items():
+        if value is None or key in _HONOURED | _HARMLESS or _NAMES_TOKENS_OR_FILES.fullmatch(key):
+            continue
+        if key not in _OVERRIDES:
+            raise _refusal(f"the key {key:.200} is unknown here, and may change how text is split")
+        for step in steps:
+            own = getattr(step, _OVERRIDES[key], value)
+            # Accents go with the capitals, unless the step says otherwise.
+            if value != (step.lowercase if own is None else own):
+                raise _refusal(f"{key} is {value!s:.80}, but tokenizer.json says otherwise")
+
+
+def _refusal(problem: str) -> InvalidConfig:
+    return InvalidConfig(
+        f"{problem}; to use the tokenizer's own file as it is, name it in the translator's "
+        "options, as in `tokenizer: tokenizer.json`",
+        FILE,
+    )
