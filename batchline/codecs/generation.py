@@ -54,6 +54,7 @@ def pieces_of(outputs: Tensors) -> list[Piece]:
         pieces[at].top = list(zip(tokens, outputs["top_logprobs"][at].tolist(), strict=True))
     pieces[-1].text = outputs["text"].item()
     pieces[-1].finish_reason = outputs["finish_reason"].item()
+    pieces[-1].reasoning = outputs["reasoning"].item() if "reasoning" in outputs else ""
     return pieces
 
 

@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from batchline.codecs import json_tensors
 from batchline.codecs.generation import pieces_of
 from batchline.codecs.openai_requests import Chat, Embed, Generate
+from batchline.core.errors import BadRequest
 from batchline.core.generation import Piece
-from batchline.core.tensors import Tensors
+from batchline.core.tensors import Array, Tensors
 from batchline.core.versions import Version
 
 _REASONS = {None: None, "length": "length", "eos_token": "stop", "stop_sequence": "stop"}
@@ -48,12 +51,15 @@ class Writer:
         for piece in pieces:
             offsets.append(self._offsets[index])
             self._offsets[index] += len(piece.token)
+        # Servers differ in what they call it, and clients in which name they read.
+        reasoning = "".join([piece.reasoning for piece in pieces])
+        said = dict.fromkeys(("reasoning", "reasoning_content"), reasoning) if reasoning else {}
         logprobs = None
         if pieces[0].logprob is not None:
             logprobs = _chat_logprobs(pieces) if self._chat else _logprobs(pieces, offsets)
         return {
             "index": index,
-            **({key: role | {"content": text}} if self._chat else {"text": text}),
+            **({key: role | {"content": text} | said} if self._chat else {"text": text}),
             "logprobs": logprobs,
             "finish_reason": _REASONS[pieces[-1].finish_reason],
         }
@@ -65,21 +71,32 @@ class Writer:
 
 
 def embeddings(asked: Embed, version: Version, rows: Sequence[Tensors]) -> dict[str, Any]:
-    def written(row: Tensors) -> object:
+    def entry(index: int, row: Tensors) -> dict[str, Any]:
+        vector = _shortened(row["embedding"], asked.dimensions)
         if asked.encoding_format == "base64":
-            return base64.b64encode(row["embedding"].astype("<f4").tobytes()).decode()
-        return json_tensors.writable(row["embedding"])
+            written: object = base64.b64encode(vector.astype("<f4").tobytes()).decode()
+        else:
+            written = json_tensors.writable(vector)
+        cut = {"truncated": bool(row["truncated"])} if "truncated" in row else {}
+        return {"object": "embedding", "index": index, "embedding": written, **cut}
 
     tokens = sum(int(row.get("prompt_tokens", 0)) for row in rows)
     return {
         "object": "list",
         "model": str(version),
-        "data": [
-            {"object": "embedding", "index": index, "embedding": written(row)}
-            for index, row in enumerate(rows)
-        ],
+        "data": [entry(index, row) for index, row in enumerate(rows)],
         "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
     }
+
+
+def _shortened(vector: Array, dimensions: int | None) -> Array:
+    """The vector's first numbers, scaled to length 1."""
+    if dimensions is None:
+        return vector
+    if dimensions > vector.size:
+        raise BadRequest(f"the model's vectors have only {vector.size}", "dimensions")
+    kept = vector.ravel()[:dimensions].astype(np.float32)
+    return kept / max(float(np.linalg.norm(kept)), 1e-12)
 
 
 def _logprobs(pieces: Sequence[Piece], offsets: list[int]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """OpenAI's requests to items. An option that would change the answer is honoured or refused."""
 
+import re
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -20,14 +21,25 @@ _NEUTRAL: dict[str, list[object]] = {
     "best_of": [1],
     "echo": [False],
     "frequency_penalty": [0],
+    "function_call": ["none", "auto"],
+    "functions": [[]],
     "logit_bias": [{}],
+    "modalities": [["text"]],
     "presence_penalty": [0],
     "response_format": [{"type": "text"}],
-    "store": [False],
+    "suffix": [""],
     "tool_calls": [[]],
-    "tool_choice": ["none"],
+    "tool_choice": ["none", "auto"],
     "tools": [[]],
 }
+# Options that change no answer, whatever their value.
+_IGNORED = {
+    "metadata", "parallel_tool_calls", "prediction", "prompt_cache_key", "prompt_cache_retention",
+    "safety_identifier", "service_tier", "store",
+}  # fmt: skip
+# A reply's message may be sent back as it came.
+_IGNORED_IN_MESSAGES = {"reasoning", "reasoning_content"}
+_TOKEN_IDS = re.compile(rb"\[\s*(\[\s*)?[0-9]")
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -38,6 +50,8 @@ class Asked(msgspec.Struct):
 
 class _StreamOptions(msgspec.Struct, forbid_unknown_fields=True):
     include_usage: bool | None = None
+    # It asks only for padding between the chunks.
+    include_obfuscation: bool | None = None
 
 
 class Generate(Asked, kw_only=True):
@@ -51,6 +65,7 @@ class Generate(Asked, kw_only=True):
     stream_options: _StreamOptions | None = None
     # Not OpenAI's own. They are named as in vLLM.
     top_k: int | None = None
+    min_p: float | None = None
     repetition_penalty: float | None = None
     ignore_eos: bool | None = None
 
@@ -60,9 +75,10 @@ class Generate(Asked, kw_only=True):
     def parameters(self) -> dict[str, Any]:
         return {
             "max_new_tokens": self.max_tokens,
-            "temperature": 1.0 if self.temperature is None else self.temperature,
+            "temperature": self.temperature,
             "top_k": 0 if self.top_k == -1 else self.top_k,
             "top_p": self.top_p,
+            "min_p": self.min_p,
             "repetition_penalty": self.repetition_penalty,
             "stop": [self.stop] if isinstance(self.stop, str) else self.stop,
             "ignore_eos": self.ignore_eos,
@@ -75,6 +91,9 @@ class Generate(Asked, kw_only=True):
         if n > 1 and n * len(json_tensors.encode(rows)) > limits.max_body_bytes:
             raise TooLarge(f"{n} copies of the prompts are over {limits.max_body_bytes} bytes", "n")
         given = {name: value for name, value in self.parameters().items() if value is not None}
+        # OpenAI's routes sample by default, at the version's own temperature if it has one.
+        defaults = {spec.name: spec.default for spec in version.signature.parameters}
+        given.setdefault("temperature", defaults.get("temperature") or 1.0)
         each = [given if self.seed is None else given | {"seed": self.seed + i} for i in range(n)]
         return prompt_items(version, [row for row in rows for _ in each], each * len(rows), limits)
 
@@ -123,25 +142,47 @@ class Chat(Generate, kw_only=True):
 class Embed(Asked, kw_only=True):
     input: str | list[str]
     encoding_format: Literal["float", "base64"] | None = None
+    dimensions: Annotated[int, Meta(ge=1)] | None = None
+    # Not OpenAI's own. It is the translator's parameter.
+    truncation: str | None = None
 
     def items(self, version: Version, limits: Limits) -> Items:
         signature, texts = version.signature, _listed(self.input)
         if not (takes(signature, "text") and "embedding" in [s.name for s in signature.outputs]):
             raise BadRequest(f"{version} does not turn a text into an embedding", "model")
         limits.check_items(len(texts))
-        counting = {"usage": True} if takes(signature, "usage") else {}
-        items = check_rows(signature, [{"text": text} for text in texts], [counting] * len(texts))
+        parameters = [self._parameters(version)] * len(texts)
+        items = check_rows(signature, [{"text": text} for text in texts], parameters)
         if first := items.first_error():
             raise first[1]
         return items
+
+    def _parameters(self, version: Version) -> dict[str, Any]:
+        signature, translator = version.signature, version.config.translator
+        given: dict[str, Any] = {
+            name: True for name in ("usage", "report_truncation") if takes(signature, name)
+        }
+        if self.truncation is not None:
+            given["truncation"] = self.truncation
+        elif translator and translator.name == "text-embedding":
+            # A version that cannot report a cut makes none unless it is asked to.
+            given |= {} if "report_truncation" in given else {"truncation": "error"}
+        return given
 
 
 T = TypeVar("T", bound=msgspec.Struct)
 
 
 def read(body: bytes | Raw, kind: type[T]) -> T:
+    ignored = _IGNORED_IN_MESSAGES if kind is _Message else _IGNORED
     for name, raw in json_tensors.decode(body, _FIELDS).items():
-        if name not in kind.__struct_fields__:
+        if name in ("input", "prompt") and _TOKEN_IDS.match(memoryview(raw)):
+            raise BadRequest(
+                "expected text, got token ids, which are another tokenizer's; with LangChain's "
+                "OpenAIEmbeddings, set check_embedding_ctx_length=False",
+                name,
+            )
+        if name not in kind.__struct_fields__ and name not in ignored:
             value = json_tensors.decode(raw, msgspec.json.Decoder()) if len(raw) < 100 else raw
             if value is not None and value not in _NEUTRAL.get(name, []):
                 raise BadRequest("this option is not supported", name[:256])

@@ -26,11 +26,13 @@ _TOKEN_OUTPUTS = (
     TensorSpec("top_tokens", "STRING", (-1, -1), optional=True),
     TensorSpec("top_logprobs", "FP32", (-1, -1), optional=True),
 )
+REASONING = TensorSpec("reasoning", "STRING", (), optional=True)
 _PARAMETERS = (
     ParameterSpec("max_new_tokens", "integer", 512, 1, description="The most tokens to generate"),
     ParameterSpec("temperature", "number", 0.0, 0, 100, description="0 takes the likeliest token"),
     ParameterSpec("top_k", "integer", 0, 0, description="Sample among this many; 0 for all"),
     ParameterSpec("top_p", "number", 1.0, 0, 1, description="Sample within this much probability"),
+    ParameterSpec("min_p", "number", 0.0, 0, 1, description="Least share of the top probability"),
     ParameterSpec("repetition_penalty", "number", 1.0, 0.01, 100, description="1 for none"),
     ParameterSpec("seed", "integer", description="Makes a sample repeatable"),
     ParameterSpec("stop", "strings", description="End before the first of these texts"),
@@ -55,6 +57,8 @@ class Piece(msgspec.Struct, array_like=True, gc=False):
     token: str = ""
     logprob: float | None = None
     top: list[tuple[str, float]] = []
+    # What a remote server sent as the model's thinking, apart from its text.
+    reasoning: str = ""
 
 
 def generating_signature(chats: bool, without: Collection[str] = ()) -> Signature:

@@ -77,6 +77,13 @@ def test_openai_option_is_refused_by_name(client, options, param, stream):
     assert refusal.value.param == param
 
 
+def test_openai_options_that_change_no_answer_are_accepted(client):
+    asked = {"model": "letters", "messages": HELLO, "temperature": 0}
+    idle = {"metadata": {"a": "b" * 200}, "store": True, "service_tier": "auto"}
+    idle |= {"safety_identifier": "u", "parallel_tool_calls": False, "tool_choice": "auto"}
+    assert client.chat.completions.create(**asked, **idle).choices[0].message.content == "user:hi"
+
+
 def test_openai_stream_raises_a_late_failure(client):
     chunks = client.completions.create(model="letters", prompt="raise", temperature=0, stream=True)
     assert next(chunks).choices[0].text == "r"
@@ -165,6 +172,6 @@ def test_openai_embeddings_in_both_encodings(stack, client, tmp_path):
         reply = client.embeddings.create(model="lengths", input=["a", "abc"], **options)
         assert [each.embedding for each in reply.data] == [[1, 0.5], [3, 0.5]]
     with pytest.raises(openai.BadRequestError, match="dimensions"):
-        client.embeddings.create(model="lengths", input="a", dimensions=1)
+        client.embeddings.create(model="lengths", input="a", dimensions=3)
     with pytest.raises(openai.BadRequestError, match="does not generate text"):
         client.completions.create(model="lengths", prompt="a", stream=True)

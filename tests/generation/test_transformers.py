@@ -1,8 +1,11 @@
 """Hugging Face models against their own `generate`."""
 
+import json
+
 import numpy as np
 import pytest
 
+from batchline import BatchlineError
 from batchline.core.config import VersionConfig
 from batchline.core.runtime_options import TransformersOptions
 from tests.support.executors import run
@@ -236,3 +239,113 @@ def test_half_precision_keeps_in_fp32_what_transformers_keeps(tmp_path, kind, ke
     assert {dtype for name, dtype in expected.items() if name.endswith(kept)} == {torch.float32}
     served = loaded(tmp_path, {"runtime_options": {"precision": "fp16"}}).executor()
     assert datatypes(served.runtime._module) == expected
+
+
+def save_generation(folder, name="generation_config.json", **keys):
+    file = folder / name
+    file.write_text(json.dumps(json.loads(file.read_text()) | keys))
+    return folder
+
+
+@pytest.mark.small
+@pytest.mark.filterwarnings("ignore:Unfeasible length")
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [
+        ("t5", {"num_beams": 4}),
+        ("t5", {"num_beams": 3, "length_penalty": 0.0, "early_stopping": True, "min_length": 4}),
+        ("t5", {"num_beams": 3, "repetition_penalty": 1.5, "no_repeat_ngram_size": 2}),
+        ("t5", {"encoder_repetition_penalty": 3.0}),
+        ("llama", {"num_beams": 3}),
+        ("llama", {"forced_eos_token_id": 0}),
+        ("llama", {"min_length": 20, "sequence_bias": [[[0], 50.0]]}),
+    ],
+)
+def test_saved_way_to_generate_gives_the_text_of_generate(tmp_path, kind, keys):
+    import transformers
+
+    save_generation(save_tiny(tmp_path, kind), **keys)
+    model = auto_class(transformers.AutoConfig.from_pretrained(tmp_path)).from_pretrained(tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    asked = [{"max_new_tokens": 10, "logprobs": True}] * len(PROMPTS)
+    results = run(loaded(tmp_path).executor(), *({"prompt": p} for p in PROMPTS), parameters=asked)
+    for prompt, result in zip(PROMPTS, results, strict=True):
+        ids = tokenizer(prompt, return_tensors="pt")["input_ids"]
+        made = model.generate(
+            ids, max_new_tokens=10, return_dict_in_generate=True, output_logits=True
+        )
+        tokens = made.sequences[0, 1 if kind == "t5" else ids.shape[1] :].tolist()
+        assert result["token_ids"] == tokens
+        assert result["text"] == tokenizer.decode(tokens, skip_special_tokens=True)
+        if "num_beams" in keys:
+            scores = model.compute_transition_scores(
+                made.sequences, made.logits, made.beam_indices, normalize_logits=True
+            )
+            np.testing.assert_allclose(result["logprobs"], scores[0], atol=2e-3)
+
+
+@pytest.mark.small
+def test_older_model_keeps_its_beams_in_its_config(tmp_path):
+    def tokens():
+        executor = loaded(tmp_path).executor()
+        rows = [{"prompt": prompt} for prompt in PROMPTS]
+        results = run(executor, *rows, parameters=[{"logprobs": True}] * len(rows))
+        assert max(result["generated_tokens"] for result in results) == 11
+        return [result["token_ids"] for result in results]
+
+    save_generation(save_tiny(tmp_path, "t5"), max_length=12)
+    greedy = tokens()
+    save_generation(tmp_path, num_beams=4)
+    searched = tokens()
+    (tmp_path / "generation_config.json").unlink()
+    save_generation(tmp_path, "config.json", max_length=12, num_beams=4)
+    assert tokens() == searched != greedy
+
+
+@pytest.mark.small
+def test_saved_sampling_gives_the_defaults_and_examples_stay_repeatable(tmp_path):
+    saved = {"temperature": 0.6, "top_p": 0.9, "min_p": 1.0, "max_new_tokens": 6}
+    save_generation(save_tiny(tmp_path, "llama"), do_sample=True, chat_format="own", **saved)
+    version = loaded(tmp_path, {"examples": [{"inputs": {"prompt": "A"}}]})
+    defaults = {spec.name: spec.default for spec in version.config.signature.parameters}
+    assert defaults.items() >= (saved | {"top_k": 50}).items()
+    assert version.config.examples[0].parameters == {"temperature": 0}
+    # At a min_p of 1, only the likeliest token is left.
+    assert version.run({"prompt": "A"})[0]["text"] == reference(tmp_path)("A", 6)[1]
+
+
+@pytest.mark.small
+def test_saved_stop_string_ends_the_text(tmp_path):
+    whole = reference(save_tiny(tmp_path, "llama"))("A", 24)[1]
+    stop = next(character for character in whole[3:] if character.isascii())
+    (result,) = loaded(save_generation(tmp_path, stop_strings=stop)).run({"prompt": "A"})
+    assert (result["text"], result["finish_reason"]) == (whole.split(stop)[0], "stop_sequence")
+
+
+@pytest.mark.small
+@pytest.mark.parametrize(
+    ("keys", "stored_serves"),
+    [
+        ({"penalty_alpha": 0.6, "top_k": 4}, False),
+        ({"num_beam_groups": 2, "num_beams": 4}, False),
+        ({"guidance_scale": 2}, False),
+        ({"typical_p": 0.5, "do_sample": True}, True),
+    ],
+)
+def test_other_ways_to_generate_are_refused_by_name(tmp_path, keys, stored_serves):
+    stored = loaded(save_tiny(tmp_path, "llama"))
+    message = f"generation_config.json: {next(iter(keys))} .*not supported"
+    with pytest.raises(BatchlineError, match=message):
+        loaded(save_generation(tmp_path, **keys))
+    if stored_serves:
+        stored.executor()
+    else:
+        with pytest.raises(BatchlineError, match=message):
+            stored.executor()
+
+
+@pytest.mark.small
+def test_registration_fails_on_a_text_unlike_generates(llama, monkeypatch):
+    monkeypatch.setattr("workers.rolling.tokens.choose", lambda logits, *_: int(logits.argmin()))
+    with pytest.raises(BatchlineError, match="would not be what transformers' generate gives"):
+        loaded(llama)

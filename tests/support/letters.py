@@ -18,6 +18,7 @@ END = 256
 
 class Bytes:
     end_tokens = (END,)
+    stop_strings = ()
 
     def encode(self, prompt):
         if not isinstance(prompt, str):

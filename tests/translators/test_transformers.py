@@ -189,6 +189,7 @@ def test_repositorys_code_and_pickles_are_never_touched(tiny, tmp_path):
         ("BertModel", None, {"task": "image"}, "a bert model cannot do image"),
         ("BertModel", "pointer", {}, "model.safetensors: not a whole safetensors file"),
         ("BertModel", "quantized", {}, "quantization_config is not supported"),
+        ("BertModel", None, {}, "pooling: no file says how the tokens become one vector"),
         ("BertModel", "cased", {}, "splits text otherwise"),
     ],
 )
@@ -219,3 +220,78 @@ def test_shard_that_the_index_does_not_list_is_not_read(tiny, tmp_path):
     model.save_pretrained(tmp_path, max_shard_size="10KB")
     (tmp_path / "model.safetensors").rename(tmp_path / "model-00001-of-00001.safetensors")
     assert run(loaded(tmp_path), {"text": "a cat"}) == expected
+
+
+def sentence_model(tiny, folder, steps, **settings):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    encoder = modules.Transformer(str(tiny.tiny_bert(folder / "bert", "BertModel")))
+    library = SentenceTransformer(modules=[encoder, *steps(modules)], device="cpu", **settings)
+    library.save(str(folder / "saved"), create_model_card=False)
+    return library
+
+
+TOKENS = {"module_input_name": "token_embeddings"}
+STEPS = {
+    "residual": lambda m: [m.Pooling(16), m.Dense(16, 16, use_residual=True)],
+    "projected residual": lambda m: [m.Pooling(16), m.Dense(16, 8, use_residual=True)],
+    "on tokens": lambda m: [m.Dense(16, 8, **TOKENS), m.Normalize(**TOKENS), m.Pooling(8)],
+    "on pooled tokens": lambda m: [m.Pooling(16), m.Dense(16, 16, **TOKENS)],
+    "dense last": lambda m: [m.Pooling(16), m.Normalize(), m.Dense(16, 8)],
+    "truncate_dim": lambda m: [m.Pooling(16), m.Normalize()],
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_saved_steps_give_the_librarys_vector(tiny, tmp_path, name):
+    settings = {"truncate_dim": 5} if name == "truncate_dim" else {}
+    library = sentence_model(tiny, tmp_path, STEPS[name], **settings)
+    results = run(loaded(tmp_path / "saved"), *({"text": text} for text in tiny.TEXTS))
+    got = [result["embedding"] for result in results]
+    np.testing.assert_allclose(got, library.encode(tiny.TEXTS), atol=1e-4)
+
+
+def test_cross_encoders_default_prompt_is_used(tiny, tmp_path):
+    from sentence_transformers import CrossEncoder
+
+    prompts = {"prompts": {"ask": "is it so "}, "default_prompt_name": "ask"}
+    library = CrossEncoder(str(tiny.tiny_bert(tmp_path / "bert", num_labels=1)), **prompts)
+    library.save(str(tmp_path / "saved"), create_model_card=False)
+    (result,) = run(loaded(tmp_path / "saved"), {"query": "a cat", "text": "naps"})
+    assert result["score"] == pytest.approx(library.predict([("a cat", "naps")])[0], abs=1e-4)
+
+
+def test_one_unnamed_label_is_not_taken_for_a_reranker(tiny, tmp_path):
+    folder = tiny.tiny_bert(tmp_path, num_labels=1)
+    with pytest.raises(BatchlineError, match=r"add `runtime_options: \{task: reranking\}`"):
+        loaded(folder)
+    for task, inputs in (("reranking", ["query", "text"]), ("text-classification", ["text"])):
+        signature = loaded(folder, runtime_options={"task": task}).version.signature
+        assert [spec.name for spec in signature.inputs] == inputs
+
+
+@pytest.mark.parametrize(
+    "library",
+    ["SentenceTransformer.encode", "CrossEncoder.predict", "text-classification", "image-class"],
+)
+def test_registration_fails_on_an_answer_unlike_the_librarys(tiny, tmp_path, monkeypatch, library):
+    from workers.runtimes.transformers import RUNTIME
+
+    folder, options = tmp_path / "saved", {}
+    if library == "SentenceTransformer.encode":
+        sentence_model(tiny, tmp_path, STEPS["residual"])
+    elif library == "CrossEncoder.predict":
+        tiny.tiny_bert(folder, num_labels=1)
+        options = {"task": "reranking"}
+    else:
+        (tiny.tiny_bert if library.startswith("text") else tiny.tiny_vit)(folder)
+    loaded(folder, runtime_options=options)
+    right = RUNTIME.predict
+    monkeypatch.setattr(
+        RUNTIME,
+        "predict",
+        lambda self, inputs: {k: v * 1.1 for k, v in right(self, inputs).items()},
+    )
+    with pytest.raises(BatchlineError, match=f"would not be what .*{library}"):
+        loaded(folder, runtime_options=options)

@@ -34,6 +34,7 @@ class Sampling(msgspec.Struct, frozen=True):
     ignore_eos: bool = False
     logprobs: bool = False
     top_logprobs: int = 0
+    min_p: float = 0.0
 
 
 @dataclass(eq=False)
@@ -70,6 +71,8 @@ class Generation:
             "prompt_tokens": np.array(self.prompt_tokens, np.int32),
             "generated_tokens": np.array(self.generated_tokens, np.int32),
         }
+        if reasoning := "".join([piece.reasoning for piece in pieces]):
+            outputs["reasoning"] = object_array([reasoning], ())
         if self.sampling.logprobs:
             outputs["token_ids"] = np.array([piece.token_id for piece in pieces], np.int32)
             outputs["tokens"] = object_array([piece.token for piece in pieces], (count,))

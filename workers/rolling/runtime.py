@@ -37,14 +37,16 @@ class Generating(Runtime):
             if generation.error:
                 raise generation.error
         outputs = [generation.outputs() for generation in generations]
-        return {name: [row[name] for row in outputs] for name in outputs[0]}
+        # Only `reasoning` can be in some rows and not in others.
+        names = {name: None for row in outputs for name in row}
+        return {name: [row.get(name, "") for row in outputs] for name in names}
 
     def complete(self, config: VersionConfig) -> VersionConfig:
         """The config with the signature of generation, and defaults that suit it."""
         ours, given = self.signature, config.signature
         for field, value, allowed in (
             ("signature.inputs", given.inputs, ours.inputs),
-            ("signature.outputs", given.outputs, ours.outputs),
+            ("signature.outputs", given.outputs, ours.outputs[: len(given.outputs)]),
             ("signature.any_parameters", given.any_parameters, False),
             ("translator", config.translator, RAW),
             ("batchifier", config.batchifier, STACK),
@@ -57,11 +59,17 @@ class Generating(Runtime):
         batching = config.batching
         if batching.timeout_ms is None:
             batching = replace(batching, timeout_ms=_TIMEOUT_MS)
+        # An example must give the same text each time, even where the model samples by default.
+        greedy = {"temperature": 0} if parameters["temperature"].default else {}
+        examples = tuple(
+            e if "seed" in e.parameters else replace(e, parameters=greedy | e.parameters)
+            for e in config.examples
+        )
         return replace(
             config,
             signature=replace(ours, parameters=tuple(parameters.values())),
             batching=batching,
-            examples=config.examples or self.examples(),
+            examples=examples or self.examples(),
         )
 
     def examples(self) -> tuple[Example, ...]:

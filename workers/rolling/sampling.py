@@ -10,7 +10,7 @@ from workers.rolling.generator import Sampling
 
 
 def choose(logits: Array, sampling: Sampling, seen: Sequence[int], seed: Sequence[int]) -> int:
-    """Applies the penalty, temperature, top_k and top_p in transformers' order."""
+    """Applies the penalty, temperature, top_k, top_p and min_p in transformers' order."""
     if not np.isfinite(logits.max()):
         raise ModelError("the model's logits are NaN or infinite")
     if (penalty := sampling.repetition_penalty) != 1:
@@ -25,6 +25,9 @@ def choose(logits: Array, sampling: Sampling, seen: Sequence[int], seed: Sequenc
         ranked = np.sort(weights)[::-1]
         mass = ranked.cumsum(dtype=np.float64)
         weights[weights < ranked[np.searchsorted(mass, sampling.top_p * mass[-1])]] = 0
+    if sampling.min_p:
+        # The likeliest token's weight is 1.
+        weights[weights < sampling.min_p] = 0
     # Each token races with a draw of its own. One draw against the running sum would change its
     # pick with the rounding of all the other logits, which differs from batch to batch.
     draws = np.random.default_rng(seed).standard_exponential(len(weights))

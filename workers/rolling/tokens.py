@@ -18,6 +18,8 @@ _MAX_CHARACTERS_A_TOKEN = 32
 
 class Vocabulary(Protocol):
     end_tokens: Collection[int]
+    # Texts that end every generation, beside an item's own.
+    stop_strings: Sequence[str]
 
     def encode(self, prompt: Prompt) -> list[int]: ...
 
@@ -52,7 +54,7 @@ class Decoding:
         self._vocabulary = vocabulary
         self._seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
         self._text = Detokenizer(vocabulary.decode, tokens)
-        self._stops = Stops(sampling.stop)
+        self._stops = Stops((*sampling.stop, *vocabulary.stop_strings))
         for piece in generation.pieces:
             assert piece.token_id is not None
             self._take(piece.token_id)
@@ -66,8 +68,13 @@ class Decoding:
         except ItemError as error:
             generation.error = error.bare()
             return
+        self.add(token, logits)
+
+    def add(self, token: int, logits: Array | None) -> None:
+        """Add a chosen token and its piece. `logits` are needed only for log-probabilities."""
+        generation, sampling = self._generation, self._generation.sampling
         piece = self._take(token)
-        if sampling.logprobs:
+        if sampling.logprobs and logits is not None:
             logprobs = log_probabilities(logits)
             piece.logprob = float(logprobs[token])
             piece.top = [

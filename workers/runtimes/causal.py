@@ -5,7 +5,8 @@ runs a loop of its own, between whose steps no other version would get a turn.
 """
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,8 @@ from batchline.core.tensors import Array
 from workers.rolling.generator import Generation
 from workers.rolling.tokens import TokenGenerator
 from workers.runtimes.causal_cache import ATTENTION, Cache, Packing
+from workers.runtimes.transformers_decoding import RULES
 from workers.runtimes.transformers_text import Text
-
-# Rules of a generation config that only `generate` follows.
-RULES = (
-    "bad_words_ids", "begin_suppress_tokens", "forced_bos_token_id", "forced_eos_token_id",
-    "min_length", "min_new_tokens", "no_repeat_ngram_size", "sequence_bias", "suppress_tokens",
-)  # fmt: skip
 
 
 class CannotRoll(Exception):
@@ -39,6 +35,7 @@ class CausalGenerator(TokenGenerator):
         self.context = min(text.context, options.max_cache_tokens)
         self.cache = Cache(options.max_cache_tokens)
         self._module = module
+        self._usual = module.config._attn_implementation
         self._windows: set[int | None] = set()
         # A promotion gate runs examples from another thread, between ticks.
         self._lock = threading.Lock()
@@ -69,19 +66,28 @@ class CausalGenerator(TokenGenerator):
         with self._lock:
             self.cache.release(generation)
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Meanwhile the module runs as transformers made it."""
+        with self._lock:
+            self._module.set_attn_implementation(self._usual)
+            try:
+                yield
+            finally:
+                self._module.set_attn_implementation(ATTENTION)
+
     def _take_over_attention(self) -> None:
         module, config = self._module, self._module.config.get_text_config()
         for rule in RULES:
-            if getattr(module.generation_config, rule, None):
+            if getattr(module.generation_config, rule, None) is not None:
                 raise CannotRoll(f"its generation config sets {rule}")
         for kind in getattr(config, "layer_types", None) or ():
             if kind not in ("full_attention", "sliding_attention"):
                 raise CannotRoll(f"it has {kind} layers")
-        usual = module.config._attn_implementation
         try:
             self._compare()
         except Exception as error:
-            module.set_attn_implementation(usual)
+            module.set_attn_implementation(self._usual)
             raise CannotRoll(str(error)[:200]) from error
         # Past these lengths the model would work otherwise, in ways that packing does not follow.
         window = getattr(config, "sliding_window", None)

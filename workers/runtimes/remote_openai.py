@@ -17,9 +17,10 @@ from urllib.parse import unquote
 
 import httpx
 import msgspec
+from msgspec.structs import replace
 
 from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError, WorkerCrashed
-from batchline.core.generation import FinishReason, Piece, generating_signature
+from batchline.core.generation import REASONING, FinishReason, Piece, generating_signature
 from batchline.core.remote_options import RemoteOptions, parse_address
 from workers.rolling.generator import Generation, Generator, Sampling, Step, input_name
 from workers.runtimes.remote_calls import LIMITS, Down, admit, timed_out
@@ -27,10 +28,16 @@ from workers.runtimes.remote_calls import LIMITS, Down, admit, timed_out
 # How long a tick waits for news, during which the worker's other versions wait too.
 _TICK_SECONDS = 0.005
 _PASSING_STATUSES = (429, 502, 503, 504)
+_SIGNATURE = generating_signature(chats=True, without=("logprobs", "top_logprobs"))
+# Options that OpenAI's own API lacks, each with the value that turns it off.
+_TURNED_OFF: dict[str, float] = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
 
 
 class _Delta(msgspec.Struct):
     content: str | None = None
+    # vLLM's name, and llama.cpp's. A server that sends both sends the same text in each.
+    reasoning: str | None = None
+    reasoning_content: str | None = None
 
 
 class _Choice(msgspec.Struct):
@@ -60,7 +67,7 @@ class _Call:
 
 
 class OpenAIGenerator(Generator):
-    signature = generating_signature(chats=True, without=("logprobs", "top_logprobs"))
+    signature = replace(_SIGNATURE, outputs=(*_SIGNATURE.outputs, REASONING))
 
     def __init__(self, options: RemoteOptions) -> None:
         address = parse_address(options.url)
@@ -69,6 +76,8 @@ class OpenAIGenerator(Generator):
         self._base, self._model = f"{address.server}/v1", unquote(address.model)
         self._headers = {p: admit(self._base + p) for p in ("/completions", "/chat/completions")}
         self._arrived = threading.Event()
+        # The part of `_TURNED_OFF` that the server takes; None until a call has shown it.
+        self._taken: dict[str, float] | None = None
 
     def open(self, generation: Generation) -> None:
         if generation.pieces:
@@ -117,7 +126,7 @@ class OpenAIGenerator(Generator):
     async def _follow(self, generation: Generation, call: _Call) -> Piece:
         response = await self._connect(generation)
         reason: FinishReason | None = None
-        text = ""
+        text = thought = ""
         try:
             async for data in _events(response):
                 chunk = msgspec.json.decode(data, type=_Chunk)
@@ -126,25 +135,45 @@ class OpenAIGenerator(Generator):
                 call.usage = chunk.usage or call.usage
                 for choice in chunk.choices[:1]:
                     text += choice.text or choice.delta.content or ""
+                    thought += choice.delta.reasoning or choice.delta.reasoning_content or ""
                     reason = reason or _reason(choice)
                 # The last piece waits for the usage, which comes after it.
-                if text and not reason:
-                    call.news.put(Piece(text))
+                if (text or thought) and not reason:
+                    call.news.put(Piece(text, reasoning=thought))
                     self._arrived.set()
-                    text = ""
+                    text = thought = ""
         finally:
             await response.aclose()
         if reason is None:
             raise ModelError("the remote server's stream ended before its text did")
-        return Piece(text, reason)
+        return Piece(text, reason, reasoning=thought)
 
     async def _connect(self, generation: Generation) -> httpx.Response:
+        """Options that are off are sent too, or the server would apply defaults of its own.
+
+        A server that refuses one has no such default, and is not sent it again.
+        """
+        fields = _fields(generation.sampling)
+        off = _TURNED_OFF if self._taken is None else self._taken
+        while True:
+            try:
+                response = await self._post(generation, off | fields)
+            except InvalidInput as error:
+                if self._taken == off or not off:
+                    raise
+                unnamed = {name: v for name, v in off.items() if name not in error.message}
+                off = {} if unnamed == off else unnamed
+            else:
+                self._taken = off
+                return response
+
+    async def _post(self, generation: Generation, fields: dict[str, Any]) -> httpx.Response:
         name = input_name(generation.prompt)
         path = "/completions" if name == "prompt" else "/chat/completions"
         request = _client().build_request(
             "POST",
             self._base + path,
-            json={"model": self._model, name: generation.prompt, **_fields(generation.sampling)},
+            json={"model": self._model, name: generation.prompt, **fields},
             headers=self._headers[path],
             timeout=self._options.timeout_ms / 1000,
         )
@@ -152,8 +181,10 @@ class OpenAIGenerator(Generator):
             await asyncio.sleep(0.1 * (2**attempt - 1))
             try:
                 response = await _client().send(request, stream=True)
-            except httpx.ConnectError:
-                failure = Down("the remote server cannot be reached")
+            except (httpx.ReadTimeout, httpx.WriteTimeout):
+                raise
+            except httpx.TransportError as error:
+                failure = Down(f"the remote server cannot be reached: {type(error).__name__}")
                 continue
             if (status := response.status_code) == 200:
                 return response
@@ -170,12 +201,12 @@ def _fields(sampling: Sampling) -> dict[str, Any]:
     fields = {
         "max_tokens": sampling.max_new_tokens,
         "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    # Not every server knows these, so only those in use are sent.
     usual = Sampling(1)
-    for name in ("top_p", "top_k", "repetition_penalty", "seed", "stop", "ignore_eos"):
+    for name in (*_TURNED_OFF, "seed", "stop", "ignore_eos"):
         if getattr(sampling, name) != getattr(usual, name):
             fields[name] = getattr(sampling, name)
     return fields

@@ -1,17 +1,22 @@
 """Hugging Face models saved as safetensors. No code of a repository is ever run."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
+from batchline.core.config import Choice
 from batchline.core.errors import InvalidConfig
 from batchline.core.runtime_options import TransformersOptions
 from batchline.core.tensors import Tensors
+from batchline.core.versions import Version
 from batchline.translators.model import read_model_config
-from workers.runtimes.base import BuiltIn, Description
+from workers.runtimes import transformers_reference as references
+from workers.runtimes.base import BuiltIn, Description, Reference
 from workers.runtimes.torch_device import Placement
+from workers.runtimes.transformers_decoding import SavedDecoding
 from workers.runtimes.transformers_files import read_config, read_weights
 from workers.runtimes.transformers_generate import make_generating
 from workers.runtimes.transformers_packing import ENCODERS, Packing
@@ -36,6 +41,9 @@ _HEADS = {
     "ForObjectDetection": "object-detection",
 }
 
+# Translator options with which the answer is still the library's.
+_LEAVE_THE_ANSWER = {"normalize", "pairs", "prefix", "top_k", "truncation"}
+
 
 class TransformersRuntime(BuiltIn):
     options: TransformersOptions
@@ -46,7 +54,7 @@ class TransformersRuntime(BuiltIn):
         self._folder = (path / self.model).parent
         self._placement = Placement(device, self.options)
         config = read_config(path / self.model)
-        self._task = self.options.task or _task_of(config, self._folder)
+        self._task = self.options.task or _task_of(config, self._folder, self.config.translator)
         module, loading = _class_for(self._task, config).from_pretrained(
             None,
             config=config,
@@ -69,7 +77,10 @@ class TransformersRuntime(BuiltIn):
         self.skips_padding = device == "cpu" and translated and packable
         self._packing = Packing(module) if self.skips_padding else None
         if self._task == "text-generation":
-            self.generate_with(make_generating(self._module, self._folder, self.options))
+            self._saved = SavedDecoding(self._module, self._folder)
+            self.generate_with(
+                make_generating(self._module, self._folder, self._saved, self.options)
+            )
 
     def stage(self, inputs: Tensors) -> Tensors:
         return {name: self._placement.pin(array) for name, array in inputs.items()}
@@ -85,18 +96,52 @@ class TransformersRuntime(BuiltIn):
             return {name: self._placement.array(returned[name]) for name in _TASKS[self._task][1]}
 
     def describe(self) -> Description:
+        declared = self.options.task or self.config.translator
+        if self._task == "reranking" and not (declared or _marked_as_reranker(self._folder)):
+            raise InvalidConfig(
+                "no file says whether the model's one score is for a query and a text, or for one "
+                "text; add `runtime_options: {task: reranking}`, or `{task: text-classification}`",
+                "runtime_options.task",
+            )
         takes_text = self._module.main_input_name == "input_ids"
         describe = describe_text_model if takes_text else describe_image_model
         return describe(self._task, self._folder, self._module.config, self)
 
+    def reference(self, version: Version, path: Path) -> Reference | None:
+        module, folder = self._module, self._folder
+        if self.generating:
+            return self._generation_reference()
+        chosen = self.config.translator or Choice(self._task)
+        if chosen.name != self._task or chosen.options.keys() - _LEAVE_THE_ANSWER:
+            return None
+        if self._task == "text-embedding":
+            return references.embedding_reference(module, folder)
+        if self._task == "reranking":
+            return references.reranking_reference(module, folder)
+        if self._task in ("text-classification", "image-classification"):
+            plain = self._packing.suspended if self._packing else nullcontext
+            return references.classifier_reference(module, folder, plain)
+        return None
 
-def _task_of(config: Any, folder: Path) -> str:
+    def _generation_reference(self) -> Reference | None:
+        self._saved.check_sampling()
+        # In half precision a near tie can go either way, and `generate` keeps a stop string.
+        if self._module.dtype != torch.float32 or self._saved.stop_strings:
+            return None
+        runner: Any = getattr(self.generating, "generator", self.generating)
+        plain = getattr(runner, "suspended", nullcontext)
+        return references.generation_reference(self._module, self._folder, plain, runner.context)
+
+
+def _task_of(config: Any, folder: Path, translator: Choice | None) -> str:
     name = (config.architectures or ["a model with no architecture"])[0]
     head = next((task for suffix, task in _HEADS.items() if name.endswith(suffix)), None)
     if head == "text-classification" and config.num_labels == 1:
-        unnamed = config.id2label[0] == "LABEL_0" and config.problem_type is None
-        marked = read_model_config(folder).reranker_activation or (folder / "modules.json").exists()
-        return "reranking" if marked or unnamed else head
+        if translator and translator.name in (head, "reranking"):
+            return translator.name
+        return (
+            "reranking" if _marked_as_reranker(folder) or _has_one_unnamed_label(config) else head
+        )
     if head:
         return head
     if name.endswith(_GENERATING) and not (folder / "modules.json").exists():
@@ -107,6 +152,14 @@ def _task_of(config: Any, folder: Path) -> str:
         f"cannot tell a supported task from {name}; choose from {', '.join(_TASKS)}",
         "runtime_options.task",
     )
+
+
+def _marked_as_reranker(folder: Path) -> bool:
+    return bool(read_model_config(folder).reranker_activation) or (folder / "modules.json").exists()
+
+
+def _has_one_unnamed_label(config: Any) -> bool:
+    return bool(config.id2label == {0: "LABEL_0"} and config.problem_type is None)
 
 
 def _class_for(task: str, config: Any) -> Any:

@@ -16,6 +16,8 @@ from batchline.core.errors import InvalidConfig
 from batchline.core.hub_files import INDEX, Index, refuse_adapter, weight_files
 from batchline.translators.files import read_json
 
+# For whatever of transformers does read a folder: a tokenizer, or an image processor.
+LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _IGNORED = re.compile(r"_implementation|^auto_map$|^transformers_weights$|^use_kernels$")
 # DETR's checkpoints name a ResNet of timm, which needs torchvision. transformers has the same
 # network under other names: its layer type, its stages' depths, and their widths.

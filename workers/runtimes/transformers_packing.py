@@ -4,6 +4,8 @@ On a CPU a padding token costs as much as a real one, and each extra call as muc
 the texts end to end, with attention kept within each, lets any lengths share one call.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -23,14 +25,33 @@ ENCODERS = {
 
 
 class Packing:
-    """Changes `module` for good. Set `mask` before each call; padding comes out as zeros."""
+    """Changes how `module` runs. Set `mask` before each call; padding comes out as zeros."""
 
     def __init__(self, module: Any) -> None:
         self.mask: Any = None
+        self._module = module
+        self._usual = module.config._attn_implementation
+        self._install()
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Meanwhile the module runs as transformers made it."""
+        for hook in self._hooks:
+            hook.remove()
+        self._module.set_attn_implementation(self._usual)
+        try:
+            yield
+        finally:
+            self._install()
+
+    def _install(self) -> None:
+        module = self._module
         module.set_attn_implementation(_ATTENTION)
         layers = getattr(module.base_model, ENCODERS[module.config.model_type])
-        layers.register_forward_pre_hook(self._pack, with_kwargs=True)
-        layers.register_forward_hook(self._unpack)
+        self._hooks = (
+            layers.register_forward_pre_hook(self._pack, with_kwargs=True),
+            layers.register_forward_hook(self._unpack),
+        )
 
     def _pack(self, _: Any, given: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any]:
         hidden = given[0] if given else named.pop("hidden_states")

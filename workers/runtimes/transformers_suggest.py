@@ -22,12 +22,14 @@ from batchline.translators.model import read_labels
 from batchline.translators.options import ImageOptions
 from batchline.translators.pixels import Pixels
 from batchline.translators.preprocessor import COMPLETE, FILE, preprocessor_options, unsupported
-from batchline.translators.tokenizer import read_max_tokens, read_tokenizer
+from batchline.translators.sentence_files import read_sentence_model
+from batchline.translators.text import saved_activation
+from batchline.translators.tokenizer import read_max_tokens, read_tokenizer, read_tokenizer_config
 from workers.runtimes.base import BuiltIn, Description, Tensor
+from workers.runtimes.transformers_files import LOCAL
 
 _TEXTS = ("Ada Lovelace lived in London.", "The café's NEW menu is good, if a bit costly!")
 _QUERY = "Where did Ada live?"
-_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 
 def describe_text_model(task: str, folder: Path, model: Any, runtime: BuiltIn) -> Description:
@@ -51,19 +53,26 @@ def describe_text_model(task: str, folder: Path, model: Any, runtime: BuiltIn) -
         for name, array in trial.items()
     )
     # sentence-transformers cuts long texts, and the pipelines that classify do not.
+    side = "start" if read_tokenizer_config(folder).truncation_side == "left" else "end"
     options: dict[str, Any] = {
-        "truncation": "end" if task in ("text-embedding", "reranking") else "error"
+        "truncation": side if task in ("text-embedding", "reranking") else "error"
     }
+    saved = read_sentence_model(folder)
+    if task == "text-embedding" and saved.truncate_dim:
+        options["dimensions"] = saved.truncate_dim
     other = {"query": _QUERY} if task == "reranking" else {}
     if task == "text-classification":
-        if any(str(label).lower().startswith("entail") for label in model.id2label.values()):
+        entails = any(str(label).lower().startswith("entail") for label in model.id2label.values())
+        if entails or saved.model_type == "CrossEncoder":
             options["pairs"] = True
+        if saved.model_type == "CrossEncoder" and saved_activation(folder) == "Sigmoid":
+            options["activation"] = "sigmoid"
         other = {"text_pair": _QUERY} if (options | chosen.options).get("pairs") else {}
     if task.endswith("classification"):
         options |= _unsaved_labels(folder, model)
     # A model that takes few tokens must not fail on examples that it never chose.
     short = (chosen.options.get("max_tokens") or read_max_tokens(folder)) < 64
-    parameters = {"truncation": "end"} if short else {}
+    parameters = {"truncation": side} if short else {}
     pad = getattr(model, "pad_token_id", None)
     return Description(
         inputs,
@@ -71,7 +80,6 @@ def describe_text_model(task: str, folder: Path, model: Any, runtime: BuiltIn) -
         Choice(task, options),
         Choice("pad", {"values": {"input_ids": pad}} if pad and pad > 0 else {}),
         tuple(Example({"text": text, **other}, parameters=parameters) for text in _TEXTS),
-        notes=_task_note(task, runtime),
     )
 
 
@@ -94,14 +102,13 @@ def describe_image_model(task: str, folder: Path, model: Any, runtime: BuiltIn) 
         # Convolutions see padding, whatever the mask says.
         STACK,
         tuple(Example({"image": {"b64": _picture(colour)}}) for colour in ("orange", "teal")),
-        notes=_task_note(task, runtime),
     )
 
 
 def _compare_tokenizers(folder: Path, model: Any) -> list[str]:
     """The names of the inputs that the library's tokenizer makes."""
     ours = read_tokenizer(folder, None)
-    theirs = transformers.AutoTokenizer.from_pretrained(folder, config=model, **_LOCAL)
+    theirs = transformers.AutoTokenizer.from_pretrained(folder, config=model, **LOCAL)
     for texts in (_TEXTS[:1], _TEXTS):
         expected, got = theirs(*texts), ours.encode(*texts)
         types = expected.get("token_type_ids", got.type_ids)
@@ -119,7 +126,7 @@ def _compare_processors(folder: Path, pixels: TensorSpec) -> dict[str, Any]:
     """The translator's options that do what the library's image processor does."""
     if not (folder / FILE).is_file():
         raise InvalidConfig("not found; set the translator's resize, scale, mean and std", FILE)
-    theirs = AutoImageProcessor.from_pretrained(folder, backend="pil", **_LOCAL)
+    theirs = AutoImageProcessor.from_pretrained(folder, backend="pil", **LOCAL)
     settings = theirs.to_dict()
     options = preprocessor_options(settings | {"resample": int(settings.get("resample", 2))})
     ours = Pixels(parse_options(options, ImageOptions, FILE), folder, Signature((pixels,)))
@@ -135,11 +142,6 @@ def _compare_processors(folder: Path, pixels: TensorSpec) -> dict[str, Any]:
 def _unsaved_labels(folder: Path, model: Any) -> dict[str, Any]:
     """transformers leaves its default labels out of config.json."""
     return {} if read_labels(folder) else {"labels": list(model.id2label.values())}
-
-
-def _task_note(task: str, runtime: BuiltIn) -> tuple[str, ...]:
-    guessed = runtime.options.task is None and task == "reranking"
-    return ("Taken for a reranker; set runtime_options.task if it is not one.",) if guessed else ()
 
 
 def _picture(colour: str) -> str:

@@ -13,7 +13,8 @@ _USUAL_CONTEXT = 2048
 
 
 class Text:
-    def __init__(self, folder: Path, module: Any) -> None:
+    def __init__(self, folder: Path, module: Any, stop_strings: Sequence[str]) -> None:
+        self.stop_strings = stop_strings
         self._tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, config=module.config, local_files_only=True, trust_remote_code=False
         )
