@@ -12,6 +12,7 @@ from registry.sources import archives, mlflow, triton
 from registry.sources.carry import only_marker
 from registry.sources.contents import recognise
 from registry.sources.files import below, unwrap
+from registry.sources.other_servers import refuse_dropped_settings
 from registry.sources.remote import describe_remote, is_model_url
 
 __all__ = ["Prepared", "SourceLimits", "prepare"]
@@ -55,6 +56,7 @@ def prepare(
         else:
             files = _local_files(source, config, limits, work / "unpacked", show_progress)
             label = ", ".join(path.resolve().name for path in source)
+        refuse_dropped_settings(files, config)
         files, config = _read_settings(files, config)
         yield Prepared(link(files, work / "files"), recognise(files, config), label)
 

@@ -71,7 +71,7 @@ def test_torch_export_with_keywords_constants_and_named_outputs(torch, tmp_path)
         "INT64 of shape [-1]",
         "BF16 of shape [-1]",
     ]
-    assert "up to 16" in version.findings.notes[0]
+    assert version.config.batching.max_items == 16
     first, second = version.run({"ids": [1, 2], "weight": [1, 0.5]}, {"ids": [3], "weight": [1]})
     assert (first["total"], second["total"], second["more.0"].tolist()) == (4, 6, [4])
 

@@ -148,6 +148,23 @@ def test_dropout_in_training_mode_is_refused(tmp_path, training):
         assert loaded(file).run({"x": 3}) == [{"y": 3}]
 
 
+def test_batch_normalisation_in_training_mode_is_refused(tmp_path):
+    learnt = {"scale": 1, "bias": 0, "mean": 1, "variance": 4}
+    weights = {name: np.float32([value]) for name, value in learnt.items()}
+    ends = [edge("x", shape=["n", 1])], [edge("y", shape=["n", 1])]
+
+    def save(outputs, **mode):
+        node = helper.make_node("BatchNormalization", ["x", *learnt], outputs, epsilon=0.0, **mode)
+        return save_onnx(tmp_path, onnx_graph([node], *ends, weights))
+
+    stored = loaded(save(["y"]))
+    assert stored.run({"x": [5]})[0]["y"].tolist() == [2]
+    file = save(["y", "new_mean", "new_variance"], training_mode=1)
+    for load in (stored.executor, lambda: loaded(file)):
+        with pytest.raises(BatchlineError, match="its BatchNormalization was exported in training"):
+            load()
+
+
 def test_skl2onnx_pipeline_with_a_text_column(tmp_path):
     from skl2onnx import to_onnx
     from sklearn.linear_model import LogisticRegression

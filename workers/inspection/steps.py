@@ -120,6 +120,8 @@ def _complete(
         batchifier=declared.choose_batchifier(config, description),
         examples=config.examples or (description.examples if suits else ()),
     )
+    if (limit := description.max_items) and limit < config.batching.max_items:
+        config = replace(config, batching=replace(config.batching, max_items=limit))
     signature = config.signature
     if "parameters" in arguments_of(runtime.predict).parameters and not signature.parameters:
         signature = replace(signature, any_parameters=True)

@@ -33,9 +33,9 @@ def read_model(file: Path) -> onnx.ModelProto:
         if entry.key == "location"
     }:
         _check_location(location, file)
-    if _drops_out(model.graph):
+    if operator := _training_operator(model.graph):
         raise InvalidConfig(
-            "its Dropout was exported in training mode, so its answers would vary from call to "
+            f"its {operator} was exported in training mode, so its answers would vary from call to "
             "call; export it in evaluation mode, and register it again",
             file.name,
         )
@@ -109,19 +109,25 @@ def widen_bf16(graph: onnx.GraphProto) -> dict[str, str]:
     return renamed
 
 
-def _drops_out(graph: onnx.GraphProto) -> bool:
+def _training_operator(graph: onnx.GraphProto) -> str | None:
+    """The first operator that is fixed in training mode."""
     constants = _constants(graph)
-    # Dropout's inputs are the data, the rate and whether it trains.
-    settings = [n.input[1:] for n in graph.node if n.op_type == "Dropout" and len(n.input) == 3]
-    return any(
-        all(
-            name in constants and numpy_helper.to_array(constants[name]).any()
-            for name in names
-            if name
-        )
-        for names in settings
-        if names[1]
-    )
+
+    def is_set(name: str) -> bool:
+        return name in constants and bool(numpy_helper.to_array(constants[name]).any())
+
+    for node in graph.node:
+        if node.op_type == "Dropout" and len(node.input) == 3:
+            _, rate, training = node.input
+            if is_set(training) and (not rate or is_set(rate)):
+                return "Dropout"
+        # One that has learnt no variance, which starts as 1, uses the batch's in either mode.
+        elif node.op_type == "BatchNormalization" and len(node.input) == 5:
+            trains = any(a.name == "training_mode" and a.i for a in node.attribute)
+            variance = constants.get(node.input[4]) if trains else None
+            if variance and (numpy_helper.to_array(variance) != 1).any():
+                return "BatchNormalization"
+    return None
 
 
 def _producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:

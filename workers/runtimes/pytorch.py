@@ -17,6 +17,7 @@ from workers.runtimes.features import NUMBERS
 from workers.runtimes.torch_device import Placement
 
 _DATATYPES: dict[Any, Datatype] = {getattr(torch, DTYPES[name].name): name for name in NUMBERS}
+_TO_BATCH = "To batch it, export it with dynamic_shapes and a torch.export.Dim as first axis."
 
 
 class PytorchRuntime(BuiltIn):
@@ -32,7 +33,9 @@ class PytorchRuntime(BuiltIn):
         outputs = tuple(
             _tensor(name, value) for name, value in self._named(program.outputs).items()
         )
-        return Description(program.inputs, outputs, notes=program.notes)
+        return Description(
+            program.inputs, outputs, max_items=program.max_items, notes=program.notes
+        )
 
     def gives_probabilities(self, output: str) -> bool:
         return self._program.gives_probabilities(self._named(self._program.outputs).get(output))
@@ -77,7 +80,8 @@ class _Exported:
         self.inputs = tuple(_tensor(n, values[n]) for n in self._arguments if n not in self._fixed)
         given = [values.get(name) for name in signature.user_outputs]
         self.outputs = pytree.tree_unflatten(given, program.call_spec.out_spec)
-        self.notes = _batch_notes(values[self.inputs[0].name], program.range_constraints)
+        self.notes = () if self.inputs[0].shape and self.inputs[0].shape[0] == -1 else (_TO_BATCH,)
+        self.max_items = _longest_first_axis(values[self.inputs[0].name], program.range_constraints)
         self._probabilities = [
             values[name]
             for name in signature.user_outputs
@@ -122,7 +126,7 @@ class _Exported:
 class _Scripted:
     """A TorchScript module, which names its arguments and says nothing else."""
 
-    outputs = None
+    outputs = max_items = None
     notes = ()
 
     def __init__(self, file: Path, placement: Placement) -> None:
@@ -195,14 +199,10 @@ def _tensor(name: str, value: Any) -> Tensor:
     return Tensor(name, _DATATYPES[value.dtype], shape)
 
 
-def _batch_notes(first_input: Any, ranges: Mapping[Any, Any]) -> tuple[str, ...]:
-    axis = first_input.shape[0] if first_input.ndim else 0
-    if isinstance(axis, int):
-        return ("To batch it, export it with dynamic_shapes and a torch.export.Dim as first axis.",)
-    allowed = ranges.get(axis.node.expr)
-    if allowed is not None and allowed.upper < 65_536:
-        return (f"It takes batches of up to {allowed.upper}; keep batching.max_items within that.",)
-    return ()
+def _longest_first_axis(tensor: Any, ranges: Mapping[Any, Any]) -> int | None:
+    axis = tensor.shape[0] if tensor.ndim else 0
+    allowed = None if isinstance(axis, int) else ranges.get(axis.node.expr)
+    return int(allowed.upper) if allowed is not None and allowed.upper < 65_536 else None
 
 
 RUNTIME = PytorchRuntime

@@ -70,7 +70,8 @@ class RemoteRuntime(BuiltIn):
                 from workers.runtimes.remote_grpc import GrpcPredictor
             except ModuleNotFoundError as error:
                 raise InvalidConfig(
-                    'the protocol grpc-v2 needs the grpc extra on the worker: pip install ".[grpc]"'
+                    "the protocol grpc-v2 needs the grpc extra on the worker: "
+                    'uv pip install ".[grpc]"'
                 ) from error
             return GrpcPredictor(address, self.options)
         if address.api == "v1":

@@ -24,6 +24,16 @@ _STEP_NAME = re.compile(r"[A-Za-z0-9_@-]{1,128}")
 _DOCUMENT_START = re.compile(rb"^---[ \t]*(?:#.*)?\r?$", re.MULTILINE)
 
 
+class _Batch(Options, frozen=True, rename="camel"):
+    size: int | None = None
+    window_ms: int | None = None
+    rolling: bool | None = None
+
+
+class _Dataflow(Options, frozen=True, rename="camel"):
+    clean_topics_on_delete: bool | None = None
+
+
 class _Step(Options, frozen=True, rename="camel"):
     name: _Text
     # Not Seldon's, where a step's name is its model's.
@@ -34,7 +44,7 @@ class _Step(Options, frozen=True, rename="camel"):
     join_window_ms: _Window | None = None
     triggers: _References = None
     triggers_join_type: JoinKind | None = None
-    batch: dict[str, Any] | None = None
+    batch: _Batch | None = None
 
 
 class _Output(Options, frozen=True, rename="camel"):
@@ -48,7 +58,7 @@ class _Spec(Options, frozen=True, rename="camel"):
     steps: Annotated[tuple[_Step, ...], Meta(min_length=1, max_length=MAX_STEPS)]
     output: _Output | None = None
     input: dict[str, Any] | None = None
-    dataflow: dict[str, Any] | None = None
+    dataflow: _Dataflow | None = None
     allow_cycles: bool | None = None
     max_step_revisits: int | None = None
 
@@ -153,6 +163,9 @@ class _Reader:
             parse_ref(ref)
         except NotFound as error:
             raise InvalidConfig(error.message, place) from None
+        if step.batch and step.batch.rolling:
+            problem = "batch.rolling is not supported, since a step sees each item once; remove it"
+            raise InvalidConfig(problem, place)
         references = step.inputs or self._pipeline_names[:1]
         window = step.join_window_ms or 0
         inputs = self.selections(references, step.tensor_map or {}, place)
