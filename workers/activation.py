@@ -35,7 +35,10 @@ def complete_translator(executor: Executor, device: str) -> VersionConfig:
         translator.check_declared()
     if not (classes := _undecided(executor)):
         return config
-    if not (activation := _decide(executor, classes, device, seeds=True)):
+    activation = None
+    if config.runtime in _OPAQUE and config.examples:
+        activation = _decide(executor, classes, device, seeds=False)
+    if not (activation := activation or _decide(executor, classes, device, seeds=True)):
         raise InvalidConfig(
             "neither the model's graph nor a trial shows whether it gives probabilities or logits; "
             "add `activation: none` for probabilities, `activation: softmax` for logits, or "

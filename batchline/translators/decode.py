@@ -20,7 +20,7 @@ _UPRIGHT: dict[object, Image.Transpose] = {
 }
 
 
-def decode_image(data: bytes, mode: str, alpha: str, max_pixels: int) -> Image.Image:
+def decode_image(data: bytes, mode: str, alpha: str | None, max_pixels: int) -> Image.Image:
     """The first frame in `mode`, RGB or L, turned as a viewer shows it. Raises InvalidInput."""
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
@@ -46,15 +46,26 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _flatten(image: Image.Image, mode: str, alpha: str) -> Image.Image:
+def _flatten(image: Image.Image, mode: str, alpha: str | None) -> Image.Image:
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey at 255 instead of scaling it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = image.convert("RGBA")
         if alpha != "drop":
-            image = Image.alpha_composite(Image.new("RGBA", image.size, alpha), image)
+            image = _laid_on(image, alpha) if alpha else _made_visible(image)
     return image if image.mode == mode else image.convert(mode)
+
+
+def _made_visible(image: Image.Image) -> Image.Image:
+    """Lay the image on white, as a page shows it, or on black if it would vanish on white."""
+    on_white = _laid_on(image, "white")
+    vanishes = np.asarray(on_white).min() == 255 and image.getbbox() is not None
+    return _laid_on(image, "black") if vanishes else on_white
+
+
+def _laid_on(image: Image.Image, colour: str) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image)
 
 
 def _seen(data: bytes) -> str:

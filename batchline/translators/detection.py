@@ -10,15 +10,18 @@ from batchline.core.signature import Signature, TensorSpec
 from batchline.core.tensors import Array, Tensors
 from batchline.core.translator import Item
 from batchline.translators.image import IMAGE, Images
-from batchline.translators.model import bad_option, listed, read_labels
+from batchline.translators.model import bad_option, listed, read_labels, read_model_config
 from batchline.translators.options import ObjectDetectionOptions
 from batchline.translators.pixels import Geometry
-from batchline.translators.scores import LABELS, SCORES, activate, names_of
+from batchline.translators.scores import SCORES, activate, as_probabilities, labels_output, names_of
 
 # Left, top, right and bottom in the model's pixels; classes; scores.
 Found = tuple[Array, Array, Array]
 
 MAX_YOLO_BOXES = 300
+# The last class of these types of model is "no object".
+_WITH_NO_OBJECT = ("detr", "yolos", "table-transformer")
+_CURE = "export the model with its last sigmoid, or ship a translator of your own"
 
 
 class ObjectDetection(Images):
@@ -32,11 +35,18 @@ class ObjectDetection(Images):
         self._format = _format_of(model, self.options.format)
         if self._format != "boxes" and not self._labels:
             raise bad_option("labels", "are needed, to tell the classes from the other numbers")
+        if self._format == "detr" and read_model_config(path).model_type in _WITH_NO_OBJECT:
+            width = next(spec.shape[-1] for spec in model.outputs if spec.name == "logits")
+            if width == len(self._labels):
+                raise bad_option("labels", 'leave out the last, which stands for "no object"')
         threshold = ParameterSpec(
             "threshold", "number", self.options.threshold, 0, 1, description="Boxes score above it"
         )
-        outputs = (TensorSpec("boxes", "FP32", (-1, 4)), LABELS, SCORES)
+        outputs = (TensorSpec("boxes", "FP32", (-1, 4)), labels_output(self._labels), SCORES)
         return Signature((IMAGE,), outputs, (threshold, *model.parameters))
+
+    def check_declared(self) -> None:
+        self._pixels.check_declared(yolo=self._format == "yolo")
 
     def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
         geometry: Geometry = item.state["geometry"]
@@ -47,7 +57,7 @@ class ObjectDetection(Images):
             boxes, classes, scores = self._read_yolo(*outputs.values(), threshold=threshold)
         else:
             boxes, classes = outputs["boxes"], outputs["labels"].astype(int)
-            scores = activate(outputs["scores"], "none")
+            scores = as_probabilities(activate(outputs["scores"], "none"), "scores", _CURE)
         best = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > threshold)]
         boxes = geometry.to_original(boxes[best])
         if self._format == "yolo":
@@ -74,7 +84,8 @@ class ObjectDetection(Images):
         if len(output) != 4 + len(self._labels):
             rows = f"4 rows and one for each of {len(self._labels)} labels"
             raise InvalidOutput(f"expected {rows}, got shape {list(output.shape)}")
-        boxes, every = _corners(output[:4].T), activate(output[4:], "none")
+        boxes = _corners(output[:4].T)
+        every = as_probabilities(activate(output[4:], "none"), "scores", _CURE)
         classes, scores = every.argmax(0), every.max(0)
         waiting = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > threshold)]
         kept: list[int] = []

@@ -23,6 +23,9 @@ class Images(BuiltInTranslator):
         self._pixels = Pixels(self.options, path, model)
         return Signature((IMAGE,), model.outputs, model.parameters, model.any_parameters)
 
+    def check_declared(self) -> None:
+        self._pixels.check_declared()
+
     def preprocess(self, item: Item) -> Tensors:
         tensors, item.state["geometry"] = self._pixels(item.inputs["image"].item())
         return tensors

@@ -33,9 +33,14 @@ class ImageOptions(Options, frozen=True):
     max_side: Annotated[
         Length | None, Meta(description="Limits the longer side, when resize is one number")
     ] = None
+    multiple_of: Annotated[
+        Length | None,
+        Meta(description="Rounds both sides down to a multiple, when resize is one number"),
+    ] = None
     letterbox: Annotated[
-        bool, Meta(description="Keep the proportions within height and width, and add grey bars")
-    ] = False
+        bool | None,
+        Meta(description="Keep the proportions within height and width, and add grey bars"),
+    ] = None
     crop: Annotated[
         tuple[Length, ...] | None,
         Meta(description="Centre crop after resizing: one side, or height and width; [] for none"),
@@ -64,9 +69,12 @@ class ImageOptions(Options, frozen=True):
         Meta(description="The channels' order, or L for grey. Default: from the model's shape"),
     ] = None
     alpha: Annotated[
-        Literal["drop", "white", "black"],
-        Meta(description="What transparent pixels are laid on; drop keeps their hidden colour"),
-    ] = "drop"
+        Literal["drop", "white", "black"] | None,
+        Meta(
+            description="What transparent pixels are laid on; drop keeps their hidden colour. "
+            "Default: white, or black for an image that would vanish on white"
+        ),
+    ] = None
     max_pixels: Annotated[
         int, Meta(ge=1, le=170_000_000, description="Larger images are refused before decoding")
     ] = 64_000_000

@@ -13,7 +13,12 @@ from batchline.core.tensors import FLOATS, TEXTS, Array, Misfit, Tensors, cast
 from batchline.translators.decode import decode_image
 from batchline.translators.model import bad_option, is_required, listed
 from batchline.translators.options import ImageOptions
-from batchline.translators.preprocessor import COMPLETE, read_preprocessor
+from batchline.translators.preprocessor import (
+    COMPLETE,
+    check_known,
+    preprocessor_options,
+    read_preprocessor,
+)
 
 # Sizes are (width, height) here, as in Pillow; options give the height first, as tensors do.
 Size = tuple[int, int]
@@ -43,7 +48,8 @@ class Pixels:
 
     def __init__(self, given: ImageOptions, folder: Path, model: Signature) -> None:
         own = {k: v for k, v in to_data(given).items() if k in ImageOptions.__struct_fields__}
-        from_file = {} if own.keys() >= COMPLETE else read_preprocessor(folder)
+        self._file = {} if own.keys() >= COMPLETE else read_preprocessor(folder)
+        from_file = preprocessor_options(self._file) if self._file else {}
         self._options = options = parse_options(from_file | own, ImageOptions, "translator.options")
         self._input, self._mask = _image_inputs(model)
         shape = self._input.shape
@@ -70,6 +76,31 @@ class Pixels:
         if self._resize and not final and -1 not in (height, width):
             raise bad_option("crop", f"is needed to give {[height, width]} from any proportions")
         self._values = self._value_table()
+
+    def check_declared(self, yolo: bool = False) -> None:
+        """Refuse to guess how the model was trained. YOLO's format fixes the pixels' range."""
+        check_known(self._file)
+        options = self._options
+        if yolo and options.letterbox is None and len(self._resize or ()) == 2 and not self._file:
+            raise bad_option(
+                "letterbox",
+                "no file says how images are brought to the model's size; add `letterbox: true` "
+                "to keep their proportions, as Ultralytics does, or `letterbox: false` to stretch",
+            )
+        if not yolo and self._input.datatype in FLOATS and None in (options.mean, options.std):
+            raise bad_option(
+                "std" if options.mean else "mean",
+                "no preprocessor_config.json says how pixels were normalised in training; add "
+                "`mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]` for ImageNet's way, "
+                "`mean: [0], std: [1]` for 0 to 1, or `scale: 1, mean: [0], std: [1]` for 0 to 255",
+            )
+        if (
+            options.scale is None
+            and self._input.datatype in FLOATS
+            and max(options.mean or [0]) > 1
+        ):
+            message = "the mean is above 1, but pixels are scaled to 0 to 1 first; add `scale: 1`"
+            raise bad_option("scale", message)
 
     def __call__(self, data: bytes) -> tuple[Tensors, Geometry]:
         options = self._options
@@ -107,6 +138,8 @@ class Pixels:
             side = self._options.max_side * short / long
         if round(side) != short:
             short, long = max(1, round(side)), int(side * long / short)
+        if step := self._options.multiple_of:
+            short, long = (max(step, length - length % step) for length in (short, long))
         return (short, long) if width < height else (long, short)
 
     def _value_table(self) -> Array:

@@ -20,6 +20,10 @@ SCORES = TensorSpec("scores", "FP32", (-1,))
 _ROUNDING = 2e-3
 # By the `problem_type` of a Hugging Face config.json.
 _FOR_PROBLEM = {"regression": "none", "multi_label_classification": "sigmoid"}
+_ADD_ACTIVATION = (
+    "register it again with the translator's option `activation: softmax`, or "
+    "`activation: sigmoid` for one number"
+)
 
 
 def activate(values: Array, activation: str) -> Array:
@@ -43,13 +47,12 @@ def names_of(labels: Sequence[str], classes: Array) -> Array:
     return object_array([labels[n] if labels else str(n) for n in numbers], [len(numbers)])
 
 
-def as_probabilities(scores: Array, output: str) -> Array:
+def as_probabilities(scores: Array, output: str, cure: str = _ADD_ACTIVATION) -> Array:
     """The scores within 0 and 1. Raises InvalidOutput if more than rounding puts one outside."""
     if not _are_probabilities(scores):
         raise InvalidOutput(
             f"the model gave {scores.min():.4g} to {scores.max():.4g}, which are not "
-            "probabilities; if they are logits, register it again with the translator's option "
-            "`activation: softmax`, or `activation: sigmoid` for one number",
+            f"probabilities; if they are logits, {cure}",
             output,
         )
     return scores.clip(0, 1)

@@ -53,7 +53,10 @@ def _sources(folder, hold):
             [tensor("y", shape=[2, -1]), tensor("total", shape=[2])],
             batchifier="none",
         ),
-        "wire-image": (models.save_onnx(folder / "image", mean), {"translator": "image"}),
+        "wire-image": (
+            models.save_onnx(folder / "image", mean),
+            {"translator": {"name": "image", "options": {"mean": [0], "std": [1]}}},
+        ),
     }
 
 

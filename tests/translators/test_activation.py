@@ -1,5 +1,7 @@
 """Whether a classifier's output holds logits or probabilities is read, tried or declared."""
 
+from base64 import b64encode
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -7,8 +9,8 @@ from onnx.helper import make_node
 
 from batchline.core.config import Choice
 from batchline.core.errors import InvalidConfig
-from tests.support.inspected import loaded
-from tests.support.models import edge, onnx_graph, save_onnx
+from tests.support.inspected import inspected, loaded
+from tests.support.models import edge, onnx_graph, python_model, save_onnx, tensor
 from tests.translators.test_served import png
 
 RED = {"image": png("red")}
@@ -75,3 +77,15 @@ def test_activation_in_doubt_must_be_declared(tmp_path):
 def test_labels_are_the_classes_of_the_signature(tmp_path):
     labels, _ = classifier(colours(tmp_path, "logits")).version.signature.outputs
     assert labels.classes == ("red", "green", "blue")
+
+
+def test_own_code_gets_no_made_up_input_where_an_example_decides(tmp_path):
+    predict = 'return {"y": np.tile([-2.0, 3.0], (len(x), 1))} if (x == 0).all() else exit(3)'
+    signature = {"inputs": [tensor("x", shape=[3, 2, 2])], "outputs": [tensor("y", shape=[2])]}
+    config = {
+        "signature": signature,
+        "translator": {"name": "image-classification", "options": {"mean": [0], "std": [1]}},
+        "examples": [{"inputs": {"image": {"b64": b64encode(png("black")).decode()}}}],
+    }
+    model = inspected(python_model(tmp_path, predict), config)
+    assert model.config.translator.options["activation"] == "softmax"

@@ -10,6 +10,8 @@ from PIL import Image, ImageOps
 from batchline import InvalidInput
 from batchline.core.errors import InvalidConfig
 from tests.support.executors import executor_for, run, specs
+from tests.support.inspected import loaded
+from tests.support.models import echo_onnx
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8))
 
@@ -59,8 +61,8 @@ def test_images_are_turned_upright(kind, orientation):
         (saved(Image.new("L", (2, 2), 90)), [90] * 3),
         (saved(Image.new("1", (2, 2), 1)), [255] * 3),
         (saved(Image.new("I;16", (2, 2), 90 * 257)), [90] * 3),
-        (saved(Image.new("LA", (2, 2), (90, 0))), [90] * 3),
-        (saved(Image.new("RGBA", (2, 2), (1, 2, 3, 0))), [1, 2, 3]),
+        (saved(Image.new("LA", (2, 2), (90, 255))), [90] * 3),
+        (saved(Image.new("RGBA", (2, 2), (1, 2, 3, 255))), [1, 2, 3]),
         (saved(Image.new("RGB", (2, 2), (200, 10, 50)).quantize(4)), [200, 10, 50]),
         (saved(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "JPEG"), [255, 0, 0]),
         (saved(Image.new("L", (8, 8), 90), "JPEG", progressive=True), [90] * 3),
@@ -72,9 +74,21 @@ def test_every_colour_mode_becomes_rgb(data, colour):
     assert seen(echo(), data)[0, 0].tolist() == colour
 
 
+@pytest.mark.parametrize(("ink", "paper"), [(0, 255), (255, 0)])
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_drawing_on_a_transparent_image_is_seen(mode, ink, paper):
+    for strokes in (np.eye(3, dtype=bool), np.tri(3, dtype=bool)):
+        drawing = Image.new("L", (3, 3), ink).convert(mode)
+        drawing.putalpha(Image.fromarray(strokes))
+        assert (
+            seen(echo(), saved(drawing))[..., 0].tolist() == np.where(strokes, ink, paper).tolist()
+        )
+
+
 def test_transparent_pixels_can_be_laid_on_a_background():
     half = saved(Image.new("RGBA", (1, 1), (0, 100, 200, 128)))
     assert seen(echo(alpha="white"), half).tolist() == [[[127, 177, 227]]]
+    assert seen(echo(alpha="drop"), half).tolist() == [[[0, 100, 200]]]
     palette = saved(Image.new("RGB", (1, 1), "red").quantize(2), transparency=0)
     assert seen(echo(alpha="black"), palette).tolist() == [[[0, 0, 0]]]
 
@@ -170,6 +184,27 @@ def test_options_that_cannot_work_fail_the_load(spec, options, message):
         echo(*spec, **options)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, r"options\.mean: no preprocessor_config.json says .* `mean: \[0\], std: \[1\]`"),
+        ({"mean": [0.5]}, r"options\.std: no preprocessor_config.json"),
+        ({"mean": [123.7], "std": [58.4]}, "add `scale: 1`"),
+    ],
+)
+def test_normalisation_is_not_guessed_for_a_new_version(tmp_path, options, message):
+    file = echo_onnx(tmp_path, shape=[3, 2, 2])
+    with pytest.raises(InvalidConfig, match=message):
+        loaded(file, {"translator": {"name": "image", "options": options}})
+    assert seen(echo("FP32", 3, 2, 2, **options), saved(NOISE)).shape == (3, 2, 2)
+
+
+def test_model_of_integers_needs_no_normalisation(tmp_path):
+    version = loaded(echo_onnx(tmp_path, ["UINT8"], [30, 40, 3]), {"translator": "image"})
+    (row,) = version.run({"image": saved(NOISE)})
+    np.testing.assert_array_equal(*row.values(), NOISE)
+
+
 def classifier(folder=None, **options):
     return executor_for(
         lambda inputs: {"logits": inputs["x"].mean((2, 3))},
@@ -207,12 +242,13 @@ def test_wrong_number_of_labels_fails_the_load():
         classifier(labels=["a", "b"])
 
 
-def detector(outputs, **options):
+def detector(outputs, folder=None, **options):
     arrays = {name: np.array(value) for name, value in outputs.items()}
     return executor_for(
         lambda inputs: {name: [array] * len(inputs["x"]) for name, array in arrays.items()},
         specs(x=("FP32", 3, 20, 20)),
         specs(**{name: ("FP32", *array.shape) for name, array in arrays.items()}),
+        folder=folder,
         translator={"name": "object-detection", "options": {"labels": ["cat", "dog"], **options}},
     )
 
@@ -227,6 +263,12 @@ def test_boxes_are_in_each_upright_images_own_pixels():
     assert none == {"boxes": [], "labels": [], "scores": []}
 
 
+def test_detr_is_not_scored_by_sigmoids_because_no_object_has_a_label(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "detr"}')
+    with pytest.raises(InvalidConfig, match="labels: leave out the last"):
+        detector({"logits": [[0, 2]], "pred_boxes": [[0.5] * 4]}, tmp_path)
+
+
 def test_boxes_allow_for_the_crop():
     outputs = {"boxes": [[0, 0, 10, 20]], "labels": [1], "scores": [0.75]}
     (result,) = run(detector(outputs, resize=[30, 80], crop=[20]), {"image": saved(NOISE)})
@@ -239,3 +281,16 @@ def test_yolo_boxes_are_thinned_by_class_and_allow_for_the_bars():
     (result,) = run(executor, {"image": saved(NOISE.resize((40, 20)))})
     assert result["labels"] == ["cat", "dog"]
     assert result["boxes"] == [[10, 4, 30, 16], [10, 0, 30, 20]]
+
+
+def test_new_yolo_version_must_say_whether_it_letterboxes():
+    outputs = {"output0": np.zeros((6, 1))}
+    with pytest.raises(InvalidConfig, match="add `letterbox: true`"):
+        detector(outputs).translator.check_declared()
+    for letterbox in (True, False):
+        detector(outputs, letterbox=letterbox).translator.check_declared()
+
+
+def test_detectors_logits_are_not_passed_off_as_scores():
+    (result,) = run(detector({"output0": [[9], [9], [4], [4], [3], [-2]]}), {"image": saved(NOISE)})
+    assert "-2 to 3, which are not probabilities" in str(result)

@@ -29,7 +29,7 @@ def test_photo_as_base64_upload_or_raw_body(stack, tmp_path):
     ends = [edge("pixels", shape=["batch", 3, 4, 4])], [edge("logits", shape=["batch", 3])]
     save_onnx(tmp_path, onnx_graph(nodes, *ends, {"axes": [2, 3]}))
     write_files(tmp_path, {"labels.txt": "red\ngreen\nblue\n"})
-    translator = {"name": "image-classification", "options": {"top_k": 1}}
+    translator = {"name": "image-classification", "options": {"top_k": 1, "mean": [0], "std": [1]}}
     stack.register("colours", tmp_path, {"translator": translator})
 
     files = [png("blue"), png("red")[:50], png("green", (2, 70))]
