@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from batchline.core.columns import NA_VALUES
 from batchline.core.errors import InvalidConfig, InvalidInput
 from batchline.core.signature import TensorSpec
 from batchline.core.tensors import FLOATS, TEXTS, Datatype, Misfit, Tensors
@@ -42,6 +43,7 @@ class Cells:
             raise self._bad(f"missing, fill and categories must fit the column: {error}") from error
 
         omits = not shared and (target.optional or target.default is not None)
+        nullable = target.nullable and (target.datatype in FLOATS or not shared)
         self._optional = column.may_be_missing or omits
         # What the model gets for a missing value; None leaves its input out.
         self._absent: list[Any] | None = None
@@ -51,16 +53,26 @@ class Cells:
             self._absent = [0] * self.width
         elif target.datatype in FLOATS and target.default is None:
             self._absent = [math.nan]
-        elif (self._optional or column.unknown == "missing") and not omits:
+        elif (self._optional or column.unknown == "missing") and not (omits or nullable):
             raise self._bad(f"{target.datatype} has no NaN, so a missing value needs a fill")
-        self.spec = TensorSpec(column.name, datatype, (), optional=self._optional)
+        texts = {*target.not_missing, *column.categories} - self._missing
+        self.spec = TensorSpec(
+            column.name,
+            datatype,
+            (),
+            optional=self._optional,
+            nullable=nullable,
+            not_missing=tuple(sorted(NA_VALUES & texts)),
+            booleans=target.booleans and datatype == target.datatype and not column.categories,
+            ignored=target.ignored,
+        )
 
     def read(self, inputs: Tensors) -> list[Any] | None:
         """The model's `width` values for one item."""
         name = self.column.name
         value = inputs[name].item() if name in inputs else None
         if value is None or value != value or value in self._missing:
-            if not self._optional:
+            if not (self._optional or self.spec.nullable):
                 raise InvalidInput("this column cannot be missing, got NaN", name)
             return self._absent
         if self._codes and value not in self._codes:

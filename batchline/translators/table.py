@@ -8,14 +8,15 @@ import numpy as np
 
 from batchline.core.signature import Signature, TensorSpec
 from batchline.core.tensors import TEXTS, Tensors, object_array
-from batchline.core.translator import Item, Translator
+from batchline.core.translator import Item
+from batchline.translators.built_in import BuiltInTranslator
 from batchline.translators.columns import Cells
 from batchline.translators.model import bad_option, choose_output, listed
 from batchline.translators.options import Column, TableOptions
 from batchline.translators.scores import Classes
 
 
-class Table(Translator):
+class Table(BuiltInTranslator):
     """Named columns in; with labels, a label and probabilities out, else the model's outputs."""
 
     Options = TableOptions
@@ -24,17 +25,18 @@ class Table(Translator):
         options: TableOptions = self.options
         columns = [Column(c) if isinstance(c, str) else c for c in options.columns]
         self._cells = _shared_row(columns, model) or _input_each(columns, model)
-        self._classes = None
+        self._model = model
         outputs = model.outputs
         if options.labels:
             output = choose_output(model, options.output, (0, 1), ["probabilities", "logits"])
             usual = "softmax" if output.name == "logits" else "none"
             usual = "sigmoid" if usual == "softmax" and output.shape in ((), (1,)) else usual
-            self._classes = Classes(output, options.labels, options.activation or usual)
+            # Registration decides the activation; `usual` serves until then.
+            self.classes = Classes(output, options.labels, options.activation or usual)
             self._names = object_array(options.labels, [len(options.labels)])
             outputs = (
-                TensorSpec("label", "STRING", ()),
-                TensorSpec("probabilities", "FP32", self._names.shape),
+                TensorSpec("label", "STRING", (), classes=options.labels),
+                TensorSpec("probabilities", "FP32", self._names.shape, classes=options.labels),
                 TensorSpec("classes", "STRING", self._names.shape),
             )
         elif options.output or options.activation:
@@ -42,22 +44,31 @@ class Table(Translator):
         inputs = tuple(cells.spec for cells in self._cells)
         return Signature(inputs, outputs, model.parameters, model.any_parameters)
 
+    def check_declared(self) -> None:
+        known = self._model.inputs[0].columns
+        positions = {name: position for position, name in enumerate(known)}
+        position = 0
+        for cells in self._cells:
+            if positions.get(cells.column.name, position) != position:
+                raise bad_option("columns", f"the model's order is {', '.join(known[:50])}")
+            position += cells.width
+
     def preprocess(self, item: Item) -> Mapping[str, Any]:
         inputs: dict[str, Any] = {}
         for cells in self._cells:
             values = cells.read(item.inputs)
             if values is None:
-                continue
-            if cells.target.shape:
+                inputs[cells.target.name] = None
+            elif cells.target.shape:
                 inputs.setdefault(cells.target.name, []).extend(values)
             else:
                 (inputs[cells.target.name],) = values
         return inputs
 
     def postprocess(self, item: Item, outputs: Tensors) -> Mapping[str, Any]:
-        if self._classes is None:
+        if self.classes is None:
             return outputs
-        scores = self._classes.scores(outputs)
+        scores = self.classes.scores(outputs)
         label = self._names[np.argmax(scores)]
         return {"label": label, "probabilities": scores, "classes": self._names}
 
@@ -69,7 +80,7 @@ def _shared_row(columns: list[Column], model: Signature) -> list[Cells]:
     (target,) = model.inputs
     if len(target.shape) != 1 or target.datatype in TEXTS or (not columns and target.shape == (1,)):
         return []
-    row = [Cells(column, target, shared=True) for column in columns]
+    row = [Cells(c, target, shared=True) for c in columns or map(Column, target.columns)]
     width = sum(cells.width for cells in row)
     if not row or not target.accepts_shape((width,)):
         raise bad_option(
