@@ -69,12 +69,12 @@ RUNTIME_KINDS: dict[str, RuntimeKind] = {
         runtime_options.TensorflowOptions, _named("saved_model.pb"), list, "tensorflow"
     ),
     "sklearn": RuntimeKind(
-        runtime_options.FileOptions, _named("*.skops", *_PICKLES), _all_but_skops, "sklearn"
+        runtime_options.SklearnOptions, _named("*.skops", *_PICKLES), _all_but_skops, "sklearn"
     ),
     "xgboost": RuntimeKind(
-        runtime_options.ThreadOptions, _named("*.ubj", "*.xgb", "*.bst"), extra="xgboost"
+        runtime_options.XgboostOptions, _named("*.ubj", "*.xgb", "*.bst"), extra="xgboost"
     ),
-    "lightgbm": RuntimeKind(runtime_options.ThreadOptions, _named("*.lgb"), extra="lightgbm"),
+    "lightgbm": RuntimeKind(runtime_options.LightgbmOptions, _named("*.lgb"), extra="lightgbm"),
     "mlflow": RuntimeKind(runtime_options.FileOptions, lambda _: [], list, "mlflow"),
     "transformers": RuntimeKind(
         runtime_options.TransformersOptions, _transformers, extra="transformers"

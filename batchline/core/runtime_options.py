@@ -19,6 +19,33 @@ class ThreadOptions(FileOptions, frozen=True):
     threads: Threads | None = None
 
 
+Value = str | int | float | bool
+Classes = Annotated[tuple[Value, ...], Meta(description="A classifier's classes, in order")]
+Categories = Annotated[
+    dict[str, tuple[str | int, ...]],
+    Meta(description="XGBoost: each column's categories in order, where the model lacks them"),
+]
+CategoryColumns = Annotated[
+    tuple[str, ...], Meta(description="LightGBM: the columns that had the dtype category")
+]
+
+
+class SklearnOptions(FileOptions, frozen=True):
+    categories: Categories = {}
+    category_columns: CategoryColumns = ()
+
+
+class XgboostOptions(ThreadOptions, frozen=True):
+    classes: Classes = ()
+    categories: Categories = {}
+    missing: Annotated[float, Meta(description="The number that meant missing")] | None = None
+
+
+class LightgbmOptions(ThreadOptions, frozen=True):
+    classes: Classes = ()
+    category_columns: CategoryColumns = ()
+
+
 class OnnxOptions(ThreadOptions, frozen=True):
     optimization: Literal["none", "basic", "extended", "all"] = "all"
 

@@ -105,7 +105,7 @@ def test_lightgbm_with_categories_matches_its_classifier(stack, table, tmp_path)
     sample.loc[5, "port"] = "oslo"
     outputs = served(stack, ref, rows_of(sample))
     sample = sample.astype({"port": "category"})
-    assert_same(outputs["label"], model.predict(sample))
+    assert_same(outputs["class_index"], model.predict(sample))
     assert_same(outputs["probabilities"], model.predict_proba(sample))
 
 
@@ -208,20 +208,6 @@ def test_xgboost_without_names_takes_a_row_or_declared_columns(table, tmp_path, 
     named = inspected(tmp_path, {"signature": {"inputs": columns}})
     rows = rows_of(frame[:3][["fare", "age"]], missing=None)
     assert_same([r[name] for r in named.run(*rows)], expected)
-
-
-def test_xgboost_categories_that_its_file_cuts_short_are_sent_as_codes(table, tmp_path):
-    import xgboost
-
-    frame, classes, _ = table
-    frame = frame.replace({"brest": "zürich"}).astype({"port": "category"})
-    model = xgboost.XGBClassifier(n_estimators=5, enable_categorical=True).fit(frame, classes)
-    model.save_model(tmp_path / "model.ubj")
-    version = inspected(tmp_path)
-
-    assert "port takes its category's code" in version.findings.notes[0]
-    rows = version.run(*rows_of(frame[:6].assign(port=frame["port"].cat.codes[:6])))
-    assert_same([row["probabilities"] for row in rows], model.predict_proba(frame[:6]))
 
 
 def test_lightgbm_classifier_saved_by_mlflow(stack, table, tmp_path):

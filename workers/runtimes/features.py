@@ -1,16 +1,21 @@
 """How a model of tables takes its features: an input a column, or one row of numbers."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from batchline.core.config import Example, VersionConfig
-from batchline.core.errors import InvalidConfig, InvalidInput
+from batchline.core.checks import listed
+from batchline.core.columns import NA_VALUES
+from batchline.core.config import RAW, Example, VersionConfig
+from batchline.core.errors import InvalidConfig, InvalidInput, ModelError
+from batchline.core.parameters import Parameters
 from batchline.core.tensors import DTYPES, TEXTS, Array, Datatype, Tensors, datatype_of
-from workers.runtimes.base import Tensor
+from batchline.core.versions import Version
+from workers.runtimes.base import Reference, Tensor
+from workers.runtimes.categories import Categories, needs_coding, table_categories
 
 NUMBERS = cast(tuple[Datatype, ...], tuple(name for name in DTYPES if name not in TEXTS))
 _MADE_UP: dict[str, list[Any]] = {
@@ -22,68 +27,119 @@ _MADE_UP: dict[str, list[Any]] = {
 
 @dataclass(frozen=True)
 class Features:
-    """`names` is empty where the model takes the single input `row`, of `width` numbers."""
+    """The model's `width` columns, and their `names` where they have any.
+
+    With `row`, callers send them all in that one input. Otherwise each is an input.
+    """
 
     names: tuple[str, ...]
     width: int
-    row: str = "x"
-    # For each categorical column, the code of each value.
-    categories: Mapping[str, Mapping[Any, int]] = field(default_factory=dict)
+    row: str | None
+    categories: Categories = field(default_factory=Categories)
+
+    def with_categories(self, categories: Categories, config: VersionConfig) -> "Features":
+        for name in table_categories(config).keys() & categories.values.keys():
+            if not self.row and needs_coding(categories.values[name]):
+                problem = f"the model codes {name} itself; register it without these categories"
+                raise InvalidConfig(problem, "translator.options.columns")
+        return replace(self, categories=categories)
+
+    def check_declared(self, config: VersionConfig) -> None:
+        """Raise InvalidConfig if a new version leaves open what a column's values stand for."""
+        if not self.row and self.categories.question:
+            raise self.categories.question
+        for name, values in self.categories.values.items():
+            if self.row and is_raw(config) and needs_coding(values):
+                raise InvalidConfig(
+                    f"in a row of numbers, the categories of {name} would be taken for their "
+                    "codes; leave the inputs out, and the model takes an input a column",
+                    "signature.inputs",
+                )
 
     def describe(self) -> tuple[Tensor, ...]:
-        if not self.names:
-            return (Tensor(self.row, "FP64", (-1, self.width), also=NUMBERS),)
-        return tuple(column(name, self.datatype(name)) for name in self.names)
-
-    def datatype(self, name: str) -> Datatype:
-        values = self.categories.get(name)
-        return "FP64" if values is None else datatype_of_values(list(values))
+        """The inputs of a booster, which takes a missing value in any column."""
+        if self.row:
+            row = replace(column(self.row, "FP64"), shape=(-1, self.width), omissible=False)
+            return (replace(row, columns=self.names, nullable=True),)
+        tensors = []
+        for name in self.names:
+            values = self.categories.values.get(name, ())
+            datatype = datatype_of_values(values) if len(values) else "FP64"
+            tensors.append(replace(column(name, datatype, values), nullable=True))
+        return tuple(tensors)
 
     def examples(self) -> tuple[Example, ...]:
         """Two rows where there are categories, which no seeded input would hit."""
-        return made_up_rows(self.describe(), self.categories) if self.categories else ()
+        values = self.categories.values
+        return made_up_rows(self.describe(), values) if values and not self.row else ()
 
-    def matrix(self, inputs: Tensors, unknown_is_missing: bool) -> Array:
-        """A row of numbers an item: codes for categories, and NaN for a column left out."""
-        if not self.names:
+    def matrix(self, inputs: Tensors) -> Array:
+        """A row of numbers an item: codes for categories, and NaN for a missing value."""
+        if self.row:
             return inputs[self.row].astype(np.float64, copy=False)
+        self.check_rivals(inputs)
         matrix = np.full((count_rows(inputs), self.width), np.nan)
         for position, name in enumerate(self.names):
             if name in inputs:
-                matrix[:, position] = self._numbers(name, inputs[name], unknown_is_missing)
+                values = inputs[name]
+                matrix[:, position] = self.codes(name, values) if name in self._codes else values
         return matrix
 
-    def _numbers(self, name: str, values: Array, unknown_is_missing: bool) -> Any:
-        if name not in self.categories:
-            return values
-        codes, cells = self.categories[name], values.tolist()
-        if not unknown_is_missing and any(cell == cell and cell not in codes for cell in cells):
-            known = ", ".join(map(str, islice(codes, 20))) + (", ..." if len(codes) > 20 else "")
-            raise InvalidInput(f"unknown category; expected {known}", name)
+    def codes(self, name: str, values: Array) -> list[float]:
+        """The code of each value of a categorical column, or NaN."""
+        codes, cells = self._codes[name], values.tolist()
+        if name in self.categories.closed and any(c == c and c not in codes for c in cells):
+            raise InvalidInput(f"unknown category; expected {listed(codes)}", name)
         return [codes.get(cell, np.nan) for cell in cells]
 
+    def check_rivals(self, inputs: Tensors) -> None:
+        """Refuse items whose answer depends on what a stored version never declared."""
+        for name, values in self.categories.rivals.items():
+            if name in inputs and np.isin(inputs[name], values).any():
+                raise ModelError(str(self.categories.question))
 
-def choose_features(
-    names: Sequence[str],
-    width: int,
-    config: VersionConfig,
-    categories: Mapping[int, Sequence[Any]] | None = None,
-) -> Features:
-    """The model's own form, unless the config asks for the other. `categories` go by position."""
-    declared = config.signature.inputs
-    if len(declared) == 1 and declared[0].shape and declared[0].model_name not in names:
-        return Features((), width, declared[0].model_name)
+    @cached_property
+    def _codes(self) -> dict[str, dict[Any, int]]:
+        return {
+            name: {value: code for code, value in enumerate(values)}
+            for name, values in self.categories.values.items()
+        }
+
+
+def choose_features(names: Sequence[str], width: int, config: VersionConfig) -> Features:
+    """The model's own form, unless the config asks for the other."""
+    declared = [spec.model_name for spec in config.signature.inputs]
+    if len(declared) == 1 and config.signature.inputs[0].shape and declared[0] not in names:
+        return Features(tuple(names), width, declared[0])
     if declared and not names:
         if len(declared) != width:
             problem = f"the model takes {width} columns, but the signature has {len(declared)}"
             raise InvalidConfig(problem, "signature.inputs")
-        names = [spec.model_name for spec in declared]
-    coded = {
-        names[position]: {value: code for code, value in enumerate(values)}
-        for position, values in (categories or {}).items()
-        if names
-    }
-    return Features(tuple(names), width, categories=coded)
+        names = declared
+    # LightGBM records a space in a name as an underscore.
+    spelled = {name.replace(" ", "_"): name for name in set(declared).difference(names)}
+    return Features(tuple(spelled.get(name, name) for name in names), width, None if names else "x")
+
+
+def reference(
+    name: str, version: Version, answer: Callable[[Tensors], Mapping[str, Any]]
+) -> Reference | None:
+    """Wrap a library's call for a batch, which goes by the model's names, as one for an item."""
+    signature = version.signature
+    if not is_raw(version.config) or version.whole_tensors:
+        return None
+
+    def answer_item(inputs: Tensors, _: Parameters) -> dict[str, Any]:
+        given = [spec for spec in signature.inputs if spec.name in inputs]
+        outputs = answer({spec.model_name: inputs[spec.name][np.newaxis] for spec in given})
+        wanted = [spec for spec in signature.outputs if spec.model_name in outputs]
+        return {spec.name: np.asarray(outputs[spec.model_name])[0, ...] for spec in wanted}
+
+    return Reference(name, answer_item)
+
+
+def is_raw(config: VersionConfig) -> bool:
+    return (config.translator or RAW).name == RAW.name
 
 
 def made_up_rows(
@@ -91,46 +147,32 @@ def made_up_rows(
 ) -> tuple[Example, ...]:
     rows: list[dict[str, Any]] = [{}, {}]
     for tensor in columns:
-        known = _present(categories.get(tensor.name, ())).tolist()
-        values = known or _MADE_UP.get(str(tensor.datatype), [1, 2])
-        rows[0][tensor.name], rows[1][tensor.name] = values[0], values[-1]
+        if not tensor.ignored:
+            known = _present(categories.get(tensor.name, ())).tolist()
+            values = known or _MADE_UP.get(str(tensor.datatype), [1, 2])
+            rows[0][tensor.name], rows[1][tensor.name] = values[0], values[-1]
     return tuple(map(Example, rows))
 
 
-def column(name: str, datatype: Datatype) -> Tensor:
-    also = () if datatype in TEXTS else NUMBERS
-    return Tensor(name, datatype, (-1,), omissible=True, also=also)
+def column(name: str, datatype: Datatype, known: Iterable[Any] = ()) -> Tensor:
+    """An input for one column, whose `known` values are those that the model has learned."""
+    if datatype in TEXTS:
+        texts = tuple(sorted(NA_VALUES.intersection(known)))
+        return Tensor(name, datatype, (-1,), omissible=True, not_missing=texts)
+    # These libraries take a boolean wherever they take a number, and record no difference.
+    return Tensor(name, datatype, (-1,), omissible=True, also=NUMBERS, booleans=True)
 
 
 def count_rows(inputs: Tensors) -> int:
-    if not inputs:
-        raise InvalidInput("the item has no column at all")
-    return len(next(iter(inputs.values())))
+    """A batch with every value missing shows no length, and is halved until one row answers it."""
+    return len(next(iter(inputs.values()))) if inputs else 1
 
 
-def datatype_of_values(values: Sequence[Any]) -> Datatype:
+def datatype_of_values(values: Iterable[Any]) -> Datatype:
     return cast(Datatype, datatype_of(_present(values)))
-
-
-def classified(probabilities: Array) -> Tensors:
-    """A booster's probabilities as its scikit-learn class gives them, with the likeliest class."""
-    if probabilities.ndim == 1:
-        probabilities = np.stack([1 - probabilities, probabilities], axis=1)
-    return {"label": probabilities.argmax(axis=1), "probabilities": probabilities}
-
-
-def describe_outputs(outputs: Tensors) -> tuple[Tensor, ...]:
-    """From what one call gave."""
-    return tuple(
-        Tensor(name, cast(Datatype, datatype_of(array)), (-1, *array.shape[1:]), also=_also(array))
-        for name, array in outputs.items()
-    )
 
 
 def _present(values: Iterable[Any]) -> Array:
     """Classes or categories, less those that stand for a missing value."""
-    return np.array([value for value in values if value is not None and value == value])
-
-
-def _also(array: Array) -> tuple[Datatype, ...]:
-    return () if datatype_of(array) in TEXTS else NUMBERS
+    plain = [value.item() if isinstance(value, np.generic) else value for value in values]
+    return np.array([value for value in plain if value is not None and value == value])

@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas
 
+from batchline.core.errors import InvalidConfig
 from batchline.core.parameters import Parameters
 from batchline.core.tensors import Tensors
-from workers.runtimes.base import BuiltIn
+from workers.runtimes.base import BuiltIn, Description
+from workers.runtimes.features import count_rows
 
 # Read at import.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -20,11 +24,22 @@ import mlflow.pyfunc
 
 class MlflowRuntime(BuiltIn):
     def load(self, path: Path, device: str) -> None:
-        self._model = mlflow.pyfunc.load_model(str((path / self.model).parent))
+        read = partial(mlflow.pyfunc.load_model, str((path / self.model).parent))
+        if find_spec("sklearn"):
+            from workers.runtimes.sklearn_release import read_with_doubt
+
+            self._model, self.doubt = read_with_doubt(read)
+        else:
+            self._model = read()
         self._schema = self._model.metadata.get_input_schema()
         self._declared = [spec.model_name for spec in self.config.signature.outputs]
         if self.config.signature.parameters:
             self.predict = self._predict  # type: ignore[method-assign]
+
+    def describe(self) -> Description:
+        if self.doubt:
+            raise InvalidConfig(self.doubt)
+        return Description(own_code=True)
 
     def predict(self, inputs: Tensors) -> Mapping[str, Any]:
         return self._predict(inputs, {})
@@ -45,6 +60,12 @@ class MlflowRuntime(BuiltIn):
 
     def _data(self, inputs: Tensors) -> Any:
         """What the model's signature asks for: one array, a dict of arrays, or a table."""
+        nulls = np.full(count_rows(inputs), None)
+        inputs = {
+            spec.model_name: inputs.get(spec.model_name, nulls)
+            for spec in self.config.signature.inputs
+            if spec.model_name in inputs or spec.nullable
+        } or inputs
         schema, arrays = self._schema, list(inputs.values())
         named = schema.has_input_names() if schema else len(arrays) > 1
         if schema.is_tensor_spec() if schema else any(array.ndim > 1 for array in arrays):

@@ -1,6 +1,7 @@
 """scikit-learn estimators and whole pipelines, over named columns. They run on the CPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,59 +10,85 @@ import numpy as np
 import pandas
 from sklearn.pipeline import Pipeline
 
-from batchline.core.config import RAW, Example
-from batchline.core.errors import InvalidConfig
-from batchline.core.tensors import Array, Datatype, Tensors
-from batchline.core.values import to_array
+from batchline.core.config import Example
+from batchline.core.errors import InvalidConfig, ModelError
+from batchline.core.tensors import DTYPES, TEXTS, Array, Datatype, Tensors
+from batchline.core.versions import Version
 from workers.runtimes import features
-from workers.runtimes.base import BuiltIn, Description, Tensor
-from workers.runtimes.sklearn_files import read_estimator
+from workers.runtimes.base import BuiltIn, Description, Reference, Tensor
+from workers.runtimes.sklearn_columns import Columns
+from workers.runtimes.sklearn_files import holds_own_code, read_estimator
+from workers.runtimes.sklearn_release import read_with_doubt
+
+# The most columns of one step that are each tried with a missing value, if together they fail.
+_MOST_TRIED_ALONE = 100
 
 
 class SklearnRuntime(BuiltIn):
     def load(self, path: Path, device: str) -> None:
-        model, self._notes = read_estimator(path / self.model, self.trusted)
-        if not (hasattr(model, "predict") or hasattr(model, "transform")):
-            problem = f"it holds a {type(model).__name__}, which has no predict or transform"
-            raise InvalidConfig(problem, self.model)
+        model, self.doubt = read_with_doubt(lambda: read_estimator(path / self.model, self.trusted))
         self._model = model
-        self._fitted_names = [str(name) for name in getattr(model, "feature_names_in_", ())]
-        if self._fitted_names[:1] == ["Column_0"]:
-            # LightGBM's stand-ins, where it was given no names.
-            self._fitted_names = []
-        width = getattr(model, "n_features_in_", -1)
+        self._fitted_names, width = _fitted_columns(model)
         self._declared = {spec.model_name: spec.datatype for spec in self.config.signature.inputs}
         # A vectorizer takes one text an item, and counts no features.
         self._text = next(iter(self._declared), "x")
         self._takes_text = hasattr(_first_step(model), "build_analyzer")
         width = 1 if self._takes_text else width
-        self._features = features.choose_features(self._fitted_names, width, self.config)
-        self._categories = dict(_categories(model, self._features.names))
+        chosen = features.choose_features(self._fitted_names, width, self.config)
+        columns = Columns(model, chosen.names, self.config)
+        self._uses = columns.uses
+        self._features = chosen.with_categories(columns.categories, self.config)
         self._wanted = {spec.model_name for spec in self.config.signature.outputs}
 
     def describe(self) -> Description:
-        inputs = self._features.describe()
+        if self.doubt:
+            raise InvalidConfig(self.doubt)
+        self._features.check_declared(self.config)
         examples: tuple[Example, ...] = ()
         if self._takes_text:
-            inputs = (Tensor(self._text, "STRING", (-1,)),)
-        elif self._features.names:
-            inputs = tuple(self._column(name) for name in self._features.names)
-            if not (self.config.examples or self.config.translator):
-                examples = self._tried(features.made_up_rows(inputs, self._categories), inputs)
-        notes = self._notes
-        if "probabilities" in (outputs := self._outputs()):
-            classes = ", ".join(map(str, self._model.classes_[:100]))
-            notes += (f"The columns of probabilities are the classes {classes}.",)
-        return Description(inputs, tuple(outputs.values()), examples=examples, notes=notes)
+            inputs: Sequence[Tensor] = [Tensor(self._text, "STRING", (-1,))]
+            trial: Tensors = {self._text: np.array(["hello"], object)}
+        elif row := self._features.row:
+            trial = {row: np.ones((1, max(self._features.width, 1)))}
+            nullable = self._takes({row: trial[row] * np.nan})
+            inputs = [replace(tensor, nullable=nullable) for tensor in self._features.describe()]
+        else:
+            inputs = [self._column(name) for name in self._features.names]
+            examples, trial = self._find_row(inputs)
+            gaps = self._may_be_missing(trial)
+            inputs = [replace(tensor, nullable=tensor.name in gaps) for tensor in inputs]
+        own_code = holds_own_code(self._model)
+        return Description(
+            tuple(inputs), self._outputs(trial), examples=examples, own_code=own_code
+        )
 
     def predict(self, inputs: Tensors) -> Tensors:
         model, data = self._model, self._data(inputs)
         methods = self._methods()
-        wanted = [name for name in methods if name in self._wanted] or list(methods)
+        wanted = [name for name in methods if name in self._wanted or self.doubt] or list(methods)
         if len(wanted) > 1 and type(model) is Pipeline and len(model) > 1:
             # Both outputs share one pass through the transformers, which is most of the time.
             model, data = model[-1], model[:-1].transform(data)
-        return {name: _dense(getattr(model, methods[name])(data)) for name in wanted}
+        outputs = {name: _dense(getattr(model, methods[name])(data)) for name in wanted}
+        # With several labels an item, each has a probability of its own.
+        if self.doubt and "probabilities" in outputs and outputs["label"].ndim == 1:
+            if not np.allclose(outputs["probabilities"].sum(axis=1), 1, atol=1e-4):
+                raise ModelError(self.doubt)
+        return outputs
+
+    def gives_probabilities(self, output: str) -> bool:
+        return output == "probabilities"
+
+    def reference(self, version: Version, path: Path) -> Reference | None:
+        def answer(inputs: Tensors) -> Tensors:
+            wanted = {spec.model_name for spec in version.signature.outputs}
+            return {
+                name: _dense(getattr(self._model, method)(self._data(inputs)))
+                for name, method in self._methods().items()
+                if name in wanted
+            }
+
+        return features.reference(type(self._model).__name__, version, answer)
 
     def _methods(self) -> dict[str, str]:
         """Each output's name, and the method that gives it."""
@@ -74,78 +101,130 @@ class SklearnRuntime(BuiltIn):
         likely = {"probabilities": "predict_proba"} if hasattr(model, "predict_proba") else {}
         return {"label": "predict"} | likely
 
-    def _outputs(self) -> dict[str, Tensor]:
-        """What is left open here is inferred from a trial."""
-        outputs = {name: Tensor(name) for name in self._methods()}
-        if "label" in outputs:
-            classes = self._model.classes_.tolist()
-            label = features.column("label", features.datatype_of_values(classes))
-            # Classes that count from 0 may stand for several labels an item.
-            outputs["label"] = replace(label, shape=None) if label.datatype == "INT64" else label
-        if "probabilities" in outputs:
-            outputs["probabilities"] = Tensor(
-                "probabilities", "FP64", (-1, len(classes)), also=("FP32",)
-            )
-        return outputs
-
     def _data(self, inputs: Tensors) -> Any:
-        names = self._features.names
         if self._takes_text:
             return inputs[self._text]
-        if not names:
-            matrix = inputs[self._features.row]
-            return (
-                pandas.DataFrame(matrix, columns=self._fitted_names)
-                if self._fitted_names
-                else matrix
-            )
+        if row := self._features.row:
+            # LightGBM's own Booster takes codes in an array, and only values in a DataFrame.
+            names = [] if hasattr(self._model, "pandas_categorical") else self._fitted_names
+            return pandas.DataFrame(inputs[row], columns=names) if names else inputs[row]
+        self._features.check_rivals(inputs)
         rows = features.count_rows(inputs)
-        frame = pandas.DataFrame(
-            {name: inputs[name] if name in inputs else self._missing(name, rows) for name in names}
-        )
-        if not self._fitted_names:
-            return frame.to_numpy()
-        if type(_first_step(self._model)).__module__.startswith(("lightgbm", "xgboost")):
-            # These take text only as categories, which they match with those that they learned.
-            texts = frame.select_dtypes(exclude=["number", "bool"]).columns
-            frame = frame.astype(dict.fromkeys([*texts, *self._categories], "category"))
-        return frame
+        names = self._features.names
+        cells = (self._cells(name, inputs.get(name), rows) for name in names)
+        frame = pandas.DataFrame(dict(zip(self._fitted_names or names, cells, strict=True)))
+        return frame if self._fitted_names else frame.to_numpy()
 
-    def _missing(self, name: str, rows: int) -> Array:
-        return np.full(rows, np.nan, object if self._declared.get(name) == "STRING" else float)
+    def _cells(self, name: str, values: Array | None, rows: int) -> Any:
+        """One column as it was in training."""
+        use = self._uses[name]
+        if values is None:
+            text = self._declared.get(name) in TEXTS or any(isinstance(v, str) for v in use.values)
+            gap = None if use.none_is_missing else np.nan
+            values = np.full(rows, gap, object if text or gap is None else float)
+        if (known := self._features.categories.values.get(name)) is not None:
+            codes = np.nan_to_num(self._features.codes(name, values), nan=-1).astype(int)
+            return pandas.Categorical.from_codes(codes, known)
+        return pandas.Categorical(values) if use.boosted and values.dtype == object else values
+
+    def _outputs(self, trial: Tensors) -> tuple[Tensor, ...]:
+        """What is left open here is inferred from a later trial."""
+        if "label" not in (methods := self._methods()):
+            return tuple(map(Tensor, methods))
+        classes = tuple(self._model.classes_.tolist())
+        label = features.column("label", features.datatype_of_values(classes))
+        label = replace(label, classes=classes, booleans=False)
+        if label.datatype == "INT64":
+            # Classes that count from 0 may stand for several labels an item.
+            given = self._model.predict(self._data(trial)) if self._takes(trial) else None
+            label = replace(label, shape=None if given is None else (-1, *given.shape[1:]))
+        shape = (-1, len(classes))
+        probabilities = Tensor("probabilities", "FP64", shape, also=("FP32",), classes=classes)
+        return (label, probabilities)[: len(methods)]
 
     def _column(self, name: str) -> Tensor:
-        """A fitted model keeps no datatypes, so the config, an encoder or an example tells."""
-        datatype: Datatype = "FP64"
-        raw = (self.config.translator or RAW).name == RAW.name
-        shown = [example.inputs.get(name) for example in self.config.examples if raw]
-        if name in self._categories:
-            datatype = features.datatype_of_values(self._categories[name])
+        """A fitted model keeps no datatypes, so its steps, the config or an example tells."""
+        use = self._uses[name]
+        if not use.readers:
+            datatype = self._declared.get(name, "STRING")
+            return Tensor(name, datatype, (-1,), ignored=True)
+        datatype = "FP64"
+        shown = [row.get(name) for row in self._example_rows()]
+        if use.values:
+            datatype = features.datatype_of_values(use.values)
         elif name in self._declared:
             datatype = self._declared[name]
         elif any(isinstance(value, str) and value != "NaN" for value in shown):
             datatype = "STRING"
         elif any(isinstance(value, bool) for value in shown):
             datatype = "BOOL"
-        return features.column(name, datatype)
+        return features.column(name, datatype, use.values)
 
-    def _tried(self, rows: tuple[Example, ...], inputs: Sequence[Tensor]) -> tuple[Example, ...]:
-        """The made-up rows, if the model takes them. If not, guessed datatypes are wrong."""
-        columns = {
-            tensor.name: to_array([row.inputs[tensor.name] for row in rows], tensor.datatype or "")
-            for tensor in inputs
-        }
+    def _example_rows(self) -> list[dict[str, Any]]:
+        in_model = {spec.name: spec.model_name for spec in self.config.signature.inputs}
+        return [
+            {in_model.get(name, name): value for name, value in example.inputs.items()}
+            for example in self.config.examples
+            if features.is_raw(self.config)
+        ]
+
+    def _find_row(self, inputs: Sequence[Tensor]) -> tuple[tuple[Example, ...], Tensors]:
+        """The made-up examples if the model takes them, and one row that it takes, if any."""
+        made_up = features.made_up_rows(inputs, {n: use.values for n, use in self._uses.items()})
+        datatypes = {t.name: t.datatype or "FP64" for t in inputs if not t.ignored}
         try:
-            self.predict(columns)
+            for example in made_up:
+                self.predict(trial := _as_batch(example.inputs, datatypes))
         except Exception as error:
-            if self._declared:
-                return ()
-            raise InvalidConfig(
-                "the model does not say what its columns hold, and rejected a made-up row "
-                f"({type(error).__name__}: {str(error)[:300]}); give an example",
-                "examples",
-            ) from error
-        return rows
+            if not (self._declared or self.config.examples or self.config.translator):
+                raise InvalidConfig(
+                    "the model does not say what its columns hold, and rejected a made-up row "
+                    f"({type(error).__name__}: {str(error)[:300]}); give an example",
+                    "examples",
+                ) from error
+        else:
+            return made_up, trial
+        for row in self._example_rows():
+            with suppress(Exception):
+                self.predict(trial := _as_batch(row, datatypes))
+                return (), trial
+        return (), {}
+
+    def _may_be_missing(self, trial: Tensors) -> set[str]:
+        """The columns without which the model still answers the row `trial`."""
+
+        def answers_without(*names: str) -> bool:
+            return self._takes({name: trial[name] for name in trial.keys() - names})
+
+        by_readers: dict[tuple[int, ...], list[str]] = {}
+        for name, use in self._uses.items():
+            if use.readers:
+                by_readers.setdefault(tuple(use.readers), []).append(name)
+        found: set[str] = set()
+        for names in by_readers.values():
+            if answers_without(*names):
+                found.update(names)
+            elif len(names) <= _MOST_TRIED_ALONE:
+                found.update(filter(answers_without, names))
+        return found
+
+    def _takes(self, inputs: Tensors) -> bool:
+        try:
+            self.predict(inputs)
+        except Exception:
+            return False
+        return True
+
+
+def _fitted_columns(model: Any) -> tuple[list[str], int]:
+    """The names of the model's columns, if it has any, and their number, or -1."""
+    if hasattr(model, "pandas_categorical"):
+        names, width = model.feature_name(), model.num_feature()
+    else:
+        names, width = getattr(model, "feature_names_in_", ()), getattr(model, "n_features_in_", -1)
+    names = [str(name) for name in names]
+    # These are LightGBM's stand-ins, where it was given no names.
+    return [] if names[:1] == ["Column_0"] else names, width
 
 
 def _first_step(model: Any) -> Any:
@@ -154,31 +233,9 @@ def _first_step(model: Any) -> Any:
     return model
 
 
-def _categories(step: Any, names: Sequence[str]) -> Iterator[tuple[str, Sequence[Any]]]:
-    """The values that encoders have seen in the columns `names`, as far as that can be traced."""
-    step = getattr(step, "best_estimator_", step)
-    if isinstance(step, Pipeline):
-        for _, inner in step.steps:
-            yield from _categories(inner, names)
-            # Only an imputer passes its columns on as they are.
-            if not hasattr(inner, "statistics_"):
-                break
-    elif hasattr(step, "transformers_"):
-        for _, inner, chosen in step.transformers_:
-            own = (
-                [chosen]
-                if isinstance(chosen, str)
-                else getattr(_first_step(inner), "feature_names_in_", ())
-            )
-            yield from _categories(inner, list(own))
-    elif hasattr(step, "build_analyzer"):
-        yield from ((name, ["hello", "good day"]) for name in names)
-    elif hasattr(step, "booster_"):
-        positions = step.booster_.params.get("categorical_column", ())
-        if names and len(positions) == len(lists := step.booster_.pandas_categorical or ()):
-            yield from zip((names[position] for position in positions), lists, strict=True)
-    elif len(lists := getattr(step, "categories_", ())) == len(names):
-        yield from zip(names, (values.tolist() for values in lists), strict=True)
+def _as_batch(row: Mapping[str, Any], datatypes: Mapping[str, Datatype]) -> Tensors:
+    given = [name for name in datatypes if row.get(name) is not None]
+    return {name: np.array([row[name]], DTYPES[datatypes[name]]) for name in given}
 
 
 def _dense(result: Any) -> Array:

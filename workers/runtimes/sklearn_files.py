@@ -3,14 +3,13 @@
 import os
 import pickle
 import re
-import warnings
+from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 from zipfile import is_zipfile
 
 import joblib
-import skops.io
-from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 
 from batchline.core.errors import InvalidConfig
@@ -48,6 +47,11 @@ _PLAIN_TYPES = frozenset(
         "xgboost.sklearn.XGBRegressor",
     }
 )
+# `_loss` is what scikit-learn's compiled losses call their module.
+_LIBRARIES = frozenset(
+    {"sklearn", "_loss", "lightgbm", "xgboost", "numpy", "scipy", "pandas", "pyarrow"}
+    | {"builtins", "collections", "copyreg", "functools"}
+)
 # Losses, and the measures that a search was scored by.
 _PLAIN_FAMILIES = re.compile(
     r"sklearn\._loss\.loss\.Half\w+"
@@ -55,22 +59,31 @@ _PLAIN_FAMILIES = re.compile(
 )
 
 
-def read_estimator(file: Path, trusted: bool) -> tuple[Any, tuple[str, ...]]:
-    """The estimator, and a note if another release of scikit-learn saved it."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", InconsistentVersionWarning)
-        pickled = trusted and file.suffix.lower() != ".skops"
-        estimator = joblib.load(file) if pickled else _read_skops(file, trusted)
-    notes = {
-        f"It was saved by scikit-learn {each.message.original_sklearn_version} and runs on "
-        f"{each.message.current_sklearn_version}, which may give other results."
-        for each in caught
-        if isinstance(each.message, InconsistentVersionWarning)
-    }
-    return estimator, tuple(sorted(notes))
+def read_estimator(file: Path, trusted: bool) -> Any:
+    pickled = trusted and file.suffix.lower() != ".skops"
+    estimator = joblib.load(file) if pickled else _read_skops(file, trusted)
+    if hasattr(estimator, "inplace_predict"):
+        problem = "it holds an XGBoost Booster; save that with save_model('model.ubj')"
+        raise InvalidConfig(problem, file.name)
+    if not (hasattr(estimator, "predict") or hasattr(estimator, "transform")):
+        problem = f"it holds a {type(estimator).__name__}, which has no predict or transform"
+        raise InvalidConfig(problem, file.name)
+    return estimator
+
+
+def holds_own_code(estimator: Any) -> bool:
+    """Whether any class or function in it comes from outside the usual libraries."""
+    try:
+        _visit(estimator, _refuse_own_code)
+    except Exception:
+        return True
+    return False
 
 
 def _read_skops(file: Path, trusted: bool) -> Any:
+    # It imports every estimator that scikit-learn has, which a pickle need not wait for.
+    import skops.io
+
     if not is_zipfile(file):
         raise InvalidConfig(
             "not a skops file; a pickle needs the suffix .pkl or .joblib", file.name
@@ -84,18 +97,31 @@ def _read_skops(file: Path, trusted: bool) -> Any:
         raise InvalidConfig(problem, file.name)
     estimator = skops.io.load(file, trusted=types)
     if not trusted:
-        with Path(os.devnull).open("wb") as nowhere:
-            _FileReaderCheck(nowhere).dump(estimator)
+        _visit(estimator, _refuse_file_reader)
     return estimator
 
 
-class _FileReaderCheck(pickle.Pickler):
-    """Pickling is only the means to visit every object of an estimator; nothing is kept."""
+def _visit(estimator: Any, check: Callable[[Any], None]) -> None:
+    """Call `check` with every object of an estimator. Pickling is the means; nothing is kept."""
 
-    def reducer_override(self, part: Any) -> Any:
-        if isinstance(part, CountVectorizer | HashingVectorizer) and part.input != "content":
-            raise InvalidConfig(
-                "its vectorizer would read the worker's files that callers name; train it with "
-                'input="content" or, if you trust every caller, use --trust-code'
-            )
-        return NotImplemented
+    class Visitor(pickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            check(part)
+            return NotImplemented
+
+    with Path(os.devnull).open("wb") as nowhere:
+        Visitor(nowhere).dump(estimator)
+
+
+def _refuse_own_code(part: Any) -> None:
+    module = (part if isinstance(part, type | FunctionType) else type(part)).__module__
+    if module.partition(".")[0] not in _LIBRARIES:
+        raise InvalidConfig(f"it holds code from {module}")
+
+
+def _refuse_file_reader(part: Any) -> None:
+    if isinstance(part, CountVectorizer | HashingVectorizer) and part.input != "content":
+        raise InvalidConfig(
+            "its vectorizer would read the worker's files that callers name; train it with "
+            'input="content" or, if you trust every caller, use --trust-code'
+        )

@@ -1,6 +1,6 @@
 """XGBoost models in its JSON and UBJSON formats."""
 
-from itertools import pairwise
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,15 @@ import xgboost
 
 from batchline.core.errors import InvalidConfig
 from batchline.core.tensors import Array, Tensors
-from workers.runtimes.base import BuiltIn, Description, usable_cores
-from workers.runtimes.features import choose_features, classified, describe_outputs
+from workers.runtimes import categories
+from workers.runtimes.base import usable_cores
+from workers.runtimes.boosters import BoosterRuntime
+from workers.runtimes.features import choose_features
 
 
-class XgboostRuntime(BuiltIn):
+class XgboostRuntime(BoosterRuntime):
+    library = "XGBoost"
+
     def load(self, path: Path, device: str) -> None:
         booster = self._booster = xgboost.Booster()
         try:
@@ -27,70 +31,58 @@ class XgboostRuntime(BuiltIn):
         learner = orjson.loads(booster.save_config())["learner"]
         if learner["generic_param"]["device"] != device:
             raise InvalidConfig(f"XGBoost cannot use {device}; use a worker with --device cpu")
-        self._objective = learner["objective"]["name"]
+        objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
+        binary = objective == "binary:logistic" and sizes["num_target"] == "1"
+        self.classifies = binary or objective.startswith("multi:")
+        # This objective gives only the class, so its probabilities come from the margins.
+        self._margins = objective == "multi:softmax"
         self._linear = learner["gradient_booster"]["name"] == "gblinear"
         # The scikit-learn classes stop at the best round of early stopping; a Booster does not.
-        best = booster.attr("best_iteration") if booster.attr("scikit_learn") else None
+        wrapper = booster.attr("scikit_learn")
+        best = booster.attr("best_iteration") if wrapper else None
         self._rounds = (0, int(best) + 1 if best and not self._linear else 0)
-        self._notes: list[str] = []
-        names, width = booster.feature_names or (), booster.num_features()
-        self._features = choose_features(names, width, self.config, self._categories())
+        self._missing = np.nan if self.options.missing is None else self.options.missing
+        features = choose_features(booster.feature_names or (), booster.num_features(), self.config)
+        found = categories.of_xgboost(booster, features.names, self.config)
+        self.features = features.with_categories(found, self.config)
+        # XGBoost trains only on classes that count from 0. Its releases that took others saved them.
+        classes = _saved_classes(wrapper) or range(int(sizes["num_class"]) or 2)
+        self.name_classes(classes if self.classifies else ())
 
-    def describe(self) -> Description:
-        features = self._features
-        outputs = describe_outputs(self._predict(np.zeros((2, features.width))))
-        examples, notes = features.examples(), tuple(self._notes)
-        return Description(features.describe(), outputs, examples=examples, notes=notes)
-
-    def predict(self, inputs: Tensors) -> Tensors:
-        return self._predict(self._features.matrix(inputs, unknown_is_missing=False))
-
-    def _predict(self, matrix: Array) -> Tensors:
-        # This objective gives only the class, so its probabilities come from the margins.
-        margins = self._objective == "multi:softmax"
+    def run(self, matrix: Array) -> Array:
         values: Array
         if self._linear:
-            data = xgboost.DMatrix(matrix)
-            values = self._booster.predict(data, output_margin=margins, validate_features=False)
+            values = self._predict(matrix, self._margins)
         else:
-            kind = "margin" if margins else "value"
             values = self._booster.inplace_predict(
-                matrix, iteration_range=self._rounds, predict_type=kind
+                matrix,
+                iteration_range=self._rounds,
+                predict_type="margin" if self._margins else "value",
+                missing=self._missing,
             )
-        if margins:
+        if self._margins:
             values = np.exp(values - values.max(axis=1, keepdims=True))
             values /= values.sum(axis=1, keepdims=True)
-        binary = self._objective == "binary:logistic" and values.ndim == 1
-        if binary or self._objective.startswith("multi:"):
-            return classified(values)
-        return {"prediction": values}
-
-    def _categories(self) -> dict[int, list[Any]]:
-        """XGBoost 3.1 and later keep them in the model, and show them only as Arrow or JSON."""
-        coded = [i for i, kind in enumerate(self._booster.feature_types or ()) if kind == "c"]
-        if not coded:
-            return {}
-        trees = orjson.loads(self._booster.save_raw("json"))["learner"]["gradient_booster"]
-        columns = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", [])
-        categories = {i: _values(columns[i]) for i in coded if i < len(columns)}
-        for position in coded:
-            if not categories.get(position):
-                name = (self._booster.feature_names or range(position + 1))[position]
-                self._notes.append(
-                    f"The column {name} takes its category's code, since the model does not hold "
-                    "its categories in full. The table translator can name them."
-                )
-        return {position: values for position, values in categories.items() if values}
-
-
-def _values(column: dict[str, Any]) -> list[Any]:
-    values: list[Any] = column["values"]
-    if "offsets" not in column:
         return values
-    if not all(0 <= byte < 128 for byte in values):
-        # XGBoost counts characters where it means bytes, and so cuts such names short.
-        return []
-    return [bytes(values[start:stop]).decode() for start, stop in pairwise(column["offsets"])]
+
+    def run_library(self, data: Any) -> Tensors:
+        values = self._predict(data, margins=False)
+        return (
+            {"label": self.classes[values.astype(int)]} if self._margins else self.outputs(values)
+        )
+
+    def _predict(self, data: Any, margins: bool) -> Array:
+        return self._booster.predict(
+            xgboost.DMatrix(data, missing=self._missing, enable_categorical=True),
+            output_margin=margins,
+            iteration_range=self._rounds,
+            validate_features=False,
+        )
+
+
+def _saved_classes(wrapper: str | None) -> list[Any]:
+    # The old attribute is not strict JSON: it spells a missing value NaN.
+    return list(json.loads(wrapper or "{}").get("classes_", ()))
 
 
 RUNTIME = XgboostRuntime
