@@ -11,9 +11,15 @@ from batchline.core.errors import InvalidConfig
 from batchline.core.options import explain
 from batchline.core.tensors import DTYPES, TEXTS
 from registry.sources.carry import carry_over, read_text
-from registry.sources.files import below
+from registry.sources.mlflow_flavours import (
+    MARKER,
+    choose_flavour,
+    gather_transformers,
+    not_honoured,
+    refuse_unknown,
+)
 
-MARKER = "MLmodel"
+__all__ = ["MARKER", "read_folder"]
 
 _DATATYPES = {
     "boolean": "BOOL", "integer": "INT32", "long": "INT64", "float": "FP32", "double": "FP64",
@@ -27,6 +33,14 @@ _PARAMETER_TYPES = {
 }  # fmt: skip
 # Runtimes whose artifacts name their own inputs.
 _GRAPHS = ("onnx", "pytorch", "tensorflow")
+# Flavours whose models need every column, though MLflow calls one with gaps not required.
+_TABLES = {"sklearn", "xgboost", "lightgbm", "catboost", "statsmodels"}
+# The keys of MLmodel that say where a model came from, or how Databricks deploys it.
+_RECORDS = {
+    "artifact_path", "auth_policy", "databricks_runtime", "env_vars", "inference",
+    "is_signature_from_type_hint", "metadata", "mlflow_version", "model_id", "model_size_bytes",
+    "model_uuid", "prompts", "resources", "run_id", "type_hint_from_example", "utc_time_created",
+}  # fmt: skip
 _MAX_EXAMPLES = 3
 _MAX_EXAMPLE_BYTES = MAX_CONFIG_BYTES // 8
 
@@ -66,8 +80,9 @@ class _Model(msgspec.Struct):
 
 def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfig]:
     """A flavour that has a runtime here runs on it; any other runs through MLflow, as code."""
+    settings = read_yaml(read_text(files[MARKER], MARKER), MARKER)
     try:
-        model = msgspec.convert(read_yaml(read_text(files[MARKER], MARKER), MARKER), _Model)
+        model = msgspec.convert(settings, _Model)
         signature = model.signature or _Signature()
         inputs, outputs, parameters = (
             msgspec.json.decode(text or "[]", type=list[_Field])
@@ -76,15 +91,22 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
     except msgspec.MsgspecError as error:
         message, place = explain(error)
         raise InvalidConfig(f"not an MLflow model: {message}", MARKER + place) from error
-    if given.runtime != "mlflow" and (gathered := _transformers_files(model, files)):
-        return gathered, given
-    runtime, file = ("mlflow", MARKER) if given.runtime == "mlflow" else _flavour(model, files)
-    if given.runtime not in (None, runtime):
+    runtime, options = "mlflow", {"file": MARKER}
+    gathered: Files = {}
+    if given.runtime != "mlflow":
+        gathered, options = gather_transformers(model.flavors, files)
+        runtime, options = ("", options) if gathered else choose_flavour(model.flavors, files)
+    if not gathered and given.runtime not in (None, runtime):
         return files, given
-    if parameters and runtime != "mlflow":
-        raise _not_honoured("signature.params")
-    carried: dict[str, Any] = {"runtime": runtime, "runtime_options": {"file": file}}
-    specs = [] if given.signature.inputs else _specs(inputs, "inputs", "x")
+    if runtime != "mlflow":
+        refuse_unknown(settings, {*_RECORDS, *_Model.__struct_fields__})
+        if parameters:
+            raise not_honoured("signature.params")
+    if gathered:
+        return gathered, carry_over({"runtime_options": options}, given, MARKER)
+    carried: dict[str, Any] = {"runtime": runtime, "runtime_options": options}
+    gaps = not _TABLES.isdisjoint(model.flavors)
+    specs = [] if given.signature.inputs else _specs(inputs, "inputs", "x", gaps)
     carried["signature"] = {"inputs": specs, "parameters": [*map(_parameter, parameters)]}
     if runtime == "mlflow" and not given.signature.outputs:
         carried["signature"]["outputs"] = _specs(outputs, "outputs", "prediction")
@@ -93,8 +115,6 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
     for position, (field, spec) in enumerate(zip(inputs, specs, strict=False)):
         if runtime in _GRAPHS and field.name is None:
             spec["tensor"] = f"#{position}"
-        elif file.endswith(".lgb") and " " in spec["name"]:
-            spec["tensor"] = spec["name"].replace(" ", "_")
     if runtime in _GRAPHS and specs and not inputs[0].tensor:
         carried["signature"] = {}
         carried["translator"] = {
@@ -107,48 +127,10 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
     return files, carry_over(carried, given, MARKER)
 
 
-def _flavour(model: _Model, files: Files) -> tuple[str, str]:
-    """The runtime, and its file."""
-    function = model.flavors.get("python_function", {})
-    plain = function.get("predict_fn", "predict") in ("predict", "predict_proba")
-    for name, flavour in model.flavors.items():
-        if flavour.get("code") or not plain:
-            break
-        if flavour.get("onnx_session_options"):
-            raise _not_honoured("onnx_session_options")
-        data = flavour.get("data")
-        runtime, file = {
-            "sklearn": ("sklearn", flavour.get("pickled_model")),
-            "onnx": ("onnx", data),
-            "xgboost": ("xgboost", data),
-            # LightGBM's scikit-learn classes are saved as any other estimator is.
-            "lightgbm": ("lightgbm" if str(data).endswith(".lgb") else "sklearn", data),
-            "pytorch": ("pytorch", f"{flavour.get('model_data')}/model.pt2"),
-            "tensorflow": ("tensorflow", f"{flavour.get('saved_model_dir')}/saved_model.pb"),
-        }.get(name, ("", None))
-        if isinstance(file, str) and file in files:
-            return runtime, file
-    if "python_function" not in model.flavors:
-        problem = (
-            f"cannot serve the flavours {', '.join(model.flavors)}, or their files are missing"
-        )
-        raise InvalidConfig(problem, MARKER)
-    return "mlflow", MARKER
-
-
-def _transformers_files(model: _Model, files: Files) -> Files:
-    """MLflow spreads over several folders what a Hugging Face repository keeps in one."""
-    gathered: Files = {}
-    if "sentence_transformers" in model.flavors:
-        gathered = below(files, "model.sentence_transformer/")
-    elif "transformers" in model.flavors:
-        for part in ("tokenizer", "image_processor", "feature_extractor", "processor"):
-            gathered |= below(files, f"components/{part}/")
-        gathered |= below(files, "model/")
-    return gathered if any(name.endswith(".safetensors") for name in gathered) else {}
-
-
-def _specs(fields: list[_Field], side: str, unnamed: str) -> list[dict[str, Any]]:
+def _specs(
+    fields: list[_Field], side: str, unnamed: str, gaps: bool = False
+) -> list[dict[str, Any]]:
+    """With `gaps`, a column that is not required may be null, but may not be left out."""
     specs = []
     for position, field in enumerate(fields):
         usual = f"{unnamed}{position}" if fields[1:] else unnamed
@@ -165,11 +147,13 @@ def _specs(fields: list[_Field], side: str, unnamed: str) -> list[dict[str, Any]
                 f"cannot honour the type {kind!r} of {name!r}; declare signature.{side} yourself",
                 f"{MARKER}.signature.{side}",
             )
-        spec = {"name": name, "datatype": _DATATYPES[kind], "shape": shape}
-        if not field.required:
+        spec: dict[str, Any] = {"name": name, "datatype": _DATATYPES[kind], "shape": shape}
+        if gaps and not field.required:
+            spec["nullable"] = True
+        elif not field.required:
             # A default lets items with and without the value share a batch.
             fills = side == "inputs" and kind in ("float", "double") and not shape
-            spec |= {"default": "NaN"} if fills else {"optional": True}  # type: ignore[dict-item]
+            spec |= {"default": "NaN"} if fills else {"optional": True}
         specs.append(spec)
     return specs
 
@@ -231,10 +215,5 @@ def _cell(value: Any, spec: dict[str, Any], inside: bool = False) -> Any:
         return [_cell(element, spec, True) for element in value]
     if isinstance(value, str) and spec.get("datatype") == "BYTES":
         return {"b64": "".join(value.split())}
-    may_be_null = not inside and ("default" in spec or "optional" in spec)
+    may_be_null = not inside and not spec.keys().isdisjoint(("default", "optional", "nullable"))
     return "NaN" if value is None and not may_be_null else value
-
-
-def _not_honoured(setting: str) -> InvalidConfig:
-    remedy = "set runtime: mlflow to run the model through MLflow itself"
-    return InvalidConfig(f"cannot honour {setting}; {remedy}", MARKER)

@@ -177,7 +177,7 @@ def test_mlflow_columns_and_example_are_carried_over(tmp_path):
     assert (config["runtime"], config["runtime_options"]) == ("sklearn", {"file": "m.skops"})
     assert config["signature"]["inputs"] == [
         tensor("n", "INT64"),
-        tensor("f", "FP64", default="NaN"),
+        tensor("f", "FP64", nullable=True),
     ]
     assert config["examples"] == [{"inputs": {"n": 1, "f": 0.5}}, {"inputs": {"n": 2, "f": None}}]
 
@@ -207,7 +207,7 @@ def test_other_mlflow_flavours_run_through_mlflow(tmp_path, flavors):
     [
         ({"inputs": [{"name": "when", "type": "datetime"}]}, "'datetime' of 'when'"),
         ({"params": [{"name": "k", "type": "long"}]}, "signature.params"),
-        ({"flavors": {"onnx": {"onnx_session_options": {"a": 1}}}}, "onnx_session_options"),
+        ({"flavors": {"onnx": {"data": "m.onnx", "onnx_session_options": {"a": 1}}}}, "_options"),
         ({"inputs": {"not": "a list"}}, "not an MLflow model"),
         ({"example": {"columns": ["a"], "data": [3]}}, "the input example: cannot be read"),
     ],
