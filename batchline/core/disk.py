@@ -25,6 +25,12 @@ def sync_path(path: str | Path) -> None:
             fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
         else:
             os.fsync(fd)
+    except OSError as error:
+        # Some network file systems cannot sync a folder, or cannot flush the drive's cache.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+        if not Path(path).is_dir():
+            os.fsync(fd)
     finally:
         os.close(fd)
 

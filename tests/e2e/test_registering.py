@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 from tests.support.models import config, linear_onnx, python_model, scale_onnx, write_files
+from tests.support.probe import results
 from tests.support.processes import free_port
 
 
@@ -67,6 +68,29 @@ def test_the_remote_cli_makes_and_revokes_keys(stack, remote):
     remote("key", "revoke", "far/key")
     reply = stack.http.get("/api/v1/models", headers={"Authorization": f"Bearer {key}"})
     assert reply.status_code == 401
+
+
+def test_a_rotated_key_keeps_its_stored_results_and_jobs(stack, remote, tmp_path):
+    stack.register("rotating", scale_onnx(tmp_path))
+    old = remote("key", "create", "rotating").stdout.strip()
+
+    def call(key, method, path, **request):
+        return stack.http.request(
+            method, path, headers={"Authorization": f"Bearer {key}"}, **request
+        )
+
+    items, rows = {"items": [{"inputs": {"x": 4}}]}, {"file": ("rows.csv", "x\n1\n")}
+    stored = call(old, "POST", "/api/v1/models/rotating/requests", json=items).headers["Location"]
+    job = call(old, "POST", "/api/v1/jobs", data={"model": "rotating"}, files=rows)
+
+    def statuses(key):
+        return {call(key, "GET", path).status_code for path in (stored, job.headers["Location"])}
+
+    new = remote("key", "rotate", "rotating").stdout.strip()
+    assert results(call(new, "GET", stored, params={"wait": 60})) == [8]
+    assert [*map(statuses, (old, new, stack.key))] == [{200}, {200}, {404}]
+    newest = remote("key", "rotate", "rotating", "--grace", 0).stdout.strip()
+    assert [*map(statuses, (old, new, newest))] == [{401}, {401}, {200}]
 
 
 @pytest.mark.parametrize(

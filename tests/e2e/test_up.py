@@ -1,8 +1,12 @@
 import re
+import resource
 import shlex
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from batchline.home import Home
 from tests.support.gated_model import GatedModel, outputs
@@ -75,6 +79,21 @@ def test_up_stopped_while_it_starts_leaves_nothing(make_stack):
     assert up.terminate(signal.SIGINT) == 0
     assert not list(filter(is_running, children))
     assert "Traceback" not in up.log
+
+
+FEW_OPEN_FILES = """
+import resource
+from batchline.cli import main
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1000))
+main(["up", "--port", "0"])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads another process's limits")
+def test_up_raises_the_soft_limit_of_open_files_for_all_it_starts(make_stack):
+    up = make_stack(start=False).start_python(FEW_OPEN_FILES)
+    [child] = up.wait_until(lambda: services(up, "_welcome"), "the migration")
+    assert child.rlimit(resource.RLIMIT_NOFILE) == (1000, 1000)
 
 
 def test_serve_answers_grpc_too_and_stops_cleanly(stack, make_stack):
