@@ -289,6 +289,7 @@ def test_a_thousands_separator_is_never_taken_for_a_decimal_mark(saved):
         (VECTOR, "a,b,kind\n1,2,rose\n", "3 numeric columns.*2 are numeric"),
         (VECTOR, "a,b,c,d\n1,2,3,4\n", "4 are numeric; choose them"),
         (VECTOR, "0,1,2\n3,4,5\n", "may be a header or a row"),
+        (VECTOR, "2,0,1\n3.5,4.5,5.5\n", "may be a header or a row"),
     ],
 )
 def test_a_file_that_cannot_be_right_stops_before_its_first_row(saved, inputs, text, cause):

@@ -207,13 +207,17 @@ def _is_data(first: _Record, rows: list[list[str]], signature: Signature) -> boo
         return False
     numbers = {at: cell.strip() for at, cell in enumerate(first.cells) if looks_numeric(cell)}
     counted = [str(number) for number in range(max(len(numbers), _vector_size(signature)))]
-    if list(numbers.values()) != counted:
+    # pandas numbers the columns that have no names, and they may have been sorted since.
+    in_order = list(numbers.values()) == counted
+    if not in_order and (len(counted) < 3 or sorted(numbers.values()) != sorted(counted)):
         return True
-    # pandas numbers the columns that have no names.
     cells = [row[at] for row in rows for at in numbers if at < len(row) and looks_numeric(row[at])]
-    if any(not cell.strip().lstrip("+-").isdecimal() for cell in cells):
+    whole = all(cell.strip().lstrip("+-").isdecimal() for cell in cells)
+    if in_order and not whole:
         return False
+    if whole and not in_order:
+        return True
     raise BadRequest(
-        f"line {first.start + 1} counts from 0, so it may be a header or a row; "
-        "give the file a header of names"
+        f"line {first.start + 1} has the numbers from 0 to {len(counted) - 1}, so it may be a "
+        "header or a row; give the file a header of names"
     )
