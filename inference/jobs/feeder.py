@@ -17,6 +17,7 @@ from django.db import DatabaseError, InterfaceError, connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from batchline.core.disk import DiskFull
 from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.items import Items
 from batchline.core.names import Ref, parse_ref
@@ -36,6 +37,7 @@ from registry.changes import shared_redis
 from registry.models.fields import storable
 from registry.pools import why_unserved
 from registry.resolve import resolve
+from registry.storage import bucket_errors
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +54,9 @@ def feed(job: Job, sender: Sender) -> None:
         _Feeder(job, mine, sender).run()
     except Dismissed:
         logger.info("stopped feeding a job", extra={"job": job.uid})
+    except DiskFull as error:
+        # A job that waited would fill the disk again at each attempt.
+        lifecycle.fail(mine, BatchlineError(f"{error}, and then retry this job"))
     except (RetryLater, DatabaseError, InterfaceError) as error:
         # Its lease lapses, and it goes on from its last part.
         logger.warning("a job must wait: %s", error, extra={"job": job.uid})
@@ -174,7 +179,7 @@ class _Feeder:
                 yield table
 
         self._update(status=Job.Status.RUNNING, **self._progress())
-        with tempfile.TemporaryFile(dir=files.scratch()) as file:
+        with bucket_errors(), tempfile.TemporaryFile(dir=files.scratch()) as file:
             writers.write(tables(), self._options.format, file)
             files.save(job.uid, name, file)
         # Only a retry needs the input and the parts. Others' files are listed before one can begin.

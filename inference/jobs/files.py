@@ -3,7 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import IO
@@ -12,11 +12,14 @@ from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage, storages
 
-from batchline.core.errors import BatchlineError
-from registry.artifacts import bucket_errors
+from batchline.core.disk import DiskFull
+from batchline.core.errors import BatchlineError, Unavailable
+from registry.ownership import check_owner
+from registry.storage import bucket_errors, download, listing, open_stored
 
 INPUT = "input"
 _ROOT = "jobs"
+_BLOCK_BYTES = 2**18
 
 
 def fresh_name(kind: str) -> str:
@@ -31,38 +34,57 @@ def save(uid: str, name: str, file: IO[bytes]) -> None:
             storages["default"].save(
                 _path(uid, name), file if isinstance(file, File) else File(file)
             )
+    except DiskFull:
+        # What was written of it would keep the disk full.
+        delete(uid, [name])
+        raise
     except OSError as error:
         raise BatchlineError(f"cannot store the job's files: {error.strerror or error}") from error
 
 
-def open_file(uid: str, name: str) -> "File[bytes]":
-    try:
-        with bucket_errors():
-            return storages["default"].open(_path(uid, name))
-    except FileNotFoundError:
-        raise BatchlineError(f"{_path(uid, name)} is missing from the artifact store") from None
+def size(uid: str, name: str) -> int:
+    with _reading(uid, name) as path:
+        return storages["default"].size(path)
 
 
-def read(uid: str, name: str) -> bytes:
-    with bucket_errors(), open_file(uid, name) as file:
-        return bytes(file.read())
+def blocks(uid: str, name: str) -> Iterator[bytes]:
+    """Stream a file. A bucket may hang up on a slow reader, which then asks for the rest."""
+    done = 0
+    while True:
+        start = done
+        try:
+            with _reading(uid, name) as path, closing(open_stored(path, start)) as file:
+                while block := file.read(_BLOCK_BYTES):
+                    done += len(block)
+                    yield block
+            return
+        except Unavailable:
+            if done == start:
+                raise
 
 
 @contextmanager
 def local_input(uid: str, feeder: str) -> Iterator[Path]:
-    storage = storages["default"]
-    with open_file(uid, INPUT) as stored:
-        if isinstance(storage, FileSystemStorage):
-            yield Path(storage.path(_path(uid, INPUT)))
-            return
-        copy = scratch() / f"job-{feeder}"
-        try:
-            with bucket_errors(), copy.open("wb") as file:
-                shutil.copyfileobj(stored, file, 2**20)
-            stored.close()
-            yield copy
-        finally:
-            copy.unlink(missing_ok=True)
+    """Give the input as a file on this machine, since its readers seek and read it twice."""
+    storage, copy = storages["default"], scratch() / f"job-{feeder}"
+    try:
+        with _reading(uid, INPUT) as path:
+            if isinstance(storage, FileSystemStorage):
+                local = Path(storage.path(path)).resolve(strict=True)
+            else:
+                download(path, local := copy)
+        yield local
+    finally:
+        copy.unlink(missing_ok=True)
+
+
+@contextmanager
+def _reading(uid: str, name: str) -> Iterator[str]:
+    try:
+        with bucket_errors():
+            yield _path(uid, name)
+    except FileNotFoundError:
+        raise BatchlineError(f"{_path(uid, name)} is missing from the artifact store") from None
 
 
 def scratch() -> Path:
@@ -73,9 +95,8 @@ def scratch() -> Path:
 
 
 def names(uid: str) -> set[str]:
-    with bucket_errors(), suppress(FileNotFoundError):
-        return set(storages["default"].listdir(_path(uid))[1])
-    return set()
+    with bucket_errors():
+        return set(listing(_path(uid))[1])
 
 
 def delete(uid: str, only: Collection[str] | None = None) -> None:
@@ -89,15 +110,18 @@ def delete(uid: str, only: Collection[str] | None = None) -> None:
 
 
 def delete_strays(known: Collection[str], feeders: Collection[str], before: datetime) -> None:
-    """What killed processes left: files of no job, once they are old, and copies of inputs."""
+    """Delete what killed processes left: copies of inputs, and old files of no job.
+
+    Raises Conflict if those files may be another installation's.
+    """
     for copy in scratch().glob("job-*"):
         if copy.name.removeprefix("job-") not in feeders:
             copy.unlink(missing_ok=True)
     storage = storages["default"]
     with bucket_errors(), suppress(FileNotFoundError):
-        for uid in set(storage.listdir(_ROOT)[0]).difference(known):
+        for uid in set(listing(_ROOT)[0]).difference(known):
             times = [storage.get_modified_time(_path(uid, name)) for name in names(uid)]
-            if times and max(times) < before:
+            if times and max(times) < before and _path(uid) not in check_owner():
                 delete(uid)
 
 

@@ -29,6 +29,7 @@ from batchline.core.errors import (
     Unavailable,
 )
 from batchline.core.names import Ref, parse_ref
+from batchline.reserve import make_room
 from inference.jobs import files
 from inference.jobs.describe import describe_job, kept_for
 from inference.jobs.options import JobOptions, format_of
@@ -36,6 +37,7 @@ from inference.models import Job
 from registry import deliveries
 from registry.models import RegisteredModel
 from registry.models.fields import storable
+from registry.ownership import check_owner
 from registry.pipelines import current_plan, plan_of
 from registry.resolve import find_model, resolve
 
@@ -89,6 +91,7 @@ def create_job(
             if earlier := _earlier(job):
                 return earlier
         _check_room(job)
+        check_owner()
         try:
             files.save(job.uid, files.INPUT, file)
             with transaction.atomic():
@@ -159,15 +162,17 @@ def retry(job: Job) -> None:
 
 def delete(job: Job) -> None:
     """With its files. If it is open, it is cancelled first."""
+    make_room(settings.BATCHLINE_HOME)
     end(Job.objects.filter(pk=job.pk), Job.Status.CANCELLED)
     Job.objects.filter(pk=job.pk).delete()
     transaction.on_commit(lambda: _delete_files(job))
 
 
-def open_output(job: Job) -> IO[bytes]:
+def open_output(job: Job) -> tuple[int, Iterator[bytes]]:
+    """Return the output's size, and its content a block at a time."""
     if not job.has_output:
         raise Conflict(f"the job has no output: it is {job.status}")
-    return files.open_file(job.uid, job.output)
+    return files.size(job.uid, job.output), files.blocks(job.uid, job.output)
 
 
 def prune() -> None:
@@ -175,12 +180,13 @@ def prune() -> None:
     now = timezone.now()
     expired = Job.objects.filter(ended_at__lt=now - kept_for())
     for job in expired:
+        make_room(settings.BATCHLINE_HOME)
         # It may have been retried meanwhile.
         if expired.filter(pk=job.pk).delete()[0]:
             _delete_files(job)
     known = set(Job.objects.values_list("uid", flat=True))
     feeders = set(Job.objects.filter(status__in=Job.OPEN).values_list("lease_owner", flat=True))
-    with suppress(Unavailable):
+    with suppress(Unavailable, Conflict):
         files.delete_strays(known, feeders, before=now - timedelta(days=1))
 
 

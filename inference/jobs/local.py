@@ -1,6 +1,5 @@
 """The jobs of this home, for the command."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from typing import IO, Any
@@ -34,8 +33,8 @@ class LocalJobs:
     def download(self, id: str, target: Path | IO[bytes]) -> None:
         """At a path, the file appears whole or not at all."""
         if not isinstance(target, Path):
-            with lifecycle.open_output(_find(id)) as output:
-                return shutil.copyfileobj(output, target, 2**20)
+            _, blocks = lifecycle.open_output(_find(id))
+            return target.writelines(blocks)
         with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
             with (part := Path(folder) / "part").open("wb") as file:
                 self.download(id, file)

@@ -103,7 +103,7 @@ def tables_of(job: Job, pass_number: int, start: int = 0) -> Iterator[pa.Table]:
     parts = job.parts.filter(pass_number=pass_number).values_list("start", "rows", "file")
     for first, rows, name in parts:
         if first + rows > start:
-            table = pa.ipc.open_stream(files.read(job.uid, name)).read_all()
+            table = pa.ipc.open_stream(b"".join(files.blocks(job.uid, name))).read_all()
             yield table.slice(max(start - first, 0))
 
 

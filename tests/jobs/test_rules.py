@@ -19,7 +19,8 @@ from inference.jobs.results import ERROR_CODE
 from inference.models import Job
 from registry import edits
 from registry.keys import create_key
-from registry.models import Delivery, ModelVersion, RegisteredModel
+from registry.models import Delivery, Installation, ModelVersion, RegisteredModel
+from registry.ownership import claim_store
 
 
 @pytest.fixture(autouse=True)
@@ -156,6 +157,19 @@ def test_old_jobs_and_stray_files_are_deleted(tmp_path):
     lifecycle.prune()
     assert {job.uid for job in Job.objects.all()} == {recent, waiting}
     assert {path.name for path in (tmp_path / "jobs").iterdir()} == {recent, waiting, "uploading"}
+
+
+def test_another_installation_neither_adds_jobs_nor_deletes_their_files(tmp_path):
+    ann = caller()
+    os.utime(stored := tmp_path / "jobs" / post(ann).json()["id"] / "input", (0, 0))
+    Job.objects.all().delete()
+    Installation.objects.update(uid="f" * 32)
+    lifecycle.prune()
+    assert stored.exists()
+    assert "belongs to another installation" in post(ann).text
+    claim_store()
+    lifecycle.prune()
+    assert stored.exists()
 
 
 def test_the_admin_starts_cancels_resumes_and_downloads(admin_client):

@@ -1,6 +1,9 @@
 """Jobs on the stores that several machines share: PostgreSQL, its pool, and an S3 bucket."""
 
 import json
+import os
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +14,29 @@ pytestmark = [
     pytest.mark.heavy,
     pytest.mark.skipif(not postgres.find_initdb(), reason=postgres.MISSING),
 ]
+# The bucket hangs up after every 8 MiB.
+DOWNLOAD_IN_PIECES = """
+from pathlib import Path
+from botocore.exceptions import ResponseStreamingError
+from botocore.response import StreamingBody
+from inference.jobs.local import LocalJobs
+
+def read(body, size, real=StreamingBody.read):
+    if body.tell() >= 2**23:
+        raise ResponseStreamingError(error="hung up")
+    return real(body, size)
+
+StreamingBody.read = read
+LocalJobs().download({uid!r}, Path({target!r}))
+"""
+
+
+def largest_open_file(process):
+    sizes = []
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(OSError):
+            sizes.append(descriptor.stat().st_size)
+    return max(sizes)
 
 
 @pytest.mark.skipif(not pgbouncer.find_pgbouncer(), reason=pgbouncer.MISSING)
@@ -56,7 +82,18 @@ def test_a_job_made_on_one_machine_runs_on_another(make_stack, tmp_path):
             prefix = f"artifacts/jobs/{made.json()['id']}"
             return bucket.client.list_objects_v2(Bucket=bucket.name, Prefix=prefix).get("Contents")
 
-        assert stored()
+        (key,) = (each["Key"] for each in stored() if "/output-" in each["Key"])
+        large = os.urandom(60 * 2**20)
+        bucket.client.put_object(Bucket=bucket.name, Key=key, Body=large)
+        with server.http.stream("GET", f"{job}/output") as reply:
+            first = next(blocks := reply.iter_bytes())
+            assert largest_open_file(server.web) < len(large) / 2
+            assert int(reply.headers["Content-Length"]) == len(large)
+            assert b"".join([first, *blocks]) == large
+        copy = tmp_path / "copy"
+        laptop.python(DOWNLOAD_IN_PIECES.format(uid=made.json()["id"], target=str(copy)))
+        assert copy.read_bytes() == large
+
         assert server.http.delete(job).status_code == 204
         assert not stored()
         server.python("from inference.jobs.lifecycle import prune; prune()")
