@@ -47,17 +47,6 @@ def rounded_inputs(examples: Sequence[Example], names: Iterable[str]) -> list[st
     ]
 
 
-def check_inferred_precision(version: Version) -> None:
-    """Raise InvalidConfig if a version has an input that was inferred as FP32, and is too large."""
-    if INFERRED_INPUTS in version.findings.notes:
-        narrow = [s.name for s in version.config.signature.inputs if s.datatype == "FP32"]
-        for name in rounded_inputs(version.config.examples, narrow):
-            raise InvalidConfig(
-                f"{name!r} was inferred as FP32, which rounds its example's value; register the "
-                "model again, or declare the datatype"
-            )
-
-
 def check_examples(executor: Runner, examples: Sequence[Example]) -> None:
     """Raise BatchlineError, naming the example, unless each one runs and gives its outputs."""
     for index, example in enumerate(examples):

@@ -6,6 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from traceback import extract_tb
 
+from msgspec.structs import replace
+
 from batchline.core.batchifiers import item_signature
 from batchline.core.config import RAW
 from batchline.core.errors import BatchlineError, Forbidden, InvalidConfig
@@ -17,7 +19,13 @@ from batchline.core.translator import Translator
 from batchline.core.versions import Version
 from batchline.translators import make_translator, translator_is_code
 from workers.activation import correct_translator
-from workers.examples import check_examples, check_inferred_precision, example_items
+from workers.examples import (
+    INFERRED_INPUTS,
+    check_examples,
+    difference,
+    example_items,
+    rounded_inputs,
+)
 from workers.execute import BrokenProcess, Executor
 from workers.runtimes.base import BuiltIn
 from workers.seeds import seeded_item
@@ -29,13 +37,14 @@ def load_version(version: Version, path: Path, device: str) -> Executor:
     Raises BatchlineError if it cannot be loaded. What the warm-up gives is not judged here.
     """
     config = version.config
-    check_inferred_precision(version)
     with explained(path):
         runtime = make_runtime(version, path)
         runtime.load(path, device)
         translator, _ = load_translator(version, path)
     executor = Executor(version, runtime, translator, device)
     correct_translator(executor, device)
+    if INFERRED_INPUTS in version.findings.notes:
+        _check_precision(executor, device)
     if runtime.doubt:
         _check_in_doubt(executor, runtime.doubt)
     elif config.examples:
@@ -98,6 +107,33 @@ def explained(path: Path) -> Iterator[None]:
         if isinstance(error, SystemExit):
             cause = f"the model exited with status {error.code!r}"
         raise InvalidConfig(f"loading failed: {cause[:2000]}", place) from error
+
+
+def _check_precision(executor: Executor, device: str) -> None:
+    """Raise InvalidConfig if an input that was inferred as FP32 changes an example's answer."""
+    version, config = executor.version, executor.version.config
+    inputs = config.signature.inputs
+    names = rounded_inputs(config.examples, [s.name for s in inputs if s.datatype == "FP32"])
+    if not names or executor.translator:
+        return
+    wide = tuple(replace(s, datatype="FP64") if s.name in names else s for s in inputs)
+    config = replace(config, signature=replace(config.signature, inputs=wide))
+    findings = replace(version.findings, caller_signature=item_signature(config))
+    exact = Executor(
+        replace(version, config=config, findings=findings), executor.runtime, None, device
+    )
+    answers = [
+        each.run(example_items(each.version.signature, config.examples).blocks).rows()
+        for each in (exact, executor)
+    ]
+    for right, served in zip(*answers, strict=True):
+        if not (isinstance(right, dict) and isinstance(served, dict)):
+            continue
+        if any(difference(array, served.get(name), 1e-3) for name, array in right.items()):
+            raise InvalidConfig(
+                f"{names[0]!r} was inferred as FP32, which changes its example's answer; "
+                "register the model again, or declare the datatype"
+            )
 
 
 def _check_in_doubt(executor: Executor, doubt: str) -> None:

@@ -81,7 +81,7 @@ class Registrar:
                     epoch, followed = latest, set(loaded)
                     # Each loads its model a second time, so they take turns.
                     for row in self._retests:
-                        if not self._jobs:
+                        if not self._jobs and row.leased_until <= timezone.now():
                             self._start(self._retest, row)
             except (*_OUTAGES, *REDIS_ERRORS) as error:
                 logger.debug("could not read the registry: %s", error)

@@ -76,9 +76,11 @@ class Version(msgspec.Struct, frozen=True, dict=True):
     def axis_in_doubt(self) -> bool:
         """Whether the model's rows affect each other, and nothing says that they are items.
 
-        Its first axis may count time steps. Registration then leaves the batchifier unset.
+        Its first axis may count time steps. Registration then leaves the batchifier unset, as it
+        does until batching has been tested.
         """
-        return self.config.batchifier is None and bool(self.findings.runs_alone)
+        tested = self.findings.untested_with is None
+        return self.config.batchifier is None and tested and bool(self.findings.runs_alone)
 
     @cached_property
     def mixes_keys(self) -> bool:

@@ -30,7 +30,8 @@ from batchline.store.settlements import Settlement, Work
 CLAIM_BYTES = 64 * 2**20
 # How often large results may fail to reach a Redis that answers everything else.
 _MAX_TRIES = 3
-_UNDELIVERED = InvalidOutput("the result is too large to be sent to Redis in time")
+_UNDELIVERED = InvalidOutput("the result is too large to be sent to Redis")
+_NO_ROOM = InvalidOutput("the result is too large for the memory that Redis has left")
 
 
 class Unregistered(Exception):
@@ -161,13 +162,12 @@ class Claims:
         try:
             settlement.send_ahead(self._line.exchange)
         except redis.exceptions.OutOfMemoryError:
-            settlement.give_up(Unavailable("Redis is out of memory"))
-        except redis.ResponseError:
-            # It would refuse small results too, as a replica or with a full disk.
-            raise
+            # A job would send its items again, for ever if their results can never fit.
+            waits = settlement.queue.endswith(":live")
+            settlement.give_up(Unavailable("Redis is out of memory") if waits else _NO_ROOM)
         except REDIS_ERRORS:
-            # A try does not count while Redis is away.
-            self._line.exchange((b"PING",))
+            # A try does not count while Redis takes no write at all.
+            self._line.exchange((b"DEL", keys.blob("none")))
             self._failed_tries += 1
             if self._failed_tries < _MAX_TRIES:
                 raise

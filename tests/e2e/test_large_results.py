@@ -1,13 +1,14 @@
 """Large inputs and results reach their callers, and hold up nobody else."""
 
 import io
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 import redis
 
 import batchline
+from batchline.core.errors import RetryLater
 from batchline.core.items import Block
 from batchline.store import keys, messages
 from batchline.store.claims import Claims
@@ -90,8 +91,8 @@ def test_a_stored_request_keeps_no_more_than_the_limit(site):
     assert f"larger than {500 * MIB} bytes" in result["error"]["message"]
 
 
-def large_settlement():
-    settlement = Settlement("uid:live")
+def large_settlement(lane="live"):
+    settlement = Settlement(keys.queue_name("uid", lane))
     work = Work("request", "address", Block([0], {}), (), 0, 0, False, "key")
     settlement.succeed(work, [0], {"y": numbers(1, 9)})
     return settlement
@@ -117,12 +118,38 @@ def test_results_that_never_get_through_become_errors(redis_client, monkeypatch)
     assert "too large to be sent" in delivered_error(redis_client).message
 
 
-def test_a_full_redis_gets_an_error_in_place_of_a_large_reply(redis_client):
-    limit = redis_client.config_get("maxmemory")["maxmemory"]
-    redis_client.config_set("maxmemory", 1)
+@contextmanager
+def configured(client, name, value):
+    usual = client.config_get(name)[name]
+    client.config_set(name, value)
     try:
-        with closing(Claims(redis_client, "worker", "default")) as claims:
-            claims.settle(large_settlement())
+        with closing(Claims(client, "worker", "default")) as claims:
+            yield claims
     finally:
-        redis_client.config_set("maxmemory", limit)
-    assert delivered_error(redis_client).code == "unavailable"
+        client.config_set(name, usual)
+
+
+def test_results_longer_than_redis_allows_become_errors(redis_client):
+    settlement = large_settlement()
+    with configured(redis_client, "proto-max-bulk-len", 5 * MIB) as claims:
+        for _ in range(2):
+            with pytest.raises(redis.ResponseError):
+                claims.settle(settlement)
+        claims.settle(settlement)
+    assert "too large to be sent" in delivered_error(redis_client).message
+
+
+def test_results_are_kept_while_redis_takes_no_writes(redis_client):
+    settlement = large_settlement()
+    with configured(redis_client, "min-replicas-to-write", 1) as claims:
+        for _ in range(5):
+            with pytest.raises(redis.ResponseError):
+                claims.settle(settlement)
+    assert settlement.is_large
+
+
+@pytest.mark.parametrize(("lane", "again"), [("live", True), ("background", False)])
+def test_a_full_redis_gets_an_error_in_place_of_a_large_reply(redis_client, lane, again):
+    with configured(redis_client, "maxmemory", 1) as claims:
+        claims.settle(large_settlement(lane))
+    assert isinstance(delivered_error(redis_client), RetryLater) == again

@@ -94,8 +94,9 @@ def test_short_request_overtakes_a_long_one(stack, letters):
         assert next(events)["event"] == "token"
 
 
-def test_hanging_up_frees_the_only_place_while_other_versions_run(stack, letters):
-    single = register_letters(stack, "letters-single", batching={"max_items": 1})
+@pytest.mark.parametrize(("option", "value"), [("max_items", 1), ("across_keys", False)])
+def test_hanging_up_frees_the_only_place_while_other_versions_run(stack, letters, option, value):
+    single = register_letters(stack, f"letters-{option}", batching={option: value})
     with streaming(stack, single, "slow", max_new_tokens=ENDLESS) as events:
         next(events)
         assert stack.predict(single, {"prompt": "a$"}, timeout_ms=500).status_code == 504

@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 from onnx import helper
 
+from batchline.core.config import Example
 from batchline.core.errors import BatchlineError, Cancelled
 from tests.support.inspected import inspected, loaded, pending
 from tests.support.models import (
@@ -22,7 +23,7 @@ from tests.support.models import (
     tensor,
 )
 from workers.examples import INFERRED_INPUTS
-from workers.inspection import inspect_version
+from workers.inspection import inspect_version, retest_version
 
 HOLD = (
     "(path.parent / 'pid').write_text(f'{os.getpid()} '); import re; re.match('(a+)+b', 'a' * 99)"
@@ -145,16 +146,63 @@ def test_keys_share_a_batch_unless_it_runs_its_owners_code(tmp_path, source, acr
 
 
 @pytest.mark.parametrize(
-    ("batchifier", "in_doubt"), [(None, True), ("stack", False), ("none", False)]
+    ("axis", "batchifier", "in_doubt"),
+    [
+        ("time", None, True),
+        ("time", "stack", False),
+        ("time", "none", False),
+        ("Batch", None, False),
+    ],
 )
 def test_a_graph_whose_rows_affect_each_other_is_not_assumed_to_batch(
-    tmp_path, batchifier, in_doubt
+    tmp_path, axis, batchifier, in_doubt
 ):
     nodes = [helper.make_node("CumSum", ["x", "axis"], ["y"])]
-    edges = [edge("x", shape=["time", 1])], [edge("y", shape=["time", 1])]
+    edges = [edge("x", shape=[axis, 1])], [edge("y", shape=[axis, 1])]
     file = save_onnx(tmp_path, onnx_graph(nodes, *edges, {"axis": np.int64(0)}))
     version = loaded(file, {"batchifier": batchifier}).version
     assert (version.max_items, version.axis_in_doubt) == (1, in_doubt)
+
+
+def test_a_later_test_can_put_the_first_axis_in_doubt(tmp_path):
+    nodes = [
+        helper.make_node("Gather", ["table", "x"], ["rows"]),
+        helper.make_node("CumSum", ["rows", "axis"], ["y"]),
+    ]
+    edges = [edge("x", "INT64", ["time"])], [edge("y", shape=["time"])]
+    constants = {"axis": np.int64(0), "table": np.float32([5])}
+    file = save_onnx(tmp_path, onnx_graph(nodes, *edges, constants))
+    inputs = [{"name": "x", "datatype": "INT64", "shape": [], "min": -1}]
+    version = loaded(file, {"signature": {"inputs": inputs}}).version
+    assert version.findings.untested_with
+    assert not version.axis_in_doubt
+    examples = (Example({"x": 0}), Example({"x": -1}))
+    version = replace(version, config=replace(version.config, examples=examples))
+    found = retest_version(version, tmp_path, "cpu", lambda: True)
+    assert replace(version, findings=found).axis_in_doubt
+
+
+@pytest.mark.parametrize(
+    ("other", "value", "neighbours"),
+    [
+        ({"datatype": "FP32", "optional": True}, 1, "x"),
+        ({"datatype": "STRING"}, "a", 'x[inputs["w"] == "a"]'),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
+def test_a_fill_from_the_batch_is_found_beside_other_inputs(tmp_path, other, value, neighbours):
+    python_model(tmp_path, f'return {{"y": np.where(np.isnan(x), np.nanmean({neighbours}), x)}}')
+    given = config(examples=[{"inputs": {"x": x, "w": value}} for x in (3, 4)])
+    given["signature"]["inputs"].append({"name": "w", "shape": [], **other})
+    assert "when a value is missing" in loaded(tmp_path, given).findings.runs_alone
+
+
+def test_a_later_test_that_fails_is_recorded(tmp_path):
+    version = loaded(python_model(tmp_path), config()).version
+    python_model(tmp_path, load='raise batchline.InvalidInput("no licence")')
+    found = retest_version(version, tmp_path, "cpu", lambda: True)
+    assert "no licence" in found.runs_alone
+    assert found.untested_with
 
 
 def test_a_model_that_rejects_seeds_runs_alone_and_does_not_fail(tmp_path):
@@ -180,14 +228,23 @@ def test_inferred_numbers_keep_their_precision(tmp_path, result):
     assert version.run(item, {"x": 0, "end": 1700000030.5}) == [{"y": 30}, {"y": 1700000030.5}]
 
 
-def test_a_stored_version_whose_inferred_input_is_rounded_does_not_load(tmp_path):
-    stored = loaded(python_model(tmp_path), config(examples=[{"inputs": {"x": 1700000000.5}}]))
-    stored.executor()
-    stored.version = replace(
-        stored.version, findings=replace(stored.findings, notes=(INFERRED_INPUTS,))
-    )
+def inferred_as_fp32(folder, predict):
+    examples = [{"inputs": {"x": 1700000030.5}}]
+    stored = loaded(python_model(folder, predict), config(examples=examples))
+    findings = replace(stored.findings, notes=(INFERRED_INPUTS,))
+    stored.version = replace(stored.version, findings=findings)
+    return stored
+
+
+def test_a_stored_version_whose_inferred_input_changes_its_answer_does_not_load(tmp_path):
     with pytest.raises(BatchlineError, match=r"'x' was inferred as FP32.*register the model again"):
-        stored.executor()
+        inferred_as_fp32(tmp_path, 'return {"y": x - 1700000000}').executor()
+
+
+@pytest.mark.parametrize("first", ["pass", "assert x.dtype == np.float32"])
+def test_a_stored_version_whose_rounded_input_does_no_harm_serves(tmp_path, first):
+    stored = inferred_as_fp32(tmp_path, f'{first}; return {{"y": x / 2}}')
+    assert stored.run({"x": 3}) == [{"y": 1.5}]
 
 
 def test_a_model_that_takes_only_fp32_gets_it_unless_that_rounds_the_example(tmp_path):

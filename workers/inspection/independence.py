@@ -16,14 +16,14 @@ from batchline.core.tensors import FLOATS, Array, Tensors, datatype_of, object_a
 from batchline.core.versions import Findings
 from workers.examples import examples_digest
 from workers.execute import Executor
-from workers.inspection.odd_values import Change, changed, extreme, missing, only
+from workers.inspection.odd_values import changed, extreme, missing, only
 from workers.inspection.tolerance import beyond_rounding, tolerance_for
 from workers.seeds import LONG, SHORT, seeded_item
 
 # An item, and the outputs that it gave alone.
 Tried = tuple[Block, Tensors]
 
-# How many inputs are left missing one at a time, when the model refuses all of them missing.
+# How many inputs are left missing one at a time, besides all of them at once.
 _MAX_SINGLE_GAPS = 16
 # A model that hangs on an odd value is given up after this long, plus a multiple of its usual time.
 _ODD_SECONDS, _ODD_FACTOR = 5, 20
@@ -162,15 +162,15 @@ class Trials:
         """Say how a missing or an extreme value makes rows affect each other; "" if none does."""
         usual, alone = first
         signature = self._executor.version.signature
-        pending: list[tuple[str, Change]] = [
-            ("missing", missing),
+        gaps = [only(spec.name, missing) for spec in signature.inputs]
+        gaps = [gap for gap in gaps if changed(signature, usual, gap)][:_MAX_SINGLE_GAPS]
+        changes = [
+            *(("missing", gap) for gap in [missing, *(gaps if signature.inputs[1:] else ())]),
             ("very high", extreme(1, self._device)),
             ("very low", extreme(-1, self._device)),
         ]
-        while pending:
-            kind, change = pending.pop(0)
-            odd, expected = changed(signature, usual, change), None
-            if odd:
+        for kind, change in changes:
+            if odd := changed(signature, usual, change):
                 # Batches of one size are rounded alike, which matters with such values.
                 expected = self._run([odd] * 3)[1]
                 rows = self._run([usual, odd, usual])
@@ -180,10 +180,6 @@ class Trials:
                             f"its rows affect each other when a value is {kind}: "
                             f"in a batch, {difference}"
                         )
-            if change is missing and not isinstance(expected, dict) and signature.inputs[1:]:
-                gaps = [only(spec.name, missing) for spec in signature.inputs]
-                possible = [(kind, gap) for gap in gaps if changed(signature, usual, gap)]
-                pending += possible[:_MAX_SINGLE_GAPS]
         return ""
 
     def _changes(self, own: Row, row: Row) -> dict[str, str]:

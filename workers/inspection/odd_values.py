@@ -16,10 +16,12 @@ Change = Callable[[TensorSpec, Array], Array | None]
 
 def missing(spec: TensorSpec, usual: Array) -> Array | None:
     """What stands for a gap in this input, or its usual value if it can have none."""
-    if spec.nullable or spec.optional:
+    if spec.nullable:
         return None
     if spec.datatype in FLOATS and (spec.min, spec.max) == (None, None):
         return np.full(usual.shape, np.nan)
+    if spec.optional:
+        return None
     if spec.datatype == "STRING":
         return object_array([""] * usual.size, usual.shape)
     return usual

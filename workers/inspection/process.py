@@ -15,7 +15,7 @@ from tempfile import TemporaryFile
 import msgspec
 
 from batchline.core.config import Batching, VersionConfig
-from batchline.core.errors import BadRequest, Cancelled, InvalidConfig, error_from_code
+from batchline.core.errors import BatchlineError, Cancelled, InvalidConfig, error_from_code
 from batchline.core.versions import Findings, Version
 from workers.inspection.independence import untested
 from workers.inspection.messages import Calling, Outcome, Refusal, Report, Task
@@ -42,7 +42,9 @@ def retest_version(
     try:
         with _started(Task(version, str(path.absolute()), device, retest=True)) as child:
             return _await_outcome(child, version.config.batching, keep_going).findings
-    except BadRequest as error:
+    except Cancelled:
+        raise
+    except BatchlineError as error:
         return untested(version.findings, version.config, f"the test failed ({error!s:.300})")
 
 

@@ -36,7 +36,7 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     if generating := runtime.generating:
         version = replace(version, config=generating.complete(version.config))
     description = Description(notes=generating.notes) if generating else runtime.describe()
-    axis_guessed = not (version.config.batchifier or description.batchifier)
+    axis_known = version.config.batchifier or description.batchifier or description.names_batch_axis
     config, notes = _complete(version.config, runtime, description)
     translator, caller = load_translator(replace(version, config=config), path)
     findings = Findings(caller, declared.why_alone(config, description), notes=notes)
@@ -54,8 +54,12 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     def report(found: Findings, final: bool, rows_interact: bool) -> None:
         rolling = isinstance(generating, Rolling)
         found = replace(found, memory_bytes=footprint.measure(), rolling=rolling)
-        in_doubt = rows_interact and axis_guessed and _takes_tensors(config)
-        send(Outcome(replace(config, batchifier=None) if in_doubt else config, found, final))
+        if rolling:
+            # Its sequences have a cache each, whatever is found about its outputs.
+            found = replace(found, keys_apart="")
+        unproven = rows_interact or found.untested_with is not None
+        left_open = unproven and not axis_known and _takes_tensors(config)
+        send(Outcome(replace(config, batchifier=None) if left_open else config, found, final))
 
     _test_batching(executor, tried, device, send, report)
 

@@ -70,7 +70,7 @@ class RollingBatch:
     def follow(self, version: Version) -> None:
         """Its batching can be edited."""
         self.version = version
-        alone = version.findings.runs_alone
+        alone = version.findings.runs_alone or not version.mixes_keys
         self._scheduler.max_sequences = 1 if alone else version.config.batching.max_items
 
     def join(self, queue: str, entry: ClaimedEntry, refusal: BatchlineError | None) -> None:

@@ -52,6 +52,8 @@ class Description:
     batchifier: Choice | None = None
     examples: tuple[Example, ...] = ()
     runs_alone: str = ""
+    # Whether the artifact calls the first axis of its inputs the batch.
+    names_batch_axis: bool = False
     # The largest batch that the model takes, if it has a limit.
     max_items: int | None = None
     # Whether the model holds its owner's code, which no test can show to keep items apart.

@@ -87,7 +87,13 @@ class OnnxRuntime(BuiltIn):
                 notes.append(f"The output {tensor.name} is left out: it is not a plain tensor.")
         if not outputs:
             raise InvalidConfig("no output is a tensor of a supported datatype", self.model)
-        return Description(tuple(self._inputs), tuple(outputs), notes=tuple(notes))
+        first_axes = [str(edge.shape[:1]).lower() for edge in self._session.get_inputs()]
+        return Description(
+            tuple(self._inputs),
+            tuple(outputs),
+            names_batch_axis=all("batch" in axis for axis in first_axes),
+            notes=tuple(notes),
+        )
 
     def gives_probabilities(self, output: str) -> bool:
         return output in self._probabilities
