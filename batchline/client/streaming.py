@@ -20,6 +20,7 @@ class Token:
     token_id: int | None = None
     logprob: float | None = None
     finish_reason: str | None = None
+    reasoning: str = ""
 
 
 async def read_tokens(

@@ -54,6 +54,7 @@ def _token(id: str, piece: Piece) -> dict[str, Any]:
     fields = {
         "id": id,
         "text": piece.text,
+        "reasoning": piece.reasoning or None,
         "token_id": piece.token_id,
         "logprob": piece.logprob,
         "finish_reason": piece.finish_reason,

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from batchline import Client
 from tests.support.generation import openai_client
 
 CONFIG = {"runtime_options": {"protocol": "openai"}}
@@ -102,6 +103,9 @@ def test_reasoning_is_passed_on_under_both_names(own, key):
         assert not hasattr(again.choices[0].message, key)
     (result,) = own.predict("lenient", {"messages": [["user", key]]}).json()["results"]
     assert result["outputs"]["reasoning"] == "Let me think."
+    with Client(own.url, own.key) as client:
+        tokens = client.stream("lenient", {"messages": [["user", key]]})
+        assert "".join(token.reasoning for token in tokens) == "Let me think."
 
 
 def test_connection_that_the_server_closes_is_retried_a_bounded_number_of_times(own, server):
