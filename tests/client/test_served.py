@@ -272,11 +272,11 @@ def test_a_job_goes_from_its_upload_to_its_deletion(client, linear, tmp_path):
 
 
 def test_the_examples_in_the_docs_run(stack, manager, writer, tmp_path, monkeypatch, capsys):
-    shutil.copy(ROOT / "batchline" / "demo" / "model" / "iris.onnx", tmp_path)
+    demo = shutil.copytree(ROOT / "batchline" / "demo", tmp_path / "batchline" / "demo")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BATCHLINE_URL", stack.url)
     monkeypatch.setenv("BATCHLINE_API_KEY", stack.manage_key)
-    manager.register("iris-demo", "iris.onnx")
+    manager.register("iris-demo", demo / "model", config=demo / "config.yaml")
     page = (ROOT / "docs" / "howto" / "python-client.md").read_text()
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
