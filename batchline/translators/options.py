@@ -154,7 +154,7 @@ class TextEmbeddingOptions(TextOptions, frozen=True):
 class RerankingOptions(TextOptions, frozen=True):
     activation: Annotated[
         Literal["sigmoid", "none"] | None,
-        Meta(description="Applied to the score. Default: from the files, else sigmoid"),
+        Meta(description="Applied to the score. Default: decided at registration"),
     ] = None
 
 

@@ -10,7 +10,7 @@ from batchline.core.translator import Item
 from batchline.translators.built_in import BuiltInTranslator
 from batchline.translators.model import bad_option, choose_output, listed, read_model_config
 from batchline.translators.options import RerankingOptions, TextClassificationOptions
-from batchline.translators.scores import TopLabels, activate
+from batchline.translators.scores import Classes, TopLabels
 from batchline.translators.sentence_files import read_sentence_model
 from batchline.translators.sentence_modules import check_no_steps, list_modules
 from batchline.translators.tokens import Tokens
@@ -79,7 +79,10 @@ class Reranking(Texts):
         if self._output.name == "logits":
             check_no_steps(path)
         self.prompt = read_sentence_model(path).prompt
-        self._activation = self.options.activation or _reranking_activation(saved_activation(path))
+        activation = self.options.activation or _reranking_activation(saved_activation(path))
+        self.classes = self._score = Classes(
+            self._output, (), activation, for_logits=activation, raw=True
+        )
         return self.take_texts(path, model, (TensorSpec("score", "FP32", ()),))
 
     def check_declared(self) -> None:
@@ -96,7 +99,7 @@ class Reranking(Texts):
         score = outputs[self._output.name]
         if score.size != 1:
             raise InvalidOutput(f"expected one score, got {score.size}", self._output.name)
-        return {"score": activate(score.ravel(), self._activation).reshape(())}
+        return {"score": self._score.scores(outputs).reshape(())}
 
 
 def saved_activation(folder: Path) -> str | None:

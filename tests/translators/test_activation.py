@@ -5,6 +5,7 @@ from base64 import b64encode
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from onnx import TensorProto
 from onnx.helper import make_node
 
 from batchline.core.config import Choice
@@ -12,6 +13,7 @@ from batchline.core.errors import InvalidConfig
 from tests.support.inspected import inspected, loaded
 from tests.support.models import edge, onnx_graph, python_model, save_onnx, tensor
 from tests.translators.test_served import png
+from tests.translators.test_texts import WORDS, write
 
 RED = {"image": png("red")}
 LOGITS = np.array([7.0, 0, 0])
@@ -72,6 +74,34 @@ def test_activation_in_doubt_must_be_declared(tmp_path):
     declared = classifier(file, activation="none")
     np.testing.assert_allclose(declared.run(RED)[0]["scores"], SIGMOID, rtol=1e-5)
     assert stored_without_activation(declared).run(RED)[0]["labels"][0] == "red"
+
+
+@pytest.mark.parametrize(("last_step", "output"), [("Identity", "output"), ("Sigmoid", "logits")])
+def test_table_gives_probabilities_whatever_the_output_is_named(tmp_path, last_step, output):
+    nodes = [make_node("Add", ["x", "two"], ["sum"]), make_node(last_step, ["sum"], [output])]
+    ends = [edge("x", shape=["batch", 1])], [edge(output, shape=["batch", 1])]
+    file = save_onnx(tmp_path, onnx_graph(nodes, *ends, {"two": np.float32(2)}))
+    model = loaded(file, {"translator": {"name": "table", "options": {"labels": ["no", "yes"]}}})
+    yes = 1 / (1 + np.exp(-3))
+    for row in (*model.run({"x": 1}), *stored_without_activation(model).run({"x": 1})):
+        np.testing.assert_allclose(row["probabilities"], [1 - yes, yes], rtol=1e-5)
+
+
+@pytest.mark.parametrize("last_step", ["Identity", "Sigmoid"])
+def test_rerankers_sigmoid_is_applied_once(tmp_path, last_step):
+    nodes = [
+        make_node("Cast", ["attention_mask"], ["ones"], to=TensorProto.FLOAT),
+        make_node("ReduceSum", ["ones", "axes"], ["tokens"]),
+        make_node(last_step, ["tokens"], ["logits"]),
+    ]
+    names = ("input_ids", "attention_mask")
+    inputs = [edge(name, "INT64", ["batch", "length"]) for name in names]
+    graph = onnx_graph(nodes, inputs, [edge("logits", shape=["batch", 1])], {"axes": [1]})
+    write(tmp_path, {"vocab.txt": "\n".join(WORDS), "tokenizer_config.json": {"max_len": 99}})
+    model = loaded(save_onnx(tmp_path, graph), {"translator": "reranking"})
+    pair = {"query": "good", "text": "bad"}
+    for row in (*model.run(pair), *stored_without_activation(model).run(pair)):
+        assert row["score"] == pytest.approx(1 / (1 + np.exp(-5)))
 
 
 def test_labels_are_the_classes_of_the_signature(tmp_path):
