@@ -5,18 +5,17 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from batchline.core.checks import listed
+from batchline.core.config import RAW
 from batchline.core.parameters import ParameterSpec
 from batchline.core.signature import Signature, TensorSpec
 from batchline.core.versions import Version
-
-_CLASSES_NOTE = "The columns of probabilities are the classes "
 
 
 def breaking_changes(old: Version, new: Version) -> list[str]:
     """A sentence for each way in which a call that `old` takes, or its reply, stops fitting."""
     before, after = old.signature, new.signature
     changes = [*_inputs(before, after), *_outputs(before, after), *_parameters(before, after)]
-    changes += _noted_classes(old, after)
+    changes += _unlisted_classes(old, after)
     if old.whole_tensors != new.whole_tensors:
         verb = "no longer counts" if new.whole_tensors else "now counts"
         changes.append(f"the first axis {verb} items on the tensor protocols")
@@ -61,13 +60,19 @@ def _outputs(before: Signature, after: Signature) -> Iterator[str]:
             yield f"the output {new.name} {_change('classes', old.classes, new.classes)}"
 
 
-def _noted_classes(old: Version, after: Signature) -> Iterator[str]:
-    """A stored scikit-learn version may list its first hundred classes in a note alone."""
-    noted = [note for note in old.findings.notes if note.startswith(_CLASSES_NOTE)]
+def _unlisted_classes(old: Version, after: Signature) -> Iterator[str]:
+    """A stored version may have its classes only as its translator's labels, or in a note."""
+    unlisted = {spec.name: spec for spec in old.signature.outputs if not spec.classes}
+    labels = (old.config.translator or RAW).options.get("labels")
     for new in after.outputs:
-        if noted and new.name == "probabilities" and new.classes:
-            was = noted[0].removeprefix(_CLASSES_NOTE).removesuffix(".")
-            if was != ", ".join(map(str, new.classes[:100])):
+        if not (new.classes and new.name in unlisted):
+            continue
+        start = f"The columns of {unlisted[new.name].model_name} are the classes "
+        noted = [note[len(start) : -1] for note in old.findings.notes if note.startswith(start)]
+        # A note may end after a hundred classes.
+        same = [", ".join(map(str, new.classes[:end])) for end in (100, None)]
+        for was in [", ".join(map(str, labels))] if isinstance(labels, list | tuple) else noted:
+            if was and was not in same:
                 yield f"the output {new.name} {_change('classes', was.split(', '), new.classes)}"
 
 

@@ -2,21 +2,21 @@
 
 import pytest
 
-from batchline.core.config import VersionConfig, parse_config
+from batchline.core.config import parse_config
 from batchline.core.versions import Findings, Version
 from registry.compatibility import breaking_changes
 from tests.management.ways import Refused
 from tests.support.models import tensor
 
 
-def signature(classes=(), **row):
-    outputs = [tensor("probabilities", shape=[2], classes=classes)]
+def signature(classes=(), output="probabilities", **row):
+    outputs = [tensor(output, shape=[2], classes=classes)]
     return {"inputs": [tensor("x", shape=[2]) | row], "outputs": outputs}
 
 
-def version(*notes, **parts):
+def version(*notes, config=None, **parts):
     parsed = parse_config({"signature": signature(**parts)}).signature
-    return Version("", "m", 1, VersionConfig(), Findings(parsed, notes=notes))
+    return Version("", "m", 1, parse_config(config), Findings(parsed, notes=notes))
 
 
 def test_alias_does_not_move_to_a_version_with_other_classes(cli, ready):
@@ -26,8 +26,17 @@ def test_alias_does_not_move_to_a_version_with_other_classes(cli, ready):
         cli("alias", "set", "m", "live", 2)
 
 
-def test_classes_that_a_stored_version_has_only_in_its_note_count():
-    stored = version("The columns of probabilities are the classes fraud, ok.")
+@pytest.mark.parametrize("output", ["probabilities", "output_probability"])
+def test_classes_that_a_stored_version_has_only_in_its_note_count(output):
+    stored = version(f"The columns of {output} are the classes fraud, ok.", output=output)
+    assert breaking_changes(stored, version(classes=["fraud", "ok"], output=output)) == []
+    (change,) = breaking_changes(stored, version(classes=["clean", "fraud"], output=output))
+    assert "had the classes fraud, ok" in change
+
+
+def test_labels_of_a_stored_versions_translator_are_its_classes():
+    config = {"translator": {"name": "table", "options": {"labels": ["fraud", "ok"]}}}
+    stored = version("The columns of probabilities are the classes 0, 1.", config=config)
     assert breaking_changes(stored, version(classes=["fraud", "ok"])) == []
     (change,) = breaking_changes(stored, version(classes=["clean", "fraud"]))
     assert "had the classes fraud, ok" in change
