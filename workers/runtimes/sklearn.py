@@ -70,10 +70,8 @@ class SklearnRuntime(BuiltIn):
             # Both outputs share one pass through the transformers, which is most of the time.
             model, data = model[-1], model[:-1].transform(data)
         outputs = {name: _dense(getattr(model, methods[name])(data)) for name in wanted}
-        # With several labels an item, each has a probability of its own.
-        if self.doubt and "probabilities" in outputs and outputs["label"].ndim == 1:
-            if not np.allclose(outputs["probabilities"].sum(axis=1), 1, atol=1e-4):
-                raise ModelError(self.doubt)
+        if self.doubt and not _sum_to_one(outputs):
+            raise ModelError(self.doubt)
         return outputs
 
     def gives_probabilities(self, output: str) -> bool:
@@ -236,6 +234,13 @@ def _first_step(model: Any) -> Any:
 def _as_batch(row: Mapping[str, Any], datatypes: Mapping[str, Datatype]) -> Tensors:
     given = [name for name in datatypes if row.get(name) is not None]
     return {name: np.array([row[name]], DTYPES[datatypes[name]]) for name in given}
+
+
+def _sum_to_one(outputs: Tensors) -> bool:
+    # With several labels an item, each has a probability of its own.
+    if "probabilities" not in outputs or outputs["label"].ndim > 1:
+        return True
+    return bool(np.allclose(outputs["probabilities"].sum(axis=1), 1, atol=1e-4))
 
 
 def _dense(result: Any) -> Array:

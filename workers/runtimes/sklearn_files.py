@@ -5,7 +5,6 @@ import pickle
 import re
 from collections.abc import Callable
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 from zipfile import is_zipfile
 
@@ -114,7 +113,7 @@ def _visit(estimator: Any, check: Callable[[Any], None]) -> None:
 
 
 def _refuse_own_code(part: Any) -> None:
-    module = (part if isinstance(part, type | FunctionType) else type(part)).__module__
+    module = getattr(part, "__module__", None) or type(part).__module__
     if module.partition(".")[0] not in _LIBRARIES:
         raise InvalidConfig(f"it holds code from {module}")
 

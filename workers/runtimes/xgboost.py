@@ -45,7 +45,7 @@ class XgboostRuntime(BoosterRuntime):
         features = choose_features(booster.feature_names or (), booster.num_features(), self.config)
         found = categories.of_xgboost(booster, features.names, self.config)
         self.features = features.with_categories(found, self.config)
-        # XGBoost trains only on classes that count from 0. Its releases that took others saved them.
+        # XGBoost trains only on classes that count from 0. Releases that took others saved them.
         classes = _saved_classes(wrapper) or range(int(sizes["num_class"]) or 2)
         self.name_classes(classes if self.classifies else ())
 
