@@ -208,6 +208,7 @@ def test_other_mlflow_flavours_run_through_mlflow(tmp_path, flavors):
         ({"inputs": [{"name": "when", "type": "datetime"}]}, "'datetime' of 'when'"),
         ({"params": [{"name": "k", "type": "long"}]}, "signature.params"),
         ({"flavors": {"onnx": {"data": "m.onnx", "onnx_session_options": {"a": 1}}}}, "_options"),
+        ({"flavors": {"sklearn": {"pickled_model": "m.skops", "new": 1}}}, "sklearn.new"),
         ({"inputs": {"not": "a list"}}, "not an MLflow model"),
         ({"example": {"columns": ["a"], "data": [3]}}, "the input example: cannot be read"),
     ],
@@ -215,3 +216,30 @@ def test_other_mlflow_flavours_run_through_mlflow(tmp_path, flavors):
 def test_mlflow_setting_that_cannot_be_honoured_is_named(tmp_path, settings, message):
     with pytest.raises(BatchlineError, match=message):
         prepared(mlflow(tmp_path, **settings))
+
+
+def text_model(folder, flavor=(), function=(), files=()):
+    flavors = {"transformers": {"task": "text-generation", **dict(flavor)}}
+    mlflow(folder, flavors | {"python_function": dict(function)})
+    names = ("model/config.json", "model/model.safetensors", "components/tokenizer/tokenizer.json")
+    return write_files(folder, dict.fromkeys((*names, *files), "{}"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"flavor": {"prompt_template": "Q: {prompt}"}}, "transformers.prompt_template"),
+        ({"flavor": {"task": "summarization"}}, "the task summarization"),
+        ({"function": {"config": {"device": 0, "num_beams": 4}}}, "model_config.num_beams"),
+        ({"files": ["peft/adapter_model.safetensors"]}, "peft/"),
+    ],
+)
+def test_mlflow_text_model_is_never_served_without_what_was_added(tmp_path, settings, named):
+    with pytest.raises(BatchlineError, match=f"cannot honour {named}; set runtime: mlflow"):
+        prepared(text_model(tmp_path, **settings))
+    assert prepared(tmp_path, config={"runtime": "mlflow"})[1].runtime == "mlflow"
+
+
+def test_mlflow_text_model_with_nothing_added_brings_its_files(tmp_path):
+    files, _ = prepared(text_model(tmp_path, function={"config": {"batch_size": 4}}))
+    assert files.keys() == {"config.json", "model.safetensors", "tokenizer.json"}

@@ -1,8 +1,14 @@
+from copy import copy
+
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
-from batchline.core.errors import InvalidConfig
+from batchline.core.errors import BatchlineError, InvalidConfig
 from tests.support.executors import executor_for, run, specs
+from tests.support.inspected import loaded
+from tests.support.models import edge, onnx_graph, save_onnx
+from tests.translators.test_activation import stored_without_activation
 
 COLUMNS = [
     "age",
@@ -81,3 +87,39 @@ def test_model_with_an_input_a_column_gets_scalars_and_gives_labels():
 def test_columns_that_cannot_work_are_named(columns, spec, message):
     with pytest.raises(InvalidConfig, match=message):
         echo(columns, spec)
+
+
+def classifier(folder, output, steps, width, **options):
+    """A graph whose logits are its inputs, followed by `steps`, under the `table` translator."""
+    names = ["x", *(f"step{n}" for n in range(len(steps)))]
+    nodes = [make_node(step, [names[n]], [names[n + 1]]) for n, step in enumerate(steps)]
+    nodes.append(make_node("Identity", [names[-1]], [output]))
+    ends = ([edge(name, shape=["batch", width])] for name in ("x", output))
+    options = {"columns": ["a", "b"][-width:], "labels": ["no", "yes"], **options}
+    config = {
+        "translator": {"name": "table", "options": options},
+        "examples": [{"inputs": dict.fromkeys(options["columns"], -2)}],
+    }
+    return loaded(save_onnx(folder, onnx_graph(nodes, *ends)), config)
+
+
+@pytest.mark.parametrize(
+    ("output", "steps", "row"),
+    [
+        ("output", [], {"a": -2, "b": 3}),
+        ("output", [], {"b": 5}),
+        ("logits", ["Softmax"], {"a": -2, "b": 3}),
+        ("logits", ["Sigmoid"], {"b": 5}),
+    ],
+)
+def test_logits_become_probabilities_once_whatever_their_name(tmp_path, output, steps, row):
+    model = classifier(tmp_path, output, steps, len(row))
+    for version in (model, stored_without_activation(copy(model))):
+        (result,) = version.run(row)
+        np.testing.assert_allclose(result["probabilities"], [0.0066929, 0.9933071], atol=1e-6)
+    assert model.version.signature.outputs[1].classes == ("no", "yes")
+
+
+def test_number_outside_0_to_1_is_never_given_as_a_probability(tmp_path):
+    with pytest.raises(BatchlineError, match=r"not probabilities.*activation: softmax"):
+        classifier(tmp_path, "output", [], 2, activation="none")
