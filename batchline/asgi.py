@@ -11,8 +11,9 @@ from django.core.asgi import get_asgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "batchline.settings")
 _django: Any = get_asgi_application()
 
+from batchline.core.reservations import Reservation  # noqa: E402
 from inference import control  # noqa: E402
-from inference.http.edge import CACHED_PATH_LENGTH, Receive, Request, Scope, Send, find_route  # noqa: E402
+from inference.http.edge import CACHED_PATH_LENGTH, MEMORY, Receive, Request, Scope, Send, find_route  # noqa: E402
 from inference.http.front import guard  # noqa: E402
 from inference.hub import hub  # noqa: E402
 from inference.pipelines.stored import driver  # noqa: E402
@@ -30,11 +31,14 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
         await _live(receive, send)
     elif scope["type"] == "http":
         find = _remembered_route if len(scope["path"]) <= CACHED_PATH_LENGTH else _find_route
-        if found := find(scope["method"], scope["path"]):
-            reply = await found[0].respond(Request(scope, receive, found[1]))
-            await reply.send(send)
-        else:
-            await guard(_django, scope, receive, send)
+        with Reservation(MEMORY) as reservation:
+            # The connection reads there how much it holds.
+            scope.setdefault("state", {})["reservation"] = reservation
+            if found := find(scope["method"], scope["path"]):
+                reply = await found[0].respond(Request(scope, receive, found[1]))
+                await reply.send(send)
+            else:
+                await guard(_django, scope, receive, send)
 
 
 async def _live(receive: Receive, send: Send) -> None:

@@ -1,6 +1,7 @@
 """Django's settings: the server's only reader of BATCHLINE_* variables."""
 
 import base64
+import ipaddress
 import os
 import re
 from typing import Any
@@ -47,6 +48,13 @@ def _flag(name: str) -> bool:
         return msgspec.convert(text, bool, strict=False)
     except msgspec.ValidationError:
         raise BatchlineError(f"expected 1 or 0, got {text!r}", f"BATCHLINE_{name}") from None
+
+
+def _networks(name: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+    try:
+        return [ipaddress.ip_network(text, strict=False) for text in _list(name)]
+    except ValueError as error:
+        raise BatchlineError(str(error), f"BATCHLINE_{name}") from None
 
 
 def _secrets(name: str) -> list[bytes]:
@@ -108,12 +116,14 @@ BATCHLINE_REDIS_URL = _text("REDIS_URL") or f"unix://{BATCHLINE_HOME.redis_socke
 BATCHLINE_RESULT_TTL_SECONDS = _count("RESULT_TTL_SECONDS", 24 * 3600)
 BATCHLINE_REQUEST_TIMEOUT_SECONDS = _count("REQUEST_TIMEOUT_SECONDS", 6 * 3600)
 BATCHLINE_STALE_SECONDS = _count("STALE_SECONDS", 300)
+BATCHLINE_SILENCE_SECONDS = _count("SILENCE_SECONDS", 60)
 
 BATCHLINE_ALLOW_CODE = _flag("ALLOW_CODE")
 BATCHLINE_ALLOWED_URLS = _list("ALLOWED_URLS")
 BATCHLINE_CALLBACK_URLS = _list("CALLBACK_URLS")
 BATCHLINE_CALLBACK_SECRETS = _secrets("CALLBACK_SECRETS")
 BATCHLINE_REMOTE_TOKENS = _list("REMOTE_TOKENS")
+BATCHLINE_TRUSTED_PROXIES = _networks("TRUSTED_PROXIES")
 BATCHLINE_TRACES_URL = _text("TRACES_URL")
 
 BATCHLINE_LIMITS = Limits(
@@ -121,6 +131,9 @@ BATCHLINE_LIMITS = Limits(
     max_items=_count("MAX_ITEMS", Limits.max_items),
     max_elements=_count("MAX_ELEMENTS", Limits.max_elements),
     max_depth=_count("MAX_DEPTH", Limits.max_depth),
+)
+BATCHLINE_BODY_MEMORY_BYTES = _count(
+    "BODY_MEMORY_BYTES", 8 * max(BATCHLINE_LIMITS.max_body_bytes, Limits.max_body_bytes)
 )
 BATCHLINE_MAX_UPLOAD_BYTES = _count("MAX_UPLOAD_BYTES", 32 * 2**30)
 BATCHLINE_MAX_UNPACKED_BYTES = _count("MAX_UNPACKED_BYTES", 64 * 2**30)

@@ -6,9 +6,10 @@ import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
+from django.conf import settings
 from msgspec.structs import replace
 
-from batchline.codecs.generation import check_generates, pieces_of
+from batchline.codecs.generation import EVENT_STREAM, check_generates, pieces_of
 from batchline.core.challengers import Challenged
 from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge
 from batchline.core.generation import STREAM_PARAMETER, Piece
@@ -25,6 +26,9 @@ from registry.api.errors import as_batchline_error
 
 MAX_STREAMED_ITEMS = 128
 
+# Readers of server-sent events skip a comment, as those of JSON Lines skip a space.
+_COMMENT = b": keep-alive\n\n"
+_CHUNKS_AHEAD = 16
 _EVENT_ID = re.compile(r"([0-9]{1,9})-([0-9a-f]{32})-([1-9][0-9]{0,8})")
 
 
@@ -118,7 +122,8 @@ class Stream:
         content_type: str,
         last_words: Callable[[BatchlineError], bytes],
     ) -> Reply:
-        """Waits for the first chunk, so that an early failure is raised and gets its own status."""
+        """Waits for the first chunk or keep-alive, so that an early failure gets its own status."""
+        chunks = kept_alive(chunks, _COMMENT if content_type == EVENT_STREAM else b" ")
         first = await anext(chunks, b"")
 
         async def body() -> AsyncGenerator[bytes, None]:
@@ -156,3 +161,41 @@ class Stream:
             )
         self._last = page[0]
         return page[1:]
+
+
+async def kept_alive(
+    chunks: AsyncGenerator[bytes, None], filler: bytes
+) -> AsyncGenerator[bytes, None]:
+    """The chunks, with `filler` in each long pause, since a balancer cuts a silent connection."""
+    loop, pause = asyncio.get_running_loop(), settings.BATCHLINE_SILENCE_SECONDS / 4
+    ready: asyncio.Queue[bytes | Exception | None] = asyncio.Queue(_CHUNKS_AHEAD)
+
+    async def pump() -> None:
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    await ready.put(chunk)
+        except Exception as error:
+            await ready.put(error)
+        else:
+            await ready.put(None)
+
+    def fill() -> None:
+        nonlocal timer
+        if (left := last + pause - loop.time()) < pause / 10:
+            left = pause
+            if ready.empty():
+                ready.put_nowait(filler)
+        timer = loop.call_later(left, fill)
+
+    last, timer = loop.time(), loop.call_later(pause, fill)
+    pumping = asyncio.create_task(pump())
+    try:
+        while (chunk := await ready.get()) is not None:
+            if isinstance(chunk, Exception):
+                raise chunk
+            last = loop.time()
+            yield chunk
+    finally:
+        timer.cancel()
+        pumping.cancel()

@@ -5,6 +5,7 @@ for that account. All others share allowances by address and by account.
 """
 
 import ipaddress
+import re
 import secrets
 import unicodedata
 from collections.abc import Callable
@@ -26,6 +27,7 @@ PER_ACCOUNT = 50
 _COOKIE = "batchline_browser"
 _COOKIE_AGE = timedelta(days=365)
 _REFUSED = "too_many_attempts"
+_WITH_PORT = re.compile(r"([0-9.]+):[0-9]+|\[(.+)\](?::[0-9]+)?")
 
 
 class LoginForm(AdminAuthenticationForm):
@@ -81,21 +83,45 @@ def _begin(request: HttpRequest, name: str) -> LoginAttempt:
         # A refused attempt tried no password, and does not prolong the wait.
         attempt.delete()
         message = f"Too many failed attempts. Try again in {WINDOW.seconds // 60} minutes."
+        if not browser and len(_forwarders(request)) > 1:
+            message += (
+                " They are counted by the last address in X-Forwarded-For. If that is a"
+                " balancer's, the server's owner must name it in BATCHLINE_TRUSTED_PROXIES."
+            )
         raise ValidationError(message, _REFUSED)
     return attempt
 
 
 def _network(request: HttpRequest) -> str:
     """The caller's address; for IPv6 its /64, which one subscriber has whole."""
-    address: str = request.META.get("REMOTE_ADDR", "")
-    if settings.SECURE_PROXY_SSL_HEADER:
-        # Only the last entry is the proxy's own word.
-        address = request.headers.get("X-Forwarded-For", address).rpartition(",")[2].strip()
+    entry = _forwarders(request)[-1]
+    address = _address(entry)
+    if isinstance(address, ipaddress.IPv6Address):
+        return str(ipaddress.IPv6Network((int(address), 64), strict=False))
+    return str(address or entry)
+
+
+def _forwarders(request: HttpRequest) -> list[str]:
+    """Who passed the request on, up to the trusted proxies. Only the last is a proxy's word."""
+    peer: str = request.META.get("REMOTE_ADDR", "")
+    if not settings.SECURE_PROXY_SSL_HEADER:
+        return [peer]
+    entries = [entry.strip() for entry in request.headers.get("X-Forwarded-For", peer).split(",")]
+    while len(entries) > 1 and (address := _address(entries[-1])):
+        if not any(address in network for network in settings.BATCHLINE_TRUSTED_PROXIES):
+            break
+        entries.pop()
+    return entries
+
+
+def _address(entry: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """Some balancers add the port, as in `192.0.2.7:5123` and `[2001:db8::7]:5123`."""
+    with_port = _WITH_PORT.fullmatch(entry)
     try:
-        parsed = ipaddress.IPv6Address(address)
+        address = ipaddress.ip_address(with_port[1] or with_port[2] if with_port else entry)
     except ValueError:
-        return address
-    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
 
 
 def _digest(text: str) -> str:

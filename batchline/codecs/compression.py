@@ -5,8 +5,10 @@ import zlib
 
 from batchline.core.errors import BadRequest
 from batchline.core.limits import Limits
+from batchline.core.reservations import reserved
 
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
+_STEP_BYTES = 2**22
 _OFFER = re.compile(r"\s*(gzip|deflate|identity)\s*(?:;\s*q=([01](?:\.[0-9]*)?))?\s*")
 
 
@@ -18,16 +20,24 @@ def decompress(body: bytes, coding: str, limits: Limits) -> bytes:
     if coding not in _WINDOW_BITS:
         raise BadRequest(f"expected gzip or deflate, got {coding[:40]!r}", "Content-Encoding")
     inflater = zlib.decompressobj(_WINDOW_BITS[coding])
+    pieces, size = [], 0
     try:
-        plain = inflater.decompress(body, limits.max_body_bytes + 1)
+        while not inflater.eof:
+            step = min(_STEP_BYTES, limits.max_body_bytes + 1 - size)
+            if not (piece := inflater.decompress(inflater.unconsumed_tail if size else body, step)):
+                break
+            pieces.append(piece)
+            size += len(piece)
+            limits.check_body(size)
+            reserved().admit(size)
     except zlib.error as error:
         raise BadRequest(f"the body is not valid {coding}: {error}") from None
-    limits.check_body(len(plain))
     if not inflater.eof:
         raise BadRequest(f"the {coding} body is cut short")
     if inflater.unused_data:
         raise BadRequest(f"bytes follow the end of the {coding} stream")
-    return plain
+    reserved().use(len(body))
+    return b"".join(pieces)
 
 
 def choose_coding(accept_encoding: str) -> str | None:

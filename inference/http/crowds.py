@@ -10,7 +10,9 @@ import logging
 from collections.abc import Coroutine, Hashable
 from typing import Any, Protocol
 
-from inference.http.edge import Member, Request
+from batchline.core.errors import BatchlineError
+from batchline.core.reservations import Reservation
+from inference.http.edge import MEMORY, Member, Request
 from inference.http.heads import Head
 
 logger = logging.getLogger(__name__)
@@ -76,13 +78,20 @@ class _Gathering:
         assert crowds
         headers = [header for header in head.scope["headers"] if header[0] in crowds.headers]
         request = Request({**head.scope, "headers": headers}, asyncio.Future, head.params, b"")
-        try:
-            await crowds.handler(request, members)
-        except Exception:
-            # Nothing says which of them have been answered.
-            logger.exception("could not answer a crowd")
-            for member in members:
-                member.transport.close()
+        with Reservation(MEMORY) as reservation:
+            try:
+                reservation.admit(sum([len(member.body) for member in members]))
+            except BatchlineError:
+                for member in members:
+                    member.answer_alone()
+                return
+            try:
+                await crowds.handler(request, members)
+            except Exception:
+                # Nothing says which of them have been answered.
+                logger.exception("could not answer a crowd")
+                for member in members:
+                    member.transport.close()
 
 
 _gatherings: dict[Hashable, _Gathering] = {}

@@ -13,6 +13,7 @@ from batchline.codecs.errors import STATUS, error_body, error_headers
 from batchline.core.challengers import ROUTING_HEADER
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.limits import Limits
+from batchline.core.reservations import MemoryBudget, reserved
 from inference.access import authenticate, known_caller
 from registry.api.errors import as_batchline_error
 from registry.keys import bearer_token
@@ -25,6 +26,9 @@ JSON = "application/json"
 # Routes are remembered only for paths up to this long, since a stranger chooses the path.
 CACHED_PATH_LENGTH = 256
 LIMITS: Limits = settings.BATCHLINE_LIMITS
+MEMORY = MemoryBudget(settings.BATCHLINE_BODY_MEMORY_BYTES)
+# A body up to this long reserves nothing until it is whole, so stalled ones take no room.
+UNRESERVED_BYTES = 2**16
 
 
 class Request:
@@ -54,9 +58,9 @@ class Request:
         return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
 
     async def body(self) -> bytes:
-        """Read once. A body over the limit is refused before it is held."""
+        """Read once. A body over the limit, or with no room, is refused before it is held."""
         if self._body is None:
-            LIMITS.check_body(int(self._headers.get(b"content-length", 0)))
+            make_room(int(self._headers.get(b"content-length", 0)))
             chunks, size, more = [], 0, True
             while more:
                 message = await self.receive()
@@ -64,16 +68,24 @@ class Request:
                     raise BadRequest("the connection closed before the body ended")
                 chunks.append(message.get("body", b""))
                 size += len(chunks[-1])
-                LIMITS.check_body(size)
+                make_room(size)
                 more = message.get("more_body", False)
             self._body = b"".join(chunks)
         LIMITS.check_body(len(self._body))
+        reserved().admit(len(self._body))
         return self._body
 
     async def gone(self) -> None:
         """Return when the caller hangs up. For use once the body has been read."""
         while (await self.receive())["type"] != "http.disconnect":
             pass
+
+
+def make_room(body_bytes: int) -> None:
+    """Check the length of a body that is on its way, and reserve memory for it."""
+    LIMITS.check_body(body_bytes)
+    if body_bytes > UNRESERVED_BYTES:
+        reserved().admit(body_bytes)
 
 
 @dataclass(slots=True)
@@ -85,8 +97,18 @@ class Reply:
     content_type: str = JSON
     headers: dict[str, str] = field(default_factory=dict)
 
-    async def send(self, send: Send) -> None:
+    def size(self) -> int:
+        """The body's length; 0 for a stream."""
         body = self.body
+        if isinstance(body, bytes):
+            return len(body)
+        return sum(memoryview(chunk).nbytes for chunk in body) if isinstance(body, list) else 0
+
+    async def send(self, send: Send) -> None:
+        """Return once the server no longer holds much of the body."""
+        body = self.body
+        if isinstance(body, bytes) and len(body) > UNRESERVED_BYTES:
+            body = [body]
         headers = [(b"content-type", self.content_type.encode())]
         for name, value in self.headers.items():
             headers.append((name.encode(), value.encode("latin-1")))
@@ -97,7 +119,7 @@ class Reply:
             await send({"type": "http.response.body", "body": body})
             return
         if isinstance(body, list):
-            headers.append((b"content-length", b"%d" % sum(memoryview(b).nbytes for b in body)))
+            headers.append((b"content-length", b"%d" % self.size()))
             await send(start)
             for chunk in body:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
@@ -167,7 +189,10 @@ class Route:
         try:
             if self.credential:
                 request.token = await self.credential(request)
-            return await self.handler(request)
+            reply = await self.handler(request)
+            if (size := reply.size()) > UNRESERVED_BYTES:
+                reserved().keep_only(size)
+            return reply
         except Exception as error:
             return self.error(as_batchline_error(error))
 

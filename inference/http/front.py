@@ -1,7 +1,9 @@
 """What stands before Django's handler, which would spool any body whole before any check."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -12,9 +14,10 @@ from django.db import connection
 from django.http import HttpRequest
 from django.http.cookie import parse_cookie
 
-from batchline.core.errors import TooLarge
+from batchline.core.errors import TooLarge, Unavailable
+from batchline.core.reservations import reserved
 from inference.access import cached_caller
-from inference.http.edge import LIMITS, Receive, Request, Scope, Send, bearer, native_error
+from inference.http.edge import LIMITS, UNRESERVED_BYTES, Receive, Request, Scope, Send, bearer, native_error
 from registry.api.errors import as_batchline_error
 from registry.models import ApiKey
 
@@ -23,39 +26,65 @@ Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 _API_UPLOADS = re.compile(r"/api/v1/models/[^/]+/versions/?")
 # Room for the log-in form, which is all that a stranger may send.
 _ANONYMOUS_BYTES = 2**16
+# Django gives each request a thread, and most a connection to the database.
+_MAX_REQUESTS = 256
+_TRIES_A_SECOND = 10
+
+_turns = asyncio.Semaphore(_MAX_REQUESTS)
 
 
 async def guard(django: Application, scope: Scope, receive: Receive, send: Send) -> None:
-    """Check the key of an API call, and cap the body by who sends it."""
+    """Check the key of an API call, cap the body by who sends it, and reserve its memory."""
     request = Request(scope, receive, {})
     size = int(request.header(b"content-length") or 0)
-    received = 0
+    received, has_turn = 0, False
+
+    def check(size: int) -> None:
+        if size > limit:
+            raise TooLarge(f"the body is larger than {limit} bytes ({setting})")
+        if size > UNRESERVED_BYTES:
+            # Django keeps the rest of an upload on disk.
+            in_memory = settings.FILE_UPLOAD_MAX_MEMORY_SIZE if upload else LIMITS.max_body_bytes
+            reserved().admit(min(size, in_memory))
 
     async def capped() -> MutableMapping[str, Any]:
-        nonlocal received
+        nonlocal received, has_turn
         message = await receive()
-        received += len(message.get("body", b""))
-        if received > limit:
-            raise _Overflow
+        if message["type"] == "http.request":
+            received += len(message.get("body", b""))
+            check(received)
+            if not message.get("more_body"):
+                # A form's fields are read into memory, and any part of an upload may be one.
+                await _wait_for_room(min(received, LIMITS.max_body_bytes) if upload else 0)
+                if _turns.locked():
+                    raise Unavailable(f"the server is busy with {_MAX_REQUESTS} such requests")
+                has_turn = await _turns.acquire()
         return message
 
     try:
         limit, setting = await _limit(request, size)
+        upload = request.header(b"content-type").startswith("multipart/")
+        check(size)
     except Exception as error:
         await native_error(as_batchline_error(error)).send(send)
         return
     try:
-        if size > limit:
-            raise _Overflow
         await django(scope, capped, send)
-    except _Overflow:
-        await native_error(TooLarge(f"the body is larger than {limit} bytes ({setting})")).send(
-            send
-        )
+    except (TooLarge, Unavailable) as error:
+        # Only `capped` raises these through Django, before a reply has begun.
+        await native_error(error).send(send)
+    finally:
+        if has_turn:
+            _turns.release()
 
 
-class _Overflow(Exception):
-    pass
+async def _wait_for_room(size: int) -> None:
+    """An upload that is on disk costs little to keep, and much to send again."""
+    for _ in range(settings.BATCHLINE_SILENCE_SECONDS * _TRIES_A_SECOND):
+        with suppress(Unavailable):
+            return reserved().expect(size)
+        await asyncio.sleep(1 / _TRIES_A_SECOND)
+    return reserved().expect(size)
 
 
 async def _limit(request: Request, size: int) -> tuple[int, str]:

@@ -4,6 +4,7 @@ A client sends the same few heads again and again, so each is read once.
 """
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,7 +20,7 @@ from registry.keys import bearer_token
 
 # A longer head is not ordinary.
 MAX_BYTES = 2**12
-_UNUSUAL_HEADERS = {b"expect", b"transfer-encoding", b"upgrade"}
+_UNUSUAL_HEADERS = {b"expect", b"transfer-encoding"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,9 @@ class _Parsed:
         self.headers: list[tuple[bytes, bytes]] = []
         self.ordinary = False
         self._parser = httptools.HttpRequestParser(self)
-        self._parser.feed_data(text)
+        # An offer to upgrade, such as h2c, is declined by answering as usual.
+        with suppress(httptools.HttpParserUpgrade):
+            self._parser.feed_data(text)
         del self._parser
 
     def on_url(self, url: bytes) -> None:
@@ -65,7 +68,7 @@ def read_head(text: bytes) -> Head | None:
     """`text` starts with POST, and ends at the first empty line. None for anything unusual."""
     try:
         parsed = _Parsed(text)
-    except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+    except httptools.HttpParserError:
         return None
     url, headers = parsed.url, dict(parsed.headers)
     found = parsed.ordinary and len(url) <= CACHED_PATH_LENGTH and _plain_route(url)

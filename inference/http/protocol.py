@@ -10,48 +10,44 @@ from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
+from batchline.core.errors import BatchlineError
+from batchline.core.reservations import Reservation
 from inference.http import crowds, heads
-from inference.http.edge import Reply, Request
+from inference.http.edge import MEMORY, UNRESERVED_BYTES, Reply, Request
 from inference.http.filling import Filling
+from inference.http.general import GeneralProtocol
 from inference.http.heads import Head
+from inference.http.stalls import Awaited
 
 # A larger body is in no crowd, and is written apart from its head so that it is not copied.
 _SMALL_BYTES = 2**15
 # With more than this still to come, a body is worth reading into its place.
 _FILLED_BYTES = 2**16
-_MAX_HEAD_BYTES = 2**16
 
 
-class QuickProtocol(HttpToolsProtocol):
+class QuickProtocol(GeneralProtocol):
     """While `_head` is set, the short way has the connection. It is a `crowds.Connection` too."""
 
     body = b""
     _head: Head | None = None
     # The body so far, while bytes of it are missing: a small one, or a large one.
-    _chunks: list[bytes]
+    _part = b""
     _filling: Filling | None = None
     _missing = 0
-    # What came before the reply was sent.
-    _early = b""
+    # For a large body while it arrives, or for a large reply until it has been read.
+    _reservation: Reservation | None = None
     _closing = False
-    # Whether uvicorn is in the middle of a request's bytes, and how much of its head has come.
-    _parsing = False
-    _head_bytes = 0
-    # One timer a connection looks for idleness, where uvicorn sets and cancels one a request.
-    _idle_timer: asyncio.TimerHandle | None = None
-    _heard = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._lost = asyncio.Event()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._idle_timer:
-            self._idle_timer.cancel()
         if self._missing:
-            self._filling = None
+            self._part, self._filling = b"", None
+        self._release()
         self._lost.set()
         super().connection_lost(exc)
 
@@ -61,39 +57,38 @@ class QuickProtocol(HttpToolsProtocol):
             super().shutdown()
 
     def data_received(self, data: bytes) -> None:
-        self._heard = True
         if self._head:
             self._take_more(self._head, data)
             return
         between = not self._parsing and (self.cycle is None or self.cycle.response_complete)
-        # A client that does not read its replies is left to uvicorn, which stops reading from it.
-        usual = between and not self.flow.write_paused and self.deadline == math.inf
-        if usual and data.startswith(b"POST "):
+        waiting = self._early or self._head_bytes or self.flow.write_paused
+        if between and not waiting and self.deadline == math.inf and data.startswith(b"POST "):
             end = data.find(b"\r\n\r\n", 0, heads.MAX_BYTES) + 4
             head = end > 3 and heads.read_head(data[:end])
             missing = head.body_bytes - len(data) + end if head else -1
-            if head and (missing == 0 or (missing > 0 and head.is_welcome())):
-                self._head = head
-                if self._idle_timer is None or self.timeout_keep_alive_task:
-                    self._watch_idleness()
+            if head and (missing == 0 or (missing > 0 and self._admit(head))):
+                self._head, self._used = head, True
+                self.moved += len(data)
+                if self.timeout_keep_alive_task:
+                    self._unset_keepalive_if_required()
                 if missing > _FILLED_BYTES:
                     self._missing = missing
                     start = memoryview(data)[end:]
                     self._filling = Filling(self.transport, start, head.body_bytes, self._fill)
                 elif missing:
-                    self._chunks, self._missing = [data[end:]], missing
+                    self._part, self._missing = data[end:], missing
                 else:
                     self._begin(head, data[end:])
                 return
-        self._take_uvicorns_way(data)
+        super().data_received(data)
 
-    def on_message_begin(self) -> None:
-        self._parsing, self._head_bytes = True, -1
-        super().on_message_begin()
+    def awaited(self) -> Awaited:
+        if self._head is None:
+            return super().awaited()
+        return "caller" if self._missing else "server"
 
-    def on_message_complete(self) -> None:
-        self._parsing = False
-        super().on_message_complete()
+    def reserved_bytes(self) -> int:
+        return self._reservation.size if self._reservation else super().reserved_bytes()
 
     def has_left(self) -> bool:
         return self._lost.is_set()
@@ -110,37 +105,53 @@ class QuickProtocol(HttpToolsProtocol):
         else:
             assert not isinstance(body, AsyncGenerator)
             chunks: list[Any] = [body] if isinstance(body, bytes) else body
-            size = sum(memoryview(chunk).nbytes for chunk in chunks)
+            size = reply.size()
             self.transport.writelines([self._start(reply, b"content-length: %d" % size), *chunks])
+            if self.flow.write_paused:
+                self._reservation = Reservation(MEMORY)
+                self._reservation.hold(size)
         self._end()
 
     def resume_writing(self) -> None:
+        if self._head is None:
+            self._release()
         super().resume_writing()
-        if self._head is None and self._early:
-            self.loop.call_soon(self._go_on)
 
-    def _take_uvicorns_way(self, data: bytes) -> None:
-        """uvicorn would keep an endless request line or header, from anyone."""
-        super().data_received(data)
-        if self._parsing and "method" not in self.scope:
-            # The first piece may also hold the end of the request before.
-            self._head_bytes += len(data) if self._head_bytes >= 0 else 1
-            if self._head_bytes > _MAX_HEAD_BYTES:
-                self.send_400_response("The request line and headers are too long.")
+    def _is_free(self) -> bool:
+        return self._head is None and super()._is_free()
+
+    def _admit(self, head: Head) -> bool:
+        """Whether the body may be read here. Else uvicorn's way gives the route's own refusal."""
+        if not head.is_welcome():
+            return False
+        if head.body_bytes > UNRESERVED_BYTES:
+            reservation = Reservation(MEMORY)
+            try:
+                reservation.admit(head.body_bytes)
+            except BatchlineError:
+                return False
+            self._reservation = reservation
+        return True
+
+    def _release(self) -> None:
+        if self._reservation:
+            self._reservation.release()
+            self._reservation = None
 
     def _take_more(self, head: Head, data: bytes) -> None:
+        self.moved += len(data)
         if missing := self._missing:
-            self._chunks.append(data[:missing])
+            self._part += data[:missing]
             self._missing, data = max(missing - len(data), 0), data[missing:]
             if not self._missing:
-                self._begin(head, b"".join(self._chunks))
-                self._chunks.clear()
+                self._begin(head, self._part)
+                self._part = b""
         if data:
-            self._early += data
-            self.flow.pause_reading()
+            self._keep(data)
 
     def _fill(self, missing: int) -> None:
-        self._heard, self._missing = True, missing
+        self.moved += self._missing - missing
+        self._missing = missing
         if not missing:
             self.answer_alone()
 
@@ -161,12 +172,15 @@ class QuickProtocol(HttpToolsProtocol):
         assert head
         if self._filling:
             body, self._filling = self._filling.take(), None
+        reservation, self._reservation = self._reservation or Reservation(MEMORY), None
         try:
-            reply = await head.route.respond(Request(head.scope, self._receive, head.params, body))
-            if isinstance(reply.body, AsyncGenerator):
-                await self._stream(reply, reply.body)
-            else:
-                self.reply(reply)
+            with reservation:
+                request = Request(head.scope, self._receive, head.params, body)
+                reply = await head.route.respond(request)
+                if isinstance(reply.body, AsyncGenerator):
+                    await self._stream(reply, reply.body)
+                else:
+                    self.reply(reply)
         except BaseException as error:
             self.transport.close()
             if not isinstance(error, Exception):
@@ -206,24 +220,5 @@ class QuickProtocol(HttpToolsProtocol):
         self._head, self.body = None, b""
         if self._closing:
             self.transport.close()
-        elif self._early and not self.flow.write_paused:
+        elif self._early:
             self.loop.call_soon(self._go_on)
-
-    def _go_on(self) -> None:
-        if self._early and self._head is None and not self.transport.is_closing():
-            early, self._early = self._early, b""
-            self.flow.resume_reading()
-            self.data_received(early)
-
-    def _watch_idleness(self) -> None:
-        self._unset_keepalive_if_required()
-        if self._idle_timer is None:
-            self._close_if_idle()
-
-    def _close_if_idle(self) -> None:
-        answering = self._head and not self._missing
-        if self._heard or answering or (self.cycle and not self.cycle.response_complete):
-            self._heard = False
-            self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
-        else:
-            self.transport.close()

@@ -1,3 +1,5 @@
+from ipaddress import ip_network
+
 import pytest
 from django.test import Client
 from django.utils import timezone
@@ -56,3 +58,28 @@ def test_only_a_declared_proxy_tells_callers_apart(settings, trusted, status):
         429,
         status,
     )
+
+
+@pytest.mark.parametrize(
+    ("guesser", "owner"),
+    [
+        ("192.0.2.7:500{n}", "192.0.2.8:5000"),
+        ("[2001:db8::{n}]:500{n}", "[2001:db8:1::7]:5000"),
+        ("192.0.2.7, 10.1.0.{n}", "192.0.2.8, 10.1.0.1"),
+        ("198.51.100.{n}, 192.0.2.7:1, 10.1.0.1:500{n}", "192.0.2.8:1, 10.1.0.1:5000"),
+    ],
+)
+def test_callers_behind_balancers_have_an_allowance_each(settings, guesser, owner):
+    settings.SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    settings.BATCHLINE_TRUSTED_PROXIES = [ip_network("10.1.0.0/16")]
+    for n in range(6):
+        guess = log_in("wrong", browser=Client(headers={"X-Forwarded-For": guesser.format(n=n)}))
+    assert (guess, log_in(browser=Client(headers={"X-Forwarded-For": owner}))) == (429, 302)
+
+
+def test_a_refusal_behind_an_undeclared_balancer_names_the_setting(settings):
+    settings.SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    for n in range(6):
+        browser = Client(headers={"X-Forwarded-For": f"192.0.2.{n}, 10.1.0.1"})
+        response = browser.post("/admin/login/", {"username": "anyone", "password": "wrong"})
+    assert (response.status_code, b"BATCHLINE_TRUSTED_PROXIES" in response.content) == (429, True)
