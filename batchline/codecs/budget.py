@@ -4,23 +4,26 @@ from collections.abc import Sequence
 
 from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.limits import Limits
+from batchline.core.reservations import reserved
 from batchline.core.tensors import DTYPES, TEXTS
 from batchline.core.values import MAX_RANK
 
 MAX_TENSORS = 10_000
 # A string is a Python object, so it costs many times what a number does.
 NUMBERS_PER_STRING = 16
+# Smaller tensors are counted only once they are queued.
+_FEW = 2**14
 
 
 class Budget:
     """What one message may still declare."""
 
-    __slots__ = ("_elements", "_limits", "_strings")
+    __slots__ = ("_bytes", "_elements", "_limits", "_strings")
 
     def __init__(self, limits: Limits, tensors: int) -> None:
         check_tensor_count(tensors)
         self._limits = limits
-        self._elements = self._strings = 0
+        self._bytes = self._elements = self._strings = 0
 
     def claim(self, name: str, datatype: str, shape: Sequence[int]) -> int:
         """Account for one tensor and return its number of elements."""
@@ -45,6 +48,9 @@ class Budget:
                     f"the request has {self._strings} strings; the limit is {most} "
                     f"(BATCHLINE_MAX_ELEMENTS divided by {NUMBERS_PER_STRING})"
                 )
+        if cost > _FEW:
+            self._bytes += cost * DTYPES[datatype].itemsize * (NUMBERS_PER_STRING if datatype in TEXTS else 1)
+            reserved().expect(self._bytes)
         return 0 if 0 in shape else cost
 
 

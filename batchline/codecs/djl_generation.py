@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs import djl_json, json_tensors
+from batchline.codecs import djl_json, json_sizes, json_tensors
 from batchline.codecs.generation import pieces_of, prompt_items
 from batchline.codecs.native import read_parameters
 from batchline.core.errors import BadRequest
@@ -40,6 +40,7 @@ class Asked:
                 body = json_tensors.encode({"inputs": body.decode()})
             except UnicodeError:
                 raise BadRequest("the body is neither JSON nor UTF-8 text") from None
+        json_sizes.check_values(body, limits)
         read = json_tensors.decode(body, _BODY)
         self._limits = limits
         self._listed = isinstance(read.inputs, list)

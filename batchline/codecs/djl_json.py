@@ -6,7 +6,7 @@ import re
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs import json_items, json_tensors, loose_json
+from batchline.codecs import json_items, json_sizes, json_tensors, loose_json
 from batchline.codecs.binding import check_first_axis
 from batchline.codecs.native import read_parameters
 from batchline.codecs.oip import declared_parameters, refuse_misplaced_parameters
@@ -29,6 +29,7 @@ def looks_like_json(body: bytes) -> bool:
 def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, bool]:
     """As `binding.bind_by_rank`. The value is bare, or under `inputs` or `instances`."""
     signature = version.signature
+    json_sizes.check_strings(body, limits)
     text = bytes(loose_json.decode(body, _ANY))
     parameters = {}
     if text.startswith(b"{"):

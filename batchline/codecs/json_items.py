@@ -1,14 +1,12 @@
 """Items from JSON that states no datatypes or shapes, so that the signature supplies them."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
-import simdjson
 from msgspec import Raw
 
-from batchline.codecs import json_tensors, oip
+from batchline.codecs import json_sizes, json_tensors, oip
 from batchline.codecs.binding import bind_by_first_axis
 from batchline.codecs.budget import NUMBERS_PER_STRING
 from batchline.core.checks import check_rows
@@ -100,11 +98,13 @@ def from_rows(
 ) -> Items:
     specs = {spec.name: spec for spec in version.signature.inputs}
     values: list[dict[str, object] | InvalidInput] = []
+    counted = json_sizes.Values(limits)
     for row in rows:
         read: dict[str, object] = {}
         try:
             for name, text in row.items():
-                read[name] = _read(version, specs[name], text, limits) if name in specs else None
+                spec = specs.get(name)
+                read[name] = spec and _read(version, spec, text, limits, counted)
         except (Misfit, BadRequest) as error:
             message = error.message if isinstance(error, BadRequest) else str(error)
             values.append(InvalidInput(message, name))
@@ -120,17 +120,16 @@ def _split(text: bytes, name: str, limits: Limits) -> list[bytes]:
         raise BadRequest("expected a list with an entry for each item", name)
     if text.count(b",") > limits.max_elements // NUMBERS_PER_STRING:
         # Count the entries before making an object of each.
-        with contextlib.suppress(ValueError, RuntimeError):
-            parsed: Any = simdjson.Parser().parse(text)
-            limits.check_items(len(parsed))
+        limits.check_items(json_sizes.depth_and_length(text)[1])
     entries = json_tensors.decode(text, _LIST)
     limits.check_items(len(entries))
     return [bytes(entry) for entry in entries]
 
 
-def _read(version: Version, spec: TensorSpec, text: bytes, limits: Limits) -> object:
+def _read(version: Version, spec: TensorSpec, text: bytes, limits: Limits, counted: json_sizes.Values) -> object:
     value: Any = json_tensors.read_numbers(text, spec.datatype, limits)
     if value is None:
+        counted.claim(text)
         value = json_tensors.read_values(text, limits)
     if not spec.shape and not version.whole_tensors and text.startswith(b"[") and len(value) == 1:
         value = value[0]

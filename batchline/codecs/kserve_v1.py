@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs import json_items, json_tensors, loose_json
+from batchline.codecs import json_items, json_sizes, json_tensors, loose_json
 from batchline.codecs.binding import check_first_axis, gather, raise_first_error
 from batchline.codecs.native import MAX_PARAMETER_BYTES, read_parameters
 from batchline.codecs.oip import declared_parameters, refuse_misplaced_parameters
@@ -38,6 +38,7 @@ def check_signature_name(version: Version, name: str | None) -> None:
 
 def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, bool]:
     """The items, and whether they came as rows (`instances`) and not as columns (`inputs`)."""
+    json_sizes.check_strings(body, limits)
     request = loose_json.decode(body, _REQUEST)
     if bool(request.instances) == bool(request.inputs):
         raise BadRequest('expected either "instances" or "inputs"')

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw
 
-from batchline.codecs import json_tensors
+from batchline.codecs import json_sizes, json_tensors
 from batchline.codecs.errors import STATUS, error_fields
 from batchline.core.checks import check_columns, check_rows
 from batchline.core.config import DAY_MS, Milliseconds
@@ -103,6 +103,7 @@ class NativeRequest(msgspec.Struct):
         datatypes: dict[str, str] = {spec.name: spec.datatype for spec in signature.inputs}
         rows: list[dict[str, object] | InvalidInput] = []
         parameters = [self.parameters] * len(self.items)
+        counted = json_sizes.Values(limits)
         for index, item in enumerate(self.items):
             if isinstance(item, InvalidInput):
                 rows.append(item)
@@ -110,15 +111,16 @@ class NativeRequest(msgspec.Struct):
             try:
                 if item.parameters:
                     parameters[index] = self.parameters | read_parameters(item.parameters, limits)
-                rows.append(_read_inputs(item, datatypes, limits))
+                rows.append(_read_inputs(item, datatypes, limits, counted))
             except (BadRequest, InvalidInput) as error:
                 rows.append(InvalidInput(error.message, error.path))
         return rows, parameters
 
 
 def read_request(body: bytes, limits: Limits) -> NativeRequest:
-    if len(body) > _SMALL_BYTES:
-        _check_counts(body, limits)
+    if len(body) > _SMALL_BYTES and (mentions := body.count(b'"inputs"')) > 2 * limits.max_items:
+        limits.check_items(mentions)
+    json_sizes.check_strings(body, limits)
     envelope: _Envelope
     items: Sequence[NativeItem | InvalidInput]
     try:
@@ -127,7 +129,7 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
         limits.check_items(len(items))
     except BadRequest:
         # Telling the good items from the bad takes an object for each, whatever they are.
-        if len(body) > _SMALL_BYTES and body.count(b",") > _SMALL_BYTES:
+        if len(body) > _SMALL_BYTES and body.count(b",") + body.count(b"[") > _SMALL_BYTES:
             raise
         envelope = _read_loosely(body)
         limits.check_items(len(envelope.items))
@@ -173,15 +175,6 @@ def reply_status(results: Items) -> int:
     return STATUS[results.errors[0].code] if len(results.errors) == results.count else 200
 
 
-def _check_counts(body: bytes, limits: Limits) -> None:
-    """Refuse, from the bytes alone, a body that would become too many Python objects."""
-    if (mentions := body.count(b'"inputs"')) > 2 * limits.max_items:
-        limits.check_items(mentions)
-    most = max(limits.max_elements // 8, 16 * limits.max_items)
-    if body.count(b'"') // 2 > most:
-        raise TooLarge(f"the body has more than {most} strings and keys (BATCHLINE_MAX_ELEMENTS)")
-
-
 def _unique(ids: list[str]) -> list[str]:
     if len(set(ids)) != len(ids):
         first: dict[str, int] = {}
@@ -217,13 +210,15 @@ def _read_id(raw: Raw) -> str | None:
         return None
 
 
-def _read_inputs(item: NativeItem, datatypes: dict[str, str], limits: Limits) -> dict[str, object]:
+def _read_inputs(item: NativeItem, datatypes: dict[str, str], limits: Limits, counted: json_sizes.Values) -> dict[str, object]:
     row: dict[str, object] = {}
     for name, raw in item.inputs.items():
         row[name] = None
         if name in datatypes:
             text = bytes(raw)
             array = json_tensors.read_numbers(text, datatypes[name], limits)
+            if array is None:
+                counted.claim(text)
             try:
                 row[name] = json_tensors.read_values(text, limits) if array is None else array
             except Misfit as error:

@@ -12,6 +12,7 @@ from batchline.codecs.budget import MAX_TENSORS, Budget
 from batchline.codecs.elements import TensorList, cannot_carry, from_bytes
 from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.limits import Limits
+from batchline.core.reservations import reserved
 from batchline.core.tensors import DTYPES, TEXTS, Array, datatype_of
 
 CANNOT_CARRY = frozenset({"BF16"})
@@ -36,7 +37,8 @@ def decode(body: bytes, limits: Limits) -> TensorList:
         with _open(body) as archive:
             members = archive.infolist()
             budget = Budget(limits, len(members))
-            limits.check_body(sum(member.file_size for member in members))
+            limits.check_body(size := sum(member.file_size for member in members))
+            reserved().expect(size)
             if sum(member.compress_size for member in members) > len(body):
                 raise BadRequest("the npz declares more data than it holds")
             return unname([_read_member(archive, member, budget) for member in members])

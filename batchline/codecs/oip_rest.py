@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw
 
-from batchline.codecs import json_tensors, loose_json, oip
+from batchline.codecs import json_sizes, json_tensors, loose_json, oip
 from batchline.codecs.budget import Budget
 from batchline.codecs.elements import as_bytes, from_bytes, from_flat, to_bytes
 from batchline.codecs.native import read_parameters
@@ -48,7 +48,18 @@ class _Request(msgspec.Struct, gc=False):
     parameters: Raw = Raw()
 
 
+class _Shaped(msgspec.Struct, gc=False):
+    name: str
+    shape: Raw
+
+
+class _Outline(msgspec.Struct, gc=False):
+    inputs: list[_Shaped]
+
+
 _REQUEST = msgspec.json.Decoder(_Request)
+_OUTLINE = msgspec.json.Decoder(_Outline)
+_SMALL_BYTES = 2**20
 _ELIDED = Raw()
 _encode = msgspec.json.Encoder().encode
 
@@ -58,10 +69,13 @@ def read_request(body: bytes, json_length: int | None, limits: Limits) -> oip.In
     position = len(body) if json_length is None else json_length
     if position > len(body):
         raise BadRequest(f"is {position}, but the body has {len(body)} bytes", LENGTH_HEADER)
+    if position > _SMALL_BYTES:
+        _check_sizes(body[:position], limits)
     request = loose_json.decode(body[:position], _REQUEST)
     parameters = read_parameters(request.parameters, limits) if request.parameters else {}
     budget = Budget(limits, len(request.inputs))
     tensors: Tensors = {}
+    counted = json_sizes.Values(limits)
     for tensor in request.inputs:
         name = tensor.name
         count = budget.claim(name, tensor.datatype, tensor.shape)
@@ -72,7 +86,7 @@ def read_request(body: bytes, json_length: int | None, limits: Limits) -> oip.In
         size = options.get("binary_data_size")
         if size is None:
             from_mlserver = "content_type" in options or "content_type" in parameters
-            array = _read_data(tensor, count, limits, from_mlserver)
+            array = _read_data(tensor, count, limits, counted, from_mlserver)
         elif tensor.data and tensor.data != Raw(b"null"):
             raise BadRequest("has both data and binary_data_size", name[:256])
         elif size > len(body) - position:
@@ -216,7 +230,14 @@ def write_responses(
     return written
 
 
-def _read_data(tensor: _Input, count: int, limits: Limits, null_is_nan: bool) -> Array:
+def _check_sizes(text: bytes, limits: Limits) -> None:
+    """A shape's axes become objects as the request is decoded, so they are counted before."""
+    json_sizes.check_strings(text, limits)
+    shapes = [tensor.shape for tensor in loose_json.decode(text, _OUTLINE).inputs]
+    json_sizes.check_values(b",".join(shapes), limits)
+
+
+def _read_data(tensor: _Input, count: int, limits: Limits, counted: json_sizes.Values, null_is_nan: bool) -> Array:
     name, datatype, shape = tensor.name, tensor.datatype, tensor.shape
     text = bytes(tensor.data)
     if not text:
@@ -225,6 +246,7 @@ def _read_data(tensor: _Input, count: int, limits: Limits, null_is_nan: bool) ->
     if array is not None and array.size == count:
         _check_nesting(array.shape, tensor)
         return array.reshape(shape)
+    counted.claim(text)
     try:
         values = _flatten(json_tensors.read_values(text, limits), tensor)
     except Misfit as error:

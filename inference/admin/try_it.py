@@ -56,6 +56,7 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
 @require_POST
 def try_run(request: HttpRequest, ref: str) -> Any:
     from inference.http.bridges import from_loop
+    from inference.streaming import kept_alive
     from inference.trying.events import Try
     from inference.trying.form import TryForm
     from inference.trying.run import logged_in
@@ -65,7 +66,8 @@ def try_run(request: HttpRequest, ref: str) -> Any:
     _, example = _example(version, request.POST.get("example", ""))
     form = TryForm(version.findings.caller_signature, example, request.POST, request.FILES)
     may_save = request.user.has_perm(_MAY_SAVE)
-    events = Try(logged_in(request.user), _server(request), ref, form, may_save).events()
+    tried = Try(logged_in(request.user), _server(request), ref, form, may_save)
+    events = kept_alive(tried.events(), b" ")
     return StreamingHttpResponse(
         events if isinstance(request, ASGIRequest) else from_loop(events),
         content_type="application/x-ndjson",

@@ -70,9 +70,11 @@ async def guard(django: Application, scope: Scope, receive: Receive, send: Send)
         return
     try:
         await django(scope, capped, send)
-    except (TooLarge, Unavailable) as error:
-        # Only `capped` raises these through Django, before a reply has begun.
-        await native_error(error).send(send)
+    except Exception as error:
+        # Until then, Django is only reading the body, and perhaps writing it to a full disk.
+        if has_turn:
+            raise
+        await native_error(as_batchline_error(error)).send(send)
     finally:
         if has_turn:
             _turns.release()

@@ -82,7 +82,7 @@ class GeneralProtocol(HttpToolsProtocol):
             at = end
 
     def awaited(self) -> Awaited:
-        if self._parsing and "method" not in self.scope:
+        if (self._parsing and "method" not in self.scope) or self._head_bytes > _MAX_HEAD_BYTES:
             return "caller"
         if self.cycle and not self.cycle.response_complete:
             asked = not (self.flow.read_paused or self.cycle.waiting_for_100_continue)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs import json_tensors
+from batchline.codecs import json_sizes, json_tensors
 from batchline.codecs.generation import EVENT_STREAM, event, finished_rows, prompt_items, renamed
 from batchline.codecs.native import read_parameters
 from batchline.core.errors import BatchlineError
@@ -36,6 +36,7 @@ class _Asked:
     """A parameter stands in `parameters`, or beside `text_input`."""
 
     def __init__(self, body: bytes) -> None:
+        json_sizes.check_strings(body, LIMITS)
         self._body = json_tensors.decode(body, _BODY)
         fields = json_tensors.decode(body, _FIELDS)
         beside = {name: raw for name, raw in fields.items() if name not in _Body.__struct_fields__}

@@ -12,6 +12,7 @@ from django import forms
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
 
+from batchline.codecs import json_sizes
 from batchline.core.checks import listed
 from batchline.core.config import Example
 from batchline.core.errors import InvalidInput
@@ -202,8 +203,7 @@ def _encoded(upload: "UploadedFile[Any]") -> dict[str, str]:
 
 
 def _json(text: str, path: str, kind: Any = Any) -> Any:
-    limits = settings.BATCHLINE_LIMITS
-    limits.check_elements(text.count(","))
+    json_sizes.check_values(text.encode(errors="replace"), settings.BATCHLINE_LIMITS)
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -6,11 +6,13 @@ from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+from django.conf import settings
 from rest_framework.pagination import LimitOffsetPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from batchline.codecs import json_sizes
 from batchline.core.errors import BadRequest, Forbidden, NotFound
 from batchline.core.options import parse_options
 from registry.api.access import caller_of
@@ -44,6 +46,7 @@ class ManagementView(APIView):
 
     def read(self, kind: type[T]) -> T:
         """The body as JSON, whatever its content type says."""
+        json_sizes.check_values(self.request.body, settings.BATCHLINE_LIMITS)
         try:
             data = msgspec.json.decode(self.request.body.removeprefix(codecs.BOM_UTF8))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
