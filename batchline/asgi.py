@@ -13,7 +13,15 @@ _django: Any = get_asgi_application()
 
 from batchline.core.reservations import Reservation  # noqa: E402
 from inference import control  # noqa: E402
-from inference.http.edge import CACHED_PATH_LENGTH, MEMORY, Receive, Request, Scope, Send, find_route  # noqa: E402
+from inference.http.edge import (  # noqa: E402
+    CACHED_PATH_LENGTH,
+    MEMORY,
+    Receive,
+    Request,
+    Scope,
+    Send,
+    find_route,
+)
 from inference.http.front import guard  # noqa: E402
 from inference.hub import hub  # noqa: E402
 from inference.pipelines.stored import driver  # noqa: E402

@@ -82,7 +82,8 @@ def _database(url: str) -> dict[str, Any]:
         defaults = {
             "transaction_mode": "IMMEDIATE",
             "timeout": 20,
-            "init_command": "PRAGMA journal_mode=WAL",
+            # Some builds of SQLite do not sync a commit to the log by default.
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON",
         }
     given: Any = database.get("OPTIONS", {})
     return database | {"OPTIONS": defaults | given}
@@ -92,7 +93,7 @@ def _storage(url: str) -> dict[str, Any]:
     parts = urlsplit(url)
     if parts.scheme in ("", "file"):
         location = unquote(parts.path) or str(BATCHLINE_HOME.path / "artifacts")
-        backend = "django.core.files.storage.FileSystemStorage"
+        backend = "registry.storage.SyncedStorage"
         return {"BACKEND": backend, "OPTIONS": {"location": location}}
     if parts.scheme != "s3":
         raise BatchlineError("expected an s3:// or file:// URL", "BATCHLINE_STORAGE_URL")

@@ -49,7 +49,9 @@ class Budget:
                     f"(BATCHLINE_MAX_ELEMENTS divided by {NUMBERS_PER_STRING})"
                 )
         if cost > _FEW:
-            self._bytes += cost * DTYPES[datatype].itemsize * (NUMBERS_PER_STRING if datatype in TEXTS else 1)
+            self._bytes += (
+                cost * DTYPES[datatype].itemsize * (NUMBERS_PER_STRING if datatype in TEXTS else 1)
+            )
             reserved().expect(self._bytes)
         return 0 if 0 in shape else cost
 

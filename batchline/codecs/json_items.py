@@ -126,7 +126,9 @@ def _split(text: bytes, name: str, limits: Limits) -> list[bytes]:
     return [bytes(entry) for entry in entries]
 
 
-def _read(version: Version, spec: TensorSpec, text: bytes, limits: Limits, counted: json_sizes.Values) -> object:
+def _read(
+    version: Version, spec: TensorSpec, text: bytes, limits: Limits, counted: json_sizes.Values
+) -> object:
     value: Any = json_tensors.read_numbers(text, spec.datatype, limits)
     if value is None:
         counted.claim(text)

@@ -22,7 +22,16 @@ from batchline.core.errors import BadRequest
 from batchline.core.limits import Limits
 from batchline.core.options import explain
 from batchline.core.reservations import reserved
-from batchline.core.tensors import DTYPES, FLOATS, INTEGER_RANGES, TEXTS, Array, Misfit, cast, datatype_of
+from batchline.core.tensors import (
+    DTYPES,
+    FLOATS,
+    INTEGER_RANGES,
+    TEXTS,
+    Array,
+    Misfit,
+    cast,
+    datatype_of,
+)
 from batchline.core.values import MAX_RANK, to_array, to_plain
 
 T = TypeVar("T")
@@ -95,6 +104,8 @@ def read_values(text: bytes, limits: Limits) -> Any:
     A request's text is first claimed from its `json_sizes.Values`.
     """
     check_depth(text, limits)
+    if len(text) > limits.max_elements:
+        limits.check_elements(json_sizes.count_values(text))
     try:
         return json.loads(text.decode(), parse_float=_exact, parse_constant=str)
     except (ValueError, ArithmeticError, RecursionError) as error:
@@ -133,7 +144,7 @@ class _Spelled:
 
     def __getitem__(self, index: int) -> Any:
         row = self._array[index, ...]
-        return _Spelled(row) if row.size > _FEW else to_plain(row)
+        return _Spelled(row).text() if row.size > _FEW else to_plain(row)
 
     def text(self) -> orjson.Fragment:
         array = self._array

@@ -210,7 +210,9 @@ def _read_id(raw: Raw) -> str | None:
         return None
 
 
-def _read_inputs(item: NativeItem, datatypes: dict[str, str], limits: Limits, counted: json_sizes.Values) -> dict[str, object]:
+def _read_inputs(
+    item: NativeItem, datatypes: dict[str, str], limits: Limits, counted: json_sizes.Values
+) -> dict[str, object]:
     row: dict[str, object] = {}
     for name, raw in item.inputs.items():
         row[name] = None

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from batchline.codecs import elements, json_tensors, native
+from batchline.codecs import elements, json_sizes, json_tensors, native
 from batchline.codecs.budget import Budget
 from batchline.codecs.json_items import main_input
 from batchline.codecs.whole_inputs import bind_whole, inputs_of_table
@@ -184,10 +184,12 @@ class BinaryRequest:
         item = self.document.items[0]
         assert isinstance(item, native.NativeItem)
         cells = {name: read[name] for name in order if name in read} | read
-        for name, text in item.inputs.items():
+        counted = json_sizes.Values(limits)
+        for name, raw in item.inputs.items():
             try:
                 if cells[name] is None:
-                    cells[name] = json_tensors.read_values(bytes(text), limits)
+                    counted.claim(text := bytes(raw))
+                    cells[name] = json_tensors.read_values(text, limits)
             except Misfit as error:
                 raise BadRequest(str(error), name[:256]) from None
         return cells

@@ -237,7 +237,9 @@ def _check_sizes(text: bytes, limits: Limits) -> None:
     json_sizes.check_values(b",".join(shapes), limits)
 
 
-def _read_data(tensor: _Input, count: int, limits: Limits, counted: json_sizes.Values, null_is_nan: bool) -> Array:
+def _read_data(
+    tensor: _Input, count: int, limits: Limits, counted: json_sizes.Values, null_is_nan: bool
+) -> Array:
     name, datatype, shape = tensor.name, tensor.datatype, tensor.shape
     text = bytes(tensor.data)
     if not text:

@@ -11,12 +11,14 @@ from batchline.core.errors import Unavailable
 from batchline.store import keys, messages
 from batchline.store.connection import REDIS_ERRORS, unavailable
 from batchline.store.lines import AsyncLine
-from batchline.store.messages import MAX_RESULT_BYTES, PIECE_BYTES, TOO_LARGE, LargeReply
+from batchline.store.messages import MAX_RESULT_BYTES, PIECE_BYTES, TOO_LARGE, LargeReply, Outcome
 from batchline.store.scripts import PRESENCE
 from batchline.store.submissions import Submission, quick_items
 
 # Workers skip the items of a web process that has not been heard from for this long.
 _PRESENCE_MS = 10_000
+# Results in a shorter message are not worth counting.
+_SMALL_BYTES = 2**13
 
 
 class Listener:
@@ -47,10 +49,12 @@ class Listener:
                     self._large.put_nowait(messages.decode_large(message))
                     continue
                 heard = messages.decode_outcomes(message)
+                small = len(message) < _SMALL_BYTES
                 for outcome in heard.outcomes:
                     if submission := self.waiting.get(outcome.request):
                         quick_items[submission.version.uid, submission.lane] = heard.quick_items
-                        submission.receive(outcome)
+                        if small or submission.make_room(_size(outcome)):
+                            submission.receive(outcome)
             # The callers are answered in the next turn, whose writes go out as it ends. Only then
             # is Redis asked for more.
             await asyncio.sleep(0)
@@ -77,6 +81,8 @@ class Listener:
         submission.result_bytes += reply.size
         if submission.result_bytes > MAX_RESULT_BYTES:
             submission.close(list(submission.open), TOO_LARGE)
+        if not submission.make_room(reply.size):
+            return
         message = bytearray()
         while len(message) < reply.size:
             if submission.done.done():
@@ -112,3 +118,7 @@ class Listener:
         for events in self._watchers.values():
             for event in events:
                 event.set()
+
+
+def _size(outcome: Outcome) -> int:
+    return sum([len(tensor.data) for tensor in outcome.tensors])

@@ -12,6 +12,7 @@ import msgspec
 from batchline.core.errors import BatchlineError, Cancelled, TooLarge, Unavailable
 from batchline.core.items import Block, Items
 from batchline.core.parameters import parameters_key
+from batchline.core.reservations import Reservation, reserved
 from batchline.core.versions import Version
 from batchline.store import keys, messages
 from batchline.store.loans import Loan
@@ -85,6 +86,8 @@ class Submission:
     # Its inputs' size, and that of its large replies so far.
     size: int = field(init=False, default=0)
     result_bytes: int = field(init=False, default=0)
+    # Of the call that made it.
+    reservation: Reservation = field(init=False, default_factory=reserved)
     sent_again: bool = field(init=False, default=False)
     entry_ids: list[str] = field(init=False)
 
@@ -106,6 +109,8 @@ class Submission:
                         f"{batching.max_queued_items} items and {batching.max_queued_bytes} bytes"
                     )
         self.size = size
+        # For the copy that a worker reads, and for results as large.
+        self.reservation.expect(2 * size)
 
     @property
     def queue(self) -> str:
@@ -142,6 +147,15 @@ class Submission:
             self.results.blocks.append(block)
         if not self.open:
             self.finish()
+
+    def make_room(self, result_bytes: int) -> bool:
+        """Reserve memory for results that have come. If there is none, end with the refusal."""
+        try:
+            self.reservation.use(result_bytes)
+        except BatchlineError as error:
+            self.finish(error.bare())
+            return False
+        return True
 
     def close(self, indexes: Sequence[int], error: BatchlineError) -> None:
         """End those of these items that are open."""

@@ -1,13 +1,16 @@
 """What every gRPC call does: show its key, and turn a failure into a status."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import grpc
 
 from batchline.core.challengers import ROUTING_HEADER
 from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.reservations import Reservation
 from inference.access import authenticate
+from inference.grpc.arrivals import arrivals
+from inference.http.edge import MEMORY, UNRESERVED_BYTES
 from inference.protocols.exchange import text_of
 from registry.api.errors import as_batchline_error
 from registry.keys import bearer_token
@@ -46,8 +49,8 @@ def routing_key_of(context: Context) -> str:
     return next((value for name, value in metadata if name == ROUTING_HEADER), "")
 
 
-async def fail(context: Context, error: Exception) -> None:
-    """End the call. This always raises."""
+async def fail(context: Context, error: Exception) -> NoReturn:
+    """End the call with the error's status."""
     known: BatchlineError = as_batchline_error(error)
     text = text_of(known).encode()[:_MAX_STATUS_BYTES].decode(errors="ignore")
     await context.abort(_CODES.get(known.code, grpc.StatusCode.INTERNAL), text)
@@ -59,10 +62,18 @@ def unary(method: Method, public: bool = False) -> Any:
     async def handler(_: object, context: Context) -> Any:
         try:
             token = "" if public else await key_of(context)
-            data = await context.read()
-            if not isinstance(data, bytes):
-                raise BadRequest("the call ended without a request")
-            return (await method(token, data, context)).SerializeToString()
+            with Reservation(MEMORY) as reservation:
+                data = await arrivals().read(context)
+                if data is None:
+                    raise BadRequest("the call ended without a request")
+                reservation.admit(len(data))
+                reply = (await method(token, data, context)).SerializeToString()
+                if len(reply) > UNRESERVED_BYTES:
+                    reservation.keep_only(len(reply))
+                    unsent = Reservation(MEMORY)
+                    unsent.hold(len(reply))
+                    context.add_done_callback(lambda _: unsent.release())  # type: ignore[arg-type]
+                return reply
         except Exception as error:
             await fail(context, error)
 

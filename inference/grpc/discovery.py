@@ -12,7 +12,8 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from batchline.codecs import protobuf
 from batchline.codecs.oip_schema import SCHEMA, SERVICE
-from batchline.core.errors import NotFound
+from batchline.core.errors import BadRequest, NotFound
+from inference.grpc.arrivals import arrivals
 from inference.grpc.calls import Context, fail, key_of, unary
 from inference.http.operations import readiness
 
@@ -22,6 +23,8 @@ REFLECTION = "grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.Ser
 
 _KNOWN = "", SERVICE
 _WATCH_SECONDS = 2
+# An answer repeats its question, and waits until it is read.
+_MAX_QUESTION_BYTES = 2**14
 _Health = health_pb2.HealthCheckResponse
 
 
@@ -35,10 +38,10 @@ def health_methods(stopping: asyncio.Event) -> dict[str, Any]:
             raise NotFound(f"the only service is {SERVICE}")
         return _Health(status=await status())
 
-    async def watch(request: Any, context: Context) -> AsyncIterator[bytes]:
-        last = None
+    async def watch(_: object, context: Context) -> AsyncIterator[bytes]:
+        known, last = await _asks_for_known(context), None
         while not stopping.is_set():
-            now = await status() if request.service in _KNOWN else _Health.SERVICE_UNKNOWN
+            now = await status() if known else _Health.SERVICE_UNKNOWN
             if now != last:
                 yield _Health(status=now).SerializeToString()
             last = now
@@ -46,8 +49,18 @@ def health_methods(stopping: asyncio.Event) -> dict[str, Any]:
                 await asyncio.wait_for(stopping.wait(), _WATCH_SECONDS)
         yield _Health(status=_Health.NOT_SERVING).SerializeToString()
 
-    watcher = grpc.unary_stream_rpc_method_handler(watch, health_pb2.HealthCheckRequest.FromString)
-    return {"Check": unary(check, public=True), "Watch": watcher}
+    return {
+        "Check": unary(check, public=True),
+        "Watch": grpc.stream_stream_rpc_method_handler(watch),
+    }
+
+
+async def _asks_for_known(context: Context) -> bool:
+    data = await arrivals().read(context)
+    try:
+        return protobuf.parse(health_pb2.HealthCheckRequest, data or b"").service in _KNOWN
+    except BadRequest as error:
+        await fail(context, error)
 
 
 def reflection_methods() -> dict[str, Any]:
@@ -57,15 +70,17 @@ def reflection_methods() -> dict[str, Any]:
         pool.AddSerializedFile(file.serialized_pb)
     servicer: Any = reflection.ReflectionServicer([HEALTH, SERVICE], pool)
 
-    async def describe(requests: AsyncIterator[Any], context: Context) -> AsyncIterator[bytes]:
-        async for request in requests:
-            if not request.file_containing_symbol.startswith(HEALTH):
-                try:
+    async def describe(_: object, context: Context) -> AsyncIterator[bytes]:
+        while (data := await arrivals().read(context, may_rest=True)) is not None:
+            try:
+                if len(data) > _MAX_QUESTION_BYTES:
+                    raise BadRequest(f"the request is longer than {_MAX_QUESTION_BYTES} bytes")
+                request = protobuf.parse(reflection_pb2.ServerReflectionRequest, data)
+                if not request.file_containing_symbol.startswith(HEALTH):
                     await key_of(context)
-                except Exception as error:
-                    await fail(context, error)
+            except Exception as error:
+                await fail(context, error)
             for response in servicer.ServerReflectionInfo([request], context):
                 yield response.SerializeToString()
 
-    parse = reflection_pb2.ServerReflectionRequest.FromString
-    return {"ServerReflectionInfo": grpc.stream_stream_rpc_method_handler(describe, parse)}
+    return {"ServerReflectionInfo": grpc.stream_stream_rpc_method_handler(describe)}

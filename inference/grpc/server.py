@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 import grpc
+from django.conf import settings
 
 from batchline.codecs.oip_schema import SERVICE
 from batchline.core.errors import BatchlineError
 from inference.grpc import discovery
+from inference.grpc.arrivals import arrivals
 from inference.grpc.service import METHODS
 from inference.grpc.streams import stream_infer
 from inference.http.edge import LIMITS
@@ -34,12 +36,17 @@ async def running(host: str, port: int) -> AsyncIterator[None]:
     """Serve without TLS until the block ends; calls in flight then get time to finish."""
     stopping = asyncio.Event()
     served = services(stopping).items()
+    silence_ms = min(settings.BATCHLINE_SILENCE_SECONDS * 1000, 2**31 - 1)
     server = grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(*service) for service in served],
         options=[
             ("grpc.max_receive_message_length", min(LIMITS.max_body_bytes, 2**31 - 1)),
             # By default a second server would share the port and take half of the calls.
             ("grpc.so_reuseport", 0),
+            ("grpc.server_handshake_timeout_ms", silence_ms),
+            # A caller that has vanished in the middle of a call answers no ping.
+            ("grpc.keepalive_time_ms", silence_ms),
+            ("grpc.keepalive_timeout_ms", silence_ms),
         ],
     )
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -48,6 +55,8 @@ async def running(host: str, port: int) -> AsyncIterator[None]:
     except RuntimeError:
         raise BatchlineError(f"cannot listen on {address}", "--grpc-port") from None
     await server.start()
+    # It measures the process now, before any message.
+    arrivals()
     try:
         yield
     finally:

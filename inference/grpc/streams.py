@@ -6,9 +6,11 @@ from typing import Any
 from batchline.codecs import oip_grpc
 from batchline.codecs.oip_schema import SCHEMA
 from batchline.core.errors import Unavailable
+from batchline.core.reservations import Reservation, reserved
+from inference.grpc.arrivals import arrivals
 from inference.grpc.calls import Context, fail, key_of
 from inference.grpc.service import answer
-from inference.http.edge import LIMITS
+from inference.http.edge import LIMITS, MEMORY
 from inference.protocols.exchange import text_of
 from registry.api.errors import as_batchline_error
 
@@ -24,41 +26,43 @@ async def stream_infer(stopping: asyncio.Event, _: object, context: Context) -> 
         token = await key_of(context)
     except Exception as error:
         await fail(context, error)
-    answers: asyncio.Queue[asyncio.Task[bytes]] = asyncio.Queue(_MAX_OPEN_REQUESTS)
     # Leaving the group by cancellation, as when the caller hangs up, cancels every open request.
     async with asyncio.TaskGroup() as group:
-        writer = group.create_task(_write(answers, context))
-        reader = group.create_task(_read(token, answers, group, context))
+        reader = group.create_task(_read(token, group, context))
         stop = group.create_task(stopping.wait())
         await asyncio.wait([reader, stop], return_when=asyncio.FIRST_COMPLETED)
         cut_short = reader.cancel()
         stop.cancel()
-        await answers.join()
-        writer.cancel()
     if cut_short:
         await fail(context, Unavailable("the server is stopping; open a new stream"))
 
 
-async def _read(
-    token: str,
-    answers: asyncio.Queue[asyncio.Task[bytes]],
-    group: asyncio.TaskGroup,
-    context: Context,
-) -> None:
-    held = 0
-    while isinstance(data := await context.read(), bytes):
+async def _read(token: str, group: asyncio.TaskGroup, context: Context) -> None:
+    held, last, room = 0, None, asyncio.Semaphore(_MAX_OPEN_REQUESTS)
+    while await room.acquire():
+        if (data := await arrivals().read(context, may_rest=True)) is None:
+            return
         held += len(data)
-        await answers.put(group.create_task(_answer(token, data, context)))
+        last = group.create_task(_serve(token, data, context, last))
+        last.add_done_callback(lambda _: room.release())
+        del data
         if held > LIMITS.max_body_bytes:
             # A stream holds about as much as one request may.
-            await answers.join()
+            await asyncio.wait([last])
             held = 0
 
 
-async def _write(answers: asyncio.Queue[asyncio.Task[bytes]], context: Context) -> None:
-    while True:
-        await context.write(await (await answers.get()))
-        answers.task_done()
+async def _serve(
+    token: str, data: bytes, context: Context, earlier: asyncio.Task[None] | None
+) -> None:
+    """Run one request, and send its response after the earlier one's."""
+    with Reservation(MEMORY) as reservation:
+        response = await _answer(token, data, context)
+        del data
+        reservation.hold(len(response))
+        if earlier:
+            await earlier
+        await context.write(response)
 
 
 async def _answer(token: str, data: bytes, context: Context) -> bytes:
@@ -66,6 +70,7 @@ async def _answer(token: str, data: bytes, context: Context) -> bytes:
     try:
         call = oip_grpc.Call(data)
         message.infer_response.id = call.id
+        reserved().admit(len(data))
         message.infer_response.CopyFrom(await answer(token, call, context))
     except Exception as error:
         message.error_message = text_of(as_batchline_error(error))

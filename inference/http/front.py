@@ -17,7 +17,16 @@ from django.http.cookie import parse_cookie
 from batchline.core.errors import TooLarge, Unavailable
 from batchline.core.reservations import reserved
 from inference.access import cached_caller
-from inference.http.edge import LIMITS, UNRESERVED_BYTES, Receive, Request, Scope, Send, bearer, native_error
+from inference.http.edge import (
+    LIMITS,
+    UNRESERVED_BYTES,
+    Receive,
+    Request,
+    Scope,
+    Send,
+    bearer,
+    native_error,
+)
 from registry.api.errors import as_batchline_error
 from registry.models import ApiKey
 

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from batchline.codecs import openai_replies, openai_requests
+from batchline.codecs import json_sizes, openai_replies, openai_requests
 from batchline.codecs.errors import error_headers
 from batchline.codecs.generation import EVENT_STREAM, event, finished_rows, renamed
 from batchline.codecs.openai_requests import Chat, Completion, Embed, Generate
@@ -38,6 +38,7 @@ def _creation_times() -> dict[str, int]:
 
 async def _generate(kind: type[Generate], request: Request) -> Reply:
     body = await plain_body(request)
+    json_sizes.check_values(body, LIMITS)
     asked = openai_requests.read(body, kind)
 
     def prepare(version: Version) -> Call:
@@ -71,6 +72,7 @@ async def _chunks(stream: Stream, asked: Generate) -> AsyncGenerator[bytes, None
 
 async def _embed(request: Request) -> Reply:
     body = await plain_body(request)
+    json_sizes.check_values(body, LIMITS)
     asked = openai_requests.read(body, Embed)
 
     def prepare(version: Version) -> Call:

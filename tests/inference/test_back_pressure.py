@@ -15,8 +15,8 @@ def test_a_client_that_does_not_read_its_replies_is_not_read_either():
         protocol = QuickProtocol(config, ServerState(), {})
         transport = Mock(**{"is_closing.return_value": False, "get_extra_info.return_value": None})
         protocol.connection_made(transport)
-        for _ in range(3):
-            protocol.data_received(REQUEST)
+        for count in (1, 1000, 1000):
+            protocol.data_received(REQUEST * count)
             await asyncio.sleep(0.01)
             protocol.pause_writing()
         counts = transport.write.call_count, transport.pause_reading.call_count

@@ -1,7 +1,6 @@
 """The same routes however they are reached: any HTTP client's habits, `runserver`, `APIClient`."""
 
 import gzip
-import http.client
 import io
 import json
 import socket
@@ -18,6 +17,7 @@ import pytest
 from tests.support import models
 from tests.support.probe import results
 from tests.support.processes import Process, free_port
+from tests.support.raw_http import read_reply
 
 PATH = "/api/v1/models/probe/predict"
 BODY = b'{"items": [{"inputs": {"x": 3}}, {"inputs": {"x": "a"}}]}'
@@ -33,11 +33,6 @@ def connection(stack):
 def head(stack, length, *more, version="1.1"):
     lines = [f"POST {PATH} HTTP/{version}", "Host: a", f"Authorization: Bearer {stack.key}"]
     return "\r\n".join([*lines, f"Content-Length: {length}", *more, "", ""]).encode()
-
-
-def read_reply(file):
-    status = int(file.readline().split()[1])
-    return status, file.read(int(http.client.parse_headers(file).get("content-length", 0)))
 
 
 def test_pipelined_requests_are_answered_in_order(stack, probe, connection):
