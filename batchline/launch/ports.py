@@ -29,7 +29,7 @@ def check_grpc(host: str, port: int | None) -> None:
     if port is None:
         return
     if not all(map(find_spec, ("grpc", "grpc_health", "grpc_reflection"))):
-        raise BatchlineError('needs the grpc extra: pip install ".[grpc]"', "--grpc-port")
+        raise BatchlineError('needs the grpc extra: uv pip install ".[grpc]"', "--grpc-port")
     listen(host, port, "--grpc-port").close()
 
 

@@ -20,7 +20,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 ON = bool(settings.BATCHLINE_TRACES_URL)
 if ON:
     if not find_spec("opentelemetry") or not find_spec("opentelemetry.exporter"):
-        raise BatchlineError('needs the otel extra: pip install ".[otel]"', "BATCHLINE_TRACES_URL")
+        raise BatchlineError(
+            'needs the otel extra: uv pip install ".[otel]"', "BATCHLINE_TRACES_URL"
+        )
     from inference.tracing import spans
 
 
