@@ -49,7 +49,7 @@ def check_tokenizer_config(folder: Path, tokenizer: Tokenizer) -> None:
         for step in steps:
             own = getattr(step, _OVERRIDES[key], value)
             # Accents go with the capitals, unless the step says otherwise.
-            if value != (step.lowercase if own is None else own):
+            if value != (getattr(step, "lowercase", None) if own is None else own):
                 raise _refusal(f"{key} is {value!s:.80}, but tokenizer.json says otherwise")
 
 
