@@ -4,9 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from batchline import BatchlineError
+from batchline.core.checks import check_rows
 from batchline.core.config import VersionConfig
+from batchline.core.generation import STREAM_PARAMETER
 from batchline.core.runtime_options import TransformersOptions
 from tests.support.executors import run
 from tests.support.generation import openai_client
@@ -300,6 +303,22 @@ def test_older_model_keeps_its_beams_in_its_config(tmp_path):
     (tmp_path / "generation_config.json").unlink()
     save_generation(tmp_path, "config.json", max_length=12, num_beams=4)
     assert tokens() == searched != greedy
+
+
+@pytest.mark.small
+def test_version_that_was_stored_as_rolling_searches_its_beams(tmp_path):
+    stored = loaded(save_tiny(tmp_path, "llama"))
+    assert stored.findings.rolling
+    rows = [{"prompt": prompt} for prompt in PROMPTS]
+    items = check_rows(stored.version.signature, rows, [{"max_new_tokens": 10}] * len(rows))
+    streamed = [replace(b, parameters=b.parameters | {STREAM_PARAMETER: "s"}) for b in items.blocks]
+
+    def texts(version):
+        return [row["text"].item() for row in version.executor().run(streamed).rows()]
+
+    greedy = texts(stored)
+    save_generation(tmp_path, num_beams=3)
+    assert texts(stored) == texts(loaded(tmp_path)) != greedy
 
 
 @pytest.mark.small

@@ -273,7 +273,7 @@ def test_one_unnamed_label_is_not_taken_for_a_reranker(tiny, tmp_path):
 
 @pytest.mark.parametrize(
     "library",
-    ["SentenceTransformer.encode", "CrossEncoder.predict", "text-classification", "image-class"],
+    ["SentenceTransformer.encode", "CrossEncoder.predict", "text-cl", "token-cl", "image-cl"],
 )
 def test_registration_fails_on_an_answer_unlike_the_librarys(tiny, tmp_path, monkeypatch, library):
     from workers.runtimes.transformers import RUNTIME
@@ -284,6 +284,9 @@ def test_registration_fails_on_an_answer_unlike_the_librarys(tiny, tmp_path, mon
     elif library == "CrossEncoder.predict":
         tiny.tiny_bert(folder, num_labels=1)
         options = {"task": "reranking"}
+    elif library == "token-cl":
+        labels = dict(enumerate(["O", "B-X", "I-X"]))
+        tiny.tiny_bert(folder, "BertForTokenClassification", id2label=labels)
     else:
         (tiny.tiny_bert if library.startswith("text") else tiny.tiny_vit)(folder)
     loaded(folder, runtime_options=options)

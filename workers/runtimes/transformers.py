@@ -118,8 +118,10 @@ class TransformersRuntime(BuiltIn):
             return references.embedding_reference(module, folder)
         if self._task == "reranking":
             return references.reranking_reference(module, folder)
+        plain = self._packing.suspended if self._packing else nullcontext
+        if self._task == "token-classification":
+            return references.spans_reference(module, folder, plain)
         if self._task in ("text-classification", "image-classification"):
-            plain = self._packing.suspended if self._packing else nullcontext
             return references.classifier_reference(module, folder, plain)
         return None
 
@@ -139,9 +141,9 @@ def _task_of(config: Any, folder: Path, translator: Choice | None) -> str:
     if head == "text-classification" and config.num_labels == 1:
         if translator and translator.name in (head, "reranking"):
             return translator.name
-        return (
-            "reranking" if _marked_as_reranker(folder) or _has_one_unnamed_label(config) else head
-        )
+        # `describe` has a new version declare its task, if its one label is the only sign.
+        reranks = _marked_as_reranker(folder) or _has_one_unnamed_label(config)
+        return "reranking" if reranks else head
     if head:
         return head
     if name.endswith(_GENERATING) and not (folder / "modules.json").exists():

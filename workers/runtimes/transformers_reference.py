@@ -61,6 +61,27 @@ def classifier_reference(module: Any, folder: Path, plain: Plain) -> Reference |
     return Reference(f"transformers' {task} pipeline", answer)
 
 
+def spans_reference(module: Any, folder: Path, plain: Plain) -> Reference | None:
+    """The scores and ends of the pipeline's spans. It may start one with a space."""
+    # The pipeline knows only the tags B and I, and half precision can move a span's edge.
+    tags = {str(label)[:2] for label in module.config.id2label.values()}
+    if tags & {"E-", "L-", "S-", "U-"} or module.dtype != torch.float32:
+        return None
+    pipeline: Any = transformers.pipeline
+    tokenizer = _tokenizer(module, folder)
+    find = pipeline("token-classification", module, tokenizer=tokenizer, device=module.device)
+
+    def answer(inputs: Tensors, parameters: Parameters) -> Mapping[str, Any]:
+        text = inputs["text"].item()
+        if len(tokenizer(text)["input_ids"]) > read_max_tokens(folder):
+            return {}
+        with plain():
+            spans = find(text, aggregation_strategy="simple")
+        return {"scores": [float(s["score"]) for s in spans], "ends": [s["end"] for s in spans]}
+
+    return Reference("transformers' token-classification pipeline", answer)
+
+
 def embedding_reference(module: Any, folder: Path) -> Reference | None:
     if not find_spec("sentence_transformers") or not sentence_modules.list_modules(folder):
         return None
