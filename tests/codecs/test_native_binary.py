@@ -45,7 +45,8 @@ def test_an_axis_counts_items_unless_the_version_takes_whole_tensors():
 
 
 def test_a_tables_large_integers_stay_exact_beside_floats():
-    a, b = ({"name": t, "datatype": t, "shape": [1, 1], "size": 8} for t in ("INT64", "FP64"))
+    cell = {"shape": [1, 1], "size": 8}
+    a, b = {"name": "a", "datatype": "INT64"} | cell, {"name": "b", "datatype": "FP64"} | cell
     data = np.int64(2**53 + 1).tobytes() + np.float64(2).tobytes()
     content = body(([0], a, b), data=data, items=[{}], layout="table")
     assert rows(content, "INT64") == [[2**53 + 1, 2]]

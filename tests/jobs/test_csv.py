@@ -1,9 +1,11 @@
 import csv
 import io
 import random
+from unittest.mock import patch
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from batchline.core.errors import BadRequest, TooLarge
@@ -224,6 +226,23 @@ def test_a_wide_file_takes_little_memory_or_is_refused(saved):
         file.write(("1," * 59_999 + "2\n") * 20 + "1\n" * 10_000)
     with pytest.raises(BadRequest, match="too many rows are as short"):
         open_rows(path, [tensor("f0"), tensor("f1")])
+
+
+def test_a_wide_vector_is_read_in_as_few_searches_as_a_narrow_one(saved):
+    def searches(width):
+        path = saved("1.25," * (width - 1) + "2.5\n")
+        with patch.object(pc, "match_substring_regex", wraps=pc.match_substring_regex) as search:
+            assert read(path, [tensor("x", shape=[width])]) == [{"x": [1.25] * (width - 1) + [2.5]}]
+        return search.call_count
+
+    assert searches(1000) == searches(4) > 0
+
+
+@pytest.mark.parametrize("cell", ["12", '"a"', '"a"b'])
+def test_a_late_row_with_more_cells_than_the_limit_is_refused(saved, cell):
+    path = saved("x,y\n" + "1,2\n" * 300 + f"{cell}," * 70_000 + "\n")
+    with pytest.raises(TooLarge, match="line 302: the row has more than 65536 cells"):
+        open_rows(path, [tensor("x")])
 
 
 @pytest.mark.parametrize("before", [0, 300])

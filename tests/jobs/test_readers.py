@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import tarfile
 import zipfile
 from decimal import Decimal
@@ -119,6 +120,14 @@ def test_the_nan_that_python_writes_is_a_missing_cell(tmp_path):
     [row] = read(path, [*inputs, tensor("note", "STRING")])
     assert np.isnan(row.pop("mass"))
     assert row == {"note": '\\" NaN'}
+
+
+def test_a_json_line_with_more_keys_than_the_limit_fails_alone(tmp_path):
+    wide = json.dumps({"x": 2} | {f"k{number}": 1 for number in range(70_000)})
+    (path := tmp_path / "rows.jsonl").write_text(f'{{"x": 1}}\n{wide}\n')
+    good, bad = read(path, [{"name": "x", "datatype": "FP32", "shape": []}])
+    assert good == {"x": 1}
+    assert "more than 65536 columns" in bad
 
 
 def test_blank_json_lines_keep_their_numbers(tmp_path):

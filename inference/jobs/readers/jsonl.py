@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Raw
 
-from batchline.codecs import json_tensors
+from batchline.codecs import json_sizes, json_tensors
 from batchline.codecs.json_items import main_input
 from batchline.codecs.native import NativeItem, NativeRequest
 from batchline.codecs.table_layout import Table
@@ -154,6 +154,7 @@ class _Reader:
         try:
             if not text.isascii():
                 text.decode()
+            json_sizes.check_strings(text, self._reading.limits)
             if b"NaN" in text:
                 text = _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text)
             if self._main and text.startswith((b"[", b'"')):
@@ -170,12 +171,13 @@ class _Reader:
             return _Line(inputs, self._spelled(row), row.get("parameters", Raw()))
         except UnicodeError:
             return InvalidInput("the line is not UTF-8 text")
-        except BadRequest as error:
+        except (BadRequest, TooLarge) as error:
             return InvalidInput(error.message.replace("the body", "the line"), error.path)
 
     def _spelled(self, row: dict[str, Raw]) -> dict[str, Raw]:
         if self._exact.issuperset(row):
             return row
+        check_width(len(row))
         spelled = {self._spell(key): raw for key, raw in row.items()}
         if len(spelled) < len(row):
             raise BadRequest("two keys differ only in letter case or in punctuation")

@@ -146,21 +146,23 @@ class NotationFinder:
     def observe(self, columns: Iterable[tuple[str, pa.Array]], indexes: Array) -> None:
         if self._given or len(self._shown) > 1:
             return
-        clear = dict.fromkeys(".,", 0)
-        for name, column in columns:
-            data = bytes(column.buffers()[2] or b"")
-            # Once the mark is known, only the other one is news.
-            marks = [mark for mark in clear if mark != self._mark and mark.encode() in data]
-            if not marks:
-                continue
-            texts = pc.utf8_trim_whitespace(column)
-            fits = {m: _matches(texts, f"{_PLAIN[m]}|{Notation(m).grouped}") for m in clear}
-            for mark, other in _OTHER_MARK.items():
-                clear[mark] += int((fits[mark] & ~fits[other]).sum())
-            unclear = _matches(texts, _TWO_WAYS.format(self._suspects))
-            if unclear.any() and not self._unclear:
-                at = int(unclear.argmax())
-                self._unclear = name, int(indexes[at]) + 1, texts[at].as_py()
+        # Once the mark is known, only the other one is news.
+        news = [mark.encode() for mark in ".," if mark != self._mark]
+        marked = [
+            (name, column)
+            for name, column in columns
+            if any(map(bytes(column.buffers()[2] or b"").__contains__, news))
+        ]
+        if not marked:
+            return
+        # As one array, since Arrow compiles a pattern anew at each call.
+        texts = pc.utf8_trim_whitespace(pa.concat_arrays([column for _, column in marked]))
+        fits = {m: _matches(texts, f"{_PLAIN[m]}|{Notation(m).grouped}") for m in ".,"}
+        clear = {m: int((fits[m] & ~fits[other]).sum()) for m, other in _OTHER_MARK.items()}
+        unclear = _matches(texts, _TWO_WAYS.format(self._suspects))
+        if unclear.any() and not self._unclear:
+            column, row = divmod(at := int(unclear.argmax()), len(indexes))
+            self._unclear = marked[column][0], int(indexes[row]) + 1, texts[at].as_py()
         self._shown |= {mark for mark, count in clear.items() if count}
         if self._shown and not self._mark:
             self._mark = max(clear, key=clear.__getitem__)

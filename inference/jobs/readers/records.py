@@ -3,9 +3,11 @@
 import csv
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
+from batchline.core.columns import MAX_COLUMNS
 from batchline.core.errors import BadRequest, TooLarge
 
 MAX_ROW_BYTES = 2**24
@@ -85,6 +87,8 @@ def records(
                 yield line if line.strip(blank) else "", None
                 continue
             cells, is_plain = _split(line, lines, dialect)
+            if len(cells) > MAX_COLUMNS:
+                raise TooLarge(f"line {lines.count}: the row has more than {MAX_COLUMNS} cells")
             # "" is how a lone empty cell is written, to tell it from an empty line.
             if not any(map(str.strip, cells)) and not (width == 1 and line.startswith('""')):
                 yield "", None
@@ -99,16 +103,19 @@ def records(
 
 
 def _split(line: str, lines: Lines, dialect: Dialect) -> tuple[list[str], bool]:
-    """Return a record's cells, and whether its first line is all of it and is plain CSV."""
+    """Return a record's cells, and whether its first line is all of it and is plain CSV.
+
+    It stops at the first cell that is over the limit.
+    """
     if '"' not in line:
-        cells = line.rstrip("\r\n").split(dialect.delimiter)
+        cells = line.rstrip("\r\n").split(dialect.delimiter, MAX_COLUMNS)
         return ([cell.strip(" ") for cell in cells], False) if dialect.spaced else (cells, True)
-    if not dialect.spaced:
+    if not dialect.spaced and line.count(dialect.delimiter) < MAX_COLUMNS:
         try:
             return next(csv.reader([line], delimiter=dialect.delimiter, strict=True)), True
         except csv.Error:
             pass
-    return [*_cells(line, lines, dialect)], False
+    return [*islice(_cells(line, lines, dialect), MAX_COLUMNS + 1)], False
 
 
 def _cells(line: str, lines: Lines, dialect: Dialect) -> Iterator[str]:

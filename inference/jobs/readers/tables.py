@@ -81,8 +81,13 @@ class TableReader:
         return items
 
     def _read_feed(self, feed: Feed, columns: Mapping[int, pa.Array], count: int) -> Dense:
-        spec = feed.spec
-        parts = [self._dense(columns[column], spec) for column in feed.columns]
+        spec, given = feed.spec, [columns[column] for column in feed.columns]
+        if feed.spread and all(types.is_large_string(column.type) for column in given):
+            # As one array, since Arrow compiles a pattern anew at each call.
+            values, unread = self._dense(pa.concat_arrays(given), spec)
+            parts = [*zip(values.reshape(-1, count), unread.reshape(-1, count), strict=True)]
+        else:
+            parts = [self._dense(column, spec) for column in given]
         values, unread = parts[0]
         if feed.spread:
             arrays = [array for array, _ in parts]
