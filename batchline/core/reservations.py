@@ -75,7 +75,7 @@ class Reservation:
         """Count a part of the reply before it is encoded, to refuse one that could never fit."""
         self._reply += size
         if self._budget and self._reply > self._budget.ceiling(self._reply):
-            raise _too_large("its reply", self._budget)
+            raise _too_large("the reply", self._budget)
 
     def keep_only(self, size: int) -> None:
         """The call holds nothing but its reply, of this size."""
@@ -109,15 +109,15 @@ class Reservation:
                 self.size = size
                 return
         if size > ceiling:
-            raise _too_large("what it holds", budget)
+            raise _too_large("this call", budget)
         budget.refusals += 1
         raise Unavailable(f"other calls fill the server's memory for bodies ({SETTING})")
 
 
 def _too_large(what: str, budget: MemoryBudget) -> TooLarge:
     return TooLarge(
-        f"send fewer items in a call: {what} would take too much of the server's "
-        f"{budget.total} bytes for bodies ({SETTING})"
+        f"{what} would take too much of the server's {budget.total} bytes for bodies; "
+        f"send fewer items in a call, or raise {SETTING}"
     )
 
 

@@ -10,6 +10,7 @@ import redis.asyncio
 
 from batchline.core.errors import BatchlineError, Cancelled, Conflict, DeadlineExceeded, NotFound
 from batchline.core.items import Block, Items
+from batchline.core.reservations import reserved
 from batchline.store import keys, messages
 from batchline.store.listener import Listener
 from batchline.store.scripts import REQUEST
@@ -87,7 +88,7 @@ class StoredRequests:
         await self._look(request_id, owner, cancel=True)
 
     async def read(self, request_id: str) -> tuple[Header, Items]:
-        """The results so far. `wait` or `cancel` checks the owner first."""
+        """The results so far. `wait` or `cancel` first checks the owner, and reserves memory."""
         fields: dict[bytes, bytes] = await self._client.hgetall(keys.request(request_id))  # type: ignore[assignment]
         if not fields:
             raise _unknown()
@@ -99,7 +100,9 @@ class StoredRequests:
         found = await REQUEST.run_async(self._client, {"id": request_id, "owner": owner, **options})
         if found is None:
             raise _unknown()
-        return found[0], found[1]
+        open_items, left_ms, size = found
+        reserved().expect(size)
+        return open_items, left_ms
 
 
 def decode_request(fields: dict[bytes, bytes]) -> tuple[Header, Items]:

@@ -1,5 +1,6 @@
 -- Returns how many items of a stored request are open, or nil if its owner has no such request.
--- Closes it first if it is cancelled or overdue.
+-- Closes it first if it is cancelled or overdue. Its time left follows, and then its size in bytes,
+-- or 0 to one who goes on waiting.
 
 local key = P .. 'request:' .. args.id
 local request = call('HMGET', key, 'owner', 'deadline')
@@ -15,5 +16,8 @@ local open = tonumber(call('HGET', key, 'open'))
 if open > 0 and args.watcher then
   call('SADD', key .. ':watchers', args.watcher)
   call('PEXPIRE', key .. ':watchers', 10000)
+  return {open, left, 0}
 end
-return {open, left}
+local size = 0
+for _, field in ipairs(call('HKEYS', key)) do size = size + call('HSTRLEN', key, field) end
+return {open, left, size}
