@@ -56,6 +56,8 @@ def run_web(listener: socket.socket, grpc_port: int | None) -> None:
         # A layer on every request. Django reads X-Forwarded-Proto itself, under BATCHLINE_HTTPS.
         proxy_headers=False,
         server_header=False,
+        # A pipelined request would inherit the last one's, and Django then leaves a thread behind.
+        reset_contextvars=True,
         backlog=4096,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=REQUEST_GRACE_SECONDS,

@@ -1,7 +1,6 @@
 """What a connection may send, hold and wait for."""
 
 import json
-import os
 import time
 from contextlib import ExitStack
 
@@ -110,12 +109,10 @@ def test_pipelined_requests_and_a_hang_up_leave_nothing(stack, web):
     process = psutil.Process(web.pid)
     hang_up()
     threads, files = process.num_threads(), process.num_fds()
-    for _ in range(60):
+    for _ in range(30):
         hang_up()
-    # The event loop's own pool keeps the threads that it has started.
-    pool = min(32, os.cpu_count() + 4)
     wait_until(
-        lambda: process.num_threads() <= threads + pool and process.num_fds() <= files + 8,
+        lambda: process.num_threads() <= threads + 4 and process.num_fds() <= files + 8,
         lambda: f"{threads} threads and {files} files: {process.num_threads(), process.num_fds()}",
         timeout=30,
     )
