@@ -27,8 +27,7 @@ _SAMPLE_ROWS = 1000
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 _VALUE = msgspec.json.Decoder(Raw)
 _NULL = Raw(b"null")
-# Python's json module writes a gap in a DataFrame as NaN, which JSON does not have.
-_STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"?)|\bNaN\b')
+_STRING_OR_REST = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|[^"]+')
 _LIST_OF_ROWS = re.compile(rb'\[\s*($|\{(?!\s*"b64"))')
 
 
@@ -155,8 +154,9 @@ class _Reader:
             if not text.isascii():
                 text.decode()
             json_sizes.check_strings(text, self._reading.limits)
+            # Python's json module writes a gap in a DataFrame as NaN, which JSON does not have.
             if b"NaN" in text:
-                text = _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text)
+                text = _STRING_OR_REST.sub(lambda m: m[1] or m[0].replace(b"NaN", b"null"), text)
             if self._main and text.startswith((b"[", b'"')):
                 return _Line({self._main.name: json_tensors.decode(text, _VALUE)})
             row = json_tensors.decode(text, _OBJECT)
