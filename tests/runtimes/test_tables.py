@@ -1,9 +1,15 @@
 """scikit-learn, XGBoost, LightGBM and MLflow give through a worker what they give directly."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 
+from batchline.core.config import parse_config
 from batchline.core.errors import BatchlineError
+from batchline.core.options import to_data
+from registry.sources import prepare
+from tests.runtimes.frames import assert_gives, birds, categorical, rows_of
 from tests.runtimes.served import assert_same, served, version_of
 from tests.support.inspected import inspected, loaded
 from tests.support.models import tensor
@@ -26,11 +32,6 @@ def table():
     score = (frame["port"] == "cork") * 30 + frame["fare"] - frame["age"] / 2
     frame.loc[1::7, "fare"] = np.nan
     return frame, (score > 15).to_numpy().astype(int), score.to_numpy()
-
-
-def rows_of(frame, missing="NaN"):
-    records = frame.to_dict("records")
-    return [{name: v if v == v else missing for name, v in row.items()} for row in records]
 
 
 def pipeline(final):
@@ -61,7 +62,7 @@ def test_pipeline_saved_by_mlflow_is_served_over_named_columns(stack, table, tmp
     )
     ref = stack.register("passengers", tmp_path / "saved")
 
-    outputs = served(stack, ref, rows_of(frame[:6][["port", "fare", "age"]], missing=None))
+    outputs = served(stack, ref, rows_of(frame[:6][["port", "fare", "age"]]))
     assert_same(outputs["label"], model.predict(frame[:6]))
     assert_same(outputs["probabilities"], model.predict_proba(frame[:6]))
     assert not version_of(stack, ref)["runs_alone"]
@@ -144,7 +145,7 @@ def test_declared_columns_need_no_example_though_seeds_are_no_categories(table, 
     version = loaded(tmp_path, {"signature": {"inputs": columns}})
 
     assert not any("untested" in note for note in version.findings.notes)
-    rows = version.run(*rows_of(frame[:3], missing=None))
+    rows = version.run(*rows_of(frame[:3]))
     assert_same([row["prediction"] for row in rows], model.predict(frame[:3]))
 
 
@@ -206,21 +207,42 @@ def test_xgboost_without_names_takes_a_row_or_declared_columns(table, tmp_path, 
     )
     columns = [tensor("age", "INT32"), tensor("fare", default="NaN")]
     named = inspected(tmp_path, {"signature": {"inputs": columns}})
-    rows = rows_of(frame[:3][["fare", "age"]], missing=None)
+    rows = rows_of(frame[:3][["fare", "age"]])
     assert_same([r[name] for r in named.run(*rows)], expected)
 
 
-def test_lightgbm_classifier_saved_by_mlflow(stack, table, tmp_path):
-    import lightgbm
-    import mlflow.lightgbm
+@pytest.mark.small
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize("flavour", ["lightgbm", "xgboost"])
+def test_booster_saved_by_mlflow_takes_both_spellings_of_a_name(tmp_path, flavour, signed):
+    from mlflow.models import infer_signature
 
-    frame, classes, _ = table
-    frame = frame.astype({"port": "category"})
-    model = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1).fit(frame, classes)
-    mlflow.lightgbm.save_model(model, tmp_path / "saved", pip_requirements=[])
-    ref = stack.register("light-mlflow", tmp_path / "saved")
-    outputs = served(stack, ref, rows_of(frame[:6]))
-    assert_same(outputs["probabilities"], model.predict_proba(frame[:6]))
+    frame, species = birds()
+    signature = infer_signature(frame) if signed else None
+    kind = {"lightgbm": "LGBMClassifier", "xgboost": "XGBClassifier"}[flavour]
+    model = getattr(import_module(flavour), kind)(n_estimators=5, enable_categorical=True)
+    model.fit(frame := categorical(frame), species == "gull")
+    save = import_module(f"mlflow.{flavour}").save_model
+    save(model, tmp_path / "saved", signature=signature, pip_requirements=[])
+
+    with prepare([tmp_path / "saved"], parse_config(None)) as source:
+        version = loaded(source.folder, to_data(source.config), trusted=False)
+        for sent in (frame, frame.rename(columns={"body mass": "body_mass"})):
+            assert_gives(version, sent, probabilities=model.predict_proba(frame))
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+def test_mlflow_does_not_run_another_releases_pickle_either(tmp_path, monkeypatch):
+    import mlflow.sklearn
+    from sklearn.linear_model import Ridge
+
+    with monkeypatch.context() as patch:
+        patch.setattr("sklearn.base.__version__", "1.3.2")
+        model = Ridge().fit([[1], [2]], [1, 2])
+        options = {"serialization_format": "pickle", "pip_requirements": []}
+        mlflow.sklearn.save_model(model, tmp_path / "saved", **options)
+    with pytest.raises(BatchlineError, match=r"saved by scikit-learn 1\.3\.2"):
+        loaded(tmp_path / "saved", {"runtime": "mlflow", "runtime_options": {"file": "MLmodel"}})
 
 
 @pytest.mark.small
@@ -243,3 +265,4 @@ def test_mlflow_python_function_runs_as_code_with_its_parameters(stack, table, t
     assert_same(served(stack, ref, rows_of(frame))["prediction"], frame["age"] * 0.5)
     reply = stack.predict(ref, {"age": 3, "port": "cork"}, parameters={"rate": 2}).json()
     assert reply["results"][0]["outputs"] == {"prediction": 6.0}
+    assert "across_keys" in version_of(stack, ref)["keys_apart"]
