@@ -55,7 +55,7 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
 
 @contextmanager
 def bucket_errors() -> Iterator[None]:
-    """Turn what boto raises into Unavailable, and a full disk into DiskFull. Paths stay in the log."""
+    """Turn boto errors into Unavailable and a full disk into DiskFull. Paths stay in the log."""
     try:
         yield
     except Exception as error:

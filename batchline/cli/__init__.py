@@ -19,7 +19,7 @@ from batchline.core.errors import BatchlineError
 
 
 class OneLineErrors(click.Command):
-    """Prints a BatchlineError, a full disk or a database's failure as one line, and exits with 1."""
+    """Prints a BatchlineError, a full disk or a database failure as one line, and exits with 1."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
