@@ -1,4 +1,4 @@
-"""What the home in `unsafe/` holds: versions that its release served with leaks or wrong answers."""
+"""What the home in `unsafe/` holds: versions that its release served wrongly, or with leaks."""
 
 import numpy as np
 from onnx import helper
