@@ -38,7 +38,7 @@ _TABLES = {"sklearn", "xgboost", "lightgbm", "catboost", "statsmodels"}
 # The keys of MLmodel that say where a model came from, or how Databricks deploys it.
 _RECORDS = {
     "artifact_path", "auth_policy", "databricks_runtime", "env_vars", "inference",
-    "is_signature_from_type_hint", "metadata", "mlflow_version", "model_id", "model_size_bytes",
+    "is_signature_from_type_hint", "mlflow_version", "model_id", "model_size_bytes",
     "model_uuid", "prompts", "resources", "run_id", "type_hint_from_example", "utc_time_created",
 }  # fmt: skip
 _MAX_EXAMPLES = 3
@@ -76,6 +76,8 @@ class _Model(msgspec.Struct):
     flavors: dict[str, dict[str, Any]]
     signature: _Signature | None = None
     saved_input_example_info: _Example | None = None
+    # Its owner's own notes, and the one place where MLflow keeps a `prompt_template`.
+    metadata: dict[str, Any] | None = None
 
 
 def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfig]:
@@ -100,6 +102,8 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
         return files, given
     if runtime != "mlflow":
         refuse_unknown(settings, {*_RECORDS, *_Model.__struct_fields__})
+        if gathered and (model.metadata or {}).get("prompt_template"):
+            raise not_honoured("prompt_template")
         if parameters:
             raise not_honoured("signature.params")
     if gathered:

@@ -86,7 +86,7 @@ def gather_transformers(flavours: Flavours, files: Files) -> tuple[Files, dict[s
     if not any(file.endswith(".safetensors") for file in gathered):
         return {}, {}
     _check_keys(flavours, name)
-    for beside in ("peft/", "inference_config.txt"):
+    for beside in ("peft/", "components/inference_config.txt"):
         if any(file.startswith(beside) for file in files):
             raise not_honoured(beside)
     task = str(flavours[name].get("task", "text-generation"))

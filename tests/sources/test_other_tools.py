@@ -35,13 +35,14 @@ def triton(folder, text=TRITON):
     return write_files(folder / "linear", files).parent
 
 
-def mlflow(folder, flavors=None, inputs=None, example=None, **signature):
+def mlflow(folder, flavors=None, inputs=None, example=None, metadata=None, **signature):
     signature = {
         key: json.dumps(value) for key, value in (signature | {"inputs": inputs}).items() if value
     }
     model = {
         "flavors": {"python_function": {}} | (flavors or {"sklearn": {"pickled_model": "m.skops"}}),
         "signature": signature,
+        "metadata": metadata,
         "saved_input_example_info": {"artifact_path": "example.json"},
     }
     files = {"MLmodel": json.dumps(model), "m.skops": b"", "m.onnx": b"", "model.py": ""}
@@ -218,9 +219,9 @@ def test_mlflow_setting_that_cannot_be_honoured_is_named(tmp_path, settings, mes
         prepared(mlflow(tmp_path, **settings))
 
 
-def text_model(folder, flavor=(), function=(), files=()):
+def text_model(folder, flavor=(), function=(), files=(), metadata=None):
     flavors = {"transformers": {"task": "text-generation", **dict(flavor)}}
-    mlflow(folder, flavors | {"python_function": dict(function)})
+    mlflow(folder, flavors | {"python_function": dict(function)}, metadata=metadata)
     names = ("model/config.json", "model/model.safetensors", "components/tokenizer/tokenizer.json")
     return write_files(folder, dict.fromkeys((*names, *files), "{}"))
 
@@ -228,7 +229,8 @@ def text_model(folder, flavor=(), function=(), files=()):
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"flavor": {"prompt_template": "Q: {prompt}"}}, "transformers.prompt_template"),
+        ({"metadata": {"prompt_template": "Q: {prompt}"}}, "prompt_template"),
+        ({"files": ["components/inference_config.txt"]}, "components/inference_config.txt"),
         ({"flavor": {"task": "summarization"}}, "the task summarization"),
         ({"function": {"config": {"device": 0, "num_beams": 4}}}, "model_config.num_beams"),
         ({"files": ["peft/adapter_model.safetensors"]}, "peft/"),
@@ -241,5 +243,6 @@ def test_mlflow_text_model_is_never_served_without_what_was_added(tmp_path, sett
 
 
 def test_mlflow_text_model_with_nothing_added_brings_its_files(tmp_path):
-    files, _ = prepared(text_model(tmp_path, function={"config": {"batch_size": 4}}))
+    text_model(tmp_path, function={"config": {"batch_size": 4}}, metadata={"team": "search"})
+    files, _ = prepared(tmp_path)
     assert files.keys() == {"config.json", "model.safetensors", "tokenizer.json"}
