@@ -128,7 +128,10 @@ def test_xgboost_categories_that_its_file_lacks_must_be_declared(tmp_path):
     assert_gives(loaded(file), frame, prediction=model.predict(frame))
     # As releases before 3.1 saved it.
     saved = json.loads(file.read_text())
-    del saved["learner"]["gradient_booster"]["model"]["cats"]
+    del (model_part := saved["learner"]["gradient_booster"]["model"])["cats"]
+    for tree in model_part["trees"]:
+        for node in tree["categories_nodes"]:
+            tree["split_conditions"][node] = np.nan
     file.write_text(json.dumps(saved))
 
     with pytest.raises(BatchlineError, match=r"categories: \{grade: "):
@@ -154,13 +157,20 @@ def test_xgboost_categories_that_its_file_cuts_short_must_be_declared(tmp_path):
 
 
 @pytest.mark.parametrize("booster", ["gbtree", "gblinear"])
-def test_xgboost_number_for_missing_is_declared_or_read_from_a_pickle(tmp_path, booster):
+def test_xgboost_number_for_missing_is_declared_or_read_where_it_was_saved(tmp_path, booster):
     gaps = FRAME[["body mass", "wing"]]
     marked, target = gaps.fillna(-999), gaps["body mass"].fillna(10)
     model, file = extreme("Regressor", marked, target, tmp_path, missing=-999, booster=booster)
-    declared = loaded(file, options(missing=-999))
+    (tmp_path / "own").mkdir()
+    declared = loaded(file.rename(tmp_path / "own" / file.name), options(missing=-999))
     (tmp_path / "pickled").mkdir()
-    for version in (declared, loaded(pickled(model, tmp_path / "pickled"))):
+    # As releases before 2.0 saved it.
+    (tmp_path / "old").mkdir()
+    old = model.get_booster().copy()
+    old.set_attr(scikit_learn=json.dumps({"missing": -999, "_estimator_type": "regressor"}))
+    old.save_model(tmp_path / "old/model.ubj")
+    others = loaded(pickled(model, tmp_path / "pickled")), loaded(tmp_path / "old")
+    for version in (declared, *others):
         for sent in (marked, gaps):
             assert_gives(version, sent, prediction=model.predict(marked))
 

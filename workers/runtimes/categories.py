@@ -1,5 +1,6 @@
 """Which of a booster's columns hold categories, and which value each code stands for."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,7 +8,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import orjson
 
 from batchline.core.checks import listed
 from batchline.core.config import RAW, VersionConfig
@@ -74,7 +74,8 @@ def of_xgboost(booster: Any, names: Sequence[str | None], config: VersionConfig)
 
 def _recorded(booster: Any) -> list[dict[str, Any]]:
     """XGBoost 3.1 and later keep them in the model, and show them only as Arrow or JSON."""
-    trees = orjson.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    # Older models hold NaN, which only Python's own reader takes.
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     return list(trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", []))
 
 
@@ -100,7 +101,7 @@ def table_categories(config: VersionConfig) -> dict[str, list[Any]]:
     columns = choice.options.get("columns", ()) if choice.name == "table" else ()
     in_model = {spec.name: spec.model_name for spec in config.signature.inputs}
     return {
-        in_model.get(column["name"], column["name"]): column["categories"]
+        in_model.get(column["name"]) or column["name"]: column["categories"]
         for column in columns
         if isinstance(column, dict) and column.get("categories") and "name" in column
     }

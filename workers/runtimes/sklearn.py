@@ -104,8 +104,8 @@ class SklearnRuntime(BuiltIn):
             return inputs[self._text]
         if row := self._features.row:
             # LightGBM's own Booster takes codes in an array, and only values in a DataFrame.
-            names = [] if hasattr(self._model, "pandas_categorical") else self._fitted_names
-            return pandas.DataFrame(inputs[row], columns=names) if names else inputs[row]
+            named = [] if hasattr(self._model, "pandas_categorical") else self._fitted_names
+            return pandas.DataFrame(inputs[row], columns=named) if named else inputs[row]
         self._features.check_rivals(inputs)
         rows = features.count_rows(inputs)
         names = self._features.names

@@ -41,12 +41,15 @@ class XgboostRuntime(BoosterRuntime):
         wrapper = booster.attr("scikit_learn")
         best = booster.attr("best_iteration") if wrapper else None
         self._rounds = (0, int(best) + 1 if best and not self._linear else 0)
-        self._missing = np.nan if self.options.missing is None else self.options.missing
+        # Before 2.0 those classes saved their settings there, with NaN, which is not strict JSON.
+        saved = json.loads(wrapper or "{}")
+        missing = saved.get("missing") if self.options.missing is None else self.options.missing
+        self._missing = np.nan if missing is None else missing
         features = choose_features(booster.feature_names or (), booster.num_features(), self.config)
         found = categories.of_xgboost(booster, features.names, self.config)
         self.features = features.with_categories(found, self.config)
         # XGBoost trains only on classes that count from 0. Releases that took others saved them.
-        classes = _saved_classes(wrapper) or range(int(sizes["num_class"]) or 2)
+        classes = saved.get("classes_") or range(int(sizes["num_class"]) or 2)
         self.name_classes(classes if self.classifies else ())
 
     def run(self, matrix: Array) -> Array:
@@ -72,17 +75,11 @@ class XgboostRuntime(BoosterRuntime):
         )
 
     def _predict(self, data: Any, margins: bool) -> Array:
-        return self._booster.predict(
-            xgboost.DMatrix(data, missing=self._missing, enable_categorical=True),
-            output_margin=margins,
-            iteration_range=self._rounds,
-            validate_features=False,
+        matrix = xgboost.DMatrix(data, missing=self._missing, enable_categorical=True)
+        values = self._booster.predict(
+            matrix, output_margin=margins, iteration_range=self._rounds, validate_features=False
         )
-
-
-def _saved_classes(wrapper: str | None) -> list[Any]:
-    # The old attribute is not strict JSON: it spells a missing value NaN.
-    return list(json.loads(wrapper or "{}").get("classes_", ()))
+        return np.asarray(values)
 
 
 RUNTIME = XgboostRuntime
