@@ -3,35 +3,100 @@
 import asyncio
 import io
 import time
-from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import aiohttp
 import click
+import grpc
 import numpy as np
 import orjson
 import uvloop
+from orjson import OPT_SERIALIZE_NUMPY
 
+from batchline.codecs.oip_schema import SCHEMA, SERVICE
+from batchline.core.tensors import Array
 from benchmarks import BenchmarkFailed, stacks
 from benchmarks.proof.callers import session
 from benchmarks.report import Report, Target, benchmark, number, progress, table
 from tests.support import models
+from tests.support.processes import free_port
 from tests.support.stack import Stack
+from tests.support.wire import v2_grpc
 
-_NPZ = {"Content-Type": "tensor/npz", "Accept": "tensor/npz"}
 _PAUSE_SECONDS = 0.01
+# A digit, a point, two digits and a comma.
+_JSON_BYTES_A_NUMBER = 5
+
+# A call's reply, or None if it was told to try again.
+Send = Callable[[], Awaitable[bytes | None]]
 
 
-async def _large(http: aiohttp.ClientSession, stack: Stack, body: bytes, x: np.ndarray) -> int:
+class _Wire(NamedTuple):
+    bytes_a_number: int
+    write: Callable[[Array], bytes]
+    read: Callable[[bytes], Any]
+    label: str = ""
+
+
+def _npz(x: Array) -> bytes:
+    np.savez(file := io.BytesIO(), x=x)
+    return file.getvalue()
+
+
+_WIRES = {
+    "npz": _Wire(4, _npz, lambda reply: np.load(io.BytesIO(reply))["y"][0], "tensor/npz"),
+    "json": _Wire(
+        _JSON_BYTES_A_NUMBER,
+        lambda x: orjson.dumps({"items": [{"inputs": {"x": x[0]}}]}, None, OPT_SERIALIZE_NUMPY),
+        lambda reply: orjson.loads(reply)["results"][0]["outputs"]["y"],
+        "application/json",
+    ),
+    "grpc": _Wire(
+        4,
+        lambda x: v2_grpc({"x": x}, model_name="double").SerializeToString(),
+        lambda reply: np.frombuffer(
+            SCHEMA.ModelInferResponse.FromString(reply).raw_output_contents[0], np.float32
+        ),
+    ),
+}
+
+
+async def _post(stack: Stack, body: bytes, label: str) -> bytes | None:
     url = f"{stack.url}/api/v1/models/double/predict"
-    async with http.post(url, data=io.BytesIO(body), headers=_NPZ) as response:
-        content = await response.read()
-    if response.status != 503 and (
-        response.status != 200 or not np.array_equal(np.load(io.BytesIO(content))["y"], 2 * x)
+    headers = {"Content-Type": label, "Accept": label}
+    async with (
+        session(stack.key) as http,
+        http.post(url, data=io.BytesIO(body), headers=headers) as response,
     ):
+        content = await response.read()
+    if response.status not in (200, 503):
         raise BenchmarkFailed(f"a large call got {response.status} {content[:300]!r}")
-    return response.status
+    return content if response.status == 200 else None
+
+
+async def _call_grpc(stack: Stack, body: bytes, port: int) -> bytes | None:
+    # Without a pool of its own, a channel would share its connection with the others.
+    options = [
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.max_receive_message_length", -1),
+    ]
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", options) as channel:
+        infer: Any = channel.unary_unary(f"/{SERVICE}/ModelInfer")
+        try:
+            return bytes(await infer(body, metadata=[("authorization", f"Bearer {stack.key}")]))
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.UNAVAILABLE:
+                raise BenchmarkFailed(f"a large call got {error}") from None
+            return None
+
+
+async def _at_once(send: Send, calls: int) -> list[bytes]:
+    return list(filter(None, await asyncio.gather(*(send() for _ in range(calls)))))
 
 
 async def _small(http: aiohttp.ClientSession, stack: Stack) -> tuple[bool, float]:
@@ -43,17 +108,17 @@ async def _small(http: aiohttp.ClientSession, stack: Stack) -> tuple[bool, float
     return right, (time.monotonic() - start) * 1000
 
 
-async def _burst(stack: Stack, calls: int, mib: int) -> tuple[list[int], list[tuple[bool, float]]]:
-    x, file = np.random.default_rng(0).random((1, mib * 2**18), np.float32), io.BytesIO()
-    np.savez(file, x=x)
-    body = file.getvalue()
+async def _burst(
+    stack: Stack, send: Send, calls: int
+) -> tuple[list[bytes], list[tuple[bool, float]]]:
+    """The large calls have a loop of their own, so that sending them delays no small call."""
+    large = asyncio.create_task(asyncio.to_thread(uvloop.run, _at_once(send, calls)))
+    small = []
     async with session(stack.key) as http:
-        small = []
-        large = asyncio.gather(*(_large(http, stack, body, x) for _ in range(calls)))
         while not large.done():
             small.append(await _small(http, stack))
             await asyncio.sleep(_PAUSE_SECONDS)
-        return await large, small
+    return await large, small
 
 
 def _peak_mb(pid: int) -> float:
@@ -65,30 +130,35 @@ def _peak_mb(pid: int) -> float:
 @benchmark("large_calls")
 @click.option("--calls", type=click.IntRange(1), default=48, help="Sent at once.")
 @click.option("--mib", type=click.IntRange(1, 63), default=40, help="The size of each.")
-@click.option("--bursts", type=click.IntRange(1), default=3)
-def command(calls: int, mib: int, bursts: int) -> Report:
-    """Send bursts of large calls to one model, and small ones to another meanwhile."""
+@click.option("--wire", "names", type=click.Choice(list(_WIRES)), multiple=True, default=[*_WIRES])
+def command(calls: int, mib: int, names: tuple[str, ...]) -> Report:
+    """Send a burst of large calls to one model in each format, and small ones to another."""
     rows, succeeded, missed = [], [], 0
     with stacks.scratch() as folder, closing(Stack(folder)) as stack:
         stack.migrate()
         stack.start_redis()
-        web = stack.start_web()
+        web = stack.start_web("--grpc-port", port := free_port())
         stack.start_worker()
         stack.register("double", models.scale_onnx(folder / "double", shape=[-1]))
         stack.register("other", models.scale_onnx(folder / "other", 3))
         stack.predict("other", {"x": 2}).raise_for_status()
+        stack.predict("double", {"x": [2]}).raise_for_status()
         at_rest = _peak_mb(web.pid)
-        for burst in range(1, bursts + 1):
-            statuses, small = uvloop.run(_burst(stack, calls, mib))
-            counts, peak = Counter(statuses), _peak_mb(web.pid)
-            progress(f"burst {burst}: {dict(counts)}")
-            answered = sum(right for right, _ in small)
-            succeeded.append(counts[200])
+        for name in names:
+            wire = _WIRES[name]
+            shape = 1, mib * 2**20 // wire.bytes_a_number
+            x = np.random.default_rng(0).choice(np.array([0.25, 1.75, 3.25], np.float32), shape)
+            send = partial(_post, label=wire.label) if wire.label else partial(_call_grpc, port=port)
+            replies, small = uvloop.run(_burst(stack, partial(send, stack, wire.write(x)), calls))
+            if not all(np.array_equal(wire.read(reply), 2 * x[0]) for reply in replies):
+                raise BenchmarkFailed(f"a large call in {name} got a wrong answer")
+            answered, peak = sum(right for right, _ in small), _peak_mb(web.pid)
+            succeeded.append(len(replies))
             missed += len(small) - answered
-            slowest = number(max(ms for _, ms in small))
-            row = burst, counts[200], counts[503], f"{answered} of {len(small)}", slowest
-            rows.append([*map(str, row), number(peak)])
-    head = ["burst", "succeeded", "503", "other model answered", "its slowest, ms", "peak, MB"]
+            counts = len(replies), calls - len(replies), f"{answered} of {len(small)}"
+            rows.append([name, *map(str, counts), number(max(ms for _, ms in small)), number(peak)])
+            progress(", ".join(rows[-1]))
+    head = ["format", "succeeded", "refused", "other model answered", "slowest, ms", "peak so far, MB"]
     return Report(
         [
             f"{calls} calls of {mib} MiB at once. The web process began at {at_rest:.0f} MB.",
