@@ -148,7 +148,9 @@ def command(calls: int, mib: int, names: tuple[str, ...]) -> Report:
             wire = _WIRES[name]
             shape = 1, mib * 2**20 // wire.bytes_a_number
             x = np.random.default_rng(0).choice(np.array([0.25, 1.75, 3.25], np.float32), shape)
-            send = partial(_post, label=wire.label) if wire.label else partial(_call_grpc, port=port)
+            send = (
+                partial(_post, label=wire.label) if wire.label else partial(_call_grpc, port=port)
+            )
             replies, small = uvloop.run(_burst(stack, partial(send, stack, wire.write(x)), calls))
             if not all(np.array_equal(wire.read(reply), 2 * x[0]) for reply in replies):
                 raise BenchmarkFailed(f"a large call in {name} got a wrong answer")
@@ -158,7 +160,14 @@ def command(calls: int, mib: int, names: tuple[str, ...]) -> Report:
             counts = len(replies), calls - len(replies), f"{answered} of {len(small)}"
             rows.append([name, *map(str, counts), number(max(ms for _, ms in small)), number(peak)])
             progress(", ".join(rows[-1]))
-    head = ["format", "succeeded", "refused", "other model answered", "slowest, ms", "peak so far, MB"]
+    head = [
+        "format",
+        "succeeded",
+        "refused",
+        "other model answered",
+        "slowest, ms",
+        "peak so far, MB",
+    ]
     return Report(
         [
             f"{calls} calls of {mib} MiB at once. The web process began at {at_rest:.0f} MB.",

@@ -21,14 +21,17 @@ from inference.http.edge import MEMORY
 _MESSAGE_SECONDS = 5 * settings.BATCHLINE_SILENCE_SECONDS
 _LOOK_SECONDS = 0.02
 # A small message is there by then, even on a busy loop.
-_SLOW_LOOKS = 4
+_SLOW_LOOKS = 2
 _LOOKS_A_BASE = 250
 # So that some large calls end, however many come.
 _SPARED = 2
+# gRPC's threads read on while the loop is busy, so with little room only this many reads are new.
+_TURNS = 3
 _NO_ROOM = f"other calls fill the server's memory for bodies ({SETTING})"
 _TOO_SLOW = f"the message did not arrive within {_MESSAGE_SECONDS} s (BATCHLINE_SILENCE_SECONDS)"
 # glibc keeps what was freed, which would pass for messages.
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
+_TRIMMED_BYTES = 2**23
 
 
 @dataclass(slots=True)
@@ -37,6 +40,7 @@ class _Read:
     began: int
     # A stream may rest between messages, which looks the same as a message on its way.
     may_rest: bool
+    has_turn: bool
 
 
 class _Arrivals:
@@ -45,19 +49,29 @@ class _Arrivals:
         self._base = self._process.memory_info().rss
         # The oldest first.
         self._reads: dict[Any, _Read] = {}
+        self._turns = asyncio.Semaphore(_TURNS)
         self._looks = 0
         self._looking: asyncio.Task[None] | None = None
 
     async def read(self, context: Any, may_rest: bool = False) -> bytes | None:
         """The call's next message. None if there is no more, or if the call was ended here."""
-        self._reads[context] = _Read(self._looks, may_rest)
+        has_turn = MEMORY.held > MEMORY.total // 4 and await self._turns.acquire()
+        self._reads[context] = read = _Read(self._looks, may_rest, has_turn)
         if self._looking is None or self._looking.done():
             self._looking = asyncio.create_task(self._look())
         try:
             data = await context.read()
         finally:
+            self._end_turn(read)
             wanted = self._reads.pop(context, None)
+        if has_turn and isinstance(data, bytes) and len(data) > _TRIMMED_BYTES:
+            _trim(0)
         return data if wanted and isinstance(data, bytes) else None
+
+    def _end_turn(self, read: _Read) -> None:
+        if read.has_turn:
+            read.has_turn = False
+            self._turns.release()
 
     async def _look(self) -> None:
         async with asyncio.TaskGroup() as endings:
@@ -66,12 +80,16 @@ class _Arrivals:
                 self._looks += 1
                 if len(self._reads) <= _SPARED and self._looks % _LOOKS_A_BASE == 0:
                     self._rebase()
-                for context, text in self._unwanted().items():
+                slow = {
+                    c: r for c, r in self._reads.items() if r.began + _SLOW_LOOKS <= self._looks
+                }
+                for read in slow.values():
+                    self._end_turn(read)
+                for context, text in self._unwanted(slow).items():
                     del self._reads[context]
                     endings.create_task(_end(context, text))
 
-    def _unwanted(self) -> dict[Any, str]:
-        slow = {c: r for c, r in self._reads.items() if self._looks - r.began >= _SLOW_LOOKS}
+    def _unwanted(self, slow: dict[Any, _Read]) -> dict[Any, str]:
         unary = [context for context, read in slow.items() if not read.may_rest]
         streams = [context for context, read in slow.items() if read.may_rest]
         overdue = self._looks - _MESSAGE_SECONDS / _LOOK_SECONDS

@@ -59,22 +59,27 @@ async def fail(context: Context, error: Exception) -> NoReturn:
 def unary(method: Method, public: bool = False) -> Any:
     """Served as a stream of one request, so that the key is checked before a message is read."""
 
+    async def serve(context: Context) -> Any:
+        token = "" if public else await key_of(context)
+        with Reservation(MEMORY) as reservation:
+            data = await arrivals().read(context)
+            if data is None:
+                raise BadRequest("the call ended without a request")
+            reservation.admit(len(data))
+            reply = (await method(token, data, context)).SerializeToString()
+            if len(reply) > UNRESERVED_BYTES:
+                reservation.keep_only(len(reply))
+                unsent = Reservation(MEMORY)
+                unsent.hold(len(reply))
+                context.add_done_callback(lambda _: unsent.release())  # type: ignore[arg-type]
+            return reply
+
     async def handler(_: object, context: Context) -> Any:
         try:
-            token = "" if public else await key_of(context)
-            with Reservation(MEMORY) as reservation:
-                data = await arrivals().read(context)
-                if data is None:
-                    raise BadRequest("the call ended without a request")
-                reservation.admit(len(data))
-                reply = (await method(token, data, context)).SerializeToString()
-                if len(reply) > UNRESERVED_BYTES:
-                    reservation.keep_only(len(reply))
-                    unsent = Reservation(MEMORY)
-                    unsent.hold(len(reply))
-                    context.add_done_callback(lambda _: unsent.release())  # type: ignore[arg-type]
-                return reply
+            return await serve(context)
         except Exception as error:
-            await fail(context, error)
+            # gRPC keeps a failure in a cycle, and its traceback would keep the message with it.
+            known = as_batchline_error(error).bare()
+        await fail(context, known)
 
     return grpc.stream_unary_rpc_method_handler(handler)

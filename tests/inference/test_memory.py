@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 
 from batchline.codecs.native_binary import MEDIA_TYPE
@@ -97,7 +98,10 @@ def test_what_a_small_body_unpacks_to_is_counted(stack, web):
 
 def test_results_and_polls_are_counted(stack, web):
     stored = web.url + zeros(stack, web, 14, "requests").headers["Location"]
-    assert stack.http.get(stored, params={"wait": 60}, headers={"Accept": MEDIA_TYPE}).status_code == 200
+    assert (
+        stack.http.get(stored, params={"wait": 60}, headers={"Accept": MEDIA_TYPE}).status_code
+        == 200
+    )
     with filled(stack, web):
         assert is_refused(zeros(stack, web, 14))
         assert is_refused(stack.http.get(stored, headers={"Accept": MEDIA_TYPE}))
@@ -123,13 +127,26 @@ def test_a_call_that_could_never_fit_is_not_told_to_try_again(stack, web):
 
 
 def test_grpc_shares_the_budget(stack, web):
-    stub, request = Stub(web.grpc, stack.key), wire.v2_grpc({"x": ones(3)}, model_name="memory-double")
+    stub, request = (
+        Stub(web.grpc, stack.key),
+        wire.v2_grpc({"x": ones(3)}, model_name="memory-double"),
+    )
     with stub.channel:
         with filled(stack, web):
             code, text = failure(stub.call, "ModelInfer", request)
             assert (code, SETTING in text) == (grpc.StatusCode.UNAVAILABLE, True)
             assert SETTING in next(stub.stream(iter([request]))).error_message
         assert len(stub.call("ModelInfer", request).raw_output_contents[0]) == 3 * MIB
+
+
+def test_refused_grpc_messages_are_freed(stack, web):
+    stub = Stub(web.grpc, stack.key)
+    request = wire.v2_grpc({"x": ones(10)}, model_name="memory-double")
+    with stub.channel, filled(stack, web):
+        before = psutil.Process(web.pid).memory_info().rss
+        for _ in range(20):
+            assert failure(stub.call, "ModelInfer", request)[0] == grpc.StatusCode.UNAVAILABLE
+        assert psutil.Process(web.pid).memory_info().rss < before + 100 * MIB
 
 
 @pytest.mark.parametrize("where", ["predict", "v2", "name"])
