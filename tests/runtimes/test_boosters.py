@@ -87,6 +87,13 @@ def test_lightgbm_categories_belong_to_the_columns_that_had_them(tmp_path, grade
     assert_gives(loaded(file), frame, prediction=model.predict(frame))
 
 
+def test_lightgbm_with_ordered_and_unordered_texts_needs_no_config(tmp_path):
+    size = pandas.cut(FRAME["wing"], 3, labels=["small", "middling", "large"])
+    frame = FRAME.assign(size=size)
+    model, file = light("Regressor", frame, CODES + size.cat.codes, tmp_path)
+    assert_gives(loaded(file), frame, prediction=model.predict(frame))
+
+
 def test_lightgbm_categories_that_fit_two_columns_must_be_declared(tmp_path):
     frame, price = flats([0, 1, 2], [1, 2, 3])
     model, file = light("Regressor", frame, price, tmp_path, categorical_feature=["zone"])

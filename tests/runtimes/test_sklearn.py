@@ -143,7 +143,7 @@ def saved_by(tmp_path, monkeypatch):
 class TestAnotherRelease:
     INPUTS = (tensor("x", "FP64", [4]),)
     LABEL = (tensor("label", "INT64"),)
-    SETOSA = [5.1, 3.5, 1.4, 0.2]  # noqa: RUF012
+    SETOSA = [5.1, 3.5, 1.4, 0.2]
 
     def test_new_version_fails_and_names_both(self, saved_by):
         with pytest.raises(BatchlineError, match=rf"1\.3\.2 .* has {sklearn.__version__}"):

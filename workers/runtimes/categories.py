@@ -135,9 +135,9 @@ def of_lightgbm(booster: Any, names: Sequence[str | None], config: VersionConfig
             raise InvalidConfig(f"these do not fit: {columns}", "runtime_options.category_columns")
     else:
         options = columns.places(may_hold)
-        usual = columns.marked
-        is_usual = len(usual) == len(lists) and all(map(list.__contains__, options, usual))
-        chosen = usual if is_usual else [places[0] for places in options]
+        chosen = _likeliest(options, columns.marked)
+        # Unless told otherwise, LightGBM marks the unordered categories and nothing else.
+        usual = columns.marked if set(columns.marked) <= set(chosen) else []
         question = InvalidConfig(
             f"{columns}, and does not say which columns had them; register it with "
             "`runtime_options: {category_columns: [...]}`, naming every column of the dtype "
@@ -147,7 +147,7 @@ def of_lightgbm(booster: Any, names: Sequence[str | None], config: VersionConfig
             raise question
         for values, places, position in zip(lists, options, chosen, strict=True):
             # A text in the wrong column is refused, and a code that is its own value is harmless.
-            if len(places) > 1 and (needs_coding(values) or not is_usual):
+            if len(places) > 1 and (needs_coding(values) or position not in usual):
                 found.question = question
                 rivals = [names[p] for p in places if p != position and needs_coding(values)]
                 found.rivals |= {name: values for name in rivals if name}
@@ -216,6 +216,15 @@ def _in_order(places: list[list[int]]) -> list[list[int]]:
     for which in reversed(range(len(places) - 1)):
         places[which] = [p for p in places[which] if p < max(places[which + 1], default=p)]
     return places
+
+
+def _likeliest(options: list[list[int]], marked: Sequence[int]) -> list[int]:
+    """A place for each list, after the last one's, and on a categorical feature if possible."""
+    chosen = [-1]
+    for places in options:
+        free = [place for place in places if place > chosen[-1]]
+        chosen.append(next((place for place in free if place in marked), free[0]))
+    return chosen[1:]
 
 
 def needs_coding(values: Sequence[Any]) -> bool:
