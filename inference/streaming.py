@@ -180,6 +180,8 @@ async def kept_alive(
         else:
             await ready.put(None)
 
+    timer: asyncio.TimerHandle
+
     def fill() -> None:
         nonlocal timer
         if (left := last + pause - loop.time()) < pause / 10:
@@ -188,7 +190,8 @@ async def kept_alive(
                 ready.put_nowait(filler)
         timer = loop.call_later(left, fill)
 
-    last, timer = loop.time(), loop.call_later(pause, fill)
+    last = loop.time()
+    timer = loop.call_later(pause, fill)
     pumping = asyncio.create_task(pump())
     try:
         while (chunk := await ready.get()) is not None:

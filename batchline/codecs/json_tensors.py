@@ -148,7 +148,9 @@ class _Spelled:
 
     def text(self) -> orjson.Fragment:
         array = self._array
-        array = np.require(array, array.dtype if array.dtype.kind == "f" else np.float32, "CA")
+        array = np.require(
+            array, array.dtype if array.dtype.kind == "f" else np.float32, ["C", "A"]
+        )
         odd = array[~np.isfinite(array)]
         words = _NON_FINITE[(odd > 0) + 2 * (odd < 0)]
         return orjson.Fragment(encode(array).replace(b"null", b"%b") % tuple(words))

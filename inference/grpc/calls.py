@@ -54,6 +54,7 @@ async def fail(context: Context, error: Exception) -> NoReturn:
     known: BatchlineError = as_batchline_error(error)
     text = text_of(known).encode()[:_MAX_STATUS_BYTES].decode(errors="ignore")
     await context.abort(_CODES.get(known.code, grpc.StatusCode.INTERNAL), text)
+    raise AssertionError("abort always raises")
 
 
 def unary(method: Method, public: bool = False) -> Any:
@@ -71,7 +72,7 @@ def unary(method: Method, public: bool = False) -> Any:
                 reservation.keep_only(len(reply))
                 unsent = Reservation(MEMORY)
                 unsent.hold(len(reply))
-                context.add_done_callback(lambda _: unsent.release())  # type: ignore[arg-type]
+                context.add_done_callback(lambda _: unsent.release())
             return reply
 
     async def handler(_: object, context: Context) -> Any:
