@@ -3,6 +3,7 @@
 import logging
 import mmap
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -47,8 +48,7 @@ def _repair(path: Path) -> bool:
             raise
         end = spans[-1][1]
         if _NOT_ZERO.search(data, end):
-            aside = path.with_suffix(".damaged")
-            aside.unlink(missing_ok=True)
+            aside = path.with_suffix(f".damaged-{time.time_ns()}")
             aside.hardlink_to(path)
             logger.warning("%s ends in %d unreadable bytes; see %s", path, len(data) - end, aside)
     draft.replace(path)

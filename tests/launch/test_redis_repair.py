@@ -38,11 +38,20 @@ def test_what_follows_a_gap_is_kept(written):
     stack, file, (a, b, c) = written
     file.write_bytes(a + bytes(1) + b + bytes(70_000) + c + bytes(9))
     assert keys_after_repair(stack) == b"a1 a2 b1 b2 c1 c2"
-    assert not file.with_suffix(".damaged").exists()
+    assert not list(file.parent.glob("*.damaged*"))
 
 
 def test_a_transaction_that_is_cut_short_goes_whole_and_the_file_is_kept_aside(written):
     stack, file, (a, b, c) = written
     file.write_bytes(damaged := a + b[:-20] + bytes(100) + c)
     assert keys_after_repair(stack) == b"a1 a2"
-    assert file.with_suffix(".damaged").read_bytes() == damaged
+    assert [aside.read_bytes() for aside in file.parent.glob("*.damaged*")] == [damaged]
+
+
+def test_a_second_repair_keeps_what_the_first_set_aside(written):
+    stack, file, (a, b, c) = written
+    damaged = {a + b[:-20] + c, a + c[:-20]}
+    for content in damaged:
+        file.write_bytes(content)
+        assert repair_files(Home(stack.home).redis_folder)
+    assert {aside.read_bytes() for aside in file.parent.glob("*.damaged*")} == damaged
