@@ -151,8 +151,22 @@ def test_upload_a_model_make_a_key_and_get_a_prediction(page, stack, tmp_path):
     outputs = predict().json()["results"][0]["outputs"]
     np.testing.assert_allclose(outputs["y"], linear([1, 2, 3, 4]), rtol=1e-5)
 
-    page.get_by_role("link", name="Done").click()
-    page.locator("#result_list").get_by_role("link", name="from-browser").click()
+    def open_key():
+        page.get_by_role("link", name="Done").click()
+        page.locator("#result_list").get_by_role("link", name="from-browser").click()
+
+    open_key()
+    page.get_by_role("link", name="Rotate").click()
+    expect(page.get_by_label("Grace, in hours")).to_have_value("24")
+    page.get_by_role("button", name="Rotate key").click()
+    rotated = f"Bearer {page.locator('#key').inner_text()}"
+    assert rotated != headers["Authorization"]
+    assert predict().status_code == 200
+    headers["Authorization"] = rotated
+    assert predict().status_code == 200
+
+    open_key()
+    expect(page.get_by_text("works until")).to_be_visible()
     page.get_by_role("link", name="Revoke").click()
     page.get_by_role("button", name="Revoke key").click()
     expect(page.get_by_text("Revoked from-browser.")).to_be_visible()
