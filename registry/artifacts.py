@@ -19,7 +19,7 @@ from batchline.core.errors import BatchlineError, Unavailable
 from batchline.reserve import make_room
 from registry.models import Artifact
 from registry.models.fields import storable
-from registry.ownership import check_owner
+from registry.ownership import check_owner, may_delete
 from registry.storage import bucket_errors as bucket_errors
 from registry.storage import download
 
@@ -81,7 +81,12 @@ def delete_if_unused(artifact: Artifact) -> None:
     with transaction.atomic():
         deleted, _ = Artifact.objects.filter(pk=artifact.pk, versions=None).delete()
         if deleted:
-            transaction.on_commit(lambda: delete_files(artifact.uid, artifact.paths))
+            transaction.on_commit(lambda: _delete_own_files(artifact))
+
+
+def _delete_own_files(artifact: Artifact) -> None:
+    if may_delete():
+        delete_files(artifact.uid, artifact.paths)
 
 
 def local_folder(artifact: Artifact) -> Path:

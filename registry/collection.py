@@ -37,7 +37,7 @@ def collect(*, dry_run: bool = False, older_than_hours: int = DEFAULT_HOURS) -> 
     before = timezone.now() - timedelta(hours=older_than_hours)
     storage = storages["default"]
     found: list[Unused] = []
-    spared = check_owner()
+    spared = check_owner(to_delete=True)
     with bucket_errors():
         folders = artifact_folders() - spared
         # Read after the listing, so that an upload which ends meanwhile is among them.

@@ -35,6 +35,7 @@ from inference.models import Job
 from inference.pipelines.run import without
 from registry.changes import shared_redis
 from registry.models.fields import storable
+from registry.ownership import may_delete
 from registry.pools import why_unserved
 from registry.resolve import resolve
 from registry.storage import bucket_errors
@@ -189,7 +190,8 @@ class _Feeder:
         if not lifecycle.end(self._mine, Job.Status.DONE, output=name, **self._progress()):
             raise Dismissed
         job.parts.filter(pass_number__lte=job.passes).exclude(pk__in=needed).delete()
-        files.delete(job.uid, spare)
+        if may_delete():
+            files.delete(job.uid, spare)
 
     def _progress(self) -> dict[str, Any]:
         return {"done_rows": self._parts.rows, "error_counts": self._parts.error_counts}

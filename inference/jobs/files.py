@@ -121,7 +121,7 @@ def delete_strays(known: Collection[str], feeders: Collection[str], before: date
     with bucket_errors(), suppress(FileNotFoundError):
         for uid in set(listing(_ROOT)[0]).difference(known):
             times = [storage.get_modified_time(_path(uid, name)) for name in names(uid)]
-            if times and max(times) < before and _path(uid) not in check_owner():
+            if times and max(times) < before and _path(uid) not in check_owner(to_delete=True):
                 delete(uid)
 
 

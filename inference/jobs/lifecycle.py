@@ -37,7 +37,7 @@ from inference.models import Job
 from registry import deliveries
 from registry.models import RegisteredModel
 from registry.models.fields import storable
-from registry.ownership import check_owner
+from registry.ownership import check_owner, may_delete
 from registry.pipelines import current_plan, plan_of
 from registry.resolve import find_model, resolve
 
@@ -200,7 +200,8 @@ def _refresh(job: Job, jobs: QuerySet[Job]) -> None:
 def _delete_files(job: Job) -> None:
     # If the store is away, they are strays for a later `prune`.
     with suppress(Unavailable):
-        files.delete(job.uid)
+        if may_delete():
+            files.delete(job.uid)
 
 
 @contextmanager

@@ -28,3 +28,6 @@ def test_a_dump_of_a_running_server_restores_on_an_empty_redis(make_stack, tmp_p
         new.start_up()
         assert new.predict("scale", {"x": 2}).json()["results"][0]["outputs"] == {"y": 4}
         assert new.register("scale", models.scale_onnx(tmp_path, 3)) == "scale@2"
+        assert "a copy or a restore" in new.cli("collect", check=False).stderr
+        new.cli("claim")
+        new.cli("collect")

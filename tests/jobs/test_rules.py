@@ -172,6 +172,24 @@ def test_another_installation_neither_adds_jobs_nor_deletes_their_files(tmp_path
     assert stored.exists()
 
 
+def test_a_copy_of_the_database_deletes_no_files_of_jobs_until_it_claims_the_store(
+    tmp_path, django_capture_on_commit_callbacks
+):
+    ann = caller()
+    expired, newer, deleted = (post(ann).json()["id"] for _ in range(3))
+    Job.objects.filter(uid=expired).update(status="done", ended_at=timezone.now() - timedelta(30))
+    Job.objects.filter(uid=newer).delete()
+    os.utime(tmp_path / "jobs" / newer / "input", (0, 0))
+    record = tmp_path / "owner.json"
+    record.write_text(record.read_text().replace('"database":"', '"database":"another '))
+    lifecycle.prune()
+    assert {path.name for path in (tmp_path / "jobs").iterdir()} == {expired, newer, deleted}
+    claim_store()
+    with django_capture_on_commit_callbacks(execute=True):
+        lifecycle.delete(Job.objects.get())
+    assert {path.name for path in (tmp_path / "jobs").iterdir()} == {expired, newer}
+
+
 def test_the_admin_starts_cancels_resumes_and_downloads(admin_client):
     add = "/admin/inference/job/add/"
     assert "no version 2" in post(admin_client, path=add, format="csv", model="m@2").text

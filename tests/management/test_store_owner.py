@@ -1,13 +1,16 @@
-"""Two installations on one artifact store. The other one is this database under another uid."""
+"""Two installations on one artifact store. Most tests make the other by changing the uid."""
 
 import os
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
 from registry.models import Artifact, Installation, ModelVersion
 from tests.management.ways import Refused
+from tests.support.models import scale_onnx
 
 
 def age(store):
@@ -69,3 +72,45 @@ def test_a_store_that_was_moved_keeps_its_owner(ready, store, cli, settings, tmp
     default = settings.STORAGES["default"] | {"OPTIONS": {"location": str(moved)}}
     settings.STORAGES = settings.STORAGES | {"default": default}
     assert ready().number == 2
+
+
+def test_another_installation_leaves_the_files_of_a_version_that_both_have(ready, store, cli):
+    # As when a database was copied before stores had owners.
+    folder = store / ready().artifact.uid
+    Installation.objects.update(uid="f" * 32)
+    cli("model", "delete", "m", "--yes")
+    assert not Artifact.objects.exists()
+    assert folder.exists()
+
+
+TRY_TO_DELETE = """
+from batchline.core.errors import Conflict
+from registry import artifacts, collection
+from registry.models import Artifact
+for artifact in Artifact.objects.all():
+    artifacts.delete_if_unused(artifact)
+try:
+    collection.collect()
+except Conflict as error:
+    print(error)
+"""
+
+
+def test_a_copy_of_the_database_deletes_nothing_unless_the_store_came_with_it(make_stack, tmp_path):
+    first = make_stack(start=False, BATCHLINE_DATABASE_URL="")
+    files, model = first.home / "artifacts", scale_onnx(tmp_path / "model").parent
+    store = f"import pathlib, registry.artifacts as a; a.store_folder(pathlib.Path('{model}'))"
+    first.migrate()
+    first.python(store)
+    clone = make_stack(start=False, BATCHLINE_DATABASE_URL="", BATCHLINE_STORAGE_URL=files)
+    with closing(sqlite3.connect(first.home / "db.sqlite3")) as database:
+        database.execute("VACUUM INTO ?", [str(clone.home / "db.sqlite3")])
+    leave(files, "a" * 32)
+    before = set(files.rglob("*"))
+    assert "a copy or a restore" in clone.python(TRY_TO_DELETE)
+    assert set(files.rglob("*")) == before
+
+    restored = make_stack(start=False, BATCHLINE_DATABASE_URL="")
+    shutil.copytree(first.home, restored.home, dirs_exist_ok=True)
+    restored.python(TRY_TO_DELETE)
+    assert os.listdir(restored.home / "artifacts") == ["owner.json"]
