@@ -113,4 +113,4 @@ def test_a_copy_of_the_database_deletes_nothing_unless_the_store_came_with_it(ma
     restored = make_stack(start=False, BATCHLINE_DATABASE_URL="")
     shutil.copytree(first.home, restored.home, dirs_exist_ok=True)
     restored.python(TRY_TO_DELETE)
-    assert os.listdir(restored.home / "artifacts") == ["owner.json"]
+    assert [path.name for path in (restored.home / "artifacts").iterdir()] == ["owner.json"]
