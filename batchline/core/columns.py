@@ -15,7 +15,7 @@ NA_VALUES = frozenset({
 })  # fmt: skip
 
 # What pandas calls its index, once that has been saved to a file.
-_INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
+_INDEX = re.compile(r"|unnamed:_\d+(_\d+)?|__index_level_\d+__")
 _GAP = re.compile(r"[\s.]")
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,7})(\D*)")
 

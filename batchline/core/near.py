@@ -48,5 +48,8 @@ def _is_slip(ours: str, theirs: str) -> bool:
         if len(wrong) == 1:
             return len(ours) >= 6
         return len(wrong) == 2 and wrong[1] - wrong[0] == 1 and sorted(ours) == sorted(theirs)
+    # So does a letter before it, as wage does of age.
+    if ours[0] != theirs[0] and min(len(ours), len(theirs)) < 6:
+        return False
     matcher = SequenceMatcher(None, ours, theirs)
     return abs(len(ours) - len(theirs)) <= 2 and matcher.ratio() >= _LEAST_SIMILARITY

@@ -24,6 +24,8 @@ def test_a_name_that_was_probably_meant_is_found(name, meant):
     assert near_match(name, KNOWN) == meant
 
 
-@pytest.mark.parametrize("name", ["date", "lag_2", "max_price", "count", "priority", "", "%"])
+@pytest.mark.parametrize(
+    "name", ["date", "crate", "lag_2", "max_price", "count", "priority", "", "%"]
+)
 def test_an_unrelated_name_is_near_to_none(name):
     assert near_match(name, KNOWN) is None

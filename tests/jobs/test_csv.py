@@ -314,3 +314,55 @@ def test_a_thousands_separator_is_never_taken_for_a_decimal_mark(saved):
 def test_a_file_that_cannot_be_right_stops_before_its_first_row(saved, inputs, text, cause):
     with pytest.raises(BadRequest, match=cause):
         open_rows(saved(text), inputs)
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "usual", "stray"),
+    [(";", "1.459", "2,5"), ("\t", "1.459", "2,5"), ("\t", "1,459", "2.5")],
+)
+@pytest.mark.parametrize("count", [5, 60_000])
+def test_a_stray_mark_does_not_make_thousands_of_the_rest(saved, delimiter, usual, stray, count):
+    cells = [usual] * count + [stray]
+    path = saved("price,n\n".replace(",", delimiter) + "".join(f"{c}{delimiter}1\n" for c in cells))
+    first = next(open_rows(path, [tensor("price", "FP64")]).chunks).items.rows()[0]
+    assert "or a thousands separator; set the option `decimal`" in str(first)
+
+
+@pytest.mark.parametrize("text", ["a;b\n1,250;0.5\n", 'a,b\n1.250,"0,5"\n'])
+def test_a_mark_that_does_not_go_with_the_delimiter_leaves_a_doubt(saved, text):
+    assert "thousands separator" in read(saved(text), [tensor("a"), tensor("b")])[0]
+
+
+def test_one_number_with_both_marks_leaves_no_doubt(saved):
+    path = saved("a;b\n" + "1.250;1\n" * 9 + "1.250,5;1\n")
+    assert read(path, [tensor("a")]) == [{"a": 1250}] * 9 + [{"a": 1250.5}]
+
+
+@pytest.mark.parametrize("above", ["0,1,2", "1,2,3"])
+def test_numbers_above_the_elements_names_are_a_title(saved, above):
+    path = saved(f"{above}\nhigh,long,wide\n3,1.5,2\n6,4,5.25\n")
+    assert read(path, [tensor("x", "FP32", [3], columns=["long", "wide", "high"])]) == VECTOR_ROWS
+
+
+def test_a_row_that_has_the_numbers_that_name_the_elements_is_a_row(saved):
+    inputs = [tensor("x", "FP32", [3], columns=["0", "1", "2"])]
+    assert read(saved("7,8,9\n2,0,1\n"), inputs) == [{"x": [7, 8, 9]}, {"x": [2, 0, 1]}]
+
+
+def test_a_frame_of_whole_numbers_is_read_however_often_its_index_was_saved(saved):
+    frame = pd.DataFrame([[7, 8, 9], [4, 5, 6]])
+    for _ in range(3):
+        path = saved(frame.to_csv())
+        assert read(path, VECTOR) == [{"x": [7, 8, 9]}, {"x": [4, 5, 6]}]
+        frame = pd.read_csv(path)
+
+
+def test_no_break_spaces_may_set_cells_apart(saved):
+    path = saved('n,_town\n1,_Lima_\n2,_"Rio, RJ"\n"3",_Quito_\n'.replace("_", "\u00a0"))
+    found = read(path, [tensor("town", "STRING")])
+    assert [row["town"] for row in found] == ["Lima", "Rio, RJ", "Quito"]
+
+
+def test_a_ragged_row_is_not_compared_with_a_header_that_is_not_there(saved):
+    found = read(saved("1.5,2,3\n4,5.25,6\n7,8\n"), VECTOR)
+    assert found == [*VECTOR_ROWS, "the row has 2 cells; the table has 3 columns"]

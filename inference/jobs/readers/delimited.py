@@ -31,7 +31,7 @@ class _Block(NamedTuple):
 def read(path: Path, reading: Reading) -> Rows:
     header = find_header(path, reading.signature)
     numeric = [numeric_share(row[at] for row in header.sample) for at in range(len(header.names))]
-    layout = reading.lay_out(Table(header.names, numeric, header.is_given))
+    layout = reading.lay_out(Table(header.names, numeric, header.dialect.headed))
 
     # A first pass counts the rows, and finds what would make their results wrong before any is run.
     numbers = [

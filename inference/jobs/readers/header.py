@@ -23,15 +23,16 @@ _NO_DELIMITER = "\x1f"
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 2**21
 _MAX_TITLE_ROWS = 50
+# After a delimiter. The csv module skips only plain spaces there.
+_NO_BREAK = re.compile(f"(?<=[{_DELIMITERS}])\u00a0")
 _QUOTED = re.compile(r'"[^"]*"')
 
 
 @dataclass(frozen=True)
 class Header:
     dialect: Dialect
+    # If the file has no header, they only number its columns.
     names: list[str]
-    # False if the file has none, so that `names` only number its columns.
-    is_given: bool
     # How many lines come before the first row.
     lines: int
     sample: list[list[str]]
@@ -64,7 +65,8 @@ def find_header(path: Path, signature: Signature) -> Header:
     names = _fitted(given, rows)
     spaced = _is_spaced(lines, first, records[at + 1 :], delimiter)
     named = min(len(given), len(names))
-    dialect = Dialect(delimiter if len(given) > 1 else _NO_DELIMITER, len(names), named, spaced)
+    delimiter = delimiter if len(given) > 1 else _NO_DELIMITER
+    dialect = Dialect(delimiter, len(names), named, spaced, is_given)
     if not is_given:
         names = [str(number + 1) for number in range(len(names))]
         # With no header to end the titles, a line that holds a value is a row, if a bad one.
@@ -73,7 +75,7 @@ def find_header(path: Path, signature: Signature) -> Header:
     if not is_given:
         notes.append(f"line {first.start + 1} holds numbers, so it is a row, not a header")
     sample = [row for row in rows if len(row) == len(names)]
-    return Header(dialect, names, is_given, first.end if is_given else first.start, sample, notes)
+    return Header(dialect, names, first.end if is_given else first.start, sample, notes)
 
 
 def _first_lines(path: Path) -> list[str]:
@@ -81,7 +83,7 @@ def _first_lines(path: Path) -> list[str]:
     size = 0
     with open_text(path) as file:
         for line in iter(Lines(file).start, ""):
-            lines.append(line)
+            lines.append(_NO_BREAK.sub(" ", line))
             size += len(line)
             if len(lines) >= _SAMPLE_LINES or (size >= _SAMPLE_BYTES and len(lines) >= 3):
                 break
@@ -132,9 +134,13 @@ def _by_names(parses: dict[str, list[_Record]], signature: Signature) -> tuple[s
             names = set(map(folded, record.cells))
             if not (names & known and all(own in names or names >= each for own, each in needed)):
                 continue
-            # A cell of a vector's rows may happen to be the input's name.
+            # A cell of a vector's rows may happen to be a name. Several words under one line of
+            # numbers are a header all the same: that line numbers the columns.
+            words = sum(not looks_numeric(name) for name in names & known)
             above = (row for rows in parses.values() for row in rows if row.start <= record.start)
-            if not any(r.filled >= record.filled and _holds_numbers(r, signature) for r in above):
+            if (at == 1 and words > 1) or not any(
+                row.filled >= record.filled and _holds_numbers(row, signature) for row in above
+            ):
                 found.append((_heads_table(records, at), -at, len(record.cells), delimiter))
     return (max(found)[3], -max(found)[1]) if found else None
 
@@ -213,7 +219,8 @@ def _is_data(first: _Record, rows: list[list[str]], signature: Signature) -> boo
         return True
     cells = [row[at] for row in rows for at in numbers if at < len(row) and looks_numeric(row[at])]
     whole = all(cell.strip().lstrip("+-").isdecimal() for cell in cells)
-    if in_order and not whole:
+    indexed = not first.cells[0].strip() and all(row[0].strip() for row in rows)
+    if in_order and (indexed or not whole):
         return False
     if whole and not in_order:
         return True

@@ -1,6 +1,7 @@
 """Numbers and booleans that a file holds as text."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -122,7 +123,10 @@ def read_cell(cell: str, spec: TensorSpec, notation: Notation) -> bool | float |
         raise Misfit(shown)
     if re.fullmatch(notation.grouped, text):
         if not notation.is_sure and re.fullmatch(notation.doubtful, text):
-            raise Misfit(f"{shown}, which may have a decimal mark or a thousands separator")
+            raise Misfit(
+                f"{shown}, which may have a decimal mark or a thousands separator; "
+                "set the option `decimal`"
+            )
         text = re.sub(notation.separators, "", text)
     if not re.fullmatch(_PLAIN[notation.mark], text):
         raise Misfit(f"{shown}; the decimal mark is {notation.mark!r}")
@@ -137,6 +141,10 @@ class NotationFinder:
 
     def __init__(self, given: str | None, delimiter: str) -> None:
         self._given = self._mark = given
+        self._delimiter = delimiter
+        self._counts: Counter[str] = Counter()
+        # Whether some cell can only have a thousands separator, as 1.234,5 and 1.234.567 do.
+        self._groups = False
         # The marks that some cell can only be read with.
         self._shown: set[str] = set()
         # Files with semicolons come from where a point groups thousands.
@@ -148,17 +156,22 @@ class NotationFinder:
             return
         # Once the mark is known, only the other one is news.
         news = [mark.encode() for mark in ".," if mark != self._mark]
-        marked = [
-            (name, column)
-            for name, column in columns
-            if any(map(bytes(column.buffers()[2] or b"").__contains__, news))
-        ]
+        marked = []
+        for name, column in columns:
+            data = bytes(column.buffers()[2] or b"")
+            for mark in ".,":
+                self._counts[mark] += data.count(mark.encode())
+            if any(map(data.__contains__, news)):
+                marked.append((name, column))
         if not marked:
             return
         # As one array, since Arrow compiles a pattern anew at each call.
         texts = pc.utf8_trim_whitespace(pa.concat_arrays([column for _, column in marked]))
         fits = {m: _matches(texts, f"{_PLAIN[m]}|{Notation(m).grouped}") for m in ".,"}
         clear = {m: int((fits[m] & ~fits[other]).sum()) for m, other in _OTHER_MARK.items()}
+        for mark, other in _OTHER_MARK.items():
+            has_other = _array(pc.match_substring(texts, other))
+            self._groups |= bool((fits[mark] & ~fits[other] & has_other).any())
         unclear = _matches(texts, _TWO_WAYS.format(self._suspects))
         if unclear.any() and not self._unclear:
             column, row = divmod(at := int(unclear.argmax()), len(indexes))
@@ -174,7 +187,16 @@ class NotationFinder:
                 f"row {row}, column {name[:40]}: {text} may have a decimal mark or a thousands "
                 "separator, and no other cell shows which; set the option `decimal` to , or ."
             )
-        return Notation(self._mark or ".", bool(self._given) or len(self._shown) == 1)
+        mark = self._mark or "."
+        return Notation(mark, bool(self._given) or (len(self._shown) == 1 and self._is_usual(mark)))
+
+    def _is_usual(self, mark: str) -> bool:
+        """Say whether the mark is the file's own. One stray 2,5 must not make 1459 of 1.459."""
+        if self._groups or (mark, self._delimiter) == (".", ","):
+            return True
+        if (mark, self._delimiter) in ((",", ","), (".", ";")):
+            return False
+        return 2 * self._counts[mark] >= self._counts[_OTHER_MARK[mark]]
 
 
 def _matches(texts: pa.Array, pattern: str) -> Array:

@@ -13,6 +13,7 @@ from batchline.core.errors import BadRequest, TooLarge
 MAX_ROW_BYTES = 2**24
 # Short rows are padded, so a small file with a wide header could become a huge table.
 _MAX_PADDING = 2**24
+SPACES = " \u00a0"
 
 csv.field_size_limit(MAX_ROW_BYTES)
 
@@ -25,6 +26,7 @@ class Dialect:
     named: int
     # Whether the spaces around cells are only there for the eye, as in `town, price`.
     spaced: bool
+    headed: bool
 
 
 def open_text(path: Path) -> IO[str]:
@@ -77,6 +79,7 @@ def records(
     """
     delimiter, width, named = dialect.delimiter, dialect.width, dialect.named
     blank, usual = f"{delimiter} \t\r\n", not dialect.spaced and named == width
+    expected = f"the header has {named}" if dialect.headed else f"the table has {named} columns"
     room = _MAX_PADDING + path.stat().st_size
     with open_text(path) as file:
         lines = Lines(file)
@@ -96,7 +99,7 @@ def records(
             fault = None
             beyond = len(cells) > width and takes_text
             if len(cells) < named or beyond or any(map(str.strip, cells[named:])):
-                fault = f"the row has {len(cells)} cells; the header has {named}"
+                fault = f"the row has {len(cells)} cells; {expected}"
             if (room := room - max(width - len(cells), 0)) < 0:
                 raise BadRequest(f"line {lines.count}: {fault}, and too many rows are as short")
             yield line if is_plain and len(cells) == width else _joined(cells, dialect), fault
@@ -109,7 +112,9 @@ def _split(line: str, lines: Lines, dialect: Dialect) -> tuple[list[str], bool]:
     """
     if '"' not in line:
         cells = line.rstrip("\r\n").split(dialect.delimiter, MAX_COLUMNS)
-        return ([cell.strip(" ") for cell in cells], False) if dialect.spaced else (cells, True)
+        if dialect.spaced:
+            return [cell.strip(SPACES) for cell in cells], False
+        return cells, True
     if not dialect.spaced and line.count(dialect.delimiter) < MAX_COLUMNS:
         try:
             return next(csv.reader([line], delimiter=dialect.delimiter, strict=True)), True
@@ -122,7 +127,7 @@ def _cells(line: str, lines: Lines, dialect: Dialect) -> Iterator[str]:
     """Split a record in which a cell spans lines, or only begins with quotes, which then stay."""
     at = 0
     while True:
-        while dialect.spaced and line.startswith(" ", at):
+        while dialect.spaced and line.startswith(tuple(SPACES), at):
             at += 1
         start, first, quoted = at, lines.count, None
         if line.startswith('"', at):
@@ -134,7 +139,7 @@ def _cells(line: str, lines: Lines, dialect: Dialect) -> Iterator[str]:
         elif lines.count > first:
             raise lines.unclosed()
         else:
-            yield line[start:stop].rstrip(" ") if dialect.spaced else line[start:stop]
+            yield line[start:stop].rstrip(SPACES) if dialect.spaced else line[start:stop]
         if end < 0:
             return
         at = end + 1
