@@ -22,13 +22,14 @@ class Translation:
 
     def __init__(self, version: Version, translator: Translator, model: Signature) -> None:
         self._version = version
+        self._caller = version.reporting_signature
         self._translator = translator
         self._model = model
         self._items: dict[int, Item] = {}
 
     def preprocess(self, blocks: Sequence[Block], results: Items, each: Map = map) -> list[Block]:
         """The model's inputs, a block an item. An item that fails gets its error in `results`."""
-        own = {spec.name for spec in self._version.signature.parameters}
+        own = {spec.name for spec in self._caller.parameters}
         own -= {spec.name for spec in self._model.parameters}
         waiting = []
         for block in blocks:
@@ -54,7 +55,7 @@ class Translation:
             for position, index in enumerate(block.indexes):
                 try:
                     outputs = self._translator.postprocess(self._items[index], block.row(position))
-                    row = _checked(outputs, self._version.signature.outputs, InvalidOutput)
+                    row = _checked(outputs, self._caller.outputs, InvalidOutput)
                 except Exception as error:
                     results.errors[index] = as_result(error, self._version)
                 else:

@@ -147,27 +147,19 @@ class Embed(Asked, kw_only=True):
     truncation: str | None = None
 
     def items(self, version: Version, limits: Limits) -> Items:
-        signature, texts = version.signature, _listed(self.input)
+        signature, texts = version.reporting_signature, _listed(self.input)
         if not (takes(signature, "text") and "embedding" in [s.name for s in signature.outputs]):
             raise BadRequest(f"{version} does not turn a text into an embedding", "model")
         limits.check_items(len(texts))
-        parameters = [self._parameters(version)] * len(texts)
-        items = check_rows(signature, [{"text": text} for text in texts], parameters)
-        if first := items.first_error():
-            raise first[1]
-        return items
-
-    def _parameters(self, version: Version) -> dict[str, Any]:
-        signature, translator = version.signature, version.config.translator
         given: dict[str, Any] = {
             name: True for name in ("usage", "report_truncation") if takes(signature, name)
         }
         if self.truncation is not None:
             given["truncation"] = self.truncation
-        elif translator and translator.name == "text-embedding":
-            # A version that cannot report a cut makes none unless it is asked to.
-            given |= {} if "report_truncation" in given else {"truncation": "error"}
-        return given
+        items = check_rows(signature, [{"text": text} for text in texts], [given] * len(texts))
+        if first := items.first_error():
+            raise first[1]
+        return items
 
 
 T = TypeVar("T", bound=msgspec.Struct)

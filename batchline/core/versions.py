@@ -3,10 +3,18 @@
 from functools import cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from batchline.core.config import DEFAULT_TIMEOUT_MS, Batching, VersionConfig
+from batchline.core.parameters import ParameterSpec
 from batchline.core.pipelines.graph import Graph
-from batchline.core.signature import Signature
+from batchline.core.signature import Signature, TensorSpec
+
+# How the `text-embedding` translator says that it cut a text.
+TRUNCATED = TensorSpec("truncated", "BOOL", (), optional=True)
+REPORT_TRUNCATION = ParameterSpec(
+    "report_truncation", "boolean", False, description="Also return truncated"
+)
 
 
 class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,6 +62,18 @@ class Version(msgspec.Struct, frozen=True, dict=True):
     def signature(self) -> Signature:
         """What callers send and receive. The model's own is `config.signature`."""
         return self.findings.caller_signature
+
+    @cached_property
+    def reporting_signature(self) -> Signature:
+        """The signature, with `truncated` and its parameter if an embedder was stored without.
+
+        The stored one is left as it is, since a further output could clash in a stored pipeline.
+        """
+        own, translator = self.signature, self.config.translator
+        if not translator or translator.name != "text-embedding" or TRUNCATED in own.outputs:
+            return own
+        parameters = (*own.parameters, REPORT_TRUNCATION)
+        return replace(own, outputs=(*own.outputs, TRUNCATED), parameters=parameters)
 
     @cached_property
     def whole_tensors(self) -> bool:

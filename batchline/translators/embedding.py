@@ -10,6 +10,7 @@ from batchline.core.parameters import ParameterSpec
 from batchline.core.signature import Signature, TensorSpec
 from batchline.core.tensors import Array, Tensors
 from batchline.core.translator import Item
+from batchline.core.versions import REPORT_TRUNCATION, TRUNCATED
 from batchline.translators.model import bad_option, choose_output
 from batchline.translators.options import TextEmbeddingOptions
 from batchline.translators.sentence_files import read_sentence_model
@@ -23,7 +24,6 @@ _POOLING: dict[str, Callable[[Array], Array]] = {
     "last": lambda tokens: tokens[-1],
 }
 _USAGE = TensorSpec("prompt_tokens", "INT32", (), optional=True)
-_TRUNCATED = TensorSpec("truncated", "BOOL", (), optional=True)
 
 
 class TextEmbedding(Texts):
@@ -61,13 +61,11 @@ class TextEmbedding(Texts):
         return self.take_texts(
             path,
             model,
-            (TensorSpec("embedding", "FP32", (width,)), _USAGE, _TRUNCATED),
+            (TensorSpec("embedding", "FP32", (width,)), _USAGE, TRUNCATED),
             ParameterSpec("normalize", "boolean", normalize, description="Scale to length 1"),
             ParameterSpec("prefix", "string", prefix, description="Put before the text"),
             ParameterSpec("usage", "boolean", False, description="Also return prompt_tokens"),
-            ParameterSpec(
-                "report_truncation", "boolean", False, description="Also return truncated"
-            ),
+            REPORT_TRUNCATION,
         )
 
     def check_declared(self) -> None:
@@ -109,6 +107,6 @@ class TextEmbedding(Texts):
         if asked["usage"]:
             results[_USAGE.name] = np.array(len(encoding))
         # A stored version's signature may lack this parameter.
-        if asked.get("report_truncation"):
-            results[_TRUNCATED.name] = np.array(bool(encoding.overflowing))
+        if asked.get(REPORT_TRUNCATION.name):
+            results[TRUNCATED.name] = np.array(bool(encoding.overflowing))
         return results

@@ -132,7 +132,8 @@ class Mirror:
             return Items(len(indexes), blocks)
         nulls = [with_nulls(self._champion.signature, block) for block in blocks]
         rows = [block.row(at) for block in nulls for at in range(len(block))]
-        items = check_rows(signature, rows, [b.parameters for b in blocks for _ in b.indexes])
+        parameters = [b.parameters for b in blocks for _ in b.indexes]
+        items = check_rows(self.shadow.version.reporting_signature, rows, parameters)
         for block in items.blocks:
             block.indexes = [indexes[at] for at in block.indexes]
         items.errors = {indexes[at]: error for at, error in items.errors.items()}

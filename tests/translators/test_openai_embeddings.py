@@ -3,18 +3,24 @@
 import numpy as np
 import openai
 import pytest
-from msgspec.structs import replace
 from onnx.helper import make_node
 
-from batchline.codecs.openai_requests import Embed
-from batchline.core.limits import Limits
 from tests.support.generation import openai_client
-from tests.support.inspected import loaded
 from tests.support.models import edge, onnx_graph, save_onnx
 
 OPTIONS = {"pooling": "mean", "truncation": "end", "max_tokens": 6}
 CONFIG = {"translator": {"name": "text-embedding", "options": OPTIONS}}
 FITS, LONG = "hi " * 4, "hi " * 5
+FORGET_TRUNCATED = """
+import json
+from registry.models import ModelVersion
+
+findings = json.loads(ModelVersion.objects.get().findings_json)
+signature = findings["caller_signature"]
+for side, name in (("outputs", "truncated"), ("parameters", "report_truncation")):
+    signature[side] = [spec for spec in signature[side] if spec["name"] != name]
+ModelVersion.objects.update(findings_json=json.dumps(findings))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -50,20 +56,16 @@ def test_reply_says_which_texts_were_cut_and_a_caller_may_forbid_it(embed):
         embed([FITS, LONG], extra_body={"truncation": "error"})
 
 
-def test_stored_version_that_cannot_report_a_cut_makes_none_unasked(folder):
-    stored = loaded(folder, CONFIG)
-    signature = stored.version.signature
-    parameters = tuple(p for p in signature.parameters if p.name != "report_truncation")
-    signature = replace(signature, outputs=signature.outputs[:2], parameters=parameters)
-    findings = replace(stored.findings, caller_signature=signature)
-    stored.version = replace(stored.version, findings=findings)
-
-    def results(**options):
-        items = Embed("m", input=[FITS, LONG], **options).items(stored.version, Limits())
-        return stored.executor().run(items.blocks)
-
-    assert list(results().errors) == [1]
-    assert not results(truncation="end").errors
+def test_version_stored_without_truncated_still_cuts_and_says_so(make_stack, folder):
+    own = make_stack()
+    own.register("shares", folder, CONFIG)
+    own.worker.terminate()
+    own.python(FORGET_TRUNCATED)
+    own.start_worker()
+    with openai_client(own) as client:
+        reply = client.embeddings.create(model="shares", input=[FITS, LONG])
+    assert [entry.truncated for entry in reply.data] == [False, True]
+    assert "truncated" not in own.http.get("/v2/models/shares").raise_for_status().text
 
 
 @pytest.mark.parametrize("options", [{}, {"encoding_format": "float"}])
