@@ -28,6 +28,9 @@ class Handler(BaseHTTPRequestHandler):
         unknown = {"strict": ["top_k", "min_p", "repetition_penalty"], "partial": ["min_p"]}
         if refused := [name for name in unknown.get(body["model"], ()) if name in body]:
             return self.reply(400, json.dumps({"error": {"message": f"Unknown: {refused[0]}"}}))
+        if body["model"] == "tgi" and body.get("top_p") == 1:
+            error = {"message": "Input validation error: `top_p` must be > 0.0 and < 1.0"}
+            return self.reply(200, f"data: {json.dumps({'error': error})}\n\n")
         deltas = [{"content": "Hello"}]
         if "messages" in body and (key := body["messages"][-1]["content"]) != "hi":
             deltas[:0] = [{key: "Let me "}, {key: "think."}]
@@ -86,6 +89,14 @@ def test_server_is_not_sent_again_an_option_that_it_refused(own, server, name, k
         (1, kept)
     ]
     assert "Unknown: min_p" in text(own, name, min_p=0.5)["message"]
+
+
+def test_server_that_refuses_a_top_p_of_one_in_its_stream_is_called_without(own, server):
+    own.register("tgi", f"{server.base}/models/tgi", CONFIG)
+    assert text(own, "tgi", top_p=0.5) == text(own, "tgi") == "Hello"
+    server.bodies.clear()
+    assert text(own, "tgi") == text(own, "tgi", top_p=0.5) == "Hello"
+    assert [body.get("top_p") for body in server.bodies] == [None, 0.5]
 
 
 @pytest.mark.parametrize("key", ["reasoning", "reasoning_content"])

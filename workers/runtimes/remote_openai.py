@@ -29,8 +29,8 @@ from workers.runtimes.remote_calls import LIMITS, Down, admit, timed_out
 _TICK_SECONDS = 0.005
 _PASSING_STATUSES = (429, 502, 503, 504)
 _SIGNATURE = generating_signature(chats=True, without=("logprobs", "top_logprobs"))
-# Options that OpenAI's own API lacks, each with the value that turns it off.
-_TURNED_OFF: dict[str, float] = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+# Each option with the value that turns it off. OpenAI's API has only top_p, and TGI refuses its 1.
+_TURNED_OFF: dict[str, float] = {"top_p": 1.0, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
 
 
 class _Delta(msgspec.Struct):
@@ -64,6 +64,7 @@ class _Call:
     news: queue.SimpleQueue[Piece | ItemError] = field(default_factory=queue.SimpleQueue)
     usage: _Usage = field(default_factory=_Usage)
     running: Future[None] | None = None
+    began: bool = False
 
 
 class OpenAIGenerator(Generator):
@@ -124,7 +125,27 @@ class OpenAIGenerator(Generator):
         self._arrived.set()
 
     async def _follow(self, generation: Generation, call: _Call) -> Piece:
-        response = await self._connect(generation)
+        """Options that are off are sent too, or the server would apply defaults of its own.
+
+        A server that refuses one, by its status or its first event, is not sent it again.
+        """
+        fields = _fields(generation.sampling)
+        off = _TURNED_OFF if self._taken is None else self._taken
+        while True:
+            try:
+                last = await self._read(await self._post(generation, off | fields), call)
+            except (InvalidInput, ModelError) as error:
+                fewer = {name: v for name, v in off.items() if name not in error.message}
+                if fewer == off and self._taken is None and isinstance(error, InvalidInput):
+                    fewer = {name: v for name, v in off.items() if name == "top_p"}
+                if fewer == off or call.began:
+                    raise
+                off = fewer
+            else:
+                self._taken = off
+                return last
+
+    async def _read(self, response: httpx.Response, call: _Call) -> Piece:
         reason: FinishReason | None = None
         text = thought = ""
         try:
@@ -132,7 +153,7 @@ class OpenAIGenerator(Generator):
                 chunk = msgspec.json.decode(data, type=_Chunk)
                 if chunk.error:
                     raise ModelError(f"the remote server failed: {_said(data)}")
-                call.usage = chunk.usage or call.usage
+                call.began, call.usage = True, chunk.usage or call.usage
                 for choice in chunk.choices[:1]:
                     text += choice.text or choice.delta.content or ""
                     thought += choice.delta.reasoning or choice.delta.reasoning_content or ""
@@ -147,25 +168,6 @@ class OpenAIGenerator(Generator):
         if reason is None:
             raise ModelError("the remote server's stream ended before its text did")
         return Piece(text, reason, reasoning=thought)
-
-    async def _connect(self, generation: Generation) -> httpx.Response:
-        """Options that are off are sent too, or the server would apply defaults of its own.
-
-        A server that refuses one has no such default, and is not sent it again.
-        """
-        fields = _fields(generation.sampling)
-        off = _TURNED_OFF if self._taken is None else self._taken
-        while True:
-            try:
-                response = await self._post(generation, off | fields)
-            except InvalidInput as error:
-                if self._taken == off or not off:
-                    raise
-                unnamed = {name: v for name, v in off.items() if name not in error.message}
-                off = {} if unnamed == off else unnamed
-            else:
-                self._taken = off
-                return response
 
     async def _post(self, generation: Generation, fields: dict[str, Any]) -> httpx.Response:
         name = input_name(generation.prompt)
@@ -201,7 +203,6 @@ def _fields(sampling: Sampling) -> dict[str, Any]:
     fields = {
         "max_tokens": sampling.max_new_tokens,
         "temperature": sampling.temperature,
-        "top_p": sampling.top_p,
         "stream": True,
         "stream_options": {"include_usage": True},
     }
