@@ -23,8 +23,18 @@ _HARMLESS = {
     "response_schema", "return_tensors", "sp_model_kwargs", "spaces_between_special_tokens",
     "split_by_punct", "stride", "tokenizer_class", "trim_offsets", "truncation",
     "truncation_strategy", "trust_remote_code", "use_default_system_prompt", "use_fast",
-    "vocab_type",
+    "vocab_type", "vocab_size", "unk_id", "clean_text", "wordpieces_prefix",
 }  # fmt: skip
+# A tokenizer saves every argument that it was loaded with, even one meant for the model or for a
+# call, and never reads these.
+_STRAY = {
+    "device", "device_map", "dtype", "from_flax", "from_pt", "from_tf", "id2label",
+    "ignore_mismatched_sizes", "is_split_into_words", "label2id", "low_cpu_mem_usage",
+    "max_seq_length", "model_type", "num_labels", "pad_to_max_length", "problem_type",
+    "return_attention_mask", "return_offsets_mapping", "return_token_type_ids", "torch_dtype",
+    "use_cache", "use_safetensors", "verbose",
+}  # fmt: skip
+_KNOWN = _HONOURED | _HARMLESS | _STRAY
 _NAMES_TOKENS_OR_FILES = re.compile(r".*_(tokens?|files?)")
 # transformers writes each of these over the attribute of that name, in a BERT or byte-level step.
 _OVERRIDES = {
@@ -42,7 +52,7 @@ def check_tokenizer_config(folder: Path, tokenizer: Tokenizer) -> None:
         s for s in (tokenizer.normalizer, tokenizer.pre_tokenizer) if isinstance(s, overridden)
     ]
     for key, value in read_json(find_file(folder, FILE), dict[str, Any]).items():
-        if value is None or key in _HONOURED | _HARMLESS or _NAMES_TOKENS_OR_FILES.fullmatch(key):
+        if value is None or key in _KNOWN or _NAMES_TOKENS_OR_FILES.fullmatch(key):
             continue
         if key not in _OVERRIDES:
             raise _refusal(f"the key {key:.200} is unknown here, and may change how text is split")

@@ -249,6 +249,14 @@ def test_setting_that_would_be_dropped_fails_a_stored_version_too(folder, name, 
         embedder(folder, pooling="mean")
 
 
+def test_stray_arguments_that_a_tokenizer_saved_are_accepted(folder):
+    saved = {"max_len": 9, "problem_type": "multi_label_classification", "device": "cuda"}
+    write(folder, {"tokenizer_config.json": saved})
+    stored = sentiment(folder)
+    stored.translator.check_declared()
+    assert "labels" in run(stored, {"text": "ada"})[0]
+
+
 def test_tokenizer_config_may_not_contradict_the_tokenizers_file(folder):
     read_tokenizer(folder, None).save(str(folder / "tokenizer.json"))
     write(folder, {"tokenizer_config.json": {"do_lower_case": False}})

@@ -9,6 +9,8 @@ from PIL import Image
 
 from batchline import BatchlineError
 from batchline.core.versions import Version
+from batchline.translators.tokenizer import read_tokenizer
+from batchline.translators.tokenizer_config import check_tokenizer_config
 from tests.support.executors import run
 from tests.support.inspected import pending
 from workers.inspection.steps import inspect
@@ -298,3 +300,11 @@ def test_registration_fails_on_an_answer_unlike_the_librarys(tiny, tmp_path, mon
     )
     with pytest.raises(BatchlineError, match=f"would not be what .*{library}"):
         loaded(folder, runtime_options=options)
+
+
+@pytest.mark.parametrize(
+    "family", ["Albert", "DebertaV2", "Funnel", "MPNet", "Qwen2", "T5", "XLMRoberta", "XLNet"]
+)
+def test_tokenizer_as_the_library_saves_it_is_accepted(tmp_path, family):
+    getattr(pytest.importorskip("transformers"), f"{family}Tokenizer")().save_pretrained(tmp_path)
+    check_tokenizer_config(tmp_path, read_tokenizer(tmp_path, None))
