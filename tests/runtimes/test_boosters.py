@@ -105,7 +105,25 @@ def test_lightgbm_categories_that_fit_two_columns_must_be_declared(tmp_path):
     assert_gives(version, frame, prediction=model.predict(frame))
 
     old = stored(file, [tensor("zone", "INT64"), tensor("grade", "FP64")], PREDICTION)
-    assert all("category_columns" in str(error) for error in old.run(*rows_of(frame[:9])))
+    assert "category_columns" in str(old.run({"zone": 1, "grade": 3}))
+
+
+def test_stored_lightgbm_version_keeps_serving_numbers_that_could_be_codes(tmp_path):
+    frame = pandas.DataFrame(
+        {"sex": pandas.Categorical(CODES % 2 + 1), "ringed": FRAME["ringed"] * 1}
+    )
+    model, file = light("Regressor", frame, CODES, tmp_path)
+    old = stored(file, [tensor("sex", "INT64"), tensor("ringed", "FP64")], PREDICTION)
+    assert_gives(old, frame, prediction=model.predict(frame))
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_lightgbm_with_integer_categories_among_texts_needs_no_config(tmp_path, named):
+    frame = FRAME[["region", "wing", "sex", "ringed"]].assign(wing=FRAME["wing"] % 3 + 1)
+    marked = ["region", "wing", "sex"] if named else "auto"
+    frame = frame if named else frame.astype({"wing": "category"})
+    model, file = light("Regressor", frame, CODES, tmp_path, categorical_feature=marked)
+    assert_gives(loaded(file), frame, prediction=model.predict(frame))
 
 
 def test_stored_lightgbm_version_with_misplaced_categories_answers_rightly(tmp_path):

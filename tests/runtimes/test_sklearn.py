@@ -94,6 +94,12 @@ def test_gap_that_the_model_cannot_take_is_refused_by_name(tmp_path):
     assert refusal(version, rows_of(FRAME)[0] | {"ringed": None}).path == "ringed"
 
 
+def test_gap_among_booleans_is_the_category_that_it_was_in_training(tmp_path):
+    frame = FRAME[["ringed"]].astype(object).mask(FRAME["sex"].isna(), axis=0)
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(frame, SPECIES)
+    assert_gives(loaded(pickled(model, tmp_path)), frame, probabilities=model.predict_proba(frame))
+
+
 def test_row_has_the_names_of_its_columns_in_the_models_order(tmp_path):
     file = pickled(Ridge().fit(IRIS.data, IRIS.target), tmp_path)
     row = tensor("x", "FP64", [4])

@@ -26,7 +26,7 @@ class Categories:
     closed: set[str] = field(default_factory=set)
     # What a new version must declare. A stored one serves the items that it does not bear on.
     question: InvalidConfig | None = None
-    # Columns that are read as numbers, though they may hold these categories.
+    # Columns that are read as numbers, and the values that suggest they hold categories instead.
     rivals: dict[str, list[Any]] = field(default_factory=dict)
 
     def update(self, other: "Categories") -> None:
@@ -137,7 +137,9 @@ def of_lightgbm(booster: Any, names: Sequence[str | None], config: VersionConfig
         options = columns.places(may_hold)
         chosen = _likeliest(options, columns.marked)
         # Unless told otherwise, LightGBM marks the unordered categories and nothing else.
-        usual = columns.marked if set(columns.marked) <= set(chosen) else []
+        among_marked = _in_order([[p for p in ps if p in columns.marked] for ps in options])
+        one_way = all(len(places) == 1 for places in among_marked)
+        usual = columns.marked if one_way or set(columns.marked) <= set(chosen) else []
         question = InvalidConfig(
             f"{columns}, and does not say which columns had them; register it with "
             "`runtime_options: {category_columns: [...]}`, naming every column of the dtype "
@@ -150,7 +152,10 @@ def of_lightgbm(booster: Any, names: Sequence[str | None], config: VersionConfig
             if len(places) > 1 and (needs_coding(values) or position not in usual):
                 found.question = question
                 rivals = [names[p] for p in places if p != position and needs_coding(values)]
-                found.rivals |= {name: values for name in rivals if name}
+                # On the usual reading, the other columns had these numbers in training too.
+                ordinary = range(len(values) if position in usual else 0)
+                telling = [value for value in values if value not in ordinary]
+                found.rivals |= {name: telling for name in rivals if name}
     found.values = {
         name: values for at, values in zip(chosen, lists, strict=True) if (name := names[at])
     }
@@ -172,6 +177,9 @@ class _LightgbmColumns:
         params = booster.params
         marked = params.get("categorical_column") or params.get("categorical_feature") or ()
         self.marked = sorted(position for position in marked if isinstance(position, int))
+        self._marked_fit = len(self.marked) == len(lists) and all(
+            map(self.has_codes_of, range(len(lists)), self.marked)
+        )
 
     def __str__(self) -> str:
         shown = "; ".join(listed(values[:5]) for values in self._lists[:20])
@@ -199,7 +207,8 @@ class _LightgbmColumns:
 
     def _stretch(self, which: int, position: int) -> int:
         """0 if the column looks like the list's, 1 if it is constant, 2 if it lacks top codes."""
-        if position in self.marked:
+        # A categorical feature does not record its rare codes, so it may lack the top ones.
+        if position in self.marked and (not self._marked_fit or position == self.marked[which]):
             return 0
         if not self._seen[position]:
             return 1
