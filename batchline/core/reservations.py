@@ -12,7 +12,10 @@ from batchline.core.errors import TooLarge, Unavailable
 SETTING = "BATCHLINE_BODY_MEMORY_BYTES"
 # A call holds its body, a copy on the way to a worker, and results that are often as large.
 _COPIES = 3
-_SMALL_BYTES = 2**18
+# A body of up to this length reserves nothing until it is whole, so stalled ones take no room.
+UNRESERVED_BYTES = 2**16
+# Only such calls may fill the whole budget, since any other reserves by merely naming a length.
+_SMALL_BYTES = _COPIES * UNRESERVED_BYTES
 _LARGE_BYTES = 2**23
 
 

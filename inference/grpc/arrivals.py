@@ -18,7 +18,7 @@ from django.conf import settings
 from batchline.core.reservations import SETTING
 from inference.http.edge import MEMORY
 
-_MESSAGE_SECONDS = 5 * settings.BATCHLINE_SILENCE_SECONDS
+MESSAGE_SECONDS = 5 * settings.BATCHLINE_SILENCE_SECONDS
 _LOOK_SECONDS = 0.02
 # A small message is there by then, even on a busy loop.
 _SLOW_LOOKS = 2
@@ -28,7 +28,7 @@ _SPARED = 2
 # gRPC's threads read on while the loop is busy, so with little room only this many reads are new.
 _TURNS = 3
 _NO_ROOM = f"other calls fill the server's memory for bodies ({SETTING})"
-_TOO_SLOW = f"the message did not arrive within {_MESSAGE_SECONDS} s (BATCHLINE_SILENCE_SECONDS)"
+_TOO_SLOW = f"the message did not arrive within {MESSAGE_SECONDS} s (BATCHLINE_SILENCE_SECONDS)"
 # glibc keeps what was freed, which would pass for messages.
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 _TRIMMED_BYTES = 2**23
@@ -92,7 +92,7 @@ class _Arrivals:
     def _unwanted(self, slow: dict[Any, _Read]) -> dict[Any, str]:
         unary = [context for context, read in slow.items() if not read.may_rest]
         streams = [context for context, read in slow.items() if read.may_rest]
-        overdue = self._looks - _MESSAGE_SECONDS / _LOOK_SECONDS
+        overdue = self._looks - MESSAGE_SECONDS / _LOOK_SECONDS
         unwanted = {context: _TOO_SLOW for context in unary if slow[context].began < overdue}
         # Resting streams must outlast other calls' large bodies, which the budget accounts for.
         for contexts, explained in ((unary, 0), (streams, MEMORY.held)):

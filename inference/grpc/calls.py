@@ -7,10 +7,10 @@ import grpc
 
 from batchline.core.challengers import ROUTING_HEADER
 from batchline.core.errors import BadRequest, BatchlineError
-from batchline.core.reservations import Reservation
+from batchline.core.reservations import UNRESERVED_BYTES, Reservation
 from inference.access import authenticate
 from inference.grpc.arrivals import arrivals
-from inference.http.edge import MEMORY, UNRESERVED_BYTES
+from inference.http.edge import MEMORY
 from inference.protocols.exchange import text_of
 from registry.api.errors import as_batchline_error
 from registry.keys import bearer_token

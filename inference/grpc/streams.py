@@ -7,7 +7,7 @@ from batchline.codecs import oip_grpc
 from batchline.codecs.oip_schema import SCHEMA
 from batchline.core.errors import Unavailable
 from batchline.core.reservations import Reservation, reserved
-from inference.grpc.arrivals import arrivals
+from inference.grpc.arrivals import MESSAGE_SECONDS, arrivals
 from inference.grpc.calls import Context, fail, key_of
 from inference.grpc.service import answer
 from inference.http.edge import LIMITS, MEMORY
@@ -15,6 +15,7 @@ from inference.protocols.exchange import text_of
 from registry.api.errors import as_batchline_error
 
 _MAX_OPEN_REQUESTS = 256
+_UNREAD = f"a response was not read within {MESSAGE_SECONDS} s (BATCHLINE_SILENCE_SECONDS)"
 
 
 async def stream_infer(stopping: asyncio.Event, _: object, context: Context) -> None:
@@ -26,15 +27,18 @@ async def stream_infer(stopping: asyncio.Event, _: object, context: Context) -> 
         token = await key_of(context)
     except Exception as error:
         await fail(context, error)
-    # Leaving the group by cancellation, as when the caller hangs up, cancels every open request.
-    async with asyncio.TaskGroup() as group:
-        reader = group.create_task(_read(token, group, context))
-        stop = group.create_task(stopping.wait())
-        await asyncio.wait([reader, stop], return_when=asyncio.FIRST_COMPLETED)
-        cut_short = reader.cancel()
-        stop.cancel()
-    if cut_short:
-        await fail(context, Unavailable("the server is stopping; open a new stream"))
+    try:
+        # Leaving the group early, as when the caller hangs up, cancels every open request.
+        async with asyncio.TaskGroup() as group:
+            reader = group.create_task(_read(token, group, context))
+            stop = group.create_task(stopping.wait())
+            await asyncio.wait([reader, stop], return_when=asyncio.FIRST_COMPLETED)
+            ending = "the server is stopping; open a new stream" if reader.cancel() else ""
+            stop.cancel()
+    except* TimeoutError:
+        ending = _UNREAD
+    if ending:
+        await fail(context, Unavailable(ending))
 
 
 async def _read(token: str, group: asyncio.TaskGroup, context: Context) -> None:
@@ -62,7 +66,8 @@ async def _serve(
         reservation.hold(len(response))
         if earlier:
             await earlier
-        await context.write(response)
+        async with asyncio.timeout(MESSAGE_SECONDS):
+            await context.write(response)
 
 
 async def _answer(token: str, data: bytes, context: Context) -> bytes:

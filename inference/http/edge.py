@@ -13,7 +13,7 @@ from batchline.codecs.errors import STATUS, error_body, error_headers
 from batchline.core.challengers import ROUTING_HEADER
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.limits import Limits
-from batchline.core.reservations import MemoryBudget, reserved
+from batchline.core.reservations import UNRESERVED_BYTES, MemoryBudget, reserved
 from inference.access import authenticate, known_caller
 from registry.api.errors import as_batchline_error
 from registry.keys import bearer_token
@@ -27,8 +27,6 @@ JSON = "application/json"
 CACHED_PATH_LENGTH = 256
 LIMITS: Limits = settings.BATCHLINE_LIMITS
 MEMORY = MemoryBudget(settings.BATCHLINE_BODY_MEMORY_BYTES)
-# A body up to this long reserves nothing until it is whole, so stalled ones take no room.
-UNRESERVED_BYTES = 2**16
 
 
 class Request:

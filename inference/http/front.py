@@ -15,18 +15,9 @@ from django.http import HttpRequest
 from django.http.cookie import parse_cookie
 
 from batchline.core.errors import TooLarge, Unavailable
-from batchline.core.reservations import reserved
+from batchline.core.reservations import UNRESERVED_BYTES, reserved
 from inference.access import cached_caller
-from inference.http.edge import (
-    LIMITS,
-    UNRESERVED_BYTES,
-    Receive,
-    Request,
-    Scope,
-    Send,
-    bearer,
-    native_error,
-)
+from inference.http.edge import LIMITS, Receive, Request, Scope, Send, bearer, native_error
 from registry.api.errors import as_batchline_error
 from registry.models import ApiKey
 
@@ -46,7 +37,7 @@ async def guard(django: Application, scope: Scope, receive: Receive, send: Send)
     """Check the key of an API call, cap the body by who sends it, and reserve its memory."""
     request = Request(scope, receive, {})
     size = int(request.header(b"content-length") or 0)
-    received, has_turn = 0, False
+    received, has_turn, replying = 0, False, False
 
     def check(size: int) -> None:
         if size > limit:
@@ -70,6 +61,14 @@ async def guard(django: Application, scope: Scope, receive: Receive, send: Send)
                 has_turn = await _turns.acquire()
         return message
 
+    async def answered(message: MutableMapping[str, Any]) -> None:
+        nonlocal replying
+        # The caller decides how long a reply takes to read, so that must keep nobody else out.
+        if has_turn and not replying:
+            replying = True
+            _turns.release()
+        await send(message)
+
     try:
         limit, setting = await _limit(request, size)
         upload = request.header(b"content-type").startswith("multipart/")
@@ -78,14 +77,14 @@ async def guard(django: Application, scope: Scope, receive: Receive, send: Send)
         await native_error(as_batchline_error(error)).send(send)
         return
     try:
-        await django(scope, capped, send)
+        await django(scope, capped, answered)
     except Exception as error:
         # Until then, Django is only reading the body, and perhaps writing it to a full disk.
         if has_turn:
             raise
         await native_error(as_batchline_error(error)).send(send)
     finally:
-        if has_turn:
+        if has_turn and not replying:
             _turns.release()
 
 

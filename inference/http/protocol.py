@@ -13,9 +13,9 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from batchline.core.errors import BatchlineError
-from batchline.core.reservations import Reservation
+from batchline.core.reservations import UNRESERVED_BYTES, Reservation
 from inference.http import crowds, heads
-from inference.http.edge import MEMORY, UNRESERVED_BYTES, Reply, Request
+from inference.http.edge import MEMORY, Reply, Request
 from inference.http.filling import Filling
 from inference.http.general import GeneralProtocol
 from inference.http.heads import Head

@@ -3,6 +3,7 @@
 import gzip
 import io
 import socket
+import time
 from contextlib import ExitStack, contextmanager
 
 import grpc
@@ -88,6 +89,19 @@ def test_a_body_with_no_room_is_refused_unread_and_small_calls_go_on(stack, web)
         assert send(stack, web, npz(1)).status_code == 200
 
 
+def test_bodies_that_never_come_leave_room_for_small_calls(stack, web):
+    small = {"items": [{"inputs": {"x": [1]}}]}
+    wait_until(lambda: send(stack, web, npz(15)).status_code == 200)
+    with ExitStack() as opened:
+        # Three times these lengths is the whole budget, but for 16 bytes.
+        for length in [15 * MIB, *[5 * MIB // 2] * 2, *[2**18 // 3] * 16]:
+            connection = opened.enter_context(connect(web))
+            connection.sendall(head("POST", PATH, stack.key, f"Content-Length: {length}"))
+            assert stack.status_of("/healthz", web.url) == 200
+        assert stack.http.post(web.url + PATH, json=small).status_code == 200
+    wait_until(lambda: send(stack, web, npz(15)).status_code == 200)
+
+
 def test_what_a_small_body_unpacks_to_is_counted(stack, web):
     zipped, gzipped = npz(14, np.savez_compressed), gzip.compress(npz(14))
     with filled(stack, web):
@@ -137,6 +151,23 @@ def test_grpc_shares_the_budget(stack, web):
             assert (code, SETTING in text) == (grpc.StatusCode.UNAVAILABLE, True)
             assert SETTING in next(stub.stream(iter([request]))).error_message
         assert len(stub.call("ModelInfer", request).raw_output_contents[0]) == 3 * MIB
+
+
+def test_a_grpc_stream_that_is_not_read_gives_its_room_back(stack, web):
+    port, grpc_port = free_port(), free_port()
+    settings = {SETTING: 64 * MIB, "BATCHLINE_SILENCE_SECONDS": 1}
+    hasty = stack.start("serve", "--port", port, "--grpc-port", grpc_port, **settings)
+    hasty.url, stub = f"http://127.0.0.1:{port}", Stub(f"127.0.0.1:{grpc_port}", stack.key)
+    request = wire.v2_grpc({"x": np.array([3 * MIB // 4])}, model_name="memory-zeros")
+    with ExitStack() as cleanup, stub.channel:
+        cleanup.callback(hasty.terminate)
+        hasty.wait_until(lambda: stack.status_of("/readyz", hasty.url) == 200, "it is ready")
+        unread = stub.stream(iter([request] * 18))
+        time.sleep(1)
+        wait_until(lambda: is_refused(send(stack, hasty, npz(6))), timeout=20)
+        wait_until(lambda: send(stack, hasty, npz(6)).status_code == 200, timeout=20)
+        code, text = failure(list, unread)
+        assert (code, "SILENCE_SECONDS" in text) == (grpc.StatusCode.UNAVAILABLE, True)
 
 
 def test_refused_grpc_messages_are_freed(stack, web):
