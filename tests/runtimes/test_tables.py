@@ -229,6 +229,7 @@ def test_booster_saved_by_mlflow_takes_both_spellings_of_a_name(tmp_path, flavou
         version = loaded(source.folder, to_data(source.config), trusted=False)
         for sent in (frame, frame.rename(columns={"body mass": "body_mass"})):
             assert_gives(version, sent, probabilities=model.predict_proba(frame))
+        assert version.findings.runs_alone == ""
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle")

@@ -62,7 +62,7 @@ class BoosterRuntime(BuiltIn):
         outputs = [
             replace(_tensor(*pair), classes=classes) for pair in self.outputs(values).items()
         ]
-        inputs, examples = self.features.describe(), self.features.examples()
+        inputs, examples = self.features.describe(), self.features.examples(self.config)
         return Description(inputs, tuple(outputs), examples=examples, notes=notes)
 
     def _check_classes(self, count: int) -> tuple[str, ...]:

@@ -68,10 +68,13 @@ class Features:
             tensors.append(replace(column(name, datatype, values), nullable=True))
         return tuple(tensors)
 
-    def examples(self) -> tuple[Example, ...]:
+    def examples(self, config: VersionConfig) -> tuple[Example, ...]:
         """Two rows where there are categories, which no seeded input would hit."""
-        values = self.categories.values
-        return made_up_rows(self.describe(), values) if values and not self.row else ()
+        if self.row or not self.categories.values:
+            return ()
+        declared = {spec.model_name: spec.datatype for spec in config.signature.inputs}
+        columns = [replace(t, datatype=declared.get(t.name, t.datatype)) for t in self.describe()]
+        return made_up_rows(columns, self.categories.values)
 
     def matrix(self, inputs: Tensors) -> Array:
         """A row of numbers an item: codes for categories, and NaN for a missing value."""
