@@ -94,8 +94,9 @@ def test_gap_that_the_model_cannot_take_is_refused_by_name(tmp_path):
     assert refusal(version, rows_of(FRAME)[0] | {"ringed": None}).path == "ringed"
 
 
-def test_gap_among_booleans_is_the_category_that_it_was_in_training(tmp_path):
-    frame = FRAME[["ringed"]].astype(object).mask(FRAME["sex"].isna(), axis=0)
+@pytest.mark.parametrize("name", ["ringed", "wing"])
+def test_booleans_or_integers_that_were_encoded_as_objects_with_gaps(tmp_path, name):
+    frame = FRAME[[name]].astype(object).mask(FRAME["sex"].isna(), axis=0)
     model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(frame, SPECIES)
     assert_gives(loaded(pickled(model, tmp_path)), frame, probabilities=model.predict_proba(frame))
 

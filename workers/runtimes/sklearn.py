@@ -117,11 +117,11 @@ class SklearnRuntime(BuiltIn):
         """One column as it was in training."""
         use = self._uses[name]
         if values is None:
-            # pandas keeps texts and booleans with gaps as objects.
-            objects = any(isinstance(value, str | bool) for value in use.values)
-            objects |= self._declared.get(name) in TEXTS or use.none_is_missing
+            text = self._declared.get(name) in TEXTS or any(isinstance(v, str) for v in use.values)
             gap = None if use.none_is_missing else np.nan
-            values = np.full(rows, gap, object if objects else float)
+            values = np.full(rows, gap, object if text or gap is None else float)
+        if use.objects:
+            values = values.astype(object, copy=False)
         if (known := self._features.categories.values.get(name)) is not None:
             codes = np.nan_to_num(self._features.codes(name, values), nan=-1).astype(int)
             return pandas.Categorical.from_codes(codes, known)

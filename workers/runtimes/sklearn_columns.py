@@ -45,6 +45,8 @@ class Use:
     values: list[Any] = field(default_factory=list)
     # Whether its missing values were None in training, which scikit-learn tells from NaN.
     none_is_missing: bool = False
+    # Whether an encoder got it as objects, as booleans with gaps are, and so takes nothing else.
+    objects: bool = False
     # Whether a booster reads it, which takes text only with the dtype category.
     boosted: bool = False
 
@@ -107,6 +109,7 @@ class Columns:
         elif isinstance(getattr(step, "categories_", None), list):
             for use, seen in zip(uses, step.categories_, strict=False):
                 use.values = values = seen.tolist()
+                use.objects |= seen.dtype == object and not use.readers
                 has_nan = any(value != value for value in values)
                 use.none_is_missing |= None in values and not (has_nan or use.readers)
         elif found := self._of_booster(step, sources):
