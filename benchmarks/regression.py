@@ -2,6 +2,7 @@
 
 import statistics
 import subprocess
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -42,15 +43,11 @@ def cells(stack: Stack, source: Path, each: Prepared) -> dict[str, Cell]:
     return made
 
 
-@benchmark("regression")
-@click.argument("commit")
-@click.option("--rounds", "count", type=click.IntRange(1), default=9)
-@click.option("--seconds", type=click.FloatRange(0.1), default=2, help="Of load, a cell and round.")
-def command(commit: str, count: int, seconds: float) -> Report:
-    """Compare the CPU time of an item with that at COMMIT."""
-    rows, targets = [], []
-    with stacks.scratch() as folder, ExitStack() as running:
-        sources = export(commit, folder / "earlier"), stacks.ROOT
+def measure(
+    sources: Sequence[Path], folder: Path, count: int, seconds: float
+) -> Iterator[tuple[str, list[list[float]]]]:
+    """Start a server from each source. Yield each case, and each server's CPU µs in each round."""
+    with ExitStack() as running:
         servers = [
             running.enter_context(stacks.up(folder / str(at), PYTHONPATH=source))
             for at, source in enumerate(sources)
@@ -63,10 +60,29 @@ def command(commit: str, count: int, seconds: float) -> Report:
                 pair = earlier[row], now[row]
                 rounds.measure(pair, count, seconds)
                 costs = [[one.cpu_us for one in cell.result.rounds] for cell in pair]
-                what = f"`{name}`, {title.removeprefix('batchline, ')}"
-                rows.append((what, *map(spread, costs)))
-                ratio = statistics.median(new / old for old, new in zip(*costs, strict=True))
-                targets.append(Target(f"{what}: now ÷ then", ratio, "at most", 1.1))
+                yield f"`{name}`, {title.removeprefix('batchline, ')}", costs
+
+
+@benchmark("regression")
+@click.argument("commit")
+@click.option("--starts", type=click.IntRange(1), default=3, help="Of both servers.")
+@click.option("--rounds", "count", type=click.IntRange(1), default=3, help="After each start.")
+@click.option("--seconds", type=click.FloatRange(0.1), default=2, help="Of load, a cell and round.")
+def command(commit: str, starts: int, count: int, seconds: float) -> Report:
+    """Compare the CPU time of an item with that at COMMIT."""
+    pairs: dict[str, list[tuple[float, float]]] = {}
+    with stacks.scratch() as folder:
+        sources = export(commit, folder / "earlier"), stacks.ROOT
+        # A worker process can run `wide` a tenth faster or slower than the next, for all its life.
+        for start in range(starts):
+            (folder / str(start)).mkdir()
+            for what, (old, new) in measure(sources, folder / str(start), count, seconds):
+                pairs.setdefault(what, []).extend(zip(old, new, strict=True))
+    rows, targets = [], []
+    for what, costs in pairs.items():
+        rows.append((what, *map(spread, zip(*costs, strict=True))))
+        ratio = statistics.median(new / old for old, new in costs)
+        targets.append(Target(f"{what}: now ÷ then", ratio, "at most", 1.1))
     return Report([table(("CPU µs an item", f"at `{commit}`", "now"), rows)], targets)
 
 

@@ -98,7 +98,7 @@ def test_missing_framework_gives_the_install_line(tmp_path, monkeypatch):
 
 def test_the_how_to_works_as_written(tmp_path):
     page = (Path(__file__).parents[2] / "docs/howto/python-model.md").read_text()
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    blocks = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)))
     write_files(tmp_path, {"model.py": blocks["python"], "weights.txt": "1 2 3"})
     version = loaded(tmp_path, read_yaml(blocks["yaml"], "config"))
     assert version.run({"x": [1, 0, 1]})[0]["score"] == 4
