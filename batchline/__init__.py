@@ -26,11 +26,11 @@ if TYPE_CHECKING:
         Unavailable,
         WorkerCrashed,
     )
-    from batchline.core.options import Options
-    from batchline.core.parameters import ParameterSpec
-    from batchline.core.runtime import Runtime
-    from batchline.core.signature import Signature, TensorSpec
-    from batchline.core.translator import Item, Translator
+    from batchline.core.config.options import Options
+    from batchline.core.data.parameters import ParameterSpec
+    from batchline.core.interfaces.runtime import Runtime
+    from batchline.core.data.signature import Signature, TensorSpec
+    from batchline.core.interfaces.translator import Item, Translator
 
 __all__ = [
     "AsyncClient",

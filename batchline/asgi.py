@@ -11,19 +11,11 @@ from django.core.asgi import get_asgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "batchline.settings")
 _django: Any = get_asgi_application()
 
-from batchline.core.reservations import Reservation  # noqa: E402
-from inference import control  # noqa: E402
-from inference.http.edge import (  # noqa: E402
-    CACHED_PATH_LENGTH,
-    MEMORY,
-    Receive,
-    Request,
-    Scope,
-    Send,
-    find_route,
-)
-from inference.http.front import guard  # noqa: E402
-from inference.hub import hub  # noqa: E402
+from batchline.core.system.reservations import Reservation  # noqa: E402
+from inference import control_loop  # noqa: E402
+from inference.http.routes import CACHED_PATH_LENGTH, MEMORY, Receive, Request, Scope, Send, find_route
+from inference.http.django_guard import guard  # noqa: E402
+from inference.serving.context import hub  # noqa: E402
 from inference.pipelines.stored import driver  # noqa: E402
 from inference.urls import ROUTES  # noqa: E402
 
@@ -56,7 +48,7 @@ async def _live(receive: Receive, send: Send) -> None:
     # What start-up made lives as long as the process, so the collector need not walk it again.
     gc.freeze()
     gc.set_threshold(20_000)
-    with control.running():
+    with control_loop.running():
         await send({"type": "lifespan.startup.complete"})
         await receive()
     await started.close()

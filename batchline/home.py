@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from batchline.core.disk import replace_text
+from batchline.core.system.disk import replace_text
 from batchline.core.errors import BatchlineError
 
 # A socket's path must fit 104 bytes on macOS and 108 on Linux.

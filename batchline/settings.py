@@ -12,7 +12,7 @@ import msgspec
 import psutil
 
 from batchline.core.errors import BatchlineError
-from batchline.core.limits import Limits
+from batchline.core.data.limits import Limits
 from batchline.home import Home
 
 BATCHLINE_HOME = Home.from_environment()
@@ -93,7 +93,7 @@ def _storage(url: str) -> dict[str, Any]:
     parts = urlsplit(url)
     if parts.scheme in ("", "file"):
         location = unquote(parts.path) or str(BATCHLINE_HOME.path / "artifacts")
-        backend = "registry.storage.SyncedStorage"
+        backend = "registry.artifacts.storage.SyncedStorage"
         return {"BACKEND": backend, "OPTIONS": {"location": location}}
     if parts.scheme != "s3":
         raise BatchlineError("expected an s3:// or file:// URL", "BATCHLINE_STORAGE_URL")

@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 from django.views.defaults import server_error
 
-from batchline.core.disk import DISK_FULL, is_disk_full
+from batchline.core.system.disk import DISK_FULL, is_disk_full
 
 # Here and not when the apps load, which every worker and command does.
 admin.autodiscover()
@@ -13,7 +13,7 @@ admin.autodiscover()
 urlpatterns = [
     path("admin/", admin.site.urls),
     path("", include("inference.urls")),
-    path("", include("inference.http.control_room")),
+    path("", include("inference.api.control_room")),
     path("api/v1/", include("inference.jobs.api")),
     path("api/v1/", include("registry.api.urls")),
 ]

@@ -10,7 +10,7 @@ import click
 import numpy as np
 import orjson
 
-from batchline.core.tensors import Array
+from batchline.core.data.tensors import Array
 from benchmarks import BenchmarkFailed, stacks
 from benchmarks.proof.callers import session, share
 from benchmarks.report import Report, Target, benchmark, progress, spread, table

@@ -14,12 +14,12 @@ import click
 import numpy as np
 import orjson
 
-from batchline.core.tensors import Array, datatype_of
+from batchline.core.data.tensors import Array, datatype_of
 from benchmarks import BenchmarkFailed, stacks
 from benchmarks.proof.callers import session, share
 from benchmarks.report import Report, Target, benchmark, progress, spread, table
 from tests.support.stack import Stack
-from workers.devices import resolve_devices
+from workers.execution.devices import resolve_devices
 
 _MODELS = ("ResNet-50", "MiniLM")
 _LENGTH = "Inference-Header-Content-Length"

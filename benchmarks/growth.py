@@ -31,7 +31,7 @@ _COPY = """
 from batchline.core.names import Ref
 from django.db import transaction
 from registry import publish
-from registry.resolve import find_version
+from registry.versions.resolve import find_version
 first = find_version(Ref("tiny", 1))
 with transaction.atomic():
     for name in {names}:

@@ -20,12 +20,12 @@ import pyarrow.parquet as pq
 
 from batchline.client.connection import Connection
 from batchline.client.jobs import Jobs
-from batchline.core.config import Batching
-from batchline.core.tensors import Array
-from batchline.store.counters import read_counts
+from batchline.core.config.version_config import Batching
+from batchline.core.data.tensors import Array
+from batchline.store.telemetry.counters import read_counts
 from benchmarks import BenchmarkFailed, stacks, usage, workloads
 from benchmarks.report import Report, Target, benchmark, number, progress, spread, table
-from inference.metrics import BATCH_SIZE
+from inference.observability.metrics import BATCH_SIZE
 from tests.support.models import scale_onnx
 from tests.support.processes import wait_until
 from tests.support.stack import Stack

@@ -17,8 +17,8 @@ import orjson
 import uvloop
 from orjson import OPT_SERIALIZE_NUMPY
 
-from batchline.codecs.oip_schema import SCHEMA, SERVICE
-from batchline.core.tensors import Array
+from batchline.codecs.oip.schema import SCHEMA, SERVICE
+from batchline.core.data.tensors import Array
 from benchmarks import BenchmarkFailed, stacks
 from benchmarks.proof.callers import session
 from benchmarks.report import Report, Target, benchmark, number, progress, table

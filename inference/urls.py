@@ -2,17 +2,18 @@
 
 from django.urls import re_path
 
-from inference import protocols, tracing
-from inference.http import native, operations, stream
-from inference.http.bridges import LoopView, django_view
+from inference import protocols
+from inference.observability import tracing
+from inference.api import views, operations, stream
+from inference.http.django_bridge import LoopView, django_view
 from inference.openapi import views as openapi
 
 _MODEL = "/api/v1/models/(?P<ref>[^/]+)"
 _VIEWS: dict[str, type[LoopView]] = {
-    f"{_MODEL}/predict": native.PredictView,
-    f"{_MODEL}/validate": native.ValidateView,
-    f"{_MODEL}/requests": native.SubmitView,
-    "/api/v1/requests/(?P<id>[^/]+)": native.RequestView,
+    f"{_MODEL}/predict": views.PredictView,
+    f"{_MODEL}/validate": views.ValidateView,
+    f"{_MODEL}/requests": views.SubmitView,
+    "/api/v1/requests/(?P<id>[^/]+)": views.RequestView,
 }
 _PLAIN = [*operations.ROUTES, *stream.ROUTES, *openapi.ROUTES, *protocols.ROUTES]
 

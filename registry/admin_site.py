@@ -30,7 +30,7 @@ class Site(admin.AdminSite):
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         # This module is imported before any model can be.
-        from registry.logins import LoginForm, limit_attempts
+        from registry.auth.logins import LoginForm, limit_attempts
 
         self.login_form = LoginForm
         return limit_attempts(request, partial(super().login, extra_context=extra_context))

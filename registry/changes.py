@@ -11,7 +11,7 @@ from django.db import transaction
 
 from batchline.store.connection import REDIS_ERRORS, connect
 from batchline.store.epoch import raise_epoch
-from batchline.store.workers import move_queues
+from batchline.store.membership import move_queues
 
 if TYPE_CHECKING:
     from registry.models import ModelVersion

@@ -6,28 +6,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from batchline.core.config import VersionConfig
+from batchline.core.config.version_config import VersionConfig
 from batchline.core.names import Ref
-from registry import (
-    aliases,
-    approvals,
-    challengers,
-    collection,
-    describe,
-    edits,
-    evidence,
-    history,
-    keys,
-    listing,
-    publish,
-    webhooks,
-)
+from registry.releases import aliases, approvals, challengers, evidence, history
+from registry.artifacts import collection
+from registry.queries import describe, listing
+from registry.versions import edits, publish
+from registry.auth import keys
+from registry.deliveries import webhooks
 from registry.changes import announce_change
-from registry.describe import Data
-from registry.lineage import lineage_of
+from registry.queries.describe import Data
+from registry.versions.lineage import lineage_of
 from registry.models import AliasMove, Webhook
-from registry.people import person_of
-from registry.resolve import find_model, find_version
+from registry.auth.people import person_of
+from registry.versions.resolve import find_model, find_version
 
 
 class Local:

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from batchline.cli import main
-from batchline.core.config import VersionConfig, parse_config, read_yaml
+from batchline.core.config.version_config import VersionConfig, parse_config, read_yaml
 from tests.support.pages import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("examples/*/*.md")]

@@ -8,10 +8,10 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from batchline.codecs.errors import STATUS
-from batchline.core.config import Batching, Example, VersionConfig
-from batchline.core.signature import TensorSpec
-from inference.metrics import exposition
+from batchline.codecs.native.errors import STATUS
+from batchline.core.config.version_config import Batching, Example, VersionConfig
+from batchline.core.data.signature import TensorSpec
+from inference.observability.metrics import exposition
 
 ROOT = Path(__file__).parents[1]
 PAGES = [

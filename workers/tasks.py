@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from celery import signals
 
 from batchline.celery import app
-from workers.board import open_board
-from workers.warden import Warden
+from workers.supervision.shared_state import open_board
+from workers.supervision.watchdog import Warden
 
 if TYPE_CHECKING:
-    from workers.process import WorkerProcess
+    from workers.supervision.process import WorkerProcess
 
 _wardens: list[Warden] = []
 
@@ -24,7 +24,7 @@ def drain(ticket: int, worker: str, device: str, pool: str, board: str) -> None:
 
 @cache
 def _process(worker: str, device: str, pool: str, board: str) -> "WorkerProcess":
-    from workers.process import WorkerProcess
+    from workers.supervision.process import WorkerProcess
 
     return WorkerProcess(worker, device, pool, open_board(Path(board)))
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from batchline.core.disk import DISK_FULL, is_disk_full
+from batchline.core.system.disk import DISK_FULL, is_disk_full
 from batchline.core.errors import BatchlineError
 
 

@@ -54,7 +54,7 @@ def _show_credentials(url: str) -> str | None:
     from django.contrib.auth.models import User
     from django.db import transaction
 
-    from registry.keys import create_key
+    from registry.auth.keys import create_key
     from registry.models import ApiKey
 
     password = key = None

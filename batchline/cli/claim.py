@@ -22,7 +22,7 @@ def command(with_unknown_files: bool) -> None:
       batchline claim
     """
     setup_django()
-    from registry.ownership import claim_store
+    from registry.artifacts.ownership import claim_store
 
     claim_store(with_unknown_files)
     click.echo("this installation owns the artifact store", err=True)

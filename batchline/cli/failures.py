@@ -22,8 +22,8 @@ def command(name: str, code: str, limit: int, as_json: bool) -> None:
     """
 
     def local() -> Any:
-        from inference.failures import recent_failures
-        from registry.resolve import find_model
+        from inference.observability.failed_items import recent_failures
+        from registry.versions.resolve import find_model
 
         model = name and find_model(name).name
         return {"results": recent_failures(model=model, code=code, limit=limit)}

@@ -20,7 +20,7 @@ def command(request_id: str, as_json: bool) -> None:
     """
 
     def local() -> Any:
-        from inference.failures import look_up
+        from inference.observability.failed_items import look_up
 
         return look_up(request_id)
 

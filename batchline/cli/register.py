@@ -47,7 +47,7 @@ def command(
     from tqdm import tqdm
 
     from batchline.client.registering import Patience
-    from batchline.core.config import MAX_CONFIG_BYTES, VersionConfig, read_config
+    from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_config
     from registry.sources import prepare
 
     check_name(name, "model")

@@ -33,7 +33,7 @@ def _read() -> Any:
     if remote := Connection.from_environment():
         return remote.call("GET", "status")
     setup_django()
-    from inference.health import status
+    from inference.observability.health import status
 
     return status()
 

@@ -6,7 +6,7 @@ import click
 
 from batchline.cli._room import json_option, read, show
 from batchline.cli._tables import printable, table
-from batchline.core.figures import amount, duration, percent
+from batchline.core.formatting import amount, duration, percent
 
 _HEADS = ("ITEMS/S", "ERRORS", "QUEUE", "COMPUTE", "BATCH")
 
@@ -31,8 +31,8 @@ def command(name: str | None, period: Any, version: int | None, as_json: bool) -
     """
 
     def local() -> Any:
-        from inference import overview, traffic
-        from registry.resolve import find_model
+        from inference.observability import overview, traffic
+        from registry.versions.resolve import find_model
 
         return (
             traffic.series(find_model(name).name, period, version) if name else overview.overview()

@@ -14,7 +14,7 @@ from batchline.core.names import parse_ref
 
 if TYPE_CHECKING:
     from batchline.client.tuning import RemoteSubject
-    from workers.tuning import LocalSubject
+    from workers.lifecycle.tuning import LocalSubject
 
 _BAR = 24
 
@@ -130,7 +130,7 @@ def _open(ref: str, device: str, most_items: int) -> "LocalSubject | RemoteSubje
     if connection := Connection.from_environment():
         return RemoteSubject(connection, parse_ref(ref))
     setup_django()
-    from workers.tuning import LocalSubject
+    from workers.lifecycle.tuning import LocalSubject
 
     return LocalSubject(parse_ref(ref), device, most_items)
 

@@ -63,7 +63,7 @@ def command(
     from batchline.launch.ports import check_grpc, listen, local_url
     from batchline.launch.supervisor import PYTHON, Supervisor
     from batchline.reserve import keep_reserve, make_room
-    from workers.devices import resolve_devices
+    from workers.execution.devices import resolve_devices
 
     # Until the supervisor takes over, so that a download in progress ends too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

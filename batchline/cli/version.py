@@ -91,7 +91,7 @@ def edit(
       echo 'batching: {max_items: 16}' | batchline version edit iris 2 --config -
     """
     from batchline.client.registering import Patience
-    from batchline.core.config import MAX_CONFIG_BYTES, read_yaml
+    from batchline.core.config.version_config import MAX_CONFIG_BYTES, read_yaml
 
     changes = read_yaml(config.read(MAX_CONFIG_BYTES + 1), "config") if config else {}
     if not isinstance(changes, dict):

@@ -30,7 +30,7 @@ def command(device: str, pool: str) -> None:
       batchline worker --device cuda:0 --pool gpu
     """
     from batchline.core.names import check_name
-    from workers.devices import resolve_devices
+    from workers.execution.devices import resolve_devices
 
     check_name(pool, "pool")
     devices = resolve_devices(device)

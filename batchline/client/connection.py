@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import httpx
 
 from batchline.client.blocking import finish
-from batchline.client.link import CONNECT_SECONDS, Link, Start
+from batchline.client.base_connection import CONNECT_SECONDS, Link, Start
 
 T = TypeVar("T")
 

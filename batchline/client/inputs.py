@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 
-from batchline.codecs import native_binary
-from batchline.codecs.native_binary import UNNAMED, Heading, Layout
+from batchline.codecs.native import binary_body
+from batchline.codecs.native.binary_body import UNNAMED, Heading, Layout
 from batchline.core.errors import BadRequest
-from batchline.core.items import join_alike, single
-from batchline.core.tensors import NUMERIC_DATATYPES, Array, object_array
+from batchline.core.data.items import join_alike, single
+from batchline.core.data.tensors import NUMERIC_DATATYPES, Array, object_array
 
 # A DataFrame counts as an Iterable, which spares those who have no pandas its import.
 Inputs: TypeAlias = Mapping[str, Any] | Iterable[Any] | Array
@@ -24,7 +24,7 @@ _NEEDS_NAME = 'only the binary form takes a value with no name; write {"name": v
 
 
 def media_type(binary: bool) -> str:
-    return native_binary.MEDIA_TYPE if binary else "application/json"
+    return binary_body.MEDIA_TYPE if binary else "application/json"
 
 
 def header_value(key: str) -> bytes:
@@ -84,7 +84,7 @@ def _write_body(
     for block in blocks:
         alike.setdefault(tuple(array.dtype for array in block.tensors.values()), []).append(block)
     joined = [block for group in alike.values() for block in join_alike(group)]
-    return native_binary.encode(native_binary.Message(document, joined, layout, heading))
+    return binary_body.encode(binary_body.Message(document, joined, layout, heading))
 
 
 def is_table(inputs: object) -> bool:

@@ -17,8 +17,8 @@ import msgspec
 from batchline.client.blocking import blocking
 from batchline.client.connection import Connection
 from batchline.client.inputs import as_names, once
-from batchline.client.link import CONNECT_SECONDS, Link
-from batchline.codecs.folders import as_one_file
+from batchline.client.base_connection import CONNECT_SECONDS, Link
+from batchline.codecs.files.folders import as_one_file
 from batchline.core.errors import RetryLater, encodable
 
 Job = dict[str, Any]

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import msgspec
 
 from batchline.client.connection import Connection
-from batchline.core.config import VersionConfig
+from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
 from batchline.core.names import check_name, parse_ref
 

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from batchline.client.inputs import as_item, is_table
-from batchline.client.link import Link
+from batchline.client.base_connection import Link
 from batchline.client.results import Result, Results
 from batchline.core.errors import BadRequest, TooLarge
 

@@ -8,12 +8,12 @@ import httpx
 import msgspec
 import numpy as np
 
-from batchline.client.link import error_of
-from batchline.codecs import native_binary
-from batchline.codecs.binding import at_item
+from batchline.client.base_connection import error_of
+from batchline.codecs.native import binary_body
+from batchline.codecs.tensors.binding import at_item
 from batchline.core.errors import BatchlineError, Conflict, error_from_code
-from batchline.core.items import Block
-from batchline.core.tensors import Array, object_array
+from batchline.core.data.items import Block
+from batchline.core.data.tensors import Array, object_array
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -112,8 +112,8 @@ _REPLY = msgspec.json.Decoder(_Reply)
 
 def read_results(reply: httpx.Response) -> Results:
     """Whatever the status, since a request whose items all failed still has their results."""
-    if reply.headers.get("Content-Type") == native_binary.MEDIA_TYPE:
-        message = native_binary.decode(reply.content, None)
+    if reply.headers.get("Content-Type") == binary_body.MEDIA_TYPE:
+        message = binary_body.decode(reply.content, None)
         return read_document(message.document, message.blocks)
     try:
         return read_document(reply.content)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from batchline.client.link import Link, read_error
+from batchline.client.base_connection import Link, read_error
 from batchline.client.results import read_document
 from batchline.core.errors import BatchlineError, RetryLater, Unavailable
 

@@ -4,8 +4,8 @@ import re
 import zlib
 
 from batchline.core.errors import BadRequest
-from batchline.core.limits import Limits
-from batchline.core.reservations import reserved
+from batchline.core.data.limits import Limits
+from batchline.core.system.reservations import reserved
 
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 _STEP_BYTES = 2**22

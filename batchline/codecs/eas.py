@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from batchline.codecs import protobuf
-from batchline.codecs.budget import Budget
-from batchline.codecs.elements import as_bytes, cannot_carry, from_flat
+from batchline.codecs.tensors.budget import Budget
+from batchline.codecs.tensors.elements import as_bytes, cannot_carry, from_flat
 from batchline.core.errors import BadRequest
-from batchline.core.limits import Limits
-from batchline.core.tensors import Array, Tensors, datatype_of
+from batchline.core.data.limits import Limits
+from batchline.core.data.tensors import Array, Tensors, datatype_of
 
 FORMAT = "EAS protobuf"
 CANNOT_CARRY = frozenset({"UINT32", "UINT64"})

@@ -5,14 +5,15 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs import json_items, json_sizes, json_tensors, loose_json
-from batchline.codecs.binding import check_first_axis, gather, raise_first_error
-from batchline.codecs.native import MAX_PARAMETER_BYTES, read_parameters
-from batchline.codecs.oip import declared_parameters, refuse_misplaced_parameters
+from batchline.codecs.tensors import json_items, json_sizes, json_tensors
+from batchline.codecs import loose_json
+from batchline.codecs.tensors.binding import check_first_axis, gather, raise_first_error
+from batchline.codecs.native.json_body import MAX_PARAMETER_BYTES, read_parameters
+from batchline.codecs.oip.common import declared_parameters, refuse_misplaced_parameters
 from batchline.core.errors import BadRequest
-from batchline.core.items import Items
-from batchline.core.limits import Limits
-from batchline.core.tensors import Tensors, cast
+from batchline.core.data.items import Items
+from batchline.core.data.limits import Limits
+from batchline.core.data.tensors import Tensors, cast
 from batchline.core.versions import Version
 
 DEFAULT_SIGNATURE = "serving_default"

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from batchline.codecs import json_tensors
+from batchline.codecs.tensors import json_tensors
 from batchline.core.errors import BadRequest
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from batchline.codecs.budget import MAX_TENSORS
-from batchline.codecs.elements import Buffer
+from batchline.codecs.tensors.budget import MAX_TENSORS
+from batchline.codecs.tensors.elements import Buffer
 from batchline.core.errors import BadRequest, TooLarge
 
 _Field = descriptor_pb2.FieldDescriptorProto

@@ -5,10 +5,10 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from batchline.core.config import DEFAULT_TIMEOUT_MS, Batching, VersionConfig
-from batchline.core.parameters import ParameterSpec
+from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching, VersionConfig
+from batchline.core.data.parameters import ParameterSpec
 from batchline.core.pipelines.graph import Graph
-from batchline.core.signature import Signature, TensorSpec
+from batchline.core.data.signature import Signature, TensorSpec
 
 # How the `text-embedding` translator says that it cut a text.
 TRUNCATED = TensorSpec("truncated", "BOOL", (), optional=True)

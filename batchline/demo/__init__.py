@@ -7,9 +7,9 @@ import logging
 import time
 from pathlib import Path
 
-from batchline.core.config import VersionConfig, read_config
+from batchline.core.config.version_config import VersionConfig, read_config
 from registry.models import ModelVersion
-from registry.publish import create_version
+from registry.versions.publish import create_version
 
 logger = logging.getLogger(__name__)
 

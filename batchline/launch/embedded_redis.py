@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from batchline.core.disk import DiskFull, replace_text
+from batchline.core.system.disk import DiskFull, replace_text
 from batchline.core.errors import BatchlineError
 from batchline.home import Home
 from batchline.launch.redis_program import Program, fetch_program, installed_programs

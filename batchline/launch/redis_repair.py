@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from batchline.core.disk import sync_path
+from batchline.core.system.disk import sync_path
 from batchline.core.errors import BatchlineError
 from batchline.store.append_only import listed_files
 

@@ -31,7 +31,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:
             server.close()
-        from inference.hub import hub
+        from inference.serving.context import hub
 
         hub().requests.stop_waiting()
         await self._entered.aclose()
@@ -42,13 +42,13 @@ def run_web(listener: socket.socket, grpc_port: int | None) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests in flight."""
     grpc: AbstractAsyncContextManager[object] = nullcontext()
     if grpc_port:
-        from inference.grpc.server import running
+        from inference.protocols.v2.grpc.server import running
 
         grpc = running(listener.getsockname()[0], grpc_port)
     config = uvicorn.Config(
         "batchline.asgi:application",
         loop="uvloop",
-        http="inference.http.protocol:QuickProtocol",
+        http="inference.http.fastpath.parser:QuickProtocol",
         ws="none",
         lifespan="on",
         log_config=None,

@@ -9,7 +9,7 @@ from typing import Any
 
 import redis
 
-from batchline.core.disk import DiskFull, sync_path
+from batchline.core.system.disk import DiskFull, sync_path
 from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
 
 

@@ -16,7 +16,7 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
-from batchline.core.disk import DiskFull, is_disk_full
+from batchline.core.system.disk import DiskFull, is_disk_full
 from batchline.core.errors import BatchlineError, Unavailable
 
 REDIS_ERRORS = (redis.RedisError, OSError)

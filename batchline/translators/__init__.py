@@ -4,12 +4,12 @@ from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from batchline.core.config import Choice
+from batchline.core.config.version_config import Choice
 from batchline.core.errors import InvalidConfig
-from batchline.core.options import Options, parse_options
-from batchline.core.shipped import shipped_class
-from batchline.core.signature import Signature
-from batchline.core.translator import Translator
+from batchline.core.config.options import Options, parse_options
+from batchline.core.interfaces.user_code import shipped_class
+from batchline.core.data.signature import Signature
+from batchline.core.interfaces.translator import Translator
 from batchline.translators import options
 
 ENTRY_POINTS = "batchline.translators"

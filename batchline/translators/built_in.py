@@ -1,6 +1,6 @@
 """The base of the built-in translators, through which registration completes their options."""
 
-from batchline.core.translator import Translator
+from batchline.core.interfaces.translator import Translator
 from batchline.translators.scores import Classes
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from batchline.core.errors import InvalidConfig
-from batchline.core.options import parse_options
+from batchline.core.config.options import parse_options
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from batchline.core.options import Options
-from batchline.core.tensors import Datatype
+from batchline.core.config.options import Options
+from batchline.core.data.tensors import Datatype
 
 Length = Annotated[int, Meta(ge=1, le=16_384)]
 Labels = Annotated[

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from batchline.core.figures import amount, duration
-from inference.traffic import Series, SeriesPoint
+from batchline.core.formatting import amount, duration
+from inference.observability.traffic import Series, SeriesPoint
 
 Measure = Callable[[SeriesPoint], float | None]
 

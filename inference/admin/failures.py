@@ -8,7 +8,7 @@ from django.shortcuts import get_object_or_404
 
 from batchline.core.errors import NotFound
 from batchline.store.connection import REDIS_ERRORS, unavailable
-from inference.failures import failing_codes, look_up, recent_failures
+from inference.observability.failed_items import failing_codes, look_up, recent_failures
 from registry.admin.pages import page, render
 from registry.admin_site import VIEW_MODELS
 from registry.models import ModelVersion, RegisteredModel

@@ -9,13 +9,13 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from batchline.core.config import Example
+from batchline.core.config.version_config import Example
 from batchline.core.errors import BatchlineError, NotFound
 from batchline.core.names import LIVE, parse_ref
 from registry.admin.pages import page, render, url_of, who
 from registry.models import Alias, ModelVersion, RegisteredModel
 from registry.models.fields import storable
-from registry.resolve import find_version
+from registry.versions.resolve import find_version
 
 # Workers and commands load the admin too, so each view imports what runs a try by itself.
 
@@ -25,8 +25,8 @@ _RECENT_VERSIONS = 8
 
 @page("try/<str:ref>/", "try", "registry.view_modelversion")
 def try_page(request: HttpRequest, ref: str) -> HttpResponse:
-    from inference.trying.form import TryForm
-    from inference.trying.snippets import snippets
+    from inference.try_it.form import TryForm
+    from inference.try_it.snippets import snippets
 
     if "@" not in ref and not Alias.objects.filter(model__name=storable(ref), name=LIVE).exists():
         return _without_live(request, ref)
@@ -55,11 +55,11 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
 @page("try/<str:ref>/run/", "try_run", "registry.view_modelversion")
 @require_POST
 def try_run(request: HttpRequest, ref: str) -> Any:
-    from inference.http.bridges import from_loop
-    from inference.streaming import kept_alive
-    from inference.trying.events import Try
-    from inference.trying.form import TryForm
-    from inference.trying.run import logged_in
+    from inference.http.django_bridge import from_loop
+    from inference.serving.streaming import kept_alive
+    from inference.try_it.events import Try
+    from inference.try_it.form import TryForm
+    from inference.try_it.run import logged_in
 
     # The form's fields are those of the version that the page was made for.
     version = _find(request.POST.get("version", ref))
@@ -78,7 +78,7 @@ def try_run(request: HttpRequest, ref: str) -> Any:
 @page("try/<str:ref>/save/", "try_save", _MAY_SAVE)
 @require_POST
 def try_save(request: HttpRequest, ref: str) -> HttpResponse:
-    from inference.trying.run import save_example
+    from inference.try_it.run import save_example
 
     _find(ref)
     text, with_outputs = request.POST.get("example", ""), "outputs" in request.POST

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from batchline.core.reservations import MemoryBudget
+from batchline.core.system.reservations import MemoryBudget
 
 _LOOKS_A_SILENCE = 12
 # A connection that moves less than this between two looks is slow.

@@ -17,12 +17,12 @@ from django.db import DatabaseError, InterfaceError, connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from batchline.core.disk import DiskFull
+from batchline.core.system.disk import DiskFull
 from batchline.core.errors import BatchlineError, RetryLater
-from batchline.core.items import Items
+from batchline.core.data.items import Items
 from batchline.core.names import Ref, parse_ref
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.workers import list_workers
+from batchline.store.membership import list_workers
 from inference.jobs import files, lifecycle, writers
 from inference.jobs.feeders import held_by
 from inference.jobs.parts import Dismissed, EarlierPass, Parts, tables_of, upgrade
@@ -35,10 +35,10 @@ from inference.models import Job
 from inference.pipelines.run import without
 from registry.changes import shared_redis
 from registry.models.fields import storable
-from registry.ownership import may_delete
-from registry.pools import why_unserved
-from registry.resolve import resolve
-from registry.storage import bucket_errors
+from registry.artifacts.ownership import may_delete
+from registry.versions.pools import why_unserved
+from registry.versions.resolve import resolve
+from registry.artifacts.storage import bucket_errors
 
 logger = logging.getLogger(__name__)
 

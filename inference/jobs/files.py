@@ -12,10 +12,10 @@ from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage, storages
 
-from batchline.core.disk import DiskFull
+from batchline.core.system.disk import DiskFull
 from batchline.core.errors import BatchlineError, Unavailable
-from registry.ownership import check_owner
-from registry.storage import bucket_errors, download, listing, open_stored
+from registry.artifacts.ownership import check_owner
+from registry.artifacts.storage import bucket_errors, download, listing, open_stored
 
 INPUT = "input"
 _ROOT = "jobs"

@@ -16,8 +16,8 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 from msgspec.structs import replace
 
-from batchline.codecs.folders import is_hidden, pack
-from batchline.core.checks import check_output_names, check_parameters
+from batchline.codecs.files.folders import is_hidden, pack
+from batchline.core.data.checks import check_output_names, check_parameters
 from batchline.core.errors import (
     BadRequest,
     BatchlineError,
@@ -37,9 +37,9 @@ from inference.models import Job
 from registry import deliveries
 from registry.models import RegisteredModel
 from registry.models.fields import storable
-from registry.ownership import check_owner, may_delete
-from registry.pipelines import current_plan, plan_of
-from registry.resolve import find_model, resolve
+from registry.artifacts.ownership import check_owner, may_delete
+from registry.versions.pipelines import current_plan, plan_of
+from registry.versions.resolve import find_model, resolve
 
 MAX_OPEN_JOBS = 100
 _IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from batchline.codecs.folders import as_one_file
+from batchline.codecs.files.folders import as_one_file
 from batchline.core.errors import NotFound, Unavailable
 from batchline.store.connection import REDIS_ERRORS
 from inference.jobs import lifecycle

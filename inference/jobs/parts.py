@@ -11,7 +11,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from msgspec.structs import replace
 
-from batchline.codecs.table_layout import IN_ORDER
+from batchline.codecs.files.table_layout import IN_ORDER
 from inference.jobs import files
 from inference.jobs.results import ERROR_CODE
 from inference.models import Job, JobPart

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from batchline.codecs import json_tensors
-from batchline.codecs.native import result_entries
-from batchline.core.items import Block, Items, join_alike
-from batchline.core.signature import TensorSpec
-from batchline.core.tensors import DTYPES, TEXTS, Array
-from batchline.core.values import to_plain
+from batchline.codecs.tensors import json_tensors
+from batchline.codecs.native.json_body import result_entries
+from batchline.core.data.items import Block, Items, join_alike
+from batchline.core.data.signature import TensorSpec
+from batchline.core.data.tensors import DTYPES, TEXTS, Array
+from batchline.core.data.values import to_plain
 from inference.jobs.options import OutputFormat
 from inference.jobs.readers.jsonl import as_text
 from inference.jobs.readers.rows import Chunk

@@ -10,15 +10,15 @@ from contextlib import suppress
 from django.conf import settings
 
 from batchline.core.errors import RetryLater, TooLarge
-from batchline.core.items import Block, Items
+from batchline.core.data.items import Block, Items
 from batchline.core.names import Ref
-from batchline.store.submissions import Submission, new_id
-from inference.hub import hub
-from inference.metrics import count_results
+from batchline.store.queue.submissions import Submission, new_id
+from inference.serving.context import hub
+from inference.observability.metrics import count_results
 from inference.models import Job
 from inference.pipelines.run import Errand, Run, without
-from registry.pipelines import current_plan
-from registry.resolve import resolve
+from registry.versions.pipelines import current_plan
+from registry.versions.resolve import resolve
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1

@@ -1,6 +1,6 @@
 """How many of a job's rows may be queued at once."""
 
-from batchline.core.config import Batching
+from batchline.core.config.version_config import Batching
 
 # Enough to bridge the feeder's pauses, and little for a stored request to wait behind.
 _QUEUED_SECONDS = 1.5

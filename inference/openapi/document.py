@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
-from batchline.codecs.errors import STATUS
+from batchline.codecs.native.errors import STATUS
 from batchline.core.names import NAME_PATTERN
 
 Schema = dict[str, Any]

@@ -1,13 +1,13 @@
 """The native API's inference routes: for any version, or with one version's own signature."""
 
-from batchline.codecs import tensor_formats
+from batchline.codecs.tensors import formats
 from batchline.codecs.generation import EVENT_STREAM
-from batchline.codecs.json_items import main_input
-from batchline.core.challengers import ROUTING_HEADER
-from batchline.core.config import DAY_MS, Example
-from batchline.core.generation import generates
+from batchline.codecs.tensors.json_items import main_input
+from batchline.core.releases.policies import ROUTING_HEADER
+from batchline.core.config.version_config import DAY_MS, Example
+from batchline.core.data.generation import generates
 from batchline.core.versions import Version
-from inference.http.edge import LIMITS
+from inference.http.routes import LIMITS
 from inference.openapi import tensors
 from inference.openapi.document import (
     BINARY,
@@ -25,7 +25,7 @@ _TAG = "Inference"
 _OBJECT: Schema = {"type": "object"}
 _COUNT: Schema = {"type": "integer", "minimum": 0}
 _TENSORS = dict.fromkeys(
-    (tensor_formats.NPZ, tensor_formats.SAFETENSORS, tensor_formats.NDLIST), BINARY
+    (formats.NPZ, formats.SAFETENSORS, formats.NDLIST), BINARY
 )
 _FORM = record(
     {"file": {"type": "array", "items": BINARY, "minItems": 1, "description": "Each is an item"}},

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from batchline.core.tensors import Datatype
+from batchline.core.data.tensors import Datatype
 
 Fields = dict[str, Any]
 

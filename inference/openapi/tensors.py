@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import ml_dtypes
 
-from batchline.core.checks import listed
-from batchline.core.parameters import ParameterSpec
-from batchline.core.signature import Signature, TensorSpec
-from batchline.core.tensors import DTYPES, FLOATS, INTEGER_RANGES
-from batchline.core.values import NON_FINITE
+from batchline.core.data.checks import listed
+from batchline.core.data.parameters import ParameterSpec
+from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.data.tensors import DTYPES, FLOATS, INTEGER_RANGES
+from batchline.core.data.values import NON_FINITE
 from inference.openapi.document import TEXT, Schema, nullable, plain, record
 
 _BASE64 = "^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"

@@ -12,15 +12,15 @@ from django.urls import re_path
 from django.utils.http import urlencode
 from django.views.decorators.http import require_safe
 
-from batchline.codecs.errors import STATUS, error_body, error_headers
+from batchline.codecs.native.errors import STATUS, error_body, error_headers
 from batchline.core.errors import Forbidden
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
-from inference.access import current_version
-from inference.http.edge import JSON, Reply, Request, Route
+from inference.serving.auth import current_version
+from inference.http.routes import JSON, Reply, Request, Route
 from registry.api.errors import as_batchline_error
-from registry.keys import bearer_token, find_caller
-from registry.resolve import resolve
+from registry.auth.keys import bearer_token, find_caller
+from registry.versions.resolve import resolve
 
 
 def _for_readers(view: Callable[[HttpRequest, str], HttpResponse]) -> Any:

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from batchline.core.errors import BatchlineError, RetryLater, TooLarge
-from batchline.core.items import Block, Items, join_alike
+from batchline.core.data.items import Block, Items, join_alike
 from batchline.core.pipelines.flow import Flow
 from batchline.core.pipelines.plan import Plan
 from batchline.core.versions import Version
 from batchline.store.keys import Lane
-from batchline.store.messages import Outcome
-from batchline.store.requests import OVERDUE
-from batchline.store.steps import count_step_items
-from batchline.store.submissions import Submission, new_id
-from inference.hub import hub
-from inference.metrics import count_results
+from batchline.store.queue.messages import Outcome
+from batchline.store.results.stored_requests import OVERDUE
+from batchline.store.telemetry.step_counters import count_step_items
+from batchline.store.queue.submissions import Submission, new_id
+from inference.serving.context import hub
+from inference.observability.metrics import count_results
 from inference.pipelines.trace import Trace
 
 Deliver = Callable[[Items], None]

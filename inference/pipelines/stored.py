@@ -12,18 +12,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from batchline.core.errors import BatchlineError, ModelError, RetryLater
-from batchline.core.items import Items
+from batchline.core.data.items import Items
 from batchline.core.pipelines.plan import Plan
-from batchline.store.claims import Claim, ClaimedEntry, Unregistered
+from batchline.store.queue.consumer import Claim, ClaimedEntry, Unregistered
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.drivers import DRIVERS_POOL, Desk, Pending, requests_wait
-from batchline.store.requests import Header
-from batchline.store.settlements import Settlement
-from batchline.store.submissions import Submission
-from inference.hub import Hub, hub
+from batchline.store.queue.pipeline_consumer import DRIVERS_POOL, Desk, Pending, requests_wait
+from batchline.store.results.stored_requests import Header
+from batchline.store.queue.settlements import Settlement
+from batchline.store.queue.submissions import Submission
+from inference.serving.context import Hub, hub
 from inference.pipelines.run import Errand, Run, without
 from registry.changes import shared_redis
-from registry.pipelines import current_plan
+from registry.versions.pipelines import current_plan
 
 logger = logging.getLogger(__name__)
 

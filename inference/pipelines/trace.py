@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from batchline.codecs import json_tensors
-from batchline.codecs.errors import error_fields
-from batchline.core.items import Block, Items
+from batchline.codecs.tensors import json_tensors
+from batchline.codecs.native.errors import error_fields
+from batchline.core.data.items import Block, Items
 
 
 class Trace:

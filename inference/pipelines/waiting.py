@@ -3,13 +3,13 @@
 import asyncio
 import time
 
-from batchline.core.items import Block, Items
+from batchline.core.data.items import Block, Items
 from batchline.core.pipelines.plan import Plan
-from batchline.store.submissions import Submission
+from batchline.store.queue.submissions import Submission
 from inference.pipelines.run import Errand, Run
 from inference.pipelines.trace import Trace
-from inference.watching import HUNG_UP, LINGER_SECONDS, Gone
-from registry.keys import Caller
+from inference.serving.cancellation import HUNG_UP, LINGER_SECONDS, Gone
+from registry.auth.keys import Caller
 
 # Runs go on after their answer while steps off the output's path do, and the loop holds no task.
 _running: set[asyncio.Task[None]] = set()

@@ -1,5 +1,6 @@
 """Other servers' HTTP routes, each a thin edge over `submit`."""
 
-from inference.protocols import djl, eas, openai, v1, v2, v2_generate
+from inference.protocols import djl, eas, openai, kserve_v1
+from inference.protocols.v2 import rest, generate
 
-ROUTES = [*v2.ROUTES, *v2_generate.ROUTES, *v1.ROUTES, *openai.ROUTES, *djl.ROUTES, *eas.ROUTES]
+ROUTES = [*rest.ROUTES, *generate.ROUTES, *kserve_v1.ROUTES, *openai.ROUTES, *djl.ROUTES, *eas.ROUTES]

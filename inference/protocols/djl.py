@@ -2,21 +2,22 @@
 
 import asyncio
 
-from batchline.codecs import binding, djl_json, tensor_formats
-from batchline.codecs.errors import error_headers
-from batchline.codecs.json_items import main_input
-from batchline.codecs.oip import refuse_misplaced_parameters
+from batchline.codecs.tensors import binding, formats
+from batchline.codecs.djl import tensor_json
+from batchline.codecs.native.errors import error_headers
+from batchline.codecs.tensors.json_items import main_input
+from batchline.codecs.oip.common import refuse_misplaced_parameters
 from batchline.core.errors import BadRequest, BatchlineError
-from batchline.core.generation import generates
-from batchline.core.items import Items
-from batchline.core.tensors import TEXTS, object_array
+from batchline.core.data.generation import generates
+from batchline.core.data.items import Items
+from batchline.core.data.tensors import TEXTS, object_array
 from batchline.core.versions import Version
-from inference.http.edge import JSON, LIMITS, Reply, Request, Route, bearer, json_reply
-from inference.http.operations import readiness
+from inference.http.routes import JSON, LIMITS, Reply, Request, Route, bearer, json_reply
+from inference.api.operations import readiness
 from inference.protocols import djl_text, forms
 from inference.protocols.exchange import answer_headers, make_ref, plain_body, status_of, text_of
 from inference.protocols.listing import ready_models
-from inference.submit import Call, submit
+from inference.serving.submit import Call, submit
 
 _EXCEPTIONS = {
     400: "BadRequestException",
@@ -31,7 +32,7 @@ async def _predict(request: Request) -> Reply:
     fields: dict[str, str] = {}
     if forms.is_form(body, content_type):
         body, content_type, fields = await asyncio.to_thread(forms.read, body, content_type)
-    is_tensors = tensor_formats.request_format(body, content_type) is not None
+    is_tensors = formats.request_format(body, content_type) is not None
     form = _reply_format(request.header(b"accept"), content_type, is_tensors)
     unread = {*request.query, *fields}.difference(forms.MODEL_FIELDS)
     stacked = False
@@ -40,15 +41,15 @@ async def _predict(request: Request) -> Reply:
         nonlocal stacked
         refuse_misplaced_parameters(version.signature, unread)
         if is_tensors:
-            tensors = tensor_formats.read(body, content_type, LIMITS)
+            tensors = formats.read(body, content_type, LIMITS)
             items, stacked = binding.bind_by_rank(version, tensors, LIMITS)
         elif generates(version.signature):
             raise djl_text.Generates
         else:
-            items, stacked = _read_other(body, tensor_formats.media_type(content_type), version)
+            items, stacked = _read_other(body, formats.media_type(content_type), version)
         binding.raise_first_error(items)
         if form != JSON:
-            tensor_formats.check_reply_format(form, version.signature)
+            formats.check_reply_format(form, version.signature)
         return Call(items)
 
     ref = await _ref(request, fields)
@@ -60,16 +61,16 @@ async def _predict(request: Request) -> Reply:
         return await djl_text.generate(request, ref, body)
     outputs = binding.gather(answer.results, stacked)
     if form == JSON:
-        content = djl_json.write_response(outputs, answer.version)
+        content = tensor_json.write_response(outputs, answer.version)
     else:
-        content = tensor_formats.write(outputs, form, body)
+        content = formats.write(outputs, form, body)
     return Reply(content, 200, form, answer_headers(answer))
 
 
 def _reply_format(accept: str, content_type: str, is_tensors: bool) -> str:
-    as_json = not is_tensors or tensor_formats.media_type(accept) == JSON
-    default = JSON if as_json else tensor_formats.NDLIST
-    return tensor_formats.reply_format(accept, content_type) or default
+    as_json = not is_tensors or formats.media_type(accept) == JSON
+    default = JSON if as_json else formats.NDLIST
+    return formats.reply_format(accept, content_type) or default
 
 
 def _read_other(body: bytes, media_type: str, version: Version) -> tuple[Items, bool]:
@@ -77,8 +78,8 @@ def _read_other(body: bytes, media_type: str, version: Version) -> tuple[Items, 
     spec = main_input(version.signature)
     takes_one = spec is not None and spec.datatype in TEXTS and not spec.shape
     labelled = media_type.startswith(("text/", "image/", "audio/", "application/octet-stream"))
-    if media_type == JSON or (djl_json.looks_like_json(body) and not (takes_one and labelled)):
-        return djl_json.read_request(body, version, LIMITS)
+    if media_type == JSON or (tensor_json.looks_like_json(body) and not (takes_one and labelled)):
+        return tensor_json.read_request(body, version, LIMITS)
     if spec is None or not takes_one:
         raise BadRequest("the body is not NDList, npy, npz, safetensors or JSON")
     return binding.bind_by_rank(version, [(spec.name, object_array([body], ()))], LIMITS)

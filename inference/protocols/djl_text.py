@@ -3,14 +3,14 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from batchline.codecs.djl_generation import JSON_LINES, NAMES, Asked, error_line
+from batchline.codecs.djl.generation import JSON_LINES, NAMES, Asked, error_line
 from batchline.codecs.generation import finished_rows, renamed
 from batchline.core.errors import BadRequest, InvalidInput, InvalidOutput, ModelError
 from batchline.core.versions import Version
-from inference.http.edge import LIMITS, Reply, Request, json_reply
+from inference.http.routes import LIMITS, Reply, Request, json_reply
 from inference.protocols.exchange import answer_headers, text_of
-from inference.streaming import Stream
-from inference.submit import Call, submit
+from inference.serving.streaming import Stream
+from inference.serving.submit import Call, submit
 
 
 class Generates(Exception):

@@ -4,20 +4,21 @@ import hmac
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-from batchline.codecs import binding, eas
-from batchline.codecs.elements import BadElement
-from batchline.codecs.errors import error_headers
+from batchline.codecs.tensors import binding
+from batchline.codecs import eas
+from batchline.codecs.tensors.elements import BadElement
+from batchline.codecs.native.errors import error_headers
 from batchline.codecs.kserve_v1 import check_signature_name
-from batchline.core.checks import check_output_names
+from batchline.core.data.checks import check_output_names
 from batchline.core.errors import BatchlineError, Unauthenticated
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
-from inference.access import authenticate
-from inference.http.edge import LIMITS, Reply, Request, Route, bearer
-from inference.hub import hub
+from inference.serving.auth import authenticate
+from inference.http.routes import LIMITS, Reply, Request, Route, bearer
+from inference.serving.context import hub
 from inference.protocols.exchange import answer_headers, plain_body, status_of, text_of
-from inference.submit import Call, submit
-from registry.keys import signing_tokens
+from inference.serving.submit import Call, submit
+from registry.auth.keys import signing_tokens
 
 # The official client sends its local time labelled GMT, and time zones reach 14 hours from it.
 _MAX_CLOCK_DIFFERENCE = timedelta(hours=15)

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from batchline.codecs import compression
-from batchline.codecs.errors import STATUS, error_headers
+from batchline.codecs.native.errors import STATUS, error_headers
 from batchline.core.errors import BadRequest, BatchlineError, encodable
 from batchline.core.pipelines.manifest import without_suffix
-from inference.http.edge import LIMITS, Reply, Request, json_reply
-from inference.submit import Answer
+from inference.http.routes import LIMITS, Reply, Request, json_reply
+from inference.serving.submit import Answer
 
 # None of these protocols uses 422.
 _STATUS = STATUS | {"invalid_input": 400}

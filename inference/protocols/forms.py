@@ -8,7 +8,7 @@ from django.core.files.uploadhandler import MemoryFileUploadHandler
 from django.http import QueryDict
 from django.http.multipartparser import MultiPartParser, MultiPartParserError
 
-from batchline.codecs.tensor_formats import media_type
+from batchline.codecs.tensors.formats import media_type
 from batchline.core.errors import BadRequest
 
 _MULTIPART = "multipart/form-data"

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from batchline.core.errors import Unavailable
 from batchline.core.versions import Version
-from batchline.store.workers import list_workers
-from inference.access import current_caller, current_version
-from inference.hub import hub
+from batchline.store.membership import list_workers
+from inference.serving.auth import current_caller, current_version
+from inference.serving.context import hub
 from registry.changes import shared_redis
 from registry.models import ModelVersion
 

@@ -6,17 +6,18 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from batchline.codecs import json_sizes, openai_replies, openai_requests
-from batchline.codecs.errors import error_headers
+from batchline.codecs.tensors import json_sizes
+from batchline.codecs.openai import replies, requests
+from batchline.codecs.native.errors import error_headers
 from batchline.codecs.generation import EVENT_STREAM, event, finished_rows, renamed
-from batchline.codecs.openai_requests import Chat, Completion, Embed, Generate
+from batchline.codecs.openai.requests import Chat, Completion, Embed, Generate
 from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.versions import Version
-from inference.http.edge import LIMITS, Reply, Request, Route, json_reply
-from inference.hub import hub
+from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
+from inference.serving.context import hub
 from inference.protocols.exchange import answer_headers, plain_body, status_of, text_of
-from inference.streaming import Stream
-from inference.submit import Call, submit
+from inference.serving.streaming import Stream
+from inference.serving.submit import Call, submit
 from registry.models import RegisteredModel
 
 _NAMES = {"parameters.max_new_tokens": "max_tokens", "text": "input"}
@@ -39,7 +40,7 @@ def _creation_times() -> dict[str, int]:
 async def _generate(kind: type[Generate], request: Request) -> Reply:
     body = await plain_body(request)
     json_sizes.check_values(body, LIMITS)
-    asked = openai_requests.read(body, kind)
+    asked = requests.read(body, kind)
 
     def prepare(version: Version) -> Call:
         return Call(asked.items(version, LIMITS))
@@ -55,12 +56,12 @@ async def _generate(kind: type[Generate], request: Request) -> Reply:
         size=len(body),
         routing=request.routing,
     )
-    writer = openai_replies.Writer(asked, answer.version, answer.id, int(time.time()))
+    writer = replies.Writer(asked, answer.version, answer.id, int(time.time()))
     return json_reply(writer.whole(finished_rows(answer.results)), headers=answer_headers(answer))
 
 
 async def _chunks(stream: Stream, asked: Generate) -> AsyncGenerator[bytes, None]:
-    writer = openai_replies.Writer(asked, stream.version, stream.id, int(time.time()))
+    writer = replies.Writer(asked, stream.version, stream.id, int(time.time()))
     async with aclosing(stream.pieces()) as pieces:
         async for index, piece in pieces:
             yield event(writer.chunk(index, piece))
@@ -73,7 +74,7 @@ async def _chunks(stream: Stream, asked: Generate) -> AsyncGenerator[bytes, None
 async def _embed(request: Request) -> Reply:
     body = await plain_body(request)
     json_sizes.check_values(body, LIMITS)
-    asked = openai_requests.read(body, Embed)
+    asked = requests.read(body, Embed)
 
     def prepare(version: Version) -> Call:
         return Call(asked.items(version, LIMITS))
@@ -86,7 +87,7 @@ async def _embed(request: Request) -> Reply:
         size=len(body),
         routing=request.routing,
     )
-    content = openai_replies.embeddings(asked, answer.version, finished_rows(answer.results))
+    content = replies.embeddings(asked, answer.version, finished_rows(answer.results))
     return json_reply(content, headers=answer_headers(answer))
 
 

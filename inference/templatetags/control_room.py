@@ -7,11 +7,11 @@ from django.core.paginator import Paginator
 from django.urls import reverse
 
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.series import RINGS, Period
+from batchline.store.telemetry.series import RINGS, Period
 from inference.admin.charts import charts
-from inference.overview import overview
-from inference.problems import Problem
-from inference.traffic import series
+from inference.observability.overview import overview
+from inference.observability.problems import Problem
+from inference.observability.traffic import series
 from registry.models import RegisteredModel
 
 register = template.Library()

@@ -10,11 +10,11 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
-from registry import aliases, approvals
+from registry.releases import aliases, approvals
 from registry.admin.pages import Pages, link, moment, one_line, require, url_of, who
 from registry.admin.promotion import evidence
 from registry.models import Alias, AliasMove
-from registry.pools import why_unserved
+from registry.versions.pools import why_unserved
 
 
 class _NoAdding(Pages[Any]):

@@ -10,10 +10,10 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 from msgspec.structs import asdict
 
-from batchline.core.challengers import TERMS
+from batchline.core.releases.policies import TERMS
 from batchline.core.errors import BatchlineError
 from batchline.core.names import LIVE
-from registry import aliases, challengers, evidence
+from registry.releases import aliases, challengers, evidence
 from registry.admin.forms import PageForm
 from registry.admin.pages import page, render, url_of, who
 from registry.models import Alias, ModelVersion, RegisteredModel

@@ -7,12 +7,12 @@ from django import forms
 from django.http import QueryDict
 from msgspec import Struct
 
-from batchline.core.batchifiers import BATCHIFIERS
-from batchline.core.config import DEFAULT_TIMEOUT_MS, Batching, Choice, VersionConfig
+from batchline.core.data.batchifiers import BATCHIFIERS
+from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching, Choice, VersionConfig
 from batchline.core.errors import BatchlineError
-from batchline.core.options import to_data
-from batchline.core.runtime_kinds import RUNTIME_KINDS
-from batchline.core.signature import Signature
+from batchline.core.config.options import to_data
+from batchline.core.config.runtime_kinds import RUNTIME_KINDS
+from batchline.core.data.signature import Signature
 from batchline.translators import SHIPPED, option_types
 from registry.admin.option_forms import Data, Layout, OptionsForm, Places
 

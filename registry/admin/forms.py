@@ -7,11 +7,11 @@ from django.conf import settings
 
 from batchline.core.errors import BatchlineError
 from batchline.core.names import NAME_RULE
-from registry.keys import DEFAULT_GRACE_HOURS
+from registry.auth.keys import DEFAULT_GRACE_HOURS
 from registry.models import ApiKey
 from registry.models.fields import validate_name
-from registry.tags import parse_tags
-from registry.uploads import Upload
+from registry.versions.tags import parse_tags
+from registry.versions.uploads import Upload
 
 
 class PageForm(forms.Form):

@@ -11,12 +11,12 @@ from django.urls import reverse
 from django.utils import timezone
 
 from batchline.core.errors import BadRequest, BatchlineError
-from registry import aliases, history
+from registry.releases import aliases, history
 from registry.admin.forms import PageForm
 from registry.admin.pages import RECENT, page, render, url_of, who
-from registry.compatibility import breaking_changes
+from registry.releases.compatibility import breaking_changes
 from registry.models import AliasMove, ModelVersion, RegisteredModel
-from registry.pools import why_unserved
+from registry.versions.pools import why_unserved
 
 
 class MoveForm(PageForm):

@@ -12,7 +12,7 @@ import msgspec
 from django import forms
 from msgspec import inspect
 
-from batchline.core.config import read_yaml
+from batchline.core.config.version_config import read_yaml
 
 LISTS = (inspect.VarTupleType, inspect.ListType, inspect.SetType, inspect.FrozenSetType)
 _NUMBERS = (inspect.IntType, inspect.FloatType)

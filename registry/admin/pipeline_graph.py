@@ -13,12 +13,12 @@ from batchline.core.errors import BatchlineError
 from batchline.core.names import parse_ref
 from batchline.core.pipelines.graph import Graph, Join
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.counters import read_counts
-from batchline.store.steps import step_figures
+from batchline.store.telemetry.counters import read_counts
+from batchline.store.telemetry.step_counters import step_figures
 from registry.admin.pages import url_of
 from registry.changes import shared_redis
 from registry.models import ModelVersion
-from registry.resolve import find_version
+from registry.versions.resolve import find_version
 
 _WIDTH, _HEIGHT, _END_HEIGHT = 220, 78, 34
 _GAP, _LANE, _ROW_GAP = 24, 12, 44

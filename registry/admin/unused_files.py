@@ -7,7 +7,7 @@ from django.template.defaultfilters import filesizeformat
 
 from batchline.core.errors import BatchlineError
 from registry.admin.pages import page, render
-from registry.collection import DEFAULT_HOURS, collect
+from registry.artifacts.collection import DEFAULT_HOURS, collect
 
 
 @page("registry/unused-files/", "unused_files", "registry.delete_modelversion")

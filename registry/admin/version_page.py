@@ -5,16 +5,16 @@ from typing import Any
 
 from django.utils.text import Truncator
 
-from batchline.core.config import Choice
-from batchline.core.signature import Signature, TensorSpec
+from batchline.core.config.version_config import Choice
+from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.versions import why_keys_apart
 from registry.admin.option_fields import label_of
 from registry.admin.pages import url_of
 from registry.admin.pipeline_graph import drawing
-from registry.describe import describe_batching
-from registry.lineage import lineage_of
+from registry.queries.describe import describe_batching
+from registry.versions.lineage import lineage_of
 from registry.models import ModelVersion, RegisteredModel
-from registry.pools import why_unserved
+from registry.versions.pools import why_unserved
 
 _MAX_FILES = 50
 _MAX_RELATED = 20

@@ -7,7 +7,7 @@ from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
 from batchline.core.errors import Forbidden
-from registry.keys import Caller, bearer_token, find_caller
+from registry.auth.keys import Caller, bearer_token, find_caller
 from registry.models import ApiKey
 
 if TYPE_CHECKING:

@@ -7,20 +7,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.errors import Forbidden
-from batchline.core.options import Options, parse_options
-from registry import aliases, approvals, history, listing
+from batchline.core.config.options import Options, parse_options
+from registry.releases import aliases, approvals, history
+from registry.queries import listing
 from registry.api.base import ManagementView, Moment
 from registry.api.contract import Page, declare
-from registry.describe import (
-    AliasData,
-    MoveData,
-    MoveDetail,
-    describe_alias,
-    describe_move,
-    detail_move,
-)
+from registry.queries.describe import AliasData, MoveData, MoveDetail, describe_alias, describe_move, detail_move
 from registry.models import AliasMove
-from registry.resolve import find_model
+from registry.versions.resolve import find_model
 
 Reason = Annotated[str, Meta(max_length=history.MAX_REASON)]
 Expected = Annotated[int, Meta(ge=0, le=999_999_999)]

@@ -4,8 +4,8 @@ from msgspec.structs import asdict
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.options import Options
-from registry import collection
+from batchline.core.config.options import Options
+from registry.artifacts import collection
 from registry.api.base import InstallationView
 from registry.api.contract import declare
 

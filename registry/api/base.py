@@ -12,11 +12,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from batchline.codecs import json_sizes
+from batchline.codecs.tensors import json_sizes
 from batchline.core.errors import BadRequest, Forbidden, NotFound
-from batchline.core.options import parse_options
+from batchline.core.config.options import parse_options
 from registry.api.access import caller_of
-from registry.keys import Caller
+from registry.auth.keys import Caller
 
 T = TypeVar("T")
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]

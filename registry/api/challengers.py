@@ -7,13 +7,13 @@ from msgspec.structs import asdict
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.challengers import CanaryTerms, ShadowTerms
-from registry import challengers, evidence
+from batchline.core.releases.policies import CanaryTerms, ShadowTerms
+from registry.releases import challengers, evidence
 from registry.api.aliases import Reason, reply_with
 from registry.api.base import ManagementView
 from registry.api.contract import declare
-from registry.describe import MoveData
-from registry.evidence import ChallengerData, ComparisonData
+from registry.queries.describe import MoveData
+from registry.releases.evidence import ChallengerData, ComparisonData
 
 _Number = Annotated[int, Meta(ge=1, le=999_999_999)]
 

@@ -8,11 +8,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.errors import Forbidden
-from batchline.core.options import Options
-from registry import keys, listing
+from batchline.core.config.options import Options
+from registry.auth import keys
+from registry.queries import listing
 from registry.api.base import ManagementView, Moment, Names
 from registry.api.contract import Page, declare
-from registry.describe import KeyData, NewKeyData, describe_key, describe_new_key
+from registry.queries.describe import KeyData, NewKeyData, describe_key, describe_new_key
 from registry.models import ApiKey
 
 

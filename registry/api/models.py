@@ -3,12 +3,13 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.options import Options
-from registry import edits, listing, publish
+from batchline.core.config.options import Options
+from registry.versions import edits, publish
+from registry.queries import listing
 from registry.api.base import ManagementView
 from registry.api.contract import Page, declare
-from registry.describe import ModelData, describe_model
-from registry.resolve import find_model
+from registry.queries.describe import ModelData, describe_model
+from registry.versions.resolve import find_model
 
 
 class NewModel(Options, frozen=True):

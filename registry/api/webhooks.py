@@ -3,11 +3,11 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.options import Options
-from registry import webhooks
+from batchline.core.config.options import Options
+from registry.deliveries import webhooks
 from registry.api.base import InstallationView, Names
 from registry.api.contract import Page, declare
-from registry.describe import WebhookData, describe_webhook
+from registry.queries.describe import WebhookData, describe_webhook
 from registry.models import Webhook as WebhookRow
 
 

@@ -1,7 +1,7 @@
 from django.db import models
 from django.dispatch import receiver
 
-from batchline.core.challengers import TERMS_FORMAT
+from batchline.core.releases.policies import TERMS_FORMAT
 from registry.models.alias import Alias, AliasMove
 from registry.models.fields import new_uid
 from registry.models.version import ModelVersion

@@ -1,7 +1,7 @@
 import msgspec
 from django.db import models
 
-from batchline.core.config import CONFIG_FORMAT, VersionConfig
+from batchline.core.config.version_config import CONFIG_FORMAT, VersionConfig
 from batchline.core.versions import Findings, Version
 from registry.models.fields import Leased, new_uid
 from registry.models.model import RegisteredModel

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from batchline.codecs.source_files import Files, SourceLimits, gather, link
-from batchline.core.config import VersionConfig
+from batchline.codecs.files.source_files import Files, SourceLimits, gather, link
+from batchline.core.config.version_config import VersionConfig
 from registry.sources import archives, mlflow, triton
-from registry.sources.carry import only_marker
+from registry.sources.overlay import only_marker
 from registry.sources.contents import recognise
 from registry.sources.files import below, unwrap
 from registry.sources.other_servers import refuse_dropped_settings

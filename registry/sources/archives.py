@@ -12,8 +12,8 @@ from typing import IO, Any
 
 from tqdm import tqdm
 
-from batchline.codecs.source_files import SourceLimits, is_litter
-from batchline.codecs.unpacking import UNPACKING_ERRORS
+from batchline.codecs.files.source_files import SourceLimits, is_litter
+from batchline.codecs.files.unpacking import UNPACKING_ERRORS
 from batchline.core.errors import InvalidConfig
 from registry.sources.files import MAX_DEPTH
 

@@ -4,9 +4,9 @@ import re
 
 from msgspec.structs import replace
 
-from batchline.codecs.source_files import Files
-from batchline.core.config import VersionConfig
-from batchline.core.runtime_kinds import choose_model
+from batchline.codecs.files.source_files import Files
+from batchline.core.config.version_config import VersionConfig
+from batchline.core.config.runtime_kinds import choose_model
 
 _SUFFIXES = (".json", ".txt", ".model")
 _STARTS = {

@@ -1,6 +1,6 @@
 """The names that a source's files get in a version."""
 
-from batchline.codecs.source_files import Files
+from batchline.codecs.files.source_files import Files
 
 MAX_DEPTH = 40
 

@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 
 from huggingface_hub import HfApi, constants, errors
 
-from batchline.codecs.source_files import Files, SourceLimits, is_litter
-from batchline.core.config import VersionConfig
+from batchline.codecs.files.source_files import Files, SourceLimits, is_litter
+from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import Forbidden, InvalidConfig, TooLarge
-from batchline.core.hub_files import INDEX, Index, refuse_adapter, weight_files
-from batchline.core.runtime_kinds import RUNTIME_KINDS, choose_model
+from batchline.core.config.hub_files import INDEX, Index, refuse_adapter, weight_files
+from batchline.core.config.runtime_kinds import RUNTIME_KINDS, choose_model
 from batchline.core.urls import check_url
 from batchline.translators import translator_is_code
 from batchline.translators.files import read_json

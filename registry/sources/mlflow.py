@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from batchline.codecs.source_files import Files
-from batchline.core.config import MAX_CONFIG_BYTES, VersionConfig, read_yaml
+from batchline.codecs.files.source_files import Files
+from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_yaml
 from batchline.core.errors import InvalidConfig
-from batchline.core.options import explain
-from batchline.core.tensors import DTYPES, TEXTS
-from registry.sources.carry import carry_over, read_text
+from batchline.core.config.options import explain
+from batchline.core.data.tensors import DTYPES, TEXTS
+from registry.sources.overlay import carry_over, read_text
 from registry.sources.mlflow_flavours import (
     MARKER,
     choose_flavour,

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from batchline.codecs.source_files import Files
+from batchline.codecs.files.source_files import Files
 from batchline.core.errors import InvalidConfig
 from registry.sources.files import below
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from batchline.codecs.source_files import Files
-from batchline.core.config import VersionConfig
+from batchline.codecs.files.source_files import Files
+from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import InvalidConfig
-from registry.sources.carry import read_text
+from registry.sources.overlay import read_text
 
 # These name the model, or say where and how fast it runs. They are in lower case here.
 _DJL_HARMLESS = re.compile(

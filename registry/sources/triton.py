@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from batchline.codecs.source_files import Files
-from batchline.core.config import VersionConfig
+from batchline.codecs.files.source_files import Files
+from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import InvalidConfig
-from registry.sources.carry import carry_over, read_text
+from registry.sources.overlay import carry_over, read_text
 from registry.sources.files import below
 from registry.sources.pbtxt import Message, parse_pbtxt
 

@@ -7,8 +7,8 @@ from typing import Any
 from django import template
 
 from batchline.core.errors import Unavailable
-from batchline.core.figures import NOTHING
-from registry import evidence
+from batchline.core.formatting import NOTHING
+from registry.releases import evidence
 from registry.models import Alias, AliasMove, Challenger, ModelVersion, RegisteredModel
 
 register = template.Library()

@@ -1,8 +1,8 @@
 from django import template
 
-from batchline.core import figures
+from batchline.core import formatting
 
 register = template.Library()
 
-for function in (figures.amount, figures.duration, figures.percent):
+for function in (formatting.amount, formatting.duration, formatting.percent):
     register.filter(function)

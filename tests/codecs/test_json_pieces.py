@@ -6,9 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from batchline.codecs import json_tensors
-from batchline.core.limits import Limits
-from batchline.core.tensors import DTYPES, Misfit
+from batchline.codecs.tensors import json_tensors
+from batchline.core.data.limits import Limits
+from batchline.core.data.tensors import DTYPES, Misfit
 
 
 def sample(datatype, shape):

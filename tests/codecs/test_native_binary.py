@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchline.codecs import native_binary
+from batchline.codecs.native import binary_body
 from batchline.core.errors import BadRequest, BatchlineError, TooLarge
-from batchline.core.limits import Limits
-from batchline.core.signature import Signature, TensorSpec
+from batchline.core.data.limits import Limits
+from batchline.core.data.signature import Signature, TensorSpec
 
 X = {"name": "x", "datatype": "INT16", "shape": [2, 2], "size": 8}
 DATA = struct.pack("<4h", 1, 2, 3, 300)
@@ -29,7 +29,7 @@ def body(*blocks, data=DATA, items=({}, {"x": [5, 6]}, {}), **index):
 def rows(content, datatype="UINT8", whole_tensors=False):
     signature = Signature(inputs=(TensorSpec(name="x", datatype=datatype, shape=(2,)),))
     version = SimpleNamespace(signature=signature, whole_tensors=whole_tensors, axis_in_doubt=False)
-    items, _ = native_binary.read_request(content, Limits()).check(version, Limits())
+    items, _ = binary_body.read_request(content, Limits()).check(version, Limits())
     return [row["x"].tolist() if isinstance(row, dict) else row.code for row in items.rows()]
 
 

@@ -5,10 +5,10 @@ import tracemalloc
 
 import pytest
 
-from batchline.codecs import native
+from batchline.codecs.native import json_body
 from batchline.core.errors import BatchlineError
-from batchline.core.limits import Limits
-from batchline.core.signature import Signature, TensorSpec
+from batchline.core.data.limits import Limits
+from batchline.core.data.signature import Signature, TensorSpec
 
 SIGNATURE = Signature(
     (TensorSpec("text", "STRING", ()), TensorSpec("image", "FP32", (3, 224, 224), default=0)),
@@ -35,7 +35,7 @@ def test_it_is_refused_before_it_is_allocated(body, said):
     tracemalloc.start()
     try:
         with pytest.raises(BatchlineError, match=said):
-            native.read_request(text, Limits()).check(SIGNATURE, Limits())
+            json_body.read_request(text, Limits()).check(SIGNATURE, Limits())
         assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
     finally:
         tracemalloc.stop()

@@ -11,10 +11,13 @@ import zlib
 import numpy as np
 import pytest
 
-from batchline.codecs import compression, eas, ndlist, npz, oip_grpc, oip_rest, safetensors
+from batchline.codecs import compression, eas
+from batchline.codecs.djl import ndlist
+from batchline.codecs.tensors import npz, safetensors
+from batchline.codecs.oip import grpc as oip_grpc, rest
 from batchline.core.errors import BatchlineError
-from batchline.core.limits import Limits
-from batchline.core.tensors import object_array
+from batchline.core.data.limits import Limits
+from batchline.core.data.tensors import object_array
 from tests.support import wire
 from tests.support.wire import SCHEMA, spec
 
@@ -66,7 +69,7 @@ def eas_body(dtype, shape, **values):
 
 def read_v2(body, limits):
     head, _, tail = body.partition(b"\0")
-    return oip_rest.read_request(head + tail, len(head), limits)
+    return rest.read_request(head + tail, len(head), limits)
 
 
 def read_grpc(body, limits):

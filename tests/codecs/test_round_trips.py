@@ -10,20 +10,13 @@ import safetensors.numpy as safetensors_library
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from batchline.codecs import (
-    binding,
-    djl_json,
-    eas,
-    json_tensors,
-    kserve_v1,
-    oip,
-    oip_grpc,
-    oip_rest,
-    tensor_formats,
-)
+from batchline.codecs.tensors import binding, json_tensors, formats
+from batchline.codecs.djl import tensor_json
+from batchline.codecs import eas, kserve_v1
+from batchline.codecs.oip import common, grpc, rest
 from batchline.core.errors import BadRequest
-from batchline.core.limits import Limits
-from batchline.core.tensors import DTYPES, TEXTS, datatype_of, object_array
+from batchline.core.data.limits import Limits
+from batchline.core.data.tensors import DTYPES, TEXTS, datatype_of, object_array
 from tests.support import wire
 from tests.support.wire import assert_same
 
@@ -54,7 +47,7 @@ def arrays(draw, datatype):
 
 def through_list(form):
     def through(array, datatype):
-        ((name, back),) = tensor_formats.read(tensor_formats.write({"é": array}, form), "", LIMITS)
+        ((name, back),) = formats.read(formats.write({"é": array}, form), "", LIMITS)
         assert name == "é"
         return back
 
@@ -63,25 +56,25 @@ def through_list(form):
 
 def through_v2(parameters, options):
     def through(array, datatype):
-        request = oip.InferRequest(None, {}, parameters, {"x": options})
-        outputs = oip.present(request, {"x": array}, True)
-        ((body, length),) = oip_rest.write_responses(request, [request.id], "m", 1, outputs)
+        request = common.InferRequest(None, {}, parameters, {"x": options})
+        outputs = common.present(request, {"x": array}, True)
+        ((body, length),) = rest.write_responses(request, [request.id], "m", 1, outputs)
         body = body.replace(b'"outputs"', b'"inputs" ', 1)
-        return oip_rest.read_request(body, length, LIMITS).tensors["x"]
+        return rest.read_request(body, length, LIMITS).tensors["x"]
 
     return through
 
 
 def through_grpc(raw):
     def through(array, datatype):
-        call = oip_grpc.Call(wire.v2_grpc({"x": array} if raw else {}).SerializeToString())
+        call = grpc.Call(wire.v2_grpc({"x": array} if raw else {}).SerializeToString())
         request = call.read(LIMITS)
-        reply = call.response(request, "m", 1, oip.present(request, {"x": array}, True))
+        reply = call.response(request, "m", 1, common.present(request, {"x": array}, True))
         assert bool(reply.raw_output_contents) == (raw or datatype in ("FP16", "BF16"))
         again = wire.SCHEMA.ModelInferRequest(
             inputs=reply.outputs, raw_input_contents=reply.raw_output_contents
         )
-        return oip_grpc.Call(again.SerializeToString()).read(LIMITS).tensors["x"]
+        return grpc.Call(again.SerializeToString()).read(LIMITS).tensors["x"]
 
     return through
 
@@ -103,15 +96,15 @@ def through_v1(rows):
 
 def through_djl_json(array, datatype):
     version = wire.version_of([wire.spec("x", datatype, array.shape)])
-    body = djl_json.write_response({"x": array}, version).replace(b"predictions", b"inputs", 1)
-    return binding.gather(*djl_json.read_request(body, version, LIMITS))["x"]
+    body = tensor_json.write_response({"x": array}, version).replace(b"predictions", b"inputs", 1)
+    return binding.gather(*tensor_json.read_request(body, version, LIMITS))["x"]
 
 
 # Each format, with the datatypes that it has no way to carry.
 FORMATS = {
-    "ndlist": (through_list(tensor_formats.NDLIST), {"BYTES"}),
-    "npz": (through_list(tensor_formats.NPZ), {"BF16"}),
-    "safetensors": (through_list(tensor_formats.SAFETENSORS), TEXTS),
+    "ndlist": (through_list(formats.NDLIST), {"BYTES"}),
+    "npz": (through_list(formats.NPZ), {"BF16"}),
+    "safetensors": (through_list(formats.SAFETENSORS), TEXTS),
     "v2-json": (through_v2({}, {"content_type": "base64"}), ()),
     "v2-binary": (through_v2({"binary_data_output": True}, {}), ()),
     "grpc-raw": (through_grpc(raw=True), ()),
@@ -145,25 +138,25 @@ def test_round_trip(datatype, data):
 def test_numpy_and_the_safetensors_library_agree(datatype, data):
     tensors = {"small": np.arange(3, dtype=np.int8), "file": data.draw(arrays(datatype))}
     expected = tensors["file"]
-    ours = tensor_formats.write(tensors, tensor_formats.NPZ)
+    ours = formats.write(tensors, formats.NPZ)
     assert_same(np.load(io.BytesIO(ours))["file"], expected)
-    ours = tensor_formats.write(tensors, tensor_formats.SAFETENSORS)
+    ours = formats.write(tensors, formats.SAFETENSORS)
     assert_same(safetensors_library.load(ours)["file"], expected)
 
     theirs = safetensors_library.save({name: a.copy(order="C") for name, a in tensors.items()})
-    assert_same(dict(tensor_formats.read(theirs, "", LIMITS))["file"], expected)
+    assert_same(dict(formats.read(theirs, "", LIMITS))["file"], expected)
     for save in (np.save, np.savez, np.savez_compressed):
         for array in (expected, expected.astype(expected.dtype.newbyteorder())):
             save(body := io.BytesIO(), array)
-            ((name, back),) = tensor_formats.read(body.getvalue(), "", LIMITS)
+            ((name, back),) = formats.read(body.getvalue(), "", LIMITS)
             assert name is None
             assert_same(back, expected)
 
 
 def test_v2_json_is_strict_and_spells_out_what_is_not_finite():
-    request = oip.InferRequest("a", {}, {}, {})
-    outputs = oip.present(request, {"y": np.array([[np.nan, -np.inf, 0.5]], np.float32)}, True)
-    ((body, _),) = oip_rest.write_responses(request, [request.id], "m", 3, outputs)
+    request = common.InferRequest("a", {}, {}, {})
+    outputs = common.present(request, {"y": np.array([[np.nan, -np.inf, 0.5]], np.float32)}, True)
+    ((body, _),) = rest.write_responses(request, [request.id], "m", 3, outputs)
     assert body == json_tensors.encode(
         {
             "model_name": "m",

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from batchline.codecs import compression, eas, oip_grpc, oip_rest, tensor_formats
+from batchline.codecs import compression, eas
+from batchline.codecs.oip import grpc, rest
+from batchline.codecs.tensors import formats
 from batchline.core.errors import BadRequest
-from batchline.core.limits import Limits
-from batchline.core.tensors import DTYPES, FLOATS, object_array
+from batchline.core.data.limits import Limits
+from batchline.core.data.tensors import DTYPES, FLOATS, object_array
 from tests.support.wire import assert_same
 
 FOLDER = Path(__file__).parents[3] / "shared" / "samples"
@@ -26,10 +28,10 @@ def decode(sample):
     match sample["format"]:
         case "v2-http-request":
             body = compression.decompress(body, headers.get("Content-Encoding", ""), LIMITS)
-            length = headers.get(oip_rest.LENGTH_HEADER)
-            tensors = oip_rest.read_request(body, length and int(length), LIMITS).tensors
+            length = headers.get(rest.LENGTH_HEADER)
+            tensors = rest.read_request(body, length and int(length), LIMITS).tensors
         case "v2-grpc-request":
-            tensors = oip_grpc.Call(body).read(LIMITS).tensors
+            tensors = grpc.Call(body).read(LIMITS).tensors
         case "eas-request":
             request = eas.read_request(body, LIMITS)
             assert request.signature_name == sample["signature_name"]
@@ -38,7 +40,7 @@ def decode(sample):
         case "eas-response":
             tensors = eas.read_tensors(eas.SCHEMA.PredictResponse.FromString(body).outputs, LIMITS)
         case _:
-            return tensor_formats.read(body, "", LIMITS)
+            return formats.read(body, "", LIMITS)
     return list(tensors.items())
 
 
@@ -71,14 +73,14 @@ def test_sample_decodes_or_is_refused_as_listed(sample):
 @pytest.mark.parametrize("name", ["simple", "dtypes", "edge", "string"])
 def test_ndlist_is_written_as_java_writes_it(name):
     body = (FOLDER / f"ndlist_java_{name}.ndlist").read_bytes()
-    assert tensor_formats.ndlist.encode(tensor_formats.read(body, "", LIMITS)) == body
+    assert formats.ndlist.encode(formats.read(body, "", LIMITS)) == body
 
 
 @pytest.mark.parametrize("name", ["simple", "dtypes", "edge", "bool", "none"])
 def test_ndlist_is_written_as_python_writes_it(name):
     body = (FOLDER / f"ndlist_py_{name}.ndlist").read_bytes()
-    dialect = tensor_formats.ndlist.is_python_dialect(body)
-    assert tensor_formats.ndlist.encode(tensor_formats.read(body, "", LIMITS), dialect) == body
+    dialect = formats.ndlist.is_python_dialect(body)
+    assert formats.ndlist.encode(formats.read(body, "", LIMITS), dialect) == body
 
 
 def test_signed_sample_verifies():

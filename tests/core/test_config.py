@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import batchline
-from batchline.core.config import Choice, read_config
+from batchline.core.config.version_config import Choice, read_config
 from batchline.core.errors import InvalidConfig, TooLarge
 
 CLEAN = """\

@@ -1,6 +1,6 @@
 import pytest
 
-from batchline.core.near import near_match
+from batchline.core.near_match import near_match
 
 KNOWN = ["rate", "discount", "top_k", "top_p", "lag_1", "min_price", "temperature"]
 

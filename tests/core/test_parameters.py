@@ -1,7 +1,7 @@
 import pytest
 
-from batchline.core.parameters import ParameterSpec
-from batchline.core.tensors import Misfit
+from batchline.core.data.parameters import ParameterSpec
+from batchline.core.data.tensors import Misfit
 
 K = ParameterSpec("k", "integer")
 

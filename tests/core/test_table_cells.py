@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from batchline.core.checks import check_columns, check_rows, with_nulls
-from batchline.core.signature import Signature, TensorSpec
+from batchline.core.data.checks import check_columns, check_rows, with_nulls
+from batchline.core.data.signature import Signature, TensorSpec
 
 TABLE = Signature(
     (

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchline.codecs import json_tensors
-from batchline.core.checks import check_columns
-from batchline.core.limits import Limits
-from batchline.core.signature import Signature, TensorSpec
-from batchline.core.tensors import DTYPES, Misfit, cast
-from batchline.core.values import to_array
+from batchline.codecs.tensors import json_tensors
+from batchline.core.data.checks import check_columns
+from batchline.core.data.limits import Limits
+from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.data.tensors import DTYPES, Misfit, cast
+from batchline.core.data.values import to_array
 
 LIMITS = Limits()
 numbers = (

@@ -13,9 +13,9 @@ from django.core import checks
 from prometheus_client.parser import text_string_to_metric_families
 
 from batchline.cli import main
-from batchline.codecs.errors import STATUS
-from batchline.store.counters import add_counts
-from inference.metrics import exposition
+from batchline.codecs.native.errors import STATUS
+from batchline.store.telemetry.counters import add_counts
+from inference.observability.metrics import exposition
 from tests.deploy.files import DEPLOY, OBJECTS, RULES, SERVICES, TARGETS
 from tests.support.pages import ROOT, commands
 

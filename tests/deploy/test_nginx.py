@@ -9,7 +9,7 @@ import grpc
 import httpx
 import pytest
 
-from batchline.codecs.oip_schema import SCHEMA
+from batchline.codecs.oip.schema import SCHEMA
 from tests.deploy.files import SERVICES, environment, prepare_compose
 from tests.support import models
 from tests.support.generation import ENDLESS, register_letters, streaming

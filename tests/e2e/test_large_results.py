@@ -9,10 +9,11 @@ import redis
 
 import batchline
 from batchline.core.errors import RetryLater
-from batchline.core.items import Block
-from batchline.store import keys, messages
-from batchline.store.claims import Claims
-from batchline.store.settlements import Settlement, Work
+from batchline.core.data.items import Block
+from batchline.store import keys
+from batchline.store.queue import messages
+from batchline.store.queue.consumer import Claims
+from batchline.store.queue.settlements import Settlement, Work
 from tests.support import models
 from tests.support.probe import Probe, background, results
 from tests.support.processes import wait_until

@@ -115,7 +115,7 @@ def test_the_remote_cli_lists_and_waits_for_approval(site):
         return site.cli(*arguments, env=env, check=False)
 
     ann, bob = site.python(
-        "from registry.keys import create_key\n"
+        "from registry.auth.keys import create_key\n"
         "for name in ('ann', 'bob'):\n"
         "    print(create_key(name, scope='manage', owner=name, may_approve=True)[1])"
     ).split()

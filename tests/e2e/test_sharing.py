@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from batchline.store.claims import Claims
+from batchline.store.queue.consumer import Claims
 from tests.support import models
 from tests.support.probe import RAISES, Probe, background, finished, results
 from tests.support.processes import wait_until
-from workers.yielding import LIVE_SECONDS
+from workers.scheduling.yielding import LIVE_SECONDS
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +130,7 @@ def test_200_models_run_on_a_worker_that_holds_20(site, tmp_path):
     # Copies of a ready version, since registration is not what this is about.
     site.python("""
 from registry.models import ModelVersion
-from registry.publish import add_version
+from registry.versions.publish import add_version
 first = ModelVersion.objects.get(model__name="m0")
 from django.db import transaction
 with transaction.atomic():

@@ -10,8 +10,8 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from batchline.codecs.oip_schema import SCHEMA
-from tests.pipelines.graphs import manifest, step
+from batchline.codecs.oip.schema import SCHEMA
+from tests.inference.pipelines.graphs import manifest, step
 from tests.support.probe import HELD, Probe, background, finished, results
 from tests.support.processes import free_port, wait_until
 
@@ -139,8 +139,8 @@ def test_grpc_calls_join_their_callers_trace(probe):
 
 def test_without_the_setting_nothing_is_wrapped_or_imported():
     code = (
-        "import sys, batchline.asgi, inference.hub, workers.turn\n"
-        "assert inference.hub.Hub.run.__module__ == 'inference.hub'\n"
-        "assert 'inference.tracing.spans' not in sys.modules"
+        "import sys, batchline.asgi, inference.serving.context, workers.scheduling.turn\n"
+        "assert inference.serving.context.Hub.run.__module__ == 'inference.serving.context'\n"
+        "assert 'inference.observability.tracing.spans' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

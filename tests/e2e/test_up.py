@@ -113,9 +113,9 @@ def test_serve_answers_grpc_too_and_stops_cleanly(stack, make_stack):
 
 
 TWO_DEVICES = """
-import workers.devices
+import workers.execution.devices
 from batchline.cli import main
-workers.devices.resolve_devices = lambda choice: ["cpu", "cpu"]
+workers.execution.devices.resolve_devices = lambda choice: ["cpu", "cpu"]
 main(["worker", "--pool", "twins"])
 """
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from batchline.store.workers import LEASE_MS
+from batchline.store.membership import LEASE_MS
 from tests.support import models
 from tests.support.probe import EXITS, HANGS, HELD, Probe, background, finished, results
 from tests.support.processes import wait_until

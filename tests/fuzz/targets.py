@@ -11,25 +11,15 @@ import zipfile
 import numpy as np
 
 from batchline.client.inputs import write_request
-from batchline.codecs import (
-    binding,
-    djl_json,
-    eas,
-    json_tensors,
-    kserve_v1,
-    native,
-    native_binary,
-    ndlist,
-    npz,
-    oip,
-    oip_grpc,
-    oip_rest,
-    safetensors,
-)
+from batchline.codecs.tensors import binding, json_tensors, npz, safetensors
+from batchline.codecs.djl import tensor_json, ndlist
+from batchline.codecs import eas, kserve_v1
+from batchline.codecs.native import json_body, binary_body
+from batchline.codecs.oip import common, grpc, rest as oip_rest
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
-from batchline.core.items import single
-from batchline.core.limits import Limits
-from batchline.core.tensors import DTYPES, TEXTS, object_array
+from batchline.core.data.items import single
+from batchline.core.data.limits import Limits
+from batchline.core.data.tensors import DTYPES, TEXTS, object_array
 from tests.support import wire
 from tests.support.wire import spec
 
@@ -71,12 +61,12 @@ def _echo(request, data):
     version = VERSIONS[len(data) % len(VERSIONS)]
     request.timeout_ms()
     request.check_outputs(version.signature)
-    parameters = oip.declared_parameters(version.signature, request.parameters)
+    parameters = common.declared_parameters(version.signature, request.parameters)
     items = binding.bind_by_first_axis(version, request.tensors, LIMITS, parameters)
     stacked = not version.whole_tensors
     tensors = request.tensors if items.errors else binding.gather(items, stacked)
     known = {name: tensors[name] for name in tensors if not items.errors or not request.outputs}
-    return oip.present(request, known, stacked)
+    return common.present(request, known, stacked)
 
 
 def _oip_rest(data):
@@ -87,7 +77,7 @@ def _oip_rest(data):
 
 
 def _oip_grpc(data):
-    call = oip_grpc.Call(data)
+    call = grpc.Call(data)
     request = call.read(LIMITS)
     call.response(request, "m", 1, _echo(request, data)).SerializeToString()
 
@@ -104,15 +94,15 @@ def _kserve_v1(data):
 
 def _djl_json(data):
     version = VERSIONS[sum(data[:1]) % len(VERSIONS)]
-    items, stacked = djl_json.read_request(data[1:], version, LIMITS)
-    djl_json.write_response(binding.gather(items, stacked), version)
+    items, stacked = tensor_json.read_request(data[1:], version, LIMITS)
+    tensor_json.write_response(binding.gather(items, stacked), version)
 
 
 def _native_binary(data):
     version = VERSIONS[sum(data[:1]) % len(VERSIONS)]
-    items, ids = native_binary.read_request(data[1:], LIMITS).check(version, LIMITS)
-    document = json_tensors.encode(native.result_entries(ids, items, with_outputs=False))
-    native_binary.encode(native_binary.Message(document, items.blocks))
+    items, ids = binary_body.read_request(data[1:], LIMITS).check(version, LIMITS)
+    document = json_tensors.encode(json_body.result_entries(ids, items, with_outputs=False))
+    binary_body.encode(binary_body.Message(document, items.blocks))
 
 
 def _examples(without=()):
@@ -180,8 +170,8 @@ def _native_binary_seeds():
     given = [*_examples(), row, [row, row], [item, row], np.ones((2, 3)), [b"\xff", b""]]
     bodies = [write_request(inputs, {}, True, {})["content"] for inputs in given]
     for tensors in (_examples()[-3], {"a": np.ones(2), "c": np.arange(2)}):
-        table = native_binary.Message(b'{"items":[{"inputs":{}}]}', [single(0, tensors)], "table")
-        bodies.append(native_binary.encode(table))
+        table = binary_body.Message(b'{"items":[{"inputs":{}}]}', [single(0, tensors)], "table")
+        bodies.append(binary_body.encode(table))
     return [bytes([choice]) + body for choice in range(len(VERSIONS)) for body in bodies]
 
 

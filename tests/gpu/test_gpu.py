@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.models import config, python_model, tensor
-from workers.devices import resolve_devices
+from workers.execution.devices import resolve_devices
 
 pytestmark = [pytest.mark.gpu, pytest.mark.heavy, pytest.mark.timeout(600)]
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.pipelines.graphs import manifest, step
+from tests.inference.pipelines.graphs import manifest, step
 from tests.support import models
 from tests.support.processes import wait_until
 

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from batchline.core.batchifiers import item_signature
-from batchline.core.checks import check_rows
-from batchline.core.config import RAW, parse_config
-from batchline.core.runtime import Runtime
+from batchline.core.data.batchifiers import item_signature
+from batchline.core.data.checks import check_rows
+from batchline.core.config.version_config import RAW, parse_config
+from batchline.core.interfaces.runtime import Runtime
 from batchline.core.versions import Findings, Version
 from batchline.translators import make_translator
-from workers.execute import Executor
+from workers.execution.executor import Executor
 
 
 def specs(**tensors):

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from batchline.core.checks import check_rows
-from batchline.core.config import parse_config
+from batchline.core.data.checks import check_rows
+from batchline.core.config.version_config import parse_config
 from batchline.core.versions import Version
-from workers.inspection import inspect_version, steps
-from workers.loading import explained, load_version
+from workers.lifecycle.inspection import inspect_version, steps
+from workers.lifecycle.loading import explained, load_version
 
 
 @dataclass

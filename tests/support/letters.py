@@ -9,9 +9,9 @@ import time
 
 import numpy as np
 
-from batchline.core.generation import generating_signature
-from workers.rolling import runtime
-from workers.rolling.tokens import TokenGenerator
+from batchline.core.data.generation import generating_signature
+from workers.generation import runtime
+from workers.generation.tokens import TokenGenerator
 
 END = 256
 

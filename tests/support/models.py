@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from batchline.core.tensors import DTYPES
+from batchline.core.data.tensors import DTYPES
 
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(4, 3) / 4
 BIAS = np.array([1, 0, -1], np.float32)

@@ -19,7 +19,7 @@ from tests.support.processes import Process, free_port
 
 BATCHLINE = [sys.executable, "-P", "-m", "batchline.cli"]
 _KEYS = """
-from registry.keys import create_key
+from registry.auth.keys import create_key
 print(create_key("tests")[1], create_key("tests-manage", scope="manage", may_trust_code=True)[1])
 """
 _MIGRATE = """

@@ -5,11 +5,11 @@ import json
 import numpy as np
 
 from batchline.codecs import eas
-from batchline.codecs.elements import as_bytes, to_bytes
-from batchline.codecs.oip import wire_datatype
-from batchline.codecs.oip_schema import SCHEMA
-from batchline.core.config import parse_config
-from batchline.core.tensors import datatype_of
+from batchline.codecs.tensors.elements import as_bytes, to_bytes
+from batchline.codecs.oip.common import wire_datatype
+from batchline.codecs.oip.schema import SCHEMA
+from batchline.core.config.version_config import parse_config
+from batchline.core.data.tensors import datatype_of
 from batchline.core.versions import Findings, Version
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from onnx import TensorProto
 from onnx.helper import make_node
 
-from batchline.core.config import Choice
+from batchline.core.config.version_config import Choice
 from batchline.core.errors import InvalidConfig
 from tests.support.inspected import inspected, loaded
 from tests.support.models import edge, onnx_graph, python_model, save_onnx, tensor

@@ -4,7 +4,7 @@ import sys
 import msgspec
 import pytest
 
-from batchline.core.config import Choice
+from batchline.core.config.version_config import Choice
 from batchline.core.errors import InvalidConfig
 from batchline.translators import check_translator, option_types, translator_is_code
 from tests.support.executors import executor_for, run, specs

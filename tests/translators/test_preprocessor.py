@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from batchline.core.errors import InvalidConfig
-from batchline.translators.preprocessor import FILE, PROCESSORS
+from batchline.translators.vision.preprocessor import FILE, PROCESSORS
 from tests.support.models import write_files
 from tests.translators.test_images import NOISE, echo, saved, seen
 

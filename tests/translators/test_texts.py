@@ -6,7 +6,7 @@ from safetensors.numpy import save_file
 
 from batchline import InvalidInput
 from batchline.core.errors import InvalidConfig
-from batchline.translators.tokenizer import read_max_tokens, read_tokenizer
+from batchline.translators.text.tokenizer import read_max_tokens, read_tokenizer
 from tests.support.executors import executor_for, run, specs
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "good", "bad", "new", "york", "##er", "in", "ada"]

@@ -9,12 +9,12 @@ from PIL import Image
 
 from batchline import BatchlineError
 from batchline.core.versions import Version
-from batchline.translators.tokenizer import read_tokenizer
-from batchline.translators.tokenizer_config import check_tokenizer_config
+from batchline.translators.text.tokenizer import read_tokenizer
+from batchline.translators.text.tokenizer_config import check_tokenizer_config
 from tests.support.executors import run
 from tests.support.inspected import pending
-from workers.inspection.steps import inspect
-from workers.loading import load_version
+from workers.lifecycle.inspection.steps import inspect
+from workers.lifecycle.loading import load_version
 
 pytestmark = [pytest.mark.heavy, pytest.mark.small]
 
@@ -278,7 +278,7 @@ def test_one_unnamed_label_is_not_taken_for_a_reranker(tiny, tmp_path):
     ["SentenceTransformer.encode", "CrossEncoder.predict", "text-cl", "token-cl", "image-cl"],
 )
 def test_registration_fails_on_an_answer_unlike_the_librarys(tiny, tmp_path, monkeypatch, library):
-    from workers.runtimes.transformers import RUNTIME
+    from workers.runtimes.transformers.runtime import RUNTIME
 
     folder, options = tmp_path / "saved", {}
     if library == "SentenceTransformer.encode":

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from batchline.core.config import Choice, Example, VersionConfig
-from batchline.core.parameters import Parameters
-from batchline.core.runtime import Runtime
-from batchline.core.tensors import Datatype, Tensors
+from batchline.core.config.version_config import Choice, Example, VersionConfig
+from batchline.core.data.parameters import Parameters
+from batchline.core.interfaces.runtime import Runtime
+from batchline.core.data.tensors import Datatype, Tensors
 from batchline.core.versions import Version
-from workers.rolling.runtime import Generating
+from workers.generation.runtime import Generating
 
 
 @dataclass(frozen=True)

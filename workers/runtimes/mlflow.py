@@ -11,10 +11,10 @@ import numpy as np
 import pandas
 
 from batchline.core.errors import InvalidConfig
-from batchline.core.parameters import Parameters
-from batchline.core.tensors import Tensors
+from batchline.core.data.parameters import Parameters
+from batchline.core.data.tensors import Tensors
 from workers.runtimes.base import BuiltIn, Description
-from workers.runtimes.features import count_rows
+from workers.runtimes.tabular.features import count_rows
 
 # Read at import.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -26,7 +26,7 @@ class MlflowRuntime(BuiltIn):
     def load(self, path: Path, device: str) -> None:
         read = partial(mlflow.pyfunc.load_model, str((path / self.model).parent))
         if find_spec("sklearn"):
-            from workers.runtimes.sklearn_release import read_with_doubt
+            from workers.runtimes.tabular.sklearn_release import read_with_doubt
 
             self._model, self.doubt = read_with_doubt(read)
         else:

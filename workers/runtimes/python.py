@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from batchline.core.errors import InvalidConfig
-from batchline.core.runtime import Runtime
-from batchline.core.shipped import shipped_class
-from workers.rolling.runtime import Generating
+from batchline.core.interfaces.runtime import Runtime
+from batchline.core.interfaces.user_code import shipped_class
+from workers.generation.runtime import Generating
 from workers.runtimes.base import BuiltIn, Description
 
 

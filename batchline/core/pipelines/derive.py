@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from batchline.core.errors import InvalidConfig
-from batchline.core.parameters import ParameterSpec
+from batchline.core.data.parameters import ParameterSpec
 from batchline.core.pipelines.graph import REQUEST, Graph, Join, Source, Step
 from batchline.core.pipelines.wiring import Gate, Wiring, can_feed, is_required, wire
-from batchline.core.signature import Signature, TensorSpec
+from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.versions import Version
 
 

@@ -5,13 +5,13 @@ import math
 from collections import deque
 from collections.abc import Sequence
 
-from batchline.core.checks import check_columns, with_nulls
+from batchline.core.data.checks import check_columns, with_nulls
 from batchline.core.errors import BatchlineError, InvalidInput, NoOutput, error_from_code
-from batchline.core.items import Block, Items
+from batchline.core.data.items import Block, Items
 from batchline.core.pipelines.graph import REQUEST, Source
 from batchline.core.pipelines.joins import Meeting, gather
 from batchline.core.pipelines.plan import OUTPUT, Plan
-from batchline.core.tensors import Tensors
+from batchline.core.data.tensors import Tensors
 
 
 class Flow:

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterable, Mapping
 
 import msgspec
 
-from batchline.core.items import Block, join_alike
-from batchline.core.parameters import Parameters
+from batchline.core.data.items import Block, join_alike
+from batchline.core.data.parameters import Parameters
 from batchline.core.pipelines.wiring import Feed, Gate
-from batchline.core.tensors import Tensors
+from batchline.core.data.tensors import Tensors
 
 
 class Meeting(msgspec.Struct, gc=False):

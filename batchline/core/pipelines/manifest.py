@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
-from batchline.core.config import DAY_MS, read_yaml
+from batchline.core.config.version_config import DAY_MS, read_yaml
 from batchline.core.errors import InvalidConfig, NotFound, TooLarge
 from batchline.core.names import parse_ref
-from batchline.core.options import Options, parse_options
+from batchline.core.config.options import Options, parse_options
 from batchline.core.pipelines.graph import REQUEST, Graph, Join, JoinKind, Selection, Source, Step
 
 MAX_MANIFEST_BYTES = 2**20

@@ -6,14 +6,14 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from batchline.core.config import STACK, Choice, VersionConfig
+from batchline.core.config.version_config import STACK, Choice, VersionConfig
 from batchline.core.errors import Conflict, InvalidConfig, NotFound, RetryLater
 from batchline.core.names import Ref, parse_ref
 from batchline.core.pipelines.derive import derive_signature, fed_by_request
 from batchline.core.pipelines.graph import REQUEST, Graph, Source
 from batchline.core.pipelines.manifest import MAX_STEPS
 from batchline.core.pipelines.wiring import Feed, Gate, Wiring, wire
-from batchline.core.signature import Signature, TensorSpec
+from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.versions import Findings, Version
 
 MAX_DEPTH = 8

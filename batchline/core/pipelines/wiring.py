@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from batchline.core.errors import InvalidConfig
 from batchline.core.pipelines.graph import REQUEST, Graph, Join, JoinKind, Selection, Source, Step
-from batchline.core.signature import TensorSpec
-from batchline.core.tensors import TEXTS
+from batchline.core.data.signature import TensorSpec
+from batchline.core.data.tensors import TEXTS
 from batchline.core.versions import Version
 
 # The tensors that each source can hold, by name.

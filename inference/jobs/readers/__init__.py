@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from batchline.codecs.unpacking import UNPACKING_ERRORS
+from batchline.codecs.files.unpacking import UNPACKING_ERRORS
 from batchline.core.errors import BadRequest
 from inference.jobs.readers import delimited, images, jsonl, npz, parquet
 from inference.jobs.readers.rows import Chunk, Reading, Rows

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from batchline.codecs.table_layout import Layout, Table
+from batchline.codecs.files.table_layout import Layout, Table
 from batchline.core.errors import InvalidInput
-from batchline.core.tensors import TEXTS, Array
+from batchline.core.data.tensors import TEXTS, Array
 from inference.jobs.readers.header import Header, find_header
 from inference.jobs.readers.numbers import NotationFinder, numeric_share
 from inference.jobs.readers.records import records

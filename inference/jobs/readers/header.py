@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from batchline.codecs.table_layout import is_required, vector_input
-from batchline.core.columns import MAX_COLUMNS, check_width, folded
+from batchline.codecs.files.table_layout import is_required, vector_input
+from batchline.core.data.columns import MAX_COLUMNS, check_width, folded
 from batchline.core.errors import BadRequest
-from batchline.core.signature import Signature
+from batchline.core.data.signature import Signature
 from inference.jobs.readers.numbers import is_absent, looks_numeric
 from inference.jobs.readers.records import Dialect, Lines, open_text
 

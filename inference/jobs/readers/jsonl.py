@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Raw
 
-from batchline.codecs import json_sizes, json_tensors
-from batchline.codecs.json_items import main_input
-from batchline.codecs.native import NativeItem, NativeRequest
-from batchline.codecs.table_layout import Table
-from batchline.core.columns import check_width, folded
+from batchline.codecs.tensors import json_sizes, json_tensors
+from batchline.codecs.tensors.json_items import main_input
+from batchline.codecs.native.json_body import NativeItem, NativeRequest
+from batchline.codecs.files.table_layout import Table
+from batchline.core.data.columns import check_width, folded
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
-from batchline.core.items import Items
-from batchline.core.near import near_match
+from batchline.core.data.items import Items
+from batchline.core.near_match import near_match
 from inference.jobs.readers.rows import Chunk, Reading, Rows, in_chunks, note_empty_rows
 
 _SAMPLE_ROWS = 1000

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
-from batchline.codecs.table_layout import Layout, Table, vector_input
-from batchline.core.columns import check_width, folded
+from batchline.codecs.files.table_layout import Layout, Table, vector_input
+from batchline.core.data.columns import check_width, folded
 from batchline.core.errors import BadRequest, TooLarge
-from batchline.core.tensors import Array
+from batchline.core.data.tensors import Array
 from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_a_chunk
 from inference.jobs.readers.tables import TableReader
 

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchline.core.columns import NA_VALUES
+from batchline.core.data.columns import NA_VALUES
 from batchline.core.errors import BadRequest
-from batchline.core.signature import TensorSpec
-from batchline.core.tensors import FLOATS, INTEGER_RANGES, Array, Misfit
+from batchline.core.data.signature import TensorSpec
+from batchline.core.data.tensors import FLOATS, INTEGER_RANGES, Array, Misfit
 
 _NUMBER = r"[+-]?([0-9]+{0}?[0-9]*|{0}[0-9]+)([eE][+-]?[0-9]{{1,4}})?"
 _PLAIN = {mark: _NUMBER.format(f"[{mark}]") for mark in ".,"}

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from pyarrow import types
 
-from batchline.codecs.table_layout import Layout, Table
-from batchline.core.columns import check_width
+from batchline.codecs.files.table_layout import Layout, Table
+from batchline.core.data.columns import check_width
 from batchline.core.errors import BadRequest
 from inference.jobs.readers.numbers import numeric_share
 from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_a_chunk

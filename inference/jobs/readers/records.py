@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from batchline.core.columns import MAX_COLUMNS
+from batchline.core.data.columns import MAX_COLUMNS
 from batchline.core.errors import BadRequest, TooLarge
 
 MAX_ROW_BYTES = 2**24

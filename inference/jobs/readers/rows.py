@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from batchline.codecs.table_layout import Layout, Table, lay_out
-from batchline.core.items import Items
-from batchline.core.limits import Limits
-from batchline.core.signature import Signature
-from batchline.core.tensors import Array
+from batchline.codecs.files.table_layout import Layout, Table, lay_out
+from batchline.core.data.items import Items
+from batchline.core.data.limits import Limits
+from batchline.core.data.signature import Signature
+from batchline.core.data.tensors import Array
 from inference.jobs.options import JobOptions
 
 T = TypeVar("T")

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from batchline.codecs import json_tensors
-from batchline.codecs.table_layout import Feed, Layout, is_required
-from batchline.core.checks import check_columns, check_rows
-from batchline.core.columns import NA_VALUES
+from batchline.codecs.tensors import json_tensors
+from batchline.codecs.files.table_layout import Feed, Layout, is_required
+from batchline.core.data.checks import check_columns, check_rows
+from batchline.core.data.columns import NA_VALUES
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
-from batchline.core.items import Block, Items
-from batchline.core.signature import TensorSpec
-from batchline.core.tensors import FLOATS, TEXTS, Array, Misfit, cast
+from batchline.core.data.items import Block, Items
+from batchline.core.data.signature import TensorSpec
+from batchline.core.data.tensors import FLOATS, TEXTS, Array, Misfit, cast
 from inference.jobs.readers import numbers
 from inference.jobs.readers.rows import Chunk, Reading
 

@@ -1,0 +1,1 @@
+"""Reads and writes the native API's requests, replies and errors."""

@@ -1,0 +1,1 @@
+"""Reads and writes the Open Inference Protocol, which Triton and KServe speak."""

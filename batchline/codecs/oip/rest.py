@@ -1,0 +1,300 @@
+"""The Open Inference Protocol over HTTP: JSON, with Triton's binary tensors after it."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw
+
+from batchline.codecs.tensors import json_sizes, json_tensors
+from batchline.codecs import loose_json
+from batchline.codecs.oip import common
+from batchline.codecs.tensors.budget import Budget
+from batchline.codecs.tensors.elements import as_bytes, from_bytes, from_flat, to_bytes
+from batchline.codecs.native.json_body import read_parameters
+from batchline.core.errors import BadRequest
+from batchline.core.data.limits import Limits
+from batchline.core.data.parameters import Parameters
+from batchline.core.data.signature import TensorSpec
+from batchline.core.data.tensors import DTYPES, FLOATS, NUMERIC_DATATYPES, TEXTS, Array, Misfit, Tensors
+
+LENGTH_HEADER = "Inference-Header-Content-Length"
+
+
+class _TensorParameters(msgspec.Struct, gc=False, omit_defaults=True):
+    binary_data_size: Annotated[int, Meta(ge=0)] | None = None
+    binary_data: bool | None = None
+    classification: int | None = None
+    content_type: str | None = None
+    shared_memory_region: str | None = None
+
+
+class _Input(msgspec.Struct, gc=False):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    data: Raw = Raw()
+    parameters: _TensorParameters | None = None
+
+
+class _Output(msgspec.Struct, gc=False):
+    name: str
+    parameters: _TensorParameters | None = None
+
+
+class _Request(msgspec.Struct, gc=False):
+    inputs: list[_Input]
+    id: Annotated[str, Meta(max_length=4096)] | None = None
+    outputs: list[_Output] | None = None
+    parameters: Raw = Raw()
+
+
+class _Shaped(msgspec.Struct, gc=False):
+    name: str
+    shape: Raw
+
+
+class _Outline(msgspec.Struct, gc=False):
+    inputs: list[_Shaped]
+
+
+_REQUEST = msgspec.json.Decoder(_Request)
+_OUTLINE = msgspec.json.Decoder(_Outline)
+_SMALL_BYTES = 2**20
+_ELIDED = Raw()
+_encode = msgspec.json.Encoder().encode
+
+
+def read_request(body: bytes, json_length: int | None, limits: Limits) -> common.InferRequest:
+    """`json_length` is the value of LENGTH_HEADER. Binary tensors are views of `body`."""
+    position = len(body) if json_length is None else json_length
+    if position > len(body):
+        raise BadRequest(f"is {position}, but the body has {len(body)} bytes", LENGTH_HEADER)
+    if position > _SMALL_BYTES:
+        _check_sizes(body[:position], limits)
+    request = loose_json.decode(body[:position], _REQUEST)
+    parameters = read_parameters(request.parameters, limits) if request.parameters else {}
+    budget = Budget(limits, len(request.inputs))
+    tensors: Tensors = {}
+    counted = json_sizes.Values(limits)
+    for tensor in request.inputs:
+        name = tensor.name
+        count = budget.claim(name, tensor.datatype, tensor.shape)
+        options = {}
+        if tensor.parameters:
+            options = msgspec.to_builtins(tensor.parameters)
+            common.check_tensor_parameters(name, options)
+        size = options.get("binary_data_size")
+        if size is None:
+            from_mlserver = "content_type" in options or "content_type" in parameters
+            array = _read_data(tensor, count, limits, counted, from_mlserver)
+        elif tensor.data and tensor.data != Raw(b"null"):
+            raise BadRequest("has both data and binary_data_size", name[:256])
+        elif size > len(body) - position:
+            raise BadRequest(
+                f"binary_data_size is {size}, but {len(body) - position} bytes are left after "
+                f"the JSON, whose length the header {LENGTH_HEADER} gives",
+                name[:256],
+            )
+        else:
+            data = memoryview(body)[position : position + size]
+            array = from_bytes(data, name, tensor.datatype, tensor.shape)
+            position += size
+        common.add_input(tensors, name, array, options)
+    if position != len(body):
+        raise BadRequest(f"{len(body) - position} bytes follow the last binary tensor")
+    outputs: dict[str, Parameters] = {
+        output.name: msgspec.to_builtins(output.parameters) if output.parameters else {}
+        for output in request.outputs or ()
+    }
+    return common.InferRequest(request.id, tensors, parameters, outputs)
+
+
+def read_raw_request(
+    body: bytes, inputs: Sequence[TensorSpec], stacked: bool, limits: Limits
+) -> common.InferRequest:
+    """A body with no JSON at all: the bytes of one item's only input."""
+    if len(inputs) != 1 or inputs[0].shape.count(-1) > 1:
+        raise BadRequest(
+            "0 needs a version with one input, of one free axis at most", LENGTH_HEADER
+        )
+    spec = inputs[0]
+    fixed = math.prod(length for length in spec.shape if length != -1)
+    count = 1 if spec.datatype in TEXTS else len(body) // DTYPES[spec.datatype].itemsize
+    shape = [1] * stacked + [count // (fixed or 1) if n == -1 else n for n in spec.shape]
+    Budget(limits, 1).claim(spec.name, spec.datatype, shape)
+    if spec.datatype in TEXTS:
+        array = from_flat([body], spec.name, "BYTES", shape)
+    else:
+        array = from_bytes(body, spec.name, spec.datatype, shape)
+    return common.InferRequest(None, {spec.name: array}, {"binary_data_output": True}, {})
+
+
+class Piece(msgspec.Struct, gc=False):
+    """A request's own part. Requests of one `form` differ in nothing else."""
+
+    form: bytes
+    # The length of the first input's first axis.
+    rows: int
+    id: str | None
+    data: list[Raw]
+    binary: bytes
+
+
+def read_piece(body: bytes, json_length: int | None) -> Piece | None:
+    """None for a request that only `read_request` can judge."""
+    binary = b"" if json_length is None else body[json_length:]
+    try:
+        request = _REQUEST.decode(body[:json_length])
+        rows = request.inputs[0].shape[0]
+    except (msgspec.DecodeError, ValueError, RecursionError, IndexError):
+        return None
+    id, request.id, data = request.id, None, []
+    for tensor in request.inputs:
+        data.append(tensor.data)
+        tensor.data = _ELIDED
+    form = _encode((request, len(binary), (json_length or 0) <= len(body)))
+    return Piece(form, rows, id, data, binary) if rows > 0 else None
+
+
+def join_pieces(
+    first: common.InferRequest, pieces: Sequence[Piece], limits: Limits
+) -> common.InferRequest | None:
+    """One request with the rows of all, or None unless they are plain numbers that all fit.
+
+    The pieces are of one form, and `first` is the first of them, as `read_request` read it.
+    """
+    tensors, position = {}, 0
+    for at, (name, array) in enumerate(first.tensors.items()):
+        datatype = NUMERIC_DATATYPES.get(array.dtype)
+        if datatype is None or array.shape[:1] != (pieces[0].rows,):
+            return None
+        shape = (len(pieces) * len(array), *array.shape[1:])
+        texts = [piece.data[at] for piece in pieces]
+        if not any(texts):
+            start, position = position, position + array.nbytes
+            data = b"".join([piece.binary[start:position] for piece in pieces])
+            tensors[name] = from_bytes(data, name, datatype, shape)
+            continue
+        numbers = json_tensors.read_numbers(b"[%b]" % b",".join(texts), datatype, limits)
+        if numbers is None or numbers.size != math.prod(shape):
+            return None
+        tensors[name] = numbers.reshape(shape)
+    return common.InferRequest(None, tensors, first.parameters, first.outputs)
+
+
+def write_responses(
+    request: common.InferRequest,
+    ids: Sequence[str | None],
+    model: str,
+    version: int,
+    outputs: Sequence[common.Output],
+) -> list[tuple[bytes, int | None]]:
+    """For each id, the body with its equal share of the rows.
+
+    With each comes the value of LENGTH_HEADER, if any output is binary.
+    """
+    all_binary = request.parameters.get("binary_data_output") is True
+    entries: list[dict[str, Any]] = []
+    in_json: list[tuple[dict[str, Any], Any]] = []
+    in_binary: list[tuple[dict[str, Any], Array]] = []
+    for output in outputs:
+        array = output.array
+        shape = array.shape and (len(array) // len(ids), *array.shape[1:])
+        shares = array.reshape(len(ids), array.size // len(ids))
+        entry: dict[str, Any] = {"name": output.name, "datatype": output.datatype, "shape": shape}
+        entries.append(entry)
+        options = request.outputs.get(output.name)
+        if options.get("binary_data", all_binary) if options else all_binary:
+            entry["parameters"] = dict(output.parameters)
+            in_binary.append((entry["parameters"], shares))
+            continue
+        if output.parameters:
+            entry["parameters"] = output.parameters
+        if output.datatype == "BYTES":
+            in_json.append((entry, [_texts(share, output.name) for share in shares]))
+        else:
+            in_json.append((entry, json_tensors.writable(shares)))
+    parameters = common.reply_parameters(request, outputs)
+    start = {"model_name": model, "model_version": str(version)}
+    end = {"parameters": parameters, "outputs": entries} if parameters else {"outputs": entries}
+    written: list[tuple[bytes, int | None]] = []
+    for at, id in enumerate(ids):
+        for entry, data in in_json:
+            entry["data"] = data[at]
+        blobs = []
+        for sized, shares in in_binary:
+            blobs.append(to_bytes(shares[at]))
+            sized["binary_data_size"] = len(blobs[-1])
+        head = json_tensors.encode({**start, **end} if id is None else {**start, "id": id, **end})
+        written.append((b"".join([head, *blobs]), len(head)) if blobs else (head, None))
+    return written
+
+
+def _check_sizes(text: bytes, limits: Limits) -> None:
+    """A shape's axes become objects as the request is decoded, so they are counted before."""
+    json_sizes.check_strings(text, limits)
+    shapes = [tensor.shape for tensor in loose_json.decode(text, _OUTLINE).inputs]
+    json_sizes.check_values(b",".join(shapes), limits)
+
+
+def _read_data(
+    tensor: _Input, count: int, limits: Limits, counted: json_sizes.Values, null_is_nan: bool
+) -> Array:
+    name, datatype, shape = tensor.name, tensor.datatype, tensor.shape
+    text = bytes(tensor.data)
+    if not text:
+        raise BadRequest("has neither data nor binary_data_size", name[:256])
+    array = json_tensors.read_numbers(text, datatype, limits)
+    if array is not None and array.size == count:
+        _check_nesting(array.shape, tensor)
+        return array.reshape(shape)
+    counted.claim(text)
+    try:
+        values = _flatten(json_tensors.read_values(text, limits), tensor)
+    except Misfit as error:
+        raise BadRequest(str(error), name[:256]) from None
+    if datatype in FLOATS and null_is_nan:
+        values = [math.nan if value is None else value for value in values]
+    elif datatype in TEXTS and not any(isinstance(value, dict) for value in values):
+        datatype = "STRING"
+    elif datatype in TEXTS:
+        values = [v.encode(errors="surrogatepass") if isinstance(v, str) else v for v in values]
+        datatype = "BYTES"
+    return from_flat(values, name, datatype, shape)
+
+
+def _flatten(value: Any, tensor: _Input) -> list[Any]:
+    level = [value]
+    lengths = []
+    while level and isinstance(level[0], list):
+        lengths.append(len(level[0]))
+        if not all(isinstance(row, list) and len(row) == lengths[-1] for row in level):
+            raise Misfit("data is nested in lists of different lengths")
+        level = [element for row in level for element in row]
+    if level and len(level) == math.prod(tensor.shape):
+        _check_nesting(lengths, tensor)
+    return level
+
+
+def _check_nesting(lengths: Sequence[int], tensor: _Input) -> None:
+    """Rows nested one way and declared another would silently become other items."""
+    if len(lengths) > 1 and lengths != tensor.shape:
+        *outer, _ = [length for length in lengths if length != 1] or [1]
+        if outer != [length for length in tensor.shape if length != 1][: len(outer)]:
+            raise BadRequest(
+                f"data is nested as {list(lengths)}, but shape is {list(tensor.shape)}",
+                tensor.name[:256],
+            )
+
+
+def _texts(array: Array, name: str) -> list[str]:
+    try:
+        return [element.decode() for element in as_bytes(array)]
+    except UnicodeError:
+        raise BadRequest(
+            "JSON cannot carry bytes that are not UTF-8; ask for this output with the parameter "
+            'binary_data: true or content_type: "base64"',
+            name,
+        ) from None

@@ -1,0 +1,120 @@
+"""Pieces and results as OpenAI's replies."""
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from batchline.codecs.tensors import json_tensors
+from batchline.codecs.generation import pieces_of
+from batchline.codecs.openai.requests import Chat, Embed, Generate
+from batchline.core.errors import BadRequest
+from batchline.core.data.generation import Piece
+from batchline.core.data.tensors import Array, Tensors
+from batchline.core.versions import Version
+
+_REASONS = {None: None, "length": "length", "eos_token": "stop", "stop_sequence": "stop"}
+
+
+class Writer:
+    """One completion or chat completion, whole or in chunks."""
+
+    def __init__(self, asked: Generate, version: Version, id: str, created: int) -> None:
+        self._chat = isinstance(asked, Chat)
+        self._n = asked.n or 1
+        prefix = "chatcmpl" if self._chat else "cmpl"
+        self._head = {"id": f"{prefix}-{id}", "created": created, "model": str(version)}
+        # For each choice that has begun: the characters of its tokens so far.
+        self._offsets: Counter[int] = Counter()
+
+    def whole(self, rows: Sequence[Tensors]) -> dict[str, Any]:
+        choices = [self._choice(at, pieces_of(row), "message") for at, row in enumerate(rows)]
+        kind = "chat.completion" if self._chat else "text_completion"
+        return self._head | {"object": kind, "choices": choices, "usage": self._usage(rows)}
+
+    def chunk(self, index: int, piece: Piece) -> dict[str, Any]:
+        return self._chunk([self._choice(index, [piece], "delta")])
+
+    def usage_chunk(self, rows: Sequence[Tensors]) -> dict[str, Any]:
+        return self._chunk([]) | {"usage": self._usage(rows)}
+
+    def _chunk(self, choices: list[Any]) -> dict[str, Any]:
+        kind = "chat.completion.chunk" if self._chat else "text_completion"
+        return self._head | {"object": kind, "choices": choices}
+
+    def _choice(self, index: int, pieces: Sequence[Piece], key: str) -> dict[str, Any]:
+        text = "".join([piece.text for piece in pieces])
+        role = {} if index in self._offsets else {"role": "assistant"}
+        offsets = []
+        for piece in pieces:
+            offsets.append(self._offsets[index])
+            self._offsets[index] += len(piece.token)
+        # Servers differ in what they call it, and clients in which name they read.
+        reasoning = "".join([piece.reasoning for piece in pieces])
+        said = dict.fromkeys(("reasoning", "reasoning_content"), reasoning) if reasoning else {}
+        logprobs = None
+        if pieces[0].logprob is not None:
+            logprobs = _chat_logprobs(pieces) if self._chat else _logprobs(pieces, offsets)
+        return {
+            "index": index,
+            **({key: role | {"content": text} | said} if self._chat else {"text": text}),
+            "logprobs": logprobs,
+            "finish_reason": _REASONS[pieces[-1].finish_reason],
+        }
+
+    def _usage(self, rows: Sequence[Tensors]) -> dict[str, int]:
+        prompt = sum(int(row["prompt_tokens"]) for row in rows[:: self._n])
+        made = sum(int(row["generated_tokens"]) for row in rows)
+        return {"prompt_tokens": prompt, "completion_tokens": made, "total_tokens": prompt + made}
+
+
+def embeddings(asked: Embed, version: Version, rows: Sequence[Tensors]) -> dict[str, Any]:
+    def entry(index: int, row: Tensors) -> dict[str, Any]:
+        vector = _shortened(row["embedding"], asked.dimensions)
+        if asked.encoding_format == "base64":
+            written: object = base64.b64encode(vector.astype("<f4").tobytes()).decode()
+        else:
+            written = json_tensors.writable(vector)
+        cut = {"truncated": bool(row["truncated"])} if "truncated" in row else {}
+        return {"object": "embedding", "index": index, "embedding": written, **cut}
+
+    tokens = sum(int(row.get("prompt_tokens", 0)) for row in rows)
+    return {
+        "object": "list",
+        "model": str(version),
+        "data": [entry(index, row) for index, row in enumerate(rows)],
+        "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+    }
+
+
+def _shortened(vector: Array, dimensions: int | None) -> Array:
+    """The vector's first numbers, scaled to length 1."""
+    if dimensions is None:
+        return vector
+    if dimensions > vector.size:
+        raise BadRequest(f"the model's vectors have only {vector.size}", "dimensions")
+    kept = vector.ravel()[:dimensions].astype(np.float32)
+    return kept / max(float(np.linalg.norm(kept)), 1e-12)
+
+
+def _logprobs(pieces: Sequence[Piece], offsets: list[int]) -> dict[str, Any]:
+    return {
+        "tokens": [piece.token for piece in pieces],
+        "token_logprobs": [piece.logprob for piece in pieces],
+        # Of tokens with the same text, the likeliest keeps the key.
+        "top_logprobs": [dict(piece.top[::-1]) | {piece.token: piece.logprob} for piece in pieces],
+        "text_offset": offsets,
+    }
+
+
+def _chat_logprobs(pieces: Sequence[Piece]) -> dict[str, Any]:
+    def entry(token: str, logprob: float | None) -> dict[str, Any]:
+        return {"token": token, "logprob": logprob, "bytes": list(token.encode())}
+
+    content = [
+        entry(piece.token, piece.logprob) | {"top_logprobs": [entry(*top) for top in piece.top]}
+        for piece in pieces
+    ]
+    return {"content": content}

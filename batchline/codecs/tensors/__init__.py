@@ -1,0 +1,1 @@
+"""Converts tensors to and from bytes and JSON, for every protocol."""

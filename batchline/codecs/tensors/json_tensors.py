@@ -1,0 +1,223 @@
+"""JSON to arrays and back, with no Python object per number when the JSON is plain.
+
+A format decodes its envelope with msgspec and leaves each tensor as `msgspec.Raw`.
+"""
+
+import codecs
+import json
+import math
+import struct
+import threading
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import orjson
+import simdjson
+
+from batchline.codecs.tensors import json_sizes
+from batchline.core.errors import BadRequest
+from batchline.core.data.limits import Limits
+from batchline.core.config.options import explain
+from batchline.core.system.reservations import reserved
+from batchline.core.data.tensors import DTYPES, FLOATS, INTEGER_RANGES, TEXTS, Array, Misfit, cast, datatype_of
+from batchline.core.data.values import MAX_RANK, to_array, to_plain
+
+T = TypeVar("T")
+
+_INTEGER_CHARACTERS = b"0123456789- \t\r\n"
+_NUMBER_CHARACTERS = _INTEGER_CHARACTERS + b"+.eE"
+_ELEMENT_CHARACTERS = _NUMBER_CHARACTERS + b'true false "NaN" "Infinity"'
+# For each datatype: the characters of its numbers, and what simdjson and struct call the buffer.
+_PLAIN: dict[str, tuple[bytes, Any, Any]] = {
+    **dict.fromkeys(FLOATS, (_NUMBER_CHARACTERS, "d", "d")),
+    **dict.fromkeys(INTEGER_RANGES, (_INTEGER_CHARACTERS, "i", "q")),
+    "UINT64": (_INTEGER_CHARACTERS, "u", "Q"),
+}
+# For this few numbers, numpy's checks cost more than Python's. struct refuses what does not fit.
+_FEW = 32
+_STRUCT_CODES = {"FP32": "f", "FP64": "d", "INT32": "i", "INT64": "q"}
+_UNNESTED = bytes.maketrans(b"[]", b"  ")
+_NON_FINITE = np.array([b'"NaN"', b'"Infinity"', b'"-Infinity"'], object)
+_MANY = 2**10
+_TEXT_BYTES_A_BYTE = 3
+_PIECE_BYTES = 2**18
+# A parser keeps buffers of several times the longest text that it has read.
+_KEPT_BYTES = 2**20
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.parser = simdjson.Parser()
+
+
+_local = _Local()
+
+
+def decode(body: bytes | memoryview | msgspec.Raw, decoder: "msgspec.json.Decoder[T]") -> T:
+    """Read an envelope of strict JSON. Raises BadRequest, naming the place."""
+    try:
+        if isinstance(body, bytes):
+            body = body.removeprefix(codecs.BOM_UTF8)
+        return decoder.decode(body)
+    except msgspec.ValidationError as error:
+        message, place = explain(error)
+        raise BadRequest(message, place.lstrip(".") or None) from error
+    except (msgspec.DecodeError, UnicodeError) as error:
+        cause = str(error).removeprefix("JSON is malformed: ")
+        raise BadRequest(f"the body is not valid JSON: {cause[:1].lower()}{cause[1:]}") from error
+    except RecursionError:
+        raise BadRequest("the body is nested too deeply") from None
+
+
+def read_tensor(text: bytes, datatype: str, limits: Limits, expected: str | None = None) -> Array:
+    """An exact array, of the shape that the JSON has. Raises Misfit."""
+    array = read_numbers(text, datatype, limits)
+    if array is None:
+        json_sizes.Values(limits).claim(text)
+        return to_array(read_values(text, limits), datatype, expected)
+    return array
+
+
+def read_numbers(text: bytes, datatype: str, limits: Limits) -> Array | None:
+    """None unless `text`, which is valid JSON, is a full rectangle of elements that all fit."""
+    array = _read_plain(text, datatype, limits) if len(text) < _KEPT_BYTES else None
+    if array is None and datatype not in TEXTS and text.startswith(b"[") and b"null" not in text:
+        return _read_in_pieces(text, datatype, limits)
+    return array
+
+
+def read_values(text: bytes, limits: Limits) -> Any:
+    """The slow way: Python values for `to_array`, with no digit lost. Takes a bare NaN too.
+
+    A request's text is first claimed from its `json_sizes.Values`.
+    """
+    check_depth(text, limits)
+    if len(text) > limits.max_elements:
+        limits.check_elements(json_sizes.count_values(text))
+    try:
+        return json.loads(text.decode(), parse_float=_exact, parse_constant=str)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise Misfit(f"not valid JSON: {str(error)[:200]}") from error
+
+
+def check_depth(text: bytes, limits: Limits) -> None:
+    many = text.count(b"[") + text.count(b"{") > limits.max_depth
+    if many and json_sizes.depth_and_length(text)[0] > limits.max_depth:
+        raise Misfit(f"nested more than {limits.max_depth} deep (BATCHLINE_MAX_DEPTH)")
+
+
+def writable(array: Array) -> Any:
+    """What `encode` writes as nested lists; indexing it gives the same for each row.
+
+    Non-finite numbers are spelled as strings, and bytes as `{"b64": …}`.
+    """
+    kind, many = array.dtype.kind, array.size > _MANY
+    if many:
+        reserved().expect_reply(array.nbytes * _TEXT_BYTES_A_BYTE)
+    if array.ndim and array.size and (kind in "biu" or (kind == "f" and _all_finite(array))):
+        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+    return _Spelled(array) if many and datatype_of(array) in FLOATS else to_plain(array)
+
+
+def encode(value: object) -> bytes:
+    """Strict JSON. A float gets the fewest digits that read back to it in its own datatype."""
+    return orjson.dumps(value, _Spelled.text, orjson.OPT_SERIALIZE_NUMPY)
+
+
+class _Spelled:
+    """Many floats that orjson cannot write as they are: BF16, or some not finite."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __getitem__(self, index: int) -> Any:
+        row = self._array[index, ...]
+        return _Spelled(row).text() if row.size > _FEW else to_plain(row)
+
+    def text(self) -> orjson.Fragment:
+        array = self._array
+        array = np.require(
+            array, array.dtype if array.dtype.kind == "f" else np.float32, ["C", "A"]
+        )
+        odd = array[~np.isfinite(array)]
+        words = _NON_FINITE[(odd > 0) + 2 * (odd < 0)]
+        return orjson.Fragment(encode(array).replace(b"null", b"%b") % tuple(words))
+
+
+def _read_plain(text: bytes, datatype: str, limits: Limits) -> Array | None:
+    """The fast way, for nothing but numbers as the datatype's kind writes them."""
+    if datatype not in _PLAIN:
+        return None
+    characters, buffer_type, code = _PLAIN[datatype]
+    skeleton = text.translate(None, characters)
+    shape = (_small_rectangle if len(skeleton) < 1000 else _rectangle)(skeleton)
+    if not shape or len(shape) > limits.max_depth:
+        return None
+    count = math.prod(shape)
+    limits.check_elements(count)
+    try:
+        parsed: Any = (_local.parser if len(text) < _KEPT_BYTES else simdjson.Parser()).parse(text)
+        numbers = memoryview(parsed.as_buffer(of_type=buffer_type)).cast(code)
+        if count <= _FEW and datatype in _STRUCT_CODES:
+            packed = struct.pack(f"<{count}{_STRUCT_CODES[datatype]}", *numbers)
+            return np.ndarray(shape, DTYPES[datatype], packed)
+        return cast(np.asarray(numbers).reshape(shape), datatype)
+    except (ValueError, TypeError, RuntimeError, OverflowError, struct.error):
+        return None
+
+
+def _read_in_pieces(text: bytes, datatype: str, limits: Limits) -> Array | None:
+    """For a long text, or one with booleans or spelled numbers. A piece's objects go at once."""
+    shape = _rectangle(text.translate(None, _ELEMENT_CHARACTERS))
+    if not shape or len(shape) > limits.max_depth:
+        return None
+    count = math.prod(shape)
+    limits.check_elements(count)
+    reserved().expect(len(text) + count * DTYPES[datatype].itemsize)
+    flat, filled, start = np.empty(count, DTYPES[datatype]), 0, 0
+    while start < len(text):
+        comma = text.find(b",", start + _PIECE_BYTES)
+        end = comma if comma > 0 else len(text)
+        piece = b"[%b]" % text[start:end].translate(_UNNESTED)
+        try:
+            if (part := _read_plain(piece, datatype, limits)) is None:
+                part = to_array(read_values(piece, limits), datatype)
+        except Misfit:
+            return None
+        flat[filled : filled + part.size] = part
+        filled, start = filled + part.size, end + 1
+    return flat.reshape(shape) if filled == count else None
+
+
+def _all_finite(array: Array) -> bool:
+    if array.size <= _FEW and math.isfinite(sum(array.ravel().tolist())):
+        return True
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)
+
+
+def _exact(digits: str) -> float | Decimal:
+    """A float where that loses nothing that an integer datatype or an overflow check needs."""
+    number = float(digits)
+    return Decimal(digits) if number.is_integer() or math.isinf(number) else number
+
+
+def _rectangle(skeleton: bytes) -> tuple[int, ...] | None:
+    """The shape that these brackets and commas draw, if they draw one and nothing else."""
+    rank = len(skeleton) - len(skeleton.lstrip(b"["))
+    if rank > MAX_RANK:
+        return None
+    shape: list[int] = []
+    element = b""
+    for level in range(1, rank + 1):
+        # The first list of this level ends at the first run of `level` closing brackets.
+        size = skeleton.find(b"]" * level) + level - (rank - level)
+        length = max((size - 1) // (len(element) + 1), 1)
+        element = b"[" + (element + b",") * (length - 1) + element + b"]"
+        shape.insert(0, length)
+    return tuple(shape) if element == skeleton else None
+
+
+_small_rectangle = lru_cache(maxsize=256)(_rectangle)

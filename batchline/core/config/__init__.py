@@ -1,0 +1,1 @@
+"""Parses and checks a version's config, and the options of each runtime."""

@@ -1,0 +1,166 @@
+"""A version's config, as the admin form, the API and a YAML file give it."""
+
+import re
+from typing import Annotated, Any
+
+import msgspec
+import yaml
+from msgspec import Meta
+
+from batchline.core.errors import InvalidConfig, TooLarge
+from batchline.core.names import NAME_PATTERN
+from batchline.core.config.options import Options, parse_options
+from batchline.core.data.signature import Signature
+
+CONFIG_FORMAT = 1
+DEFAULT_TIMEOUT_MS = 30_000
+MAX_CONFIG_BYTES = 16 * 2**20
+# Each value of YAML takes some microseconds to read, and each list or object some 60 bytes.
+_MAX_YAML_VALUES = 200_000
+_MAX_JSON_CONTAINERS = 500_000
+_MAX_DEPTH = 64
+DAY_MS = 86_400_000
+
+Milliseconds = Annotated[int, Meta(ge=1, le=DAY_MS)]
+
+
+class Choice(Options, frozen=True):
+    """A translator or a batchifier with its options. A config may give the name alone."""
+
+    name: str
+    options: dict[str, Any] = {}
+
+
+RAW = Choice("raw")
+STACK = Choice("stack")
+
+
+class Batching(Options, frozen=True):
+    max_items: Annotated[int, Meta(ge=1, le=65_536)] = 64
+    max_delay_ms: Annotated[float, Meta(ge=0, le=10_000)] = 0
+    max_queued_items: Annotated[int, Meta(ge=1, le=10**9)] = 10_000
+    max_queued_bytes: Annotated[int, Meta(ge=1, le=2**40)] = 256 * 2**20
+    # None is DEFAULT_TIMEOUT_MS, unless the runtime sets another at registration.
+    timeout_ms: Milliseconds | None = None
+    run_timeout_ms: Milliseconds = 120_000
+    load_timeout_ms: Milliseconds = 600_000
+    # Whether two keys' items may share a batch. None leaves it to what registration found.
+    across_keys: bool | None = None
+
+
+class Example(Options, frozen=True):
+    """One item as a caller sends it, and optionally the outputs that it must give."""
+
+    inputs: dict[str, Any]
+    outputs: dict[str, Any] = {}
+    parameters: dict[str, Any] = {}
+    tolerance: Annotated[float, Meta(ge=0)] = 1e-4
+
+
+class VersionConfig(Options, frozen=True):
+    """What is None or empty is read from the artifact at registration."""
+
+    runtime: str | None = None
+    runtime_options: dict[str, Any] = {}
+    signature: Signature = Signature()
+    translator: Choice | None = None
+    batchifier: Choice | None = None
+    batching: Batching = Batching()
+    pool: Annotated[str, Meta(pattern=rf"\A{NAME_PATTERN}\Z")] = "default"
+    examples: Annotated[tuple[Example, ...], Meta(max_length=256)] = ()
+
+
+def parse_config(data: object) -> VersionConfig:
+    """Check a config's structure. Keys left empty count as absent."""
+    if data is None:
+        data = {}
+    if isinstance(data, dict):
+        known = VersionConfig.__struct_fields__
+        data = {key: value for key, value in data.items() if value is not None or key not in known}
+        for key in ("translator", "batchifier"):
+            if isinstance(data.get(key), str):
+                data[key] = {"name": data[key]}
+    return parse_options(data, VersionConfig)
+
+
+def read_config(text: str | bytes) -> VersionConfig:
+    """Read YAML or JSON."""
+    return parse_config(read_yaml(text, "config"))
+
+
+def read_yaml(text: str | bytes, what: str) -> Any:
+    """YAML or JSON as plain data. `what` names the text in messages."""
+    if len(text) > MAX_CONFIG_BYTES:
+        raise TooLarge(f"larger than {MAX_CONFIG_BYTES} bytes", what)
+    brackets: Any = ("[", "{") if isinstance(text, str) else b"[{"
+    if sum(map(text.count, brackets)) > _MAX_JSON_CONTAINERS:
+        raise TooLarge(f"it holds more than {_MAX_JSON_CONTAINERS:,} lists and objects", what)
+    try:
+        try:
+            # JSON indented with tabs, or with characters escaped as pairs, is not YAML 1.1.
+            return msgspec.json.decode(text)
+        except (msgspec.DecodeError, UnicodeError):
+            _check_size(text, what)
+            return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        # libyaml puts the end of a text on a line after its last.
+        mark = error.problem_mark
+        line = f", line {min(mark.line + 1, len(text.splitlines()))}" if mark else ""
+        raise InvalidConfig(f"not valid YAML or JSON: {error.problem}", what + line) from error
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InvalidConfig(f"not valid YAML or JSON: {error}", what) from error
+
+
+def _check_size(text: str | bytes, what: str) -> None:
+    """Refuse YAML that is too long or too deep, before any of it is built."""
+    depth = values = 0
+    for event in yaml.parse(text, _Loader):
+        values += isinstance(event, yaml.NodeEvent)
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise TooLarge(f"it is nested more than {_MAX_DEPTH} deep", what)
+        if values > _MAX_YAML_VALUES:
+            raise TooLarge(f"YAML may hold {_MAX_YAML_VALUES:,} values; write it as JSON", what)
+
+
+class _Loader(yaml.CSafeLoader):
+    """YAML 1.2's plain values, so that an output named `no` is text and `1e-3` is a number."""
+
+    yaml_implicit_resolvers = {
+        first: [pair for pair in pairs if pair[0].endswith((":null", ":merge"))]
+        for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        # Aliases can make a few lines expand to billions of values.
+        pending, seen = [node], 0
+        while pending:
+            seen += 1
+            if seen > _MAX_YAML_VALUES:
+                raise yaml.YAMLError(f"its aliases make more than {_MAX_YAML_VALUES:,} values")
+            inner = pending.pop()
+            if isinstance(inner, yaml.MappingNode):
+                self._refuse_repeated_keys(inner)
+                pending.extend(value for _, value in inner.value)
+            elif isinstance(inner, yaml.SequenceNode):
+                pending.extend(inner.value)
+        return super().construct_document(node)
+
+    def _refuse_repeated_keys(self, node: yaml.MappingNode) -> None:
+        keys = set()
+        for key, _ in node.value:
+            if str(key.value) in keys:
+                problem = f"the key {key.value} is repeated"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            keys.add(str(key.value))
+
+
+for _tag, _pattern, _first in (
+    ("bool", r"true|True|TRUE|false|False|FALSE", "tTfF"),
+    ("int", r"[-+]?(0|[1-9][0-9_]*)", "-+0123456789"),
+    ("float", r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?", "-+.0123456789"),
+):
+    _Loader.add_implicit_resolver(
+        f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_pattern})\Z"), list(_first)
+    )

@@ -1,0 +1,1 @@
+"""Describes, checks and batches items: tensors, signatures and blocks."""

@@ -1,0 +1,89 @@
+"""Items in the form that they travel in: blocks of equal shape, never an object per number."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeAlias
+
+import msgspec
+import numpy as np
+
+from batchline.core.errors import BatchlineError
+from batchline.core.data.parameters import Parameters, parameters_key
+from batchline.core.data.tensors import Tensors
+
+Row: TypeAlias = Tensors | BatchlineError | None
+
+
+class Block(msgspec.Struct, gc=False):
+    """Items with the same tensor names, shapes and parameters.
+
+    Every tensor has a first axis that counts the items, and `indexes` says which items they are.
+    Arrays may be read-only views of a message.
+    """
+
+    indexes: list[int]
+    tensors: Tensors
+    parameters: Parameters = {}
+
+    def __len__(self) -> int:
+        return len(self.indexes)
+
+    def slice(self, start: int, stop: int) -> "Block":
+        tensors = {name: array[start:stop] for name, array in self.tensors.items()}
+        return Block(self.indexes[start:stop], tensors, self.parameters)
+
+    def row(self, position: int) -> Tensors:
+        """One item's tensors. Scalars stay arrays."""
+        return {name: array[position, ...] for name, array in self.tensors.items()}
+
+    def layout(self) -> Hashable:
+        """Equal for blocks that can be joined."""
+        shapes = tuple([(name, array.shape[1:]) for name, array in self.tensors.items()])
+        return shapes, parameters_key(self.parameters)
+
+
+class Items(msgspec.Struct):
+    """Where each of `count` items stands: it has tensors in a block, an error, or neither yet.
+
+    Both a request's checked inputs and its results take this form.
+    """
+
+    count: int
+    blocks: list[Block] = []
+    errors: dict[int, BatchlineError] = {}
+
+    def rows(self) -> list[Row]:
+        """An entry an item, in order."""
+        rows: list[Row] = [None] * self.count
+        for block in self.blocks:
+            for position, index in enumerate(block.indexes):
+                rows[index] = block.row(position)
+        for index, error in self.errors.items():
+            rows[index] = error
+        return rows
+
+    def first_error(self) -> tuple[int, BatchlineError] | None:
+        return min(self.errors.items(), key=lambda pair: pair[0], default=None)
+
+
+def single(index: int, tensors: Tensors, parameters: Parameters | None = None) -> Block:
+    """The block of one item."""
+    columns = {name: array[np.newaxis] for name, array in tensors.items()}
+    return Block([index], columns, parameters or {})
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """One block from several of the same layout."""
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+    indexes = [index for block in blocks for index in block.indexes]
+    tensors = {name: np.concatenate([b.tensors[name] for b in blocks]) for name in first.tensors}
+    return Block(indexes, tensors, first.parameters)
+
+
+def join_alike(blocks: Iterable[Block]) -> list[Block]:
+    """The fewest blocks that hold the same items."""
+    groups: dict[Hashable, list[Block]] = {}
+    for block in blocks:
+        groups.setdefault(block.layout(), []).append(block)
+    return [join(group) for group in groups.values()]

@@ -1,0 +1,58 @@
+"""An item's parameters: their declaration and their check."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from batchline.core.config.options import Options, explain
+from batchline.core.data.tensors import Misfit
+
+Parameters = dict[str, Any]
+
+_TYPES: dict[str, Any] = {
+    "boolean": bool,
+    "integer": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
+    "number": float,
+    "string": str,
+    "strings": list[str],
+}
+
+
+class ParameterSpec(Options, frozen=True):
+    """One parameter that an item may carry. Without a default it is absent unless sent."""
+
+    name: str
+    type: Literal["boolean", "integer", "number", "string", "strings"]
+    default: Any = None
+    min: int | float | None = None
+    max: int | float | None = None
+    choices: tuple[str, ...] = ()
+    description: str = ""
+
+    def __post_init__(self) -> None:
+        if self.type not in ("integer", "number") and (self.min, self.max) != (None, None):
+            raise ValueError(f"parameter {self.name}: only numbers have a min and a max")
+        if self.default is not None:
+            # A default of 1 must equal a caller's 1.0, or their items could not share a batch.
+            force_setattr(self, "default", self.check(self.default))
+
+    def check(self, value: object) -> Any:
+        if self.type == "integer" and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        try:
+            typed = msgspec.convert(value, _TYPES[self.type])
+        except msgspec.ValidationError as error:
+            raise Misfit(explain(error)[0]) from error
+        if self.min is not None and not typed >= self.min:
+            raise Misfit(f"{typed} is below the minimum, {self.min}")
+        if self.max is not None and not typed <= self.max:
+            raise Misfit(f"{typed} is above the maximum, {self.max}")
+        if self.choices and typed not in self.choices:
+            raise Misfit(f"expected one of {', '.join(self.choices)}")
+        return typed
+
+
+def parameters_key(parameters: Parameters) -> bytes:
+    """Equal for equal parameters, whatever their order. Unlike `==`, it tells 1 from true."""
+    return msgspec.json.encode(parameters, order="sorted") if parameters else b""

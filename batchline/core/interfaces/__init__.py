@@ -1,0 +1,1 @@
+"""Defines the classes that users subclass, and imports their code."""

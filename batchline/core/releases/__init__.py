@@ -1,0 +1,1 @@
+"""Decides how canaries and shadows are routed, compared and rolled back."""

@@ -1,0 +1,1 @@
+"""Wraps what the operating system offers: durable writes and files in memory."""

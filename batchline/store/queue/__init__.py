@@ -1,0 +1,1 @@
+"""Carries items from web processes to workers, and results back, over Redis streams."""

@@ -1,0 +1,226 @@
+"""A worker's way out of the queues: claim entries, then settle them with their results."""
+
+import time
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any, get_args
+
+import msgspec
+import redis
+from msgspec.structs import replace
+
+from batchline.core.errors import InvalidOutput, Unavailable
+from batchline.core.data.items import Block
+from batchline.store import keys
+from batchline.store.queue import messages
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.pipelined import Line
+from batchline.store.queue.shared_blobs import Loan, borrow
+from batchline.store.queue.messages import Part
+from batchline.store.scripts import (
+    CLAIM,
+    RESULT_PIECE,
+    SETTLE,
+    SETTLE_STORED,
+    STORE_RESULTS,
+    Command,
+)
+from batchline.store.queue.settlements import Settlement, Work
+
+# A claim holds no more, unless its first entry does. Other versions wait while it runs.
+CLAIM_BYTES = 64 * 2**20
+# How often large results may fail to reach a Redis that answers everything else.
+_MAX_TRIES = 3
+_UNDELIVERED = InvalidOutput("the result is too large to be sent to Redis")
+_NO_ROOM = InvalidOutput("the result is too large for the memory that Redis has left")
+
+
+class Unregistered(Exception):
+    """Redis does not know this consumer: it lost its data, or the lease ran out."""
+
+
+class EntryState(msgspec.Struct, gc=False):
+    items: int
+    since: int
+    blobs: str
+    key: str = ""
+    # Where results go: a web process's address; if empty, the stored request.
+    reply: str = ""
+    # The requests, and the items by request, whose callers no longer wait.
+    abandoned: str = ""
+    skipped: dict[str, list[int]] = {}
+    # Where to find the blobs that are not in Redis.
+    loans: dict[str, Loan] = {}
+    # Set once a process has died holding the entry. Items before `position` are done, and the
+    # one there has been running alone at `deaths` deaths.
+    suspect: bool = False
+    position: int = 0
+    deaths: int = 0
+
+
+class ClaimedEntry(msgspec.Struct, gc=False):
+    id: str
+    state: EntryState
+    work: list[Work]
+
+
+class Claim(msgspec.Struct, gc=False):
+    """Entries of one queue, or none; and the versions that have work but are not loaded here."""
+
+    queue: str
+    entries: list[ClaimedEntry]
+    cold: list[str]
+    more: bool
+
+
+class Claims:
+    """For one thread. Settling twice is harmless, so a failed call can be made again."""
+
+    def __init__(
+        self, client: redis.Redis, consumer: str, pool: str, max_bytes: int = CLAIM_BYTES
+    ) -> None:
+        self._line = Line(client, [CLAIM, SETTLE, SETTLE_STORED, STORE_RESULTS, RESULT_PIECE])
+        self._failed_tries = 0
+        self.consumer = consumer
+        self._pool = pool
+        self._may_reply_ahead = True
+        self._replied: Settlement | None = None
+        self._wake = keys.wake(consumer)
+        self._me = {"consumer": consumer, "pool": pool, "max_bytes": max_bytes}
+        self._decode_state = msgspec.json.Decoder(EntryState).decode
+
+    def reply_ahead(self, settlement: Settlement) -> None:
+        """Let the waiting callers have their results while the next claim is still to settle them.
+
+        It costs Redis one more wake-up, so it is for a worker that has nothing else to do.
+        """
+        if self._may_reply_ahead and not settlement.is_large:
+            commands: list[Command] = []
+            for address, message in settlement.replies().items():
+                key = keys.replies(address)
+                commands += (b"RPUSH", key, message), (b"PEXPIRE", key, keys.REPLY_MS)
+            self._line.post(*commands)
+            self._replied = settlement
+
+    def claim(
+        self,
+        lanes: Sequence[str],
+        settling: Settlement | None,
+        wait: float = 0,
+        full: Sequence[str] = (),
+        rooms: Mapping[str, int] = {},
+        busy: bool = False,
+    ) -> Claim:
+        """Settle, wait up to `wait` seconds to be woken, and claim, in one round trip.
+
+        The versions whose uids are in `full` are passed over. `rooms` raises, by queue, the
+        number of items to take. One that is `busy` is not woken, even if it claims nothing.
+        """
+        replied, self._replied = self._replied is settling, None
+        commands = []
+        if settling:
+            if settling.is_large:
+                self._send_ahead(settling)
+            commands.append(settling.command(self.consumer, self._pool if wait else "", replied))
+        if wait:
+            commands.append((b"BLPOP", self._wake, wait))
+        args = self._me | {"lanes": lanes, "full": " ".join(full), "rooms": rooms, "busy": busy}
+        try:
+            return self._read(self._line.exchange(*commands, CLAIM.command(args))[-1])
+        except redis.exceptions.OutOfMemoryError:
+            # Only a script may write to a full Redis.
+            self._may_reply_ahead = False
+            raise
+
+    def top_up(self, queue: str, room: int) -> tuple[list[ClaimedEntry], bool]:
+        """More entries of one queue, of at most `room` items; and whether other work waits."""
+        args = self._me | {"top_up": queue, "room": room, "lanes": get_args(keys.Lane)}
+        claim = self._read(self._line.exchange(CLAIM.command(args))[0])
+        return claim.entries, claim.more
+
+    def live_waits(self) -> bool:
+        """Whether the pool has live work that nobody has claimed. Far cheaper than a claim."""
+        return bool(self._line.exchange((b"EXISTS", keys.ready(self._pool, "live")))[0])
+
+    def notice_abandoned(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
+        """Mark the work that was cancelled or given up since it was claimed."""
+        (states,) = self._line.exchange((b"HMGET", keys.entries(queue), *(e.id for e in entries)))
+        for entry, state in zip(entries, states, strict=True):
+            entry.work = _marked(entry.work, state and self._decode_state(state))
+
+    def settle(self, settlement: Settlement) -> bool:
+        """False if the entry whose progress it records is no longer this consumer's."""
+        if settlement.is_large:
+            self._send_ahead(settlement)
+        return bool(self._line.exchange(settlement.command(self.consumer))[0])
+
+    def close(self) -> None:
+        self._line.close()
+
+    def _send_ahead(self, settlement: Settlement) -> None:
+        """Deliver large results or, if Redis is up and cannot take them, errors in their place."""
+        started = time.monotonic()
+        try:
+            settlement.send_ahead(self._line.exchange)
+        except redis.exceptions.OutOfMemoryError:
+            # A job would send its items again, for ever if their results can never fit.
+            waits = settlement.queue.endswith(":live")
+            settlement.give_up(Unavailable("Redis is out of memory") if waits else _NO_ROOM)
+        except REDIS_ERRORS:
+            # A try does not count while Redis takes no write at all.
+            self._line.exchange((b"DEL", keys.blob("none")))
+            self._failed_tries += 1
+            if self._failed_tries < _MAX_TRIES:
+                raise
+            settlement.give_up(_UNDELIVERED)
+        self._failed_tries = 0
+        settlement.seconds += time.monotonic() - started
+
+    def _read(self, reply: Any) -> Claim:
+        if reply is None:
+            raise Unregistered
+        redis_ms, queue, found, cold, more = reply
+        # Deadlines are kept on Redis's clock, so the machines' own clocks may disagree.
+        offset = time.monotonic() - redis_ms / 1000
+        entries = []
+        for entry_id, state_json, body, awaited in found:
+            state = self._decode_state(state_json)
+            blobs = (self._blobs(state) if state.blobs else {}) if awaited else None
+            since = state.since / 1000 + offset
+            work = [_work(part, state, since, blobs) for part in messages.decode_entry(body).parts]
+            if state.abandoned or state.skipped:
+                work = _marked(work, state)
+            entries.append(ClaimedEntry(entry_id.decode(), state, work))
+        return Claim(queue.decode(), entries, [uid.decode() for uid in cold], bool(more))
+
+    def _blobs(self, state: EntryState) -> dict[str, bytes] | None:
+        """None if any has gone, as they do with an entry that is cancelled or overdue."""
+        names = state.blobs.split()
+        if state.loans:
+            values: list[Any] = [borrow(name, state.loans[name]) for name in names]
+        else:
+            (values,) = self._line.exchange((b"MGET", *names))
+        return None if None in values else dict(zip(names, values, strict=True))
+
+
+def _work(part: Part, state: EntryState, since: float, blobs: Mapping[str, bytes] | None) -> Work:
+    tensors = {} if blobs is None else messages.unpack(part.tensors, blobs)
+    parameters = msgspec.json.decode(part.parameters) if part.parameters else {}
+    block = Block(part.indexes, tensors, parameters)
+    deadline = since + part.timeout_ms / 1000
+    gone = blobs is None
+    return Work(part.request, state.reply, block, part.outputs, since, deadline, gone, state.key)
+
+
+def _marked(claimed: Sequence[Work], state: EntryState | None) -> list[Work]:
+    """The same items in the same order, with those that nobody waits for as abandoned work."""
+    marked = []
+    for work in claimed:
+        work.abandoned |= not state or work.request in state.abandoned
+        skipped = set(state.skipped.get(work.request, ())) if state else set()
+        start = 0
+        for left, run in groupby(work.block.indexes, skipped.__contains__):
+            block = work.block.slice(start, start + len(list(run)))
+            marked.append(replace(work, block=block, abandoned=work.abandoned or left))
+            start += len(block)
+    return marked

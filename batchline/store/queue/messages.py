@@ -1,0 +1,133 @@
+"""What entries and results look like in Redis: MessagePack, with tensors as raw bytes."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import numpy as np
+
+from batchline.core.errors import BatchlineError, InvalidOutput, error_from_code
+from batchline.core.data.tensors import DTYPES, NUMERIC_DATATYPES, TEXTS, Array, Tensors, datatype_of, object_array
+from batchline.store import keys
+
+FORMAT = 1
+# From this size a tensor gets a key of its own, so that no script has to copy it.
+BLOB_BYTES = 2**16
+# Results larger than this travel in pieces, so that they hold up nothing else.
+PIECE_BYTES = 4 * 2**20
+# Of all the results of one request. `lua/shared.lua` has the same.
+MAX_RESULT_BYTES = 500 * 2**20
+TOO_LARGE = InvalidOutput(
+    f"the request's results are larger than {MAX_RESULT_BYTES} bytes; "
+    "send fewer items at a time, or ask for fewer outputs"
+)
+# What a LargeReply starts with, among a web process's replies.
+LARGE_MARK = b"#"
+
+Blobs = dict[str, memoryview]
+
+
+class Tensor(msgspec.Struct, array_like=True, gc=False):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    data: memoryview
+    blob: str = ""
+
+
+class Part(msgspec.Struct, array_like=True, gc=False):
+    """Some items of one request. `timeout_ms` counts from when Redis stored the entry."""
+
+    request: str
+    indexes: list[int]
+    tensors: list[Tensor]
+    parameters: bytes
+    outputs: tuple[str, ...]
+    timeout_ms: int
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    format: int
+    parts: list[Part]
+
+
+class Outcome(msgspec.Struct, array_like=True, gc=False):
+    """The results of some items of one request: tensors, or one error for them all."""
+
+    request: str
+    indexes: list[int]
+    tensors: list[Tensor]
+    error: tuple[str, str, str | None] | None = None
+
+    def failure(self) -> BatchlineError | None:
+        return None if self.error is None else error_from_code(*self.error)
+
+
+class Outcomes(msgspec.Struct, array_like=True, gc=False):
+    format: int
+    outcomes: list[Outcome]
+    quick_items: int = 0
+
+
+class LargeReply(msgspec.Struct, array_like=True, gc=False):
+    """Says that the Outcomes of some items of a waiting request are in a blob."""
+
+    format: int
+    request: str
+    blob: str
+    size: int
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
+decode_outcomes = msgspec.msgpack.Decoder(Outcomes).decode
+
+
+def failed(request: str, indexes: list[int], error: BatchlineError) -> Outcome:
+    return Outcome(request, indexes, [], (error.code, error.message, error.path))
+
+
+def encode_outcomes(outcomes: list[Outcome], quick_items: int = 0) -> bytes:
+    return encode(Outcomes(FORMAT, outcomes, quick_items))
+
+
+def encode_large(reply: LargeReply) -> bytes:
+    return LARGE_MARK + encode(reply)
+
+
+def decode_large(message: bytes) -> LargeReply:
+    return msgspec.msgpack.decode(message[len(LARGE_MARK) :], type=LargeReply)
+
+
+def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[Tensor]:
+    """With `blobs`, large tensors are added to it, uncopied, and only named here."""
+    packed = []
+    for name, array in tensors.items():
+        datatype = NUMERIC_DATATYPES.get(array.dtype)
+        if datatype and array.nbytes < BLOB_BYTES:
+            packed.append(Tensor(name, datatype, array.shape, memoryview(array.tobytes())))
+            continue
+        datatype = datatype or datatype_of(array)
+        tensor = Tensor(name, datatype, array.shape, _bytes_of(array, datatype))
+        if blobs is not None and len(tensor.data) >= BLOB_BYTES:
+            tensor.blob = keys.blob(os.urandom(12).hex())
+            blobs[tensor.blob], tensor.data = tensor.data, memoryview(b"")
+        packed.append(tensor)
+    return packed
+
+
+def unpack(packed: Sequence[Tensor], blobs: Mapping[str, bytes] = {}) -> Tensors:
+    tensors = {}
+    for tensor in packed:
+        data = blobs[tensor.blob] if tensor.blob else tensor.data
+        if tensor.datatype in TEXTS:
+            tensors[tensor.name] = object_array(msgspec.msgpack.decode(data), tensor.shape)
+        else:
+            tensors[tensor.name] = np.ndarray(tensor.shape, DTYPES[tensor.datatype], data)
+    return tensors
+
+
+def _bytes_of(array: Array, datatype: str) -> memoryview:
+    if datatype in TEXTS:
+        return memoryview(encode(array.ravel().tolist()))
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -1,0 +1,89 @@
+"""Stored requests of pipelines, which wait in queues as any others do.
+
+Their consumers are the web processes' drivers and not workers, so the same leases, hand-back,
+first-wins results, cancelling and expiry apply. A driver is a consumer only while it has work.
+"""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import redis
+import redis.asyncio
+
+from batchline.store import keys
+from batchline.store.queue.consumer import Claim, ClaimedEntry, Claims
+from batchline.store.results.stored_requests import Header
+from batchline.store.scripts import CONSUMER
+from batchline.store.queue.settlements import Settlement
+from batchline.store.membership import LEASE_MS, Membership
+
+# No worker's pool can have this name.
+DRIVERS_POOL = "(pipelines)"
+_LANE: keys.Lane = "background"
+
+
+class Pending(NamedTuple):
+    """What a driver needs of a stored request, beside its entry."""
+
+    header: Header
+    owner: str
+    # The entry's items that have a result from an earlier driver.
+    done: set[int]
+
+
+async def requests_wait(client: redis.asyncio.Redis) -> bool:
+    return bool(await client.exists(f"{keys.PREFIX}pool:{DRIVERS_POOL}:ready:{_LANE}"))
+
+
+class Desk:
+    """One driver's membership and claims. Its calls block, and are for one thread at a time."""
+
+    def __init__(self, client: redis.Redis) -> None:
+        self._client = client
+        self._consumer = f"driver-{secrets.token_hex(6)}"
+        self._membership = Membership(client, self._consumer)
+        self._claims = Claims(client, self._consumer, DRIVERS_POOL)
+
+    def open(self) -> None:
+        self._membership.register(DRIVERS_POOL, {})
+
+    def close(self) -> None:
+        """Hand back what is unfinished."""
+        self._claims.close()
+        self._membership.leave(died=False)
+
+    def settle(self, settlements: Sequence[Settlement]) -> None:
+        for settlement in settlements:
+            self._claims.settle(settlement)
+
+    def claim(self, rooms: Mapping[str, int]) -> Claim:
+        """Renew the lease and claim. `rooms` changes how many items to take, by version's uid."""
+        args = {"action": "update", "consumer": self._consumer, "lease": LEASE_MS}
+        CONSUMER.run(self._client, args | ({"loaded": rooms} if rooms else {}))
+        return self._claims.claim([_LANE], None)
+
+    def read(self, entries: Sequence[ClaimedEntry]) -> list[Pending | None]:
+        """None where the request has expired. A stored request shares no entry with another."""
+        held = [[index for work in entry.work for index in work.block.indexes] for entry in entries]
+        commands = self._client.pipeline(transaction=False)
+        for entry, indexes in zip(entries, held, strict=True):
+            fields = ["header", "owner", *map(str, indexes)]
+            commands.hmget(keys.request(entry.work[0].request), fields)
+        return [_pending(*pair) for pair in zip(held, commands.execute(), strict=True)]
+
+    def dropped(self, entries: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Of these queues and entry ids, those whose request was cancelled or is overdue."""
+        commands = self._client.pipeline(transaction=False)
+        for queue, entry_id in entries:
+            commands.hexists(f"{keys.PREFIX}queue:{queue}:entries", entry_id)
+        return [entry for entry, kept in zip(entries, commands.execute(), strict=True) if not kept]
+
+
+def _pending(indexes: Sequence[int], fields: Any) -> Pending | None:
+    header, owner, *results = fields
+    if header is None:
+        return None
+    done = {index for index, result in zip(indexes, results, strict=True) if result}
+    return Pending(msgspec.msgpack.decode(header, type=Header), owner.decode(), done)

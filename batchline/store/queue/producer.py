@@ -1,0 +1,182 @@
+"""A web process's way into the queues: all that one turn of its loop accepts, in one call."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Coroutine, Hashable, Sequence
+from typing import Any
+
+import redis.asyncio
+
+from batchline.core.errors import BatchlineError, Overloaded, RateLimited, Unavailable
+from batchline.store.connection import REDIS_ERRORS, unavailable
+from batchline.store.pipelined import AsyncLine
+from batchline.store.results.stored_requests import REUSED_KEY
+from batchline.store.scripts import ABANDON, ENQUEUE, Command
+from batchline.store.queue.submissions import Group, Submission
+
+logger = logging.getLogger(__name__)
+
+_BLOB_GRACE_MS = 60_000
+_LARGE_BYTES = 2**18
+_FLUSH_BYTES = 16 * 2**20
+_REASONS = {
+    "memory": "Redis is near its memory limit",
+    "full": "the queue of {version} is full",
+    "share": "this key has its full share of the queue of {version}",
+    "late": "the queue of {version} is about {wait} ms long, too long for this request's deadline",
+}
+
+
+class StaleEpoch(Exception):
+    """The registry changed after the submission's version and key were looked up."""
+
+    def __init__(self, epoch: str) -> None:
+        self.epoch = epoch
+
+
+class Producer:
+    """Queues submissions. Large ones have a connection of their own, so no small one waits."""
+
+    def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
+        self._senders = _Sender(client, reply_address), _Sender(client, reply_address)
+
+    def send(self, submission: Submission) -> None:
+        self._senders[submission.size > _LARGE_BYTES].send(submission)
+
+    def abandon(self, submission: Submission, only: Sequence[int] = ()) -> None:
+        """Keep from the model whatever has not started of this request, or `only` these items."""
+        self._senders[submission.size > _LARGE_BYTES].abandon(submission, only)
+
+    def note_memory(self, short: bool) -> None:
+        """Take note of whether Redis is near its memory limit."""
+        for sender in self._senders:
+            sender.short_of_memory = short
+
+    def reconnect(self) -> None:
+        """Redis has been away, so the held connections are dead."""
+        for sender in self._senders:
+            sender.reconnect = True
+
+    def jobs(self) -> list[Coroutine[Any, Any, None]]:
+        """What must run in the background for anything to be sent."""
+        return [sender.run() for sender in self._senders]
+
+
+class _Sender:
+    """One connection, and the submissions that wait for it."""
+
+    def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
+        self.short_of_memory = self.reconnect = False
+        self._line = AsyncLine(client, [ENQUEUE, ABANDON])
+        self._reply_address = reply_address
+        self._pending: list[Submission] = []
+        self._abandoned: list[tuple[str, list[str], str, Sequence[int]]] = []
+        self._work = asyncio.Event()
+
+    def send(self, submission: Submission) -> None:
+        if not self._pending:
+            self._work.set()
+        self._pending.append(submission)
+
+    def abandon(self, submission: Submission, only: Sequence[int]) -> None:
+        # Its entries' ids may be on their way, and join the list before it is read.
+        self._abandoned.append((submission.queue, submission.entry_ids, submission.id, only))
+        self._work.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._work.wait()
+                self._work.clear()
+                pending = self._take()
+                try:
+                    await self._flush(pending)
+                except Exception as error:
+                    known = isinstance(error, REDIS_ERRORS)
+                    if not known:
+                        logger.exception("could not enqueue")
+                    for submission in pending:
+                        if not submission.entry_ids:
+                            submission.finish(unavailable(error) if known else error)
+        finally:
+            await self._line.close()
+
+    def _take(self) -> list[Submission]:
+        """The next submissions: all that wait, or as many as Redis takes well within a timeout."""
+        taken, self._pending, size = self._pending, [], 0
+        for count, submission in enumerate(taken):
+            size += submission.size
+            if count and size > _FLUSH_BYTES:
+                taken, self._pending = taken[:count], taken[count:]
+                self._work.set()
+                break
+        return taken
+
+    async def _flush(self, pending: Sequence[Submission]) -> None:
+        if self.reconnect:
+            self.reconnect = False
+            await self._line.close()
+        if self._abandoned:
+            abandoned, self._abandoned = self._abandoned, []
+            entries = [(queue, id, *rest) for queue, ids, *rest in abandoned for id in ids]
+            if entries:
+                await self._line.exchange(ABANDON.command(entries))
+        alike: dict[Hashable, list[Submission]] = {}
+        for s in pending:
+            if not s.done.done():
+                shared = s.record is None and not s.blobs
+                kind = (id(s.version), s.lane, s.key, s.epoch, s.rate, s.drains) if shared else s.id
+                alike.setdefault(kind, []).append(s)
+        refused = await self._offer([Group(submissions) for submissions in alike.values()])
+        # A group that was refused as a whole may still have members that fit.
+        if refused:
+            await self._offer([Group([submission]) for submission in refused])
+
+    async def _offer(self, groups: Sequence[Group]) -> list[Submission]:
+        """Settle each group's fate, but return the members of refused groups of several."""
+        if not groups:
+            return []
+        commands: list[Command] = [
+            (b"SET", key, data, b"PX", submission.timeout_ms + _BLOB_GRACE_MS)
+            for group in groups
+            for submission in group.submissions[:1]
+            for key, data in submission.blobs.items()
+            if not submission.loans and (submission.drains or not self.short_of_memory)
+        ]
+        values: list[bytes] = []
+        args = {
+            "groups": [group.arguments(values, self._reply_address) for group in groups],
+            "short_of_memory": self.short_of_memory,
+        }
+        *_, verdicts = await self._line.exchange(*commands, ENQUEUE.command(args, values))
+        undecided: list[Submission] = []
+        for group, (verdict, detail) in zip(groups, verdicts, strict=True):
+            if verdict == b"queued":
+                group.queued(detail.decode().split())
+                if group.submissions[0].record:
+                    group.submissions[0].finish()
+            elif len(group.submissions) > 1 and verdict not in (b"stale", b"memory"):
+                undecided += group.submissions
+            else:
+                for submission in group.submissions:
+                    submission.finish(_refusal(submission, verdict.decode(), detail.decode()))
+        return undecided
+
+
+def _refusal(
+    submission: Submission, verdict: str, detail: str
+) -> BatchlineError | StaleEpoch | None:
+    """None for a retry of an earlier request, whose id the submission takes."""
+    if verdict == "stale":
+        return StaleEpoch(detail)
+    if verdict == "repeated" and submission.record:
+        submission.id, digest = detail.split()
+        same = digest == submission.record.digest
+        return None if same else REUSED_KEY.bare()
+    if verdict == "rate":
+        return RateLimited(f"this key may make {submission.rate} requests a second")
+    wait_ms = int(float(detail or 0))
+    message = _REASONS[verdict].format(version=submission.version, wait=wait_ms)
+    kind = Unavailable if verdict == "memory" else Overloaded
+    return kind(message, retry_after=min(max(math.ceil(wait_ms / 2000), 1), 30))

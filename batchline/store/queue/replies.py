@@ -1,0 +1,125 @@
+"""A web process's one reader of replies."""
+
+import asyncio
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import redis.asyncio
+
+from batchline.core.errors import Unavailable
+from batchline.store import keys
+from batchline.store.queue import messages
+from batchline.store.connection import REDIS_ERRORS, unavailable
+from batchline.store.pipelined import AsyncLine
+from batchline.store.queue.messages import MAX_RESULT_BYTES, PIECE_BYTES, TOO_LARGE, LargeReply, Outcome
+from batchline.store.scripts import PRESENCE
+from batchline.store.queue.submissions import Submission, quick_items
+
+# Workers skip the items of a web process that has not been heard from for this long.
+_PRESENCE_MS = 10_000
+# Results in a shorter message are not worth counting.
+_SMALL_BYTES = 2**13
+
+
+class Listener:
+    def __init__(self, client: redis.asyncio.Redis) -> None:
+        self.address = secrets.token_hex(8)
+        self.waiting: dict[str, Submission] = {}
+        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._client = client
+        self._line = AsyncLine(client)
+        self._large: asyncio.Queue[LargeReply] = asyncio.Queue()
+
+    async def announce(self) -> bool:
+        """Tell workers that this process is alive. False if Redis did not know it."""
+        args = {"address": self.address, "lease": _PRESENCE_MS}
+        return bool(await PRESENCE.run_async(self._client, args))
+
+    async def read(self) -> None:
+        """Hand out replies until Redis fails."""
+        command = (b"BLMPOP", b"2", b"1", keys.replies(self.address), b"LEFT", b"COUNT", b"256")
+        while True:
+            (popped,) = await self._line.exchange(command)
+            for message in popped[1] if popped else ():
+                if message.startswith(b"!"):
+                    for event in self._watchers.get(message[1:].decode(), ()):
+                        event.set()
+                    continue
+                if message.startswith(messages.LARGE_MARK):
+                    self._large.put_nowait(messages.decode_large(message))
+                    continue
+                heard = messages.decode_outcomes(message)
+                small = len(message) < _SMALL_BYTES
+                for outcome in heard.outcomes:
+                    if submission := self.waiting.get(outcome.request):
+                        quick_items[submission.version.uid, submission.lane] = heard.quick_items
+                        if small or submission.make_room(_size(outcome)):
+                            submission.receive(outcome)
+            # The callers are answered in the next turn, whose writes go out as it ends. Only then
+            # is Redis asked for more.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+
+    async def read_large(self) -> None:
+        """Fetch large replies one at a time, on a connection that no other reply waits for."""
+        line = AsyncLine(self._client)
+        try:
+            while True:
+                reply = await self._large.get()
+                try:
+                    await self._fetch(line, reply)
+                    await line.exchange((b"UNLINK", reply.blob))
+                except REDIS_ERRORS as error:
+                    if submission := self.waiting.get(reply.request):
+                        submission.finish(unavailable(error))
+        finally:
+            await line.close()
+
+    async def _fetch(self, line: AsyncLine, reply: LargeReply) -> None:
+        if not (submission := self.waiting.get(reply.request)):
+            return
+        submission.result_bytes += reply.size
+        if submission.result_bytes > MAX_RESULT_BYTES:
+            submission.close(list(submission.open), TOO_LARGE)
+        if not submission.make_room(reply.size):
+            return
+        message = bytearray()
+        while len(message) < reply.size:
+            if submission.done.done():
+                return
+            last = len(message) + PIECE_BYTES - 1
+            (piece,) = await line.exchange((b"GETRANGE", reply.blob, len(message), last))
+            if not piece:
+                submission.finish(Unavailable("Redis lost the results before they were read"))
+            message += piece
+        for outcome in messages.decode_outcomes(message).outcomes:
+            submission.receive(outcome)
+
+    @contextmanager
+    def watching(self, request_id: str) -> Iterator[asyncio.Event]:
+        """An event that is set when a stored request that this process watches ends."""
+        event = asyncio.Event()
+        events = self._watchers.setdefault(request_id, set())
+        events.add(event)
+        try:
+            yield event
+        finally:
+            events.remove(event)
+            if not events:
+                del self._watchers[request_id]
+
+    def fail_all(self, reason: str) -> None:
+        """Replies may have been lost, so no caller can be left waiting for one."""
+        for submission in self.waiting.values():
+            submission.finish(Unavailable(reason))
+        self.wake_watchers()
+
+    def wake_watchers(self) -> None:
+        for events in self._watchers.values():
+            for event in events:
+                event.set()
+
+
+def _size(outcome: Outcome) -> int:
+    return sum([len(tensor.data) for tensor in outcome.tensors])

@@ -1,0 +1,169 @@
+"""A worker's results on their way to Redis: in one command or, if large, in several."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+
+import msgspec
+
+from batchline.core.errors import BatchlineError, Cancelled, InvalidOutput
+from batchline.core.data.items import Block
+from batchline.core.data.tensors import Tensors
+from batchline.store import keys
+from batchline.store.queue import messages
+from batchline.store.queue.messages import MAX_RESULT_BYTES, PIECE_BYTES, TOO_LARGE, LargeReply, Outcome
+from batchline.store.results.stored_requests import OVERDUE
+from batchline.store.scripts import RESULT_PIECE, SETTLE, SETTLE_STORED, STORE_RESULTS, Command
+
+_ABANDONED = Cancelled("the caller no longer waits")
+# A stored item's result passes through Redis in one piece.
+_MAX_ITEM_BYTES = 256 * 2**20
+_ITEM_TOO_LARGE = InvalidOutput(f"the result is larger than {_MAX_ITEM_BYTES} bytes")
+
+
+class Work(msgspec.Struct, gc=False):
+    """Some items of one request, as claimed. Times are on this process's monotonic clock."""
+
+    request: str
+    reply: str
+    block: Block
+    outputs: tuple[str, ...]
+    since: float
+    deadline: float
+    abandoned: bool
+    # Whose items they are: an API key's id, or a job's.
+    key: str
+
+    def reason_to_skip(self, now: float) -> BatchlineError | None:
+        return OVERDUE if now >= self.deadline else _ABANDONED if self.abandoned else None
+
+
+class Settlement:
+    """Results to deliver, the entries that they finish, and those to put back unrun."""
+
+    def __init__(self, queue: str, finished: Sequence[str] = ()) -> None:
+        self.queue = queue
+        self.finished = finished
+        self.returned: list[str] = []
+        self.seconds = 0.0
+        self.ran = 0
+        # How many of this version's items the worker would run in one short turn.
+        self.quick_items = 0
+        self.progress: dict[str, object] | None = None
+        self._bytes = 0
+        self._replies: dict[str, list[Outcome]] = {}
+        # A request, some of its items and their outcome's code; and a value for each item.
+        self._stored: list[tuple[tuple[str, list[int], str], list[bytes]]] = []
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the results must go ahead of `command`, through `send_ahead`."""
+        return self._bytes > PIECE_BYTES
+
+    def succeed(self, work: Work, indexes: list[int], tensors: Tensors) -> None:
+        if work.outputs:
+            tensors = {name: tensors[name] for name in work.outputs if name in tensors}
+        if work.reply:
+            packed = messages.pack(tensors)
+            for tensor in packed:
+                self._bytes += len(tensor.data)
+            self._replies.setdefault(work.reply, []).append(Outcome(work.request, indexes, packed))
+            return
+        values = []
+        for at, index in enumerate(indexes):
+            row = messages.pack({name: array[at : at + 1] for name, array in tensors.items()})
+            values.append(messages.encode_outcomes([Outcome("", [index], row)]))
+        if max(map(len, values), default=0) > _MAX_ITEM_BYTES:
+            self.fail(work, indexes, _ITEM_TOO_LARGE)
+        else:
+            self._bytes += sum(map(len, values))
+            self._stored.append(((work.request, indexes, "ok"), values))
+
+    def fail(self, work: Work, indexes: list[int], error: BatchlineError) -> None:
+        if work.reply:
+            outcome = messages.failed(work.request, indexes, error)
+            self._replies.setdefault(work.reply, []).append(outcome)
+        else:
+            self._stored.append(_stored_failure(work.request, indexes, error))
+
+    def record_progress(self, entry_id: str, position: int, running: bool) -> None:
+        self.progress = {"id": entry_id, "position": position, "running": running}
+
+    def replies(self) -> dict[str, bytes]:
+        """The message for each web process whose callers wait."""
+        return {
+            address: messages.encode_outcomes(outcomes, self.quick_items)
+            for address, outcomes in self._replies.items()
+        }
+
+    def command(self, consumer: str, resting_in: str = "", replied: bool = False) -> Command:
+        replies = {} if replied else self.replies()
+        args = {
+            "consumer": consumer,
+            "queue": self.queue,
+            "finished": self.finished,
+            "seconds": self.seconds,
+            "ran": self.ran,
+            "progress": self.progress or False,
+            "resting_in": resting_in or False,
+            "replies": list(replies),
+        }
+        if self.returned:
+            args["returned"] = self.returned
+        if self._stored:
+            args["stored"] = [heading for heading, _ in self._stored]
+            values = [value for _, values in self._stored for value in values]
+            return SETTLE_STORED.command(args, [*values, *replies.values()])
+        return SETTLE.command(args, [*replies.values()])
+
+    def send_ahead(self, send: Callable[[Command], object]) -> None:
+        """Deliver the results in commands of a few megabytes, so that Redis never stalls on one.
+
+        What has been sent is forgotten, so after an error a second call sends only the rest.
+        """
+        while self._stored:
+            (request, indexes, code), values = self._stored[-1]
+            count = max(PIECE_BYTES // max(map(len, values), default=1), 1)
+            stored = [(request, indexes[:count], code)]
+            send(STORE_RESULTS.command({"stored": stored}, values[:count]))
+            self._stored.pop()
+            if values[count:]:
+                self._stored.append(((request, indexes[count:], code), values[count:]))
+        for address, outcomes in list(self._replies.items()):
+            outcomes.sort(key=lambda outcome: outcome.request)
+            for run in [list(run) for _, run in groupby(outcomes, lambda each: each.request)]:
+                _send_reply(address, run, send)
+                del outcomes[: len(run)]
+            del self._replies[address]
+        self._bytes = 0
+
+    def give_up(self, error: BatchlineError) -> None:
+        """Put `error` in the place of each result that has not been sent."""
+        self._stored = [_stored_failure(*heading[:2], error) for heading, _ in self._stored]
+        for outcomes in self._replies.values():
+            outcomes[:] = [messages.failed(each.request, each.indexes, error) for each in outcomes]
+        self._bytes = 0
+
+
+def _stored_failure(
+    request: str, indexes: list[int], error: BatchlineError
+) -> tuple[tuple[str, list[int], str], list[bytes]]:
+    values = [messages.encode_outcomes([messages.failed("", [index], error)]) for index in indexes]
+    return (request, indexes, error.code), values
+
+
+def _send_reply(address: str, outcomes: list[Outcome], send: Callable[[Command], object]) -> None:
+    """Write one request's results to a blob, and with its last piece tell the web process."""
+    request, indexes = outcomes[0].request, [i for each in outcomes for i in each.indexes]
+    if _size(outcomes) > MAX_RESULT_BYTES:
+        outcomes = [messages.failed(request, indexes, TOO_LARGE)]
+    message, blob = messages.encode_outcomes(outcomes), keys.blob(os.urandom(12).hex())
+    reply = messages.encode_large(LargeReply(messages.FORMAT, request, blob, len(message)))
+    for start in range(0, len(message), PIECE_BYTES):
+        end = start + PIECE_BYTES
+        args = {"blob": blob, "address": end >= len(message) and address}
+        send(RESULT_PIECE.command(args, [message[start:end], reply]))
+
+
+def _size(outcomes: Iterable[Outcome]) -> int:
+    return sum(len(tensor.data) for outcome in outcomes for tensor in outcome.tensors)

@@ -1,0 +1,1 @@
+"""Keeps the results that callers read later: stored requests and streamed tokens."""

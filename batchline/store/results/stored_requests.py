@@ -1,0 +1,127 @@
+"""Reading and cancelling stored requests."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+
+import msgspec
+import redis.asyncio
+
+from batchline.core.errors import BatchlineError, Cancelled, Conflict, DeadlineExceeded, NotFound
+from batchline.core.data.items import Block, Items
+from batchline.core.system.reservations import reserved
+from batchline.store import keys
+from batchline.store.queue import messages
+from batchline.store.queue.replies import Listener
+from batchline.store.scripts import REQUEST
+
+# A watcher's registration lasts 10 s in Redis.
+_REWATCH_SECONDS = 5
+
+OVERDUE = DeadlineExceeded(
+    "no result by the request's deadline; "
+    "raise timeout_ms, or see in `batchline status` that a worker runs"
+)
+REUSED_KEY = Conflict("this Idempotency-Key was used with another request")
+CLOSED: dict[bytes, BatchlineError] = {
+    b"!cancelled": Cancelled("the request was cancelled"),
+    b"!deadline_exceeded": OVERDUE,
+    b"!too_large": messages.TOO_LARGE,
+}
+
+
+class Header(msgspec.Struct):
+    """What a poller needs beside the results."""
+
+    model: str
+    version: int
+    item_ids: list[str]
+    format: int = messages.FORMAT
+    # A pipeline's: the version that each step was fixed to.
+    steps: dict[str, str] = {}
+
+
+class StoredRequests:
+    def __init__(self, client: redis.asyncio.Redis, listener: Listener) -> None:
+        self._client = client
+        self._listener = listener
+        self._stopping = False
+
+    async def wait(
+        self,
+        request_id: str,
+        owner: str,
+        seconds: float = 0,
+        gone: Callable[[], Awaitable[object]] | None = None,
+    ) -> bool:
+        """Whether the request has ended within `seconds`. Closes it if it is overdue.
+
+        The wait is cut short when `gone` returns, and by `stop_waiting`.
+        """
+        until = time.monotonic() + seconds
+        with self._listener.watching(request_id) as ended, ExitStack() as cleanup:
+            hung_up = asyncio.ensure_future(gone() if gone and seconds else asyncio.Future())
+            hung_up.add_done_callback(lambda _: ended.set())
+            cleanup.callback(hung_up.cancel)
+            while True:
+                patience = 0 if self._stopping or hung_up.done() else until - time.monotonic()
+                watcher = patience > 0 and self._listener.address
+                open_items, left_ms = await self._look(request_id, owner, watcher=watcher)
+                if not open_items or not watcher:
+                    return not open_items
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(patience, left_ms / 1000, _REWATCH_SECONDS)):
+                        await ended.wait()
+                ended.clear()
+
+    def stop_waiting(self) -> None:
+        """Have every poll answer now. A stopping process owes a poller nothing more."""
+        self._stopping = True
+        self._listener.wake_watchers()
+
+    async def find(self, idempotency: str) -> list[str]:
+        """The id and the digest of the request that was made with this key; empty if none was."""
+        found: bytes | None = await self._client.get(keys.idempotency(idempotency))  # type: ignore[assignment]
+        return (found or b"").decode().split()
+
+    async def cancel(self, request_id: str, owner: str) -> None:
+        await self._look(request_id, owner, cancel=True)
+
+    async def read(self, request_id: str) -> tuple[Header, Items]:
+        """The results so far. `wait` or `cancel` first checks the owner, and reserves memory."""
+        fields: dict[bytes, bytes] = await self._client.hgetall(keys.request(request_id))  # type: ignore[assignment]
+        if not fields:
+            raise _unknown()
+        return decode_request(fields)
+
+    async def _look(self, request_id: str, owner: str, **options: object) -> tuple[int, int]:
+        if not request_id.isalnum():
+            raise _unknown()
+        found = await REQUEST.run_async(self._client, {"id": request_id, "owner": owner, **options})
+        if found is None:
+            raise _unknown()
+        open_items, left_ms, size = found
+        reserved().expect(size)
+        return open_items, left_ms
+
+
+def decode_request(fields: dict[bytes, bytes]) -> tuple[Header, Items]:
+    header = msgspec.msgpack.decode(fields[b"header"], type=Header)
+    results = Items(len(header.item_ids))
+    for field, value in fields.items():
+        if not field.isdigit():
+            continue
+        if value in CLOSED:
+            results.errors[int(field)] = CLOSED[value]
+            continue
+        (outcome,) = messages.decode_outcomes(value).outcomes
+        if error := outcome.failure():
+            results.errors[int(field)] = error
+        else:
+            results.blocks.append(Block(outcome.indexes, messages.unpack(outcome.tensors)))
+    return header, results
+
+
+def _unknown() -> NotFound:
+    return NotFound("this key has no such request; its results may have expired")

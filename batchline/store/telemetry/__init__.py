@@ -1,0 +1,1 @@
+"""Sums the counts, failures and traces of all processes in Redis."""

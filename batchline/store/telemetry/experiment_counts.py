@@ -1,0 +1,117 @@
+"""What all web processes have seen of a canary, and of a shadow beside its champion."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+import redis
+
+from batchline.core.releases.policies import Tally
+from batchline.core.releases.comparison import MAX_CASES, Case, Evidence, as_sent
+from batchline.core.config.version_config import DAY_MS
+from batchline.store.keys import PREFIX, wake
+from batchline.store.scripts import Script
+
+WINDOW_MS = 60_000
+# From the last addition. It is no less than the longest that inputs may be kept.
+_KEEP_MS = 7 * DAY_MS
+
+_CANARY = Script("canary")
+_COMPARISON = Script("comparison")
+
+
+class Pair(NamedTuple):
+    """The uids of two versions."""
+
+    champion: str
+    challenger: str
+
+    @property
+    def key(self) -> str:
+        return f"{PREFIX}comparison:{self.champion}:{self.challenger}"
+
+
+class Recorded(NamedTuple):
+    """`figures` are the sums and peaks of all the evidence, and `since` in Unix milliseconds."""
+
+    figures: dict[str, float]
+    # By kind, highest rank first, each with its item if that is kept.
+    cases: dict[str, list[tuple[Case, dict[str, Any] | None]]]
+
+
+def add_tally(client: redis.Redis, uid: str, tally: Tally, min_requests: int) -> Tally:
+    """Returns the tally that the canary is judged on: its last one or two windows."""
+    args = {
+        "uid": uid,
+        "names": Tally.__struct_fields__,
+        "amounts": msgspec.structs.astuple(tally),
+        "window_ms": WINDOW_MS,
+        "min_requests": min_requests,
+        "keep_ms": _KEEP_MS,
+    }
+    return Tally(*_CANARY.run(client, args))
+
+
+def read_tally(client: redis.Redis, uid: str) -> Tally:
+    fields: Any = client.hgetall(f"{PREFIX}canary:{uid}")
+    return Tally(
+        *(
+            sum(int(fields.get(f"{window}{name}".encode(), 0)) for window in ("", "before:"))
+            for name in Tally.__struct_fields__
+        )
+    )
+
+
+def add_evidence(client: redis.Redis, pair: Pair, evidence: Evidence, keep_inputs_ms: int) -> None:
+    """Only the inputs of listed items are kept, and they go when the item leaves its list."""
+    items, lists = {}, {}
+    for kind, candidates in evidence.candidates.items():
+        cases = []
+        for rank, case, item in candidates:
+            id = f"{case.request_id}-{case.index}"
+            items[id] = item
+            cases.append({"id": id, "rank": rank, "text": _json(case)})
+        lists[kind] = {"limit": MAX_CASES[kind], "cases": cases}
+    args = {"sums": evidence.sums, "peaks": evidence.peaks, "lists": lists}
+    listed = _COMPARISON.run(client, args | {"key": pair.key, "keep_ms": _KEEP_MS})
+    if listed and keep_inputs_ms:
+        kept = {id: _json(sent) for id in map(bytes.decode, listed) if (sent := as_sent(items[id]))}
+        _COMPARISON.run(client, {"key": pair.key, "kept": kept, "keep_ms": keep_inputs_ms})
+
+
+def read_comparison(client: redis.Redis, pair: Pair) -> Recorded:
+    at_once = client.pipeline()
+    at_once.hgetall(pair.key)
+    at_once.hgetall(f"{pair.key}:cases")
+    for kind in MAX_CASES:
+        at_once.zrange(f"{pair.key}:{kind}", 0, -1, desc=True)
+    figures, texts, *lists = at_once.execute()
+    kept: Any = texts and client.mget([_inputs_key(pair, id) for id in texts])
+    cases = {
+        id: (msgspec.json.decode(text, type=Case), item and msgspec.json.decode(item))
+        for (id, text), item in zip(texts.items(), kept, strict=True)
+    }
+    return Recorded(
+        {name.decode(): float(value) for name, value in figures.items()},
+        {kind: [cases[id] for id in ids] for kind, ids in zip(MAX_CASES, lists, strict=True)},
+    )
+
+
+def forget_comparison(client: redis.Redis, pair: Pair) -> None:
+    """Its kept inputs go too."""
+    _COMPARISON.run(client, {"key": pair.key, "forget": list(MAX_CASES)})
+
+
+def wake_worker(client: redis.Redis, consumer: str) -> None:
+    """End its wait for work, as when a shadow's batch has results for it to deliver."""
+    at_once = client.pipeline()
+    at_once.rpush(wake(consumer), 1)
+    at_once.pexpire(wake(consumer), 5000)
+    at_once.execute()
+
+
+def _inputs_key(pair: Pair, id: bytes) -> str:
+    return f"{pair.key}:inputs:{id.decode()}"
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,1 @@
+"""Translates a row of named columns to a model's tensor."""

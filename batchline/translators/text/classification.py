@@ -1,0 +1,116 @@
+"""Translators that take a text, or a pair of texts, and give labels or a score."""
+
+from pathlib import Path
+
+from batchline.core.errors import InvalidOutput
+from batchline.core.data.parameters import ParameterSpec
+from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.data.tensors import Tensors
+from batchline.core.interfaces.translator import Item
+from batchline.translators.built_in import BuiltInTranslator
+from batchline.translators.model import bad_option, choose_output, listed, read_model_config
+from batchline.translators.options import RerankingOptions, TextClassificationOptions
+from batchline.translators.scores import Classes, TopLabels
+from batchline.translators.text.sentence_files import read_sentence_model
+from batchline.translators.text.sentence_modules import check_no_steps, list_modules
+from batchline.translators.text.tokens import Tokens
+
+
+class Texts(BuiltInTranslator):
+    """The preprocessing that every text translator shares. It leaves `encoding` in the state."""
+
+    inputs: tuple[str, ...] = ("text",)
+    # Put before the first text.
+    prompt = ""
+
+    def take_texts(
+        self, path: Path, model: Signature, outputs: tuple[TensorSpec, ...], *own: ParameterSpec
+    ) -> Signature:
+        """Load the tokenizer, and return the caller's signature."""
+        self.folder = path
+        self.tokens = Tokens(self.options, path, model)
+        inputs = tuple(TensorSpec(name, "STRING", ()) for name in self.inputs)
+        return Signature(inputs, outputs, (*own, self.tokens.parameter, *model.parameters))
+
+    def check_declared(self) -> None:
+        read_sentence_model(self.folder, strict=True)
+        list_modules(self.folder, strict=True)
+        self.tokens.check_declared()
+
+    def texts(self, item: Item) -> dict[str, str]:
+        texts = {name: item.inputs[name].item() for name in self.inputs}
+        texts[self.inputs[0]] = self.prompt + texts[self.inputs[0]]
+        return texts
+
+    def preprocess(self, item: Item) -> Tensors:
+        encoding = self.tokens.encode(self.texts(item), item.parameters["truncation"])
+        item.state["encoding"] = encoding
+        return self.tokens.tensors(encoding)
+
+
+class TextClassification(Texts):
+    """A text in, its best labels and their scores out."""
+
+    Options = TextClassificationOptions
+
+    def load(self, path: Path, model: Signature) -> Signature:
+        if self.options.pairs:
+            self.inputs = ("text", "text_pair")
+        if (saved := read_sentence_model(path)).model_type == "CrossEncoder":
+            self.prompt = saved.prompt
+        self._top = TopLabels(self.options, path, model)
+        self.classes = self._top.classes
+        return self.take_texts(path, model, self._top.outputs, self._top.parameter)
+
+    def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
+        return self._top(item, outputs)
+
+
+class Reranking(Texts):
+    """A query and a text in, a score out: the higher, the better the text answers."""
+
+    Options = RerankingOptions
+    inputs = ("query", "text")
+
+    def load(self, path: Path, model: Signature) -> Signature:
+        self._output = choose_output(model, self.options.output, (0, 1), ["logits"])
+        if self._output.shape not in ((), (1,), (-1,)):
+            raise bad_option("output", f"expected one score, got {listed([self._output])}")
+        if self._output.name == "logits":
+            check_no_steps(path)
+        self.prompt = read_sentence_model(path).prompt
+        activation = self.options.activation or _reranking_activation(saved_activation(path))
+        self.classes = self._score = Classes(
+            self._output, (), activation, for_logits=activation, raw=True
+        )
+        return self.take_texts(path, model, (TensorSpec("score", "FP32", ()),))
+
+    def check_declared(self) -> None:
+        super().check_declared()
+        name = self._output.name
+        if not (self.options.activation or saved_activation(self.folder) or name == "logits"):
+            raise bad_option(
+                "activation",
+                f"no file says what {name} holds; add `activation: sigmoid` if it is a logit, "
+                "or `activation: none` to return it as it is",
+            )
+
+    def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
+        score = outputs[self._output.name]
+        if score.size != 1:
+            raise InvalidOutput(f"expected one score, got {score.size}", self._output.name)
+        return {"score": self._score.scores(outputs).reshape(())}
+
+
+def saved_activation(folder: Path) -> str | None:
+    """The name of the class that sentence-transformers was told to apply to the scores."""
+    name = (
+        read_sentence_model(folder).activation_fn or read_model_config(folder).reranker_activation
+    )
+    return name.rpartition(".")[2] if name else None
+
+
+def _reranking_activation(saved: str | None) -> str:
+    if saved not in (None, "Sigmoid", "Identity"):
+        raise bad_option("activation", f"the model was saved with {saved}; choose sigmoid or none")
+    return "none" if saved == "Identity" else "sigmoid"

@@ -1,0 +1,128 @@
+"""One text, or a pair, to a model's token tensors."""
+
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Encoding
+
+from batchline.core.errors import InvalidConfig, InvalidInput
+from batchline.core.data.parameters import ParameterSpec
+from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.data.tensors import DTYPES, Tensors, cast
+from batchline.translators.model import bad_option, is_required, listed
+from batchline.translators.options import TextOptions
+from batchline.translators.text.sentence_files import read_sentence_encoder
+from batchline.translators.text.tokenizer import read_max_tokens, read_tokenizer, stated_max_tokens
+from batchline.translators.text.tokenizer_config import check_tokenizer_config
+
+MAX_CHARACTERS = 1_000_000
+# Each input that can be fed, with the part of an encoding that it takes.
+_PARTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+
+class Tokens:
+    """The tokenising of one version. It is for one thread at a time."""
+
+    def __init__(self, options: TextOptions, folder: Path, model: Signature) -> None:
+        self._options, self._folder = options, folder
+        self._tokenizer = read_tokenizer(folder, options.tokenizer)
+        self._lower = read_sentence_encoder(folder).do_lower_case
+        self._inputs = _token_inputs(model)
+        self._fixed = max(spec.shape[0] for spec in self._inputs.values())
+        self.max_tokens = options.max_tokens or read_max_tokens(folder)
+        if self._fixed != -1:
+            if "attention_mask" not in self._inputs:
+                raise InvalidConfig("a fixed length needs an input attention_mask", "translator")
+            self.max_tokens = min(self.max_tokens, self._fixed)
+        if self.max_tokens <= self._tokenizer.num_special_tokens_to_add(True) + 1:
+            raise bad_option("max_tokens", f"{self.max_tokens} leaves no room for text")
+        self.parameter = ParameterSpec(
+            "truncation",
+            "string",
+            options.truncation,
+            choices=("error", "end", "start"),
+            description=f"Past {self.max_tokens} tokens: refuse, or cut off the end or the start",
+        )
+
+    def check_declared(self) -> None:
+        """Raise InvalidConfig if text would be split or cut by a rule that nothing states."""
+        options, folder = self._options, self._folder
+        read_sentence_encoder(folder, strict=True)
+        if not options.tokenizer:
+            check_tokenizer_config(folder, self._tokenizer)
+        stated = options.max_tokens or self._fixed != -1 or stated_max_tokens(folder)
+        if options.truncation != "error" and not stated:
+            problem = "no file says where to cut a long text; add a line such as `max_tokens: 512`"
+            raise bad_option("max_tokens", problem)
+
+    def encode(self, texts: dict[str, str], truncation: str) -> Encoding:
+        """One or two texts, by their inputs' names, in at most `max_tokens` tokens."""
+        for name, text in texts.items():
+            if len(text) > MAX_CHARACTERS:
+                raise InvalidInput(f"the text has more than {MAX_CHARACTERS} characters", name)
+        parts = [text.lower() if self._lower else text for text in texts.values()]
+        encoding = self._tokenizer.encode(parts[0], parts[1] if parts[1:] else None)
+        longest = max(texts, key=lambda name: len(texts[name]))
+        if not len(encoding):
+            raise InvalidInput("the text has no tokens", longest)
+        if len(encoding) <= self.max_tokens:
+            return encoding
+        if truncation == "error":
+            raise InvalidInput(
+                f"{len(encoding)} tokens are more than the model's {self.max_tokens}; shorten the "
+                'text, or set the parameter truncation to "end" or "start"',
+                longest,
+            )
+        if len(parts) == 2:
+            parts = self._shortened(parts, encoding, truncation)
+        side = "right" if truncation == "end" else "left"
+        self._tokenizer.enable_truncation(self.max_tokens, direction=side)
+        try:
+            return self._tokenizer.encode(parts[0], parts[1] if parts[1:] else None)
+        finally:
+            self._tokenizer.no_truncation()
+
+    def tensors(self, encoding: Encoding) -> Tensors:
+        """The model's inputs. A model of fixed length gets them padded to it."""
+        tensors = {}
+        for role, spec in self._inputs.items():
+            values = getattr(encoding, _PARTS[role]) if role in _PARTS else range(len(encoding))
+            array = np.array(values, bool if spec.datatype == "BOOL" else np.int64)
+            array = cast(array, spec.datatype)
+            if self._fixed != -1:
+                array = np.append(array, np.zeros(self._fixed - len(array), DTYPES[spec.datatype]))
+            tensors[spec.name] = array
+        return tensors
+
+    def _shortened(self, pair: list[str], encoding: Encoding, truncation: str) -> list[str]:
+        """Cut both texts to a little more than is kept, with the longer one still the longer.
+
+        The tokenizer would pair each piece cut from one with each piece cut from the other.
+        """
+        spans: tuple[list[tuple[int, int]], ...] = ([], [])
+        for which, span in zip(encoding.sequence_ids, encoding.offsets, strict=True):
+            if which is not None:
+                spans[which].append(span)
+        shortened = []
+        for text, own, other in zip(pair, spans, reversed(spans), strict=True):
+            keep = self.max_tokens + (128 if len(own) > len(other) else 64)
+            if len(own) > keep:
+                text = text[: own[keep][0]] if truncation == "end" else text[own[-keep][0] :]
+            shortened.append(text)
+        return shortened
+
+
+def _token_inputs(model: Signature) -> dict[str, TensorSpec]:
+    """The inputs to feed, by what they take."""
+    roles = {spec.name: spec for spec in model.inputs if spec.name in (*_PARTS, "position_ids")}
+    if len(model.inputs) == 1:
+        roles = {"input_ids": model.inputs[0]}
+    unfed = [spec for spec in model.inputs if spec not in roles.values() and is_required(spec)]
+    if unfed or "input_ids" not in roles or any(len(spec.shape) != 1 for spec in roles.values()):
+        raise InvalidConfig(
+            "expected a model that takes input_ids, and perhaps attention_mask, token_type_ids "
+            f"and position_ids, each with one axis; it takes {listed(model.inputs)}. "
+            "A signature can rename them with `tensor`",
+            "translator",
+        )
+    return roles

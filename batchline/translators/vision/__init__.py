@@ -1,0 +1,1 @@
+"""Translates images to pixels, and a model's outputs to labels and boxes."""

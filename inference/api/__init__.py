@@ -1,0 +1,1 @@
+"""Serves the native API, with Django REST framework."""

@@ -1,0 +1,65 @@
+"""The native API's server-sent events."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from batchline.codecs.native import json_body
+from batchline.codecs.native.errors import error_body
+from batchline.codecs.generation import EVENT_STREAM, event
+from batchline.core.data.generation import Piece
+from batchline.core.versions import Version
+from inference.http.routes import LIMITS, Reply, Request, Route
+from inference.api.views import CallSerializer
+from inference.serving.streaming import Stream
+from inference.serving.submit import Call
+
+
+async def _stream(request: Request) -> Reply:
+    asked = json_body.read_request(await request.body(), LIMITS)
+
+    def prepare(version: Version) -> Call:
+        call = CallSerializer(version).to_internal_value(asked)
+        # A version that does not roll is streamed from its outputs.
+        call.outputs = call.outputs if version.findings.rolling else ()
+        return call
+
+    last_event_id = request.header(b"last-event-id")
+    stream = await Stream.open(request, request.params["ref"], prepare, last_event_id)
+    events = _events(stream, asked.ids)
+    return await stream.reply(events, EVENT_STREAM, lambda e: event(error_body(e), event="error"))
+
+
+async def _events(stream: Stream, ids: list[str]) -> AsyncGenerator[bytes, None]:
+    async with aclosing(stream.pieces(resumable=True)) as pieces:
+        async for index, piece in pieces:
+            place = {"id": stream.event_id} if stream.version.findings.rolling else {}
+            yield event(_token(ids[index], piece), event="token", **place)
+    answer = stream.answer
+    errors = answer.results.errors
+    if len(errors) == len(ids):
+        raise errors[0]
+    done = {
+        "id": answer.id,
+        "model": answer.version.model,
+        "version": answer.version.number,
+        "status": "done",
+        "errors": len(errors),
+        "results": json_body.result_entries(ids, answer.results),
+    }
+    yield event(done, event="done")
+
+
+def _token(id: str, piece: Piece) -> dict[str, Any]:
+    fields = {
+        "id": id,
+        "text": piece.text,
+        "reasoning": piece.reasoning or None,
+        "token_id": piece.token_id,
+        "logprob": piece.logprob,
+        "finish_reason": piece.finish_reason,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+ROUTES = [Route("POST", "/api/v1/models/(?P<ref>[^/]+)/stream", _stream)]

@@ -1,0 +1,222 @@
+"""The native API's DRF views."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import IO, Any
+
+from rest_framework.parsers import BaseParser, DataAndFiles
+from rest_framework.renderers import BaseRenderer
+from rest_framework.request import Request
+from rest_framework.serializers import BaseSerializer
+
+from batchline.codecs.tensors import binding, json_tensors, formats
+from batchline.codecs.native import json_body, binary_body
+from batchline.core.releases.policies import ROUTING_HEADER
+from batchline.core.data.checks import check_output_names
+from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.data.items import Items, join_alike
+from batchline.core.versions import Version
+from inference.serving.auth import current_caller
+from inference.serving.callbacks import check_callback
+from inference.api.bodies import OtherBody, read_body
+from inference.http.django_bridge import LoopView, Payload
+from inference.http.routes import JSON, LIMITS
+from inference.serving.context import hub
+from inference.serving.storing import Keep
+from inference.protocols.exchange import answer_headers
+from inference.serving.submit import Answer, Call, submit, validate
+from registry.api.negotiation import AlwaysJson
+
+MAX_WAIT_SECONDS = 300
+
+
+class ItemsParser(BaseParser):
+    media_type = "*/*"
+
+    def parse(
+        self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None
+    ) -> Any:
+        try:
+            return DataAndFiles(read_body(parser_context["request"]._request), ())
+        except BatchlineError as error:
+            # The body may be asked for twice, and after an exception DRF would call it empty.
+            return DataAndFiles(error.bare(), ())
+
+
+class OnlyChoice(AlwaysJson):
+    def select_parser(self, request: Request, parsers: Iterable[BaseParser]) -> BaseParser:
+        return next(iter(parsers))
+
+
+class ArrayRenderer(BaseRenderer):
+    """JSON in which values may be arrays. Bytes are already a reply."""
+
+    media_type = JSON
+    format = "json"
+    charset = None
+
+    def render(
+        self,
+        data: Any,
+        accepted_media_type: str | None = None,
+        renderer_context: Mapping[str, Any] | None = None,
+    ) -> bytes:
+        return data if isinstance(data, bytes) else json_tensors.encode(data)
+
+
+class CallSerializer(BaseSerializer[Call]):
+    """Hands the items to the core check, in place of a field for each number."""
+
+    def __init__(self, version: Version, stored: bool = False) -> None:
+        # DRF's own set-up is for fields, and there are none.
+        self.version = version
+        self.stored = stored
+
+    def to_internal_value(self, data: Any) -> Call:
+        signature = self.version.signature
+        if isinstance(data, json_body.NativeRequest):
+            items, ids = data.check(signature, LIMITS), data.ids
+        elif isinstance(data, binary_body.BinaryRequest):
+            (items, ids), data = data.check(self.version, LIMITS), data.document
+        elif isinstance(data, OtherBody):
+            items = data.check(self.version)
+            ids = [str(index) for index in range(items.count)]
+        elif isinstance(data, BatchlineError):
+            raise data.bare()
+        else:
+            raise BadRequest(f"the body is empty; {json_body.EXPECTED}")
+        outputs = check_output_names(signature, data.outputs) if data.outputs else ()
+        call = Call(items, outputs, data.timeout_ms, ids, getattr(data, "trace", False))
+        if data.callback_url is not None:
+            check_callback(data.callback_url, self.stored)
+            call.callback_url = data.callback_url
+        return call
+
+
+class NativeView(LoopView):
+    parser_classes = (ItemsParser,)
+    renderer_classes = (ArrayRenderer,)
+    content_negotiation_class = OnlyChoice
+    takes_callback = True
+
+    def arguments(self, ref: str) -> dict[str, Any]:
+        """What `submit` and `validate` take."""
+        size = len(self.request._request.body)
+        return {"token": self.request.auth, "ref": ref, "prepare": self.prepare, "size": size}
+
+    def routing(self) -> str:
+        return self.request.headers.get(ROUTING_HEADER, "")
+
+    def prepare(self, version: Version) -> Call:
+        return CallSerializer(version, self.takes_callback).to_internal_value(self.request.data)
+
+
+class PredictView(NativeView):
+    """Replies in JSON, unless Accept names a tensor format. Those cannot hold an item's error."""
+
+    tensor_format: str | None = None
+    takes_callback = False
+
+    async def on_post(self, request: Request, ref: str) -> Payload:
+        accepted = request._request.META.get("HTTP_ACCEPT")
+        if accepted and formats.media_type(accepted) in formats.FORMATS:
+            self.tensor_format = formats.media_type(accepted)
+        answer = await submit(**self.arguments(ref), gone=self.gone, routing=self.routing)
+        if self.tensor_format is None:
+            return _answered(answer, binary=accepted == binary_body.MEDIA_TYPE)
+        tensors = binding.gather(answer.results, getattr(request.data, "stacked", True))
+        content = formats.write(tensors, self.tensor_format, request.body)
+        return Payload(content, headers=answer_headers(answer), content_type=self.tensor_format)
+
+    def prepare(self, version: Version) -> Call:
+        call = super().prepare(version)
+        if self.tensor_format:
+            binding.raise_first_error(call.items)
+            formats.check_reply_format(self.tensor_format, version.signature, call.outputs)
+        return call
+
+
+class ValidateView(NativeView):
+    async def on_post(self, request: Request, ref: str) -> Payload:
+        return _answered(await validate(**self.arguments(ref)), with_outputs=False)
+
+
+class SubmitView(NativeView):
+    async def on_post(self, request: Request, ref: str) -> Payload:
+        body = request.body
+        # A client picks a new boundary for each attempt at the same form.
+        if boundary := (request.content_params or {}).get("boundary"):
+            body = body.replace(boundary.encode(), b"")
+        content = request.META.get("QUERY_STRING", "").encode(), body
+        keep = Keep(request.headers.get("Idempotency-Key", ""), content)
+        id = await keep.earlier_id(str(request.auth), ref)
+        if id is None:
+            answer = await submit(**self.arguments(ref), keep=keep, routing=self.routing)
+            if not answer.call.items.blocks:
+                return _answered(answer)
+            id = answer.id
+        location = {"Location": f"/api/v1/requests/{id}"}
+        return Payload({"id": id, "status": "pending"}, 202, headers=location)
+
+
+class RequestView(NativeView):
+    async def on_get(self, request: Request, id: str) -> Payload:
+        caller = await current_caller(str(request.auth))
+        seconds = _seconds(request.query_params.get("wait", "0"))
+        await hub().requests.wait(id, caller.id, seconds, self.gone)
+        return await _stored(id, request)
+
+    async def on_delete(self, request: Request, id: str) -> Payload:
+        caller = await current_caller(str(request.auth))
+        await hub().requests.cancel(id, caller.id)
+        return await _stored(id, request)
+
+
+def _answered(answer: Answer, with_outputs: bool = True, binary: bool = False) -> Payload:
+    version, results = answer.version, answer.results
+    entries = json_body.result_entries(answer.call.item_ids, results, with_outputs and not binary)
+    body = _body(answer.id, version.model, version.number, results, entries)
+    if answer.steps:
+        body["steps"] = answer.steps
+    if answer.trace:
+        for index, entry in enumerate(entries):
+            entry["trace"] = answer.trace.of(index)
+    status = json_body.reply_status(results)
+    return _binary(body, results, status) if binary else Payload(body, status)
+
+
+async def _stored(id: str, request: Request) -> Payload:
+    binary = request._request.META.get("HTTP_ACCEPT") == binary_body.MEDIA_TYPE
+    header, results = await hub().requests.read(id)
+    entries = json_body.result_entries(header.item_ids, results, not binary)
+    body = _body(id, header.model, header.version, results, entries)
+    if header.steps:
+        body["steps"] = header.steps
+    return _binary(body, results, 200) if binary else Payload(body)
+
+
+def _binary(body: dict[str, Any], results: Items, status: int) -> Payload:
+    message = binary_body.Message(json_tensors.encode(body), join_alike(results.blocks))
+    return Payload(binary_body.encode(message), status, content_type=binary_body.MEDIA_TYPE)
+
+
+def _body(id: str, model: str, number: int, results: Items, entries: list[Any]) -> dict[str, Any]:
+    ended = len(results.errors) + sum([len(block.indexes) for block in results.blocks])
+    return {
+        "id": id,
+        "model": model,
+        "version": number,
+        "status": "done" if ended == results.count else "pending",
+        "errors": len(results.errors),
+        "results": entries,
+    }
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds >= 0:
+        raise BadRequest("expected a number of seconds, 0 or more", "wait")
+    return min(seconds, MAX_WAIT_SECONDS)

@@ -1,0 +1,59 @@
+"""The control loop: short steps that every web process repeats, each in a thread of its own.
+
+Any number of processes run the same step at once, so a step leases or compares-and-sets whatever
+it changes. It returns True when there is more to do at once.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError, connection
+
+from batchline.store.connection import REDIS_ERRORS
+from inference.observability import traffic
+from inference.serving.callbacks import tell_ended
+from inference.jobs import lifecycle
+from inference.jobs.feeders import Feeders
+from registry import deliveries
+from registry.deliveries.sender import Courier
+
+logger = logging.getLogger(__name__)
+
+Step = Callable[[], bool | None]
+
+# Each with the seconds between its runs.
+STEPS: dict[Step, float] = {
+    tell_ended: 0.25,
+    Courier().deliver: 0.5,
+    deliveries.prune: 600,
+    Feeders().tend: 0.4,
+    lifecycle.prune: min(settings.BATCHLINE_JOB_TTL_SECONDS, 600),
+    traffic.record: 1,
+}
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    stopped = threading.Event()
+    for step, seconds in STEPS.items():
+        threading.Thread(target=_repeat, args=[step, seconds, stopped], daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()
+
+
+def _repeat(step: Step, seconds: float, stopped: threading.Event) -> None:
+    more = False
+    while not stopped.wait(0 if more else seconds):
+        more = False
+        try:
+            more = bool(step())
+        except (DatabaseError, InterfaceError, *REDIS_ERRORS) as error:
+            logger.debug("%s must wait: %s", step.__qualname__, error)
+            connection.close()
+        except Exception:
+            logger.exception("%s failed", step.__qualname__)

@@ -1,0 +1,171 @@
+"""Send a shadow copies of items that the champion has answered, and compare the results."""
+
+import asyncio
+import logging
+import random
+import time
+from collections import Counter
+from collections.abc import Coroutine
+from contextlib import closing
+from typing import Any
+
+from django.db import connection
+
+from batchline.core.releases.policies import Shadow
+from batchline.core.data.checks import check_rows, with_nulls
+from batchline.core.releases.comparison import Evidence, Sample, size_of
+from batchline.core.errors import BatchlineError, WorkerCrashed
+from batchline.core.data.items import Block, Items
+from batchline.core.versions import Version
+from batchline.store.telemetry.experiment_counts import Pair, add_evidence
+from batchline.store.queue.submissions import Submission, new_id
+from inference.experiments.canary_monitor import NOT_ITS_FAULT
+from inference.serving.context import hub
+from inference.pipelines.run import Errand, Run
+from registry.releases.challengers import dismiss
+from registry.changes import shared_redis
+from registry.versions.pipelines import current_plan
+
+logger = logging.getLogger(__name__)
+
+# What one process holds for one shadow, from the copy until it is compared. This bounds the time
+# that comparing takes, too.
+MAX_HELD_ITEMS = 512
+MAX_HELD_BYTES = 32 * 2**20
+# Of a larger request, a random part is copied.
+MAX_COPIED_ITEMS = 64
+_MAX_COPIED_BYTES = 4 * 2**20
+
+# Its keys are "items" and "bytes".
+_Load = Counter[str]
+
+
+class Mirror:
+    """One shadow's, in one process."""
+
+    def __init__(self, champion: Version, shadow: Shadow) -> None:
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._champion = champion
+        self.shadow = shadow
+        self._samples: list[tuple[Sample, _Load]] = []
+        self._dropped = 0
+        self._held: _Load = Counter()
+
+    @property
+    def idle(self) -> bool:
+        return not (self.tasks or self._samples or self._dropped)
+
+    def copy(self, request: Submission, seconds: float) -> None:
+        """Even choosing the items is left until the reply is on its way."""
+        self._start(self._take(request, seconds))
+
+    async def report(self) -> None:
+        samples, dropped, self._samples, self._dropped = self._samples, self._dropped, [], 0
+        try:
+            if samples or dropped:
+                await asyncio.to_thread(self._record, [sample for sample, _ in samples], dropped)
+        finally:
+            for _, load in samples:
+                self._held -= load
+
+    def _record(self, samples: list[Sample], dropped: int) -> None:
+        uid, version, terms = self.shadow
+        evidence = Evidence(self._champion.signature, samples, dropped)
+        keep_ms = round(terms.keep_inputs_hours * 3_600_000)
+        add_evidence(shared_redis(), Pair(self._champion.uid, version.uid), evidence, keep_ms)
+        # The champion may share that worker, and each death would hold its items up.
+        if "challenger_errors:worker_crashed" in evidence.sums:
+            with closing(connection):
+                dismiss(uid, "a worker's process died or hung while it ran the shadow's items")
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    async def _take(self, request: Submission, seconds: float) -> None:
+        results = request.results
+        failed = {i: e for i, e in results.errors.items() if e.code not in NOT_ITS_FAULT}
+        indexes = [*failed, *(index for block in results.blocks for index in block.indexes)]
+        count = min(len(indexes), MAX_COPIED_ITEMS)
+        if not count or self._held["items"] + count > MAX_HELD_ITEMS:
+            self._dropped += count
+            return
+        each = size_of([*request.items.blocks, *results.blocks]) // len(indexes) + 1
+        count = min(count, _MAX_COPIED_BYTES // each + 1)
+        if self._held["bytes"] + count * each > MAX_HELD_BYTES:
+            self._dropped += count
+            return
+        chosen = set(random.sample(indexes, count))
+        errors = {index: failed[index] for index in chosen & failed.keys()}
+        champion = Items(count, _copies(results.blocks, chosen), errors)
+        sample = Sample(request.id, _copies(request.items.blocks, chosen), champion, seconds)
+        load = Counter(items=count, bytes=size_of([*sample.inputs, *champion.blocks]))
+        self._held += load
+        # In a task of its own, which does not hold the whole request.
+        self._start(self._run(sample, load, request.key))
+
+    async def _run(self, sample: Sample, load: _Load, key: str) -> None:
+        try:
+            items = self._checked(sample.inputs)
+            sample.challenger.errors.update(items.errors)
+            if items.blocks:
+                began = time.monotonic()
+                await _answer(self.shadow.version, items, sample.challenger, key)
+                sample.challenger_seconds = time.monotonic() - began
+        except (Exception, asyncio.CancelledError) as error:
+            if not isinstance(error, BatchlineError | asyncio.CancelledError):
+                logger.exception("could not copy items to a shadow")
+            self._dropped += load["items"]
+            self._held -= load
+        else:
+            self._samples.append((sample, load))
+            if any(isinstance(error, WorkerCrashed) for error in sample.challenger.errors.values()):
+                # The copies that still wait would each bring the worker down again.
+                for task in self.tasks - {asyncio.current_task()}:
+                    task.cancel()
+
+    def _checked(self, blocks: list[Block]) -> Items:
+        """The items as the challenger takes them, under the same indexes."""
+        signature, indexes = self.shadow.version.signature, [i for b in blocks for i in b.indexes]
+        if signature == self._champion.signature:
+            return Items(len(indexes), blocks)
+        nulls = [with_nulls(self._champion.signature, block) for block in blocks]
+        rows = [block.row(at) for block in nulls for at in range(len(block))]
+        parameters = [b.parameters for b in blocks for _ in b.indexes]
+        items = check_rows(self.shadow.version.reporting_signature, rows, parameters)
+        for block in items.blocks:
+            block.indexes = [indexes[at] for at in block.indexes]
+        items.errors = {indexes[at]: error for at, error in items.errors.items()}
+        return items
+
+
+async def _answer(version: Version, items: Items, results: Items, key: str) -> None:
+    """Run a key's items in the shadow lane, and add what they give to `results`.
+
+    The copies carry no rate, and the lane has shares of its own, so they cost the key nothing.
+    """
+
+    def deliver(part: Items) -> None:
+        results.blocks += part.blocks
+        results.errors.update(part.errors)
+
+    timeout_ms = version.timeout_ms
+    if version.findings.graph:
+        plan = await hub().catalog.get(current_plan, version.model, version.number)
+        errand = Errand(key, time.monotonic() + timeout_ms / 1000, "shadow")
+        await Run(plan, errand, deliver).run(items.blocks)
+    else:
+        copy = Submission(new_id(), version, items, (), timeout_ms, key, lane="shadow")
+        await hub().run(copy)
+        deliver(copy.results)
+
+
+def _copies(blocks: list[Block], chosen: set[int]) -> list[Block]:
+    """Not views, which would keep the whole of a request's body or reply in memory."""
+    copies = []
+    for block in blocks:
+        if rows := [at for at, index in enumerate(block.indexes) if index in chosen]:
+            tensors = {name: array[rows] for name, array in block.tensors.items()}
+            copies.append(Block([block.indexes[at] for at in rows], tensors, block.parameters))
+    return copies

@@ -1,0 +1,143 @@
+"""Each route works two ways: on the event loop in production, and as a view in `urls.py`."""
+
+import asyncio
+import io
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from django.core.handlers.asgi import ASGIRequest
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.views.decorators.csrf import csrf_exempt
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.exceptions import MethodNotAllowed
+from rest_framework.request import Request as DrfRequest
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from inference.serving.auth import authenticate
+from inference.http.routes import Reply, Request, Route, find_route
+from inference.serving.context import run_from_thread
+from inference.protocols.exchange import plain_body
+from inference.serving.cancellation import Gone
+from registry.auth.keys import bearer_token
+
+_CHUNK_BYTES = 2**20
+
+
+class Payload(NamedTuple):
+    """What a DRF `Response` is made from. On the event loop none is; it costs too much."""
+
+    data: object
+    status: int = 200
+    headers: dict[str, str] | None = None
+    content_type: str | None = None
+
+
+class CheckedKey(BaseAuthentication):
+    """Sets `request.auth` to the key, which `LoopView` has checked without blocking."""
+
+    def authenticate(self, request: DrfRequest) -> tuple[None, str]:
+        return None, bearer_token(request._request.META.get("HTTP_AUTHORIZATION", ""))
+
+
+class LoopView(APIView):
+    """A DRF view whose handlers are coroutines named `on_get`, `on_post` and `on_delete`."""
+
+    authentication_classes = (CheckedKey,)
+    permission_classes = ()
+    gone: Gone | None = None
+
+    @property
+    def allowed_methods(self) -> list[str]:
+        return [name.upper() for name in ("get", "post", "delete") if hasattr(self, f"on_{name}")]
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        data, status, headers, label = run_from_thread(self.answer(request, kwargs, False))
+        response = Response(data, status, headers=headers, content_type=label)
+        return self.finalize_response(self.request, response)
+
+    async def answer(self, raw: HttpRequest, params: Any, key_checked: bool) -> Payload:
+        """`APIView.dispatch` up to the response, with the handler awaited."""
+        self.args, self.kwargs, self.headers = (), params, {}
+        self.request = request = self.initialize_request(raw)
+        try:
+            self.initial(request)
+            if not key_checked:
+                await authenticate(str(request.auth))
+            handler = getattr(self, f"on_{str(raw.method).lower()}", None)
+            if handler is None:
+                raise MethodNotAllowed(str(raw.method))
+            payload: Payload = await handler(request, **params)
+        except Exception as error:
+            response = self.handle_exception(error)
+            headers = {name: value for name, value in response.items() if name != "Content-Type"}
+            return Payload(response.data, response.status_code, headers)
+        return payload
+
+    @classmethod
+    def routes(cls, pattern: str) -> list[Route]:
+        async def handler(request: Request) -> Reply:
+            body = await plain_body(request)
+            raw = ASGIRequest(request.scope, io.BytesIO(body))
+            # DRF reads a body with no declared length, such as a chunked one, as empty.
+            raw.META["CONTENT_LENGTH"] = str(len(body))
+            # It is read already, and within its limit.
+            vars(raw)["_body"] = body
+            view = cls()
+            view.gone = request.gone
+            data, status, headers, label = await view.answer(raw, request.params, True)
+            renderer: Any = view.request.accepted_renderer
+            # DRF ties these in cycles, which would hold the body until the collector next ran.
+            vars(view.request).clear()
+            vars(view).clear()
+            return Reply(renderer.render(data), status, label or renderer.media_type, headers or {})
+
+        return [Route(method, pattern, handler) for method in cls().allowed_methods]
+
+
+def django_view(routes: Sequence[Route]) -> Callable[..., HttpResponseBase]:
+    """One view for plain routes, for servers that call Django's handler."""
+
+    @csrf_exempt
+    def view(raw: HttpRequest, **_: str) -> HttpResponseBase:
+        found = find_route(routes, str(raw.method), raw.path_info)
+        if found is None:
+            raise Http404
+        scope = {
+            "method": raw.method,
+            "path": raw.path_info,
+            "query_string": raw.META.get("QUERY_STRING", "").encode("latin-1"),
+            "headers": [
+                (name.lower().encode(), str(value).encode("latin-1"))
+                for name, value in raw.headers.items()
+                if value
+            ],
+        }
+        ended = False
+
+        async def receive() -> dict[str, Any]:
+            nonlocal ended
+            if ended:
+                await asyncio.Future()
+            chunk = await asyncio.to_thread(raw.read, _CHUNK_BYTES)
+            ended = not chunk
+            return {"type": "http.request", "body": chunk, "more_body": not ended}
+
+        reply = run_from_thread(found[0].respond(Request(scope, receive, found[1])))
+        options: Any = {"status": reply.status, "content_type": reply.content_type}
+        if isinstance(reply.body, AsyncGenerator):
+            return StreamingHttpResponse(from_loop(reply.body), headers=reply.headers, **options)
+        content = reply.body if isinstance(reply.body, bytes) else b"".join(reply.body)
+        return HttpResponse(content, headers=reply.headers, **options)
+
+    return view
+
+
+def from_loop(chunks: AsyncGenerator[bytes, None]) -> Iterator[bytes]:
+    async def step() -> bytes | None:
+        return await anext(chunks, None)
+
+    try:
+        yield from iter(lambda: run_from_thread(step()) or b"", b"")
+    finally:
+        run_from_thread(chunks.aclose())

@@ -1,0 +1,95 @@
+"""The request line and headers of an ordinary POST to an inference route.
+
+A client sends the same few heads again and again, so each is read once.
+"""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import httptools
+
+from batchline.core.errors import BatchlineError
+from inference.observability import tracing
+from inference.serving.auth import known_caller
+from inference.http.routes import CACHED_PATH_LENGTH, LIMITS, Route, Scope, find_route
+from inference.urls import ROUTES
+from registry.auth.keys import bearer_token
+
+# A longer head is not ordinary.
+MAX_BYTES = 2**12
+_UNUSUAL_HEADERS = {b"expect", b"transfer-encoding"}
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    route: Route
+    params: dict[str, Any]
+    scope: Scope
+    body_bytes: int
+    # Equal for requests that may form a crowd; None if the route has no crowds.
+    kin: Hashable
+
+    def is_welcome(self) -> bool:
+        """Whether its body may be read before its route has seen it."""
+        try:
+            token = bearer_token(dict(self.scope["headers"]).get(b"authorization", b"").decode())
+            return self.body_bytes <= LIMITS.max_body_bytes and known_caller(token) is not None
+        except (BatchlineError, UnicodeError):
+            return False
+
+
+class _Parsed:
+    def __init__(self, text: bytes) -> None:
+        self.url = b""
+        self.headers: list[tuple[bytes, bytes]] = []
+        self.ordinary = False
+        self._parser = httptools.HttpRequestParser(self)
+        # An offer to upgrade, such as h2c, is declined by answering as usual.
+        with suppress(httptools.HttpParserUpgrade):
+            self._parser.feed_data(text)
+        del self._parser
+
+    def on_url(self, url: bytes) -> None:
+        self.url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers.append((name.lower(), value.rstrip(b" \t")))
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        self.ordinary = parser.get_http_version() == "1.1" and parser.should_keep_alive()
+
+
+@lru_cache(maxsize=256)
+def read_head(text: bytes) -> Head | None:
+    """`text` starts with POST, and ends at the first empty line. None for anything unusual."""
+    try:
+        parsed = _Parsed(text)
+    except httptools.HttpParserError:
+        return None
+    url, headers = parsed.url, dict(parsed.headers)
+    found = parsed.ordinary and len(url) <= CACHED_PATH_LENGTH and _plain_route(url)
+    if not found or b"content-length" not in headers or headers.keys() & _UNUSUAL_HEADERS:
+        return None
+    route, params = found
+    scope = {"type": "http", "method": "POST", "path": url.decode(), "raw_path": url}
+    # A trace follows one request.
+    crowds = None if tracing.ON else route.crowds
+    kin = crowds and (url, *map(headers.get, crowds.headers))
+    return Head(
+        route,
+        params,
+        scope | {"query_string": b"", "headers": parsed.headers},
+        int(headers[b"content-length"]),
+        kin,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _plain_route(url: bytes) -> tuple[Route, dict[str, Any]] | None:
+    if not url.isascii() or any(mark in url for mark in b"?%#"):
+        return None
+    return find_route(ROUTES, "POST", url.decode())

@@ -1,0 +1,224 @@
+"""uvicorn's HTTP/1.1 protocol, with a shorter way for ordinary POSTs to inference routes.
+
+uvicorn spends more on a small request than batchline does, most of it on being general. Everything
+unusual still takes uvicorn's own way, and a connection may go from one way to the other.
+"""
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator, Coroutine
+from contextlib import aclosing
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+
+from batchline.core.errors import BatchlineError
+from batchline.core.system.reservations import UNRESERVED_BYTES, Reservation
+from inference.http.fastpath import coalescing, header_cache
+from inference.http.routes import MEMORY, Reply, Request
+from inference.http.fastpath.body_reader import Filling
+from inference.http.uvicorn_protocol import GeneralProtocol
+from inference.http.fastpath.header_cache import Head
+from inference.http.stalls import Awaited
+
+# A larger body is in no crowd, and is written apart from its head so that it is not copied.
+_SMALL_BYTES = 2**15
+# With more than this still to come, a body is worth reading into its place.
+_FILLED_BYTES = 2**16
+
+
+class QuickProtocol(GeneralProtocol):
+    """While `_head` is set, the short way has the connection. It is a `crowds.Connection` too."""
+
+    body = b""
+    _head: Head | None = None
+    # The body so far, while bytes of it are missing: a small one, or a large one.
+    _part = b""
+    _filling: Filling | None = None
+    _missing = 0
+    # For a large body while it arrives, or for a large reply until it has been read.
+    _reservation: Reservation | None = None
+    _closing = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._lost = asyncio.Event()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._missing:
+            self._part, self._filling = b"", None
+        self._release()
+        self._lost.set()
+        super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        self._closing = True
+        if self._head is None:
+            super().shutdown()
+
+    def data_received(self, data: bytes) -> None:
+        if self._head:
+            self._take_more(self._head, data)
+            return
+        between = not self._parsing and (self.cycle is None or self.cycle.response_complete)
+        waiting = self._early or self._head_bytes or self.flow.write_paused
+        if between and not waiting and self.deadline == math.inf and data.startswith(b"POST "):
+            end = data.find(b"\r\n\r\n", 0, header_cache.MAX_BYTES) + 4
+            head = end > 3 and header_cache.read_head(data[:end])
+            missing = head.body_bytes - len(data) + end if head else -1
+            if head and (missing == 0 or (missing > 0 and self._admit(head))):
+                self._head, self._used = head, True
+                self.moved += len(data)
+                if self.timeout_keep_alive_task:
+                    self._unset_keepalive_if_required()
+                if missing > _FILLED_BYTES:
+                    self._missing = missing
+                    start = memoryview(data)[end:]
+                    self._filling = Filling(self.transport, start, head.body_bytes, self._fill)
+                elif missing:
+                    self._part, self._missing = data[end:], missing
+                else:
+                    self._begin(head, data[end:])
+                return
+        super().data_received(data)
+
+    def awaited(self) -> Awaited:
+        if self._head is None:
+            return super().awaited()
+        return "caller" if self._missing else "server"
+
+    def reserved_bytes(self) -> int:
+        return self._reservation.size if self._reservation else super().reserved_bytes()
+
+    def has_left(self) -> bool:
+        return self._lost.is_set()
+
+    def answer_alone(self) -> None:
+        self.spawn(self.answer())
+
+    def reply(self, reply: Reply) -> None:
+        body = reply.body
+        if self.transport.is_closing():
+            return
+        if isinstance(body, bytes) and len(body) <= _SMALL_BYTES:
+            self.transport.write(self._start(reply, b"content-length: %d" % len(body)) + body)
+        else:
+            assert not isinstance(body, AsyncGenerator)
+            chunks: list[Any] = [body] if isinstance(body, bytes) else body
+            size = reply.size()
+            self.transport.writelines([self._start(reply, b"content-length: %d" % size), *chunks])
+            if self.flow.write_paused:
+                self._reservation = Reservation(MEMORY)
+                self._reservation.hold(size)
+        self._end()
+
+    def resume_writing(self) -> None:
+        if self._head is None:
+            self._release()
+        super().resume_writing()
+
+    def _is_free(self) -> bool:
+        return self._head is None and super()._is_free()
+
+    def _admit(self, head: Head) -> bool:
+        """Whether the body may be read here. Else uvicorn's way gives the route's own refusal."""
+        if not head.is_welcome():
+            return False
+        if head.body_bytes > UNRESERVED_BYTES:
+            reservation = Reservation(MEMORY)
+            try:
+                reservation.admit(head.body_bytes)
+            except BatchlineError:
+                return False
+            self._reservation = reservation
+        return True
+
+    def _release(self) -> None:
+        if self._reservation:
+            self._reservation.release()
+            self._reservation = None
+
+    def _take_more(self, head: Head, data: bytes) -> None:
+        self.moved += len(data)
+        if missing := self._missing:
+            self._part += data[:missing]
+            self._missing, data = max(missing - len(data), 0), data[missing:]
+            if not self._missing:
+                self._begin(head, self._part)
+                self._part = b""
+        if data:
+            self._keep(data)
+
+    def _fill(self, missing: int) -> None:
+        self.moved += self._missing - missing
+        self._missing = missing
+        if not missing:
+            self.answer_alone()
+
+    def _begin(self, head: Head, body: bytes) -> None:
+        self.body = body
+        if head.kin is None or len(body) > _SMALL_BYTES:
+            self.answer_alone()
+        else:
+            coalescing.gather(head, self)
+
+    def spawn(self, job: Coroutine[Any, Any, None]) -> None:
+        task = self.loop.create_task(job)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    async def answer(self) -> None:
+        head, body, self.body = self._head, self.body, b""
+        assert head
+        if self._filling:
+            body, self._filling = self._filling.take(), None
+        reservation, self._reservation = self._reservation or Reservation(MEMORY), None
+        try:
+            with reservation:
+                request = Request(head.scope, self._receive, head.params, body)
+                reply = await head.route.respond(request)
+                if isinstance(reply.body, AsyncGenerator):
+                    await self._stream(reply, reply.body)
+                else:
+                    self.reply(reply)
+        except BaseException as error:
+            self.transport.close()
+            if not isinstance(error, Exception):
+                raise
+            self.logger.exception("could not send a reply")
+
+    async def _receive(self) -> Any:
+        await self._lost.wait()
+        return {"type": "http.disconnect"}
+
+    async def _stream(self, reply: Reply, chunks: AsyncGenerator[bytes, None]) -> None:
+        async with aclosing(chunks):
+            await self._write(self._start(reply, b"transfer-encoding: chunked"))
+            async for chunk in chunks:
+                if chunk:
+                    await self._write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        await self._write(b"0\r\n\r\n")
+        self._end()
+
+    async def _write(self, data: bytes) -> None:
+        await self.flow.drain()
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def _start(self, reply: Reply, length: bytes) -> bytes:
+        more = b"connection: close\r\n" if self._closing else b""
+        for name, value in reply.headers.items():
+            if not value.isprintable():
+                raise ValueError(f"the header {name} has a control character")
+            more += b"%b: %b\r\n" % (name.lower().encode(), value.encode("latin-1"))
+        for header in self.server_state.default_headers:
+            more += b"%b: %b\r\n" % header
+        status, label = STATUS_LINE[reply.status], reply.content_type.encode()
+        return b"%b%bcontent-type: %b\r\n%b\r\n\r\n" % (status, more, label, length)
+
+    def _end(self) -> None:
+        self._head, self.body = None, b""
+        if self._closing:
+            self.transport.close()
+        elif self._early:
+            self.loop.call_soon(self._go_on)

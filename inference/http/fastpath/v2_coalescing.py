@@ -1,0 +1,147 @@
+"""Small /v2 requests that came together and are alike, checked and queued as one.
+
+Every item still runs and has its own result. Whatever keeps a crowd from being queued, such as one
+invalid item or the key's rate, sends its members on alone, so each gets the reply that is its own.
+"""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from batchline.codecs.tensors import binding
+from batchline.codecs.oip import common, rest
+from batchline.core.releases.policies import Challenged
+from batchline.core.errors import BatchlineError, Conflict
+from batchline.core.data.items import Items, single
+from batchline.core.versions import Version
+from batchline.store.queue.submissions import entry_items
+from inference.serving.auth import known_pair
+from inference.http.routes import LIMITS, Crowds, Member, Reply, Request
+from inference.protocols.v2 import bodies
+from inference.protocols.exchange import ref_of, string_error
+from inference.protocols.v2.infer import ask
+from inference.serving.submit import Answer
+from registry.api.errors import as_batchline_error
+from registry.auth.keys import bearer_token
+
+logger = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.05
+
+Alike = list[tuple[Member, rest.Piece]]
+
+
+async def _answer(request: Request, members: Sequence[Member]) -> None:
+    kinds: dict[bytes, Alike] = {}
+    version = _crowded_version(request)
+    json_length = bodies.json_length(request) if version else None
+    for member in members:
+        if piece := version and rest.read_piece(member.body, json_length):
+            kinds.setdefault(piece.form, []).append((member, piece))
+        else:
+            member.answer_alone()
+    crowds = []
+    for alike in kinds.values():
+        assert version
+        # A crowd is answered as a whole, so it is no more than one turn of one worker.
+        size = max(entry_items(version, "live") // alike[0][1].rows, 1)
+        crowds += [alike[at : at + size] for at in range(0, len(alike), size)]
+    if len(crowds) == 1:
+        await _answer_alike(request, crowds[0])
+    else:
+        await asyncio.gather(*[_answer_alike(request, crowd) for crowd in crowds])
+
+
+def _crowded_version(request: Request) -> Version | None:
+    """The version, if it and the key are at hand and these requests may form crowds."""
+    try:
+        bodies.json_length(request)
+        request.token = bearer_token(request.header(b"authorization"))
+        pair = known_pair(request.token, ref_of(request))
+    except BatchlineError:
+        return None
+    # A slow item would hold up its whole crowd, and a canary is drawn for each request.
+    plain = pair and pair[1].steady and type(pair[1]) is not Challenged
+    return pair[1] if pair and plain and not request.header(b"content-encoding") else None
+
+
+async def _answer_alike(request: Request, alike: Alike) -> None:
+    members, pieces = zip(*alike, strict=True)
+    rows, seen = pieces[0].rows, 0
+
+    def read(version: Version) -> common.InferRequest:
+        json_length = bodies.json_length(request)
+        first = rest.read_request(members[0].body, json_length, LIMITS)
+        joined = rest.join_pieces(first, pieces, LIMITS)
+        if joined is None or version is not _crowded_version(request):
+            raise Conflict("these requests cannot form a crowd")
+        return joined
+
+    async def gone() -> list[int] | None:
+        nonlocal seen
+        while len(left := [n for n, member in enumerate(members) if member.has_left()]) == seen:
+            await asyncio.sleep(_LOOK_SECONDS)
+        seen = len(left)
+        indexes = [n * rows + row for n in left for row in range(rows)]
+        return None if seen == len(members) else indexes
+
+    try:
+        asked, answer = await ask(
+            request.token, ref_of(request), read, 0, request.routing, gone, requests=len(members)
+        )
+    except Exception as error:
+        if not isinstance(error, BatchlineError):
+            logger.exception("a crowd failed")
+        for member in members:
+            member.answer_alone()
+        return
+    ids = [piece.id for piece in pieces]
+    try:
+        replies = _replies(asked, answer, answer.results, ids)
+    except Exception:
+        shares = _shares(answer.results, rows)
+        replies = [_own_reply(asked, answer, *own) for own in zip(shares, ids, strict=True)]
+    coding = bodies.coding(request)
+    for member, reply in zip(members, replies, strict=True):
+        member.reply(await bodies.compressed(reply, coding) if coding else reply)
+
+
+def _replies(
+    asked: common.InferRequest, answer: Answer, results: Items, ids: Sequence[str | None]
+) -> list[Reply]:
+    """Raises if an item failed, or if one tensor cannot hold all the items' outputs."""
+    outputs = common.present(asked, binding.gather(results, True), True)
+    version = answer.version
+    written = rest.write_responses(asked, ids, version.model, version.number, outputs)
+    return [bodies.reply(content, head) for content, head in written]
+
+
+def _own_reply(asked: common.InferRequest, answer: Answer, results: Items, id: str | None) -> Reply:
+    try:
+        return _replies(asked, answer, results, [id])[0]
+    except Exception as error:
+        return string_error(as_batchline_error(error))
+
+
+def _shares(results: Items, rows: int) -> list[Items]:
+    """Each member's results, numbered as in its own request."""
+    shares = [Items(rows) for _ in range(results.count // rows)]
+    for index, row in enumerate(results.rows()):
+        member, own = divmod(index, rows)
+        if isinstance(row, BatchlineError):
+            shares[member].errors[own] = row
+        elif row is not None:
+            shares[member].blocks.append(single(own, row))
+    return shares
+
+
+CROWDS = Crowds(
+    _answer,
+    (
+        b"accept-encoding",
+        b"authorization",
+        b"content-encoding",
+        b"seldon-model",
+        bodies.LENGTH_HEADER,
+    ),
+)

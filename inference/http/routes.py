@@ -1,0 +1,215 @@
+"""What an edge is made of: a request, a reply, and the route that joins them to a handler."""
+
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+from urllib.parse import parse_qsl
+
+from django.conf import settings
+
+from batchline.codecs.tensors import json_tensors
+from batchline.codecs.native.errors import STATUS, error_body, error_headers
+from batchline.core.releases.policies import ROUTING_HEADER
+from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.data.limits import Limits
+from batchline.core.system.reservations import UNRESERVED_BYTES, MemoryBudget, reserved
+from inference.serving.auth import authenticate, known_caller
+from registry.api.errors import as_batchline_error
+from registry.auth.keys import bearer_token
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+
+JSON = "application/json"
+# Routes are remembered only for paths up to this long, since a stranger chooses the path.
+CACHED_PATH_LENGTH = 256
+LIMITS: Limits = settings.BATCHLINE_LIMITS
+MEMORY = MemoryBudget(settings.BATCHLINE_BODY_MEMORY_BYTES)
+
+
+class Request:
+    """`params` are the route pattern's named groups; `token` is the key, once it is checked."""
+
+    __slots__ = ("_body", "_headers", "params", "receive", "scope", "token")
+
+    def __init__(
+        self, scope: Scope, receive: Receive, params: Mapping[str, Any], body: bytes | None = None
+    ) -> None:
+        self.scope = scope
+        self.receive = receive
+        self.params = params
+        self.token = ""
+        self._headers: dict[bytes, bytes] = dict(scope["headers"])
+        self._body = body
+
+    def header(self, name: bytes) -> str:
+        """`name` is in lower case. Empty if absent."""
+        return self._headers[name].decode("latin-1") if name in self._headers else ""
+
+    def routing(self) -> str:
+        return self.header(ROUTING_HEADER.encode())
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
+
+    async def body(self) -> bytes:
+        """Read once. A body over the limit, or with no room, is refused before it is held."""
+        if self._body is None:
+            make_room(int(self._headers.get(b"content-length", 0)))
+            chunks, size, more = [], 0, True
+            while more:
+                message = await self.receive()
+                if message["type"] != "http.request":
+                    raise BadRequest("the connection closed before the body ended")
+                chunks.append(message.get("body", b""))
+                size += len(chunks[-1])
+                make_room(size)
+                more = message.get("more_body", False)
+            self._body = b"".join(chunks)
+        LIMITS.check_body(len(self._body))
+        reserved().admit(len(self._body))
+        return self._body
+
+    async def gone(self) -> None:
+        """Return when the caller hangs up. For use once the body has been read."""
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+
+
+def make_room(body_bytes: int) -> None:
+    """Check the length of a body that is on its way, and reserve memory for it."""
+    LIMITS.check_body(body_bytes)
+    if body_bytes > UNRESERVED_BYTES:
+        reserved().admit(body_bytes)
+
+
+@dataclass(slots=True)
+class Reply:
+    """A body of several buffers is sent without joining them, and a generator as it yields."""
+
+    body: bytes | list[bytes | memoryview] | AsyncGenerator[bytes, None] = b""
+    status: int = 200
+    content_type: str = JSON
+    headers: dict[str, str] = field(default_factory=dict)
+
+    def size(self) -> int:
+        """The body's length; 0 for a stream."""
+        body = self.body
+        if isinstance(body, bytes):
+            return len(body)
+        return sum(memoryview(chunk).nbytes for chunk in body) if isinstance(body, list) else 0
+
+    async def send(self, send: Send) -> None:
+        """Return once the server no longer holds much of the body."""
+        body = self.body
+        if isinstance(body, bytes) and len(body) > UNRESERVED_BYTES:
+            body = [body]
+        headers = [(b"content-type", self.content_type.encode())]
+        for name, value in self.headers.items():
+            headers.append((name.encode(), value.encode("latin-1")))
+        start = {"type": "http.response.start", "status": self.status, "headers": headers}
+        if isinstance(body, bytes):
+            headers.append((b"content-length", b"%d" % len(body)))
+            await send(start)
+            await send({"type": "http.response.body", "body": body})
+            return
+        if isinstance(body, list):
+            headers.append((b"content-length", b"%d" % self.size()))
+            await send(start)
+            for chunk in body:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        else:
+            try:
+                await send(start)
+                async for chunk in body:
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            finally:
+                await body.aclose()
+        await send({"type": "http.response.body", "body": b""})
+
+
+def json_reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Reply:
+    return Reply(json_tensors.encode(value), status, JSON, headers or {})
+
+
+def native_error(error: BatchlineError) -> Reply:
+    return json_reply(error_body(error), STATUS[error.code], error_headers(error))
+
+
+async def bearer(request: Request) -> str:
+    token = bearer_token(request.header(b"authorization"))
+    if known_caller(token) is None:
+        await authenticate(token)
+    return token
+
+
+class Member(Protocol):
+    """One request of a crowd. It must get a `reply`, which is no stream, or go on alone."""
+
+    body: bytes
+
+    def has_left(self) -> bool: ...
+
+    def reply(self, reply: Reply) -> None: ...
+
+    def answer_alone(self) -> None: ...
+
+
+class Crowds(NamedTuple):
+    """A route's way with small requests of one turn of the loop, equal in path and in `headers`.
+
+    The handler gets a request that has only those headers, and whose key is not yet checked.
+    """
+
+    handler: Callable[[Request, Sequence[Member]], Awaitable[None]]
+    headers: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class Route:
+    """`pattern` matches the whole path, with or without a trailing slash.
+
+    `credential` runs before the handler and returns the caller's key; None makes a route public.
+    `error` writes any failure in the protocol's own shape.
+    """
+
+    method: str
+    pattern: str
+    handler: Callable[[Request], Awaitable[Reply]]
+    error: Callable[[BatchlineError], Reply] = native_error
+    credential: Callable[[Request], Awaitable[str]] | None = bearer
+    crowds: Crowds | None = None
+
+    async def respond(self, request: Request) -> Reply:
+        try:
+            if self.credential:
+                request.token = await self.credential(request)
+            reply = await self.handler(request)
+            if (size := reply.size()) > UNRESERVED_BYTES:
+                reserved().keep_only(size)
+            return reply
+        except Exception as error:
+            return self.error(as_batchline_error(error))
+
+
+def find_route(
+    routes: Sequence[Route], method: str, path: str
+) -> tuple[Route, dict[str, Any]] | None:
+    """The first route for this path and method; if only the method is wrong, one that says so."""
+    matches = [(r, match) for r in routes if (match := re.fullmatch(f"(?:{r.pattern})/?", path))]
+    for route, match in matches:
+        if route.method == ("GET" if method == "HEAD" else method):
+            return route, match.groupdict()
+    if not matches:
+        return None
+    first = matches[0][0]
+    allowed = ", ".join(dict.fromkeys(route.method for route, _ in matches))
+
+    async def wrong_method(_: Request) -> Reply:
+        reply = first.error(BadRequest(f"this route takes {allowed}, not {method}"))
+        return Reply(reply.body, 405, reply.content_type, {"Allow": allowed})
+
+    return Route(method, first.pattern, wrong_method, credential=None), {}

@@ -1,0 +1,1 @@
+"""Reports health, metrics, traffic, failures and traces."""

@@ -1,0 +1,120 @@
+"""Items that failed lately, and what is known of one request."""
+
+import re
+from typing import Annotated, Literal, TypedDict
+
+from msgspec import Meta
+
+from batchline.core.errors import NotFound
+from batchline.store.telemetry.failure_log import Failure, failing, read_failures, read_stored
+from inference.observability.traffic import MaySee, sees_all, time_text
+from registry.api.contract import Time
+from registry.changes import shared_redis
+from registry.models import ApiKey
+
+MAX_FAILURES = 500
+Limit = Annotated[int, Meta(ge=1, le=MAX_FAILURES)]
+_REQUEST_ID = re.compile(r"[0-9A-Za-z]{1,64}")
+
+
+class ItemFault(TypedDict):
+    """Items of one request that ended in one code: the first's message, and the first indexes."""
+
+    code: str
+    message: str
+    path: str | None
+    items: int
+    indexes: list[int]
+
+
+class FailedItems(ItemFault):
+    time: Time
+    request_id: str
+    model: str
+    version: int
+    key: str
+
+
+class RequestRecord(TypedDict):
+    """`items` and `pending` are known while the request is stored. Outputs are never shown."""
+
+    id: str
+    model: str
+    version: int
+    key: str
+    status: Literal["pending", "done"]
+    stored: bool
+    items: int | None
+    pending: int
+    failed_at: Time | None
+    errors: list[ItemFault]
+
+
+def recent_failures(
+    may_see: MaySee = sees_all, model: str = "", code: str = "", limit: Limit = 100
+) -> list[FailedItems]:
+    """Newest first."""
+
+    def wanted(its_model: str, its_code: str) -> bool:
+        return may_see(its_model) and model in ("", its_model) and code in ("", its_code)
+
+    failures = read_failures(shared_redis(), wanted, limit)
+    names = _key_names({failure.key for failure in failures})
+    return [
+        {
+            "time": time_text(failure.at_ms / 1000),
+            "request_id": failure.request,
+            "model": failure.model,
+            "version": failure.number,
+            "key": names[failure.key],
+            **_fault(failure),
+        }
+        for failure in failures
+    ]
+
+
+def failing_codes(model: str = "") -> list[str]:
+    return sorted({code for name, code in failing(shared_redis()) if model in ("", name)})
+
+
+def look_up(request_id: str, may_see: MaySee = sees_all) -> RequestRecord:
+    """A stored request until it expires; any other only while its failures are in the log."""
+    logged: list[Failure] = []
+    stored = None
+    if _REQUEST_ID.fullmatch(request_id):
+        logged = read_failures(shared_redis(), lambda *_: True, MAX_FAILURES, request_id)
+        stored = read_stored(shared_redis(), request_id)
+    known = stored or next(iter(logged), None)
+    if known is None or not may_see(known.model):
+        raise NotFound(
+            "nothing is known of this request: a stored one is kept until its results expire, "
+            "and one whose caller waited only if an item failed lately"
+        )
+    return {
+        "id": request_id,
+        "model": known.model,
+        "version": known.number,
+        "key": _key_names({known.key})[known.key],
+        "status": "pending" if stored and stored.pending else "done",
+        "stored": stored is not None,
+        "items": stored.items if stored else None,
+        "pending": stored.pending if stored else 0,
+        "failed_at": time_text(logged[0].at_ms / 1000) if logged else None,
+        "errors": [_fault(failure) for failure in (stored.failures if stored else logged)],
+    }
+
+
+def _fault(failure: Failure) -> ItemFault:
+    return {
+        "code": failure.code,
+        "message": failure.message,
+        "path": failure.path or None,
+        "items": failure.items,
+        "indexes": failure.indexes,
+    }
+
+
+def _key_names(ids: set[str]) -> dict[str, str]:
+    """An id that is no key's, such as a user's in the admin, stands for itself."""
+    names = ApiKey.objects.filter(prefix__in=ids).values_list("prefix", "name")
+    return {id: id for id in ids} | dict(names)

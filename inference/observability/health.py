@@ -1,0 +1,109 @@
+"""Whether the installation can serve, and what is wrong if it cannot."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.core.files.storage import FileSystemStorage, storages
+from django.db import InterfaceError, OperationalError, connection
+
+from batchline.core.system.disk import DISK_FULL, DiskFull
+from batchline.core.names import LIVE
+from batchline.reserve import is_full
+from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
+from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
+from batchline.store.sweeper import short_of_memory
+from batchline.store.membership import QueueDepth, WorkerReport, list_workers, survey
+from registry.changes import shared_redis
+from registry.models import Alias, ModelVersion, RegisteredModel
+
+
+def readiness() -> dict[str, bool]:
+    """Names no model, since anyone may ask."""
+    checks = {"database": True, "redis": True, "worker": False}
+    try:
+        RegisteredModel.objects.exists()
+    except (OperationalError, InterfaceError):
+        checks["database"] = False
+    finally:
+        connection.close_if_unusable_or_obsolete()
+    try:
+        checks["worker"] = any(worker.takes_work for worker in list_workers(shared_redis()))
+    except REDIS_ERRORS:
+        checks["redis"] = False
+    return checks
+
+
+def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
+    """Models, workers, queues and problems, as plain data."""
+    problems: list[str] = []
+    workers: list[WorkerReport] = []
+    queues: list[QueueDepth] = []
+    try:
+        workers, queues = survey(shared_redis())
+        if short_of_memory(shared_redis()):
+            problems.append("Redis is near its memory limit, so new requests are refused")
+        # Redis refuses this while it cannot write.
+        shared_redis().ping()
+    except REDIS_ERRORS as error:
+        away = "Redis cannot be reached; start `batchline up` or check BATCHLINE_REDIS_URL"
+        problems.append(DISK_FAILS if isinstance(unavailable(error), DiskFull) else away)
+    problems += _full_disks()
+    queues = [queue for queue in queues if queue.items and may_see(queue.version.split("@")[0])]
+    try:
+        models, names, pools = _registry(may_see)
+    except (OperationalError, InterfaceError):
+        models, names, pools = [], {}, set()
+        problems.append("the database cannot be read; check BATCHLINE_DATABASE_URL and migrate")
+
+    working = {worker.pool for worker in workers if worker.takes_work}
+    pools |= {queue.pool for queue in queues if queue.pool != DRIVERS_POOL}
+    needed = pools or (set() if working else {"default"})
+    for pool in sorted(needed - working):
+        option = "" if pool == "default" else f" --pool {pool}"
+        problems.append(
+            f"no worker takes work in the pool {pool}; start `batchline worker{option}`"
+        )
+    for worker in workers:
+        worker.loaded = sorted(names[uid] for uid in worker.loaded if uid in names)
+    return {
+        "models": models,
+        "workers": msgspec.to_builtins(workers),
+        "queues": msgspec.to_builtins(queues),
+        "problems": problems,
+    }
+
+
+def _full_disks() -> list[str]:
+    folders = {"home": settings.BATCHLINE_HOME.path}
+    if isinstance(storage := storages["default"], FileSystemStorage):
+        folders["artifact store"] = Path(storage.location)
+    full = [name for name, folder in folders.items() if folder.exists() and is_full(folder)]
+    return [f"{' and '.join(full)}: {DISK_FULL}"] if full else []
+
+
+def _registry(may_see: Callable[[str], bool]) -> tuple[list[Any], dict[str, str], set[str]]:
+    """The models; each version's name by its uid; and the pools that must have a worker."""
+    models: dict[str, Any] = {
+        name: {"name": name, "aliases": {}, "latest": None}
+        for name in RegisteredModel.objects.values_list("name", flat=True)
+        if may_see(name)
+    }
+    names, pools = {}, set()
+    columns = ("model__name", "number", "uid", "status", "error", "pool")
+    for name, number, uid, state, error, pool in ModelVersion.objects.order_by(
+        "number"
+    ).values_list(*columns):
+        if name in models:
+            names[uid] = f"{name}@{number}"
+            models[name]["latest"] = {"version": number, "status": state, "error": error or None}
+            if state == ModelVersion.Status.PENDING:
+                pools.add(pool)
+    aliases = Alias.objects.values_list("model__name", "name", "version__number", "version__pool")
+    for name, alias, number, pool in sorted(aliases, key=lambda row: (row[1] != LIVE, row[1])):
+        if name in models:
+            models[name]["aliases"][alias] = number
+            pools.add(pool)
+    return list(models.values()), names, pools

@@ -1,0 +1,90 @@
+"""The whole installation at a glance: problems, every model's traffic, and the workers."""
+
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any, TypedDict
+
+from batchline.core.names import LIVE
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.telemetry.series import Counts
+from inference.observability import health
+from inference.observability.problems import Problem, of_deliveries, of_releases, of_traffic
+from inference.observability.traffic import RECENT_SECONDS, MaySee, Traffic, recent_traffic, sees_all, traffic_of
+
+
+class ModelOverview(TypedDict):
+    """`queued_items` waits or runs, in any lane; `oldest_seconds` is the live lane's."""
+
+    name: str
+    live: int | None
+    traffic: Traffic
+    queued_items: int
+    oldest_seconds: float
+
+
+class WorkerOverview(TypedDict):
+    id: str
+    host: str
+    pool: str
+    device: str
+    memory_bytes: int
+    takes_work: bool
+    loaded: list[str]
+
+
+class Overview(TypedDict):
+    """Traffic is of the last `window_seconds`. Models with a problem come first, then the busy."""
+
+    window_seconds: int
+    problems: list[Problem]
+    models: list[ModelOverview]
+    workers: list[WorkerOverview]
+
+
+def overview(may_see: MaySee = sees_all) -> Overview:
+    """It takes the same number of queries and round trips for any number of models."""
+    status = health.status(may_see)
+    models = _models(status)
+    problems: list[Problem] = [
+        {"kind": "system", "model": None, "message": message} for message in status["problems"]
+    ]
+    for model in models:
+        problems += of_traffic(model["name"], model["traffic"], model["oldest_seconds"])
+    problems += (problem for problem in of_releases() if may_see(problem["model"] or ""))
+    if may_see is sees_all:
+        problems += of_deliveries()
+    troubled = {problem["model"] for problem in problems}
+    models.sort(key=lambda model: (model["name"] not in troubled, -model["traffic"]["items"]))
+    workers: list[Any] = [
+        {field: worker[field] for field in WorkerOverview.__annotations__}
+        for worker in status["workers"]
+    ]
+    return {
+        "window_seconds": RECENT_SECONDS,
+        "problems": problems,
+        "models": models,
+        "workers": workers,
+    }
+
+
+def _models(status: dict[str, Any]) -> list[ModelOverview]:
+    recent, idle = {}, traffic_of(Counts(), RECENT_SECONDS)
+    # The status has said so if Redis is away.
+    with suppress(*REDIS_ERRORS):
+        recent = recent_traffic()
+    queues = defaultdict(list)
+    for queue in status["queues"]:
+        queues[queue["version"].partition("@")[0]].append(queue)
+    return [
+        {
+            "name": (name := model["name"]),
+            "live": model["aliases"].get(LIVE),
+            "traffic": recent.get(name, idle),
+            "queued_items": sum(queue["items"] for queue in queues[name]),
+            "oldest_seconds": max(
+                (queue["oldest_seconds"] for queue in queues[name] if queue["lane"] == "live"),
+                default=0,
+            ),
+        }
+        for model in status["models"]
+    ]

@@ -1,0 +1,134 @@
+"""The spans, and their export. They hold names, ids and counts, never an item's content."""
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import SpanKind, StatusCode, Tracer
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from batchline.core.errors import BatchlineError
+from batchline.store.telemetry import traces
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.queue.submissions import Submission
+from registry.changes import shared_redis
+
+if TYPE_CHECKING:
+    from inference.http.routes import Reply, Request, Route
+    from inference.serving.context import Hub
+
+_W3C = TraceContextTextMapPropagator()
+_HEADERS = ("traceparent", "tracestate")
+# An error's message may quote an item.
+_QUIET: dict[str, Any] = {"record_exception": False, "set_status_on_exception": False}
+
+
+@cache
+def _tracer() -> Tracer:
+    """Made on first use, so after any fork."""
+    name = os.environ.get("OTEL_SERVICE_NAME", "batchline")
+    provider = TracerProvider(resource=Resource.create({"service.name": name}))
+    exporter = OTLPSpanExporter(f"{settings.BATCHLINE_TRACES_URL.rstrip('/')}/v1/traces")
+    provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=500))
+    return provider.get_tracer("batchline")
+
+
+def http(route: "Route") -> Callable[["Request"], Awaitable["Reply"]]:
+    template = re.sub(r"\(\?P<(\w+)>[^)]*\)", r"{\1}", route.pattern)
+    fields = {"http.request.method": route.method, "http.route": template}
+
+    async def handler(request: "Request") -> "Reply":
+        parent = _W3C.extract({name: request.header(name.encode()) for name in _HEADERS})
+        with _tracer().start_as_current_span(
+            f"{route.method} {template}", parent, SpanKind.SERVER, fields, **_QUIET
+        ) as span:
+            try:
+                reply = await route.handler(request)
+            except BatchlineError as error:
+                reply = route.error(error)
+            except Exception:
+                span.set_status(StatusCode.ERROR)
+                raise
+            span.set_attribute("http.response.status_code", reply.status)
+            if reply.status >= 500:
+                span.set_status(StatusCode.ERROR)
+            return reply
+
+    return handler
+
+
+def grpc(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    async def handler(token: str, data: bytes, context: Any) -> Any:
+        parent = _W3C.extract(dict(context.invocation_metadata()))
+        with _tracer().start_as_current_span("ModelInfer", parent, SpanKind.SERVER, **_QUIET):
+            return await method(token, data, context)
+
+    return handler
+
+
+def queued(method: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+    async def traced(hub: "Hub", submission: Submission, *more: Any, **named: Any) -> None:
+        # A retry's id gives way to that of the first attempt.
+        id = submission.id
+        with _tracer().start_as_current_span(
+            f"request {submission.version}", kind=SpanKind.PRODUCER, **_QUIET
+        ) as span:
+            if not span.is_recording():
+                return await method(hub, submission, *more, **named)
+            carrier: dict[str, str] = {}
+            _W3C.inject(carrier)
+            with suppress(*REDIS_ERRORS):
+                await traces.remember(hub.redis, id, carrier["traceparent"], submission.timeout_ms)
+            stays_queued = False
+            try:
+                await method(hub, submission, *more, **named)
+                stays_queued = submission.record is not None and submission.id == id
+            except BatchlineError as error:
+                span.set_status(StatusCode.ERROR, error.code)
+                raise
+            finally:
+                span.set_attributes(_request_fields(submission))
+                if not stays_queued:
+                    with suppress(*REDIS_ERRORS):
+                        await traces.forget(hub.redis, id)
+
+    return traced
+
+
+def _request_fields(submission: Submission) -> dict[str, Any]:
+    return {
+        "batchline.request.id": submission.id,
+        "batchline.lane": submission.lane,
+        "batchline.items": submission.items.count,
+        "batchline.errors": sorted({error.code for error in submission.results.errors.values()}),
+    }
+
+
+def ran(version: str, queued_at: Mapping[str, float], started: float, size: int) -> None:
+    """A span has one parent, so each traced request gets its own copy of the batch's."""
+    ended = time.monotonic()
+    epoch = time.time() - ended
+    fields: dict[str, Any] = {
+        "batchline.batch.id": secrets.token_hex(8),
+        "batchline.batch.items": size,
+        "batchline.batch.requests": len(queued_at),
+    }
+    with suppress(*REDIS_ERRORS):
+        for request, parent in traces.parents(shared_redis(), list(queued_at)).items():
+            context = _W3C.extract({"traceparent": parent})
+            for name, kind, attributes, *times in (
+                ("wait", SpanKind.INTERNAL, {}, min(queued_at[request], started), started),
+                (f"batch {version}", SpanKind.CONSUMER, fields, started, ended),
+            ):
+                begin, end = (round((epoch + moment) * 1e9) for moment in times)
+                _tracer().start_span(name, context, kind, attributes, start_time=begin).end(end)

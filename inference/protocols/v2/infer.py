@@ -1,0 +1,84 @@
+"""The Open Inference Protocol's infer call, for REST and gRPC."""
+
+from collections.abc import Callable
+
+from batchline.codecs.tensors import binding, json_items
+from batchline.codecs.oip import common
+from batchline.codecs.tensors.elements import BadElement
+from batchline.core.data.checks import check_output_names
+from batchline.core.data.tensors import datatype_of
+from batchline.core.versions import Version
+from inference.experiments.traffic_split import Routing
+from inference.http.routes import LIMITS
+from inference.serving.submit import Answer, Call, submit
+from inference.serving.cancellation import Gone
+
+
+async def infer(
+    token: str,
+    ref: str,
+    read: Callable[[Version], common.InferRequest],
+    size: int,
+    routing: Routing,
+    gone: Gone | None = None,
+    deadline_ms: int | None = None,
+) -> tuple[common.InferRequest, Version, list[common.Output]]:
+    """Raises the first item's error, if any has one."""
+    request, answer = await ask(token, ref, read, size, routing, gone, deadline_ms)
+    stacked = not answer.version.whole_tensors
+    tensors = binding.gather(answer.results, stacked)
+    return request, answer.version, common.present(request, tensors, stacked)
+
+
+async def ask(
+    token: str,
+    ref: str,
+    read: Callable[[Version], common.InferRequest],
+    size: int,
+    routing: Routing,
+    gone: Gone | None = None,
+    deadline_ms: int | None = None,
+    requests: int = 1,
+) -> tuple[common.InferRequest, Answer]:
+    """An invalid item is raised, and nothing is queued."""
+    request: common.InferRequest
+
+    def prepare(version: Version) -> Call:
+        nonlocal request
+        try:
+            request = read(version)
+        except BadElement as error:
+            raise binding.at_row(version, error) from None
+        return _call(version, request, deadline_ms, requests)
+
+    answer = await submit(token, ref, prepare, gone=gone, size=size, routing=routing)
+    request.steps = answer.steps
+    return request, answer
+
+
+def _call(
+    version: Version, request: common.InferRequest, timeout_ms: int | None, requests: int
+) -> Call:
+    signature = version.signature
+    outputs: tuple[str, ...] = ()
+    if request.outputs:
+        outputs = check_output_names(signature, list(request.outputs))
+        request.check_outputs(signature)
+    parameters = request.parameters
+    if parameters:
+        parameters = common.declared_parameters(signature, parameters)
+        if asked_ms := request.timeout_ms():
+            timeout_ms = min(asked_ms, timeout_ms or asked_ms)
+    tensors = request.tensors
+    if len(tensors) == 1 and request.parameters.get("content_type") in ("np", "str"):
+        # MLServer's encoders make up a name for a request's only input, and its models ignore it.
+        ((name, array),) = tensors.items()
+        known = name in [spec.name for spec in signature.inputs]
+        if not known and (main := json_items.main_input(signature)):
+            tensors = {main.name: array}
+    for name in json_items.encoded_images(version):
+        if name in tensors and datatype_of(tensors[name]) == "STRING":
+            tensors[name] = common.from_base64(tensors[name], name)
+    items = binding.bind_by_first_axis(version, tensors, LIMITS, parameters)
+    binding.raise_first_error(items)
+    return Call(items, outputs, timeout_ms, requests=requests)

@@ -1,0 +1,1 @@
+"""Takes a request from any protocol to the queue, and its results back."""

@@ -1,0 +1,41 @@
+"""Telling a stored request's caller that it has ended."""
+
+from django.db import transaction
+
+from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.names import parse_ref
+from batchline.store.results import callbacks
+from registry import deliveries
+from registry.changes import shared_redis
+
+
+def check_callback(url: str, stored: bool) -> None:
+    if not stored:
+        raise BadRequest("only a stored request has a callback; use /requests", "callback_url")
+    try:
+        deliveries.check_callback_url(url)
+    except BatchlineError as error:
+        raise type(error)(error.message, "callback_url") from None
+
+
+def tell_ended() -> bool:
+    """Turn ended requests into deliveries. Doing so twice for one request makes one delivery."""
+    ended = callbacks.take_ended(shared_redis())
+    if not ended:
+        return False
+    with transaction.atomic():
+        for request in ended:
+            model, number = parse_ref(request.version)
+            data = {
+                "id": request.id,
+                "model": model,
+                "version": number,
+                "status": "done",
+                "items": request.items,
+                "errors": request.errors.total(),
+                "error_counts": dict(request.errors),
+            }
+            subject = f"request {request.id}"
+            deliveries.send(request.url, "request.done", data, subject, uid=request.id)
+    callbacks.forget(shared_redis(), [request.id for request in ended])
+    return True

@@ -1,0 +1,208 @@
+"""What one event loop holds in order to serve: its connections, caches and background tasks."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from django.conf import settings
+
+from batchline.core.system.disk import DiskFull
+from batchline.store.append_only import GroupCommit, sync_files
+from batchline.store.connection import REDIS_ERRORS, connect_async, unavailable
+from batchline.store.telemetry.counters import Counters, add_counts
+from batchline.store.telemetry.failure_log import Failures, add_failures
+from batchline.store.queue.replies import Listener
+from batchline.store.queue.shared_blobs import Lender
+from batchline.store.queue.producer import Producer
+from batchline.store.results.stored_requests import StoredRequests
+from batchline.store.results.token_streams import StreamReader
+from batchline.store.queue.submissions import OutOfReach, Submission
+from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper, short_of_memory
+from inference.observability import tracing
+from inference.serving.registry_cache import Catalog
+from inference.serving.cancellation import Gone, Watch
+from registry.changes import shared_redis
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_LOST = "Redis lost the request before it was answered"
+
+
+class Hub:
+    def __init__(self) -> None:
+        self.redis = connect_async(settings.BATCHLINE_REDIS_URL)
+        self.catalog = Catalog(self.redis)
+        self.counters = Counters()
+        self.failures = Failures()
+        self._listener = Listener(self.redis)
+        self._producer = Producer(self.redis, self._listener.address)
+        self._lender = Lender()
+        self.requests = StoredRequests(self.redis, self._listener)
+        self.streams = StreamReader(self.redis, self._listener)
+        self._threads = ThreadPoolExecutor(3, "upkeep")
+        folder = settings.BATCHLINE_HOME.redis_folder
+        self._commits = GroupCommit(partial(sync_files, shared_redis(), folder))
+        self._attached = False
+        self.loop = asyncio.get_running_loop()
+        self._watch = Watch(self._producer)
+        readers = self._listen(), self._listener.read_large(), self.streams.run()
+        jobs = (*self._producer.jobs(), *readers, self._keep_up())
+        self._tasks = [asyncio.create_task(job) for job in jobs]
+
+    @tracing.queued
+    async def run(self, submission: Submission, gone: Gone | None = None) -> None:
+        """Queue a waiting request, and return when each of its items has a result."""
+        if not self._attached:
+            await self._attach()
+        self._watch.add(submission, gone)
+        self._listener.waiting[submission.id] = submission
+        pool = submission.version.config.pool
+        if submission.blobs:
+            submission.loans = self._lender.lend(submission.blobs, pool)
+        self._producer.send(submission)
+        try:
+            try:
+                await submission.done
+            except OutOfReach:
+                self._lender.give_up(pool)
+                self._lender.end(submission.loans)
+                self._producer.abandon(submission)
+                submission.start_again()
+                # Its watcher may have woken just now, and found nothing to do.
+                self._watch.remove(submission)
+                self._watch.add(submission, gone)
+                self._producer.send(submission)
+                await submission.done
+        finally:
+            del self._listener.waiting[submission.id]
+            self._watch.remove(submission)
+            if submission.loans:
+                self._lender.end(submission.loans)
+            if submission.open:
+                self._producer.abandon(submission)
+
+    @tracing.queued
+    async def store(self, submission: Submission) -> None:
+        """Queue a stored request, and return when it may be acknowledged."""
+        if not self._attached:
+            await self._attach()
+        self._producer.send(submission)
+        await submission.done
+        await self.commit()
+
+    async def commit(self) -> None:
+        """Return when all that the home's own Redis has taken is on disk. Others sync as set."""
+        if settings.BATCHLINE_OWN_REDIS:
+            await self._commits.wait()
+
+    def keep_running(self, job: Coroutine[Any, Any, None]) -> None:
+        """Run a background task until the hub closes."""
+        self._tasks.append(asyncio.create_task(job))
+
+    def in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """For work that keeps a lease: it must not queue behind large bodies in asyncio's pool."""
+        return self.loop.run_in_executor(self._threads, work)
+
+    async def flush_counts(self) -> None:
+        if self.counters:
+            await self.in_thread(partial(add_counts, shared_redis(), self.counters.take()))
+        if self.failures:
+            await self.in_thread(partial(add_failures, shared_redis(), self.failures.take()))
+
+    async def close(self) -> None:
+        # On Python 3.11, redis-py's `wait_for` can swallow one cancellation.
+        while running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=1)
+        with suppress(*REDIS_ERRORS):
+            await self.flush_counts()
+        await self.redis.aclose()
+        self.catalog.close()
+        self._lender.close()
+        self._commits.close()
+        self._threads.shutdown(wait=False)
+        _local.hub = None
+
+    async def _attach(self) -> None:
+        try:
+            await self._listener.announce()
+        except REDIS_ERRORS as error:
+            raise unavailable(error) from error
+        if not self._attached:
+            self._attached = True
+            # Changes made while Redis was away were not announced.
+            self.catalog.observe("")
+
+    def _detach(self, error: Exception) -> None:
+        if self._attached:
+            logger.warning("lost Redis: %s", error)
+        self._attached = False
+        self._producer.reconnect()
+        cause = unavailable(error)
+        self._listener.fail_all(cause.message if isinstance(cause, DiskFull) else _LOST)
+
+    async def _listen(self) -> None:
+        while True:
+            try:
+                await self._attach()
+                await self._listener.read()
+            except Exception as error:
+                self._detach(error)
+                await asyncio.sleep(0.1)
+
+    async def _keep_up(self) -> None:
+        sweeper = Sweeper(shared_redis())
+
+        def upkeep() -> bool:
+            sweeper.sweep()
+            return short_of_memory(shared_redis())
+
+        while True:
+            try:
+                if self._attached and not await self._listener.announce():
+                    self._listener.fail_all(_LOST)
+                self._producer.note_memory(await self.in_thread(upkeep))
+                await self.flush_counts()
+            except REDIS_ERRORS as error:
+                logger.debug("upkeep failed: %s", error)
+            except Exception:
+                logger.exception("upkeep failed")
+            await asyncio.sleep(INTERVAL_SECONDS)
+
+
+class _Local(threading.local):
+    hub: Hub | None = None
+
+
+# By thread, since asking for the running loop costs a system call.
+_local = _Local()
+
+
+def hub() -> Hub:
+    """The running loop's, started on first use."""
+    found = _local.hub
+    if found is None or found.loop.is_closed():
+        found = _local.hub = Hub()
+    return found
+
+
+def run_from_thread(coroutine: Coroutine[Any, Any, T]) -> T:
+    """For code with no event loop, such as `runserver`: run on one that lives in a thread."""
+    with _starting:
+        loop = _background_loop()
+    return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+
+_starting = threading.Lock()
+
+
+@cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="hub", daemon=True).start()
+    return loop

@@ -1,0 +1,47 @@
+"""What makes a request a stored one: its record, and its caller's retries."""
+
+import hashlib
+from typing import NamedTuple
+
+from django.conf import settings
+
+from batchline.store.queue import messages
+from batchline.store.results.stored_requests import REUSED_KEY, Header
+from batchline.store.queue.submissions import Record
+from inference.serving.auth import current_caller
+from inference.serving.context import hub
+
+
+class Keep(NamedTuple):
+    """Asks for a stored request. Requests with one key and equal content are one request."""
+
+    idempotency_key: str = ""
+    content: tuple[bytes, ...] = ()
+
+    async def earlier_id(self, token: str, ref: str) -> str | None:
+        """The stored request that this one repeats, whatever `ref` has come to name since."""
+        if not self.idempotency_key:
+            return None
+        caller = await current_caller(token)
+        found = await hub().requests.find(self._name(caller.id))
+        if not found:
+            return None
+        if found[1] != self._digest(ref):
+            raise REUSED_KEY.bare()
+        # The first attempt's sync may have failed, or still be running.
+        await hub().commit()
+        return found[0]
+
+    def record(self, key: str, ref: str, header: Header, callback_url: str) -> Record:
+        keep_ms = settings.BATCHLINE_RESULT_TTL_SECONDS * 1000
+        name, digest = (self._name(key), self._digest(ref)) if self.idempotency_key else ("", "")
+        return Record(messages.encode(header), keep_ms, name, digest, callback_url)
+
+    def _name(self, key: str) -> str:
+        return f"{key}:{hashlib.sha256(self.idempotency_key.encode()).hexdigest()[:32]}"
+
+    def _digest(self, ref: str) -> str:
+        digest = hashlib.sha256(ref.encode())
+        for piece in self.content:
+            digest.update(hashlib.sha256(piece).digest())
+        return digest.hexdigest()

@@ -1,0 +1,204 @@
+"""Submit a request that generates text, and read its pieces while it runs."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from django.conf import settings
+from msgspec.structs import replace
+
+from batchline.codecs.generation import EVENT_STREAM, check_generates, pieces_of
+from batchline.core.releases.policies import Challenged
+from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge
+from batchline.core.data.generation import STREAM_PARAMETER, Piece
+from batchline.core.names import parse_ref
+from batchline.core.versions import Version
+from batchline.store.results.token_streams import PAGE, RESUME_MS, Streamed
+from batchline.store.queue.submissions import new_id
+from inference.serving.auth import current_version
+from inference.experiments.traffic_split import Draw
+from inference.http.routes import Reply, Request
+from inference.serving.context import hub
+from inference.serving.submit import Answer, Call, Prepare, submit
+from registry.api.errors import as_batchline_error
+
+MAX_STREAMED_ITEMS = 128
+
+# Readers of server-sent events skip a comment, as those of JSON Lines skip a space.
+_COMMENT = b": keep-alive\n\n"
+_CHUNKS_AHEAD = 16
+_EVENT_ID = re.compile(r"([0-9]{1,9})-([0-9a-f]{32})-([1-9][0-9]{0,8})")
+
+
+class Stream:
+    """One request's pieces. `answer` is set after the last."""
+
+    answer: Answer
+
+    def __init__(
+        self, request: Request, version: Version, prepare: Prepare, id: str, position: int
+    ) -> None:
+        self._draw = None
+        if isinstance(version, Challenged):
+            self._draw = Draw(version, request.routing, streamed=True)
+            version = self._draw.version
+        check_generates(version)
+        self.id = id
+        self.version = version
+        self._request = request
+        self._prepare = prepare
+        self._position = position
+        self._last: Streamed | None = None
+        self._name = ""
+
+    @classmethod
+    async def open(
+        cls, request: Request, ref: str, prepare: Prepare, last_event_id: str = ""
+    ) -> "Stream":
+        """With `last_event_id`, it goes on after that event, on the version that began it."""
+        id, position = new_id(), 0
+        if last_event_id:
+            if not (match := _EVENT_ID.fullmatch(last_event_id)):
+                raise BadRequest("not the id of an event of this route", "Last-Event-ID")
+            ref, id, position = f"{parse_ref(ref).model}@{match[1]}", match[2], int(match[3])
+        return cls(request, await current_version(request.token, ref), prepare, id, position)
+
+    @property
+    def event_id(self) -> str:
+        """Of the piece that came last."""
+        return f"{self.version.number}-{self.id}-{self._position}"
+
+    async def pieces(self, resumable: bool = False) -> AsyncGenerator[tuple[int, Piece], None]:
+        """Each with its item's index. Closing this before its end cancels the request."""
+        request, reader = self._request, hub().streams
+        body = await request.body()
+        # Only the same key, with the same body for the same version, can name the same stream.
+        owner = f"{request.token} {self.version.uid} {self.id} ".encode()
+        self._name = hashlib.sha256(owner + body).hexdigest()[:40]
+        if self._position:
+            await self._read()
+        with reader.watching(self._name) as added:
+            running = asyncio.create_task(
+                submit(
+                    request.token,
+                    str(self.version),
+                    self._call,
+                    gone=request.gone,
+                    size=len(body),
+                    draw=self._draw,
+                )
+            )
+            running.add_done_callback(lambda _: added.set())
+            try:
+                more = bool(self._position)
+                while True:
+                    if not more:
+                        await added.wait()
+                    added.clear()
+                    ended = running.done()
+                    if ended:
+                        self.answer = running.result()
+                    page = await self._read()
+                    for self._last in page:
+                        self._position += 1
+                        yield self._last.index, self._last.piece
+                    more = bool(page) and (ended or len(page) >= PAGE - 1)
+                    if ended and not more:
+                        break
+            finally:
+                running.cancel()
+                reader.release(self._name, resumable)
+        if not self._position:
+            # The version runs ordinary batches, so its text comes all at once.
+            for index, row in enumerate(self.answer.results.rows()):
+                for piece in pieces_of(row) if isinstance(row, dict) else ():
+                    yield index, piece
+
+    async def reply(
+        self,
+        chunks: AsyncGenerator[bytes, None],
+        content_type: str,
+        last_words: Callable[[BatchlineError], bytes],
+    ) -> Reply:
+        """Waits for the first chunk or keep-alive, so that an early failure gets its own status."""
+        chunks = kept_alive(chunks, _COMMENT if content_type == EVENT_STREAM else b" ")
+        first = await anext(chunks, b"")
+
+        async def body() -> AsyncGenerator[bytes, None]:
+            async with aclosing(chunks):
+                yield first
+                try:
+                    async for chunk in chunks:
+                        yield chunk
+                except Exception as error:
+                    yield last_words(as_batchline_error(error))
+
+        # nginx holds a reply back unless told not to.
+        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        return Reply(body(), 200, content_type, headers | {"Batchline-Version": str(self.version)})
+
+    def _call(self, version: Version) -> Call:
+        call = self._prepare(version)
+        if (count := call.items.count) > MAX_STREAMED_ITEMS:
+            raise TooLarge(f"the request has {count} items; a stream holds {MAX_STREAMED_ITEMS}")
+        if version.findings.rolling:
+            named = {STREAM_PARAMETER: self._name}
+            blocks = call.items.blocks
+            call.items.blocks = [replace(b, parameters=b.parameters | named) for b in blocks]
+        return call
+
+    async def _read(self) -> list[Streamed]:
+        """What follows the last piece, which is read again to show that the stream is the same."""
+        if not self._position:
+            return await hub().streams.read(self._name, 0)
+        page = await hub().streams.read(self._name, self._position - 1)
+        if not page or self._last not in (None, page[0]):
+            raise NotFound(
+                "this key has no such stream for this body; "
+                f"a stream is kept for {RESUME_MS // 1000} s after its request ends"
+            )
+        self._last = page[0]
+        return page[1:]
+
+
+async def kept_alive(
+    chunks: AsyncGenerator[bytes, None], filler: bytes
+) -> AsyncGenerator[bytes, None]:
+    """The chunks, with `filler` in each long pause, since a balancer cuts a silent connection."""
+    loop, pause = asyncio.get_running_loop(), settings.BATCHLINE_SILENCE_SECONDS / 4
+    ready: asyncio.Queue[bytes | Exception | None] = asyncio.Queue(_CHUNKS_AHEAD)
+
+    async def pump() -> None:
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    await ready.put(chunk)
+        except Exception as error:
+            await ready.put(error)
+        else:
+            await ready.put(None)
+
+    timer: asyncio.TimerHandle
+
+    def fill() -> None:
+        nonlocal timer
+        if (left := last + pause - loop.time()) < pause / 10:
+            left = pause
+            if ready.empty():
+                ready.put_nowait(filler)
+        timer = loop.call_later(left, fill)
+
+    last = loop.time()
+    timer = loop.call_later(pause, fill)
+    pumping = asyncio.create_task(pump())
+    try:
+        while (chunk := await ready.get()) is not None:
+            if isinstance(chunk, Exception):
+                raise chunk
+            last = loop.time()
+            yield chunk
+    finally:
+        timer.cancel()
+        pumping.cancel()

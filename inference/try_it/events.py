@@ -1,0 +1,94 @@
+"""What the page is sent while a try runs: a JSON object on each line.
+
+`{"text"}` is generated text. Any other maps the id of a part of the page to its new HTML.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from django.template.loader import render_to_string
+
+from batchline.codecs.tensors import json_tensors
+from batchline.codecs.native import json_body
+from batchline.core.config.version_config import Example
+from batchline.core.errors import BatchlineError
+from batchline.core.data.generation import generates
+from inference.serving.auth import LoggedIn
+from inference.serving.submit import Answer
+from inference.try_it.drawing import draw
+from inference.try_it.form import TryForm, Typed
+from inference.try_it.run import MAX_EXAMPLE_BYTES, run
+from inference.try_it.snippets import snippets
+from registry.api.errors import as_batchline_error
+
+_MOST_JSON_BYTES = 100_000
+
+
+@dataclass
+class Try:
+    """One press of Run. `url` is the address at which the browser reached the server."""
+
+    token: LoggedIn
+    url: str
+    ref: str
+    form: TryForm
+    may_save: bool
+
+    async def events(self) -> AsyncGenerator[bytes, None]:
+        try:
+            typed, body, code = await asyncio.to_thread(self._read)
+            yield code
+            started = time.monotonic()
+            streamed = generates(self.form.signature)
+            async with aclosing(run(self.token, self.ref, body, streamed)) as steps:
+                async for step in steps:
+                    if isinstance(step, str):
+                        yield _line({"text": step})
+                    else:
+                        seconds = time.monotonic() - started
+                        yield await asyncio.to_thread(self._result, typed, step, seconds)
+        except Exception as error:
+            yield failure(as_batchline_error(error))
+
+    def _read(self) -> tuple[Typed, bytes, bytes]:
+        typed = self.form.read()
+        shown = snippets(self.url, self.ref, self.form.signature, typed)
+        return typed, msgspec.json.encode(typed.body), _part("snippets", snippets=shown)
+
+    def _result(self, typed: Typed, answer: Answer, seconds: float) -> bytes:
+        facts = {"answer": answer, "milliseconds": seconds * 1000}
+        if answer.results.errors:
+            return _part("result", error=answer.results.errors[0], **facts)
+        signature = answer.version.signature
+        entry = json_body.result_entries(["0"], answer.results)[0]
+        text = json_tensors.encode(entry["outputs"])
+        outputs = msgspec.json.decode(text)
+        example = msgspec.json.encode(Example(typed.inputs, outputs, typed.parameters))
+        return _part(
+            "result",
+            figures=draw(signature, typed.inputs, outputs),
+            outputs=text.decode() if len(text) <= _MOST_JSON_BYTES else "",
+            may_save=self.may_save,
+            example=example.decode() if len(example) <= MAX_EXAMPLE_BYTES else "",
+            # Sampled text differs from run to run, and would then fail the promotion gate.
+            repeatable=not generates(signature),
+            **facts,
+        )
+
+
+def failure(error: BatchlineError) -> bytes:
+    return _part("result", error=error)
+
+
+def _part(name: str, **context: Any) -> bytes:
+    return _line({name: render_to_string(f"admin/inference/try/{name}.html", context)})
+
+
+def _line(event: dict[str, str]) -> bytes:
+    return f"{json.dumps(event)}\n".encode()

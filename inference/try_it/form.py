@@ -1,0 +1,229 @@
+"""A form made from a signature. It only reads what was typed; `submit` does the checking."""
+
+import base64
+import json
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from django import forms
+from django.conf import settings
+from django.core.files.uploadedfile import UploadedFile
+
+from batchline.codecs.tensors import json_sizes
+from batchline.core.data.checks import listed
+from batchline.core.config.version_config import Example
+from batchline.core.errors import InvalidInput
+from batchline.core.data.parameters import ParameterSpec
+from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.data.tensors import TEXTS
+
+_MOST_FILLED = 2**20
+_BOOLEANS = ("true", "false")
+
+
+@dataclass
+class Typed:
+    """One item as JSON holds it. `files` has the file's name for each input that was uploaded."""
+
+    inputs: dict[str, Any] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def body(self) -> dict[str, Any]:
+        parameters = {"parameters": self.parameters} if self.parameters else {}
+        return {"items": [{"inputs": self.inputs}], **parameters}
+
+
+class TryForm(forms.Form):
+    """Fields are named by position, since a tensor's name may be any text."""
+
+    use_required_attribute = False
+
+    def __init__(self, signature: Signature, example: Example | None, *sent: Any) -> None:
+        super().__init__(*sent)
+        self.signature = signature
+        self.example = example or Example({})
+        given = dict(self.example.parameters)
+        for index, spec in enumerate(signature.inputs):
+            value = self.example.inputs.get(spec.name)
+            self.fields[f"input-{index}"] = _input_field(spec, value, self.is_row)
+        for index, parameter in enumerate(signature.parameters):
+            value = given.pop(parameter.name, None)
+            self.fields[f"parameter-{index}"] = _parameter_field(parameter, value)
+        if signature.any_parameters:
+            self.fields["parameter-others"] = _field(
+                "Other parameters" if signature.parameters else "Parameters",
+                "parameters",
+                _box(2, "code"),
+                _text(given or None),
+                'A JSON object, such as {"name": 1}.',
+            )
+
+    @property
+    def is_row(self) -> bool:
+        """Whether the inputs are the cells of a table's row."""
+        inputs = self.signature.inputs
+        return len(inputs) > 2 and all(not s.shape and s.datatype != "BYTES" for s in inputs)
+
+    def input_fields(self) -> list[forms.BoundField]:
+        return [bound for bound in self if bound.name.startswith("input-")]
+
+    def parameter_fields(self) -> list[forms.BoundField]:
+        return [bound for bound in self if bound.name.startswith("parameter-")]
+
+    def unchanged(self) -> Typed:
+        """The example, with the place of each required input that it lacks held by null."""
+        required = {spec.name: None for spec in self.signature.inputs if _is_required(spec)}
+        typed = Typed(required | self.example.inputs, dict(self.example.parameters))
+        for spec in self.signature.inputs:
+            if _is_file(spec) and spec.name in required and typed.inputs[spec.name] is None:
+                typed.files[spec.name] = "FILE"
+        return typed
+
+    def read(self) -> Typed:
+        """Raises InvalidInput. An empty field is null where a value may be missing.
+
+        Any other is left out, but for a required text.
+        """
+        typed = Typed()
+        for index, spec in enumerate(self.signature.inputs):
+            name = f"input-{index}"
+            text = self._typed(name)
+            if upload := self.files.get(name):
+                typed.inputs[spec.name] = _encoded(upload)
+                typed.files[spec.name] = upload.name or "file"
+            elif _is_file(spec):
+                if spec.name in self.example.inputs:
+                    typed.inputs[spec.name] = self.example.inputs[spec.name]
+            elif spec.nullable and not text.strip() and text not in spec.not_missing:
+                typed.inputs[spec.name] = None
+            elif spec.datatype == "STRING" and not spec.shape:
+                if text or _is_required(spec):
+                    typed.inputs[spec.name] = text
+            elif text.strip():
+                typed.inputs[spec.name] = _json(text, spec.name) if spec.shape else _scalar(text)
+        if text := self._typed("parameter-others").strip():
+            typed.parameters = _json(text, "parameters", dict[str, Any])
+        for index, parameter in enumerate(self.signature.parameters):
+            if text := self._typed(f"parameter-{index}"):
+                typed.parameters[parameter.name] = _parameter(parameter, text)
+        return typed
+
+    def _typed(self, name: str) -> str:
+        # A browser sends each line break as CR LF.
+        return str(self.data.get(name, "")).replace("\r\n", "\n")
+
+
+def _is_file(spec: TensorSpec) -> bool:
+    return spec.datatype == "BYTES" and not spec.shape
+
+
+def _is_required(spec: TensorSpec) -> bool:
+    return spec.default is None and not spec.optional
+
+
+def _field(label: str, path: str, widget: forms.Widget, initial: str, hint: str) -> forms.Field:
+    # The page marks the field whose path an error names.
+    widget.attrs["data-path"] = path
+    return forms.Field(label=label, widget=widget, initial=initial, help_text=hint, required=False)
+
+
+def _box(rows: int, kind: str = "") -> forms.Widget:
+    return forms.Textarea({"rows": rows, "class": kind, "spellcheck": "false"})
+
+
+def _select(choices: tuple[str, ...], default: object) -> forms.Widget:
+    unset = "" if default is None else f"Default: {_text(default, True)}"
+    return forms.Select(choices=[("", unset), *((choice, choice) for choice in choices)])
+
+
+def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
+    notes = [f"{spec.datatype} {list(spec.shape)}" if spec.shape else spec.datatype]
+    notes += _bounds(spec) + ([] if _is_required(spec) else ["optional"])
+    notes += ["empty if missing"] if spec.nullable else []
+    notes += [f"in the order {listed(spec.columns)}"] if spec.columns else []
+    if _is_file(spec):
+        widget: forms.Widget = forms.FileInput()
+        notes += ["the example's file is sent unless you choose another"] if value else []
+        value = None
+    elif spec.shape:
+        widget = _box(2 if 0 < math.prod(spec.shape) <= 16 else 5, "code")
+        notes.append("as JSON")
+        if (spec.name, spec.shape) == ("messages", (-1, 2)):
+            widget.attrs["placeholder"] = '[["system", "Be brief."], ["user", "Hello!"]]'
+        if spec.datatype not in TEXTS and abs(math.prod(spec.shape)) <= _MOST_FILLED:
+            fill = {key: getattr(spec, key) for key in ("datatype", "shape", "min", "max")}
+            widget.attrs["data-fill"] = json.dumps(fill)
+    elif spec.datatype == "BOOL":
+        widget = _select(_BOOLEANS, spec.default)
+    elif spec.datatype == "STRING" and not in_row:
+        widget = _box(5)
+    else:
+        widget = forms.TextInput({"class": "" if spec.datatype == "STRING" else "number"})
+    if spec.default is not None:
+        widget.attrs["placeholder"] = _text(spec.default, not spec.shape)[:200]
+    made = _field(spec.name, spec.name, widget, _text(value, not spec.shape), ", ".join(notes))
+    made.required = _is_required(spec) and not spec.nullable
+    return made
+
+
+def _parameter_field(spec: ParameterSpec, value: object) -> forms.Field:
+    notes = [spec.description, ", ".join(_bounds(spec)).capitalize()]
+    if spec.type == "strings":
+        widget = _box(2)
+        value = "\n".join(value) if isinstance(value, list) else value
+        notes.append("One on each line")
+    elif spec.type == "boolean" or spec.choices:
+        widget = _select(spec.choices or _BOOLEANS, spec.default)
+    else:
+        widget = forms.TextInput({"class": "" if spec.type == "string" else "number"})
+        widget.attrs["placeholder"] = _text(spec.default, True)
+    hint = " ".join(f"{note.rstrip('.')}." for note in notes if note)
+    return _field(spec.name, f"parameters.{spec.name}", widget, _text(value, True), hint)
+
+
+def _bounds(spec: TensorSpec | ParameterSpec) -> list[str]:
+    named = (("at least", spec.min), ("at most", spec.max))
+    return [f"{words} {bound}" for words, bound in named if bound is not None]
+
+
+def _text(value: object, bare: bool = False) -> str:
+    if value is None:
+        return ""
+    return value if bare and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _encoded(upload: "UploadedFile[Any]") -> dict[str, str]:
+    settings.BATCHLINE_LIMITS.check_body((upload.size or 0) * 4 // 3)
+    return {"b64": base64.b64encode(upload.read()).decode()}
+
+
+def _json(text: str, path: str, kind: Any = Any) -> Any:
+    json_sizes.check_values(text.encode(errors="replace"), settings.BATCHLINE_LIMITS)
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidInput(str(error), path) from None
+
+
+def _scalar(text: str) -> object:
+    """What is no number or boolean stays text, which is right for NaN and refused otherwise."""
+    text = text.strip()
+    if text in _BOOLEANS:
+        return text == "true"
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    return text
+
+
+def _parameter(spec: ParameterSpec, text: str) -> object:
+    if spec.type == "strings":
+        return [line for line in text.split("\n") if line]
+    return text if spec.type == "string" else _scalar(text)

@@ -1,0 +1,89 @@
+"""A try as `curl` and as Python. Both read the key from BATCHLINE_API_KEY."""
+
+import base64
+import json
+import shlex
+from typing import Any, NamedTuple
+
+from batchline.codecs.tensors.json_items import main_input
+from batchline.core.data.generation import generates
+from batchline.core.data.signature import Signature
+from inference.try_it.form import Typed
+
+BODY_FILE = "request.json"
+# A longer body is a file to download: nobody reads it, and a shell limits an argument's length.
+_INLINE_CHARACTERS = 2000
+
+
+class Snippets(NamedTuple):
+    curl: str
+    python: str
+    # The address of BODY_FILE's content, if a snippet reads that file.
+    download: str
+
+
+def snippets(url: str, ref: str, signature: Signature, typed: Typed) -> Snippets:
+    """`url` is the server's, with no slash at its end."""
+    body = json.dumps(typed.body)
+    streamed = generates(signature)
+    options = _form(signature, typed) or [
+        "-H 'Content-Type: application/json'",
+        f"-d {shlex.quote(body)}" if len(body) <= _INLINE_CHARACTERS else f"-d @{BODY_FILE}",
+    ]
+    address = shlex.quote(f"{url}/api/v1/models/{ref}/{'stream' if streamed else 'predict'}")
+    first = f"curl {'-N ' if streamed else ''}{address}"
+    curl = " \\\n  ".join([first, '-H "Authorization: Bearer $BATCHLINE_API_KEY"', *options])
+    python, reads_body = _python(url, ref, typed, streamed)
+    download = ""
+    if reads_body or options[-1] == f"-d @{BODY_FILE}":
+        download = f"data:application/json;base64,{base64.b64encode(body.encode()).decode()}"
+    return Snippets(curl, python, download)
+
+
+def _form(signature: Signature, typed: Typed) -> list[str]:
+    """curl's options for an item that is one uploaded file; empty for any other."""
+    spec = main_input(signature)
+    if spec is None or not [spec.name] == list(typed.files) == list(typed.inputs):
+        return []
+    # Within curl's own quotes, a name may hold the `;` and `,` that it would otherwise read.
+    name = typed.files[spec.name].replace("\\", "\\\\").replace('"', '\\"')
+    options = ["-F " + shlex.quote(f'file=@"{name}"')]
+    if typed.parameters:
+        options.append("--form-string " + shlex.quote(f"parameters={json.dumps(typed.parameters)}"))
+    return options
+
+
+def _python(url: str, ref: str, typed: Typed, streamed: bool) -> tuple[str, bool]:
+    """The program, and whether it reads BODY_FILE."""
+    values = {
+        name: _literal(value) for name, value in typed.inputs.items() if name not in typed.files
+    }
+    reads_body = sum(map(len, values.values())) > _INLINE_CHARACTERS
+    if reads_body:
+        imports = ["import json", "from pathlib import Path"]
+        inputs = f'json.loads(Path("{BODY_FILE}").read_text())["items"][0]["inputs"]'
+    else:
+        imports = ["from pathlib import Path"] if typed.files else []
+        values |= {name: f"Path({_literal(f)}).read_bytes()" for name, f in typed.files.items()}
+        inputs = "{" + ", ".join(f"{_literal(name)}: {v}" for name, v in values.items()) + "}"
+    arguments = f'"{ref}", inputs'
+    arguments += f", parameters={_literal(typed.parameters)}" if typed.parameters else ""
+    lines = [*imports, *([""] if imports else []), "import batchline", ""]
+    lines += [f"client = batchline.Client({_literal(url)})", f"inputs = {inputs}"]
+    if streamed:
+        lines += [
+            f"for token in client.stream({arguments}):",
+            '    print(token.text, end="", flush=True)',
+        ]
+    else:
+        lines += [f"results = client.predict({arguments})", "print(results[0].outputs)"]
+    return "\n".join(lines), reads_body
+
+
+def _literal(value: Any) -> str:
+    """`repr`, with the double quotes that formatters prefer wherever that changes nothing."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+    text = repr(value)
+    plain = isinstance(value, str) and '"' not in value and "'" not in value
+    return f'"{text[1:-1]}"' if plain else text

@@ -1,0 +1,1 @@
+"""Stores versions' files in a folder or a bucket, and deletes unused ones."""

@@ -1,0 +1,65 @@
+"""Deleting stored files that no version has: what crashes and outages of the store left behind."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from typing import TypedDict
+
+from django.core.files.storage import storages
+from django.utils import timezone
+
+from batchline.core.errors import BadRequest
+from registry.artifacts import version_files as artifacts
+from registry.models import Artifact
+from registry.artifacts.ownership import artifact_folders, check_owner
+from registry.artifacts.storage import bucket_errors, listing
+
+# An upload in progress has files but no version yet, so what was written lately is left alone.
+DEFAULT_HOURS = 24
+_MAX_HOURS = 24 * 3650
+
+
+class Unused(TypedDict):
+    folder: str
+    size: int
+
+
+class Collected(TypedDict):
+    dry_run: bool
+    size: int
+    artifacts: list[Unused]
+
+
+def collect(*, dry_run: bool = False, older_than_hours: int = DEFAULT_HOURS) -> Collected:
+    """Delete each unused artifact of which nothing was written for that long, and list them."""
+    if not 1 <= older_than_hours <= _MAX_HOURS:
+        raise BadRequest(f"expected 1 to {_MAX_HOURS}", "older_than_hours")
+    before = timezone.now() - timedelta(hours=older_than_hours)
+    storage = storages["default"]
+    found: list[Unused] = []
+    spared = check_owner(to_delete=True)
+    with bucket_errors():
+        folders = artifact_folders() - spared
+        # Read after the listing, so that an upload which ends meanwhile is among them.
+        rows = Artifact.objects.values_list("uid", flat=True)
+        unused = set(rows.filter(versions=None, created_at__lt=before))
+        for uid in sorted(unused | (folders - set(rows))):
+            # Another collection may be deleting the same files.
+            with suppress(FileNotFoundError):
+                paths = list(_files(uid))
+                written = [storage.get_modified_time(path) for path in paths]
+                # An empty folder is an upload's first moment.
+                if uid in unused or (written and max(written) < before):
+                    found.append({"folder": uid, "size": sum(map(storage.size, paths))})
+                    if not dry_run:
+                        # The files first, which makes room for the database's own write.
+                        artifacts.delete_files(uid, [path.partition("/")[2] for path in paths])
+                        Artifact.objects.filter(uid=uid).delete()
+    return {"dry_run": dry_run, "size": sum(one["size"] for one in found), "artifacts": found}
+
+
+def _files(folder: str) -> Iterator[str]:
+    folders, names = listing(folder)
+    yield from (f"{folder}/{name}" for name in names)
+    for name in folders:
+        yield from _files(f"{folder}/{name}")

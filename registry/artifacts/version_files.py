@@ -1,0 +1,156 @@
+"""Storing a version's files, and giving a worker a verified folder of them."""
+
+import hashlib
+import io
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from django.conf import settings
+from django.core.files import File
+from django.core.files.storage import FileSystemStorage, storages
+from django.db import transaction
+from filelock import FileLock
+
+from batchline.core.errors import BatchlineError, Unavailable
+from batchline.reserve import make_room
+from registry.models import Artifact
+from registry.models.fields import storable
+from registry.artifacts.ownership import check_owner, may_delete
+from registry.artifacts.storage import bucket_errors as bucket_errors
+from registry.artifacts.storage import download
+
+
+class _HashingReader(io.BufferedIOBase):
+    """Hashes what is read. It cannot seek, so a store reads each byte once, in order."""
+
+    def __init__(self, file: BinaryIO, progress: Callable[[int], object] | None) -> None:
+        self._file, self._progress = file, progress
+        self.digest = hashlib.sha256()
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        chunk = self._file.read(-1 if size is None else size)
+        self.digest.update(chunk)
+        self.count += len(chunk)
+        if self._progress:
+            self._progress(len(chunk))
+        return chunk
+
+
+def list_files(folder: Path) -> list[str]:
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+
+
+def store_folder(
+    folder: Path, source: str = "", progress: Callable[[int], object] | None = None
+) -> Artifact:
+    """Copy every file into the store, streaming. `progress` is told each chunk's size."""
+    artifact = Artifact(files=[], size=0, source=storable(source)[:500])
+    try:
+        check_owner()
+        for path in list_files(folder):
+            entry: dict[str, object] = {"path": path}
+            # Listed first, so that a file cut short is deleted with the rest.
+            artifact.files.append(entry)
+            with bucket_errors(), (folder / path).open("rb") as file:
+                reader = _HashingReader(file, progress)
+                storages["default"].save(f"{artifact.uid}/{path}", File(cast(BinaryIO, reader)))
+            entry |= {"size": reader.count, "sha256": reader.digest.hexdigest()}
+            artifact.size += reader.count
+        listing = "".join(f"{file['sha256']}  {file['path']}\n" for file in artifact.files)
+        whole = hashlib.sha256(listing.encode()).hexdigest()
+        artifact.digest = artifact.files[0]["sha256"] if len(artifact.files) == 1 else whole
+        artifact.save()
+    except BaseException as error:
+        delete_files(artifact.uid, artifact.paths)
+        if isinstance(error, OSError):
+            raise BatchlineError(f"cannot store the files: {error.strerror or error}") from error
+        raise
+    return artifact
+
+
+def delete_if_unused(artifact: Artifact) -> None:
+    make_room(settings.BATCHLINE_HOME)
+    with transaction.atomic():
+        deleted, _ = Artifact.objects.filter(pk=artifact.pk, versions=None).delete()
+        if deleted:
+            transaction.on_commit(lambda: _delete_own_files(artifact))
+
+
+def _delete_own_files(artifact: Artifact) -> None:
+    if may_delete():
+        delete_files(artifact.uid, artifact.paths)
+
+
+def local_folder(artifact: Artifact) -> Path:
+    """A folder on this machine that holds the artifact, each file checked against its digest."""
+    storage = storages["default"]
+    if isinstance(storage, FileSystemStorage):
+        folder = Path(storage.path(artifact.uid))
+        _verify(artifact, folder)
+        return folder
+    cache: Path = settings.BATCHLINE_HOME.path / "cache"
+    cache.mkdir(exist_ok=True)
+    folder = cache / artifact.uid
+    with FileLock(cache / f"{artifact.uid[:2]}.lock"):
+        try:
+            _verify(artifact, folder)
+        except BatchlineError:
+            shutil.rmtree(folder, ignore_errors=True)
+            _trim_cache(cache, artifact.size)
+            _download(artifact, folder)
+        folder.touch()
+    return folder
+
+
+def _download(artifact: Artifact, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix="part-") as scratch:
+        partial = Path(scratch) / "files"
+        for path in artifact.paths:
+            (partial / path).parent.mkdir(parents=True, exist_ok=True)
+            # A file that the store lacks is left out here, and named by the check below.
+            with bucket_errors(), suppress(FileNotFoundError):
+                download(f"{artifact.uid}/{path}", partial / path)
+        _verify(artifact, partial)
+        partial.rename(folder)
+
+
+def _trim_cache(cache: Path, needed: int) -> None:
+    """Delete the cached folders that were loaded longest ago."""
+    folders = [p for p in cache.iterdir() if p.is_dir() and not p.name.startswith("part-")]
+    for folder in sorted(folders, key=lambda p: -p.stat().st_mtime):
+        needed += sum(p.stat().st_size for p in folder.rglob("*"))
+        if needed > settings.BATCHLINE_CACHE_BYTES:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _verify(artifact: Artifact, folder: Path) -> None:
+    for file in artifact.files:
+        path = folder / file["path"]
+        if not path.is_file():
+            raise BatchlineError("missing from the artifact store", file["path"])
+        if _sha256(path) != file["sha256"]:
+            raise BatchlineError("its digest differs from the registered one", file["path"])
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def delete_files(uid: str, paths: list[str]) -> None:
+    """What cannot be deleted now is left for `registry.artifacts.collection`."""
+    storage = storages["default"]
+    if isinstance(storage, FileSystemStorage):
+        shutil.rmtree(storage.path(uid), ignore_errors=True)
+    else:
+        with suppress(Unavailable), bucket_errors():
+            for path in paths:
+                storage.delete(f"{uid}/{path}")

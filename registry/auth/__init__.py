@@ -1,0 +1,1 @@
+"""Identifies callers and admin users: API keys, groups and log-in limits."""

@@ -1,0 +1,45 @@
+"""Telling other systems what happens to aliases."""
+
+from collections.abc import Sequence
+
+from django.db import IntegrityError, transaction
+
+from batchline.core.errors import Conflict, NotFound
+from batchline.core.names import check_name
+from registry import deliveries
+from registry.queries.describe import describe_move
+from registry.models import AliasMove, Webhook
+from registry.models.fields import storable
+
+MAX_WEBHOOKS = 100
+
+
+def add_webhook(name: str, url: str, models: Sequence[str] = (), created_by: str = "") -> Webhook:
+    """With no `models`, it hears of all."""
+    check_name(name, "webhook")
+    names = sorted({check_name(model, "model") for model in models})
+    deliveries.check_callback_url(url)
+    if Webhook.objects.count() >= MAX_WEBHOOKS:
+        raise Conflict(f"there are {MAX_WEBHOOKS} webhooks already; remove one")
+    try:
+        with transaction.atomic():
+            return Webhook.objects.create(
+                name=name, url=url, model_names=names, created_by=created_by
+            )
+    except IntegrityError:
+        raise Conflict(f"a webhook named {name!r} exists") from None
+
+
+def find_webhook(name: str) -> Webhook:
+    webhook = Webhook.objects.filter(name=storable(name)).first()
+    if webhook is None:
+        raise NotFound(f"no webhook named {name[:80]!r}")
+    return webhook
+
+
+def announce_move(move: AliasMove) -> None:
+    """The messages go out only if this transaction commits."""
+    for webhook in Webhook.objects.all():
+        if not webhook.model_names or move.model.name in webhook.model_names:
+            event, subject = f"{move.kind}.{move.status}", f"{move.model}@{move.alias}"
+            deliveries.send(webhook.url, event, describe_move(move), subject)

@@ -1,0 +1,1 @@
+"""Reads the registry as plain data, for the management API and the CLI."""

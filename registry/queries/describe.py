@@ -1,0 +1,277 @@
+"""Rows as the plain data that the management API replies with and the CLI reads."""
+
+from datetime import datetime
+from typing import Any, TypedDict
+
+import msgspec
+
+from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching
+from batchline.core.config.options import to_data
+from batchline.core.versions import why_keys_apart
+from registry.api.contract import Time
+from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel, Webhook
+from registry.versions.pools import why_unserved
+
+Data = dict[str, Any]
+
+
+class ModelData(TypedDict):
+    name: str
+    description: str
+    tags: dict[str, str]
+    aliases: dict[str, int]
+    created_at: Time
+
+
+class VersionSummary(TypedDict):
+    model: str
+    version: int
+    status: str
+    error: str | None
+    aliases: list[str]
+    pool: str
+    trusted: bool
+    tags: dict[str, str]
+    parent: str | None
+    created_by: str
+    created_at: Time
+
+
+class ArtifactData(TypedDict):
+    digest: str
+    size: int
+    source: str
+    files: list[Data]
+
+
+class VersionData(VersionSummary):
+    signature: Data | None
+    model_signature: Data | None
+    config: Data
+    runs_alone: str | None
+    keys_apart: str | None
+    warning: str | None
+    notes: list[str]
+    artifact: ArtifactData | None
+
+
+class AliasData(TypedDict):
+    model: str
+    alias: str
+    version: int
+    protected: bool
+
+
+class MoveData(TypedDict):
+    id: int
+    model: str
+    alias: str
+    kind: str
+    summary: str
+    version: int | None
+    previous_version: int | None
+    rollback: bool
+    challenger: int | None
+    details: Data
+    status: str
+    error: str | None
+    reason: str
+    breaking: list[str]
+    requested_by: str
+    decided_by: str | None
+    comment: str
+    created_at: Time
+    decided_at: Time | None
+    finished_at: Time | None
+
+
+class WarmingData(TypedDict):
+    worker: str
+    status: str
+    error: str | None
+
+
+class MoveDetail(MoveData):
+    workers: list[WarmingData]
+
+
+class OldSecretData(TypedDict):
+    valid_until: Time
+    last_used_at: Time | None
+
+
+class KeyData(TypedDict):
+    name: str
+    status: str
+    prefix: str
+    scope: str
+    models: list[str]
+    signing: bool
+    may_trust_code: bool
+    may_approve: bool
+    owner: str | None
+    rate: int | None
+    expires_at: Time | None
+    last_used_at: Time | None
+    old_secrets: list[OldSecretData]
+    revoked_at: Time | None
+    created_at: Time
+
+
+class NewKeyData(KeyData):
+    key: str
+
+
+class WebhookData(TypedDict):
+    name: str
+    url: str
+    models: list[str]
+    created_by: str
+    created_at: Time
+
+
+def describe_model(model: RegisteredModel) -> ModelData:
+    return {
+        "name": model.name,
+        "description": model.description,
+        "tags": model.tags,
+        "aliases": {alias.name: alias.version.number for alias in model.aliases.all()},
+        "created_at": describe_time(model.created_at),
+    }
+
+
+def summarize_version(version: ModelVersion) -> VersionSummary:
+    """A version without its config and files, which can be large."""
+    return {
+        "model": version.model.name,
+        "version": version.number,
+        "status": version.status,
+        "error": version.error or None,
+        "aliases": sorted(alias.name for alias in version.aliases.all()),
+        "pool": version.pool,
+        "trusted": version.trusted,
+        "tags": version.tags,
+        "parent": version.parent or None,
+        "created_by": version.created_by,
+        "created_at": describe_time(version.created_at),
+    }
+
+
+def describe_version(version: ModelVersion) -> VersionData:
+    config, findings, artifact = version.config, version.findings, version.artifact
+    ready = version.status == ModelVersion.Status.READY
+    return {
+        **summarize_version(version),
+        "signature": to_data(findings.caller_signature) if ready else None,
+        "model_signature": to_data(config.signature) if ready else None,
+        "config": to_data(config) | {"batching": describe_batching(config.batching)},
+        "runs_alone": findings.runs_alone or None,
+        "keys_apart": why_keys_apart(config.batching, findings) or None,
+        "warning": why_unserved(version.pool) if artifact else None,
+        "notes": list(findings.notes),
+        "artifact": None
+        if artifact is None
+        else {
+            "digest": str(artifact),
+            "size": artifact.size,
+            "source": artifact.source,
+            "files": artifact.files,
+        },
+    }
+
+
+def describe_batching(batching: Batching) -> Data:
+    """Every key of a version's batching, with the defaults filled in."""
+    timeout_ms = batching.timeout_ms or DEFAULT_TIMEOUT_MS
+    return msgspec.structs.asdict(batching) | {"timeout_ms": timeout_ms}
+
+
+def describe_alias(alias: Alias) -> AliasData:
+    return {
+        "model": alias.model.name,
+        "alias": alias.name,
+        "version": alias.version.number,
+        "protected": alias.protected,
+    }
+
+
+def describe_move(move: AliasMove) -> MoveData:
+    return {
+        "id": move.pk,
+        "model": move.model.name,
+        "alias": move.alias,
+        "kind": move.kind,
+        "summary": move.summary,
+        "version": None if move.is_removal else move.to_number,
+        "previous_version": move.from_number,
+        "rollback": move.is_rollback,
+        "challenger": move.challenger,
+        "details": move.details,
+        "status": move.status,
+        "error": move.error or None,
+        "reason": move.reason,
+        "breaking": move.breaking,
+        "requested_by": move.requested_by,
+        "decided_by": move.decided_by or None,
+        "comment": move.comment,
+        "created_at": describe_time(move.created_at),
+        "decided_at": _time_if_any(move.decided_at),
+        "finished_at": _time_if_any(move.finished_at),
+    }
+
+
+def detail_move(move: AliasMove) -> MoveDetail:
+    """With how each worker fared in its gate."""
+    workers: list[WarmingData] = [
+        {"worker": row.worker, "status": row.status, "error": row.error or None}
+        for row in move.warmings.all()
+    ]
+    return {**describe_move(move), "workers": workers}
+
+
+def describe_key(key: ApiKey) -> KeyData:
+    return {
+        "name": key.name,
+        "status": key.status,
+        "prefix": key.prefix,
+        "scope": key.scope,
+        "models": key.model_names,
+        "signing": key.signing,
+        "may_trust_code": key.may_trust_code,
+        "may_approve": key.may_approve,
+        "owner": key.owner or None,
+        "rate": key.rate,
+        "expires_at": _time_if_any(key.expires_at),
+        "last_used_at": _time_if_any(key.last_used_at),
+        "old_secrets": [
+            {
+                "valid_until": describe_time(old.valid_until),
+                "last_used_at": _time_if_any(old.last_used_at),
+            }
+            for old in key.valid_old_secrets
+        ],
+        "revoked_at": _time_if_any(key.revoked_at),
+        "created_at": describe_time(key.created_at),
+    }
+
+
+def describe_new_key(key: ApiKey, token: str) -> NewKeyData:
+    return {**describe_key(key), "key": token}
+
+
+def describe_webhook(webhook: Webhook) -> WebhookData:
+    return {
+        "name": webhook.name,
+        "url": webhook.url,
+        "models": webhook.model_names,
+        "created_by": webhook.created_by,
+        "created_at": describe_time(webhook.created_at),
+    }
+
+
+def describe_time(moment: datetime) -> str:
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def _time_if_any(moment: datetime | None) -> str | None:
+    return describe_time(moment) if moment else None

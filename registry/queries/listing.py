@@ -1,0 +1,51 @@
+"""The lists that the management API and the CLI give. Each takes a constant number of queries."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.db.models import Prefetch, QuerySet
+
+from batchline.core.errors import BadRequest
+from batchline.core.names import check_name
+from registry.releases import history
+from registry.releases.aliases import expire_moves
+from registry.models import Alias, AliasMove, ApiKey, ArchivedMove, ModelVersion, RegisteredModel
+from registry.versions.resolve import find_model
+from registry.versions.tags import with_tags
+
+
+def models(tags: Sequence[str] = ()) -> QuerySet[RegisteredModel]:
+    rows = with_tags(RegisteredModel.objects.all(), tags)
+    return rows.prefetch_related(Prefetch("aliases", Alias.brief()))
+
+
+def versions(model: str, tags: Sequence[str] = ()) -> QuerySet[ModelVersion]:
+    return with_tags(ModelVersion.brief().filter(model=find_model(model)), tags)
+
+
+def aliases(model: str, at: datetime | None = None) -> list[Alias]:
+    row = find_model(model)
+    return history.aliases_at(row, at) if at else list(Alias.brief().filter(model=row))
+
+
+def moves(model: str, alias: str = "", status: str = "") -> QuerySet[AliasMove]:
+    expire_moves()
+    return find_model(model).moves.order_by("-pk").filter(**_narrowed(alias, status))
+
+
+def archived_moves(model: str, alias: str = "", status: str = "") -> QuerySet[ArchivedMove]:
+    """Those of every deleted model that had this name."""
+    name = check_name(model, "model")
+    return ArchivedMove.objects.filter(model_name=name, **_narrowed(alias, status))
+
+
+def keys(revoked: bool = False) -> QuerySet[ApiKey]:
+    rows = ApiKey.objects.filter(revoked_at__isnull=not revoked)
+    return rows.prefetch_related("old_secrets").order_by("name", "pk")
+
+
+def _narrowed(alias: str, status: str) -> dict[str, str]:
+    if status and status not in AliasMove.Status.values:
+        raise BadRequest(f"expected one of {', '.join(AliasMove.Status.values)}", "status")
+    wanted = {"alias": alias and check_name(alias, "alias"), "status": status}
+    return {field: value for field, value in wanted.items() if value}

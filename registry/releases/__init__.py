@@ -1,0 +1,1 @@
+"""Moves aliases, through approvals and gates, and runs canaries and shadows."""

@@ -1,0 +1,265 @@
+"""Moving an alias: ask for the move, have it approved, let workers run its gate, then switch."""
+
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from batchline.core.errors import Conflict, Forbidden, NotFound
+from batchline.core.names import Ref, check_name
+from registry.releases import history
+from registry.changes import announce_change
+from registry.releases.compatibility import breaking_changes
+from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
+from registry.models.fields import storable
+from registry.auth.people import person_of
+from registry.versions.pipelines import refuse_if_needed, why_move_breaks
+from registry.versions.resolve import find_model, find_version
+
+Kind, Status = AliasMove.Kind, AliasMove.Status
+
+# A move that no worker takes up fails, so that it cannot go live by surprise much later.
+UNCLAIMED = timedelta(seconds=30)
+# For this long, the approval of a move also covers undoing it.
+UNDO_WINDOW = timedelta(days=7)
+
+
+def request_move(
+    model: str,
+    alias: str,
+    number: int,
+    requested_by: str = "",
+    *,
+    reason: str = "",
+    allow_breaking: bool = False,
+    expected: int | None = None,
+) -> AliasMove:
+    """Start the gate, or ask for approval. The alias is unchanged until the move is done.
+
+    With `expected`, the alias must now be at that version; 0 means that it must not exist.
+    """
+    check_name(alias, "alias")
+    expire_moves()
+    with transaction.atomic():
+        row = at_rest(model, alias, expected)
+        return _start(row, alias, number, requested_by, reason, allow_breaking)
+
+
+def request_rollback(
+    model: str, alias: str, requested_by: str = "", *, reason: str = "", expected: int | None = None
+) -> AliasMove:
+    """Undo the latest move that has not been undone. What that breaks is recorded, not refused."""
+    expire_moves()
+    with transaction.atomic():
+        row = at_rest(model, alias, expected)
+        find_alias(row, alias)
+        number = rollback_target(row, alias)
+        if number is None:
+            raise Conflict(f"{model}@{alias} has no earlier version to go back to")
+        if not row.versions.filter(number=number).exists():
+            raise Conflict(f"{model}@{alias} was at version {number} before, which is deleted")
+        return _start(row, alias, number, requested_by, reason, True, is_rollback=True)
+
+
+def request_trial(
+    model: str,
+    alias: str,
+    *,
+    kind: str,
+    challenger: int,
+    requested_by: str,
+    details: Mapping[str, Any],
+    reason: str = "",
+    allow_breaking: bool = False,
+) -> AliasMove:
+    """Put a canary or a shadow through the gate. A shadow answers nobody, so it breaks nobody."""
+    expire_moves()
+    with transaction.atomic():
+        row = at_rest(model, alias)
+        find_alias(row, alias)
+        return _start(
+            row, alias, challenger, requested_by, reason, allow_breaking, kind=kind, details=details
+        )
+
+
+def rollback_target(model: RegisteredModel, alias: str) -> int | None:
+    """The number that a rollback would move this alias to."""
+    moves = history.switches(model).filter(alias=alias)
+    held: list[int] = []
+    for number, is_rollback, is_removal in moves.values_list(
+        "to_number", "is_rollback", "is_removal"
+    ):
+        if is_removal:
+            held.clear()
+        elif is_rollback:
+            held.pop()
+        elif held[-1:] != [number]:
+            held.append(number)
+    return held[-2] if len(held) > 1 else None
+
+
+def rollback_needs_approval(alias: Alias) -> bool:
+    """A protected alias's way back is open only from a recent, approved move."""
+    if not alias.protected:
+        return False
+    last = history.switches(alias.model).filter(alias=alias.name).last()
+    return not (
+        last
+        and last.decided_at
+        and last.decided_at > timezone.now() - UNDO_WINDOW
+        and not last.is_rollback
+        and last.from_number != last.to_number
+    )
+
+
+def remove_alias(model: str, alias: str, requested_by: str = "") -> None:
+    """Take an alias away at once. Its history stays."""
+    expire_moves()
+    with transaction.atomic():
+        row = find_alias(at_rest(model, alias), alias)
+        if row.protected:
+            raise Conflict(f"{row} is protected; have its protection lifted first")
+        refuse_if_needed(model, alias)
+        _outdate_requests(history.record(row, by=requested_by, is_removal=True))
+        row.delete()
+
+
+def find_alias(model: RegisteredModel, name: str) -> Alias:
+    alias = model.aliases.select_related("version").filter(name=storable(name)).first()
+    if alias is None:
+        raise NotFound(f"{model} has no alias {name[:80]!r}")
+    return alias
+
+
+def wait_for_move(move: AliasMove) -> AliasMove:
+    """Return once the move is live, or at once if it awaits approval; else raise Conflict."""
+    pause = 0.02
+    while move.status == Status.PENDING:
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.5)
+        expire_moves()
+        try:
+            move.refresh_from_db()
+        except AliasMove.DoesNotExist:
+            raise NotFound("the model was deleted") from None
+    if move.status not in (Status.DONE, Status.AWAITING):
+        raise Conflict(f"{move.model}@{move.alias} {move.refusal}: {move.cause}")
+    # The worker announces it too, but only after its commit, and it may not live that long.
+    announce_change()
+    return move
+
+
+@transaction.atomic
+def finish_move(move: AliasMove, error: str = "") -> None:
+    """Carry out a pending move, or record why its gate failed. Only the first call counts."""
+    RegisteredModel.lock(move.model_id)
+    pending = AliasMove.objects.filter(pk=move.pk, status=Status.PENDING).first()
+    if pending is None:
+        return
+    version = pending.model.versions.filter(number=move.candidate).first()
+    if version is None:
+        error = f"version {move.candidate} was deleted"
+    elif not error and move.kind in (Kind.MOVE, Kind.CANARY):
+        # A pipeline may have been saved while the gate ran.
+        error = why_move_breaks(move.model.name, move.alias, move.candidate)
+    history.advance(pending, Status.FAILED if error else Status.DONE, error=storable(error)[:4000])
+    if version and not error and move.kind == Kind.MOVE:
+        Alias.objects.update_or_create(
+            model_id=move.model_id, name=move.alias, defaults={"version": version}
+        )
+        _outdate_requests(pending)
+    history.tell(pending)
+
+
+def expire_moves() -> None:
+    overdue = timezone.now() - UNCLAIMED
+    for move in AliasMove.objects.filter(status=Status.PENDING, leased_until__lt=overdue):
+        finish_move(move, f"no worker of the pool {move.pool!r} took it; start `batchline worker`")
+
+
+def at_rest(model: str, alias: str, expected: int | None = None) -> RegisteredModel:
+    """The model, locked for this transaction, if no gate of this alias is running."""
+    row = find_model(model)
+    RegisteredModel.lock(row.pk)
+    if row.moves.filter(alias=storable(alias), status=Status.PENDING).exists():
+        raise Conflict(f"{model}@{alias} is being moved already; wait for that to end")
+    if expected is not None:
+        numbers = row.aliases.filter(name=storable(alias)).values_list("version__number", flat=True)
+        if (number := numbers.first() or 0) != expected:
+            now = f"is at version {number}" if number else "does not exist"
+            wanted = f"version {expected} was" if expected else "no such alias was"
+            raise Conflict(f"{model}@{alias} {now}, where {wanted} expected")
+    return row
+
+
+def check_can_ask(alias: Alias, requested_by: str, **change: Any) -> None:
+    """Raise unless a request with the fields `change` may be put to a second person."""
+    if not person_of(requested_by):
+        raise Forbidden(
+            f"{alias} is protected, and this key has no owner to tell an approver from; "
+            "use a key made with `batchline key create --owner NAME`, or in the admin"
+        )
+    waiting = alias.model.moves.filter(alias=alias.name, status=Status.AWAITING)
+    if same := waiting.filter(**change).first():
+        raise Conflict(f"move {same.pk} asks for that already, and awaits approval")
+
+
+def _start(
+    model: RegisteredModel,
+    name: str,
+    number: int,
+    requested_by: str,
+    reason: str,
+    allow_breaking: bool,
+    *,
+    is_rollback: bool = False,
+    kind: str = Kind.MOVE,
+    details: Mapping[str, Any] | None = None,
+) -> AliasMove:
+    version = find_version(Ref(model.name, number))
+    if version.status != ModelVersion.Status.READY:
+        cause = f": {version.error}" if version.error else ""
+        raise Conflict(f"{version} is {version.status}, not ready{cause}")
+    alias = model.aliases.select_related("version").filter(name=name).first()
+    current = alias.version.number if alias else None
+    change: dict[str, Any] = {"kind": kind, "to_number": number, "challenger": None}
+    if kind != Kind.MOVE:
+        change |= {"to_number": current, "challenger": number}
+    breaking, status = [], Status.PENDING
+    if kind != Kind.SHADOW:
+        refused = f"{model}@{name} cannot move to version {number}"
+        if cause := why_move_breaks(model.name, name, number):
+            raise Conflict(f"{refused}: {cause}")
+        breaking = breaking_changes(alias.version.snapshot(), version.snapshot()) if alias else []
+        if breaking and not allow_breaking:
+            raise Conflict(
+                f"{refused}, which would break its callers: {'; '.join(breaking)}. To go ahead, "
+                "say so with --allow-breaking, `allow_breaking` in the API, or the box in the admin"
+            )
+        if alias and (rollback_needs_approval(alias) if is_rollback else alias.protected):
+            check_can_ask(alias, requested_by, **change)
+            status = Status.AWAITING
+    return history.add(
+        model=model,
+        alias=name,
+        from_number=current,
+        is_rollback=is_rollback,
+        details=details or {},
+        breaking=[storable(sentence) for sentence in breaking],
+        status=status,
+        pool=version.pool,
+        requested_by=requested_by,
+        reason=reason,
+        **change,
+    )
+
+
+def _outdate_requests(switch: AliasMove) -> None:
+    """What awaits approval was asked of the alias as it was, so it must not be approved now."""
+    for move in switch.model.moves.filter(alias=switch.alias, status=Status.AWAITING):
+        error = f"while it awaited approval, the alias changed: {switch.summary}"
+        history.advance(move, Status.FAILED, error=error)
+        history.tell(move)

@@ -1,0 +1,111 @@
+"""Protected aliases, and the second person's part in changing one.
+
+Whether someone may approve at all is a permission, which each way in checks for itself.
+"""
+
+from django.db import transaction
+from django.utils import timezone
+
+from batchline.core.errors import Conflict, Forbidden
+from registry.releases import aliases, history
+from registry.models import AliasMove, RegisteredModel
+from registry.auth.people import person_of
+
+Kind, Status = AliasMove.Kind, AliasMove.Status
+
+
+def protect(model: str, alias: str, by: str, reason: str = "") -> AliasMove:
+    """It holds at once."""
+    aliases.expire_moves()
+    with transaction.atomic():
+        row = aliases.find_alias(aliases.at_rest(model, alias), alias)
+        if row.protected:
+            raise Conflict(f"{row} is protected already")
+        row.protected = True
+        row.save(update_fields=["protected"])
+        return history.record(row, by=by, reason=reason, kind=Kind.PROTECT)
+
+
+def request_unprotect(model: str, alias: str, by: str, reason: str = "") -> AliasMove:
+    """The protection stays until a second person approves."""
+    aliases.expire_moves()
+    with transaction.atomic():
+        row = aliases.find_alias(aliases.at_rest(model, alias), alias)
+        if not row.protected:
+            raise Conflict(f"{row} is not protected")
+        aliases.check_can_ask(row, by, kind=Kind.UNPROTECT)
+        return history.record(
+            row, by=by, reason=reason, kind=Kind.UNPROTECT, status=Status.AWAITING
+        )
+
+
+def approve(move: AliasMove, by: str, comment: str = "") -> AliasMove:
+    """Start its gate; see `aliases.wait_for_move`."""
+    aliases.expire_moves()
+    with transaction.atomic():
+        _expect(move, Status.AWAITING)
+        if cause := why_not_approver(move, by):
+            raise Forbidden(cause)
+        model = aliases.at_rest(move.model.name, move.alias)
+        if move.kind == Kind.UNPROTECT:
+            model.aliases.filter(name=move.alias).update(protected=False)
+            return _decide(move, Status.DONE, by, comment)
+        # The version may have changed pools while the request waited.
+        pool = model.versions.get(number=move.candidate).pool
+        return _decide(move, Status.PENDING, by, comment, pool=pool, leased_until=timezone.now())
+
+
+@transaction.atomic
+def reject(move: AliasMove, by: str, comment: str = "") -> AliasMove:
+    _expect(move, Status.AWAITING)
+    return _decide(move, Status.REJECTED, by, comment)
+
+
+@transaction.atomic
+def withdraw(move: AliasMove, by: str, comment: str = "") -> AliasMove:
+    """Take back one's own request, at any time before the alias switches."""
+    _expect(move, *AliasMove.OPEN)
+    if not is_requester(move, by):
+        raise Forbidden(f"only {move.requested_by}, who asked for it, can withdraw move {move.pk}")
+    if move.decided_by:
+        # The approval stays on record, and this comment follows its own.
+        both = f"{move.comment}\n{history.check_reason(comment, 'comment')}".strip()
+        history.advance(move, Status.WITHDRAWN, comment=both)
+        history.tell(move)
+        return move
+    return _decide(move, Status.WITHDRAWN, by, comment)
+
+
+VERDICTS = {"approve": approve, "reject": reject, "withdraw": withdraw}
+
+
+def is_requester(move: AliasMove, who: str) -> bool:
+    return person_of(who) == move.requester if move.requester else who == move.requested_by
+
+
+def why_not_approver(move: AliasMove, who: str) -> str:
+    if not person_of(who):
+        return "this key has no owner, so it cannot stand for a second person"
+    if is_requester(move, who):
+        return f"{move.requester} asked for move {move.pk}, so someone else must approve it"
+    return ""
+
+
+def _expect(move: AliasMove, *statuses: str) -> None:
+    RegisteredModel.lock(move.model_id)
+    try:
+        move.refresh_from_db()
+    except AliasMove.DoesNotExist:
+        raise Conflict("the model was deleted") from None
+    if move.status not in statuses:
+        cause = f": {move.cause}" if move.cause else ""
+        raise Conflict(f"move {move.pk} is {move.status}, not {' or '.join(statuses)}{cause}")
+
+
+def _decide(move: AliasMove, status: str, by: str, comment: str, **fields: object) -> AliasMove:
+    comment = history.check_reason(comment, "comment")
+    history.advance(
+        move, status, decided_by=by, decided_at=timezone.now(), comment=comment, **fields
+    )
+    history.tell(move)
+    return move

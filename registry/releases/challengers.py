@@ -1,0 +1,85 @@
+"""Starting, changing and ending an alias's canary or shadow."""
+
+import logging
+from typing import Any
+
+from django.db import transaction
+from msgspec.structs import asdict
+
+from batchline.core.releases.policies import TERMS
+from batchline.core.errors import Conflict, NotFound
+from batchline.core.config.options import parse_options
+from registry.releases import aliases, history
+from registry.models import AliasMove, Challenger, RegisteredModel
+from registry.versions.resolve import find_model
+
+logger = logging.getLogger(__name__)
+
+# Who the history names when a challenger is dismissed.
+AUTOMATIC = "batchline"
+_DISMISSALS = {"canary": AliasMove.Kind.CANARY_ROLLBACK, "shadow": AliasMove.Kind.SHADOW_END}
+
+
+@transaction.atomic
+def request_challenger(
+    model: str,
+    alias: str,
+    kind: str,
+    requested_by: str,
+    *,
+    version: int,
+    reason: str = "",
+    allow_breaking: bool = False,
+    **terms: Any,
+) -> AliasMove:
+    """Start the gate, or ask for approval. One of this kind that runs goes on until it is done."""
+    move = aliases.request_trial(
+        model,
+        alias,
+        kind=kind,
+        challenger=version,
+        requested_by=requested_by,
+        details=asdict(parse_options(terms, TERMS[kind])),
+        reason=reason,
+        allow_breaking=allow_breaking,
+    )
+    if move.to_number == version:
+        raise Conflict(f"{model}@{alias} is at version {version}; its {kind} must be another")
+    return move
+
+
+def find_challenger(model: str, alias: str, kind: str) -> Challenger:
+    row = aliases.find_alias(find_model(model), alias).challengers.filter(kind=kind).first()
+    if row is None:
+        raise NotFound(f"{model}@{alias} has no {kind}")
+    return row
+
+
+@transaction.atomic
+def stop_challenger(model: str, alias: str, kind: str, requested_by: str, reason: str = "") -> None:
+    """It holds at once, and needs no approval: the champion answers what the canary did."""
+    RegisteredModel.lock(find_model(model).pk)
+    _end(find_challenger(model, alias, kind), f"{kind}_end", requested_by, reason)
+
+
+@transaction.atomic
+def dismiss(uid: str, reason: str) -> bool:
+    """End one that has failed. False if it has ended or changed, as by another's verdict."""
+    rows = Challenger.objects.filter(uid=uid)
+    if model := rows.values_list("alias__model", flat=True).first():
+        RegisteredModel.lock(model)
+    if row := rows.first():
+        _end(row, _DISMISSALS[row.kind], AUTOMATIC, reason)
+        logger.warning("%s has ended: %s", row, reason, extra={"version": str(row.version)})
+    return row is not None
+
+
+def _end(row: Challenger, entry: str, by: str, reason: str) -> None:
+    alias, number = row.alias, row.version.number
+    ended = history.record(alias, kind=entry, by=by, reason=reason, challenger=number)
+    # Otherwise a change of its share that is under way would bring it back.
+    changes = alias.model.moves.filter(alias=alias.name, kind=row.kind, challenger=number)
+    for move in changes.filter(status__in=AliasMove.OPEN):
+        history.advance(move, AliasMove.Status.FAILED, error=f"overtaken by: {ended.summary}")
+        history.tell(move)
+    row.delete()

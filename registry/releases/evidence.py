@@ -1,0 +1,190 @@
+"""How a challenger is doing, as the plain data that the API, the CLI and the admin show."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, TypedDict, TypeVar
+
+from msgspec.structs import asdict
+from redis import Redis
+
+from batchline.core.releases.comparison import Case, label_output, percentile
+from batchline.core.names import parse_ref
+from batchline.store.telemetry.experiment_counts import Pair, forget_comparison, read_comparison, read_tally
+from batchline.store.connection import REDIS_ERRORS, unavailable
+from registry.api.contract import Time
+from registry.changes import shared_redis
+from registry.queries.describe import describe_time
+from registry.models import Challenger, ModelVersion
+from registry.versions.resolve import find_version
+
+T = TypeVar("T")
+
+
+class TallyData(TypedDict):
+    requests: int
+    items: int
+    errors: int
+    slow: int
+
+
+class ChallengerData(TypedDict):
+    model: str
+    alias: str
+    kind: str
+    champion: int
+    version: int
+    terms: dict[str, Any]
+    recent: TallyData | None
+    changed_by: str
+    changed_at: Time
+
+
+class SideData(TypedDict):
+    version: int
+    errors: dict[str, int]
+    error_percent: float | None
+    p50_ms: float | None
+    p95_ms: float | None
+
+
+class LabelsData(TypedDict):
+    output: str
+    items: int
+    agreement_percent: float
+
+
+class OutputData(TypedDict):
+    name: str
+    items: int
+    identical_percent: float
+    mean_difference: float | None
+    largest_difference: float | None
+    unmeasured: int
+
+
+class CaseData(TypedDict):
+    request_id: str
+    index: int
+    champion: dict[str, str]
+    challenger: dict[str, str] | None
+    error: str | None
+    label_differs: bool
+    largest_difference: float | None
+    item: dict[str, Any] | None
+
+
+class ComparisonData(TypedDict):
+    model: str
+    since: Time | None
+    items: int
+    dropped: int
+    champion: SideData
+    challenger: SideData
+    labels: LabelsData | None
+    outputs: list[OutputData]
+    differing: list[CaseData]
+    failing: list[CaseData]
+
+
+def describe_challenger(row: Challenger) -> ChallengerData:
+    recent: Any = None
+    if row.kind == Challenger.Kind.CANARY:
+        with suppress(*REDIS_ERRORS):
+            recent = asdict(read_tally(shared_redis(), row.uid))
+    return {
+        "model": row.alias.model.name,
+        "alias": row.alias.name,
+        "kind": row.kind,
+        "champion": row.alias.version.number,
+        "version": row.version.number,
+        "terms": row.terms,
+        "recent": recent,
+        "changed_by": row.changed_by,
+        "changed_at": describe_time(row.changed_at),
+    }
+
+
+def find_pair(model: str, champion: str, challenger: str) -> tuple[ModelVersion, ModelVersion]:
+    """Each is a version's number or an alias."""
+    old, new = (find_version(parse_ref(f"{model}@{target}")) for target in (champion, challenger))
+    return old, new
+
+
+def compare(champion: ModelVersion, challenger: ModelVersion) -> ComparisonData:
+    """All that shadows have shown of this pair, under any alias. It may be of no items."""
+    figures, cases = _ask(read_comparison, champion, challenger)
+    # By measure, then by detail, which is "" for a measure that has none.
+    sums: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for field, value in figures.items():
+        measure, _, detail = field.partition(":")
+        sums[measure][detail] = value
+    items, since = int(figures.get("items", 0)), figures.get("since")
+    signature = champion.findings.caller_signature
+    labels: LabelsData | None = None
+    if (label := label_output(signature)) and (labelled := int(figures.get("labelled", 0))):
+        agreement = 100 * figures["agreed"] / labelled
+        labels = {"output": label.name, "items": labelled, "agreement_percent": agreement}
+    return {
+        "model": champion.model.name,
+        "since": describe_time(datetime.fromtimestamp(since / 1000, UTC)) if since else None,
+        "items": items,
+        "dropped": int(figures.get("dropped", 0)),
+        "champion": _side(champion, items, sums["champion_errors"], sums["champion_ms"]),
+        "challenger": _side(challenger, items, sums["challenger_errors"], sums["challenger_ms"]),
+        "labels": labels,
+        "outputs": [_output(o.name, sums) for o in signature.outputs if o.name in sums["compared"]],
+        "differing": [_case(*case) for case in cases["differing"]],
+        "failing": [_case(*case) for case in cases["failing"]],
+    }
+
+
+def forget(champion: ModelVersion, challenger: ModelVersion) -> None:
+    """Delete a comparison and its kept inputs. A shadow that still runs begins a new one."""
+    _ask(forget_comparison, champion, challenger)
+
+
+def _ask(call: Callable[[Redis, Pair], T], champion: ModelVersion, challenger: ModelVersion) -> T:
+    try:
+        return call(shared_redis(), Pair(champion.uid, challenger.uid))
+    except REDIS_ERRORS as error:
+        raise unavailable(error) from error
+
+
+def _side(
+    version: ModelVersion, items: int, errors: dict[str, float], latencies: dict[str, float]
+) -> SideData:
+    return {
+        "version": version.number,
+        "errors": {code: int(count) for code, count in sorted(errors.items())},
+        "error_percent": 100 * sum(errors.values()) / items if items else None,
+        "p50_ms": percentile(latencies, 0.5),
+        "p95_ms": percentile(latencies, 0.95),
+    }
+
+
+def _output(name: str, sums: dict[str, dict[str, float]]) -> OutputData:
+    items, measured = sums["compared"][name], sums["measured"].get(name)
+    return {
+        "name": name,
+        "items": int(items),
+        "identical_percent": 100 * sums["identical"].get(name, 0) / items,
+        "mean_difference": sums["difference"][name] / measured if measured else None,
+        "largest_difference": sums["largest"].get(name),
+        "unmeasured": int(sums["unmeasured"].get(name, 0)),
+    }
+
+
+def _case(case: Case, item: dict[str, Any] | None) -> CaseData:
+    result = case.challenger
+    return {
+        "request_id": case.request_id,
+        "index": case.index,
+        "champion": case.champion,
+        "challenger": None if isinstance(result, str) else result,
+        "error": result if isinstance(result, str) else None,
+        "label_differs": case.label_differs,
+        "largest_difference": case.largest_difference,
+        "item": item,
+    }

@@ -1,0 +1,44 @@
+"""A pending move as the workers share it: what it needs loaded, and how each of them fared."""
+
+from contextlib import suppress
+
+from django.db import IntegrityError, transaction
+from django.db.models import F
+
+from batchline.core.names import Ref
+from batchline.core.versions import Version
+from registry.models import AliasMove, Warming
+from registry.models.fields import storable
+from registry.versions.pipelines import plan_of
+from registry.versions.resolve import find_version
+
+
+def candidate_of(move: AliasMove) -> Version:
+    return find_version(Ref(move.model.name, move.candidate)).snapshot()
+
+
+def models_of(version: Version) -> list[Version]:
+    """What workers load in order to serve it: itself, or a pipeline's steps."""
+    if not version.findings.graph:
+        return [version]
+    return [step for _, step in plan_of(version).walk() if not step.findings.graph]
+
+
+def count_attempt(move: AliasMove) -> int:
+    """How often its gate has been begun, this time included."""
+    AliasMove.objects.filter(pk=move.pk, status=AliasMove.Status.PENDING).update(
+        attempts=F("attempts") + 1
+    )
+    return move.attempts + 1
+
+
+def is_pending(move: AliasMove) -> bool:
+    return AliasMove.objects.filter(pk=move.pk, status=AliasMove.Status.PENDING).exists()
+
+
+def report(move: AliasMove, worker: str, status: str, error: str = "") -> None:
+    """Ignored once the move has ended, when it is history."""
+    fields = {"status": status, "error": storable(error)[:4000]}
+    with suppress(IntegrityError), transaction.atomic():
+        if is_pending(move):
+            Warming.objects.update_or_create(move_id=move.pk, worker=worker, defaults=fields)

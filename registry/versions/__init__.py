@@ -1,0 +1,1 @@
+"""Publishes, edits, resolves and deletes versions."""

@@ -1,0 +1,200 @@
+"""Changing and deleting what is registered."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import transaction
+
+from batchline.core.data.checks import check_parameters, fit_row
+from batchline.core.config.version_config import Example, VersionConfig, parse_config
+from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
+from batchline.core.config.options import to_data
+from batchline.core.data.signature import Signature
+from registry.artifacts import version_files
+from registry.releases import history
+from registry.releases.aliases import expire_moves
+from registry.versions.lineage import set_parent
+from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
+from registry.versions.pipelines import CheckModel, pipelines_needing
+from registry.versions.pools import queued_work, why_unserved
+from registry.versions.publish import add_version, check_version
+from registry.signals import deleting
+from registry.versions.tags import Tags, set_tags
+
+EDITABLE = frozenset({"batching", "pool", "examples"})
+
+
+def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> VersionConfig:
+    """Each key is replaced whole, but for `batching`, whose keys are merged. None resets a key."""
+    data = to_data(config) | dict(changes)
+    if isinstance(changes.get("batching"), dict):
+        merged = to_data(config.batching) | changes["batching"]
+        data["batching"] = {key: value for key, value in merged.items() if value is not None}
+    return parse_config(data)
+
+
+@transaction.atomic
+def edit_model(
+    model: RegisteredModel, description: str | None = None, tags: Tags | None = None
+) -> RegisteredModel:
+    """What is None stays as it is."""
+    if description is not None:
+        model.set_description(description)
+    if tags:
+        set_tags(model, tags)
+    return model
+
+
+@transaction.atomic
+def edit_version(
+    version: ModelVersion,
+    changes: Mapping[str, Any],
+    *,
+    trust_code: bool,
+    edited_by: str,
+    check_model: CheckModel | None = None,
+    as_new: bool = False,
+    tags: Tags | None = None,
+    parent: str | None = None,
+) -> ModelVersion:
+    """Apply `changes`, which are keys of a config, and return the version that has them.
+
+    That is the same version if only its batching, pool or examples differ, and otherwise, or
+    `as_new`, a new, pending one on the same files. `tags` and `parent` go to that version too.
+    """
+    row = _locked(version)
+    if changes or as_new or (tags is None and parent is None):
+        row = _with_config(row, changes, as_new, trust_code, edited_by, check_model)
+    if tags:
+        set_tags(row, tags)
+    if parent is not None:
+        set_parent(row, parent, check_model)
+    return row
+
+
+def _with_config(
+    row: ModelVersion,
+    changes: Mapping[str, Any],
+    as_new: bool,
+    trust_code: bool,
+    edited_by: str,
+    check_model: CheckModel | None,
+) -> ModelVersion:
+    if row.artifact is None:
+        raise Conflict(f"{row} failed and has no files; register them again")
+    before = row.config
+    config = changed_config(before, changes)
+    differ = {
+        key for key in config.__struct_fields__ if getattr(config, key) != getattr(before, key)
+    }
+    if as_new or differ - EDITABLE:
+        config = check_version(config, row.artifact.paths, trust_code)
+        return add_version(
+            row.model.name, row.artifact, config, trust_code, edited_by, check_model, str(row)
+        )
+    if "examples" in differ:
+        _check_examples(row, config)
+    if "pool" in differ:
+        _check_pool(row, config.pool)
+    row.config = config
+    row.save(update_fields=["config_json", "pool"])
+    return row
+
+
+def version_needed_by(version: ModelVersion) -> list[str]:
+    """What stands in the way of deleting this version."""
+    held = [f"the alias {alias.name}" for alias in version.aliases.order_by("name")]
+    held += pipelines_needing(version.model.name, version.number)
+    held += [str(challenger) for challenger in version.challenges.all()]
+    return held + _at_work(version.model, version.number)
+
+
+def model_needed_by(model: RegisteredModel) -> list[str]:
+    """What stands in the way of deleting this model. Aliases go with it, unless protected."""
+    held = [f"the protected alias {alias.name}" for alias in model.aliases.filter(protected=True)]
+    return held + pipelines_needing(model.name) + _at_work(model, None)
+
+
+@transaction.atomic
+def delete_version(version: ModelVersion) -> None:
+    """Its files go too, unless another version has them."""
+    row = _locked(version)
+    _refuse_if_needed(row, version_needed_by(row))
+    _delete(row, [row.artifact] if row.artifact else [])
+
+
+@transaction.atomic
+def delete_model(model: RegisteredModel, deleted_by: str = "") -> None:
+    """Its versions, their files and its aliases go too. Its history is archived."""
+    RegisteredModel.lock(model.pk)
+    _refuse_if_needed(model, model_needed_by(model))
+    history.archive(model, deleted_by)
+    _delete(model, list(Artifact.objects.filter(versions__model=model).distinct()))
+
+
+def _refuse_if_needed(row: ModelVersion | RegisteredModel, users: list[str]) -> None:
+    if users:
+        raise Conflict(f"{row} cannot be deleted: it is needed by {' and '.join(users)}")
+
+
+def _delete(row: ModelVersion | RegisteredModel, held: list[Artifact]) -> None:
+    row.delete()
+    for artifact in held:
+        version_files.delete_if_unused(artifact)
+
+
+def _at_work(model: RegisteredModel, number: int | None) -> list[str]:
+    """What is using that version of the model right now; with None, any version."""
+    held = [
+        f"a move of {move.alias} that "
+        + ("awaits approval" if move.status == AliasMove.Status.AWAITING else "is under way")
+        for move in _open_moves(model, number)
+    ]
+    for _, users in deleting.send(RegisteredModel, model=model, number=number):
+        held += users or ()
+    return held + queued_work(model.name, number)
+
+
+def _open_moves(model: RegisteredModel, number: int | None) -> list[AliasMove]:
+    expire_moves()
+    moves = model.moves.filter(status__in=AliasMove.OPEN)
+    return [move for move in moves if number in (None, move.candidate)]
+
+
+def _locked(version: ModelVersion) -> ModelVersion:
+    RegisteredModel.lock(version.model_id)
+    row = ModelVersion.objects.select_related("model", "artifact").filter(pk=version.pk).first()
+    if row is None:
+        raise NotFound(f"{version} was deleted")
+    return row
+
+
+def _check_examples(version: ModelVersion, config: VersionConfig) -> None:
+    if version.status != ModelVersion.Status.READY:
+        raise Conflict(f"{version} is being tried with its examples; edit them once it is ready")
+    signature = version.findings.caller_signature
+    for index, example in enumerate(config.examples):
+        _check_example(signature, example, f"examples[{index}]")
+
+
+def _check_example(signature: Signature, example: Example, place: str) -> None:
+    part = "inputs."
+    try:
+        fit_row(signature.inputs, signature.respell(example.inputs), InvalidInput)
+        part = ""
+        check_parameters(signature, example.parameters)
+        part = "outputs."
+        # An example may name only some of the outputs.
+        named = [spec for spec in signature.outputs if spec.name in example.outputs]
+        known = len(named) == len(example.outputs)
+        fit_row(named if known else signature.outputs, example.outputs, InvalidInput)
+    except InvalidInput as error:
+        raise InvalidConfig(error.message, f"{place}.{part}{error.path}") from None
+
+
+def _check_pool(version: ModelVersion, pool: str) -> None:
+    for move in _open_moves(version.model, version.number):
+        if move.status == AliasMove.Status.PENDING:
+            raise Conflict(f"wait for a move of {move.alias} that is under way", "pool")
+    if (version.aliases.exists() or version.challenges.exists()) and (reason := why_unserved(pool)):
+        raise Conflict(f"an alias points at {version}, and {reason}", "pool")

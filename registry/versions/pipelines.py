@@ -1,0 +1,108 @@
+"""Pipelines in the registry: saving one, and keeping what it needs as it needs it."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from batchline.core.errors import BatchlineError, Conflict, InvalidConfig
+from batchline.core.names import Ref, parse_ref
+from batchline.core.pipelines.graph import Graph
+from batchline.core.pipelines.manifest import MAX_MANIFEST_BYTES, read_manifest
+from batchline.core.pipelines.plan import Plan, complete, make_plan
+from batchline.core.config.runtime_kinds import choose_model
+from batchline.core.versions import Version
+from registry.artifacts.version_files import local_folder
+from registry.models import ModelVersion, RegisteredModel
+from registry.versions.resolve import find_version, resolve
+
+# Raises Forbidden for the name of a model that whoever is saving may not use.
+CheckModel = Callable[[str], object]
+
+
+def complete_pipeline(row: ModelVersion, check_model: CheckModel | None = None) -> None:
+    """Give a new, unsaved pipeline its graph and its signature. Raises InvalidConfig."""
+    assert row.artifact
+    _, file = choose_model(row.config, row.artifact.paths)
+    with (local_folder(row.artifact) / file).open("rb") as manifest:
+        graph, notes = read_manifest(manifest.read(MAX_MANIFEST_BYTES + 1), row.model.name)
+    names = {ref.model for ref in _refs(graph)}
+    # Otherwise a key could reach any model, by making it a step of one that it may use.
+    if check_model:
+        for name in sorted(names):
+            check_model(name)
+    for model in RegisteredModel.objects.filter(name__in=names).order_by("pk"):
+        RegisteredModel.lock(model.pk)
+    version = complete(row.snapshot(), graph, notes, lambda _, ref: resolve(ref))
+    row.config, row.findings = version.config, version.findings
+
+
+def plan_of(version: Version, pinned: Mapping[str, str] | None = None) -> Plan:
+    """With its steps as they resolve now, or as `pinned`, the `steps` of an earlier plan."""
+
+    def find(path: str, ref: Ref) -> Version:
+        return resolve(parse_ref(pinned[path]) if pinned else ref)
+
+    try:
+        return make_plan(version, find)
+    except InvalidConfig as error:
+        raise Conflict(f"the pipeline {version} cannot run: {error}") from error
+
+
+def current_plan(model: str, number: int, pinned: tuple[tuple[str, str], ...] = ()) -> Plan:
+    """`plan_of`, with arguments that a cache can hold."""
+    return plan_of(resolve(Ref(model, number)), dict(pinned))
+
+
+def pipelines_needing(model: str, target: str | int | None = None) -> list[str]:
+    """Those that name this alias or number of a model; with neither, any of it, from outside."""
+    return [
+        f"the pipeline {version}"
+        for version, graph in _pipelines()
+        if (target is not None or version.model != model)
+        and any(ref.model == model and target in (None, ref.target) for ref in _refs(graph))
+    ]
+
+
+def pipelines_using(model: str, targets: Collection[str | int]) -> list[Version]:
+    """Those that name any of these aliases or numbers of a model."""
+    return [
+        version
+        for version, graph in _pipelines()
+        if any(ref.model == model and ref.target in targets for ref in _refs(graph))
+    ]
+
+
+def refuse_if_needed(model: str, alias: str) -> None:
+    if users := pipelines_needing(model, alias):
+        raise Conflict(f"{model}@{alias} cannot be removed: it is needed by {' and '.join(users)}")
+
+
+def why_move_breaks(model: str, alias: str, number: int) -> str:
+    """Empty if every pipeline could run with the alias at that version."""
+    moved = Ref(model, alias)
+
+    def find(_: str, ref: Ref) -> Version:
+        return resolve(Ref(model, number) if ref == moved else ref)
+
+    # An inner pipeline keeps its signature, so only depth and size can break the ones around it.
+    pipelines = list(_pipelines())
+    users = [version for version, graph in pipelines if moved in _refs(graph)]
+    if users and find_version(Ref(model, number)).findings.graph:
+        users += [version for version, graph in pipelines if moved not in _refs(graph)]
+    for version in users:
+        try:
+            make_plan(version, find)
+        except BatchlineError as error:
+            return f"that would break the pipeline {version}: {error}"
+    return ""
+
+
+def _refs(graph: Graph) -> list[Ref]:
+    return [parse_ref(step.ref) for step in graph.steps]
+
+
+def _pipelines() -> Iterator[tuple[Version, Graph]]:
+    """Pending ones too. The text only narrows the search."""
+    rows = ModelVersion.objects.filter(findings_json__contains='"graph":').select_related("model")
+    for row in rows.exclude(status=ModelVersion.Status.FAILED).order_by("model__name", "number"):
+        version = row.snapshot()
+        if version.findings.graph:
+            yield version, version.findings.graph

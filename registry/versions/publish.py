@@ -1,0 +1,156 @@
+"""The life of a version. The admin, the management API and the CLI all come through here."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from django.db import transaction
+from django.db.models import F
+from msgspec.structs import replace
+
+from batchline.core.data.batchifiers import batchifier_options
+from batchline.core.config.version_config import VersionConfig
+from batchline.core.errors import Conflict, Forbidden
+from batchline.core.names import LIVE, check_name
+from batchline.core.config.runtime_kinds import choose_runtime, runs_code
+from batchline.core.versions import Findings
+from batchline.translators import check_translator, translator_is_code
+from registry.artifacts import version_files
+from registry.releases import history
+from registry.models import (
+    Alias,
+    AliasMove,
+    Artifact,
+    ModelVersion,
+    RegisteredModel,
+    VersionCounter,
+)
+from registry.models.fields import storable
+from registry.versions.pipelines import CheckModel, complete_pipeline
+
+
+def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool) -> VersionConfig:
+    """All that can be checked without opening a file. Returns the config with its runtime."""
+    runtime = choose_runtime(config, files)
+    if config.batchifier:
+        batchifier_options(config.batchifier)
+    if config.translator:
+        check_translator(config.translator)
+    own_translator = config.translator is not None and translator_is_code(config.translator)
+    if (own_translator or runs_code(config, files)) and not trust_code:
+        raise Forbidden(
+            "this version runs code when it is loaded. If you trust it, say so with --trust-code, "
+            "`trust_code` in the API or 'Trust its code' in the admin; the API and the admin "
+            "also need BATCHLINE_ALLOW_CODE=1 on the server, and the permission to trust code"
+        )
+    return replace(config, runtime=runtime)
+
+
+@transaction.atomic
+def create_model(name: str, description: str = "") -> RegisteredModel:
+    """A model with no version yet. Registering a version makes its model too."""
+    model, created = RegisteredModel.objects.get_or_create(name=check_name(name, "model"))
+    if not created:
+        raise Conflict(f"a model named {name!r} exists")
+    model.set_description(description)
+    return model
+
+
+def create_version(
+    name: str,
+    folder: Path,
+    config: VersionConfig,
+    *,
+    trust_code: bool = False,
+    created_by: str = "",
+    source: str = "",
+    progress: Callable[[int], object] | None = None,
+    check_model: CheckModel | None = None,
+) -> ModelVersion:
+    """Store `folder` as the next version of `name`, pending until a worker tries it."""
+    check_name(name, "model")
+    config = check_version(config, version_files.list_files(folder), trust_code)
+    artifact = version_files.store_folder(folder, source, progress)
+    try:
+        return add_version(name, artifact, config, trust_code, created_by, check_model)
+    except BaseException:
+        version_files.delete_if_unused(artifact)
+        raise
+
+
+@transaction.atomic
+def add_version(
+    name: str,
+    artifact: Artifact,
+    config: VersionConfig,
+    trusted: bool,
+    created_by: str,
+    check_model: CheckModel | None = None,
+    parent: str = "",
+) -> ModelVersion:
+    """The next version of `name`, from stored files and a checked config."""
+    VersionCounter.objects.get_or_create(name=name)
+    VersionCounter.objects.filter(name=name).update(last=F("last") + 1)
+    version = ModelVersion(
+        model=RegisteredModel.objects.get_or_create(name=name)[0],
+        number=VersionCounter.objects.get(name=name).last,
+        artifact=artifact,
+        trusted=trusted,
+        parent=parent,
+        created_by=created_by,
+    )
+    version.config = config
+    if config.runtime == "pipeline":
+        complete_pipeline(version, check_model)
+    version.save()
+    return version
+
+
+@transaction.atomic
+def mark_ready(version: ModelVersion, config: VersionConfig, findings: Findings) -> bool:
+    """Freeze a pending version that a worker holds warm. False if it is no longer pending."""
+    row = _pending(version)
+    # If its pool was edited meanwhile, it is warm in the wrong one.
+    if row is None or row.pool != version.pool:
+        return False
+    edited = row.config
+    # The worker may have chosen defaults that suit the model, but an edit made meanwhile wins.
+    batching = config.batching if edited.batching == version.config.batching else edited.batching
+    row.config = replace(config, batching=batching, pool=edited.pool)
+    row.findings = findings
+    row.status = ModelVersion.Status.READY
+    row.save()
+    if not row.model.moves.filter(alias=LIVE, status=AliasMove.Status.DONE).exists():
+        alias = Alias.objects.create(model=row.model, name=LIVE, version=row)
+        history.record(
+            alias, by=row.created_by, reason="The first ready version.", from_number=None
+        )
+    return True
+
+
+@transaction.atomic
+def record_retest(version: ModelVersion, findings: Findings) -> None:
+    """Store what a new test of a ready version's batching found, unless it has been deleted."""
+    RegisteredModel.lock(version.model_id)
+    if row := ModelVersion.objects.filter(pk=version.pk).first():
+        row.findings = findings
+        row.save(update_fields=["findings_json"])
+
+
+@transaction.atomic
+def mark_failed(version: ModelVersion, error: str) -> None:
+    """Fail a pending version, and delete its files unless another version has them."""
+    row = _pending(version)
+    if row is None:
+        return
+    artifact, row.artifact = row.artifact, None
+    row.status = ModelVersion.Status.FAILED
+    row.error = storable(error)[:4000]
+    row.save()
+    if artifact:
+        version_files.delete_if_unused(artifact)
+
+
+def _pending(version: ModelVersion) -> ModelVersion | None:
+    """The row as it is now, if pending, with its model locked for this transaction."""
+    RegisteredModel.lock(version.model_id)
+    return ModelVersion.objects.filter(pk=version.pk, status=ModelVersion.Status.PENDING).first()

@@ -1,0 +1,70 @@
+"""The schema and the reference pages have every route, and no route that is not there."""
+
+import inspect
+import itertools
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from drf_spectacular.validation import validate_schema
+
+from inference.openapi.declared import url_patterns
+from inference.openapi.generator import whole_document
+from tests.inference.openapi.finding import UNSUPPORTED, Found, api_routes
+
+REFERENCE = Path(__file__).parents[2] / "docs" / "reference"
+
+
+@pytest.fixture(scope="module")
+def offered():
+    """`/v2/pipelines/` is only another spelling of `/v2/models/`."""
+    routes = [route for route in api_routes() if not UNSUPPORTED.fullmatch(route.path)]
+    return {route.shape for route in routes if not route.path.startswith("/v2/pipelines/")}
+
+
+def test_the_schema_has_exactly_the_routes(offered):
+    paths = whole_document()["paths"]
+    described = {Found(method.upper(), path).shape for path in paths for method in paths[path]}
+    assert sorted(described ^ offered) == [("GET", "/api/docs"), ("GET", "/api/schema")]
+
+
+def test_the_schema_is_valid_and_each_route_says_what_it_does():
+    document = whole_document()
+    validate_schema(document)
+    operations = [each for methods in document["paths"].values() for each in methods.values()]
+    assert [each["operationId"] for each in operations if "summary" not in each] == []
+    assert len({each["operationId"] for each in operations}) == len(operations)
+    referred = set(re.findall(r"#/components/schemas/([^']+)", str(document)))
+    assert referred - set(document["components"]["schemas"]) == set()
+
+
+def test_a_handler_reads_the_body_that_it_declares():
+    views = {getattr(pattern.callback, "view_class", object) for _, pattern in url_patterns()}
+    members = [member for view in views for _, member in inspect.getmembers(view)]
+    handlers = [member for member in members if hasattr(member, "contract")]
+    assert handlers
+    for handler in handlers:
+        body = handler.contract.body
+        read = set(re.findall(r"self\.read\w*\((\w+)", inspect.getsource(handler)))
+        assert read <= {getattr(body, "__name__", None)}, handler.__qualname__
+
+
+def test_the_reference_pages_list_every_route(offered):
+    text = "\n".join(page.read_text() for page in REFERENCE.glob("*.md"))
+    listed = set()
+    for method, path in re.findall(r"`(GET|POST|PUT|PATCH|DELETE) (/[^`?\s]*)", text):
+        # What stands in brackets may be left out.
+        pieces = [("", p) if at % 2 else (p,) for at, p in enumerate(re.split(r"[\[\]]", path))]
+        for choice in itertools.product(("", "/api/v1"), *pieces):
+            listed.add(Found(method, "".join(choice)).shape)
+    assert sorted(offered - listed) == []
+
+
+def test_starting_the_server_builds_no_schema():
+    code = (
+        "import sys, batchline.asgi, batchline.urls\n"
+        "print({'drf_spectacular.views', 'inference.openapi.document'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,132 @@
+"""The CLI, the management API and the admin behind the same calls, so a rule is tested in each."""
+
+import html
+import json
+import re
+
+from click.testing import CliRunner
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.test import Client
+
+from batchline.cli import main
+from registry.auth.keys import create_key
+from registry.models import ApiKey, RegisteredModel
+
+
+class Refused(Exception):
+    """What a way in told its user."""
+
+
+class Api:
+    def __init__(self, name="manager", scope="manage", **limits):
+        token = create_key(name, scope=scope, **limits)[1]
+        self.client = Client(headers={"Authorization": f"Bearer {token}"})
+
+    def __call__(self, method, path, body=None):
+        text = "" if body is None else json.dumps(body)
+        return self.client.generic(method, f"/api/v1/{path}", text, "application/json")
+
+    def upload(self, name, **fields):
+        return self.client.post(f"/api/v1/models/{name}/versions", fields)
+
+    def register(self, name, paths, config_file=None, trust_code=False):
+        fields = {"config": uploaded(config_file)} if config_file else {}
+        self._done(self.upload(name, file=[*map(uploaded, paths)], trust_code=trust_code, **fields))
+
+    def set_alias(self, name, alias, number):
+        self._done(self("PUT", f"models/{name}/aliases/{alias}", {"version": number}))
+
+    def roll_back(self, name, alias):
+        self._done(self("POST", f"models/{name}/aliases/{alias}/rollback"))
+
+    def create_key(self, name, models=(), **fields):
+        return self._done(self("POST", "keys", {"name": name, "models": models, **fields}))["key"]
+
+    def rotate_key(self, name, hours):
+        return self._done(self("POST", f"keys/{name}/rotate", {"grace_hours": hours}))["key"]
+
+    def revoke_key(self, name):
+        assert self("DELETE", f"keys/{name}").status_code == 204
+
+    def _done(self, reply):
+        if reply.status_code >= 400:
+            assert reply.status_code < 500
+            raise Refused(reply.json()["error"]["message"])
+        return reply.json()
+
+
+class Cli:
+    def __call__(self, *arguments):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        if result.exit_code:
+            assert result.stdout == ""
+            raise Refused(result.stderr)
+        return result.stdout
+
+    def register(self, name, paths, config_file=None, trust_code=False):
+        options = ["--config", config_file] if config_file else []
+        self("register", name, *paths, *options, *["--trust-code"] * trust_code)
+
+    def set_alias(self, name, alias, number):
+        self("alias", "set", name, alias, number)
+
+    def roll_back(self, name, alias):
+        self("alias", "rollback", name, alias)
+
+    def create_key(self, name, models=(), signing=False, **fields):
+        options = [f"--model={model}" for model in models] + ["--signing"] * signing
+        options += [f"--{field}={value}" for field, value in fields.items()]
+        return self("key", "create", name, *options).removesuffix("\n")
+
+    def rotate_key(self, name, hours):
+        return self("key", "rotate", name, "--grace", hours).removesuffix("\n")
+
+    def revoke_key(self, name):
+        self("key", "revoke", name)
+
+
+class Admin:
+    def __init__(self, client, worker):
+        self.client, self.worker = client, worker
+
+    def post(self, path, **fields):
+        page = self.client.post(f"/admin/registry/{path}/", fields, follow=True)
+        assert page.status_code == 200
+        errors = re.findall(
+            r'class="(?:notice failed|errorlist|error)"[^>]*>(.*?)</(?:div|li)>', page.text, re.S
+        )
+        if errors:
+            raise Refused(html.unescape(" ".join(errors)))
+        return page
+
+    def register(self, name, paths, config_file=None, trust_code=False):
+        fields = {"config": uploaded(config_file)} if config_file else {}
+        files = [*map(uploaded, paths)]
+        self.post("modelversion/add", name=name, file=files, trust_code=trust_code, **fields)
+
+    def set_alias(self, name, alias, number):
+        self._move(name, alias=alias, version=number)
+
+    def roll_back(self, name, alias):
+        self._move(name, alias=alias, rollback="yes")
+
+    def create_key(self, name, models=(), scope="predict", **fields):
+        page = self.post("apikey/add", name=name, models=", ".join(models), scope=scope, **fields)
+        return re.search(r'id="key"[^>]*>(\w+)<', page.text)[1]
+
+    def rotate_key(self, name, hours):
+        page = self.post(f"apikey/{ApiKey.objects.get(name=name).pk}/rotate", grace_hours=hours)
+        return re.search(r'id="key"[^>]*>(\w+)<', page.text)[1]
+
+    def revoke_key(self, name):
+        self.post(f"apikey/{ApiKey.objects.get(name=name).pk}/revoke")
+
+    def _move(self, name, **fields):
+        path = f"registeredmodel/{RegisteredModel.objects.get(name=name).pk}"
+        self.post(f"{path}/move", **fields)
+        self.worker.work()
+        self.post(f"{path}/change")
+
+
+def uploaded(path):
+    return SimpleUploadedFile(path.name, path.read_bytes())

@@ -1,0 +1,164 @@
+"""What the scikit-learn runtime reads from a fitted model, and the pickles that it refuses."""
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.datasets import load_iris
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
+from sklearn.tree import DecisionTreeClassifier
+
+from batchline.core.errors import BatchlineError
+from tests.workers.runtimes.frames import NUMBERS, TEXTS, assert_gives, birds, categorical, imputing, pickled, refusal, rows_of, stored
+from tests.support.inspected import loaded
+from tests.support.models import tensor
+
+FRAME, SPECIES = birds()
+IRIS = load_iris(as_frame=True)
+TREE = DecisionTreeClassifier(max_depth=5, random_state=0)
+MODELS = {
+    "imputers": imputing(LogisticRegression()),
+    "a search": GridSearchCV(imputing(TREE), {"decisiontreeclassifier__max_depth": [4]}, cv=2),
+    "calibrated": CalibratedClassifierCV(imputing(TREE), cv=2),
+    "votes": VotingClassifier([("a", imputing(TREE))], voting="soft"),
+    "a gap as a category": make_pipeline(
+        make_column_transformer((OneHotEncoder(), TEXTS), remainder="passthrough"), TREE
+    ),
+    "columns by type": make_pipeline(
+        make_column_transformer(
+            (OrdinalEncoder(), make_column_selector(dtype_exclude="number")),
+            (SimpleImputer(), make_column_selector(dtype_include="number")),
+        ),
+        TREE,
+    ),
+    "a constant for a gap": make_pipeline(
+        make_column_transformer(
+            (SimpleImputer(strategy="constant", fill_value="?"), TEXTS), remainder="passthrough"
+        ),
+        make_column_transformer((OneHotEncoder(), [0, 1]), remainder="passthrough"),
+        TREE,
+    ),
+    "categories of its own": HistGradientBoostingClassifier(max_iter=3),
+}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_gaps_texts_and_booleans_need_no_config(tmp_path, kind):
+    frame = categorical(FRAME) if kind == "categories of its own" else FRAME
+    model = sklearn.clone(MODELS[kind]).fit(frame, SPECIES)
+    version = loaded(pickled(model, tmp_path))
+
+    assert_gives(
+        version, frame, label=model.predict(frame), probabilities=model.predict_proba(frame)
+    )
+    inputs, outputs = version.config.signature.inputs, version.config.signature.outputs
+    assert inputs[0].not_missing == ("NA",)
+    assert {spec.classes for spec in outputs} == {("auk", "gull", "tern")}
+    assert (version.findings.runs_alone, version.findings.keys_apart) == ("", "")
+
+
+def test_dropped_column_takes_anything_and_a_used_one_must_be_sent(tmp_path):
+    frame = FRAME.assign(remark="seen twice")
+    model = imputing(TREE).fit(frame, SPECIES)
+    version = loaded(pickled(model, tmp_path))
+
+    for sent in (frame, FRAME, FRAME.assign(remark=7)):
+        assert_gives(version, sent[:9], probabilities=model.predict_proba(frame[:9]))
+    assert refusal(version, rows_of(FRAME.drop(columns="sex"))[0]).path == "sex"
+
+
+def test_gap_that_the_model_cannot_take_is_refused_by_name(tmp_path):
+    model = imputing(LogisticRegression()).fit(FRAME, SPECIES)
+    version = loaded(pickled(model, tmp_path))
+    assert refusal(version, rows_of(FRAME)[0] | {"ringed": None}).path == "ringed"
+
+
+@pytest.mark.parametrize("name", ["ringed", "wing"])
+def test_booleans_or_integers_that_were_encoded_as_objects_with_gaps(tmp_path, name):
+    frame = FRAME[[name]].astype(object).mask(FRAME["sex"].isna(), axis=0)
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(frame, SPECIES)
+    assert_gives(loaded(pickled(model, tmp_path)), frame, probabilities=model.predict_proba(frame))
+
+
+def test_row_has_the_names_of_its_columns_in_the_models_order(tmp_path):
+    file = pickled(Ridge().fit(IRIS.data, IRIS.target), tmp_path)
+    row = tensor("x", "FP64", [4])
+    (spec,) = loaded(file, {"signature": {"inputs": [row]}}).config.signature.inputs
+    assert list(spec.columns) == IRIS.feature_names
+    with pytest.raises(BatchlineError, match="the model's columns are sepal length"):
+        loaded(file, {"signature": {"inputs": [row | {"columns": sorted(spec.columns)}]}})
+
+
+def double(values):
+    return values * 2
+
+
+@pytest.mark.parametrize(("function", "apart"), [(double, True), (np.log1p, False)])
+def test_pickle_with_its_owners_code_keeps_keys_apart(tmp_path, function, apart):
+    model = make_pipeline(FunctionTransformer(function), Ridge()).fit(IRIS.data, IRIS.target)
+    assert bool(loaded(pickled(model, tmp_path)).findings.keys_apart) == apart
+
+
+def test_answer_that_is_not_the_estimators_fails_the_version(tmp_path, monkeypatch):
+    from workers.runtimes.tabular.sklearn import SklearnRuntime
+
+    file = pickled(Ridge().fit(FRAME[NUMBERS].fillna(4), FRAME["wing"]), tmp_path)
+    right = SklearnRuntime.predict
+    monkeypatch.setattr(
+        SklearnRuntime, "predict", lambda *given: {"prediction": right(*given)["prediction"] + 1}
+    )
+    with pytest.raises(BatchlineError, match="'prediction' would not be what Ridge gives"):
+        loaded(file)
+
+
+@pytest.fixture
+def saved_by(tmp_path, monkeypatch):
+    def save(release, counts=False):
+        model = RandomForestClassifier(3, random_state=0).fit(IRIS.data.to_numpy(), IRIS.target)
+        for tree in model.estimators_ if counts else ():
+            # Before 1.4 a leaf held counts of rows, where it now holds their shares.
+            tree.tree_.value[:] *= tree.tree_.weighted_n_node_samples[:, None, None]
+        with monkeypatch.context() as patch:
+            patch.setattr("sklearn.base.__version__", release)
+            return pickled(model, tmp_path)
+
+    return save
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+class TestAnotherRelease:
+    INPUTS = (tensor("x", "FP64", [4]),)
+    LABEL = (tensor("label", "INT64"),)
+    SETOSA = [5.1, 3.5, 1.4, 0.2]
+
+    def test_new_version_fails_and_names_both(self, saved_by):
+        with pytest.raises(BatchlineError, match=rf"1\.3\.2 .* has {sklearn.__version__}"):
+            loaded(saved_by("1.3.2"))
+
+    def test_another_patch_release_is_served(self, saved_by):
+        version = loaded(saved_by(sklearn.__version__.rpartition(".")[0] + ".77"))
+        assert version.run({"x": self.SETOSA})[0]["label"] == 0
+
+    def test_stored_version_serves_while_its_examples_pass(self, saved_by):
+        def version(label):
+            example = {"inputs": {"x": self.SETOSA}, "outputs": {"label": label}}
+            return stored(saved_by("1.5.0"), self.INPUTS, self.LABEL, examples=[example])
+
+        assert version(0).run({"x": self.SETOSA}) == [{"label": 0}]
+        with pytest.raises(BatchlineError, match=r"saved by scikit-learn 1\.5\.0.*expected 2"):
+            version(2).executor()
+
+    def test_stored_version_fails_items_whose_probabilities_do_not_sum_to_one(self, saved_by):
+        version = stored(saved_by("1.3.2", counts=True), self.INPUTS, self.LABEL)
+        (error,) = version.run({"x": self.SETOSA})
+        assert "saved by scikit-learn 1.3.2" in str(error)

@@ -1,0 +1,34 @@
+"""What a model's batches may hold, as learned from running out of memory."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from batchline.core.data.items import Block
+
+# Memory that another model held may have been freed since.
+REMEMBER_SECONDS = 600
+
+
+class BatchRoom:
+    """Counts elements rather than items, so that long items do not shrink batches of short ones."""
+
+    def __init__(self) -> None:
+        self._elements = 0
+        self._until = 0.0
+
+    def fits(self, batch: Sequence[Block]) -> bool:
+        if self._until and time.monotonic() > self._until:
+            self._until = 0.0
+        return not self._until or elements(batch) <= self._elements
+
+    def limit(self, most: int) -> None:
+        """Hold batches to `most` elements for a while, or to less if that was learned before."""
+        self._elements = min(most, self._elements) if self._until else most
+        self._until = time.monotonic() + REMEMBER_SECONDS
+
+
+def elements(batch: Sequence[Block]) -> int:
+    """The size of a batch's inputs, once padded."""
+    largest = max(sum(math.prod(a.shape[1:]) for a in block.tensors.values()) for block in batch)
+    return largest * sum(map(len, batch))

@@ -1,0 +1,215 @@
+"""Run items through a loaded version: preprocess, batchify, predict, check, postprocess."""
+
+import inspect
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batchline.core.data.batchifiers import Pad, make_batchifier, split
+from batchline.core.data.checks import fit_row
+from batchline.core.config.version_config import STACK
+from batchline.core.errors import InvalidOutput
+from batchline.core.data.items import Block, Items, single
+from batchline.core.data.parameters import parameters_key
+from batchline.core.interfaces.runtime import Runtime
+from batchline.core.data.tensors import Misfit, Tensors
+from batchline.core.interfaces.translator import Translator
+from batchline.core.versions import Version
+from workers.execution.devices import is_out_of_memory
+from workers.execution.model_errors import BrokenProcess, as_result
+from workers.execution.batch_capacity import BatchRoom, elements
+from workers.execution.translate import Map, Translation
+
+__all__ = ["BrokenProcess", "Executor", "Watch", "split"]
+
+logger = logging.getLogger(__name__)
+
+# Entered around each call of the model, with the number of items in it.
+Watch = Callable[[int], AbstractContextManager[object]]
+
+
+@dataclass(slots=True)
+class _Part:
+    """Some of a run's items, made ready for the model. One thread has it at a time."""
+
+    results: Items
+    translation: Translation | None
+    # Each batch, with its inputs if they were made ahead.
+    batches: list[tuple[list[Block], Tensors | None]]
+
+    def finish(self) -> Items:
+        if self.translation:
+            self.translation.postprocess(self.results)
+        return self.results
+
+
+class Executor:
+    """A version that is loaded and can run. It knows nothing of requests or queues."""
+
+    def __init__(
+        self, version: Version, runtime: Runtime, translator: Translator | None, device: str = "cpu"
+    ) -> None:
+        self.version = version
+        self.runtime = runtime
+        self.translator = translator
+        self.max_items = version.max_items
+        self._gpu = device != "cpu"
+        self._model = version.config.signature
+        self._batchifier = make_batchifier(version.config.batchifier or STACK, self._model)
+        self._takes_parameters = "parameters" in inspect.signature(runtime.predict).parameters
+        self._room = BatchRoom()
+        self._slack = 4096 if self._gpu or getattr(runtime, "skips_padding", False) else 64
+
+    @property
+    def claim_items(self) -> int:
+        """How many items `run` should get at once: several batches to overlap or to sort."""
+        sorts = isinstance(self._batchifier, Pad) and self.max_items > 1
+        return self.max_items * (4 if self._gpu or sorts else 1)
+
+    def run(self, blocks: Sequence[Block], watch: Watch = nullcontext) -> Items:
+        """Give each item exactly one result, under its index, or raise BrokenProcess.
+
+        The blocks were checked against the caller's signature, and no index is repeated. The
+        model is only ever called from this thread.
+        """
+        count = sum(map(len, blocks))
+        if self._gpu and count > 1:
+            return self._run_overlapped(blocks, count, watch)
+        part = self._prepare(blocks)
+        self._run_part(part, watch)
+        return part.finish()
+
+    def _run_overlapped(self, blocks: Sequence[Block], count: int, watch: Watch) -> Items:
+        """While the model runs one part, a helper finishes the last and prepares the next."""
+        # Without a translator the shapes are known, so items are grouped across the whole run.
+        first, *rest = split(blocks, self.max_items) if self.translator else self._batches(blocks)
+        threads = min(8, os.cpu_count() or 1)
+        finishing: list[Future[Items]] = []
+        with ThreadPoolExecutor(threads) as crew, ThreadPoolExecutor(1) as helper:
+            each: Map = crew.map if self.translator and self.translator.parallel else map
+            part = self._prepare(first, each)
+            for following in rest:
+                prepared = helper.submit(self._prepare, following, each, ahead=True)
+                self._run_part(part, watch)
+                finishing.append(helper.submit(part.finish))
+                part = prepared.result()
+            self._run_part(part, watch)
+        results = Items(count)
+        for done in [*(future.result() for future in finishing), part.finish()]:
+            results.blocks += done.blocks
+            results.errors |= done.errors
+        return results
+
+    def _prepare(self, blocks: Sequence[Block], each: Map = map, ahead: bool = False) -> _Part:
+        results = Items(sum(map(len, blocks)))
+        translation = None
+        if self.translator:
+            translation = Translation(self.version, self.translator, self._batchifier.signature)
+            blocks = translation.preprocess(blocks, results, each)
+        batches = [(b, self._stage(b) if ahead else None) for b in self._batches(blocks)]
+        return _Part(results, translation, batches)
+
+    def _batches(self, blocks: Sequence[Block]) -> Iterator[list[Block]]:
+        alike: dict[bytes, list[Block]] = {}
+        for block in blocks:
+            if block.parameters and not self._takes_parameters:
+                block = Block(block.indexes, block.tensors)
+            alike.setdefault(parameters_key(block.parameters), []).append(block)
+        for same_parameters in alike.values():
+            yield from self._batchifier.batches(same_parameters, self.max_items, self._slack)
+
+    def _stage(self, batch: list[Block]) -> Tensors | None:
+        """The inputs, where the runtime's `stage` wants them: for torch, in pinned memory."""
+        try:
+            inputs: Tensors = getattr(self.runtime, "stage", dict)(self._inputs(batch))
+        except Exception:
+            # The call makes them again, where a failure is dealt with.
+            return None
+        return inputs
+
+    def _inputs(self, batch: list[Block]) -> Tensors:
+        tensors = self._batchifier.batchify(batch)
+        return {s.model_name: tensors[s.name] for s in self._model.inputs if s.name in tensors}
+
+    def _run_part(self, part: _Part, watch: Watch) -> None:
+        for batch, inputs in part.batches:
+            self._run_batch(batch, inputs, part.results, watch)
+
+    def _run_batch(
+        self, batch: list[Block], inputs: Tensors | None, results: Items, watch: Watch
+    ) -> bool:
+        """Run a batch, in halves if it fails. True if an item ran out of memory even alone."""
+        indexes = [index for block in batch for index in block.indexes]
+        count = len(indexes)
+        out_of_memory = False
+        if count == 1 or self._room.fits(batch):
+            try:
+                with watch(count):
+                    columns = self._call_model(batch, inputs, count)
+            except Exception as error:
+                failure = as_result(error, self.version, log=count == 1)
+                out_of_memory = is_out_of_memory(error)
+            else:
+                self._check_outputs(columns, indexes, results)
+                return False
+            # An error is kept only from an item run alone, so it cannot quote a neighbour.
+            if count == 1:
+                results.errors[indexes[0]] = failure
+                return out_of_memory
+        halves = list(split(batch, (count + 1) // 2))
+        too_large = [self._run_batch(half, None, results, watch) for half in halves]
+        # An item that fits in no batch says nothing of how many others do.
+        if out_of_memory and not any(too_large):
+            logger.warning("%s ran out of memory with %d items; halving", self.version, count)
+            self._room.limit(max(map(elements, halves)))
+        return any(too_large)
+
+    def _call_model(self, batch: list[Block], inputs: Tensors | None, count: int) -> dict[str, Any]:
+        """Each declared output that the model gave, with exactly an entry an item."""
+        extra = {"parameters": dict(batch[0].parameters)} if self._takes_parameters else {}
+        returned = self.runtime.predict(inputs or self._inputs(batch), **extra)
+        if not isinstance(returned, Mapping):
+            raise InvalidOutput(f"expected a dict of outputs, got {type(returned).__name__}")
+        named = {
+            spec.name: returned[spec.model_name]
+            for spec in self._model.outputs
+            if returned.get(spec.model_name) is not None
+        }
+        columns = {}
+        for name, value in self._batchifier.unbatchify(named, batch).items():
+            column = value if isinstance(value, list | tuple) else np.asarray(value)
+            rows = 0 if isinstance(column, np.ndarray) and not column.ndim else len(column)
+            if rows != count:
+                raise InvalidOutput(f"the model returned {rows} rows for {count} items", name)
+            columns[name] = column
+        return columns
+
+    def _check_outputs(self, columns: dict[str, Any], indexes: list[int], results: Items) -> None:
+        # Results are copied: a model may reuse its output buffers for its next batch.
+        specs = self._model.outputs
+        try:
+            if all(isinstance(columns.get(spec.name), np.ndarray) for spec in specs):
+                tensors = {spec.name: spec.fit_column(columns[spec.name]).copy() for spec in specs}
+                results.blocks.append(Block(indexes, tensors))
+                return
+        except Misfit:
+            pass
+        for position, index in enumerate(indexes):
+            try:
+                row = {name: _entry(column, position) for name, column in columns.items()}
+                fitted = fit_row(specs, row, InvalidOutput)
+                results.blocks.append(single(index, {n: a.copy() for n, a in fitted.items()}))
+            except Exception as error:
+                results.errors[index] = as_result(error, self.version)
+
+
+def _entry(column: Any, position: int) -> object:
+    """One item's part of an output. Frameworks' own tensors become arrays."""
+    value = column[position]
+    return np.asarray(value) if hasattr(value, "__array__") else value

@@ -1,0 +1,185 @@
+"""One version's rolling batch on one worker: claimed entries in, pieces and results out."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from batchline.core.errors import BatchlineError, Cancelled, InvalidInput
+from batchline.core.data.generation import STREAM_PARAMETER, Piece
+from batchline.core.data.items import single
+from batchline.core.versions import Version
+from batchline.store.queue.consumer import ClaimedEntry, Claims
+from batchline.store.telemetry.counters import Counters
+from batchline.store.queue.settlements import Settlement, Work
+from batchline.store.results.token_streams import Place, StreamWriter, Verdict
+from inference.observability import metrics
+from workers.supervision.shared_state import Board
+from workers.execution.model_errors import as_result
+from workers.generation.generator import Generation, Generator, read_item
+from workers.generation.scheduler import Scheduler
+
+logger = logging.getLogger(__name__)
+
+_UNWANTED = Cancelled("the caller no longer waits")
+
+
+@dataclass(frozen=True)
+class Tools:
+    """The engine's."""
+
+    claims: Claims
+    streams: StreamWriter
+    board: Board
+    counters: Counters
+
+
+@dataclass
+class _Item:
+    queue: str
+    entry: ClaimedEntry
+    work: Work
+    place: Place
+    # How many pieces Redis has been told of, and how many of them an earlier attempt made.
+    sent: int
+    resumed: int
+    first_at: float = 0.0
+
+
+class RollingBatch:
+    """An entry holds one item, and stays claimed until that ends.
+
+    After a Redis error, `clear` it and hand the entries back: streams go on from what Redis has.
+    """
+
+    def __init__(self, version: Version, generator: Generator, tools: Tools) -> None:
+        self.version = version
+        self._tools = tools
+        self._items: dict[Generation, _Item] = {}
+        self._scheduler = Scheduler(generator, 1, lambda e: as_result(e, version), self._watch)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @property
+    def has_room(self) -> bool:
+        return self._scheduler.has_room
+
+    def follow(self, version: Version) -> None:
+        """Its batching can be edited."""
+        self.version = version
+        alone = version.findings.runs_alone or not version.mixes_keys
+        self._scheduler.max_sequences = 1 if alone else version.config.batching.max_items
+
+    def join(self, queue: str, entry: ClaimedEntry, refusal: BatchlineError | None) -> None:
+        (work,) = entry.work
+        now = time.monotonic()
+        try:
+            if reason := work.reason_to_skip(now) or refusal:
+                raise reason
+            generation = read_item(work.block.row(0), work.block.parameters)
+        except BatchlineError as error:
+            settlement = Settlement(queue, [entry.id])
+            self._fail(settlement, work, error.bare())
+            self._tools.claims.settle(settlement)
+            return
+        stream = work.block.parameters.get(STREAM_PARAMETER, "")
+        place = Place(entry.id, stream, work.block.indexes[0])
+        if stream:
+            generation.pieces = self._tools.streams.join(queue, place)
+        # Whatever killed the last process may be this item, so it gets calls of its own.
+        generation.deadline, generation.alone = work.deadline, entry.state.suspect
+        earlier = len(generation.pieces)
+        self._items[generation] = _Item(queue, entry, work, place, earlier, earlier)
+        metrics.QUEUE_TIME.observe(self._counts, max(now - work.since, 0))
+        self._scheduler.add(generation)
+        if generation.ended:
+            self._deliver(queue, [generation])
+
+    def tick(self) -> None:
+        started = time.monotonic()
+        size = len(self._scheduler.running)
+        self._scheduler.tick(started)
+        metrics.COMPUTE_TIME.observe(self._counts, time.monotonic() - started)
+        metrics.BATCH_SIZE.observe(self._counts, size)
+        by_queue: dict[str, list[Generation]] = {}
+        for generation, item in self._items.items():
+            by_queue.setdefault(item.queue, []).append(generation)
+        for queue, generations in by_queue.items():
+            self._deliver(queue, generations)
+
+    def clear(self) -> None:
+        self._scheduler.clear()
+        self._items.clear()
+
+    @property
+    def _counts(self) -> Counter[str]:
+        return self._tools.counters.of(str(self.version))
+
+    def _deliver(self, queue: str, generations: Sequence[Generation]) -> None:
+        """Send new pieces, let go of what nobody wants, and settle what has ended."""
+        news = [self._news(generation) for generation in generations]
+        verdicts = self._tools.streams.add(queue, [(p, new if p.stream else ()) for p, new in news])
+        finished: list[str] = []
+        settlement = Settlement(queue, finished)
+        for generation, verdict in zip(generations, verdicts, strict=True):
+            if verdict == Verdict.GO_ON and not generation.ended:
+                continue
+            self._scheduler.remove(generation)
+            item = self._items.pop(generation)
+            self._count(generation, item)
+            if verdict == Verdict.LOST:
+                continue
+            finished.append(item.entry.id)
+            if error := _UNWANTED if verdict == Verdict.UNWANTED else generation.error:
+                self._fail(settlement, item.work, error)
+            else:
+                block = single(item.place.item, generation.outputs())
+                settlement.succeed(item.work, block.indexes, block.tensors)
+        if finished:
+            self._tools.claims.settle(settlement)
+
+    def _news(self, generation: Generation) -> tuple[Place, Sequence[Piece]]:
+        item = self._items[generation]
+        new, item.sent = generation.pieces[item.sent :], len(generation.pieces)
+        if new and not item.first_at:
+            item.first_at = time.monotonic()
+            if not item.resumed:
+                waited = max(item.first_at - item.work.since, 0)
+                metrics.FIRST_TOKEN_TIME.observe(self._counts, waited)
+        return item.place, new
+
+    def _count(self, generation: Generation, item: _Item) -> None:
+        if not item.first_at:
+            return
+        made = max(generation.generated_tokens - item.resumed, 0)
+        self._counts["tokens:prompt"] += generation.prompt_tokens
+        self._counts["tokens:generated"] += made
+        if made > 1:
+            speed = (made - 1) / max(time.monotonic() - item.first_at, 1e-6)
+            metrics.TOKEN_RATE.observe(self._counts, speed)
+
+    def _fail(self, settlement: Settlement, work: Work, error: BatchlineError) -> None:
+        if not isinstance(error, InvalidInput | Cancelled):
+            fields = {"request_id": work.request, "version": str(self.version)}
+            logger.warning("%s: %s", error.code, error, extra=fields)
+        settlement.fail(work, work.block.indexes, error)
+
+    @contextmanager
+    def _watch(self, generations: Sequence[Generation]) -> Iterator[None]:
+        """Only a death during a suspect's own call counts against it."""
+        suspects = [self._items[generation] for generation in generations if generation.alone]
+        self._record(suspects, running=True)
+        timeout = self.version.config.batching.run_timeout_ms / 1000
+        self._tools.board.run_deadline = time.monotonic() + timeout
+        yield
+        self._tools.board.run_deadline = 0
+        self._record(suspects, running=False)
+
+    def _record(self, items: Sequence[_Item], running: bool) -> None:
+        for item in items:
+            settlement = Settlement(item.queue)
+            settlement.record_progress(item.entry.id, 0, running)
+            self._tools.claims.settle(settlement)

@@ -1,0 +1,81 @@
+"""A worker's rolling batches, and their share of its time."""
+
+import time
+from collections.abc import Callable
+
+from batchline.core.errors import BatchlineError
+from batchline.store.queue.consumer import ClaimedEntry
+from workers.execution.executor import Executor
+from workers.generation.batch import RollingBatch, Tools
+from workers.generation.generator import Generator
+from workers.generation.runtime import Rolling
+from workers.runtimes.base import BuiltIn
+from workers.lifecycle.model_cache import Held, Shelf
+
+# The longest run of ticks before the engine claims again.
+_MAX_OWED_SECONDS = 0.25
+# How long items that are already waiting may keep joining a new batch before its first tick.
+_JOINING_SECONDS = 0.05
+
+
+class RollingTurns:
+    """While other versions have work too, all rolling batches together get half of the time."""
+
+    def __init__(self, shelf: Shelf, tools: Tools, stopping: Callable[[], bool]) -> None:
+        # Those that hold items.
+        self.batches: dict[Generator, RollingBatch] = {}
+        self._shelf = shelf
+        self._tools = tools
+        self._stopping = stopping
+        self._owed = 0.0
+        self._paused_at = 0.0
+
+    def full(self) -> list[str]:
+        """The versions whose entries are better left to another worker."""
+        return [batch.version.uid for batch in self.batches.values() if not batch.has_room]
+
+    def takes(self, held: Held) -> bool:
+        model = held.model
+        rolls = isinstance(model, Executor) and model.version.findings.rolling
+        return rolls and _generator_of(held) is not None
+
+    def join(
+        self, queue: str, entry: ClaimedEntry, held: Held, refusal: BatchlineError | None
+    ) -> None:
+        generator = _generator_of(held)
+        assert generator is not None
+        assert isinstance(held.model, Executor)
+        if not self.batches:
+            self._owed, self._paused_at = -_JOINING_SECONDS, time.monotonic()
+        if generator not in self.batches:
+            self.batches[generator] = RollingBatch(held.model.version, generator, self._tools)
+        self.batches[generator].follow(held.model.version)
+        self.batches[generator].join(queue, entry, refusal)
+
+    def advance(self, idle: bool) -> None:
+        """Tick once if nothing else waits; else for as long as the others have had."""
+        now = time.monotonic()
+        self._owed = 1e-9 if idle else min(self._owed + now - self._paused_at, _MAX_OWED_SECONDS)
+        while self._owed > 0 and self.batches and not self._stopping():
+            for generator, batch in list(self.batches.items()):
+                if batch:
+                    self._shelf.use(batch.version.uid)
+                    batch.tick()
+                if not batch:
+                    del self.batches[generator]
+            self._owed -= time.monotonic() - now
+            now = time.monotonic()
+        self._paused_at = now
+
+    def clear(self) -> None:
+        """Forget every item. The caller hands their entries back."""
+        for batch in self.batches.values():
+            batch.clear()
+        self.batches.clear()
+        self._tools.streams.close()
+
+
+def _generator_of(held: Held) -> Generator | None:
+    runtime = held.model.runtime if isinstance(held.model, Executor) else None
+    generating = runtime.generating if isinstance(runtime, BuiltIn) else None
+    return generating.generator if isinstance(generating, Rolling) else None

@@ -1,0 +1,1 @@
+"""Inspects, loads, warms and evicts versions, to match the registry."""

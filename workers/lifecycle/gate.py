@@ -1,0 +1,131 @@
+"""The gate of an alias move. One worker leads it, and all that will serve the version warm it."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import redis
+from msgspec.structs import replace
+
+from batchline.core.errors import BatchlineError, Conflict, RetryLater
+from batchline.core.data.items import Block, Items
+from batchline.core.versions import Version
+from batchline.store.results.stored_requests import OVERDUE
+from batchline.store.queue.submissions import Submission, new_id
+from batchline.store.membership import list_workers
+from inference.serving.context import hub, run_from_thread
+from registry.releases import aliases, gates
+from registry.models import AliasMove, Warming
+from workers.lifecycle.examples import EXAMPLES_KEY, check_examples
+from workers.lifecycle.pipeline_gate import try_pipeline
+from workers.lifecycle.model_cache import Shelf
+
+# A gate that kills its worker must not do so for ever.
+_MAX_ATTEMPTS = 5
+# A worker that has not begun by then is stuck, or of an older release; it loads on demand.
+_SILENT_SECONDS = 15
+
+
+class Gate:
+    def __init__(self, client: redis.Redis, worker: str, pool: str, shelf: Shelf) -> None:
+        self._client = client
+        self._worker = worker
+        self._pool = pool
+        self._shelf = shelf
+
+    def lead(self, move: AliasMove) -> None:
+        """End the move, or raise if it should be tried again."""
+        attempt = gates.count_attempt(move)
+        try:
+            if attempt > _MAX_ATTEMPTS:
+                raise Conflict(f"a worker stopped during its gate, {_MAX_ATTEMPTS} times")
+            version = gates.candidate_of(move)
+            models = gates.models_of(version)
+            self._warm(move, [model for model in models if model.config.pool == self._pool])
+            self._wait_for_others(move, models)
+            if version.findings.graph:
+                try_pipeline(version, self._shelf)
+            else:
+                check_examples(_Queue(version), version.config.examples)
+        except BatchlineError as error:
+            if isinstance(error, RetryLater) and attempt < _MAX_ATTEMPTS:
+                raise
+            aliases.finish_move(move, str(error))
+        else:
+            aliases.finish_move(move)
+
+    def follow(self, move: AliasMove) -> None:
+        """Warm what another worker's gate needs, unless that would push something else out."""
+        # A failure is in this worker's report, or else the leader meets it too.
+        with suppress(BatchlineError):
+            models = gates.models_of(gates.candidate_of(move))
+            if ours := [model for model in models if model.config.pool == self._pool]:
+                self._warm(move, ours, evict=False)
+
+    def _warm(self, move: AliasMove, models: Sequence[Version], evict: bool = True) -> None:
+        gates.report(move, self._worker, Warming.Status.LOADING)
+        status, error = Warming.Status.WARM, ""
+        try:
+            for model in models:
+                if evict or self._shelf.has_room(model):
+                    self._shelf.load(model.uid).result()
+                else:
+                    status = Warming.Status.NO_ROOM
+        except Exception as failure:
+            status, error = Warming.Status.FAILED, str(failure)
+            # An outage says nothing of the version: the leader tries again, the others on demand.
+            if isinstance(failure, RetryLater) or not isinstance(failure, BatchlineError):
+                status = Warming.Status.SKIPPED
+            raise
+        finally:
+            gates.report(move, self._worker, status, error)
+
+    def _wait_for_others(self, move: AliasMove, models: Sequence[Version]) -> None:
+        pools = {model.config.pool for model in models}
+        started, pause = time.monotonic(), 0.02
+        patience = _SILENT_SECONDS + sum(m.config.batching.load_timeout_ms for m in models) / 1000
+        while gates.is_pending(move):
+            workers = list_workers(self._client)
+            live = {worker.id for worker in workers if worker.pool in pools and worker.takes_work}
+            reports = {report.worker: report for report in move.warmings.all()}
+            for name, report in reports.items():
+                if report.status == Warming.Status.FAILED:
+                    raise Conflict(report.error, f"on the worker {name}")
+            loading = [
+                n for n in live & set(reports) if reports[n].status == Warming.Status.LOADING
+            ]
+            silent, waited = live - set(reports), time.monotonic() - started
+            if not loading and (not silent or waited > _SILENT_SECONDS):
+                for name in silent:
+                    gates.report(move, name, Warming.Status.SKIPPED, "it did not answer")
+                return
+            if waited > patience:
+                raise Conflict("not loaded within load_timeout_ms", f"on the worker {loading[0]}")
+            time.sleep(pause)
+            pause = min(pause * 1.3, 0.5)
+
+
+class _Queue:
+    """Runs items as a caller's are run. The model may be serving, and only its engine calls it."""
+
+    def __init__(self, version: Version) -> None:
+        self.version = version
+
+    def run(self, blocks: Sequence[Block]) -> Items:
+        return run_from_thread(self._run(Items(sum(map(len, blocks)), list(blocks))))
+
+    async def _run(self, items: Items) -> Items:
+        config = self.version.config
+        batching = config.batching
+        # It waits behind callers' items, for as long as they may, and is let into a full queue:
+        # a busy version must not fail the gate, least of all in a rollback.
+        timeout_ms = math.ceil(
+            self.version.timeout_ms + batching.max_delay_ms + batching.run_timeout_ms
+        )
+        roomy = replace(batching, max_queued_items=2**50, max_queued_bytes=2**50)
+        version = replace(self.version, config=replace(config, batching=roomy))
+        call = Submission(new_id(), version, items, (), timeout_ms, EXAMPLES_KEY)
+        await hub().run(call)
+        call.results.errors |= dict.fromkeys(call.open, OVERDUE)
+        return call.results

@@ -1,0 +1,38 @@
+"""What the worker and the inspecting subprocess tell each other, as lines of JSON."""
+
+import msgspec
+
+from batchline.core.config.version_config import VersionConfig
+from batchline.core.versions import Findings, Version
+
+
+class Task(msgspec.Struct):
+    version: Version
+    path: str
+    device: str
+    # Only test its batching again: the version is ready, and its config is complete.
+    retest: bool = False
+
+
+class Outcome(msgspec.Struct, tag=True):
+    """One that is not `final` holds if the trials that follow it end the process or hang."""
+
+    config: VersionConfig
+    findings: Findings
+    final: bool = False
+
+
+class Calling(msgspec.Struct, tag=True):
+    """A trial call of the model begins."""
+
+    # How long it may take, if less than the version's `run_timeout_ms`.
+    seconds: float = 0
+
+
+class Refusal(msgspec.Struct, tag=True):
+    code: str
+    message: str
+    path: str | None
+
+
+Report = Outcome | Calling | Refusal

@@ -1,0 +1,153 @@
+"""The steps of an inspection, in order."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from inspect import signature as arguments_of
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from batchline.core.config.version_config import RAW, STACK, Choice, VersionConfig
+from batchline.core.versions import Findings, Version
+from batchline.translators import suggest_batchifier
+from workers.lifecycle.activation import complete_translator
+from workers.lifecycle.examples import INFERRED_INPUTS, example_items, run_example
+from workers.execution.executor import BrokenProcess, Executor
+from workers.lifecycle.inspection import declared, inferred
+from workers.lifecycle.inspection.footprint import Footprint
+from workers.lifecycle.inspection.independence import Trials, Tried
+from workers.lifecycle.inspection.messages import Calling, Outcome, Report
+from workers.lifecycle.inspection.reference import check_against
+from workers.lifecycle.loading import load_translator, load_version, make_runtime
+from workers.generation.runtime import Rolling
+from workers.runtimes.base import BuiltIn, Description
+
+_OWN_CODE = (
+    "it runs its owner's code, which no test can show to keep items apart. "
+    "If it does, set batching.across_keys to true"
+)
+
+
+def inspect(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
+    """Load the version and send its outcome; raises BatchlineError if it cannot be served."""
+    runtime = make_runtime(version, path)
+    footprint = Footprint(path, device)
+    runtime.load(path, device)
+    if generating := runtime.generating:
+        version = replace(version, config=generating.complete(version.config))
+    description = Description(notes=generating.notes) if generating else runtime.describe()
+    axis_known = version.config.batchifier or description.batchifier or description.names_batch_axis
+    config, notes = _complete(version.config, runtime, description)
+    translator, caller = load_translator(replace(version, config=config), path)
+    findings = Findings(caller, declared.why_alone(config, description), notes=notes)
+    if description.own_code:
+        findings = replace(findings, keys_apart=_OWN_CODE)
+    version = replace(version, config=config, findings=findings)
+    executor = Executor(version, runtime, translator, device)
+    config = complete_translator(executor, device)
+    executor.version = version = replace(version, config=config)
+    tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
+    with footprint.leaving_out():
+        if reference := runtime.reference(version, path):
+            check_against(reference, executor, tried, device)
+
+    def report(found: Findings, final: bool, rows_interact: bool) -> None:
+        rolling = isinstance(generating, Rolling)
+        found = replace(found, memory_bytes=footprint.measure(), rolling=rolling)
+        if rolling:
+            # Its sequences have a cache each, whatever is found about its outputs.
+            found = replace(found, keys_apart="")
+        unproven = rows_interact or found.untested_with is not None
+        left_open = unproven and not axis_known and _takes_tensors(config)
+        send(Outcome(replace(config, batchifier=None) if left_open else config, found, final))
+
+    _test_batching(executor, tried, device, send, report)
+
+
+def retest(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
+    """Load a ready version whose batching is untested, and send what its examples now show."""
+    config = version.config
+    findings = replace(version.findings, runs_alone="", untested_with=None)
+    executor = load_version(replace(version, findings=findings), path, device)
+    tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
+    _test_batching(
+        executor, tried, device, send, lambda found, final, _: send(Outcome(config, found, final))
+    )
+
+
+def _test_batching(
+    executor: Executor,
+    examples: Sequence[Tried],
+    device: str,
+    send: Callable[[Report], None],
+    report: Callable[[Findings, bool, bool], None],
+) -> None:
+    """Run the trials. `report` gets findings, whether they are final, and `rows_interact`."""
+    trials = Trials(
+        executor,
+        device,
+        if_lost=lambda found: report(found, False, False),
+        before_call=lambda seconds: send(Calling(seconds)),
+    )
+    # The last report holds: a made-up input must not fail the version.
+    with suppress(SystemExit, BrokenProcess):
+        found = trials.run(examples)
+        report(found, True, trials.rows_interact)
+
+
+def _takes_tensors(config: VersionConfig) -> bool:
+    """Whether callers send the tensors of a graph, whose first axis could count anything."""
+    return (
+        config.runtime in ("onnx", "pytorch", "tensorflow", "remote")
+        and config.translator == RAW
+        and config.batchifier == STACK
+    )
+
+
+def _complete(
+    config: VersionConfig, runtime: BuiltIn, description: Description
+) -> tuple[VersionConfig, tuple[str, ...]]:
+    """The config with nothing left open, and the notes so far."""
+    config = replace(
+        config, signature=declared.name_positions(config.signature, description.inputs)
+    )
+    left_open = not (config.batchifier or description.batchifier)
+    translator = _translator(config.translator, description.translator)
+    suits = translator.name == (description.translator or RAW).name
+    # Suggested examples know nothing of declared names and bounds.
+    if translator.name == RAW.name and config.signature.inputs:
+        suits &= not example_items(config.signature, description.examples).errors
+    config = replace(
+        config,
+        runtime=type(runtime).__module__.rpartition(".")[2],
+        translator=translator,
+        batchifier=declared.choose_batchifier(config, description),
+        examples=config.examples or (description.examples if suits else ()),
+    )
+    if (limit := description.max_items) and limit < config.batching.max_items:
+        config = replace(config, batching=replace(config.batching, max_items=limit))
+    signature = config.signature
+    if "parameters" in arguments_of(runtime.predict).parameters and not signature.parameters:
+        signature = replace(signature, any_parameters=True)
+    inputs = declared.merge_inputs(config, description.inputs)
+    outputs = declared.merge_outputs(config, description.outputs)
+    notes = description.notes
+    if not inputs:
+        config = replace(config, signature=signature)
+        inputs = inferred.inputs_from_examples(config, description.inputs, runtime)
+        notes += (INFERRED_INPUTS,)
+    config = replace(config, signature=replace(signature, inputs=inputs))
+    if not outputs:
+        outputs = inferred.outputs_from_trials(config, description.outputs, runtime)
+        notes += ("The outputs were inferred from a trial; declare them if their shapes vary.",)
+    config = replace(config, signature=replace(config.signature, outputs=outputs))
+    if left_open and declared.is_batched(config):
+        suggested = suggest_batchifier(translator, config.signature)
+        config = replace(config, batchifier=suggested or config.batchifier)
+    return config, notes
+
+
+def _translator(given: Choice | None, suggested: Choice | None) -> Choice:
+    if given and suggested and given.name == suggested.name:
+        return Choice(given.name, suggested.options | given.options)
+    return given or suggested or RAW

@@ -1,0 +1,142 @@
+"""A version and its folder to an executor that is warm."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from traceback import extract_tb
+
+from msgspec.structs import replace
+
+from batchline.core.data.batchifiers import item_signature
+from batchline.core.config.version_config import RAW
+from batchline.core.errors import BatchlineError, Forbidden, InvalidConfig
+from batchline.core.config.options import parse_options
+from batchline.core.config.runtime_kinds import RUNTIME_KINDS, choose_model
+from batchline.core.interfaces.user_code import begin_load
+from batchline.core.data.signature import Signature
+from batchline.core.interfaces.translator import Translator
+from batchline.core.versions import Version
+from batchline.translators import make_translator, translator_is_code
+from workers.lifecycle.activation import correct_translator
+from workers.lifecycle.examples import INFERRED_INPUTS, check_examples, difference, example_items, rounded_inputs
+from workers.execution.executor import BrokenProcess, Executor
+from workers.runtimes.base import BuiltIn
+from workers.lifecycle.dummy_inputs import seeded_item
+
+
+def load_version(version: Version, path: Path, device: str) -> Executor:
+    """Load a ready version and warm it on its examples or on seeded inputs.
+
+    Raises BatchlineError if it cannot be loaded. What the warm-up gives is not judged here.
+    """
+    config = version.config
+    with explained(path):
+        runtime = make_runtime(version, path)
+        runtime.load(path, device)
+        translator, _ = load_translator(version, path)
+    executor = Executor(version, runtime, translator, device)
+    correct_translator(executor, device)
+    if INFERRED_INPUTS in version.findings.notes:
+        _check_precision(executor, device)
+    if runtime.doubt:
+        _check_in_doubt(executor, runtime.doubt)
+    elif config.examples:
+        executor.run(example_items(version.signature, config.examples[:4]).blocks)
+    elif version.findings.takes_seeds and (item := seeded_item(version.signature)):
+        executor.run([item])
+    return executor
+
+
+def make_runtime(version: Version, path: Path) -> BuiltIn:
+    """The version's runtime, with its framework imported and nothing loaded yet."""
+    config = version.config
+    files = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
+    name, model = choose_model(config, files)
+    kind = RUNTIME_KINDS[name]
+    _check_trust(version, kind.is_code([model]))
+    options = parse_options(config.runtime_options, kind.options, "runtime_options")
+    try:
+        runtime: type[BuiltIn] = import_module(f"workers.runtimes.{name}").RUNTIME
+    except ModuleNotFoundError as error:
+        if kind.extra is None:
+            raise
+        raise InvalidConfig(
+            f'runtime "{name}" needs the {kind.extra} extra on the worker, which has no module '
+            f'{error.name}: uv pip install ".[{kind.extra}]"'
+        ) from error
+    made = runtime(options, model, config, version.trusted)
+    begin_load(path, made)
+    return made
+
+
+def load_translator(version: Version, path: Path) -> tuple[Translator | None, Signature]:
+    """The loaded translator, which is None for `raw`, and the caller's signature."""
+    choice, model = version.config.translator or RAW, item_signature(version.config)
+    _check_trust(version, translator_is_code(choice))
+    translator = make_translator(choice, path)
+    caller = translator.load(path, model) if translator else model
+    if not isinstance(caller, Signature):
+        problem = f"load must return the caller's Signature, got {type(caller).__name__}"
+        raise InvalidConfig(problem, "translator")
+    return translator, caller
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn what a model or its framework raises into a reason, with the line of the user's file."""
+    try:
+        yield
+    except BatchlineError:
+        raise
+    except (Exception, SystemExit, BrokenProcess) as error:
+        folder = f"{path.absolute()}/"
+        frames = [f for f in extract_tb(error.__traceback__) if f.filename.startswith(folder)]
+        place = (
+            f"{frames[-1].filename.removeprefix(folder)}, line {frames[-1].lineno}"
+            if frames
+            else None
+        )
+        cause = f"{type(error).__name__}: {error}".replace(folder, "").strip()
+        if isinstance(error, SystemExit):
+            cause = f"the model exited with status {error.code!r}"
+        raise InvalidConfig(f"loading failed: {cause[:2000]}", place) from error
+
+
+def _check_precision(executor: Executor, device: str) -> None:
+    """Raise InvalidConfig if an input that was inferred as FP32 changes an example's answer."""
+    version, config = executor.version, executor.version.config
+    inputs = config.signature.inputs
+    names = rounded_inputs(config.examples, [s.name for s in inputs if s.datatype == "FP32"])
+    if not names or executor.translator:
+        return
+    wide = tuple(replace(s, datatype="FP64") if s.name in names else s for s in inputs)
+    config = replace(config, signature=replace(config.signature, inputs=wide))
+    findings = replace(version.findings, caller_signature=item_signature(config))
+    exact = Executor(
+        replace(version, config=config, findings=findings), executor.runtime, None, device
+    )
+    answers = [
+        each.run(example_items(each.version.signature, config.examples).blocks).rows()
+        for each in (exact, executor)
+    ]
+    for right, served in zip(*answers, strict=True):
+        if not (isinstance(right, dict) and isinstance(served, dict)):
+            continue
+        if any(difference(array, served.get(name), 1e-3) for name, array in right.items()):
+            raise InvalidConfig(
+                f"{names[0]!r} was inferred as FP32, which changes its example's answer; "
+                "register the model again, or declare the datatype"
+            )
+
+
+def _check_in_doubt(executor: Executor, doubt: str) -> None:
+    try:
+        check_examples(executor, executor.version.config.examples)
+    except BatchlineError as error:
+        raise InvalidConfig(doubt if doubt in str(error) else f"{doubt} ({error})") from error
+
+
+def _check_trust(version: Version, is_code: bool) -> None:
+    if is_code and not version.trusted:
+        raise Forbidden(f"{version} runs code, and was not registered with --trust-code")

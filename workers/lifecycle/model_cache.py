@@ -1,0 +1,277 @@
+"""The versions that a worker holds. Threads load them, so those that serve never wait."""
+
+import gc
+import logging
+import os
+import queue
+import threading
+import time
+from collections.abc import Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import redis
+from django.conf import settings
+from django.db import InterfaceError, OperationalError, connection
+
+from batchline.core.errors import BatchlineError, ModelError, Unavailable, printable, summarize
+from batchline.core.versions import Version
+from batchline.store import membership as store
+from batchline.store.connection import REDIS_ERRORS
+from registry.artifacts.version_files import local_folder
+from registry.models import Artifact, ModelVersion
+from workers.scheduling import batch_sizing
+from workers.supervision.shared_state import Board, LoadSlot
+from workers.lifecycle.eviction import Budget, Tenant, choose_evictions
+from workers.execution.executor import BrokenProcess, Executor
+from workers.lifecycle.inspection import inspect_version
+from workers.lifecycle.loading import load_version
+
+logger = logging.getLogger(__name__)
+
+_FIRST_TURN_SECONDS = 2
+# After this many failed loads in a row, a version's items get the error instead of waiting.
+_MAX_FAILURES = 3
+_REFUSING_SECONDS = 10
+_MAX_LOAD_DEATHS = 5
+
+
+@dataclass
+class Held:
+    """A version that this worker answers for: with its model, or with why it cannot load."""
+
+    name: str
+    model: Executor | BatchlineError
+    memory_bytes: int = 0
+    since: float = field(default_factory=time.monotonic)
+    used_at: float = 0.0
+
+    @property
+    def claim_items(self) -> int:
+        return self.model.claim_items if isinstance(self.model, Executor) else 1000
+
+    @property
+    def max_delay_seconds(self) -> float:
+        if isinstance(self.model, Executor):
+            return self.model.version.config.batching.max_delay_ms / 1000
+        return 0
+
+
+@dataclass
+class _Load:
+    uid: str
+    # Given for a version that is not ready yet; any other is read from the registry.
+    source: tuple[Version, Artifact] | None
+    done: Future[Executor] = field(default_factory=Future)
+    memory_bytes: int | None = None
+
+
+class Shelf:
+    def __init__(
+        self,
+        client: redis.Redis,
+        membership: store.Membership,
+        pool: str,
+        device: str,
+        board: Board,
+    ) -> None:
+        self._client = client
+        self._membership = membership
+        self._pool = pool
+        self._device = device
+        self._budget = Budget(
+            settings.BATCHLINE_WORKER_MEMORY_BYTES, settings.BATCHLINE_WORKER_MAX_VERSIONS
+        )
+        self._lock = threading.RLock()
+        self._held: dict[str, Held] = {}
+        self._loads: dict[str, _Load] = {}
+        self._failures: dict[str, tuple[int, float]] = {}
+        self._requests: queue.SimpleQueue[_Load] = queue.SimpleQueue()
+        for slot in board.loads:
+            threading.Thread(target=self._work, args=[slot], name="loader", daemon=True).start()
+
+    def use(self, uid: str) -> Held | None:
+        if held := self._held.get(uid):
+            held.used_at = time.monotonic()
+        return held
+
+    def keep_pace(self, held: Held, ran: int, seconds: float, turn: float) -> int:
+        """Learn from a turn, and return how many items the next may take, if more than usual."""
+        model = held.model
+        if not (ran and isinstance(model, Executor) and model.version.steady):
+            return 0
+        most = model.version.max_items
+        if self._device == "cpu":
+            size = batch_sizing.cpu_batch(model.max_items, most, ran, seconds)
+            with self._lock:
+                if size != model.max_items and self._held.get(model.version.uid) is held:
+                    model.max_items = size
+                    self._tell({model.version.uid: held.claim_items})
+        return batch_sizing.quick_items(most, ran, seconds, turn)
+
+    def want(self, uids: Iterable[str]) -> None:
+        """Start loading versions whose items wait, unless one has only just failed to."""
+        for uid in uids:
+            if held := self._held.get(uid):
+                # Redis did not hear that it was loaded.
+                self._tell({uid: held.claim_items})
+            elif uid not in self._loads and self._failures.get(uid, (0, 0))[1] < time.monotonic():
+                self.load(uid)
+
+    def load(self, uid: str, source: tuple[Version, Artifact] | None = None) -> Future[Executor]:
+        """The version, warm and taking its items."""
+        with self._lock:
+            held = self._held.get(uid)
+            if held and isinstance(held.model, Executor):
+                warm: Future[Executor] = Future()
+                warm.set_result(held.model)
+                return warm
+            if uid not in self._loads:
+                self._loads[uid] = _Load(uid, source)
+                self._requests.put(self._loads[uid])
+            return self._loads[uid].done
+
+    def has_room(self, version: Version) -> bool:
+        """Whether it is here, or could be loaded without evicting another."""
+        with self._lock:
+            if version.uid in self._held or version.uid in self._loads:
+                return True
+            needed = version.findings.memory_bytes
+            return choose_evictions(self._tenants(), needed, self._budget) == []
+
+    def executors(self) -> dict[str, Executor]:
+        with self._lock:
+            return {u: h.model for u, h in self._held.items() if isinstance(h.model, Executor)}
+
+    def update(self, version: Version) -> None:
+        """Follow an edit of a version's batching, or a new test of it, without loading it again."""
+        with self._lock:
+            held = self._held.get(version.uid)
+            if held and isinstance(held.model, Executor):
+                held.model = Executor(
+                    version, held.model.runtime, held.model.translator, self._device
+                )
+                self._tell({version.uid: held.claim_items})
+
+    def drop(self, uids: Iterable[str]) -> None:
+        with self._lock:
+            if dropped := [uid for uid in uids if self._held.pop(uid, None)]:
+                self._tell(dict.fromkeys(dropped, 0))
+
+    def forgive(self) -> None:
+        """Let versions that could not load be tried again."""
+        with self._lock:
+            before = time.monotonic() - _REFUSING_SECONDS
+            broken = self._held.keys() - self.executors().keys()
+            self.drop([uid for uid in broken if self._held[uid].since < before])
+
+    def register(self) -> None:
+        with self._lock:
+            self._membership.register(self._pool, {u: h.claim_items for u, h in self._held.items()})
+
+    def leave(self) -> None:
+        self._membership.leave(died=False)
+
+    def _tell(self, changes: dict[str, int]) -> None:
+        # If Redis is away, the engine registers afresh when it is back.
+        with suppress(*REDIS_ERRORS):
+            self._membership.hold(changes)
+
+    def _work(self, slot: LoadSlot) -> None:
+        while True:
+            self._serve(self._requests.get(), slot)
+            connection.close()
+
+    def _serve(self, load: _Load, slot: LoadSlot) -> None:
+        try:
+            executor = self._load(load, slot)
+        except BrokenProcess as error:
+            logger.error("replacing this process: %s", error)
+            os._exit(1)
+        except BaseException as error:
+            slot.deadline = 0
+            self._failed(load, error)
+            return
+        with self._lock:
+            self._held[load.uid] = held = Held(
+                str(executor.version), executor, load.memory_bytes or 0
+            )
+            self._failures.pop(load.uid, None)
+            del self._loads[load.uid]
+            self._tell({load.uid: held.claim_items})
+        logger.info("loaded", extra={"version": held.name})
+        load.done.set_result(executor)
+
+    def _load(self, load: _Load, slot: LoadSlot) -> Executor:
+        version, artifact = load.source or _read(load.uid)
+        folder = local_folder(artifact)
+        deaths = store.load_deaths(self._client, load.uid)
+        if deaths >= _MAX_LOAD_DEATHS:
+            raise BatchlineError(f"a worker's process has died {deaths} times while loading it")
+        if deaths:
+            # It may be what killed the last process, so let it kill one that does not matter.
+            inspect_version(version, folder, self._device, lambda: True)
+        self._make_room(load, max(version.findings.memory_bytes, artifact.size))
+        slot.uid = load.uid.encode()
+        slot.deadline = time.monotonic() + version.config.batching.load_timeout_ms / 1000
+        executor = load_version(version, folder, self._device)
+        slot.deadline = 0
+        if deaths:
+            store.forget_load_deaths(self._client, load.uid)
+        return executor
+
+    def _make_room(self, load: _Load, needed: int) -> None:
+        while True:
+            with self._lock:
+                evictions = choose_evictions(self._tenants(), needed, self._budget)
+                if evictions is not None:
+                    load.memory_bytes = needed
+                    self.drop(evictions)
+                    break
+            time.sleep(0.02)
+        if evictions:
+            gc.collect()
+
+    def _tenants(self) -> list[Tenant]:
+        settled = time.monotonic() - _FIRST_TURN_SECONDS
+        by_use = sorted(self._held.items(), key=lambda pair: pair[1].used_at or pair[1].since)
+        held = [Tenant(u, h.memory_bytes, h.used_at > 0 or h.since < settled) for u, h in by_use]
+        coming = [load for load in self._loads.values() if load.memory_bytes is not None]
+        return held + [Tenant(load.uid, load.memory_bytes or 0, False) for load in coming]
+
+    def _failed(self, load: _Load, error: BaseException) -> None:
+        reason = printable(error, 1000) if isinstance(error, BatchlineError) else summarize(error)
+        logger.warning("could not load: %s", reason, extra={"uid": load.uid})
+        outage = isinstance(
+            error, OperationalError | InterfaceError | redis.RedisError | Unavailable
+        )
+        failure = ModelError(f"the version could not be loaded: {reason}"[:1000])
+        with self._lock:
+            del self._loads[load.uid]
+            if load.source is None:
+                failures = self._failures.get(load.uid, (0, 0))[0] + (not outage)
+                self._failures[load.uid] = (
+                    failures,
+                    time.monotonic() + min(0.5 * max(failures, 1), 10),
+                )
+                if failures >= _MAX_FAILURES and not self._held_elsewhere(load.uid):
+                    self._held[load.uid] = held = Held(load.uid, failure)
+                    self._tell({load.uid: held.claim_items})
+        load.done.set_exception(error if outage else failure)
+
+    def _held_elsewhere(self, uid: str) -> bool:
+        try:
+            return any(
+                uid in w.loaded and w.pool == self._pool for w in store.list_workers(self._client)
+            )
+        except REDIS_ERRORS:
+            return True
+
+
+def _read(uid: str) -> tuple[Version, Artifact]:
+    rows = ModelVersion.objects.select_related("model", "artifact")
+    row = rows.filter(uid=uid, status=ModelVersion.Status.READY).first()
+    if row is None or row.artifact is None:
+        raise BatchlineError("it has been deleted")
+    return row.snapshot(), row.artifact

@@ -1,0 +1,183 @@
+"""A worker converges on the registry: it tries versions, follows edits and runs alias gates."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import redis
+from django.db import DatabaseError, InterfaceError, connection
+from django.utils import timezone
+from msgspec.structs import replace
+
+from batchline.core.errors import BatchlineError, Cancelled, Unavailable
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.epoch import read_epoch
+from registry.versions import publish
+from registry.artifacts.version_files import local_folder
+from registry.models import AliasMove, ModelVersion
+from registry.models.fields import Leased
+from workers.lifecycle.examples import examples_digest
+from workers.lifecycle.gate import Gate
+from workers.lifecycle.inspection import inspect_version, retest_version
+from workers.lifecycle.pipeline_gate import try_pipeline
+from workers.lifecycle.model_cache import Shelf
+
+logger = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+# The epoch announces new work at once; the database is also asked this often, for lapsed leases.
+_LOOK_SECONDS = 2
+# Of each kind at a time, so that one slow load holds up no other.
+_MAX_JOBS = 4
+_OUTAGES = (DatabaseError, InterfaceError, redis.RedisError)
+
+
+class Registrar:
+    def __init__(
+        self, client: redis.Redis, owner: str, pool: str, device: str, shelf: Shelf
+    ) -> None:
+        self._client = client
+        self._owner = owner[-64:]
+        self._pool = pool
+        self._device = device
+        self._shelf = shelf
+        self._jobs: dict[Leased, threading.Thread] = {}
+        # The owner is one life of the worker's process, named WORKER.LIFE.
+        self._gate = Gate(client, owner.rpartition(".")[0], pool, shelf)
+        self._followed: set[AliasMove] = set()
+        self._retests: list[ModelVersion] = []
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="registrar", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Hand unfinished work to the other workers."""
+        self._stopped.set()
+        self._thread.join(2)
+
+    def _run(self) -> None:
+        epoch, looked_at = "", 0.0
+        followed: set[str] = set()
+        while not self._stopped.wait(_TICK_SECONDS):
+            try:
+                latest = read_epoch(self._client)
+                ended = [row for row, thread in self._jobs.items() if not thread.is_alive()]
+                if latest != epoch or ended or time.monotonic() - looked_at > _LOOK_SECONDS:
+                    looked_at = time.monotonic()
+                    for row in ended:
+                        del self._jobs[row]
+                    self._take_jobs()
+                    self._follow_gates()
+                    self._shelf.forgive()
+                    # A version that has just loaded may have been edited while it did.
+                    loaded = self._shelf.executors().keys()
+                    if latest != epoch or ended or loaded != followed:
+                        self._follow_edits()
+                    epoch, followed = latest, set(loaded)
+                    # Each loads its model a second time, so they take turns.
+                    for row in self._retests:
+                        if not self._jobs and row.leased_until <= timezone.now():
+                            self._start(self._retest, row)
+            except (*_OUTAGES, *REDIS_ERRORS) as error:
+                logger.debug("could not read the registry: %s", error)
+                connection.close()
+                self._stopped.wait(0.5)
+            except Exception:
+                logger.exception("could not follow the registry")
+        with suppress(*_OUTAGES):
+            for row in self._jobs:
+                row.drop_lease(self._owner)
+
+    def _take_jobs(self) -> None:
+        for row in self._jobs:
+            row.take_lease(self._owner)
+        waiting = {"status": "pending", "pool": self._pool, "leased_until__lte": timezone.now()}
+        kinds: list[tuple[Any, Callable[[Any], None]]] = [
+            (ModelVersion, self._try_version),
+            (AliasMove, self._gate.lead),
+        ]
+        for kind, job in kinds:
+            room = _MAX_JOBS - sum(isinstance(row, kind) for row in self._jobs)
+            for row in kind.objects.filter(**waiting).select_related("model").order_by("pk")[:room]:
+                self._start(job, row)
+
+    def _start(self, job: Callable[[Any], None], row: Leased) -> None:
+        if row not in self._jobs and row.take_lease(self._owner):
+            self._jobs[row] = threading.Thread(target=_do, args=[job, row], daemon=True)
+            self._jobs[row].start()
+
+    def _follow_gates(self) -> None:
+        """Take part, once, in each gate that this worker does not lead."""
+        moves = set(AliasMove.objects.filter(status="pending").select_related("model"))
+        for move in moves - self._followed - self._jobs.keys():
+            threading.Thread(target=_do, args=[self._gate.follow, move], daemon=True).start()
+        self._followed = moves
+
+    def _follow_edits(self) -> None:
+        executors = self._shelf.executors()
+        self._retests.clear()
+        for row in ModelVersion.objects.filter(uid__in=executors).select_related("model"):
+            if row.status == ModelVersion.Status.FAILED:
+                continue
+            held = executors.pop(row.uid).version
+            if row.status != ModelVersion.Status.READY:
+                continue
+            if (version := row.snapshot()) != held:
+                self._shelf.update(version)
+            tried = version.findings.untested_with
+            if tried is not None and tried != examples_digest(version.config.examples):
+                self._retests.append(row)
+        self._shelf.drop(executors)
+
+    def _retest(self, row: ModelVersion) -> None:
+        """Test the batching of a version that ran items alone for want of examples."""
+        row.refresh_from_db()
+        assert row.artifact
+        version = row.snapshot()
+        if version.findings.untested_with not in (None, examples_digest(version.config.examples)):
+            with suppress(Cancelled):
+                folder = local_folder(row.artifact)
+                found = retest_version(version, folder, self._device, self._keep_going)
+                publish.record_retest(row, found)
+        row.drop_lease(self._owner)
+
+    def _keep_going(self) -> bool:
+        return not self._stopped.is_set()
+
+    def _try_version(self, row: ModelVersion) -> None:
+        assert row.artifact
+        try:
+            version = row.snapshot()
+            if version.findings.graph:
+                try_pipeline(version, self._shelf)
+                config, findings = version.config, version.findings
+            else:
+                folder = local_folder(row.artifact)
+                config, findings = inspect_version(version, folder, self._device, self._keep_going)
+                version = replace(version, config=config, findings=findings)
+                self._shelf.load(version.uid, (version, row.artifact)).result()
+        except Unavailable:
+            raise
+        except BatchlineError as error:
+            if not self._stopped.is_set():
+                logger.warning("failed: %s", error, extra={"version": str(row)})
+                publish.mark_failed(row, str(error))
+        else:
+            publish.mark_ready(row, config, findings)
+
+
+def _do(job: Callable[[Any], None], row: Leased) -> None:
+    """If the job fails through no fault of the row, its lease lapses and it is tried again."""
+    try:
+        job(row)
+    except (*_OUTAGES, Unavailable) as error:
+        logger.warning("will try %s again: %s", row, error)
+    except Exception:
+        logger.exception("could not finish work on %s", row)
+    finally:
+        connection.close()

@@ -1,0 +1,111 @@
+"""A version loaded in this process as a worker loads it, for `batchline tune` to time."""
+
+import socket
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle, islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from batchline.core.errors import BadRequest
+from batchline.core.data.items import Block, join_alike
+from batchline.core.names import Ref
+from batchline.core.config.runtime_kinds import RUNTIME_KINDS
+from batchline.core.config.runtime_options import ThreadOptions
+from registry.artifacts import version_files
+from registry.versions import edits
+from registry.versions.resolve import find_version, resolve
+from workers.execution.devices import resolve_devices
+from workers.lifecycle.examples import example_item
+from workers.execution.executor import BrokenProcess, Executor
+from workers.lifecycle.loading import load_version
+from workers.runtimes.base import usable_cores
+from workers.lifecycle.dummy_inputs import LONG, SHORT, seeded_item
+
+
+class LocalSubject:
+    """`threads` is what the version runs with now, or None if its runtime has no such option."""
+
+    def __init__(self, ref: Ref, device: str, most_items: int) -> None:
+        version = resolve(ref)
+        config = version.config
+        if version.findings.rolling or config.runtime in ("pipeline", "remote"):
+            raise BadRequest(
+                f"{version} runs no batches of its own here: a pipeline's steps are tuned one by "
+                "one, a remote model on its own server, and text generation by its runtime_options"
+            )
+        self._row = find_version(Ref(version.model, version.number))
+        batching = replace(config.batching, max_items=most_items)
+        self._version = replace(version, config=replace(config, batching=batching))
+        self._device = resolve_devices(device)[0]
+        self.name, self.most_items = str(version), self._version.max_items
+        self.where = (
+            f"in this process on {socket.gethostname()} ({self._device}, {usable_cores()} cores), "
+            "without the queue, HTTP or the network"
+        )
+        self.inputs = ""
+        self.threads: int | None = None
+        if issubclass(RUNTIME_KINDS[str(config.runtime)].options, ThreadOptions):
+            self.threads = config.runtime_options.get("threads") or usable_cores()
+
+    def thread_counts(self) -> list[int | None]:
+        """Those worth trying: the present one, and on a CPU 1, 2, 4... up to every core."""
+        if self.threads is None or self._device != "cpu":
+            return [self.threads]
+        cores = usable_cores()
+        return [*sorted({self.threads, cores, *(2**n for n in range(cores.bit_length()))})]
+
+    def load(self, threads: int | None) -> Callable[[int], Callable[[], object]]:
+        """What makes a batch of a size, as a function that runs it."""
+        config = self._version.config
+        options = config.runtime_options | ({"threads": threads} if threads else {})
+        version = replace(self._version, config=replace(config, runtime_options=options))
+        assert self._row.artifact
+        executor = load_version(version, version_files.local_folder(self._row.artifact), self._device)
+        items = self._items(executor)
+
+        def prepare(size: int) -> Callable[[], object]:
+            # Batches take the examples in turn, so that a small one meets every example too.
+            turns = cycle(items)
+            batches = cycle(
+                [
+                    join_alike(
+                        replace(item, indexes=[n]) for n, item in enumerate(islice(turns, size))
+                    )
+                    for _ in range(-(-len(items) // size))
+                ]
+            )
+            return lambda: _run(executor, next(batches))
+
+        return prepare
+
+    def apply(self, changes: dict[str, Any]) -> str:
+        """The version that has the changes: a new one if they name `runtime_options`."""
+        if options := changes.get("runtime_options"):
+            changes = changes | {"runtime_options": self._row.config.runtime_options | options}
+        trusted = self._row.trusted
+        return str(edits.edit_version(self._row, changes, trust_code=trusted, edited_by="cli:tune"))
+
+    def _items(self, executor: Executor) -> list[Block]:
+        signature, examples = self._version.signature, self._version.config.examples
+        if examples:
+            self.inputs = f"its examples ({len(examples)})"
+            return [example_item(signature, e, f"examples[{n}]") for n, e in enumerate(examples)]
+        seed = partial(seeded_item, signature)
+        for item in (seed(length=LONG), seed(length=SHORT), seed(binary=True)):
+            if item and not executor.run([item]).errors:
+                shapes = ", ".join(f"{n} {list(a.shape[1:])}" for n, a in item.tensors.items())
+                self.inputs = f"a seeded input ({shapes}), since it has no examples"
+                return [item]
+        raise BadRequest(f"{self.name} has no examples and refuses seeded inputs; add examples")
+
+
+def _run(executor: Executor, batch: list[Block]) -> None:
+    failed = f"a batch of {sum(map(len, batch))} failed"
+    try:
+        first = executor.run(batch).first_error()
+    except (SystemExit, BrokenProcess) as error:
+        raise BadRequest(f"{failed}: the model broke its process: {error!r}") from error
+    if first:
+        raise BadRequest(f"{failed}: {first[1]}")

@@ -1,0 +1,1 @@
+"""Runs PyTorch programs from torch.export or TorchScript."""

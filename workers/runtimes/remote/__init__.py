@@ -1,0 +1,1 @@
+"""Runs a version's batches on another server."""

@@ -1,0 +1,144 @@
+"""Calling another server: only where allowed, within a time limit, and with bounded retries."""
+
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+import httpx
+import msgspec
+
+from batchline import settings
+from batchline.core.errors import Forbidden, ModelError
+from batchline.core.data.limits import Limits
+from batchline.core.config.remote_options import RemoteOptions
+from batchline.core.urls import check_url
+
+T = TypeVar("T")
+
+# A reply is held to the limits of a request, but a batch may answer several requests at once.
+_REQUESTS_A_REPLY = 16
+LIMITS = Limits(
+    max_body_bytes=min(settings.BATCHLINE_LIMITS.max_body_bytes * _REQUESTS_A_REPLY, 2**31 - 1),
+    max_elements=settings.BATCHLINE_LIMITS.max_elements * _REQUESTS_A_REPLY,
+)
+_FIRST_PAUSE_SECONDS = 0.1
+_PASSING_STATUSES = frozenset({429, 502, 503, 504})
+
+
+class Refused(ModelError):
+    """The server answered with an error."""
+
+
+class Down(ModelError):
+    """The server cannot take the call now, whatever is in it."""
+
+
+class TimedOut(ModelError):
+    pass
+
+
+def is_allowed(url: str, allowed: list[str] | None = None) -> bool:
+    try:
+        check_url(url, settings.BATCHLINE_ALLOWED_URLS if allowed is None else allowed)
+    except Forbidden:
+        return False
+    return True
+
+
+def admit(url: str) -> dict[str, str]:
+    """The headers for calls to `url`. Raises Forbidden unless an operator allowed it."""
+    check_url(url, settings.BATCHLINE_ALLOWED_URLS)
+    pairs = [entry.partition("=") for entry in settings.BATCHLINE_REMOTE_TOKENS]
+    tokens = [(len(prefix), token) for prefix, _, token in pairs if is_allowed(url, [prefix])]
+    return {"authorization": f"Bearer {max(tokens)[1]}"} if tokens else {}
+
+
+def with_retries(call: Callable[[float], T], options: RemoteOptions) -> T:
+    """`call` gets the seconds that are left, and is made again only while it raises Down."""
+    deadline = time.monotonic() + options.timeout_ms / 1000
+    attempt = 0
+    while True:
+        try:
+            return call(max(deadline - time.monotonic(), 0.001))
+        except Down:
+            pause = _FIRST_PAUSE_SECONDS * 2**attempt
+            if attempt == options.retries or time.monotonic() + pause >= deadline:
+                raise
+        time.sleep(pause)
+        attempt += 1
+
+
+def timed_out(options: RemoteOptions) -> TimedOut:
+    return TimedOut(f"the remote server gave no answer in {options.timeout_ms} ms (timeout_ms)")
+
+
+class Reply(NamedTuple):
+    body: bytes
+    headers: Mapping[str, str]
+
+
+class Http:
+    """Errors never name the address, since callers read them."""
+
+    def __init__(self, options: RemoteOptions) -> None:
+        self._options = options
+        # A proxy from the environment would be an address that nobody allowed.
+        self._client = httpx.Client(
+            trust_env=False,
+            follow_redirects=False,
+            verify=ssl.create_default_context(),
+            headers={"accept-encoding": "identity"},
+        )
+
+    def __del__(self) -> None:
+        self._client.close()
+
+    def call(
+        self, url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
+    ) -> Reply:
+        """A GET, or with `body` a POST. Raises unless the status is 200."""
+        sent = {"content-type": "application/json"} if body else {}
+        sent |= {**(headers or {}), **admit(url)}
+        return with_retries(lambda seconds: self._once(url, body, sent, seconds), self._options)
+
+    def look(self, url: str, kind: type[T]) -> T | None:
+        """What only some servers publish."""
+        with suppress(Refused, msgspec.DecodeError):
+            if is_allowed(url):
+                return msgspec.json.decode(self.call(url).body, type=kind)
+        return None
+
+    def _once(self, url: str, body: bytes | None, headers: dict[str, str], seconds: float) -> Reply:
+        deadline = time.monotonic() + seconds
+        method = "GET" if body is None else "POST"
+        chunks, size = [], 0
+        try:
+            with self._client.stream(
+                method, url, content=body, headers=headers, timeout=seconds
+            ) as response:
+                for chunk in response.iter_raw():
+                    chunks.append(chunk)
+                    size += len(chunk)
+                    if size > LIMITS.max_body_bytes:
+                        raise ModelError(f"the remote reply is over {LIMITS.max_body_bytes} bytes")
+                    if time.monotonic() > deadline:
+                        raise timed_out(self._options)
+        except (httpx.ReadTimeout, httpx.WriteTimeout):
+            raise timed_out(self._options) from None
+        except httpx.TransportError as error:
+            raise Down(f"the remote server cannot be reached: {type(error).__name__}") from error
+        content, status = b"".join(chunks), response.status_code
+        if status == 200:
+            return Reply(content, response.headers)
+        said = "a redirect, which is not followed" if 300 <= status < 400 else _reason(content)
+        kind = Down if status in _PASSING_STATUSES else Refused
+        raise kind(f"the remote server answered {status}: {said}")
+
+
+def _reason(content: bytes) -> str:
+    text = content[:2000].decode(errors="replace")
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        text = str(msgspec.json.decode(content[: 2**16])["error"])
+    return text[:500].strip() or "no reason given"

@@ -1,0 +1,119 @@
+"""A predictor that speaks the Open Inference Protocol over HTTP."""
+
+from typing import Any, cast
+
+import msgspec
+from msgspec import Raw
+
+from batchline.codecs.tensors import json_tensors
+from batchline.codecs import loose_json
+from batchline.codecs.oip import common, rest
+from batchline.codecs.tensors.elements import to_bytes
+from batchline.core.errors import InvalidInput
+from batchline.core.data.parameters import Parameters
+from batchline.core.config.remote_options import Address, RemoteOptions
+from batchline.core.data.tensors import DTYPES, Array, Datatype, Misfit, Tensors, datatype_of
+from batchline.core.data.tensors import cast as convert
+from workers.runtimes.base import Description, Tensor
+from workers.runtimes.remote.calls import LIMITS, Http
+from workers.runtimes.remote.json_arrays import json_value
+
+
+class TensorMetadata(msgspec.Struct):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    parameters: dict[str, Any] | None = None
+
+
+class Metadata(msgspec.Struct):
+    inputs: list[TensorMetadata] | None = None
+    outputs: list[TensorMetadata] | None = None
+
+    def description(self) -> Description:
+        inputs, outputs = (tuple(map(_tensor, side or ())) for side in (self.inputs, self.outputs))
+        return Description(inputs, outputs)
+
+
+class _Server(msgspec.Struct):
+    extensions: list[str] | None = None
+
+
+class _TritonConfig(msgspec.Struct):
+    max_batch_size: int
+
+
+class _Response(msgspec.Struct):
+    outputs: Raw
+
+
+_METADATA = msgspec.json.Decoder(Metadata)
+_RESPONSE = msgspec.json.Decoder(_Response)
+
+
+class RestPredictor:
+    def __init__(self, address: Address, options: RemoteOptions) -> None:
+        self._url = str(address)
+        self._http = http = Http(options)
+        self.description = json_tensors.decode(http.call(self._url).body, _METADATA).description()
+        config = http.look(f"{self._url}/config", _TritonConfig)
+        self.max_items = config.max_batch_size if config else 0
+        self._raw = options.contents == "raw"
+        if options.contents is None:
+            server = http.look(f"{address.server}/v2", _Server)
+            extensions = (server.extensions or ()) if server else ()
+            self._raw = config is not None or "binary_tensor_data" in extensions
+
+    def predict(self, inputs: Tensors, parameters: Parameters) -> Tensors:
+        entries, blobs = [], []
+        for name, array in inputs.items():
+            datatype = common.wire_datatype(datatype_of(array))
+            entry: dict[str, Any] = {"name": name, "datatype": datatype, "shape": array.shape}
+            if self._raw:
+                blobs.append(to_bytes(array))
+                entry["parameters"] = {"binary_data_size": len(blobs[-1])}
+            else:
+                entry["data"] = _data(name, array.ravel())
+            entries.append(entry)
+        if self._raw:
+            parameters = parameters | {"binary_data_output": True}
+        request = {"inputs": entries} | ({"parameters": parameters} if parameters else {})
+        head = json_tensors.encode(request)
+        framing = {
+            "content-type": "application/octet-stream",
+            rest.LENGTH_HEADER: f"{len(head)}",
+        }
+        reply = self._http.call(
+            f"{self._url}/infer", b"".join([head, *blobs]), framing if self._raw else None
+        )
+        length = reply.headers.get(rest.LENGTH_HEADER, "")
+        return _read(reply.body, int(length) if length.isdecimal() else len(reply.body))
+
+
+def _read(body: bytes, json_length: int) -> Tensors:
+    """A response's outputs are laid out as a request's inputs are."""
+    outputs = loose_json.decode(body[:json_length], _RESPONSE).outputs
+    # With a content type, null is read as NaN, which is how MLServer writes it.
+    head = b'{"parameters":{"content_type":"np"},"inputs":%b}' % bytes(outputs)
+    return rest.read_request(head + body[json_length:], len(head), LIMITS).tensors
+
+
+def _data(name: str, flat: Array) -> Any:
+    try:
+        return convert(flat, "STRING").tolist() if flat.dtype == object else json_value(flat)
+    except Misfit:
+        raise InvalidInput(
+            "the remote server is called with JSON, which cannot carry bytes that are not UTF-8; "
+            "use the protocol grpc-v2, or raw contents",
+            name,
+        ) from None
+
+
+def _tensor(given: TensorMetadata) -> Tensor:
+    if given.datatype == "BYTES":
+        text = (given.parameters or {}).get("content_type") == "str"
+        return Tensor(
+            given.name, "STRING" if text else "BYTES", given.shape, also=("STRING", "BYTES")
+        )
+    datatype = cast(Datatype, given.datatype) if given.datatype in DTYPES else None
+    return Tensor(given.name, datatype, given.shape)

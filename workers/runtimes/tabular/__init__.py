@@ -1,0 +1,1 @@
+"""Runs models of tables: scikit-learn, XGBoost and LightGBM."""

@@ -1,0 +1,181 @@
+"""How a model of tables takes its features: an input a column, or one row of numbers."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from batchline.core.data.checks import listed
+from batchline.core.data.columns import NA_VALUES
+from batchline.core.config.version_config import RAW, Example, VersionConfig
+from batchline.core.errors import InvalidConfig, InvalidInput, ModelError
+from batchline.core.data.parameters import Parameters
+from batchline.core.data.tensors import DTYPES, TEXTS, Array, Datatype, Tensors, datatype_of
+from batchline.core.versions import Version
+from workers.runtimes.base import Reference, Tensor
+from workers.runtimes.tabular.categories import Categories, needs_coding, table_categories
+
+NUMBERS = cast(tuple[Datatype, ...], tuple(name for name in DTYPES if name not in TEXTS))
+_MADE_UP: dict[str, list[Any]] = {
+    "STRING": ["hello", "good day"],
+    "BYTES": [{"b64": "YQ=="}],
+    "BOOL": [True, False],
+}
+
+
+@dataclass(frozen=True)
+class Features:
+    """The model's `width` columns, and their `names` where they have any.
+
+    With `row`, callers send them all in that one input. Otherwise each is an input.
+    """
+
+    names: tuple[str, ...]
+    width: int
+    row: str | None
+    categories: Categories = field(default_factory=Categories)
+
+    def with_categories(self, categories: Categories, config: VersionConfig) -> "Features":
+        for name in table_categories(config).keys() & categories.values.keys():
+            if not self.row and needs_coding(categories.values[name]):
+                problem = f"the model codes {name} itself; register it without these categories"
+                raise InvalidConfig(problem, "translator.options.columns")
+        return replace(self, categories=categories)
+
+    def check_declared(self, config: VersionConfig) -> None:
+        """Raise InvalidConfig if a new version leaves open what a column's values stand for."""
+        if not self.row and self.categories.question:
+            raise self.categories.question
+        for name, values in self.categories.values.items():
+            if self.row and is_raw(config) and needs_coding(values):
+                raise InvalidConfig(
+                    f"in a row of numbers, the categories of {name} would be taken for their "
+                    "codes; leave the inputs out, and the model takes an input a column",
+                    "signature.inputs",
+                )
+
+    def describe(self) -> tuple[Tensor, ...]:
+        """The inputs of a booster, which takes a missing value in any column."""
+        if self.row:
+            row = replace(column(self.row, "FP64"), shape=(-1, self.width), omissible=False)
+            return (replace(row, columns=self.names, nullable=True),)
+        tensors = []
+        for name in self.names:
+            values = self.categories.values.get(name, ())
+            datatype = datatype_of_values(values) if len(values) else "FP64"
+            tensors.append(replace(column(name, datatype, values), nullable=True))
+        return tuple(tensors)
+
+    def examples(self, config: VersionConfig) -> tuple[Example, ...]:
+        """Two rows where there are categories, which no seeded input would hit."""
+        if self.row or not self.categories.values:
+            return ()
+        declared = {spec.model_name: spec.datatype for spec in config.signature.inputs}
+        columns = [replace(t, datatype=declared.get(t.name, t.datatype)) for t in self.describe()]
+        return made_up_rows(columns, self.categories.values)
+
+    def matrix(self, inputs: Tensors) -> Array:
+        """A row of numbers an item: codes for categories, and NaN for a missing value."""
+        if self.row:
+            return inputs[self.row].astype(np.float64, copy=False)
+        self.check_rivals(inputs)
+        matrix = np.full((count_rows(inputs), self.width), np.nan)
+        for position, name in enumerate(self.names):
+            if name in inputs:
+                values = inputs[name]
+                matrix[:, position] = self.codes(name, values) if name in self._codes else values
+        return matrix
+
+    def codes(self, name: str, values: Array) -> list[float]:
+        """The code of each value of a categorical column, or NaN."""
+        codes, cells = self._codes[name], values.tolist()
+        if name in self.categories.closed and any(c == c and c not in codes for c in cells):
+            raise InvalidInput(f"unknown category; expected {listed(codes)}", name)
+        return [codes.get(cell, np.nan) for cell in cells]
+
+    def check_rivals(self, inputs: Tensors) -> None:
+        """Refuse items whose answer depends on what a stored version never declared."""
+        for name, values in self.categories.rivals.items():
+            if name in inputs and np.isin(inputs[name], values).any():
+                raise ModelError(str(self.categories.question))
+
+    @cached_property
+    def _codes(self) -> dict[str, dict[Any, int]]:
+        return {
+            name: {value: code for code, value in enumerate(values)}
+            for name, values in self.categories.values.items()
+        }
+
+
+def choose_features(names: Sequence[str], width: int, config: VersionConfig) -> Features:
+    """The model's own form, unless the config asks for the other."""
+    declared = [spec.model_name for spec in config.signature.inputs]
+    if len(declared) == 1 and config.signature.inputs[0].shape and declared[0] not in names:
+        return Features(tuple(names), width, declared[0])
+    if declared and not names:
+        if len(declared) != width:
+            problem = f"the model takes {width} columns, but the signature has {len(declared)}"
+            raise InvalidConfig(problem, "signature.inputs")
+        names = declared
+    # LightGBM records a space in a name as an underscore.
+    spelled = {name.replace(" ", "_"): name for name in set(declared).difference(names)}
+    return Features(tuple(spelled.get(name, name) for name in names), width, None if names else "x")
+
+
+def reference(
+    name: str, version: Version, answer: Callable[[Tensors], Mapping[str, Any]]
+) -> Reference | None:
+    """Wrap a library's call for a batch, which goes by the model's names, as one for an item."""
+    signature = version.signature
+    if not is_raw(version.config) or version.whole_tensors:
+        return None
+
+    def answer_item(inputs: Tensors, _: Parameters) -> dict[str, Any]:
+        given = [spec for spec in signature.inputs if spec.name in inputs]
+        outputs = answer({spec.model_name: inputs[spec.name][np.newaxis] for spec in given})
+        wanted = [spec for spec in signature.outputs if spec.model_name in outputs]
+        return {spec.name: np.asarray(outputs[spec.model_name])[0, ...] for spec in wanted}
+
+    return Reference(name, answer_item)
+
+
+def is_raw(config: VersionConfig) -> bool:
+    return (config.translator or RAW).name == RAW.name
+
+
+def made_up_rows(
+    columns: Sequence[Tensor], categories: Mapping[str, Iterable[Any]]
+) -> tuple[Example, ...]:
+    rows: list[dict[str, Any]] = [{}, {}]
+    for tensor in columns:
+        if not tensor.ignored:
+            known = _present(categories.get(tensor.name, ())).tolist()
+            values = known or _MADE_UP.get(str(tensor.datatype), [1, 2])
+            rows[0][tensor.name], rows[1][tensor.name] = values[0], values[-1]
+    return tuple(map(Example, rows))
+
+
+def column(name: str, datatype: Datatype, known: Iterable[Any] = ()) -> Tensor:
+    """An input for one column, whose `known` values are those that the model has learned."""
+    if datatype in TEXTS:
+        texts = tuple(sorted(NA_VALUES.intersection(known)))
+        return Tensor(name, datatype, (-1,), omissible=True, not_missing=texts)
+    # These libraries take a boolean wherever they take a number, and record no difference.
+    return Tensor(name, datatype, (-1,), omissible=True, also=NUMBERS, booleans=True)
+
+
+def count_rows(inputs: Tensors) -> int:
+    """A batch with every value missing shows no length, and is halved until one row answers it."""
+    return len(next(iter(inputs.values()))) if inputs else 1
+
+
+def datatype_of_values(values: Iterable[Any]) -> Datatype:
+    return cast(Datatype, datatype_of(_present(values)))
+
+
+def _present(values: Iterable[Any]) -> Array:
+    """Classes or categories, less those that stand for a missing value."""
+    plain = [value.item() if isinstance(value, np.generic) else value for value in values]
+    return np.array([value for value in plain if value is not None and value == value])

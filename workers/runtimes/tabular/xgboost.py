@@ -1,0 +1,85 @@
+"""XGBoost models in its JSON and UBJSON formats."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import xgboost
+
+from batchline.core.errors import InvalidConfig
+from batchline.core.data.tensors import Array, Tensors
+from workers.runtimes.tabular import categories
+from workers.runtimes.base import usable_cores
+from workers.runtimes.tabular.boosters import BoosterRuntime
+from workers.runtimes.tabular.features import choose_features
+
+
+class XgboostRuntime(BoosterRuntime):
+    library = "XGBoost"
+
+    def load(self, path: Path, device: str) -> None:
+        booster = self._booster = xgboost.Booster()
+        try:
+            # From bytes, XGBoost tells the format by the content instead of the suffix.
+            booster.load_model(bytearray((path / self.model).read_bytes()))
+        except (xgboost.core.XGBoostError, UnicodeError) as error:
+            problem = "not a model that this XGBoost reads; save it with save_model('model.ubj')"
+            raise InvalidConfig(problem, self.model) from error
+        booster.set_param({"nthread": self.options.threads or usable_cores(), "device": device})
+        learner = orjson.loads(booster.save_config())["learner"]
+        if learner["generic_param"]["device"] != device:
+            raise InvalidConfig(f"XGBoost cannot use {device}; use a worker with --device cpu")
+        objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
+        binary = objective == "binary:logistic" and sizes["num_target"] == "1"
+        self.classifies = binary or objective.startswith("multi:")
+        # This objective gives only the class, so its probabilities come from the margins.
+        self._margins = objective == "multi:softmax"
+        self._linear = learner["gradient_booster"]["name"] == "gblinear"
+        # The scikit-learn classes stop at the best round of early stopping; a Booster does not.
+        wrapper = booster.attr("scikit_learn")
+        best = booster.attr("best_iteration") if wrapper else None
+        self._rounds = (0, int(best) + 1 if best and not self._linear else 0)
+        # Before 2.0 those classes saved their settings there, with NaN, which is not strict JSON.
+        saved = json.loads(wrapper or "{}")
+        missing = saved.get("missing") if self.options.missing is None else self.options.missing
+        self._missing = np.nan if missing is None else missing
+        features = choose_features(booster.feature_names or (), booster.num_features(), self.config)
+        found = categories.of_xgboost(booster, features.names, self.config)
+        self.features = features.with_categories(found, self.config)
+        # XGBoost trains only on classes that count from 0. Releases that took others saved them.
+        classes = saved.get("classes_") or range(int(sizes["num_class"]) or 2)
+        self.name_classes(classes if self.classifies else ())
+
+    def run(self, matrix: Array) -> Array:
+        values: Array
+        if self._linear:
+            values = self._predict(matrix, self._margins)
+        else:
+            values = self._booster.inplace_predict(
+                matrix,
+                iteration_range=self._rounds,
+                predict_type="margin" if self._margins else "value",
+                missing=self._missing,
+            )
+        if self._margins:
+            values = np.exp(values - values.max(axis=1, keepdims=True))
+            values /= values.sum(axis=1, keepdims=True)
+        return values
+
+    def run_library(self, data: Any) -> Tensors:
+        values = self._predict(data, margins=False)
+        return (
+            {"label": self.classes[values.astype(int)]} if self._margins else self.outputs(values)
+        )
+
+    def _predict(self, data: Any, margins: bool) -> Array:
+        matrix = xgboost.DMatrix(data, missing=self._missing, enable_categorical=True)
+        values = self._booster.predict(
+            matrix, output_margin=margins, iteration_range=self._rounds, validate_features=False
+        )
+        return np.asarray(values)
+
+
+RUNTIME = XgboostRuntime

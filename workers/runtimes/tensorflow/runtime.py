@@ -1,0 +1,106 @@
+"""TensorFlow SavedModels, through one of their signatures."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from batchline.core.errors import InvalidConfig
+from batchline.core.data.signature import TensorSpec
+from batchline.core.data.tensors import DTYPES, Datatype, Tensors
+from workers.runtimes.base import BuiltIn, Description, Tensor
+from workers.runtimes.tabular.features import NUMBERS
+from workers.runtimes.tensorflow.graph import last_operation
+
+# Read at import. Without the first, TensorFlow takes all of a GPU's memory from other models.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import tensorflow
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+_DATATYPES: dict[int, Datatype] = {
+    tensorflow.as_dtype(DTYPES[name]).as_datatype_enum: name for name in NUMBERS
+}
+
+
+class TensorflowRuntime(BuiltIn):
+    def load(self, path: Path, device: str) -> None:
+        file = path / self.model
+        self._device = "/CPU:0" if device == "cpu" else device.replace("cuda", "/GPU")
+        gpus = 0 if device == "cpu" else len(tensorflow.config.list_physical_devices("GPU"))
+        if device != "cpu" and int(device.removeprefix("cuda:")) >= gpus:
+            problem = f"TensorFlow sees no {device}; install tensorflow[and-cuda]"
+            raise InvalidConfig(f"{problem}, or use a worker with --device cpu")
+        key, definition, graph = self._choose_signature(file)
+        declared = self.config.signature
+        self._inputs = _tensors(definition.inputs, declared.inputs)
+        self._outputs = _tensors(definition.outputs, declared.outputs)
+        self._probabilities = {
+            tensor.name
+            for name, tensor in self._outputs.items()
+            if last_operation(graph, definition.outputs[name].name) in ("Softmax", "Sigmoid")
+        }
+        with tensorflow.device(self._device):
+            # The function does not keep its variables alive; the loaded object does.
+            self._loaded = tensorflow.saved_model.load(str(file.parent), tags=["serve"])
+        self._function = self._loaded.signatures[key]
+
+    def describe(self) -> Description:
+        return Description(tuple(self._inputs.values()), tuple(self._outputs.values()))
+
+    def gives_probabilities(self, output: str) -> bool:
+        return output in self._probabilities
+
+    def predict(self, inputs: Tensors) -> dict[str, Any]:
+        with tensorflow.device(self._device):
+            arguments = {
+                key: tensorflow.constant(inputs[tensor.name], _string_type(tensor))
+                for key, tensor in self._inputs.items()
+            }
+            result = self._function(**arguments)
+        return {tensor.name: result[key].numpy() for key, tensor in self._outputs.items()}
+
+    def _choose_signature(self, file: Path) -> tuple[str, Any, Any]:
+        """The signature's key, its definition, and the graph that it belongs to."""
+        graphs = SavedModel.FromString(file.read_bytes()).meta_graphs
+        definitions = {
+            key: (definition, graph.graph_def)
+            for graph in graphs
+            if list(graph.meta_info_def.tags) == ["serve"]
+            for key, definition in graph.signature_def.items()
+            if not key.startswith("__")
+        }
+        only = next(iter(definitions)) if len(definitions) == 1 else "serving_default"
+        key = self.options.signature_key or only
+        if key not in definitions:
+            has = ", ".join(sorted(definitions)) or "none; save it with signatures=..."
+            problem = f"the model has no serving signature {key!r}; it has {has}"
+            raise InvalidConfig(problem, "runtime_options.signature_key")
+        return key, *definitions[key]
+
+
+def _tensors(infos: Any, declared: tuple[TensorSpec, ...]) -> dict[str, Tensor]:
+    """By signature key, which is also the name unless the config uses the graph's own."""
+    used = {spec.model_name for spec in declared}
+    tensors = {}
+    for key, info in sorted(infos.items()):
+        name = info.name if info.name in used and key not in used else key
+        layout = info.tensor_shape
+        shape = None if layout.unknown_rank else tuple(axis.size for axis in layout.dim)
+        if info.name and info.dtype == tensorflow.string.as_datatype_enum:
+            # TensorFlow has one type for both; TF Serving tells them apart by this suffix.
+            datatype: Datatype = "BYTES" if key.endswith("_bytes") else "STRING"
+            tensors[key] = Tensor(name, datatype, shape, also=("STRING", "BYTES"))
+        elif info.name and info.dtype in _DATATYPES:
+            tensors[key] = Tensor(name, _DATATYPES[info.dtype], shape)
+        else:
+            raise InvalidConfig(f"{key} is not a dense tensor of a supported datatype")
+    return tensors
+
+
+def _string_type(tensor: Tensor) -> Any:
+    """An empty array of objects does not show that it holds text."""
+    return tensorflow.string if tensor.also else None
+
+
+RUNTIME = TensorflowRuntime

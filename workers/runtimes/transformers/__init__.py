@@ -1,0 +1,1 @@
+"""Runs Hugging Face models with the transformers library."""

@@ -1,0 +1,116 @@
+"""A Hugging Face causal model as a generator: one forward pass a tick, for all sequences.
+
+transformers' own continuous batching has one seed for all requests and no penalty for each, and
+runs a loop of its own, between whose steps no other version would get a turn.
+"""
+
+import threading
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from batchline.core.data.generation import generating_signature
+from batchline.core.config.runtime_options import TransformersOptions
+from batchline.core.data.tensors import Array
+from workers.generation.generator import Generation
+from workers.generation.tokens import TokenGenerator
+from workers.runtimes.transformers.causal_cache import ATTENTION, Cache, Packing
+from workers.runtimes.transformers.decoding import RULES
+from workers.runtimes.transformers.text import Text
+
+
+class CannotRoll(Exception):
+    """Why a model's sequences cannot be packed. The model is left as it was."""
+
+
+class CausalGenerator(TokenGenerator):
+    def __init__(self, module: Any, text: Text, options: TransformersOptions) -> None:
+        self.vocabulary = text
+        self.signature = generating_signature(text.chats)
+        self.max_cache_tokens = options.max_cache_tokens
+        self.prefill_tokens = options.prefill_tokens
+        self.context = min(text.context, options.max_cache_tokens)
+        self.cache = Cache(options.max_cache_tokens)
+        self._module = module
+        self._usual = module.config._attn_implementation
+        self._windows: set[int | None] = set()
+        # A promotion gate runs examples from another thread, between ticks.
+        self._lock = threading.Lock()
+        self._take_over_attention()
+
+    def forward(self, chunks: Sequence[tuple[Hashable, int, list[int]]]) -> Array:
+        order = sorted(range(len(chunks)), key=lambda at: (len(chunks[at][2]), chunks[at][1]))
+        packed = [chunks[at] for at in order]
+        ends = np.empty(len(chunks), np.int64)
+        ends[order] = np.cumsum([len(tokens) for *_, tokens in packed]) - 1
+        device = self._module.device
+        with self._lock, torch.inference_mode():
+            spans = [(self.cache.slots(who, at + len(new)), len(new)) for who, at, new in packed]
+            packing = Packing(self.cache, spans, device)
+            output = self._module(
+                input_ids=torch.tensor([[t for *_, new in packed for t in new]], device=device),
+                position_ids=packing.positions[None],
+                use_cache=False,
+                logits_to_keep=torch.from_numpy(ends).to(device),
+                packing=packing,
+            )
+        self._windows = packing.windows
+        logits: Array = output.logits[0].float().cpu().numpy()
+        return logits
+
+    def close(self, generation: Generation) -> None:
+        super().close(generation)
+        with self._lock:
+            self.cache.release(generation)
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Meanwhile the module runs as transformers made it."""
+        with self._lock:
+            self._module.set_attn_implementation(self._usual)
+            try:
+                yield
+            finally:
+                self._module.set_attn_implementation(ATTENTION)
+
+    def _take_over_attention(self) -> None:
+        module, config = self._module, self._module.config.get_text_config()
+        for rule in RULES:
+            if getattr(module.generation_config, rule, None) is not None:
+                raise CannotRoll(f"its generation config sets {rule}")
+        for kind in getattr(config, "layer_types", None) or ():
+            if kind not in ("full_attention", "sliding_attention"):
+                raise CannotRoll(f"it has {kind} layers")
+        try:
+            self._compare()
+        except Exception as error:
+            module.set_attn_implementation(self._usual)
+            raise CannotRoll(str(error)[:200]) from error
+        # Past these lengths the model would work otherwise, in ways that packing does not follow.
+        window = getattr(config, "sliding_window", None)
+        if window and window not in self._windows:
+            self.context = min(self.context, window)
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            self.context = min(self.context, rope["original_max_position_embeddings"])
+
+    def _compare(self) -> None:
+        """Two sequences, packed and in chunks, must get the logits that each gets by itself."""
+        module, size = self._module, self._module.get_input_embeddings().num_embeddings
+        first, second = np.random.default_rng(0).integers(0, size, (2, 7)).tolist()
+        with torch.inference_mode():
+            plain = module(torch.tensor([first, second], device=module.device), use_cache=False)
+        expected = plain.logits[:, -1].float().cpu().numpy()
+        module.set_attn_implementation(ATTENTION)
+        if module.config._attn_implementation != ATTENTION:
+            raise CannotRoll("its attention cannot be replaced")
+        self.forward([("first", 0, first[:6]), ("second", 0, second[:3])])
+        got = self.forward([("first", 6, first[6:]), ("second", 3, second[3:])])
+        self.cache.release("first")
+        self.cache.release("second")
+        tolerance = 1e-3 if module.dtype == torch.float32 else 5e-2
+        if not np.abs(got - expected).max() <= tolerance * np.abs(expected).max():
+            raise CannotRoll("its logits change when sequences are packed")

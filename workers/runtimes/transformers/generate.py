@@ -1,0 +1,144 @@
+"""Hugging Face models that generate text: causal ones roll, and the rest run ordinary batches."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from msgspec.structs import replace
+
+from batchline.core.errors import InvalidConfig
+from batchline.core.data.generation import generating_signature
+from batchline.core.config.runtime_options import TransformersOptions
+from workers.generation.generator import Generation, Sampling
+from workers.generation.runtime import Generating, Rolling
+from workers.generation.tokens import Decoding, read_prompt
+from workers.runtimes.transformers.causal import CannotRoll, CausalGenerator
+from workers.runtimes.transformers.decoding import FILE, RULES, SavedDecoding
+from workers.runtimes.transformers.text import Text
+
+Rows = Sequence[tuple[Generation, Decoding]]
+
+
+def make_generating(
+    module: Any, folder: Path, saved: SavedDecoding, options: TransformersOptions
+) -> Generating:
+    """`module` is loaded and placed."""
+    module.generation_config = saved.for_generate()
+    text = Text(folder, module, saved.stop_strings)
+    if not text.encode("a"):
+        raise InvalidConfig("found no tokenizer; tokenizer.save_pretrained(folder) writes one")
+    generating: Generating
+    if module.config.is_encoder_decoder:
+        generating = Batched(module, text)
+    else:
+        try:
+            generating = Rolling(CausalGenerator(module, text, options))
+        except CannotRoll as reason:
+            generating = Batched(module, text)
+            generating.notes = (f"It generates in ordinary batches, since {reason}.",)
+    specs = {spec.name: spec for spec in generating.signature.parameters}
+    for name, value in saved.defaults(specs["max_new_tokens"].default).items():
+        try:
+            specs[name] = replace(specs[name], default=value)
+        except ValueError as error:
+            raise InvalidConfig(f"{name}: {error}", FILE) from None
+    generating.signature = replace(generating.signature, parameters=tuple(specs.values()))
+    return generating
+
+
+class Batched(Generating):
+    """`generate` runs the model. It searches beams itself; else tokens are chosen as in a tick."""
+
+    def __init__(self, module: Any, text: Text) -> None:
+        self.signature = generating_signature(text.chats)
+        self._module = module
+        self._text = text
+        self.context = text.context
+        self._continues = not module.config.is_encoder_decoder
+        self._pad = module.generation_config.pad_token_id or 0
+        # A decoder's first token counts as seen, for the repetition penalty.
+        start = module.generation_config.decoder_start_token_id
+        self._start = [start] if isinstance(start, int) else []
+        rules = [rule for rule in RULES if getattr(module.generation_config, rule) is not None]
+        self._searches = "num_beams" in rules
+        # A rule that reads a prompt's tokens would take its padding for some of them.
+        self._pads = not any(self._continues or rule.startswith("encoder_") for rule in rules)
+
+    def generate(self, generations: Sequence[Generation]) -> None:
+        limit = self.context - self._continues
+        groups: dict[int, list[tuple[Generation, list[int]]]] = {}
+        for generation in generations:
+            prompt = read_prompt(generation, self._text, limit)
+            # Each stops where its own context is full, which is not where a padded batch's is.
+            fills = len(prompt) + generation.sampling.max_new_tokens > self.context
+            pads = self._pads and not (self._continues and fills)
+            groups.setdefault(0 if pads else len(prompt), []).append((generation, prompt))
+        for group in groups.values():
+            prompts = [prompt for _, prompt in group]
+            room = self.context - (max(map(len, prompts)) if self._continues else 1)
+            rows = [
+                (g, Decoding(g, self._text, list(prompt if self._continues else self._start), room))
+                for g, prompt in group
+            ]
+            searches = self._searches and not group[0][0].sampling.temperature
+            with torch.inference_mode():
+                (self._search if searches else self._sample)(rows, prompts, room)
+
+    def _search(self, rows: Rows, prompts: Sequence[list[int]], room: int) -> None:
+        sampling = rows[0][0].sampling
+        made = self._call(prompts, sampling, room, repetition_penalty=sampling.repetition_penalty)
+        for (generation, decoding), prompt, tokens in zip(rows, prompts, made, strict=True):
+            start = len(prompt) if self._continues else 1
+            logits = self._logits(prompt, tokens)[start - 1 :] if sampling.logprobs else None
+            for at, token in enumerate(tokens[start:].tolist()):
+                if not generation.ended:
+                    decoding.add(token, None if logits is None else logits[at])
+
+    def _logits(self, prompt: list[int], tokens: Any) -> Any:
+        """The logits after each of a sequence's tokens. The search keeps those of no beam."""
+        inputs = {"input_ids": tokens[None]}
+        if not self._continues:
+            inputs = {"input_ids": tokens.new_tensor([prompt]), "decoder_input_ids": tokens[None]}
+        return self._module(**inputs).logits[0].float().cpu().numpy()
+
+    def _sample(self, rows: Rows, prompts: Sequence[list[int]], room: int) -> None:
+        def choose(_: Any, scores: Any) -> Any:
+            forced = torch.full_like(scores, -torch.inf)
+            for at, logits in enumerate(scores.float().cpu().numpy()):
+                generation, decoding = rows[at]
+                if not generation.ended:
+                    decoding.extend(logits)
+                forced[at, self._pad if generation.ended else decoding.tokens[-1]] = 0
+            return forced
+
+        def ended(tokens: Any, *_: Any, **__: Any) -> Any:
+            return tokens.new_tensor([g.ended for g, _ in rows], dtype=torch.bool)
+
+        self._call(
+            prompts,
+            rows[0][0].sampling,
+            room,
+            num_beams=1,
+            logits_processor=transformers.LogitsProcessorList([choose]),
+            stopping_criteria=transformers.StoppingCriteriaList([ended]),
+        )
+
+    def _call(
+        self, prompts: Sequence[list[int]], sampling: Sampling, room: int, **options: Any
+    ) -> Any:
+        return self._module.generate(
+            input_ids=self._padded(prompts, self._pad),
+            attention_mask=self._padded([[1] * len(prompt) for prompt in prompts], 0),
+            max_new_tokens=min(sampling.max_new_tokens, room),
+            pad_token_id=self._pad,
+            use_cache=True,
+            **options,
+            **({"eos_token_id": None} if sampling.ignore_eos else {}),
+        )
+
+    def _padded(self, rows: Sequence[list[int]], value: int) -> Any:
+        side = "left" if self._continues else "right"
+        tensors = [torch.tensor(row, device=self._module.device) for row in rows]
+        return torch.nn.utils.rnn.pad_sequence(tensors, True, value, side)

@@ -1,0 +1,1 @@
+"""Chooses which queue a worker serves next, and how much of it."""

@@ -1,0 +1,263 @@
+"""What a worker does next: claim entries, run them, settle them."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from operator import attrgetter
+
+import redis
+
+from batchline.core.errors import WorkerCrashed
+from batchline.store.queue.consumer import Claim, ClaimedEntry, Claims, Unregistered
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.telemetry.counters import Counters, add_counts
+from batchline.store.queue.settlements import Settlement
+from batchline.store.results.token_streams import StreamWriter
+from workers.scheduling.shadow_runner import Aside
+from workers.supervision.shared_state import Board
+from workers.scheduling.lanes import Lanes
+from workers.scheduling.batch_sizing import BACKGROUND_SECONDS, QUICK_SECONDS
+from workers.generation.batch import Tools
+from workers.generation.turns import RollingTurns
+from workers.lifecycle.model_cache import Held, Shelf
+from workers.scheduling.turn import Turn, batch_groups, one_by_one
+from workers.scheduling.yielding import Sliced, Yielding
+
+logger = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.2
+_COUNTS_SECONDS = 0.2
+_TOP_UP_SECONDS = 0.001
+# After this long, a turn starts no further key's batch, so that finished results are delivered.
+_KEYS_SECONDS = 0.05
+_KEY_OF_ENTRY = attrgetter("state.key")
+_MAX_DEATHS = 2
+# How long a stopping worker keeps trying to deliver results to a Redis that is away.
+_LAST_TRY_SECONDS = 5
+_CRASHED = WorkerCrashed("the worker's process died or hung twice while running this item alone")
+
+
+class Engine:
+    def __init__(
+        self,
+        client: redis.Redis,
+        claims: Claims,
+        shelf: Shelf,
+        board: Board,
+        stopping: Callable[[], bool],
+    ) -> None:
+        self._client = client
+        self._claims = claims
+        self._shelf = shelf
+        self._board = board
+        self._stopping = stopping
+        self._lanes = Lanes()
+        self._counters = Counters()
+        self._counted_at = 0.0
+        tools = Tools(claims, StreamWriter(client, claims.consumer), board, self._counters)
+        self._rolling = RollingTurns(shelf, tools, stopping)
+        self._aside = Aside(client, claims.consumer, board)
+        # Results in hand. They ride with the next claim, and are kept until Redis has them.
+        self._unsettled: Settlement | None = None
+        self._sliced: Sliced | None = None
+        # How many items to take, should the queue that ran last come next.
+        self._rooms: dict[str, int] = {}
+        self._yielding = Yielding(claims.live_waits)
+        self._idle = False
+        self._connected = False
+
+    def step(self) -> None:
+        """Run one claim, or wait a moment for one."""
+        if not self._connected and not self.connect():
+            time.sleep(0.1)
+            return
+        try:
+            rolling, aside = self._rolling, self._aside
+            if aside.busy and (seconds := aside.collect(self._claims.settle)) is not None:
+                self._lanes.charge("shadow", seconds)
+                self._idle = False
+            wait = _IDLE_SECONDS if self._idle and not rolling.batches else 0
+            lanes = self._lanes.order
+            if self._sliced:
+                # The background lane's next work is in hand.
+                lanes = lanes[: lanes.index("background")]
+            full = rolling.full()
+            if aside.busy:
+                lanes, full = [lane for lane in lanes if lane != "shadow"], full + aside.busy
+            busy = self._sliced is not None
+            claim = self._claims.claim(lanes, self._unsettled, wait, full, self._rooms, busy)
+            self._unsettled, self._idle = None, not claim.entries and not self._sliced
+            self._shelf.want(claim.cold)
+            if claim.entries:
+                self._serve(claim)
+            elif self._sliced:
+                self._run_slices(self._sliced)
+            if rolling.batches:
+                self._settle()
+                rolling.advance(self._idle)
+                self._idle = False
+            self._send_counts()
+        except Unregistered:
+            self._connected = False
+        except REDIS_ERRORS as error:
+            logger.warning("lost Redis: %s", error)
+            self._connected = False
+
+    def connect(self) -> bool:
+        """Deliver the results in hand, and hand back whatever else was claimed."""
+        self._rolling.clear()
+        self._sliced = None
+        try:
+            self._settle()
+            self._shelf.register()
+        except REDIS_ERRORS:
+            return False
+        self._connected, self._idle = True, False
+        return True
+
+    def pause(self) -> None:
+        with suppress(*REDIS_ERRORS):
+            self._settle()
+        self._idle = False
+
+    def leave(self) -> None:
+        until = time.monotonic() + _LAST_TRY_SECONDS
+        while self._unsettled and not self.connect() and time.monotonic() < until:
+            time.sleep(0.1)
+        with suppress(*REDIS_ERRORS):
+            add_counts(self._client, self._counters.take())
+            self._shelf.leave()
+
+    def _serve(self, claim: Claim) -> None:
+        uid, lane = claim.queue.split(":")
+        held = self._shelf.use(uid)
+        if held is None:
+            # It was evicted between the claim and now.
+            self._connected = False
+            return
+        if self._rolling.takes(held):
+            seconds = self._join(claim, held)
+        elif lane == "shadow":
+            self._aside.start(claim, held)
+            return
+        elif claim.entries[0].state.suspect:
+            # A death must be this item's own doing.
+            self._aside.wait()
+            seconds = self._run_singly(claim.queue, claim.entries[0], held)
+        elif lane == "background":
+            entries = claim.entries if self._yielding.expects_live else self._fill(claim, held)
+            self._run_slices(Sliced(claim.queue, entries))
+            self._idle = not self._has_more(claim)
+            return
+        else:
+            self._unsettled = done = self._run_live(claim, held)
+            seconds = done.seconds
+            self._keep_pace(held, done, QUICK_SECONDS)
+            self._idle = not (done.returned or self._has_more(claim))
+            if self._idle and done.ran == 1:
+                self._claims.reply_ahead(done)
+        self._lanes.charge(lane, seconds)
+        if lane == "live":
+            self._yielding.ran_live()
+
+    def _run_live(self, claim: Claim, held: Held) -> Settlement:
+        """Run a claim. If each key needs a call of its own, put back what would wait too long."""
+        done, finished = Settlement(claim.queue), []
+        turn = Turn(held, self._board, self._counters, done)
+        for entries in batch_groups(held, self._fill(claim, held), _KEY_OF_ENTRY):
+            if done.seconds < _KEYS_SECONDS:
+                turn.run([work for entry in entries for work in entry.work])
+                finished += [entry.id for entry in entries]
+            else:
+                done.returned += [entry.id for entry in entries]
+        done.finished = finished
+        return done
+
+    def _has_more(self, claim: Claim) -> bool:
+        """If not, settling finds out whether other work waits, which saves an empty claim."""
+        return bool(claim.more or self._sliced or self._rolling.batches)
+
+    def _keep_pace(self, held: Held, done: Settlement, turn: float) -> None:
+        done.quick_items = self._shelf.keep_pace(held, done.ran, done.seconds, turn)
+        self._rooms = {done.queue: done.quick_items}
+
+    def _run_slices(self, sliced: Sliced) -> None:
+        uid = sliced.queue.partition(":")[0]
+        if uid in self._aside.busy:
+            self._aside.wait()
+        held = self._shelf.use(uid)
+        if held is None:
+            self._connected = False
+            return
+        shrunk = self._yielding.expects_live
+        self._unsettled = done = Settlement(sliced.queue)
+        turn = Turn(held, self._board, self._counters, done)
+        for work in self._yielding.slices(sliced, held.claim_items):
+            turn.run(work)
+        self._sliced, done.finished = (sliced, ()) if sliced.left else (None, sliced.entry_ids)
+        if shrunk:
+            self._rooms = {}
+        else:
+            # A rolling batch must have its next tick soon.
+            seconds = QUICK_SECONDS if self._rolling.batches else BACKGROUND_SECONDS
+            self._keep_pace(held, done, seconds)
+        self._lanes.charge("background", done.seconds)
+
+    def _join(self, claim: Claim, held: Held) -> float:
+        started = time.monotonic()
+        for entry in claim.entries:
+            guilty = entry.state.deaths >= _MAX_DEATHS
+            self._rolling.join(claim.queue, entry, held, _CRASHED if guilty else None)
+        return time.monotonic() - started
+
+    def _fill(self, claim: Claim, held: Held) -> list[ClaimedEntry]:
+        """With a `max_delay_ms`, wait for a fuller batch, but only while nothing else waits."""
+        entries = claim.entries
+        if held.max_delay_seconds:
+            until = entries[0].work[0].since + held.max_delay_seconds
+            room = held.claim_items - sum(entry.state.items for entry in entries)
+            while room > 0 and not self._stopping():
+                until = min(until, *(w.deadline - 0.05 for entry in entries for w in entry.work))
+                if time.monotonic() >= until:
+                    break
+                # Redis's own timeouts are too coarse for this.
+                time.sleep(_TOP_UP_SECONDS)
+                added, full = self._claims.top_up(claim.queue, room)
+                entries += added
+                room = 0 if full else room - sum(entry.state.items for entry in added)
+            self._claims.notice_abandoned(claim.queue, entries)
+        return entries
+
+    def _run_singly(self, queue: str, entry: ClaimedEntry, held: Held) -> float:
+        """Run a dead process's items alone, each recorded first, to find what killed it."""
+        started = time.monotonic()
+        state = entry.state
+        self._unsettled = Settlement(queue)
+        for position, work in one_by_one(entry.work, state.position):
+            stopping = self._stopping()
+            guilty = position == state.position and state.deaths >= _MAX_DEATHS
+            self._unsettled.record_progress(entry.id, position, running=not (stopping or guilty))
+            if not self._settle() or stopping:
+                break
+            self._unsettled = Settlement(queue)
+            turn = Turn(held, self._board, self._counters, self._unsettled)
+            if guilty:
+                turn.fail(work, work.block.indexes, _CRASHED)
+            else:
+                turn.run([work])
+            # If the next settling has to be repeated, this item's result still counts as done.
+            self._unsettled.record_progress(entry.id, position + 1, running=False)
+        else:
+            self._unsettled.finished = [entry.id]
+        return time.monotonic() - started
+
+    def _settle(self) -> bool:
+        still_mine = self._unsettled is None or self._claims.settle(self._unsettled)
+        self._unsettled = None
+        return still_mine
+
+    def _send_counts(self) -> None:
+        if self._counters and time.monotonic() - self._counted_at > _COUNTS_SECONDS:
+            self._counted_at = time.monotonic()
+            add_counts(self._client, self._counters.take())

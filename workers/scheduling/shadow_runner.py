@@ -1,0 +1,67 @@
+"""Shadow batches run in a thread beside the engine's, so that no live item waits for one."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+
+import redis
+
+from batchline.core.errors import WorkerCrashed
+from batchline.store.telemetry.experiment_counts import wake_worker
+from batchline.store.queue.consumer import Claim
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.telemetry.counters import Counters, add_counts
+from batchline.store.queue.settlements import Settlement
+from workers.supervision.shared_state import Board
+from workers.lifecycle.model_cache import Held
+from workers.scheduling.turn import Turn
+
+_CRASHED = WorkerCrashed("the worker's process died or hung while it held this copy")
+
+
+class Aside:
+    """One batch at a time. While it runs, the engine must leave the version in `busy` alone."""
+
+    def __init__(self, client: redis.Redis, consumer: str, board: Board) -> None:
+        self.busy: list[str] = []
+        self._client = client
+        self._consumer = consumer
+        self._board = board
+        self._thread = ThreadPoolExecutor(1, "shadow")
+        self._running: Future[Settlement] = Future()
+
+    def start(self, claim: Claim, held: Held) -> None:
+        self.busy = [claim.queue.partition(":")[0]]
+        self._running = self._thread.submit(self._run, claim, held)
+        self._running.add_done_callback(self._wake)
+
+    def collect(self, settle: Callable[[Settlement], object]) -> float | None:
+        """Deliver the batch's results if it has ended, and return the seconds that it took."""
+        if not self._running.done():
+            return None
+        settlement = self._running.result()
+        settle(settlement)
+        self.busy, self._running = [], Future()
+        return settlement.seconds
+
+    def wait(self) -> None:
+        if self.busy:
+            wait([self._running])
+
+    def _run(self, claim: Claim, held: Held) -> Settlement:
+        settlement, counters = Settlement(claim.queue, [e.id for e in claim.entries]), Counters()
+        turn = Turn(held, self._board.aside, counters, settlement)
+        claimed = [work for entry in claim.entries for work in entry.work]
+        if claim.entries[0].state.suspect:
+            # Finding the culprit would cost live traffic two more deaths.
+            for work in claimed:
+                turn.fail(work, work.block.indexes, _CRASHED)
+        else:
+            turn.run(claimed)
+        with suppress(*REDIS_ERRORS):
+            add_counts(self._client, counters.take())
+        return settlement
+
+    def _wake(self, _: object) -> None:
+        with suppress(*REDIS_ERRORS):
+            wake_worker(self._client, self._consumer)

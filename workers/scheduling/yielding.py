@@ -1,0 +1,63 @@
+"""Background work that runs in slices, so that a live request waits for one slice at most."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from batchline.store.queue.consumer import ClaimedEntry
+from batchline.store.queue.settlements import Work
+from workers.scheduling.batch_sizing import QUICK_SECONDS
+
+# A worker that has run a live batch this recently expects another.
+LIVE_SECONDS = 2
+_SLICES = 4
+
+
+class Sliced:
+    """Claimed entries of the background lane. They stay claimed until the last item has run."""
+
+    def __init__(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
+        self.queue = queue
+        self.entry_ids = [entry.id for entry in entries]
+        self.left = deque(work for entry in entries for work in entry.work)
+
+    def take(self, room: int) -> list[Work]:
+        """The next `room` items, or all that are left."""
+        taken = []
+        while self.left and room:
+            work = self.left.popleft()
+            if (size := len(work.block)) > room:
+                self.left.appendleft(replace(work, block=work.block.slice(room, size)))
+                work = replace(work, block=work.block.slice(0, room))
+            taken.append(work)
+            room -= len(work.block)
+        return taken
+
+
+class Yielding:
+    def __init__(self, live_waits: Callable[[], bool]) -> None:
+        self._live_waits = live_waits
+        self._live_at = -math.inf
+
+    def ran_live(self) -> None:
+        self._live_at = time.monotonic()
+
+    @property
+    def expects_live(self) -> bool:
+        return time.monotonic() - self._live_at < LIVE_SECONDS
+
+    def slices(self, sliced: Sliced, batch: int) -> Iterator[list[Work]]:
+        """One turn's: a quarter of a batch beside live traffic, or else batches until it comes."""
+        if self.expects_live:
+            yield sliced.take(max(batch // _SLICES, 1))
+            return
+        looked_at = time.monotonic()
+        while sliced.left:
+            if time.monotonic() - looked_at >= QUICK_SECONDS:
+                if self._live_waits():
+                    return
+                looked_at = time.monotonic()
+            yield sliced.take(batch)

@@ -1,0 +1,1 @@
+"""Runs a worker's two processes: the parent watches the child that runs the models."""

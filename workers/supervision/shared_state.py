@@ -1,0 +1,62 @@
+"""A few numbers in memory that a worker's parent and its child both see.
+
+The parent can read them while the child is stuck in native code, and after it has died.
+"""
+
+import ctypes
+import mmap
+import os
+import tempfile
+from pathlib import Path
+
+from batchline.core.system.memory_files import HAS_MEMORY_FILES, memory_file
+
+LOADERS = 4
+
+
+class LoadSlot(ctypes.Structure):
+    """A load in progress, if `deadline` is set."""
+
+    _fields_ = [("uid", ctypes.c_char * 32), ("deadline", ctypes.c_double)]
+
+
+class Aside(ctypes.Structure):
+    """The thread that runs shadow batches."""
+
+    _fields_ = [("run_deadline", ctypes.c_double)]
+
+
+class Board(ctypes.Structure):
+    """Times are `time.monotonic`'s, and 0 for none."""
+
+    _fields_ = [
+        # Written by the parent.
+        ("stopping", ctypes.c_bool),
+        ("rung", ctypes.c_int64),
+        # Written by the child. `life` counts the children that have run the engine.
+        ("life", ctypes.c_int64),
+        ("pid", ctypes.c_int64),
+        ("answered", ctypes.c_int64),
+        ("draining", ctypes.c_bool),
+        ("run_deadline", ctypes.c_double),
+        ("aside", Aside),
+        ("loads", LoadSlot * LOADERS),
+    ]
+
+
+def create_board() -> tuple[Board, Path]:
+    """A blank board, and the path by which a child opens it."""
+    if HAS_MEMORY_FILES:
+        # With no file to delete, a killed worker leaves nothing behind.
+        descriptor = memory_file("batchline-board")
+        path = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
+    else:
+        descriptor, name = tempfile.mkstemp(prefix="batchline-board-")
+        path = Path(name)
+    os.ftruncate(descriptor, ctypes.sizeof(Board))
+    return open_board(path), path
+
+
+def open_board(path: Path) -> Board:
+    with path.open("r+b") as file:
+        return Board.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(Board)))
