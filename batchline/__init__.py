@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from batchline.client.clients import AsyncClient, Client
     from batchline.client.results import Result, Results
     from batchline.client.streaming import Token
+    from batchline.core.config.options import Options
+    from batchline.core.data.parameters import ParameterSpec
+    from batchline.core.data.signature import Signature, TensorSpec
     from batchline.core.errors import (
         BadRequest,
         BatchlineError,
@@ -26,10 +29,7 @@ if TYPE_CHECKING:
         Unavailable,
         WorkerCrashed,
     )
-    from batchline.core.config.options import Options
-    from batchline.core.data.parameters import ParameterSpec
     from batchline.core.interfaces.runtime import Runtime
-    from batchline.core.data.signature import Signature, TensorSpec
     from batchline.core.interfaces.translator import Item, Translator
 
 __all__ = [
@@ -68,16 +68,16 @@ __all__ = [
 _MODULES = {
     "AsyncClient": "client.clients",
     "Client": "client.clients",
-    "Item": "core.translator",
-    "Options": "core.options",
-    "ParameterSpec": "core.parameters",
+    "Item": "core.interfaces.translator",
+    "Options": "core.config.options",
+    "ParameterSpec": "core.data.parameters",
     "Result": "client.results",
     "Results": "client.results",
-    "Runtime": "core.runtime",
-    "Signature": "core.signature",
-    "TensorSpec": "core.signature",
+    "Runtime": "core.interfaces.runtime",
+    "Signature": "core.data.signature",
+    "TensorSpec": "core.data.signature",
     "Token": "client.streaming",
-    "Translator": "core.translator",
+    "Translator": "core.interfaces.translator",
 }
 
 

@@ -13,10 +13,18 @@ _django: Any = get_asgi_application()
 
 from batchline.core.system.reservations import Reservation  # noqa: E402
 from inference import control_loop  # noqa: E402
-from inference.http.routes import CACHED_PATH_LENGTH, MEMORY, Receive, Request, Scope, Send, find_route
 from inference.http.django_guard import guard  # noqa: E402
-from inference.serving.context import hub  # noqa: E402
+from inference.http.routes import (  # noqa: E402
+    CACHED_PATH_LENGTH,
+    MEMORY,
+    Receive,
+    Request,
+    Scope,
+    Send,
+    find_route,
+)
 from inference.pipelines.stored import driver  # noqa: E402
+from inference.serving.context import serving_context  # noqa: E402
 from inference.urls import ROUTES  # noqa: E402
 
 # WhiteNoise reads the admin's small static files whole, which Django warns of.
@@ -43,7 +51,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
 
 async def _live(receive: Receive, send: Send) -> None:
     await receive()
-    started = hub()
+    started = serving_context()
     driver()
     # What start-up made lives as long as the process, so the collector need not walk it again.
     gc.freeze()

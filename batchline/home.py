@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from batchline.core.system.disk import replace_text
 from batchline.core.errors import BatchlineError
+from batchline.core.system.disk import replace_text
 
 # A socket's path must fit 104 bytes on macOS and 108 on Linux.
 _MAX_SOCKET_PATH = 100

@@ -11,8 +11,8 @@ import dj_database_url
 import msgspec
 import psutil
 
-from batchline.core.errors import BatchlineError
 from batchline.core.data.limits import Limits
+from batchline.core.errors import BatchlineError
 from batchline.home import Home
 
 BATCHLINE_HOME = Home.from_environment()

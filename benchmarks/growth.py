@@ -36,7 +36,7 @@ first = find_version(Ref("tiny", 1))
 with transaction.atomic():
     for name in {names}:
         copy = publish.add_version(name, first.artifact, first.config, False, "benchmark", None)
-        publish.mark_ready(copy, first.config, first.findings)
+        publish.mark_ready(copy, first.config, first.inspection)
 """
 
 # What grows, then the cell before and the cell after.

@@ -13,12 +13,12 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 
 from batchline.store.connection import REDIS_ERRORS
-from inference.observability import traffic
-from inference.serving.callbacks import tell_ended
 from inference.jobs import lifecycle
 from inference.jobs.feeders import Feeders
+from inference.observability import traffic
+from inference.serving.callbacks import tell_ended
 from registry import deliveries
-from registry.deliveries.sender import Courier
+from registry.deliveries.sender import DeliverySender
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ Step = Callable[[], bool | None]
 # Each with the seconds between its runs.
 STEPS: dict[Step, float] = {
     tell_ended: 0.25,
-    Courier().deliver: 0.5,
+    DeliverySender().deliver: 0.5,
     deliveries.prune: 600,
     Feeders().tend: 0.4,
     lifecycle.prune: min(settings.BATCHLINE_JOB_TTL_SECONDS, 600),

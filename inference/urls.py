@@ -3,9 +3,9 @@
 from django.urls import re_path
 
 from inference import protocols
-from inference.observability import tracing
-from inference.api import views, operations, stream
+from inference.api import operations, stream, views
 from inference.http.django_bridge import LoopView, django_view
+from inference.observability import tracing
 from inference.openapi import views as openapi
 
 _MODEL = "/api/v1/models/(?P<ref>[^/]+)"

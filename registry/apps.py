@@ -7,8 +7,8 @@ class RegistryConfig(AppConfig):
 
     def ready(self) -> None:
         import batchline.checks  # noqa: F401
-        from registry.changes import announce_change, follow_pool
         from registry.auth.groups import make_groups
+        from registry.changes import announce_change, follow_pool
 
         post_save.connect(follow_pool, sender=self.get_model("ModelVersion"))
         for model in self.get_models():

@@ -38,7 +38,7 @@ def follow_pool(instance: "ModelVersion", **_signal: object) -> None:
             move_queues(shared_redis(), instance.uid, instance.pool)
 
     # A pipeline's own queue is served by the web processes.
-    if instance.status == instance.Status.READY and not instance.findings.graph:
+    if instance.status == instance.Status.READY and not instance.inspection.graph:
         transaction.on_commit(move)
 
 

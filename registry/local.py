@@ -8,17 +8,17 @@ from typing import Any
 
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.names import Ref
-from registry.releases import aliases, approvals, challengers, evidence, history
 from registry.artifacts import collection
-from registry.queries import describe, listing
-from registry.versions import edits, publish
 from registry.auth import keys
-from registry.deliveries import webhooks
-from registry.changes import announce_change
-from registry.queries.describe import Data
-from registry.versions.lineage import lineage_of
-from registry.models import AliasMove, Webhook
 from registry.auth.people import person_of
+from registry.changes import announce_change
+from registry.deliveries import webhooks
+from registry.models import AliasMove, Webhook
+from registry.queries import describe, listing
+from registry.queries.describe import Data
+from registry.releases import aliases, approvals, challengers, evidence, history
+from registry.versions import edits, publish
+from registry.versions.lineage import lineage_of
 from registry.versions.resolve import find_model, find_version
 
 

@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         path = item.path.relative_to(Path(__file__).parent)
         item.add_marker(
-            pytest.mark.xdist_group(path.stem if "e2e" in path.parts else path.parts[0])
+            pytest.mark.xdist_group(path.stem if "e2e" in path.parts else str(path.parent))
         )
 
 

@@ -12,7 +12,7 @@ from batchline.celery import app
 def run_worker(device: str, pool: str) -> None:
     """Run until SIGTERM or SIGINT, then finish the batch in hand."""
     # Imported before the fork, so that a replacement child starts at once and shares the pages.
-    import workers.process  # noqa: F401
+    import workers.supervision.process  # noqa: F401
 
     connections.close_all()
     app.conf.update(batchline_device=device, batchline_pool=pool)

@@ -7,53 +7,53 @@ from typing import TYPE_CHECKING, Any
 from celery import signals
 
 from batchline.celery import app
-from workers.supervision.shared_state import open_board
-from workers.supervision.watchdog import Warden
+from workers.supervision.shared_state import open_shared_state
+from workers.supervision.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from workers.supervision.process import WorkerProcess
 
-_wardens: list[Warden] = []
+_watchdogs: list[Watchdog] = []
 
 
 @app.task(name="batchline.drain")
-def drain(ticket: int, worker: str, device: str, pool: str, board: str) -> None:
+def drain(ticket: int, worker: str, device: str, pool: str, shared_state: str) -> None:
     """Lend a slice of time to the engine, which lives as long as this process."""
-    _process(worker, device, pool, board).drain(ticket)
+    _process(worker, device, pool, shared_state).drain(ticket)
 
 
 @cache
-def _process(worker: str, device: str, pool: str, board: str) -> "WorkerProcess":
+def _process(worker: str, device: str, pool: str, shared_state: str) -> "WorkerProcess":
     from workers.supervision.process import WorkerProcess
 
-    return WorkerProcess(worker, device, pool, open_board(Path(board)))
+    return WorkerProcess(worker, device, pool, open_shared_state(Path(shared_state)))
 
 
 @signals.celeryd_after_setup.connect
 def _listen_on_own_queue(**_: Any) -> None:
-    warden = Warden(
+    watchdog = Watchdog(
         app.conf.get("batchline_device", "cpu"), app.conf.get("batchline_pool", "default")
     )
-    app.amqp.queues.add(warden.queue)
-    app.amqp.queues.select([warden.queue.name])
-    _wardens.append(warden)
+    app.amqp.queues.add(watchdog.queue)
+    app.amqp.queues.select([watchdog.queue.name])
+    _watchdogs.append(watchdog)
 
 
 @signals.worker_ready.connect
 def _start(**_: Any) -> None:
-    _wardens[0].start()
+    _watchdogs[0].start()
 
 
 @signals.worker_shutting_down.connect
 def _finish_the_batch(**_: Any) -> None:
-    for warden in _wardens:
-        warden.board.stopping = True
+    for watchdog in _watchdogs:
+        watchdog.shared_state.stopping = True
 
 
 @signals.worker_shutdown.connect
 def _stop(**_: Any) -> None:
-    for warden in _wardens:
-        warden.stop()
+    for watchdog in _watchdogs:
+        watchdog.stop()
 
 
 @signals.setup_logging.connect

@@ -14,8 +14,8 @@ from typing import Any
 
 import click
 
-from batchline.core.system.disk import DISK_FULL, is_disk_full
 from batchline.core.errors import BatchlineError
+from batchline.core.system.disk import DISK_FULL, is_disk_full
 
 
 class OneLineErrors(click.Command):

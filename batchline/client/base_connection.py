@@ -33,16 +33,16 @@ _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 _PROXY_ERRORS = {413: TooLarge, 429: RateLimited} | dict.fromkeys((502, 503, 504), Unavailable)
 
 
-class _Problem(msgspec.Struct):
+class _ErrorDetail(msgspec.Struct):
     code: str
     message: str
 
 
 class _ErrorReply(msgspec.Struct):
-    error: _Problem
+    error: _ErrorDetail
 
 
-class Link(ABC):
+class BaseConnection(ABC):
     """A subclass does the input and output, blocking or not, and nothing else."""
 
     def __init__(self, url: str, key: str, retries: int = 2, timeout: float | None = 60) -> None:

@@ -18,19 +18,19 @@ from urllib.parse import quote
 
 import httpx
 
+from batchline.client.base_connection import CONNECT_SECONDS, BaseConnection, read_json
 from batchline.client.blocking import blocking, blocking_iterator
 from batchline.client.connection import AsyncConnection, Connection, named_in_environment
 from batchline.client.inputs import Inputs, as_names, header_value, media_type, once, write_request
 from batchline.client.jobs import AsyncJobs, Jobs
-from batchline.client.base_connection import CONNECT_SECONDS, Link, read_json
 from batchline.client.management import Remote
 from batchline.client.mapping import map_items
 from batchline.client.registering import Patience, send_version
 from batchline.client.results import Result, Results, read_results
 from batchline.client.streaming import Token, read_tokens
-from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.errors import Conflict
 from batchline.core.names import check_name, parse_ref
+from batchline.core.releases.policies import ROUTING_HEADER
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class AsyncClient:
     ) -> None:
         self._attach(AsyncConnection(*_server(url, api_key), retries, timeout), binary)
 
-    def _attach(self, link: Link, binary: bool) -> Self:
+    def _attach(self, link: BaseConnection, binary: bool) -> Self:
         self._link = link
         self._binary = binary
         self.jobs = AsyncJobs(link)

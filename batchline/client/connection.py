@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
+from batchline.client.base_connection import CONNECT_SECONDS, BaseConnection, Start
 from batchline.client.blocking import finish
-from batchline.client.base_connection import CONNECT_SECONDS, Link, Start
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ def named_in_environment() -> tuple[str, str]:
     return url, key
 
 
-class Connection(Link):
+class Connection(BaseConnection):
     def __init__(self, url: str, key: str, retries: int = 2, timeout: float | None = 60) -> None:
         super().__init__(url, key, retries, timeout)
         self._http = httpx.Client(**self._options)
@@ -79,7 +79,7 @@ class Connection(Link):
         self._http.close()
 
 
-class AsyncConnection(Link):
+class AsyncConnection(BaseConnection):
     def __init__(self, url: str, key: str, retries: int, timeout: float | None) -> None:
         super().__init__(url, key, retries, timeout)
         self._http = httpx.AsyncClient(**self._options)

@@ -12,9 +12,9 @@ import numpy as np
 
 from batchline.codecs.native import binary_body
 from batchline.codecs.native.binary_body import UNNAMED, Heading, Layout
-from batchline.core.errors import BadRequest
 from batchline.core.data.items import join_alike, single
 from batchline.core.data.tensors import NUMERIC_DATATYPES, Array, object_array
+from batchline.core.errors import BadRequest
 
 # A DataFrame counts as an Iterable, which spares those who have no pandas its import.
 Inputs: TypeAlias = Mapping[str, Any] | Iterable[Any] | Array
@@ -84,7 +84,7 @@ def _write_body(
     for block in blocks:
         alike.setdefault(tuple(array.dtype for array in block.tensors.values()), []).append(block)
     joined = [block for group in alike.values() for block in join_alike(group)]
-    return binary_body.encode(binary_body.Message(document, joined, layout, heading))
+    return binary_body.encode(binary_body.BinaryMessage(document, joined, layout, heading))
 
 
 def is_table(inputs: object) -> bool:

@@ -14,10 +14,10 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
+from batchline.client.base_connection import CONNECT_SECONDS, BaseConnection
 from batchline.client.blocking import blocking
 from batchline.client.connection import Connection
 from batchline.client.inputs import as_names, once
-from batchline.client.base_connection import CONNECT_SECONDS, Link
 from batchline.codecs.files.folders import as_one_file
 from batchline.core.errors import RetryLater, encodable
 
@@ -25,7 +25,7 @@ Job = dict[str, Any]
 
 
 class AsyncJobs:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: BaseConnection) -> None:
         self._link = link
 
     async def create(

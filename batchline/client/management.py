@@ -45,7 +45,7 @@ class Remote:
         # Learn that the key is wrong before sending gigabytes, not after.
         with suppress(NotFound):
             self._call("GET", _model(name))
-        form = _Form()
+        form = _MultipartBody()
         form.add("config", msgspec.json.encode(config))
         form.add("origin", origin.encode(errors="replace"))
         form.add("trust_code", b"true" if trust_code else b"false")
@@ -179,7 +179,7 @@ def _alias(name: str, alias: str) -> str:
     return f"{_model(name)}/aliases/{check_name(alias, 'alias')}"
 
 
-class _Form:
+class _MultipartBody:
     """A multipart body of known length. Unlike httpx's, it holds one file open at a time."""
 
     def __init__(self) -> None:

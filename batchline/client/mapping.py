@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from batchline.client.base_connection import BaseConnection
 from batchline.client.inputs import as_item, is_table
-from batchline.client.base_connection import Link
 from batchline.client.results import Result, Results
 from batchline.core.errors import BadRequest, TooLarge
 
@@ -16,7 +16,7 @@ Predict = Callable[[Any], Awaitable[Results]]
 
 
 async def map_items(
-    link: Link,
+    link: BaseConnection,
     predict: Predict,
     items: Any,
     size: int,

@@ -10,10 +10,10 @@ from typing import Any
 from batchline.client.connection import Connection
 from batchline.client.management import Remote
 from batchline.codecs.files.source_files import SourceLimits, gather, link
+from batchline.core.config.options import to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_config
 from batchline.core.errors import BatchlineError
 from batchline.core.names import check_name
-from batchline.core.config.options import to_data
 
 # How long a worker has to appear, unless the caller has a timeout of its own.
 _WORKER_WAIT_SECONDS = 60

@@ -11,9 +11,9 @@ import numpy as np
 from batchline.client.base_connection import error_of
 from batchline.codecs.native import binary_body
 from batchline.codecs.tensors.binding import at_item
-from batchline.core.errors import BatchlineError, Conflict, error_from_code
 from batchline.core.data.items import Block
 from batchline.core.data.tensors import Array, object_array
+from batchline.core.errors import BatchlineError, Conflict, error_from_code
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -93,21 +93,21 @@ class Results(Sequence[Result]):
         return len(self._results)
 
 
-class _Entry(msgspec.Struct, gc=False):
+class _ResultJson(msgspec.Struct, gc=False):
     id: str
     outputs: dict[str, Any] | None = None
     error: dict[str, str] | None = None
 
 
-class _Reply(msgspec.Struct):
+class _ReplyJson(msgspec.Struct):
     id: str
     model: str
     version: int
     status: Literal["pending", "done"]
-    results: list[_Entry]
+    results: list[_ResultJson]
 
 
-_REPLY = msgspec.json.Decoder(_Reply)
+_REPLY = msgspec.json.Decoder(_ReplyJson)
 
 
 def read_results(reply: httpx.Response) -> Results:

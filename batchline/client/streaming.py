@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from batchline.client.base_connection import Link, read_error
+from batchline.client.base_connection import BaseConnection, read_error
 from batchline.client.results import read_document
 from batchline.core.errors import BatchlineError, RetryLater, Unavailable
 
@@ -24,7 +24,7 @@ class Token:
 
 
 async def read_tokens(
-    link: Link, path: str, content: bytes, headers: dict[str, str | bytes]
+    link: BaseConnection, path: str, content: bytes, headers: dict[str, str | bytes]
 ) -> AsyncGenerator[Token, None]:
     failures, resumable = 0, True
     while True:

@@ -3,8 +3,8 @@
 import re
 import zlib
 
-from batchline.core.errors import BadRequest
 from batchline.core.data.limits import Limits
+from batchline.core.errors import BadRequest
 from batchline.core.system.reservations import reserved
 
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}

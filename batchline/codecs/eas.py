@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from batchline.codecs import protobuf
-from batchline.codecs.tensors.budget import Budget
+from batchline.codecs.tensors.budget import SizeBudget
 from batchline.codecs.tensors.elements import as_bytes, cannot_carry, from_flat
-from batchline.core.errors import BadRequest
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import Array, Tensors, datatype_of
+from batchline.core.errors import BadRequest
 
 FORMAT = "EAS protobuf"
 CANNOT_CARRY = frozenset({"UINT32", "UINT64"})
@@ -82,7 +82,7 @@ def read_request(body: bytes, limits: Limits) -> PredictRequest:
 
 
 def read_tensors(entries: Any, limits: Limits) -> Tensors:
-    budget = Budget(limits, len(entries))
+    budget = SizeBudget(limits, len(entries))
     return {name: _read_tensor(name, entries[name], budget) for name in sorted(entries)}
 
 
@@ -116,7 +116,7 @@ def authorization(token: str, digest: str, content_type: str, date: str, path: s
     return f"EAS {base64.b64encode(mac).decode()}"
 
 
-def _read_tensor(name: str, entry: Any, budget: Budget) -> Array:
+def _read_tensor(name: str, entry: Any, budget: SizeBudget) -> Array:
     if entry.dtype not in _DATATYPES:
         raise BadRequest(f"the dtype numbered {entry.dtype} is not supported", name[:256])
     datatype = _DATATYPES[entry.dtype]

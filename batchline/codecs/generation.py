@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from batchline.codecs.tensors import json_tensors
 from batchline.core.data.checks import check_rows
-from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.data.generation import Piece, generates, takes
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.versions import Version
 
 EVENT_STREAM = "text/event-stream"

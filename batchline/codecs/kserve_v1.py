@@ -5,28 +5,28 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs.tensors import json_items, json_sizes, json_tensors
 from batchline.codecs import loose_json
-from batchline.codecs.tensors.binding import check_first_axis, gather, raise_first_error
 from batchline.codecs.native.json_body import MAX_PARAMETER_BYTES, read_parameters
 from batchline.codecs.oip.common import declared_parameters, refuse_misplaced_parameters
-from batchline.core.errors import BadRequest
+from batchline.codecs.tensors import json_items, json_sizes, json_tensors
+from batchline.codecs.tensors.binding import check_first_axis, gather, raise_first_error
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import Tensors, cast
+from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
 
 DEFAULT_SIGNATURE = "serving_default"
 
 
-class _Request(msgspec.Struct, gc=False):
+class _PredictBody(msgspec.Struct, gc=False):
     instances: Raw = Raw()
     inputs: Raw = Raw()
     signature_name: str | None = None
     parameters: Raw = Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_Request)
+_REQUEST = msgspec.json.Decoder(_PredictBody)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -50,7 +50,7 @@ def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, 
     # The bound keeps a body of countless fields from becoming as many objects.
     beside = len(body) - len(request.instances or request.inputs)
     if (signature.parameters or signature.any_parameters) and beside <= MAX_PARAMETER_BYTES:
-        unread = loose_json.decode(body, _FIELDS).keys() - _Request.__struct_fields__
+        unread = loose_json.decode(body, _FIELDS).keys() - _PredictBody.__struct_fields__
         refuse_misplaced_parameters(signature, unread)
     if request.instances:
         items = json_items.from_instances(version, bytes(request.instances), limits, parameters)

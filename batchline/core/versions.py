@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching, VersionConfig
 from batchline.core.data.parameters import ParameterSpec
-from batchline.core.pipelines.graph import Graph
 from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.pipelines.graph import Graph
 
 # How the `text-embedding` translator says that it cut a text.
 TRUNCATED = TensorSpec("truncated", "BOOL", (), optional=True)
@@ -17,7 +17,7 @@ REPORT_TRUNCATION = ParameterSpec(
 )
 
 
-class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
+class InspectionResult(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a worker learned at registration, beyond the completed config."""
 
     caller_signature: Signature = Signature()
@@ -29,7 +29,7 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
     # Why two keys' items do not share a batch by default; empty if they do.
     keys_apart: str = ""
     # Whether it survived seeded inputs, so that a worker may warm it on them.
-    takes_seeds: bool = False
+    takes_dummy_inputs: bool = msgspec.field(default=False, name="takes_seeds")
     # A pipeline's steps, read from its manifest when it was saved.
     graph: Graph | None = None
     memory_bytes: int = 0
@@ -38,10 +38,10 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True):
     rolling: bool = False
 
 
-def why_keys_apart(batching: Batching, findings: Findings) -> str:
+def why_keys_apart(batching: Batching, inspection: InspectionResult) -> str:
     """Say why two keys' items never share a batch, or return "" if they may."""
     if batching.across_keys is None:
-        return findings.keys_apart
+        return inspection.keys_apart
     return "" if batching.across_keys else "its config says `across_keys: false`"
 
 
@@ -52,7 +52,7 @@ class Version(msgspec.Struct, frozen=True, dict=True):
     model: str
     number: int
     config: VersionConfig
-    findings: Findings = Findings()
+    inspection: InspectionResult = InspectionResult()
     trusted: bool = False
 
     def __str__(self) -> str:
@@ -61,7 +61,7 @@ class Version(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def signature(self) -> Signature:
         """What callers send and receive. The model's own is `config.signature`."""
-        return self.findings.caller_signature
+        return self.inspection.caller_signature
 
     @cached_property
     def reporting_signature(self) -> Signature:
@@ -81,7 +81,7 @@ class Version(msgspec.Struct, frozen=True, dict=True):
         return self.config.batchifier is not None and self.config.batchifier.name == "none"
 
     @cached_property
-    def steady(self) -> bool:
+    def constant_cost(self) -> bool:
         """Whether every item takes the model about the same time, and it has a batch axis."""
         config = self.config
         return (
@@ -99,13 +99,13 @@ class Version(msgspec.Struct, frozen=True, dict=True):
         Its first axis may count time steps. Registration then leaves the batchifier unset, as it
         does until batching has been tested.
         """
-        tested = self.findings.untested_with is None
-        return self.config.batchifier is None and tested and bool(self.findings.runs_alone)
+        tested = self.inspection.untested_with is None
+        return self.config.batchifier is None and tested and bool(self.inspection.runs_alone)
 
     @cached_property
     def mixes_keys(self) -> bool:
         """Whether the items of two keys may share a batch."""
-        return not why_keys_apart(self.config.batching, self.findings)
+        return not why_keys_apart(self.config.batching, self.inspection)
 
     @cached_property
     def timeout_ms(self) -> int:
@@ -115,5 +115,5 @@ class Version(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def max_items(self) -> int:
         """The most items that one call of the model may hold."""
-        alone = self.findings.runs_alone or self.findings.rolling or self.whole_tensors
+        alone = self.inspection.runs_alone or self.inspection.rolling or self.whole_tensors
         return 1 if alone else self.config.batching.max_items

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from batchline.core.system.disk import DiskFull, replace_text
 from batchline.core.errors import BatchlineError
+from batchline.core.system.disk import DiskFull, replace_text
 from batchline.home import Home
 from batchline.launch.redis_program import Program, fetch_program, installed_programs
 from batchline.store.append_only import Gap, sync_files

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from batchline.core.system.disk import sync_path
 from batchline.core.errors import BatchlineError
+from batchline.core.system.disk import sync_path
 from batchline.store.append_only import listed_files
 
 logger = logging.getLogger(__name__)

@@ -38,7 +38,7 @@ class Service:
 
 
 @dataclass
-class _Child:
+class _SupervisedProcess:
     service: Service
     process: subprocess.Popen[bytes] | None
     # When it started, or when it is to start.
@@ -55,7 +55,7 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._reaper = Reaper()
-        self._children: list[_Child] = []
+        self._children: list[_SupervisedProcess] = []
         self._asked_at: float | None = None
         self._hurry = False
 
@@ -80,7 +80,7 @@ class Supervisor:
         return stopped
 
     def start(self, service: Service) -> None:
-        self._children.append(_Child(service, self._spawn(service), time.monotonic()))
+        self._children.append(_SupervisedProcess(service, self._spawn(service), time.monotonic()))
 
     def start_once(self, arguments: Sequence[str], fd: int) -> subprocess.Popen[bytes]:
         """A process that is not restarted, and is killed if it outlasts the services."""

@@ -16,7 +16,7 @@ _KEEP_ALIVE_SECONDS = 620
 _ACCEPTS_A_TURN = 32
 
 
-class _Server(uvicorn.Server):
+class _WebServer(uvicorn.Server):
     """Runs `beside` inside the application's lifespan."""
 
     def __init__(self, config: uvicorn.Config, beside: AbstractAsyncContextManager[object]) -> None:
@@ -31,9 +31,9 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:
             server.close()
-        from inference.serving.context import hub
+        from inference.serving.context import serving_context
 
-        hub().requests.stop_waiting()
+        serving_context().requests.stop_waiting()
         await self._entered.aclose()
         await super().shutdown(sockets)
 
@@ -48,7 +48,7 @@ def run_web(listener: socket.socket, grpc_port: int | None) -> None:
     config = uvicorn.Config(
         "batchline.asgi:application",
         loop="uvloop",
-        http="inference.http.fastpath.parser:QuickProtocol",
+        http="inference.http.fastpath.parser:FastPathProtocol",
         ws="none",
         lifespan="on",
         log_config=None,
@@ -62,7 +62,7 @@ def run_web(listener: socket.socket, grpc_port: int | None) -> None:
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=REQUEST_GRACE_SECONDS,
     )
-    server = _Server(config, grpc)
+    server = _WebServer(config, grpc)
     # uvicorn raises the signal again once it has stopped, which would make a clean stop a failure.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)

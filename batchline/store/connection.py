@@ -16,8 +16,8 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
-from batchline.core.system.disk import DiskFull, is_disk_full
 from batchline.core.errors import BatchlineError, Unavailable
+from batchline.core.system.disk import DiskFull, is_disk_full
 
 REDIS_ERRORS = (redis.RedisError, OSError)
 DISK_FAILS = "Redis cannot write to its disk, which is full or failing; make room there"

@@ -42,7 +42,7 @@ def _read(reader: hiredis.Reader, replies: list[Any]) -> None:
         replies.append(reply)
 
 
-class Line:
+class PipelinedConnection:
     def __init__(self, client: redis.Redis, scripts: Sequence[Script]) -> None:
         self._pool: Any = client.connection_pool
         self._scripts = scripts
@@ -136,7 +136,7 @@ class _Replies(asyncio.Protocol):
             self._answered.set_exception(error)
 
 
-class AsyncLine:
+class AsyncPipelinedConnection:
     """For one task at a time."""
 
     def __init__(self, client: redis.asyncio.Redis, scripts: Sequence[Script] = ()) -> None:

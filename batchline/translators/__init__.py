@@ -4,12 +4,12 @@ from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from batchline.core.config.version_config import Choice
-from batchline.core.errors import InvalidConfig
 from batchline.core.config.options import Options, parse_options
-from batchline.core.interfaces.user_code import shipped_class
+from batchline.core.config.version_config import Choice
 from batchline.core.data.signature import Signature
+from batchline.core.errors import InvalidConfig
 from batchline.core.interfaces.translator import Translator
+from batchline.core.interfaces.user_code import shipped_class
 from batchline.translators import options
 
 ENTRY_POINTS = "batchline.translators"
@@ -17,14 +17,23 @@ ENTRY_POINTS = "batchline.translators"
 SHIPPED = "python"
 
 _BUILT_IN: dict[str, tuple[str, type[Options]]] = {
-    "image": ("image:Images", options.ImageOptions),
-    "image-classification": ("image:ImageClassification", options.ImageClassificationOptions),
-    "object-detection": ("detection:ObjectDetection", options.ObjectDetectionOptions),
-    "text-classification": ("text:TextClassification", options.TextClassificationOptions),
-    "text-embedding": ("embedding:TextEmbedding", options.TextEmbeddingOptions),
-    "reranking": ("text:Reranking", options.RerankingOptions),
-    "token-classification": ("spans:TokenClassification", options.TokenClassificationOptions),
-    "table": ("table:Table", options.TableOptions),
+    "image": ("vision.classification:Images", options.ImageOptions),
+    "image-classification": (
+        "vision.classification:ImageClassification",
+        options.ImageClassificationOptions,
+    ),
+    "object-detection": ("vision.detection:ObjectDetection", options.ObjectDetectionOptions),
+    "text-classification": (
+        "text.classification:TextClassification",
+        options.TextClassificationOptions,
+    ),
+    "text-embedding": ("text.embedding:TextEmbedding", options.TextEmbeddingOptions),
+    "reranking": ("text.classification:Reranking", options.RerankingOptions),
+    "token-classification": (
+        "text.token_classification:TokenClassification",
+        options.TokenClassificationOptions,
+    ),
+    "table": ("tabular.table:TableTranslator", options.TableOptions),
 }
 
 

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any, TypeVar
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.config.options import parse_options
+from batchline.core.errors import InvalidConfig
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import FLOATS
+from batchline.core.errors import InvalidConfig
 from batchline.translators.files import find_file, read_json, read_text
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from batchline.core.errors import InvalidOutput
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import Array, Tensors, object_array
+from batchline.core.errors import InvalidOutput
 from batchline.core.interfaces.translator import Item
 from batchline.translators.model import bad_option, choose_output, read_labels, read_model_config
 from batchline.translators.options import ImageClassificationOptions, TextClassificationOptions

@@ -22,7 +22,7 @@ from registry.admin.pages import Pages, badge, moment, one_line, require, url_of
 from registry.models import Alias
 
 
-class _Names(forms.CharField):
+class _ColumnNamesField(forms.CharField):
     def clean(self, value: Any) -> list[str]:
         return [name.strip() for name in super().clean(value).split(",") if name.strip()]
 
@@ -36,14 +36,14 @@ class JobForm(PageForm):
         label="Results as",
         choices=[("csv", "CSV"), ("jsonl", "JSON Lines"), ("parquet", "Parquet")],
     )
-    keep = _Names(
+    keep = _ColumnNamesField(
         label="Columns to keep",
         required=False,
         help_text="Written beside each result. Separate names with commas.",
     )
-    outputs = _Names(required=False, help_text="Empty for all.")
+    outputs = _ColumnNamesField(required=False, help_text="Empty for all.")
     parameters = forms.CharField(required=False, help_text='For every row, as {"top_k": 3}.')
-    columns = _Names(
+    columns = _ColumnNamesField(
         label="Vector's columns",
         required=False,
         help_text="For a model that takes one vector and does not name its elements: the columns "

@@ -35,7 +35,7 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
         messages.warning(request, f"{version} cannot be tried: its status is {version.status}.")
         return redirect(url_of(version))
     number, example = _example(version, request.GET.get("example", "1"))
-    form = TryForm(version.findings.caller_signature, example)
+    form = TryForm(version.inspection.caller_signature, example)
     return render(
         request,
         "admin/inference/try/page.html",
@@ -64,7 +64,7 @@ def try_run(request: HttpRequest, ref: str) -> Any:
     # The form's fields are those of the version that the page was made for.
     version = _find(request.POST.get("version", ref))
     _, example = _example(version, request.POST.get("example", ""))
-    form = TryForm(version.findings.caller_signature, example, request.POST, request.FILES)
+    form = TryForm(version.inspection.caller_signature, example, request.POST, request.FILES)
     may_save = request.user.has_perm(_MAY_SAVE)
     tried = Try(logged_in(request.user), _server(request), ref, form, may_save)
     events = kept_alive(tried.events(), b" ")

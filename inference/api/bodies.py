@@ -8,16 +8,16 @@ from django.core.exceptions import SuspiciousOperation
 from django.http import HttpRequest
 from django.http.multipartparser import MultiPartParserError
 
+from batchline.codecs.native import binary_body, json_body
 from batchline.codecs.tensors import binding, formats
-from batchline.codecs.native import json_body, binary_body
 from batchline.codecs.tensors.elements import TensorList
 from batchline.codecs.tensors.json_items import main_input
-from batchline.core.data.checks import check_rows
 from batchline.core.config.version_config import Milliseconds
-from batchline.core.errors import BadRequest
+from batchline.core.data.checks import check_rows
 from batchline.core.data.items import Items
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import TEXTS
+from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
 from inference.http.routes import JSON, LIMITS
 

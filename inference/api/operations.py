@@ -6,10 +6,10 @@ from typing import Any
 from django.db import connection
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from inference.http.routes import Reply, Request, Route, json_reply
 from inference.observability import health, metrics
 from inference.serving.auth import current_caller
-from inference.http.routes import Reply, Request, Route, json_reply
-from inference.serving.context import hub
+from inference.serving.context import serving_context
 from registry.auth.keys import Caller
 
 _checking: dict[asyncio.AbstractEventLoop, asyncio.Task[dict[str, bool]]] = {}
@@ -48,7 +48,7 @@ async def _status(request: Request) -> Reply:
 
 async def _metrics(request: Request) -> Reply:
     caller = await current_caller(request.token)
-    await hub().flush_counts()
+    await serving_context().flush_counts()
     text = await asyncio.to_thread(metrics.exposition, caller.may_use)
     return Reply(text, content_type=CONTENT_TYPE_PLAIN_0_0_4)
 

@@ -4,24 +4,24 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+from batchline.codecs.generation import EVENT_STREAM, event
 from batchline.codecs.native import json_body
 from batchline.codecs.native.errors import error_body
-from batchline.codecs.generation import EVENT_STREAM, event
 from batchline.core.data.generation import Piece
 from batchline.core.versions import Version
-from inference.http.routes import LIMITS, Reply, Request, Route
 from inference.api.views import CallSerializer
+from inference.http.routes import LIMITS, Reply, Request, Route
 from inference.serving.streaming import Stream
-from inference.serving.submit import Call
+from inference.serving.submit import CheckedRequest
 
 
 async def _stream(request: Request) -> Reply:
     asked = json_body.read_request(await request.body(), LIMITS)
 
-    def prepare(version: Version) -> Call:
+    def prepare(version: Version) -> CheckedRequest:
         call = CallSerializer(version).to_internal_value(asked)
         # A version that does not roll is streamed from its outputs.
-        call.outputs = call.outputs if version.findings.rolling else ()
+        call.outputs = call.outputs if version.inspection.rolling else ()
         return call
 
     last_event_id = request.header(b"last-event-id")
@@ -33,7 +33,7 @@ async def _stream(request: Request) -> Reply:
 async def _events(stream: Stream, ids: list[str]) -> AsyncGenerator[bytes, None]:
     async with aclosing(stream.pieces(resumable=True)) as pieces:
         async for index, piece in pieces:
-            place = {"id": stream.event_id} if stream.version.findings.rolling else {}
+            place = {"id": stream.event_id} if stream.version.inspection.rolling else {}
             yield event(_token(ids[index], piece), event="token", **place)
     answer = stream.answer
     errors = answer.results.errors

@@ -9,22 +9,22 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
 
-from batchline.codecs.tensors import binding, json_tensors, formats
-from batchline.codecs.native import json_body, binary_body
-from batchline.core.releases.policies import ROUTING_HEADER
+from batchline.codecs.native import binary_body, json_body
+from batchline.codecs.tensors import binding, formats, json_tensors
 from batchline.core.data.checks import check_output_names
-from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.data.items import Items, join_alike
+from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.versions import Version
-from inference.serving.auth import current_caller
-from inference.serving.callbacks import check_callback
 from inference.api.bodies import OtherBody, read_body
 from inference.http.django_bridge import LoopView, Payload
 from inference.http.routes import JSON, LIMITS
-from inference.serving.context import hub
-from inference.serving.storing import Keep
 from inference.protocols.exchange import answer_headers
-from inference.serving.submit import Answer, Call, submit, validate
+from inference.serving.auth import current_caller
+from inference.serving.callbacks import check_callback
+from inference.serving.context import serving_context
+from inference.serving.storing import StoreRequest
+from inference.serving.submit import Answer, CheckedRequest, submit, validate
 from registry.api.negotiation import AlwaysJson
 
 MAX_WAIT_SECONDS = 300
@@ -64,7 +64,7 @@ class ArrayRenderer(BaseRenderer):
         return data if isinstance(data, bytes) else json_tensors.encode(data)
 
 
-class CallSerializer(BaseSerializer[Call]):
+class CallSerializer(BaseSerializer[CheckedRequest]):
     """Hands the items to the core check, in place of a field for each number."""
 
     def __init__(self, version: Version, stored: bool = False) -> None:
@@ -72,7 +72,7 @@ class CallSerializer(BaseSerializer[Call]):
         self.version = version
         self.stored = stored
 
-    def to_internal_value(self, data: Any) -> Call:
+    def to_internal_value(self, data: Any) -> CheckedRequest:
         signature = self.version.signature
         if isinstance(data, json_body.NativeRequest):
             items, ids = data.check(signature, LIMITS), data.ids
@@ -86,7 +86,7 @@ class CallSerializer(BaseSerializer[Call]):
         else:
             raise BadRequest(f"the body is empty; {json_body.EXPECTED}")
         outputs = check_output_names(signature, data.outputs) if data.outputs else ()
-        call = Call(items, outputs, data.timeout_ms, ids, getattr(data, "trace", False))
+        call = CheckedRequest(items, outputs, data.timeout_ms, ids, getattr(data, "trace", False))
         if data.callback_url is not None:
             check_callback(data.callback_url, self.stored)
             call.callback_url = data.callback_url
@@ -107,7 +107,7 @@ class NativeView(LoopView):
     def routing(self) -> str:
         return self.request.headers.get(ROUTING_HEADER, "")
 
-    def prepare(self, version: Version) -> Call:
+    def prepare(self, version: Version) -> CheckedRequest:
         return CallSerializer(version, self.takes_callback).to_internal_value(self.request.data)
 
 
@@ -121,14 +121,16 @@ class PredictView(NativeView):
         accepted = request._request.META.get("HTTP_ACCEPT")
         if accepted and formats.media_type(accepted) in formats.FORMATS:
             self.tensor_format = formats.media_type(accepted)
-        answer = await submit(**self.arguments(ref), gone=self.gone, routing=self.routing)
+        answer = await submit(
+            **self.arguments(ref), disconnected=self.disconnected, routing=self.routing
+        )
         if self.tensor_format is None:
             return _answered(answer, binary=accepted == binary_body.MEDIA_TYPE)
         tensors = binding.gather(answer.results, getattr(request.data, "stacked", True))
         content = formats.write(tensors, self.tensor_format, request.body)
         return Payload(content, headers=answer_headers(answer), content_type=self.tensor_format)
 
-    def prepare(self, version: Version) -> Call:
+    def prepare(self, version: Version) -> CheckedRequest:
         call = super().prepare(version)
         if self.tensor_format:
             binding.raise_first_error(call.items)
@@ -148,7 +150,7 @@ class SubmitView(NativeView):
         if boundary := (request.content_params or {}).get("boundary"):
             body = body.replace(boundary.encode(), b"")
         content = request.META.get("QUERY_STRING", "").encode(), body
-        keep = Keep(request.headers.get("Idempotency-Key", ""), content)
+        keep = StoreRequest(request.headers.get("Idempotency-Key", ""), content)
         id = await keep.earlier_id(str(request.auth), ref)
         if id is None:
             answer = await submit(**self.arguments(ref), keep=keep, routing=self.routing)
@@ -163,12 +165,12 @@ class RequestView(NativeView):
     async def on_get(self, request: Request, id: str) -> Payload:
         caller = await current_caller(str(request.auth))
         seconds = _seconds(request.query_params.get("wait", "0"))
-        await hub().requests.wait(id, caller.id, seconds, self.gone)
+        await serving_context().requests.wait(id, caller.id, seconds, self.disconnected)
         return await _stored(id, request)
 
     async def on_delete(self, request: Request, id: str) -> Payload:
         caller = await current_caller(str(request.auth))
-        await hub().requests.cancel(id, caller.id)
+        await serving_context().requests.cancel(id, caller.id)
         return await _stored(id, request)
 
 
@@ -187,7 +189,7 @@ def _answered(answer: Answer, with_outputs: bool = True, binary: bool = False) -
 
 async def _stored(id: str, request: Request) -> Payload:
     binary = request._request.META.get("HTTP_ACCEPT") == binary_body.MEDIA_TYPE
-    header, results = await hub().requests.read(id)
+    header, results = await serving_context().requests.read(id)
     entries = json_body.result_entries(header.item_ids, results, not binary)
     body = _body(id, header.model, header.version, results, entries)
     if header.steps:
@@ -196,7 +198,7 @@ async def _stored(id: str, request: Request) -> Payload:
 
 
 def _binary(body: dict[str, Any], results: Items, status: int) -> Payload:
-    message = binary_body.Message(json_tensors.encode(body), join_alike(results.blocks))
+    message = binary_body.BinaryMessage(json_tensors.encode(body), join_alike(results.blocks))
     return Payload(binary_body.encode(message), status, content_type=binary_body.MEDIA_TYPE)
 
 

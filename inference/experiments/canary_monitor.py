@@ -5,15 +5,15 @@ from contextlib import closing, suppress
 
 from django.db import connection
 
-from batchline.core.releases.policies import Canary, Tally, why_failed
-from batchline.core.errors import DeadlineExceeded, NotFound, Overloaded
 from batchline.core.data.items import Items
-from batchline.store.telemetry.experiment_counts import add_tally
+from batchline.core.errors import DeadlineExceeded, NotFound, Overloaded
+from batchline.core.releases.policies import Canary, Tally, why_failed
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.queue.submissions import Submission
-from inference.serving.context import hub
-from registry.releases.challengers import dismiss
+from batchline.store.telemetry.experiment_counts import add_tally
+from inference.serving.context import serving_context
 from registry.changes import shared_redis
+from registry.releases.challengers import dismiss
 
 # A pipeline gives `no_output` by its design, to an item that none of its branches is for.
 NOT_ITS_FAULT = frozenset({"invalid_input", "cancelled", "no_output"})
@@ -21,7 +21,7 @@ NOT_ITS_FAULT = frozenset({"invalid_input", "cancelled", "no_output"})
 _MAX_FOLLOWED = 16
 
 
-class Judge:
+class CanaryMonitor:
     """One canary's, in one process."""
 
     def __init__(self, canary: Canary) -> None:
@@ -62,8 +62,8 @@ class Judge:
     async def _follow(self, request_id: str, owner: str, timeout_ms: int) -> None:
         """Nobody waits for a stored request, so only its errors count, and not its time."""
         with suppress(NotFound, *REDIS_ERRORS):
-            await hub().requests.wait(request_id, owner, timeout_ms / 1000)
-            _, results = await hub().requests.read(request_id)
+            await serving_context().requests.wait(request_id, owner, timeout_ms / 1000)
+            _, results = await serving_context().requests.read(request_id)
             self._count_results(results, timeout_ms)
 
     def _count_results(self, results: Items, timeout_ms: int, seconds: float = 0) -> None:

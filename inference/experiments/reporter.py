@@ -9,45 +9,47 @@ from django.db import DatabaseError, InterfaceError
 from batchline.core.releases.policies import Canary, Shadow
 from batchline.core.versions import Version
 from batchline.store.connection import REDIS_ERRORS
-from inference.experiments.canary_monitor import Judge
-from inference.experiments.shadow_mirror import Mirror
-from inference.serving.context import Hub, hub
+from inference.experiments.canary_monitor import CanaryMonitor
+from inference.experiments.shadow_mirror import ShadowMirror
+from inference.serving.context import ServingContext, serving_context
 
 logger = logging.getLogger(__name__)
 
-Watcher = TypeVar("Watcher", Judge, Mirror)
+Watcher = TypeVar("Watcher", CanaryMonitor, ShadowMirror)
 
 _REPORT_SECONDS = 0.5
 
 
 class Reporter:
-    def __init__(self, home: Hub) -> None:
-        self._judges: dict[str, Judge] = {}
-        self._mirrors: dict[str, Mirror] = {}
+    def __init__(self, home: ServingContext) -> None:
+        self._monitors: dict[str, CanaryMonitor] = {}
+        self._mirrors: dict[str, ShadowMirror] = {}
         home.keep_running(self._run(home))
 
-    def judge(self, canary: Canary) -> Judge:
-        if canary.uid not in self._judges:
-            self._judges[canary.uid] = Judge(canary)
-        return self._judges[canary.uid]
+    def monitor(self, canary: Canary) -> CanaryMonitor:
+        if canary.uid not in self._monitors:
+            self._monitors[canary.uid] = CanaryMonitor(canary)
+        return self._monitors[canary.uid]
 
-    def mirror(self, champion: Version, shadow: Shadow) -> Mirror:
+    def mirror(self, champion: Version, shadow: Shadow) -> ShadowMirror:
         if shadow.uid not in self._mirrors:
-            self._mirrors[shadow.uid] = Mirror(champion, shadow)
+            self._mirrors[shadow.uid] = ShadowMirror(champion, shadow)
         mirror = self._mirrors[shadow.uid]
         # Its version's pool or batching may have been edited, and a busy mirror lives on.
         mirror.shadow = shadow
         return mirror
 
-    async def _run(self, home: Hub) -> None:
+    async def _run(self, home: ServingContext) -> None:
         try:
             while True:
                 await asyncio.sleep(_REPORT_SECONDS)
-                await _report(self._judges)
+                await _report(self._monitors)
                 await _report(self._mirrors)
         finally:
             del _reporters[home]
-            for tasks in [w.tasks for kind in (self._judges, self._mirrors) for w in kind.values()]:
+            for tasks in [
+                w.tasks for kind in (self._monitors, self._mirrors) for w in kind.values()
+            ]:
                 for task in tasks:
                     task.cancel()
 
@@ -66,12 +68,12 @@ async def _report(watchers: dict[str, Watcher]) -> None:
             logger.exception("could not report on a challenger")
 
 
-_reporters: dict[Hub, Reporter] = {}
+_reporters: dict[ServingContext, Reporter] = {}
 
 
 def reporter() -> Reporter:
     """The running loop's, started on first use. It stops with the hub."""
-    home = hub()
+    home = serving_context()
     if home not in _reporters:
         _reporters[home] = Reporter(home)
     return _reporters[home]

@@ -11,19 +11,19 @@ from typing import Any
 
 from django.db import connection
 
-from batchline.core.releases.policies import Shadow
 from batchline.core.data.checks import check_rows, with_nulls
-from batchline.core.releases.comparison import Evidence, Sample, size_of
-from batchline.core.errors import BatchlineError, WorkerCrashed
 from batchline.core.data.items import Block, Items
+from batchline.core.errors import BatchlineError, WorkerCrashed
+from batchline.core.releases.comparison import Evidence, Sample, size_of
+from batchline.core.releases.policies import Shadow
 from batchline.core.versions import Version
-from batchline.store.telemetry.experiment_counts import Pair, add_evidence
 from batchline.store.queue.submissions import Submission, new_id
+from batchline.store.telemetry.experiment_counts import Pair, add_evidence
 from inference.experiments.canary_monitor import NOT_ITS_FAULT
-from inference.serving.context import hub
-from inference.pipelines.run import Errand, Run
-from registry.releases.challengers import dismiss
+from inference.pipelines.run import Run, RunContext
+from inference.serving.context import serving_context
 from registry.changes import shared_redis
+from registry.releases.challengers import dismiss
 from registry.versions.pipelines import current_plan
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ _MAX_COPIED_BYTES = 4 * 2**20
 _Load = Counter[str]
 
 
-class Mirror:
+class ShadowMirror:
     """One shadow's, in one process."""
 
     def __init__(self, champion: Version, shadow: Shadow) -> None:
@@ -151,13 +151,15 @@ async def _answer(version: Version, items: Items, results: Items, key: str) -> N
         results.errors.update(part.errors)
 
     timeout_ms = version.timeout_ms
-    if version.findings.graph:
-        plan = await hub().catalog.get(current_plan, version.model, version.number)
-        errand = Errand(key, time.monotonic() + timeout_ms / 1000, "shadow")
-        await Run(plan, errand, deliver).run(items.blocks)
+    if version.inspection.graph:
+        plan = await serving_context().registry_cache.get(
+            current_plan, version.model, version.number
+        )
+        run_context = RunContext(key, time.monotonic() + timeout_ms / 1000, "shadow")
+        await Run(plan, run_context, deliver).run(items.blocks)
     else:
         copy = Submission(new_id(), version, items, (), timeout_ms, key, lane="shadow")
-        await hub().run(copy)
+        await serving_context().run(copy)
         deliver(copy.results)
 
 

@@ -14,7 +14,7 @@ from inference.experiments.reporter import reporter
 Routing = Callable[[], str]
 
 
-class Draw:
+class TrafficSplit:
     """`version` answers the request. With no routing key, each request is drawn afresh."""
 
     version: Version
@@ -41,6 +41,6 @@ class Draw:
         """Call once the request is answered, stored, refused or cancelled. It does not wait."""
         seconds = time.monotonic() - request.deadline + request.timeout_ms / 1000
         if self._canary:
-            reporter().judge(self._canary).note(request, error, seconds)
+            reporter().monitor(self._canary).note(request, error, seconds)
         elif self._shadow and not error and not request.record:
             reporter().mirror(self.version, self._shadow).copy(request, seconds)

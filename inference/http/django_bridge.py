@@ -14,11 +14,11 @@ from rest_framework.request import Request as DrfRequest
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from inference.serving.auth import authenticate
 from inference.http.routes import Reply, Request, Route, find_route
-from inference.serving.context import run_from_thread
 from inference.protocols.exchange import plain_body
-from inference.serving.cancellation import Gone
+from inference.serving.auth import authenticate
+from inference.serving.cancellation import DisconnectWaiter
+from inference.serving.context import run_from_thread
 from registry.auth.keys import bearer_token
 
 _CHUNK_BYTES = 2**20
@@ -45,7 +45,7 @@ class LoopView(APIView):
 
     authentication_classes = (CheckedKey,)
     permission_classes = ()
-    gone: Gone | None = None
+    disconnected: DisconnectWaiter | None = None
 
     @property
     def allowed_methods(self) -> list[str]:
@@ -84,7 +84,7 @@ class LoopView(APIView):
             # It is read already, and within its limit.
             vars(raw)["_body"] = body
             view = cls()
-            view.gone = request.gone
+            view.disconnected = request.disconnected
             data, status, headers, label = await view.answer(raw, request.params, True)
             renderer: Any = view.request.accepted_renderer
             # DRF ties these in cycles, which would hold the body until the collector next ran.

@@ -16,8 +16,8 @@ from django.http.cookie import parse_cookie
 
 from batchline.core.errors import TooLarge, Unavailable
 from batchline.core.system.reservations import UNRESERVED_BYTES, reserved
-from inference.serving.auth import cached_caller
 from inference.http.routes import LIMITS, Receive, Request, Scope, Send, bearer, native_error
+from inference.serving.auth import cached_caller
 from registry.api.errors import as_batchline_error
 from registry.models import ApiKey
 

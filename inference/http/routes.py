@@ -8,11 +8,11 @@ from urllib.parse import parse_qsl
 
 from django.conf import settings
 
-from batchline.codecs.tensors import json_tensors
 from batchline.codecs.native.errors import STATUS, error_body, error_headers
-from batchline.core.releases.policies import ROUTING_HEADER
-from batchline.core.errors import BadRequest, BatchlineError
+from batchline.codecs.tensors import json_tensors
 from batchline.core.data.limits import Limits
+from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.system.reservations import UNRESERVED_BYTES, MemoryBudget, reserved
 from inference.serving.auth import authenticate, known_caller
 from registry.api.errors import as_batchline_error
@@ -58,7 +58,7 @@ class Request:
     async def body(self) -> bytes:
         """Read once. A body over the limit, or with no room, is refused before it is held."""
         if self._body is None:
-            make_room(int(self._headers.get(b"content-length", 0)))
+            reserve_body(int(self._headers.get(b"content-length", 0)))
             chunks, size, more = [], 0, True
             while more:
                 message = await self.receive()
@@ -66,20 +66,20 @@ class Request:
                     raise BadRequest("the connection closed before the body ended")
                 chunks.append(message.get("body", b""))
                 size += len(chunks[-1])
-                make_room(size)
+                reserve_body(size)
                 more = message.get("more_body", False)
             self._body = b"".join(chunks)
         LIMITS.check_body(len(self._body))
         reserved().admit(len(self._body))
         return self._body
 
-    async def gone(self) -> None:
+    async def disconnected(self) -> None:
         """Return when the caller hangs up. For use once the body has been read."""
         while (await self.receive())["type"] != "http.disconnect":
             pass
 
 
-def make_room(body_bytes: int) -> None:
+def reserve_body(body_bytes: int) -> None:
     """Check the length of a body that is on its way, and reserve memory for it."""
     LIMITS.check_body(body_bytes)
     if body_bytes > UNRESERVED_BYTES:
@@ -146,7 +146,7 @@ async def bearer(request: Request) -> str:
     return token
 
 
-class Member(Protocol):
+class CoalescedRequest(Protocol):
     """One request of a crowd. It must get a `reply`, which is no stream, or go on alone."""
 
     body: bytes
@@ -158,13 +158,13 @@ class Member(Protocol):
     def answer_alone(self) -> None: ...
 
 
-class Crowds(NamedTuple):
+class Coalescing(NamedTuple):
     """A route's way with small requests of one turn of the loop, equal in path and in `headers`.
 
     The handler gets a request that has only those headers, and whose key is not yet checked.
     """
 
-    handler: Callable[[Request, Sequence[Member]], Awaitable[None]]
+    handler: Callable[[Request, Sequence[CoalescedRequest]], Awaitable[None]]
     headers: tuple[bytes, ...]
 
 
@@ -181,7 +181,7 @@ class Route:
     handler: Callable[[Request], Awaitable[Reply]]
     error: Callable[[BatchlineError], Reply] = native_error
     credential: Callable[[Request], Awaitable[str]] | None = bearer
-    crowds: Crowds | None = None
+    coalescing: Coalescing | None = None
 
     async def respond(self, request: Request) -> Reply:
         try:

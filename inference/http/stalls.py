@@ -16,7 +16,7 @@ _BUFFERED_BYTES = 2**16
 Awaited = Literal["caller", "request", "server"]
 
 
-class Connection(Protocol):
+class WatchedConnection(Protocol):
     transport: asyncio.Transport
     # A running count of bytes, which grows while the connection makes progress.
     moved: int
@@ -41,14 +41,14 @@ class Watchdog:
         self._budget = budget
         self._interval = silence_seconds / _LOOKS_A_SILENCE
         self._patience = {"caller": _LOOKS_A_SILENCE, "request": rest_seconds / self._interval}
-        self._seen: dict[Connection, _Seen] = {}
+        self._seen: dict[WatchedConnection, _Seen] = {}
         self._refusals = 0
         asyncio.get_running_loop().call_later(self._interval, self._look)
 
-    def watch(self, connection: Connection) -> None:
+    def watch(self, connection: WatchedConnection) -> None:
         self._seen[connection] = _Seen()
 
-    def forget(self, connection: Connection) -> None:
+    def forget(self, connection: WatchedConnection) -> None:
         del self._seen[connection]
 
     def _look(self) -> None:
@@ -67,7 +67,7 @@ class Watchdog:
                 slow.append((max(connection.reserved_bytes(), _BUFFERED_BYTES), connection))
         self._make_room(slow)
 
-    def _make_room(self, slow: list[tuple[int, Connection]]) -> None:
+    def _make_room(self, slow: list[tuple[int, WatchedConnection]]) -> None:
         """While calls are refused, slow connections keep only a quarter of the budget."""
         budget, held = self._budget, sum(size for size, _ in slow)
         refused, self._refusals = budget.refusals > self._refusals, budget.refusals

@@ -25,7 +25,7 @@ _EARLY_BYTES = 2**16
 _EMPTY_LINE = re.compile(rb"\A\n\r\n|\A\r?\n|\r\n\r\n")
 
 
-class _Flow(FlowControl):
+class _BoundedFlowControl(FlowControl):
     """While `full`, reading stays paused, though a request listens for a hang-up."""
 
     full = False
@@ -43,7 +43,7 @@ def _watchdog(rest_seconds: float) -> Watchdog:
 class GeneralProtocol(HttpToolsProtocol):
     """Serves any request, through the ASGI application. It is a `stalls.Connection` too."""
 
-    flow: _Flow
+    flow: _BoundedFlowControl
     moved = 0
     # What came before the reply was sent.
     _early = b""
@@ -56,7 +56,7 @@ class GeneralProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.flow = _Flow(transport)
+        self.flow = _BoundedFlowControl(transport)
         _watchdog(self.timeout_keep_alive).watch(self)
 
     def connection_lost(self, exc: Exception | None) -> None:

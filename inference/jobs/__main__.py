@@ -23,7 +23,7 @@ def main(name: str) -> None:
     django.setup()
     from inference.jobs.feeder import feed
     from inference.jobs.feeders import hand_back, take_job
-    from inference.jobs.sender import Sender
+    from inference.jobs.sender import JobSender
 
     def follow_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -37,7 +37,7 @@ def main(name: str) -> None:
     gc.set_threshold(20_000)
     os.nice(_NICENESS)
     threading.Thread(target=follow_parent, daemon=True).start()
-    sender = Sender()
+    sender = JobSender()
     busy_at = time.monotonic()
     while time.monotonic() - busy_at < _IDLE_SECONDS:
         try:

@@ -17,10 +17,10 @@ from django.db import DatabaseError, InterfaceError, connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from batchline.core.system.disk import DiskFull
-from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.data.items import Items
+from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.names import Ref, parse_ref
+from batchline.core.system.disk import DiskFull
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.membership import list_workers
 from inference.jobs import files, lifecycle, writers
@@ -29,16 +29,16 @@ from inference.jobs.parts import Dismissed, EarlierPass, Parts, tables_of, upgra
 from inference.jobs.readers import read_rows
 from inference.jobs.readers.rows import Chunk, Reading
 from inference.jobs.results import ERROR_CODE, render
-from inference.jobs.sender import Sender
-from inference.jobs.window import Window
+from inference.jobs.sender import JobSender
+from inference.jobs.window import JobWindow
 from inference.models import Job
 from inference.pipelines.run import without
+from registry.artifacts.ownership import may_delete
+from registry.artifacts.storage import bucket_errors
 from registry.changes import shared_redis
 from registry.models.fields import storable
-from registry.artifacts.ownership import may_delete
 from registry.versions.pools import why_unserved
 from registry.versions.resolve import resolve
-from registry.artifacts.storage import bucket_errors
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ _BEAT_SECONDS = 0.4
 _BEATS_A_LOOK = 5
 
 
-def feed(job: Job, sender: Sender) -> None:
+def feed(job: Job, sender: JobSender) -> None:
     """Run a job whose lease this process has taken, until it ends or is no longer this one's."""
     mine = held_by(job.lease_owner).filter(pk=job.pk)
     try:
@@ -79,7 +79,7 @@ class _Sent(NamedTuple):
 
 
 class _Feeder:
-    def __init__(self, job: Job, mine: QuerySet[Job], sender: Sender) -> None:
+    def __init__(self, job: Job, mine: QuerySet[Job], sender: JobSender) -> None:
         self._job = job
         self._mine = mine
         self._sender = sender
@@ -88,7 +88,7 @@ class _Feeder:
         specs = {spec.name: spec for spec in self._version.signature.outputs}
         self._outputs = [specs[name] for name in dict.fromkeys(self._options.outputs or specs)]
         self._parts = Parts(job, mine)
-        self._window = Window(self._version.config.batching, time.monotonic())
+        self._window = JobWindow(self._version.config.batching, time.monotonic())
         self._sent: deque[_Sent] = deque()
         self._result_bytes = 0.0
         self._over = threading.Event()
@@ -227,7 +227,7 @@ class _Feeder:
             ]
         except BatchlineError as error:
             return str(error)
-        pools = {version.config.pool for version in versions if not version.findings.graph}
+        pools = {version.config.pool for version in versions if not version.inspection.graph}
         self._window.batching = min(
             (version.config.batching for version in versions), key=lambda b: b.max_queued_items
         )

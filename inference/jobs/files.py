@@ -12,8 +12,8 @@ from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage, storages
 
-from batchline.core.system.disk import DiskFull
 from batchline.core.errors import BatchlineError, Unavailable
+from batchline.core.system.disk import DiskFull
 from registry.artifacts.ownership import check_owner
 from registry.artifacts.storage import bucket_errors, download, listing, open_stored
 

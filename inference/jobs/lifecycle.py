@@ -35,9 +35,9 @@ from inference.jobs.describe import describe_job, kept_for
 from inference.jobs.options import JobOptions, format_of
 from inference.models import Job
 from registry import deliveries
+from registry.artifacts.ownership import check_owner, may_delete
 from registry.models import RegisteredModel
 from registry.models.fields import storable
-from registry.artifacts.ownership import check_owner, may_delete
 from registry.versions.pipelines import current_plan, plan_of
 from registry.versions.resolve import find_model, resolve
 
@@ -80,7 +80,7 @@ def create_job(
             created_by=storable(maker.name)[:200],
             model_name=version.model,
             version_number=version.number,
-            steps=plan_of(version).steps if version.findings.graph else {},
+            steps=plan_of(version).steps if version.inspection.graph else {},
             input_name=storable(name)[-255:],
             options_json=msgspec.json.encode(options).decode(),
             callback_url=callback_url,

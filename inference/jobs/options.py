@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Raw
 
 from batchline.codecs.native.json_body import read_parameters
-from batchline.core.errors import BadRequest
-from batchline.core.data.limits import Limits
 from batchline.core.config.options import Options, parse_options
+from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
+from batchline.core.errors import BadRequest
 
 InputFormat = Literal["jsonl", "csv", "parquet", "npz", "images"]
 OutputFormat = Literal["jsonl", "csv", "parquet"]

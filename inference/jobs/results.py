@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from batchline.codecs.tensors import json_tensors
 from batchline.codecs.native.json_body import result_entries
+from batchline.codecs.tensors import json_tensors
 from batchline.core.data.items import Block, Items, join_alike
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import DTYPES, TEXTS, Array

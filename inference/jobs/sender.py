@@ -9,14 +9,14 @@ from contextlib import suppress
 
 from django.conf import settings
 
-from batchline.core.errors import RetryLater, TooLarge
 from batchline.core.data.items import Block, Items
+from batchline.core.errors import RetryLater, TooLarge
 from batchline.core.names import Ref
 from batchline.store.queue.submissions import Submission, new_id
-from inference.serving.context import hub
-from inference.observability.metrics import count_results
 from inference.models import Job
-from inference.pipelines.run import Errand, Run, without
+from inference.observability.metrics import count_results
+from inference.pipelines.run import Run, RunContext, without
+from inference.serving.context import serving_context
 from registry.versions.pipelines import current_plan
 from registry.versions.resolve import resolve
 
@@ -24,24 +24,24 @@ _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1
 
 
-class Sender:
+class JobSender:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="hub", daemon=True).start()
 
     def send(self, job: Job, outputs: tuple[str, ...], items: Items) -> Future[Items]:
         """A result for each item. If it is cancelled, those that have not started never run."""
-        return asyncio.run_coroutine_threadsafe(_Piece(job, outputs, items).run(), self._loop)
+        return asyncio.run_coroutine_threadsafe(_QueuedRows(job, outputs, items).run(), self._loop)
 
     def close(self) -> None:
         async def close() -> None:
-            await hub().close()
+            await serving_context().close()
 
         asyncio.run_coroutine_threadsafe(close(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
 
 
-class _Piece:
+class _QueuedRows:
     def __init__(self, job: Job, outputs: tuple[str, ...], items: Items) -> None:
         self._job = job
         self._outputs = outputs
@@ -51,7 +51,7 @@ class _Piece:
 
     async def run(self) -> Items:
         await self._persist(self._blocks)
-        count_results(hub().counters.of(self._job.ref), self._results)
+        count_results(serving_context().counters.of(self._job.ref), self._results)
         return self._results
 
     async def _persist(self, blocks: Sequence[Block]) -> None:
@@ -71,25 +71,27 @@ class _Piece:
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
     async def _offer(self, blocks: Sequence[Block]) -> None:
-        job, catalog = self._job, hub().catalog
+        job, registry_cache = self._job, serving_context().registry_cache
         seconds = settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS
         # A share of the queue of its own, so that its key's stored requests keep theirs.
         key = f"job-{job.uid}"
         # The version's batching and pool may have been edited.
-        await catalog.sync()
+        await registry_cache.sync()
         if job.steps:
             pinned = tuple(job.steps.items())
-            plan = await catalog.get(current_plan, job.model_name, job.version_number, pinned)
-            errand = Errand(key, time.monotonic() + seconds, "background")
-            await Run(plan, errand, self._take).run(blocks)
+            plan = await registry_cache.get(
+                current_plan, job.model_name, job.version_number, pinned
+            )
+            run_context = RunContext(key, time.monotonic() + seconds, "background")
+            await Run(plan, run_context, self._take).run(blocks)
             return
-        version = await catalog.get(resolve, Ref(job.model_name, job.version_number))
+        version = await registry_cache.get(resolve, Ref(job.model_name, job.version_number))
         items = Items(self._results.count, list(blocks))
         submission = Submission(
             new_id(), version, items, self._outputs, seconds * 1000, key, lane="background"
         )
         try:
-            await hub().run(submission)
+            await serving_context().run(submission)
         finally:
             self._take(submission.results)
 

@@ -10,7 +10,7 @@ _MAX_ROWS = 2**15
 _PIECES = 4
 
 
-class Window:
+class JobWindow:
     """What the workers run in a moment: at least two batches each, at most half the queue."""
 
     def __init__(self, batching: Batching, now: float) -> None:

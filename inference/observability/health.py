@@ -9,13 +9,13 @@ from django.conf import settings
 from django.core.files.storage import FileSystemStorage, storages
 from django.db import InterfaceError, OperationalError, connection
 
-from batchline.core.system.disk import DISK_FULL, DiskFull
 from batchline.core.names import LIVE
+from batchline.core.system.disk import DISK_FULL, DiskFull
 from batchline.reserve import is_full
 from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
+from batchline.store.membership import QueueDepth, WorkerReport, list_workers, survey
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.sweeper import short_of_memory
-from batchline.store.membership import QueueDepth, WorkerReport, list_workers, survey
 from registry.changes import shared_redis
 from registry.models import Alias, ModelVersion, RegisteredModel
 

@@ -15,11 +15,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from batchline.core.errors import BatchlineError
 from batchline.core.data.items import Items
-from batchline.store.telemetry.counters import read_counts
-from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
+from batchline.core.errors import BatchlineError
 from batchline.store.membership import survey
+from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
+from batchline.store.telemetry.counters import read_counts
 from registry.changes import shared_redis
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 60, 600)
@@ -79,10 +79,10 @@ def count_refusal(counts: Counter[str], error: BatchlineError) -> None:
 
 def exposition(may_see: Callable[[str], bool]) -> bytes:
     """The totals of all processes in Prometheus's text format, for the models `may_see` allows."""
-    return generate_latest(_Totals(may_see))
+    return generate_latest(_TotalsCollector(may_see))
 
 
-class _Totals(Collector):
+class _TotalsCollector(Collector):
     def __init__(self, may_see: Callable[[str], bool]) -> None:
         self._may_see = may_see
 

@@ -9,7 +9,14 @@ from batchline.store.connection import REDIS_ERRORS
 from batchline.store.telemetry.series import Counts
 from inference.observability import health
 from inference.observability.problems import Problem, of_deliveries, of_releases, of_traffic
-from inference.observability.traffic import RECENT_SECONDS, MaySee, Traffic, recent_traffic, sees_all, traffic_of
+from inference.observability.traffic import (
+    RECENT_SECONDS,
+    MaySee,
+    Traffic,
+    recent_traffic,
+    sees_all,
+    traffic_of,
+)
 
 
 class ModelOverview(TypedDict):

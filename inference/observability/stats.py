@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass
 
 from batchline.store.telemetry.counters import read_counts
-from inference.serving.context import hub
 from inference.observability.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
+from inference.serving.context import serving_context
 from registry.changes import shared_redis
 
 
@@ -24,7 +24,7 @@ class Totals:
 
 async def totals(model: str, number: int) -> Totals:
     """Other processes' counts arrive within a second."""
-    await hub().flush_counts()
+    await serving_context().flush_counts()
     version = f"{model}@{number}"
     counts = (await asyncio.to_thread(read_counts, shared_redis(), version)).get(version)
     if counts is None:

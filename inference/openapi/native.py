@@ -1,11 +1,11 @@
 """The native API's inference routes: for any version, or with one version's own signature."""
 
-from batchline.codecs.tensors import formats
 from batchline.codecs.generation import EVENT_STREAM
+from batchline.codecs.tensors import formats
 from batchline.codecs.tensors.json_items import main_input
-from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.config.version_config import DAY_MS, Example
 from batchline.core.data.generation import generates
+from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS
 from inference.openapi import tensors
@@ -24,9 +24,7 @@ from inference.openapi.document import (
 _TAG = "Inference"
 _OBJECT: Schema = {"type": "object"}
 _COUNT: Schema = {"type": "integer", "minimum": 0}
-_TENSORS = dict.fromkeys(
-    (formats.NPZ, formats.SAFETENSORS, formats.NDLIST), BINARY
-)
+_TENSORS = dict.fromkeys((formats.NPZ, formats.SAFETENSORS, formats.NDLIST), BINARY)
 _FORM = record(
     {"file": {"type": "array", "items": BINARY, "minItems": 1, "description": "Each is an item"}},
     {"parameters": TEXT | {"description": "JSON"}, "outputs": TEXT, "timeout_ms": _COUNT},
@@ -103,7 +101,7 @@ def schemas(version: Version | None) -> Schema:
         outputs = tensors.outputs_schema(signature.outputs)
         parameters = tensors.parameters_schema(signature)
         names = TEXT | {"enum": [spec.name for spec in signature.outputs]}
-        trace = trace if version.findings.graph else {"const": False}
+        trace = trace if version.inspection.graph else {"const": False}
     id = TEXT | {"maxLength": 256, "description": "Unique in the request; by default, its index"}
     own = {"parameters": nullable(named("Parameters"))}
     items = {"type": "array", "items": named("Item"), "minItems": 1, "maxItems": LIMITS.max_items}

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from batchline.codecs.tensors import formats as tensor_formats
 from batchline.codecs.djl.generation import JSON_LINES
 from batchline.codecs.generation import EVENT_STREAM
 from batchline.codecs.openai.requests import Chat, Completion, Embed
+from batchline.codecs.tensors import formats as tensor_formats
 from inference.openapi import shapes
 from inference.openapi.document import BINARY, JSON, TEXT, Content, Operation, Refusal
 

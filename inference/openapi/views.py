@@ -16,8 +16,8 @@ from batchline.codecs.native.errors import STATUS, error_body, error_headers
 from batchline.core.errors import Forbidden
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
-from inference.serving.auth import current_version
 from inference.http.routes import JSON, Reply, Request, Route
+from inference.serving.auth import current_version
 from registry.api.errors import as_batchline_error
 from registry.auth.keys import bearer_token, find_caller
 from registry.versions.resolve import resolve

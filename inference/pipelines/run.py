@@ -8,19 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from batchline.core.errors import BatchlineError, RetryLater, TooLarge
 from batchline.core.data.items import Block, Items, join_alike
+from batchline.core.errors import BatchlineError, RetryLater, TooLarge
 from batchline.core.pipelines.flow import Flow
 from batchline.core.pipelines.plan import Plan
 from batchline.core.versions import Version
 from batchline.store.keys import Lane
 from batchline.store.queue.messages import Outcome
+from batchline.store.queue.submissions import Submission, new_id
 from batchline.store.results.stored_requests import OVERDUE
 from batchline.store.telemetry.step_counters import count_step_items
-from batchline.store.queue.submissions import Submission, new_id
-from inference.serving.context import hub
 from inference.observability.metrics import count_results
 from inference.pipelines.trace import Trace
+from inference.serving.context import serving_context
 
 Deliver = Callable[[Items], None]
 
@@ -29,7 +29,7 @@ _LONGEST_PAUSE_SECONDS = 2
 
 
 @dataclass(slots=True)
-class Errand:
+class RunContext:
     """What all the steps of one request share. `deadline` is on the monotonic clock."""
 
     key: str
@@ -44,7 +44,7 @@ class Errand:
 
 
 @dataclass(slots=True, eq=False)
-class _Call(Submission):
+class _StepSubmission(Submission):
     """Hands on each result as it comes, so that no item waits for a slower one."""
 
     deliver: Deliver = field(kw_only=True)
@@ -62,9 +62,11 @@ class _Call(Submission):
 class Run:
     """`deliver` gets each item's one result, as soon as there is one."""
 
-    def __init__(self, plan: Plan, errand: Errand, deliver: Deliver, prefix: str = "") -> None:
+    def __init__(
+        self, plan: Plan, run_context: RunContext, deliver: Deliver, prefix: str = ""
+    ) -> None:
         self._plan = plan
-        self._errand = errand
+        self._run_context = run_context
         self._deliver = deliver
         self._prefix = prefix
         self._inbox: list[tuple[str, float, Items]] = []
@@ -72,7 +74,7 @@ class Run:
         self._failure: BaseException | None = None
         self._woken = asyncio.Event()
         self._name = str(plan.version)
-        self._counters = hub().counters
+        self._counters = serving_context().counters
 
     async def run(self, blocks: Sequence[Block]) -> None:
         """Return when every item has its result and the steps off the output's path have ended.
@@ -111,7 +113,7 @@ class Run:
             raise self._failure
 
     def _act(self, flow: Flow) -> None:
-        now, trace = time.monotonic(), self._errand.trace
+        now, trace = time.monotonic(), self._run_context.trace
         for step, index, error in flow.take_refusals():
             self._record(step, now, now, Items(1, [], {index: error}))
         for step, blocks in flow.take_calls().items():
@@ -134,7 +136,7 @@ class Run:
     def _heard(self, step: str, began: float, results: Items) -> None:
         now = time.monotonic()
         if step not in self._plan.inner:
-            self._errand.epoch = None
+            self._run_context.epoch = None
         self._record(step, began, now, results)
         self._inbox.append((step, now, results))
         self._woken.set()
@@ -144,16 +146,16 @@ class Run:
         succeeded = sum(map(len, results.blocks))
         count_step_items(counts(self._name), step, succeeded, len(results.errors), now - began)
         count_results(counts(self._plan.steps[step]), results)
-        if self._errand.trace:
-            self._errand.trace.ended(self._prefix + step, results, now)
+        if self._run_context.trace:
+            self._run_context.trace.ended(self._prefix + step, results, now)
 
     async def _step(self, step: str, blocks: list[Block], began: float) -> None:
         heard = partial(self._heard, step, began)
         if inner := self._plan.inner.get(step):
-            await Run(inner, self._errand, heard, f"{self._prefix}{step}/").run(blocks)
+            await Run(inner, self._run_context, heard, f"{self._prefix}{step}/").run(blocks)
             return
         version = self._plan.versions[step]
-        if self._errand.lane != "live":
+        if self._run_context.lane != "live":
             await self._call_patiently(version, blocks, heard)
             return
         try:
@@ -164,17 +166,17 @@ class Run:
             raise
 
     async def _call(self, version: Version, blocks: list[Block], heard: Deliver) -> None:
-        errand = self._errand
+        run_context = self._run_context
         items = Items(sum(map(len, blocks)), blocks)
-        left_ms = math.ceil((errand.deadline - time.monotonic()) * 1000)
+        left_ms = math.ceil((run_context.deadline - time.monotonic()) * 1000)
         late = [index for block in blocks for index in block.indexes] if left_ms <= 0 else []
         if not late:
-            rate, errand.rate = errand.rate, None
-            call = _Call(
-                new_id(), version, items, (), left_ms, errand.key, rate, errand.lane,
-                errand.epoch, deliver=heard,
+            rate, run_context.rate = run_context.rate, None
+            call = _StepSubmission(
+                new_id(), version, items, (), left_ms, run_context.key, rate, run_context.lane,
+                run_context.epoch, deliver=heard,
             )  # fmt: skip
-            await hub().run(call)
+            await serving_context().run(call)
             late = list(call.open)
         if late:
             heard(Items(items.count, [], dict.fromkeys(late, OVERDUE)))
@@ -195,7 +197,7 @@ class Run:
             except TooLarge as error:
                 await self._call_in_halves(version, blocks, note, error)
             if blocks := without(blocks, done):
-                await asyncio.sleep(min(pause, self._errand.deadline - time.monotonic()))
+                await asyncio.sleep(min(pause, self._run_context.deadline - time.monotonic()))
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
     async def _call_in_halves(

@@ -11,17 +11,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from batchline.core.errors import BatchlineError, ModelError, RetryLater
 from batchline.core.data.items import Items
+from batchline.core.errors import BatchlineError, ModelError, RetryLater
 from batchline.core.pipelines.plan import Plan
-from batchline.store.queue.consumer import Claim, ClaimedEntry, Unregistered
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.queue.pipeline_consumer import DRIVERS_POOL, Desk, Pending, requests_wait
-from batchline.store.results.stored_requests import Header
+from batchline.store.queue.consumer import Claim, ClaimedEntry, Unregistered
+from batchline.store.queue.pipeline_consumer import (
+    DRIVERS_POOL,
+    Pending,
+    PipelineConsumer,
+    requests_wait,
+)
 from batchline.store.queue.settlements import Settlement
 from batchline.store.queue.submissions import Submission
-from inference.serving.context import Hub, hub
-from inference.pipelines.run import Errand, Run, without
+from batchline.store.results.stored_requests import StoredHeader
+from inference.pipelines.run import Run, RunContext, without
+from inference.serving.context import ServingContext, serving_context
 from registry.changes import shared_redis
 from registry.versions.pipelines import current_plan
 
@@ -43,11 +48,11 @@ class _Driven:
     bytes: int
 
 
-class Driver:
+class StoredPipelineDriver:
     """Results are stored as they come, so a successor runs only the items that have none."""
 
-    def __init__(self, home: Hub) -> None:
-        self._hub = home
+    def __init__(self, home: ServingContext) -> None:
+        self._context = home
         self._nudged = asyncio.Event()
         self._driven: dict[tuple[str, str], _Driven] = {}
         self._outbox: dict[str, Settlement] = {}
@@ -63,14 +68,14 @@ class Driver:
             while me and not me.cancelling():
                 await self._rest()
                 try:
-                    if await requests_wait(self._hub.redis):
-                        await self._work(Desk(shared_redis()))
+                    if await requests_wait(self._context.redis):
+                        await self._work(PipelineConsumer(shared_redis()))
                 except (*REDIS_ERRORS, Unregistered) as error:
                     logger.debug("stopped driving pipelines: %r", error)
                 except Exception:
                     logger.exception("could not drive pipelines")
         finally:
-            del _drivers[self._hub]
+            del _drivers[self._context]
 
     async def _rest(self) -> None:
         with suppress(TimeoutError):
@@ -78,10 +83,10 @@ class Driver:
                 await self._nudged.wait()
         self._nudged.clear()
 
-    async def _work(self, desk: Desk) -> None:
+    async def _work(self, consumer: PipelineConsumer) -> None:
         """Until there has been nothing to do for a while. After any failure, all is handed back."""
         busy_at = checked_at = time.monotonic()
-        turn: asyncio.Future[Any] = self._hub.in_thread(desk.open)
+        turn: asyncio.Future[Any] = self._context.in_thread(consumer.open)
         try:
             await asyncio.shield(turn)
             cold: list[str] = []
@@ -91,7 +96,9 @@ class Driver:
                     checked_at, watched = time.monotonic(), list(self._driven)
                 settlements, self._outbox = list(self._outbox.values()), {}
                 rooms = self._room_changes(cold)
-                turn = self._hub.in_thread(partial(_exchange, desk, settlements, rooms, watched))
+                turn = self._context.in_thread(
+                    partial(_exchange, consumer, settlements, rooms, watched)
+                )
                 claim, requests, dropped = await asyncio.shield(turn)
                 for key in self._driven.keys() & dropped:
                     self._driven[key].task.cancel()
@@ -110,7 +117,7 @@ class Driver:
             await asyncio.gather(turn, *tasks, return_exceptions=True)
             self._outbox, self._rooms = {}, {}
             with suppress(*REDIS_ERRORS):
-                await self._hub.in_thread(desk.close)
+                await self._context.in_thread(consumer.close)
 
     def _room_changes(self, cold: list[str]) -> dict[str, int]:
         items: Counter[str] = Counter()
@@ -140,9 +147,9 @@ class Driver:
             deliver = partial(self._deliver, queue, entry)
             try:
                 plan = await self._plan(pending.header)
-                await Run(plan, Errand(pending.owner, work.deadline, "background"), deliver).run(
-                    blocks
-                )
+                await Run(
+                    plan, RunContext(pending.owner, work.deadline, "background"), deliver
+                ).run(blocks)
             except Exception as error:
                 if not isinstance(error, BatchlineError):
                     logger.exception("a pipeline failed", extra={"request_id": work.request})
@@ -155,17 +162,17 @@ class Driver:
         settlement.finished = [*settlement.finished, entry.id]
         settlement.ran += entry.state.items
 
-    async def _plan(self, header: Header) -> Plan:
+    async def _plan(self, header: StoredHeader) -> Plan:
         pinned = tuple(header.steps.items())
         while True:
             try:
-                return await self._hub.catalog.get(
+                return await self._context.registry_cache.get(
                     current_plan, header.model, header.version, pinned
                 )
             except RetryLater:
                 # The database is away. If it stays so, the request's deadline cancels this task.
                 await asyncio.sleep(1)
-                await self._hub.catalog.sync()
+                await self._context.registry_cache.sync()
 
     def _deliver(self, queue: str, entry: ClaimedEntry, results: Items) -> None:
         settlement = self._settlement(queue)
@@ -180,21 +187,24 @@ class Driver:
 
 
 def _exchange(
-    desk: Desk, settlements: list[Settlement], rooms: dict[str, int], watched: list[tuple[str, str]]
+    consumer: PipelineConsumer,
+    settlements: list[Settlement],
+    rooms: dict[str, int],
+    watched: list[tuple[str, str]],
 ) -> tuple[Claim, list[Pending | None], list[tuple[str, str]]]:
-    desk.settle(settlements)
-    claim = desk.claim(rooms)
-    return claim, desk.read(claim.entries), desk.dropped(watched)
+    consumer.settle(settlements)
+    claim = consumer.claim(rooms)
+    return claim, consumer.read(claim.entries), consumer.dropped(watched)
 
 
-_drivers: dict[Hub, Driver] = {}
+_drivers: dict[ServingContext, StoredPipelineDriver] = {}
 
 
-def driver() -> Driver:
+def driver() -> StoredPipelineDriver:
     """The running loop's, started on first use. It stops with the hub."""
-    home = hub()
+    home = serving_context()
     if home not in _drivers:
-        _drivers[home] = Driver(home)
+        _drivers[home] = StoredPipelineDriver(home)
         home.keep_running(_drivers[home].run())
     return _drivers[home]
 
@@ -203,5 +213,5 @@ async def store(request: Submission) -> None:
     """Queue a pipeline's request for the drivers, and return when Redis has it."""
     version = request.version
     request.version = replace(version, config=replace(version.config, pool=DRIVERS_POOL))
-    await hub().store(request)
+    await serving_context().store(request)
     driver().nudge()

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from batchline.codecs.tensors import json_tensors
 from batchline.codecs.native.errors import error_fields
+from batchline.codecs.tensors import json_tensors
 from batchline.core.data.items import Block, Items
 
 

@@ -6,9 +6,9 @@ import time
 from batchline.core.data.items import Block, Items
 from batchline.core.pipelines.plan import Plan
 from batchline.store.queue.submissions import Submission
-from inference.pipelines.run import Errand, Run
+from inference.pipelines.run import Run, RunContext
 from inference.pipelines.trace import Trace
-from inference.serving.cancellation import HUNG_UP, LINGER_SECONDS, Gone
+from inference.serving.cancellation import HUNG_UP, LINGER_SECONDS, DisconnectWaiter
 from registry.auth.keys import Caller
 
 # Runs go on after their answer while steps off the output's path do, and the loop holds no task.
@@ -23,10 +23,15 @@ def start_trace(plan: Plan, caller: Caller) -> Trace:
 
 
 async def answer(
-    plan: Plan, request: Submission, gone: Gone | None = None, trace: Trace | None = None
+    plan: Plan,
+    request: Submission,
+    disconnected: DisconnectWaiter | None = None,
+    trace: Trace | None = None,
 ) -> bool:
     """Fill in the request's results. False if no queue has vouched for its epoch."""
-    errand = Errand(request.key, request.deadline, "live", request.rate, request.epoch, trace)
+    run_context = RunContext(
+        request.key, request.deadline, "live", request.rate, request.epoch, trace
+    )
 
     def deliver(results: Items) -> None:
         for block in results.blocks:
@@ -42,13 +47,13 @@ async def answer(
 
     async def drive() -> None:
         try:
-            await Run(plan, errand, deliver).run(request.items.blocks)
+            await Run(plan, run_context, deliver).run(request.items.blocks)
         except Exception as error:
             request.finish(error)
         request.finish()
 
-    async def watch(gone: Gone) -> None:
-        await gone()
+    async def watch(disconnected: DisconnectWaiter) -> None:
+        await disconnected()
         driver.cancel()
         request.results.errors.update(dict.fromkeys(request.open, HUNG_UP))
         request.finish()
@@ -57,8 +62,8 @@ async def answer(
     _running.add(driver)
     driver.add_done_callback(_running.discard)
     watchers: list[asyncio.Task[None]] = []
-    timer = gone and asyncio.get_running_loop().call_later(
-        LINGER_SECONDS, lambda: watchers.append(asyncio.create_task(watch(gone)))
+    timer = disconnected and asyncio.get_running_loop().call_later(
+        LINGER_SECONDS, lambda: watchers.append(asyncio.create_task(watch(disconnected)))
     )
     try:
         await request.done
@@ -67,4 +72,4 @@ async def answer(
             helper.cancel()
         if request.open:
             driver.cancel()
-    return errand.epoch is None
+    return run_context.epoch is None

@@ -2,22 +2,22 @@
 
 import asyncio
 
-from batchline.codecs.tensors import binding, formats
 from batchline.codecs.djl import tensor_json
 from batchline.codecs.native.errors import error_headers
-from batchline.codecs.tensors.json_items import main_input
 from batchline.codecs.oip.common import refuse_misplaced_parameters
-from batchline.core.errors import BadRequest, BatchlineError
+from batchline.codecs.tensors import binding, formats
+from batchline.codecs.tensors.json_items import main_input
 from batchline.core.data.generation import generates
 from batchline.core.data.items import Items
 from batchline.core.data.tensors import TEXTS, object_array
+from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.versions import Version
-from inference.http.routes import JSON, LIMITS, Reply, Request, Route, bearer, json_reply
 from inference.api.operations import readiness
+from inference.http.routes import JSON, LIMITS, Reply, Request, Route, bearer, json_reply
 from inference.protocols import djl_text, forms
 from inference.protocols.exchange import answer_headers, make_ref, plain_body, status_of, text_of
 from inference.protocols.listing import ready_models
-from inference.serving.submit import Call, submit
+from inference.serving.submit import CheckedRequest, submit
 
 _EXCEPTIONS = {
     400: "BadRequestException",
@@ -37,7 +37,7 @@ async def _predict(request: Request) -> Reply:
     unread = {*request.query, *fields}.difference(forms.MODEL_FIELDS)
     stacked = False
 
-    def prepare(version: Version) -> Call:
+    def prepare(version: Version) -> CheckedRequest:
         nonlocal stacked
         refuse_misplaced_parameters(version.signature, unread)
         if is_tensors:
@@ -50,12 +50,17 @@ async def _predict(request: Request) -> Reply:
         binding.raise_first_error(items)
         if form != JSON:
             formats.check_reply_format(form, version.signature)
-        return Call(items)
+        return CheckedRequest(items)
 
     ref = await _ref(request, fields)
     try:
         answer = await submit(
-            request.token, ref, prepare, gone=request.gone, size=len(body), routing=request.routing
+            request.token,
+            ref,
+            prepare,
+            disconnected=request.disconnected,
+            size=len(body),
+            routing=request.routing,
         )
     except djl_text.Generates:
         return await djl_text.generate(request, ref, body)

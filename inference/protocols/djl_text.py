@@ -3,14 +3,14 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from batchline.codecs.djl.generation import JSON_LINES, NAMES, Asked, error_line
+from batchline.codecs.djl.generation import JSON_LINES, NAMES, DjlGenerationRequest, error_line
 from batchline.codecs.generation import finished_rows, renamed
 from batchline.core.errors import BadRequest, InvalidInput, InvalidOutput, ModelError
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, json_reply
 from inference.protocols.exchange import answer_headers, text_of
 from inference.serving.streaming import Stream
-from inference.serving.submit import Call, submit
+from inference.serving.submit import CheckedRequest, submit
 
 
 class Generates(Exception):
@@ -18,17 +18,22 @@ class Generates(Exception):
 
 
 async def generate(request: Request, ref: str, body: bytes) -> Reply:
-    def prepare(version: Version) -> Call:
-        return Call(asked.items(version))
+    def prepare(version: Version) -> CheckedRequest:
+        return CheckedRequest(asked.items(version))
 
     try:
-        asked = Asked(body, LIMITS)
+        asked = DjlGenerationRequest(body, LIMITS)
         if asked.stream:
             stream = await Stream.open(request, ref, prepare)
             lines = _lines(stream, asked)
             return await stream.reply(lines, JSON_LINES, lambda e: error_line(text_of(e)))
         answer = await submit(
-            request.token, ref, prepare, gone=request.gone, size=len(body), routing=request.routing
+            request.token,
+            ref,
+            prepare,
+            disconnected=request.disconnected,
+            size=len(body),
+            routing=request.routing,
         )
         content = asked.whole(finished_rows(answer.results))
         return json_reply(content, headers=answer_headers(answer))
@@ -36,7 +41,7 @@ async def generate(request: Request, ref: str, body: bytes) -> Reply:
         return json_reply({"code": 424, "error": text_of(renamed(error, NAMES))}, 424)
 
 
-async def _lines(stream: Stream, asked: Asked) -> AsyncGenerator[bytes, None]:
+async def _lines(stream: Stream, asked: DjlGenerationRequest) -> AsyncGenerator[bytes, None]:
     async with aclosing(stream.pieces()) as pieces:
         async for _, piece in pieces:
             if not piece.finish_reason:

@@ -4,20 +4,20 @@ import hmac
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-from batchline.codecs.tensors import binding
 from batchline.codecs import eas
-from batchline.codecs.tensors.elements import BadElement
-from batchline.codecs.native.errors import error_headers
 from batchline.codecs.kserve_v1 import check_signature_name
+from batchline.codecs.native.errors import error_headers
+from batchline.codecs.tensors import binding
+from batchline.codecs.tensors.elements import BadElement
 from batchline.core.data.checks import check_output_names
 from batchline.core.errors import BatchlineError, Unauthenticated
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
-from inference.serving.auth import authenticate
 from inference.http.routes import LIMITS, Reply, Request, Route, bearer
-from inference.serving.context import hub
 from inference.protocols.exchange import answer_headers, plain_body, status_of, text_of
-from inference.serving.submit import Call, submit
+from inference.serving.auth import authenticate
+from inference.serving.context import serving_context
+from inference.serving.submit import CheckedRequest, submit
 from registry.auth.keys import signing_tokens
 
 # The official client sends its local time labelled GMT, and time zones reach 14 hours from it.
@@ -33,7 +33,7 @@ async def _predict(request: Request) -> Reply:
     body = await plain_body(request)
     stacked = False
 
-    def prepare(version: Version) -> Call:
+    def prepare(version: Version) -> CheckedRequest:
         nonlocal stacked
         try:
             asked = eas.read_request(body, LIMITS)
@@ -44,11 +44,16 @@ async def _predict(request: Request) -> Reply:
         binding.check_carried(eas.FORMAT, eas.CANNOT_CARRY, version.signature, outputs)
         items, stacked = binding.bind_by_rank(version, list(asked.tensors.items()), LIMITS)
         binding.raise_first_error(items)
-        return Call(items, outputs)
+        return CheckedRequest(items, outputs)
 
     ref = request.params["ref"]
     answer = await submit(
-        request.token, ref, prepare, gone=request.gone, size=len(body), routing=request.routing
+        request.token,
+        ref,
+        prepare,
+        disconnected=request.disconnected,
+        size=len(body),
+        routing=request.routing,
     )
     content = eas.write_response(binding.gather(answer.results, stacked))
     return Reply(content, 200, "application/octet-stream", answer_headers(answer))
@@ -61,7 +66,7 @@ async def _credential(request: Request) -> str:
         try:
             token = await _signer(request)
         except Unauthenticated:
-            if not await hub().catalog.sync():
+            if not await serving_context().registry_cache.sync():
                 raise
             token = await _signer(request)
     elif header and " " not in header:
@@ -82,7 +87,7 @@ async def _signer(request: Request) -> str:
     _check_date(date)
     signed = request.header(b"content-md5"), request.header(b"content-type"), date
     given = request.header(b"authorization").encode()
-    for token in await hub().catalog.get(_tokens_of, parse_ref(ref).model):
+    for token in await serving_context().registry_cache.get(_tokens_of, parse_ref(ref).model):
         expected = eas.authorization(token, *signed, f"/api/predict/{ref}")
         if hmac.compare_digest(expected.encode(), given):
             return token

@@ -7,7 +7,6 @@ from batchline.codecs import kserve_v1
 from batchline.codecs.tensors.binding import raise_first_error
 from batchline.core.data.signature import TensorSpec
 from batchline.core.versions import Version
-from inference.serving.auth import current_version
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
 from inference.protocols.exchange import (
     answer_headers,
@@ -17,9 +16,10 @@ from inference.protocols.exchange import (
     unsupported,
 )
 from inference.protocols.listing import answering_version, ready_models
-from inference.protocols.v2.metadata import wire_shape
 from inference.protocols.openai import model_objects
-from inference.serving.submit import Call, submit
+from inference.protocols.v2.metadata import wire_shape
+from inference.serving.auth import current_version
+from inference.serving.submit import CheckedRequest, submit
 
 _MODEL = "/v1/models/(?P<name>[^/:]+)(?:/(?:versions|labels)/(?P<version>[^/:]+))?"
 _DTYPES = {"FP16": "HALF", "BF16": "BFLOAT16", "FP32": "FLOAT", "FP64": "DOUBLE", "BYTES": "STRING"}
@@ -29,17 +29,17 @@ async def _predict(request: Request) -> Reply:
     body = await plain_body(request)
     rows = True
 
-    def prepare(version: Version) -> Call:
+    def prepare(version: Version) -> CheckedRequest:
         nonlocal rows
         items, rows = kserve_v1.read_request(body, version, LIMITS)
         raise_first_error(items)
-        return Call(items)
+        return CheckedRequest(items)
 
     answer = await submit(
         request.token,
         ref_of(request),
         prepare,
-        gone=request.gone,
+        disconnected=request.disconnected,
         size=len(body),
         routing=request.routing,
     )

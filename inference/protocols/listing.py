@@ -7,7 +7,7 @@ from batchline.core.errors import Unavailable
 from batchline.core.versions import Version
 from batchline.store.membership import list_workers
 from inference.serving.auth import current_caller, current_version
-from inference.serving.context import hub
+from inference.serving.context import serving_context
 from registry.changes import shared_redis
 from registry.models import ModelVersion
 
@@ -25,7 +25,11 @@ class Listed(NamedTuple):
 
 async def visible_versions(token: str) -> list[Listed]:
     caller = await current_caller(token)
-    return [row for row in await hub().catalog.get(_all_versions) if caller.may_use(row.model)]
+    return [
+        row
+        for row in await serving_context().registry_cache.get(_all_versions)
+        if caller.may_use(row.model)
+    ]
 
 
 async def ready_models(token: str) -> list[str]:

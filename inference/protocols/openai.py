@@ -6,18 +6,18 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from batchline.codecs.tensors import json_sizes
-from batchline.codecs.openai import replies, requests
-from batchline.codecs.native.errors import error_headers
 from batchline.codecs.generation import EVENT_STREAM, event, finished_rows, renamed
+from batchline.codecs.native.errors import error_headers
+from batchline.codecs.openai import replies, requests
 from batchline.codecs.openai.requests import Chat, Completion, Embed, Generate
+from batchline.codecs.tensors import json_sizes
 from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
-from inference.serving.context import hub
 from inference.protocols.exchange import answer_headers, plain_body, status_of, text_of
+from inference.serving.context import serving_context
 from inference.serving.streaming import Stream
-from inference.serving.submit import Call, submit
+from inference.serving.submit import CheckedRequest, submit
 from registry.models import RegisteredModel
 
 _NAMES = {"parameters.max_new_tokens": "max_tokens", "text": "input"}
@@ -25,7 +25,7 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 
 
 async def model_objects(names: list[str]) -> list[dict[str, Any]]:
-    created = await hub().catalog.get(_creation_times)
+    created = await serving_context().registry_cache.get(_creation_times)
     return [
         {"id": name, "object": "model", "created": created.get(name, 0), "owned_by": "batchline"}
         for name in names
@@ -42,8 +42,8 @@ async def _generate(kind: type[Generate], request: Request) -> Reply:
     json_sizes.check_values(body, LIMITS)
     asked = requests.read(body, kind)
 
-    def prepare(version: Version) -> Call:
-        return Call(asked.items(version, LIMITS))
+    def prepare(version: Version) -> CheckedRequest:
+        return CheckedRequest(asked.items(version, LIMITS))
 
     if asked.stream:
         stream = await Stream.open(request, asked.model, prepare)
@@ -52,7 +52,7 @@ async def _generate(kind: type[Generate], request: Request) -> Reply:
         request.token,
         asked.model,
         prepare,
-        gone=request.gone,
+        disconnected=request.disconnected,
         size=len(body),
         routing=request.routing,
     )
@@ -76,14 +76,14 @@ async def _embed(request: Request) -> Reply:
     json_sizes.check_values(body, LIMITS)
     asked = requests.read(body, Embed)
 
-    def prepare(version: Version) -> Call:
-        return Call(asked.items(version, LIMITS))
+    def prepare(version: Version) -> CheckedRequest:
+        return CheckedRequest(asked.items(version, LIMITS))
 
     answer = await submit(
         request.token,
         asked.model,
         prepare,
-        gone=request.gone,
+        disconnected=request.disconnected,
         size=len(body),
         routing=request.routing,
     )

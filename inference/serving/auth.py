@@ -3,7 +3,7 @@
 from batchline.core.errors import BatchlineError, Unauthenticated
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
-from inference.serving.context import hub
+from inference.serving.context import serving_context
 from registry.auth.keys import Caller, find_caller
 from registry.versions.resolve import resolve
 
@@ -25,13 +25,13 @@ async def authenticate(token: str) -> Caller:
     try:
         return await cached_caller(token)
     except BatchlineError:
-        if not await hub().catalog.sync():
+        if not await serving_context().registry_cache.sync():
             raise
     return await cached_caller(token)
 
 
 async def current_caller(token: str) -> Caller:
-    await hub().catalog.sync()
+    await serving_context().registry_cache.sync()
     return await cached_caller(token)
 
 
@@ -42,7 +42,7 @@ async def current_version(token: str, ref: str) -> Version:
 
 def known_caller(token: str) -> Caller | None:
     """`cached_caller`, if it would not have to wait."""
-    caller = hub().catalog.peek(find_caller, token)
+    caller = serving_context().registry_cache.peek(find_caller, token)
     if caller and caller.expires_at:
         caller.check_current()
     return caller
@@ -51,7 +51,7 @@ def known_caller(token: str) -> Caller | None:
 def known_pair(token: str, ref: str) -> tuple[Caller, Version] | None:
     """`cached_pair`, if it would not have to wait."""
     parsed = parse_ref(ref)
-    caller, version = known_caller(token), hub().catalog.peek(resolve, parsed)
+    caller, version = known_caller(token), serving_context().registry_cache.peek(resolve, parsed)
     if caller is None or version is None or not caller.may_use(parsed.model):
         return None
     return caller, version
@@ -67,7 +67,7 @@ async def cached_caller(token: str) -> Caller:
         return token.caller
     if len(token) > _MAX_TOKEN_LENGTH:
         raise Unauthenticated("this API key is unknown or revoked")
-    caller = await hub().catalog.get(find_caller, token)
+    caller = await serving_context().registry_cache.get(find_caller, token)
     caller.check_current()
     return caller
 
@@ -75,4 +75,4 @@ async def cached_caller(token: str) -> Caller:
 async def cached_version(caller: Caller, ref: str) -> Version:
     parsed = parse_ref(ref)
     caller.check_model(parsed.model)
-    return await hub().catalog.get(resolve, parsed)
+    return await serving_context().registry_cache.get(resolve, parsed)

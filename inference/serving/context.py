@@ -14,18 +14,18 @@ from django.conf import settings
 from batchline.core.system.disk import DiskFull
 from batchline.store.append_only import GroupCommit, sync_files
 from batchline.store.connection import REDIS_ERRORS, connect_async, unavailable
-from batchline.store.telemetry.counters import Counters, add_counts
-from batchline.store.telemetry.failure_log import Failures, add_failures
-from batchline.store.queue.replies import Listener
-from batchline.store.queue.shared_blobs import Lender
 from batchline.store.queue.producer import Producer
+from batchline.store.queue.replies import ReplyListener
+from batchline.store.queue.shared_blobs import SharedBlobPool
+from batchline.store.queue.submissions import BlobUnreachable, Submission
 from batchline.store.results.stored_requests import StoredRequests
 from batchline.store.results.token_streams import StreamReader
-from batchline.store.queue.submissions import OutOfReach, Submission
 from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper, short_of_memory
+from batchline.store.telemetry.counters import Counters, add_counts
+from batchline.store.telemetry.failure_log import FailureBuffer, add_failures
 from inference.observability import tracing
-from inference.serving.registry_cache import Catalog
-from inference.serving.cancellation import Gone, Watch
+from inference.serving.cancellation import DeadlineWatcher, DisconnectWaiter
+from inference.serving.registry_cache import RegistryCache
 from registry.changes import shared_redis
 
 logger = logging.getLogger(__name__)
@@ -34,15 +34,15 @@ T = TypeVar("T")
 _LOST = "Redis lost the request before it was answered"
 
 
-class Hub:
+class ServingContext:
     def __init__(self) -> None:
         self.redis = connect_async(settings.BATCHLINE_REDIS_URL)
-        self.catalog = Catalog(self.redis)
+        self.registry_cache = RegistryCache(self.redis)
         self.counters = Counters()
-        self.failures = Failures()
-        self._listener = Listener(self.redis)
+        self.failures = FailureBuffer()
+        self._listener = ReplyListener(self.redis)
         self._producer = Producer(self.redis, self._listener.address)
-        self._lender = Lender()
+        self._blob_pool = SharedBlobPool()
         self.requests = StoredRequests(self.redis, self._listener)
         self.streams = StreamReader(self.redis, self._listener)
         self._threads = ThreadPoolExecutor(3, "upkeep")
@@ -50,40 +50,42 @@ class Hub:
         self._commits = GroupCommit(partial(sync_files, shared_redis(), folder))
         self._attached = False
         self.loop = asyncio.get_running_loop()
-        self._watch = Watch(self._producer)
+        self._watch = DeadlineWatcher(self._producer)
         readers = self._listen(), self._listener.read_large(), self.streams.run()
         jobs = (*self._producer.jobs(), *readers, self._keep_up())
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
     @tracing.queued
-    async def run(self, submission: Submission, gone: Gone | None = None) -> None:
+    async def run(
+        self, submission: Submission, disconnected: DisconnectWaiter | None = None
+    ) -> None:
         """Queue a waiting request, and return when each of its items has a result."""
         if not self._attached:
             await self._attach()
-        self._watch.add(submission, gone)
+        self._watch.add(submission, disconnected)
         self._listener.waiting[submission.id] = submission
         pool = submission.version.config.pool
         if submission.blobs:
-            submission.loans = self._lender.lend(submission.blobs, pool)
+            submission.shared_blobs = self._blob_pool.share(submission.blobs, pool)
         self._producer.send(submission)
         try:
             try:
                 await submission.done
-            except OutOfReach:
-                self._lender.give_up(pool)
-                self._lender.end(submission.loans)
+            except BlobUnreachable:
+                self._blob_pool.give_up(pool)
+                self._blob_pool.end(submission.shared_blobs)
                 self._producer.abandon(submission)
                 submission.start_again()
                 # Its watcher may have woken just now, and found nothing to do.
                 self._watch.remove(submission)
-                self._watch.add(submission, gone)
+                self._watch.add(submission, disconnected)
                 self._producer.send(submission)
                 await submission.done
         finally:
             del self._listener.waiting[submission.id]
             self._watch.remove(submission)
-            if submission.loans:
-                self._lender.end(submission.loans)
+            if submission.shared_blobs:
+                self._blob_pool.end(submission.shared_blobs)
             if submission.open:
                 self._producer.abandon(submission)
 
@@ -122,11 +124,11 @@ class Hub:
         with suppress(*REDIS_ERRORS):
             await self.flush_counts()
         await self.redis.aclose()
-        self.catalog.close()
-        self._lender.close()
+        self.registry_cache.close()
+        self._blob_pool.close()
         self._commits.close()
         self._threads.shutdown(wait=False)
-        _local.hub = None
+        _local.context = None
 
     async def _attach(self) -> None:
         try:
@@ -136,7 +138,7 @@ class Hub:
         if not self._attached:
             self._attached = True
             # Changes made while Redis was away were not announced.
-            self.catalog.observe("")
+            self.registry_cache.observe("")
 
     def _detach(self, error: Exception) -> None:
         if self._attached:
@@ -175,19 +177,19 @@ class Hub:
             await asyncio.sleep(INTERVAL_SECONDS)
 
 
-class _Local(threading.local):
-    hub: Hub | None = None
+class _ThreadContext(threading.local):
+    context: ServingContext | None = None
 
 
 # By thread, since asking for the running loop costs a system call.
-_local = _Local()
+_local = _ThreadContext()
 
 
-def hub() -> Hub:
+def serving_context() -> ServingContext:
     """The running loop's, started on first use."""
-    found = _local.hub
+    found = _local.context
     if found is None or found.loop.is_closed():
-        found = _local.hub = Hub()
+        found = _local.context = ServingContext()
     return found
 
 

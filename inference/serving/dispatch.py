@@ -4,10 +4,10 @@ from batchline.core.errors import BadRequest
 from batchline.core.pipelines.plan import Plan
 from batchline.core.versions import Version
 from batchline.store.queue.submissions import Submission
-from inference.serving.context import hub
 from inference.pipelines import stored, waiting
 from inference.pipelines.trace import Trace
-from inference.serving.cancellation import Gone
+from inference.serving.cancellation import DisconnectWaiter
+from inference.serving.context import serving_context
 from registry.auth.keys import Caller
 from registry.versions.pipelines import current_plan
 
@@ -17,9 +17,13 @@ class Way:
     steps: dict[str, str] = {}
     trace: Trace | None = None
 
-    async def send(self, submission: Submission, gone: Gone | None) -> bool:
+    async def send(self, submission: Submission, disconnected: DisconnectWaiter | None) -> bool:
         """Return once it is stored or answered: False if no queue has vouched for its epoch."""
-        await (hub().store(submission) if submission.record else hub().run(submission, gone))
+        await (
+            serving_context().store(submission)
+            if submission.record
+            else serving_context().run(submission, disconnected)
+        )
         return True
 
 
@@ -29,13 +33,15 @@ class PipelineWay(Way):
 
     @classmethod
     async def to(cls, version: Version, caller: Caller, traced: bool, kept: bool) -> Way:
-        if traced and (kept or not version.findings.graph):
+        if traced and (kept or not version.inspection.graph):
             raise BadRequest("only a pipeline has a trace, and only on `predict`", "trace")
-        plan = await hub().catalog.get(current_plan, version.model, version.number)
+        plan = await serving_context().registry_cache.get(
+            current_plan, version.model, version.number
+        )
         return cls(plan, waiting.start_trace(plan, caller) if traced else None)
 
-    async def send(self, submission: Submission, gone: Gone | None) -> bool:
+    async def send(self, submission: Submission, disconnected: DisconnectWaiter | None) -> bool:
         if submission.record:
             await stored.store(submission)
             return True
-        return await waiting.answer(self._plan, submission, gone, self.trace)
+        return await waiting.answer(self._plan, submission, disconnected, self.trace)

@@ -30,23 +30,23 @@ _SQL_RETRY_SECONDS = 2
 
 
 @dataclass(slots=True)
-class _Answer:
+class _CachedValue:
     value: Any
     generation: int
     read_at: float
 
 
-class Catalog:
+class RegistryCache:
     """Remembers what a function of the registry returned or raised, until the epoch changes."""
 
     def __init__(self, client: redis.asyncio.Redis) -> None:
         self.epoch = ""
         self._client = client
         self._generation = 0
-        self._answers: dict[Question, _Answer] = {}
+        self._answers: dict[Question, _CachedValue] = {}
         # Kept apart, so that a flood of unknown keys cannot push out the real ones.
-        self._refusals: dict[Question, _Answer] = {}
-        self._reading: dict[tuple[Question, int], asyncio.Task[_Answer]] = {}
+        self._refusals: dict[Question, _CachedValue] = {}
+        self._reading: dict[tuple[Question, int], asyncio.Task[_CachedValue]] = {}
         self._threads = ThreadPoolExecutor(2, "catalog")
         self._sql_failed_at = -math.inf
         self._stale_seconds: int = settings.BATCHLINE_STALE_SECONDS
@@ -95,14 +95,14 @@ class Catalog:
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
-    def _refresh(self, question: Question) -> asyncio.Task[_Answer]:
+    def _refresh(self, question: Question) -> asyncio.Task[_CachedValue]:
         flight = question, self._generation
         if flight not in self._reading:
             task = self._reading[flight] = asyncio.create_task(self._read(*flight))
             task.add_done_callback(lambda _: self._reading.pop(flight))
         return self._reading[flight]
 
-    async def _read(self, question: Question, generation: int) -> _Answer:
+    async def _read(self, question: Question, generation: int) -> _CachedValue:
         started = time.monotonic()
         if started - self._sql_failed_at > _SQL_RETRY_SECONDS:
             try:
@@ -111,13 +111,13 @@ class Catalog:
                 logger.warning("the database failed: %s", error)
                 self._sql_failed_at = time.monotonic()
             else:
-                return self._keep(question, _Answer(value, generation, started))
+                return self._keep(question, _CachedValue(value, generation, started))
         old = self._answers.get(question)
         if old and time.monotonic() - old.read_at <= self._stale_seconds:
             return old
-        return _Answer(Unavailable("the database cannot be reached"), generation, started)
+        return _CachedValue(Unavailable("the database cannot be reached"), generation, started)
 
-    def _keep(self, question: Question, answer: _Answer) -> _Answer:
+    def _keep(self, question: Question, answer: _CachedValue) -> _CachedValue:
         self._answers.pop(question, None)
         self._refusals.pop(question, None)
         refused = isinstance(answer.value, BatchlineError)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from django.conf import settings
 
 from batchline.store.queue import messages
-from batchline.store.results.stored_requests import REUSED_KEY, Header
-from batchline.store.queue.submissions import Record
+from batchline.store.queue.submissions import StorageRecord
+from batchline.store.results.stored_requests import REUSED_KEY, StoredHeader
 from inference.serving.auth import current_caller
-from inference.serving.context import hub
+from inference.serving.context import serving_context
 
 
-class Keep(NamedTuple):
+class StoreRequest(NamedTuple):
     """Asks for a stored request. Requests with one key and equal content are one request."""
 
     idempotency_key: str = ""
@@ -23,19 +23,19 @@ class Keep(NamedTuple):
         if not self.idempotency_key:
             return None
         caller = await current_caller(token)
-        found = await hub().requests.find(self._name(caller.id))
+        found = await serving_context().requests.find(self._name(caller.id))
         if not found:
             return None
         if found[1] != self._digest(ref):
             raise REUSED_KEY.bare()
         # The first attempt's sync may have failed, or still be running.
-        await hub().commit()
+        await serving_context().commit()
         return found[0]
 
-    def record(self, key: str, ref: str, header: Header, callback_url: str) -> Record:
+    def record(self, key: str, ref: str, header: StoredHeader, callback_url: str) -> StorageRecord:
         keep_ms = settings.BATCHLINE_RESULT_TTL_SECONDS * 1000
         name, digest = (self._name(key), self._digest(ref)) if self.idempotency_key else ("", "")
-        return Record(messages.encode(header), keep_ms, name, digest, callback_url)
+        return StorageRecord(messages.encode(header), keep_ms, name, digest, callback_url)
 
     def _name(self, key: str) -> str:
         return f"{key}:{hashlib.sha256(self.idempotency_key.encode()).hexdigest()[:32]}"

@@ -10,18 +10,18 @@ from django.conf import settings
 from msgspec.structs import replace
 
 from batchline.codecs.generation import EVENT_STREAM, check_generates, pieces_of
-from batchline.core.releases.policies import Challenged
-from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge
 from batchline.core.data.generation import STREAM_PARAMETER, Piece
+from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge
 from batchline.core.names import parse_ref
+from batchline.core.releases.policies import Challenged
 from batchline.core.versions import Version
-from batchline.store.results.token_streams import PAGE, RESUME_MS, Streamed
 from batchline.store.queue.submissions import new_id
-from inference.serving.auth import current_version
-from inference.experiments.traffic_split import Draw
+from batchline.store.results.token_streams import PAGE, RESUME_MS, Streamed
+from inference.experiments.traffic_split import TrafficSplit
 from inference.http.routes import Reply, Request
-from inference.serving.context import hub
-from inference.serving.submit import Answer, Call, Prepare, submit
+from inference.serving.auth import current_version
+from inference.serving.context import serving_context
+from inference.serving.submit import Answer, CheckedRequest, Prepare, submit
 from registry.api.errors import as_batchline_error
 
 MAX_STREAMED_ITEMS = 128
@@ -42,7 +42,7 @@ class Stream:
     ) -> None:
         self._draw = None
         if isinstance(version, Challenged):
-            self._draw = Draw(version, request.routing, streamed=True)
+            self._draw = TrafficSplit(version, request.routing, streamed=True)
             version = self._draw.version
         check_generates(version)
         self.id = id
@@ -72,7 +72,7 @@ class Stream:
 
     async def pieces(self, resumable: bool = False) -> AsyncGenerator[tuple[int, Piece], None]:
         """Each with its item's index. Closing this before its end cancels the request."""
-        request, reader = self._request, hub().streams
+        request, reader = self._request, serving_context().streams
         body = await request.body()
         # Only the same key, with the same body for the same version, can name the same stream.
         owner = f"{request.token} {self.version.uid} {self.id} ".encode()
@@ -85,9 +85,9 @@ class Stream:
                     request.token,
                     str(self.version),
                     self._call,
-                    gone=request.gone,
+                    disconnected=request.disconnected,
                     size=len(body),
-                    draw=self._draw,
+                    split=self._draw,
                 )
             )
             running.add_done_callback(lambda _: added.set())
@@ -139,11 +139,11 @@ class Stream:
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         return Reply(body(), 200, content_type, headers | {"Batchline-Version": str(self.version)})
 
-    def _call(self, version: Version) -> Call:
+    def _call(self, version: Version) -> CheckedRequest:
         call = self._prepare(version)
         if (count := call.items.count) > MAX_STREAMED_ITEMS:
             raise TooLarge(f"the request has {count} items; a stream holds {MAX_STREAMED_ITEMS}")
-        if version.findings.rolling:
+        if version.inspection.rolling:
             named = {STREAM_PARAMETER: self._name}
             blocks = call.items.blocks
             call.items.blocks = [replace(b, parameters=b.parameters | named) for b in blocks]
@@ -152,8 +152,8 @@ class Stream:
     async def _read(self) -> list[Streamed]:
         """What follows the last piece, which is read again to show that the stream is the same."""
         if not self._position:
-            return await hub().streams.read(self._name, 0)
-        page = await hub().streams.read(self._name, self._position - 1)
+            return await serving_context().streams.read(self._name, 0)
+        page = await serving_context().streams.read(self._name, self._position - 1)
         if not page or self._last not in (None, page[0]):
             raise NotFound(
                 "this key has no such stream for this body; "

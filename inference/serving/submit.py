@@ -8,21 +8,21 @@ from collections.abc import Callable
 import msgspec
 from django.conf import settings
 
-from batchline.core.releases.policies import Challenged
-from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.data.items import Items
+from batchline.core.errors import BatchlineError, RetryLater
+from batchline.core.releases.policies import Challenged
 from batchline.core.versions import Version
 from batchline.store.queue.producer import StaleEpoch
-from batchline.store.results.stored_requests import Header
 from batchline.store.queue.submissions import Submission, new_id
+from batchline.store.results.stored_requests import StoredHeader
+from inference.experiments.traffic_split import Routing, TrafficSplit
 from inference.observability import metrics
-from inference.serving.auth import cached_pair, current_version, known_pair
-from inference.experiments.traffic_split import Draw, Routing
-from inference.serving.context import hub
-from inference.serving.storing import Keep
 from inference.pipelines.trace import Trace
-from inference.serving.cancellation import Gone
+from inference.serving.auth import cached_pair, current_version, known_pair
+from inference.serving.cancellation import DisconnectWaiter
+from inference.serving.context import serving_context
 from inference.serving.dispatch import PipelineWay, Way
+from inference.serving.storing import StoreRequest
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _THREAD_BYTES = 2 * 2**20
 _PLAIN = Way()
 
 
-class Call(msgspec.Struct):
+class CheckedRequest(msgspec.Struct):
     """What an edge makes of a request, once it knows the version."""
 
     # Checked against the version's signature, by `batchline.core.checks`.
@@ -51,7 +51,7 @@ class Call(msgspec.Struct):
 class Answer(msgspec.Struct):
     id: str
     version: Version
-    call: Call
+    call: CheckedRequest
     results: Items
     # A pipeline's: the version of each step, and the trace if the call asked for one.
     steps: dict[str, str] = {}
@@ -59,7 +59,7 @@ class Answer(msgspec.Struct):
 
 
 # Pure, since it runs again if the registry changed meanwhile. What it raises refuses the request.
-Prepare = Callable[[Version], Call]
+Prepare = Callable[[Version], CheckedRequest]
 
 
 async def submit(
@@ -67,26 +67,28 @@ async def submit(
     ref: str,
     prepare: Prepare,
     *,
-    gone: Gone | None = None,
-    keep: Keep | None = None,
+    disconnected: DisconnectWaiter | None = None,
+    keep: StoreRequest | None = None,
     size: int = 0,
     routing: Routing | None = None,
-    draw: Draw | None = None,
+    split: TrafficSplit | None = None,
 ) -> Answer:
     """Run a request, and return when every item has its result.
 
     With `keep`, return as soon as it is stored, with only the invalid items' results. If no item
-    is valid, nothing is queued. `size` is the body's length. If `gone` returns, or this
+    is valid, nothing is queued. `size` is the body's length. If `disconnected` returns, or this
     coroutine is cancelled, items that have not started never reach the model. A caller that has
-    made its own `draw` gives that version's number in `ref`.
+    made its own `split` gives that version's number in `ref`.
     """
-    catalog = hub().catalog
+    registry_cache = serving_context().registry_cache
     try:
-        return await _attempt(token, ref, prepare, gone, keep, size, routing, draw, catalog.epoch)
+        return await _attempt(
+            token, ref, prepare, disconnected, keep, size, routing, split, registry_cache.epoch
+        )
     except StaleEpoch as stale:
-        catalog.observe(stale.epoch)
+        registry_cache.observe(stale.epoch)
     # The caches are now newer than the request, so a further change need not hold it up.
-    return await _attempt(token, ref, prepare, gone, keep, size, routing, draw, None)
+    return await _attempt(token, ref, prepare, disconnected, keep, size, routing, split, None)
 
 
 async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Answer:
@@ -100,27 +102,27 @@ async def _attempt(
     token: str,
     ref: str,
     prepare: Prepare,
-    gone: Gone | None,
-    keep: Keep | None,
+    disconnected: DisconnectWaiter | None,
+    keep: StoreRequest | None,
     size: int,
     routing: Routing | None,
-    draw: Draw | None,
+    split: TrafficSplit | None,
     epoch: str | None,
 ) -> Answer:
     try:
         caller, version = known_pair(token, ref) or await cached_pair(token, ref)
         if type(version) is Challenged:
-            draw = Draw(version, routing, keep.idempotency_key if keep else "")
-            version = draw.version
+            split = TrafficSplit(version, routing, keep.idempotency_key if keep else "")
+            version = split.version
         call = (
             prepare(version) if size < _THREAD_BYTES else await asyncio.to_thread(prepare, version)
         )
         way = _PLAIN
-        if version.findings.graph or call.trace:
+        if version.inspection.graph or call.trace:
             way = await PipelineWay.to(version, caller, call.trace, bool(keep))
         record, timeout_ms = None, version.timeout_ms
         if keep:
-            header = Header(version.model, version.number, call.item_ids, steps=way.steps)
+            header = StoredHeader(version.model, version.number, call.item_ids, steps=way.steps)
             record = keep.record(caller.id, ref, header, call.callback_url)
             timeout_ms = settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS * 1000
         submission = Submission(
@@ -139,9 +141,9 @@ async def _attempt(
     except BatchlineError:
         await _confirm(epoch)
         raise
-    here, name = hub(), str(version)
+    here, name = serving_context(), str(version)
     try:
-        if not (submission.open and await way.send(submission, gone)):
+        if not (submission.open and await way.send(submission, disconnected)):
             await _confirm(epoch)
     except RetryLater as refusal:
         # The members of a crowd try again alone.
@@ -149,8 +151,8 @@ async def _attempt(
             metrics.count_refusal(here.counters.of(name), refusal)
         raise
     finally:
-        if draw:
-            draw.ended(submission, sys.exception())
+        if split:
+            split.ended(submission, sys.exception())
     metrics.count_results(here.counters.of(name), submission.results)
     if submission.results.errors or logger.isEnabledFor(logging.DEBUG):
         here.failures.note(submission.id, name, caller.id, submission.results.errors)
@@ -160,9 +162,9 @@ async def _attempt(
 
 async def _confirm(epoch: str | None) -> None:
     """Nothing reaches the queue, which would have checked the epoch, so check it here."""
-    catalog = hub().catalog
-    if epoch is not None and (await catalog.sync() or catalog.epoch != epoch):
-        raise StaleEpoch(catalog.epoch)
+    registry_cache = serving_context().registry_cache
+    if epoch is not None and (await registry_cache.sync() or registry_cache.epoch != epoch):
+        raise StaleEpoch(registry_cache.epoch)
 
 
 def _log(submission: Submission) -> None:

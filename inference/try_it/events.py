@@ -14,11 +14,11 @@ from typing import Any
 import msgspec
 from django.template.loader import render_to_string
 
-from batchline.codecs.tensors import json_tensors
 from batchline.codecs.native import json_body
+from batchline.codecs.tensors import json_tensors
 from batchline.core.config.version_config import Example
-from batchline.core.errors import BatchlineError
 from batchline.core.data.generation import generates
+from batchline.core.errors import BatchlineError
 from inference.serving.auth import LoggedIn
 from inference.serving.submit import Answer
 from inference.try_it.drawing import draw

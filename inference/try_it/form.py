@@ -13,12 +13,12 @@ from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
 
 from batchline.codecs.tensors import json_sizes
-from batchline.core.data.checks import listed
 from batchline.core.config.version_config import Example
-from batchline.core.errors import InvalidInput
+from batchline.core.data.checks import listed
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import TEXTS
+from batchline.core.errors import InvalidInput
 
 _MOST_FILLED = 2**20
 _BOOLEANS = ("true", "false")

@@ -9,19 +9,19 @@ import msgspec
 from django.db import transaction
 
 from batchline.codecs.native import json_body
+from batchline.core.config.options import to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, Example
 from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.names import Ref
-from batchline.core.config.options import to_data
 from batchline.core.versions import Version
-from inference.serving.auth import LoggedIn
-from inference.http.routes import LIMITS, Request
 from inference.api.views import CallSerializer
+from inference.http.routes import LIMITS, Request
+from inference.serving.auth import LoggedIn
 from inference.serving.streaming import Stream
-from inference.serving.submit import Answer, Call, submit
-from registry.versions.edits import edit_version
+from inference.serving.submit import Answer, CheckedRequest, submit
 from registry.auth.keys import Caller
 from registry.models import ApiKey, RegisteredModel
+from registry.versions.edits import edit_version
 from registry.versions.resolve import find_version
 
 # Every web process holds a version's examples, and every load runs them.
@@ -40,7 +40,7 @@ async def run(
 ) -> AsyncGenerator[str | Answer, None]:
     """Send a body of the native API. Yields text as it is generated, and then the answer."""
 
-    def prepare(version: Version) -> Call:
+    def prepare(version: Version) -> CheckedRequest:
         return CallSerializer(version).to_internal_value(json_body.read_request(body, LIMITS))
 
     LIMITS.check_body(len(body))

@@ -10,10 +10,10 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
-from registry.releases import aliases, approvals
 from registry.admin.pages import Pages, link, moment, one_line, require, url_of, who
 from registry.admin.promotion import evidence
 from registry.models import Alias, AliasMove
+from registry.releases import aliases, approvals
 from registry.versions.pools import why_unserved
 
 

@@ -10,13 +10,13 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 from msgspec.structs import asdict
 
-from batchline.core.releases.policies import TERMS
 from batchline.core.errors import BatchlineError
 from batchline.core.names import LIVE
-from registry.releases import aliases, challengers, evidence
+from batchline.core.releases.policies import POLICIES
 from registry.admin.forms import PageForm
 from registry.admin.pages import page, render, url_of, who
 from registry.models import Alias, ModelVersion, RegisteredModel
+from registry.releases import aliases, challengers, evidence
 
 
 def _number(label: str, help_text: str, required: bool = True) -> forms.FloatField:
@@ -24,7 +24,7 @@ def _number(label: str, help_text: str, required: bool = True) -> forms.FloatFie
     return forms.FloatField(label=label, help_text=help_text, required=required, widget=widget)
 
 
-class _Form(PageForm):
+class _ChallengerForm(PageForm):
     version = forms.TypedChoiceField(coerce=int)
 
     def __init__(self, numbers: list[int], *args: Any, **kwargs: Any) -> None:
@@ -34,7 +34,7 @@ class _Form(PageForm):
         self.fields["reason"] = forms.CharField(required=False, help_text="For the history.")
 
 
-class CanaryForm(_Form):
+class CanaryForm(_ChallengerForm):
     percent = _number("Share, %", "Of the alias's requests. Raising it keeps those it has.")
     max_error_percent = _number("Error limit, %", "It rolls back if more of its valid items fail.")
     max_p95_ms = _number(
@@ -54,7 +54,7 @@ class CanaryForm(_Form):
     )
 
 
-class ShadowForm(_Form):
+class ShadowForm(_ChallengerForm):
     percent = _number("Share, %", "Of the alias's requests, to be copied.")
     keep_inputs_hours = _number(
         "Keep inputs, hours", "Of the items that differ most, for up to 168. With 0 none is kept."
@@ -87,7 +87,7 @@ def set_view(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     numbers = _others(alias)
     number = _chosen(request, alias, numbers)
     running = alias.challengers.filter(kind=kind, version__number=number).first()
-    terms = running.terms if running else asdict(TERMS[kind]())
+    terms = running.terms if running else asdict(POLICIES[kind]())
     initial = {name: value and f"{value:.10g}" for name, value in terms.items()}
     data = request.POST if request.method == "POST" else None
     form = _FORMS[kind](numbers, data, initial=initial | {"version": number})

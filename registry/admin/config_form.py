@@ -7,16 +7,16 @@ from django import forms
 from django.http import QueryDict
 from msgspec import Struct
 
-from batchline.core.data.batchifiers import BATCHIFIERS
-from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching, Choice, VersionConfig
-from batchline.core.errors import BatchlineError
 from batchline.core.config.options import to_data
 from batchline.core.config.runtime_kinds import RUNTIME_KINDS
+from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching, Choice, VersionConfig
+from batchline.core.data.batchifiers import BATCHIFIERS
 from batchline.core.data.signature import Signature
+from batchline.core.errors import BatchlineError
 from batchline.translators import SHIPPED, option_types
-from registry.admin.option_forms import Data, Layout, OptionsForm, Places
+from registry.admin.option_forms import Data, FormLayout, OptionsForm, Places
 
-LAYOUT = Layout(
+LAYOUT = FormLayout(
     help={
         "signature.inputs": "One item, without the batch axis. In a shape, -1 is any length and "
         "[] is a single value. Tensor is the name inside the model, where it differs.",

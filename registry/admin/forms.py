@@ -113,7 +113,7 @@ class VersionAboutForm(TagsForm):
     )
 
 
-class _Names(forms.CharField):
+class _ModelNamesField(forms.CharField):
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(value) if isinstance(value, list) else value
 
@@ -122,7 +122,7 @@ class _Names(forms.CharField):
 
 
 class KeyLimitsForm(PageForm):
-    models = _Names(
+    models = _ModelNamesField(
         required=False,
         widget=forms.TextInput({"placeholder": "all models"}),
         help_text="The models that it may use, with commas between them.",

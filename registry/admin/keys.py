@@ -9,9 +9,9 @@ from django.shortcuts import redirect
 from django.urls import URLPattern
 
 from batchline.core.errors import BatchlineError
-from registry.auth import keys
 from registry.admin.forms import KeyForm, KeyLimitsForm, RotationForm
 from registry.admin.pages import Pages, badge, moment, require, url_of, who
+from registry.auth import keys
 from registry.models import ApiKey
 
 

@@ -11,11 +11,11 @@ from django.urls import reverse
 from django.utils import timezone
 
 from batchline.core.errors import BadRequest, BatchlineError
-from registry.releases import aliases, history
 from registry.admin.forms import PageForm
 from registry.admin.pages import RECENT, page, render, url_of, who
-from registry.releases.compatibility import breaking_changes
 from registry.models import AliasMove, ModelVersion, RegisteredModel
+from registry.releases import aliases, history
+from registry.releases.compatibility import breaking_changes
 from registry.versions.pools import why_unserved
 
 

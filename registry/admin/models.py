@@ -11,12 +11,12 @@ from django.utils.html import format_html, format_html_join
 
 from batchline.core.errors import BatchlineError
 from batchline.core.names import LIVE
-from registry.versions import edits
 from registry.admin.forms import ModelAboutForm
 from registry.admin.model_aliases import alias_panels
 from registry.admin.pages import RECENT, Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.version_page import lineage_rows
 from registry.models import Alias, ModelVersion, RegisteredModel
+from registry.versions import edits
 from registry.versions.tags import set_tags
 
 

@@ -28,7 +28,7 @@ class OptionField(forms.Field):
         return read_yaml(text, path)
 
 
-class _Text(OptionField):
+class _TextField(OptionField):
     def show(self, value: Any) -> str:
         return "" if value is None else str(value)
 
@@ -36,7 +36,7 @@ class _Text(OptionField):
         return text
 
 
-class _Lines(OptionField):
+class _LinesField(OptionField):
     def show(self, value: Any) -> str:
         return "" if value is None else "\n".join(value) or "[]"
 
@@ -121,9 +121,9 @@ def option_field(field: inspect.Field, in_table: bool) -> OptionField:
         return _Select({str(value): value for value in only.values}, field.default, **options)
     made: OptionField
     if isinstance(only, inspect.StrType):
-        made = _Text(**options)
+        made = _TextField(**options)
     elif elements and all(isinstance(element, inspect.StrType) for element in elements):
-        made = _Lines(widget=forms.Textarea({"rows": 2 if in_table else 3}), **options)
+        made = _LinesField(widget=forms.Textarea({"rows": 2 if in_table else 3}), **options)
         made.widget.attrs["placeholder"] = "one a line"
     elif elements:
         made = _List(**options)

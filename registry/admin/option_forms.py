@@ -22,7 +22,7 @@ Places = dict[str, forms.BoundField]
 
 
 @dataclass(frozen=True)
-class Layout:
+class FormLayout:
     """Words and omissions that the structs do not carry, by a field's place in the config."""
 
     help: Mapping[str, str]
@@ -54,7 +54,7 @@ class Fields(forms.Form):
         return data
 
 
-class Table:
+class FormTable:
     """A list of structs, a row each. A list that also takes plain names shows those as rows."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Table:
         post: QueryDict | None,
         prefix: str,
         path: str,
-        layout: Layout,
+        layout: FormLayout,
     ) -> None:
         self.name, self.prefix, self.values = field.encode_name, prefix, values
         self.label = label_of(self.name)
@@ -107,7 +107,7 @@ class OptionsForm:
         post: QueryDict | None,
         *,
         path: str,
-        layout: Layout,
+        layout: FormLayout,
         prefix: str = "",
         only: Collection[str] | None = None,
     ) -> None:
@@ -116,7 +116,9 @@ class OptionsForm:
         self.path, prefix = path, prefix or path or "config"
         shown = [field for field in info.fields if only is None or field.encode_name in only]
         self.tables = [
-            Table(field, value.get(name, []), post, f"{prefix}-{name}", _join(path, name), layout)
+            FormTable(
+                field, value.get(name, []), post, f"{prefix}-{name}", _join(path, name), layout
+            )
             for field in shown
             if _is_table(field) and (name := field.encode_name)
         ]
@@ -141,7 +143,7 @@ class OptionsForm:
 
 
 def _options(
-    fields: Iterable[inspect.Field], path: str, layout: Layout, in_table: bool
+    fields: Iterable[inspect.Field], path: str, layout: FormLayout, in_table: bool
 ) -> dict[str, OptionField]:
     options = {}
     for field in fields:

@@ -49,7 +49,7 @@ class Box:
 
 def drawing(version: ModelVersion) -> dict[str, Any] | None:
     """None unless the version is a pipeline."""
-    graph = version.findings.graph
+    graph = version.inspection.graph
     if graph is None:
         return None
     boxes = _boxes(graph, _counts(version))

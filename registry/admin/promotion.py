@@ -9,13 +9,13 @@ from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
 from batchline.core.errors import BatchlineError
-from registry.releases import aliases, approvals
 from registry.admin.forms import PageForm
 from registry.admin.pages import page, render, require, url_of, who
 from registry.admin_site import VIEW_MODELS
+from registry.models import Alias, ModelVersion
+from registry.releases import aliases, approvals
 from registry.releases.compatibility import breaking_changes
 from registry.releases.history import MAX_REASON
-from registry.models import Alias, ModelVersion
 from registry.versions.pipelines import why_move_breaks
 from registry.versions.pools import why_unserved
 

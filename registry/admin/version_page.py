@@ -11,9 +11,9 @@ from batchline.core.versions import why_keys_apart
 from registry.admin.option_fields import label_of
 from registry.admin.pages import url_of
 from registry.admin.pipeline_graph import drawing
+from registry.models import ModelVersion, RegisteredModel
 from registry.queries.describe import describe_batching
 from registry.versions.lineage import lineage_of
-from registry.models import ModelVersion, RegisteredModel
 from registry.versions.pools import why_unserved
 
 _MAX_FILES = 50
@@ -21,23 +21,23 @@ _MAX_RELATED = 20
 
 
 def version_page(version: ModelVersion) -> dict[str, Any]:
-    config, findings = version.config, version.findings
+    config, inspection = version.config, version.inspection
     files = version.artifact.files if version.artifact else []
     runtime = Choice(config.runtime, config.runtime_options) if config.runtime else None
     parts = {"Runtime": runtime, "Translator": config.translator, "Batchifier": config.batchifier}
     return {
         "version": version,
         "warning": why_unserved(version.pool) if version.artifact else None,
-        "findings": findings,
+        "inspection": inspection,
         "lineage": lineage_rows(version),
         "graph": drawing(version),
-        "signatures": _signatures(version, findings.caller_signature, config.signature),
+        "signatures": _signatures(version, inspection.caller_signature, config.signature),
         "parts": [
             (label, part.name, [(key, _short(value)) for key, value in part.options.items()])
             for label, part in parts.items()
             if part
         ],
-        "keys_apart": why_keys_apart(config.batching, findings),
+        "keys_apart": why_keys_apart(config.batching, inspection),
         "batching": [
             (label_of(key), _setting(value))
             for key, value in describe_batching(config.batching).items()

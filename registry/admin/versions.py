@@ -13,13 +13,13 @@ from django.utils.html import format_html_join
 
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_config
 from batchline.core.errors import BatchlineError
-from registry.versions import edits, uploads
 from registry.admin.config_form import ConfigForm
 from registry.admin.forms import TrustForm, UploadForm, VersionAboutForm
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.version_page import version_page
-from registry.versions.lineage import set_parent
 from registry.models import ModelVersion
+from registry.versions import edits, uploads
+from registry.versions.lineage import set_parent
 from registry.versions.tags import set_tags
 
 

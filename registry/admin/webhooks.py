@@ -10,9 +10,9 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
-from registry.deliveries import webhooks
 from registry.admin.forms import PageForm
 from registry.admin.pages import Pages, moment, one_line, require, who
+from registry.deliveries import webhooks
 from registry.models import Webhook
 
 _LIST = "admin:registry_webhook_changelist"

@@ -6,14 +6,21 @@ from msgspec import Meta
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.errors import Forbidden
 from batchline.core.config.options import Options, parse_options
-from registry.releases import aliases, approvals, history
-from registry.queries import listing
+from batchline.core.errors import Forbidden
 from registry.api.base import ManagementView, Moment
 from registry.api.contract import Page, declare
-from registry.queries.describe import AliasData, MoveData, MoveDetail, describe_alias, describe_move, detail_move
 from registry.models import AliasMove
+from registry.queries import listing
+from registry.queries.describe import (
+    AliasData,
+    MoveData,
+    MoveDetail,
+    describe_alias,
+    describe_move,
+    detail_move,
+)
+from registry.releases import aliases, approvals, history
 from registry.versions.resolve import find_model
 
 Reason = Annotated[str, Meta(max_length=history.MAX_REASON)]

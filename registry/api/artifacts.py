@@ -5,9 +5,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.config.options import Options
-from registry.artifacts import collection
 from registry.api.base import InstallationView
 from registry.api.contract import declare
+from registry.artifacts import collection
 
 
 class Collection(Options, frozen=True):

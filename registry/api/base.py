@@ -13,8 +13,8 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from batchline.codecs.tensors import json_sizes
-from batchline.core.errors import BadRequest, Forbidden, NotFound
 from batchline.core.config.options import parse_options
+from batchline.core.errors import BadRequest, Forbidden, NotFound
 from registry.api.access import caller_of
 from registry.auth.keys import Caller
 

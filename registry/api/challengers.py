@@ -7,24 +7,24 @@ from msgspec.structs import asdict
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.releases.policies import CanaryTerms, ShadowTerms
-from registry.releases import challengers, evidence
+from batchline.core.releases.policies import CanaryPolicy, ShadowPolicy
 from registry.api.aliases import Reason, reply_with
 from registry.api.base import ManagementView
 from registry.api.contract import declare
 from registry.queries.describe import MoveData
+from registry.releases import challengers, evidence
 from registry.releases.evidence import ChallengerData, ComparisonData
 
 _Number = Annotated[int, Meta(ge=1, le=999_999_999)]
 
 
-class NewCanary(CanaryTerms, frozen=True, kw_only=True):
+class NewCanary(CanaryPolicy, frozen=True, kw_only=True):
     version: _Number
     reason: Reason = ""
     allow_breaking: bool = False
 
 
-class NewShadow(ShadowTerms, frozen=True, kw_only=True):
+class NewShadow(ShadowPolicy, frozen=True, kw_only=True):
     version: _Number
     reason: Reason = ""
 

@@ -10,8 +10,8 @@ from rest_framework import exceptions
 from rest_framework.response import Response
 
 from batchline.codecs.native.errors import STATUS, error_body, error_headers
-from batchline.core.system.disk import DISK_FULL, DiskFull, is_disk_full
 from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge, Unavailable
+from batchline.core.system.disk import DISK_FULL, DiskFull, is_disk_full
 from batchline.store.connection import REDIS_ERRORS, unavailable
 
 logger = logging.getLogger(__name__)

@@ -7,14 +7,14 @@ from msgspec.structs import asdict
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.errors import Forbidden
 from batchline.core.config.options import Options
-from registry.auth import keys
-from registry.queries import listing
+from batchline.core.errors import Forbidden
 from registry.api.base import ManagementView, Moment, Names
 from registry.api.contract import Page, declare
-from registry.queries.describe import KeyData, NewKeyData, describe_key, describe_new_key
+from registry.auth import keys
 from registry.models import ApiKey
+from registry.queries import listing
+from registry.queries.describe import KeyData, NewKeyData, describe_key, describe_new_key
 
 
 class NewKey(Options, frozen=True):

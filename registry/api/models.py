@@ -4,11 +4,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.config.options import Options
-from registry.versions import edits, publish
-from registry.queries import listing
 from registry.api.base import ManagementView
 from registry.api.contract import Page, declare
+from registry.queries import listing
 from registry.queries.describe import ModelData, describe_model
+from registry.versions import edits, publish
 from registry.versions.resolve import find_model
 
 

@@ -9,17 +9,22 @@ from msgspec import ValidationError, convert
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from batchline.core.config.options import Options
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_yaml
 from batchline.core.errors import BadRequest
 from batchline.core.names import Ref, check_name
-from batchline.core.config.options import Options
-from registry.versions import edits, uploads
-from registry.queries import listing
 from registry.api.base import ManagementView
 from registry.api.contract import File, Page, declare
-from registry.queries.describe import VersionData, VersionSummary, describe_version, summarize_version
-from registry.versions.lineage import Lineage, lineage_of
 from registry.models import ModelVersion
+from registry.queries import listing
+from registry.queries.describe import (
+    VersionData,
+    VersionSummary,
+    describe_version,
+    summarize_version,
+)
+from registry.versions import edits, uploads
+from registry.versions.lineage import Lineage, lineage_of
 from registry.versions.resolve import find_model, find_version
 
 

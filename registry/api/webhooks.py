@@ -4,11 +4,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.config.options import Options
-from registry.deliveries import webhooks
 from registry.api.base import InstallationView, Names
 from registry.api.contract import Page, declare
-from registry.queries.describe import WebhookData, describe_webhook
+from registry.deliveries import webhooks
 from registry.models import Webhook as WebhookRow
+from registry.queries.describe import WebhookData, describe_webhook
 
 
 class NewWebhook(Options, frozen=True):

@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from batchline.core.errors import BadRequest
 from registry.artifacts import version_files as artifacts
-from registry.models import Artifact
 from registry.artifacts.ownership import artifact_folders, check_owner
 from registry.artifacts.storage import bucket_errors, listing
+from registry.models import Artifact
 
 # An upload in progress has files but no version yet, so what was written lately is left alone.
 DEFAULT_HOURS = 24

@@ -15,10 +15,10 @@ from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, storages
 from django.db import connection
 
-from batchline.core.system.disk import replace_text
 from batchline.core.errors import Conflict, Unavailable
-from registry.models import Artifact, Installation
+from batchline.core.system.disk import replace_text
 from registry.artifacts.storage import bucket_errors, listing, open_stored
+from registry.models import Artifact, Installation
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import IO, Any
 
 from django.core.files.storage import FileSystemStorage, storages
 
-from batchline.core.system.disk import DISK_FULL, DiskFull, is_disk_full, sync_path
 from batchline.core.errors import Unavailable
+from batchline.core.system.disk import DISK_FULL, DiskFull, is_disk_full, sync_path
 
 logger = logging.getLogger(__name__)
 

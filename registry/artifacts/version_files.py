@@ -17,11 +17,11 @@ from filelock import FileLock
 
 from batchline.core.errors import BatchlineError, Unavailable
 from batchline.reserve import make_room
-from registry.models import Artifact
-from registry.models.fields import storable
 from registry.artifacts.ownership import check_owner, may_delete
 from registry.artifacts.storage import bucket_errors as bucket_errors
 from registry.artifacts.storage import download
+from registry.models import Artifact
+from registry.models.fields import storable
 
 
 class _HashingReader(io.BufferedIOBase):

@@ -35,7 +35,7 @@ _REPLY_BYTES = 300
 Outcome = tuple[DeliveryAttempt, float | None]
 
 
-class Courier:
+class DeliverySender:
     """Its event loop runs only within `deliver`, so the queries between need no other thread."""
 
     def __init__(self) -> None:

@@ -7,9 +7,9 @@ from django.db import IntegrityError, transaction
 from batchline.core.errors import Conflict, NotFound
 from batchline.core.names import check_name
 from registry import deliveries
-from registry.queries.describe import describe_move
 from registry.models import AliasMove, Webhook
 from registry.models.fields import storable
+from registry.queries.describe import describe_move
 
 MAX_WEBHOOKS = 100
 

@@ -2,7 +2,7 @@ import msgspec
 from django.db import models
 
 from batchline.core.config.version_config import CONFIG_FORMAT, VersionConfig
-from batchline.core.versions import Findings, Version
+from batchline.core.versions import InspectionResult, Version
 from registry.models.fields import Leased, new_uid
 from registry.models.model import RegisteredModel
 
@@ -91,14 +91,14 @@ class ModelVersion(Leased):
         self.pool = config.pool
 
     @property
-    def findings(self) -> Findings:
-        return msgspec.json.decode(self.findings_json, type=Findings)
+    def inspection(self) -> InspectionResult:
+        return msgspec.json.decode(self.findings_json, type=InspectionResult)
 
-    @findings.setter
-    def findings(self, findings: Findings) -> None:
-        self.findings_json = msgspec.json.encode(findings).decode()
+    @inspection.setter
+    def inspection(self, inspection: InspectionResult) -> None:
+        self.findings_json = msgspec.json.encode(inspection).decode()
 
     def snapshot(self) -> Version:
         return Version(
-            self.uid, self.model.name, self.number, self.config, self.findings, self.trusted
+            self.uid, self.model.name, self.number, self.config, self.inspection, self.trusted
         )

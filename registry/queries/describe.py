@@ -5,8 +5,8 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching
 from batchline.core.config.options import to_data
+from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching
 from batchline.core.versions import why_keys_apart
 from registry.api.contract import Time
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel, Webhook
@@ -158,17 +158,17 @@ def summarize_version(version: ModelVersion) -> VersionSummary:
 
 
 def describe_version(version: ModelVersion) -> VersionData:
-    config, findings, artifact = version.config, version.findings, version.artifact
+    config, inspection, artifact = version.config, version.inspection, version.artifact
     ready = version.status == ModelVersion.Status.READY
     return {
         **summarize_version(version),
-        "signature": to_data(findings.caller_signature) if ready else None,
+        "signature": to_data(inspection.caller_signature) if ready else None,
         "model_signature": to_data(config.signature) if ready else None,
         "config": to_data(config) | {"batching": describe_batching(config.batching)},
-        "runs_alone": findings.runs_alone or None,
-        "keys_apart": why_keys_apart(config.batching, findings) or None,
+        "runs_alone": inspection.runs_alone or None,
+        "keys_apart": why_keys_apart(config.batching, inspection) or None,
         "warning": why_unserved(version.pool) if artifact else None,
-        "notes": list(findings.notes),
+        "notes": list(inspection.notes),
         "artifact": None
         if artifact is None
         else {

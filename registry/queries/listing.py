@@ -7,9 +7,9 @@ from django.db.models import Prefetch, QuerySet
 
 from batchline.core.errors import BadRequest
 from batchline.core.names import check_name
+from registry.models import Alias, AliasMove, ApiKey, ArchivedMove, ModelVersion, RegisteredModel
 from registry.releases import history
 from registry.releases.aliases import expire_moves
-from registry.models import Alias, AliasMove, ApiKey, ArchivedMove, ModelVersion, RegisteredModel
 from registry.versions.resolve import find_model
 from registry.versions.tags import with_tags
 

@@ -10,12 +10,12 @@ from django.utils import timezone
 
 from batchline.core.errors import Conflict, Forbidden, NotFound
 from batchline.core.names import Ref, check_name
-from registry.releases import history
+from registry.auth.people import person_of
 from registry.changes import announce_change
-from registry.releases.compatibility import breaking_changes
 from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
 from registry.models.fields import storable
-from registry.auth.people import person_of
+from registry.releases import history
+from registry.releases.compatibility import breaking_changes
 from registry.versions.pipelines import refuse_if_needed, why_move_breaks
 from registry.versions.resolve import find_model, find_version
 

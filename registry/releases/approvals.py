@@ -7,9 +7,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from batchline.core.errors import Conflict, Forbidden
-from registry.releases import aliases, history
-from registry.models import AliasMove, RegisteredModel
 from registry.auth.people import person_of
+from registry.models import AliasMove, RegisteredModel
+from registry.releases import aliases, history
 
 Kind, Status = AliasMove.Kind, AliasMove.Status
 

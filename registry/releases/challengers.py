@@ -6,11 +6,11 @@ from typing import Any
 from django.db import transaction
 from msgspec.structs import asdict
 
-from batchline.core.releases.policies import TERMS
-from batchline.core.errors import Conflict, NotFound
 from batchline.core.config.options import parse_options
-from registry.releases import aliases, history
+from batchline.core.errors import Conflict, NotFound
+from batchline.core.releases.policies import POLICIES
 from registry.models import AliasMove, Challenger, RegisteredModel
+from registry.releases import aliases, history
 from registry.versions.resolve import find_model
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def request_challenger(
         kind=kind,
         challenger=version,
         requested_by=requested_by,
-        details=asdict(parse_options(terms, TERMS[kind])),
+        details=asdict(parse_options(terms, POLICIES[kind])),
         reason=reason,
         allow_breaking=allow_breaking,
     )

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from batchline.core.data.checks import listed
 from batchline.core.config.version_config import RAW
+from batchline.core.data.checks import listed
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.versions import Version
@@ -68,7 +68,7 @@ def _unlisted_classes(old: Version, after: Signature) -> Iterator[str]:
         if not (new.classes and new.name in unlisted):
             continue
         start = f"The columns of {unlisted[new.name].model_name} are the classes "
-        noted = [note[len(start) : -1] for note in old.findings.notes if note.startswith(start)]
+        noted = [note[len(start) : -1] for note in old.inspection.notes if note.startswith(start)]
         # A note may end after a hundred classes.
         same = [", ".join(map(str, new.classes[:end])) for end in (100, None)]
         for was in [", ".join(map(str, labels))] if isinstance(labels, list | tuple) else noted:

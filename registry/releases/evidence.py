@@ -9,14 +9,19 @@ from typing import Any, TypedDict, TypeVar
 from msgspec.structs import asdict
 from redis import Redis
 
-from batchline.core.releases.comparison import Case, label_output, percentile
 from batchline.core.names import parse_ref
-from batchline.store.telemetry.experiment_counts import Pair, forget_comparison, read_comparison, read_tally
+from batchline.core.releases.comparison import Case, label_output, percentile
 from batchline.store.connection import REDIS_ERRORS, unavailable
+from batchline.store.telemetry.experiment_counts import (
+    Pair,
+    forget_comparison,
+    read_comparison,
+    read_tally,
+)
 from registry.api.contract import Time
 from registry.changes import shared_redis
-from registry.queries.describe import describe_time
 from registry.models import Challenger, ModelVersion
+from registry.queries.describe import describe_time
 from registry.versions.resolve import find_version
 
 T = TypeVar("T")
@@ -121,7 +126,7 @@ def compare(champion: ModelVersion, challenger: ModelVersion) -> ComparisonData:
         measure, _, detail = field.partition(":")
         sums[measure][detail] = value
     items, since = int(figures.get("items", 0)), figures.get("since")
-    signature = champion.findings.caller_signature
+    signature = champion.inspection.caller_signature
     labels: LabelsData | None = None
     if (label := label_output(signature)) and (labelled := int(figures.get("labelled", 0))):
         agreement = 100 * figures["agreed"] / labelled

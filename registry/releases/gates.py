@@ -19,9 +19,9 @@ def candidate_of(move: AliasMove) -> Version:
 
 def models_of(version: Version) -> list[Version]:
     """What workers load in order to serve it: itself, or a pipeline's steps."""
-    if not version.findings.graph:
+    if not version.inspection.graph:
         return [version]
-    return [step for _, step in plan_of(version).walk() if not step.findings.graph]
+    return [step for _, step in plan_of(version).walk() if not step.inspection.graph]
 
 
 def count_attempt(move: AliasMove) -> int:

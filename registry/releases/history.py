@@ -8,13 +8,13 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from batchline.core.errors import BadRequest, NotFound
+from registry.auth.people import person_of
 from registry.changes import announce_change
-from registry.queries.describe import describe_move
+from registry.deliveries.webhooks import announce_move
 from registry.models import Alias, AliasMove, ArchivedMove, ModelVersion, RegisteredModel
 from registry.models.fields import storable
-from registry.auth.people import person_of
+from registry.queries.describe import describe_move
 from registry.signals import move_done
-from registry.deliveries.webhooks import announce_move
 
 MAX_REASON = 2000
 _PROTECTIONS = (AliasMove.Kind.PROTECT, AliasMove.Kind.UNPROTECT)

@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 from batchline.codecs.files.source_files import Files, SourceLimits, gather, link
 from batchline.core.config.version_config import VersionConfig
 from registry.sources import archives, mlflow, triton
-from registry.sources.overlay import only_marker
 from registry.sources.contents import recognise
 from registry.sources.files import below, unwrap
 from registry.sources.other_servers import refuse_dropped_settings
+from registry.sources.overlay import only_marker
 from registry.sources.remote import describe_remote, is_model_url
 
 __all__ = ["Prepared", "SourceLimits", "prepare"]

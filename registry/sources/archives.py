@@ -24,7 +24,7 @@ _MAX_HEADER_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _ArchiveMember:
     name: str
     size: int
     # None for a folder.
@@ -58,7 +58,7 @@ def unpack(name: str, archive: Path, folder: Path, limits: SourceLimits, progres
         raise InvalidConfig(f"cannot be unpacked: {cause}", name) from error
 
 
-def _zip_entries(stream: IO[bytes]) -> Iterator[_Entry]:
+def _zip_entries(stream: IO[bytes]) -> Iterator[_ArchiveMember]:
     with zipfile.ZipFile(stream) as archive:
         for info in archive.infolist():
             if stat.S_IFMT(info.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
@@ -68,7 +68,7 @@ def _zip_entries(stream: IO[bytes]) -> Iterator[_Entry]:
             is_folder = info.filename.endswith(("/", "\\"))
             # zipfile reads no more than the size that an entry declares.
             opener = None if is_folder else partial(archive.open, info)
-            yield _Entry(info.filename, info.file_size, opener)
+            yield _ArchiveMember(info.filename, info.file_size, opener)
 
 
 class _TarHeader(tarfile.TarInfo):
@@ -80,13 +80,13 @@ class _TarHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def _tar_entries(stream: IO[bytes]) -> Iterator[_Entry]:
+def _tar_entries(stream: IO[bytes]) -> Iterator[_ArchiveMember]:
     with tarfile.open(fileobj=stream, tarinfo=_TarHeader) as archive:
         for info in archive:
             if not (info.isreg() or info.isdir()) or info.size < 0:
                 raise _not_a_file(info.name)
             opener = partial(archive.extractfile, info) if info.isreg() else None
-            yield _Entry(info.name, info.size, opener)
+            yield _ArchiveMember(info.name, info.size, opener)
         # tarfile takes a damaged header for the end, and stops short of gzip's checksum.
         if archive.fileobj.read(_MAX_HEADER_BYTES).strip(b"\0"):
             raise tarfile.ReadError("a header is damaged")

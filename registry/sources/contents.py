@@ -5,8 +5,8 @@ import re
 from msgspec.structs import replace
 
 from batchline.codecs.files.source_files import Files
-from batchline.core.config.version_config import VersionConfig
 from batchline.core.config.runtime_kinds import choose_model
+from batchline.core.config.version_config import VersionConfig
 
 _SUFFIXES = (".json", ".txt", ".model")
 _STARTS = {

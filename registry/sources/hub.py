@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 from huggingface_hub import HfApi, constants, errors
 
 from batchline.codecs.files.source_files import Files, SourceLimits, is_litter
+from batchline.core.config.hub_files import INDEX, ShardIndex, refuse_adapter, weight_files
+from batchline.core.config.runtime_kinds import RUNTIME_KINDS, choose_model
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import Forbidden, InvalidConfig, TooLarge
-from batchline.core.config.hub_files import INDEX, Index, refuse_adapter, weight_files
-from batchline.core.config.runtime_kinds import RUNTIME_KINDS, choose_model
 from batchline.core.urls import check_url
 from batchline.translators import translator_is_code
 from batchline.translators.files import read_json
@@ -142,7 +142,7 @@ def _safetensors(names: Sequence[str], home: PurePosixPath, fetch: Fetch) -> lis
     beside = {path.name for path in map(PurePosixPath, names) if path.parent == home}
     refuse_adapter(beside)
     index = str(home / INDEX)
-    found = weight_files(beside, lambda: read_json(fetch(index), Index).weight_map.values())
+    found = weight_files(beside, lambda: read_json(fetch(index), ShardIndex).weight_map.values())
     sharded = INDEX in beside and "model.safetensors" not in beside
     return [str(home / name) for name in found] + ([index] if sharded else [])
 

@@ -6,11 +6,10 @@ from typing import Any
 import msgspec
 
 from batchline.codecs.files.source_files import Files
-from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_yaml
-from batchline.core.errors import InvalidConfig
 from batchline.core.config.options import explain
+from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_yaml
 from batchline.core.data.tensors import DTYPES, TEXTS
-from registry.sources.overlay import carry_over, read_text
+from batchline.core.errors import InvalidConfig
 from registry.sources.mlflow_flavours import (
     MARKER,
     choose_flavour,
@@ -18,6 +17,7 @@ from registry.sources.mlflow_flavours import (
     not_honoured,
     refuse_unknown,
 )
+from registry.sources.overlay import carry_over, read_text
 
 __all__ = ["MARKER", "read_folder"]
 
@@ -45,7 +45,7 @@ _MAX_EXAMPLES = 3
 _MAX_EXAMPLE_BYTES = MAX_CONFIG_BYTES // 8
 
 
-class _TensorSpec(msgspec.Struct):
+class _MlflowTensorSpec(msgspec.Struct):
     dtype: str
     shape: list[int]
 
@@ -56,26 +56,26 @@ class _Field(msgspec.Struct):
     type: str = ""
     name: str | int | None = None
     required: bool = True
-    tensor: _TensorSpec | None = msgspec.field(default=None, name="tensor-spec")
+    tensor: _MlflowTensorSpec | None = msgspec.field(default=None, name="tensor-spec")
     items: "_Field | None" = None
     default: Any = None
     shape: list[int] | None = None
 
 
-class _Signature(msgspec.Struct):
+class _MlflowSignature(msgspec.Struct):
     inputs: str | None = None
     outputs: str | None = None
     params: str | None = None
 
 
-class _Example(msgspec.Struct):
+class _InputExampleInfo(msgspec.Struct):
     artifact_path: str = ""
 
 
-class _Model(msgspec.Struct):
+class _MlModel(msgspec.Struct):
     flavors: dict[str, dict[str, Any]]
-    signature: _Signature | None = None
-    saved_input_example_info: _Example | None = None
+    signature: _MlflowSignature | None = None
+    saved_input_example_info: _InputExampleInfo | None = None
     # Its owner's own notes, and the one place where MLflow keeps a `prompt_template`.
     metadata: dict[str, Any] | None = None
 
@@ -84,8 +84,8 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
     """A flavour that has a runtime here runs on it; any other runs through MLflow, as code."""
     settings = read_yaml(read_text(files[MARKER], MARKER), MARKER)
     try:
-        model = msgspec.convert(settings, _Model)
-        signature = model.signature or _Signature()
+        model = msgspec.convert(settings, _MlModel)
+        signature = model.signature or _MlflowSignature()
         inputs, outputs, parameters = (
             msgspec.json.decode(text or "[]", type=list[_Field])
             for text in (signature.inputs, signature.outputs, signature.params)
@@ -101,7 +101,7 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
     if not gathered and given.runtime not in (None, runtime):
         return files, given
     if runtime != "mlflow":
-        refuse_unknown(settings, {*_RECORDS, *_Model.__struct_fields__})
+        refuse_unknown(settings, {*_RECORDS, *_MlModel.__struct_fields__})
         if gathered and (model.metadata or {}).get("prompt_template"):
             raise not_honoured("prompt_template")
         if parameters:
@@ -125,7 +125,7 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
             "name": "table",
             "options": {"columns": [s["name"] for s in specs]},
         }
-    example = files.get((model.saved_input_example_info or _Example()).artifact_path)
+    example = files.get((model.saved_input_example_info or _InputExampleInfo()).artifact_path)
     if example and example.stat().st_size <= _MAX_EXAMPLE_BYTES and "batchifier" not in carried:
         carried["examples"] = _examples(read_text(example, "the input example"), specs)
     return files, carry_over(carried, given, MARKER)

@@ -52,7 +52,7 @@ def refuse_dropped_settings(files: Files, config: VersionConfig) -> None:
                 )
 
 
-class _Manifest(msgspec.Struct):
+class _TorchServeManifest(msgspec.Struct):
     model: dict[str, Any] = {}
 
 
@@ -62,7 +62,9 @@ class _ModelSettings(msgspec.Struct):
 
 def _torchserve(text: str) -> list[str]:
     """Every archive has a handler, which holds its preprocessing and postprocessing."""
-    return [f"the handler {msgspec.json.decode(text, type=_Manifest).model.get('handler')!r}"]
+    return [
+        f"the handler {msgspec.json.decode(text, type=_TorchServeManifest).model.get('handler')!r}"
+    ]
 
 
 def _djl(text: str) -> list[str]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from batchline.core.config.options import to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, parse_config
 from batchline.core.errors import InvalidConfig, TooLarge
-from batchline.core.config.options import to_data
 
 
 def carry_over(carried: dict[str, Any], given: VersionConfig, origin: str) -> VersionConfig:

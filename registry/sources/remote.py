@@ -4,9 +4,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from batchline.core.config.version_config import VersionConfig
 from batchline.core.config.options import parse_options
 from batchline.core.config.remote_options import RemoteOptions, parse_address
+from batchline.core.config.version_config import VersionConfig
 
 
 def is_model_url(source: object) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 from batchline.codecs.files.source_files import Files
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import InvalidConfig
-from registry.sources.overlay import carry_over, read_text
 from registry.sources.files import below
+from registry.sources.overlay import carry_over, read_text
 from registry.sources.pbtxt import Message, parse_pbtxt
 
 MARKER = "config.pbtxt"
@@ -41,7 +41,7 @@ _HARMLESS_PARAMETERS = (
 )
 
 
-class _Settings:
+class _TrackedMessage:
     """A message that remembers which of its fields were read, so that the rest can be refused."""
 
     def __init__(self, fields: Any, place: str = "") -> None:
@@ -50,7 +50,7 @@ class _Settings:
         harmless = _HARMLESS.get(place, "").split()
         self._fields: Message = {key: fields[key] for key in fields if key not in harmless}
         self._place = place
-        self._inner: list[_Settings] = []
+        self._inner: list[_TrackedMessage] = []
         self._refused: list[str] = []
 
     def texts(self, name: str) -> list[str]:
@@ -74,9 +74,10 @@ class _Settings:
     def number(self, name: str) -> int:
         return [0, *self.numbers(name)][-1]
 
-    def messages(self, name: str) -> list["_Settings"]:
+    def messages(self, name: str) -> list["_TrackedMessage"]:
         inner = [
-            _Settings(fields, f"{self._place}{name}.") for fields in self._fields.pop(name, [])
+            _TrackedMessage(fields, f"{self._place}{name}.")
+            for fields in self._fields.pop(name, [])
         ]
         self._inner += inner
         return inner
@@ -91,7 +92,7 @@ class _Settings:
 
 def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfig]:
     """The files of the version that Triton would serve, and the config with its settings."""
-    settings = _Settings(parse_pbtxt(read_text(files[MARKER], MARKER), MARKER))
+    settings = _TrackedMessage(parse_pbtxt(read_text(files[MARKER], MARKER), MARKER))
     carried: dict[str, Any] = {"runtime_options": {}}
     model = settings.text("default_model_filename")
     for key in ("platform", "backend"):
@@ -133,7 +134,7 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
 
 
 def _tensors(
-    settings: _Settings, side: str, runtime: str | None, batched: bool, files: Files
+    settings: _TrackedMessage, side: str, runtime: str | None, batched: bool, files: Files
 ) -> list[dict[str, Any]]:
     specs = []
     for tensor in settings.messages(side):
@@ -158,7 +159,7 @@ def _tensors(
     return specs
 
 
-def _batching(settings: _Settings) -> dict[str, Any]:
+def _batching(settings: _TrackedMessage) -> dict[str, Any]:
     batching: dict[str, Any] = {}
     for dynamic in settings.messages("dynamic_batching"):
         batching["max_delay_ms"] = dynamic.number("max_queue_delay_microseconds") / 1000
@@ -170,7 +171,7 @@ def _batching(settings: _Settings) -> dict[str, Any]:
     return {key: value for key, value in batching.items() if value}
 
 
-def _read_parameters(settings: _Settings, options: dict[str, Any]) -> None:
+def _read_parameters(settings: _TrackedMessage, options: dict[str, Any]) -> None:
     for parameter in settings.messages("parameters"):
         key = parameter.text("key")
         value = "".join(inner.text("string_value") for inner in parameter.messages("value"))
@@ -188,7 +189,7 @@ def _labels(files: Files, name: str) -> list[str]:
     return read_text(files[name], name).rstrip().splitlines()
 
 
-def _version(settings: _Settings, files: Files) -> int | None:
+def _version(settings: _TrackedMessage, files: Files) -> int | None:
     """The newest version that the policy allows. One that allows several is refused."""
     present = {int(m[1]) for name in files if (m := re.match(r"(0|[1-9][0-9]{0,17})/", name))}
     served = sorted(present)[-1:]

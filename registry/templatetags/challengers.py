@@ -8,8 +8,8 @@ from django import template
 
 from batchline.core.errors import Unavailable
 from batchline.core.formatting import NOTHING
-from registry.releases import evidence
 from registry.models import Alias, AliasMove, Challenger, ModelVersion, RegisteredModel
+from registry.releases import evidence
 
 register = template.Library()
 

@@ -5,20 +5,20 @@ from typing import Any
 
 from django.db import transaction
 
-from batchline.core.data.checks import check_parameters, fit_row
-from batchline.core.config.version_config import Example, VersionConfig, parse_config
-from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
 from batchline.core.config.options import to_data
+from batchline.core.config.version_config import Example, VersionConfig, parse_config
+from batchline.core.data.checks import check_parameters, fit_row
 from batchline.core.data.signature import Signature
+from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
 from registry.artifacts import version_files
+from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
 from registry.releases import history
 from registry.releases.aliases import expire_moves
+from registry.signals import deleting
 from registry.versions.lineage import set_parent
-from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
 from registry.versions.pipelines import CheckModel, pipelines_needing
 from registry.versions.pools import queued_work, why_unserved
 from registry.versions.publish import add_version, check_version
-from registry.signals import deleting
 from registry.versions.tags import Tags, set_tags
 
 EDITABLE = frozenset({"batching", "pool", "examples"})
@@ -172,7 +172,7 @@ def _locked(version: ModelVersion) -> ModelVersion:
 def _check_examples(version: ModelVersion, config: VersionConfig) -> None:
     if version.status != ModelVersion.Status.READY:
         raise Conflict(f"{version} is being tried with its examples; edit them once it is ready")
-    signature = version.findings.caller_signature
+    signature = version.inspection.caller_signature
     for index, example in enumerate(config.examples):
         _check_example(signature, example, f"examples[{index}]")
 

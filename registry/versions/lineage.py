@@ -25,7 +25,7 @@ class Lineage(TypedDict):
 
 def lineage_of(version: ModelVersion, may_see: Callable[[str], bool] = bool) -> Lineage:
     """Children and pipelines are left out unless `may_see` holds for their model's name."""
-    artifact, graph = version.artifact, version.findings.graph
+    artifact, graph = version.artifact, version.inspection.graph
     children = ModelVersion.objects.filter(parent=str(version)).order_by("pk")[:_MAX_CHILDREN]
     targets: set[str | int] = {version.number, *version.aliases.values_list("name", flat=True)}
     users = pipelines_using(version.model.name, targets)

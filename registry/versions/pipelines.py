@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.errors import BatchlineError, Conflict, InvalidConfig
 from batchline.core.names import Ref, parse_ref
 from batchline.core.pipelines.graph import Graph
 from batchline.core.pipelines.manifest import MAX_MANIFEST_BYTES, read_manifest
 from batchline.core.pipelines.plan import Plan, complete, make_plan
-from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.versions import Version
 from registry.artifacts.version_files import local_folder
 from registry.models import ModelVersion, RegisteredModel
@@ -31,7 +31,7 @@ def complete_pipeline(row: ModelVersion, check_model: CheckModel | None = None) 
     for model in RegisteredModel.objects.filter(name__in=names).order_by("pk"):
         RegisteredModel.lock(model.pk)
     version = complete(row.snapshot(), graph, notes, lambda _, ref: resolve(ref))
-    row.config, row.findings = version.config, version.findings
+    row.config, row.inspection = version.config, version.inspection
 
 
 def plan_of(version: Version, pinned: Mapping[str, str] | None = None) -> Plan:
@@ -85,7 +85,7 @@ def why_move_breaks(model: str, alias: str, number: int) -> str:
     # An inner pipeline keeps its signature, so only depth and size can break the ones around it.
     pipelines = list(_pipelines())
     users = [version for version, graph in pipelines if moved in _refs(graph)]
-    if users and find_version(Ref(model, number)).findings.graph:
+    if users and find_version(Ref(model, number)).inspection.graph:
         users += [version for version, graph in pipelines if moved not in _refs(graph)]
     for version in users:
         try:
@@ -104,5 +104,5 @@ def _pipelines() -> Iterator[tuple[Version, Graph]]:
     rows = ModelVersion.objects.filter(findings_json__contains='"graph":').select_related("model")
     for row in rows.exclude(status=ModelVersion.Status.FAILED).order_by("model__name", "number"):
         version = row.snapshot()
-        if version.findings.graph:
-            yield version, version.findings.graph
+        if version.inspection.graph:
+            yield version, version.inspection.graph

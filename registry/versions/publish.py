@@ -7,15 +7,14 @@ from django.db import transaction
 from django.db.models import F
 from msgspec.structs import replace
 
-from batchline.core.data.batchifiers import batchifier_options
+from batchline.core.config.runtime_kinds import choose_runtime, runs_code
 from batchline.core.config.version_config import VersionConfig
+from batchline.core.data.batchifiers import batchifier_options
 from batchline.core.errors import Conflict, Forbidden
 from batchline.core.names import LIVE, check_name
-from batchline.core.config.runtime_kinds import choose_runtime, runs_code
-from batchline.core.versions import Findings
+from batchline.core.versions import InspectionResult
 from batchline.translators import check_translator, translator_is_code
 from registry.artifacts import version_files
-from registry.releases import history
 from registry.models import (
     Alias,
     AliasMove,
@@ -25,6 +24,7 @@ from registry.models import (
     VersionCounter,
 )
 from registry.models.fields import storable
+from registry.releases import history
 from registry.versions.pipelines import CheckModel, complete_pipeline
 
 
@@ -106,7 +106,7 @@ def add_version(
 
 
 @transaction.atomic
-def mark_ready(version: ModelVersion, config: VersionConfig, findings: Findings) -> bool:
+def mark_ready(version: ModelVersion, config: VersionConfig, inspection: InspectionResult) -> bool:
     """Freeze a pending version that a worker holds warm. False if it is no longer pending."""
     row = _pending(version)
     # If its pool was edited meanwhile, it is warm in the wrong one.
@@ -116,7 +116,7 @@ def mark_ready(version: ModelVersion, config: VersionConfig, findings: Findings)
     # The worker may have chosen defaults that suit the model, but an edit made meanwhile wins.
     batching = config.batching if edited.batching == version.config.batching else edited.batching
     row.config = replace(config, batching=batching, pool=edited.pool)
-    row.findings = findings
+    row.inspection = inspection
     row.status = ModelVersion.Status.READY
     row.save()
     if not row.model.moves.filter(alias=LIVE, status=AliasMove.Status.DONE).exists():
@@ -128,11 +128,11 @@ def mark_ready(version: ModelVersion, config: VersionConfig, findings: Findings)
 
 
 @transaction.atomic
-def record_retest(version: ModelVersion, findings: Findings) -> None:
+def record_retest(version: ModelVersion, inspection: InspectionResult) -> None:
     """Store what a new test of a ready version's batching found, unless it has been deleted."""
     RegisteredModel.lock(version.model_id)
     if row := ModelVersion.objects.filter(pk=version.pk).first():
-        row.findings = findings
+        row.inspection = inspection
         row.save(update_fields=["findings_json"])
 
 

@@ -2,9 +2,9 @@
 
 from msgspec.structs import asdict
 
-from batchline.core.releases.policies import Canary, CanaryTerms, Challenged, Shadow, ShadowTerms
 from batchline.core.errors import Conflict, NotFound, Unavailable
 from batchline.core.names import LIVE, Ref
+from batchline.core.releases.policies import Canary, CanaryPolicy, Challenged, Shadow, ShadowPolicy
 from batchline.core.versions import Version
 from registry.models import Challenger, ModelVersion, RegisteredModel
 
@@ -48,9 +48,9 @@ def resolve(ref: Ref) -> Version:
     canary = shadow = None
     for row in rows.select_related("version__model"):
         if row.kind == Challenger.Kind.CANARY:
-            canary = Canary(row.uid, row.version.snapshot(), CanaryTerms(**row.terms))
+            canary = Canary(row.uid, row.version.snapshot(), CanaryPolicy(**row.terms))
         else:
-            shadow = Shadow(row.uid, row.version.snapshot(), ShadowTerms(**row.terms))
+            shadow = Shadow(row.uid, row.version.snapshot(), ShadowPolicy(**row.terms))
     if canary or shadow:
         return Challenged(**asdict(champion), canary=canary, shadow=shadow)
     return champion

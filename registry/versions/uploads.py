@@ -13,9 +13,9 @@ from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest, Forbidden, TooLarge
 from batchline.core.names import check_name
 from registry.models import ModelVersion
+from registry.sources import SourceLimits, prepare
 from registry.versions.pipelines import CheckModel
 from registry.versions.publish import create_version
-from registry.sources import SourceLimits, prepare
 
 Upload: TypeAlias = "UploadedFile[bytes]"
 

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchline.codecs.native import binary_body
-from batchline.core.errors import BadRequest, BatchlineError, TooLarge
 from batchline.core.data.limits import Limits
 from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.errors import BadRequest, BatchlineError, TooLarge
 
 X = {"name": "x", "datatype": "INT16", "shape": [2, 2], "size": 8}
 DATA = struct.pack("<4h", 1, 2, 3, 300)

@@ -6,9 +6,9 @@ import tracemalloc
 import pytest
 
 from batchline.codecs.native import json_body
-from batchline.core.errors import BatchlineError
 from batchline.core.data.limits import Limits
 from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.errors import BatchlineError
 
 SIGNATURE = Signature(
     (TensorSpec("text", "STRING", ()), TensorSpec("image", "FP32", (3, 224, 224), default=0)),

@@ -13,11 +13,12 @@ import pytest
 
 from batchline.codecs import compression, eas
 from batchline.codecs.djl import ndlist
+from batchline.codecs.oip import grpc as oip_grpc
+from batchline.codecs.oip import rest
 from batchline.codecs.tensors import npz, safetensors
-from batchline.codecs.oip import grpc as oip_grpc, rest
-from batchline.core.errors import BatchlineError
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import object_array
+from batchline.core.errors import BatchlineError
 from tests.support import wire
 from tests.support.wire import SCHEMA, spec
 
@@ -73,7 +74,7 @@ def read_v2(body, limits):
 
 
 def read_grpc(body, limits):
-    return oip_grpc.Call(body).read(limits)
+    return oip_grpc.UnreadInferRequest(body).read(limits)
 
 
 def read_gzip(body, limits):

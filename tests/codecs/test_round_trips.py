@@ -10,13 +10,13 @@ import safetensors.numpy as safetensors_library
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from batchline.codecs.tensors import binding, json_tensors, formats
-from batchline.codecs.djl import tensor_json
 from batchline.codecs import eas, kserve_v1
+from batchline.codecs.djl import tensor_json
 from batchline.codecs.oip import common, grpc, rest
-from batchline.core.errors import BadRequest
+from batchline.codecs.tensors import binding, formats, json_tensors
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import DTYPES, TEXTS, datatype_of, object_array
+from batchline.core.errors import BadRequest
 from tests.support import wire
 from tests.support.wire import assert_same
 
@@ -67,14 +67,16 @@ def through_v2(parameters, options):
 
 def through_grpc(raw):
     def through(array, datatype):
-        call = grpc.Call(wire.v2_grpc({"x": array} if raw else {}).SerializeToString())
+        call = grpc.UnreadInferRequest(
+            wire.v2_grpc({"x": array} if raw else {}).SerializeToString()
+        )
         request = call.read(LIMITS)
         reply = call.response(request, "m", 1, common.present(request, {"x": array}, True))
         assert bool(reply.raw_output_contents) == (raw or datatype in ("FP16", "BF16"))
         again = wire.SCHEMA.ModelInferRequest(
             inputs=reply.outputs, raw_input_contents=reply.raw_output_contents
         )
-        return grpc.Call(again.SerializeToString()).read(LIMITS).tensors["x"]
+        return grpc.UnreadInferRequest(again.SerializeToString()).read(LIMITS).tensors["x"]
 
     return through
 

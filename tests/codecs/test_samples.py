@@ -10,9 +10,9 @@ import pytest
 from batchline.codecs import compression, eas
 from batchline.codecs.oip import grpc, rest
 from batchline.codecs.tensors import formats
-from batchline.core.errors import BadRequest
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import DTYPES, FLOATS, object_array
+from batchline.core.errors import BadRequest
 from tests.support.wire import assert_same
 
 FOLDER = Path(__file__).parents[3] / "shared" / "samples"
@@ -31,7 +31,7 @@ def decode(sample):
             length = headers.get(rest.LENGTH_HEADER)
             tensors = rest.read_request(body, length and int(length), LIMITS).tensors
         case "v2-grpc-request":
-            tensors = grpc.Call(body).read(LIMITS).tensors
+            tensors = grpc.UnreadInferRequest(body).read(LIMITS).tensors
         case "eas-request":
             request = eas.read_request(body, LIMITS)
             assert request.signature_name == sample["signature_name"]

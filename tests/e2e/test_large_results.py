@@ -8,11 +8,11 @@ import pytest
 import redis
 
 import batchline
-from batchline.core.errors import RetryLater
 from batchline.core.data.items import Block
+from batchline.core.errors import RetryLater
 from batchline.store import keys
 from batchline.store.queue import messages
-from batchline.store.queue.consumer import Claims
+from batchline.store.queue.consumer import Consumer
 from batchline.store.queue.settlements import Settlement, Work
 from tests.support import models
 from tests.support.probe import Probe, background, results
@@ -111,7 +111,7 @@ def test_results_that_never_get_through_become_errors(redis_client, monkeypatch)
         raise redis.TimeoutError
 
     monkeypatch.setattr(settlement, "send_ahead", time_out)
-    with closing(Claims(redis_client, "worker", "default")) as claims:
+    with closing(Consumer(redis_client, "worker", "default")) as claims:
         for _ in range(2):
             with pytest.raises(redis.TimeoutError):
                 claims.settle(settlement)
@@ -124,7 +124,7 @@ def configured(client, name, value):
     usual = client.config_get(name)[name]
     client.config_set(name, value)
     try:
-        with closing(Claims(client, "worker", "default")) as claims:
+        with closing(Consumer(client, "worker", "default")) as claims:
             yield claims
     finally:
         client.config_set(name, usual)

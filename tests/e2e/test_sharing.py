@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from batchline.store.queue.consumer import Claims
+from batchline.store.queue.consumer import Consumer
 from tests.support import models
 from tests.support.probe import RAISES, Probe, background, finished, results
 from tests.support.processes import wait_until
@@ -68,7 +68,7 @@ def test_a_worker_can_tell_whether_live_work_waits(site):
     probe = Probe(site, "watched")
     probe.hold()
     location = probe.submit(3)
-    with closing(Claims(site.redis_client(), "onlooker", "default")) as claims:
+    with closing(Consumer(site.redis_client(), "onlooker", "default")) as claims:
         assert not claims.live_waits()
         call = background(probe.predict, 4)
         wait_until(claims.live_waits)
@@ -136,7 +136,7 @@ from django.db import transaction
 with transaction.atomic():
     for number in range(1, 200):
         copy = add_version(f"m{number}", first.artifact, first.config, False, "")
-        copy.status, copy.findings = "ready", first.findings
+        copy.status, copy.inspection = "ready", first.inspection
         copy.save()
 """)
     for start in range(0, 200, 50):

@@ -140,7 +140,8 @@ def test_grpc_calls_join_their_callers_trace(probe):
 def test_without_the_setting_nothing_is_wrapped_or_imported():
     code = (
         "import sys, batchline.asgi, inference.serving.context, workers.scheduling.turn\n"
-        "assert inference.serving.context.Hub.run.__module__ == 'inference.serving.context'\n"
+        "run = inference.serving.context.ServingContext.run\n"
+        "assert run.__module__ == 'inference.serving.context'\n"
         "assert 'inference.observability.tracing.spans' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -11,15 +11,16 @@ import zipfile
 import numpy as np
 
 from batchline.client.inputs import write_request
-from batchline.codecs.tensors import binding, json_tensors, npz, safetensors
-from batchline.codecs.djl import tensor_json, ndlist
 from batchline.codecs import eas, kserve_v1
-from batchline.codecs.native import json_body, binary_body
-from batchline.codecs.oip import common, grpc, rest as oip_rest
-from batchline.core.errors import BadRequest, InvalidInput, TooLarge
+from batchline.codecs.djl import ndlist, tensor_json
+from batchline.codecs.native import binary_body, json_body
+from batchline.codecs.oip import common, grpc
+from batchline.codecs.oip import rest as oip_rest
+from batchline.codecs.tensors import binding, json_tensors, npz, safetensors
 from batchline.core.data.items import single
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import DTYPES, TEXTS, object_array
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from tests.support import wire
 from tests.support.wire import spec
 
@@ -77,7 +78,7 @@ def _oip_rest(data):
 
 
 def _oip_grpc(data):
-    call = grpc.Call(data)
+    call = grpc.UnreadInferRequest(data)
     request = call.read(LIMITS)
     call.response(request, "m", 1, _echo(request, data)).SerializeToString()
 
@@ -102,7 +103,7 @@ def _native_binary(data):
     version = VERSIONS[sum(data[:1]) % len(VERSIONS)]
     items, ids = binary_body.read_request(data[1:], LIMITS).check(version, LIMITS)
     document = json_tensors.encode(json_body.result_entries(ids, items, with_outputs=False))
-    binary_body.encode(binary_body.Message(document, items.blocks))
+    binary_body.encode(binary_body.BinaryMessage(document, items.blocks))
 
 
 def _examples(without=()):
@@ -170,7 +171,9 @@ def _native_binary_seeds():
     given = [*_examples(), row, [row, row], [item, row], np.ones((2, 3)), [b"\xff", b""]]
     bodies = [write_request(inputs, {}, True, {})["content"] for inputs in given]
     for tensors in (_examples()[-3], {"a": np.ones(2), "c": np.arange(2)}):
-        table = binary_body.Message(b'{"items":[{"inputs":{}}]}', [single(0, tensors)], "table")
+        table = binary_body.BinaryMessage(
+            b'{"items":[{"inputs":{}}]}', [single(0, tensors)], "table"
+        )
         bodies.append(binary_body.encode(table))
     return [bytes([choice]) + body for choice in range(len(VERSIONS)) for body in bodies]
 

@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from batchline.core.config.version_config import RAW, STACK, parse_config
-from batchline.core.versions import Findings
+from batchline.core.versions import InspectionResult
+from registry.models import AliasMove, ModelVersion
 from registry.releases import aliases
 from registry.versions import publish
-from registry.models import AliasMove, ModelVersion
 from tests.registry.ways import Admin, Api, Cli
 from tests.support.models import config, scale_onnx
 
@@ -30,7 +30,9 @@ class StandInWorker:
                 translator=given.translator or RAW,
                 batchifier=given.batchifier or STACK,
             )
-            publish.mark_ready(version, complete, Findings(caller_signature=complete.signature))
+            publish.mark_ready(
+                version, complete, InspectionResult(caller_signature=complete.signature)
+            )
         for move in AliasMove.objects.filter(status="pending"):
             aliases.finish_move(move, self.gate_error)
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from batchline.core.config.version_config import RAW, parse_config
 from batchline.core.data.batchifiers import item_signature
 from batchline.core.data.checks import check_rows
-from batchline.core.config.version_config import RAW, parse_config
 from batchline.core.interfaces.runtime import Runtime
-from batchline.core.versions import Findings, Version
+from batchline.core.versions import InspectionResult, Version
 from batchline.translators import make_translator
 from workers.execution.executor import Executor
 
@@ -32,7 +32,7 @@ def executor_for(predict, inputs, outputs, *, folder=None, own=None, device="cpu
     signature = item_signature(config)
     if translator:
         signature = translator.load(folder, signature)
-    version = Version("uid", "model", 1, config, Findings(signature))
+    version = Version("uid", "model", 1, config, InspectionResult(signature))
     return Executor(
         version, predict if isinstance(predict, Runtime) else Model(), translator, device
     )

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from batchline.core.data.checks import check_rows
 from batchline.core.config.version_config import parse_config
+from batchline.core.data.checks import check_rows
 from batchline.core.versions import Version
 from workers.lifecycle.inspection import inspect_version, steps
 from workers.lifecycle.loading import explained, load_version
@@ -20,8 +20,8 @@ class Inspected:
         return self.version.config
 
     @property
-    def findings(self):
-        return self.version.findings
+    def inspection(self):
+        return self.version.inspection
 
     def run(self, *rows):
         """Each item's outputs or error, from one run of a newly loaded version."""
@@ -40,8 +40,8 @@ def pending(config=None, trusted=True):
 def inspected(source, config=None, trusted=True):
     """`source` is a folder, or a file that stands for its folder."""
     folder = source if source.is_dir() else source.parent
-    completed, findings = inspect_version(pending(config, trusted), folder, "cpu", lambda: True)
-    return Inspected(Version("uid", "model", 1, completed, findings, trusted), folder)
+    completed, inspection = inspect_version(pending(config, trusted), folder, "cpu", lambda: True)
+    return Inspected(Version("uid", "model", 1, completed, inspection, trusted), folder)
 
 
 def loaded(source, config=None, trusted=True, device="cpu"):
@@ -52,4 +52,6 @@ def loaded(source, config=None, trusted=True, device="cpu"):
         steps.inspect(pending(config, trusted), folder, device, reports.append)
     outcome = reports[-1]
     assert outcome.final
-    return Inspected(Version("uid", "model", 1, outcome.config, outcome.findings, trusted), folder)
+    return Inspected(
+        Version("uid", "model", 1, outcome.config, outcome.inspection, trusted), folder
+    )

@@ -5,12 +5,12 @@ import json
 import numpy as np
 
 from batchline.codecs import eas
-from batchline.codecs.tensors.elements import as_bytes, to_bytes
 from batchline.codecs.oip.common import wire_datatype
 from batchline.codecs.oip.schema import SCHEMA
+from batchline.codecs.tensors.elements import as_bytes, to_bytes
 from batchline.core.config.version_config import parse_config
 from batchline.core.data.tensors import datatype_of
-from batchline.core.versions import Findings, Version
+from batchline.core.versions import InspectionResult, Version
 
 
 def spec(name, datatype="FP32", shape=(), **more):
@@ -21,7 +21,7 @@ def version_of(inputs, outputs=None, **config):
     echoed = [entry | {"default": None} for entry in inputs]
     signature = {"inputs": inputs, "outputs": outputs or echoed}
     config = parse_config({"signature": signature, **config})
-    return Version("uid", "m", 1, config, Findings(caller_signature=config.signature))
+    return Version("uid", "m", 1, config, InspectionResult(caller_signature=config.signature))
 
 
 def described(name, array):

@@ -32,8 +32,8 @@ def loaded(folder, **config):
     reports = []
     inspect(pending(config, trusted=False), folder, "cpu", reports.append)
     outcome = reports[-1]
-    assert not outcome.findings.runs_alone
-    return load_version(Version("uid", "m", 1, outcome.config, outcome.findings), folder, "cpu")
+    assert not outcome.inspection.runs_alone
+    return load_version(Version("uid", "m", 1, outcome.config, outcome.inspection), folder, "cpu")
 
 
 def edit(file, **changes):

@@ -10,7 +10,7 @@ from batchline.core.data.items import Block
 REMEMBER_SECONDS = 600
 
 
-class BatchRoom:
+class BatchCapacity:
     """Counts elements rather than items, so that long items do not shrink batches of short ones."""
 
     def __init__(self) -> None:

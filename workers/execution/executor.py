@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from batchline.core.config.version_config import STACK
 from batchline.core.data.batchifiers import Pad, make_batchifier, split
 from batchline.core.data.checks import fit_row
-from batchline.core.config.version_config import STACK
-from batchline.core.errors import InvalidOutput
 from batchline.core.data.items import Block, Items, single
 from batchline.core.data.parameters import parameters_key
-from batchline.core.interfaces.runtime import Runtime
 from batchline.core.data.tensors import Misfit, Tensors
+from batchline.core.errors import InvalidOutput
+from batchline.core.interfaces.runtime import Runtime
 from batchline.core.interfaces.translator import Translator
 from batchline.core.versions import Version
+from workers.execution.batch_capacity import BatchCapacity, elements
 from workers.execution.devices import is_out_of_memory
 from workers.execution.model_errors import BrokenProcess, as_result
-from workers.execution.batch_capacity import BatchRoom, elements
 from workers.execution.translate import Map, Translation
 
 __all__ = ["BrokenProcess", "Executor", "Watch", "split"]
@@ -35,7 +35,7 @@ Watch = Callable[[int], AbstractContextManager[object]]
 
 
 @dataclass(slots=True)
-class _Part:
+class _PreparedItems:
     """Some of a run's items, made ready for the model. One thread has it at a time."""
 
     results: Items
@@ -63,7 +63,7 @@ class Executor:
         self._model = version.config.signature
         self._batchifier = make_batchifier(version.config.batchifier or STACK, self._model)
         self._takes_parameters = "parameters" in inspect.signature(runtime.predict).parameters
-        self._room = BatchRoom()
+        self._room = BatchCapacity()
         self._slack = 4096 if self._gpu or getattr(runtime, "skips_padding", False) else 64
 
     @property
@@ -106,14 +106,16 @@ class Executor:
             results.errors |= done.errors
         return results
 
-    def _prepare(self, blocks: Sequence[Block], each: Map = map, ahead: bool = False) -> _Part:
+    def _prepare(
+        self, blocks: Sequence[Block], each: Map = map, ahead: bool = False
+    ) -> _PreparedItems:
         results = Items(sum(map(len, blocks)))
         translation = None
         if self.translator:
             translation = Translation(self.version, self.translator, self._batchifier.signature)
             blocks = translation.preprocess(blocks, results, each)
         batches = [(b, self._stage(b) if ahead else None) for b in self._batches(blocks)]
-        return _Part(results, translation, batches)
+        return _PreparedItems(results, translation, batches)
 
     def _batches(self, blocks: Sequence[Block]) -> Iterator[list[Block]]:
         alike: dict[bytes, list[Block]] = {}
@@ -137,7 +139,7 @@ class Executor:
         tensors = self._batchifier.batchify(batch)
         return {s.model_name: tensors[s.name] for s in self._model.inputs if s.name in tensors}
 
-    def _run_part(self, part: _Part, watch: Watch) -> None:
+    def _run_part(self, part: _PreparedItems, watch: Watch) -> None:
         for batch, inputs in part.batches:
             self._run_batch(batch, inputs, part.results, watch)
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from batchline.core.data.checks import fit_row
-from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError
 from batchline.core.data.items import Block, Items, join_alike, single
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError
 from batchline.core.interfaces.translator import Item, Translator
 from batchline.core.versions import Version
 from workers.execution.model_errors import as_result

@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from batchline.core.errors import BatchlineError, Cancelled, InvalidInput
 from batchline.core.data.generation import STREAM_PARAMETER, Piece
 from batchline.core.data.items import single
+from batchline.core.errors import BatchlineError, Cancelled, InvalidInput
 from batchline.core.versions import Version
-from batchline.store.queue.consumer import ClaimedEntry, Claims
-from batchline.store.telemetry.counters import Counters
+from batchline.store.queue.consumer import ClaimedEntry, Consumer
 from batchline.store.queue.settlements import Settlement, Work
 from batchline.store.results.token_streams import Place, StreamWriter, Verdict
+from batchline.store.telemetry.counters import Counters
 from inference.observability import metrics
-from workers.supervision.shared_state import Board
 from workers.execution.model_errors import as_result
 from workers.generation.generator import Generation, Generator, read_item
 from workers.generation.scheduler import Scheduler
+from workers.supervision.shared_state import SharedState
 
 logger = logging.getLogger(__name__)
 
@@ -27,17 +27,17 @@ _UNWANTED = Cancelled("the caller no longer waits")
 
 
 @dataclass(frozen=True)
-class Tools:
+class EngineServices:
     """The engine's."""
 
-    claims: Claims
+    claims: Consumer
     streams: StreamWriter
-    board: Board
+    shared_state: SharedState
     counters: Counters
 
 
 @dataclass
-class _Item:
+class _RunningItem:
     queue: str
     entry: ClaimedEntry
     work: Work
@@ -54,10 +54,10 @@ class RollingBatch:
     After a Redis error, `clear` it and hand the entries back: streams go on from what Redis has.
     """
 
-    def __init__(self, version: Version, generator: Generator, tools: Tools) -> None:
+    def __init__(self, version: Version, generator: Generator, services: EngineServices) -> None:
         self.version = version
-        self._tools = tools
-        self._items: dict[Generation, _Item] = {}
+        self._services = services
+        self._items: dict[Generation, _RunningItem] = {}
         self._scheduler = Scheduler(generator, 1, lambda e: as_result(e, version), self._watch)
 
     def __len__(self) -> int:
@@ -70,7 +70,7 @@ class RollingBatch:
     def follow(self, version: Version) -> None:
         """Its batching can be edited."""
         self.version = version
-        alone = version.findings.runs_alone or not version.mixes_keys
+        alone = version.inspection.runs_alone or not version.mixes_keys
         self._scheduler.max_sequences = 1 if alone else version.config.batching.max_items
 
     def join(self, queue: str, entry: ClaimedEntry, refusal: BatchlineError | None) -> None:
@@ -83,16 +83,16 @@ class RollingBatch:
         except BatchlineError as error:
             settlement = Settlement(queue, [entry.id])
             self._fail(settlement, work, error.bare())
-            self._tools.claims.settle(settlement)
+            self._services.claims.settle(settlement)
             return
         stream = work.block.parameters.get(STREAM_PARAMETER, "")
         place = Place(entry.id, stream, work.block.indexes[0])
         if stream:
-            generation.pieces = self._tools.streams.join(queue, place)
+            generation.pieces = self._services.streams.join(queue, place)
         # Whatever killed the last process may be this item, so it gets calls of its own.
         generation.deadline, generation.alone = work.deadline, entry.state.suspect
         earlier = len(generation.pieces)
-        self._items[generation] = _Item(queue, entry, work, place, earlier, earlier)
+        self._items[generation] = _RunningItem(queue, entry, work, place, earlier, earlier)
         metrics.QUEUE_TIME.observe(self._counts, max(now - work.since, 0))
         self._scheduler.add(generation)
         if generation.ended:
@@ -116,12 +116,14 @@ class RollingBatch:
 
     @property
     def _counts(self) -> Counter[str]:
-        return self._tools.counters.of(str(self.version))
+        return self._services.counters.of(str(self.version))
 
     def _deliver(self, queue: str, generations: Sequence[Generation]) -> None:
         """Send new pieces, let go of what nobody wants, and settle what has ended."""
         news = [self._news(generation) for generation in generations]
-        verdicts = self._tools.streams.add(queue, [(p, new if p.stream else ()) for p, new in news])
+        verdicts = self._services.streams.add(
+            queue, [(p, new if p.stream else ()) for p, new in news]
+        )
         finished: list[str] = []
         settlement = Settlement(queue, finished)
         for generation, verdict in zip(generations, verdicts, strict=True):
@@ -139,7 +141,7 @@ class RollingBatch:
                 block = single(item.place.item, generation.outputs())
                 settlement.succeed(item.work, block.indexes, block.tensors)
         if finished:
-            self._tools.claims.settle(settlement)
+            self._services.claims.settle(settlement)
 
     def _news(self, generation: Generation) -> tuple[Place, Sequence[Piece]]:
         item = self._items[generation]
@@ -151,7 +153,7 @@ class RollingBatch:
                 metrics.FIRST_TOKEN_TIME.observe(self._counts, waited)
         return item.place, new
 
-    def _count(self, generation: Generation, item: _Item) -> None:
+    def _count(self, generation: Generation, item: _RunningItem) -> None:
         if not item.first_at:
             return
         made = max(generation.generated_tokens - item.resumed, 0)
@@ -173,13 +175,13 @@ class RollingBatch:
         suspects = [self._items[generation] for generation in generations if generation.alone]
         self._record(suspects, running=True)
         timeout = self.version.config.batching.run_timeout_ms / 1000
-        self._tools.board.run_deadline = time.monotonic() + timeout
+        self._services.shared_state.run_deadline = time.monotonic() + timeout
         yield
-        self._tools.board.run_deadline = 0
+        self._services.shared_state.run_deadline = 0
         self._record(suspects, running=False)
 
-    def _record(self, items: Sequence[_Item], running: bool) -> None:
+    def _record(self, items: Sequence[_RunningItem], running: bool) -> None:
         for item in items:
             settlement = Settlement(item.queue)
             settlement.record_progress(item.entry.id, 0, running)
-            self._tools.claims.settle(settlement)
+            self._services.claims.settle(settlement)

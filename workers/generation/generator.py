@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 
-from batchline.core.errors import InvalidInput, ItemError
 from batchline.core.data.generation import Piece
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Tensors, object_array
+from batchline.core.errors import InvalidInput, ItemError
 
 MAX_STOPS, MAX_STOP_LENGTH = 16, 256
 

@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from batchline.core.config.version_config import RAW, STACK, Example, VersionConfig
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.parameters import Parameters, ParameterSpec
-from batchline.core.interfaces.runtime import Runtime
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import InvalidConfig
+from batchline.core.interfaces.runtime import Runtime
 from workers.generation.generator import Generation, Generator, read_item
 from workers.generation.scheduler import Scheduler
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchline.core.errors import ModelError
 from batchline.core.data.tensors import Array
+from batchline.core.errors import ModelError
 from workers.generation.generator import Sampling
 
 

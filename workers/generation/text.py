@@ -37,16 +37,16 @@ class Stops:
 
     def __init__(self, sequences: Sequence[str]) -> None:
         self.found = False
-        self.held = ""
+        self.loaded = ""
         self._sequences = sequences
 
     def add(self, text: str) -> str:
-        text = self.held + text
+        text = self.loaded + text
         if places := [at for stop in self._sequences if (at := text.find(stop)) >= 0]:
-            self.found, self.held = True, ""
+            self.found, self.loaded = True, ""
             return text[: min(places)]
         end = 0
         while end < len(text) and not any(s.startswith(text[end:]) for s in self._sequences):
             end += 1
-        self.held = text[end:]
+        self.loaded = text[end:]
         return text[:end]

@@ -5,9 +5,9 @@ from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from batchline.core.errors import InvalidInput, ItemError
 from batchline.core.data.generation import FinishReason, Piece
 from batchline.core.data.tensors import Array
+from batchline.core.errors import InvalidInput, ItemError
 from workers.generation.generator import Generation, Generator, Prompt, Step, input_name
 from workers.generation.sampling import choose, likeliest, log_probabilities
 from workers.generation.text import Detokenizer, Stops
@@ -96,7 +96,7 @@ class Decoding:
         text = self._stops.add(own)
         if self._stops.found:
             return Piece(text, "stop_sequence", token, own)
-        return Piece(text + self._stops.held if reason else text, reason, token, own)
+        return Piece(text + self._stops.loaded if reason else text, reason, token, own)
 
 
 # Whose tokens these are, the position of the first, and the tokens.

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from batchline.core.errors import BatchlineError
 from batchline.store.queue.consumer import ClaimedEntry
 from workers.execution.executor import Executor
-from workers.generation.batch import RollingBatch, Tools
+from workers.generation.batch import EngineServices, RollingBatch
 from workers.generation.generator import Generator
 from workers.generation.runtime import Rolling
+from workers.lifecycle.model_cache import LoadedModel, ModelCache
 from workers.runtimes.base import BuiltIn
-from workers.lifecycle.model_cache import Held, Shelf
 
 # The longest run of ticks before the engine claims again.
 _MAX_OWED_SECONDS = 0.25
@@ -21,11 +21,13 @@ _JOINING_SECONDS = 0.05
 class RollingTurns:
     """While other versions have work too, all rolling batches together get half of the time."""
 
-    def __init__(self, shelf: Shelf, tools: Tools, stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self, model_cache: ModelCache, services: EngineServices, stopping: Callable[[], bool]
+    ) -> None:
         # Those that hold items.
         self.batches: dict[Generator, RollingBatch] = {}
-        self._shelf = shelf
-        self._tools = tools
+        self._model_cache = model_cache
+        self._services = services
         self._stopping = stopping
         self._owed = 0.0
         self._paused_at = 0.0
@@ -34,22 +36,22 @@ class RollingTurns:
         """The versions whose entries are better left to another worker."""
         return [batch.version.uid for batch in self.batches.values() if not batch.has_room]
 
-    def takes(self, held: Held) -> bool:
-        model = held.model
-        rolls = isinstance(model, Executor) and model.version.findings.rolling
-        return rolls and _generator_of(held) is not None
+    def takes(self, loaded: LoadedModel) -> bool:
+        model = loaded.model
+        rolls = isinstance(model, Executor) and model.version.inspection.rolling
+        return rolls and _generator_of(loaded) is not None
 
     def join(
-        self, queue: str, entry: ClaimedEntry, held: Held, refusal: BatchlineError | None
+        self, queue: str, entry: ClaimedEntry, loaded: LoadedModel, refusal: BatchlineError | None
     ) -> None:
-        generator = _generator_of(held)
+        generator = _generator_of(loaded)
         assert generator is not None
-        assert isinstance(held.model, Executor)
+        assert isinstance(loaded.model, Executor)
         if not self.batches:
             self._owed, self._paused_at = -_JOINING_SECONDS, time.monotonic()
         if generator not in self.batches:
-            self.batches[generator] = RollingBatch(held.model.version, generator, self._tools)
-        self.batches[generator].follow(held.model.version)
+            self.batches[generator] = RollingBatch(loaded.model.version, generator, self._services)
+        self.batches[generator].follow(loaded.model.version)
         self.batches[generator].join(queue, entry, refusal)
 
     def advance(self, idle: bool) -> None:
@@ -59,7 +61,7 @@ class RollingTurns:
         while self._owed > 0 and self.batches and not self._stopping():
             for generator, batch in list(self.batches.items()):
                 if batch:
-                    self._shelf.use(batch.version.uid)
+                    self._model_cache.use(batch.version.uid)
                     batch.tick()
                 if not batch:
                     del self.batches[generator]
@@ -72,10 +74,10 @@ class RollingTurns:
         for batch in self.batches.values():
             batch.clear()
         self.batches.clear()
-        self._tools.streams.close()
+        self._services.streams.close()
 
 
-def _generator_of(held: Held) -> Generator | None:
-    runtime = held.model.runtime if isinstance(held.model, Executor) else None
+def _generator_of(loaded: LoadedModel) -> Generator | None:
+    runtime = loaded.model.runtime if isinstance(loaded.model, Executor) else None
     generating = runtime.generating if isinstance(runtime, BuiltIn) else None
     return generating.generator if isinstance(generating, Rolling) else None

@@ -6,20 +6,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from batchline.core.data.batchifiers import item_signature
 from batchline.core.config.version_config import RAW, Choice, VersionConfig
-from batchline.core.errors import InvalidConfig
+from batchline.core.data.batchifiers import item_signature
 from batchline.core.data.items import Block
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import InvalidConfig
 from batchline.core.interfaces.translator import Item, Translator
-from batchline.core.versions import Findings
+from batchline.core.versions import InspectionResult
 from batchline.translators.built_in import BuiltInTranslator
 from batchline.translators.scores import Classes
-from workers.lifecycle.examples import example_items
 from workers.execution.executor import Executor
+from workers.lifecycle.dummy_inputs import LONG, dummy_item
+from workers.lifecycle.examples import example_items
 from workers.runtimes.base import BuiltIn
-from workers.lifecycle.dummy_inputs import LONG, seeded_item
 
 # These run their owner's code, or another server's, which a made-up input may end or hang.
 _OPAQUE = ("python", "mlflow", "remote")
@@ -56,7 +56,7 @@ def correct_translator(executor: Executor, device: str) -> None:
     """Decide the activation of a version that was stored without one, where it can be decided."""
     if classes := _undecided(executor):
         version = executor.version
-        seeds = version.findings.takes_seeds or version.config.runtime not in _OPAQUE
+        seeds = version.inspection.takes_dummy_inputs or version.config.runtime not in _OPAQUE
         classes.activation = _decide(executor, classes, device, seeds) or classes.activation
 
 
@@ -84,8 +84,8 @@ def _trials(executor: Executor, device: str, seeds: bool) -> list[Tensors]:
     def run(
         signature: Signature, translator: Translator | None, items: list[Block]
     ) -> list[Tensors]:
-        items += filter(None, [seeded_item(signature, v, LONG) for v in (0, 1) if seeds])
-        bare = replace(version, findings=Findings(signature))
+        items += filter(None, [dummy_item(signature, v, LONG) for v in (0, 1) if seeds])
+        bare = replace(version, inspection=InspectionResult(signature))
         runner = Executor(bare, executor.runtime, translator, device)
         rows = [runner.run([item]).rows()[0] for item in items]
         return [row for row in rows if isinstance(row, dict)]

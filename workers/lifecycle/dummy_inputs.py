@@ -16,7 +16,7 @@ _MAX_ELEMENTS = 2**24
 _TEXTS = (("hello", "good day"), ("a small cat", "the sea is calm"))
 
 
-def seeded_item(
+def dummy_item(
     signature: Signature,
     variant: int = 0,
     length: int = SHORT,

@@ -7,13 +7,13 @@ from typing import Protocol
 import msgspec
 import numpy as np
 
-from batchline.core.data.checks import check_rows
 from batchline.core.config.version_config import Example
-from batchline.core.errors import InvalidConfig
+from batchline.core.data.checks import check_rows
 from batchline.core.data.items import Block, Items
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import FLOATS, Array, Misfit, Tensors, datatype_of
 from batchline.core.data.values import to_array
+from batchline.core.errors import InvalidConfig
 from batchline.core.versions import Version
 
 # Stands where a key's id does, in the queues' shares.

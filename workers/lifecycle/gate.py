@@ -8,18 +8,18 @@ from contextlib import suppress
 import redis
 from msgspec.structs import replace
 
-from batchline.core.errors import BatchlineError, Conflict, RetryLater
 from batchline.core.data.items import Block, Items
+from batchline.core.errors import BatchlineError, Conflict, RetryLater
 from batchline.core.versions import Version
-from batchline.store.results.stored_requests import OVERDUE
-from batchline.store.queue.submissions import Submission, new_id
 from batchline.store.membership import list_workers
-from inference.serving.context import hub, run_from_thread
-from registry.releases import aliases, gates
+from batchline.store.queue.submissions import Submission, new_id
+from batchline.store.results.stored_requests import OVERDUE
+from inference.serving.context import run_from_thread, serving_context
 from registry.models import AliasMove, Warming
+from registry.releases import aliases, gates
 from workers.lifecycle.examples import EXAMPLES_KEY, check_examples
+from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.pipeline_gate import try_pipeline
-from workers.lifecycle.model_cache import Shelf
 
 # A gate that kills its worker must not do so for ever.
 _MAX_ATTEMPTS = 5
@@ -28,11 +28,13 @@ _SILENT_SECONDS = 15
 
 
 class Gate:
-    def __init__(self, client: redis.Redis, worker: str, pool: str, shelf: Shelf) -> None:
+    def __init__(
+        self, client: redis.Redis, worker: str, pool: str, model_cache: ModelCache
+    ) -> None:
         self._client = client
         self._worker = worker
         self._pool = pool
-        self._shelf = shelf
+        self._model_cache = model_cache
 
     def lead(self, move: AliasMove) -> None:
         """End the move, or raise if it should be tried again."""
@@ -44,8 +46,8 @@ class Gate:
             models = gates.models_of(version)
             self._warm(move, [model for model in models if model.config.pool == self._pool])
             self._wait_for_others(move, models)
-            if version.findings.graph:
-                try_pipeline(version, self._shelf)
+            if version.inspection.graph:
+                try_pipeline(version, self._model_cache)
             else:
                 check_examples(_Queue(version), version.config.examples)
         except BatchlineError as error:
@@ -68,8 +70,8 @@ class Gate:
         status, error = Warming.Status.WARM, ""
         try:
             for model in models:
-                if evict or self._shelf.has_room(model):
-                    self._shelf.load(model.uid).result()
+                if evict or self._model_cache.has_room(model):
+                    self._model_cache.load(model.uid).result()
                 else:
                     status = Warming.Status.NO_ROOM
         except Exception as failure:
@@ -126,6 +128,6 @@ class _Queue:
         roomy = replace(batching, max_queued_items=2**50, max_queued_bytes=2**50)
         version = replace(self.version, config=replace(config, batching=roomy))
         call = Submission(new_id(), version, items, (), timeout_ms, EXAMPLES_KEY)
-        await hub().run(call)
+        await serving_context().run(call)
         call.results.errors |= dict.fromkeys(call.open, OVERDUE)
         return call.results

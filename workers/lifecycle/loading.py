@@ -8,21 +8,27 @@ from traceback import extract_tb
 
 from msgspec.structs import replace
 
-from batchline.core.data.batchifiers import item_signature
-from batchline.core.config.version_config import RAW
-from batchline.core.errors import BatchlineError, Forbidden, InvalidConfig
 from batchline.core.config.options import parse_options
 from batchline.core.config.runtime_kinds import RUNTIME_KINDS, choose_model
-from batchline.core.interfaces.user_code import begin_load
+from batchline.core.config.version_config import RAW
+from batchline.core.data.batchifiers import item_signature
 from batchline.core.data.signature import Signature
+from batchline.core.errors import BatchlineError, Forbidden, InvalidConfig
 from batchline.core.interfaces.translator import Translator
+from batchline.core.interfaces.user_code import begin_load
 from batchline.core.versions import Version
 from batchline.translators import make_translator, translator_is_code
-from workers.lifecycle.activation import correct_translator
-from workers.lifecycle.examples import INFERRED_INPUTS, check_examples, difference, example_items, rounded_inputs
 from workers.execution.executor import BrokenProcess, Executor
+from workers.lifecycle.activation import correct_translator
+from workers.lifecycle.dummy_inputs import dummy_item
+from workers.lifecycle.examples import (
+    INFERRED_INPUTS,
+    check_examples,
+    difference,
+    example_items,
+    rounded_inputs,
+)
 from workers.runtimes.base import BuiltIn
-from workers.lifecycle.dummy_inputs import seeded_item
 
 
 def load_version(version: Version, path: Path, device: str) -> Executor:
@@ -37,13 +43,13 @@ def load_version(version: Version, path: Path, device: str) -> Executor:
         translator, _ = load_translator(version, path)
     executor = Executor(version, runtime, translator, device)
     correct_translator(executor, device)
-    if INFERRED_INPUTS in version.findings.notes:
+    if INFERRED_INPUTS in version.inspection.notes:
         _check_precision(executor, device)
     if runtime.doubt:
         _check_in_doubt(executor, runtime.doubt)
     elif config.examples:
         executor.run(example_items(version.signature, config.examples[:4]).blocks)
-    elif version.findings.takes_seeds and (item := seeded_item(version.signature)):
+    elif version.inspection.takes_dummy_inputs and (item := dummy_item(version.signature)):
         executor.run([item])
     return executor
 
@@ -57,7 +63,7 @@ def make_runtime(version: Version, path: Path) -> BuiltIn:
     _check_trust(version, kind.is_code([model]))
     options = parse_options(config.runtime_options, kind.options, "runtime_options")
     try:
-        runtime: type[BuiltIn] = import_module(f"workers.runtimes.{name}").RUNTIME
+        runtime: type[BuiltIn] = import_module(f"workers.runtimes.{kind.module}").RUNTIME
     except ModuleNotFoundError as error:
         if kind.extra is None:
             raise
@@ -112,9 +118,9 @@ def _check_precision(executor: Executor, device: str) -> None:
         return
     wide = tuple(replace(s, datatype="FP64") if s.name in names else s for s in inputs)
     config = replace(config, signature=replace(config.signature, inputs=wide))
-    findings = replace(version.findings, caller_signature=item_signature(config))
+    inspection = replace(version.inspection, caller_signature=item_signature(config))
     exact = Executor(
-        replace(version, config=config, findings=findings), executor.runtime, None, device
+        replace(version, config=config, inspection=inspection), executor.runtime, None, device
     )
     answers = [
         each.run(example_items(each.version.signature, config.examples).blocks).rows()

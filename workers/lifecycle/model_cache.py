@@ -21,12 +21,12 @@ from batchline.store import membership as store
 from batchline.store.connection import REDIS_ERRORS
 from registry.artifacts.version_files import local_folder
 from registry.models import Artifact, ModelVersion
-from workers.scheduling import batch_sizing
-from workers.supervision.shared_state import Board, LoadSlot
-from workers.lifecycle.eviction import Budget, Tenant, choose_evictions
 from workers.execution.executor import BrokenProcess, Executor
+from workers.lifecycle.eviction import CacheBudget, CacheEntry, choose_evictions
 from workers.lifecycle.inspection import inspect_version
 from workers.lifecycle.loading import load_version
+from workers.scheduling import batch_sizing
+from workers.supervision.shared_state import LoadSlot, SharedState
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ _MAX_LOAD_DEATHS = 5
 
 
 @dataclass
-class Held:
+class LoadedModel:
     """A version that this worker answers for: with its model, or with why it cannot load."""
 
     name: str
@@ -67,65 +67,65 @@ class _Load:
     memory_bytes: int | None = None
 
 
-class Shelf:
+class ModelCache:
     def __init__(
         self,
         client: redis.Redis,
         membership: store.Membership,
         pool: str,
         device: str,
-        board: Board,
+        shared_state: SharedState,
     ) -> None:
         self._client = client
         self._membership = membership
         self._pool = pool
         self._device = device
-        self._budget = Budget(
+        self._budget = CacheBudget(
             settings.BATCHLINE_WORKER_MEMORY_BYTES, settings.BATCHLINE_WORKER_MAX_VERSIONS
         )
         self._lock = threading.RLock()
-        self._held: dict[str, Held] = {}
+        self._held: dict[str, LoadedModel] = {}
         self._loads: dict[str, _Load] = {}
         self._failures: dict[str, tuple[int, float]] = {}
         self._requests: queue.SimpleQueue[_Load] = queue.SimpleQueue()
-        for slot in board.loads:
+        for slot in shared_state.loads:
             threading.Thread(target=self._work, args=[slot], name="loader", daemon=True).start()
 
-    def use(self, uid: str) -> Held | None:
-        if held := self._held.get(uid):
-            held.used_at = time.monotonic()
-        return held
+    def use(self, uid: str) -> LoadedModel | None:
+        if loaded := self._held.get(uid):
+            loaded.used_at = time.monotonic()
+        return loaded
 
-    def keep_pace(self, held: Held, ran: int, seconds: float, turn: float) -> int:
+    def adapt_batch_size(self, loaded: LoadedModel, ran: int, seconds: float, turn: float) -> int:
         """Learn from a turn, and return how many items the next may take, if more than usual."""
-        model = held.model
-        if not (ran and isinstance(model, Executor) and model.version.steady):
+        model = loaded.model
+        if not (ran and isinstance(model, Executor) and model.version.constant_cost):
             return 0
         most = model.version.max_items
         if self._device == "cpu":
             size = batch_sizing.cpu_batch(model.max_items, most, ran, seconds)
             with self._lock:
-                if size != model.max_items and self._held.get(model.version.uid) is held:
+                if size != model.max_items and self._held.get(model.version.uid) is loaded:
                     model.max_items = size
-                    self._tell({model.version.uid: held.claim_items})
+                    self._tell({model.version.uid: loaded.claim_items})
         return batch_sizing.quick_items(most, ran, seconds, turn)
 
     def want(self, uids: Iterable[str]) -> None:
         """Start loading versions whose items wait, unless one has only just failed to."""
         for uid in uids:
-            if held := self._held.get(uid):
+            if loaded := self._held.get(uid):
                 # Redis did not hear that it was loaded.
-                self._tell({uid: held.claim_items})
+                self._tell({uid: loaded.claim_items})
             elif uid not in self._loads and self._failures.get(uid, (0, 0))[1] < time.monotonic():
                 self.load(uid)
 
     def load(self, uid: str, source: tuple[Version, Artifact] | None = None) -> Future[Executor]:
         """The version, warm and taking its items."""
         with self._lock:
-            held = self._held.get(uid)
-            if held and isinstance(held.model, Executor):
+            loaded = self._held.get(uid)
+            if loaded and isinstance(loaded.model, Executor):
                 warm: Future[Executor] = Future()
-                warm.set_result(held.model)
+                warm.set_result(loaded.model)
                 return warm
             if uid not in self._loads:
                 self._loads[uid] = _Load(uid, source)
@@ -137,8 +137,8 @@ class Shelf:
         with self._lock:
             if version.uid in self._held or version.uid in self._loads:
                 return True
-            needed = version.findings.memory_bytes
-            return choose_evictions(self._tenants(), needed, self._budget) == []
+            needed = version.inspection.memory_bytes
+            return choose_evictions(self._cache_entries(), needed, self._budget) == []
 
     def executors(self) -> dict[str, Executor]:
         with self._lock:
@@ -147,12 +147,12 @@ class Shelf:
     def update(self, version: Version) -> None:
         """Follow an edit of a version's batching, or a new test of it, without loading it again."""
         with self._lock:
-            held = self._held.get(version.uid)
-            if held and isinstance(held.model, Executor):
-                held.model = Executor(
-                    version, held.model.runtime, held.model.translator, self._device
+            loaded = self._held.get(version.uid)
+            if loaded and isinstance(loaded.model, Executor):
+                loaded.model = Executor(
+                    version, loaded.model.runtime, loaded.model.translator, self._device
                 )
-                self._tell({version.uid: held.claim_items})
+                self._tell({version.uid: loaded.claim_items})
 
     def drop(self, uids: Iterable[str]) -> None:
         with self._lock:
@@ -194,13 +194,13 @@ class Shelf:
             self._failed(load, error)
             return
         with self._lock:
-            self._held[load.uid] = held = Held(
+            self._held[load.uid] = loaded = LoadedModel(
                 str(executor.version), executor, load.memory_bytes or 0
             )
             self._failures.pop(load.uid, None)
             del self._loads[load.uid]
-            self._tell({load.uid: held.claim_items})
-        logger.info("loaded", extra={"version": held.name})
+            self._tell({load.uid: loaded.claim_items})
+        logger.info("loaded", extra={"version": loaded.name})
         load.done.set_result(executor)
 
     def _load(self, load: _Load, slot: LoadSlot) -> Executor:
@@ -212,7 +212,7 @@ class Shelf:
         if deaths:
             # It may be what killed the last process, so let it kill one that does not matter.
             inspect_version(version, folder, self._device, lambda: True)
-        self._make_room(load, max(version.findings.memory_bytes, artifact.size))
+        self._make_room(load, max(version.inspection.memory_bytes, artifact.size))
         slot.uid = load.uid.encode()
         slot.deadline = time.monotonic() + version.config.batching.load_timeout_ms / 1000
         executor = load_version(version, folder, self._device)
@@ -224,7 +224,7 @@ class Shelf:
     def _make_room(self, load: _Load, needed: int) -> None:
         while True:
             with self._lock:
-                evictions = choose_evictions(self._tenants(), needed, self._budget)
+                evictions = choose_evictions(self._cache_entries(), needed, self._budget)
                 if evictions is not None:
                     load.memory_bytes = needed
                     self.drop(evictions)
@@ -233,12 +233,14 @@ class Shelf:
         if evictions:
             gc.collect()
 
-    def _tenants(self) -> list[Tenant]:
+    def _cache_entries(self) -> list[CacheEntry]:
         settled = time.monotonic() - _FIRST_TURN_SECONDS
         by_use = sorted(self._held.items(), key=lambda pair: pair[1].used_at or pair[1].since)
-        held = [Tenant(u, h.memory_bytes, h.used_at > 0 or h.since < settled) for u, h in by_use]
+        loaded = [
+            CacheEntry(u, h.memory_bytes, h.used_at > 0 or h.since < settled) for u, h in by_use
+        ]
         coming = [load for load in self._loads.values() if load.memory_bytes is not None]
-        return held + [Tenant(load.uid, load.memory_bytes or 0, False) for load in coming]
+        return loaded + [CacheEntry(load.uid, load.memory_bytes or 0, False) for load in coming]
 
     def _failed(self, load: _Load, error: BaseException) -> None:
         reason = printable(error, 1000) if isinstance(error, BatchlineError) else summarize(error)
@@ -256,8 +258,8 @@ class Shelf:
                     time.monotonic() + min(0.5 * max(failures, 1), 10),
                 )
                 if failures >= _MAX_FAILURES and not self._held_elsewhere(load.uid):
-                    self._held[load.uid] = held = Held(load.uid, failure)
-                    self._tell({load.uid: held.claim_items})
+                    self._held[load.uid] = loaded = LoadedModel(load.uid, failure)
+                    self._tell({load.uid: loaded.claim_items})
         load.done.set_exception(error if outage else failure)
 
     def _held_elsewhere(self, uid: str) -> bool:

@@ -15,15 +15,15 @@ from msgspec.structs import replace
 from batchline.core.errors import BatchlineError, Cancelled, Unavailable
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import read_epoch
-from registry.versions import publish
 from registry.artifacts.version_files import local_folder
 from registry.models import AliasMove, ModelVersion
 from registry.models.fields import Leased
+from registry.versions import publish
 from workers.lifecycle.examples import examples_digest
 from workers.lifecycle.gate import Gate
 from workers.lifecycle.inspection import inspect_version, retest_version
+from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.pipeline_gate import try_pipeline
-from workers.lifecycle.model_cache import Shelf
 
 logger = logging.getLogger(__name__)
 
@@ -35,18 +35,18 @@ _MAX_JOBS = 4
 _OUTAGES = (DatabaseError, InterfaceError, redis.RedisError)
 
 
-class Registrar:
+class Reconciler:
     def __init__(
-        self, client: redis.Redis, owner: str, pool: str, device: str, shelf: Shelf
+        self, client: redis.Redis, owner: str, pool: str, device: str, model_cache: ModelCache
     ) -> None:
         self._client = client
         self._owner = owner[-64:]
         self._pool = pool
         self._device = device
-        self._shelf = shelf
+        self._model_cache = model_cache
         self._jobs: dict[Leased, threading.Thread] = {}
         # The owner is one life of the worker's process, named WORKER.LIFE.
-        self._gate = Gate(client, owner.rpartition(".")[0], pool, shelf)
+        self._gate = Gate(client, owner.rpartition(".")[0], pool, model_cache)
         self._followed: set[AliasMove] = set()
         self._retests: list[ModelVersion] = []
         self._stopped = threading.Event()
@@ -73,9 +73,9 @@ class Registrar:
                         del self._jobs[row]
                     self._take_jobs()
                     self._follow_gates()
-                    self._shelf.forgive()
+                    self._model_cache.forgive()
                     # A version that has just loaded may have been edited while it did.
-                    loaded = self._shelf.executors().keys()
+                    loaded = self._model_cache.executors().keys()
                     if latest != epoch or ended or loaded != followed:
                         self._follow_edits()
                     epoch, followed = latest, set(loaded)
@@ -119,7 +119,7 @@ class Registrar:
         self._followed = moves
 
     def _follow_edits(self) -> None:
-        executors = self._shelf.executors()
+        executors = self._model_cache.executors()
         self._retests.clear()
         for row in ModelVersion.objects.filter(uid__in=executors).select_related("model"):
             if row.status == ModelVersion.Status.FAILED:
@@ -128,18 +128,18 @@ class Registrar:
             if row.status != ModelVersion.Status.READY:
                 continue
             if (version := row.snapshot()) != held:
-                self._shelf.update(version)
-            tried = version.findings.untested_with
+                self._model_cache.update(version)
+            tried = version.inspection.untested_with
             if tried is not None and tried != examples_digest(version.config.examples):
                 self._retests.append(row)
-        self._shelf.drop(executors)
+        self._model_cache.drop(executors)
 
     def _retest(self, row: ModelVersion) -> None:
         """Test the batching of a version that ran items alone for want of examples."""
         row.refresh_from_db()
         assert row.artifact
         version = row.snapshot()
-        if version.findings.untested_with not in (None, examples_digest(version.config.examples)):
+        if version.inspection.untested_with not in (None, examples_digest(version.config.examples)):
             with suppress(Cancelled):
                 folder = local_folder(row.artifact)
                 found = retest_version(version, folder, self._device, self._keep_going)
@@ -153,14 +153,16 @@ class Registrar:
         assert row.artifact
         try:
             version = row.snapshot()
-            if version.findings.graph:
-                try_pipeline(version, self._shelf)
-                config, findings = version.config, version.findings
+            if version.inspection.graph:
+                try_pipeline(version, self._model_cache)
+                config, inspection = version.config, version.inspection
             else:
                 folder = local_folder(row.artifact)
-                config, findings = inspect_version(version, folder, self._device, self._keep_going)
-                version = replace(version, config=config, findings=findings)
-                self._shelf.load(version.uid, (version, row.artifact)).result()
+                config, inspection = inspect_version(
+                    version, folder, self._device, self._keep_going
+                )
+                version = replace(version, config=config, inspection=inspection)
+                self._model_cache.load(version.uid, (version, row.artifact)).result()
         except Unavailable:
             raise
         except BatchlineError as error:
@@ -168,7 +170,7 @@ class Registrar:
                 logger.warning("failed: %s", error, extra={"version": str(row)})
                 publish.mark_failed(row, str(error))
         else:
-            publish.mark_ready(row, config, findings)
+            publish.mark_ready(row, config, inspection)
 
 
 def _do(job: Callable[[Any], None], row: Leased) -> None:

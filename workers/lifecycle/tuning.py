@@ -8,20 +8,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from batchline.core.errors import BadRequest
-from batchline.core.data.items import Block, join_alike
-from batchline.core.names import Ref
 from batchline.core.config.runtime_kinds import RUNTIME_KINDS
 from batchline.core.config.runtime_options import ThreadOptions
+from batchline.core.data.items import Block, join_alike
+from batchline.core.errors import BadRequest
+from batchline.core.names import Ref
 from registry.artifacts import version_files
 from registry.versions import edits
 from registry.versions.resolve import find_version, resolve
 from workers.execution.devices import resolve_devices
-from workers.lifecycle.examples import example_item
 from workers.execution.executor import BrokenProcess, Executor
+from workers.lifecycle.dummy_inputs import LONG, SHORT, dummy_item
+from workers.lifecycle.examples import example_item
 from workers.lifecycle.loading import load_version
 from workers.runtimes.base import usable_cores
-from workers.lifecycle.dummy_inputs import LONG, SHORT, seeded_item
 
 
 class LocalSubject:
@@ -30,7 +30,7 @@ class LocalSubject:
     def __init__(self, ref: Ref, device: str, most_items: int) -> None:
         version = resolve(ref)
         config = version.config
-        if version.findings.rolling or config.runtime in ("pipeline", "remote"):
+        if version.inspection.rolling or config.runtime in ("pipeline", "remote"):
             raise BadRequest(
                 f"{version} runs no batches of its own here: a pipeline's steps are tuned one by "
                 "one, a remote model on its own server, and text generation by its runtime_options"
@@ -62,7 +62,9 @@ class LocalSubject:
         options = config.runtime_options | ({"threads": threads} if threads else {})
         version = replace(self._version, config=replace(config, runtime_options=options))
         assert self._row.artifact
-        executor = load_version(version, version_files.local_folder(self._row.artifact), self._device)
+        executor = load_version(
+            version, version_files.local_folder(self._row.artifact), self._device
+        )
         items = self._items(executor)
 
         def prepare(size: int) -> Callable[[], object]:
@@ -92,7 +94,7 @@ class LocalSubject:
         if examples:
             self.inputs = f"its examples ({len(examples)})"
             return [example_item(signature, e, f"examples[{n}]") for n, e in enumerate(examples)]
-        seed = partial(seeded_item, signature)
+        seed = partial(dummy_item, signature)
         for item in (seed(length=LONG), seed(length=SHORT), seed(binary=True)):
             if item and not executor.run([item]).errors:
                 shapes = ", ".join(f"{n} {list(a.shape[1:])}" for n, a in item.tensors.items())

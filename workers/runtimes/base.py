@@ -8,14 +8,14 @@ from typing import Any
 
 from batchline.core.config.version_config import Choice, Example, VersionConfig
 from batchline.core.data.parameters import Parameters
-from batchline.core.interfaces.runtime import Runtime
 from batchline.core.data.tensors import Datatype, Tensors
+from batchline.core.interfaces.runtime import Runtime
 from batchline.core.versions import Version
 from workers.generation.runtime import Generating
 
 
 @dataclass(frozen=True)
-class Tensor:
+class ArtifactTensor:
     """An input or output as the artifact states it. None is what the artifact does not say."""
 
     name: str
@@ -46,8 +46,8 @@ class Description:
     The translator, batchifier and examples are suggestions, which the config overrides.
     """
 
-    inputs: tuple[Tensor, ...] = ()
-    outputs: tuple[Tensor, ...] = ()
+    inputs: tuple[ArtifactTensor, ...] = ()
+    outputs: tuple[ArtifactTensor, ...] = ()
     translator: Choice | None = None
     batchifier: Choice | None = None
     examples: tuple[Example, ...] = ()

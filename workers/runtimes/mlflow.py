@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import InvalidConfig
 from workers.runtimes.base import BuiltIn, Description
 from workers.runtimes.tabular.features import count_rows
 

@@ -9,20 +9,20 @@ from operator import attrgetter
 import redis
 
 from batchline.core.errors import WorkerCrashed
-from batchline.store.queue.consumer import Claim, ClaimedEntry, Claims, Unregistered
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.telemetry.counters import Counters, add_counts
+from batchline.store.queue.consumer import Claim, ClaimedEntry, Consumer, Unregistered
 from batchline.store.queue.settlements import Settlement
 from batchline.store.results.token_streams import StreamWriter
-from workers.scheduling.shadow_runner import Aside
-from workers.supervision.shared_state import Board
-from workers.scheduling.lanes import Lanes
-from workers.scheduling.batch_sizing import BACKGROUND_SECONDS, QUICK_SECONDS
-from workers.generation.batch import Tools
+from batchline.store.telemetry.counters import Counters, add_counts
+from workers.generation.batch import EngineServices
 from workers.generation.turns import RollingTurns
-from workers.lifecycle.model_cache import Held, Shelf
+from workers.lifecycle.model_cache import LoadedModel, ModelCache
+from workers.scheduling.batch_sizing import BACKGROUND_SECONDS, QUICK_SECONDS
+from workers.scheduling.lanes import Lanes
+from workers.scheduling.shadow_runner import ShadowRunner
 from workers.scheduling.turn import Turn, batch_groups, one_by_one
 from workers.scheduling.yielding import Sliced, Yielding
+from workers.supervision.shared_state import SharedState
 
 logger = logging.getLogger(__name__)
 
@@ -42,22 +42,24 @@ class Engine:
     def __init__(
         self,
         client: redis.Redis,
-        claims: Claims,
-        shelf: Shelf,
-        board: Board,
+        claims: Consumer,
+        model_cache: ModelCache,
+        shared_state: SharedState,
         stopping: Callable[[], bool],
     ) -> None:
         self._client = client
         self._claims = claims
-        self._shelf = shelf
-        self._board = board
+        self._model_cache = model_cache
+        self._shared_state = shared_state
         self._stopping = stopping
         self._lanes = Lanes()
         self._counters = Counters()
         self._counted_at = 0.0
-        tools = Tools(claims, StreamWriter(client, claims.consumer), board, self._counters)
-        self._rolling = RollingTurns(shelf, tools, stopping)
-        self._aside = Aside(client, claims.consumer, board)
+        services = EngineServices(
+            claims, StreamWriter(client, claims.consumer), shared_state, self._counters
+        )
+        self._rolling = RollingTurns(model_cache, services, stopping)
+        self._shadow_runner = ShadowRunner(client, claims.consumer, shared_state)
         # Results in hand. They ride with the next claim, and are kept until Redis has them.
         self._unsettled: Settlement | None = None
         self._sliced: Sliced | None = None
@@ -73,8 +75,8 @@ class Engine:
             time.sleep(0.1)
             return
         try:
-            rolling, aside = self._rolling, self._aside
-            if aside.busy and (seconds := aside.collect(self._claims.settle)) is not None:
+            rolling, shadow = self._rolling, self._shadow_runner
+            if shadow.busy and (seconds := shadow.collect(self._claims.settle)) is not None:
                 self._lanes.charge("shadow", seconds)
                 self._idle = False
             wait = _IDLE_SECONDS if self._idle and not rolling.batches else 0
@@ -83,12 +85,12 @@ class Engine:
                 # The background lane's next work is in hand.
                 lanes = lanes[: lanes.index("background")]
             full = rolling.full()
-            if aside.busy:
-                lanes, full = [lane for lane in lanes if lane != "shadow"], full + aside.busy
+            if shadow.busy:
+                lanes, full = [lane for lane in lanes if lane != "shadow"], full + shadow.busy
             busy = self._sliced is not None
             claim = self._claims.claim(lanes, self._unsettled, wait, full, self._rooms, busy)
             self._unsettled, self._idle = None, not claim.entries and not self._sliced
-            self._shelf.want(claim.cold)
+            self._model_cache.want(claim.cold)
             if claim.entries:
                 self._serve(claim)
             elif self._sliced:
@@ -110,7 +112,7 @@ class Engine:
         self._sliced = None
         try:
             self._settle()
-            self._shelf.register()
+            self._model_cache.register()
         except REDIS_ERRORS:
             return False
         self._connected, self._idle = True, False
@@ -127,33 +129,33 @@ class Engine:
             time.sleep(0.1)
         with suppress(*REDIS_ERRORS):
             add_counts(self._client, self._counters.take())
-            self._shelf.leave()
+            self._model_cache.leave()
 
     def _serve(self, claim: Claim) -> None:
         uid, lane = claim.queue.split(":")
-        held = self._shelf.use(uid)
-        if held is None:
+        loaded = self._model_cache.use(uid)
+        if loaded is None:
             # It was evicted between the claim and now.
             self._connected = False
             return
-        if self._rolling.takes(held):
-            seconds = self._join(claim, held)
+        if self._rolling.takes(loaded):
+            seconds = self._join(claim, loaded)
         elif lane == "shadow":
-            self._aside.start(claim, held)
+            self._shadow_runner.start(claim, loaded)
             return
         elif claim.entries[0].state.suspect:
             # A death must be this item's own doing.
-            self._aside.wait()
-            seconds = self._run_singly(claim.queue, claim.entries[0], held)
+            self._shadow_runner.wait()
+            seconds = self._run_singly(claim.queue, claim.entries[0], loaded)
         elif lane == "background":
-            entries = claim.entries if self._yielding.expects_live else self._fill(claim, held)
+            entries = claim.entries if self._yielding.expects_live else self._fill(claim, loaded)
             self._run_slices(Sliced(claim.queue, entries))
             self._idle = not self._has_more(claim)
             return
         else:
-            self._unsettled = done = self._run_live(claim, held)
+            self._unsettled = done = self._run_live(claim, loaded)
             seconds = done.seconds
-            self._keep_pace(held, done, QUICK_SECONDS)
+            self._adapt_batch_size(loaded, done, QUICK_SECONDS)
             self._idle = not (done.returned or self._has_more(claim))
             if self._idle and done.ran == 1:
                 self._claims.reply_ahead(done)
@@ -161,11 +163,11 @@ class Engine:
         if lane == "live":
             self._yielding.ran_live()
 
-    def _run_live(self, claim: Claim, held: Held) -> Settlement:
+    def _run_live(self, claim: Claim, loaded: LoadedModel) -> Settlement:
         """Run a claim. If each key needs a call of its own, put back what would wait too long."""
         done, finished = Settlement(claim.queue), []
-        turn = Turn(held, self._board, self._counters, done)
-        for entries in batch_groups(held, self._fill(claim, held), _KEY_OF_ENTRY):
+        turn = Turn(loaded, self._shared_state, self._counters, done)
+        for entries in batch_groups(loaded, self._fill(claim, loaded), _KEY_OF_ENTRY):
             if done.seconds < _KEYS_SECONDS:
                 turn.run([work for entry in entries for work in entry.work])
                 finished += [entry.id for entry in entries]
@@ -178,22 +180,22 @@ class Engine:
         """If not, settling finds out whether other work waits, which saves an empty claim."""
         return bool(claim.more or self._sliced or self._rolling.batches)
 
-    def _keep_pace(self, held: Held, done: Settlement, turn: float) -> None:
-        done.quick_items = self._shelf.keep_pace(held, done.ran, done.seconds, turn)
+    def _adapt_batch_size(self, loaded: LoadedModel, done: Settlement, turn: float) -> None:
+        done.quick_items = self._model_cache.adapt_batch_size(loaded, done.ran, done.seconds, turn)
         self._rooms = {done.queue: done.quick_items}
 
     def _run_slices(self, sliced: Sliced) -> None:
         uid = sliced.queue.partition(":")[0]
-        if uid in self._aside.busy:
-            self._aside.wait()
-        held = self._shelf.use(uid)
-        if held is None:
+        if uid in self._shadow_runner.busy:
+            self._shadow_runner.wait()
+        loaded = self._model_cache.use(uid)
+        if loaded is None:
             self._connected = False
             return
         shrunk = self._yielding.expects_live
         self._unsettled = done = Settlement(sliced.queue)
-        turn = Turn(held, self._board, self._counters, done)
-        for work in self._yielding.slices(sliced, held.claim_items):
+        turn = Turn(loaded, self._shared_state, self._counters, done)
+        for work in self._yielding.slices(sliced, loaded.claim_items):
             turn.run(work)
         self._sliced, done.finished = (sliced, ()) if sliced.left else (None, sliced.entry_ids)
         if shrunk:
@@ -201,22 +203,22 @@ class Engine:
         else:
             # A rolling batch must have its next tick soon.
             seconds = QUICK_SECONDS if self._rolling.batches else BACKGROUND_SECONDS
-            self._keep_pace(held, done, seconds)
+            self._adapt_batch_size(loaded, done, seconds)
         self._lanes.charge("background", done.seconds)
 
-    def _join(self, claim: Claim, held: Held) -> float:
+    def _join(self, claim: Claim, loaded: LoadedModel) -> float:
         started = time.monotonic()
         for entry in claim.entries:
             guilty = entry.state.deaths >= _MAX_DEATHS
-            self._rolling.join(claim.queue, entry, held, _CRASHED if guilty else None)
+            self._rolling.join(claim.queue, entry, loaded, _CRASHED if guilty else None)
         return time.monotonic() - started
 
-    def _fill(self, claim: Claim, held: Held) -> list[ClaimedEntry]:
+    def _fill(self, claim: Claim, loaded: LoadedModel) -> list[ClaimedEntry]:
         """With a `max_delay_ms`, wait for a fuller batch, but only while nothing else waits."""
         entries = claim.entries
-        if held.max_delay_seconds:
-            until = entries[0].work[0].since + held.max_delay_seconds
-            room = held.claim_items - sum(entry.state.items for entry in entries)
+        if loaded.max_delay_seconds:
+            until = entries[0].work[0].since + loaded.max_delay_seconds
+            room = loaded.claim_items - sum(entry.state.items for entry in entries)
             while room > 0 and not self._stopping():
                 until = min(until, *(w.deadline - 0.05 for entry in entries for w in entry.work))
                 if time.monotonic() >= until:
@@ -229,7 +231,7 @@ class Engine:
             self._claims.notice_abandoned(claim.queue, entries)
         return entries
 
-    def _run_singly(self, queue: str, entry: ClaimedEntry, held: Held) -> float:
+    def _run_singly(self, queue: str, entry: ClaimedEntry, loaded: LoadedModel) -> float:
         """Run a dead process's items alone, each recorded first, to find what killed it."""
         started = time.monotonic()
         state = entry.state
@@ -241,7 +243,7 @@ class Engine:
             if not self._settle() or stopping:
                 break
             self._unsettled = Settlement(queue)
-            turn = Turn(held, self._board, self._counters, self._unsettled)
+            turn = Turn(loaded, self._shared_state, self._counters, self._unsettled)
             if guilty:
                 turn.fail(work, work.block.indexes, _CRASHED)
             else:

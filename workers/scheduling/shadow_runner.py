@@ -7,32 +7,32 @@ from contextlib import suppress
 import redis
 
 from batchline.core.errors import WorkerCrashed
-from batchline.store.telemetry.experiment_counts import wake_worker
-from batchline.store.queue.consumer import Claim
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.telemetry.counters import Counters, add_counts
+from batchline.store.queue.consumer import Claim
 from batchline.store.queue.settlements import Settlement
-from workers.supervision.shared_state import Board
-from workers.lifecycle.model_cache import Held
+from batchline.store.telemetry.counters import Counters, add_counts
+from batchline.store.telemetry.experiment_counts import wake_worker
+from workers.lifecycle.model_cache import LoadedModel
 from workers.scheduling.turn import Turn
+from workers.supervision.shared_state import SharedState
 
 _CRASHED = WorkerCrashed("the worker's process died or hung while it held this copy")
 
 
-class Aside:
+class ShadowRunner:
     """One batch at a time. While it runs, the engine must leave the version in `busy` alone."""
 
-    def __init__(self, client: redis.Redis, consumer: str, board: Board) -> None:
+    def __init__(self, client: redis.Redis, consumer: str, shared_state: SharedState) -> None:
         self.busy: list[str] = []
         self._client = client
         self._consumer = consumer
-        self._board = board
+        self._shared_state = shared_state
         self._thread = ThreadPoolExecutor(1, "shadow")
         self._running: Future[Settlement] = Future()
 
-    def start(self, claim: Claim, held: Held) -> None:
+    def start(self, claim: Claim, loaded: LoadedModel) -> None:
         self.busy = [claim.queue.partition(":")[0]]
-        self._running = self._thread.submit(self._run, claim, held)
+        self._running = self._thread.submit(self._run, claim, loaded)
         self._running.add_done_callback(self._wake)
 
     def collect(self, settle: Callable[[Settlement], object]) -> float | None:
@@ -48,9 +48,9 @@ class Aside:
         if self.busy:
             wait([self._running])
 
-    def _run(self, claim: Claim, held: Held) -> Settlement:
+    def _run(self, claim: Claim, loaded: LoadedModel) -> Settlement:
         settlement, counters = Settlement(claim.queue, [e.id for e in claim.entries]), Counters()
-        turn = Turn(held, self._board.aside, counters, settlement)
+        turn = Turn(loaded, self._shared_state.shadow, counters, settlement)
         claimed = [work for entry in claim.entries for work in entry.work]
         if claim.entries[0].state.suspect:
             # Finding the culprit would cost live traffic two more deaths.

@@ -9,15 +9,15 @@ from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from batchline.core.errors import BatchlineError, InvalidInput
 from batchline.core.data.items import Block
-from batchline.store.telemetry.counters import Counters
+from batchline.core.errors import BatchlineError, InvalidInput
 from batchline.store.queue.settlements import Settlement, Work
+from batchline.store.telemetry.counters import Counters
 from inference.observability import tracing
 from inference.observability.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
-from workers.supervision.shared_state import Board
 from workers.execution.executor import Executor
-from workers.lifecycle.model_cache import Held
+from workers.lifecycle.model_cache import LoadedModel
+from workers.supervision.shared_state import SharedState
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +26,14 @@ T = TypeVar("T")
 
 class Turn:
     def __init__(
-        self, held: Held, board: Board, counters: Counters, settlement: Settlement
+        self,
+        loaded: LoadedModel,
+        shared_state: SharedState,
+        counters: Counters,
+        settlement: Settlement,
     ) -> None:
-        self._held = held
-        self._board = board
+        self._held = loaded
+        self._shared_state = shared_state
         self._counters = counters
         self._settlement = settlement
 
@@ -59,11 +63,11 @@ class Turn:
     def __enter__(self) -> None:
         """A call of the model begins."""
         self._began = time.monotonic()
-        self._board.run_deadline = self._began + self._timeout
+        self._shared_state.run_deadline = self._began + self._timeout
 
     def __exit__(self, *_: object) -> None:
         ended = time.monotonic()
-        self._board.run_deadline = ended + self._timeout
+        self._shared_state.run_deadline = ended + self._timeout
         COMPUTE_TIME.observe(self._counts, ended - self._began)
 
     def _watch(self, size: int) -> Self:
@@ -84,9 +88,9 @@ class Turn:
             owners += [owner] * size
             own_indexes += work.block.indexes
             QUEUE_TIME.observe(counts, max(started - work.since, 0), size)
-        self._board.run_deadline = started + self._timeout
+        self._shared_state.run_deadline = started + self._timeout
         results = executor.run(blocks, self._watch)
-        self._board.run_deadline = 0
+        self._shared_state.run_deadline = 0
         self._settlement.ran += len(owners)
         if tracing.ON:
             tracing.ran(self._held.name, {w.request: w.since for w in wanted}, started, len(owners))
@@ -103,9 +107,11 @@ class Turn:
                 begin = end
 
 
-def batch_groups(held: Held, claimed: list[T], key_of: Callable[[T], str]) -> Iterable[list[T]]:
+def batch_groups(
+    loaded: LoadedModel, claimed: list[T], key_of: Callable[[T], str]
+) -> Iterable[list[T]]:
     """Split what was claimed into the groups that may share a batch: one, or one for each key."""
-    if not isinstance(held.model, Executor) or held.model.version.mixes_keys:
+    if not isinstance(loaded.model, Executor) or loaded.model.version.mixes_keys:
         return (claimed,)
     by_key: dict[str, list[T]] = {}
     for each in claimed:

@@ -8,14 +8,14 @@ import time
 
 from django.conf import settings
 
-from batchline.store.queue.consumer import CLAIM_BYTES, Claims
 from batchline.store.connection import connect
 from batchline.store.membership import Membership
-from workers.supervision.shared_state import Board
-from workers.scheduling.engine import Engine
+from batchline.store.queue.consumer import CLAIM_BYTES, Consumer
 from workers.execution.executor import BrokenProcess
-from workers.lifecycle.reconciler import Registrar
-from workers.lifecycle.model_cache import Shelf
+from workers.lifecycle.model_cache import ModelCache
+from workers.lifecycle.reconciler import Reconciler
+from workers.scheduling.engine import Engine
+from workers.supervision.shared_state import SharedState
 
 logger = logging.getLogger(__name__)
 
@@ -24,41 +24,43 @@ _SLICE_SECONDS = 10
 
 
 class WorkerProcess:
-    def __init__(self, worker: str, device: str, pool: str, board: Board) -> None:
-        self._board = board
+    def __init__(self, worker: str, device: str, pool: str, shared_state: SharedState) -> None:
+        self._shared_state = shared_state
         self._terminated = False
         self._parent = os.getppid()
-        board.run_deadline = board.aside.run_deadline = 0
-        for slot in board.loads:
+        shared_state.run_deadline = shared_state.shadow.run_deadline = 0
+        for slot in shared_state.loads:
             slot.deadline = 0
-        board.pid = os.getpid()
-        consumer = f"{worker}.{board.life + 1}"
+        shared_state.pid = os.getpid()
+        consumer = f"{worker}.{shared_state.life + 1}"
         client = connect(settings.BATCHLINE_REDIS_URL)
-        shelf = Shelf(client, Membership(client, consumer), pool, device, board)
+        model_cache = ModelCache(client, Membership(client, consumer), pool, device, shared_state)
         # A GPU takes several batches at once, to prepare one while it runs another.
-        claims = Claims(client, consumer, pool, CLAIM_BYTES * (1 if device == "cpu" else 4))
-        self._engine = Engine(client, claims, shelf, board, self._stopping)
+        claims = Consumer(client, consumer, pool, CLAIM_BYTES * (1 if device == "cpu" else 4))
+        self._engine = Engine(client, claims, model_cache, shared_state, self._stopping)
         self._engine.connect()
-        board.life += 1
+        shared_state.life += 1
         # What start-up made lives as long as the process, so the collector need not walk it again.
         gc.freeze()
-        self._registrar = Registrar(client, consumer, pool, device, shelf)
-        self._registrar.start()
+        self._reconciler = Reconciler(client, consumer, pool, device, model_cache)
+        self._reconciler.start()
         logger.info("worker ready", extra={"worker": worker, "pool": pool, "device": device})
 
     def drain(self, ticket: int) -> None:
         """Work until the slice is over and the next doorbell is waiting, or until told to stop."""
-        board = self._board
-        board.answered, board.draining = max(ticket, board.answered), True
+        shared_state = self._shared_state
+        shared_state.answered, shared_state.draining = max(ticket, shared_state.answered), True
         until = time.monotonic() + _SLICE_SECONDS
         # A signal to the whole process group reaches this child too, in the middle of a batch.
         usual = signal.signal(signal.SIGTERM, self._terminate)
         try:
-            while not self._stopping() and (time.monotonic() < until or board.rung <= ticket):
+            while not self._stopping() and (
+                time.monotonic() < until or shared_state.sent <= ticket
+            ):
                 self._engine.step()
             self._engine.pause()
             if self._stopping():
-                self._registrar.stop()
+                self._reconciler.stop()
                 self._engine.leave()
         except BrokenProcess as error:
             logger.error("replacing this process: %s", error)
@@ -68,7 +70,7 @@ class WorkerProcess:
             logger.exception("replacing this process: the engine failed")
             os._exit(1)
         finally:
-            board.draining = False
+            shared_state.draining = False
             signal.signal(signal.SIGTERM, usual)
         if self._terminated:
             os.kill(os.getpid(), signal.SIGTERM)
@@ -77,4 +79,4 @@ class WorkerProcess:
         self._terminated = True
 
     def _stopping(self) -> bool:
-        return self._board.stopping or self._terminated or os.getppid() != self._parent
+        return self._shared_state.stopping or self._terminated or os.getppid() != self._parent

@@ -20,13 +20,13 @@ class LoadSlot(ctypes.Structure):
     _fields_ = [("uid", ctypes.c_char * 32), ("deadline", ctypes.c_double)]
 
 
-class Aside(ctypes.Structure):
+class ShadowState(ctypes.Structure):
     """The thread that runs shadow batches."""
 
     _fields_ = [("run_deadline", ctypes.c_double)]
 
 
-class Board(ctypes.Structure):
+class SharedState(ctypes.Structure):
     """Times are `time.monotonic`'s, and 0 for none."""
 
     _fields_ = [
@@ -39,12 +39,12 @@ class Board(ctypes.Structure):
         ("answered", ctypes.c_int64),
         ("draining", ctypes.c_bool),
         ("run_deadline", ctypes.c_double),
-        ("aside", Aside),
+        ("aside", ShadowState),
         ("loads", LoadSlot * LOADERS),
     ]
 
 
-def create_board() -> tuple[Board, Path]:
+def create_shared_state() -> tuple[SharedState, Path]:
     """A blank board, and the path by which a child opens it."""
     if HAS_MEMORY_FILES:
         # With no file to delete, a killed worker leaves nothing behind.
@@ -53,10 +53,10 @@ def create_board() -> tuple[Board, Path]:
     else:
         descriptor, name = tempfile.mkstemp(prefix="batchline-board-")
         path = Path(name)
-    os.ftruncate(descriptor, ctypes.sizeof(Board))
-    return open_board(path), path
+    os.ftruncate(descriptor, ctypes.sizeof(SharedState))
+    return open_shared_state(path), path
 
 
-def open_board(path: Path) -> Board:
+def open_shared_state(path: Path) -> SharedState:
     with path.open("r+b") as file:
-        return Board.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(Board)))
+        return SharedState.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(SharedState)))

@@ -24,35 +24,40 @@ from batchline.celery import app
 from batchline.store import membership as store
 from batchline.store.connection import REDIS_ERRORS, connect
 from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper
-from workers.supervision.shared_state import create_board
+from workers.supervision.shared_state import create_shared_state
 
 logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.05
 # A doorbell can be lost, with Redis's data or with a dying child.
-_RING_AGAIN_SECONDS = 1.0
+_RESEND_SECONDS = 1.0
 
 
-class Warden:
+class Watchdog:
     def __init__(self, device: str, pool: str) -> None:
         self.id = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         name = f"worker.{self.id}"
         # Without an expiry, a killed worker would leave its keys in Redis forever.
         self.queue = Queue(name, Exchange(name), name, expires=600)
-        self.board, path = create_board()
-        self._identity = {"worker": self.id, "device": device, "pool": pool, "board": str(path)}
+        self.shared_state, path = create_shared_state()
+        self._identity = {
+            "worker": self.id,
+            "device": device,
+            "pool": pool,
+            "shared_state": str(path),
+        }
         self._redis = connect(settings.BATCHLINE_REDIS_URL)
         self._sweeper = Sweeper(self._redis)
         self._life = 0
         self._child: psutil.Process | None = None
         self._dead: list[tuple[store.Membership, list[str]]] = []
-        self._rung_at = self._renewed_at = self._drained_at = -math.inf
+        self._sent_at = self._renewed_at = self._drained_at = -math.inf
         self._reported_work = False
         self._ended = threading.Event()
 
     def start(self) -> None:
         # Ringing can wait on the broker for seconds, which must not cost the lease.
-        for steps in ((self._watch_child, self._bury, self._renew), (self._ring,)):
+        for steps in ((self._watch_child, self._reap_child, self._renew), (self._send_drain_task,)):
             threading.Thread(target=self._repeat, args=steps, name="warden", daemon=True).start()
 
     def stop(self) -> None:
@@ -72,30 +77,32 @@ class Warden:
         return store.Membership(self._redis, f"{self.id}.{self._life}")
 
     def _watch_child(self) -> None:
-        board = self.board
-        if self._child and (board.life != self._life or not _alive(self._child)):
-            loading = [slot.uid.decode() for slot in board.loads if slot.deadline]
+        shared_state = self.shared_state
+        if self._child and (shared_state.life != self._life or not _alive(self._child)):
+            loading = [slot.uid.decode() for slot in shared_state.loads if slot.deadline]
             self._dead.append((self._membership(), loading))
             self._child = None
-            if board.life == self._life:
-                board.draining = False
-            self._rung_at = -math.inf
-        if board.life != self._life:
-            self._life = board.life
+            if shared_state.life == self._life:
+                shared_state.draining = False
+            self._sent_at = -math.inf
+        if shared_state.life != self._life:
+            self._life = shared_state.life
             try:
-                self._child = psutil.Process(board.pid)
+                self._child = psutil.Process(shared_state.pid)
             except psutil.NoSuchProcess:
-                board.draining = False
+                shared_state.draining = False
                 self._dead.append((self._membership(), []))
-        deadlines = {slot.deadline: "load_timeout_ms" for slot in board.loads}
-        deadlines[board.run_deadline] = deadlines[board.aside.run_deadline] = "run_timeout_ms"
+        deadlines = {slot.deadline: "load_timeout_ms" for slot in shared_state.loads}
+        deadlines[shared_state.run_deadline] = deadlines[shared_state.shadow.run_deadline] = (
+            "run_timeout_ms"
+        )
         for deadline, limit in deadlines.items():
             if self._child and 0 < deadline < time.monotonic():
                 logger.warning("a model passed its %s; replacing its process", limit)
                 with suppress(psutil.NoSuchProcess):
                     self._child.send_signal(signal.SIGKILL)
 
-    def _bury(self) -> None:
+    def _reap_child(self) -> None:
         while self._dead:
             membership, loading = self._dead[0]
             for uid in loading:
@@ -105,9 +112,9 @@ class Warden:
 
     def _renew(self) -> None:
         now = time.monotonic()
-        if self.board.draining:
+        if self.shared_state.draining:
             self._drained_at = now
-        takes_work = now - self._drained_at < 2 and not self.board.stopping
+        takes_work = now - self._drained_at < 2 and not self.shared_state.stopping
         takes_work &= self._child is not None
         if now - self._renewed_at < INTERVAL_SECONDS and takes_work == self._reported_work:
             return
@@ -122,15 +129,15 @@ class Warden:
             self._membership().renew(report)
         self._sweeper.sweep()
 
-    def _ring(self) -> None:
+    def _send_drain_task(self) -> None:
         """Keep one drain task waiting behind the one that runs."""
-        board = self.board
-        lost = not board.draining and time.monotonic() - self._rung_at > _RING_AGAIN_SECONDS
-        if not board.stopping and (board.answered >= board.rung or lost):
-            self._rung_at = time.monotonic()
-            arguments = {"ticket": board.rung + 1, **self._identity}
+        shared_state = self.shared_state
+        lost = not shared_state.draining and time.monotonic() - self._sent_at > _RESEND_SECONDS
+        if not shared_state.stopping and (shared_state.answered >= shared_state.sent or lost):
+            self._sent_at = time.monotonic()
+            arguments = {"ticket": shared_state.sent + 1, **self._identity}
             app.send_task("batchline.drain", kwargs=arguments, queue=self.queue.name)
-            board.rung += 1
+            shared_state.sent += 1
 
 
 def _alive(process: psutil.Process) -> bool:

@@ -7,14 +7,14 @@ import msgspec
 from msgspec import Raw
 
 from batchline.codecs.djl import tensor_json
-from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.codecs.generation import pieces_of, prompt_items
 from batchline.codecs.native.json_body import read_parameters
-from batchline.core.errors import BadRequest
+from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.core.data.generation import Piece, takes
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
 
 JSON_LINES = "application/jsonlines"
@@ -23,16 +23,16 @@ NAMES = {"prompt": "inputs", "parameters.stop": "parameters.stop_sequences"}
 _SWITCHES = ("details", "decoder_input_details", "do_sample", "return_full_text", "stream")
 
 
-class _Body(msgspec.Struct, forbid_unknown_fields=True):
+class _GenerationBody(msgspec.Struct, forbid_unknown_fields=True):
     inputs: str | list[str]
     parameters: Raw = Raw(b"null")
     stream: bool | None = None
 
 
-_BODY = msgspec.json.Decoder(_Body)
+_BODY = msgspec.json.Decoder(_GenerationBody)
 
 
-class Asked:
+class DjlGenerationRequest:
     """A body that is not JSON is the prompt itself."""
 
     def __init__(self, body: bytes, limits: Limits) -> None:

@@ -3,12 +3,12 @@
 import re
 import struct
 
-from batchline.codecs.tensors.budget import Budget
+from batchline.codecs.tensors.budget import SizeBudget
 from batchline.codecs.tensors.elements import TensorList, cannot_carry, from_bytes
-from batchline.core.errors import BadRequest
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import INTEGER_RANGES, Array, datatype_of, object_array
 from batchline.core.data.values import MAX_RANK
+from batchline.core.errors import BadRequest
 
 CANNOT_CARRY = frozenset({"BYTES"})
 
@@ -34,9 +34,9 @@ def is_python_dialect(body: bytes) -> bool:
 
 
 def decode(body: bytes, limits: Limits) -> TensorList:
-    reader = _Reader(body)
+    reader = _RecordReader(body)
     count = reader.count()
-    budget = Budget(limits, count)
+    budget = SizeBudget(limits, count)
     tensors = [_read_record(reader, budget, index) for index in range(count)]
     if reader.position != len(body):
         raise BadRequest(f"bytes follow the last of the NDList's {count} tensors")
@@ -66,7 +66,7 @@ def encode(tensors: TensorList, python_dialect: bool = False) -> bytes:
     return b"".join(parts)
 
 
-class _Reader:
+class _RecordReader:
     def __init__(self, body: bytes) -> None:
         self._body = memoryview(body)
         self.position = 0
@@ -96,7 +96,7 @@ class _Reader:
             raise BadRequest(f"the NDList has invalid text at offset {offset}") from None
 
 
-def _read_record(reader: _Reader, budget: Budget, index: int) -> tuple[str | None, Array]:
+def _read_record(reader: _RecordReader, budget: SizeBudget, index: int) -> tuple[str | None, Array]:
     if reader.take(len(_MAGIC)) != _MAGIC:
         raise BadRequest(f"not an NDList: tensor {index} does not start with NDAR")
     version = reader.count()

@@ -6,11 +6,11 @@ import re
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs.tensors import json_items, json_sizes, json_tensors
 from batchline.codecs import loose_json
-from batchline.codecs.tensors.binding import check_first_axis
 from batchline.codecs.native.json_body import read_parameters
 from batchline.codecs.oip.common import declared_parameters, refuse_misplaced_parameters
+from batchline.codecs.tensors import json_items, json_sizes, json_tensors
+from batchline.codecs.tensors.binding import check_first_axis
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters

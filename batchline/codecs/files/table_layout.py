@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from batchline.codecs.tensors.json_items import main_input
 from batchline.core.data.columns import check_width, folded, is_index, only_count
-from batchline.core.errors import BadRequest
-from batchline.core.near_match import near_match
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import TEXTS
+from batchline.core.errors import BadRequest
+from batchline.core.near_match import near_match
 
 # As the option `columns`, it says that the numeric columns stand in the model's order.
 IN_ORDER = ("*",)
@@ -20,7 +20,7 @@ _MAX_SPELLED_OUT = 40
 
 
 @dataclass(frozen=True)
-class Table:
+class TableHeader:
     """What a reader knows of a table before it reads the rows."""
 
     names: Sequence[str]
@@ -32,7 +32,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Feed:
+class ColumnFeed:
     """One column holds the whole input or, if `spread`, each column holds one element."""
 
     spec: TensorSpec
@@ -41,13 +41,13 @@ class Feed:
 
 
 @dataclass
-class Layout:
+class TableLayout:
     """Columns are known by their position in `names`."""
 
     names: Sequence[str]
     id: int | None = None
     kept: list[int] = field(default_factory=list)
-    feeds: list[Feed] = field(default_factory=list)
+    feeds: list[ColumnFeed] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -75,8 +75,8 @@ def vector_input(signature: Signature) -> TensorSpec | None:
 
 
 def lay_out(
-    signature: Signature, table: Table, columns: Sequence[str] = (), keep: Sequence[str] = ()
-) -> Layout:
+    signature: Signature, table: TableHeader, columns: Sequence[str] = (), keep: Sequence[str] = ()
+) -> TableLayout:
     """Match a table's columns to the inputs. Raises BadRequest where that would take a guess.
 
     `columns` names those that fill the one vector input, in the model's order.
@@ -86,9 +86,9 @@ def lay_out(
 
 
 class _Matcher:
-    def __init__(self, signature: Signature, table: Table) -> None:
+    def __init__(self, signature: Signature, table: TableHeader) -> None:
         self._signature, self._table = signature, table
-        self._layout = Layout(table.names)
+        self._layout = TableLayout(table.names)
         self._vector = vector_input(signature)
         self._has = f"the {'file' if table.is_file else 'table'} has {_listed(table.names)}"
         self._by_folded: dict[str, list[int]] = {}
@@ -97,7 +97,7 @@ class _Matcher:
         known = {name for spec in signature.inputs for name in (spec.name, *spec.columns)}
         self._spellings = Counter(map(folded, known))
 
-    def match(self, columns: tuple[str, ...], keep: Sequence[str]) -> Layout:
+    def match(self, columns: tuple[str, ...], keep: Sequence[str]) -> TableLayout:
         layout, vector = self._layout, self._vector
         layout.id = self._find("id")
         layout.kept = list(dict.fromkeys(self._chosen(name, "keep") for name in keep))
@@ -130,14 +130,14 @@ class _Matcher:
         elements = [self._find(name) for name in spec.columns]
         found = [column for column in elements if column is not None]
         if found and len(found) == len(elements):
-            feed = Feed(spec, found, True)
+            feed = ColumnFeed(spec, found, True)
         elif (whole := self._find(spec.name)) is not None and not self._is_element(whole, spec):
-            feed = Feed(spec, [whole], False)
+            feed = ColumnFeed(spec, [whole], False)
         elif found:
             pairs = zip(spec.columns, elements, strict=True)
             raise self._missing([name for name, at in pairs if at is None], found)
         elif _fills(numbered := self._numbered(spec), spec):
-            feed = Feed(spec, numbered, True)
+            feed = ColumnFeed(spec, numbered, True)
         elif numbered and not is_required(spec):
             raise BadRequest(f"the columns {self._layout.listed(numbered)} cannot fill {spec}")
         else:
@@ -190,7 +190,7 @@ class _Matcher:
                     f"{name[:40]} is out of place; the model's order is {_listed(spec.columns)}",
                     "columns",
                 )
-        self._layout.feeds.append(Feed(spec, columns, True))
+        self._layout.feeds.append(ColumnFeed(spec, columns, True))
 
     def _check_unused(self, unused: list[int], absent: list[TensorSpec]) -> None:
         """Refuse a column that seems meant to change the answer, and would not."""

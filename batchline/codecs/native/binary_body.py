@@ -8,18 +8,18 @@ from typing import Literal, NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from batchline.codecs.tensors import elements, json_sizes, json_tensors
 from batchline.codecs.native import json_body
-from batchline.codecs.tensors.budget import Budget
-from batchline.codecs.tensors.json_items import main_input
 from batchline.codecs.native.whole_inputs import bind_whole, inputs_of_table
+from batchline.codecs.tensors import elements, json_sizes, json_tensors
+from batchline.codecs.tensors.budget import SizeBudget
+from batchline.codecs.tensors.json_items import main_input
 from batchline.core.data.checks import check_columns, check_rows
 from batchline.core.data.columns import check_width
-from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.data.items import Block, Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Misfit, Tensors, cast, datatype_of
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.versions import Version
 
 T = TypeVar("T")
@@ -37,16 +37,16 @@ _HEAD = struct.Struct("<4sII")
 Layout = Literal["items", "by_rank", "table"]
 
 
-class _Tensor(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _TensorHeader(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     name: str
     datatype: str
     shape: tuple[int, ...]
     size: int
 
 
-class _Block(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _BlockHeader(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     indexes: list[int]
-    tensors: list[_Tensor]
+    tensors: list[_TensorHeader]
 
 
 class Heading(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
@@ -58,36 +58,36 @@ class Heading(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, fr
     columns: tuple[str, ...] = ()
 
 
-class _Index(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    blocks: list[_Block]
+class _BodyIndex(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    blocks: list[_BlockHeader]
     layout: Layout = "items"
     table: Heading | None = None
 
 
-_INDEX = msgspec.json.Decoder(_Index)
+_INDEX = msgspec.json.Decoder(_BodyIndex)
 
 
-class Message(NamedTuple):
+class BinaryMessage(NamedTuple):
     document: bytes
     blocks: Sequence[Block]
     layout: Layout = "items"
     table: Heading | None = None
 
 
-def encode(message: Message) -> bytes:
+def encode(message: BinaryMessage) -> bytes:
     listed, data = [], []
     for block in message.blocks:
         tensors = []
         for name, array in block.tensors.items():
             data.append(elements.to_bytes(array))
-            tensors.append(_Tensor(name, datatype_of(array), array.shape, len(data[-1])))
-        listed.append(_Block(block.indexes, tensors))
-    index = msgspec.json.encode(_Index(listed, message.layout, message.table))
+            tensors.append(_TensorHeader(name, datatype_of(array), array.shape, len(data[-1])))
+        listed.append(_BlockHeader(block.indexes, tensors))
+    index = msgspec.json.encode(_BodyIndex(listed, message.layout, message.table))
     head = _HEAD.pack(_MAGIC, len(message.document), len(index))
     return b"".join([head, message.document, index, *data])
 
 
-def decode(body: bytes | bytearray, limits: Limits | None) -> Message:
+def decode(body: bytes | bytearray, limits: Limits | None) -> BinaryMessage:
     """The tensors are views of `body`. A request has `limits`, and its text stays bytes."""
     if len(body) < _HEAD.size or not body.startswith(_MAGIC):
         raise BadRequest(f"a body of {MEDIA_TYPE} begins with {_MAGIC.decode()} and two lengths")
@@ -97,7 +97,7 @@ def decode(body: bytes | bytearray, limits: Limits | None) -> Message:
     view = memoryview(body)[_HEAD.size :]
     end = document_size + index_size
     index = json_tensors.decode(view[document_size:end], _INDEX)
-    budget = Budget(limits, 0) if limits else None
+    budget = SizeBudget(limits, 0) if limits else None
     blocks = []
     for listed in index.blocks:
         tensors = {}
@@ -113,7 +113,7 @@ def decode(body: bytes | bytearray, limits: Limits | None) -> Message:
         blocks.append(Block(listed.indexes, tensors))
     if end != len(view):
         raise BadRequest(f"the lengths add up to {_HEAD.size + end} bytes, not {len(body)}")
-    return Message(bytes(view[:document_size]), blocks, index.layout, index.table)
+    return BinaryMessage(bytes(view[:document_size]), blocks, index.layout, index.table)
 
 
 @dataclass

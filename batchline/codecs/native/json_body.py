@@ -6,16 +6,16 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw
 
-from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.codecs.native.errors import STATUS, error_fields
-from batchline.core.data.checks import check_columns, check_rows
+from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.core.config.version_config import DAY_MS, Milliseconds
-from batchline.core.errors import BadRequest, InvalidInput, TooLarge
+from batchline.core.data.checks import check_columns, check_rows
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Misfit
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 
 EXPECTED = 'expected JSON such as {"items": [{"inputs": {…}}]}'
 MAX_PARAMETER_BYTES = 2**16
@@ -41,7 +41,7 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False, kw_only=Tr
     callback_url: str | None = None
 
 
-class _Body(_Envelope, gc=False):
+class _NativeBody(_Envelope, gc=False):
     items: list[NativeItem]
 
 
@@ -53,7 +53,7 @@ class _Id(msgspec.Struct):
     id: Any = None
 
 
-_BODY = msgspec.json.Decoder(_Body)
+_BODY = msgspec.json.Decoder(_NativeBody)
 _LOOSE_BODY = msgspec.json.Decoder(_LooseBody)
 _ITEM = msgspec.json.Decoder(NativeItem)
 _PARAMETERS = msgspec.json.Decoder(Parameters | None)

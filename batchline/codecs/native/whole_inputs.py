@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from batchline.codecs.files.table_layout import ColumnFeed, TableHeader, lay_out
 from batchline.codecs.tensors.binding import check_first_axis
-from batchline.codecs.files.table_layout import Feed, Table, lay_out
 from batchline.core.data.checks import check_columns, check_rows, listed
-from batchline.core.errors import BadRequest
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Array, object_array
+from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
 
 
@@ -54,7 +54,7 @@ def inputs_of_table(
     if not columns and signature.input_names.issuperset(cells):
         return cells
     names, values = list(cells), list(cells.values())
-    table = Table(names, [float(_holds_numbers(each)) for each in values], is_file=False)
+    table = TableHeader(names, [float(_holds_numbers(each)) for each in values], is_file=False)
     layout = lay_out(signature, table, columns)
     # Unless a vector picks its columns out of the table, the caller has picked them all.
     if not any(feed.spread for feed in layout.feeds):
@@ -74,7 +74,7 @@ def _holds_numbers(column: object) -> bool:
     return isinstance(column, list) and all(isinstance(cell, Number | None) for cell in column)
 
 
-def _stacked(feed: Feed, names: Sequence[str], values: Sequence[Any]) -> Array:
+def _stacked(feed: ColumnFeed, names: Sequence[str], values: Sequence[Any]) -> Array:
     arrays = []
     for at in feed.columns:
         column = values[at]

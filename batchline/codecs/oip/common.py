@@ -9,11 +9,11 @@ import numpy as np
 
 from batchline.codecs.tensors.elements import as_bytes
 from batchline.core.config.version_config import DAY_MS
-from batchline.core.errors import BadRequest, InvalidInput
-from batchline.core.near_match import near_match
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import TEXTS, Array, Tensors, datatype_of, object_array
+from batchline.core.errors import BadRequest, InvalidInput
+from batchline.core.near_match import near_match
 
 CONTENT_TYPES = ("np", "pd", "str", "base64", "datetime", "pd_json")
 
@@ -60,7 +60,7 @@ class InferRequest(msgspec.Struct, gc=False):
                 self.labels[spec.name] = spec.classes
 
 
-class Output(msgspec.Struct, gc=False):
+class InferOutput(msgspec.Struct, gc=False):
     name: str
     datatype: str
     array: Array
@@ -140,7 +140,7 @@ def from_base64(array: Array, name: str) -> Array:
     return object_array(plain, array.shape)
 
 
-def present(request: InferRequest, tensors: Tensors, stacked: bool) -> list[Output]:
+def present(request: InferRequest, tensors: Tensors, stacked: bool) -> list[InferOutput]:
     """The outputs in the order and the form that the request asked for."""
     outputs = []
     for name in request.outputs or tensors:
@@ -159,11 +159,11 @@ def present(request: InferRequest, tensors: Tensors, stacked: bool) -> list[Outp
             parameters["content_type"] = "base64"
         elif datatype == "STRING":
             parameters["content_type"] = "str"
-        outputs.append(Output(name, wire_datatype(datatype), array, parameters))
+        outputs.append(InferOutput(name, wire_datatype(datatype), array, parameters))
     return outputs
 
 
-def reply_parameters(request: InferRequest, outputs: Sequence[Output]) -> Parameters:
+def reply_parameters(request: InferRequest, outputs: Sequence[InferOutput]) -> Parameters:
     """Tells MLServer's decoders that a table was answered with a table, and names the steps."""
     table = request.parameters.get("content_type") == "pd"
     steps = {f"step:{step}": version for step, version in request.steps.items()}

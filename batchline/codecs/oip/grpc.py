@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from batchline.codecs.oip import common
 from batchline.codecs import protobuf
-from batchline.codecs.tensors.budget import Budget
-from batchline.codecs.tensors.elements import as_bytes, from_bytes, from_flat, to_bytes
 from batchline.codecs.native.json_body import MAX_PARAMETER_BYTES
+from batchline.codecs.oip import common
 from batchline.codecs.oip.schema import SCHEMA
-from batchline.core.errors import BadRequest
+from batchline.codecs.tensors.budget import SizeBudget
+from batchline.codecs.tensors.elements import as_bytes, from_bytes, from_flat, to_bytes
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Array, Tensors
+from batchline.core.errors import BadRequest
 
 _RAW_INPUT_TAG = 7 << 3 | 2
 # For each datatype, its field of typed contents and the type of that field's elements.
@@ -31,7 +31,7 @@ TYPED: dict[str, tuple[str, Any]] = {
 }
 
 
-class Call:
+class UnreadInferRequest:
     """A ModelInferRequest whose tensors are not yet read. Raw contents stay in `data`."""
 
     def __init__(self, data: bytes) -> None:
@@ -51,7 +51,7 @@ class Call:
 
     def read(self, limits: Limits) -> common.InferRequest:
         inputs = self._message.inputs
-        budget = Budget(limits, len(inputs))
+        budget = SizeBudget(limits, len(inputs))
         if self._raw and len(self._raw) != len(inputs):
             raise BadRequest(
                 f"expected an entry for each of {len(inputs)} inputs, got {len(self._raw)}",
@@ -75,7 +75,11 @@ class Call:
         return common.InferRequest(self.id, tensors, parameters, outputs)
 
     def response(
-        self, request: common.InferRequest, model: str, version: int, outputs: Sequence[common.Output]
+        self,
+        request: common.InferRequest,
+        model: str,
+        version: int,
+        outputs: Sequence[common.InferOutput],
     ) -> Any:
         """A ModelInferResponse: typed if the request was and every output can be, else raw."""
         message = SCHEMA.ModelInferResponse(

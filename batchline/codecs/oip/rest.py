@@ -7,17 +7,25 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw
 
-from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.codecs import loose_json
-from batchline.codecs.oip import common
-from batchline.codecs.tensors.budget import Budget
-from batchline.codecs.tensors.elements import as_bytes, from_bytes, from_flat, to_bytes
 from batchline.codecs.native.json_body import read_parameters
-from batchline.core.errors import BadRequest
+from batchline.codecs.oip import common
+from batchline.codecs.tensors import json_sizes, json_tensors
+from batchline.codecs.tensors.budget import SizeBudget
+from batchline.codecs.tensors.elements import as_bytes, from_bytes, from_flat, to_bytes
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import TensorSpec
-from batchline.core.data.tensors import DTYPES, FLOATS, NUMERIC_DATATYPES, TEXTS, Array, Misfit, Tensors
+from batchline.core.data.tensors import (
+    DTYPES,
+    FLOATS,
+    NUMERIC_DATATYPES,
+    TEXTS,
+    Array,
+    Misfit,
+    Tensors,
+)
+from batchline.core.errors import BadRequest
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 
@@ -38,15 +46,15 @@ class _Input(msgspec.Struct, gc=False):
     parameters: _TensorParameters | None = None
 
 
-class _Output(msgspec.Struct, gc=False):
+class _RequestedOutput(msgspec.Struct, gc=False):
     name: str
     parameters: _TensorParameters | None = None
 
 
-class _Request(msgspec.Struct, gc=False):
+class _InferBody(msgspec.Struct, gc=False):
     inputs: list[_Input]
     id: Annotated[str, Meta(max_length=4096)] | None = None
-    outputs: list[_Output] | None = None
+    outputs: list[_RequestedOutput] | None = None
     parameters: Raw = Raw()
 
 
@@ -59,7 +67,7 @@ class _Outline(msgspec.Struct, gc=False):
     inputs: list[_Shaped]
 
 
-_REQUEST = msgspec.json.Decoder(_Request)
+_REQUEST = msgspec.json.Decoder(_InferBody)
 _OUTLINE = msgspec.json.Decoder(_Outline)
 _SMALL_BYTES = 2**20
 _ELIDED = Raw()
@@ -75,7 +83,7 @@ def read_request(body: bytes, json_length: int | None, limits: Limits) -> common
         _check_sizes(body[:position], limits)
     request = loose_json.decode(body[:position], _REQUEST)
     parameters = read_parameters(request.parameters, limits) if request.parameters else {}
-    budget = Budget(limits, len(request.inputs))
+    budget = SizeBudget(limits, len(request.inputs))
     tensors: Tensors = {}
     counted = json_sizes.Values(limits)
     for tensor in request.inputs:
@@ -123,7 +131,7 @@ def read_raw_request(
     fixed = math.prod(length for length in spec.shape if length != -1)
     count = 1 if spec.datatype in TEXTS else len(body) // DTYPES[spec.datatype].itemsize
     shape = [1] * stacked + [count // (fixed or 1) if n == -1 else n for n in spec.shape]
-    Budget(limits, 1).claim(spec.name, spec.datatype, shape)
+    SizeBudget(limits, 1).claim(spec.name, spec.datatype, shape)
     if spec.datatype in TEXTS:
         array = from_flat([body], spec.name, "BYTES", shape)
     else:
@@ -131,7 +139,7 @@ def read_raw_request(
     return common.InferRequest(None, {spec.name: array}, {"binary_data_output": True}, {})
 
 
-class Piece(msgspec.Struct, gc=False):
+class RequestData(msgspec.Struct, gc=False):
     """A request's own part. Requests of one `form` differ in nothing else."""
 
     form: bytes
@@ -142,7 +150,7 @@ class Piece(msgspec.Struct, gc=False):
     binary: bytes
 
 
-def read_piece(body: bytes, json_length: int | None) -> Piece | None:
+def read_piece(body: bytes, json_length: int | None) -> RequestData | None:
     """None for a request that only `read_request` can judge."""
     binary = b"" if json_length is None else body[json_length:]
     try:
@@ -155,11 +163,11 @@ def read_piece(body: bytes, json_length: int | None) -> Piece | None:
         data.append(tensor.data)
         tensor.data = _ELIDED
     form = _encode((request, len(binary), (json_length or 0) <= len(body)))
-    return Piece(form, rows, id, data, binary) if rows > 0 else None
+    return RequestData(form, rows, id, data, binary) if rows > 0 else None
 
 
 def join_pieces(
-    first: common.InferRequest, pieces: Sequence[Piece], limits: Limits
+    first: common.InferRequest, pieces: Sequence[RequestData], limits: Limits
 ) -> common.InferRequest | None:
     """One request with the rows of all, or None unless they are plain numbers that all fit.
 
@@ -189,7 +197,7 @@ def write_responses(
     ids: Sequence[str | None],
     model: str,
     version: int,
-    outputs: Sequence[common.Output],
+    outputs: Sequence[common.InferOutput],
 ) -> list[tuple[bytes, int | None]]:
     """For each id, the body with its equal share of the rows.
 

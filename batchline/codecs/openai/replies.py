@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from batchline.codecs.tensors import json_tensors
 from batchline.codecs.generation import pieces_of
 from batchline.codecs.openai.requests import Chat, Embed, Generate
-from batchline.core.errors import BadRequest
+from batchline.codecs.tensors import json_tensors
 from batchline.core.data.generation import Piece
 from batchline.core.data.tensors import Array, Tensors
+from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
 
 _REASONS = {None: None, "length": "length", "eos_token": "stop", "stop_sequence": "stop"}

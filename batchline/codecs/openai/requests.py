@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Raw
 
-from batchline.codecs.tensors import json_tensors
 from batchline.codecs.generation import prompt_items
+from batchline.codecs.tensors import json_tensors
 from batchline.core.data.checks import check_rows
-from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.data.generation import takes
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
+from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.versions import Version
 
 # Options that are not supported, with the values that ask for nothing.
@@ -43,7 +43,7 @@ _TOKEN_IDS = re.compile(rb"\[\s*(\[\s*)?[0-9]")
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
-class Asked(msgspec.Struct):
+class OpenAIRequest(msgspec.Struct):
     model: str
     user: str | None = None
 
@@ -54,7 +54,7 @@ class _StreamOptions(msgspec.Struct, forbid_unknown_fields=True):
     include_obfuscation: bool | None = None
 
 
-class Generate(Asked, kw_only=True):
+class Generate(OpenAIRequest, kw_only=True):
     max_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
@@ -113,14 +113,14 @@ class Completion(Generate, kw_only=True):
         }
 
 
-class _Part(msgspec.Struct):
+class _ContentPart(msgspec.Struct):
     type: str
     text: str = ""
 
 
-class _Message(msgspec.Struct):
+class _ChatMessage(msgspec.Struct):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_Part]
+    content: str | list[_ContentPart]
 
 
 class Chat(Generate, kw_only=True):
@@ -139,7 +139,7 @@ class Chat(Generate, kw_only=True):
         return super().parameters() | own
 
 
-class Embed(Asked, kw_only=True):
+class Embed(OpenAIRequest, kw_only=True):
     input: str | list[str]
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: Annotated[int, Meta(ge=1)] | None = None
@@ -166,7 +166,7 @@ T = TypeVar("T", bound=msgspec.Struct)
 
 
 def read(body: bytes | Raw, kind: type[T]) -> T:
-    ignored = _IGNORED_IN_MESSAGES if kind is _Message else _IGNORED
+    ignored = _IGNORED_IN_MESSAGES if kind is _ChatMessage else _IGNORED
     for name, raw in json_tensors.decode(body, _FIELDS).items():
         if name in ("input", "prompt") and _TOKEN_IDS.match(memoryview(raw)):
             raise BadRequest(
@@ -183,7 +183,7 @@ def read(body: bytes | Raw, kind: type[T]) -> T:
 
 def _turn(raw: Raw, at: int) -> list[str]:
     try:
-        message = read(raw, _Message)
+        message = read(raw, _ChatMessage)
         parts = message.content
         if not isinstance(parts, str):
             if other := next((part.type for part in parts if part.type != "text"), None):

@@ -9,12 +9,12 @@ import numpy as np
 
 from batchline.codecs.tensors.elements import BadElement, TensorList, cannot_carry
 from batchline.core.data.checks import check_columns
-from batchline.core.errors import BadRequest, BatchlineError, InvalidInput, error_from_code
 from batchline.core.data.items import Items, join
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import BadRequest, BatchlineError, InvalidInput, error_from_code
 from batchline.core.versions import Version
 
 

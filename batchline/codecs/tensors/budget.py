@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.data.limits import Limits
-from batchline.core.system.reservations import reserved
 from batchline.core.data.tensors import DTYPES, TEXTS
 from batchline.core.data.values import MAX_RANK
+from batchline.core.errors import BadRequest, TooLarge
+from batchline.core.system.reservations import reserved
 
 MAX_TENSORS = 10_000
 # A string is a Python object, so it costs many times what a number does.
@@ -15,7 +15,7 @@ NUMBERS_PER_STRING = 16
 _FEW = 2**14
 
 
-class Budget:
+class SizeBudget:
     """What one message may still declare."""
 
     __slots__ = ("_bytes", "_elements", "_limits", "_strings")

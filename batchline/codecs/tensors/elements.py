@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from batchline.core.errors import BadRequest, InvalidInput
 from batchline.core.data.tensors import DTYPES, TEXTS, Array, Misfit, object_array
 from batchline.core.data.values import to_array
+from batchline.core.errors import BadRequest, InvalidInput
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 # Tensors in the order of the message. A format may leave some unnamed.

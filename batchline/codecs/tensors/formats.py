@@ -8,10 +8,10 @@ from batchline.codecs.djl import ndlist
 from batchline.codecs.tensors import npz, safetensors
 from batchline.codecs.tensors.binding import check_carried
 from batchline.codecs.tensors.elements import TensorList
-from batchline.core.errors import BadRequest
 from batchline.core.data.limits import Limits
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import BadRequest
 
 NDLIST = "tensor/ndlist"
 NPY = "application/x-npy"

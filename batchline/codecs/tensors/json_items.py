@@ -6,18 +6,18 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.codecs.oip import common
+from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.codecs.tensors.binding import bind_by_first_axis
 from batchline.codecs.tensors.budget import NUMBERS_PER_STRING
 from batchline.core.data.checks import check_rows
-from batchline.core.errors import BadRequest, InvalidInput
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import TEXTS, Misfit
 from batchline.core.data.values import to_array
+from batchline.core.errors import BadRequest, InvalidInput
 from batchline.core.versions import Version
 
 _LIST = msgspec.json.Decoder(list[Raw])

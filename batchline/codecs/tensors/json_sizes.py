@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 
-from batchline.core.errors import TooLarge
 from batchline.core.data.limits import Limits
+from batchline.core.errors import TooLarge
 from batchline.core.system.reservations import reserved
 
 _OBJECT_BYTES = 100

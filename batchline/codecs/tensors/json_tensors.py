@@ -18,12 +18,21 @@ import orjson
 import simdjson
 
 from batchline.codecs.tensors import json_sizes
-from batchline.core.errors import BadRequest
-from batchline.core.data.limits import Limits
 from batchline.core.config.options import explain
-from batchline.core.system.reservations import reserved
-from batchline.core.data.tensors import DTYPES, FLOATS, INTEGER_RANGES, TEXTS, Array, Misfit, cast, datatype_of
+from batchline.core.data.limits import Limits
+from batchline.core.data.tensors import (
+    DTYPES,
+    FLOATS,
+    INTEGER_RANGES,
+    TEXTS,
+    Array,
+    Misfit,
+    cast,
+    datatype_of,
+)
 from batchline.core.data.values import MAX_RANK, to_array, to_plain
+from batchline.core.errors import BadRequest
+from batchline.core.system.reservations import reserved
 
 T = TypeVar("T")
 
@@ -48,12 +57,12 @@ _PIECE_BYTES = 2**18
 _KEPT_BYTES = 2**20
 
 
-class _Local(threading.local):
+class _ThreadParser(threading.local):
     def __init__(self) -> None:
         self.parser = simdjson.Parser()
 
 
-_local = _Local()
+_local = _ThreadParser()
 
 
 def decode(body: bytes | memoryview | msgspec.Raw, decoder: "msgspec.json.Decoder[T]") -> T:

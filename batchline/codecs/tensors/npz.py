@@ -8,12 +8,12 @@ import zlib
 
 import numpy as np
 
-from batchline.codecs.tensors.budget import MAX_TENSORS, Budget
+from batchline.codecs.tensors.budget import MAX_TENSORS, SizeBudget
 from batchline.codecs.tensors.elements import TensorList, cannot_carry, from_bytes
-from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.data.limits import Limits
-from batchline.core.system.reservations import reserved
 from batchline.core.data.tensors import DTYPES, TEXTS, Array, datatype_of
+from batchline.core.errors import BadRequest, TooLarge
+from batchline.core.system.reservations import reserved
 
 CANNOT_CARRY = frozenset({"BF16"})
 NPY_MAGIC = b"\x93NUMPY"
@@ -28,7 +28,7 @@ _UNNAMED = re.compile(r"arr_([0-9]{1,9})")
 
 
 def decode_npy(body: bytes, limits: Limits) -> TensorList:
-    return [(None, _read_array(body, "tensor 0", Budget(limits, 1)))]
+    return [(None, _read_array(body, "tensor 0", SizeBudget(limits, 1)))]
 
 
 def decode(body: bytes, limits: Limits) -> TensorList:
@@ -36,7 +36,7 @@ def decode(body: bytes, limits: Limits) -> TensorList:
     try:
         with _open(body) as archive:
             members = archive.infolist()
-            budget = Budget(limits, len(members))
+            budget = SizeBudget(limits, len(members))
             limits.check_body(size := sum(member.file_size for member in members))
             reserved().expect(size)
             if sum(member.compress_size for member in members) > len(body):
@@ -75,7 +75,7 @@ def with_names(tensors: TensorList) -> list[tuple[str, Array]]:
     return [(name or f"arr_{next(numbers)}", array) for name, array in tensors]
 
 
-class _Source(io.BytesIO):
+class _BoundedZipSource(io.BytesIO):
     """zipfile makes an object of every entry in the directory, which it reads in one call."""
 
     opening = True
@@ -87,14 +87,14 @@ class _Source(io.BytesIO):
 
 
 def _open(body: bytes) -> zipfile.ZipFile:
-    source = _Source(body)
+    source = _BoundedZipSource(body)
     archive = zipfile.ZipFile(source)
     source.opening = False
     return archive
 
 
 def _read_member(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, budget: Budget
+    archive: zipfile.ZipFile, member: zipfile.ZipInfo, budget: SizeBudget
 ) -> tuple[str, Array]:
     name = member.filename.removesuffix(".npy")
     plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -105,7 +105,7 @@ def _read_member(
         return name, _read_array(file.read(member.file_size), name[:256], budget)
 
 
-def _read_array(body: bytes, name: str, budget: Budget) -> Array:
+def _read_array(body: bytes, name: str, budget: SizeBudget) -> Array:
     if not body.startswith(NPY_MAGIC) or body[6:7] not in (b"\x01", b"\x02", b"\x03"):
         raise BadRequest("not an npy array of version 1, 2 or 3", name)
     start = 10 if body[6] == 1 else 12

@@ -2,12 +2,12 @@
 
 import msgspec
 
-from batchline.codecs.tensors.budget import MAX_TENSORS, Budget
+from batchline.codecs.tensors.budget import MAX_TENSORS, SizeBudget
 from batchline.codecs.tensors.elements import TensorList, cannot_carry, from_bytes
 from batchline.codecs.tensors.npz import unname, with_names
-from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import TEXTS, datatype_of
+from batchline.core.errors import BadRequest, TooLarge
 
 CANNOT_CARRY = TEXTS
 
@@ -22,7 +22,7 @@ _WIRE_NAMES = {
 _DATATYPES = {wire: name for name, wire in _WIRE_NAMES.items()}
 
 
-class _Entry(msgspec.Struct):
+class _TensorInfo(msgspec.Struct):
     dtype: str
     shape: tuple[int, ...]
     data_offsets: tuple[int, int]
@@ -42,8 +42,8 @@ def decode(body: bytes, limits: Limits) -> TensorList:
     try:
         header = msgspec.json.decode(body[8 : 8 + size], type=dict[str, msgspec.Raw])
         header.pop("__metadata__", None)
-        budget = Budget(limits, len(header))
-        entries = {name: msgspec.json.decode(raw, type=_Entry) for name, raw in header.items()}
+        budget = SizeBudget(limits, len(header))
+        entries = {name: msgspec.json.decode(raw, type=_TensorInfo) for name, raw in header.items()}
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadRequest(f"the safetensors header is not valid: {str(error)[:200]}") from None
     data = memoryview(body)[8 + size :]
@@ -75,7 +75,7 @@ def encode(tensors: TensorList) -> bytes:
         if datatype in CANNOT_CARRY:
             raise cannot_carry("safetensors", name, datatype)
         offsets = position, position + array.nbytes
-        entries[name] = _Entry(_WIRE_NAMES[datatype], array.shape, offsets)
+        entries[name] = _TensorInfo(_WIRE_NAMES[datatype], array.shape, offsets)
         parts.append(array.tobytes())
         position += array.nbytes
     header = msgspec.json.encode({name: entries[name] for name, _ in named})

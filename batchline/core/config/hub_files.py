@@ -11,7 +11,7 @@ INDEX = "model.safetensors.index.json"
 ADAPTER = "adapter_config.json"
 
 
-class Index(msgspec.Struct):
+class ShardIndex(msgspec.Struct):
     """The shard that holds each weight."""
 
     weight_map: dict[str, str]

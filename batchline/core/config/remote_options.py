@@ -5,8 +5,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
-from batchline.core.config.version_config import Milliseconds
 from batchline.core.config.options import Options
+from batchline.core.config.version_config import Milliseconds
 
 Protocol = Literal["v1", "v2", "grpc-v2", "openai"]
 

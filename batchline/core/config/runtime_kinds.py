@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from batchline.core.config import runtime_options
-from batchline.core.config.version_config import VersionConfig
-from batchline.core.errors import InvalidConfig
 from batchline.core.config.options import Options, parse_options
 from batchline.core.config.remote_options import RemoteOptions
+from batchline.core.config.version_config import VersionConfig
+from batchline.core.errors import InvalidConfig
 
 Finder = Callable[[Sequence[str]], list[str]]
 
@@ -17,8 +17,10 @@ _PICKLES = ("*.joblib", "*.pkl", "*.pickle")
 
 @dataclass(frozen=True)
 class RuntimeKind:
-    """A line of the table. The runtime itself is `RUNTIME` in `workers/runtimes/<name>.py`."""
+    """Describes a runtime to the registry, which never imports it."""
 
+    # The module under `workers.runtimes` whose `RUNTIME` is the class. A pipeline has none.
+    module: str
     options: type[Options]
     # Among a version's files, those that each hold a whole model of this kind.
     find_models: Finder
@@ -57,30 +59,47 @@ def _transformers(files: Sequence[str]) -> list[str]:
 
 
 RUNTIME_KINDS: dict[str, RuntimeKind] = {
-    "python": RuntimeKind(Options, _model_py, list),
-    "onnx": RuntimeKind(runtime_options.OnnxOptions, _named("*.onnx")),
+    "python": RuntimeKind("python", Options, _model_py, list),
+    "onnx": RuntimeKind("onnx.runtime", runtime_options.OnnxOptions, _named("*.onnx")),
     "pytorch": RuntimeKind(
+        "pytorch.runtime",
         runtime_options.TorchOptions,
         _named("*.pt2", "*.pt", "*.pth", "*.torchscript"),
         list,
         "pytorch",
     ),
     "tensorflow": RuntimeKind(
-        runtime_options.TensorflowOptions, _named("saved_model.pb"), list, "tensorflow"
+        "tensorflow.runtime",
+        runtime_options.TensorflowOptions,
+        _named("saved_model.pb"),
+        list,
+        "tensorflow",
     ),
     "sklearn": RuntimeKind(
-        runtime_options.SklearnOptions, _named("*.skops", *_PICKLES), _all_but_skops, "sklearn"
+        "tabular.sklearn",
+        runtime_options.SklearnOptions,
+        _named("*.skops", *_PICKLES),
+        _all_but_skops,
+        "sklearn",
     ),
     "xgboost": RuntimeKind(
-        runtime_options.XgboostOptions, _named("*.ubj", "*.xgb", "*.bst"), extra="xgboost"
+        "tabular.xgboost",
+        runtime_options.XgboostOptions,
+        _named("*.ubj", "*.xgb", "*.bst"),
+        extra="xgboost",
     ),
-    "lightgbm": RuntimeKind(runtime_options.LightgbmOptions, _named("*.lgb"), extra="lightgbm"),
-    "mlflow": RuntimeKind(runtime_options.FileOptions, lambda _: [], list, "mlflow"),
+    "lightgbm": RuntimeKind(
+        "tabular.lightgbm", runtime_options.LightgbmOptions, _named("*.lgb"), extra="lightgbm"
+    ),
+    "mlflow": RuntimeKind("mlflow", runtime_options.FileOptions, lambda _: [], list, "mlflow"),
     "transformers": RuntimeKind(
-        runtime_options.TransformersOptions, _transformers, extra="transformers"
+        "transformers.runtime",
+        runtime_options.TransformersOptions,
+        _transformers,
+        extra="transformers",
     ),
-    "remote": RuntimeKind(RemoteOptions, lambda _: []),
-    "pipeline": RuntimeKind(runtime_options.FileOptions, _lone_yaml),
+    "remote": RuntimeKind("remote.runtime", RemoteOptions, lambda _: []),
+    "pipeline": RuntimeKind("", runtime_options.FileOptions, _lone_yaml),
 }
 
 

@@ -7,10 +7,10 @@ import msgspec
 import yaml
 from msgspec import Meta
 
-from batchline.core.errors import InvalidConfig, TooLarge
-from batchline.core.names import NAME_PATTERN
 from batchline.core.config.options import Options, parse_options
 from batchline.core.data.signature import Signature
+from batchline.core.errors import InvalidConfig, TooLarge
+from batchline.core.names import NAME_PATTERN
 
 CONFIG_FORMAT = 1
 DEFAULT_TIMEOUT_MS = 30_000

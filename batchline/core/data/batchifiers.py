@@ -9,11 +9,11 @@ from msgspec import Meta, structs
 
 from batchline.core.config import options as _options
 from batchline.core.config.version_config import STACK, Choice, VersionConfig
-from batchline.core.errors import InvalidConfig, InvalidOutput
 from batchline.core.data.items import Block
 from batchline.core.data.signature import Shape, Signature, TensorSpec
 from batchline.core.data.tensors import DTYPES, TEXTS, Array, Misfit, Tensors
 from batchline.core.data.values import to_array
+from batchline.core.errors import InvalidConfig, InvalidOutput
 
 
 class Stack:

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from batchline.core.errors import BadRequest, InvalidInput, ItemError
 from batchline.core.data.items import Block, Items, join_alike, single
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import DTYPES, FLOATS, Misfit, Tensors
+from batchline.core.errors import BadRequest, InvalidInput, ItemError
 
 # Larger items gain nothing from being joined, and their defaults would be copied for each.
 _JOIN_BYTES = 2**24

@@ -6,9 +6,9 @@ from typing import TypeAlias
 import msgspec
 import numpy as np
 
-from batchline.core.errors import BatchlineError
 from batchline.core.data.parameters import Parameters, parameters_key
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import BatchlineError
 
 Row: TypeAlias = Tensors | BatchlineError | None
 

@@ -11,7 +11,14 @@ from msgspec import Meta
 
 from batchline.core.config.options import Options
 from batchline.core.data.parameters import ParameterSpec
-from batchline.core.data.tensors import FLOATS, INTEGER_RANGES, NUMERIC_DATATYPES, Array, Datatype, Misfit
+from batchline.core.data.tensors import (
+    FLOATS,
+    INTEGER_RANGES,
+    NUMERIC_DATATYPES,
+    Array,
+    Datatype,
+    Misfit,
+)
 from batchline.core.data.values import MAX_RANK, as_numbers, to_array
 
 T = TypeVar("T")

@@ -7,7 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from batchline.core.data.tensors import DTYPES, FLOATS, INTEGER_RANGES, TEXTS, Array, Misfit, cast, datatype_of, object_array, out_of_range
+from batchline.core.data.tensors import (
+    DTYPES,
+    FLOATS,
+    INTEGER_RANGES,
+    TEXTS,
+    Array,
+    Misfit,
+    cast,
+    datatype_of,
+    object_array,
+    out_of_range,
+)
 
 MAX_RANK = 31
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.parameters import ParameterSpec
-from batchline.core.pipelines.graph import REQUEST, Graph, Join, Source, Step
-from batchline.core.pipelines.wiring import Gate, Wiring, can_feed, is_required, wire
 from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.errors import InvalidConfig
+from batchline.core.pipelines.graph import REQUEST, Graph, Join, Source, Step
+from batchline.core.pipelines.wiring import WiredJoin, Wiring, can_feed, is_required, wire
 from batchline.core.versions import Version
 
 
-class _Use(NamedTuple):
+class _FedInput(NamedTuple):
     """A step's input that the request feeds."""
 
     step: Step
@@ -57,8 +57,8 @@ def fed_by_request(graph: Graph, versions: Mapping[str, Version]) -> list[str]:
     return [use.step.name for each in _uses(graph, versions).values() for use in each]
 
 
-def _uses(graph: Graph, versions: Mapping[str, Version]) -> dict[str, list[_Use]]:
-    uses: dict[str, list[_Use]] = {}
+def _uses(graph: Graph, versions: Mapping[str, Version]) -> dict[str, list[_FedInput]]:
+    uses: dict[str, list[_FedInput]] = {}
     for step in graph.steps:
         takes = {spec.name: spec for spec in versions[step.name].signature.inputs}
         for selection in step.inputs.selections:
@@ -70,7 +70,7 @@ def _uses(graph: Graph, versions: Mapping[str, Version]) -> dict[str, list[_Use]
                 names = {name: name for name in takes if name not in fed} | names
             for old, new in names.items():
                 if new in takes:
-                    uses.setdefault(old, []).append(_Use(step, takes[new]))
+                    uses.setdefault(old, []).append(_FedInput(step, takes[new]))
     return uses
 
 
@@ -91,7 +91,7 @@ def _named_in_request(joins: Sequence[Join]) -> list[str]:
     return [name for selection in selections for name in (*selection.tensors, *selection.renames)]
 
 
-def _merged(name: str, uses: Sequence[_Use]) -> TensorSpec:
+def _merged(name: str, uses: Sequence[_FedInput]) -> TensorSpec:
     """What suits every step that takes it."""
     if all(use.spec.ignored for use in uses):
         return replace(uses[0].spec, name=name, tensor=None)
@@ -140,7 +140,7 @@ def _answers(wiring: Wiring, versions: Mapping[str, Version], sent: set[str]) ->
     """Whether an item with these inputs can reach the output, if every step gives all it can."""
     held: dict[Source, set[str]] = {REQUEST: sent}
 
-    def passed(gate: Gate) -> set[str]:
+    def passed(gate: WiredJoin) -> set[str]:
         arrived = [
             {new for old, new in names.items() if old in held.get(source, ())}
             for source, names in gate.feeds

@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Sequence
 
 from batchline.core.data.checks import check_columns, with_nulls
-from batchline.core.errors import BatchlineError, InvalidInput, NoOutput, error_from_code
 from batchline.core.data.items import Block, Items
+from batchline.core.data.tensors import Tensors
+from batchline.core.errors import BatchlineError, InvalidInput, NoOutput, error_from_code
 from batchline.core.pipelines.graph import REQUEST, Source
 from batchline.core.pipelines.joins import Meeting, gather
 from batchline.core.pipelines.plan import OUTPUT, Plan
-from batchline.core.data.tensors import Tensors
 
 
 class Flow:

@@ -6,20 +6,20 @@ import msgspec
 
 from batchline.core.data.items import Block, join_alike
 from batchline.core.data.parameters import Parameters
-from batchline.core.pipelines.wiring import Feed, Gate
 from batchline.core.data.tensors import Tensors
+from batchline.core.pipelines.wiring import JoinSource, WiredJoin
 
 
 class Meeting(msgspec.Struct, gc=False):
     """One item at one gate. `passes` is None until that is known, and then never changes."""
 
     # Each source that has arrived, with the block and the row that hold the item's tensors.
-    arrived: list[tuple[Feed, Block, int]] = []
+    arrived: list[tuple[JoinSource, Block, int]] = []
     # How many sources are known never to arrive.
     missing: int = 0
     passes: bool | None = None
 
-    def decide(self, gate: Gate, window_closed: bool = False) -> None:
+    def decide(self, gate: WiredJoin, window_closed: bool = False) -> None:
         all_heard = len(self.arrived) + self.missing == len(gate.feeds)
         if gate.kind == "inner":
             if self.missing or all_heard or window_closed:

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
+from batchline.core.config.options import Options, parse_options
 from batchline.core.config.version_config import DAY_MS, read_yaml
 from batchline.core.errors import InvalidConfig, NotFound, TooLarge
 from batchline.core.names import parse_ref
-from batchline.core.config.options import Options, parse_options
 from batchline.core.pipelines.graph import REQUEST, Graph, Join, JoinKind, Selection, Source, Step
 
 MAX_MANIFEST_BYTES = 2**20
@@ -34,7 +34,7 @@ class _Dataflow(Options, frozen=True, rename="camel"):
     clean_topics_on_delete: bool | None = None
 
 
-class _Step(Options, frozen=True, rename="camel"):
+class _ManifestStep(Options, frozen=True, rename="camel"):
     name: _Text
     # Not Seldon's, where a step's name is its model's.
     model: _Text | None = None
@@ -47,7 +47,7 @@ class _Step(Options, frozen=True, rename="camel"):
     batch: _Batch | None = None
 
 
-class _Output(Options, frozen=True, rename="camel"):
+class _ManifestOutput(Options, frozen=True, rename="camel"):
     steps: _References = None
     steps_join: JoinKind | None = None
     join_window_ms: _Window | None = None
@@ -55,15 +55,15 @@ class _Output(Options, frozen=True, rename="camel"):
 
 
 class _Spec(Options, frozen=True, rename="camel"):
-    steps: Annotated[tuple[_Step, ...], Meta(min_length=1, max_length=MAX_STEPS)]
-    output: _Output | None = None
+    steps: Annotated[tuple[_ManifestStep, ...], Meta(min_length=1, max_length=MAX_STEPS)]
+    output: _ManifestOutput | None = None
     input: dict[str, Any] | None = None
     dataflow: _Dataflow | None = None
     allow_cycles: bool | None = None
     max_step_revisits: int | None = None
 
 
-class _Manifest(Options, frozen=True, rename="camel"):
+class _PipelineManifest(Options, frozen=True, rename="camel"):
     spec: _Spec
     kind: Literal["Pipeline"] = "Pipeline"
     api_version: str = ""
@@ -74,7 +74,7 @@ class _Manifest(Options, frozen=True, rename="camel"):
 def read_manifest(text: bytes, name: str) -> tuple[Graph, tuple[str, ...]]:
     """The graph, and notes on what has no effect here. `name` is the model being registered."""
     document, notes = _only_pipeline(text)
-    manifest = parse_options(document, _Manifest)
+    manifest = parse_options(document, _PipelineManifest)
     spec = manifest.spec
     if spec.input:
         raise InvalidConfig(
@@ -83,7 +83,7 @@ def read_manifest(text: bytes, name: str) -> tuple[Graph, tuple[str, ...]]:
             "spec.input",
         )
     own_name = str((manifest.metadata or {}).get("name") or name)
-    reader = _Reader(_step_names(spec.steps, own_name), own_name, name)
+    reader = _ManifestReader(_step_names(spec.steps, own_name), own_name, name)
     steps = _in_order([reader.step(step) for step in spec.steps])
     if spec.allow_cycles:
         raise InvalidConfig("cycles are not supported; remove this key", "spec.allowCycles")
@@ -133,7 +133,7 @@ def _only_pipeline(text: bytes) -> tuple[Any, tuple[str, ...]]:
     return found[0], (note,) if len(given) > 1 else ()
 
 
-def _step_names(steps: Sequence[_Step], pipeline: str) -> list[str]:
+def _step_names(steps: Sequence[_ManifestStep], pipeline: str) -> list[str]:
     names: list[str] = []
     for index, step in enumerate(steps):
         place = f"spec.steps[{index}].name"
@@ -151,12 +151,12 @@ def _step_names(steps: Sequence[_Step], pipeline: str) -> list[str]:
     return names
 
 
-class _Reader:
+class _ManifestReader:
     def __init__(self, steps: Sequence[str], *pipeline_names: str) -> None:
         self._steps = steps
         self._pipeline_names = pipeline_names
 
-    def step(self, step: _Step) -> Step:
+    def step(self, step: _ManifestStep) -> Step:
         place = f"step {step.name}"
         ref = without_suffix(step.model or step.name)
         try:

@@ -7,14 +7,14 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from batchline.core.config.version_config import STACK, Choice, VersionConfig
+from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.errors import Conflict, InvalidConfig, NotFound, RetryLater
 from batchline.core.names import Ref, parse_ref
 from batchline.core.pipelines.derive import derive_signature, fed_by_request
 from batchline.core.pipelines.graph import REQUEST, Graph, Source
 from batchline.core.pipelines.manifest import MAX_STEPS
-from batchline.core.pipelines.wiring import Feed, Gate, Wiring, wire
-from batchline.core.data.signature import Signature, TensorSpec
-from batchline.core.versions import Findings, Version
+from batchline.core.pipelines.wiring import JoinSource, WiredJoin, Wiring, wire
+from batchline.core.versions import InspectionResult, Version
 
 MAX_DEPTH = 8
 # The name under which the output has its gate. No step can have it.
@@ -31,7 +31,7 @@ class Plan:
     # The plans of the steps that are pipelines.
     inner: dict[str, "Plan"]
     # For each step in order, and last for OUTPUT.
-    gates: dict[str, tuple[Gate, ...]]
+    gates: dict[str, tuple[WiredJoin, ...]]
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, Version]]:
         """Every step's path and version, those of inner pipelines included."""
@@ -46,9 +46,9 @@ class Plan:
         return {path: str(version) for path, version in self.walk()}
 
     @cached_property
-    def readers(self) -> dict[Source, list[tuple[str, int, Feed]]]:
+    def readers(self) -> dict[Source, list[tuple[str, int, JoinSource]]]:
         """For each source: the steps that wait for it, at which of their gates, and for what."""
-        readers: dict[Source, list[tuple[str, int, Feed]]] = {}
+        readers: dict[Source, list[tuple[str, int, JoinSource]]] = {}
         for name, gates in self.gates.items():
             for number, gate in enumerate(gates):
                 for feed in gate.feeds:
@@ -108,7 +108,7 @@ def complete(version: Version, graph: Graph, notes: Sequence[str], find: Find) -
     version = replace(
         version,
         config=replace(config, signature=signature, batchifier=batchifier),
-        findings=Findings(signature, doubt, notes=(*notes, *more_notes), graph=graph),
+        inspection=InspectionResult(signature, doubt, notes=(*notes, *more_notes), graph=graph),
     )
     for spec in make_plan(version, find).flags:
         if spec.default is not None:
@@ -132,7 +132,7 @@ def make_plan(version: Version, find: Find) -> Plan:
 
 
 def _plan(version: Version, find: Find, prefix: str, above: tuple[str, ...]) -> Plan:
-    graph = version.findings.graph
+    graph = version.inspection.graph
     assert graph
     chain = (*above, str(version))
     if str(version) in above:
@@ -143,7 +143,7 @@ def _plan(version: Version, find: Find, prefix: str, above: tuple[str, ...]) -> 
     inner = {
         name: _plan(step, find, f"{prefix}{name}/", chain)
         for name, step in versions.items()
-        if step.findings.graph
+        if step.inspection.graph
     }
     wiring = wire(graph, versions, version.signature.inputs)
     _check_promises(wiring, version.signature.outputs)

@@ -5,42 +5,42 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from batchline.core.errors import InvalidConfig
-from batchline.core.pipelines.graph import REQUEST, Graph, Join, JoinKind, Selection, Source, Step
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import TEXTS
+from batchline.core.errors import InvalidConfig
+from batchline.core.pipelines.graph import REQUEST, Graph, Join, JoinKind, Selection, Source, Step
 from batchline.core.versions import Version
 
 # The tensors that each source can hold, by name.
 Offers = dict[Source, dict[str, TensorSpec]]
 
 
-class Feed(NamedTuple):
+class JoinSource(NamedTuple):
     """What a gate uses of one source: each tensor's name there, and its new name."""
 
     source: Source
     names: dict[str, str]
 
 
-class Gate(NamedTuple):
+class WiredJoin(NamedTuple):
     """A join whose tensors are all known."""
 
-    feeds: tuple[Feed, ...]
+    feeds: tuple[JoinSource, ...]
     kind: JoinKind
     window_ms: int
 
 
 class Wiring(NamedTuple):
     # For each step: the gate of its inputs, then that of its triggers if it has any.
-    gates: dict[str, tuple[Gate, ...]]
-    output: Gate
+    gates: dict[str, tuple[WiredJoin, ...]]
+    output: WiredJoin
     outputs: tuple[TensorSpec, ...]
 
 
 def wire(graph: Graph, versions: Mapping[str, Version], inputs: Sequence[TensorSpec]) -> Wiring:
     """Raises InvalidConfig, naming both ends of whatever does not fit."""
     offers: Offers = {REQUEST: _by_name(inputs)}
-    gates: dict[str, tuple[Gate, ...]] = {}
+    gates: dict[str, tuple[WiredJoin, ...]] = {}
     for step in graph.steps:
         version = versions[step.name]
         place = f"step {step.name} ({version})"
@@ -75,14 +75,14 @@ def is_required(spec: TensorSpec) -> bool:
     return not spec.optional and spec.default is None
 
 
-def _gate(join: Join, offers: Offers, place: str) -> Gate:
+def _gate(join: Join, offers: Offers, place: str) -> WiredJoin:
     feeds = tuple(
         _feed(selection, offers[selection.source], place) for selection in join.selections
     )
-    return Gate(feeds, join.kind, join.window_ms)
+    return WiredJoin(feeds, join.kind, join.window_ms)
 
 
-def _feed(selection: Selection, offered: Mapping[str, TensorSpec], place: str) -> Feed:
+def _feed(selection: Selection, offered: Mapping[str, TensorSpec], place: str) -> JoinSource:
     source = selection.source
     for name in (*selection.tensors, *selection.renames):
         if name not in offered:
@@ -93,10 +93,12 @@ def _feed(selection: Selection, offered: Mapping[str, TensorSpec], place: str) -
         # The request has every step's inputs, and this name is then some other step's.
         taken = {*selection.renames.values()} - {*selection.renames, *selection.tensors}
         chosen = [name for name in chosen if name not in taken]
-    return Feed(source, {name: selection.renames.get(name, name) for name in chosen})
+    return JoinSource(source, {name: selection.renames.get(name, name) for name in chosen})
 
 
-def _input_gate(step: Step, takes: Mapping[str, TensorSpec], offers: Offers, place: str) -> Gate:
+def _input_gate(
+    step: Step, takes: Mapping[str, TensorSpec], offers: Offers, place: str
+) -> WiredJoin:
     gate = _gate(step.inputs, offers, place)
     feeds = []
     for selection, (source, names) in zip(step.inputs.selections, gate.feeds, strict=True):
@@ -113,7 +115,7 @@ def _input_gate(step: Step, takes: Mapping[str, TensorSpec], offers: Offers, pla
                     place,
                 )
         # Of a whole source, a step gets the tensors that it has inputs for.
-        feeds.append(Feed(source, {old: new for old, new in names.items() if new in takes}))
+        feeds.append(JoinSource(source, {old: new for old, new in names.items() if new in takes}))
         if not feeds[-1].names:
             raise InvalidConfig(
                 f"its inputs are {_listed(takes)}, but {source} has {_listed(names)}; rename one "
@@ -135,12 +137,12 @@ def _input_gate(step: Step, takes: Mapping[str, TensorSpec], offers: Offers, pla
     return gate
 
 
-def _alternatives(gate: Gate) -> list[Sequence[Feed]]:
+def _alternatives(gate: WiredJoin) -> list[Sequence[JoinSource]]:
     """The groups of feeds that can pass together."""
     return [[feed] for feed in gate.feeds] if gate.kind == "any" else [gate.feeds]
 
 
-def _refuse_clashes(gate: Gate, place: str) -> None:
+def _refuse_clashes(gate: WiredJoin, place: str) -> None:
     for together in _alternatives(gate):
         seen: dict[str, str] = {}
         for source, names in together:
@@ -154,7 +156,7 @@ def _refuse_clashes(gate: Gate, place: str) -> None:
                 seen[new] = source.label(old)
 
 
-def _outputs(gate: Gate, offers: Offers) -> tuple[TensorSpec, ...]:
+def _outputs(gate: WiredJoin, offers: Offers) -> tuple[TensorSpec, ...]:
     """An output is optional unless every answer has it."""
     found: dict[str, list[tuple[str, TensorSpec]]] = {}
     for source, names in gate.feeds:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from batchline.core.errors import BatchlineError
 from batchline.core.data.items import Block, Items
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import FLOATS, Array, Tensors
 from batchline.core.data.values import to_plain
+from batchline.core.errors import BatchlineError
 
 CASE_FORMAT = 1
 SIDES = ("champion", "challenger")

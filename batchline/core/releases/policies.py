@@ -17,7 +17,7 @@ Kind = Literal["canary", "shadow"]
 Percent = Annotated[float, Meta(gt=0, le=100)]
 
 
-class CanaryTerms(Options, frozen=True):
+class CanaryPolicy(Options, frozen=True):
     percent: Percent = 5
     # Of the items that passed their checks.
     max_error_percent: Annotated[float, Meta(ge=0, le=100)] = 5
@@ -26,13 +26,16 @@ class CanaryTerms(Options, frozen=True):
     min_requests: Annotated[int, Meta(ge=1, le=1_000_000)] = 50
 
 
-class ShadowTerms(Options, frozen=True):
+class ShadowPolicy(Options, frozen=True):
     percent: Percent = 10
     # With 0, no input is kept.
     keep_inputs_hours: Annotated[float, Meta(ge=0, le=168)] = 0
 
 
-TERMS: dict[str, type[CanaryTerms | ShadowTerms]] = {"canary": CanaryTerms, "shadow": ShadowTerms}
+POLICIES: dict[str, type[CanaryPolicy | ShadowPolicy]] = {
+    "canary": CanaryPolicy,
+    "shadow": ShadowPolicy,
+}
 
 
 class Canary(NamedTuple):
@@ -40,7 +43,7 @@ class Canary(NamedTuple):
 
     uid: str
     version: Version
-    terms: CanaryTerms
+    terms: CanaryPolicy
 
     def takes(self, routing_key: bytes) -> bool:
         """The same in every process. A key that one percent takes, every higher percent takes.
@@ -54,7 +57,7 @@ class Canary(NamedTuple):
 class Shadow(NamedTuple):
     uid: str
     version: Version
-    terms: ShadowTerms
+    terms: ShadowPolicy
 
 
 class Challenged(Version, frozen=True):
@@ -74,7 +77,7 @@ class Tally(msgspec.Struct):
     slow: int = 0
 
 
-def why_failed(tally: Tally, terms: CanaryTerms) -> str:
+def why_failed(tally: Tally, terms: CanaryPolicy) -> str:
     """Empty while the canary is within its limits, or has had too few requests to tell."""
     if tally.requests < terms.min_requests:
         return ""

@@ -9,14 +9,15 @@ import msgspec
 import redis
 from msgspec.structs import replace
 
-from batchline.core.errors import InvalidOutput, Unavailable
 from batchline.core.data.items import Block
+from batchline.core.errors import InvalidOutput, Unavailable
 from batchline.store import keys
-from batchline.store.queue import messages
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.pipelined import Line
-from batchline.store.queue.shared_blobs import Loan, borrow
-from batchline.store.queue.messages import Part
+from batchline.store.pipelined import PipelinedConnection
+from batchline.store.queue import messages
+from batchline.store.queue.messages import EntryPart
+from batchline.store.queue.settlements import Settlement, Work
+from batchline.store.queue.shared_blobs import SharedBlob, read_shared_blob
 from batchline.store.scripts import (
     CLAIM,
     RESULT_PIECE,
@@ -25,7 +26,6 @@ from batchline.store.scripts import (
     STORE_RESULTS,
     Command,
 )
-from batchline.store.queue.settlements import Settlement, Work
 
 # A claim holds no more, unless its first entry does. Other versions wait while it runs.
 CLAIM_BYTES = 64 * 2**20
@@ -50,7 +50,7 @@ class EntryState(msgspec.Struct, gc=False):
     abandoned: str = ""
     skipped: dict[str, list[int]] = {}
     # Where to find the blobs that are not in Redis.
-    loans: dict[str, Loan] = {}
+    shared_blobs: dict[str, SharedBlob] = msgspec.field(default_factory=dict, name="loans")
     # Set once a process has died holding the entry. Items before `position` are done, and the
     # one there has been running alone at `deaths` deaths.
     suspect: bool = False
@@ -73,13 +73,15 @@ class Claim(msgspec.Struct, gc=False):
     more: bool
 
 
-class Claims:
+class Consumer:
     """For one thread. Settling twice is harmless, so a failed call can be made again."""
 
     def __init__(
         self, client: redis.Redis, consumer: str, pool: str, max_bytes: int = CLAIM_BYTES
     ) -> None:
-        self._line = Line(client, [CLAIM, SETTLE, SETTLE_STORED, STORE_RESULTS, RESULT_PIECE])
+        self._connection = PipelinedConnection(
+            client, [CLAIM, SETTLE, SETTLE_STORED, STORE_RESULTS, RESULT_PIECE]
+        )
         self._failed_tries = 0
         self.consumer = consumer
         self._pool = pool
@@ -99,7 +101,7 @@ class Claims:
             for address, message in settlement.replies().items():
                 key = keys.replies(address)
                 commands += (b"RPUSH", key, message), (b"PEXPIRE", key, keys.REPLY_MS)
-            self._line.post(*commands)
+            self._connection.post(*commands)
             self._replied = settlement
 
     def claim(
@@ -126,7 +128,7 @@ class Claims:
             commands.append((b"BLPOP", self._wake, wait))
         args = self._me | {"lanes": lanes, "full": " ".join(full), "rooms": rooms, "busy": busy}
         try:
-            return self._read(self._line.exchange(*commands, CLAIM.command(args))[-1])
+            return self._read(self._connection.exchange(*commands, CLAIM.command(args))[-1])
         except redis.exceptions.OutOfMemoryError:
             # Only a script may write to a full Redis.
             self._may_reply_ahead = False
@@ -135,16 +137,18 @@ class Claims:
     def top_up(self, queue: str, room: int) -> tuple[list[ClaimedEntry], bool]:
         """More entries of one queue, of at most `room` items; and whether other work waits."""
         args = self._me | {"top_up": queue, "room": room, "lanes": get_args(keys.Lane)}
-        claim = self._read(self._line.exchange(CLAIM.command(args))[0])
+        claim = self._read(self._connection.exchange(CLAIM.command(args))[0])
         return claim.entries, claim.more
 
     def live_waits(self) -> bool:
         """Whether the pool has live work that nobody has claimed. Far cheaper than a claim."""
-        return bool(self._line.exchange((b"EXISTS", keys.ready(self._pool, "live")))[0])
+        return bool(self._connection.exchange((b"EXISTS", keys.ready(self._pool, "live")))[0])
 
     def notice_abandoned(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
         """Mark the work that was cancelled or given up since it was claimed."""
-        (states,) = self._line.exchange((b"HMGET", keys.entries(queue), *(e.id for e in entries)))
+        (states,) = self._connection.exchange(
+            (b"HMGET", keys.entries(queue), *(e.id for e in entries))
+        )
         for entry, state in zip(entries, states, strict=True):
             entry.work = _marked(entry.work, state and self._decode_state(state))
 
@@ -152,23 +156,23 @@ class Claims:
         """False if the entry whose progress it records is no longer this consumer's."""
         if settlement.is_large:
             self._send_ahead(settlement)
-        return bool(self._line.exchange(settlement.command(self.consumer))[0])
+        return bool(self._connection.exchange(settlement.command(self.consumer))[0])
 
     def close(self) -> None:
-        self._line.close()
+        self._connection.close()
 
     def _send_ahead(self, settlement: Settlement) -> None:
         """Deliver large results or, if Redis is up and cannot take them, errors in their place."""
         started = time.monotonic()
         try:
-            settlement.send_ahead(self._line.exchange)
+            settlement.send_ahead(self._connection.exchange)
         except redis.exceptions.OutOfMemoryError:
             # A job would send its items again, for ever if their results can never fit.
             waits = settlement.queue.endswith(":live")
             settlement.give_up(Unavailable("Redis is out of memory") if waits else _NO_ROOM)
         except REDIS_ERRORS:
             # A try does not count while Redis takes no write at all.
-            self._line.exchange((b"DEL", keys.blob("none")))
+            self._connection.exchange((b"DEL", keys.blob("none")))
             self._failed_tries += 1
             if self._failed_tries < _MAX_TRIES:
                 raise
@@ -196,14 +200,16 @@ class Claims:
     def _blobs(self, state: EntryState) -> dict[str, bytes] | None:
         """None if any has gone, as they do with an entry that is cancelled or overdue."""
         names = state.blobs.split()
-        if state.loans:
-            values: list[Any] = [borrow(name, state.loans[name]) for name in names]
+        if state.shared_blobs:
+            values: list[Any] = [read_shared_blob(name, state.shared_blobs[name]) for name in names]
         else:
-            (values,) = self._line.exchange((b"MGET", *names))
+            (values,) = self._connection.exchange((b"MGET", *names))
         return None if None in values else dict(zip(names, values, strict=True))
 
 
-def _work(part: Part, state: EntryState, since: float, blobs: Mapping[str, bytes] | None) -> Work:
+def _work(
+    part: EntryPart, state: EntryState, since: float, blobs: Mapping[str, bytes] | None
+) -> Work:
     tensors = {} if blobs is None else messages.unpack(part.tensors, blobs)
     parameters = msgspec.json.decode(part.parameters) if part.parameters else {}
     block = Block(part.indexes, tensors, parameters)

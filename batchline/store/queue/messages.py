@@ -6,8 +6,16 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import numpy as np
 
+from batchline.core.data.tensors import (
+    DTYPES,
+    NUMERIC_DATATYPES,
+    TEXTS,
+    Array,
+    Tensors,
+    datatype_of,
+    object_array,
+)
 from batchline.core.errors import BatchlineError, InvalidOutput, error_from_code
-from batchline.core.data.tensors import DTYPES, NUMERIC_DATATYPES, TEXTS, Array, Tensors, datatype_of, object_array
 from batchline.store import keys
 
 FORMAT = 1
@@ -27,7 +35,7 @@ LARGE_MARK = b"#"
 Blobs = dict[str, memoryview]
 
 
-class Tensor(msgspec.Struct, array_like=True, gc=False):
+class PackedTensor(msgspec.Struct, array_like=True, gc=False):
     name: str
     datatype: str
     shape: tuple[int, ...]
@@ -35,12 +43,12 @@ class Tensor(msgspec.Struct, array_like=True, gc=False):
     blob: str = ""
 
 
-class Part(msgspec.Struct, array_like=True, gc=False):
+class EntryPart(msgspec.Struct, array_like=True, gc=False):
     """Some items of one request. `timeout_ms` counts from when Redis stored the entry."""
 
     request: str
     indexes: list[int]
-    tensors: list[Tensor]
+    tensors: list[PackedTensor]
     parameters: bytes
     outputs: tuple[str, ...]
     timeout_ms: int
@@ -48,7 +56,7 @@ class Part(msgspec.Struct, array_like=True, gc=False):
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
     format: int
-    parts: list[Part]
+    parts: list[EntryPart]
 
 
 class Outcome(msgspec.Struct, array_like=True, gc=False):
@@ -56,7 +64,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
 
     request: str
     indexes: list[int]
-    tensors: list[Tensor]
+    tensors: list[PackedTensor]
     error: tuple[str, str, str | None] | None = None
 
     def failure(self) -> BatchlineError | None:
@@ -99,16 +107,16 @@ def decode_large(message: bytes) -> LargeReply:
     return msgspec.msgpack.decode(message[len(LARGE_MARK) :], type=LargeReply)
 
 
-def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[Tensor]:
+def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[PackedTensor]:
     """With `blobs`, large tensors are added to it, uncopied, and only named here."""
     packed = []
     for name, array in tensors.items():
         datatype = NUMERIC_DATATYPES.get(array.dtype)
         if datatype and array.nbytes < BLOB_BYTES:
-            packed.append(Tensor(name, datatype, array.shape, memoryview(array.tobytes())))
+            packed.append(PackedTensor(name, datatype, array.shape, memoryview(array.tobytes())))
             continue
         datatype = datatype or datatype_of(array)
-        tensor = Tensor(name, datatype, array.shape, _bytes_of(array, datatype))
+        tensor = PackedTensor(name, datatype, array.shape, _bytes_of(array, datatype))
         if blobs is not None and len(tensor.data) >= BLOB_BYTES:
             tensor.blob = keys.blob(os.urandom(12).hex())
             blobs[tensor.blob], tensor.data = tensor.data, memoryview(b"")
@@ -116,7 +124,7 @@ def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[Tensor]:
     return packed
 
 
-def unpack(packed: Sequence[Tensor], blobs: Mapping[str, bytes] = {}) -> Tensors:
+def unpack(packed: Sequence[PackedTensor], blobs: Mapping[str, bytes] = {}) -> Tensors:
     tensors = {}
     for tensor in packed:
         data = blobs[tensor.blob] if tensor.blob else tensor.data

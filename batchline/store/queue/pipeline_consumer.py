@@ -13,11 +13,11 @@ import redis
 import redis.asyncio
 
 from batchline.store import keys
-from batchline.store.queue.consumer import Claim, ClaimedEntry, Claims
-from batchline.store.results.stored_requests import Header
-from batchline.store.scripts import CONSUMER
-from batchline.store.queue.settlements import Settlement
 from batchline.store.membership import LEASE_MS, Membership
+from batchline.store.queue.consumer import Claim, ClaimedEntry, Consumer
+from batchline.store.queue.settlements import Settlement
+from batchline.store.results.stored_requests import StoredHeader
+from batchline.store.scripts import CONSUMER
 
 # No worker's pool can have this name.
 DRIVERS_POOL = "(pipelines)"
@@ -27,7 +27,7 @@ _LANE: keys.Lane = "background"
 class Pending(NamedTuple):
     """What a driver needs of a stored request, beside its entry."""
 
-    header: Header
+    header: StoredHeader
     owner: str
     # The entry's items that have a result from an earlier driver.
     done: set[int]
@@ -37,14 +37,14 @@ async def requests_wait(client: redis.asyncio.Redis) -> bool:
     return bool(await client.exists(f"{keys.PREFIX}pool:{DRIVERS_POOL}:ready:{_LANE}"))
 
 
-class Desk:
+class PipelineConsumer:
     """One driver's membership and claims. Its calls block, and are for one thread at a time."""
 
     def __init__(self, client: redis.Redis) -> None:
         self._client = client
         self._consumer = f"driver-{secrets.token_hex(6)}"
         self._membership = Membership(client, self._consumer)
-        self._claims = Claims(client, self._consumer, DRIVERS_POOL)
+        self._claims = Consumer(client, self._consumer, DRIVERS_POOL)
 
     def open(self) -> None:
         self._membership.register(DRIVERS_POOL, {})
@@ -86,4 +86,4 @@ def _pending(indexes: Sequence[int], fields: Any) -> Pending | None:
     if header is None:
         return None
     done = {index for index, result in zip(indexes, results, strict=True) if result}
-    return Pending(msgspec.msgpack.decode(header, type=Header), owner.decode(), done)
+    return Pending(msgspec.msgpack.decode(header, type=StoredHeader), owner.decode(), done)

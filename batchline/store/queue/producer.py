@@ -10,10 +10,10 @@ import redis.asyncio
 
 from batchline.core.errors import BatchlineError, Overloaded, RateLimited, Unavailable
 from batchline.store.connection import REDIS_ERRORS, unavailable
-from batchline.store.pipelined import AsyncLine
+from batchline.store.pipelined import AsyncPipelinedConnection
+from batchline.store.queue.submissions import Submission, SubmissionGroup
 from batchline.store.results.stored_requests import REUSED_KEY
 from batchline.store.scripts import ABANDON, ENQUEUE, Command
-from batchline.store.queue.submissions import Group, Submission
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,10 @@ class Producer:
     """Queues submissions. Large ones have a connection of their own, so no small one waits."""
 
     def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
-        self._senders = _Sender(client, reply_address), _Sender(client, reply_address)
+        self._senders = (
+            _ProducerConnection(client, reply_address),
+            _ProducerConnection(client, reply_address),
+        )
 
     def send(self, submission: Submission) -> None:
         self._senders[submission.size > _LARGE_BYTES].send(submission)
@@ -63,12 +66,12 @@ class Producer:
         return [sender.run() for sender in self._senders]
 
 
-class _Sender:
+class _ProducerConnection:
     """One connection, and the submissions that wait for it."""
 
     def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
         self.short_of_memory = self.reconnect = False
-        self._line = AsyncLine(client, [ENQUEUE, ABANDON])
+        self._connection = AsyncPipelinedConnection(client, [ENQUEUE, ABANDON])
         self._reply_address = reply_address
         self._pending: list[Submission] = []
         self._abandoned: list[tuple[str, list[str], str, Sequence[int]]] = []
@@ -100,7 +103,7 @@ class _Sender:
                         if not submission.entry_ids:
                             submission.finish(unavailable(error) if known else error)
         finally:
-            await self._line.close()
+            await self._connection.close()
 
     def _take(self) -> list[Submission]:
         """The next submissions: all that wait, or as many as Redis takes well within a timeout."""
@@ -116,24 +119,26 @@ class _Sender:
     async def _flush(self, pending: Sequence[Submission]) -> None:
         if self.reconnect:
             self.reconnect = False
-            await self._line.close()
+            await self._connection.close()
         if self._abandoned:
             abandoned, self._abandoned = self._abandoned, []
             entries = [(queue, id, *rest) for queue, ids, *rest in abandoned for id in ids]
             if entries:
-                await self._line.exchange(ABANDON.command(entries))
+                await self._connection.exchange(ABANDON.command(entries))
         alike: dict[Hashable, list[Submission]] = {}
         for s in pending:
             if not s.done.done():
                 shared = s.record is None and not s.blobs
                 kind = (id(s.version), s.lane, s.key, s.epoch, s.rate, s.drains) if shared else s.id
                 alike.setdefault(kind, []).append(s)
-        refused = await self._offer([Group(submissions) for submissions in alike.values()])
+        refused = await self._offer(
+            [SubmissionGroup(submissions) for submissions in alike.values()]
+        )
         # A group that was refused as a whole may still have members that fit.
         if refused:
-            await self._offer([Group([submission]) for submission in refused])
+            await self._offer([SubmissionGroup([submission]) for submission in refused])
 
-    async def _offer(self, groups: Sequence[Group]) -> list[Submission]:
+    async def _offer(self, groups: Sequence[SubmissionGroup]) -> list[Submission]:
         """Settle each group's fate, but return the members of refused groups of several."""
         if not groups:
             return []
@@ -142,14 +147,14 @@ class _Sender:
             for group in groups
             for submission in group.submissions[:1]
             for key, data in submission.blobs.items()
-            if not submission.loans and (submission.drains or not self.short_of_memory)
+            if not submission.shared_blobs and (submission.drains or not self.short_of_memory)
         ]
         values: list[bytes] = []
         args = {
             "groups": [group.arguments(values, self._reply_address) for group in groups],
             "short_of_memory": self.short_of_memory,
         }
-        *_, verdicts = await self._line.exchange(*commands, ENQUEUE.command(args, values))
+        *_, verdicts = await self._connection.exchange(*commands, ENQUEUE.command(args, values))
         undecided: list[Submission] = []
         for group, (verdict, detail) in zip(groups, verdicts, strict=True):
             if verdict == b"queued":

@@ -9,12 +9,18 @@ import redis.asyncio
 
 from batchline.core.errors import Unavailable
 from batchline.store import keys
-from batchline.store.queue import messages
 from batchline.store.connection import REDIS_ERRORS, unavailable
-from batchline.store.pipelined import AsyncLine
-from batchline.store.queue.messages import MAX_RESULT_BYTES, PIECE_BYTES, TOO_LARGE, LargeReply, Outcome
-from batchline.store.scripts import PRESENCE
+from batchline.store.pipelined import AsyncPipelinedConnection
+from batchline.store.queue import messages
+from batchline.store.queue.messages import (
+    MAX_RESULT_BYTES,
+    PIECE_BYTES,
+    TOO_LARGE,
+    LargeReply,
+    Outcome,
+)
 from batchline.store.queue.submissions import Submission, quick_items
+from batchline.store.scripts import PRESENCE
 
 # Workers skip the items of a web process that has not been heard from for this long.
 _PRESENCE_MS = 10_000
@@ -22,13 +28,13 @@ _PRESENCE_MS = 10_000
 _SMALL_BYTES = 2**13
 
 
-class Listener:
+class ReplyListener:
     def __init__(self, client: redis.asyncio.Redis) -> None:
         self.address = secrets.token_hex(8)
         self.waiting: dict[str, Submission] = {}
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._client = client
-        self._line = AsyncLine(client)
+        self._connection = AsyncPipelinedConnection(client)
         self._large: asyncio.Queue[LargeReply] = asyncio.Queue()
 
     async def announce(self) -> bool:
@@ -40,7 +46,7 @@ class Listener:
         """Hand out replies until Redis fails."""
         command = (b"BLMPOP", b"2", b"1", keys.replies(self.address), b"LEFT", b"COUNT", b"256")
         while True:
-            (popped,) = await self._line.exchange(command)
+            (popped,) = await self._connection.exchange(command)
             for message in popped[1] if popped else ():
                 if message.startswith(b"!"):
                     for event in self._watchers.get(message[1:].decode(), ()):
@@ -63,7 +69,7 @@ class Listener:
 
     async def read_large(self) -> None:
         """Fetch large replies one at a time, on a connection that no other reply waits for."""
-        line = AsyncLine(self._client)
+        line = AsyncPipelinedConnection(self._client)
         try:
             while True:
                 reply = await self._large.get()
@@ -76,7 +82,7 @@ class Listener:
         finally:
             await line.close()
 
-    async def _fetch(self, line: AsyncLine, reply: LargeReply) -> None:
+    async def _fetch(self, line: AsyncPipelinedConnection, reply: LargeReply) -> None:
         if not (submission := self.waiting.get(reply.request)):
             return
         submission.result_bytes += reply.size

@@ -6,12 +6,18 @@ from itertools import groupby
 
 import msgspec
 
-from batchline.core.errors import BatchlineError, Cancelled, InvalidOutput
 from batchline.core.data.items import Block
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import BatchlineError, Cancelled, InvalidOutput
 from batchline.store import keys
 from batchline.store.queue import messages
-from batchline.store.queue.messages import MAX_RESULT_BYTES, PIECE_BYTES, TOO_LARGE, LargeReply, Outcome
+from batchline.store.queue.messages import (
+    MAX_RESULT_BYTES,
+    PIECE_BYTES,
+    TOO_LARGE,
+    LargeReply,
+    Outcome,
+)
 from batchline.store.results.stored_requests import OVERDUE
 from batchline.store.scripts import RESULT_PIECE, SETTLE, SETTLE_STORED, STORE_RESULTS, Command
 

@@ -14,13 +14,13 @@ from batchline.core.system.memory_files import HAS_MEMORY_FILES, memory_file
 
 _FILE_NAME = "batchline-loan"
 # Each takes a file descriptor.
-_MAX_LOANS = 256
+_MAX_BLOBS = 256
 _MAX_SPARE_BYTES = 32 * 2**20
 # After a worker of a pool could not reach a loan, that pool's tensors go through Redis this long.
 _APART_SECONDS = 3600
 
 
-class Loan(NamedTuple):
+class SharedBlob(NamedTuple):
     """`size` is the tensor's, and `room` the file's."""
 
     pid: int
@@ -29,36 +29,36 @@ class Loan(NamedTuple):
     room: int
 
 
-class Lender:
+class SharedBlobPool:
     def __init__(self) -> None:
-        self._left = _MAX_LOANS if HAS_MEMORY_FILES else 0
-        self._spare: list[Loan] = []
+        self._left = _MAX_BLOBS if HAS_MEMORY_FILES else 0
+        self._spare: list[SharedBlob] = []
         self._apart_until: dict[str, float] = {}
 
-    def lend(self, blobs: Mapping[str, memoryview], pool: str) -> dict[str, Loan]:
+    def share(self, blobs: Mapping[str, memoryview], pool: str) -> dict[str, SharedBlob]:
         """A loan for each blob, or for none. The names must be random."""
-        loans: dict[str, Loan] = {}
+        shared_blobs: dict[str, SharedBlob] = {}
         if len(blobs) <= self._left and time.monotonic() > self._apart_until.get(pool, 0):
             try:
                 for name, data in blobs.items():
-                    loans[name] = loan = self._take(len(data))
+                    shared_blobs[name] = shared_blob = self._take(len(data))
                     if (
-                        os.pwritev(loan.descriptor, [name.encode(), data], 0)
-                        < len(name) + loan.size
+                        os.pwritev(shared_blob.descriptor, [name.encode(), data], 0)
+                        < len(name) + shared_blob.size
                     ):
                         raise OSError
             except OSError:
-                self.end(loans)
-        return loans
+                self.end(shared_blobs)
+        return shared_blobs
 
-    def end(self, loans: dict[str, Loan]) -> None:
-        while loans:
-            loan = loans.popitem()[1]
+    def end(self, shared_blobs: dict[str, SharedBlob]) -> None:
+        while shared_blobs:
+            shared_blob = shared_blobs.popitem()[1]
             self._left += 1
-            if loan.room + sum([spare.room for spare in self._spare]) <= _MAX_SPARE_BYTES:
-                self._spare.append(loan)
+            if shared_blob.room + sum([spare.room for spare in self._spare]) <= _MAX_SPARE_BYTES:
+                self._spare.append(shared_blob)
             else:
-                os.close(loan.descriptor)
+                os.close(shared_blob.descriptor)
 
     def give_up(self, pool: str) -> None:
         self._apart_until[pool] = time.monotonic() + _APART_SECONDS
@@ -67,22 +67,26 @@ class Lender:
         while self._spare:
             os.close(self._spare.pop().descriptor)
 
-    def _take(self, size: int) -> Loan:
-        old = self._spare.pop() if self._spare else Loan(os.getpid(), memory_file(_FILE_NAME), 0, 0)
+    def _take(self, size: int) -> SharedBlob:
+        old = (
+            self._spare.pop()
+            if self._spare
+            else SharedBlob(os.getpid(), memory_file(_FILE_NAME), 0, 0)
+        )
         self._left -= 1
-        return Loan(old.pid, old.descriptor, size, max(size, old.room))
+        return SharedBlob(old.pid, old.descriptor, size, max(size, old.room))
 
 
-def borrow(name: str, loan: Loan) -> bytes | None:
+def read_shared_blob(name: str, shared_blob: SharedBlob) -> bytes | None:
     """None if the loan is out of reach, or its file has gone to another tensor."""
-    path = f"/proc/{loan.pid}/fd/{loan.descriptor}"
+    path = f"/proc/{shared_blob.pid}/fd/{shared_blob.descriptor}"
     try:
         # On another machine the path may be anything, and opening some files has effects.
         if os.readlink(path) != f"/memfd:{_FILE_NAME} (deleted)":  # noqa: PTH115
             return None
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
-            data = os.pread(descriptor, loan.size, len(name))
+            data = os.pread(descriptor, shared_blob.size, len(name))
             # The name is overwritten first, so it is read last.
             return data if os.pread(descriptor, len(name), 0) == name.encode() else None
         finally:

@@ -9,15 +9,15 @@ from typing import Any
 
 import msgspec
 
-from batchline.core.errors import BatchlineError, Cancelled, TooLarge, Unavailable
 from batchline.core.data.items import Block, Items
 from batchline.core.data.parameters import parameters_key
+from batchline.core.errors import BatchlineError, Cancelled, TooLarge, Unavailable
 from batchline.core.system.reservations import Reservation, reserved
 from batchline.core.versions import Version
 from batchline.store import keys
 from batchline.store.queue import messages
-from batchline.store.queue.shared_blobs import Loan
-from batchline.store.queue.messages import Blobs, Outcome, Part
+from batchline.store.queue.messages import Blobs, EntryPart, Outcome
+from batchline.store.queue.shared_blobs import SharedBlob
 
 # By uid and lane: how many items a worker last said that it runs in one short turn.
 quick_items: dict[tuple[str, keys.Lane], int] = {}
@@ -42,12 +42,12 @@ def entry_items(version: Version, lane: keys.Lane) -> int:
     return max(batches, 1) * version.max_items
 
 
-class OutOfReach(Exception):
+class BlobUnreachable(Exception):
     """A worker could not read a submission's loans."""
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class StorageRecord:
     """What makes a request a stored one, whose results are kept for a poller."""
 
     header: bytes
@@ -72,7 +72,7 @@ class Submission:
     lane: keys.Lane = "live"
     # The epoch under which the version and the key were looked up, if it must still hold.
     epoch: str | None = None
-    record: Record | None = None
+    record: StorageRecord | None = None
     # How many callers' requests it holds, for the key's rate.
     requests: int = 1
 
@@ -80,10 +80,10 @@ class Submission:
     results: Items = field(init=False)
     open: set[int] = field(init=False)
     deadline: float = field(init=False)
-    parts: list[tuple[Part, int]] = field(init=False)
+    parts: list[tuple[EntryPart, int]] = field(init=False)
     blobs: Blobs = field(init=False)
     # The blobs that are lent, and not sent to Redis.
-    loans: dict[str, Loan] = field(init=False)
+    shared_blobs: dict[str, SharedBlob] = field(init=False)
     # Its inputs' size, and that of its large replies so far.
     size: int = field(init=False, default=0)
     result_bytes: int = field(init=False, default=0)
@@ -96,7 +96,7 @@ class Submission:
         self.done = asyncio.Future()
         self.deadline = time.monotonic() + self.timeout_ms / 1000
         self.results = Items(self.items.count, [], dict(self.items.errors))
-        self.open, self.blobs, self.loans, self.entry_ids, self.parts = set(), {}, {}, [], []
+        self.open, self.blobs, self.shared_blobs, self.entry_ids, self.parts = set(), {}, {}, [], []
         batching = self.version.config.batching
         size, most = 0, entry_items(self.version, self.lane)
         for block in self.items.blocks:
@@ -131,7 +131,7 @@ class Submission:
             skipped = Unavailable("a worker took this web process for dead, and skipped its items")
             # After a second sending, these are the first one's entries.
             if not self.sent_again:
-                self.finish(OutOfReach() if self.loans else skipped)
+                self.finish(BlobUnreachable() if self.shared_blobs else skipped)
             return
         if isinstance(error, Unavailable):
             self.finish(error)
@@ -189,12 +189,12 @@ class Submission:
         for tensor in tensors:
             size += len(self.blobs[tensor.blob] if tensor.blob else tensor.data)
         self.parts.append(
-            (Part(self.id, block.indexes, tensors, parameters, self.outputs, 0), size)
+            (EntryPart(self.id, block.indexes, tensors, parameters, self.outputs, 0), size)
         )
         return size
 
 
-class _Entry(msgspec.Struct, gc=False, omit_defaults=True):
+class _NewEntryState(msgspec.Struct, gc=False, omit_defaults=True):
     """An entry's state, as Redis keeps it beside the body. `claims.EntryState` reads it."""
 
     key: str
@@ -205,16 +205,16 @@ class _Entry(msgspec.Struct, gc=False, omit_defaults=True):
     blobs: str
     reply: str = ""
     stored: str = ""
-    loans: dict[str, Loan] = {}
+    shared_blobs: dict[str, SharedBlob] = msgspec.field(default_factory=dict, name="loans")
 
 
-class Group:
+class SubmissionGroup:
     """Submissions of one key to one queue, packed into shared entries and admitted together."""
 
     def __init__(self, submissions: Sequence[Submission]) -> None:
         self.submissions = submissions
         # For each entry: its state, its parts, and the submissions that they come from.
-        self._entries: list[tuple[_Entry, list[Part], list[Submission]]] = []
+        self._entries: list[tuple[_NewEntryState, list[EntryPart], list[Submission]]] = []
         self._timeout_ms = 2**53
         self._requests = self._items = self._bytes = 0
         now, key = time.monotonic(), submissions[0].key
@@ -227,7 +227,7 @@ class Group:
             for part, part_bytes in submission.parts:
                 count = len(part.indexes)
                 if not self._entries or self._entries[-1][0].items + count > size:
-                    self._entries.append((_Entry(key, 0, 0, 0, 0, ""), [], []))
+                    self._entries.append((_NewEntryState(key, 0, 0, 0, 0, ""), [], []))
                 entry, parts, owners = self._entries[-1]
                 part.timeout_ms = timeout_ms
                 parts.append(part)
@@ -240,8 +240,8 @@ class Group:
                 self._bytes += part_bytes
                 for name in submission.blobs and [t.blob for t in part.tensors if t.blob]:
                     entry.blobs += f" {name}"
-                    if name in submission.loans:
-                        entry.loans[name] = submission.loans[name]
+                    if name in submission.shared_blobs:
+                        entry.shared_blobs[name] = submission.shared_blobs[name]
 
     def arguments(self, values: list[bytes], reply_address: str) -> dict[str, Any]:
         """This group for `enqueue.lua`. Its binary values are appended to `values`."""
@@ -267,7 +267,7 @@ class Group:
             "max_bytes": config.batching.max_queued_bytes,
             "timeout": self._timeout_ms,
             "entries": len(self._entries),
-            "blobs": "" if first.loans else " ".join(first.blobs),
+            "blobs": "" if first.shared_blobs else " ".join(first.blobs),
             "record": first.record is not None and _record(first, first.record, values),
         }
 
@@ -277,7 +277,7 @@ class Group:
                 submission.entry_ids.append(entry_id)
 
 
-def _record(submission: Submission, record: Record, values: list[bytes]) -> dict[str, Any]:
+def _record(submission: Submission, record: StorageRecord, values: list[bytes]) -> dict[str, Any]:
     errors = submission.items.errors
     values.append(record.header)
     for index, error in errors.items():

@@ -8,12 +8,12 @@ from contextlib import ExitStack, suppress
 import msgspec
 import redis.asyncio
 
-from batchline.core.errors import BatchlineError, Cancelled, Conflict, DeadlineExceeded, NotFound
 from batchline.core.data.items import Block, Items
+from batchline.core.errors import BatchlineError, Cancelled, Conflict, DeadlineExceeded, NotFound
 from batchline.core.system.reservations import reserved
 from batchline.store import keys
 from batchline.store.queue import messages
-from batchline.store.queue.replies import Listener
+from batchline.store.queue.replies import ReplyListener
 from batchline.store.scripts import REQUEST
 
 # A watcher's registration lasts 10 s in Redis.
@@ -31,7 +31,7 @@ CLOSED: dict[bytes, BatchlineError] = {
 }
 
 
-class Header(msgspec.Struct):
+class StoredHeader(msgspec.Struct):
     """What a poller needs beside the results."""
 
     model: str
@@ -43,7 +43,7 @@ class Header(msgspec.Struct):
 
 
 class StoredRequests:
-    def __init__(self, client: redis.asyncio.Redis, listener: Listener) -> None:
+    def __init__(self, client: redis.asyncio.Redis, listener: ReplyListener) -> None:
         self._client = client
         self._listener = listener
         self._stopping = False
@@ -88,7 +88,7 @@ class StoredRequests:
     async def cancel(self, request_id: str, owner: str) -> None:
         await self._look(request_id, owner, cancel=True)
 
-    async def read(self, request_id: str) -> tuple[Header, Items]:
+    async def read(self, request_id: str) -> tuple[StoredHeader, Items]:
         """The results so far. `wait` or `cancel` first checks the owner, and reserves memory."""
         fields: dict[bytes, bytes] = await self._client.hgetall(keys.request(request_id))  # type: ignore[assignment]
         if not fields:
@@ -106,8 +106,8 @@ class StoredRequests:
         return open_items, left_ms
 
 
-def decode_request(fields: dict[bytes, bytes]) -> tuple[Header, Items]:
-    header = msgspec.msgpack.decode(fields[b"header"], type=Header)
+def decode_request(fields: dict[bytes, bytes]) -> tuple[StoredHeader, Items]:
+    header = msgspec.msgpack.decode(fields[b"header"], type=StoredHeader)
     results = Items(len(header.item_ids))
     for field, value in fields.items():
         if not field.isdigit():

@@ -12,10 +12,10 @@ import redis.asyncio
 
 from batchline.core.data.generation import Piece
 from batchline.store import keys
-from batchline.store.queue import messages
 from batchline.store.connection import REDIS_ERRORS, unavailable
-from batchline.store.pipelined import AsyncLine, Line
-from batchline.store.queue.replies import Listener
+from batchline.store.pipelined import AsyncPipelinedConnection, PipelinedConnection
+from batchline.store.queue import messages
+from batchline.store.queue.replies import ReplyListener
 from batchline.store.scripts import Command, Script
 
 # How long a stream outlives its request, for a caller who comes back.
@@ -54,13 +54,13 @@ class StreamWriter:
     """For one thread."""
 
     def __init__(self, client: redis.Redis, consumer: str) -> None:
-        self._line = Line(client, [_STREAMS])
+        self._connection = PipelinedConnection(client, [_STREAMS])
         self._me = {"consumer": consumer, "resume_ms": RESUME_MS}
 
     def join(self, queue: str, place: Place) -> list[Piece]:
         """Shut out any earlier writer of this item, and return the pieces that it added."""
         args = {"queue": queue, "join": place.entry, "stream": place.stream, "index": place.item}
-        (stored,) = self._line.exchange(_STREAMS.command(self._me | args))
+        (stored,) = self._connection.exchange(_STREAMS.command(self._me | args))
         return [each.piece for each in map(_decode, stored) if each.index == place.item]
 
     def add(self, queue: str, news: Sequence[tuple[Place, Sequence[Piece]]]) -> list[Verdict]:
@@ -72,17 +72,17 @@ class StreamWriter:
             for piece in pieces
         ]
         command = _STREAMS.command(self._me | {"queue": queue, "items": items}, values)
-        return [Verdict(code) for code in self._line.exchange(command)[0]]
+        return [Verdict(code) for code in self._connection.exchange(command)[0]]
 
     def close(self) -> None:
-        self._line.close()
+        self._connection.close()
 
 
 class StreamReader:
     """A web process's. All that its streams ask in one turn of the loop goes in one write."""
 
-    def __init__(self, client: redis.asyncio.Redis, listener: Listener) -> None:
-        self._line = AsyncLine(client)
+    def __init__(self, client: redis.asyncio.Redis, listener: ReplyListener) -> None:
+        self._connection = AsyncPipelinedConnection(client)
         self._listener = listener
         self._asked: list[tuple[Command, asyncio.Future[Any] | None]] = []
         self._work = asyncio.Event()
@@ -117,13 +117,13 @@ class StreamReader:
                         failed = isinstance(reply, Exception)
                         future.set_exception(reply) if failed else future.set_result(reply)
         finally:
-            await self._line.close()
+            await self._connection.close()
 
     async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
         # The held connection may have died while idle, and these commands can be repeated.
         with suppress(*REDIS_ERRORS):
-            return await self._line.exchange(*commands)
-        return await self._line.exchange(*commands)
+            return await self._connection.exchange(*commands)
+        return await self._connection.exchange(*commands)
 
     def _ask(self, command: Command, future: asyncio.Future[Any] | None) -> None:
         self._asked.append((command, future))

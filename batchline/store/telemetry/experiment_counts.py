@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import msgspec
 import redis
 
-from batchline.core.releases.policies import Tally
-from batchline.core.releases.comparison import MAX_CASES, Case, Evidence, as_sent
 from batchline.core.config.version_config import DAY_MS
+from batchline.core.releases.comparison import MAX_CASES, Case, Evidence, as_sent
+from batchline.core.releases.policies import Tally
 from batchline.store.keys import PREFIX, wake
 from batchline.store.scripts import Script
 

@@ -27,7 +27,7 @@ _LOG = Script("failures")
 Errors = Mapping[int, BatchlineError]
 
 
-class _Request(msgspec.Struct):
+class _FailedRequest(msgspec.Struct):
     request: str
     version: str
     key: str
@@ -41,7 +41,7 @@ class _Request(msgspec.Struct):
         return int(self.version.partition("@")[2])
 
 
-class Failure(_Request):
+class Failure(_FailedRequest):
     """Items of one request that ended in one code. The message is the first one's."""
 
     code: str
@@ -54,13 +54,13 @@ class Failure(_Request):
     format: int = 1
 
 
-class Stored(_Request):
+class Stored(_FailedRequest):
     items: int
     pending: int
     failures: list[Failure]
 
 
-class Failures:
+class FailureBuffer:
     """Gathered in one thread, until they are sent with its counts."""
 
     def __init__(self) -> None:

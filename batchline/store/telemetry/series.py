@@ -33,7 +33,7 @@ class Counts(NamedTuple):
     compute_microseconds: int = 0
 
 
-class Window(NamedTuple):
+class SeriesWindow(NamedTuple):
     """Points of `step` seconds from `start`, on Redis's clock. The last one ends at `now`."""
 
     start: int
@@ -57,7 +57,7 @@ def fold_counts(client: redis.Redis) -> float:
 
 def read_series(
     client: redis.Redis, period: Period, wanted: Callable[[str], bool], points: int | None = None
-) -> Window:
+) -> SeriesWindow:
     """The period, or its last `points`, for each wanted `model@number` that counted anything."""
     now = fold_counts(client)
     step, size = RINGS[period]
@@ -71,7 +71,7 @@ def read_series(
         pipeline.hmget(f"{PREFIX}series:{version}", fields)
     rings = zip(versions, pipeline.execute(), strict=True)
     found = {version: list(map(_counts_at, slots, ring)) for version, ring in rings}
-    return Window(slots[0] * step, step, now, found)
+    return SeriesWindow(slots[0] * step, step, now, found)
 
 
 def _counts_at(slot: int, held: bytes | None) -> Counts:

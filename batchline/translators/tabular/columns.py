@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from batchline.core.data.columns import NA_VALUES
-from batchline.core.errors import InvalidConfig, InvalidInput
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, TEXTS, Datatype, Misfit, Tensors
+from batchline.core.errors import InvalidConfig, InvalidInput
 from batchline.translators.model import bad_option
 from batchline.translators.options import Column
 

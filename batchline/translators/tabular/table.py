@@ -10,13 +10,13 @@ from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import TEXTS, Tensors, object_array
 from batchline.core.interfaces.translator import Item
 from batchline.translators.built_in import BuiltInTranslator
-from batchline.translators.tabular.columns import Cells
 from batchline.translators.model import bad_option, choose_output, listed
 from batchline.translators.options import Column, TableOptions
 from batchline.translators.scores import Classes
+from batchline.translators.tabular.columns import Cells
 
 
-class Table(BuiltInTranslator):
+class TableTranslator(BuiltInTranslator):
     """Named columns in; with labels, a label and probabilities out, else the model's outputs."""
 
     Options = TableOptions

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from batchline.core.errors import InvalidOutput
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import InvalidOutput
 from batchline.core.interfaces.translator import Item
 from batchline.translators.built_in import BuiltInTranslator
 from batchline.translators.model import bad_option, choose_output, listed, read_model_config

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from batchline.core.errors import InvalidInput
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import Array, Tensors
+from batchline.core.errors import InvalidInput
 from batchline.core.interfaces.translator import Item
 from batchline.core.versions import REPORT_TRUNCATION, TRUNCATED
 from batchline.translators.model import bad_option, choose_output
 from batchline.translators.options import TextEmbeddingOptions
+from batchline.translators.text.classification import Texts
 from batchline.translators.text.sentence_files import read_sentence_model
 from batchline.translators.text.sentence_modules import normalized, read_sentence_modules
-from batchline.translators.text.classification import Texts
 
 _POOLING: dict[str, Callable[[Array], Array]] = {
     "mean": lambda tokens: tokens.mean(0),

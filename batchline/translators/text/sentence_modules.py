@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from safetensors.numpy import load_file
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.tensors import Array
+from batchline.core.errors import InvalidConfig
 from batchline.translators.files import find_file, inside, read_json
 from batchline.translators.text.sentence_files import read_settings, unsupported
 
@@ -103,12 +103,12 @@ class _Pooling(msgspec.Struct):
         )
 
 
-class _Step(msgspec.Struct):
+class _ModuleConfig(msgspec.Struct):
     module_input_name: str = _SENTENCE
     module_output_name: str | None = None
 
 
-class _Dense(_Step):
+class _DenseConfig(_ModuleConfig):
     activation_function: str = "Tanh"
     use_residual: bool = False
     # The weights state these.
@@ -147,13 +147,13 @@ def read_sentence_modules(folder: Path, strict: bool = False) -> SentenceModules
             saved = read_settings(inside(file.parent, place, FILE), _Pooling, strict, place)
             found.pooling, found.pools_prefix = saved.mode, saved.include_prompt
         elif module.kind == "Dense":
-            dense = read_settings(inside(file.parent, place, FILE), _Dense, strict, place)
+            dense = read_settings(inside(file.parent, place, FILE), _DenseConfig, strict, place)
             _add(found, _dense(file.parent, module.path, dense), dense, place)
         elif module.kind == "Normalize":
             # Most releases save no config for this step.
             has_config = module.path and (file.parent / place).is_file()
             config = inside(file.parent, place, FILE) if has_config else None
-            _add(found, normalized, read_settings(config, _Step, strict, place), place)
+            _add(found, normalized, read_settings(config, _ModuleConfig, strict, place), place)
         elif module.kind not in ("Transformer", "Dropout"):
             raise unsupported(f"the step {module.type}", FILE)
     if found.after_pooling[-1:] == [normalized]:
@@ -162,7 +162,9 @@ def read_sentence_modules(folder: Path, strict: bool = False) -> SentenceModules
     return found
 
 
-def _add(found: SentenceModules, step: Callable[[Array], Array], saved: _Step, place: str) -> None:
+def _add(
+    found: SentenceModules, step: Callable[[Array], Array], saved: _ModuleConfig, place: str
+) -> None:
     source = saved.module_input_name
     if source not in (_SENTENCE, _TOKENS):
         raise unsupported(f"the module_input_name {source}", place)
@@ -175,7 +177,7 @@ def _add(found: SentenceModules, step: Callable[[Array], Array], saved: _Step, p
         found.before_pooling.append(step)
 
 
-def _dense(root: Path, path: str, saved: _Dense) -> Dense:
+def _dense(root: Path, path: str, saved: _DenseConfig) -> Dense:
     activation = saved.activation_function.rpartition(".")[2]
     if activation not in ("Tanh", "Identity"):
         raise unsupported(saved.activation_function, f"{path}/config.json")

@@ -8,9 +8,9 @@ from typing import Any
 
 from tokenizers import Encoding
 
-from batchline.core.errors import InvalidOutput
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import Array, Tensors
+from batchline.core.errors import InvalidOutput
 from batchline.core.interfaces.translator import Item
 from batchline.translators.model import choose_output, read_labels
 from batchline.translators.options import TokenClassificationOptions

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Encoding
 
-from batchline.core.errors import InvalidConfig, InvalidInput
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import DTYPES, Tensors, cast
+from batchline.core.errors import InvalidConfig, InvalidInput
 from batchline.translators.model import bad_option, is_required, listed
 from batchline.translators.options import TextOptions
 from batchline.translators.text.sentence_files import read_sentence_encoder

@@ -7,8 +7,8 @@ from batchline.core.data.tensors import Tensors
 from batchline.core.interfaces.translator import Item
 from batchline.translators.built_in import BuiltInTranslator
 from batchline.translators.options import ImageClassificationOptions, ImageOptions
-from batchline.translators.vision.pixels import Pixels
 from batchline.translators.scores import TopLabels
+from batchline.translators.vision.pixels import Pixels
 
 IMAGE = TensorSpec("image", "BYTES", ())
 

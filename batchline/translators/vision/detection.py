@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from batchline.core.errors import InvalidOutput
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import Array, Tensors
+from batchline.core.errors import InvalidOutput
 from batchline.core.interfaces.translator import Item
-from batchline.translators.vision.classification import IMAGE, Images
 from batchline.translators.model import bad_option, listed, read_labels, read_model_config
 from batchline.translators.options import ObjectDetectionOptions
-from batchline.translators.vision.pixels import Geometry
 from batchline.translators.scores import SCORES, activate, as_probabilities, labels_output, names_of
+from batchline.translators.vision.classification import IMAGE, Images
+from batchline.translators.vision.pixels import Geometry
 
 # Left, top, right and bottom in the model's pixels; classes; scores.
 Found = tuple[Array, Array, Array]

@@ -6,14 +6,19 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from batchline.core.errors import InvalidConfig, InvalidInput
 from batchline.core.config.options import parse_options, to_data
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import FLOATS, TEXTS, Array, Misfit, Tensors, cast
-from batchline.translators.vision.decode import decode_image
+from batchline.core.errors import InvalidConfig, InvalidInput
 from batchline.translators.model import bad_option, is_required, listed
 from batchline.translators.options import ImageOptions
-from batchline.translators.vision.preprocessor import COMPLETE, check_known, preprocessor_options, read_preprocessor
+from batchline.translators.vision.decode import decode_image
+from batchline.translators.vision.preprocessor import (
+    COMPLETE,
+    check_known,
+    preprocessor_options,
+    read_preprocessor,
+)
 
 # Sizes are (width, height) here, as in Pillow; options give the height first, as tensors do.
 Size = tuple[int, int]

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.config.options import parse_options
+from batchline.core.errors import InvalidConfig
 from batchline.translators.files import find_file, read_json
 from batchline.translators.model import read_model_config
 
@@ -66,7 +66,7 @@ _BY_MODEL_TYPE = (
 )
 
 
-class _Settings(msgspec.Struct):
+class _PreprocessorConfig(msgspec.Struct):
     do_resize: bool = True
     size: int | list[int] | dict[str, int | None] | None = None
     default_to_square: bool | None = None
@@ -110,7 +110,7 @@ def preprocessor_options(data: Mapping[str, Any]) -> dict[str, Any]:
             raise unsupported(key)
     name = _processor(data)
     stated = {key: value for key, value in data.items() if value is not None}
-    given = parse_options(PROCESSORS.get(name, {}) | stated, _Settings, FILE)
+    given = parse_options(PROCESSORS.get(name, {}) | stated, _PreprocessorConfig, FILE)
     options: dict[str, Any] = {
         "resize": [],
         "resample": _FILTERS[given.resample],
@@ -139,14 +139,14 @@ def _processor(data: Mapping[str, Any]) -> str:
 
 def _unknown_keys(data: Mapping[str, Any]) -> list[str]:
     """The keys that are switched on, and are neither read nor harmless."""
-    known = (*_Settings.__struct_fields__, *_HARMLESS)
+    known = (*_PreprocessorConfig.__struct_fields__, *_HARMLESS)
     idle = ("ensure_multiple_of", 1)
     return [
         key for key, value in data.items() if value and key not in known and (key, value) != idle
     ]
 
 
-def _resizing(given: _Settings, name: str) -> dict[str, Any]:
+def _resizing(given: _PreprocessorConfig, name: str) -> dict[str, Any]:
     size = given.size
     # Of the known processors, only ConvNeXt's reads crop_pct.
     crop_pct = given.crop_pct if name == "ConvNext" or name not in PROCESSORS else None

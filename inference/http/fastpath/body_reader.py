@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable
 
 
-class Filling(asyncio.BufferedProtocol):
+class BodyReader(asyncio.BufferedProtocol):
     """Stands in for the transport's protocol until `size` bytes are there, and reads no more.
 
     A protocol that is handed chunks would copy them twice: as they are made, and as it joins them.

@@ -12,19 +12,19 @@ from typing import Any, Protocol
 
 from batchline.core.errors import BatchlineError
 from batchline.core.system.reservations import Reservation
-from inference.http.routes import MEMORY, Member, Request
-from inference.http.fastpath.header_cache import Head
+from inference.http.fastpath.header_cache import RequestHead
+from inference.http.routes import MEMORY, CoalescedRequest, Request
 
 logger = logging.getLogger(__name__)
 
 # One runs while the other is on its way.
-_UNDER_WAY = 2
+_MAX_IN_FLIGHT = 2
 _MAX_WAIT_SECONDS = 0.003
 # Kept this small, one crowd is read while a worker runs another.
-_MAX_MEMBERS = 32
+_MAX_GROUP_SIZE = 32
 
 
-class Connection(Member, Protocol):
+class CoalescingConnection(CoalescedRequest, Protocol):
     transport: asyncio.Transport
 
     async def answer(self) -> None: ...
@@ -32,21 +32,21 @@ class Connection(Member, Protocol):
     def spawn(self, job: Coroutine[Any, Any, None]) -> None: ...
 
 
-class _Gathering:
-    def __init__(self, head: Head) -> None:
+class _RequestGroup:
+    def __init__(self, head: RequestHead) -> None:
         self._head = head
-        self._members: list[Connection] = []
-        self._under_way = 0
+        self._members: list[CoalescingConnection] = []
+        self._in_flight = 0
         self._called = False
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, member: Connection) -> None:
+    def add(self, member: CoalescingConnection) -> None:
         self._members.append(member)
         if not self._called:
             self._call_or_wait()
 
     def _call_or_wait(self) -> None:
-        if self._under_way < _UNDER_WAY or len(self._members) >= _MAX_MEMBERS:
+        if self._in_flight < _MAX_IN_FLIGHT or len(self._members) >= _MAX_GROUP_SIZE:
             self._call()
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_MAX_WAIT_SECONDS, self._call)
@@ -59,24 +59,24 @@ class _Gathering:
 
     async def _leave(self) -> None:
         """A task starts once the loop has read all that had come."""
-        members, self._members = self._members[:_MAX_MEMBERS], self._members[_MAX_MEMBERS:]
+        members, self._members = self._members[:_MAX_GROUP_SIZE], self._members[_MAX_GROUP_SIZE:]
         self._called = False
-        self._under_way += 1
+        self._in_flight += 1
         if self._members:
             self._call_or_wait()
         try:
             await (members[0].answer() if len(members) == 1 else self._answer(members))
         finally:
-            self._under_way -= 1
+            self._in_flight -= 1
             if self._members and not self._called:
                 self._call_or_wait()
-            elif not self._members and not self._under_way:
-                del _gatherings[self._head.kin]
+            elif not self._members and not self._in_flight:
+                del _groups[self._head.group_key]
 
-    async def _answer(self, members: list[Connection]) -> None:
-        head, crowds = self._head, self._head.route.crowds
-        assert crowds
-        headers = [header for header in head.scope["headers"] if header[0] in crowds.headers]
+    async def _answer(self, members: list[CoalescingConnection]) -> None:
+        head, coalescing = self._head, self._head.route.coalescing
+        assert coalescing
+        headers = [header for header in head.scope["headers"] if header[0] in coalescing.headers]
         request = Request({**head.scope, "headers": headers}, asyncio.Future, head.params, b"")
         with Reservation(MEMORY) as reservation:
             try:
@@ -86,7 +86,7 @@ class _Gathering:
                     member.answer_alone()
                 return
             try:
-                await crowds.handler(request, members)
+                await coalescing.handler(request, members)
             except Exception:
                 # Nothing says which of them have been answered.
                 logger.exception("could not answer a crowd")
@@ -94,11 +94,11 @@ class _Gathering:
                     member.transport.close()
 
 
-_gatherings: dict[Hashable, _Gathering] = {}
+_groups: dict[Hashable, _RequestGroup] = {}
 
 
-def gather(head: Head, member: Connection) -> None:
-    gathering = _gatherings.get(head.kin)
-    if gathering is None:
-        gathering = _gatherings[head.kin] = _Gathering(head)
-    gathering.add(member)
+def coalesce(head: RequestHead, member: CoalescingConnection) -> None:
+    group = _groups.get(head.group_key)
+    if group is None:
+        group = _groups[head.group_key] = _RequestGroup(head)
+    group.add(member)

@@ -12,9 +12,9 @@ from typing import Any
 import httptools
 
 from batchline.core.errors import BatchlineError
+from inference.http.routes import CACHED_PATH_LENGTH, LIMITS, Route, Scope, find_route
 from inference.observability import tracing
 from inference.serving.auth import known_caller
-from inference.http.routes import CACHED_PATH_LENGTH, LIMITS, Route, Scope, find_route
 from inference.urls import ROUTES
 from registry.auth.keys import bearer_token
 
@@ -24,13 +24,13 @@ _UNUSUAL_HEADERS = {b"expect", b"transfer-encoding"}
 
 
 @dataclass(frozen=True, slots=True)
-class Head:
+class RequestHead:
     route: Route
     params: dict[str, Any]
     scope: Scope
     body_bytes: int
     # Equal for requests that may form a crowd; None if the route has no crowds.
-    kin: Hashable
+    group_key: Hashable
 
     def is_welcome(self) -> bool:
         """Whether its body may be read before its route has seen it."""
@@ -64,7 +64,7 @@ class _Parsed:
 
 
 @lru_cache(maxsize=256)
-def read_head(text: bytes) -> Head | None:
+def read_head(text: bytes) -> RequestHead | None:
     """`text` starts with POST, and ends at the first empty line. None for anything unusual."""
     try:
         parsed = _Parsed(text)
@@ -77,14 +77,14 @@ def read_head(text: bytes) -> Head | None:
     route, params = found
     scope = {"type": "http", "method": "POST", "path": url.decode(), "raw_path": url}
     # A trace follows one request.
-    crowds = None if tracing.ON else route.crowds
-    kin = crowds and (url, *map(headers.get, crowds.headers))
-    return Head(
+    coalescing = None if tracing.ON else route.coalescing
+    group_key = coalescing and (url, *map(headers.get, coalescing.headers))
+    return RequestHead(
         route,
         params,
         scope | {"query_string": b"", "headers": parsed.headers},
         int(headers[b"content-length"]),
-        kin,
+        group_key,
     )
 
 

@@ -15,11 +15,11 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 from batchline.core.errors import BatchlineError
 from batchline.core.system.reservations import UNRESERVED_BYTES, Reservation
 from inference.http.fastpath import coalescing, header_cache
+from inference.http.fastpath.body_reader import BodyReader
+from inference.http.fastpath.header_cache import RequestHead
 from inference.http.routes import MEMORY, Reply, Request
-from inference.http.fastpath.body_reader import Filling
-from inference.http.uvicorn_protocol import GeneralProtocol
-from inference.http.fastpath.header_cache import Head
 from inference.http.stalls import Awaited
+from inference.http.uvicorn_protocol import GeneralProtocol
 
 # A larger body is in no crowd, and is written apart from its head so that it is not copied.
 _SMALL_BYTES = 2**15
@@ -27,14 +27,14 @@ _SMALL_BYTES = 2**15
 _FILLED_BYTES = 2**16
 
 
-class QuickProtocol(GeneralProtocol):
-    """While `_head` is set, the short way has the connection. It is a `crowds.Connection` too."""
+class FastPathProtocol(GeneralProtocol):
+    """Serves ordinary POSTs itself, while `_head` is set, and hands the rest to uvicorn."""
 
     body = b""
-    _head: Head | None = None
+    _head: RequestHead | None = None
     # The body so far, while bytes of it are missing: a small one, or a large one.
     _part = b""
-    _filling: Filling | None = None
+    _body_reader: BodyReader | None = None
     _missing = 0
     # For a large body while it arrives, or for a large reply until it has been read.
     _reservation: Reservation | None = None
@@ -46,7 +46,7 @@ class QuickProtocol(GeneralProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._missing:
-            self._part, self._filling = b"", None
+            self._part, self._body_reader = b"", None
         self._release()
         self._lost.set()
         super().connection_lost(exc)
@@ -74,7 +74,9 @@ class QuickProtocol(GeneralProtocol):
                 if missing > _FILLED_BYTES:
                     self._missing = missing
                     start = memoryview(data)[end:]
-                    self._filling = Filling(self.transport, start, head.body_bytes, self._fill)
+                    self._body_reader = BodyReader(
+                        self.transport, start, head.body_bytes, self._fill
+                    )
                 elif missing:
                     self._part, self._missing = data[end:], missing
                 else:
@@ -120,7 +122,7 @@ class QuickProtocol(GeneralProtocol):
     def _is_free(self) -> bool:
         return self._head is None and super()._is_free()
 
-    def _admit(self, head: Head) -> bool:
+    def _admit(self, head: RequestHead) -> bool:
         """Whether the body may be read here. Else uvicorn's way gives the route's own refusal."""
         if not head.is_welcome():
             return False
@@ -138,7 +140,7 @@ class QuickProtocol(GeneralProtocol):
             self._reservation.release()
             self._reservation = None
 
-    def _take_more(self, head: Head, data: bytes) -> None:
+    def _take_more(self, head: RequestHead, data: bytes) -> None:
         self.moved += len(data)
         if missing := self._missing:
             self._part += data[:missing]
@@ -155,12 +157,12 @@ class QuickProtocol(GeneralProtocol):
         if not missing:
             self.answer_alone()
 
-    def _begin(self, head: Head, body: bytes) -> None:
+    def _begin(self, head: RequestHead, body: bytes) -> None:
         self.body = body
-        if head.kin is None or len(body) > _SMALL_BYTES:
+        if head.group_key is None or len(body) > _SMALL_BYTES:
             self.answer_alone()
         else:
-            coalescing.gather(head, self)
+            coalescing.coalesce(head, self)
 
     def spawn(self, job: Coroutine[Any, Any, None]) -> None:
         task = self.loop.create_task(job)
@@ -170,8 +172,8 @@ class QuickProtocol(GeneralProtocol):
     async def answer(self) -> None:
         head, body, self.body = self._head, self.body, b""
         assert head
-        if self._filling:
-            body, self._filling = self._filling.take(), None
+        if self._body_reader:
+            body, self._body_reader = self._body_reader.take(), None
         reservation, self._reservation = self._reservation or Reservation(MEMORY), None
         try:
             with reservation:

@@ -8,18 +8,18 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from batchline.codecs.tensors import binding
 from batchline.codecs.oip import common, rest
-from batchline.core.releases.policies import Challenged
-from batchline.core.errors import BatchlineError, Conflict
+from batchline.codecs.tensors import binding
 from batchline.core.data.items import Items, single
+from batchline.core.errors import BatchlineError, Conflict
+from batchline.core.releases.policies import Challenged
 from batchline.core.versions import Version
 from batchline.store.queue.submissions import entry_items
-from inference.serving.auth import known_pair
-from inference.http.routes import LIMITS, Crowds, Member, Reply, Request
-from inference.protocols.v2 import bodies
+from inference.http.routes import LIMITS, CoalescedRequest, Coalescing, Reply, Request
 from inference.protocols.exchange import ref_of, string_error
+from inference.protocols.v2 import bodies
 from inference.protocols.v2.infer import ask
+from inference.serving.auth import known_pair
 from inference.serving.submit import Answer
 from registry.api.errors import as_batchline_error
 from registry.auth.keys import bearer_token
@@ -28,31 +28,31 @@ logger = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.05
 
-Alike = list[tuple[Member, rest.Piece]]
+Alike = list[tuple[CoalescedRequest, rest.RequestData]]
 
 
-async def _answer(request: Request, members: Sequence[Member]) -> None:
+async def _answer(request: Request, members: Sequence[CoalescedRequest]) -> None:
     kinds: dict[bytes, Alike] = {}
-    version = _crowded_version(request)
+    version = _coalescible_version(request)
     json_length = bodies.json_length(request) if version else None
     for member in members:
         if piece := version and rest.read_piece(member.body, json_length):
             kinds.setdefault(piece.form, []).append((member, piece))
         else:
             member.answer_alone()
-    crowds = []
+    coalescing = []
     for alike in kinds.values():
         assert version
         # A crowd is answered as a whole, so it is no more than one turn of one worker.
         size = max(entry_items(version, "live") // alike[0][1].rows, 1)
-        crowds += [alike[at : at + size] for at in range(0, len(alike), size)]
-    if len(crowds) == 1:
-        await _answer_alike(request, crowds[0])
+        coalescing += [alike[at : at + size] for at in range(0, len(alike), size)]
+    if len(coalescing) == 1:
+        await _answer_alike(request, coalescing[0])
     else:
-        await asyncio.gather(*[_answer_alike(request, crowd) for crowd in crowds])
+        await asyncio.gather(*[_answer_alike(request, crowd) for crowd in coalescing])
 
 
-def _crowded_version(request: Request) -> Version | None:
+def _coalescible_version(request: Request) -> Version | None:
     """The version, if it and the key are at hand and these requests may form crowds."""
     try:
         bodies.json_length(request)
@@ -61,7 +61,7 @@ def _crowded_version(request: Request) -> Version | None:
     except BatchlineError:
         return None
     # A slow item would hold up its whole crowd, and a canary is drawn for each request.
-    plain = pair and pair[1].steady and type(pair[1]) is not Challenged
+    plain = pair and pair[1].constant_cost and type(pair[1]) is not Challenged
     return pair[1] if pair and plain and not request.header(b"content-encoding") else None
 
 
@@ -73,11 +73,11 @@ async def _answer_alike(request: Request, alike: Alike) -> None:
         json_length = bodies.json_length(request)
         first = rest.read_request(members[0].body, json_length, LIMITS)
         joined = rest.join_pieces(first, pieces, LIMITS)
-        if joined is None or version is not _crowded_version(request):
+        if joined is None or version is not _coalescible_version(request):
             raise Conflict("these requests cannot form a crowd")
         return joined
 
-    async def gone() -> list[int] | None:
+    async def disconnected() -> list[int] | None:
         nonlocal seen
         while len(left := [n for n, member in enumerate(members) if member.has_left()]) == seen:
             await asyncio.sleep(_LOOK_SECONDS)
@@ -87,7 +87,13 @@ async def _answer_alike(request: Request, alike: Alike) -> None:
 
     try:
         asked, answer = await ask(
-            request.token, ref_of(request), read, 0, request.routing, gone, requests=len(members)
+            request.token,
+            ref_of(request),
+            read,
+            0,
+            request.routing,
+            disconnected,
+            requests=len(members),
         )
     except Exception as error:
         if not isinstance(error, BatchlineError):
@@ -135,7 +141,7 @@ def _shares(results: Items, rows: int) -> list[Items]:
     return shares
 
 
-CROWDS = Crowds(
+COALESCING = Coalescing(
     _answer,
     (
         b"accept-encoding",

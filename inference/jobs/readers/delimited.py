@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from batchline.codecs.files.table_layout import Layout, Table
-from batchline.core.errors import InvalidInput
+from batchline.codecs.files.table_layout import TableHeader, TableLayout
 from batchline.core.data.tensors import TEXTS, Array
-from inference.jobs.readers.header import Header, find_header
+from batchline.core.errors import InvalidInput
+from inference.jobs.readers.header import CsvHeader, find_header
 from inference.jobs.readers.numbers import NotationFinder, numeric_share
 from inference.jobs.readers.records import records
 from inference.jobs.readers.rows import CHUNK_BYTES, Chunk, Reading, Rows, note_empty_rows
@@ -20,7 +20,7 @@ from inference.jobs.readers.tables import TableReader
 _LEAST_BLOCK_BYTES = 2**18
 
 
-class _Block(NamedTuple):
+class _RowBlock(NamedTuple):
     """Some rows that hold anything, with each one's index among all the rows of the file."""
 
     columns: dict[int, pa.Array]
@@ -31,7 +31,7 @@ class _Block(NamedTuple):
 def read(path: Path, reading: Reading) -> Rows:
     header = find_header(path, reading.signature)
     numeric = [numeric_share(row[at] for row in header.sample) for at in range(len(header.names))]
-    layout = reading.lay_out(Table(header.names, numeric, header.dialect.headed))
+    layout = reading.lay_out(TableHeader(header.names, numeric, header.dialect.headed))
 
     # A first pass counts the rows, and finds what would make their results wrong before any is run.
     numbers = [
@@ -54,7 +54,9 @@ def read(path: Path, reading: Reading) -> Rows:
     return Rows(count, notes, chunks())
 
 
-def _blocks(path: Path, header: Header, layout: Layout, wanted: list[int]) -> Iterator[_Block]:
+def _blocks(
+    path: Path, header: CsvHeader, layout: TableLayout, wanted: list[int]
+) -> Iterator[_RowBlock]:
     takes_text = any(feed.spec.datatype in TEXTS for feed in layout.feeds)
     # Each column of a block costs a call, so a block of a wide table must hold many rows too.
     full = min(max(header.dialect.width * 2**12, _LEAST_BLOCK_BYTES), CHUNK_BYTES)
@@ -70,13 +72,13 @@ def _blocks(path: Path, header: Header, layout: Layout, wanted: list[int]) -> It
         texts.append(text)
         indexes.append(index)
         if (size := size + len(text)) >= full:
-            yield _Block(_parse(texts, header, wanted), np.array(indexes), ragged)
+            yield _RowBlock(_parse(texts, header, wanted), np.array(indexes), ragged)
             texts, indexes, ragged, size = [], [], {}, 0
     if texts:
-        yield _Block(_parse(texts, header, wanted), np.array(indexes), ragged)
+        yield _RowBlock(_parse(texts, header, wanted), np.array(indexes), ragged)
 
 
-def _parse(texts: list[str], header: Header, wanted: list[int]) -> dict[int, pa.Array]:
+def _parse(texts: list[str], header: CsvHeader, wanted: list[int]) -> dict[int, pa.Array]:
     if not wanted:
         return {}
     # Arrow would drop a byte-order mark from the first cell, were it not for an empty line.

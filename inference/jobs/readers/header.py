@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from batchline.codecs.files.table_layout import is_required, vector_input
 from batchline.core.data.columns import MAX_COLUMNS, check_width, folded
-from batchline.core.errors import BadRequest
 from batchline.core.data.signature import Signature
+from batchline.core.errors import BadRequest
 from inference.jobs.readers.numbers import is_absent, looks_numeric
-from inference.jobs.readers.records import Dialect, Lines, open_text
+from inference.jobs.readers.records import Dialect, LineReader, open_text
 
 # The last wins a tie: a comma beside another delimiter is a decimal mark, or part of a text.
 _DELIMITERS = ",|;\t"
@@ -29,7 +29,7 @@ _QUOTED = re.compile(r'"[^"]*"')
 
 
 @dataclass(frozen=True)
-class Header:
+class CsvHeader:
     dialect: Dialect
     # If the file has no header, they only number its columns.
     names: list[str]
@@ -39,7 +39,7 @@ class Header:
     notes: list[str]
 
 
-class _Record(NamedTuple):
+class _CsvRecord(NamedTuple):
     cells: list[str]
     # It is the lines from `start` to before `end`, counted from 0.
     start: int
@@ -50,7 +50,7 @@ class _Record(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def find_header(path: Path, signature: Signature) -> Header:
+def find_header(path: Path, signature: Signature) -> CsvHeader:
     lines = _first_lines(path)
     parses = {delimiter: _records(lines, delimiter) for delimiter in _DELIMITERS}
     if not all(parses.values()):
@@ -75,14 +75,14 @@ def find_header(path: Path, signature: Signature) -> Header:
     if not is_given:
         notes.append(f"line {first.start + 1} holds numbers, so it is a row, not a header")
     sample = [row for row in rows if len(row) == len(names)]
-    return Header(dialect, names, first.end if is_given else first.start, sample, notes)
+    return CsvHeader(dialect, names, first.end if is_given else first.start, sample, notes)
 
 
 def _first_lines(path: Path) -> list[str]:
     lines: list[str] = []
     size = 0
     with open_text(path) as file:
-        for line in iter(Lines(file).start, ""):
+        for line in iter(LineReader(file).start, ""):
             lines.append(_NO_BREAK.sub(" ", line))
             size += len(line)
             if len(lines) >= _SAMPLE_LINES or (size >= _SAMPLE_BYTES and len(lines) >= 3):
@@ -90,11 +90,11 @@ def _first_lines(path: Path) -> list[str]:
     return lines
 
 
-def _records(lines: list[str], delimiter: str) -> list[_Record]:
+def _records(lines: list[str], delimiter: str) -> list[_CsvRecord]:
     reader = csv.reader(_narrowed(lines, delimiter), delimiter=delimiter, skipinitialspace=True)
     records, start = [], 0
     for cells in reader:
-        records.append(_Record(cells[: MAX_COLUMNS + 1], start, reader.line_num))
+        records.append(_CsvRecord(cells[: MAX_COLUMNS + 1], start, reader.line_num))
         start = reader.line_num
     return [record for record in records if record.filled]
 
@@ -107,10 +107,10 @@ def _narrowed(lines: list[str], delimiter: str) -> Iterator[str]:
         yield delimiter.join(cells[:-1]) if len(cells) > MAX_COLUMNS + 1 else line
 
 
-def _is_spaced(lines: list[str], first: _Record, rows: list[_Record], delimiter: str) -> bool:
+def _is_spaced(lines: list[str], first: _CsvRecord, rows: list[_CsvRecord], delimiter: str) -> bool:
     """Say whether cells have spaces around them: in the header, or before every number too."""
 
-    def pads(record: _Record) -> bool:
+    def pads(record: _CsvRecord) -> bool:
         text = _QUOTED.sub("_", "".join(lines[record.start : record.end])).rstrip()
         cells = text.removesuffix(delimiter).split(delimiter)
         led = all(cell.startswith(" ") or not cell for cell in cells[1:])
@@ -120,7 +120,7 @@ def _is_spaced(lines: list[str], first: _Record, rows: list[_Record], delimiter:
     return pads(first) or (numbers and all(map(pads, rows)))
 
 
-def _by_names(parses: dict[str, list[_Record]], signature: Signature) -> tuple[str, int] | None:
+def _by_names(parses: dict[str, list[_CsvRecord]], signature: Signature) -> tuple[str, int] | None:
     """The first row that names the inputs. A title may too, but it is not as wide as the rows."""
     known = {folded(name) for spec in signature.inputs for name in (spec.name, *spec.columns)}
     needed = [
@@ -145,7 +145,7 @@ def _by_names(parses: dict[str, list[_Record]], signature: Signature) -> tuple[s
     return (max(found)[3], -max(found)[1]) if found else None
 
 
-def _heads_table(records: list[_Record], at: int) -> bool:
+def _heads_table(records: list[_CsvRecord], at: int) -> bool:
     """Whether it has several columns, and most of the file is rows of as many under it."""
     head = records[at].cells
     width = len(head)
@@ -153,7 +153,7 @@ def _heads_table(records: list[_Record], at: int) -> bool:
     return any(head[1:]) and 2 * rows >= max(len(records), 4)
 
 
-def _by_shape(parses: dict[str, list[_Record]], signature: Signature) -> tuple[str, int]:
+def _by_shape(parses: dict[str, list[_CsvRecord]], signature: Signature) -> tuple[str, int]:
     """The first row that is as wide and as full as most are, under the most regular delimiter."""
 
     def usual(delimiter: str) -> tuple[int, int]:
@@ -192,11 +192,11 @@ def _vector_size(signature: Signature) -> int:
     return max(math.prod(spec.shape), 1) if spec else 0
 
 
-def _holds_value(record: _Record) -> bool:
+def _holds_value(record: _CsvRecord) -> bool:
     return any(looks_numeric(cell) or (cell.strip() and is_absent(cell)) for cell in record.cells)
 
 
-def _holds_numbers(record: _Record, signature: Signature, gaps: bool = True) -> bool:
+def _holds_numbers(record: _CsvRecord, signature: Signature, gaps: bool = True) -> bool:
     """Say whether a record looks like a row for the vector input."""
     spec, size = vector_input(signature), _vector_size(signature)
     # Elements may be named by numbers, as a spectrum's wavelengths are.
@@ -207,7 +207,7 @@ def _holds_numbers(record: _Record, signature: Signature, gaps: bool = True) -> 
     return gappy or 2 * values > max(size, record.filled - 2)
 
 
-def _is_data(first: _Record, rows: list[list[str]], signature: Signature) -> bool:
+def _is_data(first: _CsvRecord, rows: list[list[str]], signature: Signature) -> bool:
     """Whether a file for a vector input has no header."""
     if not _holds_numbers(first, signature):
         return False

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from batchline.codecs.files.folders import is_hidden
-from batchline.codecs.tensors.json_items import main_input
 from batchline.codecs.files.unpacking import UNPACKING_ERRORS
+from batchline.codecs.tensors.json_items import main_input
 from batchline.core.data.checks import check_rows
-from batchline.core.errors import BadRequest, InvalidInput, TooLarge, encodable
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import TEXTS, object_array
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge, encodable
 from inference.jobs.readers.rows import Chunk, Reading, Rows, in_chunks
 
 # What is kept beside images. Any other file is a row, if only one whose error says what it is.

@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Raw
 
+from batchline.codecs.files.table_layout import TableHeader
+from batchline.codecs.native.json_body import NativeItem, NativeRequest
 from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.codecs.tensors.json_items import main_input
-from batchline.codecs.native.json_body import NativeItem, NativeRequest
-from batchline.codecs.files.table_layout import Table
 from batchline.core.data.columns import check_width, folded
-from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.data.items import Items
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.near_match import near_match
 from inference.jobs.readers.rows import Chunk, Reading, Rows, in_chunks, note_empty_rows
 
@@ -31,7 +31,7 @@ _STRING_OR_REST = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|[^"]+')
 _LIST_OF_ROWS = re.compile(rb'\[\s*($|\{(?!\s*"b64"))')
 
 
-class _Line(NamedTuple):
+class _JsonLine(NamedTuple):
     inputs: dict[str, Raw]
     # An item's other keys; None for a line that is only its inputs.
     around: dict[str, Raw] | None = None
@@ -49,7 +49,7 @@ def read(path: Path, reading: Reading) -> Rows:
     if not count:
         return Rows(0, [], iter(()))
     sample = next(in_chunks(islice(_lines(path, reading), _SAMPLE_ROWS), _size))
-    reader = _Reader(reading, [text for _, text in sample])
+    reader = _JsonLinesReader(reading, [text for _, text in sample])
     chunks = map(reader.chunk, in_chunks(_lines(path, reading), _size))
     return Rows(count, [*reader.notes, *note_empty_rows(count, last)], chunks)
 
@@ -72,7 +72,7 @@ def _lines(path: Path, reading: Reading) -> Iterator[_Numbered]:
                 yield index, text.encode(errors="surrogateescape")
 
 
-class _Reader:
+class _JsonLinesReader:
     """The first lines show which columns the file has."""
 
     def __init__(self, reading: Reading, sample: list[bytes]) -> None:
@@ -94,7 +94,7 @@ class _Reader:
         if _LIST_OF_ROWS.match(sample[0]):
             raise BadRequest("the file is one JSON list; write a row a line, with no [ ] or commas")
         parsed = [self._parse(text) for text in sample]
-        lines = [line for line in parsed if isinstance(line, _Line)]
+        lines = [line for line in parsed if isinstance(line, _JsonLine)]
         if not lines:
             raise BadRequest(f"expected one JSON object a line, in UTF-8; row 1: {parsed[0]}")
         cells = [cell for line in lines for cell in line.inputs.items()]
@@ -105,7 +105,7 @@ class _Reader:
         names = [*seen, *sorted(beside - seen.keys())]
         nulls = Counter(key for key, raw in cells if raw == _NULL)
         shares = [numbers[name] / max(seen[name] - nulls[name], 1) for name in names]
-        layout = reading.lay_out(Table(names, shares))
+        layout = reading.lay_out(TableHeader(names, shares))
         self._kept = [names[column] for column in layout.kept]
         self._spread = {
             feed.spec.name: ([names[column] for column in feed.columns], feed.spec.shape)
@@ -132,7 +132,7 @@ class _Reader:
         indexes, texts = zip(*numbered, strict=True)
         reading = self._reading
         lines = [self._parse(text) for text in texts]
-        items = [self._item(line) if isinstance(line, _Line) else line for line in lines]
+        items = [self._item(line) if isinstance(line, _JsonLine) else line for line in lines]
         request = NativeRequest([], items, [], reading.options.parameters, None)
         try:
             checked = request.check(reading.signature, reading.limits)
@@ -146,7 +146,7 @@ class _Reader:
         }
         return Chunk(checked, ids, kept, kept_is_json=True, indexes=np.array(indexes))
 
-    def _parse(self, text: bytes) -> _Line | InvalidInput:
+    def _parse(self, text: bytes) -> _JsonLine | InvalidInput:
         if not text:
             limit = self._reading.limits.max_body_bytes
             return InvalidInput(f"the line is longer than {limit} bytes (BATCHLINE_MAX_BODY_BYTES)")
@@ -158,17 +158,17 @@ class _Reader:
             if b"NaN" in text:
                 text = _STRING_OR_REST.sub(lambda m: m[1] or m[0].replace(b"NaN", b"null"), text)
             if self._main and text.startswith((b"[", b'"')):
-                return _Line({self._main.name: json_tensors.decode(text, _VALUE)})
+                return _JsonLine({self._main.name: json_tensors.decode(text, _VALUE)})
             row = json_tensors.decode(text, _OBJECT)
             inner = bytes(row.get("inputs", b""))
             if not inner.startswith(b"{") or (
                 "inputs" in self._inputs and _OBJECT.decode(inner).keys() == {"b64"}
             ):
                 own = Raw() if "parameters" in self._exact else row.pop("parameters", Raw())
-                return _Line(self._spelled(row), None, own)
+                return _JsonLine(self._spelled(row), None, own)
             del row["inputs"]
             inputs = self._spelled(json_tensors.decode(inner, _OBJECT))
-            return _Line(inputs, self._spelled(row), row.get("parameters", Raw()))
+            return _JsonLine(inputs, self._spelled(row), row.get("parameters", Raw()))
         except UnicodeError:
             return InvalidInput("the line is not UTF-8 text")
         except (BadRequest, TooLarge) as error:
@@ -183,7 +183,7 @@ class _Reader:
             raise BadRequest("two keys differ only in letter case or in punctuation")
         return spelled
 
-    def _item(self, line: _Line) -> NativeItem | InvalidInput:
+    def _item(self, line: _JsonLine) -> NativeItem | InvalidInput:
         inputs, around, parameters = line
         if around is None and not self._inputs.issuperset(inputs):
             for key in sorted(inputs.keys() - self._inputs - self._dropped):
@@ -222,7 +222,7 @@ def _nested(cells: list[Raw], shape: tuple[int, ...]) -> bytes:
     return level[0]
 
 
-def _cell(line: _Line | InvalidInput, name: str) -> bytes | None:
+def _cell(line: _JsonLine | InvalidInput, name: str) -> bytes | None:
     if isinstance(line, InvalidInput):
         return None
     raw = (line.around and line.around.get(name)) or line.inputs.get(name)

@@ -13,15 +13,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
-from batchline.codecs.files.table_layout import Layout, Table, vector_input
+from batchline.codecs.files.table_layout import TableHeader, TableLayout, vector_input
 from batchline.core.data.columns import check_width, folded
-from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.data.tensors import Array
+from batchline.core.errors import BadRequest, TooLarge
 from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_a_chunk
 from inference.jobs.readers.tables import TableReader
 
 
-class _Member:
+class _NpzArray:
     def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
         self.name = entry.filename.removesuffix(".npy")
         if entry.flag_bits & 1:
@@ -70,7 +70,7 @@ def read(path: Path, reading: Reading) -> Rows:
                 "(BATCHLINE_MAX_UNPACKED_BYTES)"
             )
         check_width(len(archive.infolist()))
-        members = [_Member(archive, entry) for entry in archive.infolist()]
+        members = [_NpzArray(archive, entry) for entry in archive.infolist()]
         given = {folded(member.name) for member in members}
         free = [spec.name for spec in reading.signature.inputs if folded(spec.name) not in given]
         unnamed = {f"arr_{number}": name for number, name in enumerate(free)}
@@ -78,7 +78,7 @@ def read(path: Path, reading: Reading) -> Rows:
         unnamed = {} if f"arr_{len(free)}" in given and vector_input(reading.signature) else unnamed
         names = [unnamed.get(member.name, member.name) for member in members]
         numeric = [float(len(m.shape) == 1 and m.dtype.kind in "iuf") for m in members]
-        layout = reading.lay_out(Table(names, numeric))
+        layout = reading.lay_out(TableHeader(names, numeric))
         used = {column: members[column] for column in layout.used}
         count = max((member.shape[0] for member in used.values() if member.shape), default=0)
         for member in used.values():
@@ -87,7 +87,7 @@ def read(path: Path, reading: Reading) -> Rows:
 
 
 def _chunks(
-    held: ExitStack, members: dict[int, _Member], layout: Layout, reading: Reading
+    held: ExitStack, members: dict[int, _NpzArray], layout: TableLayout, reading: Reading
 ) -> Iterator[Chunk]:
     reader = TableReader(layout, reading)
     rows = rows_a_chunk(sum(member.row_bytes for member in members.values()))

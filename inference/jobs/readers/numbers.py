@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchline.core.data.columns import NA_VALUES
-from batchline.core.errors import BadRequest
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, INTEGER_RANGES, Array, Misfit
+from batchline.core.errors import BadRequest
 
 _NUMBER = r"[+-]?([0-9]+{0}?[0-9]*|{0}[0-9]+)([eE][+-]?[0-9]{{1,4}})?"
 _PLAIN = {mark: _NUMBER.format(f"[{mark}]") for mark in ".,"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from pyarrow import types
 
-from batchline.codecs.files.table_layout import Layout, Table
+from batchline.codecs.files.table_layout import TableHeader, TableLayout
 from batchline.core.data.columns import check_width
 from batchline.core.errors import BadRequest
 from inference.jobs.readers.numbers import numeric_share
@@ -31,7 +31,7 @@ def read(path: Path, reading: Reading) -> Rows:
         else float(is_number(column.type))
         for column in columns
     ]
-    layout = reading.lay_out(Table(sample.schema.names, numeric))
+    layout = reading.lay_out(TableHeader(sample.schema.names, numeric))
     for name in (layout.names[column] for column in layout.used):
         if sample.schema.get_field_index(name) < 0:
             raise BadRequest(f"several columns are named {name[:40]!r}; rename all but one")
@@ -41,7 +41,7 @@ def read(path: Path, reading: Reading) -> Rows:
 
 
 def _chunks(
-    file: pq.ParquetFile, layout: Layout, reading: Reading, row_bytes: float
+    file: pq.ParquetFile, layout: TableLayout, reading: Reading, row_bytes: float
 ) -> Iterator[Chunk]:
     reader, used = TableReader(layout, reading), layout.used
     names = [layout.names[column] for column in used]

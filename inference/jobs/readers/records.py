@@ -33,7 +33,7 @@ def open_text(path: Path) -> IO[str]:
     return path.open(encoding="utf-8-sig", newline="")
 
 
-class Lines:
+class LineReader:
     """Reads a file's lines, and refuses a record that is longer than the limit."""
 
     def __init__(self, file: IO[str]) -> None:
@@ -82,7 +82,7 @@ def records(
     expected = f"the header has {named}" if dialect.headed else f"the table has {named} columns"
     room = _MAX_PADDING + path.stat().st_size
     with open_text(path) as file:
-        lines = Lines(file)
+        lines = LineReader(file)
         for _ in range(skip):
             lines.start()
         while line := lines.start():
@@ -105,7 +105,7 @@ def records(
             yield line if is_plain and len(cells) == width else _joined(cells, dialect), fault
 
 
-def _split(line: str, lines: Lines, dialect: Dialect) -> tuple[list[str], bool]:
+def _split(line: str, lines: LineReader, dialect: Dialect) -> tuple[list[str], bool]:
     """Return a record's cells, and whether its first line is all of it and is plain CSV.
 
     It stops at the first cell that is over the limit.
@@ -123,7 +123,7 @@ def _split(line: str, lines: Lines, dialect: Dialect) -> tuple[list[str], bool]:
     return [*islice(_cells(line, lines, dialect), MAX_COLUMNS + 1)], False
 
 
-def _cells(line: str, lines: Lines, dialect: Dialect) -> Iterator[str]:
+def _cells(line: str, lines: LineReader, dialect: Dialect) -> Iterator[str]:
     """Split a record in which a cell spans lines, or only begins with quotes, which then stay."""
     at = 0
     while True:
@@ -145,7 +145,7 @@ def _cells(line: str, lines: Lines, dialect: Dialect) -> Iterator[str]:
         at = end + 1
 
 
-def _quoted(line: str, at: int, lines: Lines) -> tuple[str, str, int]:
+def _quoted(line: str, at: int, lines: LineReader) -> tuple[str, str, int]:
     """Read from `at` to the closing quote. Return the text, and the line and place after it."""
     pieces, start = [], at
     while (end := line.find('"', at)) < 0 or line.startswith('""', end):

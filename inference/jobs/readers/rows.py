@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from batchline.codecs.files.table_layout import Layout, Table, lay_out
+from batchline.codecs.files.table_layout import TableHeader, TableLayout, lay_out
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.signature import Signature
@@ -27,7 +27,7 @@ class Reading:
     limits: Limits
     max_unpacked_bytes: int
 
-    def lay_out(self, table: Table) -> Layout:
+    def lay_out(self, table: TableHeader) -> TableLayout:
         return lay_out(self.signature, table, self.options.columns, self.options.keep)
 
 

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from batchline.codecs.files.table_layout import ColumnFeed, TableLayout, is_required
 from batchline.codecs.tensors import json_tensors
-from batchline.codecs.files.table_layout import Feed, Layout, is_required
 from batchline.core.data.checks import check_columns, check_rows
 from batchline.core.data.columns import NA_VALUES
-from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.data.items import Block, Items
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, TEXTS, Array, Misfit, cast
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from inference.jobs.readers import numbers
 from inference.jobs.readers.rows import Chunk, Reading
 
@@ -28,7 +28,7 @@ class TableReader:
     """Checks a table's rows. Only a file in which every cell is text has a `notation`."""
 
     def __init__(
-        self, layout: Layout, reading: Reading, notation: numbers.Notation | None = None
+        self, layout: TableLayout, reading: Reading, notation: numbers.Notation | None = None
     ) -> None:
         self._layout = layout
         self._reading = reading
@@ -80,7 +80,7 @@ class TableReader:
             _add(items, check_columns(signature, plain, len(rows), parameters), rows)
         return items
 
-    def _read_feed(self, feed: Feed, columns: Mapping[int, pa.Array], count: int) -> Dense:
+    def _read_feed(self, feed: ColumnFeed, columns: Mapping[int, pa.Array], count: int) -> Dense:
         spec, given = feed.spec, [columns[column] for column in feed.columns]
         if feed.spread and all(types.is_large_string(column.type) for column in given):
             # As one array, since Arrow compiles a pattern anew at each call.
@@ -130,7 +130,7 @@ class TableReader:
             column = column.fill_null(pa.array([0]).cast(kind)[0])
         return column.to_numpy(zero_copy_only=False), unread
 
-    def _read_row(self, feed: Feed, columns: Mapping[int, pa.Array], row: int) -> object:
+    def _read_row(self, feed: ColumnFeed, columns: Mapping[int, pa.Array], row: int) -> object:
         spec, names = feed.spec, self._layout.names
         cells = {}
         for column in feed.columns:

@@ -18,14 +18,14 @@ from opentelemetry.trace import SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from batchline.core.errors import BatchlineError
-from batchline.store.telemetry import traces
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.queue.submissions import Submission
+from batchline.store.telemetry import traces
 from registry.changes import shared_redis
 
 if TYPE_CHECKING:
     from inference.http.routes import Reply, Request, Route
-    from inference.serving.context import Hub
+    from inference.serving.context import ServingContext
 
 _W3C = TraceContextTextMapPropagator()
 _HEADERS = ("traceparent", "tracestate")
@@ -77,21 +77,25 @@ def grpc(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]
 
 
 def queued(method: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
-    async def traced(hub: "Hub", submission: Submission, *more: Any, **named: Any) -> None:
+    async def traced(
+        serving: "ServingContext", submission: Submission, *more: Any, **named: Any
+    ) -> None:
         # A retry's id gives way to that of the first attempt.
         id = submission.id
         with _tracer().start_as_current_span(
             f"request {submission.version}", kind=SpanKind.PRODUCER, **_QUIET
         ) as span:
             if not span.is_recording():
-                return await method(hub, submission, *more, **named)
+                return await method(serving, submission, *more, **named)
             carrier: dict[str, str] = {}
             _W3C.inject(carrier)
             with suppress(*REDIS_ERRORS):
-                await traces.remember(hub.redis, id, carrier["traceparent"], submission.timeout_ms)
+                await traces.remember(
+                    serving.redis, id, carrier["traceparent"], submission.timeout_ms
+                )
             stays_queued = False
             try:
-                await method(hub, submission, *more, **named)
+                await method(serving, submission, *more, **named)
                 stays_queued = submission.record is not None and submission.id == id
             except BatchlineError as error:
                 span.set_status(StatusCode.ERROR, error.code)
@@ -100,7 +104,7 @@ def queued(method: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[No
                 span.set_attributes(_request_fields(submission))
                 if not stays_queued:
                     with suppress(*REDIS_ERRORS):
-                        await traces.forget(hub.redis, id)
+                        await traces.forget(serving.redis, id)
 
     return traced
 

@@ -7,39 +7,41 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.codecs.generation import EVENT_STREAM, event, finished_rows, prompt_items, renamed
 from batchline.codecs.native.json_body import read_parameters
+from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.core.errors import BatchlineError
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
 from inference.protocols.exchange import answer_headers, plain_body, ref_of, string_error, text_of
 from inference.serving.streaming import Stream
-from inference.serving.submit import Call, submit
+from inference.serving.submit import CheckedRequest, submit
 
 _MODEL = "/v2/models/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 # As Triton's vLLM and TensorRT-LLM backends spell them.
 _OTHER_NAMES = {"max_tokens": "max_new_tokens", "random_seed": "seed", "stop_words": "stop"}
 
 
-class _Body(msgspec.Struct):
+class _GenerateBody(msgspec.Struct):
     text_input: str
     id: str | None = None
     parameters: Raw = Raw(b"null")
 
 
-_BODY = msgspec.json.Decoder(_Body)
+_BODY = msgspec.json.Decoder(_GenerateBody)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
-class _Asked:
+class _GenerateRequest:
     """A parameter stands in `parameters`, or beside `text_input`."""
 
     def __init__(self, body: bytes) -> None:
         json_sizes.check_strings(body, LIMITS)
         self._body = json_tensors.decode(body, _BODY)
         fields = json_tensors.decode(body, _FIELDS)
-        beside = {name: raw for name, raw in fields.items() if name not in _Body.__struct_fields__}
+        beside = {
+            name: raw for name, raw in fields.items() if name not in _GenerateBody.__struct_fields__
+        }
         given = read_parameters(Raw(msgspec.json.encode(beside)), LIMITS)
         given |= read_parameters(self._body.parameters, LIMITS)
         # The route decides that.
@@ -48,9 +50,9 @@ class _Asked:
         if isinstance(stop := self._parameters.get("stop"), str):
             self._parameters["stop"] = [stop]
 
-    def prepare(self, version: Version) -> Call:
+    def prepare(self, version: Version) -> CheckedRequest:
         rows = [{"prompt": self._body.text_input}]
-        return Call(prompt_items(version, rows, [self._parameters], LIMITS))
+        return CheckedRequest(prompt_items(version, rows, [self._parameters], LIMITS))
 
     def response(self, version: Version, text: str) -> dict[str, Any]:
         own = {} if self._body.id is None else {"id": self._body.id}
@@ -60,12 +62,12 @@ class _Asked:
 
 async def _generate(request: Request) -> Reply:
     body = await plain_body(request)
-    asked = _Asked(body)
+    asked = _GenerateRequest(body)
     answer = await submit(
         request.token,
         ref_of(request),
         asked.prepare,
-        gone=request.gone,
+        disconnected=request.disconnected,
         size=len(body),
         routing=request.routing,
     )
@@ -75,13 +77,13 @@ async def _generate(request: Request) -> Reply:
 
 
 async def _generate_stream(request: Request) -> Reply:
-    asked = _Asked(await plain_body(request))
+    asked = _GenerateRequest(await plain_body(request))
     stream = await Stream.open(request, ref_of(request), asked.prepare)
     events = _events(stream, asked)
     return await stream.reply(events, EVENT_STREAM, lambda e: event({"error": text_of(e)}))
 
 
-async def _events(stream: Stream, asked: _Asked) -> AsyncGenerator[bytes, None]:
+async def _events(stream: Stream, asked: _GenerateRequest) -> AsyncGenerator[bytes, None]:
     async with aclosing(stream.pieces()) as pieces:
         async for _, piece in pieces:
             yield event(asked.response(stream.version, piece.text))

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from batchline.codecs.tensors import binding, json_items
 from batchline.codecs.oip import common
+from batchline.codecs.tensors import binding, json_items
 from batchline.codecs.tensors.elements import BadElement
 from batchline.core.data.checks import check_output_names
 from batchline.core.data.tensors import datatype_of
 from batchline.core.versions import Version
 from inference.experiments.traffic_split import Routing
 from inference.http.routes import LIMITS
-from inference.serving.submit import Answer, Call, submit
-from inference.serving.cancellation import Gone
+from inference.serving.cancellation import DisconnectWaiter
+from inference.serving.submit import Answer, CheckedRequest, submit
 
 
 async def infer(
@@ -20,11 +20,11 @@ async def infer(
     read: Callable[[Version], common.InferRequest],
     size: int,
     routing: Routing,
-    gone: Gone | None = None,
+    disconnected: DisconnectWaiter | None = None,
     deadline_ms: int | None = None,
-) -> tuple[common.InferRequest, Version, list[common.Output]]:
+) -> tuple[common.InferRequest, Version, list[common.InferOutput]]:
     """Raises the first item's error, if any has one."""
-    request, answer = await ask(token, ref, read, size, routing, gone, deadline_ms)
+    request, answer = await ask(token, ref, read, size, routing, disconnected, deadline_ms)
     stacked = not answer.version.whole_tensors
     tensors = binding.gather(answer.results, stacked)
     return request, answer.version, common.present(request, tensors, stacked)
@@ -36,14 +36,14 @@ async def ask(
     read: Callable[[Version], common.InferRequest],
     size: int,
     routing: Routing,
-    gone: Gone | None = None,
+    disconnected: DisconnectWaiter | None = None,
     deadline_ms: int | None = None,
     requests: int = 1,
 ) -> tuple[common.InferRequest, Answer]:
     """An invalid item is raised, and nothing is queued."""
     request: common.InferRequest
 
-    def prepare(version: Version) -> Call:
+    def prepare(version: Version) -> CheckedRequest:
         nonlocal request
         try:
             request = read(version)
@@ -51,14 +51,16 @@ async def ask(
             raise binding.at_row(version, error) from None
         return _call(version, request, deadline_ms, requests)
 
-    answer = await submit(token, ref, prepare, gone=gone, size=size, routing=routing)
+    answer = await submit(
+        token, ref, prepare, disconnected=disconnected, size=size, routing=routing
+    )
     request.steps = answer.steps
     return request, answer
 
 
 def _call(
     version: Version, request: common.InferRequest, timeout_ms: int | None, requests: int
-) -> Call:
+) -> CheckedRequest:
     signature = version.signature
     outputs: tuple[str, ...] = ()
     if request.outputs:
@@ -81,4 +83,4 @@ def _call(
             tensors[name] = common.from_base64(tensors[name], name)
     items = binding.bind_by_first_axis(version, tensors, LIMITS, parameters)
     binding.raise_first_error(items)
-    return Call(items, outputs, timeout_ms, requests=requests)
+    return CheckedRequest(items, outputs, timeout_ms, requests=requests)

@@ -11,8 +11,8 @@ from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import TEXTS
 from batchline.core.versions import Version
 from inference.observability import stats
-from inference.serving.auth import current_version
 from inference.protocols.listing import visible_versions
+from inference.serving.auth import current_version
 
 Fields = dict[str, Any]
 

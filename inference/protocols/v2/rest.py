@@ -2,17 +2,17 @@
 
 import msgspec
 
-from batchline.codecs.tensors import json_tensors
 from batchline.codecs.oip import common, rest
+from batchline.codecs.tensors import json_tensors
 from batchline.core.versions import Version
-from inference.serving.auth import current_caller
-from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
 from inference.api.operations import readiness
-from inference.protocols.v2 import metadata, bodies
+from inference.http.fastpath.v2_coalescing import COALESCING
+from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
 from inference.protocols.exchange import plain_body, ref_of, string_error, unsupported
 from inference.protocols.listing import answering_version
+from inference.protocols.v2 import bodies, metadata
 from inference.protocols.v2.infer import infer
-from inference.http.fastpath.v2_coalescing import CROWDS
+from inference.serving.auth import current_caller
 
 _MODEL = "/v2/(?:models|pipelines)/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 
@@ -35,7 +35,7 @@ async def _infer(request: Request) -> Reply:
         return rest.read_request(body, json_length, LIMITS)
 
     asked, version, outputs = await infer(
-        request.token, ref_of(request), read, len(body), request.routing, request.gone
+        request.token, ref_of(request), read, len(body), request.routing, request.disconnected
     )
     (written,) = rest.write_responses(asked, [asked.id], version.model, version.number, outputs)
     reply, coding = bodies.reply(*written), bodies.coding(request)
@@ -88,7 +88,7 @@ _OTHER_EXTENSIONS = (
 )
 
 ROUTES = [
-    Route("POST", f"{_MODEL}/infer", _infer, string_error, crowds=CROWDS),
+    Route("POST", f"{_MODEL}/infer", _infer, string_error, coalescing=COALESCING),
     Route("GET", "/v2/health/live", _live, string_error, credential=None),
     Route("GET", "/v2/health/ready", _ready, string_error, credential=None),
     Route("GET", "/v2", _server, string_error),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from batchline.core.releases.policies import Canary, CanaryTerms, Tally, why_failed
 from batchline.core.config.version_config import VersionConfig
+from batchline.core.releases.policies import Canary, CanaryPolicy, Tally, why_failed
 from batchline.core.versions import Version
 from batchline.store.telemetry import experiment_counts as store
 
@@ -11,7 +11,7 @@ KEYS = [f"user-{number}".encode() for number in range(10_000)]
 
 
 def taken(percent, version="two", uid="terms"):
-    canary = Canary(uid, Version(version, "m", 2, VersionConfig()), CanaryTerms(percent))
+    canary = Canary(uid, Version(version, "m", 2, VersionConfig()), CanaryPolicy(percent))
     return {key for key in KEYS if canary.takes(key)}
 
 
@@ -35,7 +35,7 @@ def test_each_version_draws_its_own_callers():
     ],
 )
 def test_a_canary_fails_only_past_a_limit_and_with_enough_requests(tally, reason):
-    found = why_failed(tally, CanaryTerms(max_p95_ms=250))
+    found = why_failed(tally, CanaryPolicy(max_p95_ms=250))
     assert found.startswith(reason) if reason else not found
 
 

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from batchline.core.releases.comparison import Evidence, Sample, label_output
 from batchline.core.config.version_config import parse_config
-from batchline.core.errors import ModelError
 from batchline.core.data.items import Items, single
 from batchline.core.data.tensors import DTYPES
+from batchline.core.errors import ModelError
+from batchline.core.releases.comparison import Evidence, Sample, label_output
 from batchline.store.telemetry.experiment_counts import Pair, add_evidence
 from registry.releases import evidence
 from tests.support.models import tensor
@@ -25,9 +25,11 @@ def signature(*outputs):
 class Shadowed:
     def __init__(self, client, *outputs):
         self.client, self.signature, self.requests = client, signature(*outputs), 0
-        findings = SimpleNamespace(caller_signature=self.signature)
+        inspection = SimpleNamespace(caller_signature=self.signature)
         self.pair = [
-            SimpleNamespace(uid=uid, number=n, model=SimpleNamespace(name="m"), findings=findings)
+            SimpleNamespace(
+                uid=uid, number=n, model=SimpleNamespace(name="m"), inspection=inspection
+            )
             for n, uid in enumerate("ab", 1)
         ]
 

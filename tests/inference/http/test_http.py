@@ -186,7 +186,7 @@ def test_files_are_items(stack, tmp_path):
 
 def test_the_views_work_under_runserver(stack, probe, tmp_path):
     url = f"http://127.0.0.1:{free_port()}"
-    manage = Path(__file__).parents[2] / "manage.py"
+    manage = Path(__file__).parents[3] / "manage.py"
     command = [sys.executable, manage, "runserver", "--noreload", url.removeprefix("http://")]
     server = Process(command, tmp_path / "log", env=stack.env)
     try:

@@ -1,9 +1,9 @@
 """Reading a file as a job would, with no server."""
 
-from batchline.core.errors import BatchlineError
-from batchline.core.data.limits import Limits
 from batchline.core.config.options import parse_options
+from batchline.core.data.limits import Limits
 from batchline.core.data.signature import Signature
+from batchline.core.errors import BatchlineError
 from inference.jobs.options import JobOptions, format_of
 from inference.jobs.readers import read_rows
 from inference.jobs.readers.rows import Reading

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchline.codecs.files.folders import as_one_file
-from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.data.limits import Limits
+from batchline.core.errors import BadRequest, TooLarge
 from tests.inference.jobs.reading import numbers_of, open_rows, read
 from tests.support.models import tensor, write_files
 

@@ -10,17 +10,17 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 from django.utils import timezone
 
-from batchline.core.errors import Conflict, NotFound
 from batchline.core.data.signature import Signature, TensorSpec
-from batchline.core.versions import Findings
+from batchline.core.errors import Conflict, NotFound
+from batchline.core.versions import InspectionResult
 from inference.jobs import feeders, files, lifecycle
 from inference.jobs.parts import Dismissed, Parts
 from inference.jobs.results import ERROR_CODE
 from inference.models import Job
-from registry.versions import edits
+from registry.artifacts.ownership import claim_store
 from registry.auth.keys import create_key
 from registry.models import Delivery, Installation, ModelVersion, RegisteredModel
-from registry.artifacts.ownership import claim_store
+from registry.versions import edits
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,9 @@ def version(db, settings, tmp_path):
         "default": settings.STORAGES["default"] | {"OPTIONS": {"location": str(tmp_path)}}
     }
     version = ModelVersion(model=RegisteredModel.objects.create(name="m"), number=1, status="ready")
-    version.findings = Findings(Signature(*[(TensorSpec(name, "FP32", ()),) for name in "xy"]))
+    version.inspection = InspectionResult(
+        Signature(*[(TensorSpec(name, "FP32", ()),) for name in "xy"])
+    )
     version.save()
     return version
 

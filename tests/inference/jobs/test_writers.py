@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchline.core.errors import InvalidInput
 from batchline.core.data.items import Block, Items, single
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import object_array
+from batchline.core.errors import InvalidInput
 from inference.jobs.readers.rows import Chunk
 from inference.jobs.results import render
 from inference.jobs.writers import write

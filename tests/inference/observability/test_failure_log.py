@@ -1,14 +1,14 @@
 import pytest
 
 from batchline.core.errors import InvalidInput, ModelError, NotFound
-from batchline.store.telemetry.failure_log import Failures, add_failures
+from batchline.store.telemetry.failure_log import FailureBuffer, add_failures
 from inference.observability.failed_items import look_up, recent_failures
 
 pytestmark = pytest.mark.django_db
 
 
 def log(client, *requests):
-    noted = Failures()
+    noted = FailureBuffer()
     for request, version, errors in requests:
         noted.note(request, version, "someone", errors)
     taken = noted.take()

@@ -5,8 +5,8 @@ import pytest
 
 from batchline.store.telemetry.counters import add_counts, read_counts
 from batchline.store.telemetry.series import RINGS, Counts, fold_counts, read_series, total
-from inference.observability import metrics, traffic
 from inference.admin.charts import charts
+from inference.observability import metrics, traffic
 
 
 def busy(ok=90, **errors):

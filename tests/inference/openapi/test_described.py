@@ -14,7 +14,7 @@ from inference.openapi.declared import url_patterns
 from inference.openapi.generator import whole_document
 from tests.inference.openapi.finding import UNSUPPORTED, Found, api_routes
 
-REFERENCE = Path(__file__).parents[2] / "docs" / "reference"
+REFERENCE = Path(__file__).parents[3] / "docs" / "reference"
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from batchline.core.config.version_config import parse_config
 from batchline.core.errors import NotFound
 from batchline.core.pipelines.manifest import read_manifest
 from batchline.core.pipelines.plan import complete, make_plan
-from batchline.core.versions import Findings, Version
+from batchline.core.versions import InspectionResult, Version
 from tests.support.models import tensor
 
 
@@ -33,7 +33,7 @@ class Models(dict):
             [tensor(t) if isinstance(t, str) else t for t in side] for side in (inputs, outputs)
         ]
         config = parse_config({"signature": {"inputs": sides[0], "outputs": sides[1], **more}})
-        self[name] = Version(name, name, 1, config, Findings(config.signature))
+        self[name] = Version(name, name, 1, config, InspectionResult(config.signature))
         return self
 
     def find(self, path, ref):

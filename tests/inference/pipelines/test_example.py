@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "retrieve-and-rerank"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "retrieve-and-rerank"
 
 
 @pytest.mark.heavy

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchline.core.data.checks import check_rows
-from batchline.core.errors import BatchlineError, ModelError
 from batchline.core.data.items import Block, Items, join_alike, single
+from batchline.core.errors import BatchlineError, ModelError
 from batchline.core.pipelines.flow import Flow
 from tests.inference.pipelines.graphs import Models, output, step
 from tests.support.models import tensor

@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 
 from batchline import settings
-from batchline.core.data.checks import check_rows
-from batchline.core.errors import BatchlineError
 from batchline.core.config.runtime_kinds import choose_runtime
+from batchline.core.data.checks import check_rows
 from batchline.core.data.tensors import DTYPES
+from batchline.core.errors import BatchlineError
 from batchline.core.versions import Version
 from tests.inference.pipelines.datatypes import assert_same, extremes
 from tests.inference.pipelines.served import add_model, manage, outcomes, ready, settled
 from tests.support.inspected import pending
 from tests.support.models import config, python_model, tensor
 from tests.support.processes import free_ports
-from workers.lifecycle.inspection.messages import Outcome
+from workers.lifecycle.inspection.messages import InspectionOutcome
 from workers.lifecycle.inspection.steps import inspect
 from workers.lifecycle.loading import load_version
 
@@ -91,8 +91,8 @@ def connect(tmp_path):
         )
         reports = []
         inspect(version, tmp_path, "cpu", reports.append)
-        last = [report for report in reports if isinstance(report, Outcome)][-1]
-        version = Version("uid", "model", 1, last.config, last.findings, True)
+        last = [report for report in reports if isinstance(report, InspectionOutcome)][-1]
+        version = Version("uid", "model", 1, last.config, last.inspection, True)
         executor = load_version(version, tmp_path, "cpu")
 
         def run(*rows):

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from batchline.core.errors import BatchlineError, InvalidConfig
 from batchline.core.config.options import to_data
+from batchline.core.errors import BatchlineError, InvalidConfig
 from batchline.core.pipelines.plan import make_plan
 from tests.inference.pipelines.graphs import Models, manifest, output, step
 from tests.support.models import tensor
@@ -57,9 +57,9 @@ def models():
 )
 def test_seldon_manifest_is_taken_as_it_is(models, text):
     version = models.save(text, name="other")
-    assert [each.name for each in version.findings.graph.steps] == ["a", "b"]
+    assert [each.name for each in version.inspection.graph.steps] == ["a", "b"]
     assert to_data(version.signature) == {"inputs": [tensor("x")], "outputs": [tensor("y")]}
-    assert any("`batch` of step b" in note for note in version.findings.notes)
+    assert any("`batch` of step b" in note for note in version.inspection.notes)
 
 
 @pytest.mark.parametrize(
@@ -176,8 +176,8 @@ def test_columns_classes_and_missing_values_are_the_steps(models):
 
 def test_first_axis_is_in_doubt_where_a_steps_is(models):
     assert not models.plan([step("a")], "a").version.axis_in_doubt
-    findings = replace(models["a"].findings, runs_alone="its rows affect each other")
-    models["a"] = replace(models["a"], findings=findings)
+    inspection = replace(models["a"].inspection, runs_alone="its rows affect each other")
+    models["a"] = replace(models["a"], inspection=inspection)
     assert models.plan([step("a")], "a").version.axis_in_doubt
     assert not models.plan([step("a")], "a", {"batchifier": "stack"}).version.axis_in_doubt
 

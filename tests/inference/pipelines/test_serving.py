@@ -9,7 +9,15 @@ import pytest
 
 from batchline.codecs.oip.schema import SCHEMA, SERVICE
 from tests.inference.pipelines.graphs import manifest, output, step
-from tests.inference.pipelines.served import add_model, add_pipeline, manage, outcomes, ready, settled, upload
+from tests.inference.pipelines.served import (
+    add_model,
+    add_pipeline,
+    manage,
+    outcomes,
+    ready,
+    settled,
+    upload,
+)
 from tests.support.models import config, echo_onnx, python_model, scale_onnx, tensor
 from tests.support.processes import free_port, wait_until
 

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from batchline.codecs.tensors import binding
-from batchline.codecs.djl import tensor_json
 from batchline.codecs import kserve_v1
-from batchline.codecs.oip import common
+from batchline.codecs.djl import tensor_json
 from batchline.codecs.native.whole_inputs import bind_whole
+from batchline.codecs.oip import common
+from batchline.codecs.tensors import binding
 from batchline.core.config.version_config import parse_config
-from batchline.core.errors import BadRequest, InvalidInput
 from batchline.core.data.limits import Limits
-from batchline.core.versions import Findings, Version
+from batchline.core.errors import BadRequest, InvalidInput
+from batchline.core.versions import InspectionResult, Version
 from tests.inference.protocols.test_grpc import Stub, failure, pair
 from tests.support.models import config
 
@@ -25,7 +25,7 @@ def version_of(shape=(), parameters=(), runs_alone="", **more):
     given = config(shape=shape, **more)
     given["signature"]["parameters"] = list(parameters)
     parsed = parse_config(given)
-    return Version("uid", "m", 1, parsed, Findings(parsed.signature, runs_alone))
+    return Version("uid", "m", 1, parsed, InspectionResult(parsed.signature, runs_alone))
 
 
 def v1(version, **body):

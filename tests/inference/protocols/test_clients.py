@@ -14,7 +14,7 @@ from tests.support.models import linear
 pytestmark = [pytest.mark.heavy, pytest.mark.clients]
 
 TRITON_AND_KSERVE = "tritonclient[http,grpc]==2.75.0", "kserve==0.21.0", "pillow", "msgspec"
-REPOSITORY = Path(__file__).parents[2]
+REPOSITORY = Path(__file__).parents[3]
 
 
 def run(*arguments, check=True, **variables):

@@ -17,7 +17,7 @@ def test_a_binary_image_costs_the_web_process_at_most_two_copies(stack, tmp_path
     )
     stack.register("wire-mean", models.save_onnx(tmp_path, mean))
     command = [sys.executable, "-m", "tests.inference.protocols.copies", stack.key, "wire-mean"]
-    repository = Path(__file__).parents[2]
+    repository = Path(__file__).parents[3]
     measured = json.loads(subprocess.check_output(command, env=stack.env, cwd=repository))
     assert measured["reply"]["outputs"][0]["data"] == [1]
     # The twentieth is for everything that is not the tensor.

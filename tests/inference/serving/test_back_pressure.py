@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import uvicorn
 from uvicorn.server import ServerState
 
-from inference.http.fastpath.parser import QuickProtocol
+from inference.http.fastpath.parser import FastPathProtocol
 
 REQUEST = b"POST /v2/models/m/infer HTTP/1.1\r\nContent-Length: 0\r\n\r\n"
 
@@ -12,7 +12,7 @@ REQUEST = b"POST /v2/models/m/infer HTTP/1.1\r\nContent-Length: 0\r\n\r\n"
 def test_a_client_that_does_not_read_its_replies_is_not_read_either():
     async def send_three():
         config = uvicorn.Config("batchline.asgi:application", ws="none", log_config=None)
-        protocol = QuickProtocol(config, ServerState(), {})
+        protocol = FastPathProtocol(config, ServerState(), {})
         transport = Mock(**{"is_closing.return_value": False, "get_extra_info.return_value": None})
         protocol.connection_made(transport)
         for count in (1, 1000, 1000):

@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import batchline.demo
-from tests.support.generation import ENDLESS, register_letters
 from tests.inference.try_it.models import HTML, add_user, photo, register_detector
+from tests.support.generation import ENDLESS, register_letters
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs `chromium` on PATH")

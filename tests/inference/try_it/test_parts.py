@@ -11,15 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from batchline.core.config.version_config import Example
-from batchline.core.errors import InvalidInput
 from batchline.core.config.options import parse_options
+from batchline.core.config.version_config import Example
 from batchline.core.data.signature import Signature
+from batchline.core.errors import InvalidInput
 from inference.try_it.drawing import draw
 from inference.try_it.form import TryForm, Typed
 from inference.try_it.snippets import snippets
-from tests.support.models import tensor
 from tests.inference.try_it.models import HTML, photo
+from tests.support.models import tensor
 
 
 def signature(*inputs, **more):

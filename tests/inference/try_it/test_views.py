@@ -7,7 +7,7 @@ from django.contrib.auth.models import Permission
 
 from batchline.core.config.version_config import parse_config
 from batchline.core.errors import Unauthenticated
-from batchline.core.versions import Findings
+from batchline.core.versions import InspectionResult
 from inference.serving.auth import current_caller
 from inference.serving.context import run_from_thread
 from inference.try_it.run import MAX_EXAMPLE_BYTES, logged_in
@@ -23,7 +23,7 @@ def version(db, settings):
     row = ModelVersion(model=RegisteredModel.objects.create(name="m"), number=1, status="ready")
     row.artifact = Artifact.objects.create(digest="0", size=0, files=[])
     row.config = parse_config(config("FP32", [2]))
-    row.findings = Findings(caller_signature=row.config.signature)
+    row.inspection = InspectionResult(caller_signature=row.config.signature)
     row.save()
     return row
 

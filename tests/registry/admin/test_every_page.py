@@ -13,18 +13,18 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import resolve, reverse
 from redis.connection import AbstractConnection
 
-from batchline.core.releases.comparison import Evidence, Sample
-from batchline.core.errors import ModelError
 from batchline.core.data.items import Block, Items
-from batchline.store.telemetry.experiment_counts import Pair, add_evidence
+from batchline.core.errors import ModelError
+from batchline.core.releases.comparison import Evidence, Sample
 from batchline.store.telemetry.counters import add_counts
-from batchline.store.telemetry.failure_log import Failures, add_failures
+from batchline.store.telemetry.experiment_counts import Pair, add_evidence
+from batchline.store.telemetry.failure_log import FailureBuffer, add_failures
 from inference.models import Job
-from registry.releases import aliases, approvals, challengers
-from registry.versions import publish
 from registry.auth.keys import create_key
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel, Webhook
 from registry.models.delivery import Delivery
+from registry.releases import aliases, approvals, challengers
+from registry.versions import publish
 from registry.versions.tags import set_tags
 from tests.support.models import tensor
 
@@ -43,7 +43,7 @@ SHOW_USERS_TEXT = """
 
 
 def log_failures(client, versions, text):
-    noted = Failures()
+    noted = FailureBuffer()
     for at, version in enumerate(versions):
         noted.note(f"request{at}", version, text, {0: ModelError(text, text)})
     add_failures(client, noted.take())
@@ -67,7 +67,7 @@ def compare_on_markup(client, champion, challenger):
     old.blocks, new.blocks = texts([0, 1], MARKUP), texts([0], f"not {MARKUP}")
     new.errors[1] = ModelError(MARKUP)
     evidence = Evidence(
-        champion.findings.caller_signature, [Sample("r", old.blocks, old, 1, new, 1)]
+        champion.inspection.caller_signature, [Sample("r", old.blocks, old, 1, new, 1)]
     )
     add_evidence(client, Pair(champion.uid, challenger.uid), evidence, 60_000)
 

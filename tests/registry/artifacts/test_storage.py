@@ -7,9 +7,9 @@ import stat
 import pytest
 
 from batchline.core.errors import Conflict
-from registry.artifacts import version_files, collection
-from registry.models import Artifact, Installation
+from registry.artifacts import collection, version_files
 from registry.artifacts.ownership import check_owner, claim_store
+from registry.models import Artifact, Installation
 from tests.support.models import write_files
 
 

@@ -99,7 +99,10 @@ except Conflict as error:
 def test_a_copy_of_the_database_deletes_nothing_unless_the_store_came_with_it(make_stack, tmp_path):
     first = make_stack(start=False, BATCHLINE_DATABASE_URL="")
     files, model = first.home / "artifacts", scale_onnx(tmp_path / "model").parent
-    store = f"import pathlib, registry.artifacts.version_files as a; a.store_folder(pathlib.Path('{model}'))"
+    store = (
+        "import pathlib, registry.artifacts.version_files as files\n"
+        f"files.store_folder(pathlib.Path('{model}'))"
+    )
     first.migrate()
     first.python(store)
     clone = make_stack(start=False, BATCHLINE_DATABASE_URL="", BATCHLINE_STORAGE_URL=files)

@@ -14,7 +14,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from batchline.core.errors import BadRequest, Forbidden
 from registry import deliveries
 from registry.deliveries import sender, signing
-from registry.deliveries.sender import Courier
+from registry.deliveries.sender import DeliverySender
 from registry.models import Delivery, DeliveryAttempt
 from tests.registry.ways import Api
 from tests.support.processes import wait_until
@@ -36,7 +36,7 @@ def send(receiver, path="a", **options):
     return deliveries.send(url, "job.done", {"note": "é\0<b>"}, "job 1", **options)
 
 
-def deliver(*rows, by=Courier()):  # noqa: B008 (one loop serves all the tests)
+def deliver(*rows, by=DeliverySender()):  # noqa: B008 (one loop serves all the tests)
     """Make an attempt at each, whether due or not."""
     Delivery.objects.filter(pk__in=[row.pk for row in rows]).update(due_at=timezone.now())
     while by.deliver():
@@ -134,7 +134,7 @@ def test_a_slow_receiver_holds_up_no_other(receiver, monkeypatch):
     released = threading.Event()
     receiver.answers += [lambda h: (h.path.endswith("b") or released.wait(200)) and 200] * 41
     slow, quick = [send(receiver) for _ in range(40)], send(receiver, "b")
-    mine = Courier()
+    mine = DeliverySender()
     wait_until(lambda: mine.deliver() and quick.attempts.exists())
     assert not DeliveryAttempt.objects.filter(delivery__in=slow).exists()
     released.set()
@@ -145,7 +145,7 @@ def test_a_slow_receiver_holds_up_no_other(receiver, monkeypatch):
 def test_an_attempt_belongs_to_one_process_until_its_lease_ends(receiver):
     released = threading.Event()
     receiver.answers.append(lambda _: released.wait(200) and 500)
-    delivery, stalled = send(receiver), Courier()
+    delivery, stalled = send(receiver), DeliverySender()
     wait_until(lambda: stalled.deliver() and receiver.messages)
     deliver()
     assert len(receiver.messages) == 1

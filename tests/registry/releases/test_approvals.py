@@ -8,8 +8,8 @@ from django.contrib.auth.models import Group, User
 from django.test import Client
 from django.utils import timezone
 
-from registry.releases import aliases, approvals
 from registry.models import Alias, AliasMove
+from registry.releases import aliases, approvals
 from tests.registry.ways import Admin, Api, Refused
 
 

@@ -5,15 +5,15 @@ import json
 import numpy as np
 import pytest
 
-from batchline.core.releases.policies import Challenged
-from batchline.core.releases.comparison import Evidence, Sample
-from batchline.core.errors import Conflict, ModelError
 from batchline.core.data.items import Items, single
+from batchline.core.errors import Conflict, ModelError
 from batchline.core.names import parse_ref
+from batchline.core.releases.comparison import Evidence, Sample
+from batchline.core.releases.policies import Challenged
 from batchline.store.telemetry.experiment_counts import Pair, add_evidence
+from registry.models import Alias, AliasMove, Challenger, Delivery, Webhook
 from registry.releases import aliases, approvals, challengers
 from registry.versions import edits
-from registry.models import Alias, AliasMove, Challenger, Delivery, Webhook
 from registry.versions.resolve import resolve
 from tests.registry.ways import Admin, Api, Refused
 from tests.support.models import config
@@ -149,7 +149,7 @@ def test_the_page_shows_callers_text_as_text_and_inputs_only_to_some(
     old, new = (Items(1, [single(0, {"items": np.array(y, object)})]) for y in ("<b>", "<u>"))
     failed = Items(1, [], {0: ModelError("<script>")})
     samples = [Sample("a", inputs, old, 1, new, 1), Sample("b", inputs, old, 1, failed, 1)]
-    evidence = Evidence(versions[0].findings.caller_signature, samples)
+    evidence = Evidence(versions[0].inspection.caller_signature, samples)
     add_evidence(redis_client, Pair(*(v.uid for v in versions)), evidence, 60_000)
     path = f"/admin/registry/registeredmodel/{versions[0].model_id}/compare/"
     page = admin_client.get(path).text

@@ -3,7 +3,7 @@
 import pytest
 
 from batchline.core.config.version_config import parse_config
-from batchline.core.versions import Findings, Version
+from batchline.core.versions import InspectionResult, Version
 from registry.releases.compatibility import breaking_changes
 from tests.registry.ways import Refused
 from tests.support.models import tensor
@@ -16,7 +16,7 @@ def signature(classes=(), output="probabilities", **row):
 
 def version(*notes, config=None, **parts):
     parsed = parse_config({"signature": signature(**parts)}).signature
-    return Version("", "m", 1, parse_config(config), Findings(parsed, notes=notes))
+    return Version("", "m", 1, parse_config(config), InspectionResult(parsed, notes=notes))
 
 
 def test_alias_does_not_move_to_a_version_with_other_classes(cli, ready):

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from batchline.core.errors import ModelError, Unavailable
-from registry.releases import aliases
 from registry.models import AliasMove
+from registry.releases import aliases
 from workers.lifecycle.gate import Gate
 
 
-class Shelf:
+class ModelCache:
     def __init__(self, room=True, error=None):
         self.room, self.error, self.loaded = room, error, []
 
@@ -35,14 +35,14 @@ def move(ready, monkeypatch):
     return aliases.request_move("m", "live", 2)
 
 
-def lead(move, shelf=None):
-    Gate(None, "a", "default", shelf or Shelf()).lead(AliasMove.objects.get(pk=move.pk))
+def lead(move, model_cache=None):
+    Gate(None, "a", "default", model_cache or ModelCache()).lead(AliasMove.objects.get(pk=move.pk))
     move.refresh_from_db()
     return move.status, dict(move.warmings.values_list("worker", "status"))
 
 
 def test_a_full_worker_evicts_nothing_and_holds_nothing_up(move):
-    Gate(None, "b", "default", full := Shelf(room=False)).follow(move)
+    Gate(None, "b", "default", full := ModelCache(room=False)).follow(move)
     assert (lead(move), full.loaded) == (("done", {"a": "warm", "b": "no_room"}), [])
 
 
@@ -51,19 +51,19 @@ def test_a_silent_worker_is_skipped(move):
 
 
 def test_a_failure_on_another_worker_fails_the_gate_and_names_it(move):
-    Gate(None, "b", "default", Shelf(error=ModelError("no such device"))).follow(move)
+    Gate(None, "b", "default", ModelCache(error=ModelError("no such device"))).follow(move)
     assert (lead(move)[0], move.error) == ("failed", "on the worker b: no such device")
 
 
 def test_an_outage_is_tried_again_but_not_for_ever(move):
-    shelf = Shelf(error=Unavailable("the store is away"))
+    model_cache = ModelCache(error=Unavailable("the store is away"))
     for _ in range(4):
         with pytest.raises(Unavailable):
-            lead(move, shelf)
-    assert (lead(move, shelf)[0], move.error) == ("failed", "the store is away")
+            lead(move, model_cache)
+    assert (lead(move, model_cache)[0], move.error) == ("failed", "the store is away")
 
 
 def test_a_gate_that_keeps_killing_its_worker_fails(move):
     AliasMove.objects.update(attempts=5)
-    assert lead(move, shelf := Shelf())[0] == "failed"
-    assert (shelf.loaded, "a worker stopped" in move.error) == ([], True)
+    assert lead(move, model_cache := ModelCache())[0] == "failed"
+    assert (model_cache.loaded, "a worker stopped" in move.error) == ([], True)

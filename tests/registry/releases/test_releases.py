@@ -11,12 +11,12 @@ from standardwebhooks import Webhook
 
 from batchline.core.config.version_config import VersionConfig, parse_config
 from batchline.core.errors import Conflict
-from batchline.core.versions import Findings, Version
+from batchline.core.versions import InspectionResult, Version
 from registry.artifacts import version_files
-from registry.releases.compatibility import breaking_changes
 from registry.deliveries import signing
-from registry.deliveries.sender import Courier
+from registry.deliveries.sender import DeliverySender
 from registry.models import Alias, AliasMove, Artifact, Delivery, ModelVersion
+from registry.releases.compatibility import breaking_changes
 from registry.signals import deleting
 from tests.registry.ways import Api, Refused
 from tests.support.models import config, tensor
@@ -28,7 +28,7 @@ K = {"name": "k", "type": "integer"}
 
 def version(**parts):
     signature = parse_config({"signature": {"inputs": [X], "outputs": [Y]} | parts}).signature
-    return Version("", "m", 1, VersionConfig(), Findings(signature))
+    return Version("", "m", 1, VersionConfig(), InspectionResult(signature))
 
 
 @pytest.mark.parametrize(
@@ -134,8 +134,8 @@ def test_a_webhook_is_posted_and_signed(api, ready, settings):
         assert api("POST", "webhooks", {"name": "all", "url": receiver.url}).status_code == 201
         moved = api("PUT", "models/m/aliases/live", {"version": 2, "reason": "é"}).json()
         api("DELETE", "models/m")
-        courier = Courier()
-        while courier.deliver():
+        delivery_sender = DeliverySender()
+        while delivery_sender.deliver():
             pass
     checked = [Webhook(signing.secret()).verify(m.body, m.headers) for m in receiver.messages]
     first, second = sorted(checked, key=lambda message: message["data"]["id"])

@@ -1,5 +1,5 @@
-from batchline.core.config.version_config import parse_config
 from batchline.core.config.runtime_kinds import choose_model
+from batchline.core.config.version_config import parse_config
 from registry.sources import prepare
 
 

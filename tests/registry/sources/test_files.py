@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
+from batchline.core.config.runtime_kinds import runs_code
 from batchline.core.config.version_config import parse_config
 from batchline.core.errors import BatchlineError, TooLarge
-from batchline.core.config.runtime_kinds import runs_code
 from registry.sources import SourceLimits
 from tests.registry.sources.prepared import prepared
 from tests.support.models import write_files

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from batchline.core.config.options import to_data
 from batchline.core.config.version_config import parse_config
 from batchline.core.errors import BatchlineError
-from batchline.core.config.options import to_data
 from registry.sources import prepare
 from tests.support.inspected import loaded
 

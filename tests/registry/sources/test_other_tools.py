@@ -1,4 +1,4 @@
-"""Triton and MLflow folders. Those that MLflow itself saves are served in tests/runtimes."""
+"""Triton and MLflow folders. Those that MLflow itself saves are served in tests/workers."""
 
 import json
 
@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 
+from batchline.core.config.options import to_data
 from batchline.core.config.version_config import parse_config
 from batchline.core.errors import BatchlineError
-from batchline.core.config.options import to_data
 from registry.sources import prepare
 from tests.registry.sources.prepared import prepared
 from tests.support import models

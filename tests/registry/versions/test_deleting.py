@@ -2,8 +2,8 @@
 
 import pytest
 
-from registry.versions import publish
 from registry.models import ModelVersion
+from registry.versions import publish
 from tests.registry.ways import Refused
 
 

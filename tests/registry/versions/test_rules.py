@@ -7,11 +7,11 @@ import pytest
 from django.utils import timezone
 
 from batchline.core.errors import Unauthenticated
-from registry.releases import aliases
 from registry.artifacts import version_files
-from registry.versions import edits, publish
 from registry.auth.keys import find_caller
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
+from registry.releases import aliases
+from registry.versions import edits, publish
 from tests.registry.ways import Refused
 from tests.support.models import python_model, write_files
 

@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from batchline import BatchlineError
-from batchline.core.data.checks import check_rows
-from batchline.core.config.version_config import VersionConfig
-from batchline.core.data.generation import STREAM_PARAMETER
 from batchline.core.config.runtime_options import TransformersOptions
+from batchline.core.config.version_config import VersionConfig
+from batchline.core.data.checks import check_rows
+from batchline.core.data.generation import STREAM_PARAMETER
 from tests.support.executors import run
 from tests.support.generation import openai_client
 from tests.support.inspected import loaded
@@ -308,7 +308,7 @@ def test_older_model_keeps_its_beams_in_its_config(tmp_path):
 @pytest.mark.small
 def test_version_that_was_stored_as_rolling_searches_its_beams(tmp_path):
     stored = loaded(save_tiny(tmp_path, "llama"))
-    assert stored.findings.rolling
+    assert stored.inspection.rolling
     rows = [{"prompt": prompt} for prompt in PROMPTS]
     items = check_rows(stored.version.signature, rows, [{"max_new_tokens": 10}] * len(rows))
     streamed = [replace(b, parameters=b.parameters | {STREAM_PARAMETER: "s"}) for b in items.blocks]

@@ -45,7 +45,7 @@ HOLD = (
 @pytest.mark.parametrize("examples", [[], [{"inputs": {"x": 5}}]])
 def test_rows_that_affect_each_other_run_alone(tmp_path, predict, examples):
     version = loaded(python_model(tmp_path, predict), config(examples=examples))
-    assert version.findings.runs_alone
+    assert version.inspection.runs_alone
     assert version.run({"x": 1}, {"x": 3}) == version.run({"x": 1}) + version.run({"x": 3})
 
 
@@ -54,8 +54,8 @@ def test_padding_that_reaches_the_result_runs_alone(tmp_path):
     padded = {"signature": signature, "batchifier": "pad"}
     mean = loaded(python_model(tmp_path / "a", 'return {"y": x.mean(1)}'), padded)
     total = loaded(python_model(tmp_path / "b", 'return {"y": x.sum(1)}'), padded)
-    assert "affect each other" in mean.findings.runs_alone
-    assert (total.findings.runs_alone, total.findings.notes) == ("", ())
+    assert "affect each other" in mean.inspection.runs_alone
+    assert (total.inspection.runs_alone, total.inspection.notes) == ("", ())
 
 
 @pytest.mark.parametrize(
@@ -63,24 +63,25 @@ def test_padding_that_reaches_the_result_runs_alone(tmp_path):
     ['return {"y": np.random.rand(len(x))}', 'self.n += 1; return {"y": np.full(len(x), self.n)}'],
 )
 def test_random_and_counting_models_still_batch(tmp_path, predict):
-    findings = loaded(python_model(tmp_path, predict, load="self.n = 0"), config()).findings
-    assert not findings.runs_alone
-    assert "changes with each call" in findings.notes[0]
+    inspection = loaded(python_model(tmp_path, predict, load="self.n = 0"), config()).inspection
+    assert not inspection.runs_alone
+    assert "changes with each call" in inspection.notes[0]
 
 
 def test_noise_does_not_hide_rows_that_trade_places(tmp_path):
     predict = 'return {"y": np.sort(x) + np.random.rand(len(x)) / 1000}'
     assert (
-        "affect each other" in loaded(python_model(tmp_path, predict), config()).findings.runs_alone
+        "affect each other"
+        in loaded(python_model(tmp_path, predict), config()).inspection.runs_alone
     )
 
 
 def test_an_ordinary_model_is_tried_with_small_values_and_then_extreme_ones(tmp_path):
     predict = 'print(x.tolist(), file=self.log, flush=True); return {"y": x}'
     python_model(tmp_path / "m", predict, load="self.log = open(path.parent / 'calls', 'w')")
-    findings = loaded(tmp_path / "m", config("INT64")).findings
-    assert findings.takes_seeds
-    assert not findings.runs_alone
+    inspection = loaded(tmp_path / "m", config("INT64")).inspection
+    assert inspection.takes_dummy_inputs
+    assert not inspection.runs_alone
     calls = list(map(json.loads, (tmp_path / "calls").read_text().splitlines()))
     assert calls == [[1], [2], [1, 2, 1, 1], [1000] * 3, [1, 1000, 1], [0] * 3, [1, 0, 1]]
 
@@ -91,7 +92,7 @@ def test_a_parameters_default_does_not_skip_the_test(tmp_path, default):
     given = config()
     given["signature"]["parameters"] = [{"name": "k", "type": "number", "default": default}]
     version = loaded(tmp_path, given)
-    assert "affect each other" in version.findings.runs_alone
+    assert "affect each other" in version.inspection.runs_alone
     assert version.run({"x": 1}, {"x": 9}) == [{"y": 0}, {"y": 0}]
 
 
@@ -109,7 +110,7 @@ def test_a_parameters_default_does_not_skip_the_test(tmp_path, default):
 def test_a_gap_or_an_outlier_that_is_filled_from_the_batch_runs_alone(tmp_path, predict, kind):
     python_model(tmp_path, f'{predict}; return {{"y": y}}')
     examples = [{"inputs": {"x": 3}}, {"inputs": {"x": 4}}]
-    assert f"a value is {kind}" in loaded(tmp_path, config(examples=examples)).findings.runs_alone
+    assert f"a value is {kind}" in loaded(tmp_path, config(examples=examples)).inspection.runs_alone
 
 
 @pytest.mark.filterwarnings("ignore:Mean of empty slice")
@@ -117,12 +118,12 @@ def test_each_input_is_left_missing_where_the_model_refuses_all_missing(tmp_path
     predict = 'assert all(inputs["town"]); return {"y": np.where(np.isnan(x), np.nanmean(x), x)}'
     signature = {"inputs": [tensor("town", "STRING"), tensor("x")], "outputs": [tensor("y")]}
     version = loaded(python_model(tmp_path, predict), {"signature": signature})
-    assert "a value is missing" in version.findings.runs_alone
+    assert "a value is missing" in version.inspection.runs_alone
 
 
 def test_a_model_that_refuses_odd_values_still_batches(tmp_path):
     python_model(tmp_path, 'assert (x > 0).all() and (x < 10).all(); return {"y": x}')
-    assert not loaded(tmp_path, config()).findings.runs_alone
+    assert not loaded(tmp_path, config()).inspection.runs_alone
 
 
 def test_a_model_that_exits_on_an_odd_value_batches_within_a_key(tmp_path):
@@ -174,12 +175,12 @@ def test_a_later_test_can_put_the_first_axis_in_doubt(tmp_path):
     file = save_onnx(tmp_path, onnx_graph(nodes, *edges, constants))
     inputs = [{"name": "x", "datatype": "INT64", "shape": [], "min": -1}]
     version = loaded(file, {"signature": {"inputs": inputs}}).version
-    assert version.findings.untested_with
+    assert version.inspection.untested_with
     assert not version.axis_in_doubt
     examples = (Example({"x": 0}), Example({"x": -1}))
     version = replace(version, config=replace(version.config, examples=examples))
     found = retest_version(version, tmp_path, "cpu", lambda: True)
-    assert replace(version, findings=found).axis_in_doubt
+    assert replace(version, inspection=found).axis_in_doubt
 
 
 @pytest.mark.parametrize(
@@ -194,7 +195,7 @@ def test_a_fill_from_the_batch_is_found_beside_other_inputs(tmp_path, other, val
     python_model(tmp_path, f'return {{"y": np.where(np.isnan(x), np.nanmean({neighbours}), x)}}')
     given = config(examples=[{"inputs": {"x": x, "w": value}} for x in (3, 4)])
     given["signature"]["inputs"].append({"name": "w", "shape": [], **other})
-    assert "when a value is missing" in loaded(tmp_path, given).findings.runs_alone
+    assert "when a value is missing" in loaded(tmp_path, given).inspection.runs_alone
 
 
 def test_a_later_test_that_fails_is_recorded(tmp_path):
@@ -208,7 +209,7 @@ def test_a_later_test_that_fails_is_recorded(tmp_path):
 def test_a_model_that_rejects_seeds_runs_alone_and_does_not_fail(tmp_path):
     python_model(tmp_path, 'assert x.min() > 100, "too small"; return {"y": np.sort(x)}')
     version = loaded(tmp_path, config())
-    assert re.search("untested.*too small", version.findings.runs_alone)
+    assert re.search("untested.*too small", version.inspection.runs_alone)
     assert version.run({"x": 300}, {"x": 200}) == [{"y": 300}, {"y": 200}]
 
 
@@ -216,7 +217,7 @@ def test_a_model_that_rejects_seeds_runs_alone_and_does_not_fail(tmp_path):
 def test_exit_or_hang_on_a_seed_does_not_fail_the_version_or_its_later_loads(tmp_path, fault):
     python_model(tmp_path, f'if x.min() < 100: {fault}\nreturn {{"y": x}}')
     version = inspected(tmp_path, config(batching={"run_timeout_ms": 300}))
-    assert "exited or hung on a seeded input" in version.findings.runs_alone
+    assert "exited or hung on a seeded input" in version.inspection.runs_alone
     assert version.run({"x": 200})[0]["y"] == 200
 
 
@@ -231,8 +232,8 @@ def test_inferred_numbers_keep_their_precision(tmp_path, result):
 def inferred_as_fp32(folder, predict):
     examples = [{"inputs": {"x": 1700000030.5}}]
     stored = loaded(python_model(folder, predict), config(examples=examples))
-    findings = replace(stored.findings, notes=(INFERRED_INPUTS,))
-    stored.version = replace(stored.version, findings=findings)
+    inspection = replace(stored.inspection, notes=(INFERRED_INPUTS,))
+    stored.version = replace(stored.version, inspection=inspection)
     return stored
 
 

@@ -8,11 +8,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from batchline.core.data.checks import check_rows
 from batchline.core.config.version_config import parse_config
-from batchline.core.versions import Findings, Version
-from tests.workers.runtimes.served import assert_same
+from batchline.core.data.checks import check_rows
+from batchline.core.versions import InspectionResult, Version
 from tests.support.inspected import Inspected
+from tests.workers.runtimes.served import assert_same
 
 NUMBERS, TEXTS = ["body mass", "wing"], ["region", "sex"]
 
@@ -62,7 +62,9 @@ def pickled(model, folder):
 def stored(file, inputs, outputs, **config):
     """A version that an earlier release registered, so that it is loaded and never inspected."""
     config = parse_config({"signature": {"inputs": inputs, "outputs": outputs}, **config})
-    return Inspected(Version("uid", "m", 1, config, Findings(config.signature), True), file.parent)
+    return Inspected(
+        Version("uid", "m", 1, config, InspectionResult(config.signature), True), file.parent
+    )
 
 
 def refusal(version, row):

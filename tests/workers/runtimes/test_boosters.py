@@ -7,9 +7,18 @@ import pandas
 import pytest
 
 from batchline.core.errors import BatchlineError
-from tests.workers.runtimes.frames import assert_gives, birds, categorical, imputing, pickled, refusal, rows_of, stored
 from tests.support.inspected import loaded
 from tests.support.models import tensor
+from tests.workers.runtimes.frames import (
+    assert_gives,
+    birds,
+    categorical,
+    imputing,
+    pickled,
+    refusal,
+    rows_of,
+    stored,
+)
 
 pytestmark = [pytest.mark.heavy, pytest.mark.small]
 
@@ -64,7 +73,7 @@ def test_gaps_texts_booleans_and_spaces_in_names_need_no_config(tmp_path, train,
     frame = FRAME.rename(columns={"body mass": name})
     assert_gives(version, frame, probabilities=model.predict_proba(FRAME))
     assert refusal(version, rows_of(frame.drop(columns="sex"))[0]).path == "sex"
-    assert (version.findings.runs_alone, version.findings.keys_apart) == ("", "")
+    assert (version.inspection.runs_alone, version.inspection.keys_apart) == ("", "")
 
 
 @pytest.mark.parametrize("grades", [[10, 20, 30], ["low", "mid", "high"]])

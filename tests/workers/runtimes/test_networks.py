@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from batchline.core.errors import BatchlineError
-from tests.workers.runtimes.served import assert_same, served, version_of
 from tests.support.inspected import inspected, loaded
 from tests.support.models import tensor, write_files
+from tests.workers.runtimes.served import assert_same, served, version_of
 
 pytestmark = pytest.mark.heavy
 
@@ -83,7 +83,7 @@ def test_reduced_precision_is_used_and_stays_close(torch, network, tmp_path, pre
     got = np.array([row["output_0"] for row in version.run(*ROWS)])
     assert got.dtype == np.float32
     assert 1e-6 < np.abs(got - network(torch.from_numpy(X)).numpy()).max() < 0.02
-    assert not version.findings.runs_alone
+    assert not version.inspection.runs_alone
 
 
 @pytest.mark.small

@@ -6,8 +6,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from batchline.core.errors import BatchlineError
 from batchline.core.data.tensors import DTYPES
+from batchline.core.errors import BatchlineError
 from tests.support import models
 from tests.support.inspected import inspected, loaded
 from tests.support.models import edge, onnx_graph, save_onnx, tensor
@@ -17,16 +17,16 @@ X = [1, 2, 3, 4]
 
 def test_signature_is_read_and_the_config_completed(tmp_path):
     version = inspected(models.linear_onnx(tmp_path), trusted=False)
-    config, findings = version.config, version.findings
+    config, inspection = version.config, version.inspection
     assert (config.runtime, config.translator.name, config.batchifier.name) == (
         "onnx",
         "raw",
         "stack",
     )
     assert [str(spec) for spec in config.signature.outputs] == ["FP32 of shape [3]"]
-    assert findings.caller_signature == config.signature
-    assert (findings.runs_alone, findings.notes) == ("", ())
-    assert findings.memory_bytes > 0
+    assert inspection.caller_signature == config.signature
+    assert (inspection.runs_alone, inspection.notes) == ("", ())
+    assert inspection.memory_bytes > 0
     np.testing.assert_allclose(version.run({"x": X})[0]["y"], models.linear(X))
 
 
@@ -37,7 +37,7 @@ def test_a_version_is_charged_for_its_weights_and_not_for_its_frameworks_code(tm
         x, y = (edge(name, shape=("batch", width)) for name in "xy")
         folder = tmp_path / str(width)
         folder.mkdir()
-        return inspected(save_onnx(folder, onnx_graph(nodes, [x], [y], weights))).findings
+        return inspected(save_onnx(folder, onnx_graph(nodes, [x], [y], weights))).inspection
 
     assert charged(4).memory_bytes < 6 * 2**20
     assert charged(2048).memory_bytes > 16 * 2**20
@@ -45,7 +45,7 @@ def test_a_version_is_charged_for_its_weights_and_not_for_its_frameworks_code(tm
 
 def test_fixed_batch_of_one_runs_alone(tmp_path):
     version = loaded(models.linear_onnx(tmp_path, batch=1))
-    assert "fixed at 1" in version.findings.runs_alone
+    assert "fixed at 1" in version.inspection.runs_alone
     assert len([row["y"] for row in version.run({"x": X}, {"x": X})]) == 2
 
 
@@ -89,7 +89,7 @@ def test_signature_that_disagrees_is_refused(tmp_path, signature, message):
 def test_declared_inputs_are_renamed_and_outputs_read(tmp_path, inside):
     signature = {"inputs": [tensor("sizes", shape=[4], min=5, max=9, tensor=inside)]}
     version = loaded(models.linear_onnx(tmp_path), {"signature": signature})
-    assert version.findings.notes == ()
+    assert version.inspection.notes == ()
     np.testing.assert_allclose(version.run({"sizes": [5] * 4})[0]["y"], models.linear([5] * 4))
 
 

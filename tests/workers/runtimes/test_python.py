@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from batchline.core.config.runtime_kinds import RUNTIME_KINDS
 from batchline.core.config.version_config import read_yaml
 from batchline.core.errors import BatchlineError, Forbidden
-from batchline.core.config.runtime_kinds import RUNTIME_KINDS
 from tests.support.inspected import loaded
 from tests.support.models import config, python_model, tensor, write_files
 
@@ -97,7 +97,7 @@ def test_missing_framework_gives_the_install_line(tmp_path, monkeypatch):
 
 
 def test_the_how_to_works_as_written(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/howto/python-model.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/howto/python-model.md").read_text()
     blocks = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)))
     write_files(tmp_path, {"model.py": blocks["python"], "weights.txt": "1 2 3"})
     version = loaded(tmp_path, read_yaml(blocks["yaml"], "config"))
@@ -105,7 +105,7 @@ def test_the_how_to_works_as_written(tmp_path):
 
 
 def test_the_reference_names_every_runtime_and_option():
-    docs = Path(__file__).parents[2] / "docs"
+    docs = Path(__file__).parents[3] / "docs"
     pages = "".join(page.read_text() for page in docs.rglob("*.md"))
     for name, kind in RUNTIME_KINDS.items():
         assert f"| `{name}` |" in (docs / "reference/runtimes.md").read_text()

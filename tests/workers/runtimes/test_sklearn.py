@@ -19,9 +19,20 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from sklearn.tree import DecisionTreeClassifier
 
 from batchline.core.errors import BatchlineError
-from tests.workers.runtimes.frames import NUMBERS, TEXTS, assert_gives, birds, categorical, imputing, pickled, refusal, rows_of, stored
 from tests.support.inspected import loaded
 from tests.support.models import tensor
+from tests.workers.runtimes.frames import (
+    NUMBERS,
+    TEXTS,
+    assert_gives,
+    birds,
+    categorical,
+    imputing,
+    pickled,
+    refusal,
+    rows_of,
+    stored,
+)
 
 FRAME, SPECIES = birds()
 IRIS = load_iris(as_frame=True)
@@ -64,7 +75,7 @@ def test_gaps_texts_and_booleans_need_no_config(tmp_path, kind):
     inputs, outputs = version.config.signature.inputs, version.config.signature.outputs
     assert inputs[0].not_missing == ("NA",)
     assert {spec.classes for spec in outputs} == {("auk", "gull", "tern")}
-    assert (version.findings.runs_alone, version.findings.keys_apart) == ("", "")
+    assert (version.inspection.runs_alone, version.inspection.keys_apart) == ("", "")
 
 
 def test_dropped_column_takes_anything_and_a_used_one_must_be_sent(tmp_path):
@@ -106,7 +117,7 @@ def double(values):
 @pytest.mark.parametrize(("function", "apart"), [(double, True), (np.log1p, False)])
 def test_pickle_with_its_owners_code_keeps_keys_apart(tmp_path, function, apart):
     model = make_pipeline(FunctionTransformer(function), Ridge()).fit(IRIS.data, IRIS.target)
-    assert bool(loaded(pickled(model, tmp_path)).findings.keys_apart) == apart
+    assert bool(loaded(pickled(model, tmp_path)).inspection.keys_apart) == apart
 
 
 def test_answer_that_is_not_the_estimators_fails_the_version(tmp_path, monkeypatch):

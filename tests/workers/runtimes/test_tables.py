@@ -5,14 +5,14 @@ from importlib import import_module
 import numpy as np
 import pytest
 
+from batchline.core.config.options import to_data
 from batchline.core.config.version_config import parse_config
 from batchline.core.errors import BatchlineError
-from batchline.core.config.options import to_data
 from registry.sources import prepare
-from tests.workers.runtimes.frames import assert_gives, birds, categorical, rows_of
-from tests.workers.runtimes.served import assert_same, served, version_of
 from tests.support.inspected import inspected, loaded
 from tests.support.models import tensor
+from tests.workers.runtimes.frames import assert_gives, birds, categorical, rows_of
+from tests.workers.runtimes.served import assert_same, served, version_of
 
 pytestmark = pytest.mark.heavy
 
@@ -144,7 +144,7 @@ def test_declared_columns_need_no_example_though_seeds_are_no_categories(table, 
     ]
     version = loaded(tmp_path, {"signature": {"inputs": columns}})
 
-    assert not any("untested" in note for note in version.findings.notes)
+    assert not any("untested" in note for note in version.inspection.notes)
     rows = version.run(*rows_of(frame[:3]))
     assert_same([row["prediction"] for row in rows], model.predict(frame[:3]))
 
@@ -229,7 +229,7 @@ def test_booster_saved_by_mlflow_takes_both_spellings_of_a_name(tmp_path, flavou
         version = loaded(source.folder, to_data(source.config), trusted=False)
         for sent in (frame, frame.rename(columns={"body mass": "body_mass"})):
             assert_gives(version, sent, probabilities=model.predict_proba(frame))
-        assert version.findings.runs_alone == ""
+        assert version.inspection.runs_alone == ""
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle")

@@ -1,6 +1,11 @@
 import pytest
 
-from workers.scheduling.batch_sizing import BACKGROUND_SECONDS, QUICK_SECONDS, cpu_batch, quick_items
+from workers.scheduling.batch_sizing import (
+    BACKGROUND_SECONDS,
+    QUICK_SECONDS,
+    cpu_batch,
+    quick_items,
+)
 
 
 @pytest.mark.parametrize(

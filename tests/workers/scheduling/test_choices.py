@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from workers.lifecycle.eviction import Budget, Tenant, choose_evictions
+from workers.lifecycle.eviction import CacheBudget, CacheEntry, choose_evictions
 from workers.scheduling.lanes import Lanes
 
 
@@ -28,12 +28,12 @@ def test_an_idle_lane_saves_up_no_time():
 
 
 def test_the_least_recently_used_go_first_and_only_as_many_as_needed():
-    tenants = [Tenant("a", 30, True), Tenant("b", 30, False), Tenant("c", 30, True)]
-    assert choose_evictions(tenants, 10, Budget(100, 9)) == []
-    assert choose_evictions(tenants, 10, Budget(100, 3)) == ["a"]
-    assert choose_evictions(tenants, 70, Budget(100, 9)) == ["a", "c"]
-    assert choose_evictions(tenants, 71, Budget(100, 9)) is None
+    entries = [CacheEntry("a", 30, True), CacheEntry("b", 30, False), CacheEntry("c", 30, True)]
+    assert choose_evictions(entries, 10, CacheBudget(100, 9)) == []
+    assert choose_evictions(entries, 10, CacheBudget(100, 3)) == ["a"]
+    assert choose_evictions(entries, 70, CacheBudget(100, 9)) == ["a", "c"]
+    assert choose_evictions(entries, 71, CacheBudget(100, 9)) is None
 
 
 def test_a_version_over_the_whole_budget_runs_alone():
-    assert choose_evictions([Tenant("a", 30, True)], 500, Budget(100, 9)) == ["a"]
+    assert choose_evictions([CacheEntry("a", 30, True)], 500, CacheBudget(100, 9)) == ["a"]

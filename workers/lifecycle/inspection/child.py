@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from batchline.core.errors import BatchlineError, encodable
-from workers.lifecycle.inspection.messages import Refusal, Report, Task
+from workers.lifecycle.inspection.messages import InspectionFailure, InspectionRequest, Report
 from workers.lifecycle.inspection.steps import inspect, retest
 from workers.lifecycle.loading import explained
 
@@ -18,7 +18,7 @@ from workers.lifecycle.loading import explained
 def main(reports: int, lifeline: int) -> None:
     _die_with_parent(lifeline)
     os.set_inheritable(reports, False)
-    task = msgspec.json.decode(sys.stdin.buffer.read(), type=Task)
+    task = msgspec.json.decode(sys.stdin.buffer.read(), type=InspectionRequest)
     with os.fdopen(reports, "wb") as pipe:
 
         def send(report: Report) -> None:
@@ -31,7 +31,7 @@ def main(reports: int, lifeline: int) -> None:
                 steps(task.version, Path(task.path), task.device, send)
         except BatchlineError as error:
             message = encodable(str(error.message))
-            send(Refusal(error.code, message, error.path))
+            send(InspectionFailure(error.code, message, error.path))
     # Threads that the model started must not keep this process.
     _exit()
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from batchline.core.data.checks import listed
 from batchline.core.config.version_config import STACK, Choice, VersionConfig
-from batchline.core.errors import InvalidConfig
+from batchline.core.data.checks import listed
 from batchline.core.data.signature import Signature, TensorSpec
-from workers.runtimes.base import Description, Tensor
+from batchline.core.errors import InvalidConfig
+from workers.runtimes.base import ArtifactTensor, Description
 
 NONE = Choice("none")
 
 
-def name_positions(signature: Signature, inputs: Sequence[Tensor]) -> Signature:
+def name_positions(signature: Signature, inputs: Sequence[ArtifactTensor]) -> Signature:
     """Replace each `tensor: "#N"` by the name of the model's input N."""
     names = {f"#{position}": tensor.name for position, tensor in enumerate(inputs)}
     named = [
@@ -52,11 +52,13 @@ def is_batched(config: VersionConfig) -> bool:
     return (config.batchifier or STACK).name != NONE.name
 
 
-def item_shape(config: VersionConfig, tensor: Tensor) -> tuple[int, ...] | None:
+def item_shape(config: VersionConfig, tensor: ArtifactTensor) -> tuple[int, ...] | None:
     return tensor.shape[1:] if tensor.shape and is_batched(config) else tensor.shape
 
 
-def merge_inputs(config: VersionConfig, tensors: Sequence[Tensor]) -> tuple[TensorSpec, ...]:
+def merge_inputs(
+    config: VersionConfig, tensors: Sequence[ArtifactTensor]
+) -> tuple[TensorSpec, ...]:
     """The declared inputs, checked; else the artifact's; else nothing, if it says too little."""
     specs = _merge(config, config.signature.inputs, tensors, "inputs")
     fed = {spec.model_name for spec in specs if spec.default is not None or not spec.optional}
@@ -74,13 +76,18 @@ def merge_inputs(config: VersionConfig, tensors: Sequence[Tensor]) -> tuple[Tens
     return specs
 
 
-def merge_outputs(config: VersionConfig, tensors: Sequence[Tensor]) -> tuple[TensorSpec, ...]:
+def merge_outputs(
+    config: VersionConfig, tensors: Sequence[ArtifactTensor]
+) -> tuple[TensorSpec, ...]:
     """As `merge_inputs`, except that a signature may leave outputs out."""
     return _merge(config, config.signature.outputs, tensors, "outputs")
 
 
 def _merge(
-    config: VersionConfig, specs: tuple[TensorSpec, ...], tensors: Sequence[Tensor], side: str
+    config: VersionConfig,
+    specs: tuple[TensorSpec, ...],
+    tensors: Sequence[ArtifactTensor],
+    side: str,
 ) -> tuple[TensorSpec, ...]:
     if not specs:
         read = []
@@ -105,7 +112,7 @@ def _merge(
     return tuple(_with_facts(s, named[s.model_name]) for s in specs) if tensors else specs
 
 
-def _with_facts(spec: TensorSpec, tensor: Tensor) -> TensorSpec:
+def _with_facts(spec: TensorSpec, tensor: ArtifactTensor) -> TensorSpec:
     """Add what the artifact knows of a tensor and the config does not say."""
     return replace(
         spec,
@@ -119,7 +126,7 @@ def _with_facts(spec: TensorSpec, tensor: Tensor) -> TensorSpec:
     )
 
 
-def _check_facts(spec: TensorSpec, tensor: Tensor, place: str) -> None:
+def _check_facts(spec: TensorSpec, tensor: ArtifactTensor, place: str) -> None:
     """A config may give columns other names, but neither move them nor change classes."""
     positions = {name: position for position, name in enumerate(tensor.columns)}
     if any(positions.get(name, at) != at for at, name in enumerate(spec.columns)):
@@ -131,7 +138,7 @@ def _check_facts(spec: TensorSpec, tensor: Tensor, place: str) -> None:
 
 
 def _check_agreement(
-    config: VersionConfig, spec: TensorSpec, tensor: Tensor, place: str, may_widen: bool
+    config: VersionConfig, spec: TensorSpec, tensor: ArtifactTensor, place: str, may_widen: bool
 ) -> None:
     spec = TensorSpec(spec.name, spec.datatype, spec.model_shape)
     shape = item_shape(config, tensor)
@@ -161,14 +168,14 @@ def _fits(declared: tuple[int, ...], stated: tuple[int, ...], may_widen: bool) -
     )
 
 
-def _in_use(tensors: Sequence[Tensor], specs: Sequence[TensorSpec]) -> list[Tensor]:
+def _in_use(tensors: Sequence[ArtifactTensor], specs: Sequence[TensorSpec]) -> list[ArtifactTensor]:
     names = {spec.model_name for spec in specs}
     return [
         tensor for tensor in tensors if (tensor.name in names if specs else not tensor.on_request)
     ]
 
 
-def _shown(config: VersionConfig, tensor: Tensor) -> str:
+def _shown(config: VersionConfig, tensor: ArtifactTensor) -> str:
     shape = item_shape(config, tensor)
     shown = "any shape" if shape is None else f"shape {list(shape)}"
     return f"{tensor.datatype or 'a tensor'} of {shown}"

@@ -7,18 +7,18 @@ from contextlib import contextmanager
 import numpy as np
 from msgspec.structs import replace
 
-from batchline.core.data.batchifiers import item_signature
 from batchline.core.config.version_config import STACK, VersionConfig
-from batchline.core.errors import InvalidOutput, summarize
+from batchline.core.data.batchifiers import item_signature
 from batchline.core.data.items import Block, Row
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, Array, Tensors, datatype_of, object_array
-from batchline.core.versions import Findings
-from workers.lifecycle.examples import examples_digest
+from batchline.core.errors import InvalidOutput, summarize
+from batchline.core.versions import InspectionResult
 from workers.execution.executor import Executor
+from workers.lifecycle.dummy_inputs import LONG, SHORT, dummy_item
+from workers.lifecycle.examples import examples_digest
 from workers.lifecycle.inspection.odd_values import changed, extreme, missing, only
 from workers.lifecycle.inspection.tolerance import beyond_rounding, tolerance_for
-from workers.lifecycle.dummy_inputs import LONG, SHORT, seeded_item
 
 # An item, and the outputs that it gave alone.
 Tried = tuple[Block, Tensors]
@@ -29,10 +29,10 @@ _MAX_SINGLE_GAPS = 16
 _ODD_SECONDS, _ODD_FACTOR = 5, 20
 
 
-def untested(findings: Findings, config: VersionConfig, cause: str) -> Findings:
+def untested(inspection: InspectionResult, config: VersionConfig, cause: str) -> InspectionResult:
     """The findings of a version that runs items alone until other examples let it be tested."""
     return replace(
-        findings,
+        inspection,
         runs_alone=f"batching is untested, since {cause}. Add two different examples to test it",
         untested_with=examples_digest(config.examples),
     )
@@ -49,7 +49,7 @@ class Trials:
         self,
         loaded: Executor,
         device: str,
-        if_lost: Callable[[Findings], None],
+        if_lost: Callable[[InspectionResult], None],
         before_call: Callable[[float], None],
     ) -> None:
         # Set if ordinary rows affect each other, so that the first axis may not count items.
@@ -57,7 +57,7 @@ class Trials:
         self._device = device
         self._if_lost = if_lost
         self._before_call = before_call
-        self._findings = loaded.version.findings
+        self._inspection = loaded.version.inspection
         self._config = config = loaded.version.config
         # max_items can be raised later, so even a limit of 1 is tried with batches.
         batching = replace(config.batching, max_items=max(config.batching.max_items, 8))
@@ -72,26 +72,26 @@ class Trials:
         self._unsteady: set[str] = set()
         self._slowest = self._patience = 0.0
 
-    def run(self, examples: Sequence[Tried]) -> Findings:
-        if self._findings.runs_alone and examples:
-            return self._findings
+    def run(self, examples: Sequence[Tried]) -> InspectionResult:
+        if self._inspection.runs_alone and examples:
+            return self._inspection
         self._if_lost(self._untested("the model exited or hung on a seeded input"))
         tried = list(examples[:3]) or self._first_seed()
-        if self._findings.runs_alone:
-            return self._findings
+        if self._inspection.runs_alone:
+            return self._inspection
         if not tried and self._executor.translator:
             # No image can be made up, but the tensors that it would become can.
             version = self._executor.version
-            bare = replace(version, findings=Findings(item_signature(version.config)))
+            bare = replace(version, inspection=InspectionResult(item_signature(version.config)))
             self._executor = Executor(bare, self._executor.runtime, None, self._device)
             tried = self._first_seed()
-            self._findings = replace(self._findings, takes_seeds=False)
+            self._inspection = replace(self._inspection, takes_dummy_inputs=False)
         if not tried:
             return self._untested(f"seeded inputs were rejected ({self._rejection})")
         self._add_neighbours(tried)
-        self._if_lost(replace(self._findings, runs_alone="it exited or hung on a trial batch"))
+        self._if_lost(replace(self._inspection, runs_alone="it exited or hung on a trial batch"))
         if reason := self._compare(tried):
-            return replace(self._findings, runs_alone=reason)
+            return replace(self._inspection, runs_alone=reason)
         if not self._shared_calls or not any(
             _differs_in_values(tried[0][0], item) or self._pads for item, _ in tried[1:]
         ):
@@ -99,23 +99,23 @@ class Trials:
         if self._unsteady:
             names = ", ".join(map(repr, sorted(self._unsteady)))
             note = f"Not compared in a batch, as it changes with each call: {names}."
-            self._findings = replace(
+            self._inspection = replace(
                 self._apart(f"{names} changes with each call, so batching cannot be tested"),
-                notes=tuple(dict.fromkeys((*self._findings.notes, note))),
+                notes=tuple(dict.fromkeys((*self._inspection.notes, note))),
             )
         if self._generates:
-            return self._findings
+            return self._inspection
         self._if_lost(self._apart("it exited or hung on a missing or an extreme value"))
         self._patience = _ODD_SECONDS + _ODD_FACTOR * self._slowest
-        return replace(self._findings, runs_alone=self._compare_odd(tried[0]))
+        return replace(self._inspection, runs_alone=self._compare_odd(tried[0]))
 
     def _first_seed(self) -> list[Tried]:
         signature = self._executor.version.signature
         for length in (SHORT, LONG) if self._is_ragged() else (SHORT,):
-            if tried := self._alone(seeded_item(signature, length=length)):
-                self._findings = replace(self._findings, takes_seeds=length == SHORT)
+            if tried := self._alone(dummy_item(signature, length=length)):
+                self._inspection = replace(self._inspection, takes_dummy_inputs=length == SHORT)
                 return tried
-        return self._alone(seeded_item(signature, binary=True))
+        return self._alone(dummy_item(signature, binary=True))
 
     def _add_neighbours(self, tried: list[Tried]) -> None:
         """One of the first item's shape with other values, and a longer one for `pad`."""
@@ -123,8 +123,8 @@ class Trials:
         first = tried[0][0]
         if not any(_differs_in_values(first, item) for item, _ in tried):
             for candidate in (
-                seeded_item(signature, 1, like=first),
-                seeded_item(signature, 1, like=first, binary=True),
+                dummy_item(signature, 1, like=first),
+                dummy_item(signature, 1, like=first, binary=True),
                 changed(signature, first, _shuffled),
             ):
                 if candidate and _differs_in_values(first, candidate):
@@ -224,13 +224,13 @@ class Trials:
     def _is_ragged(self) -> bool:
         return any(-1 in spec.shape for spec in self._executor.version.signature.inputs)
 
-    def _untested(self, cause: str) -> Findings:
-        if self._findings.runs_alone:
-            return self._findings
-        return untested(self._findings, self._config, cause)
+    def _untested(self, cause: str) -> InspectionResult:
+        if self._inspection.runs_alone:
+            return self._inspection
+        return untested(self._inspection, self._config, cause)
 
-    def _apart(self, reason: str) -> Findings:
-        return replace(self._findings, keys_apart=self._findings.keys_apart or reason)
+    def _apart(self, reason: str) -> InspectionResult:
+        return replace(self._inspection, keys_apart=self._inspection.keys_apart or reason)
 
 
 def _beyond_noise(name: str, repeats: Sequence[Row], row: Row) -> bool:

@@ -7,30 +7,30 @@ from typing import Any, cast
 import numpy as np
 from msgspec.structs import replace
 
-from batchline.core.data.batchifiers import item_signature, make_batchifier
 from batchline.core.config.version_config import RAW, STACK, VersionConfig
-from batchline.core.errors import InvalidConfig
+from batchline.core.data.batchifiers import item_signature, make_batchifier
 from batchline.core.data.items import Block
-from batchline.core.interfaces.runtime import Runtime
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, Array, Datatype, Misfit, datatype_of
 from batchline.core.data.values import to_array
+from batchline.core.errors import InvalidConfig
+from batchline.core.interfaces.runtime import Runtime
+from workers.lifecycle.dummy_inputs import LONG, dummy_item
 from workers.lifecycle.examples import example_item, rounded_inputs
 from workers.lifecycle.inspection.declared import is_batched, item_shape
-from workers.runtimes.base import Tensor
-from workers.lifecycle.dummy_inputs import LONG, seeded_item
+from workers.runtimes.base import ArtifactTensor
 
 _REMEDY = "declare it in the config's signature, or give an example"
 
 
 def inputs_from_examples(
-    config: VersionConfig, known: Sequence[Tensor], runtime: Runtime
+    config: VersionConfig, known: Sequence[ArtifactTensor], runtime: Runtime
 ) -> tuple[TensorSpec, ...]:
     if (config.translator or RAW).name != RAW.name:
         problem = "the artifact does not describe the inputs that the translator must make"
         raise InvalidConfig(f"{problem}; declare them", "signature.inputs")
     names = dict.fromkeys(name for example in config.examples for name in example.inputs)
-    tensors = [tensor for tensor in known if not tensor.on_request] or [*map(Tensor, names)]
+    tensors = [tensor for tensor in known if not tensor.on_request] or [*map(ArtifactTensor, names)]
     if not tensors:
         raise InvalidConfig(
             f"the artifact does not say what it takes; {_REMEDY}", "signature.inputs"
@@ -87,7 +87,7 @@ def _untrimmed(config: VersionConfig) -> VersionConfig:
 
 
 def outputs_from_trials(
-    config: VersionConfig, known: Sequence[Tensor], runtime: Runtime
+    config: VersionConfig, known: Sequence[ArtifactTensor], runtime: Runtime
 ) -> tuple[TensorSpec, ...]:
     """An axis is open if its length changes from one trial to another."""
     config = _untrimmed(config)
@@ -96,7 +96,7 @@ def outputs_from_trials(
     items = [example_item(signature, e, f"examples[{i}]") for i, e in enumerate(examples)]
     try:
         rows = [_call(config, runtime, item) for item in items]
-        rows = rows or [_call(config, runtime, seeded_item(signature))]
+        rows = rows or [_call(config, runtime, dummy_item(signature))]
     except Exception as error:
         problem = f"a trial call to learn them failed with {type(error).__name__}: {error}"
         remedy = "" if items else "; declare them, or give an example"
@@ -105,11 +105,11 @@ def outputs_from_trials(
     if any(-1 in spec.shape for spec in signature.inputs):
         try:
             # An odd length, which no example is likely to share.
-            rows.append(_call(config, runtime, seeded_item(signature, length=LONG + 5)))
+            rows.append(_call(config, runtime, dummy_item(signature, length=LONG + 5)))
         except Exception:
             lengths_known = False
     names = dict.fromkeys(name for row in rows for name in row)
-    tensors = [tensor for tensor in known if not tensor.on_request] or [*map(Tensor, names)]
+    tensors = [tensor for tensor in known if not tensor.on_request] or [*map(ArtifactTensor, names)]
     if not tensors:
         raise InvalidConfig("the model returned no outputs", "signature.outputs")
     return tuple(
@@ -165,7 +165,7 @@ def _typed(value: object, datatype: Datatype | None) -> Array:
 
 def _spec(
     config: VersionConfig,
-    tensor: Tensor,
+    tensor: ArtifactTensor,
     arrays: Sequence[Array | None],
     side: str,
     lengths_known: bool = True,
@@ -183,5 +183,7 @@ def _spec(
     datatypes = [datatype_of(array) for array in seen if array.size] or [*map(datatype_of, seen)]
     # Whole numbers in one example and fractions in another mean floats.
     datatype = tensor.datatype or cast(Datatype, max(datatypes, key=FLOATS.__contains__))
-    optional = len(seen) < len(arrays) and (side == "outputs" or tensor == Tensor(tensor.name))
+    optional = len(seen) < len(arrays) and (
+        side == "outputs" or tensor == ArtifactTensor(tensor.name)
+    )
     return TensorSpec(tensor.name, datatype, shape, tensor.min, tensor.max, optional=optional)

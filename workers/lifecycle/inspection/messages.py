@@ -3,10 +3,10 @@
 import msgspec
 
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.versions import Findings, Version
+from batchline.core.versions import InspectionResult, Version
 
 
-class Task(msgspec.Struct):
+class InspectionRequest(msgspec.Struct):
     version: Version
     path: str
     device: str
@@ -14,11 +14,11 @@ class Task(msgspec.Struct):
     retest: bool = False
 
 
-class Outcome(msgspec.Struct, tag=True):
+class InspectionOutcome(msgspec.Struct, tag=True):
     """One that is not `final` holds if the trials that follow it end the process or hang."""
 
     config: VersionConfig
-    findings: Findings
+    inspection: InspectionResult
     final: bool = False
 
 
@@ -29,10 +29,10 @@ class Calling(msgspec.Struct, tag=True):
     seconds: float = 0
 
 
-class Refusal(msgspec.Struct, tag=True):
+class InspectionFailure(msgspec.Struct, tag=True):
     code: str
     message: str
     path: str | None
 
 
-Report = Outcome | Calling | Refusal
+Report = InspectionOutcome | Calling | InspectionFailure

@@ -16,39 +16,47 @@ import msgspec
 
 from batchline.core.config.version_config import Batching, VersionConfig
 from batchline.core.errors import BatchlineError, Cancelled, InvalidConfig, error_from_code
-from batchline.core.versions import Findings, Version
+from batchline.core.versions import InspectionResult, Version
 from workers.lifecycle.inspection.independence import untested
-from workers.lifecycle.inspection.messages import Calling, Outcome, Refusal, Report, Task
+from workers.lifecycle.inspection.messages import (
+    Calling,
+    InspectionFailure,
+    InspectionOutcome,
+    InspectionRequest,
+    Report,
+)
 
 _PRINTED_BYTES = 600
 
 
 def inspect_version(
     version: Version, path: Path, device: str, keep_going: Callable[[], bool] = lambda: True
-) -> tuple[VersionConfig, Findings]:
+) -> tuple[VersionConfig, InspectionResult]:
     """The completed config and the findings; raises BatchlineError with the reason.
 
     `keep_going` is called about every second. When it is False, this raises Cancelled.
     """
-    with _started(Task(version, str(path.absolute()), device)) as child:
+    with _started(InspectionRequest(version, str(path.absolute()), device)) as child:
         outcome = _await_outcome(child, version.config.batching, keep_going)
-    return outcome.config, outcome.findings
+    return outcome.config, outcome.inspection
 
 
 def retest_version(
     version: Version, path: Path, device: str, keep_going: Callable[[], bool]
-) -> Findings:
+) -> InspectionResult:
     """Test a ready version's batching with its present examples, and return the findings."""
     try:
-        with _started(Task(version, str(path.absolute()), device, retest=True)) as child:
-            return _await_outcome(child, version.config.batching, keep_going).findings
+        with _started(
+            InspectionRequest(version, str(path.absolute()), device, retest=True)
+        ) as child:
+            return _await_outcome(child, version.config.batching, keep_going).inspection
     except Cancelled:
         raise
     except BatchlineError as error:
-        return untested(version.findings, version.config, f"the test failed ({error!s:.300})")
+        return untested(version.inspection, version.config, f"the test failed ({error!s:.300})")
 
 
-class _Child:
+class _InspectionProcess:
     def __init__(self, process: subprocess.Popen[bytes], reports: int) -> None:
         assert process.stdout
         self.process = process
@@ -85,16 +93,18 @@ class _Child:
         return f"the model crashed while it was loaded and tried, with {how}"
 
 
-def _await_outcome(child: _Child, limits: Batching, keep_going: Callable[[], bool]) -> Outcome:
+def _await_outcome(
+    child: _InspectionProcess, limits: Batching, keep_going: Callable[[], bool]
+) -> InspectionOutcome:
     outcome = None
     ask_at = time.monotonic()
     deadline = last_deadline = ask_at + limits.load_timeout_ms / 1000
     while (reports := child.read(0.1)) is not None:
         now = time.monotonic()
         for report in reports:
-            if isinstance(report, Refusal):
+            if isinstance(report, InspectionFailure):
                 raise error_from_code(report.code, report.message, report.path)
-            if isinstance(report, Outcome):
+            if isinstance(report, InspectionOutcome):
                 outcome = report
             deadline = min(last_deadline, now + limits.run_timeout_ms / 1000)
             if isinstance(report, Calling) and report.seconds:
@@ -120,7 +130,7 @@ def _await_outcome(child: _Child, limits: Batching, keep_going: Callable[[], boo
 
 
 @contextmanager
-def _started(task: Task) -> Iterator[_Child]:
+def _started(task: InspectionRequest) -> Iterator[_InspectionProcess]:
     """The subprocess, in a process group that ends with this block or with this process."""
     reports, their_reports = _pipe()
     their_lifeline, lifeline = _pipe()
@@ -129,7 +139,14 @@ def _started(task: Task) -> Iterator[_Child]:
         request.write(msgspec.json.encode(task))
         request.seek(0)
         with subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "workers.lifecycle.inspection.child", *map(str, theirs)],
+            [
+                sys.executable,
+                "-P",
+                "-u",
+                "-m",
+                "workers.lifecycle.inspection.child",
+                *map(str, theirs),
+            ],
             stdin=request,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -139,7 +156,7 @@ def _started(task: Task) -> Iterator[_Child]:
         ) as process:
             try:
                 their_reports.close()
-                yield _Child(process, reports.fileno())
+                yield _InspectionProcess(process, reports.fileno())
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.tensors import Misfit
+from batchline.core.errors import InvalidConfig
 from workers.execution.executor import Executor
+from workers.lifecycle.dummy_inputs import dummy_item
 from workers.lifecycle.inspection.independence import Tried
 from workers.lifecycle.inspection.tolerance import beyond_rounding, tolerance_for
 from workers.runtimes.base import Reference
-from workers.lifecycle.dummy_inputs import seeded_item
 
 _MAX_ITEMS = 8
 
@@ -36,6 +36,6 @@ def check_against(
 
 def _seeded(executor: Executor) -> list[Tried]:
     """The seeded items that the model takes, with their outputs."""
-    items = [seeded_item(executor.version.signature, variant) for variant in (0, 1)]
+    items = [dummy_item(executor.version.signature, variant) for variant in (0, 1)]
     answered = [(item, executor.run([item]).rows()[0]) for item in items if item]
     return [(item, row) for item, row in answered if isinstance(row, dict)]

@@ -8,18 +8,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from batchline.core.config.version_config import RAW, STACK, Choice, VersionConfig
-from batchline.core.versions import Findings, Version
+from batchline.core.versions import InspectionResult, Version
 from batchline.translators import suggest_batchifier
+from workers.execution.executor import BrokenProcess, Executor
+from workers.generation.runtime import Rolling
 from workers.lifecycle.activation import complete_translator
 from workers.lifecycle.examples import INFERRED_INPUTS, example_items, run_example
-from workers.execution.executor import BrokenProcess, Executor
 from workers.lifecycle.inspection import declared, inferred
 from workers.lifecycle.inspection.footprint import Footprint
 from workers.lifecycle.inspection.independence import Trials, Tried
-from workers.lifecycle.inspection.messages import Calling, Outcome, Report
+from workers.lifecycle.inspection.messages import Calling, InspectionOutcome, Report
 from workers.lifecycle.inspection.reference import check_against
 from workers.lifecycle.loading import load_translator, load_version, make_runtime
-from workers.generation.runtime import Rolling
 from workers.runtimes.base import BuiltIn, Description
 
 _OWN_CODE = (
@@ -39,10 +39,10 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     axis_known = version.config.batchifier or description.batchifier or description.names_batch_axis
     config, notes = _complete(version.config, runtime, description)
     translator, caller = load_translator(replace(version, config=config), path)
-    findings = Findings(caller, declared.why_alone(config, description), notes=notes)
+    inspection = InspectionResult(caller, declared.why_alone(config, description), notes=notes)
     if description.own_code:
-        findings = replace(findings, keys_apart=_OWN_CODE)
-    version = replace(version, config=config, findings=findings)
+        inspection = replace(inspection, keys_apart=_OWN_CODE)
+    version = replace(version, config=config, inspection=inspection)
     executor = Executor(version, runtime, translator, device)
     config = complete_translator(executor, device)
     executor.version = version = replace(version, config=config)
@@ -51,7 +51,7 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
         if reference := runtime.reference(version, path):
             check_against(reference, executor, tried, device)
 
-    def report(found: Findings, final: bool, rows_interact: bool) -> None:
+    def report(found: InspectionResult, final: bool, rows_interact: bool) -> None:
         rolling = isinstance(generating, Rolling)
         found = replace(found, memory_bytes=footprint.measure(), rolling=rolling)
         if rolling:
@@ -59,7 +59,11 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
             found = replace(found, keys_apart="")
         unproven = rows_interact or found.untested_with is not None
         left_open = unproven and not axis_known and _takes_tensors(config)
-        send(Outcome(replace(config, batchifier=None) if left_open else config, found, final))
+        send(
+            InspectionOutcome(
+                replace(config, batchifier=None) if left_open else config, found, final
+            )
+        )
 
     _test_batching(executor, tried, device, send, report)
 
@@ -67,11 +71,15 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
 def retest(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
     """Load a ready version whose batching is untested, and send what its examples now show."""
     config = version.config
-    findings = replace(version.findings, runs_alone="", untested_with=None)
-    executor = load_version(replace(version, findings=findings), path, device)
+    inspection = replace(version.inspection, runs_alone="", untested_with=None)
+    executor = load_version(replace(version, inspection=inspection), path, device)
     tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
     _test_batching(
-        executor, tried, device, send, lambda found, final, _: send(Outcome(config, found, final))
+        executor,
+        tried,
+        device,
+        send,
+        lambda found, final, _: send(InspectionOutcome(config, found, final)),
     )
 
 
@@ -80,7 +88,7 @@ def _test_batching(
     examples: Sequence[Tried],
     device: str,
     send: Callable[[Report], None],
-    report: Callable[[Findings, bool, bool], None],
+    report: Callable[[InspectionResult, bool, bool], None],
 ) -> None:
     """Run the trials. `report` gets findings, whether they are final, and `rows_interact`."""
     trials = Trials(

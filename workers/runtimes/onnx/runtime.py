@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.tensors import Datatype, Tensors
+from batchline.core.errors import InvalidConfig
+from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, usable_cores
 from workers.runtimes.onnx import graph as onnx_graph
-from workers.runtimes.base import BuiltIn, Description, Tensor, usable_cores
 
 # ONNX Runtime reads this as it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -82,7 +82,7 @@ class OnnxRuntime(BuiltIn):
                 # A support vector machine gives a number for each pair of classes.
                 if shape and len(shape) > 1 and shape[-1] not in (-1, 1, len(classes)):
                     classes = ()
-                outputs.append(Tensor(tensor.name, tensor.datatype, shape, classes=classes))
+                outputs.append(ArtifactTensor(tensor.name, tensor.datatype, shape, classes=classes))
             else:
                 notes.append(f"The output {tensor.name} is left out: it is not a plain tensor.")
         if not outputs:
@@ -130,12 +130,12 @@ class OnnxRuntime(BuiltIn):
         return session
 
 
-def _tensor(edge: ValueInfoProto, on_request: bool = False) -> Tensor:
+def _tensor(edge: ValueInfoProto, on_request: bool = False) -> ArtifactTensor:
     kind = edge.type.tensor_type
     # Exporters write an open axis as a name, as nothing or as -1.
     axes = [max(d.dim_value, -1) if d.HasField("dim_value") else -1 for d in kind.shape.dim]
     shape = tuple(axes) if kind.HasField("shape") else None
-    return Tensor(edge.name, _DATATYPES.get(kind.elem_type), shape, on_request=on_request)
+    return ArtifactTensor(edge.name, _DATATYPES.get(kind.elem_type), shape, on_request=on_request)
 
 
 RUNTIME = OnnxRuntime

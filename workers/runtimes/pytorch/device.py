@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.config.runtime_options import TorchOptions
 from batchline.core.data.tensors import DTYPES, Array
+from batchline.core.errors import InvalidConfig
 
 _PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

@@ -9,12 +9,12 @@ import torch
 from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.tensors import DTYPES, Datatype, Tensors
+from batchline.core.errors import InvalidConfig
+from workers.runtimes.base import ArtifactTensor, BuiltIn, Description
 from workers.runtimes.pytorch import graph
-from workers.runtimes.base import BuiltIn, Description, Tensor
-from workers.runtimes.tabular.features import NUMBERS
 from workers.runtimes.pytorch.device import Placement
+from workers.runtimes.tabular.features import NUMBERS
 
 _DATATYPES: dict[Any, Datatype] = {getattr(torch, DTYPES[name].name): name for name in NUMBERS}
 _TO_BATCH = "To batch it, export it with dynamic_shapes and a torch.export.Dim as first axis."
@@ -141,7 +141,9 @@ class _Scripted:
                 problem = f"its argument {argument.name} is a {argument.type}, not a tensor"
                 raise InvalidConfig(f"{problem}; wrap it in a python version", file.name)
         self.inputs = tuple(
-            Tensor(argument.name, datatype, on_request=argument.has_default_value(), also=NUMBERS)
+            ArtifactTensor(
+                argument.name, datatype, on_request=argument.has_default_value(), also=NUMBERS
+            )
             for argument in arguments
             if "Tensor" in str(argument.type)
         )
@@ -192,11 +194,11 @@ def _by_path(tree: Any) -> dict[str, Any]:
     }
 
 
-def _tensor(name: str, value: Any) -> Tensor:
+def _tensor(name: str, value: Any) -> ArtifactTensor:
     if not isinstance(value, torch.Tensor) or value.dtype not in _DATATYPES:
         raise InvalidConfig(f"{name} is not a tensor of a supported datatype")
     shape = tuple(axis if isinstance(axis, int) else -1 for axis in value.shape)
-    return Tensor(name, _DATATYPES[value.dtype], shape)
+    return ArtifactTensor(name, _DATATYPES[value.dtype], shape)
 
 
 def _longest_first_axis(tensor: Any, ranges: Mapping[Any, Any]) -> int | None:

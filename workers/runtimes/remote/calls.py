@@ -10,9 +10,9 @@ import httpx
 import msgspec
 
 from batchline import settings
-from batchline.core.errors import Forbidden, ModelError
-from batchline.core.data.limits import Limits
 from batchline.core.config.remote_options import RemoteOptions
+from batchline.core.data.limits import Limits
+from batchline.core.errors import Forbidden, ModelError
 from batchline.core.urls import check_url
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ def timed_out(options: RemoteOptions) -> TimedOut:
     return TimedOut(f"the remote server gave no answer in {options.timeout_ms} ms (timeout_ms)")
 
 
-class Reply(NamedTuple):
+class RemoteReply(NamedTuple):
     body: bytes
     headers: Mapping[str, str]
 
@@ -97,7 +97,7 @@ class Http:
 
     def call(
         self, url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
-    ) -> Reply:
+    ) -> RemoteReply:
         """A GET, or with `body` a POST. Raises unless the status is 200."""
         sent = {"content-type": "application/json"} if body else {}
         sent |= {**(headers or {}), **admit(url)}
@@ -110,7 +110,9 @@ class Http:
                 return msgspec.json.decode(self.call(url).body, type=kind)
         return None
 
-    def _once(self, url: str, body: bytes | None, headers: dict[str, str], seconds: float) -> Reply:
+    def _once(
+        self, url: str, body: bytes | None, headers: dict[str, str], seconds: float
+    ) -> RemoteReply:
         deadline = time.monotonic() + seconds
         method = "GET" if body is None else "POST"
         chunks, size = [], 0
@@ -131,7 +133,7 @@ class Http:
             raise Down(f"the remote server cannot be reached: {type(error).__name__}") from error
         content, status = b"".join(chunks), response.status_code
         if status == 200:
-            return Reply(content, response.headers)
+            return RemoteReply(content, response.headers)
         said = "a redirect, which is not followed" if 300 <= status < 400 else _reason(content)
         kind = Down if status in _PASSING_STATUSES else Refused
         raise kind(f"the remote server answered {status}: {said}")

@@ -6,15 +6,15 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs.tensors import json_tensors
 from batchline.codecs import loose_json
 from batchline.codecs.kserve_v1 import DEFAULT_SIGNATURE
-from batchline.core.config.version_config import VersionConfig
-from batchline.core.errors import BadRequest
-from batchline.core.data.parameters import Parameters
+from batchline.codecs.tensors import json_tensors
 from batchline.core.config.remote_options import Address, RemoteOptions
+from batchline.core.config.version_config import VersionConfig
+from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Datatype, Tensors
-from workers.runtimes.base import Description, Tensor
+from batchline.core.errors import BadRequest
+from workers.runtimes.base import ArtifactTensor, Description
 from workers.runtimes.remote.calls import LIMITS, Http
 from workers.runtimes.remote.json_arrays import json_value
 
@@ -26,12 +26,12 @@ _DATATYPES: dict[str, Datatype] = {
 }  # fmt: skip
 
 
-class _Response(msgspec.Struct):
+class _V1Response(msgspec.Struct):
     predictions: Raw = Raw()
     outputs: Raw = Raw()
 
 
-_RESPONSE = msgspec.json.Decoder(_Response)
+_RESPONSE = msgspec.json.Decoder(_V1Response)
 
 
 class V1Predictor:
@@ -97,11 +97,11 @@ def _describe(metadata: Any) -> Description:
         return Description()
 
 
-def _tensor(name: str, info: Any) -> Tensor:
+def _tensor(name: str, info: Any) -> ArtifactTensor:
     stated = info["tensor_shape"]
     shape = tuple(int(axis.get("size", 0)) for axis in stated.get("dim", ()))
     datatype = _DATATYPES.get(info["dtype"])
     if datatype == "STRING" and name.endswith("_bytes"):
         datatype = "BYTES"
     also: tuple[Datatype, ...] = ("STRING", "BYTES") if info["dtype"] == "DT_STRING" else ()
-    return Tensor(name, datatype, None if stated.get("unknown_rank") else shape, also=also)
+    return ArtifactTensor(name, datatype, None if stated.get("unknown_rank") else shape, also=also)

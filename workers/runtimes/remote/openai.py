@@ -19,9 +19,9 @@ import httpx
 import msgspec
 from msgspec.structs import replace
 
-from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError, WorkerCrashed
-from batchline.core.data.generation import REASONING, FinishReason, Piece, generating_signature
 from batchline.core.config.remote_options import RemoteOptions, parse_address
+from batchline.core.data.generation import REASONING, FinishReason, Piece, generating_signature
+from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError, WorkerCrashed
 from workers.generation.generator import Generation, Generator, Sampling, Step, input_name
 from workers.runtimes.remote.calls import LIMITS, Down, admit, timed_out
 
@@ -40,7 +40,7 @@ class _Delta(msgspec.Struct):
     reasoning_content: str | None = None
 
 
-class _Choice(msgspec.Struct):
+class _ChunkChoice(msgspec.Struct):
     text: str | None = None
     delta: _Delta = msgspec.field(default_factory=_Delta)
     finish_reason: str | None = None
@@ -53,14 +53,14 @@ class _Usage(msgspec.Struct):
     completion_tokens: int = 0
 
 
-class _Chunk(msgspec.Struct):
-    choices: list[_Choice] = []
+class _StreamChunk(msgspec.Struct):
+    choices: list[_ChunkChoice] = []
     usage: _Usage | None = None
     error: Any = None
 
 
 @dataclass
-class _Call:
+class _RemoteGeneration:
     news: queue.SimpleQueue[Piece | ItemError] = field(default_factory=queue.SimpleQueue)
     usage: _Usage = field(default_factory=_Usage)
     running: Future[None] | None = None
@@ -83,7 +83,7 @@ class OpenAIGenerator(Generator):
     def open(self, generation: Generation) -> None:
         if generation.pieces:
             raise WorkerCrashed("the stream was interrupted, and a remote model cannot resume it")
-        generation.state = _Call()
+        generation.state = _RemoteGeneration()
 
     def advance(self, steps: Sequence[Step]) -> None:
         for generation, _ in steps:
@@ -93,7 +93,7 @@ class OpenAIGenerator(Generator):
         self._arrived.wait(_TICK_SECONDS)
         self._arrived.clear()
         for generation, _ in steps:
-            call: _Call = generation.state
+            call: _RemoteGeneration = generation.state
             while not call.news.empty():
                 news = call.news.get()
                 if isinstance(news, ItemError):
@@ -108,7 +108,7 @@ class OpenAIGenerator(Generator):
         if generation.state.running:
             generation.state.running.cancel()
 
-    async def _run(self, generation: Generation, call: _Call) -> None:
+    async def _run(self, generation: Generation, call: _RemoteGeneration) -> None:
         """Puts in one last piece or one error. Errors never name the address."""
         last: Piece | ItemError
         try:
@@ -124,7 +124,7 @@ class OpenAIGenerator(Generator):
         call.news.put(last)
         self._arrived.set()
 
-    async def _follow(self, generation: Generation, call: _Call) -> Piece:
+    async def _follow(self, generation: Generation, call: _RemoteGeneration) -> Piece:
         """Options that are off are sent too, or the server would apply defaults of its own.
 
         A server that refuses one, by its status or its first event, is not sent it again.
@@ -145,12 +145,12 @@ class OpenAIGenerator(Generator):
                 self._taken = off
                 return last
 
-    async def _read(self, response: httpx.Response, call: _Call) -> Piece:
+    async def _read(self, response: httpx.Response, call: _RemoteGeneration) -> Piece:
         reason: FinishReason | None = None
         text = thought = ""
         try:
             async for data in _events(response):
-                chunk = msgspec.json.decode(data, type=_Chunk)
+                chunk = msgspec.json.decode(data, type=_StreamChunk)
                 if chunk.error:
                     raise ModelError(f"the remote server failed: {_said(data)}")
                 call.began, call.usage = True, chunk.usage or call.usage
@@ -213,7 +213,7 @@ def _fields(sampling: Sampling) -> dict[str, Any]:
     return fields
 
 
-def _reason(choice: _Choice) -> FinishReason | None:
+def _reason(choice: _ChunkChoice) -> FinishReason | None:
     if choice.finish_reason == "length":
         return "length"
     if choice.finish_reason not in (None, "stop"):

@@ -10,15 +10,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from batchline.codecs.tensors.elements import BadElement
-from batchline.core.errors import BadRequest, InvalidConfig, InvalidOutput, ModelError, TooLarge
-from batchline.core.data.parameters import Parameters
 from batchline.core.config.remote_options import RemoteOptions, parse_address
+from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Misfit, Tensors
+from batchline.core.errors import BadRequest, InvalidConfig, InvalidOutput, ModelError, TooLarge
 from workers.generation.runtime import Rolling
 from workers.runtimes.base import BuiltIn, Description
 from workers.runtimes.remote.calls import Down, TimedOut, admit
-from workers.runtimes.remote.openai import OpenAIGenerator
 from workers.runtimes.remote.kserve_v1 import V1Predictor
+from workers.runtimes.remote.openai import OpenAIGenerator
 from workers.runtimes.remote.v2_rest import RestPredictor
 
 # A failed batch is halved down to single items. While the server is down, those calls are not made.

@@ -6,14 +6,15 @@ from urllib.parse import unquote, urlsplit
 
 import grpc
 
-from batchline.codecs.oip import common, grpc as oip_grpc
 from batchline.codecs import protobuf
-from batchline.codecs.tensors.elements import as_bytes, to_bytes
+from batchline.codecs.oip import common
+from batchline.codecs.oip import grpc as oip_grpc
 from batchline.codecs.oip.schema import SCHEMA, SERVICE
-from batchline.core.errors import InvalidInput
-from batchline.core.data.parameters import Parameters
+from batchline.codecs.tensors.elements import as_bytes, to_bytes
 from batchline.core.config.remote_options import Address, RemoteOptions
+from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Tensors, datatype_of
+from batchline.core.errors import InvalidInput
 from workers.runtimes.remote.calls import LIMITS, Down, Refused, admit, timed_out, with_retries
 from workers.runtimes.remote.v2_rest import Metadata, TensorMetadata
 
@@ -61,7 +62,9 @@ class GrpcPredictor:
                     "gRPC carries only text, numbers and booleans", f"parameters.{name}"
                 )
             setattr(request.parameters[name], _PARAMETER_FIELDS[type(value)], value)
-        datatypes = {name: common.wire_datatype(datatype_of(array)) for name, array in inputs.items()}
+        datatypes = {
+            name: common.wire_datatype(datatype_of(array)) for name, array in inputs.items()
+        }
         # The choice holds for the whole message, since Triton refuses a mix.
         typed = self._options.contents == "typed" and oip_grpc.TYPED.keys() >= {*datatypes.values()}
         for name, array in inputs.items():
@@ -76,7 +79,7 @@ class GrpcPredictor:
         mirrored = SCHEMA.ModelInferRequest(
             inputs=response.outputs, raw_input_contents=response.raw_output_contents
         )
-        return oip_grpc.Call(mirrored.SerializeToString()).read(LIMITS).tensors
+        return oip_grpc.UnreadInferRequest(mirrored.SerializeToString()).read(LIMITS).tensors
 
     def _call(self, method: str, request: Any) -> Any:
         call: Any = self._channel.unary_unary(f"/{SERVICE}/{method}")

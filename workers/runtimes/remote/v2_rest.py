@@ -5,16 +5,16 @@ from typing import Any, cast
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs.tensors import json_tensors
 from batchline.codecs import loose_json
 from batchline.codecs.oip import common, rest
+from batchline.codecs.tensors import json_tensors
 from batchline.codecs.tensors.elements import to_bytes
-from batchline.core.errors import InvalidInput
-from batchline.core.data.parameters import Parameters
 from batchline.core.config.remote_options import Address, RemoteOptions
+from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import DTYPES, Array, Datatype, Misfit, Tensors, datatype_of
 from batchline.core.data.tensors import cast as convert
-from workers.runtimes.base import Description, Tensor
+from batchline.core.errors import InvalidInput
+from workers.runtimes.base import ArtifactTensor, Description
 from workers.runtimes.remote.calls import LIMITS, Http
 from workers.runtimes.remote.json_arrays import json_value
 
@@ -35,7 +35,7 @@ class Metadata(msgspec.Struct):
         return Description(inputs, outputs)
 
 
-class _Server(msgspec.Struct):
+class _ServerMetadata(msgspec.Struct):
     extensions: list[str] | None = None
 
 
@@ -43,12 +43,12 @@ class _TritonConfig(msgspec.Struct):
     max_batch_size: int
 
 
-class _Response(msgspec.Struct):
+class _InferResponse(msgspec.Struct):
     outputs: Raw
 
 
 _METADATA = msgspec.json.Decoder(Metadata)
-_RESPONSE = msgspec.json.Decoder(_Response)
+_RESPONSE = msgspec.json.Decoder(_InferResponse)
 
 
 class RestPredictor:
@@ -60,7 +60,7 @@ class RestPredictor:
         self.max_items = config.max_batch_size if config else 0
         self._raw = options.contents == "raw"
         if options.contents is None:
-            server = http.look(f"{address.server}/v2", _Server)
+            server = http.look(f"{address.server}/v2", _ServerMetadata)
             extensions = (server.extensions or ()) if server else ()
             self._raw = config is not None or "binary_tensor_data" in extensions
 
@@ -109,11 +109,11 @@ def _data(name: str, flat: Array) -> Any:
         ) from None
 
 
-def _tensor(given: TensorMetadata) -> Tensor:
+def _tensor(given: TensorMetadata) -> ArtifactTensor:
     if given.datatype == "BYTES":
         text = (given.parameters or {}).get("content_type") == "str"
-        return Tensor(
+        return ArtifactTensor(
             given.name, "STRING" if text else "BYTES", given.shape, also=("STRING", "BYTES")
         )
     datatype = cast(Datatype, given.datatype) if given.datatype in DTYPES else None
-    return Tensor(given.name, datatype, given.shape)
+    return ArtifactTensor(given.name, datatype, given.shape)

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.tensors import TEXTS, Array, Datatype, Tensors, datatype_of
+from batchline.core.errors import InvalidConfig
 from batchline.core.versions import Version
+from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, Reference
 from workers.runtimes.tabular import features
-from workers.runtimes.base import BuiltIn, Description, Reference, Tensor
 from workers.runtimes.tabular.features import Features
 
 _CLASSES = "runtime_options.classes"
@@ -104,7 +104,7 @@ class BoosterRuntime(BuiltIn):
         return frame
 
 
-def _tensor(name: str, array: Array) -> Tensor:
+def _tensor(name: str, array: Array) -> ArtifactTensor:
     datatype = cast(Datatype, datatype_of(array))
     also = () if datatype in TEXTS else features.NUMBERS
-    return Tensor(name, datatype, (-1, *array.shape[1:]), also=also)
+    return ArtifactTensor(name, datatype, (-1, *array.shape[1:]), also=also)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from batchline.core.data.checks import listed
 from batchline.core.config.version_config import RAW, VersionConfig
+from batchline.core.data.checks import listed
 from batchline.core.errors import InvalidConfig
 
 # By the number that XGBoost gives the type of a column's categories.

@@ -7,14 +7,14 @@ from typing import Any, cast
 
 import numpy as np
 
+from batchline.core.config.version_config import RAW, Example, VersionConfig
 from batchline.core.data.checks import listed
 from batchline.core.data.columns import NA_VALUES
-from batchline.core.config.version_config import RAW, Example, VersionConfig
-from batchline.core.errors import InvalidConfig, InvalidInput, ModelError
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import DTYPES, TEXTS, Array, Datatype, Tensors, datatype_of
+from batchline.core.errors import InvalidConfig, InvalidInput, ModelError
 from batchline.core.versions import Version
-from workers.runtimes.base import Reference, Tensor
+from workers.runtimes.base import ArtifactTensor, Reference
 from workers.runtimes.tabular.categories import Categories, needs_coding, table_categories
 
 NUMBERS = cast(tuple[Datatype, ...], tuple(name for name in DTYPES if name not in TEXTS))
@@ -56,7 +56,7 @@ class Features:
                     "signature.inputs",
                 )
 
-    def describe(self) -> tuple[Tensor, ...]:
+    def describe(self) -> tuple[ArtifactTensor, ...]:
         """The inputs of a booster, which takes a missing value in any column."""
         if self.row:
             row = replace(column(self.row, "FP64"), shape=(-1, self.width), omissible=False)
@@ -146,7 +146,7 @@ def is_raw(config: VersionConfig) -> bool:
 
 
 def made_up_rows(
-    columns: Sequence[Tensor], categories: Mapping[str, Iterable[Any]]
+    columns: Sequence[ArtifactTensor], categories: Mapping[str, Iterable[Any]]
 ) -> tuple[Example, ...]:
     rows: list[dict[str, Any]] = [{}, {}]
     for tensor in columns:
@@ -157,13 +157,13 @@ def made_up_rows(
     return tuple(map(Example, rows))
 
 
-def column(name: str, datatype: Datatype, known: Iterable[Any] = ()) -> Tensor:
+def column(name: str, datatype: Datatype, known: Iterable[Any] = ()) -> ArtifactTensor:
     """An input for one column, whose `known` values are those that the model has learned."""
     if datatype in TEXTS:
         texts = tuple(sorted(NA_VALUES.intersection(known)))
-        return Tensor(name, datatype, (-1,), omissible=True, not_missing=texts)
+        return ArtifactTensor(name, datatype, (-1,), omissible=True, not_missing=texts)
     # These libraries take a boolean wherever they take a number, and record no difference.
-    return Tensor(name, datatype, (-1,), omissible=True, also=NUMBERS, booleans=True)
+    return ArtifactTensor(name, datatype, (-1,), omissible=True, also=NUMBERS, booleans=True)
 
 
 def count_rows(inputs: Tensors) -> int:

@@ -11,11 +11,11 @@ import pandas
 from sklearn.pipeline import Pipeline
 
 from batchline.core.config.version_config import Example
-from batchline.core.errors import InvalidConfig, ModelError
 from batchline.core.data.tensors import DTYPES, TEXTS, Array, Datatype, Tensors
+from batchline.core.errors import InvalidConfig, ModelError
 from batchline.core.versions import Version
+from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, Reference
 from workers.runtimes.tabular import features
-from workers.runtimes.base import BuiltIn, Description, Reference, Tensor
 from workers.runtimes.tabular.sklearn_columns import Columns
 from workers.runtimes.tabular.sklearn_files import holds_own_code, read_estimator
 from workers.runtimes.tabular.sklearn_release import read_with_doubt
@@ -46,7 +46,7 @@ class SklearnRuntime(BuiltIn):
         self._features.check_declared(self.config)
         examples: tuple[Example, ...] = ()
         if self._takes_text:
-            inputs: Sequence[Tensor] = [Tensor(self._text, "STRING", (-1,))]
+            inputs: Sequence[ArtifactTensor] = [ArtifactTensor(self._text, "STRING", (-1,))]
             trial: Tensors = {self._text: np.array(["hello"], object)}
         elif row := self._features.row:
             trial = {row: np.ones((1, max(self._features.width, 1)))}
@@ -127,10 +127,10 @@ class SklearnRuntime(BuiltIn):
             return pandas.Categorical.from_codes(codes, known)
         return pandas.Categorical(values) if use.boosted and values.dtype == object else values
 
-    def _outputs(self, trial: Tensors) -> tuple[Tensor, ...]:
+    def _outputs(self, trial: Tensors) -> tuple[ArtifactTensor, ...]:
         """What is left open here is inferred from a later trial."""
         if "label" not in (methods := self._methods()):
-            return tuple(map(Tensor, methods))
+            return tuple(map(ArtifactTensor, methods))
         classes = tuple(self._model.classes_.tolist())
         label = features.column("label", features.datatype_of_values(classes))
         label = replace(label, classes=classes, booleans=False)
@@ -139,15 +139,17 @@ class SklearnRuntime(BuiltIn):
             given = self._model.predict(self._data(trial)) if self._takes(trial) else None
             label = replace(label, shape=None if given is None else (-1, *given.shape[1:]))
         shape = (-1, len(classes))
-        probabilities = Tensor("probabilities", "FP64", shape, also=("FP32",), classes=classes)
+        probabilities = ArtifactTensor(
+            "probabilities", "FP64", shape, also=("FP32",), classes=classes
+        )
         return (label, probabilities)[: len(methods)]
 
-    def _column(self, name: str) -> Tensor:
+    def _column(self, name: str) -> ArtifactTensor:
         """A fitted model keeps no datatypes, so its steps, the config or an example tells."""
         use = self._uses[name]
         if not use.readers:
             datatype = self._declared.get(name, "STRING")
-            return Tensor(name, datatype, (-1,), ignored=True)
+            return ArtifactTensor(name, datatype, (-1,), ignored=True)
         datatype = "FP64"
         shown = [row.get(name) for row in self._example_rows()]
         if use.values:
@@ -168,7 +170,7 @@ class SklearnRuntime(BuiltIn):
             if features.is_raw(self.config)
         ]
 
-    def _find_row(self, inputs: Sequence[Tensor]) -> tuple[tuple[Example, ...], Tensors]:
+    def _find_row(self, inputs: Sequence[ArtifactTensor]) -> tuple[tuple[Example, ...], Tensors]:
         """The made-up examples if the model takes them, and one row that it takes, if any."""
         made_up = features.made_up_rows(inputs, {n: use.values for n, use in self._uses.items()})
         datatypes = {t.name: t.datatype or "FP64" for t in inputs if not t.ignored}

@@ -36,7 +36,7 @@ _WRAPPERS = {
 
 
 @dataclass
-class Use:
+class ColumnUse:
     """What the steps that read a column show of it."""
 
     # The identities of those steps. A column that none reads is dropped.
@@ -56,7 +56,7 @@ class Columns:
 
     def __init__(self, model: Any, names: Sequence[str], config: VersionConfig) -> None:
         self._config = config
-        self.uses = {name: Use() for name in names}
+        self.uses = {name: ColumnUse() for name in names}
         self.categories = categories.Categories()
         self._read(model, self._follow(model, names))
 
@@ -98,7 +98,7 @@ class Columns:
             self.uses[name].readers.append(id(step))
 
     def _learn(self, step: Any, sources: Sources) -> None:
-        uses = [self.uses[name] if name else Use() for name in sources]
+        uses = [self.uses[name] if name else ColumnUse() for name in sources]
         if hasattr(step, "build_analyzer"):
             for use in uses:
                 use.values = ["hello", "good day"]

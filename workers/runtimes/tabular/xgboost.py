@@ -8,10 +8,10 @@ import numpy as np
 import orjson
 import xgboost
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.tensors import Array, Tensors
-from workers.runtimes.tabular import categories
+from batchline.core.errors import InvalidConfig
 from workers.runtimes.base import usable_cores
+from workers.runtimes.tabular import categories
 from workers.runtimes.tabular.boosters import BoosterRuntime
 from workers.runtimes.tabular.features import choose_features
 

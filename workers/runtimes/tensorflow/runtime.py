@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import DTYPES, Datatype, Tensors
-from workers.runtimes.base import BuiltIn, Description, Tensor
+from batchline.core.errors import InvalidConfig
+from workers.runtimes.base import ArtifactTensor, BuiltIn, Description
 from workers.runtimes.tabular.features import NUMBERS
 from workers.runtimes.tensorflow.graph import last_operation
 
@@ -79,7 +79,7 @@ class TensorflowRuntime(BuiltIn):
         return key, *definitions[key]
 
 
-def _tensors(infos: Any, declared: tuple[TensorSpec, ...]) -> dict[str, Tensor]:
+def _tensors(infos: Any, declared: tuple[TensorSpec, ...]) -> dict[str, ArtifactTensor]:
     """By signature key, which is also the name unless the config uses the graph's own."""
     used = {spec.model_name for spec in declared}
     tensors = {}
@@ -90,15 +90,15 @@ def _tensors(infos: Any, declared: tuple[TensorSpec, ...]) -> dict[str, Tensor]:
         if info.name and info.dtype == tensorflow.string.as_datatype_enum:
             # TensorFlow has one type for both; TF Serving tells them apart by this suffix.
             datatype: Datatype = "BYTES" if key.endswith("_bytes") else "STRING"
-            tensors[key] = Tensor(name, datatype, shape, also=("STRING", "BYTES"))
+            tensors[key] = ArtifactTensor(name, datatype, shape, also=("STRING", "BYTES"))
         elif info.name and info.dtype in _DATATYPES:
-            tensors[key] = Tensor(name, _DATATYPES[info.dtype], shape)
+            tensors[key] = ArtifactTensor(name, _DATATYPES[info.dtype], shape)
         else:
             raise InvalidConfig(f"{key} is not a dense tensor of a supported datatype")
     return tensors
 
 
-def _string_type(tensor: Tensor) -> Any:
+def _string_type(tensor: ArtifactTensor) -> Any:
     """An empty array of objects does not show that it holds text."""
     return tensorflow.string if tensor.also else None
 

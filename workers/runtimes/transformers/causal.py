@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from batchline.core.data.generation import generating_signature
 from batchline.core.config.runtime_options import TransformersOptions
+from batchline.core.data.generation import generating_signature
 from batchline.core.data.tensors import Array
 from workers.generation.generator import Generation
 from workers.generation.tokens import TokenGenerator
-from workers.runtimes.transformers.causal_cache import ATTENTION, Cache, Packing
+from workers.runtimes.transformers.causal_cache import ATTENTION, Cache, PackedPass
 from workers.runtimes.transformers.decoding import RULES
-from workers.runtimes.transformers.text import Text
+from workers.runtimes.transformers.text import ChatTokenizer
 
 
 class CannotRoll(Exception):
@@ -27,7 +27,7 @@ class CannotRoll(Exception):
 
 
 class CausalGenerator(TokenGenerator):
-    def __init__(self, module: Any, text: Text, options: TransformersOptions) -> None:
+    def __init__(self, module: Any, text: ChatTokenizer, options: TransformersOptions) -> None:
         self.vocabulary = text
         self.signature = generating_signature(text.chats)
         self.max_cache_tokens = options.max_cache_tokens
@@ -49,7 +49,7 @@ class CausalGenerator(TokenGenerator):
         device = self._module.device
         with self._lock, torch.inference_mode():
             spans = [(self.cache.slots(who, at + len(new)), len(new)) for who, at, new in packed]
-            packing = Packing(self.cache, spans, device)
+            packing = PackedPass(self.cache, spans, device)
             output = self._module(
                 input_ids=torch.tensor([[t for *_, new in packed for t in new]], device=device),
                 position_ids=packing.positions[None],

@@ -64,7 +64,7 @@ class Cache:
 
 
 @dataclass
-class _Group:
+class _AttentionGroup:
     """Neighbouring sequences with equally many new tokens, which attend in one call."""
 
     tokens: slice
@@ -83,7 +83,7 @@ class _Group:
         return self.masks[window, repeats]
 
 
-class Packing:
+class PackedPass:
     """One forward pass. A span is a sequence's slots and how many of the last are new.
 
     Spans of like size should be neighbours, since only neighbours attend in one call.
@@ -106,7 +106,7 @@ class Packing:
             longest = max(map(len, members))
             padded = tensor([np.pad(slots, (0, longest - len(slots)), "edge") for slots in members])
             positions = self.positions[tokens].view(-1, new)
-            self._groups.append(_Group(tokens, positions, padded.view(-1, longest)))
+            self._groups.append(_AttentionGroup(tokens, positions, padded.view(-1, longest)))
 
     def attend(self, query: Any, key: Any, value: Any, scale: Any, window: int | None) -> Any:
         """From [1, heads, tokens, width] each, to [1, tokens, heads, width]."""

@@ -12,8 +12,8 @@ import transformers
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from batchline.core.config.hub_files import INDEX, ShardIndex, refuse_adapter, weight_files
 from batchline.core.errors import InvalidConfig
-from batchline.core.config.hub_files import INDEX, Index, refuse_adapter, weight_files
 from batchline.translators.files import read_json
 
 # For whatever of transformers does read a folder: a tokenizer, or an image processor.
@@ -50,7 +50,7 @@ def find_weights(folder: Path) -> list[Path]:
     """The files that transformers would load. Raises InvalidConfig if it would load others too."""
     present = {file.name for file in folder.iterdir()}
     refuse_adapter(present)
-    names = weight_files(present, lambda: read_json(folder / INDEX, Index).weight_map.values())
+    names = weight_files(present, lambda: read_json(folder / INDEX, ShardIndex).weight_map.values())
     chosen = read_json(folder / "config.json", dict[str, Any]).get("transformers_weights")
     if chosen and [chosen] != names and (chosen != INDEX or "model.safetensors" in names):
         raise InvalidConfig(

@@ -8,15 +8,15 @@ import torch
 import transformers
 from msgspec.structs import replace
 
-from batchline.core.errors import InvalidConfig
-from batchline.core.data.generation import generating_signature
 from batchline.core.config.runtime_options import TransformersOptions
+from batchline.core.data.generation import generating_signature
+from batchline.core.errors import InvalidConfig
 from workers.generation.generator import Generation, Sampling
 from workers.generation.runtime import Generating, Rolling
 from workers.generation.tokens import Decoding, read_prompt
 from workers.runtimes.transformers.causal import CannotRoll, CausalGenerator
 from workers.runtimes.transformers.decoding import FILE, RULES, SavedDecoding
-from workers.runtimes.transformers.text import Text
+from workers.runtimes.transformers.text import ChatTokenizer
 
 Rows = Sequence[tuple[Generation, Decoding]]
 
@@ -26,7 +26,7 @@ def make_generating(
 ) -> Generating:
     """`module` is loaded and placed."""
     module.generation_config = saved.for_generate()
-    text = Text(folder, module, saved.stop_strings)
+    text = ChatTokenizer(folder, module, saved.stop_strings)
     if not text.encode("a"):
         raise InvalidConfig("found no tokenizer; tokenizer.save_pretrained(folder) writes one")
     generating: Generating
@@ -51,7 +51,7 @@ def make_generating(
 class Batched(Generating):
     """`generate` runs the model. It searches beams itself; else tokens are chosen as in a tick."""
 
-    def __init__(self, module: Any, text: Text) -> None:
+    def __init__(self, module: Any, text: ChatTokenizer) -> None:
         self.signature = generating_signature(text.chats)
         self._module = module
         self._text = text

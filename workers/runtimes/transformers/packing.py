@@ -24,7 +24,7 @@ ENCODERS = {
 }
 
 
-class Packing:
+class EncoderPacking:
     """Changes how `module` runs. Set `mask` before each call; padding comes out as zeros."""
 
     def __init__(self, module: Any) -> None:

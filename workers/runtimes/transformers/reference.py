@@ -17,10 +17,10 @@ import transformers
 from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from batchline.core.errors import InvalidConfig
 from batchline.core.config.hub_files import INDEX
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import InvalidConfig
 from batchline.translators.text import sentence_modules
 from batchline.translators.text.sentence_files import ENCODER_FILES, MODEL_FILE, read_sentence_model
 from batchline.translators.text.tokenizer import read_max_tokens

@@ -7,19 +7,19 @@ from typing import Any
 import torch
 import transformers
 
-from batchline.core.config.version_config import Choice
-from batchline.core.errors import InvalidConfig
 from batchline.core.config.runtime_options import TransformersOptions
+from batchline.core.config.version_config import Choice
 from batchline.core.data.tensors import Tensors
+from batchline.core.errors import InvalidConfig
 from batchline.core.versions import Version
 from batchline.translators.model import read_model_config
-from workers.runtimes.transformers import reference as references
 from workers.runtimes.base import BuiltIn, Description, Reference
 from workers.runtimes.pytorch.device import Placement
+from workers.runtimes.transformers import reference as references
 from workers.runtimes.transformers.decoding import SavedDecoding
 from workers.runtimes.transformers.files import read_config, read_weights
 from workers.runtimes.transformers.generate import make_generating
-from workers.runtimes.transformers.packing import ENCODERS, Packing
+from workers.runtimes.transformers.packing import ENCODERS, EncoderPacking
 from workers.runtimes.transformers.suggest import describe_image_model, describe_text_model
 
 # For each task: transformers' table of its classes, and the outputs that are read.
@@ -75,7 +75,7 @@ class TransformersRuntime(BuiltIn):
         translated = self.config.translator is None or self.config.translator.name == self._task
         packable = config.model_type in ENCODERS and not getattr(config, "is_decoder", False)
         self.skips_padding = device == "cpu" and translated and packable
-        self._packing = Packing(module) if self.skips_padding else None
+        self._packing = EncoderPacking(module) if self.skips_padding else None
         if self._task == "text-generation":
             self._saved = SavedDecoding(self._module, self._folder)
             self.generate_with(

@@ -14,18 +14,27 @@ import transformers
 from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from batchline.core.config.version_config import STACK, Choice, Example
-from batchline.core.errors import InvalidConfig
 from batchline.core.config.options import parse_options
+from batchline.core.config.version_config import STACK, Choice, Example
 from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.errors import InvalidConfig
 from batchline.translators.model import read_labels
 from batchline.translators.options import ImageOptions
-from batchline.translators.vision.pixels import Pixels
-from batchline.translators.vision.preprocessor import COMPLETE, FILE, preprocessor_options, unsupported
-from batchline.translators.text.sentence_files import read_sentence_model
 from batchline.translators.text.classification import saved_activation
-from batchline.translators.text.tokenizer import read_max_tokens, read_tokenizer, read_tokenizer_config
-from workers.runtimes.base import BuiltIn, Description, Tensor
+from batchline.translators.text.sentence_files import read_sentence_model
+from batchline.translators.text.tokenizer import (
+    read_max_tokens,
+    read_tokenizer,
+    read_tokenizer_config,
+)
+from batchline.translators.vision.pixels import Pixels
+from batchline.translators.vision.preprocessor import (
+    COMPLETE,
+    FILE,
+    preprocessor_options,
+    unsupported,
+)
+from workers.runtimes.base import ArtifactTensor, BuiltIn, Description
 from workers.runtimes.transformers.files import LOCAL
 
 _TEXTS = ("Ada Lovelace lived in London.", "The café's NEW menu is good, if a bit costly!")
@@ -41,7 +50,7 @@ def describe_text_model(task: str, folder: Path, model: Any, runtime: BuiltIn) -
     tops = {"input_ids": model.get_text_config().vocab_size - 1, "attention_mask": 1}
     if has_types and getattr(model, "type_vocab_size", 0):
         tops["token_type_ids"] = model.type_vocab_size - 1
-    inputs = tuple(Tensor(name, "INT64", (-1, -1), 0, top) for name, top in tops.items())
+    inputs = tuple(ArtifactTensor(name, "INT64", (-1, -1), 0, top) for name, top in tops.items())
 
     sample = {name: np.array([1, 1, 1]) for name in ("input_ids", "attention_mask")}
     # A model that classifies by its last token, such as BART, insists on finding it.
@@ -49,7 +58,7 @@ def describe_text_model(task: str, folder: Path, model: Any, runtime: BuiltIn) -
         sample["input_ids"] = np.array([3, 3, last])
     trial = runtime.predict({name: array[np.newaxis] for name, array in sample.items()})
     outputs = tuple(
-        Tensor(name, "FP32", (*[-1] * (array.ndim - 1), array.shape[-1]))
+        ArtifactTensor(name, "FP32", (*[-1] * (array.ndim - 1), array.shape[-1]))
         for name, array in trial.items()
     )
     # sentence-transformers cuts long texts, and the pipelines that classify do not.
@@ -96,8 +105,10 @@ def describe_image_model(task: str, folder: Path, model: Any, runtime: BuiltIn) 
         options |= _unsaved_labels(folder, model)
     trial = runtime.predict({pixels.name: sample[np.newaxis]})
     return Description(
-        (Tensor(pixels.name, "FP32", (-1, *pixels.shape)),),
-        tuple(Tensor(name, "FP32", (-1, *array.shape[1:])) for name, array in trial.items()),
+        (ArtifactTensor(pixels.name, "FP32", (-1, *pixels.shape)),),
+        tuple(
+            ArtifactTensor(name, "FP32", (-1, *array.shape[1:])) for name, array in trial.items()
+        ),
         Choice(task, options),
         # Convolutions see padding, whatever the mask says.
         STACK,

@@ -12,7 +12,7 @@ from workers.generation.generator import Prompt, input_name
 _USUAL_CONTEXT = 2048
 
 
-class Text:
+class ChatTokenizer:
     def __init__(self, folder: Path, module: Any, stop_strings: Sequence[str]) -> None:
         self.stop_strings = stop_strings
         self._tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(

@@ -5,13 +5,13 @@ from typing import Any, NoReturn, TypeAlias
 
 import grpc
 
-from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.system.reservations import UNRESERVED_BYTES, Reservation
-from inference.serving.auth import authenticate
-from inference.protocols.v2.grpc.arrivals import arrivals
 from inference.http.routes import MEMORY
 from inference.protocols.exchange import text_of
+from inference.protocols.v2.grpc.arrivals import arrivals
+from inference.serving.auth import authenticate
 from registry.api.errors import as_batchline_error
 from registry.auth.keys import bearer_token
 

@@ -13,9 +13,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from batchline.codecs import protobuf
 from batchline.codecs.oip.schema import SCHEMA, SERVICE
 from batchline.core.errors import BadRequest, NotFound
+from inference.api.operations import readiness
 from inference.protocols.v2.grpc.arrivals import arrivals
 from inference.protocols.v2.grpc.calls import Context, fail, key_of, unary
-from inference.api.operations import readiness
 
 HEALTH = "grpc.health.v1.Health"
 # The two versions have the same messages.

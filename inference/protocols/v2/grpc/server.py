@@ -11,11 +11,11 @@ from django.conf import settings
 
 from batchline.codecs.oip.schema import SERVICE
 from batchline.core.errors import BatchlineError
+from inference.http.routes import LIMITS
 from inference.protocols.v2.grpc import discovery
 from inference.protocols.v2.grpc.arrivals import arrivals
 from inference.protocols.v2.grpc.service import METHODS
 from inference.protocols.v2.grpc.streams import stream_infer
-from inference.http.routes import LIMITS
 
 # A version's default timeout_ms.
 _GRACE_SECONDS = 30

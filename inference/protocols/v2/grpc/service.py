@@ -2,24 +2,24 @@
 
 from typing import Any
 
-from batchline.codecs.oip import grpc
 from batchline.codecs import protobuf
+from batchline.codecs.oip import grpc
 from batchline.codecs.oip.schema import SCHEMA
 from batchline.core.config.version_config import DAY_MS
 from batchline.core.errors import BadRequest, Conflict, NotFound, Unavailable
-from inference.observability import tracing
-from inference.serving.auth import current_caller
-from inference.protocols.v2.grpc.calls import Context, routing_key_of, unary
-from inference.http.routes import LIMITS
 from inference.api.operations import readiness
-from inference.protocols.v2 import metadata as oip_metadata
+from inference.http.routes import LIMITS
+from inference.observability import tracing
 from inference.protocols.exchange import make_ref
 from inference.protocols.listing import answering_version
+from inference.protocols.v2 import metadata as oip_metadata
+from inference.protocols.v2.grpc.calls import Context, routing_key_of, unary
 from inference.protocols.v2.infer import infer
+from inference.serving.auth import current_caller
 
 
 async def answer(
-    token: str, call: grpc.Call, context: Context, deadline_ms: int | None = None
+    token: str, call: grpc.UnreadInferRequest, context: Context, deadline_ms: int | None = None
 ) -> Any:
     """The ModelInferResponse."""
     ref = make_ref(call.model, call.version)
@@ -38,7 +38,7 @@ async def answer(
 async def _infer(token: str, data: bytes, context: Context) -> Any:
     seconds = context.time_remaining()
     deadline_ms = None if seconds is None else min(int(seconds * 1000) + 1, DAY_MS)
-    call = grpc.Call(data)
+    call = grpc.UnreadInferRequest(data)
     metadata: Any = context.invocation_metadata()
     for name, value in metadata:
         if name == "seldon-model":

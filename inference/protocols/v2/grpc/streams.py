@@ -7,11 +7,11 @@ from batchline.codecs.oip import grpc
 from batchline.codecs.oip.schema import SCHEMA
 from batchline.core.errors import Unavailable
 from batchline.core.system.reservations import Reservation, reserved
+from inference.http.routes import LIMITS, MEMORY
+from inference.protocols.exchange import text_of
 from inference.protocols.v2.grpc.arrivals import MESSAGE_SECONDS, arrivals
 from inference.protocols.v2.grpc.calls import Context, fail, key_of
 from inference.protocols.v2.grpc.service import answer
-from inference.http.routes import LIMITS, MEMORY
-from inference.protocols.exchange import text_of
 from registry.api.errors import as_batchline_error
 
 _MAX_OPEN_REQUESTS = 256
@@ -73,7 +73,7 @@ async def _serve(
 async def _answer(token: str, data: bytes, context: Context) -> bytes:
     message: Any = SCHEMA.ModelStreamInferResponse()
     try:
-        call = grpc.Call(data)
+        call = grpc.UnreadInferRequest(data)
         message.infer_response.id = call.id
         reserved().admit(len(data))
         message.infer_response.CopyFrom(await answer(token, call, context))

@@ -9,15 +9,15 @@ from django.utils import timezone
 
 from batchline.core.errors import ModelError
 from batchline.store.telemetry.counters import add_counts
-from batchline.store.telemetry.failure_log import Failures, add_failures
+from batchline.store.telemetry.failure_log import FailureBuffer, add_failures
+from registry.models import AliasMove, ModelVersion
 from registry.releases import aliases
 from registry.versions import publish
-from registry.models import AliasMove, ModelVersion
 from tests.registry.ways import Api, Refused
 
 
 def fail(client, request, version):
-    noted = Failures()
+    noted = FailureBuffer()
     noted.note(request, version, "someone", {0: ModelError("\x1b[2Jit broke")})
     add_failures(client, noted.take())
     add_counts(client, {version: Counter({"items:model_error": 1})})

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def store():
+    """These tests keep real commits, which the registry's other tests replace."""
