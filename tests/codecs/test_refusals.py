@@ -12,10 +12,9 @@ import numpy as np
 import pytest
 
 from batchline.codecs import compression, eas
-from batchline.codecs.djl import ndlist
 from batchline.codecs.oip import grpc as oip_grpc
 from batchline.codecs.oip import rest
-from batchline.codecs.tensors import npz, safetensors
+from batchline.codecs.tensors import ndlist, npz, safetensors
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import object_array
 from batchline.core.errors import BatchlineError

@@ -12,11 +12,11 @@ import numpy as np
 
 from batchline.client.inputs import write_request
 from batchline.codecs import eas, kserve_v1
-from batchline.codecs.djl import ndlist, tensor_json
+from batchline.codecs.djl import tensor_json
 from batchline.codecs.native import binary_body, json_body
 from batchline.codecs.oip import common, grpc
 from batchline.codecs.oip import rest as oip_rest
-from batchline.codecs.tensors import binding, json_tensors, npz, safetensors
+from batchline.codecs.tensors import binding, json_tensors, ndlist, npz, safetensors
 from batchline.core.data.items import single
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import DTYPES, TEXTS, object_array

@@ -76,6 +76,12 @@ def make_runtime(version: Version, path: Path) -> BuiltIn:
     return made
 
 
+def runtime_name(runtime: BuiltIn) -> str:
+    """Return the name by which a config chooses this runtime."""
+    module = type(runtime).__module__.removeprefix("workers.runtimes.")
+    return next(name for name, kind in RUNTIME_KINDS.items() if kind.module == module)
+
+
 def load_translator(version: Version, path: Path) -> tuple[Translator | None, Signature]:
     """The loaded translator, which is None for `raw`, and the caller's signature."""
     choice, model = version.config.translator or RAW, item_signature(version.config)

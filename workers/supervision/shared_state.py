@@ -32,14 +32,14 @@ class SharedState(ctypes.Structure):
     _fields_ = [
         # Written by the parent.
         ("stopping", ctypes.c_bool),
-        ("rung", ctypes.c_int64),
+        ("sent", ctypes.c_int64),
         # Written by the child. `life` counts the children that have run the engine.
         ("life", ctypes.c_int64),
         ("pid", ctypes.c_int64),
         ("answered", ctypes.c_int64),
         ("draining", ctypes.c_bool),
         ("run_deadline", ctypes.c_double),
-        ("aside", ShadowState),
+        ("shadow", ShadowState),
         ("loads", LoadSlot * LOADERS),
     ]
 
@@ -48,10 +48,10 @@ def create_shared_state() -> tuple[SharedState, Path]:
     """A blank board, and the path by which a child opens it."""
     if HAS_MEMORY_FILES:
         # With no file to delete, a killed worker leaves nothing behind.
-        descriptor = memory_file("batchline-board")
+        descriptor = memory_file("batchline-shared-state")
         path = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
     else:
-        descriptor, name = tempfile.mkstemp(prefix="batchline-board-")
+        descriptor, name = tempfile.mkstemp(prefix="batchline-shared-state-")
         path = Path(name)
     os.ftruncate(descriptor, ctypes.sizeof(SharedState))
     return open_shared_state(path), path

@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection
 from importlib import import_module
 from typing import Any
 
-from batchline.codecs.djl import ndlist
-from batchline.codecs.tensors import npz, safetensors
+from batchline.codecs.tensors import ndlist, npz, safetensors
 from batchline.codecs.tensors.binding import check_carried
 from batchline.codecs.tensors.elements import TensorList
 from batchline.core.data.limits import Limits

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
-from batchline.codecs.djl import ndlist
+from batchline.codecs.tensors import ndlist
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import DTYPES, object_array
 from tests.support.models import linear

@@ -12,8 +12,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from batchline.codecs import eas
-from batchline.codecs.djl import ndlist
 from batchline.codecs.oip.schema import SCHEMA, SERVICE
+from batchline.codecs.tensors import ndlist
 from batchline.core.data.limits import Limits
 from tests.support import wire
 from tests.support.models import linear

@@ -19,7 +19,7 @@ from workers.lifecycle.inspection.footprint import Footprint
 from workers.lifecycle.inspection.independence import Trials, Tried
 from workers.lifecycle.inspection.messages import Calling, InspectionOutcome, Report
 from workers.lifecycle.inspection.reference import check_against
-from workers.lifecycle.loading import load_translator, load_version, make_runtime
+from workers.lifecycle.loading import load_translator, load_version, make_runtime, runtime_name
 from workers.runtimes.base import BuiltIn, Description
 
 _OWN_CODE = (
@@ -127,7 +127,7 @@ def _complete(
         suits &= not example_items(config.signature, description.examples).errors
     config = replace(
         config,
-        runtime=type(runtime).__module__.rpartition(".")[2],
+        runtime=runtime_name(runtime),
         translator=translator,
         batchifier=declared.choose_batchifier(config, description),
         examples=config.examples or (description.examples if suits else ()),
