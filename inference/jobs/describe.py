@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from inference.jobs.options import OutputFormat
 from inference.models import Job
-from registry.api.contract import Time
+from registry.queries.describe import Time
 
 JobStatus = Literal["pending", "running", "done", "failed", "cancelled"]
 

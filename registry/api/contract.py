@@ -8,7 +8,6 @@ from msgspec import Meta
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
-Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 File = Annotated[str, Meta(extra_json_schema={"format": "binary"})]
 
 

@@ -8,10 +8,11 @@ from rest_framework.response import Response
 from batchline.core.errors import NotFound
 from registry import deliveries
 from registry.api.base import InstallationView
-from registry.api.contract import Page, Time, declare
+from registry.api.contract import Page, declare
 from registry.deliveries import signing
 from registry.models import delivery as tables
 from registry.models.fields import storable
+from registry.queries.describe import Time
 
 _FILTERS = ("status", "event", "subject")
 

@@ -1,18 +1,19 @@
 """Rows as the plain data that the management API replies with and the CLI reads."""
 
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching
 from batchline.core.versions import why_keys_apart
-from registry.api.contract import Time
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel, Webhook
 from registry.versions.pools import why_unserved
 
 Data = dict[str, Any]
+# A time in a reply: ISO 8601 text, which the OpenAPI schema marks as such.
+Time = Annotated[str, msgspec.Meta(extra_json_schema={"format": "date-time"})]
 
 
 class ModelData(TypedDict):

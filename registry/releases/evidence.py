@@ -18,10 +18,9 @@ from batchline.store.telemetry.experiment_counts import (
     read_comparison,
     read_tally,
 )
-from registry.api.contract import Time
 from registry.changes import shared_redis
 from registry.models import Challenger, ModelVersion
-from registry.queries.describe import describe_time
+from registry.queries.describe import Time, describe_time
 from registry.versions.resolve import find_version
 
 T = TypeVar("T")
