@@ -1,4 +1,4 @@
-"""Items that failed lately, and what is known of one request."""
+"""Lists the items that failed recently, and looks up one request by its id."""
 
 import re
 from typing import Annotated, Literal, TypedDict
@@ -18,7 +18,10 @@ _REQUEST_ID = re.compile(r"[0-9A-Za-z]{1,64}")
 
 
 class ItemFault(TypedDict):
-    """Items of one request that ended in one code: the first's message, and the first indexes."""
+    """The items of one request that ended with the same error code.
+
+    `message` is that of the first item, and `indexes` lists only the first items.
+    """
 
     code: str
     message: str
@@ -28,6 +31,8 @@ class ItemFault(TypedDict):
 
 
 class FailedItems(ItemFault):
+    """An entry of the failure log: a request's failed items, with the time, version and key."""
+
     time: Time
     request_id: str
     model: str
@@ -36,7 +41,10 @@ class FailedItems(ItemFault):
 
 
 class RequestRecord(TypedDict):
-    """`items` and `pending` are known while the request is stored. Outputs are never shown."""
+    """The state of one request and the errors of its items, without its outputs.
+
+    `items` and `pending` are known only while the request is stored.
+    """
 
     id: str
     model: str
@@ -53,7 +61,7 @@ class RequestRecord(TypedDict):
 def recent_failures(
     may_see: MaySee = sees_all, model: str = "", code: str = "", limit: Limit = 100
 ) -> list[FailedItems]:
-    """Newest first."""
+    """Return entries of the failure log, newest first. An empty `model` or `code` matches all."""
 
     def wanted(its_model: str, its_code: str) -> bool:
         return may_see(its_model) and model in ("", its_model) and code in ("", its_code)
@@ -74,11 +82,16 @@ def recent_failures(
 
 
 def failing_codes(model: str = "") -> list[str]:
+    """Return the error codes in the failure log, for one model or for all."""
     return sorted({code for name, code in failing(shared_redis()) if model in ("", name)})
 
 
 def look_up(request_id: str, may_see: MaySee = sees_all) -> RequestRecord:
-    """A stored request until it expires; any other only while its failures are in the log."""
+    """Return what is known of a request, or raise NotFound.
+
+    A stored request is known until it expires. Any other is known only while its failures are in
+    the log.
+    """
     logged: list[Failure] = []
     stored = None
     if _REQUEST_ID.fullmatch(request_id):
@@ -115,6 +128,6 @@ def _fault(failure: Failure) -> ItemFault:
 
 
 def _key_names(ids: set[str]) -> dict[str, str]:
-    """An id that is no key's, such as a user's in the admin, stands for itself."""
+    """Map key ids to key names. An id of no key, such as an admin user's, maps to itself."""
     names = ApiKey.objects.filter(prefix__in=ids).values_list("prefix", "name")
     return {id: id for id in ids} | dict(names)

@@ -1,4 +1,4 @@
-"""Whether the installation can serve, and what is wrong if it cannot."""
+"""Checks whether the installation can serve, and says what is wrong if it cannot."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +21,10 @@ from registry.models import Alias, ModelVersion, RegisteredModel
 
 
 def readiness() -> dict[str, bool]:
-    """Names no model, since anyone may ask."""
+    """Return whether the database and Redis answer, and whether any worker takes work.
+
+    The result names no model, since the readiness route needs no key.
+    """
     checks = {"database": True, "redis": True, "worker": False}
     try:
         RegisteredModel.objects.exists()
@@ -37,7 +40,7 @@ def readiness() -> dict[str, bool]:
 
 
 def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
-    """Models, workers, queues and problems, as plain data."""
+    """Return the models, workers, queues and problems, as plain data."""
     problems: list[str] = []
     workers: list[WorkerReport] = []
     queues: list[QueueDepth] = []
@@ -85,7 +88,7 @@ def _full_disks() -> list[str]:
 
 
 def _registry(may_see: Callable[[str], bool]) -> tuple[list[Any], dict[str, str], set[str]]:
-    """The models; each version's name by its uid; and the pools that must have a worker."""
+    """Return the models, each version's name by its uid, and the pools that need a worker."""
     models: dict[str, Any] = {
         name: {"name": name, "aliases": {}, "latest": None}
         for name in RegisteredModel.objects.values_list("name", flat=True)

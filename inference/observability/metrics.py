@@ -1,4 +1,4 @@
-"""Every metric: how a process counts it, and how Prometheus sees the totals."""
+"""Defines the metrics, counts them in each process, and exports the totals to Prometheus."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -28,7 +28,10 @@ _VERSION = ["model", "version"]
 
 @dataclass
 class Histogram:
-    """Kept as whole numbers in a version's counts: a field a bucket, and a sum in millionths."""
+    """A histogram that is stored as integer fields in a version's counters.
+
+    Each bucket has a field, and so does the sum. A sum of seconds is stored in microseconds.
+    """
 
     name: str
     help: str
@@ -50,6 +53,7 @@ class Histogram:
         return counts[self._sum] / self._scale
 
     def family(self, totals: dict[str, Counter[str]]) -> Metric:
+        """Build the Prometheus metric family from each version's totals."""
         family = HistogramMetricFamily(f"batchline_{self.name}", self.help, labels=_VERSION)
         bounds = [*(str(float(bound)) for bound in self.bounds), "+Inf"]
         for version, counts in totals.items():
@@ -67,6 +71,7 @@ TOKEN_RATE = Histogram("tokens_per_second", "An item's, after its first.", BATCH
 
 
 def count_results(counts: Counter[str], results: Items) -> None:
+    """Count each result as `ok` or under its error code."""
     for block in results.blocks:
         counts["items:ok"] += len(block.indexes)
     for error in results.errors.values():
@@ -78,7 +83,10 @@ def count_refusal(counts: Counter[str], error: BatchlineError) -> None:
 
 
 def exposition(may_see: Callable[[str], bool]) -> bytes:
-    """The totals of all processes in Prometheus's text format, for the models `may_see` allows."""
+    """Return the totals of all processes in Prometheus's text format.
+
+    Only the models that `may_see` allows are included.
+    """
     return generate_latest(_TotalsCollector(may_see))
 
 

@@ -1,4 +1,4 @@
-"""The whole installation at a glance: problems, every model's traffic, and the workers."""
+"""Summarizes the whole installation: its problems, each model's traffic, and its workers."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -20,7 +20,11 @@ from inference.observability.traffic import (
 
 
 class ModelOverview(TypedDict):
-    """`queued_items` waits or runs, in any lane; `oldest_seconds` is the live lane's."""
+    """The recent traffic and the queues of one model.
+
+    `queued_items` counts the items that wait or run in any lane. `oldest_seconds` is the age of the
+    oldest item in the live lane.
+    """
 
     name: str
     live: int | None
@@ -30,6 +34,8 @@ class ModelOverview(TypedDict):
 
 
 class WorkerOverview(TypedDict):
+    """A running worker, and the versions that it has loaded."""
+
     id: str
     host: str
     pool: str
@@ -40,7 +46,10 @@ class WorkerOverview(TypedDict):
 
 
 class Overview(TypedDict):
-    """Traffic is of the last `window_seconds`. Models with a problem come first, then the busy."""
+    """A summary of the installation, with the traffic of the last `window_seconds`.
+
+    Models with a problem come first, then the others from the busiest down.
+    """
 
     window_seconds: int
     problems: list[Problem]
@@ -49,7 +58,7 @@ class Overview(TypedDict):
 
 
 def overview(may_see: MaySee = sees_all) -> Overview:
-    """It takes the same number of queries and round trips for any number of models."""
+    """Return the summary, in a number of queries and round trips that does not grow with models."""
     status = health.status(may_see)
     models = _models(status)
     problems: list[Problem] = [
@@ -76,7 +85,7 @@ def overview(may_see: MaySee = sees_all) -> Overview:
 
 def _models(status: dict[str, Any]) -> list[ModelOverview]:
     recent, idle = {}, traffic_of(Counts(), RECENT_SECONDS)
-    # The status has said so if Redis is away.
+    # If Redis cannot be reached, `status` already lists that as a problem.
     with suppress(*REDIS_ERRORS):
         recent = recent_traffic()
     queues = defaultdict(list)

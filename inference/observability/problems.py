@@ -1,4 +1,8 @@
-"""What needs a person's attention. A problem goes away with its cause, or after a day."""
+"""Finds the problems that need a person's attention.
+
+Nothing is stored: a problem is no longer listed once its cause is gone. A failed version, move or
+delivery is listed for a day at most.
+"""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -19,6 +23,8 @@ _BACKLOG_SECONDS = 10
 
 
 class Problem(TypedDict):
+    """Something that needs attention. `model` is null if it concerns the whole installation."""
+
     kind: Literal[
         "system",
         "failures",
@@ -35,6 +41,7 @@ class Problem(TypedDict):
 
 
 def of_traffic(model: str, traffic: Traffic, oldest_seconds: float) -> Iterator[Problem]:
+    """Yield a model's problems with failed items, refused requests and long waits."""
     lately = f"in the last {RECENT_SECONDS // 60} minutes"
     if (failed := traffic["failed"]) > _FAILED_SHARE * traffic["items"]:
         message = f"{failed:,} of {_many(traffic['items'], 'item')} failed {lately}"
@@ -48,7 +55,10 @@ def of_traffic(model: str, traffic: Traffic, oldest_seconds: float) -> Iterator[
 
 
 def of_releases() -> Iterator[Problem]:
-    """Only what nothing newer has followed: a model's last version, and an alias's last move."""
+    """Yield moves that await approval, failed moves and versions, and rolled-back canaries.
+
+    A failure counts only if it is the model's latest version or the alias's latest move.
+    """
     since = timezone.now() - _LATELY
     later_moves = AliasMove.objects.filter(
         model=OuterRef("model"), alias=OuterRef("alias"), pk__gt=OuterRef("pk")
@@ -83,6 +93,7 @@ def of_releases() -> Iterator[Problem]:
 
 
 def of_deliveries() -> Iterator[Problem]:
+    """Yield one problem if any callback or webhook of the last day could not be delivered."""
     since = timezone.now() - _LATELY
     if count := Delivery.objects.filter(status="failed", created_at__gt=since).count():
         message = f"{_many(count, 'callback')} or webhook{pluralize(count)} could not be delivered"

@@ -1,4 +1,4 @@
-"""One version's totals over all processes, since Redis first counted it."""
+"""Reads one version's lifetime totals, summed over all processes."""
 
 import asyncio
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from registry.changes import shared_redis
 
 @dataclass(frozen=True)
 class Totals:
+    """The items, batches and time that Redis has counted for one version."""
+
     succeeded_items: int
     failed_items: int
     started_items: int
@@ -23,7 +25,10 @@ class Totals:
 
 
 async def totals(model: str, number: int) -> Totals:
-    """Other processes' counts arrive within a second."""
+    """Return a version's totals, after flushing this process's counts.
+
+    Other processes' counts may be up to a second behind.
+    """
     await serving_context().flush_counts()
     version = f"{model}@{number}"
     counts = (await asyncio.to_thread(read_counts, shared_redis(), version)).get(version)

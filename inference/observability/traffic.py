@@ -1,4 +1,4 @@
-"""Throughput, errors, latency and batch size, lately and over time."""
+"""Reports throughput, errors, latency and batch size, for the last minutes or as a series."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,14 +11,16 @@ from registry.queries.describe import Time
 
 RECENT_SECONDS = 300
 
-# Whether the one who asks may see the model of this name.
+# Takes a model's name, and returns whether the caller may see that model.
 MaySee = Callable[[str], bool]
 
 
 class Traffic(TypedDict):
-    """`errors` counts every item that ended in one; `failed` leaves out invalid and cancelled ones.
+    """The traffic of one span of time.
 
-    `refused` counts requests. Times are means: an item's wait, and one call of the model.
+    `errors` counts every item that ended in an error; `failed` leaves out invalid and cancelled
+    items. `refused` counts requests. `queue_ms` is the mean wait of an item, and `compute_ms` the
+    mean time of one call of the model.
     """
 
     items: int
@@ -33,31 +35,36 @@ class Traffic(TypedDict):
 
 
 class SeriesPoint(Traffic):
+    """The traffic of the step of a series that starts at `time`."""
+
     time: Time
 
 
 class Series(TypedDict):
+    """The traffic of a model or one of its versions over a period, in steps of `step_seconds`."""
+
     model: str
     version: int | None
     period: Period
     step_seconds: int
-    # Those with any traffic in the period.
+    # The versions with any traffic in the period.
     versions: list[int]
     total: Traffic
     points: list[SeriesPoint]
 
 
 def sees_all(_model: str) -> bool:
+    """Allow every model. This is the `MaySee` of a caller with no restriction."""
     return True
 
 
 def record() -> None:
-    """A step of the control loop."""
+    """Add the latest counts to the time series. The control loop calls this regularly."""
     fold_counts(shared_redis())
 
 
 def recent_traffic() -> dict[str, Traffic]:
-    """The last `RECENT_SECONDS` of each model that had any."""
+    """Return the traffic of the last `RECENT_SECONDS`, for each model that had any."""
     points = RECENT_SECONDS // RINGS["hour"][0]
     window = read_series(shared_redis(), "hour", sees_all, points)
     models: defaultdict[str, list[Counts]] = defaultdict(list)
@@ -68,7 +75,10 @@ def recent_traffic() -> dict[str, Traffic]:
 
 
 def series(model: str, period: Period = "hour", version: int | None = None) -> Series:
-    """Of one version, or of all of the model's together. The last point is still growing."""
+    """Return the series of one version, or of all of a model's versions together.
+
+    The last point covers a step that has not ended yet.
+    """
     window = read_series(shared_redis(), period, lambda name: name.startswith(f"{model}@"))
     rings = {int(name.partition("@")[2]): ring for name, ring in window.versions.items()}
     chosen = [ring for number, ring in rings.items() if version in (None, number)]
@@ -91,6 +101,7 @@ def series(model: str, period: Period = "hour", version: int | None = None) -> S
 
 
 def traffic_of(counts: Counts, seconds: float) -> Traffic:
+    """Turn the counts of a span of `seconds` into rates and means."""
     errors = counts.rejected + counts.failed
     items = counts.ok + errors
     return {
@@ -107,6 +118,7 @@ def traffic_of(counts: Counts, seconds: float) -> Traffic:
 
 
 def time_text(seconds: float) -> str:
+    """Format a Unix time as ISO 8601 in UTC."""
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 

@@ -1,4 +1,4 @@
-"""Rows as the plain data that the management API replies with and the CLI reads."""
+"""Turns registry rows into the plain data that the management API returns and the CLI reads."""
 
 from datetime import datetime
 from typing import Annotated, Any, TypedDict
@@ -17,6 +17,8 @@ Time = Annotated[str, msgspec.Meta(extra_json_schema={"format": "date-time"})]
 
 
 class ModelData(TypedDict):
+    """A registered model. `aliases` maps each alias to the number of its version."""
+
     name: str
     description: str
     tags: dict[str, str]
@@ -25,6 +27,8 @@ class ModelData(TypedDict):
 
 
 class VersionSummary(TypedDict):
+    """A version as lists show it, without its config and files."""
+
     model: str
     version: int
     status: str
@@ -39,6 +43,8 @@ class VersionSummary(TypedDict):
 
 
 class ArtifactData(TypedDict):
+    """The stored files of a version, with their digest, total size and source."""
+
     digest: str
     size: int
     source: str
@@ -46,6 +52,8 @@ class ArtifactData(TypedDict):
 
 
 class VersionData(VersionSummary):
+    """A version in full. Both signatures are null until the version is ready."""
+
     signature: Data | None
     model_signature: Data | None
     config: Data
@@ -57,6 +65,8 @@ class VersionData(VersionSummary):
 
 
 class AliasData(TypedDict):
+    """An alias and the number of the version that it points at."""
+
     model: str
     alias: str
     version: int
@@ -64,6 +74,8 @@ class AliasData(TypedDict):
 
 
 class MoveData(TypedDict):
+    """An entry in an alias's history: a move, or a change of its protection, canary or shadow."""
+
     id: int
     model: str
     alias: str
@@ -87,21 +99,29 @@ class MoveData(TypedDict):
 
 
 class WarmingData(TypedDict):
+    """The result of loading a move's version on one worker."""
+
     worker: str
     status: str
     error: str | None
 
 
 class MoveDetail(MoveData):
+    """A move, with the result of its gate on each worker."""
+
     workers: list[WarmingData]
 
 
 class OldSecretData(TypedDict):
+    """A secret that a rotation replaced, and that stays valid for a while."""
+
     valid_until: Time
     last_used_at: Time | None
 
 
 class KeyData(TypedDict):
+    """An API key, without its secret."""
+
     name: str
     status: str
     prefix: str
@@ -120,10 +140,14 @@ class KeyData(TypedDict):
 
 
 class NewKeyData(KeyData):
+    """An API key that was just created or rotated. `key` is its secret, shown only once."""
+
     key: str
 
 
 class WebhookData(TypedDict):
+    """A webhook that is called when an alias changes."""
+
     name: str
     url: str
     models: list[str]
@@ -142,7 +166,7 @@ def describe_model(model: RegisteredModel) -> ModelData:
 
 
 def summarize_version(version: ModelVersion) -> VersionSummary:
-    """A version without its config and files, which can be large."""
+    """Describe a version without its config and files, which can be large."""
     return {
         "model": version.model.name,
         "version": version.number,
@@ -182,7 +206,7 @@ def describe_version(version: ModelVersion) -> VersionData:
 
 
 def describe_batching(batching: Batching) -> Data:
-    """Every key of a version's batching, with the defaults filled in."""
+    """Return all of a version's batching settings, with the defaults filled in."""
     timeout_ms = batching.timeout_ms or DEFAULT_TIMEOUT_MS
     return msgspec.structs.asdict(batching) | {"timeout_ms": timeout_ms}
 
@@ -222,7 +246,7 @@ def describe_move(move: AliasMove) -> MoveData:
 
 
 def detail_move(move: AliasMove) -> MoveDetail:
-    """With how each worker fared in its gate."""
+    """Describe a move, with the result of its gate on each worker."""
     workers: list[WarmingData] = [
         {"worker": row.worker, "status": row.status, "error": row.error or None}
         for row in move.warmings.all()
@@ -271,6 +295,7 @@ def describe_webhook(webhook: Webhook) -> WebhookData:
 
 
 def describe_time(moment: datetime) -> str:
+    """Format a time as ISO 8601, in whole seconds, with `Z` for UTC."""
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 

@@ -1,4 +1,7 @@
-"""The lists that the management API and the CLI give. Each takes a constant number of queries."""
+"""Lists registry rows for the management API and the CLI.
+
+The number of queries that a list takes does not grow with its length.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -24,27 +27,30 @@ def versions(model: str, tags: Sequence[str] = ()) -> QuerySet[ModelVersion]:
 
 
 def aliases(model: str, at: datetime | None = None) -> list[Alias]:
+    """Return a model's aliases, as they are now or as they were at the time `at`."""
     row = find_model(model)
     return history.aliases_at(row, at) if at else list(Alias.brief().filter(model=row))
 
 
 def moves(model: str, alias: str = "", status: str = "") -> QuerySet[AliasMove]:
+    """Return a model's alias history, newest first, after failing any overdue moves."""
     expire_moves()
-    return find_model(model).moves.order_by("-pk").filter(**_narrowed(alias, status))
+    return find_model(model).moves.order_by("-pk").filter(**_move_filters(alias, status))
 
 
 def archived_moves(model: str, alias: str = "", status: str = "") -> QuerySet[ArchivedMove]:
-    """Those of every deleted model that had this name."""
+    """Return the alias history of every deleted model that had this name."""
     name = check_name(model, "model")
-    return ArchivedMove.objects.filter(model_name=name, **_narrowed(alias, status))
+    return ArchivedMove.objects.filter(model_name=name, **_move_filters(alias, status))
 
 
 def keys(revoked: bool = False) -> QuerySet[ApiKey]:
+    """Return the keys that are not revoked or, with `revoked`, only those that are."""
     rows = ApiKey.objects.filter(revoked_at__isnull=not revoked)
     return rows.prefetch_related("old_secrets").order_by("name", "pk")
 
 
-def _narrowed(alias: str, status: str) -> dict[str, str]:
+def _move_filters(alias: str, status: str) -> dict[str, str]:
     if status and status not in AliasMove.Status.values:
         raise BadRequest(f"expected one of {', '.join(AliasMove.Status.values)}", "status")
     wanted = {"alias": alias and check_name(alias, "alias"), "status": status}

@@ -1,4 +1,8 @@
-"""Moving an alias: ask for the move, have it approved, let workers run its gate, then switch."""
+"""Moves aliases from one version to another.
+
+A move is requested, then approved if the alias is protected. Workers then run its gate, and the
+alias switches only if the gate passes.
+"""
 
 import time
 from collections.abc import Mapping
@@ -37,24 +41,28 @@ def request_move(
     allow_breaking: bool = False,
     expected: int | None = None,
 ) -> AliasMove:
-    """Start the gate, or ask for approval. The alias is unchanged until the move is done.
+    """Request a move, which starts its gate or, on a protected alias, waits for approval.
 
-    With `expected`, the alias must now be at that version; 0 means that it must not exist.
+    The alias is unchanged until the move is done. With `expected`, the alias must now be at that
+    version; 0 means that it must not exist.
     """
     check_name(alias, "alias")
     expire_moves()
     with transaction.atomic():
-        row = at_rest(model, alias, expected)
+        row = lock_for_change(model, alias, expected)
         return _start(row, alias, number, requested_by, reason, allow_breaking)
 
 
 def request_rollback(
     model: str, alias: str, requested_by: str = "", *, reason: str = "", expected: int | None = None
 ) -> AliasMove:
-    """Undo the latest move that has not been undone. What that breaks is recorded, not refused."""
+    """Request a move that undoes the latest one not yet undone.
+
+    Breaking changes are recorded on the move, and do not stop it.
+    """
     expire_moves()
     with transaction.atomic():
-        row = at_rest(model, alias, expected)
+        row = lock_for_change(model, alias, expected)
         find_alias(row, alias)
         number = rollback_target(row, alias)
         if number is None:
@@ -75,10 +83,13 @@ def request_trial(
     reason: str = "",
     allow_breaking: bool = False,
 ) -> AliasMove:
-    """Put a canary or a shadow through the gate. A shadow answers nobody, so it breaks nobody."""
+    """Request the move that puts a canary or a shadow through the gate.
+
+    A shadow answers no caller, so it needs no approval and is not checked for breaking changes.
+    """
     expire_moves()
     with transaction.atomic():
-        row = at_rest(model, alias)
+        row = lock_for_change(model, alias)
         find_alias(row, alias)
         return _start(
             row, alias, challenger, requested_by, reason, allow_breaking, kind=kind, details=details
@@ -86,23 +97,27 @@ def request_trial(
 
 
 def rollback_target(model: RegisteredModel, alias: str) -> int | None:
-    """The number that a rollback would move this alias to."""
+    """Return the version number that a rollback would move this alias to, if there is one."""
     moves = history.switches(model).filter(alias=alias)
-    held: list[int] = []
+    stack: list[int] = []
     for number, is_rollback, is_removal in moves.values_list(
         "to_number", "is_rollback", "is_removal"
     ):
         if is_removal:
-            held.clear()
+            stack.clear()
         elif is_rollback:
-            held.pop()
-        elif held[-1:] != [number]:
-            held.append(number)
-    return held[-2] if len(held) > 1 else None
+            stack.pop()
+        elif stack[-1:] != [number]:
+            stack.append(number)
+    return stack[-2] if len(stack) > 1 else None
 
 
 def rollback_needs_approval(alias: Alias) -> bool:
-    """A protected alias's way back is open only from a recent, approved move."""
+    """Return whether a second person must approve a rollback of this alias.
+
+    A protected alias needs approval, unless the rollback undoes a move that was itself approved
+    within `UNDO_WINDOW`.
+    """
     if not alias.protected:
         return False
     last = history.switches(alias.model).filter(alias=alias.name).last()
@@ -116,10 +131,10 @@ def rollback_needs_approval(alias: Alias) -> bool:
 
 
 def remove_alias(model: str, alias: str, requested_by: str = "") -> None:
-    """Take an alias away at once. Its history stays."""
+    """Remove an alias immediately, with no gate. Its history is kept."""
     expire_moves()
     with transaction.atomic():
-        row = find_alias(at_rest(model, alias), alias)
+        row = find_alias(lock_for_change(model, alias), alias)
         if row.protected:
             raise Conflict(f"{row} is protected; have its protection lifted first")
         refuse_if_needed(model, alias)
@@ -135,7 +150,10 @@ def find_alias(model: RegisteredModel, name: str) -> Alias:
 
 
 def wait_for_move(move: AliasMove) -> AliasMove:
-    """Return once the move is live, or at once if it awaits approval; else raise Conflict."""
+    """Block until the move's gate ends, and raise Conflict unless the move is done.
+
+    A move that awaits approval is returned immediately.
+    """
     pause = 0.02
     while move.status == Status.PENDING:
         time.sleep(pause)
@@ -154,7 +172,7 @@ def wait_for_move(move: AliasMove) -> AliasMove:
 
 @transaction.atomic
 def finish_move(move: AliasMove, error: str = "") -> None:
-    """Carry out a pending move, or record why its gate failed. Only the first call counts."""
+    """Carry out a pending move, or record why its gate failed. Later calls do nothing."""
     RegisteredModel.lock(move.model_id)
     pending = AliasMove.objects.filter(pk=move.pk, status=Status.PENDING).first()
     if pending is None:
@@ -171,17 +189,21 @@ def finish_move(move: AliasMove, error: str = "") -> None:
             model_id=move.model_id, name=move.alias, defaults={"version": version}
         )
         _outdate_requests(pending)
-    history.tell(pending)
+    history.notify(pending)
 
 
 def expire_moves() -> None:
+    """Fail the pending moves that no worker has held a lease on for `UNCLAIMED`."""
     overdue = timezone.now() - UNCLAIMED
     for move in AliasMove.objects.filter(status=Status.PENDING, leased_until__lt=overdue):
         finish_move(move, f"no worker of the pool {move.pool!r} took it; start `batchline worker`")
 
 
-def at_rest(model: str, alias: str, expected: int | None = None) -> RegisteredModel:
-    """The model, locked for this transaction, if no gate of this alias is running."""
+def lock_for_change(model: str, alias: str, expected: int | None = None) -> RegisteredModel:
+    """Lock the model for this transaction, so that one of its aliases can change, and return it.
+
+    Raise Conflict if a gate of the alias is running, or if the alias is not at version `expected`.
+    """
     row = find_model(model)
     RegisteredModel.lock(row.pk)
     if row.moves.filter(alias=storable(alias), status=Status.PENDING).exists():
@@ -196,7 +218,10 @@ def at_rest(model: str, alias: str, expected: int | None = None) -> RegisteredMo
 
 
 def check_can_ask(alias: Alias, requested_by: str, **change: Any) -> None:
-    """Raise unless a request with the fields `change` may be put to a second person."""
+    """Raise unless `requested_by` may ask for approval of a move with the fields `change`.
+
+    The requester must be a known person, and the same change must not await approval already.
+    """
     if not person_of(requested_by):
         raise Forbidden(
             f"{alias} is protected, and this key has no owner to tell an approver from; "
@@ -258,8 +283,8 @@ def _start(
 
 
 def _outdate_requests(switch: AliasMove) -> None:
-    """What awaits approval was asked of the alias as it was, so it must not be approved now."""
+    """Fail the requests that await approval, because the alias changed after they were made."""
     for move in switch.model.moves.filter(alias=switch.alias, status=Status.AWAITING):
         error = f"while it awaited approval, the alias changed: {switch.summary}"
         history.advance(move, Status.FAILED, error=error)
-        history.tell(move)
+        history.notify(move)

@@ -1,6 +1,7 @@
-"""Protected aliases, and the second person's part in changing one.
+"""Protects aliases, and approves, rejects or withdraws requests to change them.
 
-Whether someone may approve at all is a permission, which each way in checks for itself.
+The caller must check the permission to approve. This module checks only that the approver is a
+second person.
 """
 
 from django.db import transaction
@@ -15,10 +16,10 @@ Kind, Status = AliasMove.Kind, AliasMove.Status
 
 
 def protect(model: str, alias: str, by: str, reason: str = "") -> AliasMove:
-    """It holds at once."""
+    """Protect an alias. This takes effect immediately, without approval."""
     aliases.expire_moves()
     with transaction.atomic():
-        row = aliases.find_alias(aliases.at_rest(model, alias), alias)
+        row = aliases.find_alias(aliases.lock_for_change(model, alias), alias)
         if row.protected:
             raise Conflict(f"{row} is protected already")
         row.protected = True
@@ -27,10 +28,10 @@ def protect(model: str, alias: str, by: str, reason: str = "") -> AliasMove:
 
 
 def request_unprotect(model: str, alias: str, by: str, reason: str = "") -> AliasMove:
-    """The protection stays until a second person approves."""
+    """Ask to lift an alias's protection, which stays until a second person approves."""
     aliases.expire_moves()
     with transaction.atomic():
-        row = aliases.find_alias(aliases.at_rest(model, alias), alias)
+        row = aliases.find_alias(aliases.lock_for_change(model, alias), alias)
         if not row.protected:
             raise Conflict(f"{row} is not protected")
         aliases.check_can_ask(row, by, kind=Kind.UNPROTECT)
@@ -40,13 +41,16 @@ def request_unprotect(model: str, alias: str, by: str, reason: str = "") -> Alia
 
 
 def approve(move: AliasMove, by: str, comment: str = "") -> AliasMove:
-    """Start its gate; see `aliases.wait_for_move`."""
+    """Approve a request and start its gate. `aliases.wait_for_move` waits for the outcome.
+
+    A request to lift protection has no gate, and is done immediately.
+    """
     aliases.expire_moves()
     with transaction.atomic():
         _expect(move, Status.AWAITING)
         if cause := why_not_approver(move, by):
             raise Forbidden(cause)
-        model = aliases.at_rest(move.model.name, move.alias)
+        model = aliases.lock_for_change(move.model.name, move.alias)
         if move.kind == Kind.UNPROTECT:
             model.aliases.filter(name=move.alias).update(protected=False)
             return _decide(move, Status.DONE, by, comment)
@@ -63,7 +67,7 @@ def reject(move: AliasMove, by: str, comment: str = "") -> AliasMove:
 
 @transaction.atomic
 def withdraw(move: AliasMove, by: str, comment: str = "") -> AliasMove:
-    """Take back one's own request, at any time before the alias switches."""
+    """Withdraw the caller's own request, at any time before the alias switches."""
     _expect(move, *AliasMove.OPEN)
     if not is_requester(move, by):
         raise Forbidden(f"only {move.requested_by}, who asked for it, can withdraw move {move.pk}")
@@ -71,7 +75,7 @@ def withdraw(move: AliasMove, by: str, comment: str = "") -> AliasMove:
         # The approval stays on record, and this comment follows its own.
         both = f"{move.comment}\n{history.check_reason(comment, 'comment')}".strip()
         history.advance(move, Status.WITHDRAWN, comment=both)
-        history.tell(move)
+        history.notify(move)
         return move
     return _decide(move, Status.WITHDRAWN, by, comment)
 
@@ -84,6 +88,7 @@ def is_requester(move: AliasMove, who: str) -> bool:
 
 
 def why_not_approver(move: AliasMove, who: str) -> str:
+    """Return why `who` may not approve this move, or "" if they may."""
     if not person_of(who):
         return "this key has no owner, so it cannot stand for a second person"
     if is_requester(move, who):
@@ -107,5 +112,5 @@ def _decide(move: AliasMove, status: str, by: str, comment: str, **fields: objec
     history.advance(
         move, status, decided_by=by, decided_at=timezone.now(), comment=comment, **fields
     )
-    history.tell(move)
+    history.notify(move)
     return move

@@ -1,4 +1,4 @@
-"""Starting, changing and ending an alias's canary or shadow."""
+"""Starts, changes and ends an alias's challengers: its canary and its shadow."""
 
 import logging
 from typing import Any
@@ -30,16 +30,20 @@ def request_challenger(
     version: int,
     reason: str = "",
     allow_breaking: bool = False,
-    **terms: Any,
+    **policy: Any,
 ) -> AliasMove:
-    """Start the gate, or ask for approval. One of this kind that runs goes on until it is done."""
+    """Request a canary or a shadow, which starts its gate or waits for approval.
+
+    `policy` holds its options. A running challenger of the same kind goes on until this move is
+    done.
+    """
     move = aliases.request_trial(
         model,
         alias,
         kind=kind,
         challenger=version,
         requested_by=requested_by,
-        details=asdict(parse_options(terms, POLICIES[kind])),
+        details=asdict(parse_options(policy, POLICIES[kind])),
         reason=reason,
         allow_breaking=allow_breaking,
     )
@@ -57,14 +61,21 @@ def find_challenger(model: str, alias: str, kind: str) -> Challenger:
 
 @transaction.atomic
 def stop_challenger(model: str, alias: str, kind: str, requested_by: str, reason: str = "") -> None:
-    """It holds at once, and needs no approval: the champion answers what the canary did."""
+    """Stop a canary or a shadow immediately, without approval.
+
+    The champion then answers the requests that a canary did.
+    """
     RegisteredModel.lock(find_model(model).pk)
     _end(find_challenger(model, alias, kind), f"{kind}_end", requested_by, reason)
 
 
 @transaction.atomic
 def dismiss(uid: str, reason: str) -> bool:
-    """End one that has failed. False if it has ended or changed, as by another's verdict."""
+    """End a challenger that has failed, and record the reason in the alias's history.
+
+    Return False if it has already ended or changed, for example because another process dismissed
+    it first.
+    """
     rows = Challenger.objects.filter(uid=uid)
     if model := rows.values_list("alias__model", flat=True).first():
         RegisteredModel.lock(model)
@@ -81,5 +92,5 @@ def _end(row: Challenger, entry: str, by: str, reason: str) -> None:
     changes = alias.model.moves.filter(alias=alias.name, kind=row.kind, challenger=number)
     for move in changes.filter(status__in=AliasMove.OPEN):
         history.advance(move, AliasMove.Status.FAILED, error=f"overtaken by: {ended.summary}")
-        history.tell(move)
+        history.notify(move)
     row.delete()

@@ -1,4 +1,4 @@
-"""What would break the callers of one version if another answered them."""
+"""Finds the differences between two versions that would break the callers of the first."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,11 @@ from batchline.core.versions import Version
 
 
 def breaking_changes(old: Version, new: Version) -> list[str]:
-    """A sentence for each way in which a call that `old` takes, or its reply, stops fitting."""
+    """Return a sentence for each change from `old` to `new` that could break a caller.
+
+    A change breaks callers if `new` refuses a request that `old` accepts, or gives a reply of
+    another form.
+    """
     before, after = old.signature, new.signature
     changes = [*_inputs(before, after), *_outputs(before, after), *_parameters(before, after)]
     changes += _unlisted_classes(old, after)
@@ -61,7 +65,10 @@ def _outputs(before: Signature, after: Signature) -> Iterator[str]:
 
 
 def _unlisted_classes(old: Version, after: Signature) -> Iterator[str]:
-    """A stored version may have its classes only as its translator's labels, or in a note."""
+    """Report changed classes where the old signature does not list them.
+
+    A stored version may have its classes only as its translator's labels, or in a note.
+    """
     unlisted = {spec.name: spec for spec in old.signature.outputs if not spec.classes}
     labels = (old.config.translator or RAW).options.get("labels")
     for new in after.outputs:
@@ -77,7 +84,7 @@ def _unlisted_classes(old: Version, after: Signature) -> Iterator[str]:
 
 
 def _change(kind: str, old: Sequence[object], new: Sequence[object]) -> str:
-    """Both lists, from the first place where they differ if that is far in."""
+    """Describe how a list changed, starting at the first difference if it is far into the list."""
     pairs = enumerate(zip_longest(old, new))
     first = next((position for position, (was, now) in pairs if str(was) != str(now)), 0)
     start, place = (first, f" from position {first}") if first >= 20 else (0, "")

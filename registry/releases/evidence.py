@@ -1,4 +1,4 @@
-"""How a challenger is doing, as the plain data that the API, the CLI and the admin show."""
+"""Reports how a canary or a shadow is doing, as plain data for the API, CLI and admin."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 
 class TallyData(TypedDict):
+    """The counts of a canary's recent traffic."""
+
     requests: int
     items: int
     errors: int
@@ -34,6 +36,11 @@ class TallyData(TypedDict):
 
 
 class ChallengerData(TypedDict):
+    """A running canary or shadow.
+
+    `terms` is its policy. `recent` is null for a shadow, and while Redis cannot be reached.
+    """
+
     model: str
     alias: str
     kind: str
@@ -46,6 +53,8 @@ class ChallengerData(TypedDict):
 
 
 class SideData(TypedDict):
+    """The errors and latency of one of the two versions in a comparison."""
+
     version: int
     errors: dict[str, int]
     error_percent: float | None
@@ -54,12 +63,16 @@ class SideData(TypedDict):
 
 
 class LabelsData(TypedDict):
+    """The share of items on which two versions predict the same label."""
+
     output: str
     items: int
     agreement_percent: float
 
 
 class OutputData(TypedDict):
+    """The difference between two versions' values of one output."""
+
     name: str
     items: int
     identical_percent: float
@@ -69,6 +82,8 @@ class OutputData(TypedDict):
 
 
 class CaseData(TypedDict):
+    """An example item on which the challenger differed from the champion, or failed."""
+
     request_id: str
     index: int
     champion: dict[str, str]
@@ -80,6 +95,8 @@ class CaseData(TypedDict):
 
 
 class ComparisonData(TypedDict):
+    """A comparison of two versions on the items that shadows ran on both."""
+
     model: str
     since: Time | None
     items: int
@@ -111,14 +128,17 @@ def describe_challenger(row: Challenger) -> ChallengerData:
 
 
 def find_pair(model: str, champion: str, challenger: str) -> tuple[ModelVersion, ModelVersion]:
-    """Each is a version's number or an alias."""
+    """Return the champion and the challenger. Each is named by a version number or an alias."""
     old, new = (find_version(parse_ref(f"{model}@{target}")) for target in (champion, challenger))
     return old, new
 
 
 def compare(champion: ModelVersion, challenger: ModelVersion) -> ComparisonData:
-    """All that shadows have shown of this pair, under any alias. It may be of no items."""
-    figures, cases = _ask(read_comparison, champion, challenger)
+    """Return what shadows have measured for this pair of versions, under any alias.
+
+    If no shadow has run, the comparison has zero items.
+    """
+    figures, cases = _call_store(read_comparison, champion, challenger)
     # By measure, then by detail, which is "" for a measure that has none.
     sums: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for field, value in figures.items():
@@ -145,11 +165,13 @@ def compare(champion: ModelVersion, challenger: ModelVersion) -> ComparisonData:
 
 
 def forget(champion: ModelVersion, challenger: ModelVersion) -> None:
-    """Delete a comparison and its kept inputs. A shadow that still runs begins a new one."""
-    _ask(forget_comparison, champion, challenger)
+    """Delete a comparison and its saved inputs. A shadow that still runs begins a new one."""
+    _call_store(forget_comparison, champion, challenger)
 
 
-def _ask(call: Callable[[Redis, Pair], T], champion: ModelVersion, challenger: ModelVersion) -> T:
+def _call_store(
+    call: Callable[[Redis, Pair], T], champion: ModelVersion, challenger: ModelVersion
+) -> T:
     try:
         return call(shared_redis(), Pair(champion.uid, challenger.uid))
     except REDIS_ERRORS as error:

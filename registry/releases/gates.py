@@ -1,4 +1,4 @@
-"""A pending move as the workers share it: what it needs loaded, and how each of them fared."""
+"""Tells workers what a pending move's gate must load, and records each worker's result."""
 
 from contextlib import suppress
 
@@ -14,18 +14,19 @@ from registry.versions.resolve import find_version
 
 
 def candidate_of(move: AliasMove) -> Version:
+    """Return the version that the move's gate tests."""
     return find_version(Ref(move.model.name, move.candidate)).snapshot()
 
 
 def models_of(version: Version) -> list[Version]:
-    """What workers load in order to serve it: itself, or a pipeline's steps."""
+    """Return the versions that workers load to serve this one: itself, or a pipeline's steps."""
     if not version.inspection.graph:
         return [version]
     return [step for _, step in plan_of(version).walk() if not step.inspection.graph]
 
 
 def count_attempt(move: AliasMove) -> int:
-    """How often its gate has been begun, this time included."""
+    """Count one more start of the move's gate, and return the number of starts so far."""
     AliasMove.objects.filter(pk=move.pk, status=AliasMove.Status.PENDING).update(
         attempts=F("attempts") + 1
     )
@@ -37,7 +38,7 @@ def is_pending(move: AliasMove) -> bool:
 
 
 def report(move: AliasMove, worker: str, status: str, error: str = "") -> None:
-    """Ignored once the move has ended, when it is history."""
+    """Record a worker's progress in the move's gate. Do nothing if the move has ended."""
     fields = {"status": status, "error": storable(error)[:4000]}
     with suppress(IntegrityError), transaction.atomic():
         if is_pending(move):

@@ -1,4 +1,4 @@
-"""The history of aliases: adding to it, and reading from it what was live."""
+"""Writes the history of aliases, and reads from it where they pointed at a given time."""
 
 from datetime import datetime
 from typing import Any
@@ -22,7 +22,7 @@ _PROTECTIONS = (AliasMove.Kind.PROTECT, AliasMove.Kind.UNPROTECT)
 
 @transaction.atomic
 def record(alias: Alias, *, by: str, reason: str = "", **fields: Any) -> AliasMove:
-    """Add something that has happened to an alias with no gate. `fields` are AliasMove's."""
+    """Add an entry for a change that has no gate. `fields` are passed to AliasMove."""
     version = alias.version
     defaults: dict[str, Any] = {"from_number": version.number, "status": AliasMove.Status.DONE}
     return add(
@@ -37,7 +37,7 @@ def record(alias: Alias, *, by: str, reason: str = "", **fields: Any) -> AliasMo
 
 
 def add(*, requested_by: str, reason: str, status: str, **fields: Any) -> AliasMove:
-    """Call it with the model locked."""
+    """Create a history entry and announce it. The caller must hold the model's lock."""
     move = AliasMove.objects.create(
         requested_by=requested_by,
         requester=person_of(requested_by),
@@ -46,12 +46,15 @@ def add(*, requested_by: str, reason: str, status: str, **fields: Any) -> AliasM
         finished_at=None if status in AliasMove.OPEN else timezone.now(),
         **fields,
     )
-    tell(move)
+    notify(move)
     return move
 
 
 def advance(move: AliasMove, status: str, **fields: Any) -> bool:
-    """Take an open move on from the status that it was read with. False if another did first."""
+    """Change an open move's status, by compare-and-set on the status that it was read with.
+
+    Return False if another process changed it first.
+    """
     if status not in AliasMove.OPEN:
         fields["finished_at"] = timezone.now()
     row = AliasMove.objects.filter(pk=move.pk, status=move.status, status__in=AliasMove.OPEN)
@@ -62,8 +65,11 @@ def advance(move: AliasMove, status: str, **fields: Any) -> bool:
     return won
 
 
-def tell(move: AliasMove) -> None:
-    """Pass a move's new status on, inside the transaction that set it."""
+def notify(move: AliasMove) -> None:
+    """Send the `move_done` signal and queue the webhooks that a move's new status calls for.
+
+    Call it inside the transaction that set the status.
+    """
     if move.status == AliasMove.Status.DONE:
         move_done.send(AliasMove, move=move)
     if move.status != AliasMove.Status.PENDING:
@@ -71,7 +77,10 @@ def tell(move: AliasMove) -> None:
 
 
 def archive(model: RegisteredModel, by: str) -> None:
-    """End the history of a model that this transaction deletes, and keep it under its name."""
+    """Record the removal of a model's aliases, and copy its history to the archive.
+
+    Call it inside the transaction that deletes the model.
+    """
     for alias in model.aliases.select_related("version").order_by("name"):
         record(alias, by=by, reason="The model was deleted.", is_removal=True)
     ArchivedMove.objects.bulk_create(
@@ -87,6 +96,7 @@ def archive(model: RegisteredModel, by: str) -> None:
 
 
 def check_reason(text: str, field: str = "reason") -> str:
+    """Return a reason or comment as it will be stored. Raise BadRequest if it is too long."""
     if len(text) > MAX_REASON:
         raise BadRequest(f"longer than {MAX_REASON} characters", field)
     return storable(text).strip()
@@ -100,12 +110,16 @@ def find_move(model: RegisteredModel, number: int) -> AliasMove:
 
 
 def switches(model: RegisteredModel) -> QuerySet[AliasMove]:
-    """The moves that set or removed an alias; those of one alias are in the order they did."""
+    """Return the completed moves that set or removed an alias, oldest first."""
     return model.moves.filter(kind=AliasMove.Kind.MOVE, status=AliasMove.Status.DONE).order_by("pk")
 
 
 def aliases_at(model: RegisteredModel, moment: datetime) -> list[Alias]:
-    """The aliases as they were then, by name. They are not saved, and versions are only numbers."""
+    """Return the model's aliases as they were at `moment`, sorted by name.
+
+    The rows are rebuilt from history and are not saved. Their versions have only a model and a
+    number.
+    """
     if not 1970 < moment.year < 9999:
         raise BadRequest("expected a year between 1971 and 9998", "at")
     done = model.moves.filter(status=AliasMove.Status.DONE, finished_at__lte=moment)
