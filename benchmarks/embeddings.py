@@ -12,8 +12,9 @@ import orjson
 
 from batchline.core.data.tensors import Array
 from benchmarks import BenchmarkFailed, stacks
+from benchmarks.markdown import spread, table
 from benchmarks.proof.callers import session, share
-from benchmarks.report import Report, Target, benchmark, progress, spread, table
+from benchmarks.report import Report, Target, benchmark, progress
 from tests.support.stack import Stack
 
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"

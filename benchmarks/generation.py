@@ -16,7 +16,8 @@ import httpx
 import psutil
 
 from benchmarks import BenchmarkFailed, stacks
-from benchmarks.report import Report, Target, benchmark, number, progress, table
+from benchmarks.markdown import number, table
+from benchmarks.report import Report, Target, benchmark, progress
 from tests.support.stack import Stack
 
 CALLERS = 16

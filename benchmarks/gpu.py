@@ -16,8 +16,9 @@ import orjson
 
 from batchline.core.data.tensors import Array, datatype_of
 from benchmarks import BenchmarkFailed, stacks
+from benchmarks.markdown import spread, table
 from benchmarks.proof.callers import session, share
-from benchmarks.report import Report, Target, benchmark, progress, spread, table
+from benchmarks.report import Report, Target, benchmark, progress
 from tests.support.stack import Stack
 from workers.execution.devices import resolve_devices
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from benchmarks import rounds as measuring
 from benchmarks import stacks, workloads, wrk
-from benchmarks.report import Report, Target, benchmark, progress, spread, table
+from benchmarks.markdown import spread, table
+from benchmarks.report import Report, Target, benchmark, progress
 from benchmarks.rounds import Cell
 from benchmarks.servers import Route, Server, batchline
 from benchmarks.tunings import Tuning
@@ -128,9 +129,8 @@ def command(rounds: int, seconds: float, models: int) -> Report:
         before, after = ([1e6 / r.items_per_second for r in cell.result.rounds] for cell in both)
         rows.append((what, spread(before), spread(after)))
         ratio = float(np.median(after) / np.median(before))
-        must = what != pairs[-1][0]
-        name = f"{'must' if must else 'aim'}, {what}: after ÷ before"
-        targets.append(Target(name, ratio, "at most", _FLAT, required=must))
+        like_for_like, name = what != pairs[-1][0], f"{what}: after ÷ before"
+        targets.append(Target(name, ratio, "at most", _FLAT, required=like_for_like))
     return Report([table(("growth", "µs an item, before", "after"), rows)], targets)
 
 

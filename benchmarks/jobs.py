@@ -24,7 +24,8 @@ from batchline.core.config.version_config import Batching
 from batchline.core.data.tensors import Array
 from batchline.store.telemetry.counters import read_counts
 from benchmarks import BenchmarkFailed, stacks, usage, workloads
-from benchmarks.report import Report, Target, benchmark, number, progress, spread, table
+from benchmarks.markdown import number, spread, table
+from benchmarks.report import Report, Target, benchmark, progress
 from inference.observability.metrics import BATCH_SIZE
 from tests.support.models import scale_onnx
 from tests.support.processes import wait_until

@@ -20,8 +20,9 @@ from orjson import OPT_SERIALIZE_NUMPY
 from batchline.codecs.oip.schema import SCHEMA, SERVICE
 from batchline.core.data.tensors import Array
 from benchmarks import BenchmarkFailed, stacks
+from benchmarks.markdown import number, table
 from benchmarks.proof.callers import session
-from benchmarks.report import Report, Target, benchmark, number, progress, table
+from benchmarks.report import Report, Target, benchmark, progress
 from tests.support import models
 from tests.support.processes import free_port
 from tests.support.stack import Stack

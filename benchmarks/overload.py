@@ -13,10 +13,11 @@ import orjson
 import uvloop
 
 from benchmarks import BenchmarkFailed, scaling, stacks
+from benchmarks.markdown import number, table
 from benchmarks.proof import known
 from benchmarks.proof.callers import body, session
 from benchmarks.proof.ledger import is_right
-from benchmarks.report import Report, Target, benchmark, number, progress, table
+from benchmarks.report import Report, Target, benchmark, progress
 from tests.support.stack import Stack
 
 _MULTIPLES = (0.5, 1, 2, 5)

@@ -9,7 +9,8 @@ import click
 from benchmarks import rounds as measuring
 from benchmarks import stacks, workloads, wrk
 from benchmarks.graphs import save_mlp
-from benchmarks.report import Report, Target, benchmark, spread, table
+from benchmarks.markdown import spread, table
+from benchmarks.report import Report, Target, benchmark
 from benchmarks.servers import Server, batchline
 from benchmarks.tunings import Tuning
 from tests.support.stack import Stack

@@ -11,10 +11,11 @@ import uvloop
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import stacks, usage
+from benchmarks.markdown import number, table
 from benchmarks.proof import known
 from benchmarks.proof.callers import Callers, session, share
 from benchmarks.proof.redis_state import key_bytes, redis_state
-from benchmarks.report import Report, benchmark, number, progress, table
+from benchmarks.report import Report, benchmark, progress
 from tests.support.processes import wait_until
 from tests.support.stack import Stack
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import click
 
 from benchmarks import BenchmarkFailed, rounds, stacks, workloads, wrk
-from benchmarks.report import Report, Target, benchmark, spread, table
+from benchmarks.markdown import spread, table
+from benchmarks.report import Report, Target, benchmark
 from benchmarks.rounds import Cell
 from benchmarks.servers import Server, batchline
 from benchmarks.tunings import Tuning

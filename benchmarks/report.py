@@ -1,21 +1,18 @@
-"""Figures as Markdown, targets as verdicts, and the command that prints both."""
+"""Defines a benchmark's report and targets, and the command that prints and records them."""
 
 import functools
 import os
-import re
 import resource
-import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Literal
 
 import click
 import psutil
 
-from benchmarks import BenchmarkFailed
+from benchmarks import BenchmarkFailed, summary
+from benchmarks.markdown import number, rewrite, table
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 _NOTABLE_STEAL = 0.03
 
 
@@ -26,7 +23,7 @@ class Target:
     rule: Literal["at least", "at most", "above", "under"]
     bound: float
     unit: str = ""
-    # An aim that is not required is shown as missed, but does not fail the command.
+    # A target that is not required is shown as missed, but does not fail the command.
     required: bool = True
 
     @property
@@ -41,7 +38,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Report:
-    """Blocks of Markdown, followed by the targets. `files` go beside the page, by name."""
+    """Blocks of Markdown, followed by the targets. `files` are charts, by name."""
 
     blocks: Sequence[str]
     targets: Sequence[Target] = field(default_factory=list)
@@ -60,40 +57,15 @@ class Report:
         verdicts = [table(("target", "measured", "needed", "verdict"), rows)] if rows else []
         return "\n\n".join([*self.blocks, *verdicts])
 
-
-def number(value: float) -> str:
-    """Three significant digits, or the whole number if that has more."""
-    if isinstance(value, int) or abs(value) >= 99.95:
-        return f"{value:,.0f}"
-    return f"{value:#.3g}"
-
-
-def spread(values: Sequence[float]) -> str:
-    """The median of the rounds, then the lowest and the highest."""
-    middle = number(statistics.median(values))
-    if len(values) == 1:
-        return middle
-    return f"{middle} ({number(min(values))} to {number(max(values))})"
-
-
-def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (head, *rows)]
-    lines.insert(1, "|---" * len(head) + "|")
-    return "\n".join(lines)
+    def for_docs(self) -> str:
+        """Return the figures alone. Verdicts are for developers, and stay in the terminal."""
+        rows = {target.what: number(target.measured) + target.unit for target in self.targets}
+        measured = [table(("measure", "figure"), rows.items())] if rows else []
+        return "\n\n".join([*self.blocks, *measured])
 
 
 def progress(message: str) -> None:
     click.echo(message, err=True)
-
-
-def rewrite(page: Path, name: str, text: str) -> None:
-    """Replace what stands between `<!-- NAME -->` and `<!-- /NAME -->`, and nothing else."""
-    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-    pattern = re.compile(f"{re.escape(start)}.*?{re.escape(end)}", re.DOTALL)
-    content, count = pattern.subn(lambda _: f"{start}\n{text}\n{end}", page.read_text())
-    if count != 1:
-        raise BenchmarkFailed(f"{page} must hold {start} and {end} once")
-    page.write_text(content)
 
 
 def with_steal(report: Report, busy: float, stolen: float) -> Report:
@@ -115,7 +87,7 @@ def benchmark(name: str) -> Callable[[Callable[..., Report]], click.Command]:
 
     def decorate(measure: Callable[..., Report]) -> click.Command:
         @click.command(name, context_settings={"show_default": True})
-        @click.option("--write", is_flag=True, help="Put the report in docs/benchmarks.md.")
+        @click.option("--write", is_flag=True, help="Put the figures in the docs.")
         @functools.wraps(measure)
         def command(write: bool, **options: Any) -> None:
             # A server must not find the developer's own Redis or database through these.
@@ -128,12 +100,12 @@ def benchmark(name: str) -> Callable[[Callable[..., Report]], click.Command]:
                 before = _busy_and_stolen()
                 report = measure(**options)
                 busy, stolen = _busy_and_stolen()
-                report = with_steal(report, busy - before[0], stolen - before[1])
-                click.echo(report)
+                click.echo(with_steal(report, busy - before[0], stolen - before[1]))
                 if write:
-                    rewrite(PAGE, name, str(report))
+                    rewrite(summary.TABLES_PAGE, name, report.for_docs())
                     for file, text in report.files.items():
-                        PAGE.with_name(file).write_text(text)
+                        (summary.CHARTS / file).write_text(text)
+                    summary.write()
             except* BenchmarkFailed as errors:
                 raise click.ClickException(str(errors.exceptions[0])) from None
             if not all(target.met for target in report.targets if target.required):

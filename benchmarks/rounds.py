@@ -10,7 +10,8 @@ from functools import partial
 import msgspec
 
 from benchmarks import usage, wrk
-from benchmarks.report import number, progress
+from benchmarks.markdown import number
+from benchmarks.report import progress
 from benchmarks.servers import Route, Server
 from benchmarks.tunings import Tuning
 from benchmarks.workloads import Prepared

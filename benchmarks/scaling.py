@@ -9,9 +9,10 @@ import click
 import uvloop
 
 from benchmarks import stacks
+from benchmarks.markdown import spread, table
 from benchmarks.proof import known
 from benchmarks.proof.callers import Callers, session, share
-from benchmarks.report import Report, Target, benchmark, progress, spread, table
+from benchmarks.report import Report, Target, benchmark, progress
 from tests.support.stack import Stack
 
 PAUSE_MS, MAX_ITEMS = 40, 8

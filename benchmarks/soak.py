@@ -8,10 +8,11 @@ import click
 import uvloop
 
 from benchmarks import BenchmarkFailed, stacks, usage
+from benchmarks.markdown import number, table
 from benchmarks.proof import known
 from benchmarks.proof.callers import Callers, session, share
 from benchmarks.proof.redis_state import RedisState, redis_state
-from benchmarks.report import Report, Target, benchmark, number, progress, table
+from benchmarks.report import Report, Target, benchmark, progress
 from tests.support.stack import Stack
 
 _TTL_SECONDS = 5

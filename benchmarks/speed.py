@@ -9,7 +9,7 @@ from typing import Any
 import click
 import msgspec
 
-from benchmarks import chart, contest, stacks, standings, startup, workloads
+from benchmarks import contest, speed_chart, stacks, standings, startup, workloads
 from benchmarks.report import Report, benchmark, progress
 from benchmarks.rounds import Result
 
@@ -66,14 +66,13 @@ def command(
                 keep.write_bytes(msgspec.json.encode(results))
     columns = standings.ranked([one for name in workloads.names() for one in results.get(name, [])])
     blocks = [
-        f"![The figures of the table below, as bars]({_CHART})",
         standings.summary(columns),
         "In full, each as the median of the rounds, with the lowest and the highest:",
         *standings.details(columns),
         *started.blocks,
     ]
     targets = [*standings.targets(columns), *started.targets]
-    return Report(blocks, targets, {_CHART: chart.draw(columns)})
+    return Report(blocks, targets, {_CHART: speed_chart.draw(columns)})
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from benchmarks import bare, servers
-from benchmarks.report import Target, number, spread, table
+from benchmarks.markdown import number, spread, table
+from benchmarks.report import Target
 from benchmarks.rounds import Result
 
 TITLES = {row: title for file in servers.files().values() for row, title in file.ROWS.items()}
@@ -119,7 +120,7 @@ def targets(columns: Columns) -> Iterator[Target]:
             theirs = [each for each in theirs if each.tuning.batching]
         if ours and theirs:
             other = TITLES[theirs[0].row] + f", {goal.other}" * (goal.other in _GROUPS)
-            where = f"{goal.level}, `{goal.workload}` x{goal.connections}"
+            where = f"`{goal.workload}` x{goal.connections}"
             what = f"{where}: {TITLES[goal.row]} ÷ {other}"
             ratio = ours[0].figure / theirs[0].figure
             yield Target(what, ratio, goal.rule, goal.bound, required=goal.level == "must")

@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks import stacks, usage
-from benchmarks.report import Report, Target, spread
+from benchmarks.markdown import spread
+from benchmarks.report import Report, Target
 from tests.support.processes import free_port
 from tests.support.stack import Stack
 

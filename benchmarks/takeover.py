@@ -9,9 +9,10 @@ import click
 import uvloop
 
 from benchmarks import BenchmarkFailed, stacks
+from benchmarks.markdown import spread
 from benchmarks.proof import known
 from benchmarks.proof.callers import Callers, session, share
-from benchmarks.report import Report, Target, benchmark, spread
+from benchmarks.report import Report, Target, benchmark
 from tests.support.processes import Process
 from tests.support.stack import Stack
 

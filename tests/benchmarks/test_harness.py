@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from benchmarks import BenchmarkFailed, chart, standings, workloads, wrk
-from benchmarks.report import Report, Target, benchmark, rewrite, with_steal
+from benchmarks import BenchmarkFailed, speed_chart, standings, summary, workloads, wrk
+from benchmarks.markdown import rewrite
+from benchmarks.report import Report, Target, benchmark, with_steal
 from benchmarks.rounds import Result, Round
 from benchmarks.servers import Route
 from benchmarks.tunings import Tuning
@@ -131,7 +132,7 @@ def test_targets_compare_with_the_best_peer_of_their_group():
         (2.0, False, False),
     ]
     assert "| MLServer 1.7.1 |  | 0.500 |" in standings.summary(columns)
-    bars = ElementTree.fromstring(chart.draw(columns)).findall(".//{*}g/{*}g/{*}rect")
+    bars = ElementTree.fromstring(speed_chart.draw(columns)).findall(".//{*}g/{*}g/{*}rect")
     assert [float(bar.get("width")) for bar in bars] == [190, 95, 38, 19, 47.5, 95, 190]
 
 
@@ -161,3 +162,25 @@ def test_rewriting_a_page_changes_only_that_report(tmp_path):
     assert page.read_text() == before.replace("old", r"new \1")
     with pytest.raises(BenchmarkFailed, match="<!-- chaos -->"):
         rewrite(page, "chaos", "text")
+
+
+def test_the_docs_get_each_figure_once_and_no_verdict():
+    targets = [Target("ours ÷ theirs", 0.5, "at least", bound) for bound in (1, 2)]
+    lines = Report(["figures"], targets).for_docs().splitlines()
+    assert lines == [
+        "figures",
+        "",
+        "| measure | figure |",
+        "|---|---|",
+        "| ours ÷ theirs | 0.500 |",
+    ]
+
+
+def test_the_summary_page_and_its_charts_show_the_full_tables_figures(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(summary.SUMMARY_PAGE.read_text())
+    summary.write(page, tmp_path)
+    assert page.read_text() == summary.SUMMARY_PAGE.read_text()
+    charts = {chart.name: chart.read_text() for chart in tmp_path.glob("*.svg")}
+    assert charts
+    assert charts == {name: (summary.CHARTS / name).read_text() for name in charts}

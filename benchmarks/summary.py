@@ -1,0 +1,83 @@
+"""Writes the short tables and charts of docs/benchmarks.md from the full tables.
+
+Every `--write` runs this, and so does `python -m benchmarks.summary`.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import chart
+from benchmarks.markdown import read_section, read_tables, rewrite, table
+
+DOCS = Path(__file__).parents[1] / "docs"
+TABLES_PAGE = DOCS / "benchmark-tables.md"
+SUMMARY_PAGE = DOCS / "benchmarks.md"
+CHARTS = DOCS / "charts"
+_SPREAD = re.compile(r" \([\d,.]+ to [\d,.]+\)$")
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The part of one benchmark's report that the summary shows."""
+
+    # The position of a table in the report, and of the columns to keep. None keeps all.
+    table: int = 0
+    columns: tuple[int, ...] | None = None
+    # The chart has a bar for each row in each of these columns, counted among those kept.
+    charted: tuple[int, ...] = ()
+    # How many of the first kept columns name a row.
+    labels: int = 1
+
+
+_EXCERPTS = {
+    # It draws its own chart, with every round's figure.
+    "speed": Excerpt(),
+    "embeddings": Excerpt(charted=(1,)),
+    "generation": Excerpt(charted=(1,)),
+    "jobs": Excerpt(table=1, charted=(1,)),
+    "pipelines": Excerpt(columns=(0, 1, 2), charted=(1, 2)),
+    "scaling": Excerpt(charted=(1,)),
+    "growth": Excerpt(charted=(1, 2)),
+    "redis_cost": Excerpt(columns=(0, 1, 2, 4), charted=(3,), labels=3),
+    "overload": Excerpt(columns=(0, 1, 2, 4), charted=(2, 3)),
+    "large_calls": Excerpt(charted=(5,)),
+    "chaos": Excerpt(),
+}
+
+
+def summarise(name: str, tables_page: str) -> tuple[str, str]:
+    """Return a benchmark's short table of medians, and its chart, which may be empty."""
+    excerpt = _EXCERPTS[name]
+    full = read_tables(read_section(tables_page, name))[excerpt.table]
+    columns = excerpt.columns or range(len(full[0]))
+    head, *rows = ([_SPREAD.sub("", row[column]) for column in columns] for row in full)
+    labels = [_label(head[: excerpt.labels], row) for row in rows]
+    panels = {
+        head[column]: [
+            (label, float(row[column].replace(",", "")))
+            for label, row in zip(labels, rows, strict=True)
+        ]
+        for column in excerpt.charted
+    }
+    return table(head, rows), chart.draw_bars(name, panels) if panels else ""
+
+
+def _label(head: list[str], row: list[str]) -> str:
+    """Name a row. A cell that is only a number follows its column's heading."""
+    cells, numeric = zip(head, row, strict=False), re.compile(r"[\d.]+").fullmatch
+    return ", ".join(f"{of}: {cell}" if numeric(cell) else cell for of, cell in cells)
+
+
+def write(page: Path = SUMMARY_PAGE, charts: Path = CHARTS) -> None:
+    """Bring the summary page and its charts up to date."""
+    tables_page = TABLES_PAGE.read_text()
+    for name in _EXCERPTS:
+        text, picture = summarise(name, tables_page)
+        rewrite(page, name, text)
+        if picture:
+            (charts / f"{name}.svg").write_text(picture)
+
+
+if __name__ == "__main__":
+    write()
