@@ -19,14 +19,16 @@ from batchline.core.versions import Version
 DEFAULT_SIGNATURE = "serving_default"
 
 
-class _PredictBody(msgspec.Struct, gc=False):
+class PredictBody(msgspec.Struct, gc=False):
+    """The JSON of a predict request, with its tensors still undecoded."""
+
     instances: Raw = Raw()
     inputs: Raw = Raw()
     signature_name: str | None = None
     parameters: Raw = Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_PredictBody)
+_REQUEST = msgspec.json.Decoder(PredictBody)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -50,7 +52,7 @@ def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, 
     # The bound keeps a body of countless fields from becoming as many objects.
     beside = len(body) - len(request.instances or request.inputs)
     if (signature.parameters or signature.any_parameters) and beside <= MAX_PARAMETER_BYTES:
-        unread = loose_json.decode(body, _FIELDS).keys() - _PredictBody.__struct_fields__
+        unread = loose_json.decode(body, _FIELDS).keys() - PredictBody.__struct_fields__
         refuse_misplaced_parameters(signature, unread)
     if request.instances:
         items = json_items.from_instances(version, bytes(request.instances), limits, parameters)

@@ -30,7 +30,9 @@ from batchline.core.errors import BadRequest
 LENGTH_HEADER = "Inference-Header-Content-Length"
 
 
-class _TensorParameters(msgspec.Struct, gc=False, omit_defaults=True):
+class TensorParameters(msgspec.Struct, gc=False, omit_defaults=True):
+    """The parameters of one tensor that the server reads. It ignores all others."""
+
     binary_data_size: Annotated[int, Meta(ge=0)] | None = None
     binary_data: bool | None = None
     classification: int | None = None
@@ -38,23 +40,29 @@ class _TensorParameters(msgspec.Struct, gc=False, omit_defaults=True):
     shared_memory_region: str | None = None
 
 
-class _Input(msgspec.Struct, gc=False):
+class InputTensor(msgspec.Struct, gc=False):
+    """An input of an infer request. Its `data` is decoded after its size is checked."""
+
     name: str
     datatype: str
     shape: tuple[int, ...]
     data: Raw = Raw()
-    parameters: _TensorParameters | None = None
+    parameters: TensorParameters | None = None
 
 
-class _RequestedOutput(msgspec.Struct, gc=False):
+class RequestedOutput(msgspec.Struct, gc=False):
+    """An output that an infer request asks for."""
+
     name: str
-    parameters: _TensorParameters | None = None
+    parameters: TensorParameters | None = None
 
 
-class _InferBody(msgspec.Struct, gc=False):
-    inputs: list[_Input]
+class InferBody(msgspec.Struct, gc=False):
+    """The JSON of an infer request."""
+
+    inputs: list[InputTensor]
     id: Annotated[str, Meta(max_length=4096)] | None = None
-    outputs: list[_RequestedOutput] | None = None
+    outputs: list[RequestedOutput] | None = None
     parameters: Raw = Raw()
 
 
@@ -67,7 +75,7 @@ class _Outline(msgspec.Struct, gc=False):
     inputs: list[_Shaped]
 
 
-_REQUEST = msgspec.json.Decoder(_InferBody)
+_REQUEST = msgspec.json.Decoder(InferBody)
 _OUTLINE = msgspec.json.Decoder(_Outline)
 _SMALL_BYTES = 2**20
 _ELIDED = Raw()
@@ -248,7 +256,7 @@ def _check_sizes(text: bytes, limits: Limits) -> None:
 
 
 def _read_data(
-    tensor: _Input, count: int, limits: Limits, counted: json_sizes.Values, null_is_nan: bool
+    tensor: InputTensor, count: int, limits: Limits, counted: json_sizes.Values, null_is_nan: bool
 ) -> Array:
     name, datatype, shape = tensor.name, tensor.datatype, tensor.shape
     text = bytes(tensor.data)
@@ -273,7 +281,7 @@ def _read_data(
     return from_flat(values, name, datatype, shape)
 
 
-def _flatten(value: Any, tensor: _Input) -> list[Any]:
+def _flatten(value: Any, tensor: InputTensor) -> list[Any]:
     level = [value]
     lengths = []
     while level and isinstance(level[0], list):
@@ -286,7 +294,7 @@ def _flatten(value: Any, tensor: _Input) -> list[Any]:
     return level
 
 
-def _check_nesting(lengths: Sequence[int], tensor: _Input) -> None:
+def _check_nesting(lengths: Sequence[int], tensor: InputTensor) -> None:
     """Rows nested one way and declared another would silently become other items."""
     if len(lengths) > 1 and lengths != tensor.shape:
         *outer, _ = [length for length in lengths if length != 1] or [1]

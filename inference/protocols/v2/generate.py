@@ -22,13 +22,15 @@ _MODEL = "/v2/models/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 _OTHER_NAMES = {"max_tokens": "max_new_tokens", "random_seed": "seed", "stop_words": "stop"}
 
 
-class _GenerateBody(msgspec.Struct):
+class GenerateBody(msgspec.Struct):
+    """The JSON of a generate request."""
+
     text_input: str
     id: str | None = None
     parameters: Raw = Raw(b"null")
 
 
-_BODY = msgspec.json.Decoder(_GenerateBody)
+_BODY = msgspec.json.Decoder(GenerateBody)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -40,7 +42,7 @@ class _GenerateRequest:
         self._body = json_tensors.decode(body, _BODY)
         fields = json_tensors.decode(body, _FIELDS)
         beside = {
-            name: raw for name, raw in fields.items() if name not in _GenerateBody.__struct_fields__
+            name: raw for name, raw in fields.items() if name not in GenerateBody.__struct_fields__
         }
         given = read_parameters(Raw(msgspec.json.encode(beside)), LIMITS)
         given |= read_parameters(self._body.parameters, LIMITS)

@@ -17,11 +17,13 @@ from inference.serving.auth import current_caller
 _MODEL = "/v2/(?:models|pipelines)/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 
 
-class _IndexRequest(msgspec.Struct):
+class IndexRequest(msgspec.Struct):
+    """A request to list the versions. With `ready`, only those that can answer are listed."""
+
     ready: bool = False
 
 
-_INDEX_REQUEST = msgspec.json.Decoder(_IndexRequest)
+_INDEX_REQUEST = msgspec.json.Decoder(IndexRequest)
 
 
 async def _infer(request: Request) -> Reply:
