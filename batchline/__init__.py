@@ -1,4 +1,7 @@
-"""batchline's public names. Each is imported on first use, and none starts Django or Celery."""
+"""Exports batchline's public names.
+
+Each is imported on first use, and none starts Django or Celery.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

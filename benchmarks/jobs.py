@@ -19,7 +19,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from batchline.client.connection import Connection
-from batchline.client.jobs import Jobs
+from batchline.client.jobs import RemoteJobs
 from batchline.core.config.version_config import Batching
 from batchline.core.data.tensors import Array
 from batchline.store.telemetry.counters import read_counts
@@ -42,7 +42,7 @@ class _Bench:
         self.stack = stack
         connection = Connection(stack.url, stack.key)
         connection.retries = 12
-        self.jobs = Jobs(connection)
+        self.jobs = RemoteJobs(connection)
         self._models: dict[str, onnxruntime.InferenceSession] = {}
 
     def model(self, name: str) -> onnxruntime.InferenceSession:

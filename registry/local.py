@@ -1,11 +1,20 @@
-"""The registry of this home, with the same calls as `batchline.client.management.Remote`."""
+"""Implements the `Registry` interface on this home's database, for the commands."""
 
 import getpass
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from batchline.client.interfaces import (
+    CollectOptions,
+    Data,
+    KeyLimits,
+    KeyOptions,
+    ModelEdit,
+    Registry,
+    RotationOptions,
+)
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.names import Ref
 from registry.artifacts import collection
@@ -15,15 +24,18 @@ from registry.changes import announce_change
 from registry.deliveries import webhooks
 from registry.models import AliasMove, Webhook
 from registry.queries import describe, listing
-from registry.queries.describe import Data
 from registry.releases import aliases, approvals, challengers, evidence, history
 from registry.versions import edits, publish
 from registry.versions.lineage import lineage_of
 from registry.versions.resolve import find_model, find_version
 
 
-class Local:
-    """Whoever can open the home may do everything, so nothing here checks a permission."""
+class LocalRegistry(Registry):
+    """Manages the registry by calling its functions in this process.
+
+    Anyone who can open the home may do everything, so nothing here checks a permission. Changes are
+    recorded under the name of the operating system's user.
+    """
 
     def __init__(self) -> None:
         try:
@@ -34,7 +46,7 @@ class Local:
     def models(self, tags: Sequence[str] = ()) -> list[Data]:
         return [dict(describe.describe_model(row)) for row in listing.models(tags)]
 
-    def edit_model(self, name: str, **changes: Any) -> Data:
+    def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
         return dict(describe.describe_model(edits.edit_model(find_model(name), **changes)))
 
     def delete_model(self, name: str) -> None:
@@ -81,16 +93,26 @@ class Local:
         *,
         config: Mapping[str, Any],
         new_version: bool,
-        **options: Any,
+        trust_code: bool,
+        tags: Mapping[str, str | None] | None = None,
+        parent: str | None = None,
     ) -> Data:
         row = find_version(Ref(name, number))
-        edited = edits.edit_version(row, config, edited_by=self._who, as_new=new_version, **options)
+        edited = edits.edit_version(
+            row,
+            config,
+            edited_by=self._who,
+            as_new=new_version,
+            trust_code=trust_code,
+            tags=tags,
+            parent=parent,
+        )
         return dict(describe.describe_version(edited))
 
     def delete_version(self, name: str, number: int) -> None:
         edits.delete_version(find_version(Ref(name, number)))
 
-    def collect(self, **options: Any) -> Data:
+    def collect(self, **options: Unpack[CollectOptions]) -> Data:
         return dict(collection.collect(**options))
 
     def aliases(self, name: str, at: datetime | None = None) -> list[Data]:
@@ -108,17 +130,25 @@ class Local:
         name: str,
         alias: str,
         number: int,
+        *,
+        reason: str = "",
+        allow_breaking: bool = False,
         expected_version: int | None = None,
-        **options: Any,
     ) -> Data:
         return _outcome(
             aliases.request_move(
-                name, alias, number, self._who, expected=expected_version, **options
+                name,
+                alias,
+                number,
+                self._who,
+                reason=reason,
+                allow_breaking=allow_breaking,
+                expected=expected_version,
             )
         )
 
     def roll_back(
-        self, name: str, alias: str, expected_version: int | None = None, reason: str = ""
+        self, name: str, alias: str, *, reason: str = "", expected_version: int | None = None
     ) -> Data:
         return _outcome(
             aliases.request_rollback(
@@ -143,14 +173,14 @@ class Local:
     def keys(self, revoked: bool = False) -> list[Data]:
         return [dict(describe.describe_key(row)) for row in listing.keys(revoked)]
 
-    def create_key(self, name: str, **fields: Any) -> Data:
-        fields.setdefault("owner", person_of(self._who))
-        return dict(describe.describe_new_key(*keys.create_key(name, **fields)))
+    def create_key(self, name: str, **options: Unpack[KeyOptions]) -> Data:
+        options.setdefault("owner", person_of(self._who))
+        return dict(describe.describe_new_key(*keys.create_key(name, **options)))
 
-    def edit_key(self, name: str, **changes: Any) -> Data:
+    def edit_key(self, name: str, **changes: Unpack[KeyLimits]) -> Data:
         return dict(describe.describe_key(keys.edit_key(keys.find_key(name), changes)))
 
-    def rotate_key(self, name: str, **options: Any) -> Data:
+    def rotate_key(self, name: str, **options: Unpack[RotationOptions]) -> Data:
         return dict(describe.describe_new_key(*keys.rotate_key(keys.find_key(name), **options)))
 
     def revoke_key(self, name: str) -> None:
@@ -182,4 +212,5 @@ class Local:
 
 
 def _outcome(move: AliasMove) -> Data:
+    """Wait until the move is live or awaits approval, and describe it."""
     return dict(describe.describe_move(aliases.wait_for_move(move)))

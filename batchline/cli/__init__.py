@@ -1,8 +1,8 @@
-"""The `batchline` console script.
+"""Defines the `batchline` console script.
 
-The command NAME is the attribute `command` of this package's module NAME; a module whose name
-starts with an underscore is not a command. `--help` imports every command's module, so those
-import Django, numpy and the like inside their functions.
+The command NAME is the attribute `command` of this package's module NAME. A module whose name
+starts with an underscore is not a command. `--help` imports every command's module, so those import
+Django, numpy and the like inside their functions.
 """
 
 import difflib

@@ -1,3 +1,5 @@
+"""Runs the console script as `python -m batchline.cli`, which is how services are started."""
+
 from batchline.cli import main
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What `batchline canary` and `batchline shadow` share."""
+"""Starts and prints challengers, for `batchline canary` and `batchline shadow`."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +14,7 @@ version = click.argument("version", type=click.IntRange(1, 999_999_999))
 
 
 def start(kind: str, name: str, alias: str, version: int, options: dict[str, Any]) -> None:
-    """Options that were not given are None."""
+    """Start or change a challenger. Options that are None keep their present values."""
     registry = open_registry()
     fields = {"version": version}
     with suppress(NotFound):

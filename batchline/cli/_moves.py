@@ -1,4 +1,4 @@
-"""What the commands that change an alias share."""
+"""Defines the options and the exit status of the commands that change an alias."""
 
 from collections.abc import Mapping
 from typing import Any

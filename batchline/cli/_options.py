@@ -1,4 +1,4 @@
-"""Options that `up` and `serve` share."""
+"""Defines the options that `up` and `serve` share."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""What the commands that list and edit the registry share."""
+"""Defines the options and the output of the commands that list and edit the registry."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ untag = click.option("--untag", multiple=True, metavar="NAME", help="Remove a ta
 
 
 class Time(click.DateTime):
-    """In UTC, unless it names a zone."""
+    """Parses an option as a date or a time, in UTC unless it names a zone."""
 
     def __init__(self) -> None:
         super().__init__(["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"])
@@ -31,7 +31,7 @@ class Time(click.DateTime):
 
 
 def given(**options: Any) -> dict[str, Any]:
-    """The options that were used. An older server refuses keys that it does not know."""
+    """Return only the options that were used, since an older server refuses unknown keys."""
     return {
         name: value
         for name, value in options.items()
@@ -40,12 +40,13 @@ def given(**options: Any) -> dict[str, Any]:
 
 
 def tag_changes(tags: Sequence[str], untags: Sequence[str]) -> dict[str, str | None]:
+    """Turn `--tag` and `--untag` into new values by name, with None for a tag to remove."""
     pairs = (text.partition("=") for text in tags)
     return dict.fromkeys(untags) | {name: value for name, _, value in pairs}
 
 
 def show(rows: Sequence[Mapping[str, Any]], fields: str, as_json: bool, empty: str) -> None:
-    """All of each row as JSON, or a table of `fields`, which are separated by spaces."""
+    """Print the rows whole as JSON, or as a table of `fields`, which are separated by spaces."""
     if as_json:
         click.echo(json.dumps(rows, indent=2))
     else:

@@ -1,4 +1,4 @@
-"""Lists as the commands print them."""
+"""Prints tables and users' text safely on a terminal."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import click
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[object]], empty: str) -> None:
-    """In columns; `empty` is printed if there are no rows."""
+    """Print rows in columns, or `empty` if there are none."""
     cells = [heads, *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
@@ -14,5 +14,5 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[object]], empty: str) ->
 
 
 def printable(text: str) -> str:
-    """On one line, and without anything that a terminal would obey."""
+    """Return the text on one line, with a space for each character that a terminal might obey."""
     return "".join(character if character.isprintable() else " " for character in text)

@@ -1,4 +1,7 @@
-"""The part of `up` that needs Django. It is a process that ends, so that `up` stays small."""
+"""Does the part of `up` that needs Django: migrates, and prints credentials and a first call.
+
+It runs as a child process that then exits, so that `up` itself stays small.
+"""
 
 import http.client
 import json
@@ -49,7 +52,10 @@ def welcome(url: str, fd: int, workers: int, demo: bool) -> None:
 
 
 def _show_credentials(url: str) -> str | None:
-    """Made on a database that has no user. Shown at once, as a later failure would lose them."""
+    """Print how to log in. On a database with no user, first create an admin and an API key.
+
+    They are printed at once, since a later failure would lose them. Return the new key, if any.
+    """
     from django.conf import settings
     from django.contrib.auth.models import User
     from django.db import transaction

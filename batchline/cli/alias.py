@@ -1,4 +1,4 @@
-"""`batchline alias`"""
+"""Defines `batchline alias`, which moves and protects aliases and lists their history."""
 
 from datetime import datetime
 from typing import Any

@@ -1,10 +1,10 @@
-"""`batchline canary`"""
+"""Defines `batchline canary`, which starts, shows and stops an alias's canary."""
 
 from typing import Any
 
 import click
 
-from batchline.cli import _challengers, _moves, _room
+from batchline.cli import _challengers, _monitoring, _moves
 from batchline.cli._registry import open_registry
 
 
@@ -36,7 +36,7 @@ def command() -> None:
     help="Roll back if over 5% of its requests take longer; 0, as at first, is no limit.",
 )
 @click.option(
-    "--min-requests", type=int, metavar="N", help="Judge it on no fewer than these; 50 at first."
+    "--min-requests", type=int, metavar="N", help="Roll back only after N requests; 50 at first."
 )
 @_moves.allow_breaking
 @_moves.reason
@@ -55,7 +55,7 @@ def set_(name: str, alias: str, version: int, **options: Any) -> None:
 @command.command()
 @click.argument("name")
 @click.argument("alias")
-@_room.json_option
+@_monitoring.json_option
 def show(name: str, alias: str, as_json: bool) -> None:
     """Print the canary of ALIAS, and how its recent requests went.
 
@@ -64,7 +64,7 @@ def show(name: str, alias: str, as_json: bool) -> None:
       batchline canary show iris live
     """
     found = open_registry().challenger(name, alias, "canary")
-    _room.show(found, as_json, _challengers.print_challenger)
+    _monitoring.show(found, as_json, _challengers.print_challenger)
 
 
 @command.command()

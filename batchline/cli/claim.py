@@ -1,4 +1,4 @@
-"""`batchline claim`"""
+"""Defines `batchline claim`, which takes over an artifact store."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`batchline collect`"""
+"""Defines `batchline collect`, which deletes unused artifacts."""
 
 import click
 

@@ -1,12 +1,12 @@
-"""`batchline compare`"""
+"""Defines `batchline compare`, which prints how a shadow did against its champion."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
 
+from batchline.cli._monitoring import json_option, show
 from batchline.cli._registry import open_registry
-from batchline.cli._room import json_option, show
 from batchline.cli._tables import printable
 
 

@@ -1,10 +1,10 @@
-"""`batchline failures`"""
+"""Defines `batchline failures`, which lists the latest failed items."""
 
 from typing import Any
 
 import click
 
-from batchline.cli._room import cause, json_option, read, show
+from batchline.cli._monitoring import cause, json_option, read, show
 from batchline.cli._tables import table
 
 

@@ -1,4 +1,4 @@
-"""`batchline key`"""
+"""Defines `batchline key`, which manages API keys."""
 
 from datetime import datetime
 from typing import Any

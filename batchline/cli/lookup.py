@@ -1,10 +1,10 @@
-"""`batchline lookup`"""
+"""Defines `batchline lookup`, which shows what is known of one request."""
 
 from typing import Any
 
 import click
 
-from batchline.cli._room import cause, json_option, read, show
+from batchline.cli._monitoring import cause, json_option, read, show
 from batchline.cli._tables import printable, table
 
 

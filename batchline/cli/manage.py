@@ -1,3 +1,5 @@
+"""Defines `batchline manage`, which runs Django's management commands."""
+
 import click
 
 from batchline.cli import setup_django

@@ -1,4 +1,4 @@
-"""`batchline model`"""
+"""Defines `batchline model`, which lists, edits and deletes models."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`batchline predict`"""
+"""Defines `batchline predict`, which runs a file as a job and writes its results."""
 
 import os
 import sys
@@ -16,8 +16,7 @@ from batchline.cli._tables import printable
 from batchline.core.errors import BatchlineError
 
 if TYPE_CHECKING:
-    from batchline.client.jobs import Jobs
-    from inference.jobs.local import LocalJobs
+    from batchline.client.interfaces import JobService
 
 SOME_ROWS_FAILED = 3
 
@@ -82,7 +81,7 @@ def command(ref: str, file: Path, out: Path, **options: Any) -> None:
     _check_target(file, out, options["format"])
     jobs = _open_jobs()
     try:
-        job: Job = jobs.create(ref, file, **options)
+        job = jobs.create(ref, file, **options)
         _say(f"job {job['id']} on {job['model']}@{job['version']}")
         try:
             job = _follow(partial(jobs.get, job["id"]))
@@ -107,13 +106,13 @@ def command(ref: str, file: Path, out: Path, **options: Any) -> None:
     sys.exit(SOME_ROWS_FAILED if job["errors"] else 0)
 
 
-def _open_jobs() -> "Jobs | LocalJobs":
+def _open_jobs() -> "JobService":
     from batchline.client.connection import Connection
-    from batchline.client.jobs import Jobs
+    from batchline.client.jobs import RemoteJobs
 
     if connection := Connection.from_environment():
         connection.retries = _RETRIES
-        return Jobs(connection)
+        return RemoteJobs(connection)
     setup_django()
     from inference.jobs.local import LocalJobs
 
@@ -128,12 +127,12 @@ def _format_of(out: Path) -> str:
 
 
 def _is_stream(out: Path) -> bool:
-    """A pipe or a device, which is written to and not replaced."""
+    """Return whether `out` is a pipe or a device, which is written to and not replaced."""
     return out.exists() and not out.is_file()
 
 
 def _check_target(file: Path, out: Path, form: str) -> None:
-    """Before the job runs, not after."""
+    """Refuse an output that cannot be written, before the job has run."""
     if out == Path("-"):
         if form == "parquet" and sys.stdout.isatty():
             raise BatchlineError("Parquet is not for a terminal; name a file with -o")
@@ -143,7 +142,8 @@ def _check_target(file: Path, out: Path, form: str) -> None:
         raise BatchlineError("its folder does not exist, or cannot be written to", str(out))
 
 
-def _follow(look: Callable[[], Job]) -> Job:
+def _follow(fetch: Callable[[], Job]) -> Job:
+    """Poll a job until it ends, and show its progress and notes meanwhile."""
     from tqdm import tqdm
 
     told = set()
@@ -152,7 +152,7 @@ def _follow(look: Callable[[], Job]) -> Job:
     bar = None
     try:
         while True:
-            job = look()
+            job = fetch()
             for news in [*(f"note: {note}" for note in job["notes"]), job["warning"]]:
                 if news and news not in told:
                     told.add(news)

@@ -1,4 +1,4 @@
-"""`batchline register`"""
+"""Defines `batchline register`, which makes a model's next version."""
 
 import time
 from functools import partial
@@ -46,7 +46,7 @@ def command(
     """
     from tqdm import tqdm
 
-    from batchline.client.registering import Patience
+    from batchline.client.registering import PendingVersionPoller
     from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_config
     from registry.sources import prepare
 
@@ -70,8 +70,8 @@ def command(
                 trust_code=trust_code,
                 progress=bar.update,
             )["version"]
-    patience = Patience(timeout, partial(click.echo, err=True))
-    while pause := patience.pause(version := registry.version(name, number)):
+    poller = PendingVersionPoller(timeout, partial(click.echo, err=True))
+    while pause := poller.pause(version := registry.version(name, number)):
         time.sleep(pause)
     for note in version["notes"]:
         click.echo(f"note: {note}", err=True)

@@ -1,3 +1,5 @@
+"""Defines `batchline serve`, which runs the web tier alone."""
+
 import click
 
 from batchline.cli import _options, setup_django

@@ -1,10 +1,10 @@
-"""`batchline shadow`"""
+"""Defines `batchline shadow`, which starts, shows and stops an alias's shadow."""
 
 from typing import Any
 
 import click
 
-from batchline.cli import _challengers, _moves, _room
+from batchline.cli import _challengers, _monitoring, _moves
 from batchline.cli._registry import open_registry
 
 
@@ -47,7 +47,7 @@ def set_(name: str, alias: str, version: int, **options: Any) -> None:
 @command.command()
 @click.argument("name")
 @click.argument("alias")
-@_room.json_option
+@_monitoring.json_option
 def show(name: str, alias: str, as_json: bool) -> None:
     """Print the shadow of ALIAS. `batchline compare` prints what it has found.
 
@@ -56,7 +56,7 @@ def show(name: str, alias: str, as_json: bool) -> None:
       batchline shadow show iris live
     """
     found = open_registry().challenger(name, alias, "shadow")
-    _room.show(found, as_json, _challengers.print_challenger)
+    _monitoring.show(found, as_json, _challengers.print_challenger)
 
 
 @command.command()

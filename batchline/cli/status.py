@@ -1,3 +1,5 @@
+"""Defines `batchline status`, which shows models, workers, queues and problems."""
+
 import json
 from typing import Any
 

@@ -1,10 +1,10 @@
-"""`batchline traffic`"""
+"""Defines `batchline traffic`, which shows recent traffic and problems."""
 
 from typing import Any
 
 import click
 
-from batchline.cli._room import json_option, read, show
+from batchline.cli._monitoring import json_option, read, show
 from batchline.cli._tables import printable, table
 from batchline.core.formatting import amount, duration, percent
 

@@ -1,4 +1,4 @@
-"""`batchline tune`"""
+"""Defines `batchline tune`, which times a version and proposes its batching."""
 
 import sys
 from contextlib import redirect_stdout
@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from batchline.cli import setup_django
-from batchline.cli._room import json_option, show
+from batchline.cli._monitoring import json_option, show
 from batchline.cli._tables import printable, table
 from batchline.core.errors import BadRequest
 from batchline.core.names import parse_ref
 
 if TYPE_CHECKING:
-    from batchline.client.tuning import RemoteSubject
-    from workers.lifecycle.tuning import LocalSubject
+    from batchline.client.interfaces import TuningSubject
 
 _BAR = 24
 
@@ -75,7 +74,7 @@ def command(
 ) -> None:
     """Time REF over batch sizes and thread counts, and propose the batching that meets a p99.
 
-    It loads the version on this machine, and runs its examples or else a seeded input. With
+    It loads the version on this machine, and runs its examples or else a dummy input. With
     BATCHLINE_URL it sends the examples to that server instead. Exits with 1 if nothing meets the
     p99. Applying another thread count makes a new version, and moves no alias.
 
@@ -85,7 +84,7 @@ def command(
     """
     import msgspec
 
-    from batchline.core.tuning import Point, choose, sizes_up_to, sweep
+    from batchline.cli._timing import Point, choose, sizes_up_to, sweep
 
     points: list[Point] = []
     # What the model prints must not end up in the report.
@@ -123,7 +122,7 @@ def command(
         )
 
 
-def _open(ref: str, device: str, most_items: int) -> "LocalSubject | RemoteSubject":
+def _open(ref: str, device: str, most_items: int) -> "TuningSubject":
     from batchline.client.connection import Connection
     from batchline.client.tuning import RemoteSubject
 

@@ -1,3 +1,5 @@
+"""Defines `batchline up`, which runs Redis, the web server and the workers on one machine."""
+
 import os
 import select
 import signal
@@ -51,7 +53,7 @@ def command(
     Example:
       batchline up --demo
     """
-    # Or each process that this starts would spend seconds compiling the same libraries.
+    # Without cached bytecode, each child process would spend seconds compiling the same libraries.
     sys.dont_write_bytecode = False
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     import logging.config
@@ -71,7 +73,7 @@ def command(
     home = Home.from_environment()
     make_room(home)
     with _only_up(home), listen(host, port) as listener:
-        # Only now: an earlier import would read what an earlier `up` shared.
+        # Imported late, or it would read the settings that an earlier `up` shared.
         from batchline import settings
 
         logging.config.dictConfig(settings.LOGGING)
@@ -92,7 +94,7 @@ def command(
             os.close(fd)
             supervisor.wait_for_start(lambda: select.select([migrated], [], [], 0)[0])
             if not os.read(migrated, 1):
-                # It has said why.
+                # The child has printed its error.
                 welcome.wait()
                 sys.exit(1)
             for service in services.worker_services(devices):
@@ -105,7 +107,7 @@ def command(
 
 @contextmanager
 def _only_up(home: "Home") -> Iterator[None]:
-    """Hold the home, and let its other commands see this process's settings."""
+    """Lock the home against a second `up`, and share this process's settings with its commands."""
     from filelock import Timeout
 
     lock = home.up_lock()

@@ -1,4 +1,4 @@
-"""`batchline version`"""
+"""Defines `batchline version`, which lists, shows, edits and deletes versions."""
 
 import json
 import time
@@ -90,7 +90,7 @@ def edit(
     Example:
       echo 'batching: {max_items: 16}' | batchline version edit iris 2 --config -
     """
-    from batchline.client.registering import Patience
+    from batchline.client.registering import PendingVersionPoller
     from batchline.core.config.version_config import MAX_CONFIG_BYTES, read_yaml
 
     changes = read_yaml(config.read(MAX_CONFIG_BYTES + 1), "config") if config else {}
@@ -106,8 +106,8 @@ def edit(
         tags=_records.tag_changes(tag, untag),
         parent=parent,
     )["version"]
-    patience = Patience(None, partial(click.echo, err=True))
-    while number != version and (pause := patience.pause(registry.version(name, number))):
+    poller = PendingVersionPoller(None, partial(click.echo, err=True))
+    while number != version and (pause := poller.pause(registry.version(name, number))):
         time.sleep(pause)
     click.echo(f"{name}@{number}")
 

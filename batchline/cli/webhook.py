@@ -1,4 +1,4 @@
-"""`batchline webhook`"""
+"""Defines `batchline webhook`, which adds, lists and removes webhooks."""
 
 import click
 

@@ -1,3 +1,5 @@
+"""Defines `batchline worker`, which runs a worker alone."""
+
 import warnings
 
 import click

@@ -1,1 +1,4 @@
-"""Calling a batchline server over HTTP. Nothing here starts Django."""
+"""Calls a batchline server over HTTP. Nothing here starts Django.
+
+Start at `clients`, which holds the public `Client` and `AsyncClient`.
+"""

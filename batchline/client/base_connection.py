@@ -1,10 +1,10 @@
-"""Calls to one server with one key: what is retried, and which exception a failure becomes."""
+"""Decides which calls to a server are retried, and which exception a failure becomes."""
 
 import random
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, aclosing, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import httpx
 import msgspec
@@ -18,18 +18,15 @@ from batchline.core.errors import (
     error_from_code,
 )
 
-if TYPE_CHECKING:
-    from batchline.client.connection import Connection
-
 T = TypeVar("T")
-# Begins a coroutine beside the caller's, and gives a function that waits for its result.
+# Starts a coroutine concurrently, and returns a function that waits for its result.
 Start = Callable[[Coroutine[Any, Any, T]], Callable[[], Awaitable[T]]]
 
 CONNECT_SECONDS = 10
 # A server that asks for a longer pause gets its error raised, for the caller to decide.
 _LONGEST_PAUSE_SECONDS = 60
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
-# What a proxy in front of the server means by these.
+# The errors that these statuses stand for when a proxy in front of the server sends them.
 _PROXY_ERRORS = {413: TooLarge, 429: RateLimited} | dict.fromkeys((502, 503, 504), Unavailable)
 
 
@@ -43,7 +40,10 @@ class _ErrorReply(msgspec.Struct):
 
 
 class BaseConnection(ABC):
-    """A subclass does the input and output, blocking or not, and nothing else."""
+    """A connection to one server with one API key, which retries calls and raises their errors.
+
+    A subclass supplies only the input and output, blocking or with asyncio.
+    """
 
     def __init__(self, url: str, key: str, retries: int = 2, timeout: float | None = 60) -> None:
         try:
@@ -65,7 +65,7 @@ class BaseConnection(ABC):
         }
 
     async def ask(self, method: str, path: str, **request: Any) -> Any:
-        """The JSON reply from `/api/v1/{path}`."""
+        """Call `/api/v1/{path}`, and return its JSON reply."""
         return await self.exchange(method, path, read_json, **request)
 
     async def exchange(
@@ -77,14 +77,15 @@ class BaseConnection(ABC):
         repeatable: bool = False,
         **request: Any,
     ) -> T:
-        """What `read` makes of the reply. `request` goes to httpx.
+        """Call `/api/v1/{path}`, and return what `read` makes of the reply.
 
-        A GET is repeatable in any case. Any other call is repeated only if it surely did nothing.
+        `request` goes to httpx. A GET or a `repeatable` call is retried after a temporary failure.
+        Any other call is retried only if it surely had no effect.
         """
         failures = 0
         while True:
             try:
-                with self._reaching():
+                with self._network_errors():
                     return read(await self._send(method, f"api/v1/{path}", False, request))
             except RetryLater as error:
                 unspent = not isinstance(request.get("content"), Iterator)
@@ -96,8 +97,8 @@ class BaseConnection(ABC):
                 failures += 1
 
     async def chunks(self, method: str, path: str, **request: Any) -> AsyncGenerator[bytes, None]:
-        """One attempt's body, as it arrives."""
-        with self._reaching():
+        """Yield a reply's body as it arrives. The call is not retried."""
+        with self._network_errors():
             reply = await self._send(method, f"api/v1/{path}", True, request)
             async with aclosing(self._body(reply)) as body:
                 if not reply.is_success:
@@ -115,18 +116,13 @@ class BaseConnection(ABC):
         await self.sleep(pause * random.uniform(1, 1.25))
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _network_errors(self) -> Iterator[None]:
         try:
             yield
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
             message = f"no answer from {self.url}: {cause}; check the address, and that it runs"
             raise Unavailable(message, retry_after=0) from error
-
-    @property
-    @abstractmethod
-    def blocking(self) -> "Connection":
-        """The same server, for the registry's calls. They are rare, and go through `in_thread`."""
 
     @abstractmethod
     async def _send(
@@ -135,24 +131,28 @@ class BaseConnection(ABC):
 
     @abstractmethod
     def _body(self, reply: httpx.Response) -> AsyncGenerator[bytes, None]:
-        """Closes the reply when it ends, or is closed."""
+        """Yield a streamed reply's chunks, and close the reply afterwards."""
 
     @abstractmethod
     async def sleep(self, seconds: float) -> None: ...
 
     @abstractmethod
     async def in_thread(self, work: Callable[[], T]) -> T:
-        """Do blocking work without holding up an event loop."""
+        """Run blocking work without holding up an event loop."""
 
     @abstractmethod
     def together(self, most: int) -> AbstractContextManager[Start[Any]]:
-        """For up to `most` coroutines at once. Leaving the block drops those that are left."""
+        """Return a context that runs up to `most` coroutines concurrently.
+
+        Leaving it abandons those that have not been awaited.
+        """
 
     @abstractmethod
     async def close(self) -> None: ...
 
 
 def read_json(reply: httpx.Response) -> Any:
+    """Return a successful reply's JSON, or None for a 204. Raise the error of any other reply."""
     if reply.status_code == 204:
         return None
     try:
@@ -164,7 +164,7 @@ def read_json(reply: httpx.Response) -> Any:
 
 
 def error_of(reply: httpx.Response, content: bytes) -> BatchlineError:
-    """The exception that the server raised."""
+    """Return the exception that a failed reply stands for, even if a proxy sent it."""
     error = read_error(content)
     if error is None:
         status = f"{reply.status_code} {reply.reason_phrase}"
@@ -178,6 +178,7 @@ def error_of(reply: httpx.Response, content: bytes) -> BatchlineError:
 
 
 def read_error(content: bytes) -> BatchlineError | None:
+    """Return the error in a batchline error body, or None if `content` is not one."""
     try:
         problem = msgspec.json.decode(content, type=_ErrorReply).error
     except (msgspec.DecodeError, UnicodeError):

@@ -1,4 +1,4 @@
-"""Coroutines as ordinary calls, which is how the client's logic is written only once.
+"""Turns coroutines into ordinary calls, so that the client's logic is written only once.
 
 Over a blocking connection no `await` ever suspends, so a coroutine runs to its end in one step, on
 the caller's thread and with no event loop.
@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, and return its result."""
     try:
         coroutine.send(None)
     except StopIteration as ended:
@@ -25,11 +26,15 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
 def blocking(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Any, P], T]:
-    """The same method, for a class whose `_twin` has it and a blocking connection."""
+    """Wrap an async method as a blocking one.
+
+    The class that gets it must have `_async`: an instance of the async class, on a blocking
+    connection.
+    """
 
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(method(self._twin, *args, **kwargs))
+        return finish(method(self._async, *args, **kwargs))
 
     return call
 
@@ -37,9 +42,11 @@ def blocking(
 def blocking_iterator(
     method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]],
 ) -> Callable[Concatenate[Any, P], Generator[T, None, None]]:
+    """Wrap an async generator method as an ordinary generator, as `blocking` wraps a method."""
+
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
-        values = method(self._twin, *args, **kwargs)
+        values = method(self._async, *args, **kwargs)
         try:
             while True:
                 yield finish(anext(values))

@@ -1,4 +1,4 @@
-"""`AsyncClient`, and `Client`, whose methods are the same ones over a blocking connection."""
+"""Defines `AsyncClient`, and `Client`, which runs the same methods on a blocking connection."""
 
 import logging
 import math
@@ -18,14 +18,21 @@ from urllib.parse import quote
 
 import httpx
 
-from batchline.client.base_connection import CONNECT_SECONDS, BaseConnection, read_json
+from batchline.client.base_connection import CONNECT_SECONDS, read_json
 from batchline.client.blocking import blocking, blocking_iterator
 from batchline.client.connection import AsyncConnection, Connection, named_in_environment
-from batchline.client.inputs import Inputs, as_names, header_value, media_type, once, write_request
-from batchline.client.jobs import AsyncJobs, Jobs
-from batchline.client.management import Remote
+from batchline.client.inputs import (
+    Inputs,
+    as_names,
+    header_value,
+    idempotency_header,
+    media_type,
+    write_request,
+)
+from batchline.client.jobs import AsyncRemoteJobs, RemoteJobs
+from batchline.client.management import RemoteRegistry
 from batchline.client.mapping import map_items
-from batchline.client.registering import Patience, send_version
+from batchline.client.registering import PendingVersionPoller, send_version
 from batchline.client.results import Result, Results, read_results
 from batchline.client.streaming import Token, read_tokens
 from batchline.core.errors import Conflict
@@ -40,7 +47,7 @@ _SLACK_SECONDS = 30
 
 
 class AsyncClient:
-    """A batchline server, for asyncio. It takes what `Client` takes."""
+    """Calls a batchline server from asyncio. It takes the same arguments as `Client`."""
 
     def __init__(
         self,
@@ -53,10 +60,10 @@ class AsyncClient:
     ) -> None:
         self._attach(AsyncConnection(*_server(url, api_key), retries, timeout), binary)
 
-    def _attach(self, link: BaseConnection, binary: bool) -> Self:
-        self._link = link
+    def _attach(self, connection: Connection | AsyncConnection, binary: bool) -> Self:
+        self._connection = connection
         self._binary = binary
-        self.jobs = AsyncJobs(link)
+        self.jobs = AsyncRemoteJobs(connection)
         return self
 
     async def predict(
@@ -70,19 +77,22 @@ class AsyncClient:
         timeout_ms: int | None = None,
         routing_key: str | None = None,
     ) -> Results:
-        """Run items and return a result for each. Only an error of the whole request is raised.
+        """Run items, and return a result for each. Only an error of the whole request is raised.
 
-        `inputs` is a list of items, a DataFrame with a row an item, or a dict or an array: one
-        item, or many if every input has one more axis than the signature's. `columns` names
-        those of a DataFrame that fill a vector input, in the model's order.
+        `inputs` is a list of items, a DataFrame with one item in each row, a dict or an array. A
+        dict or an array is one item, or many if every input has one more axis than the signature
+        says. `columns` names the DataFrame's columns that fill a vector input, in the model's
+        order.
         """
         options = {"outputs": outputs, "parameters": parameters, "timeout_ms": timeout_ms}
-        request = write_request(inputs, options, self._binary, _routed(routing_key), columns)
+        request = write_request(
+            inputs, options, self._binary, _routing_header(routing_key), columns
+        )
         if timeout_ms:
-            request["timeout"] = _silence(timeout_ms / 1000)
+            request["timeout"] = _timeout_for(timeout_ms / 1000)
         # The server itself may run an item twice, so a second attempt risks nothing new.
-        return await self._link.exchange(
-            "POST", _model(ref, "predict"), read_results, repeatable=True, **request
+        return await self._connection.exchange(
+            "POST", _model_route(ref, "predict"), read_results, repeatable=True, **request
         )
 
     async def submit(
@@ -100,25 +110,28 @@ class AsyncClient:
     ) -> str:
         """Store a request and return its id. If no item is valid, raise the first one's error."""
         options = {"outputs": outputs, "parameters": parameters, "timeout_ms": timeout_ms}
-        headers = _routed(routing_key) | once(idempotency_key)
+        headers = _routing_header(routing_key) | idempotency_header(idempotency_key)
         request = write_request(
             inputs, options | {"callback_url": callback_url}, self._binary, headers, columns
         )
-        return await self._link.exchange(
-            "POST", _model(ref, "requests"), _read_id, repeatable=True, **request
+        return await self._connection.exchange(
+            "POST", _model_route(ref, "requests"), _read_id, repeatable=True, **request
         )
 
     async def poll(self, request_id: str) -> Results:
-        """A stored request's results so far."""
+        """Return the results that a stored request has so far."""
         return await self._stored("GET", request_id)
 
     async def wait(self, request_id: str, timeout: float | None = None) -> Results:
-        """A stored request's results. After `timeout` seconds, raise TimeoutError and leave it."""
+        """Wait until a stored request is done, and return its results.
+
+        After `timeout` seconds, raise TimeoutError. The request goes on running.
+        """
         until = math.inf if timeout is None else time.monotonic() + timeout
         while True:
             seconds = max(min(until - time.monotonic(), _POLL_SECONDS), 0)
             results = await self._stored(
-                "GET", request_id, params={"wait": f"{seconds:.3f}"}, timeout=_silence(seconds)
+                "GET", request_id, params={"wait": f"{seconds:.3f}"}, timeout=_timeout_for(seconds)
             )
             if results.status == "done":
                 return results
@@ -138,13 +151,13 @@ class AsyncClient:
         timeout_ms: int | None = None,
         routing_key: str | None = None,
     ) -> AsyncGenerator[Token, None]:
-        """Generated text, a token at a time. A failed item's error is raised at the end.
+        """Yield generated text, a token at a time. A failed item's error is raised at the end.
 
         Closing the generator early cancels the request.
         """
         options = {"parameters": parameters, "timeout_ms": timeout_ms}
-        request = write_request(inputs, options, False, _routed(routing_key))
-        return read_tokens(self._link, _model(ref, "stream"), **request)
+        request = write_request(inputs, options, False, _routing_header(routing_key))
+        return read_tokens(self._connection, _model_route(ref, "stream"), **request)
 
     def map(
         self,
@@ -160,9 +173,10 @@ class AsyncClient:
         concurrency: int = 4,
         progress: bool | Callable[[int], object] = False,
     ) -> AsyncGenerator[Result, None]:
-        """A result for each item, in order, holding at most `concurrency` requests at a time.
+        """Yield a result for each item, in order, with at most `concurrency` requests in flight.
 
-        `progress` is True for a bar, or a function that is told how many more items have ended.
+        `progress` is True for a progress bar, or a function that is called with the number of items
+        that have just finished.
         """
         predict = partial(
             self.predict,
@@ -173,7 +187,7 @@ class AsyncClient:
             timeout_ms=timeout_ms,
             routing_key=routing_key,
         )
-        return map_items(self._link, predict, items, items_per_request, concurrency, progress)
+        return map_items(self._connection, predict, items, items_per_request, concurrency, progress)
 
     async def register(
         self,
@@ -190,13 +204,13 @@ class AsyncClient:
         """Make the next version of `name`, wait until it is ready, and return `name@N`."""
         if alias is not None:
             check_name(alias, "alias")
-        link = self._link
-        send = partial(send_version, link.blocking, name, source, config, trust_code)
-        number = await link.in_thread(send)
-        look = partial(self._registry.version, name, number)
-        patience = Patience(timeout, logger.info)
-        while pause := patience.pause(version := await link.in_thread(look)):
-            await link.sleep(pause)
+        connection = self._connection
+        send = partial(send_version, connection.blocking, name, source, config, trust_code)
+        number = await connection.in_thread(send)
+        fetch = partial(self._registry.version, name, number)
+        poller = PendingVersionPoller(timeout, logger.info)
+        while pause := poller.pause(version := await connection.in_thread(fetch)):
+            await connection.sleep(pause)
         if alias and alias not in version["aliases"]:
             move = await self.set_alias(
                 name, alias, number, reason=reason, allow_breaking=allow_breaking
@@ -215,10 +229,13 @@ class AsyncClient:
         allow_breaking: bool = False,
         expected_version: int | None = None,
     ) -> dict[str, Any]:
-        """Return the move once it is live or, for a protected alias, has the status `awaiting`."""
-        options = _given(reason, allow_breaking, expected_version)
+        """Move an alias to a version, and return the move once it is live.
+
+        For a protected alias, return the move with the status `awaiting`.
+        """
+        options = _move_options(reason, allow_breaking, expected_version)
         move = partial(self._registry.set_alias, name, alias, version, **options)
-        return await self._link.in_thread(move)
+        return await self._connection.in_thread(move)
 
     async def roll_back(
         self,
@@ -229,11 +246,14 @@ class AsyncClient:
         expected_version: int | None = None,
     ) -> dict[str, Any]:
         """Undo an alias's latest move, and return as `set_alias` does."""
-        options = _given(reason, False, expected_version)
-        return await self._link.in_thread(partial(self._registry.roll_back, name, alias, **options))
+        options = _move_options(reason, False, expected_version)
+        return await self._connection.in_thread(
+            partial(self._registry.roll_back, name, alias, **options)
+        )
 
     async def close(self) -> None:
-        await self._link.close()
+        """Close the client's connections."""
+        await self._connection.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -242,22 +262,22 @@ class AsyncClient:
         await self.close()
 
     @property
-    def _registry(self) -> Remote:
-        return Remote(self._link.blocking)
+    def _registry(self) -> RemoteRegistry:
+        return RemoteRegistry(self._connection.blocking)
 
     async def _stored(self, method: str, request_id: str, **request: Any) -> Results:
         path = f"requests/{quote(request_id, safe='', errors='replace')}"
         headers = {"Accept": media_type(self._binary)}
-        return await self._link.exchange(
+        return await self._connection.exchange(
             method, path, read_results, repeatable=True, headers=headers, **request
         )
 
 
 class Client:
-    """A batchline server. Threads may share one.
+    """Calls a batchline server, and blocks until it answers. Threads may share one client.
 
     `url` and `api_key` default to BATCHLINE_URL and BATCHLINE_API_KEY. `retries` is how often a
-    call that is safe to repeat is tried again, and `timeout` how many seconds of silence end it.
+    call that is safe to repeat is tried again. `timeout` is how many seconds of silence end a call.
     """
 
     def __init__(
@@ -270,8 +290,8 @@ class Client:
         timeout: float | None = 660,
     ) -> None:
         connection = Connection(*_server(url, api_key), retries, timeout)
-        self._twin = object.__new__(AsyncClient)._attach(connection, binary)
-        self.jobs = Jobs(connection)
+        self._async = object.__new__(AsyncClient)._attach(connection, binary)
+        self.jobs = RemoteJobs(connection)
 
     predict = blocking(AsyncClient.predict)
     submit = blocking(AsyncClient.submit)
@@ -297,23 +317,25 @@ def _server(url: str | None, api_key: str | None) -> tuple[str, str]:
     return url or named_url, api_key or named_key
 
 
-def _given(reason: str, allow_breaking: bool, expected_version: int | None) -> dict[str, Any]:
+def _move_options(
+    reason: str, allow_breaking: bool, expected_version: int | None
+) -> dict[str, Any]:
     options = {"reason": reason, "allow_breaking": allow_breaking}
     given: dict[str, Any] = {name: value for name, value in options.items() if value}
     return given if expected_version is None else given | {"expected_version": expected_version}
 
 
-def _model(ref: str, action: str) -> str:
+def _model_route(ref: str, action: str) -> str:
     parse_ref(ref)
     return f"models/{ref}/{action}"
 
 
-def _routed(routing_key: str | None) -> dict[str, bytes]:
+def _routing_header(routing_key: str | None) -> dict[str, bytes]:
     return {ROUTING_HEADER: header_value(routing_key)} if routing_key else {}
 
 
-def _silence(seconds: float) -> httpx.Timeout:
-    """For a call that the server answers within `seconds`."""
+def _timeout_for(seconds: float) -> httpx.Timeout:
+    """Return the HTTP timeout for a call that the server answers within `seconds`."""
     return httpx.Timeout(seconds + _SLACK_SECONDS, connect=CONNECT_SECONDS)
 
 

@@ -1,4 +1,4 @@
-"""The two kinds of link to a server: one that blocks, and one for asyncio."""
+"""Implements the two kinds of connection to a server: blocking, and for asyncio."""
 
 import asyncio
 import os
@@ -18,32 +18,35 @@ T = TypeVar("T")
 
 
 def named_in_environment() -> tuple[str, str]:
-    """A server's address and a key; either may be empty."""
+    """Return BATCHLINE_URL and BATCHLINE_API_KEY. Either may be empty."""
     url, key = (os.environ.get(name, "").strip() for name in ("BATCHLINE_URL", "BATCHLINE_API_KEY"))
     return url, key
 
 
 class Connection(BaseConnection):
+    """A connection that blocks. Its coroutines never suspend, so they need no event loop."""
+
     def __init__(self, url: str, key: str, retries: int = 2, timeout: float | None = 60) -> None:
         super().__init__(url, key, retries, timeout)
         self._http = httpx.Client(**self._options)
 
     @classmethod
     def from_environment(cls) -> Self | None:
-        """The server that BATCHLINE_URL and BATCHLINE_API_KEY name; None without the first."""
+        """Connect with BATCHLINE_URL and BATCHLINE_API_KEY. Return None if the URL is not set."""
         url, key = named_in_environment()
         return cls(url, key) if url else None
 
     @property
     def blocking(self) -> "Connection":
+        """Return this connection, which already blocks."""
         return self
 
-    def call(self, method: str, path: str, *, patient: bool = False, **request: Any) -> Any:
-        """The JSON reply from `/api/v1/{path}`. A patient call waits as long as the server works.
+    def call(self, method: str, path: str, *, no_timeout: bool = False, **request: Any) -> Any:
+        """Call `/api/v1/{path}`, and return its JSON reply. `request` goes to httpx.
 
-        `request` goes to httpx.
+        With `no_timeout`, wait for as long as the server works on the call.
         """
-        if patient:
+        if no_timeout:
             request["timeout"] = httpx.Timeout(None, connect=CONNECT_SECONDS)
         return finish(self.ask(method, path, **request))
 
@@ -80,12 +83,15 @@ class Connection(BaseConnection):
 
 
 class AsyncConnection(BaseConnection):
+    """A connection for asyncio."""
+
     def __init__(self, url: str, key: str, retries: int, timeout: float | None) -> None:
         super().__init__(url, key, retries, timeout)
         self._http = httpx.AsyncClient(**self._options)
 
     @cached_property
     def blocking(self) -> Connection:
+        """Return a blocking connection to the same server, for management calls in a thread."""
         return Connection(str(self.url), self._key, self.retries)
 
     async def _send(

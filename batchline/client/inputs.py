@@ -1,4 +1,4 @@
-"""What a caller gives, as the body of a request. Whether it fits is for the server to say."""
+"""Encodes a caller's inputs as a request body. The server checks them against the signature."""
 
 import math
 import secrets
@@ -33,8 +33,8 @@ def header_value(key: str) -> bytes:
     return key.encode()
 
 
-def once(idempotency_key: str | None) -> dict[str, bytes]:
-    """The header under which all attempts at a call make one request or job."""
+def idempotency_header(idempotency_key: str | None) -> dict[str, bytes]:
+    """Return the header that makes all attempts at a call create only one request or job."""
     return {"Idempotency-Key": header_value(idempotency_key or secrets.token_hex(16))}
 
 
@@ -45,7 +45,7 @@ def write_request(
     headers: Mapping[str, bytes],
     columns: Iterable[Any] | None = None,
 ) -> dict[str, Any]:
-    """`content` and `headers`, for httpx. Options that are None are left out."""
+    """Return a request's `content` and `headers`, for httpx. Options that are None are left out."""
     labels = dict.fromkeys(("Content-Type", "Accept"), media_type(binary))
     if columns is not None and not (binary and is_table(inputs)):
         raise BadRequest("only for a DataFrame that is sent in the binary form", "columns")
@@ -92,7 +92,7 @@ def is_table(inputs: object) -> bool:
 
 
 def as_item(value: Any) -> dict[str, Any]:
-    """An entry of `items`, from one of those, a dict of inputs, or the only input's value."""
+    """Return an entry of `items`, given one, a dict of inputs or the only input's value."""
     if not isinstance(value, Mapping):
         return {"inputs": {UNNAMED: value}}
     return dict(value) if _is_item(value) else {"inputs": value}
@@ -121,7 +121,7 @@ def _find_items(inputs: Any, binary: bool) -> tuple[list[dict[str, Any]], Layout
 
 
 def _column(series: Any) -> Array | list[Any]:
-    """pandas' own missing values become None, a missing cell. A float's NaN stays."""
+    """Convert a DataFrame's column. pandas' own missing values become None; a float's NaN stays."""
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return np.asarray(series)
     missing = series.isna().tolist()
@@ -131,7 +131,10 @@ def _column(series: Any) -> Array | list[Any]:
 
 
 def _tensor(value: Any) -> Array | None:
-    """What travels as bytes. Python's own numbers and lists have no datatype, and stay JSON."""
+    """Return the array to send as raw bytes, or None if the value stays JSON.
+
+    Python's own numbers and lists stay JSON, since they have no datatype.
+    """
     if isinstance(value, bytes):
         return object_array([value], ())
     if _is_not_finite(value):
@@ -154,7 +157,7 @@ def _is_not_finite(value: object) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """As strict JSON holds it, with no digit lost."""
+    """Convert a value to what strict JSON can hold, with no digit lost."""
     if _is_not_finite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     if value is None or type(value) in (float, int, str, bool):

@@ -1,4 +1,4 @@
-"""Whole files as jobs. A job is the dict that the jobs API gives."""
+"""Runs whole files as jobs, through a server's jobs API. A job is returned as a dict."""
 
 import builtins
 import math
@@ -17,16 +17,18 @@ import msgspec
 from batchline.client.base_connection import CONNECT_SECONDS, BaseConnection
 from batchline.client.blocking import blocking
 from batchline.client.connection import Connection
-from batchline.client.inputs import as_names, once
+from batchline.client.inputs import as_names, idempotency_header
 from batchline.codecs.files.folders import as_one_file
 from batchline.core.errors import RetryLater, encodable
 
 Job = dict[str, Any]
 
 
-class AsyncJobs:
-    def __init__(self, link: BaseConnection) -> None:
-        self._link = link
+class AsyncRemoteJobs:
+    """Creates, follows and downloads a server's jobs. It is `AsyncClient.jobs`."""
+
+    def __init__(self, connection: BaseConnection) -> None:
+        self._connection = connection
 
     async def create(
         self,
@@ -38,7 +40,11 @@ class AsyncJobs:
         idempotency_key: str | None = None,
         **options: Any,
     ) -> Job:
-        """Upload a file or a folder. `options` are the route's fields; `progress` counts bytes."""
+        """Upload a file or a folder, and return the new job.
+
+        `options` are the fields of the jobs API. `progress` is called with each count of bytes
+        sent.
+        """
         from tqdm.utils import CallbackIOWrapper
 
         form: dict[str, Any] = {"model": ref}
@@ -48,7 +54,7 @@ class AsyncJobs:
         if not isinstance(parameters := form.get("parameters", ""), str):
             form["parameters"] = msgspec.json.encode(parameters).decode()
         with ExitStack() as cleanup:
-            source = await self._link.in_thread(
+            source = await self._connection.in_thread(
                 lambda: cleanup.enter_context(as_one_file(Path(path)))
             )
             file: Any = cleanup.enter_context(source.open("rb"))
@@ -60,14 +66,16 @@ class AsyncJobs:
                 repeatable=True,
                 data=form,
                 files={"file": (encodable(source.name), file)},
-                headers=once(idempotency_key),
+                headers=idempotency_header(idempotency_key),
                 timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
             )
 
     async def get(self, job_id: str) -> Job:
+        """Return a job with its status and progress."""
         return await self._ask("GET", _route(job_id))
 
     async def list(self) -> builtins.list[Job]:
+        """Return all the jobs that this key can see."""
         jobs: dict[str, Job] = {}
         offset, more = 0, True
         while more:
@@ -82,7 +90,11 @@ class AsyncJobs:
         timeout: float | None = None,
         progress: Callable[[Job], object] | None = None,
     ) -> Job:
-        """The job once it is done, failed or cancelled. Raises TimeoutError after `timeout` s."""
+        """Wait until a job is done, failed or cancelled, and return it.
+
+        Raise TimeoutError after `timeout` seconds. `progress` is called with the job after each
+        poll.
+        """
         started = time.monotonic()
         limit = math.inf if timeout is None else timeout
         while True:
@@ -94,17 +106,19 @@ class AsyncJobs:
             waited = time.monotonic() - started
             if waited >= limit:
                 raise TimeoutError(f"the job {job_id} is still {job['status']}")
-            await self._link.sleep(min(0.05 + waited / 20, 1, limit - waited))
+            await self._connection.sleep(min(0.05 + waited / 20, 1, limit - waited))
 
     async def cancel(self, job_id: str) -> Job:
+        """Cancel a job, and return it."""
         return await self._ask("POST", f"{_route(job_id)}/cancel")
 
     async def retry(self, job_id: str) -> Job:
-        """Run the failed rows again, or go on after a cancel."""
+        """Run the failed rows again, or resume a cancelled job."""
         return await self._ask("POST", f"{_route(job_id)}/retry")
 
     async def delete(self, job_id: str) -> None:
-        await self._link.ask("DELETE", _route(job_id))
+        """Delete a job with its files."""
+        await self._connection.ask("DELETE", _route(job_id))
 
     async def download(self, job_id: str, target: str | os.PathLike[str] | IO[bytes]) -> None:
         """Write a done job's output. At a path, the file appears whole or not at all."""
@@ -122,7 +136,9 @@ class AsyncJobs:
         failures, begun = 0, False
         while True:
             try:
-                async with aclosing(self._link.chunks("GET", f"{_route(job_id)}/output")) as chunks:
+                async with aclosing(
+                    self._connection.chunks("GET", f"{_route(job_id)}/output")
+                ) as chunks:
                     async for chunk in chunks:
                         begun = True
                         file.write(chunk)
@@ -130,28 +146,30 @@ class AsyncJobs:
             except RetryLater as error:
                 if begun and not rewind:
                     raise
-                await self._link.back_off(error, failures)
+                await self._connection.back_off(error, failures)
                 failures += 1
                 if begun:
                     file.seek(0)
                     file.truncate()
 
     async def _ask(self, method: str, path: str, **request: Any) -> Job:
-        return dict(await self._link.ask(method, path, **request))
+        return dict(await self._connection.ask(method, path, **request))
 
 
-class Jobs:
+class RemoteJobs:
+    """Offers the calls of `AsyncRemoteJobs` as blocking ones. It is `Client.jobs`."""
+
     def __init__(self, connection: Connection) -> None:
-        self._twin = AsyncJobs(connection)
+        self._async = AsyncRemoteJobs(connection)
 
-    create = blocking(AsyncJobs.create)
-    get = blocking(AsyncJobs.get)
-    list = blocking(AsyncJobs.list)
-    wait = blocking(AsyncJobs.wait)
-    cancel = blocking(AsyncJobs.cancel)
-    retry = blocking(AsyncJobs.retry)
-    delete = blocking(AsyncJobs.delete)
-    download = blocking(AsyncJobs.download)
+    create = blocking(AsyncRemoteJobs.create)
+    get = blocking(AsyncRemoteJobs.get)
+    list = blocking(AsyncRemoteJobs.list)
+    wait = blocking(AsyncRemoteJobs.wait)
+    cancel = blocking(AsyncRemoteJobs.cancel)
+    retry = blocking(AsyncRemoteJobs.retry)
+    delete = blocking(AsyncRemoteJobs.delete)
+    download = blocking(AsyncRemoteJobs.download)
 
 
 def _route(job_id: str) -> str:

@@ -1,31 +1,43 @@
-"""A remote server's registry, through its management API."""
+"""Implements the `Registry` interface through a server's management API."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 from urllib.parse import quote
 
 import msgspec
 
 from batchline.client.connection import Connection
+from batchline.client.interfaces import (
+    CollectOptions,
+    Data,
+    KeyLimits,
+    KeyOptions,
+    ModelEdit,
+    MoveOptions,
+    Registry,
+    RollbackOptions,
+    RotationOptions,
+    VersionEdit,
+)
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
 from batchline.core.names import check_name, parse_ref
 
-Data = dict[str, Any]
 
+class RemoteRegistry(Registry):
+    """Manages the registry of a server over HTTP, with the permissions of one API key."""
 
-class Remote:
     def __init__(self, connection: Connection) -> None:
         self._call = connection.call
 
     def models(self, tags: Sequence[str] = ()) -> list[Data]:
         return self._all("models", tag=tags)
 
-    def edit_model(self, name: str, **changes: Any) -> Data:
+    def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
         return self._send("PATCH", _model(name), changes)
 
     def delete_model(self, name: str) -> None:
@@ -41,7 +53,6 @@ class Remote:
         trust_code: bool,
         progress: Callable[[int], object],
     ) -> Data:
-        """Upload the folder's files, a chunk at a time."""
         # Learn that the key is wrong before sending gigabytes, not after.
         with suppress(NotFound):
             self._call("GET", _model(name))
@@ -54,7 +65,7 @@ class Remote:
             form.add("file", file)
         route = f"{_model(name)}/versions"
         body, headers = form.chunks(progress), form.headers()
-        return dict(self._call("POST", route, patient=True, content=body, headers=headers))
+        return dict(self._call("POST", route, no_timeout=True, content=body, headers=headers))
 
     def versions(self, name: str, tags: Sequence[str] = ()) -> list[Data]:
         return self._all(f"{_model(name)}/versions", tag=tags)
@@ -65,14 +76,14 @@ class Remote:
     def lineage(self, name: str, number: int) -> Data:
         return dict(self._call("GET", f"{_model(name)}/versions/{number}/lineage"))
 
-    def edit_version(self, name: str, number: int, **changes: Any) -> Data:
+    def edit_version(self, name: str, number: int, **changes: Unpack[VersionEdit]) -> Data:
         return self._send("PATCH", f"{_model(name)}/versions/{number}", changes)
 
     def delete_version(self, name: str, number: int) -> None:
         self._call("DELETE", f"{_model(name)}/versions/{number}")
 
-    def collect(self, **options: Any) -> Data:
-        return self._send("POST", "artifacts/collect", options, patient=True)
+    def collect(self, **options: Unpack[CollectOptions]) -> Data:
+        return self._send("POST", "artifacts/collect", options, no_timeout=True)
 
     def aliases(self, name: str, at: datetime | None = None) -> list[Data]:
         return self._all(f"{_model(name)}/aliases", at=at and at.isoformat())
@@ -82,12 +93,13 @@ class Remote:
     ) -> list[Data]:
         return self._all(f"{_model(name)}/moves", alias=alias, status=status, deleted=deleted)
 
-    def set_alias(self, name: str, alias: str, number: int, **options: Any) -> Data:
-        """The move, once live or awaiting approval. `options` are the route's other fields."""
-        return self._send("PUT", _alias(name, alias), {"version": number, **options}, patient=True)
+    def set_alias(self, name: str, alias: str, number: int, **options: Unpack[MoveOptions]) -> Data:
+        return self._send(
+            "PUT", _alias(name, alias), {"version": number, **options}, no_timeout=True
+        )
 
-    def roll_back(self, name: str, alias: str, **options: Any) -> Data:
-        return self._send("POST", f"{_alias(name, alias)}/rollback", options, patient=True)
+    def roll_back(self, name: str, alias: str, **options: Unpack[RollbackOptions]) -> Data:
+        return self._send("POST", f"{_alias(name, alias)}/rollback", options, no_timeout=True)
 
     def remove_alias(self, name: str, alias: str) -> None:
         self._call("DELETE", _alias(name, alias))
@@ -99,15 +111,16 @@ class Remote:
         return self._send("POST", f"{_alias(name, alias)}/unprotect", {"reason": reason})
 
     def decide(self, name: str, move: int, verdict: str, comment: str = "") -> Data:
-        """`verdict` is approve, reject or withdraw."""
         route = f"{_model(name)}/moves/{move}/{verdict}"
-        return self._send("POST", route, {"comment": comment}, patient=True)
+        return self._send("POST", route, {"comment": comment}, no_timeout=True)
 
     def challenger(self, name: str, alias: str, kind: str) -> Data:
         return dict(self._call("GET", f"{_alias(name, alias)}/{kind}"))
 
     def set_challenger(self, name: str, alias: str, kind: str, **fields: Any) -> Data:
-        return dict(self._call("PUT", f"{_alias(name, alias)}/{kind}", patient=True, json=fields))
+        return dict(
+            self._call("PUT", f"{_alias(name, alias)}/{kind}", no_timeout=True, json=fields)
+        )
 
     def stop_challenger(self, name: str, alias: str, kind: str, reason: str) -> None:
         self._call("DELETE", f"{_alias(name, alias)}/{kind}", params={"reason": reason})
@@ -121,15 +134,15 @@ class Remote:
     def keys(self, revoked: bool = False) -> list[Data]:
         return self._all("keys", revoked=revoked)
 
-    def create_key(self, name: str, **fields: Any) -> Data:
-        if "owner" in fields:
+    def create_key(self, name: str, **options: Unpack[KeyOptions]) -> Data:
+        if "owner" in options:
             raise Forbidden("a key made by a key has its owner; name another on the server itself")
-        return self._send("POST", "keys", {"name": name, **fields})
+        return self._send("POST", "keys", {"name": name, **options})
 
-    def edit_key(self, name: str, **changes: Any) -> Data:
+    def edit_key(self, name: str, **changes: Unpack[KeyLimits]) -> Data:
         return self._send("PATCH", _key(name), changes)
 
-    def rotate_key(self, name: str, **options: Any) -> Data:
+    def rotate_key(self, name: str, **options: Unpack[RotationOptions]) -> Data:
         return self._send("POST", f"{_key(name)}/rotate", options)
 
     def revoke_key(self, name: str) -> None:
@@ -144,15 +157,20 @@ class Remote:
     def remove_webhook(self, name: str) -> None:
         self._call("DELETE", f"webhooks/{check_name(name, 'webhook')}")
 
-    def _send(self, method: str, route: str, body: Data, patient: bool = False) -> Data:
+    def _send(
+        self, method: str, route: str, body: Mapping[str, Any], no_timeout: bool = False
+    ) -> Data:
         try:
             content = msgspec.json.encode(body)
         except UnicodeError:
             raise BadRequest("an argument is not valid text") from None
         headers = {"Content-Type": "application/json"}
-        return dict(self._call(method, route, patient=patient, content=content, headers=headers))
+        return dict(
+            self._call(method, route, no_timeout=no_timeout, content=content, headers=headers)
+        )
 
     def _all(self, route: str, **filters: Any) -> list[Data]:
+        """Return the rows of every page of a list."""
         query = {name: value for name, value in filters.items() if value} | {"limit": 1000}
         rows: list[Data] = []
         while True:
@@ -180,7 +198,7 @@ def _alias(name: str, alias: str) -> str:
 
 
 class _MultipartBody:
-    """A multipart body of known length. Unlike httpx's, it holds one file open at a time."""
+    """A multipart body of known length. Unlike httpx's, it keeps one file open at a time."""
 
     def __init__(self) -> None:
         self._boundary = secrets.token_hex(16)

@@ -1,4 +1,4 @@
-"""Any number of items as a few requests at a time, with their results in order."""
+"""Implements `Client.map`, which sends any number of items as a few requests at a time."""
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sized
@@ -16,19 +16,20 @@ Predict = Callable[[Any], Awaitable[Results]]
 
 
 async def map_items(
-    link: BaseConnection,
+    connection: BaseConnection,
     predict: Predict,
     items: Any,
     size: int,
     concurrency: int,
     progress: bool | Callable[[int], object],
 ) -> AsyncGenerator[Result, None]:
+    """Send the items in requests of `size`, and yield their results in order."""
     if min(size, concurrency) < 1:
         raise BadRequest("items_per_request and concurrency must be 1 or more")
     if isinstance(items, Mapping | str | bytes):
         raise BadRequest(f"expected an iterable of items, got one {type(items).__name__}")
-    flying: deque[Callable[[], Awaitable[list[Result]]]] = deque()
-    with link.together(concurrency) as start, ExitStack() as cleanup:
+    in_flight: deque[Callable[[], Awaitable[list[Result]]]] = deque()
+    with connection.together(concurrency) as start, ExitStack() as cleanup:
         if progress is True:
             from tqdm import tqdm
 
@@ -37,12 +38,14 @@ async def map_items(
         first = 0
         async with aclosing(_parts(items, size)) as parts:
             while True:
-                while len(flying) < concurrency and (part := await anext(parts, None)) is not None:
-                    flying.append(start(_run(predict, part, first)))
+                while (
+                    len(in_flight) < concurrency and (part := await anext(parts, None)) is not None
+                ):
+                    in_flight.append(start(_run(predict, part, first)))
                     first += len(part)
-                if not flying:
+                if not in_flight:
                     return
-                results = await flying.popleft()()
+                results = await in_flight.popleft()()
                 if callable(progress):
                     progress(len(results))
                 for result in results:
@@ -56,27 +59,30 @@ async def _parts(items: Any, size: int) -> AsyncGenerator[Any, None]:
     elif isinstance(items, AsyncIterable):
         part = []
         async for item in items:
-            part.append(_kept(item))
+            part.append(_copied(item))
             if len(part) == size:
                 yield part
                 part = []
         if part:
             yield part
     else:
-        rest = map(_kept, items)
+        rest = map(_copied, items)
         while part := list(islice(rest, size)):
             yield part
 
 
-def _kept(value: Any) -> dict[str, Any]:
-    """A copy, since a generator may fill one dict or one array again for its next item."""
+def _copied(value: Any) -> dict[str, Any]:
+    """Copy an item, since a generator may reuse one dict or one array for its next item."""
     item = as_item(value)
     inputs = {name: v.copy() if hasattr(v, "copy") else v for name, v in item["inputs"].items()}
     return item | {"inputs": inputs}
 
 
 async def _run(predict: Predict, part: Any, first: int) -> list[Result]:
-    """`first` is the position of the part's first item, and an item's id unless it has one."""
+    """Send one request, halving it while the server finds it too large.
+
+    `first` is the position of the part's first item. An item with no id gets its position as one.
+    """
     ids = [str(first + at) for at in range(len(part))]
     sent = part
     if not is_table(part):

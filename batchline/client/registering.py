@@ -1,4 +1,4 @@
-"""Sending a version to a server, and waiting until a worker has tried it."""
+"""Sends a version to a server, and waits until a worker has inspected it."""
 
 import os
 import time
@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from batchline.client.connection import Connection
-from batchline.client.management import Remote
+from batchline.client.management import RemoteRegistry
 from batchline.codecs.files.source_files import SourceLimits, gather, link
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_config
@@ -26,7 +26,11 @@ def send_version(
     config: Mapping[str, Any] | str | os.PathLike[str] | None,
     trust_code: bool,
 ) -> int:
-    """The new version's number. Archives and other tools' folders are the server's to read."""
+    """Upload a version, and return its number without waiting for its inspection.
+
+    The server unpacks archives and reads other tools' folders. It also downloads a URL or an `hf:`
+    source itself.
+    """
     if isinstance(config, str | os.PathLike):
         with Path(config).open("rb") as file:
             given = read_config(file.read(MAX_CONFIG_BYTES + 1))
@@ -35,10 +39,10 @@ def send_version(
     if isinstance(source, str) and (source.startswith("hf:") or "://" in source):
         body = {"source": source, "config": to_data(given), "trust_code": trust_code}
         route = f"models/{check_name(name, 'model')}/versions"
-        return int(connection.call("POST", route, patient=True, json=body)["version"])
+        return int(connection.call("POST", route, no_timeout=True, json=body)["version"])
     path = Path(source)
     with TemporaryDirectory() as scratch:
-        version = Remote(connection).add_version(
+        version = RemoteRegistry(connection).add_version(
             name,
             link(gather([path], SourceLimits()), Path(scratch)),
             given,
@@ -49,17 +53,23 @@ def send_version(
     return int(version["version"])
 
 
-class Patience:
-    """Paces the looks at a pending version. `tell` hears, once each, why it has to wait."""
+class PendingVersionPoller:
+    """Decides how long to sleep between polls of a pending version, and when to give up.
 
-    def __init__(self, timeout: float | None, tell: Callable[[str], object]) -> None:
+    `report` is called once with each reason why the version is still pending.
+    """
+
+    def __init__(self, timeout: float | None, report: Callable[[str], object]) -> None:
         self._timeout = timeout
-        self._tell = tell
-        self._told: set[str] = set()
+        self._report = report
+        self._reported: set[str] = set()
         self._started = self._worker_seen = time.monotonic()
 
     def pause(self, version: Mapping[str, Any]) -> float:
-        """Seconds until the next look; 0 once it is ready. Raises if it failed, or time is up."""
+        """Return the seconds until the next poll, or 0 if the version is ready.
+
+        Raise BatchlineError if it has failed, or if the time is up.
+        """
         ref, warning = f"{version['model']}@{version['version']}", version["warning"]
         if version["status"] == "failed":
             raise BatchlineError(f"{ref} failed: {version['error']}")
@@ -69,12 +79,13 @@ class Patience:
         waited = now - self._started
         if not warning:
             self._worker_seen = now
-        deserted = now - self._worker_seen >= _WORKER_WAIT_SECONDS
-        if deserted if self._timeout is None else waited >= self._timeout:
+        no_worker = now - self._worker_seen >= _WORKER_WAIT_SECONDS
+        timed_out = no_worker if self._timeout is None else waited >= self._timeout
+        if timed_out:
             reason = warning or "a worker has yet to finish loading it"
             raise BatchlineError(f"{ref} is stored and still pending: {reason}")
-        news = warning or ("a worker is loading it" if waited > 5 else "")
-        if news and news not in self._told:
-            self._told.add(news)
-            self._tell(f"waiting for {ref}: {news}")
+        note = warning or ("a worker is loading it" if waited > 5 else "")
+        if note and note not in self._reported:
+            self._reported.add(note)
+            self._report(f"waiting for {ref}: {note}")
         return min(0.05 + waited / 50, 1)

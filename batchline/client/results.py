@@ -1,4 +1,4 @@
-"""What a reply says, item by item."""
+"""Decodes a reply into a result for each item."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from batchline.core.errors import BatchlineError, Conflict, error_from_code
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Result:
-    """One item's outputs, or its error. `result["y"]` is `result.outputs["y"]`."""
+    """Holds one item's outputs, or its error. `result["y"]` is `result.outputs["y"]`."""
 
     id: str
     # The version that answered; None if the item reached none.
@@ -36,7 +36,7 @@ class Result:
 
     @property
     def outputs(self) -> dict[str, Any]:
-        """Raises the item's error, if it has one."""
+        """Return the outputs by name. Raise the item's error, or Conflict if it is pending."""
         if self.error:
             raise self.error.bare()
         if self._outputs is None:
@@ -52,7 +52,7 @@ class Result:
 
 @dataclass(frozen=True, eq=False)
 class Results(Sequence[Result]):
-    """A request's results, in the order of its items."""
+    """Holds a request's results, in the order of its items."""
 
     id: str
     model: str
@@ -62,7 +62,7 @@ class Results(Sequence[Result]):
 
     @property
     def errors(self) -> dict[int, BatchlineError]:
-        """By the positions of the items that failed."""
+        """Return the errors of the items that failed, by their positions."""
         return {index: result.error for index, result in enumerate(self) if result.error}
 
     def raise_for_errors(self) -> None:
@@ -71,7 +71,7 @@ class Results(Sequence[Result]):
             raise at_item(index, error)
 
     def stack(self, name: str) -> Array:
-        """One output of every item, on a first axis. Raises the first item's error."""
+        """Return one output of every item, stacked on a first axis. Raise the first error."""
         self.raise_for_errors()
         values = [result[name] for result in self]
         # numpy's own texts lose the zero bytes at their ends.
@@ -111,7 +111,10 @@ _REPLY = msgspec.json.Decoder(_ReplyJson)
 
 
 def read_results(reply: httpx.Response) -> Results:
-    """Whatever the status, since a request whose items all failed still has their results."""
+    """Decode a reply's results, or raise the request's error.
+
+    The HTTP status does not decide which, since a request whose items all failed still has results.
+    """
     if reply.headers.get("Content-Type") == binary_body.MEDIA_TYPE:
         message = binary_body.decode(reply.content, None)
         return read_document(message.document, message.blocks)
@@ -122,6 +125,7 @@ def read_results(reply: httpx.Response) -> Results:
 
 
 def read_document(document: bytes, blocks: Sequence[Block] = ()) -> Results:
+    """Decode a reply's JSON, and add the outputs that came as binary blocks."""
     reply = _REPLY.decode(document)
     for block in blocks:
         # A copy is aligned, and the caller's to change.

@@ -1,4 +1,4 @@
-"""Generated text as it comes, taken up again where a connection broke."""
+"""Reads generated text as it arrives, and resumes the stream if its connection breaks."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -13,7 +13,7 @@ from batchline.core.errors import BatchlineError, RetryLater, Unavailable
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """`id` is the item's. The texts of an item's tokens add up to its text."""
+    """A piece of generated text for the item `id`. An item's pieces add up to its whole text."""
 
     id: str
     text: str
@@ -24,12 +24,13 @@ class Token:
 
 
 async def read_tokens(
-    link: BaseConnection, path: str, content: bytes, headers: dict[str, str | bytes]
+    connection: BaseConnection, path: str, content: bytes, headers: dict[str, str | bytes]
 ) -> AsyncGenerator[Token, None]:
+    """Yield a stream's tokens. After a break, resume from the last event, if it had an id."""
     failures, resumable = 0, True
     while True:
         try:
-            chunks = link.chunks("POST", path, content=content, headers=headers)
+            chunks = connection.chunks("POST", path, content=content, headers=headers)
             async with aclosing(_events(chunks)) as events:
                 async for event in events:
                     name, data = event.get(b"event"), event.get(b"data", b"")
@@ -46,12 +47,15 @@ async def read_tokens(
         except RetryLater as error:
             if not resumable:
                 raise
-            await link.back_off(error, failures)
+            await connection.back_off(error, failures)
             failures += 1
 
 
 async def _events(chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[dict[bytes, bytes], None]:
-    """Split as bytes: httpx's lines also end at separators that generated text may hold."""
+    """Parse server-sent events.
+
+    They are split as bytes, since httpx also ends lines at separators that generated text may hold.
+    """
     rest = b""
     async with aclosing(chunks):
         async for chunk in chunks:

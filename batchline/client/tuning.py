@@ -1,4 +1,4 @@
-"""A version on a remote server, for `batchline tune` to time through its API."""
+"""Lets `batchline tune` time a version on a remote server, through its API."""
 
 from collections.abc import Callable
 from itertools import cycle, islice
@@ -10,7 +10,11 @@ from batchline.core.names import Ref
 
 
 class RemoteSubject:
-    """A request of N items stands for a batch of N, which holds up to the present `max_items`."""
+    """A `TuningSubject` that is timed by sending its examples to a server.
+
+    A request of N items stands for a batch of N. That holds only up to the version's present
+    `max_items`, so larger batches are not tried.
+    """
 
     threads: int | None = None
 
@@ -27,7 +31,7 @@ class RemoteSubject:
         if not self._examples:
             raise BadRequest(
                 f"{self.name} has no examples; add some, or run this on a worker's machine "
-                "without BATCHLINE_URL, where seeded inputs will do"
+                "without BATCHLINE_URL, where dummy inputs will do"
             )
         self.most_items = 1 if version["runs_alone"] else version["config"]["batching"]["max_items"]
         self.inputs = f"its examples ({len(self._examples)})"
@@ -40,7 +44,7 @@ class RemoteSubject:
         return [None]
 
     def load(self, threads: int | None) -> Callable[[int], Callable[[], object]]:
-        """What makes a batch of a size, as a function that runs it."""
+        """Return a function that, given a size, prepares a request of that many examples."""
         items = cycle(
             [{"inputs": e["inputs"], "parameters": e.get("parameters", {})} for e in self._examples]
         )

@@ -1,1 +1,1 @@
-"""Wraps what the operating system offers: durable writes and files in memory."""
+"""Manages a process's resources: durable writes, files in memory and the memory budget."""

@@ -1,4 +1,4 @@
-"""Timing batches of several sizes, and choosing the size that meets a latency."""
+"""Times batches of several sizes for `batchline tune`, and chooses the best one."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ _TIE = 0.05
 
 
 class Point(msgspec.Struct, frozen=True):
-    """Batches of one size, run one after another. `threads` is None where it was not varied."""
+    """The timing of one batch size and thread count. `threads` is None if it was not varied."""
 
     threads: int | None
     max_items: int
@@ -51,7 +51,10 @@ def sweep(
 
 
 def choose(points: Sequence[Point], p99_ms: float, threads: int | None) -> Point | None:
-    """The most throughput within `p99_ms`. A tie keeps `threads`, then takes the least latency."""
+    """Return the point with the most throughput within `p99_ms`, or None if none meets it.
+
+    A tie goes to the present `threads`, and then to the lowest latency.
+    """
     meeting = [point for point in points if point.item_p99_ms <= p99_ms]
     best = max((point.items_per_second for point in meeting), default=0)
     tied = [point for point in meeting if point.items_per_second >= (1 - _TIE) * best]
@@ -59,5 +62,5 @@ def choose(points: Sequence[Point], p99_ms: float, threads: int | None) -> Point
 
 
 def sizes_up_to(sizes: Sequence[int], limit: int) -> list[int]:
-    """Those over the limit become the limit."""
+    """Return the distinct sizes in order, with those over the limit lowered to it."""
     return sorted({min(size, limit) for size in sizes})

@@ -1,4 +1,4 @@
-"""What the commands that show the control room's facts share."""
+"""Reads and prints reports, such as traffic and failures, for the commands that show them."""
 
 import json
 from collections.abc import Callable
@@ -13,7 +13,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON i
 
 
 def read(path: list[str], local: Callable[[], Any], **query: object) -> Any:
-    """From the server that BATCHLINE_URL names, or else by `local` from this home."""
+    """Get `path` from the server that BATCHLINE_URL names, or else call `local` on this home."""
     from batchline.client.connection import Connection
     from batchline.store.connection import REDIS_ERRORS, unavailable
 

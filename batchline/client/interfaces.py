@@ -1,0 +1,245 @@
+"""Defines the interfaces that commands work through, whether on this home or on a server.
+
+Each has two implementations. The remote one is in this package and calls the HTTP API. The local
+one lives with the code that it calls, and needs Django. A command uses the remote one when
+BATCHLINE_URL is set.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import IO, Any, Protocol, Required, TypedDict, Unpack
+
+from batchline.core.config.version_config import VersionConfig
+
+# A model, version, key or the like, with the fields that the management API returns for it.
+Data = dict[str, Any]
+
+
+class ModelEdit(TypedDict, total=False):
+    """The changes that `edit_model` takes. A tag whose value is None is removed."""
+
+    description: str | None
+    tags: Mapping[str, str | None]
+
+
+class VersionEdit(TypedDict, total=False):
+    """The changes that `edit_version` takes. `config` holds only the keys to change."""
+
+    config: Required[Mapping[str, Any]]
+    new_version: Required[bool]
+    trust_code: Required[bool]
+    tags: Mapping[str, str | None]
+    parent: str | None
+
+
+class CollectOptions(TypedDict, total=False):
+    """The options that `collect` takes."""
+
+    dry_run: bool
+    older_than_hours: int
+
+
+class RollbackOptions(TypedDict, total=False):
+    """The options that `roll_back` takes. An `expected_version` of 0 means "no such alias"."""
+
+    reason: str
+    expected_version: int
+
+
+class MoveOptions(RollbackOptions, total=False):
+    """The options that `set_alias` takes."""
+
+    allow_breaking: bool
+
+
+class KeyLimits(TypedDict, total=False):
+    """The limits of an API key. None, or no models, means no limit."""
+
+    models: Sequence[str]
+    rate: int | None
+    expires_at: datetime | None
+
+
+class KeyOptions(KeyLimits, total=False):
+    """The options that `create_key` takes."""
+
+    scope: str
+    signing: bool
+    may_trust_code: bool
+    may_approve: bool
+    owner: str
+
+
+class RotationOptions(TypedDict, total=False):
+    """The options that `rotate_key` takes."""
+
+    grace_hours: int
+
+
+class Registry(Protocol):
+    """Manages models, versions, aliases, API keys and webhooks.
+
+    `LocalRegistry` and `RemoteRegistry` implement it, return the same data, and raise the same
+    BatchlineErrors. `name` is a model's, except in the calls for keys and webhooks. A call that
+    returns a move first waits until the move is live or awaits approval.
+    """
+
+    def models(self, tags: Sequence[str] = ()) -> list[Data]:
+        """List the models that have all of `tags`, each written as NAME or NAME=VALUE."""
+
+    def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
+        """Change a model's description or tags, and return the model."""
+
+    def delete_model(self, name: str) -> None:
+        """Delete a model with its versions, files and aliases. Its history is archived."""
+
+    def add_version(
+        self,
+        name: str,
+        folder: Path,
+        config: VersionConfig,
+        *,
+        origin: str,
+        trust_code: bool,
+        progress: Callable[[int], object],
+    ) -> Data:
+        """Store the files in `folder` as the model's next version, and return that version.
+
+        It does not wait for the inspection. `origin` says where the files came from, and
+        `progress` is called with the number of bytes in each piece that is stored or sent.
+        """
+
+    def versions(self, name: str, tags: Sequence[str] = ()) -> list[Data]:
+        """List summaries of the model's versions that have all of `tags`, newest first."""
+
+    def version(self, name: str, number: int) -> Data:
+        """Return one version in full, with its status, config and signature."""
+
+    def lineage(self, name: str, number: int) -> Data:
+        """Return where a version came from."""
+
+    def edit_version(self, name: str, number: int, **changes: Unpack[VersionEdit]) -> Data:
+        """Change a version, and return the version that has the changes.
+
+        That is a new one if `new_version` is set, or if a key cannot be changed in place.
+        """
+
+    def delete_version(self, name: str, number: int) -> None:
+        """Delete a version that nothing uses, and its files unless another version has them."""
+
+    def collect(self, **options: Unpack[CollectOptions]) -> Data:
+        """Delete the artifacts that no version uses, and return their list and total size."""
+
+    def aliases(self, name: str, at: datetime | None = None) -> list[Data]:
+        """List the model's aliases, as they are now or as they were at the time `at`."""
+
+    def moves(
+        self, name: str, alias: str = "", status: str = "", deleted: bool = False
+    ) -> list[Data]:
+        """List the moves of one alias or of all, newest first.
+
+        With `deleted`, list the archived moves of deleted models that had this name.
+        """
+
+    def set_alias(self, name: str, alias: str, number: int, **options: Unpack[MoveOptions]) -> Data:
+        """Move an alias to a version, through the gate, and return the move."""
+
+    def roll_back(self, name: str, alias: str, **options: Unpack[RollbackOptions]) -> Data:
+        """Undo an alias's latest move, and return the move that does so."""
+
+    def remove_alias(self, name: str, alias: str) -> None:
+        """Remove an alias. Its history stays."""
+
+    def protect(self, name: str, alias: str, reason: str = "") -> Data:
+        """Make an alias's moves need a second person's approval. This takes effect at once."""
+
+    def unprotect(self, name: str, alias: str, reason: str = "") -> Data:
+        """Ask to lift an alias's protection, and return the move, which awaits approval."""
+
+    def decide(self, name: str, move: int, verdict: str, comment: str = "") -> Data:
+        """Approve, reject or withdraw a move, and return it. `verdict` is one of those verbs."""
+
+    def challenger(self, name: str, alias: str, kind: str) -> Data:
+        """Return an alias's challenger of a `kind`, "canary" or "shadow", or raise NotFound."""
+
+    def set_challenger(self, name: str, alias: str, kind: str, **fields: Any) -> Data:
+        """Start or change a challenger, and return the move.
+
+        `fields` are `version`, `reason`, `allow_breaking` and those of the kind's policy.
+        """
+
+    def stop_challenger(self, name: str, alias: str, kind: str, reason: str) -> None:
+        """Stop an alias's canary or shadow."""
+
+    def comparison(self, name: str, champion: str, challenger: str) -> Data:
+        """Return how a shadow did against its champion. Each is a version number or an alias."""
+
+    def forget_comparison(self, name: str, champion: str, challenger: str) -> None:
+        """Delete a comparison, and the inputs that it kept."""
+
+    def keys(self, revoked: bool = False) -> list[Data]:
+        """List the API keys that are not revoked, or else those that are."""
+
+    def create_key(self, name: str, **options: Unpack[KeyOptions]) -> Data:
+        """Create an API key, and return it with its secret, which cannot be read again.
+
+        Only the local registry lets the caller name an `owner`.
+        """
+
+    def edit_key(self, name: str, **changes: Unpack[KeyLimits]) -> Data:
+        """Change the limits that are named, and return the key."""
+
+    def rotate_key(self, name: str, **options: Unpack[RotationOptions]) -> Data:
+        """Give a key a new secret, and return both. The old secret works for `grace_hours`."""
+
+    def revoke_key(self, name: str) -> None:
+        """Stop a key from working, at once."""
+
+    def webhooks(self) -> list[Data]:
+        """List the webhooks."""
+
+    def add_webhook(self, name: str, url: str, models: Sequence[str] = ()) -> Data:
+        """Add a webhook that is told about the moves of `models`, or of all if none is named."""
+
+    def remove_webhook(self, name: str) -> None:
+        """Delete a webhook."""
+
+
+class JobService(Protocol):
+    """Runs files as jobs for `batchline predict`. `LocalJobs` and `RemoteJobs` implement it."""
+
+    def create(self, ref: str, path: Path, **options: Any) -> Mapping[str, Any]:
+        """Start a job that runs a file or a folder on `ref`. `options` are the API's fields."""
+
+    def get(self, job_id: str, /) -> Mapping[str, Any]:
+        """Return a job with its status and progress."""
+
+    def cancel(self, job_id: str, /) -> Mapping[str, Any]:
+        """Cancel a job, and return it."""
+
+    def download(self, job_id: str, target: Path | IO[bytes], /) -> None:
+        """Write a finished job's output. At a path, the file appears whole or not at all."""
+
+
+class TuningSubject(Protocol):
+    """A version that `batchline tune` times. `LocalSubject` and `RemoteSubject` implement it."""
+
+    # The version, as MODEL@NUMBER.
+    name: str
+    # The largest batch that can be timed.
+    most_items: int
+    # The threads that it runs with now, or None if they cannot be set.
+    threads: int | None
+    # Phrases for the report: which inputs were timed, and where.
+    inputs: str
+    where: str
+
+    def thread_counts(self) -> list[int | None]:
+        """Return the thread counts that are worth trying."""
+
+    def load(self, threads: int | None) -> Callable[[int], Callable[[], object]]:
+        """Load the version. Return a function that, given a size, prepares a batch to be run."""
+
+    def apply(self, changes: dict[str, Any]) -> str:
+        """Apply changes to the config, and return the MODEL@NUMBER that has them."""
