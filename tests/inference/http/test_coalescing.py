@@ -21,8 +21,8 @@ from tests.support.processes import wait_until
 TABLE = np.arange(100, dtype=np.float32) * 10
 WORKER_ELSEWHERE = """
 from batchline.cli import main
-from batchline.store import claims
-claims.borrow = lambda name, loan: None
+from batchline.store.queue import consumer
+consumer.read_shared_blob = lambda name, shared_blob: None
 main(["worker", "--device", "cpu"])
 """
 
