@@ -49,9 +49,10 @@ class OtherBody:
         return check_rows(version.signature, rows, [self.parameters] * len(rows))
 
 
-def read_body(
-    request: HttpRequest,
-) -> json_body.NativeRequest | binary_body.BinaryRequest | OtherBody:
+Body = json_body.NativeRequest | binary_body.BinaryRequest | OtherBody
+
+
+def read_body(request: HttpRequest) -> Body:
     """The bytes decide, since `curl -d` labels anything as a form."""
     body, label = request.body, request.content_type or ""
     if label == JSON:

@@ -9,7 +9,7 @@ from batchline.codecs.native import json_body
 from batchline.codecs.native.errors import error_body
 from batchline.core.data.generation import Piece
 from batchline.core.versions import Version
-from inference.api.views import CallSerializer
+from inference.api.serializers import InferenceSerializer
 from inference.http.routes import LIMITS, Reply, Request, Route
 from inference.serving.streaming import Stream
 from inference.serving.submit import CheckedRequest
@@ -19,7 +19,7 @@ async def _stream(request: Request) -> Reply:
     asked = json_body.read_request(await request.body(), LIMITS)
 
     def prepare(version: Version) -> CheckedRequest:
-        call = CallSerializer(version).to_internal_value(asked)
+        call = InferenceSerializer(data=asked, context={"version": version}).checked_request()
         # A version that does not roll is streamed from its outputs.
         call.outputs = call.outputs if version.inspection.rolling else ()
         return call

@@ -1,51 +1,65 @@
 """The native API's DRF views."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import IO, Any
 
-from rest_framework.parsers import BaseParser, DataAndFiles
+from django.http import HttpRequest
+from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
-from rest_framework.serializers import BaseSerializer
 
 from batchline.codecs.native import binary_body, json_body
 from batchline.codecs.tensors import binding, formats, json_tensors
-from batchline.core.data.checks import check_output_names
 from batchline.core.data.items import Items, join_alike
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.versions import Version
-from inference.api.bodies import OtherBody, read_body
+from inference.api.bodies import read_body
+from inference.api.serializers import InferenceSerializer
 from inference.http.django_bridge import LoopView, Payload
-from inference.http.routes import JSON, LIMITS
+from inference.http.routes import JSON
 from inference.protocols.exchange import answer_headers
 from inference.serving.auth import current_caller
-from inference.serving.callbacks import check_callback
 from inference.serving.context import serving_context
 from inference.serving.storing import StoreRequest
 from inference.serving.submit import Answer, CheckedRequest, submit, validate
-from registry.api.negotiation import AlwaysJson
 
 MAX_WAIT_SECONDS = 300
 
 
 class ItemsParser(BaseParser):
+    """Parses a body of any media type with `read_body`. An empty body gives an empty dict."""
+
     media_type = "*/*"
 
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None
     ) -> Any:
-        try:
-            return DataAndFiles(read_body(parser_context["request"]._request), ())
-        except BatchlineError as error:
-            # The body may be asked for twice, and after an exception DRF would call it empty.
-            return DataAndFiles(error.bare(), ())
+        request = parser_context["request"]._request
+        return read_body(request) if request.body else {}
 
 
-class OnlyChoice(AlwaysJson):
-    def select_parser(self, request: Request, parsers: Iterable[BaseParser]) -> BaseParser:
-        return next(iter(parsers))
+class OneParserRequest(Request):
+    """A DRF request whose `data` comes straight from the view's only parser.
+
+    DRF's choice of a parser and its handling of forms take as long as checking a small request.
+    """
+
+    _parsed: Any = None
+
+    @property
+    def data(self) -> Any:
+        """Parse the body once, and return the same data or raise the same error each time."""
+        if self._parsed is None:
+            (parser,) = self.parsers or ()
+            try:
+                self._parsed = parser.parse(self._request, None, self.parser_context)  # type: ignore[arg-type]
+            except BatchlineError as error:
+                self._parsed = error.bare()
+        if isinstance(self._parsed, BatchlineError):
+            raise self._parsed.bare()
+        return self._parsed
 
 
 class ArrayRenderer(BaseRenderer):
@@ -64,40 +78,15 @@ class ArrayRenderer(BaseRenderer):
         return data if isinstance(data, bytes) else json_tensors.encode(data)
 
 
-class CallSerializer(BaseSerializer[CheckedRequest]):
-    """Hands the items to the core check, in place of a field for each number."""
-
-    def __init__(self, version: Version, stored: bool = False) -> None:
-        # DRF's own set-up is for fields, and there are none.
-        self.version = version
-        self.stored = stored
-
-    def to_internal_value(self, data: Any) -> CheckedRequest:
-        signature = self.version.signature
-        if isinstance(data, json_body.NativeRequest):
-            items, ids = data.check(signature, LIMITS), data.ids
-        elif isinstance(data, binary_body.BinaryRequest):
-            (items, ids), data = data.check(self.version, LIMITS), data.document
-        elif isinstance(data, OtherBody):
-            items = data.check(self.version)
-            ids = [str(index) for index in range(items.count)]
-        elif isinstance(data, BatchlineError):
-            raise data.bare()
-        else:
-            raise BadRequest(f"the body is empty; {json_body.EXPECTED}")
-        outputs = check_output_names(signature, data.outputs) if data.outputs else ()
-        call = CheckedRequest(items, outputs, data.timeout_ms, ids, getattr(data, "trace", False))
-        if data.callback_url is not None:
-            check_callback(data.callback_url, self.stored)
-            call.callback_url = data.callback_url
-        return call
-
-
 class NativeView(LoopView):
     parser_classes = (ItemsParser,)
     renderer_classes = (ArrayRenderer,)
-    content_negotiation_class = OnlyChoice
     takes_callback = True
+
+    def initialize_request(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Request:
+        return OneParserRequest(
+            request, self.get_parsers(), self.get_authenticators(), self.get_content_negotiator()
+        )
 
     def arguments(self, ref: str) -> dict[str, Any]:
         """What `submit` and `validate` take."""
@@ -108,7 +97,8 @@ class NativeView(LoopView):
         return self.request.headers.get(ROUTING_HEADER, "")
 
     def prepare(self, version: Version) -> CheckedRequest:
-        return CallSerializer(version, self.takes_callback).to_internal_value(self.request.data)
+        context = {"version": version, "stored": self.takes_callback}
+        return InferenceSerializer(data=self.request.data, context=context).checked_request()
 
 
 class PredictView(NativeView):

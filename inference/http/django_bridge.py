@@ -51,6 +51,10 @@ class LoopView(APIView):
     def allowed_methods(self) -> list[str]:
         return [name.upper() for name in ("get", "post", "delete") if hasattr(self, f"on_{name}")]
 
+    def perform_authentication(self, request: DrfRequest) -> None:
+        """Set `request.auth` at once. DRF's lazy lookup takes several times as long."""
+        request.user, request.auth = CheckedKey().authenticate(request)  # type: ignore[assignment]
+
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         data, status, headers, label = run_from_thread(self.answer(request, kwargs, False))
         response = Response(data, status, headers=headers, content_type=label)

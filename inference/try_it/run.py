@@ -14,7 +14,7 @@ from batchline.core.config.version_config import MAX_CONFIG_BYTES, Example
 from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.names import Ref
 from batchline.core.versions import Version
-from inference.api.views import CallSerializer
+from inference.api.serializers import InferenceSerializer
 from inference.http.routes import LIMITS, Request
 from inference.serving.auth import LoggedIn
 from inference.serving.streaming import Stream
@@ -41,7 +41,8 @@ async def run(
     """Send a body of the native API. Yields text as it is generated, and then the answer."""
 
     def prepare(version: Version) -> CheckedRequest:
-        return CallSerializer(version).to_internal_value(json_body.read_request(body, LIMITS))
+        data = json_body.read_request(body, LIMITS)
+        return InferenceSerializer(data=data, context={"version": version}).checked_request()
 
     LIMITS.check_body(len(body))
     if not streamed:
