@@ -1,8 +1,14 @@
 import msgspec
+from django.core.exceptions import ValidationError
 from django.db import models
 
+from batchline.core.config.options import parse_options
+from batchline.core.config.runtime_kinds import choose_runtime
 from batchline.core.config.version_config import CONFIG_FORMAT, VersionConfig
+from batchline.core.data.batchifiers import batchifier_options
+from batchline.core.errors import BatchlineError
 from batchline.core.versions import InspectionResult, Version
+from batchline.translators import check_translator
 from registry.models.fields import Leased, new_uid
 from registry.models.model import RegisteredModel
 
@@ -69,6 +75,21 @@ class ModelVersion(Leased):
     def __str__(self) -> str:
         return f"{self.model.name}@{self.number}"
 
+    def clean(self) -> None:
+        """Check the config by the rules of registration, without running the version's code.
+
+        Whether the config suits what is inside the files is left to a worker's inspection.
+        """
+        try:
+            config = parse_options(msgspec.json.decode(self.config_json), VersionConfig)
+            check_choices(config)
+            if self.artifact:
+                choose_runtime(config, self.artifact.paths)
+        except msgspec.DecodeError as error:
+            raise ValidationError(f"the config is not valid JSON: {error}", "invalid") from error
+        except BatchlineError as error:
+            raise ValidationError(str(error), error.code) from error
+
     @classmethod
     def brief(cls) -> models.QuerySet["ModelVersion"]:
         """For lists: newest first, with model, artifact and aliases, and no large column."""
@@ -102,3 +123,11 @@ class ModelVersion(Leased):
         return Version(
             self.uid, self.model.name, self.number, self.config, self.inspection, self.trusted
         )
+
+
+def check_choices(config: VersionConfig) -> None:
+    """Raise InvalidConfig if the batchifier or the translator is unknown or has bad options."""
+    if config.batchifier:
+        batchifier_options(config.batchifier)
+    if config.translator:
+        check_translator(config.translator)

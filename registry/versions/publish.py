@@ -9,11 +9,10 @@ from msgspec.structs import replace
 
 from batchline.core.config.runtime_kinds import choose_runtime, runs_code
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.data.batchifiers import batchifier_options
 from batchline.core.errors import Conflict, Forbidden
 from batchline.core.names import LIVE, check_name
 from batchline.core.versions import InspectionResult
-from batchline.translators import check_translator, translator_is_code
+from batchline.translators import translator_is_code
 from registry.artifacts import version_files
 from registry.models import (
     Alias,
@@ -24,6 +23,7 @@ from registry.models import (
     VersionCounter,
 )
 from registry.models.fields import storable
+from registry.models.version import check_choices
 from registry.releases import history
 from registry.versions.pipelines import CheckModel, complete_pipeline
 
@@ -31,10 +31,7 @@ from registry.versions.pipelines import CheckModel, complete_pipeline
 def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool) -> VersionConfig:
     """All that can be checked without opening a file. Returns the config with its runtime."""
     runtime = choose_runtime(config, files)
-    if config.batchifier:
-        batchifier_options(config.batchifier)
-    if config.translator:
-        check_translator(config.translator)
+    check_choices(config)
     own_translator = config.translator is not None and translator_is_code(config.translator)
     if (own_translator or runs_code(config, files)) and not trust_code:
         raise Forbidden(
