@@ -1,1 +1,1 @@
-"""What may be served: models, versions, aliases and keys."""
+"""The Django app that records what may be served: models, versions, aliases and API keys."""

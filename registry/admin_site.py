@@ -1,4 +1,4 @@
-"""The admin site. INSTALLED_APPS names its config in place of django.contrib.admin."""
+"""Defines the admin site. INSTALLED_APPS names its config in place of django.contrib.admin."""
 
 from functools import partial
 from typing import Any
@@ -20,11 +20,13 @@ _ORDER = [
     "Webhook",
     "Delivery",
 ]
-# Those that belong to no ModelAdmin; see `registry.admin.pages.page`.
+# The pages that belong to no ModelAdmin. `registry.admin.pages.page` adds to this list.
 PAGES: list[URLPattern] = []
 
 
 class Site(admin.AdminSite):
+    """The admin site, with batchline's extra pages, log-in limits and menu order."""
+
     def get_urls(self) -> list[URLPattern | URLResolver]:
         return [*PAGES, *super().get_urls()]
 
@@ -36,7 +38,7 @@ class Site(admin.AdminSite):
         return limit_attempts(request, partial(super().login, extra_context=extra_context))
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
-        """Models first and users last, where Django would go by the alphabet."""
+        """Return the menu with models first and users last, instead of in alphabetical order."""
         rank = {name: index for index, name in enumerate(_ORDER)}
         listed = super().get_app_list(request, app_label)
         for app in listed:
@@ -59,4 +61,6 @@ def _add_failed_items(listed: list[Any]) -> None:
 
 
 class AdminConfig(apps.SimpleAdminConfig):
+    """The app config that makes `Site` Django's default admin site."""
+
     default_site = "registry.admin_site.Site"

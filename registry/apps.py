@@ -1,8 +1,12 @@
+"""Configures the registry app."""
+
 from django.apps import AppConfig
 from django.db.models.signals import post_delete, post_migrate, post_save
 
 
 class RegistryConfig(AppConfig):
+    """Connects the signals that announce registry changes and create the default groups."""
+
     name = "registry"
 
     def ready(self) -> None:

@@ -1,4 +1,4 @@
-"""Telling web processes and workers that the registry has changed."""
+"""Tells web processes and workers that the registry has changed."""
 
 import logging
 from contextlib import suppress
@@ -21,17 +21,20 @@ _connect_once = cache(connect)
 
 
 def shared_redis() -> redis.Redis:
-    """This process's client for code that runs in threads."""
+    """Return this process's synchronous Redis client, which its threads share."""
     return _connect_once(settings.BATCHLINE_REDIS_URL)
 
 
 def announce_change(**_signal: object) -> None:
-    """Raise the epoch at commit. `save` and `delete` call this; `update` does not."""
+    """Raise the epoch when the transaction commits, which invalidates every registry cache.
+
+    Signals call this after `save` and `delete`. After a queryset's `update`, call it yourself.
+    """
     transaction.on_commit(_raise_epoch)
 
 
 def follow_pool(instance: "ModelVersion", **_signal: object) -> None:
-    """Items that are queued already go to the version's pool too, in case it was edited."""
+    """Move a saved version's queues to its pool, in case the pool was edited."""
 
     def move() -> None:
         with suppress(*REDIS_ERRORS):

@@ -1,4 +1,4 @@
-"""The registry's pages in the Django admin. Importing a module registers its pages."""
+"""Adds the registry's pages to the Django admin. Importing a module registers its pages."""
 
 from importlib import import_module
 from pkgutil import iter_modules

@@ -1,4 +1,4 @@
-"""Every alias, and every move. A move's page is where it is approved."""
+"""Lists aliases and moves in the admin, and shows the page on which a move is approved."""
 
 from typing import Any
 
@@ -24,6 +24,8 @@ class _NoAdding(Pages[Any]):
 
 @admin.register(Alias)
 class AliasPages(_NoAdding):
+    """Lists and removes aliases. An alias's link leads to its model's page."""
+
     list_title = "Aliases"
     list_display = ["alias", "target", "protection"]
     search_fields = ["model__name", "name"]
@@ -62,6 +64,8 @@ class AliasPages(_NoAdding):
 
 @admin.register(AliasMove)
 class MovePages(_NoAdding):
+    """Lists moves, and lets users approve, reject or withdraw one."""
+
     list_title = "Alias moves"
     list_display = ["moved", "change", "state", "by", "when", "why"]
     list_filter = ["status", "kind"]

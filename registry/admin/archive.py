@@ -1,4 +1,4 @@
-"""The history of deleted models."""
+"""Shows the alias history of deleted models in the admin."""
 
 from typing import Any
 
@@ -12,6 +12,8 @@ from registry.models import ArchivedMove
 
 @admin.register(ArchivedMove)
 class ArchivePages(Pages[ArchivedMove]):
+    """Lists archived moves, which are read-only."""
+
     list_title = "Moves of deleted models"
     list_display = ["moved", "change", "state", "by", "decided_by", "when", "why"]
     list_display_links = None

@@ -1,4 +1,4 @@
-"""A model's Compare page, and the forms that start and stop a canary or a shadow."""
+"""Serves a model's Compare page, and the forms that start and stop a canary or a shadow."""
 
 from typing import Any
 
@@ -35,6 +35,8 @@ class _ChallengerForm(PageForm):
 
 
 class CanaryForm(_ChallengerForm):
+    """Asks for a canary's version, its share of requests, and the limits that roll it back."""
+
     percent = _number("Share, %", "Of the alias's requests. Raising it keeps those it has.")
     max_error_percent = _number("Error limit, %", "It rolls back if more of its valid items fail.")
     max_p95_ms = _number(
@@ -55,6 +57,8 @@ class CanaryForm(_ChallengerForm):
 
 
 class ShadowForm(_ChallengerForm):
+    """Asks for a shadow's version, its share of requests, and how long inputs are kept."""
+
     percent = _number("Share, %", "Of the alias's requests, to be copied.")
     keep_inputs_hours = _number(
         "Keep inputs, hours", "Of the items that differ most, for up to 168. With 0 none is kept."
@@ -83,12 +87,13 @@ def compare_view(request: HttpRequest, pk: int) -> HttpResponse:
 
 @page("registry/alias/<int:pk>/set/<kind>/", "challenger_set", "registry.change_alias")
 def set_view(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
+    """Start a canary or a shadow, or change the policy of one that runs."""
     alias = _find(pk, kind)
     numbers = _others(alias)
     number = _chosen(request, alias, numbers)
     running = alias.challengers.filter(kind=kind, version__number=number).first()
-    terms = running.terms if running else asdict(POLICIES[kind]())
-    initial = {name: value and f"{value:.10g}" for name, value in terms.items()}
+    policy = running.terms if running else asdict(POLICIES[kind]())
+    initial = {name: value and f"{value:.10g}" for name, value in policy.items()}
     data = request.POST if request.method == "POST" else None
     form = _FORMS[kind](numbers, data, initial=initial | {"version": number})
     if form.is_valid():
@@ -120,6 +125,7 @@ def stop_view(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
 @page("registry/alias/<int:pk>/forget/<int:number>/", "comparison_forget", "registry.change_alias")
 @require_POST
 def forget_view(request: HttpRequest, pk: int, number: int) -> HttpResponse:
+    """Delete the comparison between an alias's champion and another version."""
     alias = get_object_or_404(Alias, pk=pk)
     try:
         evidence.forget(*evidence.find_pair(alias.model.name, alias.name, str(number)))
@@ -135,12 +141,12 @@ def _find(pk: int, kind: str) -> Alias:
 
 
 def _others(alias: Alias) -> list[int]:
-    """The versions that could challenge its champion, newest first."""
+    """Return the version numbers that could challenge the alias's champion, newest first."""
     return [n for n in ModelVersion.ready_numbers(alias.model) if n != alias.version.number]
 
 
 def _chosen(request: HttpRequest, alias: Alias, numbers: list[int]) -> int:
-    """The one asked for, or else the shadow, the canary or the newest. 0 if there is none."""
+    """Return the version asked for, or else the shadow, the canary or the newest, or else 0."""
     asked = [number for number in numbers if str(number) == request.GET.get("version")]
     running = alias.challengers.order_by("-kind").values_list("version__number", flat=True)
     return next(iter([*asked, *running, *numbers]), 0)

@@ -1,4 +1,4 @@
-"""A version's whole config as a form."""
+"""Shows a version's whole config as a form, and reads the changes back."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -42,9 +42,9 @@ LAYOUT = FormLayout(
 
 
 class ChoiceForm:
-    """A runtime, translator or batchifier: its name, and a form for each one's options.
+    """A drop-down of runtimes, translators or batchifiers, with a form for each one's options.
 
-    A kind of None takes options that only a worker can check, as one field of text.
+    Where a kind is None, only a worker can check the options, so they are one field of text.
     """
 
     def __init__(
@@ -77,6 +77,7 @@ class ChoiceForm:
             )
 
     def read(self, places: Places) -> Data | None:
+        """Return the chosen name and its options, or None if nothing is chosen."""
         places[self.key] = self.select
         options = self.forms[self.name].read(places) if self.name in self.forms else {}
         if self.name in self._free:
@@ -86,6 +87,8 @@ class ChoiceForm:
 
 
 class ConfigForm:
+    """The form of a version's config, made of one smaller form for each part."""
+
     def __init__(self, config: VersionConfig, post: QueryDict | None) -> None:
         self._old = old = to_data(config)
         self._places: Places = {}
@@ -110,7 +113,7 @@ class ConfigForm:
         )
 
     def changes(self) -> Data:
-        """What differs from the config that was shown, as `edit_version` takes it."""
+        """Return what differs from the config that was shown, as `edit_version` takes it."""
         places = self._places
         runtime = self.runtime.read(places) or {}
         new: dict[str, Any] = {

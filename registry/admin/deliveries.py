@@ -1,4 +1,4 @@
-"""Callbacks and webhooks that were sent, their attempts, and the secret that signs them."""
+"""Shows callbacks and webhooks in the admin, with their attempts and their signing secret."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ from registry.models.delivery import Delivery
 
 @admin.register(Delivery)
 class DeliveryPages(Pages[Delivery]):
+    """Lists deliveries, shows each one's attempts, and sends one again."""
+
     list_title = "Deliveries"
     list_display = ["subject", "event", "state", "to", "attempted", "created"]
     list_filter = ["status"]

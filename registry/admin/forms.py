@@ -1,4 +1,7 @@
-"""The admin's fixed forms. They read text; the rules are the registry's."""
+"""Defines the admin's forms that have fixed fields.
+
+They only parse text. The registry's functions enforce the rules.
+"""
 
 from typing import Any
 
@@ -15,6 +18,8 @@ from registry.versions.uploads import Upload
 
 
 class PageForm(forms.Form):
+    """A form that can show the errors that the registry's functions raise."""
+
     def refuse(self, error: BatchlineError) -> None:
         """Show an error beside the field that it names, or else above the form."""
         named = error.path in self.fields
@@ -33,6 +38,8 @@ class _Files(forms.FileField):
 
 
 class TrustForm(PageForm):
+    """Asks whether the user trusts the code in a version's files."""
+
     trust_code = forms.BooleanField(
         label="Trust its code",
         required=False,
@@ -42,6 +49,8 @@ class TrustForm(PageForm):
 
 
 class UploadForm(TrustForm):
+    """Asks for a new version's model name, its files or source, and an optional config file."""
+
     name = forms.CharField(
         validators=[validate_name],
         help_text=f"A new name starts a model; a known one gets its next version. Use {NAME_RULE}.",
@@ -90,10 +99,14 @@ class _Tags(forms.Field):
 
 
 class TagsForm(PageForm):
+    """Edits tags, as one `name=value` a line."""
+
     tags = _Tags(required=False, help_text="One name=value a line.")
 
 
 class ModelAboutForm(TagsForm):
+    """Edits a model's description and tags."""
+
     description = forms.CharField(
         required=False,
         widget=forms.Textarea({"rows": 4, "placeholder": "What it is for, and who looks after it"}),
@@ -105,6 +118,8 @@ class ModelAboutForm(TagsForm):
 
 
 class VersionAboutForm(TagsForm):
+    """Edits a version's tags and the version that it was made from."""
+
     parent = forms.CharField(
         label="Made from",
         required=False,
@@ -113,7 +128,9 @@ class VersionAboutForm(TagsForm):
     )
 
 
-class _ModelNamesField(forms.CharField):
+class ModelNamesField(forms.CharField):
+    """A list of model names, written with commas or spaces between them."""
+
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(value) if isinstance(value, list) else value
 
@@ -122,7 +139,9 @@ class _ModelNamesField(forms.CharField):
 
 
 class KeyLimitsForm(PageForm):
-    models = _ModelNamesField(
+    """Edits an API key's models, rate and expiry."""
+
+    models = ModelNamesField(
         required=False,
         widget=forms.TextInput({"placeholder": "all models"}),
         help_text="The models that it may use, with commas between them.",
@@ -141,6 +160,8 @@ class KeyLimitsForm(PageForm):
 
 
 class RotationForm(PageForm):
+    """Asks how long a rotated key's old secret stays valid."""
+
     grace_hours = forms.IntegerField(
         label="Grace, in hours",
         initial=DEFAULT_GRACE_HOURS,
@@ -150,6 +171,8 @@ class RotationForm(PageForm):
 
 
 class KeyForm(KeyLimitsForm):
+    """Asks for a new API key's name, scope, limits and rights."""
+
     name = forms.CharField(
         widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}),
         help_text="Who or what will use it.",

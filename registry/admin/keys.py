@@ -1,4 +1,4 @@
-"""Making, limiting, rotating and revoking API keys."""
+"""Serves the admin's pages for API keys."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ from registry.models import ApiKey
 
 @admin.register(ApiKey)
 class KeyPages(Pages[ApiKey]):
+    """Lists, creates, limits, rotates and revokes API keys."""
+
     list_title = "API keys"
     list_display = ["name", "state", "begins", "scope", "models", "limit", "expires", "last_used"]
     list_filter = ["scope"]

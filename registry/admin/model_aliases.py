@@ -1,4 +1,4 @@
-"""The aliases and their history on a model's page."""
+"""Serves the aliases and their history on a model's admin page."""
 
 from datetime import timedelta
 from typing import Any
@@ -20,17 +20,21 @@ from registry.versions.pools import why_unserved
 
 
 class MoveForm(PageForm):
+    """Reads a request to move an alias or roll it back."""
+
     alias = forms.CharField()
     version = forms.IntegerField(min_value=1, max_value=999_999_999, required=False)
     expected = forms.IntegerField(required=False)
 
 
 class TimeForm(PageForm):
+    """Asks for the time at which to show a model's aliases."""
+
     at = forms.DateTimeField(widget=forms.DateTimeInput({"type": "datetime-local", "step": 1}))
 
 
 def alias_panels(request: HttpRequest, model: RegisteredModel) -> dict[str, Any]:
-    """What parts/aliases.html and parts/history.html show."""
+    """Return the context for parts/aliases.html and parts/history.html."""
     aliases.expire_moves()
     open_moves = model.moves.filter(status__in=AliasMove.OPEN).order_by("pk")
     moves = list(model.moves.order_by("-pk")[:RECENT])
@@ -58,6 +62,7 @@ def alias_panels(request: HttpRequest, model: RegisteredModel) -> dict[str, Any]
     "registry.change_alias",
 )
 def move_view(request: HttpRequest, pk: int) -> HttpResponse:
+    """Request a move or a rollback, or redirect to the promotion screen if the move needs it."""
     model = get_object_or_404(RegisteredModel, pk=pk)
     form = MoveForm(request.POST)
     try:
@@ -91,7 +96,7 @@ def aliases_at_view(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _promotion_screen(model: RegisteredModel, name: str, number: int) -> str | None:
-    """Its address, if this move needs an override or an approval, and so a look at the evidence."""
+    """Return the promotion screen's URL if the move needs approval or would break callers."""
     alias = model.aliases.filter(name=name).first()
     version = model.versions.filter(number=number, status=ModelVersion.Status.READY).first()
     if alias is None or version is None:

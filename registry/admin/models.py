@@ -1,4 +1,4 @@
-"""A model's page: its traffic, aliases, versions, history and description."""
+"""Serves the admin's pages for models."""
 
 from typing import Any
 
@@ -22,6 +22,8 @@ from registry.versions.tags import set_tags
 
 @admin.register(RegisteredModel)
 class ModelPages(Pages[RegisteredModel]):
+    """Lists and deletes models, and shows one's traffic, aliases, versions and history."""
+
     list_title = "Models"
     list_display = ["name", "alias_targets", "newest", "version_count", "about", "created"]
     search_fields = ["name", "description", "tags"]

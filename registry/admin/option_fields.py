@@ -1,7 +1,7 @@
-"""One field of an Options struct as a form field, chosen by its type.
+"""Makes a form field for each field of an Options struct, according to its type.
 
-Every field holds text, and an empty one stands for the option's default. Whether the value
-fits is left to msgspec, so the form refuses exactly what a config file would be refused for.
+Every field holds text, and an empty one stands for the option's default. msgspec checks the value
+later, so the form refuses exactly the values that a config file may not have.
 """
 
 import json
@@ -19,12 +19,14 @@ _NUMBERS = (inspect.IntType, inspect.FloatType)
 
 
 class OptionField(forms.Field):
-    """Any value, written as YAML or JSON."""
+    """A form field for any value, written as YAML or JSON. Subclasses have simpler spellings."""
 
     def show(self, value: Any) -> str:
+        """Return the text that stands for `value` in the form."""
         return "" if value is None else json.dumps(value, ensure_ascii=False)
 
     def read(self, text: str, path: str) -> Any:
+        """Parse the user's text. `path` is the option's place in the config, for errors."""
         return read_yaml(text, path)
 
 
@@ -77,7 +79,7 @@ class _Flag(OptionField):
 
 
 def alternatives(kind: inspect.Type) -> list[inspect.Type]:
-    """The types that a value may have, other than None."""
+    """Return the types that a value may have, other than None."""
     if isinstance(kind, inspect.Metadata):
         return alternatives(kind.type)
     if isinstance(kind, inspect.UnionType):
@@ -86,7 +88,7 @@ def alternatives(kind: inspect.Type) -> list[inspect.Type]:
 
 
 def element_types(kind: inspect.Type) -> list[inspect.Type]:
-    """The types of a list's elements; none if `kind` is not a list."""
+    """Return the types of a list's elements, or an empty list if `kind` is not a list."""
     kinds = alternatives(kind)
     return (
         alternatives(kinds[0].item_type) if len(kinds) == 1 and isinstance(kinds[0], LISTS) else []
@@ -106,6 +108,7 @@ def description_of(kind: inspect.Type) -> str:
 
 
 def option_field(field: inspect.Field, in_table: bool) -> OptionField:
+    """Return the form field that suits a struct field's type."""
     options: dict[str, Any] = {
         "label": label_of(field.encode_name),
         "help_text": description_of(field.type),

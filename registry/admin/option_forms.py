@@ -1,4 +1,4 @@
-"""A form for any Options struct: a field for each option, and a table for each list of structs."""
+"""Builds a form for any Options struct, with a table for each of its lists of structs."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -23,14 +23,14 @@ Places = dict[str, forms.BoundField]
 
 @dataclass(frozen=True)
 class FormLayout:
-    """Words and omissions that the structs do not carry, by a field's place in the config."""
+    """The help texts and hidden fields of a form, by each field's path in the config."""
 
     help: Mapping[str, str]
     hidden: Collection[str]
 
 
 class Fields(forms.Form):
-    """Some options of one struct. What the user has not touched is kept exactly as it was."""
+    """A form for the options of one struct. An option that the user left alone keeps its value."""
 
     def __init__(
         self, options: Mapping[str, OptionField], value: Data, post: QueryDict | None, prefix: str
@@ -41,6 +41,7 @@ class Fields(forms.Form):
         self.options, self.value = options, value
 
     def read(self, path: str, places: Places) -> Data:
+        """Return the struct as plain data, and record in `places` the field of each path."""
         data = dict(self.value)
         for name, field in self.options.items():
             bound = places[_join(path, name)] = self[name]
@@ -55,7 +56,10 @@ class Fields(forms.Form):
 
 
 class FormTable:
-    """A list of structs, a row each. A list that also takes plain names shows those as rows."""
+    """A table that edits a list of structs, with a row for each.
+
+    If the list also takes plain names, each name is shown as a row too.
+    """
 
     def __init__(
         self,
@@ -98,7 +102,10 @@ class FormTable:
 
 
 class OptionsForm:
-    """`value` is the struct as plain data, and `path` its place in the config."""
+    """The form of one Options struct: its plain fields and its tables.
+
+    `value` is the struct as plain data, and `path` is its place in the config.
+    """
 
     def __init__(
         self,
@@ -131,7 +138,7 @@ class OptionsForm:
         return not self.tables and not self.fields.options
 
     def read(self, places: Places) -> Data:
-        """Plain data for `parse_options`. Raises InvalidConfig for text that is not a value."""
+        """Return plain data for `parse_options`. Raise InvalidConfig for unreadable text."""
         data = self.fields.read(self.path, places)
         for table in self.tables:
             rows = table.read(_join(self.path, table.name), places)

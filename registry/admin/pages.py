@@ -1,4 +1,4 @@
-"""What the admin's pages share."""
+"""Provides the base class and the helpers that the admin's pages share."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -30,7 +30,11 @@ if not TYPE_CHECKING:
 
 
 class Pages(admin.ModelAdmin[Row]):
-    """Rows change only through the registry's functions, so no stock form or bulk action saves."""
+    """The base of every ModelAdmin here, whose pages each have their own form and template.
+
+    Rows change only through the registry's functions, so Django's stock forms and bulk actions are
+    not used.
+    """
 
     actions = None
     list_per_page = 50
@@ -53,11 +57,12 @@ class Pages(admin.ModelAdmin[Row]):
             return redirect(request.path)
 
     def route(self, name: str, view: View) -> URLPattern:
-        """The page `name` of one row."""
+        """Return the URL pattern of an extra page, `name`, that each row has."""
         full_name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
         return path(f"<int:object_id>/{name}/", self.admin_site.admin_view(view), name=full_name)
 
     def find(self, request: HttpRequest, object_id: str | int, allowed: bool) -> Row:
+        """Return the row. Raise PermissionDenied unless `allowed`, and Http404 if it is missing."""
         require(allowed)
         row: Row | None = self.get_object(request, str(object_id))
         if row is None:
@@ -89,11 +94,13 @@ def render(request: HttpRequest, template: str, title: str, **context: Any) -> H
 
 
 def require(allowed: bool) -> None:
+    """Raise PermissionDenied unless `allowed`."""
     if not allowed:
         raise PermissionDenied
 
 
 def who(request: HttpRequest) -> str:
+    """Return the user's name, as the history records it."""
     return request.user.get_username()
 
 
@@ -110,9 +117,10 @@ def badge(status: str) -> SafeString:
 
 
 def moment(time: datetime | None) -> str:
+    """Format a time for a list's column, to the minute."""
     return format_html('<span class="nowrap">{}</span>', f"{time:%Y-%m-%d %H:%M}") if time else ""
 
 
 def one_line(text: str) -> SafeString:
-    """Cut to its column's width; hovering shows more."""
+    """Return HTML that cuts the text to its column's width, and shows more on hover."""
     return format_html('<span class="one-line" title="{0}">{0}</span>', text[:500])

@@ -1,4 +1,4 @@
-"""A pipeline's graph, laid out from top to bottom for `parts/graph.html` to draw."""
+"""Lays out a pipeline's graph from top to bottom, for `parts/graph.html` to draw."""
 
 from collections import Counter
 from contextlib import suppress
@@ -28,7 +28,10 @@ _REQUEST, _OUTPUT = "", "."
 
 @dataclass(eq=False)
 class Box:
-    """A step, an end of the graph, or without a title the room that an edge needs in a row."""
+    """A box of the drawing: a step, the request or the output.
+
+    A box with no title is a spacer that lets an edge pass through a row.
+    """
 
     title: str = ""
     row: int = 0
@@ -48,7 +51,7 @@ class Box:
 
 
 def drawing(version: ModelVersion) -> dict[str, Any] | None:
-    """None unless the version is a pipeline."""
+    """Return the boxes and edges of a pipeline's graph, or None if the version is no pipeline."""
     graph = version.inspection.graph
     if graph is None:
         return None
@@ -102,7 +105,10 @@ def _joined(join: Join) -> str:
 
 
 def _place(routes: list[list[Box]]) -> tuple[int, int]:
-    """Rows are centred, and each box stands near those above it that lead to it."""
+    """Position the boxes, and return the drawing's width and height.
+
+    Rows are centred, and each box stands near the boxes above that lead to it.
+    """
     above: dict[Box, list[Box]] = {routes[0][0]: []}
     for route in routes:
         for upper, lower in pairwise(route):

@@ -1,4 +1,7 @@
-"""The promotion screen: the evidence for moving an alias, and the button that asks for it."""
+"""Serves the promotion screen, which shows the evidence for a move and requests it.
+
+It also has the view that protects an alias, or asks to lift its protection.
+"""
 
 from typing import Any
 
@@ -21,6 +24,8 @@ from registry.versions.pools import why_unserved
 
 
 class PromotionForm(PageForm):
+    """Asks for the reason for a move, and whether breaking changes are allowed."""
+
     reason = forms.CharField(
         required=False,
         max_length=MAX_REASON,
@@ -32,7 +37,7 @@ class PromotionForm(PageForm):
 
 
 def evidence(alias: Alias, candidate: ModelVersion) -> dict[str, Any]:
-    """What parts/evidence.html shows."""
+    """Return the context for parts/evidence.html."""
     examples = candidate.config.examples
     return {
         "alias": alias,

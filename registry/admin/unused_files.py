@@ -1,4 +1,4 @@
-"""Looking at the stored files that no version has, and deleting them."""
+"""Serves the admin page that lists and deletes the stored files that no version uses."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse

@@ -1,4 +1,4 @@
-"""A version, laid out for reading."""
+"""Builds the template context of a version's admin page."""
 
 import json
 from typing import Any
@@ -52,7 +52,7 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
 
 
 def lineage_rows(version: ModelVersion) -> list[tuple[str, list[tuple[str, str]]]]:
-    """Each label with its texts, and for each the address of its page if it has one."""
+    """Return the lineage as rows of a label and (text, URL) pairs. A URL may be empty."""
     lineage = lineage_of(version)
     related = {
         "Made from": [lineage["parent"]] if lineage["parent"] else [],
@@ -83,7 +83,7 @@ def _signatures(version: ModelVersion, caller: Signature, model: Signature) -> l
 
 
 def _rows(signature: Signature) -> list[tuple[str, str, str, str, str]]:
-    """Role, name, datatype, shape and rules."""
+    """Return a row of role, name, datatype, shape and rules for each tensor and parameter."""
     rows = [
         (role, spec.name, str(spec.datatype), str(list(spec.shape)), _rules(spec))
         for role, specs in (("input", signature.inputs), ("output", signature.outputs))

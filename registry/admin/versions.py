@@ -1,4 +1,4 @@
-"""Uploading, showing, editing and deleting versions."""
+"""Serves the admin's pages for versions."""
 
 from typing import Any
 
@@ -25,6 +25,8 @@ from registry.versions.tags import set_tags
 
 @admin.register(ModelVersion)
 class VersionPages(Pages[ModelVersion]):
+    """Lists, uploads, shows, edits and deletes versions."""
+
     list_title = "Versions"
     list_display = ["version", "state", "alias_names", "size", "pool", "registered", "reason"]
     list_filter = ["status", "pool"]

@@ -1,4 +1,4 @@
-"""Adding and removing webhooks."""
+"""Serves the admin's pages for webhooks."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
-from registry.admin.forms import PageForm
+from registry.admin.forms import ModelNamesField, PageForm
 from registry.admin.pages import Pages, moment, one_line, require, who
 from registry.deliveries import webhooks
 from registry.models import Webhook
@@ -19,20 +19,21 @@ _LIST = "admin:registry_webhook_changelist"
 
 
 class WebhookForm(PageForm):
+    """Asks for a new webhook's name, URL and models."""
+
     name = forms.CharField(widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}))
     url = forms.CharField(label="URL", help_text="BATCHLINE_CALLBACK_URLS must allow it.")
-    models = forms.CharField(
+    models = ModelNamesField(
         required=False,
         widget=forms.TextInput({"placeholder": "all models"}),
         help_text="The models whose moves it hears of, with commas between them.",
     )
 
-    def clean_models(self) -> list[str]:
-        return str(self.cleaned_data["models"]).replace(",", " ").split()
-
 
 @admin.register(Webhook)
 class WebhookPages(Pages[Webhook]):
+    """Lists, adds and removes webhooks."""
+
     list_title = "Webhooks"
     list_display = ["name", "address", "models", "created_by", "created", "remove"]
     list_display_links = None

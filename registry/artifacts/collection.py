@@ -1,4 +1,4 @@
-"""Deleting stored files that no version has: what crashes and outages of the store left behind."""
+"""Deletes stored files that no version uses, such as those left by a crash or an outage."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,18 +20,22 @@ _MAX_HOURS = 24 * 3650
 
 
 class Unused(TypedDict):
+    """A folder of the artifact store that no version uses, and its size in bytes."""
+
     folder: str
     size: int
 
 
 class Collected(TypedDict):
+    """The unused artifacts that were deleted or, in a dry run, would be."""
+
     dry_run: bool
     size: int
     artifacts: list[Unused]
 
 
 def collect(*, dry_run: bool = False, older_than_hours: int = DEFAULT_HOURS) -> Collected:
-    """Delete each unused artifact of which nothing was written for that long, and list them."""
+    """Delete the unused artifacts that are older than `older_than_hours`, and list them."""
     if not 1 <= older_than_hours <= _MAX_HOURS:
         raise BadRequest(f"expected 1 to {_MAX_HOURS}", "older_than_hours")
     before = timezone.now() - timedelta(hours=older_than_hours)
@@ -48,11 +52,11 @@ def collect(*, dry_run: bool = False, older_than_hours: int = DEFAULT_HOURS) -> 
             with suppress(FileNotFoundError):
                 paths = list(_files(uid))
                 written = [storage.get_modified_time(path) for path in paths]
-                # An empty folder is an upload's first moment.
+                # An empty folder may be an upload that has only just begun.
                 if uid in unused or (written and max(written) < before):
                     found.append({"folder": uid, "size": sum(map(storage.size, paths))})
                     if not dry_run:
-                        # The files first, which makes room for the database's own write.
+                        # Delete the files first, to free disk space for the database's write.
                         artifacts.delete_files(uid, [path.partition("/")[2] for path in paths])
                         Artifact.objects.filter(uid=uid).delete()
     return {"dry_run": dry_run, "size": sum(one["size"] for one in found), "artifacts": found}

@@ -1,9 +1,9 @@
-"""Which installation owns the artifact store.
+"""Records and checks which installation owns the artifact store.
 
 Files that no row names are deleted as leftovers, so two installations on one store would delete
-each other's. Only the owner, which `owner.json` in the store names, adds or deletes files.
-A copy of the owner's database may be its restored back-up or a clone that runs beside it, so it
-adds files and deletes none.
+each other's. Only the owner, which `owner.json` in the store names, adds or deletes files. A copy
+of the owner's database may be a restored backup or a clone that runs beside it, so it may add files
+but not delete any.
 """
 
 import logging
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _RECORD = "owner.json"
 _UID = re.compile(r"[0-9a-f]{32}")
-_CURE = (
+_REMEDY = (
     "give this one a folder or prefix of its own in BATCHLINE_STORAGE_URL or, if no other uses "
     "the store, run `batchline claim`"
 )
@@ -39,7 +39,7 @@ class _Owner(msgspec.Struct):
 
 
 def check_owner(to_delete: bool = False) -> frozenset[str]:
-    """Raise Conflict unless the store is this installation's. Return the folders to spare.
+    """Raise Conflict unless this installation owns the store, and return the folders to spare.
 
     A store with no owner is claimed, unless it has artifacts and this database knows none of them.
     """
@@ -49,15 +49,18 @@ def check_owner(to_delete: bool = False) -> frozenset[str]:
             folders = artifact_folders()
             may_claim = not folders or folders & _known()
             # Another process of this installation may have claimed it, and begun an upload.
-            owner = _read() or (_claim(_strangers()) if may_claim else None)
+            owner = _read() or (_claim(_unknown_folders()) if may_claim else None)
     if owner is None:
-        raise Conflict(f"the artifact store has only the files of another installation; {_CURE}")
+        raise Conflict(f"the artifact store has only the files of another installation; {_REMEDY}")
     _check(owner, to_delete)
     return owner.spared
 
 
 def may_delete() -> bool:
-    """Whether a deleted row's files may go too. Writes nothing, since the disk may be full."""
+    """Return whether this installation may delete files from the store.
+
+    This writes nothing, since the disk may be full.
+    """
     try:
         with bucket_errors():
             owner = _read()
@@ -70,24 +73,28 @@ def may_delete() -> bool:
 
 
 def claim_store(with_unknown_files: bool = False) -> None:
-    """Become the owner, whoever was. Files that no row names are spared unless asked for."""
+    """Make this installation the store's owner, replacing any other.
+
+    Files that no row names are spared from later clean-ups, unless `with_unknown_files` is set.
+    """
     with bucket_errors():
-        _claim(frozenset() if with_unknown_files else _strangers())
+        _claim(frozenset() if with_unknown_files else _unknown_folders())
 
 
 def artifact_folders() -> set[str]:
+    """Return the names of the store's top-level folders that look like artifact uids."""
     return {uid for uid in listing("")[0] if _UID.fullmatch(uid)}
 
 
 def _check(owner: _Owner, to_delete: bool) -> None:
     if owner.installation != Installation.own_uid():
-        raise Conflict(f"the artifact store belongs to another installation; {_CURE}")
+        raise Conflict(f"the artifact store belongs to another installation; {_REMEDY}")
     if to_delete and owner.database != _database_mark():
-        raise Conflict(f"this database is a copy or a restore of the store's owner; {_CURE}")
+        raise Conflict(f"this database is a copy or a restore of the store's owner; {_REMEDY}")
 
 
 def _database_mark() -> str:
-    """What a copy of the database does not share with it, and every route to it does."""
+    """Return an id that differs for a copy of the database, but not for another route to it."""
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute(
@@ -107,7 +114,7 @@ def _known() -> set[str]:
     return set(Artifact.objects.values_list("uid", flat=True))
 
 
-def _strangers() -> frozenset[str]:
+def _unknown_folders() -> frozenset[str]:
     jobs = {f"jobs/{uid}" for uid in listing("jobs")[0]}
     return frozenset(jobs | (artifact_folders() - _known()))
 
@@ -119,7 +126,7 @@ def _read() -> _Owner | None:
     except FileNotFoundError:
         return None
     except msgspec.DecodeError as error:
-        raise Conflict(f"the artifact store's {_RECORD} cannot be read; {_CURE}") from error
+        raise Conflict(f"the artifact store's {_RECORD} cannot be read; {_REMEDY}") from error
 
 
 def _claim(spared: frozenset[str]) -> _Owner:

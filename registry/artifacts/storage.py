@@ -1,4 +1,4 @@
-"""The artifact store, which is a folder or a bucket."""
+"""Reads and writes the artifact store, which is a folder or a bucket."""
 
 import logging
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ logger = logging.getLogger(__name__)
 
 
 class SyncedStorage(FileSystemStorage):
-    """Has a file on the disk when `save` returns, so that no power cut leaves a row without it."""
+    """A folder storage that syncs each file to disk before `save` returns.
+
+    A power cut therefore cannot leave a row whose file is missing.
+    """
 
     def save(self, name: str | None, content: Any, max_length: int | None = None) -> str:
         saved = super().save(name, content, max_length)
@@ -25,9 +28,10 @@ class SyncedStorage(FileSystemStorage):
 
 
 def open_stored(name: str, start: int = 0) -> IO[bytes]:
-    """A stream of the file from the offset `start`. It may not seek. Raises FileNotFoundError.
+    """Open a stored file as a stream from the offset `start`, or raise FileNotFoundError.
 
-    django-storages' own file would first copy the whole object to the temporary folder.
+    The stream may not be seekable. It is used in place of django-storages' own file, which would
+    first copy the whole object to the temporary folder.
     """
     stored: Any = storages["default"].open(name)
     if isinstance(storages["default"], FileSystemStorage):
@@ -46,7 +50,7 @@ def download(name: str, target: Path) -> None:
 
 
 def listing(folder: str) -> tuple[list[str], list[str]]:
-    """A folder's folders and files; none if it does not exist."""
+    """Return a folder's subfolders and files. Both lists are empty if it does not exist."""
     try:
         return storages["default"].listdir(folder)
     except FileNotFoundError:

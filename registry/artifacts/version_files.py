@@ -1,4 +1,4 @@
-"""Storing a version's files, and giving a worker a verified folder of them."""
+"""Stores a version's files, and gives a worker a verified local folder of them."""
 
 import hashlib
 import io
@@ -51,7 +51,10 @@ def list_files(folder: Path) -> list[str]:
 def store_folder(
     folder: Path, source: str = "", progress: Callable[[int], object] | None = None
 ) -> Artifact:
-    """Copy every file into the store, streaming. `progress` is told each chunk's size."""
+    """Stream every file of `folder` into the store, and return the saved Artifact.
+
+    `progress` is called with each chunk's size. On any error, what was stored is deleted.
+    """
     artifact = Artifact(files=[], size=0, source=storable(source)[:500])
     try:
         check_owner()
@@ -77,6 +80,7 @@ def store_folder(
 
 
 def delete_if_unused(artifact: Artifact) -> None:
+    """Delete an artifact that no version uses. Its files are deleted at commit."""
     make_room(settings.BATCHLINE_HOME)
     with transaction.atomic():
         deleted, _ = Artifact.objects.filter(pk=artifact.pk, versions=None).delete()
@@ -90,7 +94,10 @@ def _delete_own_files(artifact: Artifact) -> None:
 
 
 def local_folder(artifact: Artifact) -> Path:
-    """A folder on this machine that holds the artifact, each file checked against its digest."""
+    """Return a local folder that holds the artifact, after checking each file's digest.
+
+    An artifact in a bucket is downloaded to a cache in the home.
+    """
     storage = storages["default"]
     if isinstance(storage, FileSystemStorage):
         folder = Path(storage.path(artifact.uid))
@@ -123,7 +130,7 @@ def _download(artifact: Artifact, folder: Path) -> None:
 
 
 def _trim_cache(cache: Path, needed: int) -> None:
-    """Delete the cached folders that were loaded longest ago."""
+    """Delete the least recently loaded folders, until `needed` more bytes fit in the cache."""
     folders = [p for p in cache.iterdir() if p.is_dir() and not p.name.startswith("part-")]
     for folder in sorted(folders, key=lambda p: -p.stat().st_mtime):
         needed += sum(p.stat().st_size for p in folder.rglob("*"))
@@ -146,7 +153,7 @@ def _sha256(path: Path) -> str:
 
 
 def delete_files(uid: str, paths: list[str]) -> None:
-    """What cannot be deleted now is left for `registry.artifacts.collection`."""
+    """Delete an artifact's files. Any that fail are left for `registry.artifacts.collection`."""
     storage = storages["default"]
     if isinstance(storage, FileSystemStorage):
         shutil.rmtree(storage.path(uid), ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The ready-made groups of admin users."""
+"""Creates the default groups of admin users: viewer, publisher and approver."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ _APPROVE = "approve_aliasmove"
 
 
 def make_groups(using: str, **signal: Any) -> None:
-    """After `migrate`. A group that exists is its operator's, and is left as it is."""
+    """Create the missing groups after `migrate`. An existing group is left unchanged."""
     state = signal.get("apps", apps)
     if not {"auth", "registry"} <= {app.label for app in state.get_app_configs()}:
         return
-    # Django makes an app's permissions only when that app's turn comes.
+    # Django makes an app's permissions only on that app's own post_migrate signal.
     for label in _APPS:
         create_permissions(apps.get_app_config(label), verbosity=0, using=using)
     shared = (

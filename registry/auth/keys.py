@@ -1,4 +1,4 @@
-"""Making, rotating, revoking and recognising API keys."""
+"""Creates, rotates, revokes and authenticates API keys."""
 
 import hashlib
 import hmac
@@ -30,7 +30,7 @@ MAX_GRACE_HOURS = 24 * 365
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """A frozen view of a key that is not revoked. `id` is the key's prefix."""
+    """An authenticated caller: a frozen copy of its API key. `id` is the key's prefix."""
 
     id: str
     name: str
@@ -46,18 +46,21 @@ class Caller:
         return not self.models or model in self.models
 
     def check_model(self, model: str) -> None:
+        """Raise Forbidden unless this key may use the model."""
         if not self.may_use(model):
             raise Forbidden(f"this key may not use the model {model[:80]!r}")
 
     def check_current(self) -> None:
+        """Raise Unauthenticated if this key has expired."""
         if self.expires_at is not None and self.expires_at <= time.time():
             raise Unauthenticated("this API key has expired")
 
     def oversees(self, key: ApiKey) -> bool:
-        """Whether all of that key's models are among this one's."""
+        """Return whether this key may use every model that `key` may."""
         return not self.models or (bool(key.model_names) and self.models >= set(key.model_names))
 
     def check_not_wider(self, key: ApiKey) -> None:
+        """Raise Forbidden if `key` has a right that this key lacks, or a looser limit."""
         ends = key.expires_at.timestamp() if key.expires_at else math.inf
         if not self.oversees(key):
             limit = f"models among {', '.join(sorted(self.models))}"
@@ -89,9 +92,9 @@ def create_key(
     may_approve: bool = False,
     owner: str = "",
 ) -> tuple[ApiKey, str]:
-    """The new row, and the key itself, which cannot be shown again.
+    """Create a key, and return its row and its secret token, which cannot be shown again.
 
-    A key that is made `by` another can do nothing that its maker cannot, and has its owner.
+    A key that is created `by` another key has the same owner, and no wider rights.
     """
     prefix = secrets.token_hex(6)
     token = _new_token(prefix, signing)
@@ -127,14 +130,14 @@ def limit_key(
     expires_at: datetime | None,
     by: Caller | None = None,
 ) -> None:
-    """Replace a key's limits. The key itself stays the same."""
+    """Replace all of a key's limits. Its secret stays the same."""
     key.model_names, key.rate, key.expires_at = models, rate, expires_at
     _check(key, by)
     key.save(update_fields=["model_names", "rate", "expires_at"])
 
 
 def edit_key(key: ApiKey, changes: Mapping[str, Any], by: Caller | None = None) -> ApiKey:
-    """`limit_key`, for those of its limits that `changes` names."""
+    """Change the limits that `changes` names, and keep the others."""
     limits = {"models": key.model_names, "rate": key.rate, "expires_at": key.expires_at}
     limit_key(key, **limits | dict(changes), by=by)
     return key
@@ -142,13 +145,16 @@ def edit_key(key: ApiKey, changes: Mapping[str, Any], by: Caller | None = None) 
 
 @transaction.atomic
 def rotate_key(key: ApiKey, grace_hours: int = DEFAULT_GRACE_HOURS) -> tuple[ApiKey, str]:
-    """Give the key a new secret, and return it. No earlier one outlasts `grace_hours` from now."""
+    """Give the key a new secret, and return its row and the new token.
+
+    Earlier secrets stay valid for at most `grace_hours` from now.
+    """
     if not 0 <= grace_hours <= MAX_GRACE_HOURS:
         raise BadRequest(f"expected 0 to {MAX_GRACE_HOURS}", "grace_hours")
     key = ApiKey.objects.select_for_update().get(pk=key.pk)
     if key.status != "active":
-        cure = "" if key.revoked_at else "; give it a later expiry first"
-        raise Conflict(f"the key {key.name!r} is {key.status}{cure}")
+        remedy = "" if key.revoked_at else "; give it a later expiry first"
+        raise Conflict(f"the key {key.name!r} is {key.status}{remedy}")
     now = timezone.now()
     until = now + timedelta(hours=grace_hours)
     key.old_secrets.filter(valid_until__gt=until).update(valid_until=until)
@@ -164,13 +170,16 @@ def rotate_key(key: ApiKey, grace_hours: int = DEFAULT_GRACE_HOURS) -> tuple[Api
 
 
 def check_may_hold(key: ApiKey, person: str) -> None:
-    """Refuse to hand over another person's manage key, which moves and approves in their name."""
+    """Raise Forbidden if `key` is another person's manage key.
+
+    Whoever rotates a key gets its secret, and could then move and approve in its owner's name.
+    """
     if key.scope == ApiKey.Scope.MANAGE and key.owner.casefold() != person.casefold():
         raise Forbidden("only its owner may rotate a manage key, except on the server itself")
 
 
 def find_key(name: str) -> ApiKey:
-    """The key of this name that is not revoked."""
+    """Return the unrevoked key of this name, or raise NotFound."""
     key = ApiKey.objects.filter(name=storable(name), revoked_at=None).first()
     if key is None:
         raise NotFound(f"no key named {name[:100]!r} is in use")
@@ -182,7 +191,7 @@ def revoke_key(name: str) -> None:
 
 
 def bearer_token(header: str) -> str:
-    """The key in an Authorization header."""
+    """Return the token in an Authorization header, or raise Unauthenticated."""
     scheme, _, token = header.strip().partition(" ")
     if scheme.lower() != "bearer" or not token:
         raise Unauthenticated("send an API key as the header `Authorization: Bearer KEY`")
@@ -190,7 +199,11 @@ def bearer_token(header: str) -> str:
 
 
 def find_caller(token: str) -> Caller:
-    """Raises Unauthenticated. For an old secret, the caller expires when that secret does."""
+    """Return the caller that a token belongs to, or raise Unauthenticated.
+
+    Expiry is left to `Caller.check_current`. With an old secret, the caller expires no later than
+    that secret does.
+    """
     match = _TOKEN.fullmatch(token)
     key = ApiKey.objects.filter(prefix=match[1], revoked_at=None).first() if match else None
     if key is None:
@@ -217,7 +230,7 @@ def find_caller(token: str) -> Caller:
 
 
 def signing_tokens(model: str) -> list[str]:
-    """The tokens that may have signed a request for this model."""
+    """Return the tokens that may have signed a request for this model."""
     keys = ApiKey.objects.filter(signing=True, revoked_at=None)
     return [
         _signing_token(key.prefix, salt)

@@ -1,7 +1,7 @@
-"""Limits on failed log-ins, which a stranger cannot turn against the account's owner.
+"""Limits failed admin log-ins, without letting a stranger lock out the account's owner.
 
 A browser that has logged in to an account carries a signed cookie, and has an allowance of its own
-for that account. All others share allowances by address and by account.
+for that account. All other clients share allowances by address and by account.
 """
 
 import ipaddress
@@ -31,6 +31,8 @@ _WITH_PORT = re.compile(r"([0-9.]+):[0-9]+|\[(.+)\](?::[0-9]+)?")
 
 
 class LoginForm(AdminAuthenticationForm):
+    """The admin's log-in form, which counts attempts and refuses those past the limits."""
+
     def clean(self) -> dict[str, object]:
         name = self.cleaned_data.get("username")
         if not (name and self.cleaned_data.get("password")):
@@ -45,7 +47,10 @@ class LoginForm(AdminAuthenticationForm):
 def limit_attempts(
     request: HttpRequest, log_in: Callable[[HttpRequest], HttpResponse]
 ) -> HttpResponse:
-    """Around a log-in view that uses LoginForm: give a refusal its status, or mark the browser."""
+    """Call a log-in view that uses LoginForm, and finish its response.
+
+    A refused attempt gets the status 429. A successful one gets the browser's signed cookie.
+    """
     response = log_in(request)
     form = (getattr(response, "context_data", None) or {}).get("form")
     if form and form.has_error("__all__", _REFUSED):
@@ -66,7 +71,7 @@ def limit_attempts(
 
 
 def _begin(request: HttpRequest, name: str) -> LoginAttempt:
-    """Count the attempt before its password is checked, so that parallel ones cannot slip by."""
+    """Count the attempt before its password is checked, so that parallel attempts count too."""
     account = _digest(name)
     browser = request.get_signed_cookie(_COOKIE, None, salt=account, max_age=_COOKIE_AGE)
     source = _digest(browser or _network(request))
@@ -93,7 +98,7 @@ def _begin(request: HttpRequest, name: str) -> LoginAttempt:
 
 
 def _network(request: HttpRequest) -> str:
-    """The caller's address; for IPv6 its /64, which one subscriber has whole."""
+    """Return the caller's address or, for IPv6, its /64, since one subscriber gets a whole /64."""
     entry = _forwarders(request)[-1]
     address = _address(entry)
     if isinstance(address, ipaddress.IPv6Address):
@@ -102,7 +107,10 @@ def _network(request: HttpRequest) -> str:
 
 
 def _forwarders(request: HttpRequest) -> list[str]:
-    """Who passed the request on, up to the trusted proxies. Only the last is a proxy's word."""
+    """Return the addresses that the request came through, without the trusted proxies.
+
+    Only the last is reliable: the client may have written the others.
+    """
     peer: str = request.META.get("REMOTE_ADDR", "")
     if not settings.SECURE_PROXY_SSL_HEADER:
         return [peer]
@@ -115,7 +123,7 @@ def _forwarders(request: HttpRequest) -> list[str]:
 
 
 def _address(entry: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    """Some balancers add the port, as in `192.0.2.7:5123` and `[2001:db8::7]:5123`."""
+    """Parse an address that may have a port, as in `192.0.2.7:5123` or `[2001:db8::7]:5123`."""
     with_port = _WITH_PORT.fullmatch(entry)
     try:
         address = ipaddress.ip_address(with_port[1] or with_port[2] if with_port else entry)

@@ -1,12 +1,13 @@
-"""The person behind an admin user, a key or a command."""
+"""Identifies the person behind an admin user, an API key or a command."""
 
 from registry.models import ApiKey
 
 
 def person_of(who: str) -> str:
-    """`who` is a user's name, `key:NAME` or `cli:LOGIN`. Empty if the person is not known.
+    """Return the person behind `who`, or "" if that is not known.
 
-    A key is its owner, so making another key makes nobody a second person.
+    `who` is a user's name, `key:NAME` or `cli:LOGIN`. A key stands for its owner, so nobody can
+    approve their own move by creating a second key.
     """
     kind, colon, name = who.partition(":")
     if colon and kind == "key":

@@ -1,4 +1,7 @@
-"""Callbacks and webhooks. `send` writes a row; the courier of any web process delivers it."""
+"""Queues callbacks and webhooks.
+
+`send` writes a Delivery row, and the `DeliverySender` of any web process then posts it.
+"""
 
 import json
 from collections.abc import Mapping
@@ -19,7 +22,7 @@ _PRUNED_AT_ONCE = 500
 
 
 def check_callback_url(url: str) -> None:
-    """Raise unless an operator allowed `url`. Call it when someone names one."""
+    """Raise unless `url` is valid and BATCHLINE_CALLBACK_URLS allows it."""
     if len(url) > MAX_URL_LENGTH:
         raise BadRequest(f"the URL is longer than {MAX_URL_LENGTH} characters")
     check_url(url, settings.BATCHLINE_CALLBACK_URLS, "BATCHLINE_CALLBACK_URLS")
@@ -32,11 +35,12 @@ def check_callback_url(url: str) -> None:
 def send(
     url: str, event: str, payload: Mapping[str, object], subject: str, *, uid: str = ""
 ) -> Delivery:
-    """Have `{"type": event, "timestamp", "data": payload}` POSTed to `url`, at least once.
+    """Queue `{"type": event, "timestamp", "data": payload}` to be POSTed to `url`, at least once.
 
-    It only writes a row, so inside a transaction the message goes out if that commits. A URL that
-    is no longer allowed raises nothing here: its delivery fails, and says why. `subject` is what
-    people look it up by, such as `job 12ab`. Calls with one `uid` make one delivery.
+    This only writes a row, so inside a transaction the message goes out only if that commits. A URL
+    that is no longer allowed raises nothing here: its delivery fails, and says why. `subject` is
+    the text that people search for, such as `job 12ab`. Calls with the same `uid` make one
+    delivery.
     """
     message = {"type": event, "timestamp": timezone.now(), "data": payload}
     fields = {
@@ -51,7 +55,7 @@ def send(
 
 
 def send_again(delivery: Delivery) -> None:
-    """Start an ended delivery's attempts afresh, with the same id and body."""
+    """Restart the attempts of a delivery that has ended, with the same id and body."""
     check_callback_url(delivery.url)
     ended = Delivery.objects.filter(pk=delivery.pk).exclude(status=Delivery.Status.PENDING)
     if not ended.update(status=Delivery.Status.PENDING, tries=0, due_at=timezone.now()):
@@ -60,7 +64,7 @@ def send_again(delivery: Delivery) -> None:
 
 
 def prune() -> bool:
-    """Delete some deliveries that ended long ago. True if there may be more."""
+    """Delete a batch of deliveries that ended over `KEPT` ago. Return whether more may remain."""
     old = Delivery.objects.filter(
         status__in=[Delivery.Status.DONE, Delivery.Status.FAILED],
         due_at__lt=timezone.now() - KEPT,

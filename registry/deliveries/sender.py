@@ -1,4 +1,4 @@
-"""Attempts at the deliveries that are due, many at once."""
+"""Posts the deliveries that are due, many at once, and retries those that fail."""
 
 import asyncio
 import logging
@@ -26,7 +26,8 @@ TIMEOUT_SECONDS = 10.0
 MAX_ATTEMPTS = 24
 _LONGEST_PAUSE_SECONDS = 2 * 3600
 _LEASE = timedelta(seconds=30)
-# Attempts in flight from one process. There is no limit over all, for slow receivers to use up.
+# Attempts in flight from one process. There is no overall limit, since slow receivers could
+# use it up.
 _PER_URL = 8
 _PER_ORIGIN = 32
 _REPLY_BYTES = 300
@@ -36,18 +37,21 @@ Outcome = tuple[DeliveryAttempt, float | None]
 
 
 class DeliverySender:
-    """Its event loop runs only within `deliver`, so the queries between need no other thread."""
+    """Leases due deliveries, posts them concurrently, and records each attempt.
+
+    Its event loop runs only while `deliver` waits, so its database queries need no other thread.
+    """
 
     def __init__(self) -> None:
-        self._flying: dict[asyncio.Task[Outcome], Delivery] = {}
+        self._in_flight: dict[asyncio.Task[Outcome], Delivery] = {}
 
     def deliver(self) -> bool:
-        """Begin the attempts that are due, and record those that end. True while any goes on."""
+        """Start the attempts that are due, and record those that end. Return False when idle."""
         self._begin_due()
-        if not self._flying:
+        if not self._in_flight:
             return False
-        ended, _ = self._loop.run_until_complete(asyncio.wait(self._flying, timeout=0.2))
-        outcomes = [(self._flying.pop(task), task.result()) for task in ended]
+        ended, _ = self._loop.run_until_complete(asyncio.wait(self._in_flight, timeout=0.2))
+        outcomes = [(self._in_flight.pop(task), task.result()) for task in ended]
         for delivery, outcome in outcomes:
             _record(delivery, *outcome)
         return True
@@ -58,13 +62,13 @@ class DeliverySender:
 
     @cached_property
     def _transport(self) -> httpx.AsyncHTTPTransport:
-        """Unlike a client, it follows no redirect, uses no proxy and keeps no cookie."""
+        """Return a bare transport, which follows no redirect, uses no proxy and keeps no cookie."""
         return httpx.AsyncHTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
 
     def _begin_due(self) -> None:
         now = timezone.now()
-        urls = Counter(delivery.url for delivery in self._flying.values())
-        origins = Counter(delivery.origin for delivery in self._flying.values())
+        urls = Counter(delivery.url for delivery in self._in_flight.values())
+        origins = Counter(delivery.origin for delivery in self._in_flight.values())
         due = Delivery.objects.filter(status=Delivery.Status.PENDING, due_at__lte=now)
         while found := list(
             due.exclude(url__in=[url for url in urls if urls[url] >= _PER_URL])
@@ -77,7 +81,7 @@ class DeliverySender:
                 unclaimed = due.filter(pk=delivery.pk, tries=delivery.tries)
                 delivery.tries += 1
                 if unclaimed.update(tries=delivery.tries, due_at=timezone.now() + _LEASE):
-                    self._flying[self._loop.create_task(self._attempt(delivery))] = delivery
+                    self._in_flight[self._loop.create_task(self._attempt(delivery))] = delivery
                     urls[delivery.url] += 1
                     origins[delivery.origin] += 1
 

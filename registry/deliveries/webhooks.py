@@ -1,4 +1,4 @@
-"""Telling other systems what happens to aliases."""
+"""Manages webhooks, which tell other systems when an alias changes."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ MAX_WEBHOOKS = 100
 
 
 def add_webhook(name: str, url: str, models: Sequence[str] = (), created_by: str = "") -> Webhook:
-    """With no `models`, it hears of all."""
+    """Create a webhook for the moves of `models`, or of all models if that is empty."""
     check_name(name, "webhook")
     names = sorted({check_name(model, "model") for model in models})
     deliveries.check_callback_url(url)
@@ -38,7 +38,7 @@ def find_webhook(name: str) -> Webhook:
 
 
 def announce_move(move: AliasMove) -> None:
-    """The messages go out only if this transaction commits."""
+    """Queue a delivery to each matching webhook. They go out only if the transaction commits."""
     for webhook in Webhook.objects.all():
         if not webhook.model_names or move.model.name in webhook.model_names:
             event, subject = f"{move.kind}.{move.status}", f"{move.model}@{move.alias}"

@@ -1,4 +1,7 @@
-"""What a user points at or uploads, as the folder and config of a version. Needs no Django."""
+"""Turns the files, archive or URL that a user gives into the folder and config of a version.
+
+This package needs no Django, so the client uses it too.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +23,8 @@ __all__ = ["Prepared", "SourceLimits", "prepare"]
 
 @dataclass(frozen=True)
 class Prepared:
+    """A source that is ready to register: its folder, its config and its origin."""
+
     # Holds links to the files.
     folder: Path
     config: VersionConfig
@@ -37,11 +42,11 @@ def prepare(
     scratch: Path | None = None,
     show_progress: bool = False,
 ) -> Iterator[Prepared]:
-    """Gather a source into a folder that lasts as long as the block.
+    """Gather a source into a temporary folder, which lasts as long as the `with` block.
 
-    Text is never a path: it is a remote model's URL, which is not called here, or an `hf:` source,
-    fetched if `allowed_urls` is None or allows it. Preparing the result again changes nothing, so
-    a client and then its server may both do it.
+    A string is never read as a path. It is a remote model's URL, which is not called here, or an
+    `hf:` source, which is fetched if `allowed_urls` is None or allows it. Preparing the result
+    again changes nothing, so a client and then its server may both do it.
     """
     with TemporaryDirectory(prefix="source-", dir=scratch) as temporary:
         work = Path(temporary)

@@ -1,4 +1,4 @@
-"""Unpack a zip or tar archive: plain files only, inside one folder, up to a limit."""
+"""Unpacks a zip or tar archive safely: plain files only, inside one folder, up to a limit."""
 
 import shutil
 import stat
@@ -36,7 +36,7 @@ def is_archive(name: str) -> bool:
 
 
 def unpack(name: str, archive: Path, folder: Path, limits: SourceLimits, progress: bool) -> None:
-    """Each file's size is held against the limits before any of it is written."""
+    """Unpack `archive` into `folder`, checking the limits before each file is written."""
     entries = _zip_entries if name.lower().endswith(".zip") else _tar_entries
     kept = size = 0
     folder.mkdir()
@@ -72,7 +72,7 @@ def _zip_entries(stream: IO[bytes]) -> Iterator[_ArchiveMember]:
 
 
 class _TarHeader(tarfile.TarInfo):
-    """tarfile reads an extended header whole, whatever size it claims."""
+    """A tar header with a size limit. tarfile would read an extended header of any size."""
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         if not self.isreg() and self.size > _MAX_HEADER_BYTES:

@@ -1,4 +1,4 @@
-"""Recognise, by their first bytes, the models whose names do not show what they are."""
+"""Recognises XGBoost and LightGBM models by their first bytes, where names do not show it."""
 
 import re
 
@@ -16,7 +16,7 @@ _STARTS = {
 
 
 def recognise(files: Files, config: VersionConfig) -> VersionConfig:
-    """The config, with the runtime and the file set if the model is such a one."""
+    """Return the config, with its runtime and file set if the model is recognised by content."""
     recognised = []
     for name, file in files.items():
         if name.lower().endswith(_SUFFIXES):

@@ -1,4 +1,4 @@
-"""The names that a source's files get in a version."""
+"""Chooses the names that a source's files get in a version."""
 
 from batchline.codecs.files.source_files import Files
 
@@ -6,14 +6,14 @@ MAX_DEPTH = 40
 
 
 def below(files: Files, prefix: str) -> Files:
-    """The files whose names start with `prefix`, without it."""
+    """Return the files whose names start with `prefix`, with the prefix removed."""
     return {name[len(prefix) :]: file for name, file in files.items() if name.startswith(prefix)}
 
 
 def unwrap(files: Files, chosen: object) -> Files:
-    """The same files without the folders that wrap them all. A lone Python file is model.py.
+    """Remove the folders that wrap all of the files, and name a lone Python file model.py.
 
-    It stops where `chosen`, the config's choice of file, is one of the names.
+    Unwrapping stops once `chosen`, the file that the config names, is among the names.
     """
     while str(chosen) not in files:
         inner = below(files, next(iter(files)).partition("/")[0] + "/")

@@ -1,4 +1,4 @@
-"""`hf:org/repo[@revision]`: the files of one model of a Hugging Face repository, at one commit."""
+"""Downloads one model from a Hugging Face repository, given as `hf:org/repo[@revision]`."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from batchline.translators import translator_is_code
 from batchline.translators.files import read_json
 from registry.sources import hub_guard
 
-# Or the client would also call an address that nobody allowed, to describe its surroundings.
+# Otherwise the client would also call an address that nobody allowed, to describe its surroundings.
 constants.HF_HUB_DISABLE_TELEMETRY = True
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
@@ -36,7 +36,7 @@ def download(
     limits: SourceLimits,
     folder: Path,
 ) -> tuple[Files, str]:
-    """The files, and the source pinned to its commit.
+    """Download the model's files, and return them with the source pinned to its commit.
 
     A server, which has `allowed_urls`, downloads into `folder`. The command line uses the user's
     own Hugging Face cache.
@@ -93,7 +93,10 @@ def download(
 
 
 def needed_files(names: Sequence[str], config: VersionConfig, fetch: Fetch) -> list[str]:
-    """One model and the small files beside it. A repository often has it in many formats."""
+    """Choose the files of one model, since a repository often has it in many formats.
+
+    The small files beside it, such as configs and tokenizers, are included.
+    """
     if config.runtime == "python" or {"MLmodel", "config.pbtxt"} & set(names):
         return list(names)
     code = [name for name in names if name.endswith(".py")]
@@ -120,7 +123,7 @@ def needed_files(names: Sequence[str], config: VersionConfig, fetch: Fetch) -> l
 
 
 def _candidates(names: list[str], config: VersionConfig) -> list[str]:
-    """The names among which to look for the model: the usual ones, if the repository has them."""
+    """Return the names among which to look for the model: the usual ones, if they are there."""
     if "file" in config.runtime_options:
         return names
     if config.runtime in (None, "transformers"):
@@ -148,7 +151,7 @@ def _safetensors(names: Sequence[str], home: PurePosixPath, fetch: Fetch) -> lis
 
 
 def _is_module(name: str, suffix: str = "") -> bool:
-    """Whether it is in a numbered folder of sentence-transformers, such as 1_Pooling."""
+    """Return whether a file is in a numbered sentence-transformers folder, such as 1_Pooling."""
     return bool(re.fullmatch(r"\d+_\w+/[^/]+", name)) and name.endswith(suffix)
 
 

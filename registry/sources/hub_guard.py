@@ -1,4 +1,4 @@
-"""Keeping a server's download from Hugging Face, redirects included, to allowed addresses."""
+"""Keeps a server's downloads from Hugging Face, and their redirects, to allowed addresses."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +19,10 @@ _allowed: ContextVar[Sequence[str] | None] = ContextVar("allowed", default=None)
 
 @contextmanager
 def only(allowed_urls: Sequence[str] | None) -> Iterator[None]:
-    """This thread's hub client raises Forbidden rather than call elsewhere. None allows all."""
+    """Make this thread's hub client raise Forbidden for an address that is not allowed.
+
+    With None, every address is allowed.
+    """
     if allowed_urls is not None:
         _watch_requests()
     token = _allowed.set(allowed_urls)
@@ -30,7 +33,7 @@ def only(allowed_urls: Sequence[str] | None) -> Iterator[None]:
 
 
 def check_target(url: str, endpoint: str, allowed_urls: Sequence[str]) -> None:
-    """Pass for the hub itself, for its own storage, and for what the operator allowed."""
+    """Raise Forbidden unless `url` is on the hub, in its own storage, or in `allowed_urls`."""
     target, hub = urlsplit(url), urlsplit(endpoint)
     stored = hub.netloc == "huggingface.co" and target.netloc.endswith(_STORAGE)
     if target.scheme != hub.scheme or not (stored or target.netloc == hub.netloc):

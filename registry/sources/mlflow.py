@@ -1,4 +1,4 @@
-"""An MLflow model folder: its flavour, signature and input example. MLflow is not imported."""
+"""Reads an MLflow model folder's flavour, signature and input example, without importing MLflow."""
 
 import json
 from typing import Any
@@ -81,7 +81,10 @@ class _MlModel(msgspec.Struct):
 
 
 def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfig]:
-    """A flavour that has a runtime here runs on it; any other runs through MLflow, as code."""
+    """Return the files and the config of an MLflow model.
+
+    A flavour that has a runtime here runs on it. Any other runs through MLflow, as code.
+    """
     settings = read_yaml(read_text(files[MARKER], MARKER), MARKER)
     try:
         model = msgspec.convert(settings, _MlModel)
@@ -134,7 +137,10 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
 def _specs(
     fields: list[_Field], side: str, unnamed: str, gaps: bool = False
 ) -> list[dict[str, Any]]:
-    """With `gaps`, a column that is not required may be null, but may not be left out."""
+    """Convert one side of an MLflow signature to tensor specs.
+
+    With `gaps`, a column that is not required may be null, but may not be left out.
+    """
     specs = []
     for position, field in enumerate(fields):
         usual = f"{unnamed}{position}" if fields[1:] else unnamed
@@ -178,7 +184,7 @@ def _parameter(field: _Field) -> dict[str, Any]:
 
 
 def _examples(text: str, specs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The first rows of an input example: a table, a dict of columns, records, or one tensor."""
+    """Return an input example's first rows. It may be a table, columns, records or a tensor."""
     try:
         # MLflow writes NaN, which only Python's own reader takes.
         data = json.loads(text, parse_constant=lambda word: None if word == "NaN" else word)
@@ -214,7 +220,7 @@ def _rank(value: object) -> int:
 
 
 def _cell(value: Any, spec: dict[str, Any], inside: bool = False) -> Any:
-    """A value of MLflow's JSON as a caller would send it."""
+    """Convert a value of MLflow's JSON to the form in which a caller would send it."""
     if isinstance(value, list):
         return [_cell(element, spec, True) for element in value]
     if isinstance(value, str) and spec.get("datatype") == "BYTES":

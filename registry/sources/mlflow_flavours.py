@@ -1,4 +1,7 @@
-"""Which runtime serves an MLflow flavour. Each of its keys is honoured, harmless or refused."""
+"""Chooses the runtime that serves an MLflow flavour.
+
+Each key of a flavour is honoured, known to be harmless, or refused.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -51,7 +54,7 @@ _TASKS = {
 
 
 def choose_flavour(flavours: Flavours, files: Files) -> tuple[str, dict[str, Any]]:
-    """The runtime and its options: a flavour's own runtime where it has one, or else `mlflow`."""
+    """Return a runtime and its options: the flavour's own runtime if it has one, or `mlflow`."""
     for name, flavour in flavours.items():
         data = flavour.get("data")
         runtime, file = {
@@ -74,7 +77,10 @@ def choose_flavour(flavours: Flavours, files: Files) -> tuple[str, dict[str, Any
 
 
 def gather_transformers(flavours: Flavours, files: Files) -> tuple[Files, dict[str, Any]]:
-    """The files as a Hugging Face repository has them, or none, and the `runtime_options`."""
+    """Return a transformers model's files in Hugging Face's layout, and its `runtime_options`.
+
+    Both are empty if the folder is not a plain transformers model with safetensors weights.
+    """
     name = "sentence_transformers" if "sentence_transformers" in flavours else "transformers"
     if name not in flavours or _is_wrapped(flavours, name):
         return {}, {}
@@ -108,7 +114,7 @@ def not_honoured(setting: str) -> InvalidConfig:
 
 
 def _is_wrapped(flavours: Flavours, name: str) -> bool:
-    """Whether MLflow would run other code than the flavour's usual prediction."""
+    """Return whether MLflow would run other code than the flavour's usual prediction."""
     function = flavours.get("python_function", {})
     return (
         bool(function.get("code") or flavours[name].get("code"))

@@ -1,4 +1,4 @@
-"""Refuse the settings of TorchServe, DJL Serving and MLServer that would change an answer there."""
+"""Refuses TorchServe, DJL Serving and MLServer folders whose settings would be lost here."""
 
 import re
 from collections.abc import Callable
@@ -33,7 +33,11 @@ _MLSERVER_PLAIN = re.compile(r"mlserver_(sklearn|xgboost|lightgbm|mlflow)\.[\w.]
 
 
 def refuse_dropped_settings(files: Files, config: VersionConfig) -> None:
-    """Raise InvalidConfig unless the version says itself what comes before and after its model."""
+    """Raise InvalidConfig if the files hold another server's settings that affect its answers.
+
+    A version with a translator or its own Python code is not checked, since it defines its own
+    preprocessing and postprocessing.
+    """
     if config.translator or config.runtime == "python" or "model.py" in files:
         return
     for name, file in files.items():
@@ -61,7 +65,7 @@ class _ModelSettings(msgspec.Struct):
 
 
 def _torchserve(text: str) -> list[str]:
-    """Every archive has a handler, which holds its preprocessing and postprocessing."""
+    """Report the archive's handler, which always holds its preprocessing and postprocessing."""
     return [
         f"the handler {msgspec.json.decode(text, type=_TorchServeManifest).model.get('handler')!r}"
     ]

@@ -1,4 +1,4 @@
-"""Lay a user's config over the settings that another tool's folder holds."""
+"""Merges a user's config with the settings that another tool's folder holds."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,10 @@ from batchline.core.errors import InvalidConfig, TooLarge
 
 
 def carry_over(carried: dict[str, Any], given: VersionConfig, origin: str) -> VersionConfig:
-    """Within `signature`, `batching` and `runtime_options`, the user wins key by key."""
+    """Merge the `carried` settings into the user's config, whose own settings win.
+
+    `signature`, `batching` and `runtime_options` are merged key by key.
+    """
     own = to_data(given)
     if given.signature.inputs or given.translator:
         carried = {key: value for key, value in carried.items() if key != "examples"}
@@ -34,7 +37,10 @@ def read_text(file: Path, name: str) -> str:
 
 
 def only_marker(names: Sequence[str], marker: str) -> str | None:
-    """The folder, as a prefix of names, of the one model that a file named `marker` describes."""
+    """Return the folder that holds the file named `marker`, as a prefix of names, or None.
+
+    A marker at the top wins. Otherwise, several markers raise InvalidConfig.
+    """
     found = [name.removesuffix(marker) for name in names if f"/{name}".endswith(f"/{marker}")]
     if "" in found:
         return ""

@@ -1,4 +1,4 @@
-"""Protobuf's text format without a schema. Protobuf's own parser would need all of Triton's."""
+"""Parses protobuf's text format without a schema. Protobuf's parser would need all of Triton's."""
 
 import re
 from collections import deque
@@ -16,7 +16,7 @@ _MAX_DEPTH = 20
 
 
 def parse_pbtxt(text: str, name: str) -> Message:
-    """`name` is the file's, for messages."""
+    """Parse `text` into each field's values. `name` is the file's name, for error messages."""
     return _Parser(text, name).message("", 0)
 
 

@@ -1,4 +1,4 @@
-"""A model's URL on another server, given as the source of a `remote` version."""
+"""Turns the URL of a model on another server into the config of a `remote` version."""
 
 from pathlib import Path
 
@@ -14,7 +14,10 @@ def is_model_url(source: object) -> bool:
 
 
 def describe_remote(url: str, config: VersionConfig, folder: Path) -> VersionConfig:
-    """Nothing is called here. A version has files, so `folder` gets one that holds the URL."""
+    """Return the config for a remote model, without calling its URL.
+
+    Every version must have files, so the URL is also written to a file in `folder`.
+    """
     options = config.runtime_options | {"url": url}
     parse_options(options, RemoteOptions, "runtime_options")
     (folder / "url.txt").write_text(f"{url}\n", errors="replace")

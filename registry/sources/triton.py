@@ -1,4 +1,4 @@
-"""A Triton model folder: config.pbtxt beside numbered versions."""
+"""Reads a Triton model folder, which has a config.pbtxt beside numbered versions."""
 
 import re
 from typing import Any
@@ -91,7 +91,7 @@ class _TrackedMessage:
 
 
 def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfig]:
-    """The files of the version that Triton would serve, and the config with its settings."""
+    """Return the files of the version that Triton would serve, and the config with its settings."""
     settings = _TrackedMessage(parse_pbtxt(read_text(files[MARKER], MARKER), MARKER))
     carried: dict[str, Any] = {"runtime_options": {}}
     model = settings.text("default_model_filename")
@@ -190,7 +190,7 @@ def _labels(files: Files, name: str) -> list[str]:
 
 
 def _version(settings: _TrackedMessage, files: Files) -> int | None:
-    """The newest version that the policy allows. One that allows several is refused."""
+    """Return the version that the policy serves. A policy that serves several is refused."""
     present = {int(m[1]) for name in files if (m := re.match(r"(0|[1-9][0-9]{0,17})/", name))}
     served = sorted(present)[-1:]
     for policy in settings.messages("version_policy"):

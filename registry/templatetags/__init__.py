@@ -1,1 +1,1 @@
-"""Panels that the admin's templates take from the registry."""
+"""Provides the template tags and filters of the registry's admin pages."""

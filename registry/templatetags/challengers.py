@@ -1,4 +1,4 @@
-"""What the admin's panels of canaries, shadows and comparisons show."""
+"""Provides the data and filters for the admin's panels of canaries, shadows and comparisons."""
 
 import json
 import math
@@ -23,14 +23,17 @@ def challengers_of(model: RegisteredModel) -> list[tuple[Alias, evidence.Challen
 
 @register.simple_tag
 def latest_trial(alias: Alias, candidate: ModelVersion) -> AliasMove | None:
-    """The newest entry of the history about this challenger of this champion."""
+    """Return the newest history entry about this challenger and the alias's current champion."""
     moves = AliasMove.objects.filter(model=alias.model_id, alias=alias.name).order_by("pk")
     return moves.filter(challenger=candidate.number, to_number=alias.version.number).last()
 
 
 @register.simple_tag
 def comparison_of(alias: Alias, candidate: ModelVersion) -> dict[str, Any]:
-    """`found`, or else the `problem`; and the kinds of challenger that the candidate is."""
+    """Return the comparison as `found` or, if Redis cannot be reached, the error as `problem`.
+
+    `running` lists the kinds of challenger that the candidate now is.
+    """
     running = list(alias.challengers.filter(version=candidate).values_list("kind", flat=True))
     try:
         return {"running": running, "found": evidence.compare(alias.version, candidate)}
@@ -40,11 +43,11 @@ def comparison_of(alias: Alias, candidate: ModelVersion) -> dict[str, Any]:
 
 @register.filter
 def figure(value: float | None, unit: str = "") -> str:
-    """Unlike `amount`, it keeps the digits of a tiny difference."""
+    """Format a number. Unlike the filter `amount`, this keeps the digits of a tiny value."""
     if value is None:
         return NOTHING
     if unit == "%" and 99.9 < value < 100:
-        # Nearly all must not read as all.
+        # Round down, so that nearly 100% does not show as 100%.
         value = math.floor(value * 10) / 10
     return f"{value:,.0f}{unit}" if 100 <= value < 1e9 else f"{value:.3g}{unit}"
 
@@ -56,5 +59,5 @@ def as_json(value: object) -> str:
 
 @register.filter
 def pairs(outputs: dict[str, str] | None) -> list[tuple[str, str]]:
-    """A template's `.items` would give the output of that name, if there is one."""
+    """Return a dict's items. In a template, `.items` would give an output named "items"."""
     return list((outputs or {}).items())

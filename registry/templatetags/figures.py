@@ -1,3 +1,5 @@
+"""Registers the number formats `amount`, `duration` and `percent` as template filters."""
+
 from django import template
 
 from batchline.core import formatting

@@ -1,3 +1,5 @@
+"""Provides the template filter that lists a model's or version's tags."""
+
 from django import template
 
 register = template.Library()
@@ -5,5 +7,5 @@ register = template.Library()
 
 @register.filter
 def pairs(tags: dict[str, str]) -> list[tuple[str, str]]:
-    """In a template, `tags.items` would give the value of a tag that is named items."""
+    """Return the tags, sorted. In a template, `tags.items` would give a tag named "items"."""
     return sorted(tags.items())

@@ -1,4 +1,4 @@
-"""Changing and deleting what is registered."""
+"""Edits and deletes models and versions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,7 +25,10 @@ EDITABLE = frozenset({"batching", "pool", "examples"})
 
 
 def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> VersionConfig:
-    """Each key is replaced whole, but for `batching`, whose keys are merged. None resets a key."""
+    """Return `config` with `changes` applied.
+
+    Each key is replaced whole, except `batching`, whose keys are merged. None resets a key.
+    """
     data = to_data(config) | dict(changes)
     if isinstance(changes.get("batching"), dict):
         merged = to_data(config.batching) | changes["batching"]
@@ -37,7 +40,7 @@ def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> Version
 def edit_model(
     model: RegisteredModel, description: str | None = None, tags: Tags | None = None
 ) -> RegisteredModel:
-    """What is None stays as it is."""
+    """Change a model's description and tags. An argument that is None changes nothing."""
     if description is not None:
         model.set_description(description)
     if tags:
@@ -59,8 +62,9 @@ def edit_version(
 ) -> ModelVersion:
     """Apply `changes`, which are keys of a config, and return the version that has them.
 
-    That is the same version if only its batching, pool or examples differ, and otherwise, or
-    `as_new`, a new, pending one on the same files. `tags` and `parent` go to that version too.
+    If only the batching, pool or examples differ, the version is edited in place. Otherwise, or
+    with `as_new`, a new pending version is made on the same files. `tags` and `parent` are set on
+    the version that is returned.
     """
     row = _locked(version)
     if changes or as_new or (tags is None and parent is None):
@@ -102,22 +106,22 @@ def _with_config(
 
 
 def version_needed_by(version: ModelVersion) -> list[str]:
-    """What stands in the way of deleting this version."""
-    held = [f"the alias {alias.name}" for alias in version.aliases.order_by("name")]
-    held += pipelines_needing(version.model.name, version.number)
-    held += [str(challenger) for challenger in version.challenges.all()]
-    return held + _at_work(version.model, version.number)
+    """List, in words, what prevents the deletion of this version."""
+    users = [f"the alias {alias.name}" for alias in version.aliases.order_by("name")]
+    users += pipelines_needing(version.model.name, version.number)
+    users += [str(challenger) for challenger in version.challenges.all()]
+    return users + _active_users(version.model, version.number)
 
 
 def model_needed_by(model: RegisteredModel) -> list[str]:
-    """What stands in the way of deleting this model. Aliases go with it, unless protected."""
-    held = [f"the protected alias {alias.name}" for alias in model.aliases.filter(protected=True)]
-    return held + pipelines_needing(model.name) + _at_work(model, None)
+    """List, in words, what prevents the deletion of this model. Unprotected aliases do not."""
+    users = [f"the protected alias {alias.name}" for alias in model.aliases.filter(protected=True)]
+    return users + pipelines_needing(model.name) + _active_users(model, None)
 
 
 @transaction.atomic
 def delete_version(version: ModelVersion) -> None:
-    """Its files go too, unless another version has them."""
+    """Delete a version, and its files unless another has them. Raise Conflict if it is needed."""
     row = _locked(version)
     _refuse_if_needed(row, version_needed_by(row))
     _delete(row, [row.artifact] if row.artifact else [])
@@ -125,7 +129,10 @@ def delete_version(version: ModelVersion) -> None:
 
 @transaction.atomic
 def delete_model(model: RegisteredModel, deleted_by: str = "") -> None:
-    """Its versions, their files and its aliases go too. Its history is archived."""
+    """Delete a model with its versions, files and aliases, and archive its history.
+
+    Raise Conflict if anything needs it.
+    """
     RegisteredModel.lock(model.pk)
     _refuse_if_needed(model, model_needed_by(model))
     history.archive(model, deleted_by)
@@ -137,22 +144,22 @@ def _refuse_if_needed(row: ModelVersion | RegisteredModel, users: list[str]) -> 
         raise Conflict(f"{row} cannot be deleted: it is needed by {' and '.join(users)}")
 
 
-def _delete(row: ModelVersion | RegisteredModel, held: list[Artifact]) -> None:
+def _delete(row: ModelVersion | RegisteredModel, artifacts: list[Artifact]) -> None:
     row.delete()
-    for artifact in held:
+    for artifact in artifacts:
         version_files.delete_if_unused(artifact)
 
 
-def _at_work(model: RegisteredModel, number: int | None) -> list[str]:
-    """What is using that version of the model right now; with None, any version."""
-    held = [
+def _active_users(model: RegisteredModel, number: int | None) -> list[str]:
+    """List the moves, jobs and queued items that use a version or, with None, any version."""
+    users = [
         f"a move of {move.alias} that "
         + ("awaits approval" if move.status == AliasMove.Status.AWAITING else "is under way")
         for move in _open_moves(model, number)
     ]
-    for _, users in deleting.send(RegisteredModel, model=model, number=number):
-        held += users or ()
-    return held + queued_work(model.name, number)
+    for _, reported in deleting.send(RegisteredModel, model=model, number=number):
+        users += reported or ()
+    return users + queued_work(model.name, number)
 
 
 def _open_moves(model: RegisteredModel, number: int | None) -> list[AliasMove]:

@@ -1,4 +1,4 @@
-"""Where a version came from, and what was made from it."""
+"""Records and reports where a version came from, and what was made from it."""
 
 from collections.abc import Callable
 from typing import TypedDict
@@ -13,6 +13,8 @@ _MAX_CHILDREN = 1000
 
 
 class Lineage(TypedDict):
+    """The source of a version's files, and the versions that it is related to."""
+
     source: str | None
     digest: str | None
     parent: str | None
@@ -24,7 +26,7 @@ class Lineage(TypedDict):
 
 
 def lineage_of(version: ModelVersion, may_see: Callable[[str], bool] = bool) -> Lineage:
-    """Children and pipelines are left out unless `may_see` holds for their model's name."""
+    """Return a version's lineage, without children and pipelines that `may_see` does not allow."""
     artifact, graph = version.artifact, version.inspection.graph
     children = ModelVersion.objects.filter(parent=str(version)).order_by("pk")[:_MAX_CHILDREN]
     targets: set[str | int] = {version.number, *version.aliases.values_list("name", flat=True)}
@@ -46,14 +48,14 @@ def lineage_of(version: ModelVersion, may_see: Callable[[str], bool] = bool) -> 
 def set_parent(
     version: ModelVersion, ref: str, check_model: Callable[[str], object] | None = None
 ) -> None:
-    """Say which version it was made from, as by fine-tuning; empty for none."""
+    """Record which version this one was made from, as by fine-tuning. An empty `ref` clears it."""
     name = ""
     if ref:
         parsed = parse_ref(ref)
         if check_model:
             check_model(parsed.model)
         parent = find_version(parsed)
-        # This also rules out circles.
+        # This also rules out cycles.
         if parent.pk >= version.pk:
             raise BadRequest(f"{parent} was not registered before {version}", "parent")
         name = str(parent)

@@ -1,4 +1,4 @@
-"""Pipelines in the registry: saving one, and keeping what it needs as it needs it."""
+"""Saves and plans pipelines, and finds the changes that would break one."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 
@@ -18,7 +18,7 @@ CheckModel = Callable[[str], object]
 
 
 def complete_pipeline(row: ModelVersion, check_model: CheckModel | None = None) -> None:
-    """Give a new, unsaved pipeline its graph and its signature. Raises InvalidConfig."""
+    """Give a new, unsaved pipeline its graph and its signature, or raise InvalidConfig."""
     assert row.artifact
     _, file = choose_model(row.config, row.artifact.paths)
     with (local_folder(row.artifact) / file).open("rb") as manifest:
@@ -35,7 +35,10 @@ def complete_pipeline(row: ModelVersion, check_model: CheckModel | None = None) 
 
 
 def plan_of(version: Version, pinned: Mapping[str, str] | None = None) -> Plan:
-    """With its steps as they resolve now, or as `pinned`, the `steps` of an earlier plan."""
+    """Return a pipeline's plan, with each step resolved to a version.
+
+    Steps resolve as they do now, unless `pinned` gives the `steps` of an earlier plan.
+    """
 
     def find(path: str, ref: Ref) -> Version:
         return resolve(parse_ref(pinned[path]) if pinned else ref)
@@ -47,12 +50,15 @@ def plan_of(version: Version, pinned: Mapping[str, str] | None = None) -> Plan:
 
 
 def current_plan(model: str, number: int, pinned: tuple[tuple[str, str], ...] = ()) -> Plan:
-    """`plan_of`, with arguments that a cache can hold."""
+    """Return the result of `plan_of`, from hashable arguments that can be a cache's key."""
     return plan_of(resolve(Ref(model, number)), dict(pinned))
 
 
 def pipelines_needing(model: str, target: str | int | None = None) -> list[str]:
-    """Those that name this alias or number of a model; with neither, any of it, from outside."""
+    """List, in words, the pipelines that call this alias or version number of a model.
+
+    With no `target`, list the pipelines of other models that call any of its versions.
+    """
     return [
         f"the pipeline {version}"
         for version, graph in _pipelines()
@@ -62,7 +68,7 @@ def pipelines_needing(model: str, target: str | int | None = None) -> list[str]:
 
 
 def pipelines_using(model: str, targets: Collection[str | int]) -> list[Version]:
-    """Those that name any of these aliases or numbers of a model."""
+    """Return the pipelines that call any of these aliases or version numbers of a model."""
     return [
         version
         for version, graph in _pipelines()
@@ -71,12 +77,13 @@ def pipelines_using(model: str, targets: Collection[str | int]) -> list[Version]
 
 
 def refuse_if_needed(model: str, alias: str) -> None:
+    """Raise Conflict if a pipeline calls this alias."""
     if users := pipelines_needing(model, alias):
         raise Conflict(f"{model}@{alias} cannot be removed: it is needed by {' and '.join(users)}")
 
 
 def why_move_breaks(model: str, alias: str, number: int) -> str:
-    """Empty if every pipeline could run with the alias at that version."""
+    """Return how a pipeline would break with the alias at that version, or "" if none would."""
     moved = Ref(model, alias)
 
     def find(_: str, ref: Ref) -> Version:
@@ -100,7 +107,7 @@ def _refs(graph: Graph) -> list[Ref]:
 
 
 def _pipelines() -> Iterator[tuple[Version, Graph]]:
-    """Pending ones too. The text only narrows the search."""
+    """Yield every ready or pending pipeline. The text filter only narrows the search."""
     rows = ModelVersion.objects.filter(findings_json__contains='"graph":').select_related("model")
     for row in rows.exclude(status=ModelVersion.Status.FAILED).order_by("model__name", "number"):
         version = row.snapshot()

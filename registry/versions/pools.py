@@ -1,4 +1,4 @@
-"""Whether anything runs that could take up a version, and what is queued for it."""
+"""Asks Redis whether a pool has a worker, and what is queued for a version."""
 
 from batchline.core.names import parse_ref
 from batchline.store.connection import REDIS_ERRORS, unavailable
@@ -8,7 +8,7 @@ from registry.models import ModelVersion
 
 
 def why_unserved(pool: str) -> str | None:
-    """None while a worker of this pool runs; otherwise the cause and its remedy."""
+    """Return why no worker serves this pool, with the remedy, or None if one does."""
     try:
         workers = list_workers(shared_redis())
     except REDIS_ERRORS:
@@ -20,15 +20,18 @@ def why_unserved(pool: str) -> str | None:
 
 
 def queued_work(model: str, number: int | None) -> list[str]:
-    """What is or may be queued for that version, or with None for any, in words."""
+    """Describe the items queued for a version or, with None, for any version of the model.
+
+    The list is empty if nothing is queued. If Redis cannot be reached, it says that items may be.
+    """
     ready = ModelVersion.objects.filter(model__name=model, status=ModelVersion.Status.READY)
     if not (ready if number is None else ready.filter(number=number)).exists():
         return []
     try:
         _, queues = survey(shared_redis())
     except REDIS_ERRORS as error:
-        cure = "start `batchline up`, or check BATCHLINE_REDIS_URL"
-        return [f"any queued items, which cannot be counted now ({unavailable(error)}; {cure})"]
+        remedy = "start `batchline up`, or check BATCHLINE_REDIS_URL"
+        return [f"any queued items, which cannot be counted now ({unavailable(error)}; {remedy})"]
     refs = ((parse_ref(queue.version), queue.items) for queue in queues)
     count = sum(items for ref, items in refs if ref.model == model and number in (None, ref.target))
     return [f"{count} queued item{'s' * (count > 1)}"] if count else []

@@ -1,4 +1,4 @@
-"""A reference to a row, or to a frozen version that may be served."""
+"""Resolves a reference such as `iris@live` to a row, or to a frozen version that can be served."""
 
 from msgspec.structs import asdict
 
@@ -17,7 +17,7 @@ def find_model(name: str) -> RegisteredModel:
 
 
 def find_version(ref: Ref) -> ModelVersion:
-    """The row, whatever its status."""
+    """Return the row that `ref` names, whatever its status, or raise NotFound."""
     versions = ModelVersion.objects.select_related("model", "artifact").filter(
         model__name=ref.model
     )
@@ -35,7 +35,11 @@ def find_version(ref: Ref) -> ModelVersion:
 
 
 def resolve(ref: Ref) -> Version:
-    """For an alias that has a canary or a shadow, its champion as a `Challenged`."""
+    """Return the ready version that `ref` names, as a frozen snapshot.
+
+    An alias with a canary or a shadow gives its champion as a `Challenged`. A pending version
+    raises Unavailable, and a failed one Conflict.
+    """
     version = find_version(ref)
     if version.status == ModelVersion.Status.PENDING:
         raise Unavailable(f"{version} is pending: no worker has finished loading it", retry_after=2)

@@ -1,4 +1,4 @@
-"""Tags: short named texts on a model or a version, such as team=search."""
+"""Sets and filters by tags: short named texts on a model or a version, such as team=search."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}")
 
 @transaction.atomic
 def set_tags(row: Tagged, changes: Tags, replace: bool = False) -> None:
-    """None removes a tag. Those that are not named stay, unless `replace` is set."""
+    """Set tags on a row. A value of None removes a tag; others stay, unless `replace` is set."""
     for name, value in changes.items():
         if not _NAME.fullmatch(name):
             rule = "use up to 63 letters, digits, '_', '.', '/' or '-'"
@@ -40,13 +40,13 @@ def set_tags(row: Tagged, changes: Tags, replace: bool = False) -> None:
 
 
 def parse_tags(lines: Iterable[str]) -> dict[str, str]:
-    """From `name=value`, or a name alone for an empty value. Blank lines are skipped."""
+    """Parse lines of `name=value`. A name alone has an empty value; blank lines are skipped."""
     pairs = (line.partition("=") for line in lines if line.strip())
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 def with_tags(rows: QuerySet[Tagged], wanted: Sequence[str]) -> QuerySet[Tagged]:
-    """Those that have every `name=value`; a name alone matches any value."""
+    """Keep the rows that have every wanted `name=value`. A name alone matches any value."""
     if not wanted:
         return rows
     # In Python, since databases disagree on JSON keys and values that look like numbers.

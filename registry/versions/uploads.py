@@ -1,4 +1,4 @@
-"""A version from what reached the server over HTTP, in the admin or the management API."""
+"""Registers a version from an upload to the admin or the management API."""
 
 import tempfile
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ Upload: TypeAlias = "UploadedFile[bytes]"
 
 
 def why_untrusted(has_permission: bool) -> str | None:
-    """None if someone who comes over HTTP may vouch for code; otherwise what is missing."""
+    """Return why a user who comes over HTTP may not trust code, or None if they may."""
     if not settings.BATCHLINE_ALLOW_CODE:
         return "this server accepts no code: it was not started with BATCHLINE_ALLOW_CODE=1"
     if not has_permission:
@@ -33,7 +33,7 @@ def why_untrusted(has_permission: bool) -> str | None:
 
 
 def grant_trust(asked: bool, has_permission: bool) -> bool:
-    """`asked`, once it is known to be allowed."""
+    """Return `asked`, but raise Forbidden if trust is asked for and not allowed."""
     if asked and (reason := why_untrusted(has_permission)):
         raise Forbidden(reason)
     return asked
@@ -56,9 +56,9 @@ def register_upload(
     origin: str = "",
     check_model: CheckModel | None = None,
 ) -> ModelVersion:
-    """The next version of `name`, from files under their relative paths or an `hf:` source.
+    """Create the next version of `name`, from files under their relative paths or from `source`.
 
-    `origin` is the sender's word on where the files came from: it is recorded, never followed.
+    `origin` is where the sender says that the files came from. It is recorded, and never fetched.
     """
     check_name(name, "model")
     if files and source:
