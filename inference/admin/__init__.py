@@ -1,4 +1,4 @@
-"""The admin's pages that need live traffic. Importing a module registers its pages."""
+"""Adds the admin pages for jobs, failures and Try it. Importing a module registers its pages."""
 
 from importlib import import_module
 from pkgutil import iter_modules

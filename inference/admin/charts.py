@@ -1,4 +1,4 @@
-"""A series laid out as stacked bars, for parts/chart.html to draw in SVG."""
+"""Lays out a traffic series as stacked bars, for parts/chart.html to draw in SVG."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,13 +12,15 @@ Measure = Callable[[SeriesPoint], float | None]
 
 
 class Layer(NamedTuple):
+    """One measure of a stacked chart, with all of its bars as one SVG path."""
+
     label: str
     colour: str
     path: str
 
 
 class Chart(NamedTuple):
-    """A point is one unit wide, and the plot is 100 units high."""
+    """A stacked bar chart, in which a point is one unit wide and the plot is 100 units high."""
 
     title: str
     layers: list[Layer]
@@ -30,6 +32,8 @@ class Chart(NamedTuple):
 
 
 def charts(series: Series) -> list[Chart]:
+    """Return the charts of throughput, latency and batch size."""
+
     def rate(share: Callable[[float], float]) -> Measure:
         return lambda point: point["items_per_second"] * share(point["error_rate"] or 0)
 
@@ -80,7 +84,7 @@ def _chart(
 
 
 def _round_up(value: float) -> float:
-    """To a number whose half is round too."""
+    """Round up to a number whose half is round too, for the marks of the axis."""
     if not value:
         return 1
     unit = 10.0 ** math.floor(math.log10(value))

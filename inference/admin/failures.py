@@ -1,4 +1,4 @@
-"""The pages of failed items, and the look-up of a request."""
+"""Serves the admin pages that list failed items and look up a request."""
 
 from typing import Any
 

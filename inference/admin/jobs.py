@@ -1,4 +1,4 @@
-"""Starting jobs, watching them, and getting their results."""
+"""Serves the admin's pages for jobs."""
 
 from collections.abc import Callable
 from typing import IO, Any, cast
@@ -27,7 +27,9 @@ class _ColumnNamesField(forms.CharField):
         return [name.strip() for name in super().clean(value).split(",") if name.strip()]
 
 
-class JobForm(PageForm):
+class StartJobForm(PageForm):
+    """Asks for a new job's version and options. The view reads the uploaded files itself."""
+
     model = forms.CharField(
         widget=forms.TextInput({"list": "refs", "autocomplete": "off"}),
         help_text="As iris, iris@staging or iris@3. The job stays on the version that this is now.",
@@ -61,6 +63,8 @@ class JobForm(PageForm):
 
 @admin.register(Job)
 class JobPages(Pages[Job]):
+    """Lists, starts, shows, cancels, retries and deletes jobs, and downloads their results."""
+
     list_title = "Jobs"
     list_display = ["job", "state", "version", "file", "progress", "failed", "by", "created"]
     list_filter = ["status", "model_name"]
@@ -76,7 +80,7 @@ class JobPages(Pages[Job]):
     ) -> HttpResponse:
         require(self.has_add_permission(request))
         initial = {"model": request.GET.get("model", "")}
-        form = JobForm(request.POST if request.method == "POST" else None, initial=initial)
+        form = StartJobForm(request.POST if request.method == "POST" else None, initial=initial)
         if form.is_valid():
             fields = dict(form.cleaned_data)
             ref, callback_url = fields.pop("model"), fields.pop("callback_url")

@@ -1,4 +1,4 @@
-"""The Try it page."""
+"""Serves the Try it page, which runs one item and can save it as an example."""
 
 from typing import Any
 
@@ -17,7 +17,8 @@ from registry.models import Alias, ModelVersion, RegisteredModel
 from registry.models.fields import storable
 from registry.versions.resolve import find_version
 
-# Workers and commands load the admin too, so each view imports what runs a try by itself.
+# Workers and commands load the admin too. The views import the serving code only when called, so
+# that those processes do not load it.
 
 _MAY_SAVE = "registry.change_modelversion"
 _RECENT_VERSIONS = 8
@@ -57,7 +58,7 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
 def try_run(request: HttpRequest, ref: str) -> Any:
     from inference.http.django_bridge import from_loop
     from inference.serving.streaming import kept_alive
-    from inference.try_it.events import Try
+    from inference.try_it.events import TryRun
     from inference.try_it.form import TryForm
     from inference.try_it.run import logged_in
 
@@ -66,7 +67,7 @@ def try_run(request: HttpRequest, ref: str) -> Any:
     _, example = _example(version, request.POST.get("example", ""))
     form = TryForm(version.inspection.caller_signature, example, request.POST, request.FILES)
     may_save = request.user.has_perm(_MAY_SAVE)
-    tried = Try(logged_in(request.user), _server(request), ref, form, may_save)
+    tried = TryRun(logged_in(request.user), _server(request), ref, form, may_save)
     events = kept_alive(tried.events(), b" ")
     return StreamingHttpResponse(
         events if isinstance(request, ASGIRequest) else from_loop(events),
@@ -101,7 +102,7 @@ def _without_live(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _targets(version: ModelVersion) -> list[tuple[str, object]]:
-    """References to choose from, each with its label: the aliases, then the newest versions."""
+    """Return the references to choose from, with labels: the aliases, then the newest versions."""
     model = version.model
     aliases = sorted(model.aliases.values_list("name", flat=True), key=lambda a: (a != LIVE, a))
     recent = ModelVersion.ready_numbers(model)[:_RECENT_VERSIONS]
@@ -117,7 +118,7 @@ def _find(ref: str) -> ModelVersion:
 
 
 def _example(version: ModelVersion, number: str) -> tuple[int, Example | None]:
-    """By its number, from 1. Any other text gives 0, and none."""
+    """Return the number and the example that `number` names, from 1, or else (0, None)."""
     for found, example in enumerate(version.config.examples, 1):
         if str(found) == number:
             return found, example

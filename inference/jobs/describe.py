@@ -1,4 +1,4 @@
-"""A job as the API, the command and callbacks show it."""
+"""Turns a job into the plain data that the API, the CLI and callbacks show."""
 
 from datetime import datetime, timedelta
 from typing import Literal, TypedDict, cast
@@ -12,19 +12,26 @@ from registry.queries.describe import Time
 
 JobStatus = Literal["pending", "running", "done", "failed", "cancelled"]
 
-_UNFED_AFTER = timedelta(seconds=15)
-_UNFED = (
+_NO_FEEDER_AFTER = timedelta(seconds=15)
+_NO_FEEDER = (
     "no web process has taken it up: none is running, "
     "or each has as many jobs as BATCHLINE_JOBS_AT_ONCE allows"
 )
 
 
 class JobError(TypedDict):
+    """The error that failed a whole job, as opposed to one of its rows."""
+
     code: str
     message: str
 
 
 class JobData(TypedDict):
+    """A job and its progress.
+
+    `errors` counts the rows that failed. `warning` says why an open job is waiting, if it is.
+    """
+
     id: str
     model: str
     version: int
@@ -70,12 +77,16 @@ def describe_job(job: Job) -> JobData:
 
 
 def why_it_waits(job: Job) -> str | None:
+    """Return why an open job makes no progress, or None if no cause is known."""
     if not job.is_open:
         return None
-    return _UNFED if timezone.now() - job.leased_until > _UNFED_AFTER else job.warning or None
+    return (
+        _NO_FEEDER if timezone.now() - job.leased_until > _NO_FEEDER_AFTER else job.warning or None
+    )
 
 
 def kept_for() -> timedelta:
+    """Return how long a job and its files are kept after it ends."""
     return timedelta(seconds=settings.BATCHLINE_JOB_TTL_SECONDS)
 
 

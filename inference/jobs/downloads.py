@@ -1,4 +1,4 @@
-"""A job's output as a response, for the API and the admin."""
+"""Streams a job's output as an HTTP response, for the API and the admin."""
 
 import asyncio
 from collections.abc import AsyncIterator

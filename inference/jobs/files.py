@@ -1,4 +1,4 @@
-"""A job's files, under `jobs/ID/` in the artifact store: its input, its parts and its output."""
+"""Stores a job's input, parts and output, under `jobs/ID/` in the artifact store."""
 
 import secrets
 import shutil
@@ -23,7 +23,7 @@ _BLOCK_BYTES = 2**18
 
 
 def fresh_name(kind: str) -> str:
-    """No two feeders write the same file, even if one has lost its lease and does not know."""
+    """Return a random file name, so that a feeder that lost its lease cannot overwrite a file."""
     return f"{kind}-{secrets.token_hex(8)}"
 
 
@@ -48,7 +48,7 @@ def size(uid: str, name: str) -> int:
 
 
 def blocks(uid: str, name: str) -> Iterator[bytes]:
-    """Stream a file. A bucket may hang up on a slow reader, which then asks for the rest."""
+    """Stream a file in blocks. If a bucket hangs up on a slow reader, ask it for the rest."""
     done = 0
     while True:
         start = done
@@ -65,7 +65,7 @@ def blocks(uid: str, name: str) -> Iterator[bytes]:
 
 @contextmanager
 def local_input(uid: str, feeder: str) -> Iterator[Path]:
-    """Give the input as a file on this machine, since its readers seek and read it twice."""
+    """Provide the input as a file on this machine, since its readers seek and read it twice."""
     storage, copy = storages["default"], scratch() / f"job-{feeder}"
     try:
         with _reading(uid, INPUT) as path:
@@ -88,7 +88,10 @@ def _reading(uid: str, name: str) -> Iterator[str]:
 
 
 def scratch() -> Path:
-    """In the home, since the system's temporary folder is often small or in memory."""
+    """Return the folder for temporary files.
+
+    It is in the home, since the system's temporary folder is often small or in memory.
+    """
     folder: Path = settings.BATCHLINE_HOME.path / "scratch"
     folder.mkdir(exist_ok=True)
     return folder
@@ -100,6 +103,7 @@ def names(uid: str) -> set[str]:
 
 
 def delete(uid: str, only: Collection[str] | None = None) -> None:
+    """Delete all of a job's files, or `only` those named."""
     storage = storages["default"]
     if only is None and isinstance(storage, FileSystemStorage):
         shutil.rmtree(storage.path(_path(uid)), ignore_errors=True)
@@ -109,7 +113,7 @@ def delete(uid: str, only: Collection[str] | None = None) -> None:
             storage.delete(_path(uid, name))
 
 
-def delete_strays(known: Collection[str], feeders: Collection[str], before: datetime) -> None:
+def delete_leftovers(known: Collection[str], feeders: Collection[str], before: datetime) -> None:
     """Delete what killed processes left: copies of inputs, and old files of no job.
 
     Raises Conflict if those files may be another installation's.

@@ -1,4 +1,4 @@
-"""Making, ending, retrying and deleting jobs. The admin, the API and the command all call these."""
+"""Creates, ends, retries and deletes jobs, for the admin, the API and the CLI alike."""
 
 import hashlib
 import os
@@ -46,6 +46,8 @@ _IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".w
 
 
 class Maker(NamedTuple):
+    """The user or key that creates a job, and the Idempotency-Key that came with the request."""
+
     name: str
     # The prefix of its key, if it came with one.
     key: str = ""
@@ -59,9 +61,10 @@ def create_job(
     maker: Maker,
     callback_url: str = "",
 ) -> Job:
-    """A pending job on the version that `ref` names now. `sent` holds each file with its name.
+    """Create a pending job on the version that `ref` names now.
 
-    Nothing here reads a row, so that a web process never parses a job's file.
+    `sent` holds each file with its name. No row is read here, so that a web process never parses a
+    job's file. A repeated Idempotency-Key returns the earlier job.
     """
     version = resolve(parse_ref(ref))
     check_output_names(version.signature, options.outputs)
@@ -90,12 +93,12 @@ def create_job(
             job.digest = _digest(file, ref, job.options_json, callback_url)
             if earlier := _earlier(job):
                 return earlier
-        _check_room(job)
+        _check_open_jobs(job)
         check_owner()
         try:
             files.save(job.uid, files.INPUT, file)
             with transaction.atomic():
-                _hold_versions(job)
+                _lock_versions(job)
                 job.leased_until = timezone.now()
                 job.save()
         except BaseException as error:
@@ -114,7 +117,7 @@ def check_size(size: int) -> None:
 
 
 def end(jobs: QuerySet[Job], status: Job.Status, **fields: Any) -> bool:
-    """End the job that the query finds, and tell its callback. False if it finds none open."""
+    """End the job that the query finds, and queue its callback. Return False if none is open."""
     with transaction.atomic():
         job = jobs.filter(status__in=Job.OPEN).select_for_update().first()
         if job is None:
@@ -132,7 +135,7 @@ def fail(jobs: QuerySet[Job], error: BatchlineError) -> None:
 
 
 def cancel(job: Job) -> None:
-    """Its saved results stay, so that `retry` can go on from them."""
+    """Cancel a job. Its saved results are kept, so that `retry` can resume from them."""
     ended = end(Job.objects.filter(pk=job.pk), Job.Status.CANCELLED)
     _refresh(job, Job.objects.all())
     if not ended and job.status != Job.Status.CANCELLED:
@@ -141,12 +144,12 @@ def cancel(job: Job) -> None:
 
 @transaction.atomic
 def retry(job: Job) -> None:
-    """Run a done job's failed rows again, or go on with one that failed or was cancelled."""
+    """Run a done job's failed rows again, or resume a job that failed or was cancelled."""
     _refresh(job, Job.objects.select_for_update())
     if not job.can_retry:
         raise Conflict("the job has not ended" if job.is_open else "no row of the job failed")
-    _check_room(job)
-    _hold_versions(job)
+    _check_open_jobs(job)
+    _lock_versions(job)
     again = {"passes": F("passes") + 1, "done_rows": 0, "error_counts": {}}
     Job.objects.filter(pk=job.pk).update(
         status=Job.Status.PENDING,
@@ -161,7 +164,7 @@ def retry(job: Job) -> None:
 
 
 def delete(job: Job) -> None:
-    """With its files. If it is open, it is cancelled first."""
+    """Delete a job and its files. An open job is cancelled first."""
     make_room(settings.BATCHLINE_HOME)
     end(Job.objects.filter(pk=job.pk), Job.Status.CANCELLED)
     Job.objects.filter(pk=job.pk).delete()
@@ -187,7 +190,7 @@ def prune() -> None:
     known = set(Job.objects.values_list("uid", flat=True))
     feeders = set(Job.objects.filter(status__in=Job.OPEN).values_list("lease_owner", flat=True))
     with suppress(Unavailable, Conflict):
-        files.delete_strays(known, feeders, before=now - timedelta(days=1))
+        files.delete_leftovers(known, feeders, before=now - timedelta(days=1))
 
 
 def _refresh(job: Job, jobs: QuerySet[Job]) -> None:
@@ -198,7 +201,7 @@ def _refresh(job: Job, jobs: QuerySet[Job]) -> None:
 
 
 def _delete_files(job: Job) -> None:
-    # If the store is away, they are strays for a later `prune`.
+    # If the store cannot be reached, a later `prune` deletes the files.
     with suppress(Unavailable):
         if may_delete():
             files.delete(job.uid)
@@ -208,7 +211,10 @@ def _delete_files(job: Job) -> None:
 def _as_one(
     sent: Sequence[tuple[str, IO[bytes]]], options: JobOptions
 ) -> Iterator[tuple[str, IO[bytes], JobOptions]]:
-    """The one file to store, with its name, and options that say its format."""
+    """Provide the one file to store, with its name and with options that give its format.
+
+    Several files, or one image, are packed into an archive.
+    """
     name, file = sent[0]
     if len(sent) == 1 and not name.lower().endswith(_IMAGE_SUFFIXES):
         yield name, file, replace(options, input_format=options.input_format or format_of(name))
@@ -243,14 +249,14 @@ def _earlier(job: Job) -> Job | None:
     return earlier
 
 
-def _check_room(job: Job) -> None:
+def _check_open_jobs(job: Job) -> None:
     if Job.objects.filter(owner=job.owner, status__in=Job.OPEN).count() >= MAX_OPEN_JOBS:
         message = f"{MAX_OPEN_JOBS} of your jobs have yet to end; wait for one, or cancel it"
         raise RateLimited(message, retry_after=30)
 
 
-def _hold_versions(job: Job) -> None:
-    """Raise if a version is gone. Until the transaction ends, none can be deleted."""
+def _lock_versions(job: Job) -> None:
+    """Lock the job's models, so that no version is deleted meanwhile. Raise if one is gone."""
     for name in sorted({parse_ref(ref).model for ref in (job.ref, *job.steps.values())}):
         RegisteredModel.lock(find_model(name).pk)
     if job.steps:

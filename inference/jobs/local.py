@@ -1,4 +1,4 @@
-"""The jobs of this home, for the command."""
+"""Gives the CLI direct access to the jobs of the local home, without the HTTP API."""
 
 import tempfile
 from pathlib import Path
@@ -15,7 +15,7 @@ from registry.changes import shared_redis
 
 
 class LocalJobs:
-    """The same calls as a client's `jobs`. Whoever can open the home may use every job."""
+    """Offers the same calls as a client's `jobs`. Anyone who can open the home may use any job."""
 
     def create(self, ref: str, path: Path, *, callback_url: str = "", **fields: Any) -> JobData:
         options, maker = read_options(fields), lifecycle.Maker("cli")
@@ -31,7 +31,7 @@ class LocalJobs:
         return describe_job(_find(id))
 
     def download(self, id: str, target: Path | IO[bytes]) -> None:
-        """At a path, the file appears whole or not at all."""
+        """Write a job's output to a path or an open file. A path gets it whole or not at all."""
         if not isinstance(target, Path):
             _, blocks = lifecycle.open_output(_find(id))
             return target.writelines(blocks)

@@ -1,4 +1,4 @@
-"""What the maker of a job chooses."""
+"""Defines and parses the options that a user chooses for a job."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -25,8 +25,10 @@ _SUFFIXES: dict[InputFormat, tuple[str, ...]] = {
 
 
 class JobOptions(Options, frozen=True):
+    """The options that say how a job reads its input file and what its output holds."""
+
     format: OutputFormat = "jsonl"
-    # By default, the file's name says.
+    # If this is None, the format is taken from the file's name.
     input_format: InputFormat | None = None
     # Input columns that are written beside each result.
     keep: Names = ()
@@ -38,7 +40,7 @@ class JobOptions(Options, frozen=True):
 
 
 def read_options(fields: Mapping[str, Any]) -> JobOptions:
-    """From a form or a command line, where `parameters` is JSON and an empty field is none."""
+    """Parse the fields of a form or a command line. `parameters` is JSON; empty means unset."""
     given = {name: value for name, value in fields.items() if value}
     if text := given.get("parameters"):
         given["parameters"] = read_parameters(Raw(text.encode(errors="replace")), Limits())
@@ -46,6 +48,7 @@ def read_options(fields: Mapping[str, Any]) -> JobOptions:
 
 
 def format_of(name: str) -> InputFormat:
+    """Return the input format that a file's name implies, or raise BadRequest."""
     for kind, suffixes in _SUFFIXES.items():
         if name.lower().endswith(suffixes):
             return kind

@@ -1,4 +1,4 @@
-"""Results as a table in the output's own form, so that the output is its parts, joined."""
+"""Turns results into a table in the output's form, so that the output is just its parts joined."""
 
 import base64
 import math
@@ -36,7 +36,7 @@ _SIGNED_NUMBER = r"^[+-][0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?$"
 def render(
     chunk: Chunk, results: Items, start: int, specs: Sequence[TensorSpec], form: OutputFormat
 ) -> pa.Table:
-    """The results of `chunk`, which comes after `start` other rows."""
+    """Return the table of results for `chunk`, which comes after `start` other rows."""
     count = len(chunk)
     codes = _sparse(count, {index: error.code for index, error in results.errors.items()})
     rows = np.arange(start, start + count) if chunk.indexes is None else chunk.indexes
@@ -59,11 +59,15 @@ def render(
     columns["status"] = pc.if_else(codes.is_null(), "ok", "error")
     messages = _sparse(count, {index: str(error) for index, error in results.errors.items()})
     table = pa.table(columns | outputs | {ERROR_CODE: codes, "error": messages})
-    return _harmless(table) if form == "csv" else table
+    return _escape_formulas(table) if form == "csv" else table
 
 
 def _finite_apart(block: Block) -> list[Block]:
-    """JSON's floats get more digits beside a NaN, and a row's text must not depend on others."""
+    """Split a block that has a NaN or an infinity into single rows.
+
+    Beside such a value, floats get more digits in JSON, and a row's text must not depend on other
+    rows.
+    """
     floats = [array for array in block.tensors.values() if array.dtype.kind == "f"]
     if all(np.isfinite(array).all() for array in floats):
         return [block]
@@ -143,8 +147,8 @@ def _for_csv(column: pa.Array) -> pa.Array:
     return pa.array(cells, pa.large_string())
 
 
-def _harmless(table: pa.Table) -> pa.Table:
-    """A spreadsheet shows text that begins with an apostrophe, and runs none of it."""
+def _escape_formulas(table: pa.Table) -> pa.Table:
+    """Put an apostrophe before each text that a spreadsheet would run as a formula."""
 
     def guard(column: Any) -> Any:
         if not (types.is_string(column.type) or types.is_large_string(column.type)):

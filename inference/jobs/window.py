@@ -1,4 +1,4 @@
-"""How many of a job's rows may be queued at once."""
+"""Limits how many of a job's rows are queued at once."""
 
 from batchline.core.config.version_config import Batching
 
@@ -11,7 +11,10 @@ _PIECES = 4
 
 
 class JobWindow:
-    """What the workers run in a moment: at least two batches each, at most half the queue."""
+    """A flow-control window, sized to the rows that the workers finish in `_QUEUED_SECONDS`.
+
+    It holds two batches for each worker or more, but never over half of the queue's limits.
+    """
 
     def __init__(self, batching: Batching, now: float) -> None:
         self.batching = batching
@@ -22,7 +25,7 @@ class JobWindow:
         self._since, self._ended = now, 0
 
     def observe(self, rows: int, now: float) -> None:
-        """`rows` have just had their results."""
+        """Update the measured rate with `rows` that have just finished."""
         self._ended += rows
         if now - self._since >= _MEASURE_SECONDS:
             self._rate = self._ended / (now - self._since)
@@ -30,6 +33,7 @@ class JobWindow:
 
     @property
     def rows(self) -> int:
+        """Return how many rows may be queued at once."""
         batching = self.batching
         wanted = max(self._rate * _QUEUED_SECONDS, 2 * batching.max_items * max(self.workers, 1))
         fit = min(batching.max_queued_bytes / 2, _MAX_BYTES) / self.row_bytes
@@ -37,6 +41,6 @@ class JobWindow:
 
     @property
     def piece_rows(self) -> int:
-        """How many to send at a time: whole batches, if the window holds one."""
+        """Return how many rows to send at a time: whole batches, if the window holds one."""
         batch = self.batching.max_items
         return min(max(self.rows // _PIECES // batch, 1) * batch, self.rows)

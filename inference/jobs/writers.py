@@ -1,4 +1,4 @@
-"""Tables of results, in order, to one file."""
+"""Joins tables of results into one JSON Lines, CSV or Parquet file."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -16,7 +16,10 @@ _GROUP_BYTES = 32 * 2**20
 
 
 def write(tables: Iterator[pa.Table], form: OutputFormat, file: IO[bytes]) -> None:
-    """There is at least one table. Memory holds one of them, or one row group of Parquet."""
+    """Write the tables, of which there must be at least one, to `file` in order.
+
+    Only one table, or one row group of Parquet, is in memory at a time.
+    """
     first = next(tables)
     tables = chain([first], tables)
     if form == "jsonl":
@@ -32,12 +35,12 @@ def write(tables: Iterator[pa.Table], form: OutputFormat, file: IO[bytes]) -> No
                 writer.write_table(group.combine_chunks())
 
 
-def _row_groups(tables: Iterator[pa.Table], held: pa.Table) -> Iterator[pa.Table]:
-    """Of a fixed length, so that the file does not show where the job was interrupted."""
+def _row_groups(tables: Iterator[pa.Table], buffered: pa.Table) -> Iterator[pa.Table]:
+    """Regroup rows by size, so that the file does not show where the job was interrupted."""
     for table in tables:
-        held = pa.concat_tables([held, table])
-        while len(held) >= _GROUP_ROWS or (len(held) and held.nbytes >= _GROUP_BYTES):
-            yield held.slice(0, _GROUP_ROWS)
-            held = held.slice(min(_GROUP_ROWS, len(held)))
-    if len(held):
-        yield held
+        buffered = pa.concat_tables([buffered, table])
+        while len(buffered) >= _GROUP_ROWS or (len(buffered) and buffered.nbytes >= _GROUP_BYTES):
+            yield buffered.slice(0, _GROUP_ROWS)
+            buffered = buffered.slice(min(_GROUP_ROWS, len(buffered)))
+    if len(buffered):
+        yield buffered

@@ -1,3 +1,5 @@
+"""Defines the rows that record a job and its saved results."""
+
 import msgspec
 from django.db import models
 from django.dispatch import receiver
@@ -8,12 +10,12 @@ from registry.models import RegisteredModel
 from registry.models.fields import Leased, new_uid
 from registry.signals import deleting
 
-# Of a job's JSON columns and of its parts' files.
+# The format version of a job's JSON columns and of its parts' files.
 JOB_FORMAT = 2
 
 
 class Job(Leased):
-    """A file's rows, run on one version. Whoever holds the lease feeds them to its queue."""
+    """A run of one version over a file's rows. The feeder that holds its lease queues them."""
 
     class Status(models.TextChoices):
         PENDING = "pending"
@@ -36,7 +38,7 @@ class Job(Leased):
     # Names, not rows: the output outlives the version.
     model_name = models.CharField("model", max_length=63)
     version_number = models.PositiveIntegerField()
-    # A pipeline's: the version of each step.
+    # For a pipeline, the version of each step.
     steps = models.JSONField(default=dict)
     input_name = models.CharField(max_length=255)
     # Text, since PostgreSQL's jsonb refuses NUL.
@@ -55,7 +57,7 @@ class Job(Leased):
     warning = models.TextField(blank=True)
     error_code = models.CharField(max_length=32, blank=True)
     error = models.TextField(blank=True)
-    # Its file's name, set only once that file is whole.
+    # The output file's name, set only once that file is whole.
     output = models.CharField(max_length=100, blank=True)
 
     created_at = models.DateTimeField(auto_now_add=True)

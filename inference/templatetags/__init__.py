@@ -1,1 +1,1 @@
-"""Panels that the admin's templates take from the inference app."""
+"""Provides the template tags that put live traffic on the admin's pages."""

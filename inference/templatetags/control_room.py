@@ -1,4 +1,4 @@
-"""Home, and the traffic on a model's page."""
+"""Renders the panels of the admin's home page, and the traffic panel of a model's page."""
 
 from typing import Any
 
@@ -53,6 +53,7 @@ def traffic_panel(context: template.RequestContext, model: RegisteredModel) -> d
 
 
 def _remedy_url(problem: Problem, ids: dict[str, int]) -> str:
+    """Return the URL of the admin page on which to deal with a problem, or ""."""
     if problem["kind"] == "deliveries":
         return reverse("admin:registry_delivery_changelist") + "?status__exact=failed"
     if (pk := ids.get(problem["model"] or "")) is None:

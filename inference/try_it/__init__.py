@@ -1,1 +1,1 @@
-"""The admin's Try it page: a form from a signature, one item run, and its result drawn."""
+"""Implements the admin's Try it page: builds a form, runs one item, and draws its result."""

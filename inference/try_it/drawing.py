@@ -1,4 +1,4 @@
-"""An item's outputs as the figures that suit them. Names and shapes decide, not the translator."""
+"""Chooses the figures that show an item's outputs, by the outputs' names and shapes."""
 
 import base64
 import io
@@ -12,17 +12,17 @@ from batchline.core.data.signature import Signature
 
 Values = dict[str, Any]
 
-_MOST_BARS = 20
-_MOST_BOXES = 300
-_MOST_ROWS, _MOST_COLUMNS = 20, 12
-_MOST_CHARACTERS = 2000
+_MAX_BARS = 20
+_MAX_BOXES = 300
+_MAX_ROWS, _MAX_COLUMNS = 20, 12
+_MAX_CHARACTERS = 2000
 _SCORED = (("labels", "scores"), ("classes", "probabilities"))
 # EXIF orientations that swap width and height.
 _SIDEWAYS = (5, 6, 7, 8)
 
 
 class Figure(NamedTuple):
-    """`kind` names the part of the template that draws `data`."""
+    """One figure of a result. `kind` names the part of the template that draws `data`."""
 
     kind: str
     title: str
@@ -30,13 +30,15 @@ class Figure(NamedTuple):
 
 
 class Picture(NamedTuple):
+    """An image as a data URL, with the size at which a browser shows it."""
+
     url: str
     width: int
     height: int
 
 
 def draw(signature: Signature, inputs: Values, outputs: Values) -> list[Figure]:
-    """Both are as JSON holds them. Every output is in one of the figures."""
+    """Return figures that show all of the outputs. Inputs and outputs are plain JSON values."""
     left = dict(outputs)
     figures = [Figure("text", "", left.pop("text"))] if generates(signature) else []
     if shown := next(filter(None, map(picture, inputs.values())), None):
@@ -53,7 +55,7 @@ def draw(signature: Signature, inputs: Values, outputs: Values) -> list[Figure]:
 
 
 def picture(value: object) -> Picture | None:
-    """For bytes that a browser shows as an image, and that cannot hold a script."""
+    """Return a Picture if the value is an image in a format that cannot hold a script."""
     if not isinstance(value, dict) or not isinstance(text := value.get("b64"), str):
         return None
     try:
@@ -78,14 +80,14 @@ def _same_length(outputs: Values, *names: str) -> bool:
 
 
 def _boxes(outputs: Values, shown: Picture) -> list[Values]:
-    """Sides are percentages of the picture's."""
+    """Return the detection boxes, with positions and sizes as percentages of the picture."""
     if not _same_length(outputs, "boxes", "labels"):
         return []
     if not all(_flat(box, int, float) and len(box) == 4 for box in outputs["boxes"]):
         return []
     colours = _colours(outputs["labels"])
     boxes = []
-    for box, label in zip(outputs["boxes"][:_MOST_BOXES], outputs["labels"], strict=False):
+    for box, label in zip(outputs["boxes"][:_MAX_BOXES], outputs["labels"], strict=False):
         sizes = (shown.width, shown.height) * 2
         left, top, right, bottom = (_percent(at / n) for at, n in zip(box, sizes, strict=True))
         sides = {"left": left, "top": top, "width": right - left, "height": bottom - top}
@@ -94,7 +96,7 @@ def _boxes(outputs: Values, shown: Picture) -> list[Values]:
 
 
 def _spans(text: object, outputs: Values) -> list[Values]:
-    """The text in pieces, of which the spans have a label. Takes what it shows from `outputs`."""
+    """Split the text into labelled and plain pieces, and remove their data from `outputs`."""
     if not isinstance(text, str) or not _same_length(outputs, "words", "labels", "starts", "ends"):
         return []
     if not _flat(outputs["starts"] + outputs["ends"], int):
@@ -112,13 +114,13 @@ def _spans(text: object, outputs: Values) -> list[Values]:
 
 
 def _bars(labels: list[Any], scores: list[float], spans: list[Values]) -> Values:
-    """The highest first. Scores above 1 are drawn against the highest."""
+    """Return a bar for each top score, highest first. Scores above 1 are scaled to the highest."""
     names = [_cell(label) for label in labels]
     if spans:
         names = [f"{span['text']} ({span['label']})" for span in spans if "label" in span]
     top = max([1.0, *scores])
     ranked = sorted(zip(names, scores, strict=True), key=lambda pair: -pair[1])
-    rows = [_bar(name, score, top) for name, score in ranked[:_MOST_BARS]]
+    rows = [_bar(name, score, top) for name, score in ranked[:_MAX_BARS]]
     return {"rows": rows, "more": len(ranked) - len(rows)}
 
 
@@ -134,18 +136,18 @@ def _tensor(name: str, value: Any) -> Figure:
         shape.append(len(inner))
         inner = inner[0] if inner else None
     title = f"{name} {shape}" if shape else name
-    if _flat(value, float) and 1 < len(value) <= _MOST_BARS and 0 <= min(value) <= max(value) <= 1:
+    if _flat(value, float) and 1 < len(value) <= _MAX_BARS and 0 <= min(value) <= max(value) <= 1:
         bars = [_bar(f"[{index}]", share, 1) for index, share in enumerate(value)]
         return Figure("bars", title, {"rows": bars})
     if len(shape) == 2 and all(shape):
-        rows = [[_cell(cell) for cell in row[:_MOST_COLUMNS]] for row in value[:_MOST_ROWS]]
-        cut = shape[0] > _MOST_ROWS or shape[1] > _MOST_COLUMNS
+        rows = [[_cell(cell) for cell in row[:_MAX_COLUMNS]] for row in value[:_MAX_ROWS]]
+        cut = shape[0] > _MAX_ROWS or shape[1] > _MAX_COLUMNS
         return Figure("table", title, {"rows": rows, "cut": cut})
     return Figure("json", title, _cut(json.dumps(value, ensure_ascii=False)))
 
 
 def _colours(labels: list[Any]) -> dict[str, int]:
-    """A hue for each label, far from those of the labels before it."""
+    """Return a hue for each label, far from those of the labels before it."""
     names = dict.fromkeys(map(_cell, labels))
     return {name: (205 + index * 137) % 360 for index, name in enumerate(names)}
 
@@ -159,4 +161,4 @@ def _cell(value: object) -> str:
 
 
 def _cut(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"

@@ -1,6 +1,7 @@
-"""What the page is sent while a try runs: a JSON object on each line.
+"""Streams events to the Try it page while an item runs, as one JSON object a line.
 
-`{"text"}` is generated text. Any other maps the id of a part of the page to its new HTML.
+`{"text": ...}` is generated text. Any other event maps the id of a part of the page to its new
+HTML.
 """
 
 import asyncio
@@ -22,17 +23,17 @@ from batchline.core.errors import BatchlineError
 from inference.serving.auth import LoggedIn
 from inference.serving.submit import Answer
 from inference.try_it.drawing import draw
-from inference.try_it.form import TryForm, Typed
+from inference.try_it.form import FormItem, TryForm
 from inference.try_it.run import MAX_EXAMPLE_BYTES, run
 from inference.try_it.snippets import snippets
 from registry.api.errors import as_batchline_error
 
-_MOST_JSON_BYTES = 100_000
+_MAX_JSON_BYTES = 100_000
 
 
 @dataclass
-class Try:
-    """One press of Run. `url` is the address at which the browser reached the server."""
+class TryRun:
+    """One run of the form's item. `url` is the address at which the browser reached the server."""
 
     token: LoggedIn
     url: str
@@ -41,6 +42,7 @@ class Try:
     may_save: bool
 
     async def events(self) -> AsyncGenerator[bytes, None]:
+        """Run the item, and yield its code snippets, any generated text, and its result."""
         try:
             typed, body, code = await asyncio.to_thread(self._read)
             yield code
@@ -56,12 +58,12 @@ class Try:
         except Exception as error:
             yield failure(as_batchline_error(error))
 
-    def _read(self) -> tuple[Typed, bytes, bytes]:
+    def _read(self) -> tuple[FormItem, bytes, bytes]:
         typed = self.form.read()
         shown = snippets(self.url, self.ref, self.form.signature, typed)
         return typed, msgspec.json.encode(typed.body), _part("snippets", snippets=shown)
 
-    def _result(self, typed: Typed, answer: Answer, seconds: float) -> bytes:
+    def _result(self, typed: FormItem, answer: Answer, seconds: float) -> bytes:
         facts = {"answer": answer, "milliseconds": seconds * 1000}
         if answer.results.errors:
             return _part("result", error=answer.results.errors[0], **facts)
@@ -73,7 +75,7 @@ class Try:
         return _part(
             "result",
             figures=draw(signature, typed.inputs, outputs),
-            outputs=text.decode() if len(text) <= _MOST_JSON_BYTES else "",
+            outputs=text.decode() if len(text) <= _MAX_JSON_BYTES else "",
             may_save=self.may_save,
             example=example.decode() if len(example) <= MAX_EXAMPLE_BYTES else "",
             # Sampled text differs from run to run, and would then fail the promotion gate.

@@ -1,4 +1,4 @@
-"""A form made from a signature. It only reads what was typed; `submit` does the checking."""
+"""Builds a form from a signature. It only parses what was typed; `submit` does the checking."""
 
 import base64
 import json
@@ -12,6 +12,7 @@ from django import forms
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
 
+from batchline.codecs.files.table_layout import is_required
 from batchline.codecs.tensors import json_sizes
 from batchline.core.config.version_config import Example
 from batchline.core.data.checks import listed
@@ -20,13 +21,13 @@ from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import TEXTS
 from batchline.core.errors import InvalidInput
 
-_MOST_FILLED = 2**20
+_MAX_FILLED = 2**20
 _BOOLEANS = ("true", "false")
 
 
 @dataclass
-class Typed:
-    """One item as JSON holds it. `files` has the file's name for each input that was uploaded."""
+class FormItem:
+    """The item that the form holds, as JSON values. `files` names each uploaded input's file."""
 
     inputs: dict[str, Any] = field(default_factory=dict)
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -39,7 +40,10 @@ class Typed:
 
 
 class TryForm(forms.Form):
-    """Fields are named by position, since a tensor's name may be any text."""
+    """A form with a field for each input and parameter, filled in from an example.
+
+    Fields are named by position, since a tensor's name may be any text.
+    """
 
     use_required_attribute = False
 
@@ -65,7 +69,7 @@ class TryForm(forms.Form):
 
     @property
     def is_row(self) -> bool:
-        """Whether the inputs are the cells of a table's row."""
+        """Return whether the inputs look like the cells of a table's row."""
         inputs = self.signature.inputs
         return len(inputs) > 2 and all(not s.shape and s.datatype != "BYTES" for s in inputs)
 
@@ -75,21 +79,22 @@ class TryForm(forms.Form):
     def parameter_fields(self) -> list[forms.BoundField]:
         return [bound for bound in self if bound.name.startswith("parameter-")]
 
-    def unchanged(self) -> Typed:
-        """The example, with the place of each required input that it lacks held by null."""
-        required = {spec.name: None for spec in self.signature.inputs if _is_required(spec)}
-        typed = Typed(required | self.example.inputs, dict(self.example.parameters))
+    def unchanged(self) -> FormItem:
+        """Return the example as an item, with null for each required input that it lacks."""
+        required = {spec.name: None for spec in self.signature.inputs if is_required(spec)}
+        typed = FormItem(required | self.example.inputs, dict(self.example.parameters))
         for spec in self.signature.inputs:
             if _is_file(spec) and spec.name in required and typed.inputs[spec.name] is None:
                 typed.files[spec.name] = "FILE"
         return typed
 
-    def read(self) -> Typed:
-        """Raises InvalidInput. An empty field is null where a value may be missing.
+    def read(self) -> FormItem:
+        """Return the item that was typed, or raise InvalidInput.
 
-        Any other is left out, but for a required text.
+        An empty field is null if its input is nullable, and empty text if its input is a required
+        string. Any other empty field is left out.
         """
-        typed = Typed()
+        typed = FormItem()
         for index, spec in enumerate(self.signature.inputs):
             name = f"input-{index}"
             text = self._typed(name)
@@ -102,7 +107,7 @@ class TryForm(forms.Form):
             elif spec.nullable and not text.strip() and text not in spec.not_missing:
                 typed.inputs[spec.name] = None
             elif spec.datatype == "STRING" and not spec.shape:
-                if text or _is_required(spec):
+                if text or is_required(spec):
                     typed.inputs[spec.name] = text
             elif text.strip():
                 typed.inputs[spec.name] = _json(text, spec.name) if spec.shape else _scalar(text)
@@ -122,10 +127,6 @@ def _is_file(spec: TensorSpec) -> bool:
     return spec.datatype == "BYTES" and not spec.shape
 
 
-def _is_required(spec: TensorSpec) -> bool:
-    return spec.default is None and not spec.optional
-
-
 def _field(label: str, path: str, widget: forms.Widget, initial: str, hint: str) -> forms.Field:
     # The page marks the field whose path an error names.
     widget.attrs["data-path"] = path
@@ -143,7 +144,7 @@ def _select(choices: tuple[str, ...], default: object) -> forms.Widget:
 
 def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     notes = [f"{spec.datatype} {list(spec.shape)}" if spec.shape else spec.datatype]
-    notes += _bounds(spec) + ([] if _is_required(spec) else ["optional"])
+    notes += _bounds(spec) + ([] if is_required(spec) else ["optional"])
     notes += ["empty if missing"] if spec.nullable else []
     notes += [f"in the order {listed(spec.columns)}"] if spec.columns else []
     if _is_file(spec):
@@ -155,7 +156,7 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
         notes.append("as JSON")
         if (spec.name, spec.shape) == ("messages", (-1, 2)):
             widget.attrs["placeholder"] = '[["system", "Be brief."], ["user", "Hello!"]]'
-        if spec.datatype not in TEXTS and abs(math.prod(spec.shape)) <= _MOST_FILLED:
+        if spec.datatype not in TEXTS and abs(math.prod(spec.shape)) <= _MAX_FILLED:
             fill = {key: getattr(spec, key) for key in ("datatype", "shape", "min", "max")}
             widget.attrs["data-fill"] = json.dumps(fill)
     elif spec.datatype == "BOOL":
@@ -167,7 +168,7 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     if spec.default is not None:
         widget.attrs["placeholder"] = _text(spec.default, not spec.shape)[:200]
     made = _field(spec.name, spec.name, widget, _text(value, not spec.shape), ", ".join(notes))
-    made.required = _is_required(spec) and not spec.nullable
+    made.required = is_required(spec) and not spec.nullable
     return made
 
 
@@ -211,7 +212,7 @@ def _json(text: str, path: str, kind: Any = Any) -> Any:
 
 
 def _scalar(text: str) -> object:
-    """What is no number or boolean stays text, which is right for NaN and refused otherwise."""
+    """Parse a number or a boolean. Other text stays text, which the checks accept for NaN."""
     text = text.strip()
     if text in _BOOLEANS:
         return text == "true"

@@ -1,4 +1,4 @@
-"""A try as `curl` and as Python. Both read the key from BATCHLINE_API_KEY."""
+"""Writes the form's request as `curl` and as Python. Both read the key from BATCHLINE_API_KEY."""
 
 import base64
 import json
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from batchline.codecs.tensors.json_items import main_input
 from batchline.core.data.generation import generates
 from batchline.core.data.signature import Signature
-from inference.try_it.form import Typed
+from inference.try_it.form import FormItem
 
 BODY_FILE = "request.json"
 # A longer body is a file to download: nobody reads it, and a shell limits an argument's length.
@@ -16,14 +16,16 @@ _INLINE_CHARACTERS = 2000
 
 
 class Snippets(NamedTuple):
+    """The code that repeats a request, as a shell command and as a Python program."""
+
     curl: str
     python: str
     # The address of BODY_FILE's content, if a snippet reads that file.
     download: str
 
 
-def snippets(url: str, ref: str, signature: Signature, typed: Typed) -> Snippets:
-    """`url` is the server's, with no slash at its end."""
+def snippets(url: str, ref: str, signature: Signature, typed: FormItem) -> Snippets:
+    """Return the snippets for an item. `url` is the server's, with no slash at its end."""
     body = json.dumps(typed.body)
     streamed = generates(signature)
     options = _form(signature, typed) or [
@@ -40,8 +42,8 @@ def snippets(url: str, ref: str, signature: Signature, typed: Typed) -> Snippets
     return Snippets(curl, python, download)
 
 
-def _form(signature: Signature, typed: Typed) -> list[str]:
-    """curl's options for an item that is one uploaded file; empty for any other."""
+def _form(signature: Signature, typed: FormItem) -> list[str]:
+    """Return curl's options for an item that is one uploaded file, or none for any other item."""
     spec = main_input(signature)
     if spec is None or not [spec.name] == list(typed.files) == list(typed.inputs):
         return []
@@ -53,8 +55,8 @@ def _form(signature: Signature, typed: Typed) -> list[str]:
     return options
 
 
-def _python(url: str, ref: str, typed: Typed, streamed: bool) -> tuple[str, bool]:
-    """The program, and whether it reads BODY_FILE."""
+def _python(url: str, ref: str, typed: FormItem, streamed: bool) -> tuple[str, bool]:
+    """Return the Python program, and whether it reads BODY_FILE."""
     values = {
         name: _literal(value) for name, value in typed.inputs.items() if name not in typed.files
     }
@@ -81,7 +83,7 @@ def _python(url: str, ref: str, typed: Typed, streamed: bool) -> tuple[str, bool
 
 
 def _literal(value: Any) -> str:
-    """`repr`, with the double quotes that formatters prefer wherever that changes nothing."""
+    """Return a value's `repr`, with double quotes wherever that changes nothing."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
     text = repr(value)

@@ -1,4 +1,4 @@
-"""A file's rows, a chunk at a time, as items that have passed the version's checks."""
+"""Reads a job's file a chunk at a time, as items checked against the version's signature."""
 
 import csv
 from collections.abc import Iterator
@@ -24,7 +24,10 @@ _DAMAGED = (pa.ArrowException, csv.Error, *UNPACKING_ERRORS)
 
 
 def read_rows(path: Path, reading: Reading) -> Rows:
-    """Count the rows and match the columns. Raises BadRequest if no row could be right."""
+    """Count a file's rows and match its columns to the inputs; the chunks are read lazily.
+
+    A bad row becomes that row's error. A fault of the whole file raises BadRequest.
+    """
     kind = reading.options.input_format
     assert kind
     with _explaining(kind):

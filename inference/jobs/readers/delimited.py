@@ -1,4 +1,4 @@
-"""CSV and its kin. Every cell is read as text, so that the signature decides its type."""
+"""Reads CSV and other delimited text. Each cell is read as text, and the signature types it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +21,7 @@ _LEAST_BLOCK_BYTES = 2**18
 
 
 class _RowBlock(NamedTuple):
-    """Some rows that hold anything, with each one's index among all the rows of the file."""
+    """Some non-empty rows, with each one's index among all the rows of the file."""
 
     columns: dict[int, pa.Array]
     indexes: Array
@@ -29,6 +29,7 @@ class _RowBlock(NamedTuple):
 
 
 def read(path: Path, reading: Reading) -> Rows:
+    """Read a delimited file twice: to count its rows and find its notation, then to parse it."""
     header = find_header(path, reading.signature)
     numeric = [numeric_share(row[at] for row in header.sample) for at in range(len(header.names))]
     layout = reading.lay_out(TableHeader(header.names, numeric, header.dialect.headed))

@@ -1,4 +1,4 @@
-"""Where a CSV file's table begins, and what parts its cells."""
+"""Finds a CSV file's delimiter, its header, and the line on which its table begins."""
 
 import csv
 import math
@@ -30,8 +30,10 @@ _QUOTED = re.compile(r'"[^"]*"')
 
 @dataclass(frozen=True)
 class CsvHeader:
+    """What the first lines of a CSV file show: its dialect, column names and sample rows."""
+
     dialect: Dialect
-    # If the file has no header, they only number its columns.
+    # If the file has no header, the names are the columns' numbers.
     names: list[str]
     # How many lines come before the first row.
     lines: int
@@ -51,6 +53,7 @@ class _CsvRecord(NamedTuple):
 
 
 def find_header(path: Path, signature: Signature) -> CsvHeader:
+    """Find the header by the signature's names or, failing that, by the shape of the rows."""
     lines = _first_lines(path)
     parses = {delimiter: _records(lines, delimiter) for delimiter in _DELIMITERS}
     if not all(parses.values()):
@@ -108,7 +111,7 @@ def _narrowed(lines: list[str], delimiter: str) -> Iterator[str]:
 
 
 def _is_spaced(lines: list[str], first: _CsvRecord, rows: list[_CsvRecord], delimiter: str) -> bool:
-    """Say whether cells have spaces around them: in the header, or before every number too."""
+    """Return whether cells have spaces around them: in the header, or before every number too."""
 
     def pads(record: _CsvRecord) -> bool:
         text = _QUOTED.sub("_", "".join(lines[record.start : record.end])).rstrip()
@@ -121,7 +124,10 @@ def _is_spaced(lines: list[str], first: _CsvRecord, rows: list[_CsvRecord], deli
 
 
 def _by_names(parses: dict[str, list[_CsvRecord]], signature: Signature) -> tuple[str, int] | None:
-    """The first row that names the inputs. A title may too, but it is not as wide as the rows."""
+    """Return the delimiter and index of the first row that names the inputs, or None.
+
+    A title may name them too, but it is not as wide as the rows.
+    """
     known = {folded(name) for spec in signature.inputs for name in (spec.name, *spec.columns)}
     needed = [
         (folded(spec.name), {*map(folded, spec.columns or [spec.name])})
@@ -146,7 +152,7 @@ def _by_names(parses: dict[str, list[_CsvRecord]], signature: Signature) -> tupl
 
 
 def _heads_table(records: list[_CsvRecord], at: int) -> bool:
-    """Whether it has several columns, and most of the file is rows of as many under it."""
+    """Return whether a record has several columns, and most of the file is such rows under it."""
     head = records[at].cells
     width = len(head)
     rows = sum(len(row.cells) >= width and not any(row.cells[width:]) for row in records[at:])
@@ -154,7 +160,7 @@ def _heads_table(records: list[_CsvRecord], at: int) -> bool:
 
 
 def _by_shape(parses: dict[str, list[_CsvRecord]], signature: Signature) -> tuple[str, int]:
-    """The first row that is as wide and as full as most are, under the most regular delimiter."""
+    """Return the most regular delimiter, and the first row that is as wide and full as most."""
 
     def usual(delimiter: str) -> tuple[int, int]:
         widths = Counter(len(record.cells) for record in parses[delimiter])
@@ -179,7 +185,7 @@ def _by_shape(parses: dict[str, list[_CsvRecord]], signature: Signature) -> tupl
 
 
 def _fitted(names: list[str], rows: list[list[str]]) -> list[str]:
-    """Some programs end only the header, or only the rows, with a delimiter."""
+    """Fit the names to the rows' width, in case only one of the two ends with a delimiter."""
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
     extra = [*names[width:], *(cell for row in rows for cell in row[len(names) : width])]
     if len(names) == 1 or any(cell.strip() for cell in extra):
@@ -197,7 +203,7 @@ def _holds_value(record: _CsvRecord) -> bool:
 
 
 def _holds_numbers(record: _CsvRecord, signature: Signature, gaps: bool = True) -> bool:
-    """Say whether a record looks like a row for the vector input."""
+    """Return whether a record looks like a row for the vector input."""
     spec, size = vector_input(signature), _vector_size(signature)
     # Elements may be named by numbers, as a spectrum's wavelengths are.
     if not spec or (spec.columns and {cell.strip() for cell in record.cells} >= {*spec.columns}):
@@ -208,7 +214,7 @@ def _holds_numbers(record: _CsvRecord, signature: Signature, gaps: bool = True) 
 
 
 def _is_data(first: _CsvRecord, rows: list[list[str]], signature: Signature) -> bool:
-    """Whether a file for a vector input has no header."""
+    """Return whether the first record is a row for the vector input, and so not a header."""
     if not _holds_numbers(first, signature):
         return False
     numbers = {at: cell.strip() for at, cell in enumerate(first.cells) if looks_numeric(cell)}

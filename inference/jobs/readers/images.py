@@ -1,4 +1,4 @@
-"""A zip or tar archive in which each file is a row. Nothing is unpacked to disk."""
+"""Reads a zip or tar archive in which each file is a row. Nothing is unpacked to disk."""
 
 import tarfile
 import zipfile
@@ -18,7 +18,7 @@ from batchline.core.data.tensors import TEXTS, object_array
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge, encodable
 from inference.jobs.readers.rows import Chunk, Reading, Rows, in_chunks
 
-# What is kept beside images. Any other file is a row, if only one whose error says what it is.
+# Files that often lie beside images, and are skipped. Any other is a row, even if it then fails.
 _BESIDE_IMAGES = (".csv", ".json", ".jsonl", ".md", ".txt", ".xml", ".yaml", ".yml")
 
 
@@ -55,7 +55,7 @@ def read(path: Path, reading: Reading) -> Rows:
 
 
 def _files(path: Path) -> Iterator[_File]:
-    """In the archive's order. Each must be read before the next is asked for."""
+    """Yield the files in the archive's order. Each must be read before the next is asked for."""
     # A tar is tried first: one whose last file is a zip ends as a zip does.
     if tarfile.is_tarfile(path):
         with tarfile.open(path) as tar:
@@ -74,7 +74,10 @@ def _files(path: Path) -> Iterator[_File]:
 
 
 def _check_end(tar: tarfile.TarFile) -> None:
-    """tarfile takes a damaged header for the end, and stops short of a gzip's checksum."""
+    """Raise if the archive did not end properly.
+
+    tarfile takes a damaged header for the end, and stops short of a gzip's checksum.
+    """
     assert tar.fileobj
     tar.fileobj.seek(tar.offset)
     rest = tar.fileobj.read(2**20)

@@ -1,4 +1,4 @@
-"""JSON Lines. A line is an item of the native API, or only its inputs."""
+"""Reads JSON Lines, in which a line is an item of the native API, or only its inputs."""
 
 import re
 from collections import Counter
@@ -59,7 +59,7 @@ def _size(line: _Numbered) -> int:
 
 
 def _lines(path: Path, reading: Reading) -> Iterator[_Numbered]:
-    """Those that hold anything. One that is too long comes as no bytes."""
+    """Yield each non-empty line with its index. A line that is too long comes as empty bytes."""
     limit = reading.limits.max_body_bytes
     # Bytes that are not UTF-8 pass through, to fail their own line alone.
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
@@ -73,7 +73,7 @@ def _lines(path: Path, reading: Reading) -> Iterator[_Numbered]:
 
 
 class _JsonLinesReader:
-    """The first lines show which columns the file has."""
+    """Turns lines into checked items. It learns the file's columns from a sample of lines."""
 
     def __init__(self, reading: Reading, sample: list[bytes]) -> None:
         signature = reading.signature
@@ -112,7 +112,7 @@ class _JsonLinesReader:
             for feed in layout.feeds
             if feed.spread
         }
-        # A key on most lines is a column, as in a table. Any other may be a slip on its line.
+        # A key on most lines is a column, as in a table. Any other may be a typo on its line.
         bare = Counter(key for line in lines if line.around is None for key in line.inputs)
         table = {key for key in bare if 2 * bare[key] > len(lines)}
         table = {key for key in table if not _is_parameters(key)}
@@ -205,7 +205,7 @@ class _JsonLinesReader:
         return NativeItem(inputs, parameters=parameters)
 
     def _meant_by(self, key: str) -> str | None:
-        """Return the name that an unknown key is probably a slip for."""
+        """Return the name that an unknown key is probably a misspelling of."""
         return "parameters" if _is_parameters(key) else near_match(key, self._wanted)
 
 
@@ -234,7 +234,7 @@ def _id(text: bytes | None) -> str | None:
 
 
 def as_text(value: bytes | str) -> str | None:
-    """A JSON string's own text, and any other value as it was written."""
+    """Return a JSON string's own text, None for null, and any other value as it was written."""
     text = value.decode() if isinstance(value, bytes) else value
     if not text.startswith('"'):
         return None if text == "null" else text

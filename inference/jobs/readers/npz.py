@@ -1,4 +1,7 @@
-"""NumPy's npz: each array is a column whose first axis counts rows. Nothing is unpickled."""
+"""Reads NumPy's npz, in which each array is a column and its first axis counts rows.
+
+Nothing is unpickled.
+"""
 
 import math
 import shutil
@@ -17,7 +20,7 @@ from batchline.codecs.files.table_layout import TableHeader, TableLayout, vector
 from batchline.core.data.columns import check_width, folded
 from batchline.core.data.tensors import Array
 from batchline.core.errors import BadRequest, TooLarge
-from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_a_chunk
+from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_per_chunk
 from inference.jobs.readers.tables import TableReader
 
 
@@ -62,8 +65,8 @@ class _NpzArray:
 
 
 def read(path: Path, reading: Reading) -> Rows:
-    with ExitStack() as held:
-        archive = held.enter_context(zipfile.ZipFile(path))
+    with ExitStack() as resources:
+        archive = resources.enter_context(zipfile.ZipFile(path))
         if sum(entry.file_size for entry in archive.infolist()) > reading.max_unpacked_bytes:
             raise TooLarge(
                 f"the arrays are larger than {reading.max_unpacked_bytes} bytes "
@@ -83,15 +86,15 @@ def read(path: Path, reading: Reading) -> Rows:
         count = max((member.shape[0] for member in used.values() if member.shape), default=0)
         for member in used.values():
             member.check(count, reading)
-        return Rows(count, layout.notes, _chunks(held.pop_all(), used, layout, reading))
+        return Rows(count, layout.notes, _chunks(resources.pop_all(), used, layout, reading))
 
 
 def _chunks(
-    held: ExitStack, members: dict[int, _NpzArray], layout: TableLayout, reading: Reading
+    resources: ExitStack, members: dict[int, _NpzArray], layout: TableLayout, reading: Reading
 ) -> Iterator[Chunk]:
     reader = TableReader(layout, reading)
-    rows = rows_a_chunk(sum(member.row_bytes for member in members.values()))
-    with held:
+    rows = rows_per_chunk(sum(member.row_bytes for member in members.values()))
+    with resources:
         for arrays in zip(*(member.slices(rows) for member in members.values()), strict=True):
             columns = dict(zip(members, map(_column, arrays), strict=True))
             yield reader.chunk(columns, len(arrays[0]))

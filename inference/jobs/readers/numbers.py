@@ -1,4 +1,4 @@
-"""Numbers and booleans that a file holds as text."""
+"""Parses the numbers and booleans that a file holds as text, with either decimal mark."""
 
 import re
 from collections import Counter
@@ -26,7 +26,7 @@ _LOOKS_NUMERIC = re.compile(
     rf"[+{_MINUS}-]?[.,]?[0-9]([0-9.,]|[{_SEPARATORS}](?=[0-9]{{3}}))*([eE][+-]?[0-9]+)?"
 )
 # 1,234 and 1.234 are each a thousand in some countries, and little more than one in others.
-_TWO_WAYS = r"[+-]?[1-9][0-9]{{0,2}}[{0}][0-9]{{3}}"
+_AMBIGUOUS = r"[+-]?[1-9][0-9]{{0,2}}[{0}][0-9]{{3}}"
 _CODE = re.compile(r"0[0-9]+")
 _NON_FINITE = re.compile(r"[+-]?(nan|inf|infinity)")
 _ABSENT = frozenset(text.lower() for text in NA_VALUES)
@@ -38,7 +38,7 @@ _MAX_NUMBER_LENGTH = 2000
 
 @dataclass(frozen=True)
 class Notation:
-    """How a file writes numbers."""
+    """The way in which a file writes numbers. `mark` is its decimal mark."""
 
     mark: str = "."
     # Whether the mark is beyond doubt, so that the other one can only separate thousands.
@@ -46,7 +46,7 @@ class Notation:
 
     @cached_property
     def grouped(self) -> str:
-        """The pattern of a number whose digits are in groups: of three, or as in India."""
+        """Return the pattern of a number whose digits are in groups: of three, or as in India."""
         other = _OTHER_MARK[self.mark]
         wholes = [f"[0-9]{{0,2}}([{between}][0-9]{{3}})+" for between in (other, _SEPARATORS)]
         wholes += ["[0-9]?(,[0-9]{2})+,[0-9]{3}"] if other == "," else []
@@ -58,7 +58,8 @@ class Notation:
 
     @property
     def doubtful(self) -> str:
-        return _TWO_WAYS.format(_OTHER_MARK[self.mark])
+        """Return the pattern of a number whose one separator could also be a decimal mark."""
+        return _AMBIGUOUS.format(_OTHER_MARK[self.mark])
 
 
 def looks_numeric(cell: str) -> bool:
@@ -73,14 +74,20 @@ def is_absent(cell: str) -> bool:
 
 
 def numeric_share(cells: Iterable[str]) -> float:
-    """Among the cells that hold anything. Codes such as 007, or no value at all, hardly count."""
+    """Return the share of the non-empty cells that look like numbers.
+
+    A column with codes such as 007, or with no value at all, gets a quarter of its share.
+    """
     given = [cell.strip() for cell in cells if not is_absent(cell)]
     share = sum(map(looks_numeric, given)) / len(given) if given else 1
     return share / 4 if not given or any(map(_CODE.fullmatch, given)) else share
 
 
 def read_column(texts: pa.Array, spec: TensorSpec, notation: Notation) -> tuple[Array, Array]:
-    """The plainly written cells' values, and a mask of the others, which `read_cell` takes."""
+    """Parse a column's plainly written cells at once.
+
+    Return their values, and a mask of the other cells, which `read_cell` must parse.
+    """
     texts = pc.utf8_trim_whitespace(texts)
     if spec.datatype == "BOOL" or spec.booleans:
         found = pc.index_in(pc.utf8_lower(texts), pa.array(_BOOLEANS))
@@ -110,7 +117,7 @@ def read_column(texts: pa.Array, spec: TensorSpec, notation: Notation) -> tuple[
 
 
 def read_cell(cell: str, spec: TensorSpec, notation: Notation) -> bool | float | Decimal | None:
-    """The exact value, or None for an empty cell. Raises Misfit."""
+    """Return one cell's exact value, or None if it is empty. Raise Misfit if it does not fit."""
     text, datatype = cell.strip().lower().replace(_MINUS, "-"), spec.datatype
     if datatype in FLOATS and _NON_FINITE.fullmatch(text):
         return float(text)
@@ -172,7 +179,7 @@ class NotationFinder:
         for mark, other in _OTHER_MARK.items():
             has_other = _array(pc.match_substring(texts, other))
             self._groups |= bool((fits[mark] & ~fits[other] & has_other).any())
-        unclear = _matches(texts, _TWO_WAYS.format(self._suspects))
+        unclear = _matches(texts, _AMBIGUOUS.format(self._suspects))
         if unclear.any() and not self._unclear:
             column, row = divmod(at := int(unclear.argmax()), len(indexes))
             self._unclear = marked[column][0], int(indexes[row]) + 1, texts[at].as_py()
@@ -181,6 +188,7 @@ class NotationFinder:
             self._mark = max(clear, key=clear.__getitem__)
 
     def decide(self) -> Notation:
+        """Return the file's notation, or raise BadRequest if its numbers are ambiguous."""
         if self._mark is None and self._unclear:
             name, row, text = self._unclear
             raise BadRequest(
@@ -191,7 +199,10 @@ class NotationFinder:
         return Notation(mark, bool(self._given) or (len(self._shown) == 1 and self._is_usual(mark)))
 
     def _is_usual(self, mark: str) -> bool:
-        """Say whether the mark is the file's own. One stray 2,5 must not make 1459 of 1.459."""
+        """Return whether the file as a whole uses this mark.
+
+        One stray 2,5 must not turn 1.459 into 1459.
+        """
         if self._groups or (mark, self._delimiter) == (".", ","):
             return True
         if (mark, self._delimiter) in ((",", ","), (".", ";")):

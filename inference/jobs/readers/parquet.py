@@ -1,4 +1,4 @@
-"""Parquet, a few pages at a time, however large its row groups are."""
+"""Reads Parquet a few pages at a time, however large its row groups are."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +10,7 @@ from batchline.codecs.files.table_layout import TableHeader, TableLayout
 from batchline.core.data.columns import check_width
 from batchline.core.errors import BadRequest
 from inference.jobs.readers.numbers import numeric_share
-from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_a_chunk
+from inference.jobs.readers.rows import Chunk, Reading, Rows, rows_per_chunk
 from inference.jobs.readers.tables import TableReader, decoded, is_number
 
 _SAMPLE_ROWS = 16
@@ -48,7 +48,7 @@ def _chunks(
     with file:
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
-            rows = rows_a_chunk(max(row_bytes, group.total_byte_size / max(group.num_rows, 1)))
+            rows = rows_per_chunk(max(row_bytes, group.total_byte_size / max(group.num_rows, 1)))
             for batch in file.iter_batches(rows, [number], names, use_threads=False):
                 columns = {at: batch.column(name) for at, name in zip(used, names, strict=True)}
                 yield reader.chunk(columns, len(batch))

@@ -20,6 +20,8 @@ csv.field_size_limit(MAX_ROW_BYTES)
 
 @dataclass(frozen=True)
 class Dialect:
+    """The layout of a CSV file's records. `headed` says whether the file has a header."""
+
     delimiter: str
     # How many cells a row has. Those after the first `named` follow a delimiter that ends each row.
     width: int
@@ -80,7 +82,7 @@ def records(
     delimiter, width, named = dialect.delimiter, dialect.width, dialect.named
     blank, usual = f"{delimiter} \t\r\n", not dialect.spaced and named == width
     expected = f"the header has {named}" if dialect.headed else f"the table has {named} columns"
-    room = _MAX_PADDING + path.stat().st_size
+    padding_left = _MAX_PADDING + path.stat().st_size
     with open_text(path) as file:
         lines = LineReader(file)
         for _ in range(skip):
@@ -100,7 +102,7 @@ def records(
             beyond = len(cells) > width and takes_text
             if len(cells) < named or beyond or any(map(str.strip, cells[named:])):
                 fault = f"the row has {len(cells)} cells; {expected}"
-            if (room := room - max(width - len(cells), 0)) < 0:
+            if (padding_left := padding_left - max(width - len(cells), 0)) < 0:
                 raise BadRequest(f"line {lines.count}: {fault}, and too many rows are as short")
             yield line if is_plain and len(cells) == width else _joined(cells, dialect), fault
 

@@ -1,4 +1,4 @@
-"""What every reader takes and gives."""
+"""Defines what every reader takes and returns, and how large its chunks are."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +22,8 @@ CHUNK_BYTES = 4 * 2**20
 
 @dataclass(frozen=True)
 class Reading:
+    """The signature, job options and limits with which a file is read."""
+
     signature: Signature
     options: JobOptions
     limits: Limits
@@ -33,7 +35,10 @@ class Reading:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows. `items` numbers them from 0; a null id stands for the row's index."""
+    """Consecutive rows of a file, as checked items, with their ids and kept columns.
+
+    `items` numbers the rows from 0. A null id stands for the row's index.
+    """
 
     items: Items
     ids: pa.Array | None = None
@@ -73,7 +78,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Rows:
-    """`notes` tell the user how the file was read."""
+    """A file's row count and its lazily read chunks. `notes` tell the user how it was read."""
 
     count: int
     notes: list[str]
@@ -81,19 +86,19 @@ class Rows:
 
 
 def note_empty_rows(count: int, last_index: int) -> list[str]:
-    """Say how many rows were skipped before the last of the `count` that hold anything."""
+    """Return a note on the empty rows before the last of the `count` others, if there are any."""
     skipped = last_index + 1 - count
     return [f"empty rows that are skipped, and keep their numbers: {skipped}"] if skipped else []
 
 
-def rows_a_chunk(row_bytes: float) -> int:
-    """A power of two, so that a chunk divides into full batches."""
+def rows_per_chunk(row_bytes: float) -> int:
+    """Return how many rows a chunk holds: a power of two, so that it divides into full batches."""
     most = int(min(CHUNK_BYTES / max(row_bytes, 1), CHUNK_ROWS))
     return 1 << max(most.bit_length() - 1, 0)
 
 
 def in_chunks(rows: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """For rows of any size. One that is larger than a chunk stands alone."""
+    """Group rows of varying size into chunks. A row larger than a chunk stands alone."""
     chunk: list[T] = []
     size = 0
     for row in rows:

@@ -1,4 +1,7 @@
-"""A table's columns to checked items. Only a cell that is unusual becomes a Python object."""
+"""Turns a table's columns into checked items.
+
+Columns are converted whole. Only an unusual cell is read on its own, as a Python object.
+"""
 
 import math
 from collections.abc import Mapping
@@ -42,7 +45,7 @@ class TableReader:
         broken: Mapping[int, InvalidInput] = {},
         indexes: Array | None = None,
     ) -> Chunk:
-        """From the columns that the layout uses. `broken` rows are errors already."""
+        """Check `count` rows of the columns that the layout uses. `broken` rows failed already."""
         layout, prepare = self._layout, _with_nulls if self._is_text else _plain
         fed = {at: prepare(columns[at], feed.spec) for feed in layout.feeds for at in feed.columns}
         ids = None if layout.id is None else _ids(columns[layout.id])
@@ -126,7 +129,7 @@ class TableReader:
         elif column.null_count and types.is_floating(kind) and _takes_nan(spec):
             unread = np.zeros(count, bool)
         elif column.null_count:
-            # Or numpy would get floats, with NaN for null.
+            # Otherwise numpy would get floats, with NaN for null.
             column = column.fill_null(pa.array([0]).cast(kind)[0])
         return column.to_numpy(zero_copy_only=False), unread
 
@@ -170,7 +173,7 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def decoded(column: pa.Array) -> pa.Array:
-    """The same values, in a type that every function of Arrow takes."""
+    """Return the same values, in a type that every function of Arrow takes."""
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     if types.is_dictionary(column.type):
@@ -197,7 +200,7 @@ def _takes_empty_text(spec: TensorSpec) -> bool:
 
 
 def _plain(column: pa.Array, spec: TensorSpec) -> pa.Array:
-    """The signature decides: what can be written exactly as text is read as text."""
+    """Cast a column to a type that `_dense` reads. Values that text holds exactly become text."""
     column = decoded(column)
     kind, datatype = column.type, spec.datatype
     if types.is_boolean(kind) and spec.booleans:
@@ -214,7 +217,10 @@ def _plain(column: pa.Array, spec: TensorSpec) -> pa.Array:
 
 
 def _text_is_odd(column: pa.Array, spec: TensorSpec) -> Array:
-    """An empty cell leaves an optional input out, and a list in JSON fills one that has a shape."""
+    """Return a mask of the text cells that must be read one by one.
+
+    An empty cell leaves an optional input out, and a list in JSON fills one that has a shape.
+    """
     odd = np.zeros(len(column), bool)
     if not _takes_empty_text(spec):
         odd |= pc.binary_length(column).to_numpy() == 0
@@ -232,7 +238,7 @@ def _ids(column: pa.Array) -> pa.Array:
 
 
 def _shape(found: tuple[int, ...], spec: TensorSpec) -> tuple[int, ...]:
-    """A table has no shapes, so a cell or a flat list takes the input's, if it fills it."""
+    """Return the input's shape if a cell or a flat list fills it, and otherwise the shape found."""
     wanted = tuple(map(abs, spec.shape))
     fills = len(found) <= 1 and math.prod(found) == math.prod(wanted)
     return wanted if fills and not spec.accepts_shape(found) else found

@@ -16,7 +16,7 @@ from batchline.core.config.version_config import Example
 from batchline.core.data.signature import Signature
 from batchline.core.errors import InvalidInput
 from inference.try_it.drawing import draw
-from inference.try_it.form import TryForm, Typed
+from inference.try_it.form import FormItem, TryForm
 from inference.try_it.snippets import snippets
 from tests.inference.try_it.models import HTML, photo
 from tests.support.models import tensor
@@ -76,7 +76,7 @@ def test_an_example_comes_back_from_the_form_that_it_filled():
         parameters={"k": 0, "b": False, "stop": ["a", "b"], "t": "1", "other": [1]},
     )
     sent = {bound.name: bound.value() for bound in TryForm(taken, example)}
-    assert TryForm(taken, example, sent, {}).read() == Typed(example.inputs, example.parameters)
+    assert TryForm(taken, example, sent, {}).read() == FormItem(example.inputs, example.parameters)
     upload = {"input-3": SimpleUploadedFile("b.bin", b"b")}
     assert TryForm(taken, example, sent, upload).read().inputs["file"] == encoded(b"b")
 
@@ -134,7 +134,7 @@ def test_outputs_with_known_names_and_other_shapes_are_still_drawn(other):
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.text(), st.text(min_size=1))
 def test_snippets_quote_any_text(text, name):
-    typed = Typed({name: text}, {"p": [text, True, None]})
+    typed = FormItem({name: text}, {"p": [text, True, None]})
     shown = snippets("http://a", "m@1", Signature(), typed)
     assert json.loads(shlex.split(shown.curl)[-1]) == typed.body
     line = next(line for line in shown.python.split("\n") if line.startswith("inputs = "))
@@ -142,7 +142,7 @@ def test_snippets_quote_any_text(text, name):
 
 
 def test_long_inputs_are_a_file_to_download():
-    typed = Typed({"x": [0.5] * 1000})
+    typed = FormItem({"x": [0.5] * 1000})
     shown = snippets("http://a", "m", signature(tensor("x", shape=[1000])), typed)
     assert shown.curl.endswith("-d @request.json")
     assert "request.json" in shown.python
