@@ -18,30 +18,7 @@ from batchline.core.errors import BadRequest
 FORMAT = "EAS protobuf"
 CANNOT_CARRY = frozenset({"UINT32", "UINT64"})
 
-SCHEMA = protobuf.Schema(
-    "eas",
-    {
-        "PredictRequest": {
-            1: "string signature_name",
-            2: "map ArrayProto inputs",
-            3: "repeated string output_filter",
-        },
-        "PredictResponse": {1: "map ArrayProto outputs"},
-        "ArrayProto": {
-            1: "int32 dtype",
-            2: "ArrayShape array_shape",
-            3: "repeated float float_val",
-            4: "repeated double double_val",
-            5: "repeated int32 int_val",
-            6: "repeated bytes string_val",
-            7: "repeated int64 int64_val",
-            8: "repeated bool bool_val",
-        },
-        "ArrayShape": {1: "repeated int64 dim"},
-    },
-    {},
-    {},
-)
+SCHEMA = protobuf.Schema("eas")
 
 # For each datatype: its number, the field that holds its values, and that field's type.
 _TYPES: dict[str, tuple[int, str, Any]] = {
