@@ -1,4 +1,44 @@
-"""The names of Redis keys that Python uses. `lua/shared.lua` lists them all, with their bounds."""
+"""Lists every Redis key with what bounds it, and builds the names that Python code uses.
+
+Each key starts with `PREFIX`. Q is a queue's name, `uid:lane`.
+
+Key                 What it holds                                 What bounds it
+queue:Q             stream of entry bodies                        admission; deleted when idle
+queue:Q:entries     hash: entry id -> its state, as JSON          the same
+queue:Q:state       hash: counts, pool, virtual time, drain rate  the same
+queue:Q:returned    list of entry ids to claim first              the same
+queues              set of Q                                      the same
+blob:T              a large tensor of an entry, or a large reply  deleted with it; expires
+pool:P:ready:LANE   zset of Q with waiting entries, by time used  the number of queues
+pool:P:clock        hash: lane -> virtual time                    expires
+pool:P:idle         set of waiting consumers                      leases
+consumers           zset of consumers, by the end of their lease  leases
+consumer:C          hash: pool, what its heartbeat reports        leases
+consumer:C:loaded   hash: uid -> items to claim at once           leases
+consumer:C:held     set of Q that it has claimed from             leases
+wake:C              list that an idle consumer blocks on          leases
+web:A, replies:A    a web process's presence, and its replies     expire
+request:ID          hash: a stored request and its results        expires
+request:ID:watchers set of web processes that long-poll it        expires
+callback:ID         hash: its URL, and its items by outcome       deleted when told; expires
+callbacks           zset of those IDs, by when to look            the same
+tokens:S            list of the pieces of a request's items       their limits; expires
+tokens:S:writers    hash: item index -> who may add to it         the same
+idempotency:K       a request's id and its body's digest          expires with the request
+trace:ID            the traceparent of a request that is traced   expires
+rate:K              when a key's allowance is next full           expires
+counters:V, counted a version's metrics; the set of V             expire
+fresh               hash: counts that are in no series yet        folded each second; expires
+series:V, active    a version's rings of points; zset of V        300 points; expire
+failures:M:CODE     list: a model's latest failures of one code   100 entries; expires
+failing             zset of M:CODE, by its latest failure         200 lists; expires
+canary:U            hash: a canary's tally, in two windows        expires
+comparison:A:B...   a shadow's sums, 25 cases and their inputs    expire
+load-deaths:UID     processes that died while loading a version   expires
+sweeping            the lease on the next pass of upkeep          expires
+epoch               see epoch.py                                  one key
+celery:*            drain tasks                                   expire
+"""
 
 from typing import Literal
 
@@ -6,7 +46,7 @@ from typing import Literal
 PREFIX = "bl1:"
 COUNTED = f"{PREFIX}counted"
 CELERY_PREFIX = f"{PREFIX}celery:"
-# How long replies wait for a web process. `lua/shared.lua` has the same.
+# How long replies wait for a web process. `lua/lib/replies.lua` has the same value.
 REPLY_MS = b"30000"
 
 Lane = Literal["live", "background", "shadow"]

@@ -1,8 +1,17 @@
-"""The Lua scripts, and the ways to call them."""
+"""Loads the Lua scripts in `lua/`, and calls them.
+
+Redis has no `require`, so a script names each file that it needs in a line of its own:
+
+    --#include lib/wake.lua
+
+The line is replaced by that file, unless the script has it already. `lib/prelude.lua` comes first
+in every script. Redis runs all of a script's definitions on each call, so the libraries are small
+and a script includes only those that it uses. A line number in an error from Redis counts in
+`Script.source`.
+"""
 
 import hashlib
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.resources import files
 from typing import Any
@@ -14,35 +23,39 @@ from redis.exceptions import NoScriptError
 
 Command = tuple[Any, ...]
 
-
-_SHARED = (files(__package__) / "lua/shared.lua").read_text()
-_FUNCTION = re.compile(r"^local function (\w+)(?:.* end$|(?s:.*?)^end$)", re.MULTILINE)
+_INCLUDE = "--#include "
 
 
-def _with_shared(body: str) -> str:
-    """Lua makes a script's functions anew at every call, so those it does not use are left out."""
-    end = len(_SHARED)
-    for function in reversed(list(_FUNCTION.finditer(_SHARED))):
-        body = _SHARED[function.end() : end] + body
-        if re.search(rf"(?<![.'\w]){function[1]}\b", re.sub("--.*", "", body)):
-            body = function[0] + body
-        end = function.start()
-    return _SHARED[:end] + body
+def _lines(path: str, included: set[str]) -> Iterator[str]:
+    """Yield the lines of a file in `lua/` with its includes expanded, unless it is `included`."""
+    if path in included:
+        return
+    included.add(path)
+    for line in (files(__package__) / "lua" / path).read_text().splitlines():
+        if line.startswith(_INCLUDE):
+            yield from _lines(line.removeprefix(_INCLUDE), included)
+        else:
+            yield line
 
 
 class Script:
-    """The named files of `lua/`, one after another."""
+    """The script `lua/<name>.lua`, which Redis runs atomically.
 
-    def __init__(self, *names: str, adds_work: bool = False, only_reads: bool = False) -> None:
-        # A Redis at its memory limit must still drain, and one with a full disk must still report.
+    A Redis at its memory limit refuses a script that `adds_work`, and runs the others, so that its
+    queues still drain. A Redis with a full disk runs only a script that `only_reads`.
+    """
+
+    def __init__(self, name: str, *, adds_work: bool = False, only_reads: bool = False) -> None:
         flags = "no-writes" if only_reads else "allow-oom"
         self._shebang = "#!lua" if adds_work else f"#!lua flags={flags}"
-        self._names = names
+        self._name = name
 
     @cached_property
     def source(self) -> str:
-        parts = [(files(__package__) / f"lua/{name}.lua").read_text() for name in self._names]
-        return "\n".join([self._shebang, _with_shared("\n".join(parts))])
+        """Return the text that is sent to Redis."""
+        included: set[str] = set()
+        prelude = _lines("lib/prelude.lua", included)
+        return "\n".join([self._shebang, *prelude, *_lines(f"{self._name}.lua", included)])
 
     @cached_property
     def _digest(self) -> bytes:
@@ -76,7 +89,7 @@ REPOOL = Script("repool")
 REQUEST = Script("request")
 RESULT_PIECE = Script("result_piece", adds_work=True)
 SETTLE = Script("settle")
-SETTLE_STORED = Script("results", "settle")
+SETTLE_STORED = Script("settle_stored")
 STORE_RESULTS = Script("results")
 SURVEY = Script("survey", only_reads=True)
 SWEEP = Script("sweep")

@@ -1,5 +1,8 @@
--- Marks requests whose callers no longer wait, or only the items listed. An entry that nobody
--- waits for is dropped.
+-- Marks requests whose callers no longer wait, or only the listed items of them.
+-- An entry that nobody waits for is dropped.
+
+--#include lib/drop.lua
+--#include lib/entry_state.lua
 
 for _, abandoned in ipairs(args) do
   local queue, id, request, indexes = unpack(abandoned)

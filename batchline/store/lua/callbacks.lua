@@ -1,4 +1,6 @@
--- Forgets the callbacks that are `told`, and leases and returns those that are due.
+-- Forgets the callbacks in `told`, then leases and returns those that are due.
+
+--#include lib/stored_requests.lua
 
 local index = P .. 'callbacks'
 for _, id in ipairs(args.told) do

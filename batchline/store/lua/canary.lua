@@ -1,5 +1,5 @@
 -- Adds to a canary's tally, and returns the sums of its present window and the one before.
--- A window ends once it is both old enough and full enough, so a quiet canary is judged too.
+-- A window ends once it is both old enough and full enough, so a quiet canary is checked too.
 
 local key = P .. 'canary:' .. args.uid
 local window = call('HMGET', key, 'since', 'requests')

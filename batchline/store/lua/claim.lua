@@ -1,14 +1,22 @@
--- Gives a consumer entries of the queue whose turn it is, among the versions that it holds.
+-- Gives a consumer entries of one queue, among those whose version it has loaded.
+--
+-- Lanes are tried in the order given. Within a lane, the queue that has used the least compute time
+-- goes first (fair queueing). With `top_up`, it takes more entries of that queue only.
+--
 -- Returns {now, queue, {id, state, body, awaited}..., uids that have work but are not loaded,
 -- whether more waits}, or nil if the consumer must register first.
+
+--#include lib/put_back.lua
+--#include lib/queue_names.lua
+--#include lib/wake.lua
 
 local me = P .. 'consumer:' .. args.consumer
 local pool = P .. 'pool:' .. args.pool
 local MOST_ENTRIES = 500
--- Turns are fair to within this many seconds, which saves most claims from writing the clock.
+-- Queues are treated fairly to within this many seconds, so most claims need not write the clock.
 local GRAIN = 0.005
 
--- The next `wanted` entries, or all that wait. Those that were handed back come first.
+-- Claims the next `wanted` entries, or all that wait. Those that were handed back come first.
 local function next_entries(stream, wanted)
   local found = {}
   while #found < wanted do
@@ -28,8 +36,9 @@ local function next_entries(stream, wanted)
   return found
 end
 
--- Whole entries up to `room` items and `max_bytes`, and whether more waits. A suspect is claimed alone.
-local function take(queue, room, first_always)
+-- Claims whole entries up to `capacity` items and `max_bytes`, and returns them and whether more
+-- waits. With `first_always`, the first is taken whatever its size. A suspect is claimed alone.
+local function take(queue, capacity, first_always)
   local stream = stream_of(queue)
   local entries, awaited, wanted, largest, bytes = {}, {}, 2, 1, 0
   while true do
@@ -38,7 +47,7 @@ local function take(queue, room, first_always)
     for at, state in ipairs(ids[1] and call('HMGET', stream .. ':entries', unpack(ids)) or {}) do
       local entry = cjson.decode(state)
       bytes = bytes + entry.bytes
-      local fits = entry.items <= room and bytes <= args.max_bytes and not entry.suspect
+      local fits = entry.items <= capacity and bytes <= args.max_bytes and not entry.suspect
       if not fits and (entries[1] or not first_always) then
         put_back(stream, ids, at)
         return entries, true
@@ -46,17 +55,18 @@ local function take(queue, room, first_always)
       local reply = entry.reply
       if reply and not awaited[reply] then awaited[reply] = call('EXISTS', P .. 'web:' .. reply) end
       entries[#entries + 1] = {ids[at], state, found[at][2][2], reply and awaited[reply] or 1}
-      room = entry.suspect and 0 or room - entry.items
+      capacity = entry.suspect and 0 or capacity - entry.items
       largest = math.max(largest, entry.items)
     end
     if #found < wanted then return entries, false end
-    -- As many as seem to fit and one more, but few at first, in case the rest are larger.
-    wanted = math.min(math.max(math.floor(room / largest), 0) + 1, 4 * #entries, MOST_ENTRIES)
+    -- Ask for as many as seem to fit and one more, but few at first: the rest may be larger.
+    wanted = math.min(math.max(math.floor(capacity / largest), 0) + 1, 4 * #entries, MOST_ENTRIES)
   end
 end
 
-local function claim(queue, room, first_always)
-  local entries, more = take(queue, room, first_always)
+-- Takes entries. If more waits it wakes another consumer, and if not the queue is no longer ready.
+local function claim(queue, capacity, first_always)
+  local entries, more = take(queue, capacity, first_always)
   if more then
     wake_one(args.pool, queue)
   else
@@ -68,12 +78,13 @@ end
 
 if args.top_up then
   if call('EXISTS', me) == 0 then return nil end
-  local entries, more = claim(args.top_up, args.room, false)
+  local entries, more = claim(args.top_up, args.capacity, false)
   for _, lane in ipairs(args.lanes) do more = more or call('EXISTS', pool .. ':ready:' .. lane) == 1 end
   return {now, args.top_up, entries, {}, more and 1 or 0}
 end
 
--- A queue that was empty or cold has saved up no turns.
+-- Keeps the lane's clock and the queue's virtual time together, so that a queue saves up no
+-- compute time while it is empty or not loaded.
 local function start_turn(queue, lane, turn)
   local time = tonumber(call('HGET', pool .. ':clock', lane) or 0)
   if turn < time then
@@ -95,13 +106,13 @@ for _, lane in ipairs(args.lanes) do
     local queue = head[1]
     if not queue then break end
     local uid = uid_of(queue)
-    -- A consumer that Redis does not know holds no version.
-    local room = tonumber(call('HGET', me .. ':loaded', uid))
+    -- A consumer that Redis does not know has no version loaded.
+    local capacity = tonumber(call('HGET', me .. ':loaded', uid))
     if string.find(args.full, uid, 1, true) then
       skipped = skipped + 1
       wake_one(args.pool, queue)
-    elseif room then
-      local entries, more = claim(queue, math.max(room, args.rooms[queue] or 0), true)
+    elseif capacity then
+      local entries, more = claim(queue, math.max(capacity, args.capacities[queue] or 0), true)
       if entries[1] then
         start_turn(queue, lane, tonumber(head[2]))
         return {now, queue, entries, cold, more and 1 or 0}

@@ -1,4 +1,7 @@
--- A consumer's membership: its lease, the versions that it holds, and its leaving.
+-- Registers a consumer, renews its lease, records which versions it has loaded, or removes it.
+
+--#include lib/consumers.lua
+--#include lib/wake.lua
 
 local key = P .. 'consumer:' .. args.consumer
 

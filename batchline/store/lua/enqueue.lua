@@ -1,13 +1,28 @@
--- Admits or refuses each group of entries as a whole. Returns a verdict and a detail a group.
+-- Admits or refuses each group of entries as a whole, and queues those that it admits.
+--
+-- Returns {verdict, detail} for each group:
+--   queued             the ids of its entries
+--   stale              the current epoch: the registry has changed since the caller read it
+--   repeated           the id and the digest of the earlier request with this idempotency key
+--   memory, rate       nothing: Redis is short of memory, or the API key is over its rate
+--   full, share, late  the expected wait in milliseconds: the queue is full, the API key has its
+--                      share of it, or the items would miss their deadline
+
+--#include lib/blobs.lua
+--#include lib/drain_rate.lua
+--#include lib/epoch.lua
+--#include lib/queue_names.lua
+--#include lib/ready.lua
 
 local epoch = current_epoch()
 
--- Once a lane is half full, a key that is already in it leaves room for the others.
+-- Once a lane is half full, an API key that is already in it must leave capacity for the others.
 local function over_share(all, mine, added, limit)
   if mine == 0 or all * 2 < limit then return false end
   return mine + added > limit - math.floor(limit / (all > mine and 2 or 5))
 end
 
+-- Returns the verdict and the detail of a refusal. If there is none, it charges the key's rate.
 local function refusal(group, state)
   if group.epoch and group.epoch ~= epoch then return 'stale', epoch end
   local record = group.record
@@ -56,6 +71,7 @@ local function read_state(group)
   }
 end
 
+-- Queues the entries and returns their ids.
 -- `values` has each entry's body and then its state, which lacks only the time.
 local function add_entries(group, state, values)
   local stream = stream_of(group.queue)
@@ -80,6 +96,7 @@ local function add_entries(group, state, values)
   return table.concat(ids, ' ')
 end
 
+-- Creates a stored request, with the errors of the items that failed validation.
 local function add_record(group, ids, header, errors)
   local record = group.record
   local key = P .. 'request:' .. record.id

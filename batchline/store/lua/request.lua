@@ -1,6 +1,9 @@
--- Returns how many items of a stored request are open, or nil if its owner has no such request.
--- Closes it first if it is cancelled or overdue. Its time left follows, and then its size in bytes,
--- or 0 to one who goes on waiting.
+-- Reports on a stored request, after closing it if it is cancelled or overdue.
+--
+-- Returns {open items, milliseconds left, size in bytes}, or nil if the owner has no such request.
+-- While items are open, a `watcher` is registered to hear of the end, and gets 0 as the size.
+
+--#include lib/stored_requests.lua
 
 local key = P .. 'request:' .. args.id
 local request = call('HMGET', key, 'owner', 'deadline')

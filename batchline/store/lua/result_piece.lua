@@ -1,4 +1,6 @@
--- Adds a piece to a large reply. With the last, it tells the web process where to read it.
+-- Adds a piece to a large reply. With the last piece, it tells the web process where to read it.
+
+--#include lib/replies.lua
 
 call('APPEND', args.blob, next_value())
 call('PEXPIRE', args.blob, REPLY_MS)

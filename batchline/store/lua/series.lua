@@ -24,8 +24,8 @@ for version, added in pairs(sums) do
     local step, size = ring[1], ring[2]
     local slot = math.floor(clock[1] / step)
     local field = step .. ':' .. slot % size
-    local held = call('HGET', key, field)
-    local old = held and cmsgpack.unpack(held)
+    local packed = call('HGET', key, field)
+    local old = packed and cmsgpack.unpack(packed)
     local counts = {}
     for column, amount in ipairs(added) do
       counts[column] = amount + (old and old[2] == slot and old[3][column] or 0)

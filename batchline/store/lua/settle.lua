@@ -1,5 +1,16 @@
--- Delivers results and finishes their entries, in one step. With `progress`, it records where a
--- suspect entry stands instead, and returns 0 if that entry is no longer this consumer's.
+-- Delivers results, drops their entries and charges the queue for its compute time, in one step.
+--
+-- With `progress`, it also records how far a suspect entry has got. It returns 0 if that entry is
+-- no longer this consumer's, and otherwise 1.
+
+--#include lib/drain_rate.lua
+--#include lib/drop.lua
+--#include lib/entry_state.lua
+--#include lib/put_back.lua
+--#include lib/queue_names.lua
+--#include lib/ready.lua
+--#include lib/replies.lua
+--#include lib/wake.lua
 
 for _, address in ipairs(args.replies) do send_reply(address, next_value()) end
 for at = 1, #args.finished, 1000 do

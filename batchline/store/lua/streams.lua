@@ -1,15 +1,19 @@
--- A worker's side of token streams. An entry of a rolling version holds one item.
---
---   tokens:S          list of the pieces of a request's items      their limits; expires
---   tokens:S:writers  hash: item index -> the one who may add      the same
+-- Adds a worker's generated pieces to token streams, and tells it which items to stop.
+-- An entry of a version with continuous batching holds one item.
 
+--#include lib/entry_state.lua
+--#include lib/queue_names.lua
+--#include lib/replies.lua
+
+-- Keeps a stream until `resume_ms` after its request's deadline.
 local function keep(key, entry)
   local lifetime = math.max(entry.since + entry.timeout - now, 0) + args.resume_ms
   call('PEXPIRE', key, lifetime)
   call('PEXPIRE', key .. ':writers', lifetime)
 end
 
-local function held(id)
+-- Returns the entry's state, if this consumer still has the entry.
+local function claimed_entry(id)
   local entry = get_entry(args.queue, id)
   return entry and #call('XPENDING', stream_of(args.queue), GROUP, id, id, 1, args.consumer) > 0
     and entry
@@ -18,7 +22,7 @@ end
 -- Become an item's only writer, and learn what earlier writers added.
 if args.join then
   local key = P .. 'tokens:' .. args.stream
-  local entry = held(args.join)
+  local entry = claimed_entry(args.join)
   if not entry then return {} end
   local first = call('HSET', key .. ':writers', args.index, args.consumer .. args.join) == 1
   keep(key, entry)
@@ -33,7 +37,7 @@ for position, item in ipairs(args.items) do
   local key = P .. 'tokens:' .. stream
   local pieces = {}
   for at = 1, added do pieces[at] = next_value() end
-  local entry = held(id)
+  local entry = claimed_entry(id)
   verdicts[position] = 0
   if not entry then
     verdicts[position] = 1

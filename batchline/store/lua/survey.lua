@@ -1,4 +1,7 @@
--- Every queue's depth and every live consumer, for metrics and status.
+-- Returns the depth of every queue and the report of every live consumer, for metrics and status.
+
+--#include lib/entry_state.lua
+--#include lib/queue_names.lua
 
 local queues = {}
 for _, queue in ipairs(args.queues and call('SMEMBERS', P .. 'queues') or {}) do

@@ -1,4 +1,10 @@
--- One short pass of upkeep. Any process may run it; a lease keeps the pace the same for many.
+-- Removes consumers whose lease has run out, drops overdue entries, and deletes idle queues.
+-- Returns the removed consumers. Any process may call it: a lease allows one pass per interval.
+
+--#include lib/consumers.lua
+--#include lib/drop.lua
+--#include lib/queue_names.lua
+--#include lib/stored_requests.lua
 
 if not call('SET', P .. 'sweeping', 1, 'NX', 'PX', args.interval) then return {} end
 

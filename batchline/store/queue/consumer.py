@@ -110,12 +110,12 @@ class Consumer:
         settling: Settlement | None,
         wait: float = 0,
         full: Sequence[str] = (),
-        rooms: Mapping[str, int] = {},
+        capacities: Mapping[str, int] = {},
         busy: bool = False,
     ) -> Claim:
         """Settle, wait up to `wait` seconds to be woken, and claim, in one round trip.
 
-        The versions whose uids are in `full` are passed over. `rooms` raises, by queue, the
+        The versions whose uids are in `full` are passed over. `capacities` raises, by queue, the
         number of items to take. One that is `busy` is not woken, even if it claims nothing.
         """
         replied, self._replied = self._replied is settling, None
@@ -126,7 +126,12 @@ class Consumer:
             commands.append(settling.command(self.consumer, self._pool if wait else "", replied))
         if wait:
             commands.append((b"BLPOP", self._wake, wait))
-        args = self._me | {"lanes": lanes, "full": " ".join(full), "rooms": rooms, "busy": busy}
+        args = self._me | {
+            "lanes": lanes,
+            "full": " ".join(full),
+            "capacities": capacities,
+            "busy": busy,
+        }
         try:
             return self._read(self._connection.exchange(*commands, CLAIM.command(args))[-1])
         except redis.exceptions.OutOfMemoryError:
@@ -134,9 +139,9 @@ class Consumer:
             self._may_reply_ahead = False
             raise
 
-    def top_up(self, queue: str, room: int) -> tuple[list[ClaimedEntry], bool]:
-        """More entries of one queue, of at most `room` items; and whether other work waits."""
-        args = self._me | {"top_up": queue, "room": room, "lanes": get_args(keys.Lane)}
+    def top_up(self, queue: str, capacity: int) -> tuple[list[ClaimedEntry], bool]:
+        """More entries of one queue, of at most `capacity` items; and whether other work waits."""
+        args = self._me | {"top_up": queue, "capacity": capacity, "lanes": get_args(keys.Lane)}
         claim = self._read(self._connection.exchange(CLAIM.command(args))[0])
         return claim.entries, claim.more
 

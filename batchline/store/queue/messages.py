@@ -23,7 +23,7 @@ FORMAT = 1
 BLOB_BYTES = 2**16
 # Results larger than this travel in pieces, so that they hold up nothing else.
 PIECE_BYTES = 4 * 2**20
-# Of all the results of one request. `lua/shared.lua` has the same.
+# The limit on all the results of one request. `lua/lib/stored_requests.lua` has the same value.
 MAX_RESULT_BYTES = 500 * 2**20
 TOO_LARGE = InvalidOutput(
     f"the request's results are larger than {MAX_RESULT_BYTES} bytes; "

@@ -58,10 +58,10 @@ class PipelineConsumer:
         for settlement in settlements:
             self._claims.settle(settlement)
 
-    def claim(self, rooms: Mapping[str, int]) -> Claim:
-        """Renew the lease and claim. `rooms` changes how many items to take, by version's uid."""
+    def claim(self, capacities: Mapping[str, int]) -> Claim:
+        """Renew the lease and claim. `capacities` changes how many items to take, by version's uid."""
         args = {"action": "update", "consumer": self._consumer, "lease": LEASE_MS}
-        CONSUMER.run(self._client, args | ({"loaded": rooms} if rooms else {}))
+        CONSUMER.run(self._client, args | ({"loaded": capacities} if capacities else {}))
         return self._claims.claim([_LANE], None)
 
     def read(self, entries: Sequence[ClaimedEntry]) -> list[Pending | None]:

@@ -60,7 +60,7 @@ class ReplyListener:
                 for outcome in heard.outcomes:
                     if submission := self.waiting.get(outcome.request):
                         quick_items[submission.version.uid, submission.lane] = heard.quick_items
-                        if small or submission.make_room(_size(outcome)):
+                        if small or submission.reserve_memory(_size(outcome)):
                             submission.receive(outcome)
             # The callers are answered in the next turn, whose writes go out as it ends. Only then
             # is Redis asked for more.
@@ -69,33 +69,33 @@ class ReplyListener:
 
     async def read_large(self) -> None:
         """Fetch large replies one at a time, on a connection that no other reply waits for."""
-        line = AsyncPipelinedConnection(self._client)
+        connection = AsyncPipelinedConnection(self._client)
         try:
             while True:
                 reply = await self._large.get()
                 try:
-                    await self._fetch(line, reply)
-                    await line.exchange((b"UNLINK", reply.blob))
+                    await self._fetch(connection, reply)
+                    await connection.exchange((b"UNLINK", reply.blob))
                 except REDIS_ERRORS as error:
                     if submission := self.waiting.get(reply.request):
                         submission.finish(unavailable(error))
         finally:
-            await line.close()
+            await connection.close()
 
-    async def _fetch(self, line: AsyncPipelinedConnection, reply: LargeReply) -> None:
+    async def _fetch(self, connection: AsyncPipelinedConnection, reply: LargeReply) -> None:
         if not (submission := self.waiting.get(reply.request)):
             return
         submission.result_bytes += reply.size
         if submission.result_bytes > MAX_RESULT_BYTES:
             submission.close(list(submission.open), TOO_LARGE)
-        if not submission.make_room(reply.size):
+        if not submission.reserve_memory(reply.size):
             return
         message = bytearray()
         while len(message) < reply.size:
             if submission.done.done():
                 return
             last = len(message) + PIECE_BYTES - 1
-            (piece,) = await line.exchange((b"GETRANGE", reply.blob, len(message), last))
+            (piece,) = await connection.exchange((b"GETRANGE", reply.blob, len(message), last))
             if not piece:
                 submission.finish(Unavailable("Redis lost the results before they were read"))
             message += piece

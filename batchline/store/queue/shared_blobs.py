@@ -21,12 +21,12 @@ _APART_SECONDS = 3600
 
 
 class SharedBlob(NamedTuple):
-    """`size` is the tensor's, and `room` the file's."""
+    """`size` is the tensor's, and `capacity` the file's."""
 
     pid: int
     descriptor: int
     size: int
-    room: int
+    capacity: int
 
 
 class SharedBlobPool:
@@ -55,7 +55,10 @@ class SharedBlobPool:
         while shared_blobs:
             shared_blob = shared_blobs.popitem()[1]
             self._left += 1
-            if shared_blob.room + sum([spare.room for spare in self._spare]) <= _MAX_SPARE_BYTES:
+            if (
+                shared_blob.capacity + sum([spare.capacity for spare in self._spare])
+                <= _MAX_SPARE_BYTES
+            ):
                 self._spare.append(shared_blob)
             else:
                 os.close(shared_blob.descriptor)
@@ -74,7 +77,7 @@ class SharedBlobPool:
             else SharedBlob(os.getpid(), memory_file(_FILE_NAME), 0, 0)
         )
         self._left -= 1
-        return SharedBlob(old.pid, old.descriptor, size, max(size, old.room))
+        return SharedBlob(old.pid, old.descriptor, size, max(size, old.capacity))
 
 
 def read_shared_blob(name: str, shared_blob: SharedBlob) -> bytes | None:

@@ -149,7 +149,7 @@ class Submission:
         if not self.open:
             self.finish()
 
-    def make_room(self, result_bytes: int) -> bool:
+    def reserve_memory(self, result_bytes: int) -> bool:
         """Reserve memory for results that have come. If there is none, end with the refusal."""
         try:
             self.reservation.use(result_bytes)

@@ -1,7 +1,7 @@
 """The latest failed items of each model and error code. No input is kept.
 
 A list for each code keeps a flood of one fault from pushing out the others. `log_failure` in
-lua/shared.lua holds the bounds.
+lua/lib/failure_log.lua holds the bounds.
 """
 
 import heapq
