@@ -5,7 +5,7 @@ from django.urls import re_path
 from inference import protocols
 from inference.api import operations, stream, views
 from inference.http.django_bridge import LoopView, django_view
-from inference.observability import tracing
+from inference.observability.tracing.http import traced_routes
 from inference.openapi import views as openapi
 
 _MODEL = "/api/v1/models/(?P<ref>[^/]+)"
@@ -18,7 +18,7 @@ _VIEWS: dict[str, type[LoopView]] = {
 _PLAIN = [*operations.ROUTES, *stream.ROUTES, *openapi.ROUTES, *protocols.ROUTES]
 
 ROUTES = [*(route for pattern, view in _VIEWS.items() for route in view.routes(pattern)), *_PLAIN]
-ROUTES = tracing.routes(ROUTES)
+ROUTES = traced_routes(ROUTES)
 
 urlpatterns = [
     *openapi.urlpatterns,

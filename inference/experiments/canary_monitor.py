@@ -9,9 +9,9 @@ from batchline.core.data.items import Items
 from batchline.core.errors import DeadlineExceeded, NotFound, Overloaded
 from batchline.core.releases.policies import Canary, Tally, why_failed
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.queue.submissions import Submission
 from batchline.store.telemetry.experiment_counts import add_tally
 from inference.serving.context import serving_context
+from inference.serving.dispatch_request import DispatchRequest
 from registry.changes import shared_redis
 from registry.releases.challengers import dismiss
 
@@ -33,7 +33,7 @@ class CanaryMonitor:
     def idle(self) -> bool:
         return not (self.tasks or self._tally.requests)
 
-    def note(self, request: Submission, error: BaseException | None, seconds: float) -> None:
+    def note(self, request: DispatchRequest, error: BaseException | None, seconds: float) -> None:
         valid = request.items.count - len(request.items.errors)
         if not valid:
             return

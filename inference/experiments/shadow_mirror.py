@@ -17,11 +17,11 @@ from batchline.core.errors import BatchlineError, WorkerCrashed
 from batchline.core.releases.comparison import Evidence, Sample, size_of
 from batchline.core.releases.policies import Shadow
 from batchline.core.versions import Version
-from batchline.store.queue.submissions import Submission, new_id
 from batchline.store.telemetry.experiment_counts import Pair, add_evidence
 from inference.experiments.canary_monitor import NOT_ITS_FAULT
-from inference.pipelines.run import Run, RunContext
 from inference.serving.context import serving_context
+from inference.serving.dispatch import dispatch
+from inference.serving.dispatch_request import SHADOW, DispatchRequest
 from registry.changes import shared_redis
 from registry.releases.challengers import dismiss
 from registry.versions.pipelines import current_plan
@@ -55,7 +55,7 @@ class ShadowMirror:
     def idle(self) -> bool:
         return not (self.tasks or self._samples or self._dropped)
 
-    def copy(self, request: Submission, seconds: float) -> None:
+    def copy(self, request: DispatchRequest, seconds: float) -> None:
         """Even choosing the items is left until the reply is on its way."""
         self._start(self._take(request, seconds))
 
@@ -83,7 +83,7 @@ class ShadowMirror:
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
-    async def _take(self, request: Submission, seconds: float) -> None:
+    async def _take(self, request: DispatchRequest, seconds: float) -> None:
         results = request.results
         failed = {i: e for i, e in results.errors.items() if e.code not in NOT_ITS_FAULT}
         indexes = [*failed, *(index for block in results.blocks for index in block.indexes)]
@@ -111,7 +111,7 @@ class ShadowMirror:
             sample.challenger.errors.update(items.errors)
             if items.blocks:
                 began = time.monotonic()
-                await _answer(self.shadow.version, items, sample.challenger, key)
+                sample.challenger = await _run_shadow(self.shadow.version, items, key)
                 sample.challenger_seconds = time.monotonic() - began
         except (Exception, asyncio.CancelledError) as error:
             if not isinstance(error, BatchlineError | asyncio.CancelledError):
@@ -140,27 +140,18 @@ class ShadowMirror:
         return items
 
 
-async def _answer(version: Version, items: Items, results: Items, key: str) -> None:
-    """Run a key's items in the shadow lane, and add what they give to `results`.
+async def _run_shadow(version: Version, items: Items, key: str) -> Items:
+    """Run a key's items in the shadow lane, and return their results.
 
     The copies carry no rate, and the lane has shares of its own, so they cost the key nothing.
     """
-
-    def deliver(part: Items) -> None:
-        results.blocks += part.blocks
-        results.errors.update(part.errors)
-
-    timeout_ms = version.timeout_ms
+    request = DispatchRequest(SHADOW, version, items, key, version.timeout_ms)
     if version.inspection.graph:
-        plan = await serving_context().registry_cache.get(
+        request.plan = await serving_context().registry_cache.get(
             current_plan, version.model, version.number
         )
-        run_context = RunContext(key, time.monotonic() + timeout_ms / 1000, "shadow")
-        await Run(plan, run_context, deliver).run(items.blocks)
-    else:
-        copy = Submission(new_id(), version, items, (), timeout_ms, key, lane="shadow")
-        await serving_context().run(copy)
-        deliver(copy.results)
+    await dispatch(request)
+    return request.results
 
 
 def _copies(blocks: list[Block], chosen: set[int]) -> list[Block]:

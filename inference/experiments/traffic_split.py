@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from batchline.core.releases.policies import Challenged
 from batchline.core.versions import Version
-from batchline.store.queue.submissions import Submission
 from inference.experiments.reporter import reporter
+from inference.serving.dispatch_request import DispatchRequest
 
 # Gives the caller's routing key, or "". It is called only for an alias that has a canary.
 Routing = Callable[[], str]
@@ -37,9 +37,9 @@ class TrafficSplit:
         elif shadow and not streamed and random.random() * 100 < shadow.terms.percent:
             self._shadow = shadow
 
-    def ended(self, request: Submission, error: BaseException | None) -> None:
+    def ended(self, request: DispatchRequest, error: BaseException | None) -> None:
         """Call once the request is answered, stored, refused or cancelled. It does not wait."""
-        seconds = time.monotonic() - request.deadline + request.timeout_ms / 1000
+        seconds = time.monotonic() - request.started
         if self._canary:
             reporter().monitor(self._canary).note(request, error, seconds)
         elif self._shadow and not error and not request.record:

@@ -17,7 +17,7 @@ from django.db import DatabaseError, InterfaceError, connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from batchline.core.data.items import Items
+from batchline.core.data.items import Items, without
 from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.names import Ref, parse_ref
 from batchline.core.system.disk import DiskFull
@@ -32,7 +32,6 @@ from inference.jobs.results import ERROR_CODE, render
 from inference.jobs.sender import JobSender
 from inference.jobs.window import JobWindow
 from inference.models import Job
-from inference.pipelines.run import without
 from registry.artifacts.ownership import may_delete
 from registry.artifacts.storage import bucket_errors
 from registry.changes import shared_redis
@@ -152,7 +151,7 @@ class _Feeder:
             succeeded = set(np.flatnonzero(earlier[ERROR_CODE].is_null()).tolist())
             errors = {at: error for at, error in items.errors.items() if at not in succeeded}
             items = Items(items.count, without(items.blocks, succeeded), errors)
-        results = self._sender.send(self._job, self._options.outputs, items)
+        results = self._sender.send(self._job, self._version, items, start)
         self._sent.append(_Sent(piece, start, results, earlier))
 
     def _collect(self) -> None:

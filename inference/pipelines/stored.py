@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from contextlib import suppress
@@ -9,24 +10,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
-from batchline.core.data.items import Items
+from batchline.core.data.items import Items, without
 from batchline.core.errors import BatchlineError, ModelError, RetryLater
 from batchline.core.pipelines.plan import Plan
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.queue.consumer import Claim, ClaimedEntry, Unregistered
 from batchline.store.queue.pipeline_consumer import (
-    DRIVERS_POOL,
     Pending,
     PipelineConsumer,
     requests_wait,
 )
 from batchline.store.queue.settlements import Settlement
-from batchline.store.queue.submissions import Submission
 from batchline.store.results.stored_requests import StoredHeader
-from inference.pipelines.run import Run, RunContext, without
 from inference.serving.context import ServingContext, serving_context
+from inference.serving.dispatch import dispatch
+from inference.serving.dispatch_request import STORED_PIPELINE, DispatchRequest
 from registry.changes import shared_redis
 from registry.versions.pipelines import current_plan
 
@@ -51,15 +49,15 @@ class _Driven:
 class StoredPipelineDriver:
     """Results are stored as they come, so a successor runs only the items that have none."""
 
-    def __init__(self, home: ServingContext) -> None:
-        self._context = home
-        self._nudged = asyncio.Event()
+    def __init__(self, context: ServingContext) -> None:
+        self._context = context
+        self._woken = asyncio.Event()
         self._driven: dict[tuple[str, str], _Driven] = {}
         self._outbox: dict[str, Settlement] = {}
-        self._rooms: dict[str, int] = {}
+        self._capacities: dict[str, int] = {}
 
-    def nudge(self) -> None:
-        self._nudged.set()
+    def wake(self) -> None:
+        self._woken.set()
 
     async def run(self) -> None:
         me = asyncio.current_task()
@@ -80,26 +78,26 @@ class StoredPipelineDriver:
     async def _rest(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_LOOK_SECONDS):
-                await self._nudged.wait()
-        self._nudged.clear()
+                await self._woken.wait()
+        self._woken.clear()
 
     async def _work(self, consumer: PipelineConsumer) -> None:
         """Until there has been nothing to do for a while. After any failure, all is handed back."""
         busy_at = checked_at = time.monotonic()
-        turn: asyncio.Future[Any] = self._context.in_thread(consumer.open)
+        exchange: asyncio.Future[Any] = self._context.in_thread(consumer.open)
         try:
-            await asyncio.shield(turn)
+            await asyncio.shield(exchange)
             cold: list[str] = []
             while self._driven or self._outbox or time.monotonic() - busy_at < _IDLE_SECONDS:
                 watched = []
                 if time.monotonic() - checked_at > _LOOK_SECONDS:
                     checked_at, watched = time.monotonic(), list(self._driven)
                 settlements, self._outbox = list(self._outbox.values()), {}
-                rooms = self._room_changes(cold)
-                turn = self._context.in_thread(
-                    partial(_exchange, consumer, settlements, rooms, watched)
+                capacities = self._capacity_changes(cold)
+                exchange = self._context.in_thread(
+                    partial(_exchange, consumer, settlements, capacities, watched)
                 )
-                claim, requests, dropped = await asyncio.shield(turn)
+                claim, requests, dropped = await asyncio.shield(exchange)
                 for key in self._driven.keys() & dropped:
                     self._driven[key].task.cancel()
                 for entry, pending in zip(claim.entries, requests, strict=True):
@@ -107,30 +105,32 @@ class StoredPipelineDriver:
                 cold = claim.cold
                 if claim.entries or settlements or self._driven:
                     busy_at = time.monotonic()
-                if not claim.entries and self._rooms.keys() >= set(cold):
+                if not claim.entries and self._capacities.keys() >= set(cold):
                     await self._rest()
         finally:
             tasks = [driven.task for driven in self._driven.values()]
             for task in tasks:
                 task.cancel()
-            # The desk is for one thread at a time.
-            await asyncio.gather(turn, *tasks, return_exceptions=True)
-            self._outbox, self._rooms = {}, {}
+            # Only one thread may use the consumer at a time.
+            await asyncio.gather(exchange, *tasks, return_exceptions=True)
+            self._outbox, self._capacities = {}, {}
             with suppress(*REDIS_ERRORS):
                 await self._context.in_thread(consumer.close)
 
-    def _room_changes(self, cold: list[str]) -> dict[str, int]:
+    def _capacity_changes(self, cold: list[str]) -> dict[str, int]:
         items: Counter[str] = Counter()
-        size: Counter[str] = Counter()
+        sizes: Counter[str] = Counter()
         for driven in self._driven.values():
             items[driven.uid] += driven.items
-            size[driven.uid] += driven.bytes
-        rooms = {
-            uid: _CLAIM_ITEMS if items[uid] < _MAX_ITEMS and size[uid] < _MAX_BYTES else 0
-            for uid in (*self._rooms, *cold)
+            sizes[driven.uid] += driven.bytes
+        capacities = {
+            uid: _CLAIM_ITEMS if items[uid] < _MAX_ITEMS and sizes[uid] < _MAX_BYTES else 0
+            for uid in (*self._capacities, *cold)
         }
-        changes = {uid: room for uid, room in rooms.items() if self._rooms.get(uid) != room}
-        self._rooms = rooms
+        changes = {
+            uid: size for uid, size in capacities.items() if self._capacities.get(uid) != size
+        }
+        self._capacities = capacities
         return changes
 
     def _begin(self, queue: str, entry: ClaimedEntry, pending: Pending | None) -> None:
@@ -147,9 +147,16 @@ class StoredPipelineDriver:
             deliver = partial(self._deliver, queue, entry)
             try:
                 plan = await self._plan(pending.header)
-                await Run(
-                    plan, RunContext(pending.owner, work.deadline, "background"), deliver
-                ).run(blocks)
+                request = DispatchRequest(
+                    STORED_PIPELINE,
+                    plan.version,
+                    Items(sum(map(len, blocks)), blocks),
+                    pending.owner,
+                    math.ceil((work.deadline - time.monotonic()) * 1000),
+                    plan=plan,
+                    deliver=deliver,
+                )
+                await dispatch(request)
             except Exception as error:
                 if not isinstance(error, BatchlineError):
                     logger.exception("a pipeline failed", extra={"request_id": work.request})
@@ -182,18 +189,18 @@ class StoredPipelineDriver:
             settlement.fail(entry.work[0], [index], error)
 
     def _settlement(self, queue: str) -> Settlement:
-        self.nudge()
+        self.wake()
         return self._outbox.setdefault(queue, Settlement(queue))
 
 
 def _exchange(
     consumer: PipelineConsumer,
     settlements: list[Settlement],
-    rooms: dict[str, int],
+    capacities: dict[str, int],
     watched: list[tuple[str, str]],
 ) -> tuple[Claim, list[Pending | None], list[tuple[str, str]]]:
     consumer.settle(settlements)
-    claim = consumer.claim(rooms)
+    claim = consumer.claim(capacities)
     return claim, consumer.read(claim.entries), consumer.dropped(watched)
 
 
@@ -202,16 +209,8 @@ _drivers: dict[ServingContext, StoredPipelineDriver] = {}
 
 def driver() -> StoredPipelineDriver:
     """The running loop's, started on first use. It stops with the hub."""
-    home = serving_context()
-    if home not in _drivers:
-        _drivers[home] = StoredPipelineDriver(home)
-        home.keep_running(_drivers[home].run())
-    return _drivers[home]
-
-
-async def store(request: Submission) -> None:
-    """Queue a pipeline's request for the drivers, and return when Redis has it."""
-    version = request.version
-    request.version = replace(version, config=replace(version.config, pool=DRIVERS_POOL))
-    await serving_context().store(request)
-    driver().nudge()
+    context = serving_context()
+    if context not in _drivers:
+        _drivers[context] = StoredPipelineDriver(context)
+        context.keep_running(_drivers[context].run())
+    return _drivers[context]

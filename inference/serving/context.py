@@ -50,7 +50,7 @@ class ServingContext:
         self._commits = GroupCommit(partial(sync_files, shared_redis(), folder))
         self._attached = False
         self.loop = asyncio.get_running_loop()
-        self._watch = DeadlineWatcher(self._producer)
+        self.watcher = DeadlineWatcher(self._producer)
         readers = self._listen(), self._listener.read_large(), self.streams.run()
         jobs = (*self._producer.jobs(), *readers, self._keep_up())
         self._tasks = [asyncio.create_task(job) for job in jobs]
@@ -62,7 +62,7 @@ class ServingContext:
         """Queue a waiting request, and return when each of its items has a result."""
         if not self._attached:
             await self._attach()
-        self._watch.add(submission, disconnected)
+        self.watcher.add(submission, disconnected)
         self._listener.waiting[submission.id] = submission
         pool = submission.version.config.pool
         if submission.blobs:
@@ -77,13 +77,13 @@ class ServingContext:
                 self._producer.abandon(submission)
                 submission.start_again()
                 # Its watcher may have woken just now, and found nothing to do.
-                self._watch.remove(submission)
-                self._watch.add(submission, disconnected)
+                self.watcher.remove(submission)
+                self.watcher.add(submission, disconnected)
                 self._producer.send(submission)
                 await submission.done
         finally:
             del self._listener.waiting[submission.id]
-            self._watch.remove(submission)
+            self.watcher.remove(submission)
             if submission.shared_blobs:
                 self._blob_pool.end(submission.shared_blobs)
             if submission.open:

@@ -16,6 +16,7 @@ from django.db import InterfaceError, OperationalError, connection
 from batchline.core.errors import BatchlineError, Unavailable
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import read_epoch_async
+from batchline.store.queue.producer import StaleEpoch
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class RegistryCache:
         # Kept apart, so that a flood of unknown keys cannot push out the real ones.
         self._refusals: dict[Question, _CachedValue] = {}
         self._reading: dict[tuple[Question, int], asyncio.Task[_CachedValue]] = {}
-        self._threads = ThreadPoolExecutor(2, "catalog")
+        self._threads = ThreadPoolExecutor(2, "registry-cache")
         self._sql_failed_at = -math.inf
         self._stale_seconds: int = settings.BATCHLINE_STALE_SECONDS
         self._refresh_seconds = min(_REFRESH_SECONDS, self._stale_seconds / 4)
@@ -86,6 +87,14 @@ class RegistryCache:
         except REDIS_ERRORS:
             return False
         return self._generation != before
+
+    async def confirm(self, epoch: str | None) -> None:
+        """Raise `StaleEpoch` if the registry has changed since `epoch`. None needs no check.
+
+        A queue makes this check for each request that it gets. This is for those that reach none.
+        """
+        if epoch is not None and (await self.sync() or self.epoch != epoch):
+            raise StaleEpoch(self.epoch)
 
     def observe(self, epoch: str) -> None:
         if epoch != self.epoch:

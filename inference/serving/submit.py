@@ -3,32 +3,37 @@
 import asyncio
 import logging
 import sys
+import time
 from collections.abc import Callable
 
 import msgspec
 from django.conf import settings
 
 from batchline.core.data.items import Items
-from batchline.core.errors import BatchlineError, RetryLater
+from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.pipelines.plan import Plan
 from batchline.core.releases.policies import Challenged
 from batchline.core.versions import Version
 from batchline.store.queue.producer import StaleEpoch
-from batchline.store.queue.submissions import Submission, new_id
+from batchline.store.queue.submissions import new_id
 from batchline.store.results.stored_requests import StoredHeader
 from inference.experiments.traffic_split import Routing, TrafficSplit
-from inference.observability import metrics
+from inference.pipelines.stored import driver
 from inference.pipelines.trace import Trace
 from inference.serving.auth import cached_pair, current_version, known_pair
 from inference.serving.cancellation import DisconnectWaiter
 from inference.serving.context import serving_context
-from inference.serving.dispatch import PipelineWay, Way
+from inference.serving.dispatch import dispatch
+from inference.serving.dispatch_request import LIVE, STORED, DispatchRequest
 from inference.serving.storing import StoreRequest
+from registry.auth.keys import Caller
+from registry.versions.pipelines import current_plan
 
 logger = logging.getLogger(__name__)
 
 # A body of this size takes long enough to check that the event loop should not wait for it.
 _THREAD_BYTES = 2 * 2**20
-_PLAIN = Way()
+_NO_STEPS: dict[str, str] = {}
 
 
 class CheckedRequest(msgspec.Struct):
@@ -62,6 +67,21 @@ class Answer(msgspec.Struct):
 Prepare = Callable[[Version], CheckedRequest]
 
 
+class _IncomingRequest(msgspec.Struct):
+    """The arguments of `submit`, kept together because a request may be attempted twice."""
+
+    token: str
+    ref: str
+    prepare: Prepare
+    disconnected: DisconnectWaiter | None
+    keep: StoreRequest | None
+    size: int
+    routing: Routing | None
+    split: TrafficSplit | None
+    # The registry cache's epoch when the request came, or None if it need not be checked.
+    epoch: str | None
+
+
 async def submit(
     token: str,
     ref: str,
@@ -81,14 +101,16 @@ async def submit(
     made its own `split` gives that version's number in `ref`.
     """
     registry_cache = serving_context().registry_cache
+    incoming = _IncomingRequest(
+        token, ref, prepare, disconnected, keep, size, routing, split, registry_cache.epoch
+    )
     try:
-        return await _attempt(
-            token, ref, prepare, disconnected, keep, size, routing, split, registry_cache.epoch
-        )
+        return await _attempt(incoming)
     except StaleEpoch as stale:
         registry_cache.observe(stale.epoch)
-    # The caches are now newer than the request, so a further change need not hold it up.
-    return await _attempt(token, ref, prepare, disconnected, keep, size, routing, split, None)
+    # The cache is now newer than the request, so a further change need not hold it up.
+    incoming.epoch = None
+    return await _attempt(incoming)
 
 
 async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Answer:
@@ -98,86 +120,86 @@ async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Ans
     return Answer(new_id(), version, call, call.items)
 
 
-async def _attempt(
-    token: str,
-    ref: str,
-    prepare: Prepare,
-    disconnected: DisconnectWaiter | None,
-    keep: StoreRequest | None,
-    size: int,
-    routing: Routing | None,
-    split: TrafficSplit | None,
-    epoch: str | None,
-) -> Answer:
+async def _attempt(incoming: _IncomingRequest) -> Answer:
+    """Look up the key and the version in the cache, check the items, and dispatch them.
+
+    Raise `StaleEpoch`, with nothing run, if the cache turns out to have been out of date.
+    """
+    token, ref, keep, split = incoming.token, incoming.ref, incoming.keep, incoming.split
     try:
         caller, version = known_pair(token, ref) or await cached_pair(token, ref)
         if type(version) is Challenged:
-            split = TrafficSplit(version, routing, keep.idempotency_key if keep else "")
+            split = TrafficSplit(version, incoming.routing, keep.idempotency_key if keep else "")
             version = split.version
-        call = (
-            prepare(version) if size < _THREAD_BYTES else await asyncio.to_thread(prepare, version)
-        )
-        way = _PLAIN
+        if incoming.size < _THREAD_BYTES:
+            call = incoming.prepare(version)
+        else:
+            call = await asyncio.to_thread(incoming.prepare, version)
+        plan = trace = None
         if version.inspection.graph or call.trace:
-            way = await PipelineWay.to(version, caller, call.trace, bool(keep))
-        record, timeout_ms = None, version.timeout_ms
-        if keep:
-            header = StoredHeader(version.model, version.number, call.item_ids, steps=way.steps)
-            record = keep.record(caller.id, ref, header, call.callback_url)
-            timeout_ms = settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS * 1000
-        submission = Submission(
-            new_id(),
-            version,
-            call.items,
-            call.outputs,
-            call.timeout_ms or timeout_ms,
-            caller.id,
-            caller.rate,
-            "background" if keep else "live",
-            epoch,
-            record,
-            call.requests,
-        )
+            plan, trace = await _plan_and_trace(version, caller, call.trace, bool(keep))
     except BatchlineError:
-        await _confirm(epoch)
+        # An out-of-date key or signature may be what refused it.
+        await serving_context().registry_cache.confirm(incoming.epoch)
         raise
-    here, name = serving_context(), str(version)
+    steps = plan.steps if plan else _NO_STEPS
+    origin, record, timeout_ms = LIVE, None, version.timeout_ms
+    if keep:
+        header = StoredHeader(version.model, version.number, call.item_ids, steps=steps)
+        origin, record = STORED, keep.record(caller.id, ref, header, call.callback_url)
+        timeout_ms = settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS * 1000
+    request = DispatchRequest(
+        origin,
+        version,
+        call.items,
+        caller.id,
+        call.timeout_ms or timeout_ms,
+        call.outputs,
+        caller.rate,
+        call.requests,
+        incoming.epoch,
+        incoming.disconnected,
+        record,
+        plan,
+        trace,
+    )
     try:
-        if not (submission.open and await way.send(submission, disconnected)):
-            await _confirm(epoch)
-    except RetryLater as refusal:
-        # The members of a crowd try again alone.
-        if call.requests == 1:
-            metrics.count_refusal(here.counters.of(name), refusal)
-        raise
+        await dispatch(request)
     finally:
-        if split:
-            split.ended(submission, sys.exception())
-    metrics.count_results(here.counters.of(name), submission.results)
-    if submission.results.errors or logger.isEnabledFor(logging.DEBUG):
-        here.failures.note(submission.id, name, caller.id, submission.results.errors)
-        _log(submission)
-    return Answer(submission.id, version, call, submission.results, way.steps, way.trace)
+        if split and request.id:
+            split.ended(request, sys.exception())
+    if keep and plan:
+        driver().wake()
+    if request.results.errors or logger.isEnabledFor(logging.DEBUG):
+        _log(request)
+    return Answer(request.id, version, call, request.results, steps, trace)
 
 
-async def _confirm(epoch: str | None) -> None:
-    """Nothing reaches the queue, which would have checked the epoch, so check it here."""
-    registry_cache = serving_context().registry_cache
-    if epoch is not None and (await registry_cache.sync() or registry_cache.epoch != epoch):
-        raise StaleEpoch(registry_cache.epoch)
+async def _plan_and_trace(
+    version: Version, caller: Caller, traced: bool, stored: bool
+) -> tuple[Plan, Trace | None]:
+    """Return a pipeline's plan, and an empty trace if the caller asked for one."""
+    if traced and (stored or not version.inspection.graph):
+        raise BadRequest("only a pipeline has a trace, and only on `predict`", "trace")
+    plan = await serving_context().registry_cache.get(current_plan, version.model, version.number)
+    if not traced:
+        return plan, None
+    # A trace shows what each step gives, so the key must be one that could call them all.
+    for _, step in plan.walk():
+        caller.check_model(step.model)
+    return plan, Trace(plan.steps, time.monotonic())
 
 
-def _log(submission: Submission) -> None:
-    errors = submission.results.errors
-    level = logging.INFO if len(errors) > len(submission.items.errors) else logging.DEBUG
+def _log(request: DispatchRequest) -> None:
+    """Log the request: at INFO if a valid item failed, and otherwise at DEBUG."""
+    errors = request.results.errors
+    level = logging.INFO if len(errors) > len(request.items.errors) else logging.DEBUG
     if logger.isEnabledFor(level):
         fields = {
-            "request_id": submission.id,
-            "version": str(submission.version),
-            "key": submission.key,
-            "items": submission.items.count,
+            "request_id": request.id,
+            "version": str(request.version),
+            "key": request.key,
+            "items": request.items.count,
             "errors": sorted({error.code for error in errors.values()}),
         }
-        logger.log(
-            level, "request stored" if submission.record else "request answered", extra=fields
-        )
+        logger.log(level, "request stored" if request.record else "request answered", extra=fields)

@@ -1,23 +1,18 @@
 """The gate of an alias move. One worker leads it, and all that will serve the version warm it."""
 
-import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 import redis
-from msgspec.structs import replace
 
-from batchline.core.data.items import Block, Items
 from batchline.core.errors import BatchlineError, Conflict, RetryLater
 from batchline.core.versions import Version
 from batchline.store.membership import list_workers
-from batchline.store.queue.submissions import Submission, new_id
-from batchline.store.results.stored_requests import OVERDUE
-from inference.serving.context import run_from_thread, serving_context
 from registry.models import AliasMove, Warming
 from registry.releases import aliases, gates
-from workers.lifecycle.examples import EXAMPLES_KEY, check_examples
+from workers.lifecycle.examples import check_examples
+from workers.lifecycle.gate_runner import GateRunner
 from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.pipeline_gate import try_pipeline
 
@@ -49,7 +44,7 @@ class Gate:
             if version.inspection.graph:
                 try_pipeline(version, self._model_cache)
             else:
-                check_examples(_Queue(version), version.config.examples)
+                check_examples(GateRunner(version), version.config.examples)
         except BatchlineError as error:
             if isinstance(error, RetryLater) and attempt < _MAX_ATTEMPTS:
                 raise
@@ -106,28 +101,3 @@ class Gate:
                 raise Conflict("not loaded within load_timeout_ms", f"on the worker {loading[0]}")
             time.sleep(pause)
             pause = min(pause * 1.3, 0.5)
-
-
-class _Queue:
-    """Runs items as a caller's are run. The model may be serving, and only its engine calls it."""
-
-    def __init__(self, version: Version) -> None:
-        self.version = version
-
-    def run(self, blocks: Sequence[Block]) -> Items:
-        return run_from_thread(self._run(Items(sum(map(len, blocks)), list(blocks))))
-
-    async def _run(self, items: Items) -> Items:
-        config = self.version.config
-        batching = config.batching
-        # It waits behind callers' items, for as long as they may, and is let into a full queue:
-        # a busy version must not fail the gate, least of all in a rollback.
-        timeout_ms = math.ceil(
-            self.version.timeout_ms + batching.max_delay_ms + batching.run_timeout_ms
-        )
-        roomy = replace(batching, max_queued_items=2**50, max_queued_bytes=2**50)
-        version = replace(self.version, config=replace(config, batching=roomy))
-        call = Submission(new_id(), version, items, (), timeout_ms, EXAMPLES_KEY)
-        await serving_context().run(call)
-        call.results.errors |= dict.fromkeys(call.open, OVERDUE)
-        return call.results

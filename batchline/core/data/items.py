@@ -87,3 +87,16 @@ def join_alike(blocks: Iterable[Block]) -> list[Block]:
     for block in blocks:
         groups.setdefault(block.layout(), []).append(block)
     return [join(group) for group in groups.values()]
+
+
+def without(blocks: Sequence[Block], indexes: set[int]) -> list[Block]:
+    """Return the blocks without the items that have these indexes."""
+    kept = []
+    for block in blocks:
+        rows = [row for row, index in enumerate(block.indexes) if index not in indexes]
+        if len(rows) == len(block):
+            kept.append(block)
+        elif rows:
+            tensors = {name: array[rows] for name, array in block.tensors.items()}
+            kept.append(Block([block.indexes[row] for row in rows], tensors, block.parameters))
+    return kept

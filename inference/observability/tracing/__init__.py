@@ -4,16 +4,12 @@ Without BATCHLINE_TRACES_URL each wrapper here returns what it was given, so a r
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from django.conf import settings
 
 from batchline.core.errors import BatchlineError
-
-if TYPE_CHECKING:
-    from inference.http.routes import Route
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,13 +20,6 @@ if ON:
             'needs the otel extra: uv pip install ".[otel]"', "BATCHLINE_TRACES_URL"
         )
     from inference.observability.tracing import spans
-
-
-def routes(table: "list[Route]") -> "list[Route]":
-    """Each POST gets a span, under the caller's `traceparent`."""
-    if not ON:
-        return table
-    return [replace(r, handler=spans.http(r)) if r.method == "POST" else r for r in table]
 
 
 def grpc(method: F) -> F:

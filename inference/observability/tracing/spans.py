@@ -1,20 +1,20 @@
 """The spans, and their export. They hold names, ids and counts, never an item's content."""
 
 import os
-import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+import redis.asyncio
 from django.conf import settings
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.trace import SpanKind, StatusCode, Tracer
+from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from batchline.core.errors import BatchlineError
@@ -23,14 +23,15 @@ from batchline.store.queue.submissions import Submission
 from batchline.store.telemetry import traces
 from registry.changes import shared_redis
 
-if TYPE_CHECKING:
-    from inference.http.routes import Reply, Request, Route
-    from inference.serving.context import ServingContext
-
 _W3C = TraceContextTextMapPropagator()
-_HEADERS = ("traceparent", "tracestate")
 # An error's message may quote an item.
 _QUIET: dict[str, Any] = {"record_exception": False, "set_status_on_exception": False}
+
+
+class _HasRedis(Protocol):
+    """The part of the serving context that a span needs."""
+
+    redis: redis.asyncio.Redis
 
 
 @cache
@@ -43,43 +44,28 @@ def _tracer() -> Tracer:
     return provider.get_tracer("batchline")
 
 
-def http(route: "Route") -> Callable[["Request"], Awaitable["Reply"]]:
-    template = re.sub(r"\(\?P<(\w+)>[^)]*\)", r"{\1}", route.pattern)
-    fields = {"http.request.method": route.method, "http.route": template}
+def server_span(
+    name: str, headers: Mapping[str, str], fields: Mapping[str, str] | None = None
+) -> AbstractContextManager[Span]:
+    """Start the span of an incoming call, under the caller's if `headers` name one."""
+    parent = _W3C.extract(headers)
+    return _tracer().start_as_current_span(name, parent, SpanKind.SERVER, fields, **_QUIET)
 
-    async def handler(request: "Request") -> "Reply":
-        parent = _W3C.extract({name: request.header(name.encode()) for name in _HEADERS})
-        with _tracer().start_as_current_span(
-            f"{route.method} {template}", parent, SpanKind.SERVER, fields, **_QUIET
-        ) as span:
-            try:
-                reply = await route.handler(request)
-            except BatchlineError as error:
-                reply = route.error(error)
-            except Exception:
-                span.set_status(StatusCode.ERROR)
-                raise
-            span.set_attribute("http.response.status_code", reply.status)
-            if reply.status >= 500:
-                span.set_status(StatusCode.ERROR)
-            return reply
 
-    return handler
+def mark_failed(span: Span) -> None:
+    span.set_status(StatusCode.ERROR)
 
 
 def grpc(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
     async def handler(token: str, data: bytes, context: Any) -> Any:
-        parent = _W3C.extract(dict(context.invocation_metadata()))
-        with _tracer().start_as_current_span("ModelInfer", parent, SpanKind.SERVER, **_QUIET):
+        with server_span("ModelInfer", dict(context.invocation_metadata())):
             return await method(token, data, context)
 
     return handler
 
 
 def queued(method: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
-    async def traced(
-        serving: "ServingContext", submission: Submission, *more: Any, **named: Any
-    ) -> None:
+    async def traced(serving: _HasRedis, submission: Submission, *more: Any, **named: Any) -> None:
         # A retry's id gives way to that of the first attempt.
         id = submission.id
         with _tracer().start_as_current_span(

@@ -1,0 +1,95 @@
+"""Describes what `dispatch` is asked to run, and on whose behalf."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from batchline.core.data.items import Items
+from batchline.core.pipelines.plan import Plan
+from batchline.core.versions import Version
+from batchline.store.keys import Lane
+from batchline.store.queue.submissions import StorageRecord
+from inference.pipelines.run import Deliver
+from inference.pipelines.trace import Trace
+from inference.serving.cancellation import DisconnectWaiter
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """Says who sends a request, which decides its lane and how its results are recorded."""
+
+    lane: Lane
+    # A client waits for the reply, or for word that its request is stored.
+    has_caller: bool = False
+    # Its results are counted, and its failures are logged, by this process.
+    recorded: bool = False
+    # The results of its pipeline's steps are counted under the steps' own versions.
+    counts_steps: bool = False
+
+
+LIVE = Origin("live", has_caller=True, recorded=True, counts_steps=True)
+# Only the invalid items have results here. Redis records the others when it stores theirs.
+STORED = Origin("background", has_caller=True, recorded=True)
+# The run of a pipeline's stored request, whose results Redis records in the same way.
+STORED_PIPELINE = Origin("background", counts_steps=True)
+JOB = Origin("background", recorded=True, counts_steps=True)
+# No user sent a shadow's copies or a gate's examples, so they are not recorded as traffic.
+SHADOW = Origin("shadow")
+GATE = Origin("live")
+PIPELINE_GATE = Origin("background")
+
+# The default of fields that `dispatch` fills in. An empty value would cost each live call.
+_SET_BY_DISPATCH: Any = None
+
+
+class DispatchRequest(msgspec.Struct, eq=False):
+    """A request to run checked items on a version. `dispatch` fills in `id` and `results`."""
+
+    origin: Origin
+    version: Version
+    # The blocks are queued. The errors are those of invalid items, and go straight to `results`.
+    items: Items
+    # Whose share of the queue the items use: an API key's id, a job's name, or the gate's.
+    key: str
+    timeout_ms: int
+    # The outputs to return; empty for all.
+    outputs: tuple[str, ...] = ()
+    # The key's limit in requests a second, and how many callers' requests are charged to it.
+    rate: int | None = None
+    requests: int = 1
+    # The epoch under which the key and the version were looked up. It is cleared once a queue
+    # has found it current.
+    epoch: str | None = None
+    # Items that have not started are dropped when this returns.
+    disconnected: DisconnectWaiter | None = None
+    # Set for a stored request, which is only queued. Its results are kept in Redis.
+    record: StorageRecord | None = None
+
+    # Set if the version is a pipeline.
+    plan: Plan | None = None
+    trace: Trace | None = None
+    # Set for a pipeline's step: the request of the outermost pipeline, and the step's path in it.
+    root: "DispatchRequest | None" = None
+    step: str = ""
+    # Gets results as they arrive, in which case they are not kept in `results`.
+    deliver: Deliver | None = None
+
+    # Whether to wait out a full queue and to halve what is too large, rather than raise.
+    retries: bool = False
+    # Updates `version` and `plan` before each attempt. The timeout then starts again.
+    renew: Callable[["DispatchRequest"], Awaitable[None]] | None = None
+    # Added to the items' indexes in the failure log, so that a job's entries name its file's rows.
+    first_index: int = 0
+    # When the timeout started, on the monotonic clock.
+    started: float = msgspec.field(default_factory=time.monotonic)
+
+    # Stays empty if the request is refused before it is offered to a queue.
+    id: str = ""
+    results: Items = _SET_BY_DISPATCH
+    # The indexes of the items that have no result yet.
+    open: set[int] = _SET_BY_DISPATCH
+
+    @property
+    def seconds_left(self) -> float:
+        return self.started + self.timeout_ms / 1000 - time.monotonic()
