@@ -82,7 +82,7 @@ def spans_reference(module: Any, folder: Path, plain: Plain) -> Reference | None
     return Reference("transformers' token-classification pipeline", answer)
 
 
-def embedding_reference(module: Any, folder: Path) -> Reference | None:
+def embedding_reference(module: Any, folder: Path, plain: Plain) -> Reference | None:
     if not find_spec("sentence_transformers") or not sentence_modules.list_modules(folder):
         return None
     model = _sentence_model("SentenceTransformer", module, folder)
@@ -102,7 +102,7 @@ def embedding_reference(module: Any, folder: Path) -> Reference | None:
     return Reference("SentenceTransformer.encode", answer)
 
 
-def reranking_reference(module: Any, folder: Path) -> Reference | None:
+def reranking_reference(module: Any, folder: Path, plain: Plain) -> Reference | None:
     if not find_spec("sentence_transformers"):
         return None
     model = _sentence_model("CrossEncoder", module, folder)

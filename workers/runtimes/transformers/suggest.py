@@ -20,7 +20,6 @@ from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.errors import InvalidConfig
 from batchline.translators.model import read_labels
 from batchline.translators.options import ImageOptions
-from batchline.translators.text.classification import saved_activation
 from batchline.translators.text.sentence_files import read_sentence_model
 from batchline.translators.text.tokenizer import (
     read_max_tokens,
@@ -36,15 +35,15 @@ from batchline.translators.vision.preprocessor import (
 )
 from workers.runtimes.base import ArtifactTensor, BuiltIn, Description
 from workers.runtimes.transformers.files import LOCAL
+from workers.runtimes.transformers.tasks import TaskSpec
 
 _TEXTS = ("Ada Lovelace lived in London.", "The café's NEW menu is good, if a bit costly!")
-_QUERY = "Where did Ada live?"
 
 
-def describe_text_model(task: str, folder: Path, model: Any, runtime: BuiltIn) -> Description:
-    chosen = runtime.config.translator or Choice(task)
+def describe_text_model(task: TaskSpec, folder: Path, model: Any, runtime: BuiltIn) -> Description:
+    chosen = runtime.config.translator or Choice(task.name)
     has_types = getattr(model, "type_vocab_size", 0) > 1
-    if chosen.name == task and "tokenizer" not in chosen.options:
+    if chosen.name == task.name and "tokenizer" not in chosen.options:
         has_types = "token_type_ids" in _compare_tokenizers(folder, model)
     # An id outside its table would break a GPU's context, and with it the whole batch.
     tops = {"input_ids": model.get_text_config().vocab_size - 1, "attention_mask": 1}
@@ -61,23 +60,13 @@ def describe_text_model(task: str, folder: Path, model: Any, runtime: BuiltIn) -
         ArtifactTensor(name, "FP32", (*[-1] * (array.ndim - 1), array.shape[-1]))
         for name, array in trial.items()
     )
-    # sentence-transformers cuts long texts, and the pipelines that classify do not.
     side = "start" if read_tokenizer_config(folder).truncation_side == "left" else "end"
-    options: dict[str, Any] = {
-        "truncation": side if task in ("text-embedding", "reranking") else "error"
-    }
-    saved = read_sentence_model(folder)
-    if task == "text-embedding" and saved.truncate_dim:
-        options["dimensions"] = saved.truncate_dim
-    other = {"query": _QUERY} if task == "reranking" else {}
-    if task == "text-classification":
-        entails = any(str(label).lower().startswith("entail") for label in model.id2label.values())
-        if entails or saved.model_type == "CrossEncoder":
-            options["pairs"] = True
-        if saved.model_type == "CrossEncoder" and saved_activation(folder) == "Sigmoid":
-            options["activation"] = "sigmoid"
-        other = {"text_pair": _QUERY} if (options | chosen.options).get("pairs") else {}
-    if task.endswith("classification"):
+    # This refuses a kind of sentence-transformers model that no task serves.
+    read_sentence_model(folder)
+    options: dict[str, Any] = {"truncation": side if task.truncates else "error"}
+    options |= task.translator_options(folder, model)
+    other = task.example_inputs(options | chosen.options)
+    if task.has_labels:
         options |= _unsaved_labels(folder, model)
     # A model that takes few tokens must not fail on examples that it never chose.
     short = (chosen.options.get("max_tokens") or read_max_tokens(folder)) < 64
@@ -86,22 +75,23 @@ def describe_text_model(task: str, folder: Path, model: Any, runtime: BuiltIn) -
     return Description(
         inputs,
         outputs,
-        Choice(task, options),
+        Choice(task.name, options),
         Choice("pad", {"values": {"input_ids": pad}} if pad and pad > 0 else {}),
         tuple(Example({"text": text, **other}, parameters=parameters) for text in _TEXTS),
     )
 
 
-def describe_image_model(task: str, folder: Path, model: Any, runtime: BuiltIn) -> Description:
-    chosen = runtime.config.translator or Choice(task)
+def describe_image_model(task: TaskSpec, folder: Path, model: Any, runtime: BuiltIn) -> Description:
+    chosen = runtime.config.translator or Choice(task.name)
     depth = getattr(model, "num_channels", 3)
     pixels = TensorSpec("pixel_values", "FP32", (depth, -1, -1))
     options: dict[str, Any] = {}
     side = getattr(model, "image_size", 224)
     sample = np.zeros((depth, *(side if isinstance(side, list | tuple) else [side] * 2)), "float32")
-    if chosen.name == task and not chosen.options.keys() >= COMPLETE:
+    if chosen.name == task.name and not chosen.options.keys() >= COMPLETE:
         options = _compare_processors(folder, pixels)
-    if task != "image":
+    options |= task.translator_options(folder, model)
+    if task.has_labels:
         options |= _unsaved_labels(folder, model)
     trial = runtime.predict({pixels.name: sample[np.newaxis]})
     return Description(
@@ -109,7 +99,7 @@ def describe_image_model(task: str, folder: Path, model: Any, runtime: BuiltIn) 
         tuple(
             ArtifactTensor(name, "FP32", (-1, *array.shape[1:])) for name, array in trial.items()
         ),
-        Choice(task, options),
+        Choice(task.name, options),
         # Convolutions see padding, whatever the mask says.
         STACK,
         tuple(Example({"image": {"b64": _picture(colour)}}) for colour in ("orange", "teal")),
