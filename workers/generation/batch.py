@@ -64,8 +64,8 @@ class RollingBatch:
         return len(self._items)
 
     @property
-    def has_room(self) -> bool:
-        return self._scheduler.has_room
+    def has_capacity(self) -> bool:
+        return self._scheduler.has_capacity
 
     def follow(self, version: Version) -> None:
         """Its batching can be edited."""

@@ -35,7 +35,7 @@ class Scheduler:
         return len(self.running) + len(self.waiting)
 
     @property
-    def has_room(self) -> bool:
+    def has_capacity(self) -> bool:
         return not self.waiting and len(self.running) < self.max_sequences
 
     def add(self, generation: Generation) -> None:

@@ -17,19 +17,19 @@ class Detokenizer:
         self._shown = list(before[-_CONTEXT_TOKENS:])
         while _INCOMPLETE in decode(self._shown):
             del self._shown[0]
-        self._held: list[int] = []
+        self._withheld: list[int] = []
 
     def add(self, token: int) -> str:
-        self._held.append(token)
+        self._withheld.append(token)
         text = self.rest()
         if not text or text.endswith(_INCOMPLETE):
             return ""
-        self._shown, self._held = self._held, []
+        self._shown, self._withheld = self._withheld, []
         return text
 
     def rest(self) -> str:
         """What is held back, for when no token will follow."""
-        return self._decode(self._shown + self._held)[len(self._decode(self._shown)) :]
+        return self._decode(self._shown + self._withheld)[len(self._decode(self._shown)) :]
 
 
 class Stops:
@@ -37,16 +37,16 @@ class Stops:
 
     def __init__(self, sequences: Sequence[str]) -> None:
         self.found = False
-        self.loaded = ""
+        self.withheld = ""
         self._sequences = sequences
 
     def add(self, text: str) -> str:
-        text = self.loaded + text
+        text = self.withheld + text
         if places := [at for stop in self._sequences if (at := text.find(stop)) >= 0]:
-            self.found, self.loaded = True, ""
+            self.found, self.withheld = True, ""
             return text[: min(places)]
         end = 0
         while end < len(text) and not any(s.startswith(text[end:]) for s in self._sequences):
             end += 1
-        self.loaded = text[end:]
+        self.withheld = text[end:]
         return text[:end]

@@ -96,7 +96,7 @@ class Decoding:
         text = self._stops.add(own)
         if self._stops.found:
             return Piece(text, "stop_sequence", token, own)
-        return Piece(text + self._stops.loaded if reason else text, reason, token, own)
+        return Piece(text + self._stops.withheld if reason else text, reason, token, own)
 
 
 # Whose tokens these are, the position of the first, and the tokens.

@@ -34,7 +34,7 @@ class RollingTurns:
 
     def full(self) -> list[str]:
         """The versions whose entries are better left to another worker."""
-        return [batch.version.uid for batch in self.batches.values() if not batch.has_room]
+        return [batch.version.uid for batch in self.batches.values() if not batch.has_capacity]
 
     def takes(self, loaded: LoadedModel) -> bool:
         model = loaded.model

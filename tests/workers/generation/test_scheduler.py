@@ -46,7 +46,7 @@ def test_sequence_joins_as_soon_as_another_leaves():
 def test_cache_budget_holds_back_a_sequence_and_those_behind_it():
     first, large, small = (Generation("ab", Sampling(count)) for count in (4, 6, 1))
     scheduler, _ = start(first, large, small, max_cache_tokens=11)
-    assert (scheduler.running, scheduler.has_room) == ([first], False)
+    assert (scheduler.running, scheduler.has_capacity) == ([first], False)
     scheduler.remove(first)
     scheduler.tick()
     assert (text(small), scheduler.running) == ("a", [large])
@@ -134,8 +134,8 @@ def test_no_piece_splits_a_character_or_shows_part_of_a_stop(whole, stop):
         shown += stops.add(detokenizer.add(token))
         if stops.found:
             break
-    assert shown + stops.held == whole.partition(stop)[0]
-    assert stop.startswith(stops.held)
+    assert shown + stops.withheld == whole.partition(stop)[0]
+    assert stop.startswith(stops.withheld)
     assert stops.found == (stop in whole)
 
 
