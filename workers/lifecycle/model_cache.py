@@ -84,7 +84,7 @@ class ModelCache:
             settings.BATCHLINE_WORKER_MEMORY_BYTES, settings.BATCHLINE_WORKER_MAX_VERSIONS
         )
         self._lock = threading.RLock()
-        self._held: dict[str, LoadedModel] = {}
+        self._loaded: dict[str, LoadedModel] = {}
         self._loads: dict[str, _Load] = {}
         self._failures: dict[str, tuple[int, float]] = {}
         self._requests: queue.SimpleQueue[_Load] = queue.SimpleQueue()
@@ -92,7 +92,7 @@ class ModelCache:
             threading.Thread(target=self._work, args=[slot], name="loader", daemon=True).start()
 
     def use(self, uid: str) -> LoadedModel | None:
-        if loaded := self._held.get(uid):
+        if loaded := self._loaded.get(uid):
             loaded.used_at = time.monotonic()
         return loaded
 
@@ -105,24 +105,24 @@ class ModelCache:
         if self._device == "cpu":
             size = batch_sizing.cpu_batch(model.max_items, most, ran, seconds)
             with self._lock:
-                if size != model.max_items and self._held.get(model.version.uid) is loaded:
+                if size != model.max_items and self._loaded.get(model.version.uid) is loaded:
                     model.max_items = size
-                    self._tell({model.version.uid: loaded.claim_items})
+                    self._announce({model.version.uid: loaded.claim_items})
         return batch_sizing.quick_items(most, ran, seconds, turn)
 
     def want(self, uids: Iterable[str]) -> None:
         """Start loading versions whose items wait, unless one has only just failed to."""
         for uid in uids:
-            if loaded := self._held.get(uid):
+            if loaded := self._loaded.get(uid):
                 # Redis did not hear that it was loaded.
-                self._tell({uid: loaded.claim_items})
+                self._announce({uid: loaded.claim_items})
             elif uid not in self._loads and self._failures.get(uid, (0, 0))[1] < time.monotonic():
                 self.load(uid)
 
     def load(self, uid: str, source: tuple[Version, Artifact] | None = None) -> Future[Executor]:
         """The version, warm and taking its items."""
         with self._lock:
-            loaded = self._held.get(uid)
+            loaded = self._loaded.get(uid)
             if loaded and isinstance(loaded.model, Executor):
                 warm: Future[Executor] = Future()
                 warm.set_result(loaded.model)
@@ -135,45 +135,47 @@ class ModelCache:
     def has_room(self, version: Version) -> bool:
         """Whether it is here, or could be loaded without evicting another."""
         with self._lock:
-            if version.uid in self._held or version.uid in self._loads:
+            if version.uid in self._loaded or version.uid in self._loads:
                 return True
             needed = version.inspection.memory_bytes
             return choose_evictions(self._cache_entries(), needed, self._budget) == []
 
     def executors(self) -> dict[str, Executor]:
         with self._lock:
-            return {u: h.model for u, h in self._held.items() if isinstance(h.model, Executor)}
+            return {u: m.model for u, m in self._loaded.items() if isinstance(m.model, Executor)}
 
     def update(self, version: Version) -> None:
         """Follow an edit of a version's batching, or a new test of it, without loading it again."""
         with self._lock:
-            loaded = self._held.get(version.uid)
+            loaded = self._loaded.get(version.uid)
             if loaded and isinstance(loaded.model, Executor):
                 loaded.model = Executor(
                     version, loaded.model.runtime, loaded.model.translator, self._device
                 )
-                self._tell({version.uid: loaded.claim_items})
+                self._announce({version.uid: loaded.claim_items})
 
     def drop(self, uids: Iterable[str]) -> None:
         with self._lock:
-            if dropped := [uid for uid in uids if self._held.pop(uid, None)]:
-                self._tell(dict.fromkeys(dropped, 0))
+            if dropped := [uid for uid in uids if self._loaded.pop(uid, None)]:
+                self._announce(dict.fromkeys(dropped, 0))
 
-    def forgive(self) -> None:
+    def expire_failures(self) -> None:
         """Let versions that could not load be tried again."""
         with self._lock:
             before = time.monotonic() - _REFUSING_SECONDS
-            broken = self._held.keys() - self.executors().keys()
-            self.drop([uid for uid in broken if self._held[uid].since < before])
+            broken = self._loaded.keys() - self.executors().keys()
+            self.drop([uid for uid in broken if self._loaded[uid].since < before])
 
     def register(self) -> None:
         with self._lock:
-            self._membership.register(self._pool, {u: h.claim_items for u, h in self._held.items()})
+            self._membership.register(
+                self._pool, {u: m.claim_items for u, m in self._loaded.items()}
+            )
 
     def leave(self) -> None:
         self._membership.leave(died=False)
 
-    def _tell(self, changes: dict[str, int]) -> None:
+    def _announce(self, changes: dict[str, int]) -> None:
         # If Redis is away, the engine registers afresh when it is back.
         with suppress(*REDIS_ERRORS):
             self._membership.hold(changes)
@@ -194,12 +196,12 @@ class ModelCache:
             self._failed(load, error)
             return
         with self._lock:
-            self._held[load.uid] = loaded = LoadedModel(
+            self._loaded[load.uid] = loaded = LoadedModel(
                 str(executor.version), executor, load.memory_bytes or 0
             )
             self._failures.pop(load.uid, None)
             del self._loads[load.uid]
-            self._tell({load.uid: loaded.claim_items})
+            self._announce({load.uid: loaded.claim_items})
         logger.info("loaded", extra={"version": loaded.name})
         load.done.set_result(executor)
 
@@ -212,7 +214,7 @@ class ModelCache:
         if deaths:
             # It may be what killed the last process, so let it kill one that does not matter.
             inspect_version(version, folder, self._device, lambda: True)
-        self._make_room(load, max(version.inspection.memory_bytes, artifact.size))
+        self._reserve_memory(load, max(version.inspection.memory_bytes, artifact.size))
         slot.uid = load.uid.encode()
         slot.deadline = time.monotonic() + version.config.batching.load_timeout_ms / 1000
         executor = load_version(version, folder, self._device)
@@ -221,7 +223,7 @@ class ModelCache:
             store.forget_load_deaths(self._client, load.uid)
         return executor
 
-    def _make_room(self, load: _Load, needed: int) -> None:
+    def _reserve_memory(self, load: _Load, needed: int) -> None:
         while True:
             with self._lock:
                 evictions = choose_evictions(self._cache_entries(), needed, self._budget)
@@ -235,9 +237,9 @@ class ModelCache:
 
     def _cache_entries(self) -> list[CacheEntry]:
         settled = time.monotonic() - _FIRST_TURN_SECONDS
-        by_use = sorted(self._held.items(), key=lambda pair: pair[1].used_at or pair[1].since)
+        by_use = sorted(self._loaded.items(), key=lambda pair: pair[1].used_at or pair[1].since)
         loaded = [
-            CacheEntry(u, h.memory_bytes, h.used_at > 0 or h.since < settled) for u, h in by_use
+            CacheEntry(u, m.memory_bytes, m.used_at > 0 or m.since < settled) for u, m in by_use
         ]
         coming = [load for load in self._loads.values() if load.memory_bytes is not None]
         return loaded + [CacheEntry(load.uid, load.memory_bytes or 0, False) for load in coming]
@@ -257,12 +259,12 @@ class ModelCache:
                     failures,
                     time.monotonic() + min(0.5 * max(failures, 1), 10),
                 )
-                if failures >= _MAX_FAILURES and not self._held_elsewhere(load.uid):
-                    self._held[load.uid] = loaded = LoadedModel(load.uid, failure)
-                    self._tell({load.uid: loaded.claim_items})
+                if failures >= _MAX_FAILURES and not self._loaded_elsewhere(load.uid):
+                    self._loaded[load.uid] = loaded = LoadedModel(load.uid, failure)
+                    self._announce({load.uid: loaded.claim_items})
         load.done.set_exception(error if outage else failure)
 
-    def _held_elsewhere(self, uid: str) -> bool:
+    def _loaded_elsewhere(self, uid: str) -> bool:
         try:
             return any(
                 uid in w.loaded and w.pool == self._pool for w in store.list_workers(self._client)

@@ -50,7 +50,7 @@ class Reconciler:
         self._followed: set[AliasMove] = set()
         self._retests: list[ModelVersion] = []
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="registrar", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="reconciler", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -73,7 +73,7 @@ class Reconciler:
                         del self._jobs[row]
                     self._take_jobs()
                     self._follow_gates()
-                    self._model_cache.forgive()
+                    self._model_cache.expire_failures()
                     # A version that has just loaded may have been edited while it did.
                     loaded = self._model_cache.executors().keys()
                     if latest != epoch or ended or loaded != followed:
@@ -102,8 +102,10 @@ class Reconciler:
             (AliasMove, self._gate.lead),
         ]
         for kind, job in kinds:
-            room = _MAX_JOBS - sum(isinstance(row, kind) for row in self._jobs)
-            for row in kind.objects.filter(**waiting).select_related("model").order_by("pk")[:room]:
+            capacity = _MAX_JOBS - sum(isinstance(row, kind) for row in self._jobs)
+            for row in (
+                kind.objects.filter(**waiting).select_related("model").order_by("pk")[:capacity]
+            ):
                 self._start(job, row)
 
     def _start(self, job: Callable[[Any], None], row: Leased) -> None:
@@ -124,10 +126,10 @@ class Reconciler:
         for row in ModelVersion.objects.filter(uid__in=executors).select_related("model"):
             if row.status == ModelVersion.Status.FAILED:
                 continue
-            held = executors.pop(row.uid).version
+            in_use = executors.pop(row.uid).version
             if row.status != ModelVersion.Status.READY:
                 continue
-            if (version := row.snapshot()) != held:
+            if (version := row.snapshot()) != in_use:
                 self._model_cache.update(version)
             tried = version.inspection.untested_with
             if tried is not None and tried != examples_digest(version.config.examples):

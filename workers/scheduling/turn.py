@@ -32,7 +32,7 @@ class Turn:
         counters: Counters,
         settlement: Settlement,
     ) -> None:
-        self._held = loaded
+        self._loaded = loaded
         self._shared_state = shared_state
         self._counters = counters
         self._settlement = settlement
@@ -40,7 +40,7 @@ class Turn:
     def run(self, claimed: Sequence[Work]) -> None:
         """Give every item one result. Overdue and abandoned ones never reach the model."""
         started = time.monotonic()
-        model = self._held.model
+        model = self._loaded.model
         wanted = []
         for work in claimed:
             if reason := work.reason_to_skip(started):
@@ -50,13 +50,13 @@ class Turn:
             else:
                 wanted.append(work)
         if wanted and isinstance(model, Executor):
-            for group in batch_groups(self._held, wanted, attrgetter("key")):
+            for group in batch_groups(self._loaded, wanted, attrgetter("key")):
                 self._execute(model, group, time.monotonic())
         self._settlement.seconds += time.monotonic() - started
 
     def fail(self, work: Work, indexes: list[int], error: BatchlineError) -> None:
         if not isinstance(error, InvalidInput):
-            fields = {"request_id": work.request, "version": self._held.name, "items": indexes}
+            fields = {"request_id": work.request, "version": self._loaded.name, "items": indexes}
             logger.warning("%s: %s", error.code, error, extra=fields)
         self._settlement.fail(work, indexes, error)
 
@@ -75,7 +75,7 @@ class Turn:
         return self
 
     def _execute(self, executor: Executor, wanted: Sequence[Work], started: float) -> None:
-        self._counts = counts = self._counters.of(self._held.name)
+        self._counts = counts = self._counters.of(self._loaded.name)
         self._timeout = executor.version.config.batching.run_timeout_ms / 1000
         # The executor sees the items of all requests numbered from 0. These lead back.
         owners: list[int] = []
@@ -93,7 +93,9 @@ class Turn:
         self._shared_state.run_deadline = 0
         self._settlement.ran += len(owners)
         if tracing.ON:
-            tracing.ran(self._held.name, {w.request: w.since for w in wanted}, started, len(owners))
+            tracing.ran(
+                self._loaded.name, {w.request: w.since for w in wanted}, started, len(owners)
+            )
 
         for number, error in results.errors.items():
             self.fail(wanted[owners[number]], [own_indexes[number]], error)

@@ -1,0 +1,316 @@
+"""The model cache, with a real Redis, a real registry and tiny models, and no Celery worker."""
+
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from batchline.core.config.version_config import parse_config
+from batchline.core.data.batchifiers import item_signature
+from batchline.core.errors import ModelError
+from batchline.core.versions import InspectionResult
+from batchline.store import keys
+from batchline.store.membership import Membership, WorkerReport, load_deaths, record_load_death
+from batchline.store.queue.consumer import Consumer
+from registry.models import Installation, ModelVersion
+from registry.versions import publish
+from tests.support import models
+from tests.support.executors import run
+from tests.support.processes import wait_until
+from tests.workers.queued import enqueue
+from workers.lifecycle import model_cache
+from workers.lifecycle.model_cache import ModelCache
+from workers.supervision.shared_state import SharedState
+
+# The cache's threads read the registry through connections of their own.
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("installation")]
+
+MB = 2**20
+CONSUMER = "worker.1"
+WAIT = 90
+LOAD = """
+folder = {folder!r}
+with open(folder + "/loads", "a") as file:
+    file.write("x")
+while os.path.exists(folder + "/slow"):
+    time.sleep(0.01)
+if os.path.exists(folder + "/broken"):
+    raise RuntimeError("no weights today")
+"""
+
+
+class Model:
+    """A ready version that doubles x. It counts its loads, and files make them wait or fail."""
+
+    def __init__(self, folder, memory_bytes):
+        self.slow, self.broken, self._loads = folder / "slow", folder / "broken", folder / "loads"
+        code = LOAD.format(folder=str(folder))
+        source = models.python_model(folder / "source", 'return {"y": 2 * x}', code)
+        config = parse_config(models.config(batching={"max_items": 8}))
+        self.row = publish.create_version(folder.name, source, config, trust_code=True)
+        inspection = InspectionResult(item_signature(config), memory_bytes=memory_bytes)
+        publish.mark_ready(self.row, self.row.config, inspection)
+        self.version = ModelVersion.objects.get(pk=self.row.pk).snapshot()
+        self.uid = self.version.uid
+
+    @property
+    def loads(self):
+        return len(self._loads.read_text()) if self._loads.exists() else 0
+
+
+@pytest.fixture(scope="module")
+def installation(django_db_setup, django_db_blocker):
+    """These tests empty the database. Later ones need the row that a migration made."""
+    with django_db_blocker.unblock():
+        uid = Installation.own_uid()
+    yield
+    with django_db_blocker.unblock():
+        Installation.objects.update_or_create(pk=1, defaults={"uid": uid})
+
+
+@pytest.fixture
+def make_model(settings, tmp_path):
+    default = settings.STORAGES["default"] | {"OPTIONS": {"location": str(tmp_path / "store")}}
+    settings.STORAGES = settings.STORAGES | {"default": default}
+    return lambda name, memory_bytes=MB: Model(tmp_path / name, memory_bytes)
+
+
+@pytest.fixture
+def model(make_model):
+    return make_model("model")
+
+
+@pytest.fixture
+def state():
+    return SharedState()
+
+
+@pytest.fixture
+def make_cache(redis_client, settings, state):
+    def make(memory_bytes=100 * MB, versions=10):
+        settings.BATCHLINE_WORKER_MEMORY_BYTES = memory_bytes
+        settings.BATCHLINE_WORKER_MAX_VERSIONS = versions
+        membership = Membership(redis_client, CONSUMER)
+        cache = ModelCache(redis_client, membership, "default", "cpu", state)
+        cache.register()
+        return cache
+
+    return make
+
+
+@pytest.fixture
+def cache(make_cache):
+    return make_cache()
+
+
+@pytest.fixture
+def announced(redis_client):
+    """Returns what Redis believes the worker holds: the items to claim at once, by uid."""
+    key = f"{keys.PREFIX}consumer:{CONSUMER}:loaded"
+    return lambda: {uid.decode(): int(n) for uid, n in redis_client.hgetall(key).items()}
+
+
+def serve(cache, *served):
+    """Load each model in order, and give it a turn."""
+    for model in served:
+        cache.load(model.uid).result(WAIT)
+        assert cache.use(model.uid)
+
+
+def fail_to_load(cache, model, times):
+    model.broken.touch()
+    for _ in range(times):
+        with pytest.raises(ModelError, match="no weights today"):
+            cache.load(model.uid).result(WAIT)
+
+
+def test_version_is_loaded_when_its_items_wait_and_only_then_claimed(cache, model, redis_client):
+    consumer = Consumer(redis_client, CONSUMER, "default")
+    enqueue(model.version, {"x": 1})
+    claim = consumer.claim(["live"], None)
+    assert (claim.entries, claim.cold, cache.use(model.uid)) == ([], [model.uid], None)
+
+    cache.want(claim.cold)
+    wait_until(lambda: consumer.claim(["live"], None).entries, "the entry")
+    assert run(cache.use(model.uid).model, {"x": 21}) == [{"y": 42}]
+
+
+def test_version_that_is_asked_for_many_times_is_loaded_once(cache, model):
+    model.slow.touch()
+    first, second = cache.load(model.uid), cache.load(model.uid)
+    cache.want([model.uid])
+    model.slow.unlink()
+    assert first.result(WAIT) is second.result(WAIT) is cache.load(model.uid).result(WAIT)
+    assert model.loads == 1
+
+
+def test_slow_load_holds_up_no_other(cache, make_model):
+    slow, quick = make_model("slow"), make_model("quick")
+    slow.slow.touch()
+    loading = cache.load(slow.uid)
+    serve(cache, quick)
+    assert cache.use(slow.uid) is None
+    slow.slow.unlink()
+    loading.result(WAIT)
+    assert cache.executors().keys() == {slow.uid, quick.uid}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_watchdog_sees_a_deadline_only_while_a_load_runs(cache, model, state, fails):
+    model.slow.touch()
+    started, loading = time.monotonic(), cache.load(model.uid)
+    wait_until(lambda: model.loads)
+    [slot] = [slot for slot in state.loads if slot.deadline]
+    allowed = model.version.config.batching.load_timeout_ms / 1000
+    assert slot.uid.decode() == model.uid
+    assert started <= slot.deadline - allowed <= time.monotonic()
+    if fails:
+        model.broken.touch()
+    model.slow.unlink()
+    assert bool(loading.exception(WAIT)) == fails
+    assert not slot.deadline
+
+
+@pytest.mark.parametrize("budget", [{"memory_bytes": 2 * MB}, {"versions": 2}])
+def test_least_recently_used_version_is_evicted(make_cache, make_model, announced, budget):
+    cache = make_cache(**budget)
+    a, b, c = map(make_model, "abc")
+    serve(cache, a)
+    assert cache.has_room(b.version)
+    serve(cache, b, a)
+    assert cache.has_room(a.version)
+    assert not cache.has_room(c.version)
+
+    serve(cache, c)
+    assert cache.executors().keys() == announced().keys() == {a.uid, c.uid}
+    serve(cache, b)
+    assert (a.loads, b.loads, c.loads) == (1, 2, 1)
+
+
+def test_version_larger_than_the_budget_is_loaded_alone(make_cache, make_model):
+    cache = make_cache(memory_bytes=2 * MB)
+    large = make_model("large", 3 * MB)
+    serve(cache, make_model("a"), make_model("b"), large)
+    assert cache.executors().keys() == {large.uid}
+
+
+def test_version_is_not_evicted_before_its_first_turn(make_cache, make_model, monkeypatch):
+    monkeypatch.setattr(model_cache, "_FIRST_TURN_SECONDS", 600)
+    cache = make_cache(versions=2)
+    new, used, third = map(make_model, "abc")
+    cache.load(new.uid).result(WAIT)
+    serve(cache, used, third)
+    assert cache.executors().keys() == {new.uid, third.uid}
+
+
+def test_version_that_never_gets_a_turn_is_evicted_in_the_end(make_cache, make_model, monkeypatch):
+    monkeypatch.setattr(model_cache, "_FIRST_TURN_SECONDS", 0.1)
+    cache = make_cache(versions=1)
+    idle, wanted = map(make_model, "ab")
+    cache.load(idle.uid).result(WAIT)
+    serve(cache, wanted)
+    assert cache.executors().keys() == {wanted.uid}
+
+
+def test_failed_load_is_tried_again_after_a_pause(cache, model, announced):
+    started = time.monotonic()
+    fail_to_load(cache, model, 1)
+    assert (cache.use(model.uid), announced()) == (None, {})
+
+    model.broken.unlink()
+    wait_until(lambda: cache.want([model.uid]) or cache.use(model.uid), "the second load")
+    assert time.monotonic() - started >= 0.5
+    assert (model.loads, announced()) == (2, {model.uid: 8})
+
+
+def test_items_get_the_error_after_three_failed_loads(cache, model, announced):
+    fail_to_load(cache, model, 2)
+    assert cache.use(model.uid) is None
+    fail_to_load(cache, model, 1)
+    error = cache.use(model.uid).model
+    assert isinstance(error, ModelError)
+    assert "no weights today" in str(error)
+    assert (cache.executors(), announced().keys()) == ({}, {model.uid})
+
+
+def test_version_that_gives_errors_is_tried_again_later(cache, model, announced, monkeypatch):
+    fail_to_load(cache, model, 3)
+    model.broken.unlink()
+    monkeypatch.setattr(model_cache, "_REFUSING_SECONDS", 600)
+    cache.expire_failures()
+    assert cache.use(model.uid)
+
+    monkeypatch.setattr(model_cache, "_REFUSING_SECONDS", 0)
+    cache.expire_failures()
+    assert (cache.use(model.uid), announced()) == (None, {})
+    wait_until(lambda: cache.want([model.uid]) or cache.use(model.uid), "the next load")
+    assert run(cache.use(model.uid).model, {"x": 1}) == [{"y": 2}]
+
+
+@pytest.mark.parametrize(("pool", "gives_errors"), [("default", False), ("other", True)])
+def test_items_are_left_to_a_worker_of_the_pool_that_could_load(
+    cache, model, redis_client, pool, gives_errors
+):
+    fail_to_load(cache, model, 2)
+    other = Membership(redis_client, "other.1")
+    other.register(pool, {model.uid: 8})
+    other.renew(WorkerReport("other", "host", 1, pool, "cpu", 0, True))
+    fail_to_load(cache, model, 1)
+    assert bool(cache.use(model.uid)) == gives_errors
+
+
+def test_pending_version_that_fails_leaves_nothing_behind(cache, model, announced):
+    model.broken.touch()
+    for _ in range(3):
+        assert cache.load(model.uid, (model.version, model.row.artifact)).exception(WAIT)
+    assert (cache.use(model.uid), announced()) == (None, {})
+
+
+def test_deleted_version_is_not_loaded(cache):
+    with pytest.raises(ModelError, match="it has been deleted"):
+        cache.load("0" * 32).result(WAIT)
+
+
+def test_version_that_may_have_killed_a_process_is_tried_in_another_first(
+    cache, model, redis_client
+):
+    record_load_death(redis_client, model.uid)
+    serve(cache, model)
+    assert (model.loads, load_deaths(redis_client, model.uid)) == (2, 0)
+
+
+def test_version_that_has_killed_five_processes_is_refused(cache, model, redis_client):
+    for _ in range(5):
+        record_load_death(redis_client, model.uid)
+    with pytest.raises(ModelError, match="died 5 times while loading"):
+        cache.load(model.uid).result(WAIT)
+    assert model.loads == 0
+
+
+def test_edit_of_batching_takes_effect_with_no_new_load(cache, model, announced):
+    serve(cache, model)
+    config = model.version.config
+    edited = replace(config, batching=replace(config.batching, max_items=3, max_delay_ms=20))
+    cache.update(replace(model.version, config=edited))
+    loaded = cache.use(model.uid)
+    assert (loaded.claim_items, loaded.max_delay_seconds) == (3, 0.02)
+    assert (announced(), model.loads) == ({model.uid: 3}, 1)
+    assert run(loaded.model, {"x": 2}) == [{"y": 4}]
+
+
+def test_dropped_version_is_no_longer_claimed_nor_brought_back_by_an_edit(cache, model, announced):
+    serve(cache, model)
+    cache.drop([model.uid, "unknown"])
+    cache.update(model.version)
+    assert (cache.use(model.uid), announced()) == (None, {})
+
+
+def test_redis_is_told_again_what_it_has_lost(cache, model, announced, redis_client):
+    serve(cache, model)
+    redis_client.flushall()
+    cache.register()
+    assert announced() == {model.uid: 8}
+
+    Membership(redis_client, CONSUMER).hold({model.uid: 0})
+    cache.want([model.uid])
+    assert (announced(), model.loads) == ({model.uid: 8}, 1)

@@ -1,0 +1,29 @@
+"""Puts items on a real queue, for tests of a worker's parts that run no web process."""
+
+import asyncio
+
+from django.conf import settings
+
+from batchline.core.data.checks import check_rows
+from batchline.store.connection import connect_async
+from batchline.store.queue.producer import Producer
+from batchline.store.queue.submissions import StorageRecord, Submission, new_id
+
+
+def enqueue(version, *rows):
+    """Queue the rows as one stored request, and return its id."""
+
+    async def send():
+        async with connect_async(settings.BATCHLINE_REDIS_URL) as client:
+            producer = Producer(client, "nobody")
+            jobs = [asyncio.create_task(job) for job in producer.jobs()]
+            items, record = check_rows(version.signature, rows), StorageRecord(b"{}", 600_000)
+            submission = Submission(new_id(), version, items, (), 600_000, "key", record=record)
+            producer.send(submission)
+            await submission.done
+            for job in jobs:
+                job.cancel()
+            await asyncio.wait(jobs)
+            return submission.id
+
+    return asyncio.run(send())
