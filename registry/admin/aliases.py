@@ -10,20 +10,15 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
-from registry.admin.pages import Pages, link, moment, one_line, require, url_of, who
+from registry.admin.pages import Pages, ReadOnlyPages, link, moment, one_line, require, url_of, who
 from registry.admin.promotion import evidence
 from registry.models import Alias, AliasMove
 from registry.releases import aliases, approvals
 from registry.versions.pools import why_unserved
 
 
-class _NoAdding(Pages[Any]):
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-
 @admin.register(Alias)
-class AliasPages(_NoAdding):
+class AliasPages(Pages[Alias]):
     """Lists and removes aliases. An alias's link leads to its model's page."""
 
     list_title = "Aliases"
@@ -32,6 +27,9 @@ class AliasPages(_NoAdding):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Alias]:
         return Alias.brief()
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -63,7 +61,7 @@ class AliasPages(_NoAdding):
 
 
 @admin.register(AliasMove)
-class MovePages(_NoAdding):
+class MovePages(ReadOnlyPages[AliasMove]):
     """Lists moves, and lets users approve, reject or withdraw one."""
 
     list_title = "Alias moves"
@@ -72,12 +70,6 @@ class MovePages(_NoAdding):
     list_select_related = ["model"]
     ordering = ["-pk"]
     search_fields = ["model__name", "alias", "requested_by", "decided_by", "reason"]
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -106,7 +98,7 @@ class MovePages(_NoAdding):
             "move",
             f"{move.model}@{move.alias}: {move.summary}",
             move=move,
-            terms=sorted(move.details.items()),
+            details=sorted(move.details.items()),
             warmings=move.warmings.all(),
             warning=move.status == AliasMove.Status.PENDING and why_unserved(move.pool),
             may_approve=approver and not approvals.why_not_approver(move, user),

@@ -6,27 +6,18 @@ from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from registry.admin.pages import Pages, badge, one_line
+from registry.admin.pages import ReadOnlyPages, badge, one_line
 from registry.models import ArchivedMove
 
 
 @admin.register(ArchivedMove)
-class ArchivePages(Pages[ArchivedMove]):
+class ArchivePages(ReadOnlyPages[ArchivedMove]):
     """Lists archived moves, which are read-only."""
 
     list_title = "Moves of deleted models"
     list_display = ["moved", "change", "state", "by", "decided_by", "when", "why"]
     list_display_links = None
     search_fields = ["model_name", "alias"]
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None

@@ -76,6 +76,19 @@ class Pages(admin.ModelAdmin[Row]):
         return render(request, name, title, opts=self.opts, **context)
 
 
+class ReadOnlyPages(Pages[Row]):
+    """The pages of history rows, which nobody may add, change or delete in the admin."""
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
 def page(route: str, name: str, permission: str) -> Callable[[View], View]:
     """Serve a view at /admin/ROUTE, as `admin:NAME`, to staff who have the permission."""
 

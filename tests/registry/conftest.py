@@ -1,4 +1,4 @@
-"""The registry in this process. tests/e2e has it with real workers."""
+"""Sets up the registry in this process, with a stand-in worker. tests/e2e uses real workers."""
 
 from types import SimpleNamespace
 
@@ -10,7 +10,7 @@ from batchline.core.versions import InspectionResult
 from registry.models import AliasMove, ModelVersion
 from registry.releases import aliases
 from registry.versions import publish
-from tests.registry.ways import Admin, Api, Cli
+from tests.registry.frontends import Admin, Api, Cli
 from tests.support.models import config, scale_onnx
 
 SIGNATURE = parse_config(config("FP32", [2])).signature
@@ -94,5 +94,6 @@ def cli(worker):
 
 
 @pytest.fixture(params=["cli", "api", "admin"])
-def way(request):
+def frontend(request):
+    """Run the test once through each of the CLI, the management API and the admin."""
     return request.getfixturevalue(request.param)

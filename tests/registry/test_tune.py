@@ -11,7 +11,7 @@ from batchline.core.config.version_config import parse_config
 from batchline.core.names import Ref
 from registry.versions import publish
 from registry.versions.resolve import find_version
-from tests.registry.ways import Refused
+from tests.registry.frontends import Refused
 from tests.support.models import config, python_model, scale_onnx
 
 QUICK = ("--seconds", 0, "--device", "cpu")

@@ -1,3 +1,5 @@
+"""Tests how jobs read CSV files as people really save them."""
+
 import csv
 import io
 import random

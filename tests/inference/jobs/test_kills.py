@@ -1,3 +1,5 @@
+"""Tests that a job survives the death of every process."""
+
 import subprocess
 import sys
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""Tests the readers of a job's input formats."""
+
 import gzip
 import io
 import json

@@ -1,3 +1,5 @@
+"""Tests how a job's results are written in each output format."""
+
 import csv
 import datetime
 import io

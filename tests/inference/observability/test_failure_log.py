@@ -1,3 +1,5 @@
+"""Tests the failure log's limits, and the look-up of a request."""
+
 import pytest
 
 from batchline.core.errors import InvalidInput, ModelError, NotFound

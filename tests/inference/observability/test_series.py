@@ -1,3 +1,5 @@
+"""Tests the traffic series, and the charts that are drawn from them."""
+
 from collections import Counter
 
 import msgspec

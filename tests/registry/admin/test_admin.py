@@ -1,3 +1,5 @@
+"""Tests the registry's admin pages and forms."""
+
 import re
 from html.parser import HTMLParser
 
@@ -6,7 +8,7 @@ import pytest
 from batchline.core.config.options import to_data
 from batchline.translators import option_types
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
-from tests.registry.ways import Refused, uploaded
+from tests.registry.frontends import Refused, uploaded
 from tests.support.models import tensor
 
 RICH = {

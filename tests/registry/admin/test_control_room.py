@@ -13,7 +13,7 @@ from batchline.store.telemetry.failure_log import FailureBuffer, add_failures
 from registry.models import AliasMove, ModelVersion
 from registry.releases import aliases
 from registry.versions import publish
-from tests.registry.ways import Api, Refused
+from tests.registry.frontends import Api, Refused
 
 
 def fail(client, request, version):

@@ -11,7 +11,7 @@ from registry.api.urls import ROUTES
 from registry.models import Artifact, ModelVersion
 from registry.releases import aliases
 from registry.versions import publish
-from tests.registry.ways import uploaded
+from tests.registry.frontends import uploaded
 from tests.support.models import config, python_model
 
 

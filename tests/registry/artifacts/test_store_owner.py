@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from registry.models import Artifact, Installation, ModelVersion
-from tests.registry.ways import Refused
+from tests.registry.frontends import Refused
 from tests.support.models import scale_onnx
 
 

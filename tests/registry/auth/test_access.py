@@ -1,4 +1,4 @@
-"""Who may call what."""
+"""Tests which keys and users may call which routes and pages."""
 
 import re
 from datetime import timedelta
@@ -12,7 +12,7 @@ from django.utils import timezone
 from registry.api.urls import ROUTES
 from registry.auth.keys import create_key, revoke_key
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
-from tests.registry.ways import Admin, Api, Refused
+from tests.registry.frontends import Admin, Api, Refused
 from tests.support.models import python_model
 
 PARTS = {"model": "m", "number": "1", "alias": "live", "name": "for-m", "id": "1"}

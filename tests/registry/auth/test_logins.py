@@ -1,3 +1,5 @@
+"""Tests the limits on failed admin log-ins."""
+
 from ipaddress import ip_network
 
 import pytest

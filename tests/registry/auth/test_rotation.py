@@ -10,7 +10,7 @@ from django.utils import timezone
 from batchline.core.errors import Unauthenticated
 from registry.auth.keys import create_key, find_caller, signing_tokens
 from registry.models import ApiKey, OldSecret
-from tests.registry.ways import Api, Refused
+from tests.registry.frontends import Api, Refused
 
 
 def works(token):
@@ -22,10 +22,10 @@ def works(token):
 
 
 @pytest.mark.parametrize("signing", [False, True])
-def test_both_secrets_are_one_key_until_the_grace_ends(way, signing):
-    old = way.create_key("shop", models=["m"], rate=5, signing=signing)
+def test_both_secrets_are_one_key_until_the_grace_ends(frontend, signing):
+    old = frontend.create_key("shop", models=["m"], rate=5, signing=signing)
     identity = find_caller(old).id
-    new = way.rotate_key("shop", 2)
+    new = frontend.rotate_key("shop", 2)
     assert new != old
     for caller in map(find_caller, (old, new)):
         assert (caller.id, caller.models, caller.rate) == (identity, {"m"}, 5)
@@ -41,26 +41,30 @@ def test_both_secrets_are_one_key_until_the_grace_ends(way, signing):
     assert signing_tokens("m") == [new] * signing
 
 
-def test_rotating_again_cuts_nobody_off_unless_there_is_no_grace(way):
-    tokens = [way.create_key("shop"), way.rotate_key("shop", 24), way.rotate_key("shop", 24)]
+def test_rotating_again_cuts_nobody_off_unless_there_is_no_grace(frontend):
+    tokens = [
+        frontend.create_key("shop"),
+        frontend.rotate_key("shop", 24),
+        frontend.rotate_key("shop", 24),
+    ]
     assert all(map(works, tokens))
-    tokens.append(way.rotate_key("shop", 0))
+    tokens.append(frontend.rotate_key("shop", 0))
     assert [*map(works, tokens)] == [False, False, False, True]
 
 
-def test_revoking_ends_every_secret(way):
-    tokens = way.create_key("shop"), way.rotate_key("shop", 24)
-    way.revoke_key("shop")
+def test_revoking_ends_every_secret(frontend):
+    tokens = frontend.create_key("shop"), frontend.rotate_key("shop", 24)
+    frontend.revoke_key("shop")
     assert not any(map(works, tokens))
 
 
-def test_an_expired_key_or_an_endless_grace_is_refused(way):
-    way.create_key("shop")
+def test_an_expired_key_or_an_endless_grace_is_refused(frontend):
+    frontend.create_key("shop")
     with pytest.raises(Refused, match="expected 0 to 8760"):
-        way.rotate_key("shop", 10**12)
+        frontend.rotate_key("shop", 10**12)
     ApiKey.objects.filter(name="shop").update(expires_at=timezone.now() - timedelta(days=1))
     with pytest.raises(Refused, match="is expired; give it a later expiry"):
-        way.rotate_key("shop", 1)
+        frontend.rotate_key("shop", 1)
 
 
 def test_the_old_secret_shows_its_last_use(api, admin):

@@ -1,3 +1,5 @@
+"""Gives the delivery tests real commits."""
+
 import pytest
 
 

@@ -16,7 +16,7 @@ from registry import deliveries
 from registry.deliveries import sender, signing
 from registry.deliveries.sender import DeliverySender
 from registry.models import Delivery, DeliveryAttempt
-from tests.registry.ways import Api
+from tests.registry.frontends import Api
 from tests.support.processes import wait_until
 from tests.support.receiver import HANG_UP, Receiver
 

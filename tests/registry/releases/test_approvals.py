@@ -1,4 +1,4 @@
-"""Protected aliases: who counts as a second person, and the ways around one that are shut."""
+"""Tests protected aliases: who counts as a second person, and that approval cannot be bypassed."""
 
 import json
 from datetime import timedelta
@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from registry.models import Alias, AliasMove
 from registry.releases import aliases, approvals
-from tests.registry.ways import Admin, Api, Refused
+from tests.registry.frontends import Admin, Api, Refused
 
 
 def live():

@@ -15,7 +15,7 @@ from registry.models import Alias, AliasMove, Challenger, Delivery, Webhook
 from registry.releases import aliases, approvals, challengers
 from registry.versions import edits
 from registry.versions.resolve import resolve
-from tests.registry.ways import Admin, Api, Refused
+from tests.registry.frontends import Admin, Api, Refused
 from tests.support.models import config
 
 FORM = {"percent": 5, "max_error_percent": 5, "min_requests": 50, "keep_inputs_hours": 0}
@@ -26,26 +26,30 @@ def versions(ready, redis_client):
     return [ready(), ready()]
 
 
-def start(way, kind, version=2, **terms):
-    if isinstance(way, Api):
-        way._done(way("PUT", f"models/m/aliases/live/{kind}", {"version": version, **terms}))
-    elif isinstance(way, Admin):
-        way.post(f"alias/{Alias.objects.get().pk}/set/{kind}", version=version, **FORM | terms)
-        way.worker.work()
-        way.post(f"registeredmodel/{Alias.objects.get().model_id}/compare")
+def start(frontend, kind, version=2, **policy):
+    if isinstance(frontend, Api):
+        frontend._done(
+            frontend("PUT", f"models/m/aliases/live/{kind}", {"version": version, **policy})
+        )
+    elif isinstance(frontend, Admin):
+        frontend.post(
+            f"alias/{Alias.objects.get().pk}/set/{kind}", version=version, **FORM | policy
+        )
+        frontend.worker.work()
+        frontend.post(f"registeredmodel/{Alias.objects.get().model_id}/compare")
     else:
-        options = [f"--{name.replace('_', '-')}={value}" for name, value in terms.items()]
-        way(kind, "set", "m", "live", version, *[o.removesuffix("=True") for o in options])
+        options = [f"--{name.replace('_', '-')}={value}" for name, value in policy.items()]
+        frontend(kind, "set", "m", "live", version, *[o.removesuffix("=True") for o in options])
 
 
-def stop(way, kind):
-    if isinstance(way, Api):
-        reply = way("DELETE", f"models/m/aliases/live/{kind}")
-        assert reply.status_code == 204 or way._done(reply)
-    elif isinstance(way, Admin):
-        way.post(f"alias/{Alias.objects.get().pk}/stop/{kind}")
+def stop(frontend, kind):
+    if isinstance(frontend, Api):
+        reply = frontend("DELETE", f"models/m/aliases/live/{kind}")
+        assert reply.status_code == 204 or frontend._done(reply)
+    elif isinstance(frontend, Admin):
+        frontend.post(f"alias/{Alias.objects.get().pk}/stop/{kind}")
     else:
-        way(kind, "stop", "m", "live")
+        frontend(kind, "stop", "m", "live")
 
 
 def running(kind):
@@ -53,46 +57,46 @@ def running(kind):
     return getattr(champion, kind) if isinstance(champion, Challenged) else None
 
 
-def request(kind="canary", by="ann", **terms):
-    return challengers.request_challenger("m", "live", kind, by, version=2, **terms)
+def request(kind="canary", by="ann", **policy):
+    return challengers.request_challenger("m", "live", kind, by, version=2, **policy)
 
 
 @pytest.mark.parametrize("kind", ["canary", "shadow"])
-def test_start_change_and_stop(way, kind, versions):
-    start(way, kind, percent=10)
-    start(way, kind, percent=25, reason="it looks well")
+def test_start_change_and_stop(frontend, kind, versions):
+    start(frontend, kind, percent=10)
+    start(frontend, kind, percent=25, reason="it looks well")
     assert (running(kind).version.number, running(kind).terms.percent) == (2, 25)
     assert not isinstance(resolve(parse_ref("m@1")), Challenged)
     with pytest.raises(Conflict, match=f"the {kind} of m@live"):
         edits.delete_version(versions[1])
-    stop(way, kind)
+    stop(frontend, kind)
     assert not isinstance(resolve(parse_ref("m")), Challenged)
     history = AliasMove.objects.filter(challenger=2).order_by("pk").values_list("kind", "reason")
     assert list(history) == [(kind, ""), (kind, "it looks well"), (f"{kind}_end", "")]
     with pytest.raises(Refused, match=f"has no {kind}"):
-        stop(way, kind)
+        stop(frontend, kind)
 
 
-def test_what_the_gate_or_the_terms_refuse_does_not_start(way, worker, ready):
+def test_what_the_gate_or_the_policy_refuses_does_not_start(frontend, worker, ready):
     for percent in (0, 101, "nan"):
         with pytest.raises(Refused):
-            start(way, "canary", percent=percent)
+            start(frontend, "canary", percent=percent)
     with pytest.raises(Refused, match=r"must be another|valid choice"):
-        start(way, "canary", version=1)
+        start(frontend, "canary", version=1)
     ready(**config("INT64"))
     with pytest.raises(Refused, match="break its callers"):
-        start(way, "canary", version=3)
+        start(frontend, "canary", version=3)
     worker.gate_error = "an example gave 7"
     with pytest.raises(Refused, match="an example gave 7"):
-        start(way, "canary", version=3, allow_breaking=True)
+        start(frontend, "canary", version=3, allow_breaking=True)
     assert not Challenger.objects.exists()
 
 
-def test_the_command_keeps_the_terms_that_it_is_not_given(cli):
+def test_the_command_keeps_the_policy_options_that_it_is_not_given(cli):
     start(cli, "canary", max_p95_ms=200, min_requests=7)
     start(cli, "canary", percent=50)
-    terms = {"percent": 50, "max_error_percent": 5, "max_p95_ms": 200, "min_requests": 7}
-    assert json.loads(cli("canary", "show", "m", "live", "--json"))["terms"] == terms
+    policy = {"percent": 50, "max_error_percent": 5, "max_p95_ms": 200, "min_requests": 7}
+    assert json.loads(cli("canary", "show", "m", "live", "--json"))["terms"] == policy
     start(cli, "canary", max_p95_ms=0)
     assert "max p95 ms         none" in cli("canary", "show", "m", "live")
 
@@ -120,7 +124,7 @@ def test_a_rollback_is_announced_once_and_a_change_under_way_cannot_undo_it(work
     assert Delivery.objects.filter(event="canary_rollback.done").count() == 1
 
 
-def test_a_verdict_on_earlier_terms_does_not_end_the_canary(worker):
+def test_a_verdict_on_an_earlier_policy_does_not_end_the_canary(worker):
     request(max_error_percent=1)
     worker.work()
     earlier = running("canary").uid

@@ -1,11 +1,11 @@
-"""What a vector's elements stand for, and which cells an input takes, are promised to callers."""
+"""Tests that a change of classes, columns or accepted cells counts as a breaking change."""
 
 import pytest
 
 from batchline.core.config.version_config import parse_config
 from batchline.core.versions import InspectionResult, Version
 from registry.releases.compatibility import breaking_changes
-from tests.registry.ways import Refused
+from tests.registry.frontends import Refused
 from tests.support.models import tensor
 
 

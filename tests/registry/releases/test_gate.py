@@ -12,6 +12,8 @@ from workers.lifecycle.gate import Gate
 
 
 class ModelCache:
+    """Stands in for a worker's model cache, and records what it is asked to load."""
+
     def __init__(self, room=True, error=None):
         self.room, self.error, self.loaded = room, error, []
 

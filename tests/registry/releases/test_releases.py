@@ -18,7 +18,7 @@ from registry.deliveries.sender import DeliverySender
 from registry.models import Alias, AliasMove, Artifact, Delivery, ModelVersion
 from registry.releases.compatibility import breaking_changes
 from registry.signals import deleting
-from tests.registry.ways import Api, Refused
+from tests.registry.frontends import Api, Refused
 from tests.support.models import config, tensor
 from tests.support.receiver import Receiver
 
@@ -63,9 +63,9 @@ def test_a_new_required_input_and_a_new_order_break_callers():
 def test_a_breaking_move_needs_an_override_and_its_rollback_does_not(api, cli, admin, ready):
     model = ready().model
     ready(**config("INT64", [2]))
-    for way in (api, cli):
+    for frontend in (api, cli):
         with pytest.raises(Refused, match=r"break its callers: the input x was FP32.*output y"):
-            way.set_alias("m", "live", 2)
+            frontend.set_alias("m", "live", 2)
     screen = admin.post(f"registeredmodel/{model.pk}/move", alias="live", version=2)
     assert "The input x was FP32" in screen.text
     assert AliasMove.objects.count() == 1

@@ -1,3 +1,5 @@
+"""Runs the source tests without a database, Redis or artifact store."""
+
 import pytest
 
 

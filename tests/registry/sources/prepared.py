@@ -1,10 +1,12 @@
+"""Prepares a source for a test, and checks that preparing it again changes nothing."""
+
 from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.config.version_config import parse_config
 from registry.sources import prepare
 
 
 def prepared(*paths, config=None, **options):
-    """The version's files with their contents, and its config. A second pass changes neither."""
+    """Return the version's files with their contents, and its config."""
     with prepare(paths, parse_config(config), **options) as first:
         files = _contents(first.folder)
         choose_model(first.config, sorted(files))

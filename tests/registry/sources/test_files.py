@@ -1,3 +1,5 @@
+"""Tests how files, folders and archives become a version's files."""
+
 import io
 import stat
 import tarfile

@@ -1,3 +1,5 @@
+"""Tests the download of `hf:` sources."""
+
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer

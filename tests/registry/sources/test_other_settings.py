@@ -1,4 +1,4 @@
-"""What another server would do around a model is not dropped in silence."""
+"""Tests that another server's settings are refused, not silently dropped."""
 
 import json
 

@@ -4,7 +4,7 @@ import pytest
 
 from registry.models import ModelVersion
 from registry.versions import publish
-from tests.registry.ways import Refused
+from tests.registry.frontends import Refused
 
 
 def test_deleting_is_refused_while_the_queues_cannot_be_read(

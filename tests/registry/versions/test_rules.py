@@ -12,7 +12,7 @@ from registry.auth.keys import find_caller
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
 from registry.releases import aliases
 from registry.versions import edits, publish
-from tests.registry.ways import Refused
+from tests.registry.frontends import Refused
 from tests.support.models import python_model, write_files
 
 
@@ -21,11 +21,11 @@ def live(alias="live"):
 
 
 def test_several_files_and_a_config_become_the_next_version(
-    way, ready, onnx_file, tmp_path, worker
+    frontend, ready, onnx_file, tmp_path, worker
 ):
     ready()
     write_files(tmp_path, {"labels.txt": "cat\ndog", "c.yaml": "batching: {max_items: 7}"})
-    way.register("m", [onnx_file, tmp_path / "labels.txt"], tmp_path / "c.yaml")
+    frontend.register("m", [onnx_file, tmp_path / "labels.txt"], tmp_path / "c.yaml")
     worker.work()
     version = ModelVersion.objects.get(number=2)
     assert version.config.batching.max_items == 7
@@ -52,18 +52,18 @@ def test_several_files_and_a_config_become_the_next_version(
         ("m", ["model.py"], "", "--trust-code"),
     ],
 )
-def test_a_refused_source_leaves_nothing(way, tmp_path, store, name, files, config, reason):
+def test_a_refused_source_leaves_nothing(frontend, tmp_path, store, name, files, config, reason):
     write_files(tmp_path, dict.fromkeys(files, "x") | {"c.yaml": config})
     with pytest.raises(Refused, match=reason):
-        way.register(name, [tmp_path / file for file in files], tmp_path / "c.yaml")
+        frontend.register(name, [tmp_path / file for file in files], tmp_path / "c.yaml")
     assert not RegisteredModel.objects.exists()
     assert not list(store.glob("*/"))
 
 
-def test_trusted_code_is_recorded_in_the_row(way, tmp_path, settings):
+def test_trusted_code_is_recorded_in_the_row(frontend, tmp_path, settings):
     settings.BATCHLINE_ALLOW_CODE = True
     python_model(tmp_path / "code")
-    way.register("m", [tmp_path / "code/model.py"], trust_code=True)
+    frontend.register("m", [tmp_path / "code/model.py"], trust_code=True)
     assert ModelVersion.objects.get().trusted
 
 
@@ -75,57 +75,57 @@ def test_code_over_http_needs_the_servers_consent(request, name, tmp_path):
     assert not ModelVersion.objects.exists()
 
 
-def test_numbers_are_never_reused(way, ready, onnx_file):
+def test_numbers_are_never_reused(frontend, ready, onnx_file):
     edits.delete_model(ready().model)
-    way.register("m", [onnx_file])
+    frontend.register("m", [onnx_file])
     assert ModelVersion.objects.get().number == 2
 
 
-def test_each_rollback_goes_one_move_further_back(way, ready):
+def test_each_rollback_goes_one_move_further_back(frontend, ready):
     ready(), ready(), ready()
-    way.set_alias("m", "live", 3)
-    way.set_alias("m", "live", 2)
+    frontend.set_alias("m", "live", 3)
+    frontend.set_alias("m", "live", 2)
     seen = [live()]
     for _ in range(2):
-        way.roll_back("m", "live")
+        frontend.roll_back("m", "live")
         seen.append(live())
     assert seen == [2, 3, 1]
     with pytest.raises(Refused, match="no earlier version"):
-        way.roll_back("m", "live")
+        frontend.roll_back("m", "live")
 
 
-def test_a_failed_gate_leaves_the_alias_and_says_why(way, ready, worker):
+def test_a_failed_gate_leaves_the_alias_and_says_why(frontend, ready, worker):
     ready(), ready()
     worker.gate_error = "it does not load"
     with pytest.raises(Refused, match=r"not moved to version 2.*it does not load"):
-        way.set_alias("m", "live", 2)
+        frontend.set_alias("m", "live", 2)
     assert live() == 1
 
 
-def test_an_alias_moves_only_to_a_ready_version(way, ready, onnx_file):
+def test_an_alias_moves_only_to_a_ready_version(frontend, ready, onnx_file):
     first = ready()
     publish.mark_failed(publish.create_version("m", onnx_file.parent, first.config), "bad weights")
     with pytest.raises(Refused, match="m@2 is failed, not ready: bad weights"):
-        way.set_alias("m", "live", 2)
+        frontend.set_alias("m", "live", 2)
     with pytest.raises(Refused, match="m has no version 9"):
-        way.set_alias("m", "live", 9)
+        frontend.set_alias("m", "live", 9)
     with pytest.raises(Refused, match="not a valid alias name"):
-        way.set_alias("m", "7", 1)
+        frontend.set_alias("m", "7", 1)
 
 
-def test_two_moves_of_one_alias_cannot_both_run(way, ready):
+def test_two_moves_of_one_alias_cannot_both_run(frontend, ready):
     ready(), ready()
     aliases.request_move("m", "live", 2)
     with pytest.raises(Refused, match="being moved already"):
-        way.set_alias("m", "live", 1)
+        frontend.set_alias("m", "live", 1)
 
 
-def test_rolling_back_to_a_deleted_version_says_so(way, ready):
+def test_rolling_back_to_a_deleted_version_says_so(frontend, ready):
     first, _ = ready(), ready()
-    way.set_alias("m", "live", 2)
+    frontend.set_alias("m", "live", 2)
     edits.delete_version(first)
     with pytest.raises(Refused, match="version 1 before, which is deleted"):
-        way.roll_back("m", "live")
+        frontend.roll_back("m", "live")
 
 
 def test_a_move_that_no_worker_takes_cannot_go_live_later(ready):
@@ -139,17 +139,17 @@ def test_a_move_that_no_worker_takes_cannot_go_live_later(ready):
     assert "batchline worker" in move.error
 
 
-def test_a_key_works_until_it_is_revoked_and_is_not_stored(way):
-    token = way.create_key("shop", models=["b", "a"], rate=5)
+def test_a_key_works_until_it_is_revoked_and_is_not_stored(frontend):
+    token = frontend.create_key("shop", models=["b", "a"], rate=5)
     caller = find_caller(token)
     assert (caller.scope, caller.models, caller.rate) == ("predict", {"a", "b"}, 5)
     assert token.rpartition("_")[2] not in str(list(ApiKey.objects.values()))
     with pytest.raises(Refused, match="a key named 'shop' exists"):
-        way.create_key("shop")
-    way.revoke_key("shop")
+        frontend.create_key("shop")
+    frontend.revoke_key("shop")
     with pytest.raises(Unauthenticated):
         find_caller(token)
-    assert way.create_key("shop") != token
+    assert frontend.create_key("shop") != token
 
 
 @pytest.mark.parametrize(
@@ -162,9 +162,9 @@ def test_a_key_works_until_it_is_revoked_and_is_not_stored(way):
         ("k" * 101, {}, "at most 100"),
     ],
 )
-def test_a_bad_key_is_refused(way, name, fields, reason):
+def test_a_bad_key_is_refused(frontend, name, fields, reason):
     with pytest.raises(Refused, match=reason):
-        way.create_key(name, **fields)
+        frontend.create_key(name, **fields)
     assert not ApiKey.objects.filter(name=name).exists()
 
 

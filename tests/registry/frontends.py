@@ -1,4 +1,4 @@
-"""The CLI, the management API and the admin behind the same calls, so a rule is tested in each."""
+"""Drives the CLI, the management API and the admin by the same calls, to test a rule in each."""
 
 import html
 import json
@@ -14,10 +14,12 @@ from registry.models import ApiKey, RegisteredModel
 
 
 class Refused(Exception):
-    """What a way in told its user."""
+    """Raised with the error message that a front end showed its user."""
 
 
 class Api:
+    """Calls the management API with a key of its own."""
+
     def __init__(self, name="manager", scope="manage", **limits):
         token = create_key(name, scope=scope, **limits)[1]
         self.client = Client(headers={"Authorization": f"Bearer {token}"})
@@ -56,6 +58,8 @@ class Api:
 
 
 class Cli:
+    """Runs `batchline` commands in this process."""
+
     def __call__(self, *arguments):
         result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
         if result.exit_code:
@@ -86,6 +90,8 @@ class Cli:
 
 
 class Admin:
+    """Posts the admin's forms as a logged-in user."""
+
     def __init__(self, client, worker):
         self.client, self.worker = client, worker
 
