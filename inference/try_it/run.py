@@ -1,4 +1,4 @@
-"""Run one item as a user of the admin, and keep it as an example."""
+"""Runs one item as a user of the admin, and saves an item as an example."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -29,7 +29,10 @@ MAX_EXAMPLE_BYTES = 4 * 2**20
 
 
 def logged_in(user: Any) -> LoggedIn:
-    """No key's id starts with "user". The admin's permissions cover all models alike."""
+    """Return the token with which an admin user may predict on any model.
+
+    Its id starts with "user", which no key's id does.
+    """
     token = LoggedIn(f"user{user.pk}")
     token.caller = Caller(str(token), user.get_username(), ApiKey.Scope.PREDICT, frozenset())
     return token
@@ -38,7 +41,7 @@ def logged_in(user: Any) -> LoggedIn:
 async def run(
     token: LoggedIn, ref: str, body: bytes, streamed: bool
 ) -> AsyncGenerator[str | Answer, None]:
-    """Send a body of the native API. Yields text as it is generated, and then the answer."""
+    """Submit a body of the native API. Yield any text as it is generated, and then the answer."""
 
     def prepare(version: Version) -> CheckedRequest:
         data = json_body.read_request(body, LIMITS)
@@ -60,7 +63,7 @@ async def run(
 
 @transaction.atomic
 def save_example(ref: Ref, text: str, with_outputs: bool, who: str) -> int:
-    """Add an example, given as JSON, unless the version has it. Returns its number, from 1."""
+    """Add an example, given as JSON, unless the version has it. Return its number, from 1."""
     if len(text) > MAX_EXAMPLE_BYTES:
         raise TooLarge(f"an example that is saved here holds at most {MAX_EXAMPLE_BYTES} bytes")
     try:

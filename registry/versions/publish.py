@@ -1,4 +1,7 @@
-"""The life of a version. The admin, the management API and the CLI all come through here."""
+"""Creates versions, and marks them ready or failed once a worker has tried them.
+
+The admin, the management API and the CLI all create versions through this module.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -29,7 +32,7 @@ from registry.versions.pipelines import CheckModel, complete_pipeline
 
 
 def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool) -> VersionConfig:
-    """All that can be checked without opening a file. Returns the config with its runtime."""
+    """Run every check that opens no file, and return the config with its runtime set."""
     runtime = choose_runtime(config, files)
     check_choices(config)
     own_translator = config.translator is not None and translator_is_code(config.translator)
@@ -44,7 +47,7 @@ def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool)
 
 @transaction.atomic
 def create_model(name: str, description: str = "") -> RegisteredModel:
-    """A model with no version yet. Registering a version makes its model too."""
+    """Create a model that has no version yet. Registering a version also creates its model."""
     model, created = RegisteredModel.objects.get_or_create(name=check_name(name, "model"))
     if not created:
         raise Conflict(f"a model named {name!r} exists")
@@ -84,7 +87,7 @@ def add_version(
     check_model: CheckModel | None = None,
     parent: str = "",
 ) -> ModelVersion:
-    """The next version of `name`, from stored files and a checked config."""
+    """Create the next version of `name`, from stored files and a checked config."""
     VersionCounter.objects.get_or_create(name=name)
     VersionCounter.objects.filter(name=name).update(last=F("last") + 1)
     version = ModelVersion(
@@ -104,7 +107,11 @@ def add_version(
 
 @transaction.atomic
 def mark_ready(version: ModelVersion, config: VersionConfig, inspection: InspectionResult) -> bool:
-    """Freeze a pending version that a worker holds warm. False if it is no longer pending."""
+    """Mark a version ready, with the config and inspection result of the worker that loaded it.
+
+    A model's first ready version gets the alias `live`. Return False, and change nothing, if the
+    version is no longer pending or has changed pools.
+    """
     row = _pending(version)
     # If its pool was edited meanwhile, it is warm in the wrong one.
     if row is None or row.pool != version.pool:
@@ -126,7 +133,7 @@ def mark_ready(version: ModelVersion, config: VersionConfig, inspection: Inspect
 
 @transaction.atomic
 def record_retest(version: ModelVersion, inspection: InspectionResult) -> None:
-    """Store what a new test of a ready version's batching found, unless it has been deleted."""
+    """Store the result of a new test of a ready version's batching, unless it was deleted."""
     RegisteredModel.lock(version.model_id)
     if row := ModelVersion.objects.filter(pk=version.pk).first():
         row.inspection = inspection
@@ -148,6 +155,6 @@ def mark_failed(version: ModelVersion, error: str) -> None:
 
 
 def _pending(version: ModelVersion) -> ModelVersion | None:
-    """The row as it is now, if pending, with its model locked for this transaction."""
+    """Lock the version's model, and return the current row if it is still pending."""
     RegisteredModel.lock(version.model_id)
     return ModelVersion.objects.filter(pk=version.pk, status=ModelVersion.Status.PENDING).first()
