@@ -1,1 +1,1 @@
-"""Wire bytes to arrays and back, a file per format."""
+"""Converts the bytes of each wire format to arrays and items, and results back to bytes."""

@@ -1,4 +1,4 @@
-"""HTTP content codings, with a cap on what a body may inflate to."""
+"""Compresses and decompresses HTTP bodies, with a cap on what a body may inflate to."""
 
 import re
 import zlib
@@ -41,7 +41,7 @@ def decompress(body: bytes, coding: str, limits: Limits) -> bytes:
 
 
 def choose_coding(accept_encoding: str) -> str | None:
-    """The coding that an `Accept-Encoding` header likes best; None for no compression."""
+    """Return the coding that an `Accept-Encoding` header prefers, or None for no compression."""
     offers = [_OFFER.fullmatch(offer) for offer in accept_encoding.lower().split(",")]
     weights = {offer[1]: float(offer[2] or 1) for offer in offers if offer}
     best = max(weights, key=weights.__getitem__, default="identity")

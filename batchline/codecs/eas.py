@@ -1,4 +1,4 @@
-"""Alibaba EAS's protobuf PredictRequest and PredictResponse, and its signed requests."""
+"""Reads and writes Alibaba EAS's protobuf messages, and computes its request signatures."""
 
 import base64
 import hashlib
@@ -40,12 +40,15 @@ _DATATYPES = {number: datatype for datatype, (number, _, _) in _TYPES.items()}
 
 
 class PredictRequest(msgspec.Struct, gc=False):
+    """An EAS request whose tensors have been decoded."""
+
     signature_name: str
     tensors: Tensors
     output_filter: list[str]
 
 
 def read_request(body: bytes, limits: Limits) -> PredictRequest:
+    """Decode a PredictRequest. Its fields are counted first, so that parsing it is bounded."""
     for _ in protobuf.outer_fields(body):
         pass
     try:
@@ -82,12 +85,12 @@ def write_tensors(entries: Any, tensors: Tensors) -> None:
 
 
 def body_digest(body: bytes) -> str:
-    """The value of Content-MD5, which EAS writes in hex."""
+    """Return the value of Content-MD5, which EAS writes in hex."""
     return hashlib.md5(body, usedforsecurity=False).hexdigest()
 
 
 def authorization(token: str, digest: str, content_type: str, date: str, path: str) -> str:
-    """The Authorization header of a request that `token` signed."""
+    """Return the Authorization header of a request that `token` signed."""
     signed = "\n".join(["POST", digest, content_type or "application/octet-stream", date, path])
     mac = hmac.digest(token.encode(), signed.encode(), "sha1")
     return f"EAS {base64.b64encode(mac).decode()}"

@@ -1,4 +1,4 @@
-"""What the formats for generated text share: prompts to items, and results to pieces."""
+"""Turns prompts into items and results into pieces, for every format of generated text."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,7 +26,7 @@ def prompt_items(
     parameters: Sequence[Parameters],
     limits: Limits,
 ) -> Items:
-    """Checked items, for a format in which the first bad one fails the request."""
+    """Check prompts against the signature and return them as items. Raise the first error."""
     check_generates(version)
     limits.check_items(len(rows))
     if "messages" in rows[0] and not takes(version.signature, "messages"):
@@ -38,14 +38,17 @@ def prompt_items(
 
 
 def finished_rows(results: Items) -> list[Tensors]:
-    """Each item's outputs. Raises the first item's error."""
+    """Return each item's outputs. If any item failed, raise the first error."""
     if first := results.first_error():
         raise first[1]
     return [row for row in results.rows() if isinstance(row, dict)]
 
 
 def pieces_of(outputs: Tensors) -> list[Piece]:
-    """A whole result as pieces: a token each if it lists them, with all the text on the last."""
+    """Split a whole result into pieces: one for each token that it lists, or else one in all.
+
+    The last piece carries all the text.
+    """
     pieces = [Piece("")]
     if "tokens" in outputs:
         columns = [outputs[name].tolist() for name in ("token_ids", "tokens", "logprobs")]
@@ -59,12 +62,12 @@ def pieces_of(outputs: Tensors) -> list[Piece]:
 
 
 def renamed(error: BatchlineError, names: Mapping[str, str]) -> BatchlineError:
-    """The error with its place as the caller's format spells it."""
+    """Return the error with its path as the caller's format spells it."""
     path = error.path or ""
     return type(error)(error.message, names[path]) if path in names else error
 
 
 def event(data: object, **fields: str) -> bytes:
-    """One server-sent event. JSON has no raw line breaks, so the data is one line."""
+    """Encode one server-sent event. JSON has no raw line breaks, so the data is one line."""
     head = "".join(f"{name}: {value}\n" for name, value in fields.items())
     return b"%bdata: %b\n\n" % (head.encode(), json_tensors.encode(data))

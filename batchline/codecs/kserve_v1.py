@@ -1,4 +1,4 @@
-"""KServe's v1 protocol, which is TensorFlow Serving's REST API: rows or columns of JSON."""
+"""Reads and writes KServe's v1 protocol, which is TensorFlow Serving's REST API."""
 
 from typing import Any
 
@@ -33,14 +33,14 @@ _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
 def check_signature_name(version: Version, name: str | None) -> None:
-    """A version has one signature, so a caller who names another must not get its answers."""
+    """Refuse a request that names a signature other than the one that the version serves."""
     own = version.config.runtime_options.get("signature_key") or DEFAULT_SIGNATURE
     if name and name not in (own, DEFAULT_SIGNATURE):
         raise BadRequest(f"{version} serves {own!r}, not {name[:80]!r}", "signature_name")
 
 
 def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, bool]:
-    """The items, and whether they came as rows (`instances`) and not as columns (`inputs`)."""
+    """Return the items, and whether they came as rows (`instances`) or as columns (`inputs`)."""
     json_sizes.check_strings(body, limits)
     request = loose_json.decode(body, _REQUEST)
     if bool(request.instances) == bool(request.inputs):
@@ -64,7 +64,7 @@ def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, 
 
 
 def write_response(results: Items, version: Version, rows: bool) -> bytes:
-    """The value is bare if the version has one output, and an object if it has several."""
+    """Encode the reply. The value is bare if the version has one output, and else an object."""
     raise_first_error(results)
     returned = {name for block in results.blocks for name in block.tensors}
     bare = json_items.main_output(version.signature, returned)

@@ -1,4 +1,4 @@
-"""JSON as other servers' clients write it, with a bare NaN or Infinity among the numbers."""
+"""Reads JSON as other servers' clients write it, with a bare NaN or Infinity among the numbers."""
 
 import re
 from typing import TypeVar
@@ -15,7 +15,7 @@ _STRING_OR_CONSTANT = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|(NaN|-?Infinity)', re
 
 
 def decode(text: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
-    """As `json_tensors.decode`. The bare words come out as the strings that spell them."""
+    """Decode as `json_tensors.decode` does, but read a bare NaN or Infinity as a string."""
     try:
         return json_tensors.decode(text, decoder)
     except BadRequest:

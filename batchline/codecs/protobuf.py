@@ -39,6 +39,7 @@ class Schema:
 
 
 def parse(kind: Any, data: Buffer) -> Any:
+    """Parse `data` as a message of the class `kind`. Raises BadRequest if it is not one."""
     try:
         return kind.FromString(data)
     except (DecodeError, UnicodeError):
@@ -46,9 +47,9 @@ def parse(kind: Any, data: Buffer) -> Any:
 
 
 def outer_fields(data: bytes) -> Iterator[tuple[int, int, int, int]]:
-    """Each outermost field's tag, its start, the start of its value and its end.
+    """Yield each outermost field's tag, its start, the start of its value and its end.
 
-    Two bytes on the wire can become a whole message in memory, so their number is limited.
+    Two bytes on the wire can become a whole message in memory, so the number of fields is limited.
     """
     end = 0
     for _ in range(_MAX_FIELDS):

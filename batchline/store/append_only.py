@@ -1,4 +1,4 @@
-"""Syncing the append-only files of the home's own Redis, which never syncs them itself."""
+"""Syncs the append-only files of the home's own Redis, which is set never to sync them itself."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class Gap(DiskFull):
 
 
 def listed_files(folder: Path) -> list[Path]:
-    """The files that a Redis started in `folder` would load, in order."""
+    """Return the files that a Redis started in `folder` would load, in order."""
     manifest = folder / "appendonlydir/appendonly.aof.manifest"
     lines = [line.split() for line in manifest.read_text().splitlines()]
     rows = [dict(zip(words[::2], words[1::2], strict=False)) for words in lines]
@@ -49,12 +49,12 @@ def sync_files(client: redis.Redis, folder: Path) -> None:
 
 
 class GroupCommit:
-    """Runs one sync at a time in a thread. All who ask while one runs share the next."""
+    """Runs one sync at a time in a thread. All callers that arrive during one share the next."""
 
     def __init__(self, sync: Callable[[], None]) -> None:
         self._sync = sync
         self._thread = ThreadPoolExecutor(1, "sync")
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._next: asyncio.Task[None] | None = None
 
     async def wait(self) -> None:
@@ -70,6 +70,6 @@ class GroupCommit:
         self._thread.shutdown(wait=False)
 
     async def _run(self) -> None:
-        async with self._turn:
+        async with self._lock:
             self._next = None
             await asyncio.get_running_loop().run_in_executor(self._thread, self._sync)

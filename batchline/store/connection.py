@@ -1,8 +1,8 @@
-"""A Redis URL to a client, for threads or for an event loop.
+"""Makes Redis clients from a URL, for threads or for an event loop.
 
-`redis://`, `rediss://` and `unix://` are redis-py's. Sentinel is
-`redis+sentinel://[user:password@]host:port[,host:port]/service[/db]`, or `rediss+sentinel://`
-with TLS; `?sentinel_password=` is the sentinels' own password.
+redis-py reads `redis://`, `rediss://` and `unix://`. A Sentinel URL is
+`redis+sentinel://[user:password@]host:port[,host:port]/service[/db]`, or `rediss+sentinel://` with
+TLS; `?sentinel_password=` is the sentinels' own password.
 """
 
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ _OPTIONS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class SentinelAddress:
+    """The parts of a Sentinel URL, with the connection options for Redis and for the sentinels."""
+
     sentinels: list[tuple[str, int]]
     service: str
     options: dict[str, Any]
@@ -39,7 +41,7 @@ class SentinelAddress:
 
 
 def parse_sentinel_url(url: str) -> SentinelAddress | None:
-    """None for a URL that names Redis itself."""
+    """Parse a Sentinel URL. Return None for a URL that names Redis itself."""
     scheme, _, rest = url.partition("://")
     if scheme in ("redis", "rediss", "unix"):
         return None
@@ -65,13 +67,13 @@ def parse_sentinel_url(url: str) -> SentinelAddress | None:
 
 
 def connect(url: str) -> redis.Redis:
-    """A thread-safe client. It connects on first use."""
+    """Return a thread-safe client, which connects on first use."""
     client: redis.Redis = _connect(url, redis, Retry(NoBackoff(), 0))
     return client
 
 
 def connect_async(url: str) -> redis.asyncio.Redis:
-    """A client for the running event loop."""
+    """Return a client for the running event loop."""
     client: redis.asyncio.Redis = _connect(
         url, redis.asyncio, redis.asyncio.retry.Retry(NoBackoff(), 0)
     )
@@ -89,7 +91,7 @@ def _connect(url: str, library: Any, retry: object) -> Any:
 
 
 def unavailable(error: Exception) -> Unavailable:
-    """What a caller is told when Redis fails. The address stays in the log."""
+    """Return the error that a caller gets when Redis fails. It does not reveal the address."""
     if str(error).startswith("MISCONF") or is_disk_full(error):
         return DiskFull(DISK_FAILS)
     if isinstance(error, redis.exceptions.NoPermissionError):

@@ -1,4 +1,8 @@
-"""The epoch: a value that changes with the registry, so that caches can tell they are stale."""
+"""Reads and changes the epoch, a value in Redis that changes whenever the registry does.
+
+A process notes the epoch when it fills its registry cache. `enqueue.lua` refuses items that were
+checked under another epoch, so a stale cache is noticed without a database query.
+"""
 
 import secrets
 
@@ -9,6 +13,7 @@ from batchline.store.scripts import EPOCH
 
 
 def raise_epoch(client: redis.Redis) -> None:
+    """Set a new epoch, which makes every registry cache stale."""
     # Random, since a counter could return to an old value when Redis loses data.
     EPOCH.run(client, {"epoch": secrets.token_hex(8)})
 

@@ -1,6 +1,7 @@
-"""Who is working: consumers' leases, what they hold, and how deep their queues are.
+"""Records which consumers are alive and what they have loaded, and reports the queues' depths.
 
-A consumer is one life of the process that runs a worker's engine.
+A worker's consumer lasts as long as the process that runs its engine. It must renew its lease, or
+the sweeper hands its entries to others.
 """
 
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ _LOAD_DEATHS_SECONDS = 600
 
 
 class WorkerReport(msgspec.Struct):
-    """A heartbeat. `loaded` holds the uids of versions."""
+    """What a worker says of itself in each heartbeat. `loaded` holds the uids of versions."""
 
     id: str
     host: str
@@ -31,7 +32,7 @@ class WorkerReport(msgspec.Struct):
 
 
 class QueueDepth(msgspec.Struct):
-    """Items and bytes count both those that wait and those that run."""
+    """The size of one queue. Items and bytes count both those that wait and those that run."""
 
     version: str
     lane: str
@@ -42,22 +43,26 @@ class QueueDepth(msgspec.Struct):
 
 
 class Membership:
+    """Keeps one consumer's record in Redis: its pool, its lease and its loaded versions."""
+
     def __init__(self, client: redis.Redis, consumer: str) -> None:
         self._client = client
         self.consumer = consumer
 
     def register(self, pool: str, loaded: Mapping[str, int]) -> None:
-        """Start afresh, handing back anything claimed before."""
+        """Join the pool, and hand back anything that this consumer claimed before."""
         self._call("register", pool=pool, loaded=loaded, lease=LEASE_MS)
 
     def hold(self, loaded: Mapping[str, int]) -> None:
-        """Say how many items of each version to claim at once; 0 lets the version go."""
+        """Set how many items of each version to claim at once, by uid. 0 means not loaded."""
         self._call("update", loaded=loaded)
 
     def renew(self, report: WorkerReport) -> None:
+        """Extend the lease and store the report. It does nothing if the consumer was removed."""
         self._call("update", lease=LEASE_MS, report=msgspec.json.encode(report).decode())
 
     def leave(self, died: bool) -> None:
+        """Remove the consumer and hand back its entries, as suspects if it `died`."""
         self._call("leave", died=died)
 
     def _call(self, action: str, **args: object) -> None:
@@ -69,6 +74,7 @@ def list_workers(client: redis.Redis) -> list[WorkerReport]:
 
 
 def survey(client: redis.Redis) -> tuple[list[WorkerReport], list[QueueDepth]]:
+    """Return the reports of the live workers, and the depth of every queue."""
     queues, consumers = SURVEY.run(client, {"queues": True})
     depths = [
         QueueDepth(v.decode(), q.decode().split(":")[1], p.decode(), int(n), int(size), age / 1000)
@@ -78,11 +84,13 @@ def survey(client: redis.Redis) -> tuple[list[WorkerReport], list[QueueDepth]]:
 
 
 def move_queues(client: redis.Redis, uid: str, pool: str) -> None:
+    """Offer the items that wait for a version, in every lane, to another pool."""
     queues = [keys.queue_name(uid, lane) for lane in get_args(keys.Lane)]
     REPOOL.run(client, {"queues": queues, "pool": pool})
 
 
 def record_load_death(client: redis.Redis, uid: str) -> None:
+    """Count a process that died while it loaded this version. The count expires."""
     key = keys.load_deaths(uid)
     pipeline = client.pipeline()
     pipeline.incr(key)

@@ -1,9 +1,9 @@
-"""One held connection that sends several commands in one write.
+"""Sends several Redis commands in one write, on a connection that stays open.
 
-The hot path uses these in place of a client, whose pool and bookkeeping cost more than the
-round trip. redis-py opens the connection, with its TLS and Sentinel, and these read it.
-After any error the connection is dropped, and the next exchange makes a new one. So it does if
-Redis has closed an idle connection, as it does under its `timeout` setting.
+The hot path uses these connections in place of a client, whose pool and bookkeeping cost more than
+the round trip. redis-py opens the connection, with its TLS and Sentinel, and this module reads it.
+After any error the connection is dropped, and the next exchange makes a new one. The same happens
+if Redis has closed an idle connection, as it does under its `timeout` setting.
 """
 
 import asyncio
@@ -43,6 +43,8 @@ def _read(reader: hiredis.Reader, replies: list[Any]) -> None:
 
 
 class PipelinedConnection:
+    """A blocking pipelined connection for one thread. It loads `scripts` each time it connects."""
+
     def __init__(self, client: redis.Redis, scripts: Sequence[Script]) -> None:
         self._pool: Any = client.connection_pool
         self._scripts = scripts
@@ -68,6 +70,7 @@ class PipelinedConnection:
             raise
 
     def exchange(self, *commands: Command) -> list[Any]:
+        """Send the commands and return their replies. Raise the first reply that is an error."""
         self.post(*commands)
         replies: list[Any] = []
         try:
@@ -137,7 +140,7 @@ class _Replies(asyncio.Protocol):
 
 
 class AsyncPipelinedConnection:
-    """For one task at a time."""
+    """A pipelined connection for one task at a time. It loads `scripts` each time it connects."""
 
     def __init__(self, client: redis.asyncio.Redis, scripts: Sequence[Script] = ()) -> None:
         self._pool: Any = client.connection_pool
@@ -146,6 +149,7 @@ class AsyncPipelinedConnection:
         self._replies: _Replies | None = None
 
     async def exchange(self, *commands: Command) -> list[Any]:
+        """Send the commands and return their replies. Raise the first reply that is an error."""
         try:
             if self._replies is None or self._replies.transport.is_closing():
                 await self.close()
@@ -167,7 +171,7 @@ class AsyncPipelinedConnection:
             await self._pool.release(connection)
 
     def _pack(self, commands: Sequence[Command]) -> list[bytes | memoryview]:
-        """hiredis is quicker, but would copy a large tensor."""
+        """Encode commands with hiredis, except those with a large tensor, which it would copy."""
         packed: list[bytes | memoryview] = []
         for command in commands:
             if memoryview in map(type, command):

@@ -62,10 +62,15 @@ class Script:
         return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest().encode()
 
     def command(self, args: object, values: Sequence[bytes] = ()) -> Command:
-        """For a connection that has loaded the script. Lua reads a null in `args` as true."""
+        """Return the EVALSHA command, for a connection that has loaded the script.
+
+        `args` travels as JSON, and `values` as they are. Lua reads a JSON null as true, so pass
+        False for what is absent.
+        """
         return (b"EVALSHA", self._digest, b"0", msgspec.json.encode(args), *values)
 
     def run(self, client: redis.Redis, args: object) -> Any:
+        """Run the script and return its reply. Send its source if Redis does not have it."""
         try:
             return client.execute_command(*self.command(args))  # type: ignore[no-untyped-call]
         except NoScriptError:

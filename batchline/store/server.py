@@ -1,4 +1,4 @@
-"""What Redis says of itself."""
+"""Reads the Redis server's own status, from INFO."""
 
 import time
 from typing import Any
@@ -9,7 +9,7 @@ from batchline.store.connection import connect
 
 
 def read_info(client: redis.Redis, *sections: str) -> dict[str, Any]:
-    """The reply to INFO. It is empty if the user lacks that right, or the command is disabled."""
+    """Return the reply to INFO, or {} if the user lacks that right or the command is disabled."""
     try:
         info: Any = client.info(*sections)
     except redis.ResponseError as error:
@@ -20,7 +20,7 @@ def read_info(client: redis.Redis, *sections: str) -> dict[str, Any]:
 
 
 def server_info(url: str) -> dict[str, Any]:
-    """`read_info`, once Redis has loaded its data and shown that it runs scripts."""
+    """Return the reply to INFO, once Redis has loaded its data and shown that it runs scripts."""
     with connect(url) as client:
         while (info := read_info(client)).get("loading"):
             time.sleep(0.2)

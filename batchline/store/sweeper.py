@@ -1,4 +1,4 @@
-"""Upkeep that every web and worker process offers to do."""
+"""Cleans up the queues at intervals. Every web and worker process offers to do it."""
 
 import logging
 import time
@@ -22,21 +22,26 @@ class Sweeper:
 
     def __init__(self, client: redis.Redis) -> None:
         self._client = client
-        self._last = self._steady_since = time.monotonic()
+        self._last = self._reachable_since = time.monotonic()
 
     def sweep(self) -> None:
+        """Run one pass, unless another process just has.
+
+        Consumers count as dead only once this process has reached Redis for a while without a
+        break.
+        """
         now = time.monotonic()
         if now - self._last > _GRACE_SECONDS:
-            self._steady_since = now
+            self._reachable_since = now
         args = {
             "interval": int(INTERVAL_SECONDS * 900),
             "idle": _IDLE_QUEUE_MS,
-            "recover": now - self._steady_since >= _GRACE_SECONDS,
+            "recover": now - self._reachable_since >= _GRACE_SECONDS,
         }
         try:
             dead = SWEEP.run(self._client, args)
         except REDIS_ERRORS:
-            self._steady_since = time.monotonic()
+            self._reachable_since = time.monotonic()
             raise
         self._last = now
         for consumer in dead:
@@ -44,7 +49,10 @@ class Sweeper:
 
 
 def short_of_memory(client: redis.Redis) -> bool:
-    """True above 80% of `maxmemory`; the rest is for the results of work already accepted."""
+    """Return whether Redis is above 80% of `maxmemory`.
+
+    The rest is kept for the results of work that is already accepted.
+    """
     memory = read_info(client, "memory")
     used = memory.get("used_memory", 0) - memory.get("mem_not_counted_for_evict", 0)
     return bool(0 < 0.8 * memory.get("maxmemory", 0) < used)

@@ -1,4 +1,4 @@
-"""DJL Serving's schema for generated text."""
+"""Reads and writes DJL Serving's schema for generated text."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +33,10 @@ _BODY = msgspec.json.Decoder(_GenerationBody)
 
 
 class DjlGenerationRequest:
-    """A body that is not JSON is the prompt itself."""
+    """Reads a DJL request for generated text, and writes the replies to it.
+
+    A body that is not JSON is the prompt itself.
+    """
 
     def __init__(self, body: bytes, limits: Limits) -> None:
         if not tensor_json.looks_like_json(body):
@@ -70,6 +73,7 @@ class DjlGenerationRequest:
         return prompt_items(version, rows, [parameters] * len(rows), self._limits)
 
     def whole(self, rows: Sequence[Tensors]) -> object:
+        """Return the reply to a request that is not streamed."""
         answers = []
         for prompt, row in zip(self._prompts, rows, strict=True):
             answers.append(answer := self._ending(prompt, row))
@@ -80,7 +84,7 @@ class DjlGenerationRequest:
         return answers if self._listed else answers[0]
 
     def line(self, piece: Piece, outputs: Tensors | None = None) -> bytes:
-        """The last line has the item's outputs."""
+        """Encode one line of a stream. Pass the item's `outputs` with the last piece."""
         ending = self._ending(self._prompts[0], outputs) if outputs else {}
         return json_tensors.encode({"token": _token(piece, piece.text)} | ending) + b"\n"
 
@@ -95,7 +99,10 @@ class DjlGenerationRequest:
 
 
 def error_line(message: str) -> bytes:
-    """DJL's code ends a failed stream in one shape, and its manual in another. This is both."""
+    """Encode the line that ends a failed stream.
+
+    DJL's code gives it one shape and its manual another, so it has the fields of both.
+    """
     line = {
         "token": {"id": -1, "text": "", "log_prob": -1, "special_token": True},
         "generated_text": "",

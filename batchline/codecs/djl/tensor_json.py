@@ -1,4 +1,4 @@
-"""The JSON that DJL Serving reads and writes for tensors."""
+"""Reads and writes the JSON that DJL Serving uses for tensors."""
 
 import codecs
 import re
@@ -28,7 +28,10 @@ def looks_like_json(body: bytes) -> bool:
 
 
 def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, bool]:
-    """As `binding.bind_by_rank`. The value is bare, or under `inputs` or `instances`."""
+    """Return the items, and whether a first axis counted them, as `bind_by_rank` does.
+
+    The value is bare, or under `inputs` or `instances`.
+    """
     signature = version.signature
     json_sizes.check_strings(body, limits)
     text = bytes(loose_json.decode(body, _ANY))

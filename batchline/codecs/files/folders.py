@@ -1,4 +1,4 @@
-"""A folder of files as one archive, which is how a job takes it."""
+"""Packs a folder of files into one archive, which is how a job takes it."""
 
 import shutil
 import tempfile
@@ -13,7 +13,7 @@ from batchline.core.errors import BadRequest, encodable
 
 @contextmanager
 def as_one_file(path: Path) -> Iterator[Path]:
-    """The file itself, a temporary copy of a pipe, or a zip of a folder's files, sorted by path."""
+    """Yield the file itself, a temporary copy of a pipe, or a zip of a folder sorted by path."""
     is_pipe = path.is_fifo()
     if not (is_pipe or path.is_dir()):
         yield path
@@ -41,7 +41,7 @@ def _pack_folder(folder: Path, target: IO[bytes]) -> None:
 
 
 def _files_in(folder: Path, inside: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Unlike `rglob`, it leaves out neither a linked folder nor what cannot be read."""
+    """Yield a folder's files. Unlike `rglob`, it follows links and hides nothing unreadable."""
     if (real := folder.resolve()) in inside:
         return
     for entry in folder.iterdir():
@@ -63,7 +63,7 @@ def pack(files: Iterable[tuple[str, IO[bytes]]], target: IO[bytes]) -> None:
 
 
 def is_hidden(path: str) -> bool:
-    """Whether an operating system or a tool, not the user, put this file there."""
+    """Return whether an operating system or a tool, not the user, put this file there."""
     return any(
         (part.startswith(".") and part not in (".", ".."))
         or part in ("__MACOSX", "Thumbs.db", "desktop.ini")

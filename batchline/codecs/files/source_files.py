@@ -1,4 +1,4 @@
-"""Which files on a disk belong to a model's source."""
+"""Finds the files on a disk that belong to a model's source."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ _LITTER = {"__pycache__", "__MACOSX", "Thumbs.db", "desktop.ini"}
 
 @dataclass(frozen=True)
 class SourceLimits:
+    """The most bytes and files that a model's source may have."""
+
     max_bytes: int = 64 * 2**30
     max_files: int = 10_000
 
@@ -28,12 +30,12 @@ class SourceLimits:
 
 
 def is_litter(name: str) -> bool:
-    """Hidden files, and what editors, Python and desktops leave behind."""
+    """Return whether a file is hidden, or was left behind by an editor, Python or a desktop."""
     return any(part.startswith(".") or part in _LITTER for part in name.split("/"))
 
 
 def gather(paths: Sequence[Path], limits: SourceLimits) -> Files:
-    """The files of one folder, or several files and folders side by side."""
+    """Return the files of one folder, or of several files and folders side by side."""
     files: Files = {}
     size = 0
     for path in paths:
@@ -57,7 +59,7 @@ def gather(paths: Sequence[Path], limits: SourceLimits) -> Files:
 
 
 def link(files: Files, folder: Path) -> Path:
-    """A folder of links, since a copy of several GB would be made only to be copied again."""
+    """Fill `folder` with links to the files, which saves a copy of what may be several GB."""
     for name, file in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(file)

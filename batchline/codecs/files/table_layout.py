@@ -1,4 +1,4 @@
-"""Which of a table's columns feed which inputs, in a file or in a DataFrame."""
+"""Decides which columns of a table feed which inputs, for a file or a DataFrame."""
 
 import math
 import re
@@ -33,7 +33,7 @@ class TableHeader:
 
 @dataclass(frozen=True)
 class ColumnFeed:
-    """One column holds the whole input or, if `spread`, each column holds one element."""
+    """The columns that feed one input: one holds it all or, if `spread`, each holds an element."""
 
     spec: TensorSpec
     columns: list[int]
@@ -42,7 +42,10 @@ class ColumnFeed:
 
 @dataclass
 class TableLayout:
-    """Columns are known by their position in `names`."""
+    """Says which column is the id, which are kept, and which feed inputs.
+
+    Columns are given by their position in `names`.
+    """
 
     names: Sequence[str]
     id: int | None = None
@@ -146,7 +149,7 @@ class _Matcher:
         return True
 
     def _is_element(self, column: int, spec: TensorSpec) -> bool:
-        """In x,y,z the first column is a coordinate, though it has the vector's name."""
+        """Return whether a column with the vector's name is only one element, as x in x,y,z."""
         size, numeric = math.prod(spec.shape), self._table.numeric
         if spec is not self._vector or size <= 1:
             return False

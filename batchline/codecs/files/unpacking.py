@@ -1,4 +1,4 @@
-"""What reading a damaged, encrypted or foreign archive raises, whatever its compression."""
+"""Lists the errors that a damaged, encrypted or foreign archive raises when it is read."""
 
 import lzma
 import sys

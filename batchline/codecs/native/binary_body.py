@@ -1,4 +1,8 @@
-"""The native API's binary form, of requests and replies: its JSON, with tensors laid beside it."""
+"""Reads and writes the native API's binary form: its JSON, followed by raw tensors.
+
+A body has four parts: a head with two lengths, the JSON document, a JSON index of the tensors, and
+the tensors' bytes.
+"""
 
 import struct
 from collections.abc import Sequence
@@ -50,7 +54,7 @@ class _BlockHeader(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 
 class Heading(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
-    """What the layout `table` says of its columns."""
+    """Describes the columns of a request in the layout `table`."""
 
     # All their names in the table's order, which is lost where only some are in a block.
     order: tuple[str, ...] = ()
@@ -68,6 +72,8 @@ _INDEX = msgspec.json.Decoder(_BodyIndex)
 
 
 class BinaryMessage(NamedTuple):
+    """A request or a reply in binary form: its JSON document, and its blocks of tensors."""
+
     document: bytes
     blocks: Sequence[Block]
     layout: Layout = "items"
@@ -88,7 +94,10 @@ def encode(message: BinaryMessage) -> bytes:
 
 
 def decode(body: bytes | bytearray, limits: Limits | None) -> BinaryMessage:
-    """The tensors are views of `body`. A request has `limits`, and its text stays bytes."""
+    """Split a body into its document and its tensors, which are views of `body`.
+
+    Pass `limits` for a request, whose text then stays bytes, and None for a reply.
+    """
     if len(body) < _HEAD.size or not body.startswith(_MAGIC):
         raise BadRequest(f"a body of {MEDIA_TYPE} begins with {_MAGIC.decode()} and two lengths")
     _, document_size, index_size = _HEAD.unpack_from(body)
@@ -118,13 +127,15 @@ def decode(body: bytes | bytearray, limits: Limits | None) -> BinaryMessage:
 
 @dataclass
 class BinaryRequest:
+    """A binary request that has been read, but not yet checked against a signature."""
+
     document: json_body.NativeRequest
     blocks: Sequence[Block]
     layout: Layout
     table: Heading | None
 
     def check(self, version: Version, limits: Limits) -> tuple[Items, list[str]]:
-        """The checked items, and their ids."""
+        """Check the items against the version's signature, and return them and their ids."""
         items = self._named(version.signature)._check(version, limits)
         limits.check_elements(sum(a.size for b in items.blocks for a in b.tensors.values()))
         given = self.layout == "items"
@@ -204,6 +215,7 @@ class BinaryRequest:
 
 
 def read_request(body: bytes, limits: Limits) -> BinaryRequest:
+    """Decode a binary request, and check that its blocks agree with its JSON."""
     message = decode(body, limits)
     document = json_body.read_request(message.document, limits)
     if message.layout != "items" and len(document.ids) > 1:
@@ -222,6 +234,9 @@ def read_request(body: bytes, limits: Limits) -> BinaryRequest:
 
 
 def _one_unknown(signature: Signature, tensors: Tensors) -> Tensors:
-    """One unknown name fails an item, and thousands would be split into rows for nothing."""
+    """Return only the first tensor with an unknown name, or all of them if there is none.
+
+    One unknown name fails an item, and thousands would be split into rows for nothing.
+    """
     unknown = next((name for name in tensors if name not in signature.input_names), None)
     return tensors if unknown is None else {unknown: tensors[unknown]}

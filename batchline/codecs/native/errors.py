@@ -1,4 +1,4 @@
-"""Errors as the native API writes them."""
+"""Gives errors their HTTP status, body and headers in the native API."""
 
 from batchline.core.errors import BatchlineError, RetryLater, Unauthenticated, encodable
 
@@ -23,13 +23,13 @@ STATUS = {
 
 
 def error_fields(error: BatchlineError) -> dict[str, str]:
-    """The value of `error` in an item's result."""
+    """Return the value of `error` in an item's result."""
     path = {} if error.path is None else {"path": error.path}
     return {"code": error.code, **path, "message": error.message}
 
 
 def error_body(error: BatchlineError) -> dict[str, dict[str, str]]:
-    """The reply to a request that failed as a whole."""
+    """Return the reply to a request that failed as a whole."""
     return {"error": {"code": error.code, "message": encodable(str(error))}}
 
 

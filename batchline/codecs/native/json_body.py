@@ -1,4 +1,4 @@
-"""The native API's JSON: a request to checked items, and results to a reply."""
+"""Reads the native API's JSON requests into checked items, and writes results as its replies."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -28,6 +28,8 @@ _WholeMilliseconds = Annotated[float, Meta(ge=1, le=DAY_MS, multiple_of=1)]
 
 
 class NativeItem(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """One item of a request, whose inputs and parameters are still JSON text."""
+
     inputs: dict[str, Raw]
     id: ItemId | None = None
     parameters: Raw = Raw()
@@ -60,7 +62,10 @@ _PARAMETERS = msgspec.json.Decoder(Parameters | None)
 
 
 class NativeRequest(msgspec.Struct):
-    """A request whose tensors are still text. An item that is not even an item is an error."""
+    """A request whose envelope has been read, and whose tensors are still JSON text.
+
+    A malformed item stands in `items` as its error, so that the others can still run.
+    """
 
     ids: list[str]
     items: Sequence[NativeItem | InvalidInput]
@@ -71,6 +76,7 @@ class NativeRequest(msgspec.Struct):
     callback_url: str | None = None
 
     def check(self, signature: Signature, limits: Limits) -> Items:
+        """Decode the tensors and check them against the signature. A bad item gets an error."""
         checked = self._check_together(signature, limits) or check_rows(
             signature, *self.read_rows(signature, limits)
         )
@@ -99,7 +105,7 @@ class NativeRequest(msgspec.Struct):
     def read_rows(
         self, signature: Signature, limits: Limits
     ) -> tuple[list[dict[str, object] | InvalidInput], list[Parameters]]:
-        """Each item's inputs and parameters, for `check_rows`."""
+        """Return each item's inputs and parameters, for `check_rows`."""
         datatypes: dict[str, str] = {spec.name: spec.datatype for spec in signature.inputs}
         rows: list[dict[str, object] | InvalidInput] = []
         parameters = [self.parameters] * len(self.items)
@@ -118,6 +124,7 @@ class NativeRequest(msgspec.Struct):
 
 
 def read_request(body: bytes, limits: Limits) -> NativeRequest:
+    """Read a request's envelope and ids. Raises BadRequest or TooLarge if it fails as a whole."""
     if len(body) > _SMALL_BYTES and (mentions := body.count(b'"inputs"')) > 2 * limits.max_items:
         limits.check_items(mentions)
     json_sizes.check_strings(body, limits)
@@ -152,7 +159,7 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
 
 
 def result_entries(ids: Sequence[str], results: Items, with_outputs: bool = True) -> list[Any]:
-    """The value of `results`, for `json_tensors.encode`."""
+    """Return the value of a reply's `results`, for `json_tensors.encode`."""
     entries: list[Any] = [None] * results.count
     for block in results.blocks:
         if not with_outputs:
@@ -171,7 +178,7 @@ def result_entries(ids: Sequence[str], results: Items, with_outputs: bool = True
 
 
 def reply_status(results: Items) -> int:
-    """200 unless every item failed; then the first error's status."""
+    """Return 200 or, if every item failed, the status of the first error."""
     return STATUS[results.errors[0].code] if len(results.errors) == results.count else 200
 
 

@@ -1,4 +1,7 @@
-"""Inputs from a caller who does not know the signature: one item, a stack of them, or a table."""
+"""Makes items of inputs from a caller who does not know the signature.
+
+Such inputs may be one item, a stack of items, or a table.
+"""
 
 from collections.abc import Mapping, Sequence
 from numbers import Number
@@ -21,9 +24,10 @@ from batchline.core.versions import Version
 def bind_whole(
     version: Version, inputs: Mapping[str, Any], table: bool, parameters: Parameters, limits: Limits
 ) -> Items:
-    """Arrays or nested values of the signature's rank are one item; one more axis counts items.
+    """Return the checked items that these arrays or nested values hold.
 
-    In a `table` the first axis always counts them.
+    Values of the signature's rank are one item, and one more axis counts items. In a `table` the
+    first axis always counts them.
     """
     signature = version.signature
     given = {name: value for name, value in inputs.items() if value is not None}

@@ -1,4 +1,4 @@
-"""What the Open Inference Protocol's REST and gRPC forms share, with their extensions."""
+"""Handles what the Open Inference Protocol's REST and gRPC forms share, with their extensions."""
 
 import base64
 from collections.abc import Collection, Sequence
@@ -26,7 +26,10 @@ _MAX_UNKNOWN = 64
 
 
 class InferRequest(msgspec.Struct, gc=False):
-    """`outputs` maps each requested output to its parameters, and is empty for all."""
+    """An infer request whose tensors have been decoded, from REST or gRPC.
+
+    `outputs` maps each requested output to its parameters. If it is empty, all are wanted.
+    """
 
     id: str | None
     tensors: Tensors
@@ -38,7 +41,7 @@ class InferRequest(msgspec.Struct, gc=False):
     labels: dict[str, Sequence[object]] = {}
 
     def timeout_ms(self) -> int | None:
-        """Triton's `timeout` counts microseconds, and 0 means none."""
+        """Return Triton's `timeout`, which counts microseconds, in ms. 0 means no timeout."""
         microseconds = self.parameters.get("timeout")
         if not microseconds:
             return None
@@ -61,6 +64,8 @@ class InferRequest(msgspec.Struct, gc=False):
 
 
 class InferOutput(msgspec.Struct, gc=False):
+    """One output of a reply, with the datatype and parameters that go on the wire."""
+
     name: str
     datatype: str
     array: Array
@@ -102,7 +107,7 @@ def refuse_misplaced_parameters(signature: Signature, unread: Collection[str]) -
 
 
 def _first_near(names: Collection[str], known: Collection[str]) -> tuple[str, str] | None:
-    """The first of `names` that is near to a known name, with that name."""
+    """Return the first of `names` that is close to a known name, with that name."""
     if known and len(names) > _MAX_UNKNOWN:
         raise BadRequest(f"the request has more than {_MAX_UNKNOWN} unknown parameters or fields")
     matches = ((name, near_match(name, known)) for name in names) if known else ()
@@ -141,7 +146,7 @@ def from_base64(array: Array, name: str) -> Array:
 
 
 def present(request: InferRequest, tensors: Tensors, stacked: bool) -> list[InferOutput]:
-    """The outputs in the order and the form that the request asked for."""
+    """Return the outputs in the order and the form that the request asked for."""
     outputs = []
     for name in request.outputs or tensors:
         if name not in tensors:
@@ -164,14 +169,17 @@ def present(request: InferRequest, tensors: Tensors, stacked: bool) -> list[Infe
 
 
 def reply_parameters(request: InferRequest, outputs: Sequence[InferOutput]) -> Parameters:
-    """Tells MLServer's decoders that a table was answered with a table, and names the steps."""
+    """Return the reply's parameters, which name a pipeline's steps.
+
+    They also tell MLServer's decoders that a table was answered with a table.
+    """
     table = request.parameters.get("content_type") == "pd"
     steps = {f"step:{step}": version for step, version in request.steps.items()}
     return steps | ({"content_type": "pd"} if table and outputs else {})
 
 
 def _classify(array: Array, classes: int, stacked: bool, labels: Sequence[object]) -> Array:
-    """Each row's highest values as `value:index[:label]`; a tie goes to the lower index."""
+    """Return each row's top values as `value:index[:label]`. A tie goes to the lower index."""
     rows = array.reshape(len(array) if stacked else 1, -1) if array.size else array.reshape(0, 0)
     whole = rows.dtype.kind in "iu"
     values: Any = rows if whole else rows.astype(np.float64)

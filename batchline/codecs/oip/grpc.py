@@ -1,4 +1,4 @@
-"""The Open Inference Protocol's gRPC infer messages, with raw or typed contents."""
+"""Reads and writes the Open Inference Protocol's gRPC infer messages, raw or typed."""
 
 import math
 from collections.abc import Sequence
@@ -50,6 +50,7 @@ class UnreadInferRequest:
         self.size = len(data)
 
     def read(self, limits: Limits) -> common.InferRequest:
+        """Decode the tensors, after checking their declared sizes against the limits."""
         inputs = self._message.inputs
         budget = SizeBudget(limits, len(inputs))
         if self._raw and len(self._raw) != len(inputs):
@@ -81,7 +82,7 @@ class UnreadInferRequest:
         version: int,
         outputs: Sequence[common.InferOutput],
     ) -> Any:
-        """A ModelInferResponse: typed if the request was and every output can be, else raw."""
+        """Return a ModelInferResponse: typed if the request was and all outputs can be, or raw."""
         message = SCHEMA.ModelInferResponse(
             model_name=model, model_version=str(version), id=self.id
         )

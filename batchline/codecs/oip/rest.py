@@ -1,4 +1,4 @@
-"""The Open Inference Protocol over HTTP: JSON, with Triton's binary tensors after it."""
+"""Reads and writes the Open Inference Protocol over HTTP: JSON, then Triton's binary tensors."""
 
 import math
 from collections.abc import Sequence
@@ -83,7 +83,10 @@ _encode = msgspec.json.Encoder().encode
 
 
 def read_request(body: bytes, json_length: int | None, limits: Limits) -> common.InferRequest:
-    """`json_length` is the value of LENGTH_HEADER. Binary tensors are views of `body`."""
+    """Decode an infer request. Binary tensors are views of `body`.
+
+    `json_length` is the value of LENGTH_HEADER, if the request has that header.
+    """
     position = len(body) if json_length is None else json_length
     if position > len(body):
         raise BadRequest(f"is {position}, but the body has {len(body)} bytes", LENGTH_HEADER)
@@ -130,7 +133,7 @@ def read_request(body: bytes, json_length: int | None, limits: Limits) -> common
 def read_raw_request(
     body: bytes, inputs: Sequence[TensorSpec], stacked: bool, limits: Limits
 ) -> common.InferRequest:
-    """A body with no JSON at all: the bytes of one item's only input."""
+    """Decode a body that has no JSON at all, as the bytes of one item's only input."""
     if len(inputs) != 1 or inputs[0].shape.count(-1) > 1:
         raise BadRequest(
             "0 needs a version with one input, of one free axis at most", LENGTH_HEADER
@@ -148,7 +151,10 @@ def read_raw_request(
 
 
 class RequestData(msgspec.Struct, gc=False):
-    """A request's own part. Requests of one `form` differ in nothing else."""
+    """The id and the data of a request that may be coalesced with others.
+
+    Requests with the same `form` differ in nothing else.
+    """
 
     form: bytes
     # The length of the first input's first axis.
@@ -159,7 +165,7 @@ class RequestData(msgspec.Struct, gc=False):
 
 
 def read_piece(body: bytes, json_length: int | None) -> RequestData | None:
-    """None for a request that only `read_request` can judge."""
+    """Split a request into its form and its data, or return None if it needs `read_request`."""
     binary = b"" if json_length is None else body[json_length:]
     try:
         request = _REQUEST.decode(body[:json_length])
@@ -177,9 +183,10 @@ def read_piece(body: bytes, json_length: int | None) -> RequestData | None:
 def join_pieces(
     first: common.InferRequest, pieces: Sequence[RequestData], limits: Limits
 ) -> common.InferRequest | None:
-    """One request with the rows of all, or None unless they are plain numbers that all fit.
+    """Join coalesced requests into one that has the rows of all.
 
-    The pieces are of one form, and `first` is the first of them, as `read_request` read it.
+    The pieces have one form, and `first` is the first of them as `read_request` read it. Return
+    None unless their data is plain numbers that all fit.
     """
     tensors, position = {}, 0
     for at, (name, array) in enumerate(first.tensors.items()):
@@ -207,9 +214,9 @@ def write_responses(
     version: int,
     outputs: Sequence[common.InferOutput],
 ) -> list[tuple[bytes, int | None]]:
-    """For each id, the body with its equal share of the rows.
+    """Encode a reply for each id, with an equal share of the rows.
 
-    With each comes the value of LENGTH_HEADER, if any output is binary.
+    Each body comes with its value of LENGTH_HEADER, or None if no output is binary.
     """
     all_binary = request.parameters.get("binary_data_output") is True
     entries: list[dict[str, Any]] = []
@@ -249,7 +256,7 @@ def write_responses(
 
 
 def _check_sizes(text: bytes, limits: Limits) -> None:
-    """A shape's axes become objects as the request is decoded, so they are counted before."""
+    """Count the strings and the shapes' axes, before decoding makes an object of each."""
     json_sizes.check_strings(text, limits)
     shapes = [tensor.shape for tensor in loose_json.decode(text, _OUTLINE).inputs]
     json_sizes.check_values(b",".join(shapes), limits)
@@ -295,7 +302,7 @@ def _flatten(value: Any, tensor: InputTensor) -> list[Any]:
 
 
 def _check_nesting(lengths: Sequence[int], tensor: InputTensor) -> None:
-    """Rows nested one way and declared another would silently become other items."""
+    """Refuse data whose nesting contradicts its shape, as its rows would become other items."""
     if len(lengths) > 1 and lengths != tensor.shape:
         *outer, _ = [length for length in lengths if length != 1] or [1]
         if outer != [length for length in tensor.shape if length != 1][: len(outer)]:

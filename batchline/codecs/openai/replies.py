@@ -1,4 +1,4 @@
-"""Pieces and results as OpenAI's replies."""
+"""Writes generated text and embeddings as OpenAI's replies."""
 
 import base64
 from collections import Counter
@@ -19,7 +19,7 @@ _REASONS = {None: None, "length": "length", "eos_token": "stop", "stop_sequence"
 
 
 class Writer:
-    """One completion or chat completion, whole or in chunks."""
+    """Writes the reply to one completion or chat completion, whole or in chunks."""
 
     def __init__(self, asked: Generate, version: Version, id: str, created: int) -> None:
         self._chat = isinstance(asked, Chat)
@@ -90,7 +90,7 @@ def embeddings(asked: Embed, version: Version, rows: Sequence[Tensors]) -> dict[
 
 
 def _shortened(vector: Array, dimensions: int | None) -> Array:
-    """The vector's first numbers, scaled to length 1."""
+    """Return the vector's first `dimensions` numbers, scaled to length 1."""
     if dimensions is None:
         return vector
     if dimensions > vector.size:

@@ -1,4 +1,7 @@
-"""OpenAI's requests to items. An option that would change the answer is honoured or refused."""
+"""Reads OpenAI's requests into items.
+
+An option that would change the answer is either honoured or refused, never ignored.
+"""
 
 import re
 from typing import Annotated, Any, Literal, TypeVar
@@ -44,6 +47,8 @@ _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
 class OpenAIRequest(msgspec.Struct):
+    """The fields that every OpenAI request has."""
+
     model: str
     user: str | None = None
 
@@ -55,6 +60,8 @@ class _StreamOptions(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Generate(OpenAIRequest, kw_only=True):
+    """The options that completions and chat completions share."""
+
     max_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
@@ -85,7 +92,7 @@ class Generate(OpenAIRequest, kw_only=True):
         }
 
     def items(self, version: Version, limits: Limits) -> Items:
-        """An item a choice: `n` for the first prompt, then `n` for the next."""
+        """Return an item for each choice: `n` for the first prompt, then `n` for the next."""
         rows, n = self.rows(), self.n or 1
         limits.check_items(len(rows) * n)
         if n > 1 and n * len(json_tensors.encode(rows)) > limits.max_body_bytes:
@@ -99,6 +106,8 @@ class Generate(OpenAIRequest, kw_only=True):
 
 
 class Completion(Generate, kw_only=True):
+    """A request to continue one or more prompts."""
+
     prompt: str | list[str]
     logprobs: int | None = None
 
@@ -124,13 +133,15 @@ class _ChatMessage(msgspec.Struct):
 
 
 class Chat(Generate, kw_only=True):
+    """A request for the next message of a conversation."""
+
     messages: Annotated[list[Raw], Meta(min_length=1, max_length=10_000)]
     max_completion_tokens: int | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
 
     def rows(self) -> list[dict[str, object]]:
-        return [{"messages": [_turn(raw, at) for at, raw in enumerate(self.messages)]}]
+        return [{"messages": [_read_message(raw, at) for at, raw in enumerate(self.messages)]}]
 
     def parameters(self) -> dict[str, Any]:
         own = {"logprobs": self.logprobs or None, "top_logprobs": self.top_logprobs or None}
@@ -140,6 +151,8 @@ class Chat(Generate, kw_only=True):
 
 
 class Embed(OpenAIRequest, kw_only=True):
+    """A request for the embeddings of one or more texts."""
+
     input: str | list[str]
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: Annotated[int, Meta(ge=1)] | None = None
@@ -166,6 +179,7 @@ T = TypeVar("T", bound=msgspec.Struct)
 
 
 def read(body: bytes | Raw, kind: type[T]) -> T:
+    """Decode a body as `kind`. An unknown option is refused, unless it changes no answer."""
     ignored = _IGNORED_IN_MESSAGES if kind is _ChatMessage else _IGNORED
     for name, raw in json_tensors.decode(body, _FIELDS).items():
         if name in ("input", "prompt") and _TOKEN_IDS.match(memoryview(raw)):
@@ -181,7 +195,7 @@ def read(body: bytes | Raw, kind: type[T]) -> T:
     return json_tensors.decode(body, msgspec.json.Decoder(kind))
 
 
-def _turn(raw: Raw, at: int) -> list[str]:
+def _read_message(raw: Raw, at: int) -> list[str]:
     try:
         message = read(raw, _ChatMessage)
         parts = message.content

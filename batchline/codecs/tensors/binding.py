@@ -1,6 +1,6 @@
-"""Whole tensors to items and back, for formats that have no list of items.
+"""Splits whole tensors into items and joins results, for formats that have no list of items.
 
-These formats have no place for one item's error either, so the first fails the request.
+These formats have no place for one item's error either, so the first error fails the request.
 """
 
 from collections.abc import Collection
@@ -21,9 +21,9 @@ from batchline.core.versions import Version
 def bind_by_first_axis(
     version: Version, tensors: Tensors, limits: Limits, parameters: Parameters | None = None
 ) -> Items:
-    """The first axis counts items, and `[N, 1]` stands for N scalars.
+    """Return checked items from tensors whose first axis counts them.
 
-    If the version takes whole tensors, they are one item.
+    `[N, 1]` stands for N scalars. If the version takes whole tensors, they are one item.
     """
     if version.whole_tensors:
         return _one_item(version.signature, tensors, parameters)
@@ -46,9 +46,9 @@ def bind_by_first_axis(
 def bind_by_rank(
     version: Version, tensors: TensorList, limits: Limits, parameters: Parameters | None = None
 ) -> tuple[Items, bool]:
-    """Tensors of the signature's rank are one item; one more axis counts items.
+    """Return checked items, and whether a first axis counted them, which the reply must mirror.
 
-    Also returns whether there was such an axis, which the reply must mirror. Unnamed tensors
+    Tensors of the signature's rank are one item, and one more axis counts items. Unnamed tensors
     take, in order, the inputs that no name took.
     """
     signature = version.signature
@@ -70,6 +70,7 @@ def check_first_axis(version: Version, rows: int) -> None:
 
 
 def name_tensors(signature: Signature, tensors: TensorList) -> Tensors:
+    """Return the tensors by name. Unnamed ones take the remaining inputs' names, in order."""
     named: Tensors = {}
     for name, array in tensors:
         if name in named:
@@ -93,7 +94,7 @@ def raise_first_error(items: Items) -> None:
 
 
 def at_item(index: int, error: BatchlineError) -> BatchlineError:
-    """The same error, with a path that names the item."""
+    """Return the same error, with a path that names the item."""
     path = f"items[{index}].{error.path}" if error.path else f"items[{index}]"
     return error_from_code(error.code, error.message, path)
 
@@ -116,7 +117,10 @@ def check_carried(
 
 
 def gather(results: Items, stacked: bool) -> Tensors:
-    """Every item's outputs on a first axis or, unless `stacked`, the only item's without it."""
+    """Return all items' outputs on a first axis or, unless `stacked`, the only item's without.
+
+    Raises the first item's error, or BadRequest if the items' outputs differ in shape.
+    """
     raise_first_error(results)
     blocks = results.blocks
     first = blocks[0]

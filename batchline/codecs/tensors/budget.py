@@ -1,4 +1,4 @@
-"""Declared shapes, checked against the limits before anything is allocated."""
+"""Checks the shapes that a message declares against the limits, before anything is allocated."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _FEW = 2**14
 
 
 class SizeBudget:
-    """What one message may still declare."""
+    """Adds up the tensors that one message declares, and refuses it once they pass a limit."""
 
     __slots__ = ("_bytes", "_elements", "_limits", "_strings")
 

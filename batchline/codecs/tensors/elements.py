@@ -1,4 +1,4 @@
-"""A tensor's elements, as row-major bytes or as a flat list, to an array and back."""
+"""Converts between arrays and their elements, as row-major bytes or as a flat list."""
 
 import math
 import struct
@@ -19,7 +19,10 @@ _LENGTH = struct.Struct("<I")
 
 
 class BadElement(InvalidInput):
-    """An element does not fit. Only the edge knows whether its `row` is an item."""
+    """An element does not fit its datatype.
+
+    Only the protocol handler knows whether its `row` is an item.
+    """
 
     def __init__(self, message: str, path: str, row: int = 0, rank: int = 0) -> None:
         super().__init__(message, path)
@@ -30,9 +33,10 @@ class BadElement(InvalidInput):
 def from_bytes(
     data: Buffer, name: str, datatype: str, shape: Sequence[int], big_endian: bool = False
 ) -> Array:
-    """A view of `data`, unless it is big-endian or text. The shape must have been claimed.
+    """Return an array that is a view of `data`, unless that is big-endian or text.
 
-    Each element of text is a little-endian uint32 length and that many bytes.
+    The shape must have been claimed from a SizeBudget. Each element of text is a little-endian
+    uint32 length and that many bytes.
     """
     count = math.prod(shape)
     if datatype in TEXTS:
@@ -53,21 +57,22 @@ def from_bytes(
 
 
 def to_bytes(array: Array) -> bytes:
-    """What `from_bytes` reads back."""
+    """Return an array's elements in the layout that `from_bytes` reads."""
     if array.dtype != object:
         return array.tobytes()
     return b"".join([part for e in as_bytes(array) for part in (_LENGTH.pack(len(e)), e)])
 
 
 def as_bytes(array: Array) -> list[bytes]:
-    """The elements of a STRING or BYTES tensor, flat."""
+    """Return the elements of a STRING or BYTES tensor as a flat list of bytes."""
     return [e.encode() if isinstance(e, str) else e for e in array.ravel().tolist()]
 
 
 def from_flat(values: Array | list[Any], name: str, datatype: str, shape: Sequence[int]) -> Array:
-    """An exact array from flat values of any type. The shape must have been claimed.
+    """Return an array that holds these flat values exactly, or raise BadElement.
 
-    With a null among them it is an array of objects, and the signature decides if that may be.
+    The shape must have been claimed from a SizeBudget. With a null among the values it is an array
+    of objects, and the signature decides whether that is allowed.
     """
     count = math.prod(shape)
     if len(values) != count:

@@ -1,4 +1,4 @@
-"""The formats whose whole body is a list of tensors: NDList, npy, npz and safetensors."""
+"""Picks among the formats whose body is a list of tensors: NDList, npy, npz and safetensors."""
 
 from collections.abc import Callable, Collection
 from importlib import import_module
@@ -31,13 +31,13 @@ _ALIASES = {"tensor/npy": NPY, "application/x-npz": NPZ}
 
 
 def media_type(header: str) -> str:
-    """A Content-Type or Accept header in lower case, without parameters."""
+    """Return a Content-Type or Accept header in lower case, without its parameters."""
     name = header.partition(";")[0].strip().lower()
     return _ALIASES.get(name, name)
 
 
 def request_format(body: bytes, content_type: str) -> str | None:
-    """The body's format, or None if it is none of these. As in DJL, bytes outrank the label."""
+    """Return the body's format, or None. As in DJL, its bytes outrank its Content-Type."""
     if ndlist.is_ndlist(body):
         return NDLIST
     if safetensors.is_safetensors(body):
@@ -51,7 +51,7 @@ def request_format(body: bytes, content_type: str) -> str | None:
 
 
 def read(body: bytes, content_type: str, limits: Limits) -> TensorList:
-    """The body's tensors, which may be read-only views of it."""
+    """Return the body's tensors, which may be read-only views of it."""
     form = request_format(body, content_type)
     if form is None:
         raise BadRequest("the body is not NDList, npy, npz or safetensors")
@@ -59,7 +59,7 @@ def read(body: bytes, content_type: str, limits: Limits) -> TensorList:
 
 
 def reply_format(accept: str, content_type: str) -> str | None:
-    """npz if either header names it, else safetensors if either does, else None."""
+    """Return npz if either header names it, else safetensors if either does, else None."""
     named = media_type(accept), media_type(content_type)
     return NPZ if NPZ in named else SAFETENSORS if SAFETENSORS in named else None
 
@@ -70,7 +70,7 @@ def check_reply_format(form: str, signature: Signature, outputs: Collection[str]
 
 
 def write(tensors: Tensors, form: str, request_body: bytes = b"") -> bytes:
-    """A reply in one of FORMATS. An NDList is in the dialect of the request."""
+    """Encode a reply in one of FORMATS. An NDList is in the dialect of the request."""
     listed: TensorList = list(tensors.items())
     if form == NDLIST:
         return ndlist.encode(listed, ndlist.is_python_dialect(request_body))

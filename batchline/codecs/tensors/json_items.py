@@ -1,4 +1,4 @@
-"""Items from JSON that states no datatypes or shapes, so that the signature supplies them."""
+"""Reads items from JSON that states no datatypes or shapes, which the signature supplies."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -28,20 +28,20 @@ Texts = dict[str, bytes]
 
 
 def main_input(signature: Signature) -> TensorSpec | None:
-    """The input that a value without a name stands for."""
+    """Return the input that a value without a name stands for, if there is just one."""
     required = [s for s in signature.inputs if s.default is None and not s.optional]
     candidates = required or signature.inputs
     return candidates[0] if len(candidates) == 1 else None
 
 
 def main_output(signature: Signature, returned: Collection[str]) -> str | None:
-    """The output that a reply gives without its name: the only one that is always there."""
+    """Return the output that a reply gives without its name: the only one that is always there."""
     always = [spec.name for spec in signature.outputs if not spec.optional]
     return always[0] if len(always) == 1 and list(returned) == always else None
 
 
 def encoded_images(version: Version) -> Sequence[str]:
-    """An image translator's inputs: their JSON strings can only be base64, not the file itself."""
+    """Return the names of an image translator's inputs, whose JSON strings must be base64."""
     translator = version.config.translator
     if translator is None or translator.name == "raw":
         return ()
@@ -49,7 +49,7 @@ def encoded_images(version: Version) -> Sequence[str]:
 
 
 def by_name(text: bytes, signature: Signature) -> Texts:
-    """From an object of named inputs, or from the bare value of the only input."""
+    """Return each input's JSON, from an object of inputs or the bare value of the only input."""
     if text.startswith(b"{"):
         named = json_tensors.decode(text, _OBJECT)
         if named.keys() != {"b64"}:
@@ -62,7 +62,7 @@ def by_name(text: bytes, signature: Signature) -> Texts:
 
 
 def from_instances(version: Version, text: bytes, limits: Limits, parameters: Parameters) -> Items:
-    """From a list of rows. If the version takes whole tensors, all rows are one item."""
+    """Read items from a list of rows. If the version takes whole tensors, all rows are one item."""
     signature = version.signature
     if text.startswith(b"[") and b"{" not in text:
         return from_columns(version, by_name(text, signature), limits, parameters)
@@ -76,7 +76,7 @@ def from_instances(version: Version, text: bytes, limits: Limits, parameters: Pa
 
 
 def from_columns(version: Version, columns: Texts, limits: Limits, parameters: Parameters) -> Items:
-    """From tensors whose first axis counts items, unless the version takes whole tensors."""
+    """Read items from tensors whose first axis counts them, unless the version takes them whole."""
     if version.whole_tensors:
         return from_rows(version, [columns], limits, parameters)
     arrays = {}
@@ -97,6 +97,7 @@ def from_columns(version: Version, columns: Texts, limits: Limits, parameters: P
 def from_rows(
     version: Version, rows: Sequence[Texts], limits: Limits, parameters: Parameters
 ) -> Items:
+    """Read one item from each row. A row that does not fit the signature gets an error."""
     specs = {spec.name: spec for spec in version.signature.inputs}
     values: list[dict[str, object] | InvalidInput] = []
     counted = json_sizes.Values(limits)
@@ -144,7 +145,7 @@ def _read(
 
 
 def _as_bytes(value: Any) -> Any:
-    """A string and `{"b64": …}` may each stand for either kind of text."""
+    """Return text as bytes. A string and `{"b64": …}` may each stand for STRING or BYTES."""
     if isinstance(value, list):
         return [_as_bytes(element) for element in value]
     if isinstance(value, str):

@@ -1,4 +1,4 @@
-"""Counting what JSON would become, from its bytes alone.
+"""Counts the objects that JSON would become, from its bytes alone, and refuses too many.
 
 Two bytes of JSON can become a Python object of a hundred. A rectangle of numbers becomes none.
 """
@@ -22,7 +22,7 @@ _NO_MARKS = bytes(set(range(256)) - set(b"[{]},"))
 
 
 class Values:
-    """The values and lists of one request that are read one by one."""
+    """Counts a request's values and lists that are read one by one, and refuses too many."""
 
     __slots__ = ("_count", "_limits")
 
@@ -37,20 +37,20 @@ class Values:
 
 
 def check_strings(body: bytes, limits: Limits) -> None:
-    """For a body with tensors, whose other values a `Values` counts."""
+    """Refuse a body with too many strings. A `Values` counts the rest of a body with tensors."""
     if len(body) > _SMALL_BYTES:
         _claim(body.count(b'"') // 2, "strings and keys", limits)
 
 
 def check_values(body: bytes, limits: Limits) -> None:
-    """For a body that is read whole."""
+    """Refuse a body that is to be read whole, if it has too many strings, values or lists."""
     if len(body) > _SMALL_BYTES:
         check_strings(body, limits)
         _claim(count_values(body), "values and lists", limits)
 
 
 def depth_and_length(text: bytes) -> tuple[int, int]:
-    """How deep valid JSON is nested, and the entries of its outermost list if it has any."""
+    """Return how deep valid JSON is nested, and the length of its outer list if not empty."""
     steps = np.frombuffer(_STRING.sub(b"", text).translate(_DEPTH_STEPS, _NO_MARKS), np.int8)
     level, deepest, length = 0, 0, 1
     for start in range(0, len(steps), _STEP):

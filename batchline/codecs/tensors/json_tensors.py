@@ -1,4 +1,4 @@
-"""JSON to arrays and back, with no Python object per number when the JSON is plain.
+"""Converts between JSON and arrays, with no Python object per number when the JSON is plain.
 
 A format decodes its envelope with msgspec and leaves each tensor as `msgspec.Raw`.
 """
@@ -82,7 +82,7 @@ def decode(body: bytes | memoryview | msgspec.Raw, decoder: "msgspec.json.Decode
 
 
 def read_tensor(text: bytes, datatype: str, limits: Limits, expected: str | None = None) -> Array:
-    """An exact array, of the shape that the JSON has. Raises Misfit."""
+    """Return an array with the JSON's shape and exact values. Raises Misfit if they do not fit."""
     array = read_numbers(text, datatype, limits)
     if array is None:
         json_sizes.Values(limits).claim(text)
@@ -91,7 +91,7 @@ def read_tensor(text: bytes, datatype: str, limits: Limits, expected: str | None
 
 
 def read_numbers(text: bytes, datatype: str, limits: Limits) -> Array | None:
-    """None unless `text`, which is valid JSON, is a full rectangle of elements that all fit."""
+    """Read valid JSON as an array. Return None unless it is a full rectangle that all fits."""
     array = _read_plain(text, datatype, limits) if len(text) < _KEPT_BYTES else None
     if array is None and datatype not in TEXTS and text.startswith(b"[") and b"null" not in text:
         return _read_in_pieces(text, datatype, limits)
@@ -99,9 +99,9 @@ def read_numbers(text: bytes, datatype: str, limits: Limits) -> Array | None:
 
 
 def read_values(text: bytes, limits: Limits) -> Any:
-    """The slow way: Python values for `to_array`, with no digit lost. Takes a bare NaN too.
+    """Read JSON into Python values for `to_array`, with no digit lost. This is the slow path.
 
-    A request's text is first claimed from its `json_sizes.Values`.
+    It takes a bare NaN too. A request's text must first be claimed from its `json_sizes.Values`.
     """
     check_depth(text, limits)
     if len(text) > limits.max_elements:
@@ -119,9 +119,10 @@ def check_depth(text: bytes, limits: Limits) -> None:
 
 
 def writable(array: Array) -> Any:
-    """What `encode` writes as nested lists; indexing it gives the same for each row.
+    """Return a form of the array that `encode` writes as nested lists.
 
-    Non-finite numbers are spelled as strings, and bytes as `{"b64": …}`.
+    Indexing it gives the same for each row. Non-finite numbers are spelled as strings, and bytes as
+    `{"b64": …}`.
     """
     kind, many = array.dtype.kind, array.size > _MANY
     if many:
@@ -132,12 +133,12 @@ def writable(array: Array) -> Any:
 
 
 def encode(value: object) -> bytes:
-    """Strict JSON. A float gets the fewest digits that read back to it in its own datatype."""
+    """Encode strict JSON. A float gets the fewest digits that read back to it in its datatype."""
     return orjson.dumps(value, _Spelled.text, orjson.OPT_SERIALIZE_NUMPY)
 
 
 class _Spelled:
-    """Many floats that orjson cannot write as they are: BF16, or some not finite."""
+    """Writes a large array of floats that orjson cannot write: BF16, or some not finite."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -157,7 +158,7 @@ class _Spelled:
 
 
 def _read_plain(text: bytes, datatype: str, limits: Limits) -> Array | None:
-    """The fast way, for nothing but numbers as the datatype's kind writes them."""
+    """Read JSON that has only numbers of the datatype's own kind. This is the fast path."""
     if datatype not in _PLAIN:
         return None
     characters, buffer_type, code = _PLAIN[datatype]
@@ -179,7 +180,7 @@ def _read_plain(text: bytes, datatype: str, limits: Limits) -> Array | None:
 
 
 def _read_in_pieces(text: bytes, datatype: str, limits: Limits) -> Array | None:
-    """For a long text, or one with booleans or spelled numbers. A piece's objects go at once."""
+    """Read a long text, or one with booleans or spelled numbers, a piece at a time."""
     shape = _rectangle(text.translate(None, _ELEMENT_CHARACTERS))
     if not shape or len(shape) > limits.max_depth:
         return None
@@ -208,13 +209,13 @@ def _all_finite(array: Array) -> bool:
 
 
 def _exact(digits: str) -> float | Decimal:
-    """A float where that loses nothing that an integer datatype or an overflow check needs."""
+    """Parse a number as a float, or as a Decimal if an integer or an overflow may depend on it."""
     number = float(digits)
     return Decimal(digits) if number.is_integer() or math.isinf(number) else number
 
 
 def _rectangle(skeleton: bytes) -> tuple[int, ...] | None:
-    """The shape that these brackets and commas draw, if they draw one and nothing else."""
+    """Return the shape that these brackets and commas form, or None if it is no rectangle."""
     rank = len(skeleton) - len(skeleton.lstrip(b"["))
     if rank > MAX_RANK:
         return None

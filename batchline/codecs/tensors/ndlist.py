@@ -1,4 +1,7 @@
-"""DJL's NDList: record versions 1 to 3, as its Java and Python libraries write them."""
+"""Reads and writes DJL's NDList, in the dialects of its Java and Python libraries.
+
+It reads record versions 1 to 3, and writes version 3.
+"""
 
 import re
 import struct
@@ -29,7 +32,7 @@ def is_ndlist(body: bytes) -> bool:
 
 
 def is_python_dialect(body: bytes) -> bool:
-    """Its storage string is the only sign of which library wrote a message."""
+    """Return whether DJL's Python library wrote this, which only its storage string shows."""
     return _PYTHON_START.match(body) is not None
 
 
@@ -44,7 +47,7 @@ def decode(body: bytes, limits: Limits) -> TensorList:
 
 
 def encode(tensors: TensorList, python_dialect: bool = False) -> bytes:
-    """Record version 3. No spelling of a boolean suits both readers, hence the dialect."""
+    """Encode an NDList. The dialect matters, as no spelling of a boolean suits both libraries."""
     parts = [struct.pack(">i", len(tensors))]
     for index, (name, array) in enumerate(tensors):
         label = name or f"tensor {index}"
@@ -84,7 +87,7 @@ class _RecordReader:
         return count
 
     def utf(self) -> str:
-        """Java's modified UTF-8: NUL takes two bytes, and each surrogate three."""
+        """Read Java's modified UTF-8, in which NUL takes two bytes and each surrogate three."""
         data = bytes(self.take(int.from_bytes(self.take(2), "big")))
         if data.isascii():
             return data.decode()

@@ -1,4 +1,4 @@
-"""NumPy's npy and npz. Nothing here evaluates a header or unpickles."""
+"""Reads NumPy's npy and npz, and writes npz. It never evaluates a header or unpickles."""
 
 import io
 import itertools
@@ -32,7 +32,7 @@ def decode_npy(body: bytes, limits: Limits) -> TensorList:
 
 
 def decode(body: bytes, limits: Limits) -> TensorList:
-    """Members named `arr_N` count as unnamed."""
+    """Return the tensors of an npz. Those named `arr_N` count as unnamed."""
     try:
         with _open(body) as archive:
             members = archive.infolist()
@@ -76,7 +76,7 @@ def with_names(tensors: TensorList) -> list[tuple[str, Array]]:
 
 
 class _BoundedZipSource(io.BytesIO):
-    """zipfile makes an object of every entry in the directory, which it reads in one call."""
+    """Refuses a large zip directory, which zipfile reads in one call and turns into objects."""
 
     opening = True
 

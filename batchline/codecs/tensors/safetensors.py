@@ -1,4 +1,4 @@
-"""safetensors, read in place: the library of that name would copy every tensor."""
+"""Reads and writes safetensors. It reads in place, where the library would copy every tensor."""
 
 import msgspec
 
@@ -33,7 +33,7 @@ def is_safetensors(body: bytes) -> bool:
 
 
 def decode(body: bytes, limits: Limits) -> TensorList:
-    """Tensors in the order of their data. Those named `arr_N` count as unnamed."""
+    """Return the tensors in the order of their data. Those named `arr_N` count as unnamed."""
     size = int.from_bytes(body[:8], "little")
     if 8 + size > len(body):
         raise BadRequest(f"not safetensors: a header of {size} bytes in a body of {len(body)}")
@@ -65,7 +65,7 @@ def decode(body: bytes, limits: Limits) -> TensorList:
 
 
 def encode(tensors: TensorList) -> bytes:
-    """Keys keep the order of `tensors`; the widest data comes first, so that all is aligned."""
+    """Encode the tensors, with keys in their order and the widest data first, for alignment."""
     named = with_names(tensors)
     entries = {}
     parts = []

@@ -17,8 +17,12 @@ if call('EXISTS', key) == 0 then return end
 if args.lease then call('ZADD', P .. 'consumers', now + args.lease, args.consumer) end
 if args.report then call('HSET', key, 'report', args.report) end
 if args.loaded then
-  for uid, room in pairs(args.loaded) do
-    if room > 0 then call('HSET', key .. ':loaded', uid, room) else call('HDEL', key .. ':loaded', uid) end
+  for uid, capacity in pairs(args.loaded) do
+    if capacity > 0 then
+      call('HSET', key .. ':loaded', uid, capacity)
+    else
+      call('HDEL', key .. ':loaded', uid)
+    end
   end
   wake(args.consumer)
 end

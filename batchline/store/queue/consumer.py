@@ -1,4 +1,4 @@
-"""A worker's way out of the queues: claim entries, then settle them with their results."""
+"""Claims entries from the queues for a worker, and settles them with their results."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -27,12 +27,12 @@ from batchline.store.scripts import (
     Command,
 )
 
-# A claim holds no more, unless its first entry does. Other versions wait while it runs.
+# The most bytes in a claim, unless its first entry is larger. Other versions wait while it runs.
 CLAIM_BYTES = 64 * 2**20
 # How often large results may fail to reach a Redis that answers everything else.
 _MAX_TRIES = 3
 _UNDELIVERED = InvalidOutput("the result is too large to be sent to Redis")
-_NO_ROOM = InvalidOutput("the result is too large for the memory that Redis has left")
+_NO_MEMORY = InvalidOutput("the result is too large for the memory that Redis has left")
 
 
 class Unregistered(Exception):
@@ -40,6 +40,8 @@ class Unregistered(Exception):
 
 
 class EntryState(msgspec.Struct, gc=False):
+    """What Redis records about an entry beside its body. `since` is when it was queued, in ms."""
+
     items: int
     since: int
     blobs: str
@@ -59,13 +61,19 @@ class EntryState(msgspec.Struct, gc=False):
 
 
 class ClaimedEntry(msgspec.Struct, gc=False):
+    """An entry that a consumer has claimed, with its items decoded."""
+
     id: str
     state: EntryState
     work: list[Work]
 
 
 class Claim(msgspec.Struct, gc=False):
-    """Entries of one queue, or none; and the versions that have work but are not loaded here."""
+    """The entries that one claim returned. They are all from one queue, and there may be none.
+
+    `cold` lists the uids of versions that have work but are not loaded here. `more` says whether
+    further work waits.
+    """
 
     queue: str
     entries: list[ClaimedEntry]
@@ -74,7 +82,10 @@ class Claim(msgspec.Struct, gc=False):
 
 
 class Consumer:
-    """For one thread. Settling twice is harmless, so a failed call can be made again."""
+    """Claims and settles entries for one registered consumer, from one thread.
+
+    Settling twice is harmless, so a failed call can be made again.
+    """
 
     def __init__(
         self, client: redis.Redis, consumer: str, pool: str, max_bytes: int = CLAIM_BYTES
@@ -92,7 +103,7 @@ class Consumer:
         self._decode_state = msgspec.json.Decoder(EntryState).decode
 
     def reply_ahead(self, settlement: Settlement) -> None:
-        """Let the waiting callers have their results while the next claim is still to settle them.
+        """Send waiting callers their results now, before the next claim settles the entries.
 
         It costs Redis one more wake-up, so it is for a worker that has nothing else to do.
         """
@@ -115,8 +126,9 @@ class Consumer:
     ) -> Claim:
         """Settle, wait up to `wait` seconds to be woken, and claim, in one round trip.
 
-        The versions whose uids are in `full` are passed over. `capacities` raises, by queue, the
-        number of items to take. One that is `busy` is not woken, even if it claims nothing.
+        Versions whose uids are in `full` are passed over. `capacities` raises the number of items
+        to take, by queue. A `busy` consumer is not listed as idle, even if it claims nothing.
+        Raises Unregistered if Redis does not know the consumer.
         """
         replied, self._replied = self._replied is settling, None
         commands = []
@@ -140,13 +152,13 @@ class Consumer:
             raise
 
     def top_up(self, queue: str, capacity: int) -> tuple[list[ClaimedEntry], bool]:
-        """More entries of one queue, of at most `capacity` items; and whether other work waits."""
+        """Claim up to `capacity` more items of one queue, and say whether other work waits."""
         args = self._me | {"top_up": queue, "capacity": capacity, "lanes": get_args(keys.Lane)}
         claim = self._read(self._connection.exchange(CLAIM.command(args))[0])
         return claim.entries, claim.more
 
     def live_waits(self) -> bool:
-        """Whether the pool has live work that nobody has claimed. Far cheaper than a claim."""
+        """Return whether the pool has unclaimed live work. This is far cheaper than a claim."""
         return bool(self._connection.exchange((b"EXISTS", keys.ready(self._pool, "live")))[0])
 
     def notice_abandoned(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
@@ -158,7 +170,10 @@ class Consumer:
             entry.work = _marked(entry.work, state and self._decode_state(state))
 
     def settle(self, settlement: Settlement) -> bool:
-        """False if the entry whose progress it records is no longer this consumer's."""
+        """Deliver a settlement's results and finish its entries.
+
+        Return False if it records the progress of an entry that is no longer this consumer's.
+        """
         if settlement.is_large:
             self._send_ahead(settlement)
         return bool(self._connection.exchange(settlement.command(self.consumer))[0])
@@ -174,7 +189,7 @@ class Consumer:
         except redis.exceptions.OutOfMemoryError:
             # A job would send its items again, for ever if their results can never fit.
             waits = settlement.queue.endswith(":live")
-            settlement.give_up(Unavailable("Redis is out of memory") if waits else _NO_ROOM)
+            settlement.give_up(Unavailable("Redis is out of memory") if waits else _NO_MEMORY)
         except REDIS_ERRORS:
             # A try does not count while Redis takes no write at all.
             self._connection.exchange((b"DEL", keys.blob("none")))
@@ -203,7 +218,7 @@ class Consumer:
         return Claim(queue.decode(), entries, [uid.decode() for uid in cold], bool(more))
 
     def _blobs(self, state: EntryState) -> dict[str, bytes] | None:
-        """None if any has gone, as they do with an entry that is cancelled or overdue."""
+        """Read an entry's blobs. Return None if one has gone, as when the entry is dropped."""
         names = state.blobs.split()
         if state.shared_blobs:
             values: list[Any] = [read_shared_blob(name, state.shared_blobs[name]) for name in names]
@@ -224,7 +239,7 @@ def _work(
 
 
 def _marked(claimed: Sequence[Work], state: EntryState | None) -> list[Work]:
-    """The same items in the same order, with those that nobody waits for as abandoned work."""
+    """Return the same items in order, with those that nobody waits for marked as abandoned."""
     marked = []
     for work in claimed:
         work.abandoned |= not state or work.request in state.abandoned

@@ -1,4 +1,4 @@
-"""What entries and results look like in Redis: MessagePack, with tensors as raw bytes."""
+"""Defines how entries and results are encoded in Redis: MessagePack, with tensors as raw bytes."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -36,6 +36,8 @@ Blobs = dict[str, memoryview]
 
 
 class PackedTensor(msgspec.Struct, array_like=True, gc=False):
+    """A tensor in a message. Its bytes are in `data` or, if it is large, under the key `blob`."""
+
     name: str
     datatype: str
     shape: tuple[int, ...]
@@ -44,7 +46,7 @@ class PackedTensor(msgspec.Struct, array_like=True, gc=False):
 
 
 class EntryPart(msgspec.Struct, array_like=True, gc=False):
-    """Some items of one request. `timeout_ms` counts from when Redis stored the entry."""
+    """The items of one request within an entry. `timeout_ms` counts from when it was queued."""
 
     request: str
     indexes: list[int]
@@ -55,6 +57,8 @@ class EntryPart(msgspec.Struct, array_like=True, gc=False):
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
+    """The body of one entry in a queue's stream. It holds items of one or more requests."""
+
     format: int
     parts: list[EntryPart]
 
@@ -72,6 +76,11 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
 
 
 class Outcomes(msgspec.Struct, array_like=True, gc=False):
+    """The results that a worker sends in one message.
+
+    `quick_items` tells the web process how many items the worker runs in one short turn.
+    """
+
     format: int
     outcomes: list[Outcome]
     quick_items: int = 0
@@ -108,7 +117,10 @@ def decode_large(message: bytes) -> LargeReply:
 
 
 def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[PackedTensor]:
-    """With `blobs`, large tensors are added to it, uncopied, and only named here."""
+    """Turn arrays into PackedTensors.
+
+    If `blobs` is given, large tensors are added to it without a copy, and only named in the result.
+    """
     packed = []
     for name, array in tensors.items():
         datatype = NUMERIC_DATATYPES.get(array.dtype)
@@ -125,6 +137,7 @@ def pack(tensors: Tensors, blobs: Blobs | None = None) -> list[PackedTensor]:
 
 
 def unpack(packed: Sequence[PackedTensor], blobs: Mapping[str, bytes] = {}) -> Tensors:
+    """Turn PackedTensors back into arrays. Numeric arrays are views of the message or the blob."""
     tensors = {}
     for tensor in packed:
         data = blobs[tensor.blob] if tensor.blob else tensor.data

@@ -1,7 +1,8 @@
-"""Stored requests of pipelines, which wait in queues as any others do.
+"""Claims the stored requests of pipelines, which wait in queues as any others do.
 
-Their consumers are the web processes' drivers and not workers, so the same leases, hand-back,
-first-wins results, cancelling and expiry apply. A driver is a consumer only while it has work.
+Their consumers are not workers but drivers, which run pipelines in the web processes. The same
+leases, hand-back, first-wins results, cancelling and expiry apply. A driver is a consumer only
+while it has work.
 """
 
 import secrets
@@ -25,7 +26,7 @@ _LANE: keys.Lane = "background"
 
 
 class Pending(NamedTuple):
-    """What a driver needs of a stored request, beside its entry."""
+    """What a driver needs to know about a stored request, beside its entry."""
 
     header: StoredHeader
     owner: str
@@ -34,11 +35,12 @@ class Pending(NamedTuple):
 
 
 async def requests_wait(client: redis.asyncio.Redis) -> bool:
-    return bool(await client.exists(f"{keys.PREFIX}pool:{DRIVERS_POOL}:ready:{_LANE}"))
+    """Return whether any pipeline has a stored request that nobody has claimed."""
+    return bool(await client.exists(keys.ready(DRIVERS_POOL, _LANE)))
 
 
 class PipelineConsumer:
-    """One driver's membership and claims. Its calls block, and are for one thread at a time."""
+    """Claims and settles entries for one driver. Its calls block; use one thread at a time."""
 
     def __init__(self, client: redis.Redis) -> None:
         self._client = client
@@ -50,7 +52,7 @@ class PipelineConsumer:
         self._membership.register(DRIVERS_POOL, {})
 
     def close(self) -> None:
-        """Hand back what is unfinished."""
+        """Leave the pool, and hand back the entries that are unfinished."""
         self._claims.close()
         self._membership.leave(died=False)
 
@@ -59,25 +61,30 @@ class PipelineConsumer:
             self._claims.settle(settlement)
 
     def claim(self, capacities: Mapping[str, int]) -> Claim:
-        """Renew the lease and claim. `capacities` changes how many items to take, by version's uid."""
+        """Renew the lease and claim. `capacities` changes how many items to take, by uid."""
         args = {"action": "update", "consumer": self._consumer, "lease": LEASE_MS}
         CONSUMER.run(self._client, args | ({"loaded": capacities} if capacities else {}))
         return self._claims.claim([_LANE], None)
 
     def read(self, entries: Sequence[ClaimedEntry]) -> list[Pending | None]:
-        """None where the request has expired. A stored request shares no entry with another."""
-        held = [[index for work in entry.work for index in work.block.indexes] for entry in entries]
+        """Return the stored request of each entry, or None where it has expired.
+
+        A stored request never shares an entry with another.
+        """
+        claimed = [
+            [index for work in entry.work for index in work.block.indexes] for entry in entries
+        ]
         commands = self._client.pipeline(transaction=False)
-        for entry, indexes in zip(entries, held, strict=True):
+        for entry, indexes in zip(entries, claimed, strict=True):
             fields = ["header", "owner", *map(str, indexes)]
             commands.hmget(keys.request(entry.work[0].request), fields)
-        return [_pending(*pair) for pair in zip(held, commands.execute(), strict=True)]
+        return [_pending(*pair) for pair in zip(claimed, commands.execute(), strict=True)]
 
     def dropped(self, entries: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
-        """Of these queues and entry ids, those whose request was cancelled or is overdue."""
+        """Return those (queue, entry id) pairs whose request was cancelled or is overdue."""
         commands = self._client.pipeline(transaction=False)
         for queue, entry_id in entries:
-            commands.hexists(f"{keys.PREFIX}queue:{queue}:entries", entry_id)
+            commands.hexists(keys.entries(queue), entry_id)
         return [entry for entry, kept in zip(entries, commands.execute(), strict=True) if not kept]
 
 

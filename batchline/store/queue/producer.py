@@ -1,4 +1,4 @@
-"""A web process's way into the queues: all that one turn of its loop accepts, in one call."""
+"""Enqueues a web process's submissions. Those of one turn of the event loop go in one call."""
 
 import asyncio
 import logging
@@ -36,7 +36,10 @@ class StaleEpoch(Exception):
 
 
 class Producer:
-    """Queues submissions. Large ones have a connection of their own, so no small one waits."""
+    """Sends submissions to `enqueue.lua`, and ends those that it refuses with an error.
+
+    Large submissions have a connection of their own, so that no small one waits behind them.
+    """
 
     def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
         self._senders = (
@@ -45,29 +48,30 @@ class Producer:
         )
 
     def send(self, submission: Submission) -> None:
+        """Enqueue the submission in the background. A refusal arrives through its `done`."""
         self._senders[submission.size > _LARGE_BYTES].send(submission)
 
     def abandon(self, submission: Submission, only: Sequence[int] = ()) -> None:
-        """Keep from the model whatever has not started of this request, or `only` these items."""
+        """Cancel the items of a submission that have not started, or `only` those listed."""
         self._senders[submission.size > _LARGE_BYTES].abandon(submission, only)
 
     def note_memory(self, short: bool) -> None:
-        """Take note of whether Redis is near its memory limit."""
+        """Record whether Redis is near its memory limit, in which case new work is refused."""
         for sender in self._senders:
             sender.short_of_memory = short
 
     def reconnect(self) -> None:
-        """Redis has been away, so the held connections are dead."""
+        """Replace the connections before their next use, since Redis has been away."""
         for sender in self._senders:
             sender.reconnect = True
 
     def jobs(self) -> list[Coroutine[Any, Any, None]]:
-        """What must run in the background for anything to be sent."""
+        """Return the coroutines that must run in the background for anything to be sent."""
         return [sender.run() for sender in self._senders]
 
 
 class _ProducerConnection:
-    """One connection, and the submissions that wait for it."""
+    """Sends the submissions that gather for one connection, many in each call."""
 
     def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
         self.short_of_memory = self.reconnect = False
@@ -83,7 +87,7 @@ class _ProducerConnection:
         self._pending.append(submission)
 
     def abandon(self, submission: Submission, only: Sequence[int]) -> None:
-        # Its entries' ids may be on their way, and join the list before it is read.
+        # Its entries' ids may not have arrived yet. They join this list before it is read.
         self._abandoned.append((submission.queue, submission.entry_ids, submission.id, only))
         self._work.set()
 
@@ -106,7 +110,7 @@ class _ProducerConnection:
             await self._connection.close()
 
     def _take(self) -> list[Submission]:
-        """The next submissions: all that wait, or as many as Redis takes well within a timeout."""
+        """Take the waiting submissions, up to a size that Redis accepts well within a timeout."""
         taken, self._pending, size = self._pending, [], 0
         for count, submission in enumerate(taken):
             size += submission.size
@@ -134,12 +138,15 @@ class _ProducerConnection:
         refused = await self._offer(
             [SubmissionGroup(submissions) for submissions in alike.values()]
         )
-        # A group that was refused as a whole may still have members that fit.
+        # A group that was refused as a whole may still have submissions that fit.
         if refused:
             await self._offer([SubmissionGroup([submission]) for submission in refused])
 
     async def _offer(self, groups: Sequence[SubmissionGroup]) -> list[Submission]:
-        """Settle each group's fate, but return the members of refused groups of several."""
+        """Try to enqueue the groups, and tell each submission the verdict.
+
+        Return the submissions of groups that were refused as a whole, but might fit one by one.
+        """
         if not groups:
             return []
         commands: list[Command] = [
@@ -172,7 +179,10 @@ class _ProducerConnection:
 def _refusal(
     submission: Submission, verdict: str, detail: str
 ) -> BatchlineError | StaleEpoch | None:
-    """None for a retry of an earlier request, whose id the submission takes."""
+    """Return the error for a verdict.
+
+    A retry of an earlier request is no error: the submission takes that request's id.
+    """
     if verdict == "stale":
         return StaleEpoch(detail)
     if verdict == "repeated" and submission.record:

@@ -1,4 +1,4 @@
-"""A web process's one reader of replies."""
+"""Reads a web process's reply list, and passes each result to the submission that awaits it."""
 
 import asyncio
 import secrets
@@ -29,6 +29,12 @@ _SMALL_BYTES = 2**13
 
 
 class ReplyListener:
+    """The one reader of a web process's replies, which workers send to its `address`.
+
+    A submission must be in `waiting`, under its id, to get its results. A message that starts with
+    `!` carries no results: it wakes those who watch that stored request or token stream.
+    """
+
     def __init__(self, client: redis.asyncio.Redis) -> None:
         self.address = secrets.token_hex(8)
         self.waiting: dict[str, Submission] = {}
@@ -38,7 +44,7 @@ class ReplyListener:
         self._large: asyncio.Queue[LargeReply] = asyncio.Queue()
 
     async def announce(self) -> bool:
-        """Tell workers that this process is alive. False if Redis did not know it."""
+        """Tell workers that this process is alive. Return False if Redis did not know it."""
         args = {"address": self.address, "lease": _PRESENCE_MS}
         return bool(await PRESENCE.run_async(self._client, args))
 
@@ -104,7 +110,7 @@ class ReplyListener:
 
     @contextmanager
     def watching(self, request_id: str) -> Iterator[asyncio.Event]:
-        """An event that is set when a stored request that this process watches ends."""
+        """Yield an event that is set when a stored request ends, or a token stream grows."""
         event = asyncio.Event()
         events = self._watchers.setdefault(request_id, set())
         events.add(event)
@@ -116,7 +122,7 @@ class ReplyListener:
                 del self._watchers[request_id]
 
     def fail_all(self, reason: str) -> None:
-        """Replies may have been lost, so no caller can be left waiting for one."""
+        """Fail every waiting submission and wake every watcher, as replies may have been lost."""
         for submission in self.waiting.values():
             submission.finish(Unavailable(reason))
         self.wake_watchers()

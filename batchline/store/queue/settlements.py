@@ -1,4 +1,4 @@
-"""A worker's results on their way to Redis: in one command or, if large, in several."""
+"""Gathers a worker's results, and sends them to Redis in one command or, if large, in several."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -28,7 +28,10 @@ _ITEM_TOO_LARGE = InvalidOutput(f"the result is larger than {_MAX_ITEM_BYTES} by
 
 
 class Work(msgspec.Struct, gc=False):
-    """Some items of one request, as claimed. Times are on this process's monotonic clock."""
+    """Some claimed items of one request. Times are on this process's monotonic clock.
+
+    `reply` is the address of the web process that waits, and is empty for a stored request.
+    """
 
     request: str
     reply: str
@@ -41,11 +44,15 @@ class Work(msgspec.Struct, gc=False):
     key: str
 
     def reason_to_skip(self, now: float) -> BatchlineError | None:
+        """Return the error to give in place of a run, if the items are overdue or abandoned."""
         return OVERDUE if now >= self.deadline else _ABANDONED if self.abandoned else None
 
 
 class Settlement:
-    """Results to deliver, the entries that they finish, and those to put back unrun."""
+    """Collects the results to deliver, the entries that they finish, and those to put back.
+
+    `seconds` is the compute time that the queue is charged, and `ran` the number of items run.
+    """
 
     def __init__(self, queue: str, finished: Sequence[str] = ()) -> None:
         self.queue = queue
@@ -63,10 +70,11 @@ class Settlement:
 
     @property
     def is_large(self) -> bool:
-        """Whether the results must go ahead of `command`, through `send_ahead`."""
+        """Return whether the results must go through `send_ahead`, before `command`."""
         return self._bytes > PIECE_BYTES
 
     def succeed(self, work: Work, indexes: list[int], tensors: Tensors) -> None:
+        """Add the outputs of some items. Each tensor has a row for each of `indexes`."""
         if work.outputs:
             tensors = {name: tensors[name] for name in work.outputs if name in tensors}
         if work.reply:
@@ -86,6 +94,7 @@ class Settlement:
             self._stored.append(((work.request, indexes, "ok"), values))
 
     def fail(self, work: Work, indexes: list[int], error: BatchlineError) -> None:
+        """Add one error as the result of some items."""
         if work.reply:
             outcome = messages.failed(work.request, indexes, error)
             self._replies.setdefault(work.reply, []).append(outcome)
@@ -93,16 +102,22 @@ class Settlement:
             self._stored.append(_stored_failure(work.request, indexes, error))
 
     def record_progress(self, entry_id: str, position: int, running: bool) -> None:
+        """Note how far a suspect entry has got, so that a crash is blamed on the right item."""
         self.progress = {"id": entry_id, "position": position, "running": running}
 
     def replies(self) -> dict[str, bytes]:
-        """The message for each web process whose callers wait."""
+        """Return the message for each web process whose callers wait, by its address."""
         return {
             address: messages.encode_outcomes(outcomes, self.quick_items)
             for address, outcomes in self._replies.items()
         }
 
     def command(self, consumer: str, resting_in: str = "", replied: bool = False) -> Command:
+        """Return the command that settles all this in one step.
+
+        `resting_in` names the pool in which the consumer will then wait for work. `replied` says
+        that the waiting callers already have their results.
+        """
         replies = {} if replied else self.replies()
         args = {
             "consumer": consumer,

@@ -1,8 +1,9 @@
-"""A waiting caller's large tensor, lent to a worker on the same machine without Redis.
+"""Passes a waiting caller's large tensors to a worker on the same machine, without Redis.
 
-A loan is in a file in memory that only this process holds, so a kill leaves nothing behind. A
-worker reaches it through /proc, which works on Linux, for the same user and in the same container.
-Fresh pages cost more than the copy, so a file is used again: it starts with its tensor's name.
+A shared-memory blob is a file in memory that only the web process has open, so a kill leaves
+nothing behind. A worker reads it through /proc, which works on Linux, for the same user and in the
+same container. Fresh pages cost more than the copy, so files are used again. Each starts with its
+tensor's name, by which a reader can tell that it is still the right one.
 """
 
 import os
@@ -12,16 +13,17 @@ from typing import NamedTuple
 
 from batchline.core.system.memory_files import HAS_MEMORY_FILES, memory_file
 
+# Workers check this name, so it must be the same in every release.
 _FILE_NAME = "batchline-loan"
-# Each takes a file descriptor.
+# Each blob takes a file descriptor.
 _MAX_BLOBS = 256
 _MAX_SPARE_BYTES = 32 * 2**20
-# After a worker of a pool could not reach a loan, that pool's tensors go through Redis this long.
-_APART_SECONDS = 3600
+# After a worker could not read a blob, its pool's tensors go through Redis for this long.
+_FALLBACK_SECONDS = 3600
 
 
 class SharedBlob(NamedTuple):
-    """`size` is the tensor's, and `capacity` the file's."""
+    """Says where a shared-memory blob is. `size` is the tensor's, and `capacity` the file's."""
 
     pid: int
     descriptor: int
@@ -30,15 +32,17 @@ class SharedBlob(NamedTuple):
 
 
 class SharedBlobPool:
+    """Writes a web process's shared-memory blobs, and keeps some spare files for reuse."""
+
     def __init__(self) -> None:
         self._left = _MAX_BLOBS if HAS_MEMORY_FILES else 0
         self._spare: list[SharedBlob] = []
-        self._apart_until: dict[str, float] = {}
+        self._fallback_until: dict[str, float] = {}
 
     def share(self, blobs: Mapping[str, memoryview], pool: str) -> dict[str, SharedBlob]:
-        """A loan for each blob, or for none. The names must be random."""
+        """Write all the blobs to shared memory, or none and return {}. Names must be random."""
         shared_blobs: dict[str, SharedBlob] = {}
-        if len(blobs) <= self._left and time.monotonic() > self._apart_until.get(pool, 0):
+        if len(blobs) <= self._left and time.monotonic() > self._fallback_until.get(pool, 0):
             try:
                 for name, data in blobs.items():
                     shared_blobs[name] = shared_blob = self._take(len(data))
@@ -52,6 +56,7 @@ class SharedBlobPool:
         return shared_blobs
 
     def end(self, shared_blobs: dict[str, SharedBlob]) -> None:
+        """Release these blobs, and empty the dict."""
         while shared_blobs:
             shared_blob = shared_blobs.popitem()[1]
             self._left += 1
@@ -64,7 +69,8 @@ class SharedBlobPool:
                 os.close(shared_blob.descriptor)
 
     def give_up(self, pool: str) -> None:
-        self._apart_until[pool] = time.monotonic() + _APART_SECONDS
+        """Send this pool's tensors through Redis for a while, as a worker could not read one."""
+        self._fallback_until[pool] = time.monotonic() + _FALLBACK_SECONDS
 
     def close(self) -> None:
         while self._spare:
@@ -81,7 +87,7 @@ class SharedBlobPool:
 
 
 def read_shared_blob(name: str, shared_blob: SharedBlob) -> bytes | None:
-    """None if the loan is out of reach, or its file has gone to another tensor."""
+    """Return a blob's bytes, or None if it is out of reach or its file holds another tensor."""
     path = f"/proc/{shared_blob.pid}/fd/{shared_blob.descriptor}"
     try:
         # On another machine the path may be anything, and opening some files has effects.

@@ -1,4 +1,4 @@
-"""A request on its way into a queue, and its packing into entries."""
+"""Packs a request's checked items into entries, and gathers its results as they come back."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ os.register_at_fork(after_in_child=_ids.clear)
 
 
 def new_id() -> str:
-    """A request's: 128 random bits. Many are drawn at a time, to save a system call each."""
+    """Return a request id of 128 random bits. Many are made at once, to save system calls."""
     while True:
         try:
             return _ids.pop()
@@ -37,18 +37,18 @@ def new_id() -> str:
 
 
 def entry_items(version: Version, lane: keys.Lane) -> int:
-    """The most items in one entry: a batch or, if the model is quick enough, several."""
+    """Return the most items for one entry: one batch or, if the model is fast, several."""
     batches = quick_items.get((version.uid, lane), 0) // version.max_items
     return max(batches, 1) * version.max_items
 
 
 class BlobUnreachable(Exception):
-    """A worker could not read a submission's loans."""
+    """A worker could not read a submission's shared-memory blobs."""
 
 
 @dataclass(frozen=True, slots=True)
 class StorageRecord:
-    """What makes a request a stored one, whose results are kept for a poller."""
+    """The settings of a stored request, whose results stay in Redis for the caller to poll."""
 
     header: bytes
     keep_ms: int
@@ -60,7 +60,12 @@ class StorageRecord:
 
 @dataclass(slots=True, eq=False)
 class Submission:
-    """`done` ends with a refusal, or once a stored request is queued or a waiting one answered."""
+    """A request's items for one version, from their packing until their results are in.
+
+    `done` raises if the request is refused. Otherwise it completes once a stored request is queued,
+    or once every item of a waiting one has its place in `results`. `open` holds the indexes that
+    have none yet. A request that is larger than its whole queue raises TooLarge at once.
+    """
 
     id: str
     version: Version
@@ -82,12 +87,12 @@ class Submission:
     deadline: float = field(init=False)
     parts: list[tuple[EntryPart, int]] = field(init=False)
     blobs: Blobs = field(init=False)
-    # The blobs that are lent, and not sent to Redis.
+    # The blobs that are in shared memory, and are not sent to Redis.
     shared_blobs: dict[str, SharedBlob] = field(init=False)
     # Its inputs' size, and that of its large replies so far.
     size: int = field(init=False, default=0)
     result_bytes: int = field(init=False, default=0)
-    # Of the call that made it.
+    # The memory reservation of the call that made it.
     reservation: Reservation = field(init=False, default_factory=reserved)
     sent_again: bool = field(init=False, default=False)
     entry_ids: list[str] = field(init=False)
@@ -119,7 +124,7 @@ class Submission:
 
     @property
     def drains(self) -> bool:
-        """Whether it works off what Redis already holds, and so may use the last of its memory."""
+        """Return whether it works off what Redis holds, and so may use the last of its memory."""
         return False
 
     def receive(self, outcome: Outcome) -> None:
@@ -150,7 +155,7 @@ class Submission:
             self.finish()
 
     def reserve_memory(self, result_bytes: int) -> bool:
-        """Reserve memory for results that have come. If there is none, end with the refusal."""
+        """Reserve memory for results. If there is none, fail the request and return False."""
         try:
             self.reservation.use(result_bytes)
         except BatchlineError as error:
@@ -159,7 +164,7 @@ class Submission:
         return True
 
     def close(self, indexes: Sequence[int], error: BatchlineError) -> None:
-        """End those of these items that are open."""
+        """Give `error` as the result of those of these items that are still open."""
         self.results.errors.update(dict.fromkeys(self.open.intersection(indexes), error))
         self.open.difference_update(indexes)
         if not self.open:
@@ -174,6 +179,7 @@ class Submission:
         self.entry_ids, self.rate, self.epoch, self.sent_again = [], None, None, True
 
     def finish(self, error: Exception | None = None) -> None:
+        """Complete `done`, with `error` if one is given. Only the first call counts."""
         if self.done.done():
             return
         if error:
@@ -195,7 +201,7 @@ class Submission:
 
 
 class _NewEntryState(msgspec.Struct, gc=False, omit_defaults=True):
-    """An entry's state, as Redis keeps it beside the body. `claims.EntryState` reads it."""
+    """An entry's state as it is first written to Redis. `consumer.EntryState` reads it."""
 
     key: str
     items: int
@@ -209,7 +215,7 @@ class _NewEntryState(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 class SubmissionGroup:
-    """Submissions of one key to one queue, packed into shared entries and admitted together."""
+    """Packs one API key's submissions to one queue into entries that are admitted together."""
 
     def __init__(self, submissions: Sequence[Submission]) -> None:
         self.submissions = submissions
@@ -244,7 +250,7 @@ class SubmissionGroup:
                         entry.shared_blobs[name] = submission.shared_blobs[name]
 
     def arguments(self, values: list[bytes], reply_address: str) -> dict[str, Any]:
-        """This group for `enqueue.lua`. Its binary values are appended to `values`."""
+        """Return this group's arguments for `enqueue.lua`, and append its bytes to `values`."""
         first = self.submissions[0]
         for entry, parts, owners in self._entries:
             entry.requests = len(owners)
@@ -272,6 +278,7 @@ class SubmissionGroup:
         }
 
     def queued(self, entry_ids: Sequence[str]) -> None:
+        """Tell each submission the ids of the entries that hold its items."""
         for entry_id, (_, _, owners) in zip(entry_ids, self._entries, strict=True):
             for submission in owners:
                 submission.entry_ids.append(entry_id)

@@ -1,4 +1,4 @@
-"""Stored requests that have ended, and whose callers asked to be told."""
+"""Finds the stored requests that have ended and whose callers asked for a callback."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ _AT_ONCE = 50
 
 
 class Ended(NamedTuple):
+    """A stored request that has ended, with what its callback reports."""
+
     id: str
     url: str
     # As `name@3`.
@@ -24,7 +26,10 @@ class Ended(NamedTuple):
 
 
 def take_ended(client: redis.Redis) -> list[Ended]:
-    """Some of them. Each comes again, to any process, unless it is forgotten within seconds."""
+    """Lease and return some requests whose callbacks are due.
+
+    Each is returned again, to any process, unless `forget` is called within seconds.
+    """
     ended = []
     for id, flat in _CALLBACKS.run(client, {"told": [], "most": _AT_ONCE, "lease": _LEASE_MS}):
         fields = {k.decode(): v.decode() for k, v in zip(flat[::2], flat[1::2], strict=True)}
@@ -38,4 +43,5 @@ def take_ended(client: redis.Redis) -> list[Ended]:
 
 
 def forget(client: redis.Redis, ids: Sequence[str]) -> None:
+    """Delete these requests' callbacks, so that `take_ended` returns them no more."""
     _CALLBACKS.run(client, {"told": ids, "most": 0})

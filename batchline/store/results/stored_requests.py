@@ -1,4 +1,4 @@
-"""Reading and cancelling stored requests."""
+"""Waits for stored requests, reads their results and cancels them."""
 
 import asyncio
 import time
@@ -32,7 +32,7 @@ CLOSED: dict[bytes, BatchlineError] = {
 
 
 class StoredHeader(msgspec.Struct):
-    """What a poller needs beside the results."""
+    """The part of a stored request that a reply needs beside the results."""
 
     model: str
     version: int
@@ -43,6 +43,8 @@ class StoredHeader(msgspec.Struct):
 
 
 class StoredRequests:
+    """Gives a web process access to stored requests, whichever process queued them."""
+
     def __init__(self, client: redis.asyncio.Redis, listener: ReplyListener) -> None:
         self._client = client
         self._listener = listener
@@ -55,9 +57,10 @@ class StoredRequests:
         seconds: float = 0,
         gone: Callable[[], Awaitable[object]] | None = None,
     ) -> bool:
-        """Whether the request has ended within `seconds`. Closes it if it is overdue.
+        """Wait up to `seconds`, and return whether the request has ended.
 
-        The wait is cut short when `gone` returns, and by `stop_waiting`.
+        An overdue request is closed. The wait is cut short when `gone` returns, and by
+        `stop_waiting`. Raises NotFound unless `owner` has such a request.
         """
         until = time.monotonic() + seconds
         with self._listener.watching(request_id) as ended, ExitStack() as cleanup:
@@ -76,20 +79,24 @@ class StoredRequests:
                 ended.clear()
 
     def stop_waiting(self) -> None:
-        """Have every poll answer now. A stopping process owes a poller nothing more."""
+        """Make every long poll answer now, because the process is stopping."""
         self._stopping = True
         self._listener.wake_watchers()
 
     async def find(self, idempotency: str) -> list[str]:
-        """The id and the digest of the request that was made with this key; empty if none was."""
+        """Return the id and the digest of the request with this idempotency key, or []."""
         found: bytes | None = await self._client.get(keys.idempotency(idempotency))  # type: ignore[assignment]
         return (found or b"").decode().split()
 
     async def cancel(self, request_id: str, owner: str) -> None:
+        """End the request's open items as cancelled. Results that it has already stay."""
         await self._look(request_id, owner, cancel=True)
 
     async def read(self, request_id: str) -> tuple[StoredHeader, Items]:
-        """The results so far. `wait` or `cancel` first checks the owner, and reserves memory."""
+        """Return the header and the results so far.
+
+        Call `wait` or `cancel` first: they check the owner and reserve memory, and this does not.
+        """
         fields: dict[bytes, bytes] = await self._client.hgetall(keys.request(request_id))  # type: ignore[assignment]
         if not fields:
             raise _unknown()
@@ -107,6 +114,7 @@ class StoredRequests:
 
 
 def decode_request(fields: dict[bytes, bytes]) -> tuple[StoredHeader, Items]:
+    """Return the header and the results that a stored request's Redis hash holds."""
     header = msgspec.msgpack.decode(fields[b"header"], type=StoredHeader)
     results = Items(len(header.item_ids))
     for field, value in fields.items():

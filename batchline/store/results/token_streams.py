@@ -1,4 +1,4 @@
-"""Token streams: a worker adds a request's pieces to a list, and a web process reads them."""
+"""Carries generated text piece by piece: a worker adds to a list, and a web process reads it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -26,6 +26,8 @@ _STREAMS = Script("streams")
 
 
 class Streamed(msgspec.Struct, array_like=True, gc=False):
+    """One piece in a token stream, with the index of the item that it belongs to."""
+
     format: int
     index: int
     piece: Piece
@@ -35,6 +37,8 @@ _decode = msgspec.msgpack.Decoder(Streamed).decode
 
 
 class Verdict(IntEnum):
+    """Tells a worker whether to go on generating an item."""
+
     GO_ON = 0
     # Its entry was cancelled, closed, or handed to another worker.
     LOST = 1
@@ -43,7 +47,7 @@ class Verdict(IntEnum):
 
 
 class Place(NamedTuple):
-    """A claimed item: its entry, its stream (empty for none), and its index in its request."""
+    """Identifies a claimed item: its entry, its stream (or ""), and its index in its request."""
 
     entry: str
     stream: str
@@ -51,7 +55,7 @@ class Place(NamedTuple):
 
 
 class StreamWriter:
-    """For one thread."""
+    """Adds a worker's pieces to token streams, from one thread."""
 
     def __init__(self, client: redis.Redis, consumer: str) -> None:
         self._connection = PipelinedConnection(client, [_STREAMS])
@@ -79,7 +83,7 @@ class StreamWriter:
 
 
 class StreamReader:
-    """A web process's. All that its streams ask in one turn of the loop goes in one write."""
+    """Reads token streams for a web process. The reads of one turn of the loop share a write."""
 
     def __init__(self, client: redis.asyncio.Redis, listener: ReplyListener) -> None:
         self._connection = AsyncPipelinedConnection(client)
@@ -88,21 +92,22 @@ class StreamReader:
         self._work = asyncio.Event()
 
     def watching(self, stream: str) -> AbstractContextManager[asyncio.Event]:
-        """An event that is set when a worker has added to the stream of a request from here."""
+        """Give an event that is set when a worker adds to the stream of a request made here."""
         return self._listener.watching(stream)
 
     async def read(self, stream: str, start: int) -> list[Streamed]:
-        """Up to PAGE pieces. Raises Unavailable."""
+        """Return up to PAGE pieces, from `start` on. Raises Unavailable if Redis fails."""
         future = asyncio.get_running_loop().create_future()
         self._ask((b"LRANGE", _key(stream), start, start + PAGE - 1), future)
         return [_decode(stored) for stored in await future]
 
     def release(self, stream: str, resumable: bool) -> None:
-        """Nobody reads it any more."""
+        """Delete a stream that nobody reads: at once, or after RESUME_MS if it is `resumable`."""
         for key in (_key(stream), f"{_key(stream)}:writers"):
             self._ask((b"PEXPIRE", key, RESUME_MS if resumable else 0), None)
 
     async def run(self) -> None:
+        """Send the waiting commands until cancelled. It must run for any read to finish."""
         try:
             while True:
                 await self._work.wait()
@@ -120,7 +125,7 @@ class StreamReader:
             await self._connection.close()
 
     async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
-        # The held connection may have died while idle, and these commands can be repeated.
+        # The connection may have died while idle, and these commands can be repeated.
         with suppress(*REDIS_ERRORS):
             return await self._connection.exchange(*commands)
         return await self._connection.exchange(*commands)

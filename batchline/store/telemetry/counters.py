@@ -1,4 +1,4 @@
-"""Counts for each version, gathered in each process and summed in Redis."""
+"""Gathers each version's counts in a process, and sums them in Redis."""
 
 from collections import Counter, defaultdict
 
@@ -9,7 +9,7 @@ from batchline.store.scripts import COUNT
 
 
 class Counters:
-    """For one thread. What a process counted in the moment before it was killed is lost."""
+    """Buffers one thread's counts until they are sent. A killed process loses the unsent ones."""
 
     def __init__(self) -> None:
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -31,7 +31,7 @@ def add_counts(client: redis.Redis, counts: dict[str, Counter[str]]) -> None:
 
 
 def read_counts(client: redis.Redis, only: str | None = None) -> dict[str, Counter[str]]:
-    """The totals by `model@number`."""
+    """Return the totals by `model@number`, of every version or `only` one."""
     members: set[bytes] = {only.encode()} if only else client.smembers(keys.COUNTED)  # type: ignore[assignment]
     versions = sorted(member.decode() for member in members)
     pipeline = client.pipeline(transaction=False)

@@ -1,4 +1,4 @@
-"""What all web processes have seen of a canary, and of a shadow beside its champion."""
+"""Sums what all web processes have seen of a canary, and of a shadow beside its champion."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from batchline.store.keys import PREFIX, wake
 from batchline.store.scripts import Script
 
 WINDOW_MS = 60_000
-# From the last addition. It is no less than the longest that inputs may be kept.
+# Counted from the last addition. It is no less than the longest that inputs may be kept.
 _KEEP_MS = 7 * DAY_MS
 
 _CANARY = Script("canary")
@@ -20,7 +20,7 @@ _COMPARISON = Script("comparison")
 
 
 class Pair(NamedTuple):
-    """The uids of two versions."""
+    """The uids of the two versions that a comparison is between."""
 
     champion: str
     challenger: str
@@ -31,7 +31,10 @@ class Pair(NamedTuple):
 
 
 class Recorded(NamedTuple):
-    """`figures` are the sums and peaks of all the evidence, and `since` in Unix milliseconds."""
+    """A comparison as Redis holds it.
+
+    `figures` has the sums and peaks of all the evidence, and `since` in Unix milliseconds.
+    """
 
     figures: dict[str, float]
     # By kind, highest rank first, each with its item if that is kept.
@@ -39,7 +42,7 @@ class Recorded(NamedTuple):
 
 
 def add_tally(client: redis.Redis, uid: str, tally: Tally, min_requests: int) -> Tally:
-    """Returns the tally that the canary is judged on: its last one or two windows."""
+    """Add to a canary's tally, and return the sums of its last one or two windows."""
     args = {
         "uid": uid,
         "names": Tally.__struct_fields__,
@@ -62,7 +65,10 @@ def read_tally(client: redis.Redis, uid: str) -> Tally:
 
 
 def add_evidence(client: redis.Redis, pair: Pair, evidence: Evidence, keep_inputs_ms: int) -> None:
-    """Only the inputs of listed items are kept, and they go when the item leaves its list."""
+    """Add evidence to a comparison.
+
+    Inputs are kept only for the items on a list of cases, and go when the item leaves its list.
+    """
     items, lists = {}, {}
     for kind, candidates in evidence.candidates.items():
         cases = []
@@ -97,12 +103,12 @@ def read_comparison(client: redis.Redis, pair: Pair) -> Recorded:
 
 
 def forget_comparison(client: redis.Redis, pair: Pair) -> None:
-    """Its kept inputs go too."""
+    """Delete a comparison, with the inputs that it kept."""
     _COMPARISON.run(client, {"key": pair.key, "forget": list(MAX_CASES)})
 
 
 def wake_worker(client: redis.Redis, consumer: str) -> None:
-    """End its wait for work, as when a shadow's batch has results for it to deliver."""
+    """End a consumer's wait for work, as when a shadow's batch has results to deliver."""
     at_once = client.pipeline()
     at_once.rpush(wake(consumer), 1)
     at_once.pexpire(wake(consumer), 5000)

@@ -1,7 +1,7 @@
-"""The latest failed items of each model and error code. No input is kept.
+"""Keeps the latest failed items of each model and error code, without their inputs.
 
-A list for each code keeps a flood of one fault from pushing out the others. `log_failure` in
-lua/lib/failure_log.lua holds the bounds.
+A list for each code keeps a flood of one fault from pushing out the others.
+`lua/lib/failure_log.lua` sets the bounds.
 """
 
 import heapq
@@ -42,7 +42,7 @@ class _FailedRequest(msgspec.Struct):
 
 
 class Failure(_FailedRequest):
-    """Items of one request that ended in one code. The message is the first one's."""
+    """The items of one request that failed with one code. The message is the first item's."""
 
     code: str
     message: str
@@ -55,13 +55,15 @@ class Failure(_FailedRequest):
 
 
 class Stored(_FailedRequest):
+    """A summary of a stored request: how many items it has, and which are pending or failed."""
+
     items: int
     pending: int
     failures: list[Failure]
 
 
 class FailureBuffer:
-    """Gathered in one thread, until they are sent with its counts."""
+    """Buffers one thread's failures until they are sent with its counts."""
 
     def __init__(self) -> None:
         self._noted: defaultdict[tuple[str, str], deque[Failure]] = defaultdict(
@@ -86,7 +88,7 @@ def add_failures(client: redis.Redis, failures: list[Failure]) -> None:
 
 
 def failing(client: redis.Redis) -> list[tuple[str, str]]:
-    """The model and the code of each list, that of the latest failure first."""
+    """Return the model and the code of each list, starting with the one that failed last."""
     names: Any = client.zrevrange(f"{keys.PREFIX}failing", 0, -1)
     return [name.decode().partition(":")[::2] for name in names]
 
@@ -94,7 +96,7 @@ def failing(client: redis.Redis) -> list[tuple[str, str]]:
 def read_failures(
     client: redis.Redis, wanted: Callable[[str, str], bool], limit: int, request: str = ""
 ) -> list[Failure]:
-    """Newest first, from the lists whose model and code are `wanted`; or only one request's."""
+    """Return the newest failures whose model and code are `wanted`, or only one request's."""
     names = [f"{model}:{code}" for model, code in failing(client) if wanted(model, code)]
     pipeline = client.pipeline(transaction=False)
     for name in names if request else names[:limit]:
@@ -117,7 +119,7 @@ def read_failures(
 
 
 def read_stored(client: redis.Redis, request: str) -> Stored | None:
-    """Whoever owns it."""
+    """Summarise a stored request without checking its owner. Return None if there is none."""
     fields: Any = client.hgetall(keys.request(request))
     if not fields:
         return None
@@ -139,5 +141,5 @@ def _by_code(request: str, version: str, key: str, errors: Errors) -> Iterator[F
 
 
 def _cut(text: str) -> str:
-    """Half of a surrogate pair cannot be sent."""
+    """Shorten a text, and make it encodable: half of a surrogate pair cannot be sent."""
     return encodable(text[:_TEXT])

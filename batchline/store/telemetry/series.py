@@ -1,4 +1,4 @@
-"""Each version's recent counts over time, in rings of a fixed size that expire when idle."""
+"""Keeps each version's recent counts over time, in ring buffers that expire when idle."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
@@ -19,7 +19,7 @@ _KEEP_SECONDS = max(step * size for step, size in RINGS.values())
 
 
 class Counts(NamedTuple):
-    """In the order of the columns in series.lua."""
+    """What a version counted in one point of time. The order is that of `series.lua`'s columns."""
 
     ok: int = 0
     # Invalid or cancelled: the caller's doing.
@@ -34,7 +34,7 @@ class Counts(NamedTuple):
 
 
 class SeriesWindow(NamedTuple):
-    """Points of `step` seconds from `start`, on Redis's clock. The last one ends at `now`."""
+    """Each version's points of `step` seconds from `start` to `now`, on Redis's clock."""
 
     start: int
     step: int
@@ -50,7 +50,7 @@ def total(counts: Iterable[Counts]) -> Counts:
 
 
 def fold_counts(client: redis.Redis) -> float:
-    """Put what was counted since the last call into the current points. Returns the time."""
+    """Add what was counted since the last call to the current points, and return the time."""
     args = {"rings": list(RINGS.values()), "keep": _KEEP_SECONDS, "format": FORMAT}
     return int(_FOLD.run(client, args)) / 1000
 
@@ -58,7 +58,7 @@ def fold_counts(client: redis.Redis) -> float:
 def read_series(
     client: redis.Redis, period: Period, wanted: Callable[[str], bool], points: int | None = None
 ) -> SeriesWindow:
-    """The period, or its last `points`, for each wanted `model@number` that counted anything."""
+    """Return the period, or its last `points`, for each wanted `model@number` with counts."""
     now = fold_counts(client)
     step, size = RINGS[period]
     last = int(now) // step
@@ -74,9 +74,9 @@ def read_series(
     return SeriesWindow(slots[0] * step, step, now, found)
 
 
-def _counts_at(slot: int, held: bytes | None) -> Counts:
-    """A place in a ring may still hold a point of an earlier round."""
-    if held is None:
+def _counts_at(slot: int, packed: bytes | None) -> Counts:
+    """Decode a point. Return zeros if its place in the ring buffer holds an older one."""
+    if packed is None:
         return Counts()
-    _, counted_in, counts = _decode_point(held)
+    _, counted_in, counts = _decode_point(packed)
     return counts if counted_in == slot else Counts()

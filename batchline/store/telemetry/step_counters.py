@@ -1,11 +1,11 @@
-"""The fields that a pipeline's steps have among its version's counters."""
+"""Writes and reads the counts of a pipeline's steps, among its version's counters."""
 
 from collections import Counter
 from typing import NamedTuple
 
 
 class StepFigures(NamedTuple):
-    """`seconds` is summed over the items, each from its start in the step to its result."""
+    """The totals of one step. `seconds` sums each item's time from its start to its result."""
 
     succeeded: int
     failed: int

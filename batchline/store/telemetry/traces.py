@@ -1,4 +1,4 @@
-"""Where a worker finds the trace that a request belongs to. The value is a W3C `traceparent`."""
+"""Keeps each traced request's W3C `traceparent` in Redis, where a worker finds it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +22,6 @@ async def forget(client: redis.asyncio.Redis, request: str) -> None:
 
 
 def parents(client: redis.Redis, requests: Sequence[str]) -> dict[str, str]:
-    """Of those requests that are traced."""
+    """Return the `traceparent` of each of these requests that is traced, by its id."""
     found: Any = client.mget([_key(request) for request in requests])
     return {id: value.decode() for id, value in zip(requests, found, strict=True) if value}

@@ -8,8 +8,8 @@
 -- Puts what a consumer has claimed at the front of its queues. If it died, the entries become
 -- suspects, which are claimed one at a time.
 local function hand_back(consumer, died)
-  local held = P .. 'consumer:' .. consumer .. ':held'
-  for _, queue in ipairs(call('SMEMBERS', held)) do
+  local claimed_from = P .. 'consumer:' .. consumer .. ':held'
+  for _, queue in ipairs(call('SMEMBERS', claimed_from)) do
     local stream = stream_of(queue)
     if call('EXISTS', stream) == 1 then
       local pending = call('XPENDING', stream, GROUP, '-', '+', 1000000, consumer)
@@ -28,7 +28,7 @@ local function hand_back(consumer, died)
       if #pending > 0 then mark_ready(queue) end
     end
   end
-  call('DEL', held)
+  call('DEL', claimed_from)
 end
 
 -- Deletes a consumer's keys, and hands back its entries.

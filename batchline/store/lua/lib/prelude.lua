@@ -1,7 +1,7 @@
 -- Reads the call's arguments and Redis's clock. It runs first in every script.
 --
 -- ARGV[1] holds the arguments as JSON, and binary values follow it. batchline/store/keys.py lists
--- every key. A script's time goes mostly on its calls to Redis, so each call does as much as it can.
+-- every key. A script's time goes mostly on its calls to Redis, so it makes as few as it can.
 
 -- The prefix of every key.
 local P = 'bl1:'
