@@ -1,4 +1,7 @@
-"""A feeder's process, which a web process starts with the name to take leases under."""
+"""Runs a feeder process, which takes waiting jobs one at a time.
+
+A web process starts it, with the name under which it takes leases.
+"""
 
 import gc
 import logging
@@ -18,21 +21,22 @@ _NICENESS = 5
 
 
 def main(name: str) -> None:
-    # Ctrl-C is for the web process, whose end ends this one.
+    """Run jobs until none has come for `_IDLE_SECONDS`, or until the parent process exits."""
+    # The web process handles Ctrl-C. This process exits when that one does.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     django.setup()
     from inference.jobs.feeder import feed
-    from inference.jobs.feeders import hand_back, take_job
+    from inference.jobs.feeders import release_jobs, take_job
     from inference.jobs.sender import JobSender
 
     def follow_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
         try:
-            hand_back(name)
+            release_jobs(name)
         finally:
             os._exit(0)
 
-    # Or the collector would walk every module again for each few hundred rows.
+    # Otherwise the garbage collector would walk every module for each few hundred rows.
     gc.freeze()
     gc.set_threshold(20_000)
     os.nice(_NICENESS)

@@ -1,4 +1,4 @@
-"""Running one job: read its rows, queue them a piece at a time, save their results in order."""
+"""Runs one job: reads its rows, queues them a piece at a time, and saves their results in order."""
 
 import logging
 import tempfile
@@ -24,8 +24,8 @@ from batchline.core.system.disk import DiskFull
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.membership import list_workers
 from inference.jobs import files, lifecycle, writers
-from inference.jobs.feeders import held_by
-from inference.jobs.parts import Dismissed, EarlierPass, Parts, tables_of, upgrade
+from inference.jobs.feeders import leased_by
+from inference.jobs.parts import EarlierPass, LeaseLost, Parts, tables_of, upgrade
 from inference.jobs.readers import read_rows
 from inference.jobs.readers.rows import Chunk, Reading
 from inference.jobs.results import ERROR_CODE, render
@@ -42,17 +42,20 @@ from registry.versions.resolve import resolve
 logger = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 0.4
-_BEATS_A_LOOK = 5
+_BEATS_PER_SURVEY = 5
 
 
 def feed(job: Job, sender: JobSender) -> None:
-    """Run a job whose lease this process has taken, until it ends or is no longer this one's."""
-    mine = held_by(job.lease_owner).filter(pk=job.pk)
+    """Run a job whose lease this process holds, until the job ends or the lease is lost.
+
+    An error fails the job, unless it is temporary. The job then resumes from its last saved part.
+    """
+    mine = leased_by(job.lease_owner).filter(pk=job.pk)
     try:
         if job.format == 1:
             upgrade(job, mine)
         _Feeder(job, mine, sender).run()
-    except Dismissed:
+    except LeaseLost:
         logger.info("stopped feeding a job", extra={"job": job.uid})
     except DiskFull as error:
         # A job that waited would fill the disk again at each attempt.
@@ -70,6 +73,8 @@ def feed(job: Job, sender: JobSender) -> None:
 
 
 class _Sent(NamedTuple):
+    """A piece of the file whose rows are queued. `start` is the index of its first row."""
+
     chunk: Chunk
     start: int
     results: Future[Items]
@@ -78,6 +83,8 @@ class _Sent(NamedTuple):
 
 
 class _Feeder:
+    """One run of a job. `mine` is a query that finds the job only while this feeder leases it."""
+
     def __init__(self, job: Job, mine: QuerySet[Job], sender: JobSender) -> None:
         self._job = job
         self._mine = mine
@@ -132,10 +139,10 @@ class _Feeder:
             raise BatchlineError(f"the file declares {rows.count} rows, but has {self._parts.rows}")
 
     def _pieces(self, chunks: Iterator[Chunk]) -> Iterator[tuple[int, Chunk]]:
-        """Those that come after the saved rows, each with the index of its first."""
+        """Yield the rows that are not saved yet, in pieces, each with its first row's index."""
         resume_at, start = self._parts.rows, 0
         for chunk in chunks:
-            self._go_on()
+            self._check_lease()
             row_bytes = chunk.tensor_bytes() / len(chunk)
             at = max(resume_at - start, 0)
             while at < len(chunk):
@@ -158,7 +165,7 @@ class _Feeder:
         """Wait for the oldest piece, and add its results to the parts."""
         chunk, start, results, earlier = self._sent[0]
         while not wait([results], _BEAT_SECONDS).done:
-            self._go_on()
+            self._check_lease()
             self._parts.save_if_due()
         self._sent.popleft()
         table = render(chunk, results.result(), start, self._outputs, self._options.format)
@@ -175,19 +182,20 @@ class _Feeder:
 
         def tables() -> Iterator[pa.Table]:
             for table in tables_of(job, job.passes):
-                self._go_on()
+                self._check_lease()
                 yield table
 
         self._update(status=Job.Status.RUNNING, **self._progress())
         with bucket_errors(), tempfile.TemporaryFile(dir=files.scratch()) as file:
             writers.write(tables(), self._options.format, file)
             files.save(job.uid, name, file)
-        # Only a retry needs the input and the parts. Others' files are listed before one can begin.
+        # Only a retry needs the input and the parts. The spare files are listed before the job
+        # ends, so that they cannot include the files of a retry.
         needed = job.parts.filter(pass_number=job.passes if self._parts.error_counts else 0)
         spare = files.names(job.uid) - {name, *needed.values_list("file", flat=True)}
         spare -= {files.INPUT} if self._parts.error_counts else set()
         if not lifecycle.end(self._mine, Job.Status.DONE, output=name, **self._progress()):
-            raise Dismissed
+            raise LeaseLost
         job.parts.filter(pass_number__lte=job.passes).exclude(pk__in=needed).delete()
         if may_delete():
             files.delete(job.uid, spare)
@@ -197,20 +205,22 @@ class _Feeder:
 
     def _update(self, **fields: Any) -> None:
         if not self._mine.update(**fields):
-            raise Dismissed
+            raise LeaseLost
 
-    def _go_on(self) -> None:
+    def _check_lease(self) -> None:
         if self._over.is_set():
-            raise Dismissed
+            raise LeaseLost
 
     def _beat(self) -> None:
-        """Keep the lease and report progress, however long a read or a batch takes."""
+        """Renew the lease and report progress, however long a read or a batch takes."""
         beats = 0
         while not self._over.is_set():
             try:
-                looked = {} if beats % _BEATS_A_LOOK else {"warning": self._look_at_workers()}
-                self._update(leased_until=timezone.now() + Job.LEASE, **self._progress(), **looked)
-            except Dismissed:
+                surveyed = {} if beats % _BEATS_PER_SURVEY else {"warning": self._survey_workers()}
+                self._update(
+                    leased_until=timezone.now() + Job.LEASE, **self._progress(), **surveyed
+                )
+            except LeaseLost:
                 self._over.set()
             except (DatabaseError, InterfaceError):
                 connection.close()
@@ -218,8 +228,8 @@ class _Feeder:
             self._over.wait(_BEAT_SECONDS)
         connection.close()
 
-    def _look_at_workers(self) -> str:
-        """Size the window for them, and say why the job waits if it does."""
+    def _survey_workers(self) -> str:
+        """Size the window for the running workers, and return why the job waits, if it does."""
         try:
             versions = [
                 resolve(parse_ref(ref)) for ref in self._job.steps.values() or [self._job.ref]

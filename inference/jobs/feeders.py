@@ -1,4 +1,7 @@
-"""A web process's feeders: its children, so that no file is parsed beside live requests."""
+"""Starts a web process's feeders, and manages their leases on jobs.
+
+A feeder is a child process, so that parsing a file never slows live requests.
+"""
 
 import logging
 import secrets
@@ -22,57 +25,68 @@ _CRASHED = BatchlineError(
 )
 
 
-def unfed() -> QuerySet[Job]:
+def waiting_jobs() -> QuerySet[Job]:
+    """Return the open jobs on which no feeder has a current lease."""
     return Job.objects.filter(status__in=Job.OPEN, leased_until__lte=timezone.now())
 
 
-def held_by(feeder: str) -> QuerySet[Job]:
+def leased_by(feeder: str) -> QuerySet[Job]:
+    """Return the open jobs whose lease this feeder took last."""
     return Job.objects.filter(status__in=Job.OPEN, lease_owner=feeder)
 
 
 def take_job(feeder: str) -> Job | None:
-    """The oldest that waits, but first of a key that has none running."""
-    waiting = list(unfed().order_by("pk").values_list("pk", "owner"))
+    """Lease a waiting job and return it, or None.
+
+    The key with the fewest running jobs goes first, and among its jobs the oldest.
+    """
+    waiting = list(waiting_jobs().order_by("pk").values_list("pk", "owner"))
     if not waiting:
         return None
     fed = Job.objects.filter(status__in=Job.OPEN, leased_until__gt=timezone.now())
     busy = list(fed.values_list("owner", flat=True))
     for pk, _ in sorted(waiting, key=lambda job: busy.count(job[1])):
         until = timezone.now() + Job.LEASE
-        if unfed().filter(pk=pk).update(lease_owner=feeder, leased_until=until):
-            return held_by(feeder).filter(pk=pk).first()
+        if waiting_jobs().filter(pk=pk).update(lease_owner=feeder, leased_until=until):
+            return leased_by(feeder).filter(pk=pk).first()
     return None
 
 
-def hand_back(feeder: str) -> None:
-    held_by(feeder).update(lease_owner="", leased_until=timezone.now())
+def release_jobs(feeder: str) -> None:
+    """Give up a feeder's leases, so that another feeder can take its jobs immediately."""
+    leased_by(feeder).update(lease_owner="", leased_until=timezone.now())
 
 
 class Feeders:
-    """A feeder runs one job at a time. It ends when it has long been idle, or this process has."""
+    """The feeder processes of one web process, up to BATCHLINE_JOBS_AT_ONCE of them.
+
+    A feeder runs one job at a time. It exits when it has long been idle, or when its parent exits.
+    """
 
     def __init__(self) -> None:
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     def tend(self) -> None:
+        """Reap the feeders that have exited, and start one if a job waits and all are busy."""
         for name, child in list(self._children.items()):
             if child.poll() is not None:
                 child.communicate()
                 del self._children[name]
                 if child.returncode:
                     logger.warning("a feeder of jobs died with the status %s", child.returncode)
-                    blame(name)
-        if len(self._children) >= settings.BATCHLINE_JOBS_AT_ONCE or not unfed().exists():
+                    record_crash(name)
+        if len(self._children) >= settings.BATCHLINE_JOBS_AT_ONCE or not waiting_jobs().exists():
             return
         # One that is idle, or still starting, will take the job.
-        if all(held_by(name).filter(leased_until__gt=timezone.now()) for name in self._children):
+        if all(leased_by(name).filter(leased_until__gt=timezone.now()) for name in self._children):
             name = secrets.token_hex(8)
             command = [sys.executable, "-P", "-m", "inference.jobs", name]
             self._children[name] = subprocess.Popen(command, stdin=subprocess.PIPE)
 
 
-def blame(feeder: str) -> None:
-    held = held_by(feeder)
-    held.update(crashes=F("crashes") + 1)
-    lifecycle.fail(held.filter(crashes__gte=_MAX_CRASHES), _CRASHED)
-    hand_back(feeder)
+def record_crash(feeder: str) -> None:
+    """Count a feeder's death against its job, and release the job or, if it recurs, fail it."""
+    leased = leased_by(feeder)
+    leased.update(crashes=F("crashes") + 1)
+    lifecycle.fail(leased.filter(crashes__gte=_MAX_CRASHES), _CRASHED)
+    release_jobs(feeder)

@@ -1,4 +1,7 @@
-"""A job's results so far, saved in order as parts. A feeder's successor begins after the last."""
+"""Saves a job's results so far, in order, as files called parts.
+
+The parts are checkpoints: a feeder that takes over a job resumes after the last one.
+"""
 
 import io
 import time
@@ -22,12 +25,15 @@ _PART_BYTES = 2 * 2**20
 _FIRST_SECONDS, _LONGEST_SECONDS = 1, 30
 
 
-class Dismissed(Exception):
-    """The job was cancelled or deleted, or another feeder has it."""
+class LeaseLost(Exception):
+    """Raised when the job was cancelled or deleted, or another feeder has taken it."""
 
 
 class Parts:
-    """Of the job's present pass. `mine` finds the job only while this feeder holds it."""
+    """Buffers the results of the job's current pass, and saves them as parts.
+
+    `mine` is a query that finds the job only while this feeder leases it.
+    """
 
     def __init__(self, job: Job, mine: QuerySet[Job]) -> None:
         self._job = job
@@ -41,13 +47,13 @@ class Parts:
             self.error_counts.update(error_counts)
         self._saved_counts = self.error_counts
         self.rows = self._saved
-        self._held: list[pa.Table] = []
-        self._held_bytes = 0
+        self._buffered: list[pa.Table] = []
+        self._buffered_bytes = 0
         self._began = self._saved_at = time.monotonic()
 
     def add(self, table: pa.Table) -> None:
-        self._held.append(table)
-        self._held_bytes += table.nbytes
+        self._buffered.append(table)
+        self._buffered_bytes += table.nbytes
         self.rows += len(table)
         self.error_counts = self.error_counts + Counter(table[ERROR_CODE].drop_null().to_pylist())
         self.save_if_due()
@@ -55,20 +61,21 @@ class Parts:
     def save_if_due(self) -> None:
         now = time.monotonic()
         interval = min(_FIRST_SECONDS + (now - self._began) / 50, _LONGEST_SECONDS)
-        if self._held_bytes >= _PART_BYTES or now - self._saved_at >= interval:
+        if self._buffered_bytes >= _PART_BYTES or now - self._saved_at >= interval:
             self.save()
 
     def save(self) -> None:
-        if not self._held:
+        """Save the buffered results as a part. Raise LeaseLost if the job is not this feeder's."""
+        if not self._buffered:
             return
         content, name = io.BytesIO(), files.fresh_name("part")
-        table = pa.concat_tables(self._held).combine_chunks()
+        table = pa.concat_tables(self._buffered).combine_chunks()
         with pa.ipc.new_stream(content, table.schema) as writer:
             writer.write_table(table)
         files.save(self._job.uid, name, content)
         with transaction.atomic():
             if not self._mine.update(crashes=0):
-                raise Dismissed
+                raise LeaseLost
             JobPart.objects.create(
                 job=self._job,
                 pass_number=self._job.passes,
@@ -78,12 +85,12 @@ class Parts:
                 file=name,
             )
         self._saved, self._saved_counts = self.rows, self.error_counts
-        self._held, self._held_bytes, self._saved_at = [], 0, time.monotonic()
+        self._buffered, self._buffered_bytes, self._saved_at = [], 0, time.monotonic()
 
 
 @transaction.atomic
 def upgrade(job: Job, mine: QuerySet[Job]) -> None:
-    """Bring a job of format 1 to the present one, by starting it again from its first row.
+    """Upgrade a job of format 1 to the current format, and restart it from its first row.
 
     Its parts number their rows without the empty ones, and may hold answers to misread cells. In
     that format, a job with no `columns` states that its file's columns are in the model's order.
@@ -93,13 +100,13 @@ def upgrade(job: Job, mine: QuerySet[Job]) -> None:
     if not mine.update(
         format=JOB_FORMAT, options_json=text, passes=1, rows=None, done_rows=0, error_counts={}
     ):
-        raise Dismissed
+        raise LeaseLost
     job.parts.all().delete()
     job.refresh_from_db()
 
 
 def tables_of(job: Job, pass_number: int, start: int = 0) -> Iterator[pa.Table]:
-    """A pass's results, from the row `start` on."""
+    """Yield a pass's saved results, from the row `start` on."""
     parts = job.parts.filter(pass_number=pass_number).values_list("start", "rows", "file")
     for first, rows, name in parts:
         if first + rows > start:
@@ -108,15 +115,16 @@ def tables_of(job: Job, pass_number: int, start: int = 0) -> Iterator[pa.Table]:
 
 
 class EarlierPass:
-    """The results that a retry builds on, handed out as its rows come up."""
+    """Reads the previous pass's results in order, so that a retry can reuse the good ones."""
 
     def __init__(self, job: Job, start: int) -> None:
         self._tables = tables_of(job, job.passes - 1, start)
-        self._held: list[pa.Table] = []
+        self._buffered: list[pa.Table] = []
 
     def take(self, count: int) -> pa.Table:
-        while sum(map(len, self._held)) < count:
-            self._held.append(next(self._tables))
-        table = pa.concat_tables(self._held)
-        self._held = [table.slice(count)]
+        """Return the results of the next `count` rows."""
+        while sum(map(len, self._buffered)) < count:
+            self._buffered.append(next(self._tables))
+        table = pa.concat_tables(self._buffered)
+        self._buffered = [table.slice(count)]
         return table.slice(0, count)

@@ -14,7 +14,7 @@ from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.errors import Conflict, NotFound
 from batchline.core.versions import InspectionResult
 from inference.jobs import feeders, files, lifecycle
-from inference.jobs.parts import Dismissed, Parts
+from inference.jobs.parts import LeaseLost, Parts
 from inference.jobs.results import ERROR_CODE
 from inference.models import Job
 from registry.artifacts.ownership import claim_store
@@ -129,11 +129,11 @@ def test_a_feeder_that_lost_its_job_saves_nothing():
     post(caller())
     job = feeders.take_job("first")
     assert feeders.take_job("second") is None
-    parts = Parts(job, feeders.held_by("first"))
+    parts = Parts(job, feeders.leased_by("first"))
     Job.objects.update(leased_until=timezone.now())
     assert feeders.take_job("second") == job
     parts.add(pa.table({ERROR_CODE: pa.nulls(1, pa.string())}))
-    with pytest.raises(Dismissed):
+    with pytest.raises(LeaseLost):
         parts.save()
     assert not job.parts.exists()
 
@@ -142,7 +142,7 @@ def test_a_file_that_keeps_killing_its_feeder_fails_the_job():
     job = post(ann := caller()).headers["Location"]
     for status in ("pending", "pending", "failed"):
         assert feeders.take_job("doomed")
-        feeders.blame("doomed")
+        feeders.record_crash("doomed")
         assert ann.get(job).json()["status"] == status
 
 
