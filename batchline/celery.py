@@ -1,4 +1,4 @@
-"""The Celery app. It carries doorbells only; items travel on Redis streams."""
+"""Configures the Celery app. It carries only the drain task; items travel on Redis streams."""
 
 import os
 from typing import Any
@@ -17,7 +17,7 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 
 def broker_settings(url: str) -> dict[str, Any]:
-    """BATCHLINE_REDIS_URL in kombu's terms."""
+    """Convert BATCHLINE_REDIS_URL to Celery's broker settings."""
     transport: dict[str, Any] = {
         "global_keyprefix": CELERY_PREFIX,
         "socket_connect_timeout": 1,

@@ -1,4 +1,4 @@
-"""Django system checks of the installation and its settings."""
+"""Adds Django system checks for the installation and its settings."""
 
 from importlib.metadata import distributions
 
@@ -10,6 +10,7 @@ _NAMESAKES = ("inference", "inference-core", "inference-cpu", "inference-gpu")
 
 
 def check_namesakes(**_: object) -> list[checks.CheckMessage]:
+    """Warn if another distribution has installed a package that is also named `inference`."""
     return [
         checks.Warning(
             f"the unrelated distribution {name!r} is installed, and its package `inference` "
@@ -23,6 +24,7 @@ def check_namesakes(**_: object) -> list[checks.CheckMessage]:
 
 
 def check_hosts(**_: object) -> list[checks.CheckMessage]:
+    """Warn if the admin answers under any host name."""
     if "*" not in settings.ALLOWED_HOSTS:
         return []
     hint = "set BATCHLINE_ALLOWED_HOSTS to the names that callers use"

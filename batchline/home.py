@@ -1,4 +1,4 @@
-"""The folder that holds one installation's state, and where each thing lies in it."""
+"""Locates the home, the folder that holds one installation's state, and the files in it."""
 
 import hashlib
 import json
@@ -19,11 +19,13 @@ _MAX_SOCKET_PATH = 100
 
 @dataclass(frozen=True)
 class Home:
+    """The private folder that holds one installation's state."""
+
     path: Path
 
     @classmethod
     def from_environment(cls) -> "Home":
-        """The home that BATCHLINE_HOME names, made if need be."""
+        """Return the home that BATCHLINE_HOME names, and create it if it is missing."""
         path = Path(os.environ.get("BATCHLINE_HOME") or "~/.batchline").expanduser().resolve()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -36,12 +38,16 @@ class Home:
 
     @property
     def redis_folder(self) -> Path:
-        """Where the Redis that `up` starts keeps its data."""
+        """Return the folder where the Redis that `up` starts keeps its data."""
         return self.path / "redis"
 
     @property
     def redis_socket(self) -> Path:
-        """Where the Redis that `up` starts listens: always in a folder of this user's alone."""
+        """Return the socket of the Redis that `up` starts, which only this user can reach.
+
+        It is under /tmp if the home's path is too long for a socket, or would need quoting in a
+        URL.
+        """
         socket = self.path / "redis.sock"
         if len(bytes(socket)) <= _MAX_SOCKET_PATH and socket.as_uri() == f"file://{socket}":
             return socket
@@ -53,6 +59,7 @@ class Home:
         return folder / f"{hashlib.sha256(bytes(self.path)).hexdigest()[:16]}.sock"
 
     def secret_key(self) -> str:
+        """Return Django's secret key, which is made on first use."""
         path = self.path / "secret-key"
         if not path.exists():
             with FileLock(self.path / "secret-key.lock"):
@@ -61,7 +68,7 @@ class Home:
         return path.read_text().strip()
 
     def up_lock(self) -> FileLock:
-        """Held by `up` for as long as it runs."""
+        """Return the lock that `up` holds for as long as it runs."""
         return FileLock(self.path / "up.lock")
 
     def share_settings(self, variables: dict[str, str]) -> None:
@@ -72,7 +79,7 @@ class Home:
         (self.path / "up.json").unlink(missing_ok=True)
 
     def shared_settings(self) -> dict[str, str]:
-        """What a running `up` has shared; nothing if none runs."""
+        """Return the variables that a running `up` has shared, or nothing if none runs."""
         try:
             text = (self.path / "up.json").read_text()
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Log lines: JSON for machines, short text for a terminal."""
+"""Formats log lines, as JSON for machines or as short text for a terminal."""
 
 import logging
 import sys
@@ -13,7 +13,7 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 def _fields(record: logging.LogRecord) -> dict[str, object]:
-    """What the call passed as `extra`, such as the request's id."""
+    """Return what the logging call passed as `extra`, such as the request's id."""
     return {
         name: value
         for name, value in vars(record).items()
@@ -28,6 +28,8 @@ class _Formatter(logging.Formatter):
 
 
 class JsonFormatter(_Formatter):
+    """Formats a record as one line of JSON, with its extra fields."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -43,11 +45,14 @@ class JsonFormatter(_Formatter):
 
 
 class TextFormatter(_Formatter):
+    """Formats a record as a short line for a terminal, with its extra fields."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         fields = "".join(f" {name}={value!r}" for name, value in _fields(record).items())
         return f"{self.formatTime(record, '%H:%M:%S')} {record.levelname} {record.message}{fields}"
 
 
 def formatter(style: str) -> logging.Formatter:
+    """Return the formatter for a style. "auto" is text on a terminal, and JSON elsewhere."""
     text = style == "text" or (style == "auto" and sys.stderr.isatty())
     return TextFormatter() if text else JsonFormatter()

@@ -1,4 +1,4 @@
-"""Room that a home keeps back, since deleting a row or starting `up` must itself write."""
+"""Keeps some disk space in reserve, since deleting a row or starting `up` must itself write."""
 
 import os
 import shutil
@@ -19,13 +19,13 @@ def is_full(folder: Path) -> bool:
 
 
 def keep_reserve(home: Home) -> None:
-    """Make the reserve whole whenever the disk has room to spare, while this process lives."""
+    """Start a thread that refills the reserve whenever the disk has space to spare."""
 
     def fill() -> None:
         while True:
             with suppress(OSError), (home.path / "reserve").open("ab") as file:
                 if shutil.disk_usage(home.path).free > 2 * _RESERVE_BYTES:
-                    # Random, so that a file system that compresses sets the room aside too.
+                    # Random, so that a file system that compresses reserves the space too.
                     file.write(os.urandom(max(_RESERVE_BYTES - file.tell(), 0)))
             time.sleep(10)
 

@@ -1,10 +1,10 @@
-"""The one exception tree. Each class has a stable code and knows nothing of HTTP."""
+"""Defines batchline's exceptions. Each has a stable code, and knows nothing of HTTP."""
 
 from typing import ClassVar, Self
 
 
 class BatchlineError(Exception):
-    """Base of every error that batchline raises. `path` names the place, where there is one."""
+    """The base of every error that batchline raises. `path` names the place, if there is one."""
 
     code: ClassVar[str] = "internal"
     _by_code: ClassVar[dict[str, type["BatchlineError"]]] = {}
@@ -19,7 +19,7 @@ class BatchlineError(Exception):
             BatchlineError._by_code[cls.code] = cls
 
     def bare(self) -> Self:
-        """A copy to keep. The original's traceback and cause hold frames, and with them tensors."""
+        """Return a copy with no traceback or cause, which would keep tensors in memory."""
         error = type(self)(self.message, self.path)
         vars(error).update(vars(self))
         return error
@@ -34,22 +34,30 @@ def error_from_code(code: str, message: str, path: str | None = None) -> Batchli
 
 
 class ItemError(BatchlineError):
-    """One item's result is an error; its neighbours are untouched."""
+    """An error that is the result of one item. The other items are not affected."""
 
 
 class InvalidInput(ItemError):
+    """An item does not fit the signature, or the translator or the model refused it."""
+
     code = "invalid_input"
 
 
 class ModelError(ItemError):
+    """The model or its translator raised an exception on an item, or could not be loaded."""
+
     code = "model_error"
 
 
 class InvalidOutput(ItemError):
+    """The model's outputs for an item do not fit the signature, or cannot be used."""
+
     code = "invalid_output"
 
 
 class WorkerCrashed(ItemError):
+    """The worker died or hung while it ran an item."""
+
     code = "worker_crashed"
 
 
@@ -60,14 +68,20 @@ class NoOutput(ItemError):
 
 
 class DeadlineExceeded(ItemError):
+    """An item's deadline passed before it had a result."""
+
     code = "deadline_exceeded"
 
 
 class Cancelled(ItemError):
+    """An item was cancelled before it had a result."""
+
     code = "cancelled"
 
 
 class BadRequest(BatchlineError):
+    """The request as a whole is malformed."""
+
     code = "bad_request"
 
 
@@ -76,22 +90,32 @@ class InvalidConfig(BadRequest):
 
 
 class Unauthenticated(BatchlineError):
+    """The request has no valid API key."""
+
     code = "unauthenticated"
 
 
 class Forbidden(BatchlineError):
+    """The API key, or the server's settings, do not allow this."""
+
     code = "forbidden"
 
 
 class NotFound(BatchlineError):
+    """The model, version, request or other thing that was named does not exist."""
+
     code = "not_found"
 
 
 class Conflict(BatchlineError):
+    """The present state of something, such as a version or an alias, does not allow this."""
+
     code = "conflict"
 
 
 class TooLarge(BatchlineError):
+    """A request or a file is over a limit of size."""
+
     code = "too_large"
 
 
@@ -104,24 +128,28 @@ class RetryLater(BatchlineError):
 
 
 class RateLimited(RetryLater):
+    """The API key is over a limit, such as its requests per second."""
+
     code = "rate_limited"
 
 
 class Unavailable(RetryLater):
+    """The server, or something that it needs, cannot do this at present."""
+
     code = "unavailable"
 
 
 class Overloaded(Unavailable):
-    """The version's own queue is too long, and nothing else is amiss."""
+    """The version's own queue is full, and nothing else is wrong."""
 
 
 def encodable(text: str) -> str:
-    """`text` with a question mark for each half of a surrogate pair, which UTF-8 cannot hold."""
+    """Replace each half of a surrogate pair, which UTF-8 cannot hold, with a question mark."""
     return text.encode(errors="replace").decode()
 
 
 def printable(value: object, length: int) -> str:
-    """The start of anything that a model raises, as text that can be stored and sent."""
+    """Return the start of any value as text that can be stored and sent, even if `str` fails."""
     try:
         return encodable(str(value)[:length])
     except Exception:
@@ -129,5 +157,5 @@ def printable(value: object, length: int) -> str:
 
 
 def summarize(error: BaseException, length: int = 1000) -> str:
-    """An exception's class and message, in at most `length` characters."""
+    """Return an exception's class and message, in at most `length` characters."""
     return f"{type(error).__name__}: {printable(error, length)}"[:length]

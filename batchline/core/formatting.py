@@ -1,10 +1,10 @@
-"""Numbers as people read them, the same in the admin and on the command line."""
+"""Formats numbers for people, the same in the admin and on the command line."""
 
 NOTHING = "–"  # noqa: RUF001
 
 
 def amount(value: float | None) -> str:
-    """Three digits, or the whole number if that has more."""
+    """Format a number with three digits, or whole if it has more."""
     if value is None:
         return NOTHING
     if 0 < value < 0.01:

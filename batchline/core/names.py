@@ -1,4 +1,4 @@
-"""Names of models, aliases and pools, and references to versions."""
+"""Checks the names of models, aliases and pools, and parses references to versions."""
 
 import re
 from functools import lru_cache
@@ -14,13 +14,14 @@ _REF = re.compile(rf"({NAME_PATTERN})(?:@(?:({NAME_PATTERN})|([0-9]{{1,9}})))?")
 
 
 class Ref(NamedTuple):
-    """A model with an alias (`str`) or a version number (`int`)."""
+    """A reference to a version: a model, with an alias (`str`) or a version number (`int`)."""
 
     model: str
     target: str | int
 
 
 def check_name(name: str, kind: str) -> str:
+    """Return the name if it is valid, or raise BadRequest. `kind` says what it is the name of."""
     if not re.fullmatch(NAME_PATTERN, name):
         raise BadRequest(f"{name[:80]!r} is not a valid {kind} name: use {NAME_RULE}")
     return name
@@ -28,7 +29,7 @@ def check_name(name: str, kind: str) -> str:
 
 @lru_cache(maxsize=4096)
 def parse_ref(text: str) -> Ref:
-    """Read `name`, `name@alias` or `name@3`."""
+    """Parse `name@alias`, `name@3` or `name`, which means `name@live`. Raise NotFound if bad."""
     match = _REF.fullmatch(text)
     if not match:
         raise NotFound(f"no model {text[:80]!r}: expected name, name@alias or name@number")

@@ -1,4 +1,4 @@
-"""Whether an operator allowed the server to call a URL."""
+"""Checks that an operator has allowed the server to call a URL."""
 
 from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
@@ -21,7 +21,7 @@ def check_url(url: str, allowed: Sequence[str], setting: str = "BATCHLINE_ALLOWE
 
 
 def _parts(url: str) -> tuple[str, ...]:
-    """Scheme, host, port and then each segment of the path; nothing for an unclear URL."""
+    """Split a URL into scheme, host, port and path segments. Return () if it is ambiguous."""
     if not (url.isascii() and url.isprintable()) or " " in url or "\\" in url:
         return ()
     try:

@@ -1,4 +1,4 @@
-"""Frozen views of a version, which cross from the registry to the edges and the workers."""
+"""Defines the frozen snapshot of a version that the registry gives to web processes and workers."""
 
 from functools import cached_property
 
@@ -18,7 +18,7 @@ REPORT_TRUNCATION = ParameterSpec(
 
 
 class InspectionResult(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a worker learned at registration, beyond the completed config."""
+    """Holds what a worker learned about a version at registration, beyond its config."""
 
     caller_signature: Signature = Signature()
     # Why items may not share a batch; empty if they may.
@@ -28,7 +28,7 @@ class InspectionResult(msgspec.Struct, frozen=True, omit_defaults=True):
     untested_with: str | None = None
     # Why two keys' items do not share a batch by default; empty if they do.
     keys_apart: str = ""
-    # Whether it survived seeded inputs, so that a worker may warm it on them.
+    # Whether it survived dummy inputs, so that a worker may warm it on them.
     takes_dummy_inputs: bool = msgspec.field(default=False, name="takes_seeds")
     # A pipeline's steps, read from its manifest when it was saved.
     graph: Graph | None = None
@@ -39,14 +39,17 @@ class InspectionResult(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def why_keys_apart(batching: Batching, inspection: InspectionResult) -> str:
-    """Say why two keys' items never share a batch, or return "" if they may."""
+    """Return why two keys' items never share a batch, or "" if they may."""
     if batching.across_keys is None:
         return inspection.keys_apart
     return "" if batching.across_keys else "its config says `across_keys: false`"
 
 
 class Version(msgspec.Struct, frozen=True, dict=True):
-    """`uid` names the version in Redis, where numbers from another database could collide."""
+    """A frozen snapshot of a version, with all that is needed to check and run its items.
+
+    `uid` names the version in Redis, where numbers from another database could collide.
+    """
 
     uid: str
     model: str
@@ -60,12 +63,13 @@ class Version(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def signature(self) -> Signature:
-        """What callers send and receive. The model's own is `config.signature`."""
+        """Return what callers send and receive. The model's own signature is `config.signature`."""
         return self.inspection.caller_signature
 
     @cached_property
     def reporting_signature(self) -> Signature:
-        """The signature, with `truncated` and its parameter if an embedder was stored without.
+        """Return the signature, adding `truncated` and its parameter to an embedder that lacks
+        them.
 
         The stored one is left as it is, since a further output could clash in a stored pipeline.
         """
@@ -77,12 +81,12 @@ class Version(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def whole_tensors(self) -> bool:
-        """True if the model has no batch axis: no axis is added or removed on any route."""
+        """Return whether the model has no batch axis, so that no route adds or removes one."""
         return self.config.batchifier is not None and self.config.batchifier.name == "none"
 
     @cached_property
     def constant_cost(self) -> bool:
-        """Whether every item takes the model about the same time, and it has a batch axis."""
+        """Return whether the model has a batch axis, and spends about as long on every item."""
         config = self.config
         return (
             config.runtime in ("onnx", "sklearn", "xgboost", "lightgbm")
@@ -94,7 +98,7 @@ class Version(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def axis_in_doubt(self) -> bool:
-        """Whether the model's rows affect each other, and nothing says that they are items.
+        """Return whether the model's rows affect each other, and nothing says that they are items.
 
         Its first axis may count time steps. Registration then leaves the batchifier unset, as it
         does until batching has been tested.
@@ -104,16 +108,16 @@ class Version(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def mixes_keys(self) -> bool:
-        """Whether the items of two keys may share a batch."""
+        """Return whether the items of two API keys may share a batch."""
         return not why_keys_apart(self.config.batching, self.inspection)
 
     @cached_property
     def timeout_ms(self) -> int:
-        """The deadline of a waiting caller who names none."""
+        """Return the timeout for a waiting caller who sets none."""
         return self.config.batching.timeout_ms or DEFAULT_TIMEOUT_MS
 
     @cached_property
     def max_items(self) -> int:
-        """The most items that one call of the model may hold."""
+        """Return the most items that one call of the model may hold."""
         alone = self.inspection.runs_alone or self.inspection.rolling or self.whole_tensors
         return 1 if alone else self.config.batching.max_items

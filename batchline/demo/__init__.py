@@ -1,6 +1,7 @@
-"""The model of `up --demo`: an iris flower's species from four measurements in centimetres.
+"""Registers the model of `up --demo`, which tells an iris's species from four measurements.
 
-scripts/train_demo.py rebuilds it, and names the data's source.
+The measurements are in centimetres. scripts/train_demo.py rebuilds the model, and names the data's
+source.
 """
 
 import logging
@@ -18,14 +19,14 @@ _FOLDER = Path(__file__).parent
 
 
 def register() -> None:
-    """Does nothing if a version is ready or pending."""
+    """Register the demo model, unless it has a version that is ready or pending."""
     versions = ModelVersion.objects.filter(model__name=NAME)
     if not versions.exclude(status=ModelVersion.Status.FAILED).exists():
         create_version(NAME, _FOLDER / "model", _config(), created_by="batchline up --demo")
 
 
 def wait() -> None:
-    """Until a version is ready, or the newest has failed."""
+    """Wait until a version is ready, or the newest has failed."""
     versions = ModelVersion.objects.filter(model__name=NAME).order_by("number")
     while not versions.filter(status=ModelVersion.Status.READY).exists():
         newest = versions.last()
@@ -38,7 +39,7 @@ def wait() -> None:
 
 
 def request() -> dict[str, object]:
-    """A body for `predict`."""
+    """Return an example body for the `predict` route."""
     return {"items": [{"inputs": _config().examples[0].inputs}]}
 
 

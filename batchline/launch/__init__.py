@@ -1,1 +1,1 @@
-"""Starting, watching and stopping the processes of one machine."""
+"""Starts, watches and stops the processes of one machine."""

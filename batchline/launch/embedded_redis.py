@@ -1,4 +1,4 @@
-"""The Redis that belongs to one home: its command line, and who may open its data."""
+"""Configures the Redis that `up` runs for a home, and keeps its files synced."""
 
 import json
 import logging
@@ -21,12 +21,15 @@ logger = logging.getLogger(__name__)
 
 # Valkey forked from this Redis, and cannot read the files of a later one.
 _FORK = (7, 2)
-# A rewrite that finds no room fills the disk again while it runs.
+# A rewrite that runs out of space fills the disk again while it runs.
 _REWRITE_PAUSE_SECONDS = 5
 
 
 def redis_command(home: Home) -> list[str]:
-    """A server that listens only on the home's socket, and keeps its data through a kill."""
+    """Return the command line of a Redis that listens only on the home's socket.
+
+    Its data survives a kill.
+    """
     folder = home.redis_folder
     folder.mkdir(exist_ok=True)
     options = {
@@ -43,16 +46,16 @@ def redis_command(home: Home) -> list[str]:
         "save": "",
         # A histogram for each command costs time, and nothing reads it.
         "latency-tracking": "no",
-        # Rewriting the append-only file can double this, and the models need room too.
+        # Rewriting the append-only file can double this, and the models need memory too.
         "maxmemory": psutil.virtual_memory().total // 4,
         "maxmemory-policy": "noeviction",
     }
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    return [_claim(folder).path, *words]
+    return [_choose_program(folder).path, *words]
 
 
 def keep_synced(home: Home) -> None:
-    """Sync the server's files once a second, and have them rewritten after a full disk."""
+    """Start a thread that syncs Redis's files every second, and rewrites them after a full disk."""
     threading.Thread(target=_keep_synced, args=[home], name="sync", daemon=True).start()
 
 
@@ -81,7 +84,7 @@ def redis_log(home: Home) -> Path:
 
 
 def redis_answers(home: Home) -> bool:
-    """False too while the server still loads its data."""
+    """Return whether the home's Redis answers a ping. It does not while it loads its data."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(1)
         try:
@@ -92,8 +95,8 @@ def redis_answers(home: Home) -> bool:
             return False
 
 
-def _claim(folder: Path) -> Program:
-    """A program that can read the folder, recorded as its owner."""
+def _choose_program(folder: Path) -> Program:
+    """Return a server program that can read the folder's data, and record it as the owner."""
     record = folder / "owner.json"
     server, version = "redis", (0, 0)
     try:

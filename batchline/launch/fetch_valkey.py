@@ -1,4 +1,4 @@
-"""Install the Valkey of conda-forge as `prefix`, in the folder that the argument names."""
+"""Installs Valkey from conda-forge into `FOLDER/prefix`. It runs as a child process."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""The limit of open files, which every connection counts against."""
+"""Raises the limit on open files, which every connection counts against."""
 
 import resource
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Taking the server's ports before anything else starts."""
+"""Opens and checks the server's ports, before anything else starts."""
 
 import errno
 import socket
@@ -8,6 +8,7 @@ from batchline.core.errors import BatchlineError
 
 
 def listen(host: str, port: int, option: str = "--port") -> socket.socket:
+    """Return a listening socket, or raise an error that names `option` if the port is in use."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         address = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0][4]
@@ -25,7 +26,10 @@ def listen(host: str, port: int, option: str = "--port") -> socket.socket:
 
 
 def check_grpc(host: str, port: int | None) -> None:
-    """gRPC opens its own socket, and would share a port that another gRPC server holds."""
+    """Raise an error if gRPC is not installed, or if its port is in use.
+
+    gRPC opens its own socket, and would silently share a port with another gRPC server.
+    """
     if port is None:
         return
     if not all(map(find_spec, ("grpc", "grpc_health", "grpc_reflection"))):
@@ -34,7 +38,7 @@ def check_grpc(host: str, port: int | None) -> None:
 
 
 def local_url(listener: socket.socket) -> str:
-    """Where this machine reaches the socket."""
+    """Return the URL at which this machine reaches the socket."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

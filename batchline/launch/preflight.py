@@ -1,4 +1,4 @@
-"""What a process needs before it starts. Each failure says what to do."""
+"""Checks the database, storage and Redis before a process starts. Each error says what to do."""
 
 import logging
 from importlib.util import find_spec

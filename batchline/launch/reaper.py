@@ -1,4 +1,4 @@
-"""Ending a process's children after it has died, however it died."""
+"""Kills a process's children after it has died, however it died."""
 
 import os
 import signal
@@ -12,9 +12,10 @@ _SCRIPT = 'while read -r line; do pgids=$line; done; [ -z "$pgids" ] || kill -s 
 
 
 class Reaper:
-    """Starts children, each in a process group of its own that ends with this process.
+    """Starts children, each in a process group of its own that is killed when this process ends.
 
-    A group of its own also keeps Ctrl-C from a child, so that the parent chooses the order.
+    A small shell script outlives this process to do that. The separate group also keeps Ctrl-C from
+    a child, so that the parent chooses the order in which they stop.
     """
 
     def __init__(self) -> None:

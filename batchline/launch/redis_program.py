@@ -1,4 +1,4 @@
-"""Finding a Redis-compatible server on this machine, or fetching one."""
+"""Finds a Redis or Valkey server on this machine, or downloads one."""
 
 import os
 import re
@@ -20,6 +20,8 @@ _FETCH_SECONDS = 300
 
 @dataclass(frozen=True)
 class Program:
+    """A Redis or Valkey executable, with its version."""
+
     path: str
     # "redis" or "valkey", whatever the file is called.
     server: str
@@ -27,7 +29,7 @@ class Program:
 
 
 def installed_programs() -> Iterator[Program]:
-    """Those on PATH, then the one fetched earlier. Any that is too old is left out."""
+    """Yield the servers on PATH, then the one downloaded earlier. Skip any that is too old."""
     for name in ("valkey-server", "redis-server", _cache() / "valkey-9/bin/valkey-server"):
         path = shutil.which(name)
         program = _identify(path) if path else None
@@ -36,7 +38,7 @@ def installed_programs() -> Iterator[Program]:
 
 
 def fetch_program() -> Program:
-    """Valkey from conda-forge. It is fetched once for each user, and all homes share it."""
+    """Download Valkey from conda-forge, once for each user. All homes share it."""
     prefix = _cache() / "valkey-9"
     path = str(prefix / "bin/valkey-server")
     reason = ""
@@ -58,7 +60,7 @@ def fetch_program() -> Program:
 
 
 def _install(prefix: Path) -> str:
-    """Returns the reason to give if the program is not there afterwards."""
+    """Run the installer, and return the reason to report if the program is then missing."""
     print(f"Fetching Valkey, a Redis server, from conda-forge into {prefix}", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=prefix.parent) as scratch:
         command = [sys.executable, "-P", "-m", "batchline.launch.fetch_valkey", scratch]

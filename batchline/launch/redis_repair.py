@@ -1,4 +1,4 @@
-"""Repairing append-only files that a full disk or a power cut has left unreadable to Redis."""
+"""Repairs append-only files that a full disk or a power cut has left unreadable to Redis."""
 
 import logging
 import mmap
@@ -48,9 +48,9 @@ def _repair(path: Path) -> bool:
             raise
         end = spans[-1][1]
         if _NOT_ZERO.search(data, end):
-            aside = path.with_suffix(f".damaged-{time.time_ns()}")
-            aside.hardlink_to(path)
-            logger.warning("%s ends in %d unreadable bytes; see %s", path, len(data) - end, aside)
+            backup = path.with_suffix(f".damaged-{time.time_ns()}")
+            backup.hardlink_to(path)
+            logger.warning("%s ends in %d unreadable bytes; see %s", path, len(data) - end, backup)
     draft.replace(path)
     sync_path(path.parent)
     logger.warning("repaired %s", path)
@@ -58,7 +58,7 @@ def _repair(path: Path) -> bool:
 
 
 def _whole_spans(data: mmap.mmap) -> Iterator[tuple[int, int]]:
-    """The runs of whole transactions between gaps, up to the first that is cut short.
+    """Yield the spans of whole transactions between gaps, up to the first that is cut short.
 
     Nothing past a cut is read, since a caller's tensor there could pass for commands.
     """
@@ -80,7 +80,7 @@ def _whole_spans(data: mmap.mmap) -> Iterator[tuple[int, int]]:
 
 
 def _command_end(data: mmap.mmap, at: int) -> int | None:
-    """Where the command that starts at `at` ends, if it is whole."""
+    """Return where the command that starts at `at` ends, or None if it is not whole."""
     if not (array := _ARRAY.match(data, at)):
         return None
     at = array.end()

@@ -1,4 +1,4 @@
-"""The services of an installation. The web tier stops first and Redis last."""
+"""Describes the services that a supervisor runs. The web tier stops first, and Redis last."""
 
 import socket
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _BATCH_GRACE_SECONDS = 130
 
 
 def web_services(listener: socket.socket, grpc_port: int | None, count: int) -> list[Service]:
-    """All accept from one socket. The first also serves gRPC."""
+    """Return `count` web servers that accept from one socket. The first also serves gRPC."""
     host = listener.getsockname()[0]
     serve = [*PYTHON, "batchline.cli", "serve", "--host", host, "--fd", str(listener.fileno())]
     grpc = ["--grpc-port", str(grpc_port)] if grpc_port else []

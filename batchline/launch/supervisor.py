@@ -1,4 +1,4 @@
-"""Keeping child processes running, and stopping them in an order that lets work finish."""
+"""Keeps child processes running, and stops them in an order that lets work finish."""
 
 import logging
 import signal
@@ -18,17 +18,19 @@ logger = logging.getLogger(__name__)
 # -P, since a user's own inference.py in the working folder would hide the app of that name.
 PYTHON = (sys.executable, "-P", "-m")
 _TICK_SECONDS = 0.05
-# A service that ends sooner than this after its start waits longer each time, up to as long.
-_STEADY_SECONDS = 3.0
+# A service that ends this soon after its start is restarted with a growing delay, up to this long.
+_STABLE_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
 class Service:
+    """Describes a process to keep running: how it is started, repaired and stopped."""
+
     name: str
     arguments: Sequence[str]
     # Services of a lower stage have ended before this one is asked to.
     stop_stage: int
-    # From SIGTERM to SIGKILL.
+    # How long it has between SIGTERM and SIGKILL.
     stop_seconds: float
     # Stays open through restarts, so that callers wait instead of being refused.
     listener: socket.socket | None = None
@@ -51,13 +53,16 @@ class _Stopped(Exception):
 
 
 class Supervisor:
-    """A context that stops its services when left, which SIGINT, SIGTERM and SIGHUP bring about."""
+    """Runs services, restarts those that end, and stops them when its `with` block is left.
+
+    SIGINT, SIGTERM and SIGHUP end the block.
+    """
 
     def __init__(self) -> None:
         self._reaper = Reaper()
         self._children: list[_SupervisedProcess] = []
-        self._asked_at: float | None = None
-        self._hurry = False
+        self._signalled_at: float | None = None
+        self._kill_now = False
 
     def __enter__(self) -> Self:
         signal.signal(signal.SIGINT, self._on_signal)
@@ -83,11 +88,14 @@ class Supervisor:
         self._children.append(_SupervisedProcess(service, self._spawn(service), time.monotonic()))
 
     def start_once(self, arguments: Sequence[str], fd: int) -> subprocess.Popen[bytes]:
-        """A process that is not restarted, and is killed if it outlasts the services."""
+        """Start a process that is not restarted, and is killed if it outlasts the services."""
         return self._reaper.start(arguments, pass_fds=[fd])
 
     def wait_for_start(self, started: Callable[[], object]) -> None:
-        """Meanwhile, a service that fails by itself is an error: it would only fail again."""
+        """Supervise until `started()` is true.
+
+        Raise an error if a service exits with a failure meanwhile, since it would only fail again.
+        """
         while not started():
             self._tick(starting=True)
 
@@ -97,19 +105,19 @@ class Supervisor:
             self._tick()
 
     def _on_signal(self, number: int, _frame: object) -> None:
-        if self._asked_at is None:
-            self._asked_at = time.monotonic()
+        if self._signalled_at is None:
+            self._signalled_at = time.monotonic()
         # A launcher such as `uv run` may repeat the signal that this process also got itself.
-        elif number == signal.SIGINT and time.monotonic() > self._asked_at + 0.5:
-            self._hurry = True
+        elif number == signal.SIGINT and time.monotonic() > self._signalled_at + 0.5:
+            self._kill_now = True
 
     def _tick(self, starting: bool = False) -> None:
-        if self._asked_at is not None:
+        if self._signalled_at is not None:
             raise _Stopped
-        self._tend(starting)
+        self._restart_ended(starting)
         time.sleep(_TICK_SECONDS)
 
-    def _tend(self, starting: bool = False) -> None:
+    def _restart_ended(self, starting: bool = False) -> None:
         now = time.monotonic()
         for child in self._children:
             service = child.service
@@ -117,8 +125,8 @@ class Supervisor:
                 self._reaper.kill(child.process)
                 if status > 0 and not service.repair() and starting:
                     raise BatchlineError(f"{service.name} could not start; {service.log_hint}")
-                steady = now - child.start_at > _STEADY_SECONDS
-                child.delay = 0 if steady else min(2 * child.delay or 0.2, _STEADY_SECONDS)
+                stable = now - child.start_at > _STABLE_SECONDS
+                child.delay = 0 if stable else min(2 * child.delay or 0.2, _STABLE_SECONDS)
                 child.process, child.start_at = None, now + child.delay
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
                 logger.warning("%s %s; starting it again", service.name, how)
@@ -134,7 +142,7 @@ class Supervisor:
         self._children = [c for c in self._children if c.service.stop_stage != stage]
         running = [(c.service, c.process) for c in leaving if c.process]
         for child in leaving:
-            # Or new connections would wait on this copy of a socket that nobody accepts from.
+            # Otherwise new connections would wait on this copy, which nobody accepts from.
             if child.service.listener:
                 child.service.listener.close()
         for _, process in running:
@@ -142,12 +150,12 @@ class Supervisor:
             process.terminate()
         asked_at = time.monotonic()
         for service, process in running:
-            while process.poll() is None and not self._hurry:
+            while process.poll() is None and not self._kill_now:
                 if time.monotonic() > asked_at + service.stop_seconds:
                     logger.warning("%s is slow to stop; killing it", service.name)
                     break
                 # What is being finished needs the later stages alive.
-                self._tend()
+                self._restart_ended()
                 time.sleep(_TICK_SECONDS)
             self._reaper.kill(process)
 

@@ -1,4 +1,4 @@
-"""One web process: uvicorn, and gRPC on the same event loop."""
+"""Runs one web process: uvicorn, with gRPC on the same event loop."""
 
 import signal
 import socket
@@ -11,22 +11,22 @@ from batchline.launch.services import REQUEST_GRACE_SECONDS
 # A load balancer must be the one to close an idle connection, or it sends a request down one
 # that is closing. Google's waits longest, 600 s.
 _KEEP_ALIVE_SECONDS = 620
-# libuv accepts one connection for each listening descriptor and turn of the loop. A busy loop
-# turns seldom, and new callers would wait seconds in the backlog, unseen by any deadline.
-_ACCEPTS_A_TURN = 32
+# libuv accepts one connection for each listening descriptor in each iteration of the loop. When
+# iterations are slow, new callers would wait seconds in the backlog, unseen by any deadline.
+_ACCEPTS_PER_ITERATION = 32
 
 
 class _WebServer(uvicorn.Server):
-    """Runs `beside` inside the application's lifespan."""
+    """A uvicorn server that also runs the gRPC server, inside the application's lifespan."""
 
-    def __init__(self, config: uvicorn.Config, beside: AbstractAsyncContextManager[object]) -> None:
+    def __init__(self, config: uvicorn.Config, grpc: AbstractAsyncContextManager[object]) -> None:
         super().__init__(config)
-        self._beside = beside
+        self._grpc = grpc
         self._entered = AsyncExitStack()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        await self._entered.enter_async_context(self._beside)
+        await self._entered.enter_async_context(self._grpc)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:
@@ -66,4 +66,4 @@ def run_web(listener: socket.socket, grpc_port: int | None) -> None:
     # uvicorn raises the signal again once it has stopped, which would make a clean stop a failure.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
-    server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))])
+    server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_PER_ITERATION - 1))])

@@ -1,4 +1,8 @@
-"""Per-item pre- and postprocessing, found by name and imported on first use."""
+"""Finds translators by name, and imports each on first use.
+
+A translator preprocesses and postprocesses one item at a time. The built-in ones are in `text`,
+`vision` and `tabular`.
+"""
 
 from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
@@ -17,7 +21,7 @@ ENTRY_POINTS = "batchline.translators"
 SHIPPED = "python"
 
 _BUILT_IN: dict[str, tuple[str, type[Options]]] = {
-    "image": ("vision.classification:Images", options.ImageOptions),
+    "image": ("vision.classification:ImageTranslator", options.ImageOptions),
     "image-classification": (
         "vision.classification:ImageClassification",
         options.ImageClassificationOptions,
@@ -38,7 +42,7 @@ _BUILT_IN: dict[str, tuple[str, type[Options]]] = {
 
 
 def option_types() -> dict[str, type[Options]]:
-    """The options of each translator that is built in or installed.
+    """Return the options class of each translator that is built in or installed.
 
     `python` is not among them: its options are declared by code that only a worker may run.
     """
@@ -64,12 +68,12 @@ def check_translator(choice: Choice) -> None:
 
 
 def translator_is_code(choice: Choice) -> bool:
-    """Whether this translator is shipped with the version, and so needs trust."""
+    """Return whether this translator is shipped with the version, and so needs trust."""
     return choice.name == SHIPPED
 
 
 def suggest_batchifier(choice: Choice, model: Signature) -> Choice | None:
-    """`pad` for a text translator whose model takes any length and a mask."""
+    """Return `pad` for a text translator whose model takes any length and a mask, or else None."""
     is_text = choice.name in _BUILT_IN and issubclass(
         _BUILT_IN[choice.name][1], options.TextOptions
     )
@@ -78,7 +82,7 @@ def suggest_batchifier(choice: Choice, model: Signature) -> Choice | None:
 
 
 def make_translator(choice: Choice, path: Path) -> Translator | None:
-    """The translator of the version in the folder `path`, not yet loaded. None for `raw`."""
+    """Create, but do not load, the translator of the version in `path`. Return None for `raw`."""
     check_translator(choice)
     if choice.name == "raw":
         return None

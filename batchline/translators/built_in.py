@@ -1,11 +1,11 @@
-"""The base of the built-in translators, through which registration completes their options."""
+"""Defines the base class of the built-in translators."""
 
 from batchline.core.interfaces.translator import Translator
 from batchline.translators.scores import Classes
 
 
 class BuiltInTranslator(Translator):
-    """A translator whose open options are decided, or demanded, when its version is registered."""
+    """A translator whose unset options are decided, or asked for, at registration."""
 
     # Set by `load`, if it turns an output into scores. Registration decides its `activation`.
     classes: Classes | None = None

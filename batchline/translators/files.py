@@ -1,4 +1,4 @@
-"""The small files that lie beside a model: its config, its labels, its preprocessing."""
+"""Finds and reads the small files beside a model, such as its config and its labels."""
 
 import json
 import re
@@ -14,7 +14,7 @@ MAX_FILE_BYTES = 256 * 2**20
 
 
 def find_file(folder: Path, name: str) -> Path | None:
-    """The file of this name that lies least deep in a version's folder."""
+    """Return the file of this name that is nearest the top of a version's folder, or None."""
     if (folder / name).is_file():
         return folder / name
     # Folders such as 1_Pooling hold the config.json of one step, not the model's.
@@ -28,7 +28,7 @@ def find_file(folder: Path, name: str) -> Path | None:
 
 
 def inside(folder: Path, relative: str, place: str) -> Path:
-    """A path that a config gave, which may not leave the version's folder."""
+    """Resolve a path from a config. Raise InvalidConfig unless it is in the version's folder."""
     path = Path(relative)
     if path.is_absolute() or ".." in path.parts or not (folder / path).exists():
         raise InvalidConfig(f"{relative!r} is not among the version's files", place)
@@ -36,7 +36,7 @@ def inside(folder: Path, relative: str, place: str) -> Path:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with its mark, with any line ending as a newline."""
+    """Read a file as UTF-8, or as UTF-16 if it has that mark. Line endings become newlines."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InvalidConfig(f"larger than {MAX_FILE_BYTES} bytes", path.name)
     with path.open("rb") as file:
@@ -48,7 +48,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path | None, kind: type[T], absent: Any = None) -> T:
-    """A JSON file as `kind`, which is made from `absent` or from no keys if there is no file."""
+    """Parse a JSON file as `kind`. If there is no file, parse `absent`, or else an empty object."""
     if path is None or not path.is_file():
         return parse_options({} if absent is None else absent, kind)
     try:

@@ -1,4 +1,4 @@
-"""What the built-in translators need to know of a model: its config.json and its outputs."""
+"""Reads a model's config.json and labels, and chooses its output, for the built-in translators."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ class ModelConfig(msgspec.Struct):
 
     @property
     def reranker_activation(self) -> str | None:
-        """The class that sentence-transformers would apply to a score."""
+        """Return the name of the class that sentence-transformers would apply to a score."""
         name = self.sentence_transformers.get("activation_fn")
         return str(name) if name else self.sbert_ce_default_activation_function
 
@@ -35,7 +35,7 @@ def read_model_config(folder: Path) -> ModelConfig:
 
 
 def read_labels(folder: Path) -> tuple[str, ...]:
-    """The classes' names from config.json, else from labels.txt; none if neither has them."""
+    """Return the classes' names from config.json, or else labels.txt, or else nothing."""
     if named := read_model_config(folder).id2label:
         numbers = [str(number) for number in range(len(named))]
         if set(named) != set(numbers):
@@ -49,7 +49,7 @@ def read_labels(folder: Path) -> tuple[str, ...]:
 def choose_output(
     model: Signature, chosen: str | None, ranks: Sequence[int], usual: Sequence[str]
 ) -> TensorSpec:
-    """The output of floats that the user chose, else one with a usual name, else the only one."""
+    """Return the float output that the user chose, or one with a usual name, or the only one."""
     fitting = {s.name: s for s in model.outputs if s.datatype in FLOATS and len(s.shape) in ranks}
     for name in [chosen] if chosen else usual:
         if name in fitting:

@@ -1,4 +1,4 @@
-"""The options of the built-in translators. What is left out is read from the version's files."""
+"""Defines the built-in translators' options. What is left out is read from the version's files."""
 
 import math
 from collections import Counter
@@ -26,6 +26,8 @@ TopK = Annotated[int, Meta(ge=1, description="How many labels an item gets, unle
 
 
 class ImageOptions(Options, frozen=True):
+    """The options of the `image` translator, which the other image translators share."""
+
     resize: Annotated[
         tuple[Length, ...] | None,
         Meta(description="One number for the shorter side, or height and width; [] for none"),
@@ -91,6 +93,8 @@ class ImageOptions(Options, frozen=True):
 
 
 class ImageClassificationOptions(ImageOptions, frozen=True):
+    """The options of the `image-classification` translator."""
+
     labels: Labels = ()
     top_k: TopK = 5
     activation: Activation = None
@@ -98,6 +102,8 @@ class ImageClassificationOptions(ImageOptions, frozen=True):
 
 
 class ObjectDetectionOptions(ImageOptions, frozen=True):
+    """The options of the `object-detection` translator."""
+
     labels: Labels = ()
     threshold: Annotated[
         float, Meta(ge=0, le=1, description="Boxes must score above this, unless an item asks")
@@ -113,6 +119,8 @@ class ObjectDetectionOptions(ImageOptions, frozen=True):
 
 
 class TextOptions(Options, frozen=True):
+    """The options that all text translators share."""
+
     tokenizer: Annotated[
         str | None, Meta(description="The tokenizer's file. Default: tokenizer.json or vocab.txt")
     ] = None
@@ -128,6 +136,8 @@ class TextOptions(Options, frozen=True):
 
 
 class TextClassificationOptions(TextOptions, frozen=True):
+    """The options of the `text-classification` translator."""
+
     pairs: Annotated[bool, Meta(description="An item is two texts: text and text_pair")] = False
     labels: Labels = ()
     top_k: TopK = 5
@@ -135,6 +145,8 @@ class TextClassificationOptions(TextOptions, frozen=True):
 
 
 class TextEmbeddingOptions(TextOptions, frozen=True):
+    """The options of the `text-embedding` translator."""
+
     pooling: Annotated[
         Literal["mean", "cls", "max", "last"] | None,
         Meta(description="Makes one vector of the tokens'. Default: from the files"),
@@ -152,6 +164,8 @@ class TextEmbeddingOptions(TextOptions, frozen=True):
 
 
 class RerankingOptions(TextOptions, frozen=True):
+    """The options of the `reranking` translator."""
+
     activation: Annotated[
         Literal["sigmoid", "none"] | None,
         Meta(description="Applied to the score. Default: decided at registration"),
@@ -159,6 +173,8 @@ class RerankingOptions(TextOptions, frozen=True):
 
 
 class TokenClassificationOptions(TextOptions, frozen=True):
+    """The options of the `token-classification` translator."""
+
     labels: Labels = ()
     activation: Activation = None
     aggregation: Annotated[
@@ -171,6 +187,8 @@ class TokenClassificationOptions(TextOptions, frozen=True):
 
 
 class Column(Options, frozen=True):
+    """Declares one column for the `table` translator: its type, categories and missing values."""
+
     name: Annotated[str, Meta(min_length=1, max_length=256, description="What callers call it")]
     datatype: Annotated[
         Datatype | None, Meta(description="What callers send. Default: what the model takes")
@@ -212,6 +230,8 @@ class Column(Options, frozen=True):
 
 
 class TableOptions(Options, frozen=True):
+    """The options of the `table` translator."""
+
     columns: Annotated[
         tuple[str | Column, ...],
         Meta(description="In the model's order: a name, or a name with categories and so on"),

@@ -1,4 +1,4 @@
-"""A model's numbers to scores, and scores to labels."""
+"""Turns a model's outputs into scores, and scores into labels."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +27,7 @@ _ADD_ACTIVATION = (
 
 
 def activate(values: Array, activation: str) -> Array:
-    """Scores in FP64, over the last axis."""
+    """Apply an activation over the last axis, and return the scores in FP64."""
     scores: Array = values.astype(np.float64)
     if activation == "softmax":
         scores = np.exp(scores - scores.max(-1, keepdims=True))
@@ -40,19 +40,19 @@ def activate(values: Array, activation: str) -> Array:
 
 
 def names_of(labels: Sequence[str], classes: Array) -> Array:
-    """The label of each class; its number where the version has no labels."""
+    """Return the label of each class, or its number if the version has no labels."""
     numbers = classes.tolist()
     if labels and not all(0 <= number < len(labels) for number in numbers):
         raise InvalidOutput(f"the model gave a class outside the {len(labels)} labels")
     return object_array([labels[n] if labels else str(n) for n in numbers], [len(numbers)])
 
 
-def as_probabilities(scores: Array, output: str, cure: str = _ADD_ACTIVATION) -> Array:
-    """The scores within 0 and 1. Raises InvalidOutput if more than rounding puts one outside."""
+def as_probabilities(scores: Array, output: str, remedy: str = _ADD_ACTIVATION) -> Array:
+    """Clip scores to 0 to 1. Raise InvalidOutput if more than rounding puts one outside."""
     if not _are_probabilities(scores):
         raise InvalidOutput(
             f"the model gave {scores.min():.4g} to {scores.max():.4g}, which are not "
-            f"probabilities; if they are logits, {cure}",
+            f"probabilities; if they are logits, {remedy}",
             output,
         )
     return scores.clip(0, 1)
@@ -63,7 +63,7 @@ def _are_probabilities(scores: Array) -> bool:
 
 
 def _fixed_sum(trials: Sequence[Array]) -> float | None:
-    """What every row adds up to, if all add up to the same and no number is negative."""
+    """Return the sum that all rows share, or None if they differ or a number is negative."""
     if not trials or any(values.min() < -_ROUNDING for values in trials):
         return None
     sums = np.concatenate([values.sum(-1).ravel() for values in trials])
@@ -71,10 +71,11 @@ def _fixed_sum(trials: Sequence[Array]) -> float | None:
 
 
 class Classes:
-    """An output with a number a class. One number for two labels is the second one's score.
+    """Turns an output that has one number for each class into scores.
 
-    `for_logits` is the activation that applies if the output turns out to hold logits. With `raw`,
-    the scores need not be probabilities, as those of a regression are not.
+    With two labels and one number, that is the second label's score. `for_logits` is the activation
+    that applies if the output turns out to hold logits. With `raw`, the scores need not be
+    probabilities, as those of a regression are not.
     """
 
     def __init__(
@@ -100,6 +101,7 @@ class Classes:
             raise bad_option("labels", message)
 
     def scores(self, outputs: Tensors) -> Array:
+        """Return one item's score for each class, given the model's outputs."""
         scores = activate(np.atleast_1d(outputs[self.output.name]), self.activation)
         width = scores.shape[-1]
         if not self._matches(width):
@@ -110,7 +112,7 @@ class Classes:
         return np.concatenate([1 - scores, scores], -1) if width < len(self.labels) else scores
 
     def activation_shown_by(self, trials: Sequence[Array]) -> str | None:
-        """The activation that suits what the output held in some trials; None if in doubt."""
+        """Return the activation that suits the output's values in some trials, or None."""
         if self._for_logits == "none":
             return "none"
         tried = [np.atleast_1d(trial).astype(np.float64) for trial in trials]
@@ -132,7 +134,7 @@ class Classes:
 
 
 class TopLabels:
-    """The best labels of one item and their scores, best first."""
+    """Picks one item's best labels and their scores, best first."""
 
     def __init__(
         self,
@@ -162,12 +164,12 @@ class TopLabels:
 
 
 def labels_output(labels: Sequence[str]) -> TensorSpec:
-    """The output `labels`, with the classes that it can hold."""
+    """Return the spec of the output `labels`, with the classes that it can hold."""
     return replace(LABELS, classes=tuple(labels))
 
 
 def _usual_activation(output: TensorSpec, for_logits: str) -> str:
-    """What serves a version that was stored with no activation, where nothing shows which."""
+    """Guess the activation from the output's name and shape, for a version that states none."""
     if for_logits == "none" or any(w in output.name.lower() for w in ("prob", "softmax")):
         return "none"
     return "sigmoid" if output.shape in ((), (1,)) else for_logits

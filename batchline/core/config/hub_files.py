@@ -1,4 +1,4 @@
-"""Which files of a Hugging Face folder hold its model. The importer and the runtime share this."""
+"""Chooses the weight files of a Hugging Face folder, for both the importer and the runtime."""
 
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
@@ -12,13 +12,16 @@ ADAPTER = "adapter_config.json"
 
 
 class ShardIndex(msgspec.Struct):
-    """The shard that holds each weight."""
+    """The index of a sharded model, which names the file that holds each weight."""
 
     weight_map: dict[str, str]
 
 
 def weight_files(names: Collection[str], listed: Callable[[], Collection[str]]) -> list[str]:
-    """The safetensors to load, of a folder's `names`. `listed` reads the shards from its index."""
+    """Return the safetensors files to load, among a folder's `names`.
+
+    `listed` reads the shards' names from the folder's index, and is called only if there is one.
+    """
     if "model.safetensors" in names:
         return ["model.safetensors"]
     if INDEX in names:

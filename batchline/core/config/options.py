@@ -1,4 +1,4 @@
-"""Plain data to checked, frozen structs."""
+"""Parses plain data into checked, frozen structs, with errors that name the place."""
 
 import re
 from difflib import get_close_matches
@@ -13,15 +13,15 @@ T = TypeVar("T")
 
 
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Base of everything a user configures. Unknown keys are errors.
+    """The base class of everything that a user configures. Unknown keys are errors.
 
-    Limits and help texts go in `Annotated[..., msgspec.Meta(...)]`; rules between fields go in
+    Limits and help texts go in `Annotated[..., msgspec.Meta(...)]`. Rules between fields go in
     `__post_init__`, which raises ValueError.
     """
 
 
 def parse_options(data: object, kind: type[T], path: str = "") -> T:
-    """Check `data`, found at `path` of the config, against `kind`."""
+    """Convert `data` to `kind`, or raise InvalidConfig. `path` is its place in the config."""
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
@@ -42,12 +42,12 @@ def explain(error: msgspec.MsgspecError) -> tuple[str, str]:
 
 
 def to_data(options: object) -> Any:
-    """Dicts, lists and scalars that `parse_options` reads back. Defaults are left out."""
+    """Convert options to plain data that `parse_options` reads back. Defaults are left out."""
     return msgspec.json.decode(msgspec.json.encode(options))
 
 
 def _keys_at(kind: type, place: str) -> list[str]:
-    """The keys that a `kind` may have at `place`, such as `.signature.inputs[0]`."""
+    """Return the keys that a `kind` may have at `place`, such as `.signature.inputs[0]`."""
     fields = _fields(inspect.type_info(kind))
     for name in re.findall(r"\.(\w+)", place):
         fields = _fields(fields.get(name))
@@ -55,7 +55,7 @@ def _keys_at(kind: type, place: str) -> list[str]:
 
 
 def _fields(kind: inspect.Type | None) -> dict[str, inspect.Type]:
-    """The fields of a struct, or of the structs that a list or a union holds."""
+    """Return the fields of a struct, or of the structs that a list or a union holds."""
     match kind:
         case inspect.StructType(fields=fields):
             return {field.encode_name: field.type for field in fields}

@@ -1,4 +1,4 @@
-"""The `runtime_options` of the `remote` runtime."""
+"""Defines the `runtime_options` of the `remote` runtime."""
 
 import re
 from typing import Annotated, Literal, NamedTuple
@@ -29,11 +29,14 @@ class Address(NamedTuple):
 
 
 def parse_address(url: str) -> Address | None:
+    """Split a model's URL into its parts. Return None if it is not a v1 or v2 model URL."""
     match = _MODEL_URL.fullmatch(url)
     return Address(*match.groups("")) if match else None
 
 
 class RemoteOptions(Options, frozen=True):
+    """The options of the `remote` runtime: where the model is, and how to call it."""
+
     url: Annotated[
         str,
         Meta(max_length=2000, description="The model's, as in http://triton:8000/v2/models/NAME"),

@@ -1,4 +1,4 @@
-"""What the registry knows of each runtime, from the names of a version's files alone."""
+"""Lists the runtimes, and chooses one for a version from the names of its files alone."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -104,12 +104,12 @@ RUNTIME_KINDS: dict[str, RuntimeKind] = {
 
 
 def choose_runtime(config: VersionConfig, files: Sequence[str]) -> str:
-    """The runtime that the config names or the files show, with its options checked."""
+    """Return the runtime that the config names or the files imply, and check its options."""
     return choose_model(config, files)[0]
 
 
 def runs_code(config: VersionConfig, files: Sequence[str]) -> bool:
-    """Whether loading the model can run code, so that it needs trust."""
+    """Return whether loading the model can run code, in which case it needs trust."""
     runtime, model = choose_model(config, files)
     return RUNTIME_KINDS[runtime].is_code([model])
 
@@ -117,7 +117,11 @@ def runs_code(config: VersionConfig, files: Sequence[str]) -> bool:
 def choose_model(
     config: VersionConfig, files: Sequence[str], recognised: Sequence[tuple[str, str]] = ()
 ) -> tuple[str, str]:
-    """The runtime and the one file that it loads. `recognised` holds further such pairs."""
+    """Return the runtime and the one file that it loads.
+
+    `recognised` holds further such pairs that the caller has found. Raise InvalidConfig if there is
+    no model, or more than one.
+    """
     if config.runtime is not None and config.runtime not in RUNTIME_KINDS:
         known = ", ".join(RUNTIME_KINDS)
         raise InvalidConfig(f"unknown runtime {config.runtime!r}; expected {known}", "runtime")

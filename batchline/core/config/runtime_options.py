@@ -1,4 +1,4 @@
-"""The `runtime_options` of the built-in runtimes."""
+"""Defines the `runtime_options` of the built-in runtimes."""
 
 from typing import Annotated, Literal
 
@@ -10,12 +10,16 @@ Threads = Annotated[int, Meta(ge=1, le=1024, description="CPU threads for one ca
 
 
 class FileOptions(Options, frozen=True):
+    """The options of a runtime that loads one of a version's files."""
+
     file: Annotated[str, Meta(description="The model's file, where there are several")] | None = (
         None
     )
 
 
 class ThreadOptions(FileOptions, frozen=True):
+    """The options of a runtime whose CPU threads can be set."""
+
     threads: Threads | None = None
 
 
@@ -31,30 +35,42 @@ CategoryColumns = Annotated[
 
 
 class SklearnOptions(FileOptions, frozen=True):
+    """The options of the `sklearn` runtime."""
+
     categories: Categories = {}
     category_columns: CategoryColumns = ()
 
 
 class XgboostOptions(ThreadOptions, frozen=True):
+    """The options of the `xgboost` runtime."""
+
     classes: Classes = ()
     categories: Categories = {}
     missing: Annotated[float, Meta(description="The number that meant missing")] | None = None
 
 
 class LightgbmOptions(ThreadOptions, frozen=True):
+    """The options of the `lightgbm` runtime."""
+
     classes: Classes = ()
     category_columns: CategoryColumns = ()
 
 
 class OnnxOptions(ThreadOptions, frozen=True):
+    """The options of the `onnx` runtime."""
+
     optimization: Literal["none", "basic", "extended", "all"] = "all"
 
 
 class TensorflowOptions(FileOptions, frozen=True):
+    """The options of the `tensorflow` runtime."""
+
     signature_key: Annotated[str, Meta(description="Default: serving_default")] | None = None
 
 
 class TorchOptions(ThreadOptions, frozen=True):
+    """The options of the `pytorch` runtime."""
+
     precision: Literal["fp32", "fp16", "bf16"] | None = None
 
 
@@ -65,6 +81,8 @@ Task = Literal[
 
 
 class TransformersOptions(TorchOptions, frozen=True):
+    """The options of the `transformers` runtime."""
+
     task: Annotated[Task, Meta(description="Default: from its architecture and files")] | None = (
         None
     )

@@ -1,4 +1,4 @@
-"""A version's config, as the admin form, the API and a YAML file give it."""
+"""Defines a version's config, and reads it from plain data, YAML or JSON."""
 
 import re
 from typing import Annotated, Any
@@ -25,7 +25,7 @@ Milliseconds = Annotated[int, Meta(ge=1, le=DAY_MS)]
 
 
 class Choice(Options, frozen=True):
-    """A translator or a batchifier with its options. A config may give the name alone."""
+    """Names a translator or a batchifier, with its options. A config may give the name alone."""
 
     name: str
     options: dict[str, Any] = {}
@@ -36,6 +36,8 @@ STACK = Choice("stack")
 
 
 class Batching(Options, frozen=True):
+    """Sets how a version's items are batched, how many may be queued, and their timeouts."""
+
     max_items: Annotated[int, Meta(ge=1, le=65_536)] = 64
     max_delay_ms: Annotated[float, Meta(ge=0, le=10_000)] = 0
     max_queued_items: Annotated[int, Meta(ge=1, le=10**9)] = 10_000
@@ -49,7 +51,7 @@ class Batching(Options, frozen=True):
 
 
 class Example(Options, frozen=True):
-    """One item as a caller sends it, and optionally the outputs that it must give."""
+    """One item as a caller sends it, optionally with the outputs that it must give."""
 
     inputs: dict[str, Any]
     outputs: dict[str, Any] = {}
@@ -58,7 +60,10 @@ class Example(Options, frozen=True):
 
 
 class VersionConfig(Options, frozen=True):
-    """What is None or empty is read from the artifact at registration."""
+    """Says how a version is loaded and served.
+
+    A field that is None or empty is read from the artifact at registration.
+    """
 
     runtime: str | None = None
     runtime_options: dict[str, Any] = {}
@@ -84,12 +89,12 @@ def parse_config(data: object) -> VersionConfig:
 
 
 def read_config(text: str | bytes) -> VersionConfig:
-    """Read YAML or JSON."""
+    """Parse a config from YAML or JSON text."""
     return parse_config(read_yaml(text, "config"))
 
 
 def read_yaml(text: str | bytes, what: str) -> Any:
-    """YAML or JSON as plain data. `what` names the text in messages."""
+    """Parse YAML or JSON into plain data, within limits. `what` names the text in messages."""
     if len(text) > MAX_CONFIG_BYTES:
         raise TooLarge(f"larger than {MAX_CONFIG_BYTES} bytes", what)
     brackets: Any = ("[", "{") if isinstance(text, str) else b"[{"
@@ -125,7 +130,7 @@ def _check_size(text: str | bytes, what: str) -> None:
 
 
 class _Loader(yaml.CSafeLoader):
-    """YAML 1.2's plain values, so that an output named `no` is text and `1e-3` is a number."""
+    """Reads plain values as YAML 1.2 does: an output named `no` is text, and `1e-3` a number."""
 
     yaml_implicit_resolvers = {
         first: [pair for pair in pairs if pair[0].endswith((":null", ":merge"))]

@@ -1,4 +1,7 @@
-"""Many items' tensors to one call of the model, and back. Only batchifiers know the batch axis."""
+"""Combines items' tensors into one call of the model, and splits its outputs again.
+
+Only batchifiers know about the batch axis.
+"""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +20,7 @@ from batchline.core.errors import InvalidConfig, InvalidOutput
 
 
 class Stack:
-    """Items of equal shapes share a batch."""
+    """The `stack` batchifier, which batches items whose shapes are equal. The others extend it."""
 
     Options: ClassVar[type[_options.Options]] = _options.Options
 
@@ -33,9 +36,9 @@ class Stack:
         }
 
     def batches(self, blocks: Sequence[Block], size: int, slack: int) -> Iterator[list[Block]]:
-        """Sort blocks, whose parameters are equal, into calls of at most `size` items.
+        """Group blocks into calls of at most `size` items. Their parameters must be equal.
 
-        `slack` is how many steps of padding cost as much as one more call.
+        `slack` is how many positions of padding cost as much as one more call. Only `Pad` uses it.
         """
         groups: dict[Hashable, list[Block]] = {}
         for block in blocks:
@@ -44,18 +47,18 @@ class Stack:
             yield from split(group, size)
 
     def batchify(self, blocks: Sequence[Block]) -> Tensors:
-        """The model's inputs for one call: new arrays, which the model may overwrite."""
+        """Return the model's inputs for one call, as new arrays that the model may overwrite."""
         names = blocks[0].tensors
         tensors = {name: np.concatenate([b.tensors[name] for b in blocks]) for name in names}
         return _reshaped(tensors, self._into) if self._into else tensors
 
     def unbatchify(self, outputs: Mapping[str, Any], blocks: Sequence[Block]) -> Mapping[str, Any]:
-        """Each output as an array or a list with an entry an item, in the order of `blocks`."""
+        """Return each output as an array or a list with an entry per item, in the blocks' order."""
         return _reshaped(outputs, self._back) if self._back else outputs
 
 
 class Whole(Stack):
-    """The model has no batch axis: each call is one item, with its tensors as they came."""
+    """The `none` batchifier, for a model with no batch axis. Each call is one item, as it came."""
 
     def batchify(self, blocks: Sequence[Block]) -> Tensors:
         return {name: array[0, ...] for name, array in super().batchify(blocks).items()}
@@ -65,6 +68,8 @@ class Whole(Stack):
 
 
 class PadOptions(_options.Options, frozen=True):
+    """The options of the `pad` batchifier."""
+
     values: Annotated[
         dict[str, Any], Meta(description="What each input is padded with. Default: 0")
     ] = {}
@@ -82,7 +87,10 @@ class PadOptions(_options.Options, frozen=True):
 
 
 class Pad(Stack):
-    """Axes of any length are padded at their end, and items of similar length share a batch."""
+    """The `pad` batchifier, which pads axes of any length and batches items of similar length.
+
+    Padding goes at the end of an axis. Outputs are cut back to each item's own length.
+    """
 
     Options = PadOptions
 
@@ -185,6 +193,7 @@ class Pad(Stack):
         return rows
 
     def _kind(self, block: Block) -> Hashable:
+        """Return a key that is equal for blocks that may be padded into one call."""
         # Padding must not mend an item that fails alone: one that is empty, or whose mask is
         # shorter than its tokens.
         lead = block.tensors[self._lead].shape[self._axes[0] + 1]
@@ -199,7 +208,7 @@ class Pad(Stack):
         return [shape[axis + 1] for axis in self._axes]
 
     def _follows(self, output: TensorSpec) -> list[int | None]:
-        """For each axis of an output, which of the item's lengths it has, if any."""
+        """Return, for each axis of an output, which of the item's lengths it has, if any."""
         free = _free_axes(output)
         if len(self._axes) not in (1, len(free)):
             raise _bad("trim", f"{output.name} does not have the axes of {self._lead}")
@@ -213,6 +222,7 @@ BATCHIFIERS: dict[str, type[Stack]] = {"stack": Stack, "pad": Pad, "none": Whole
 
 
 def batchifier_options(choice: Choice) -> _options.Options:
+    """Return a batchifier's checked options. Raise InvalidConfig for a bad name or option."""
     if choice.name not in BATCHIFIERS:
         known = ", ".join(BATCHIFIERS)
         raise InvalidConfig(f"unknown batchifier {choice.name!r}; expected {known}", "batchifier")
@@ -221,28 +231,32 @@ def batchifier_options(choice: Choice) -> _options.Options:
 
 
 def make_batchifier(choice: Choice, signature: Signature) -> Stack:
+    """Create the batchifier that a config names, for a model with this signature."""
     options = batchifier_options(choice)
     return BATCHIFIERS[choice.name](options, signature)
 
 
 def item_signature(config: VersionConfig) -> Signature:
-    """The model's signature as an item or a translator meets it: without a mask made by `pad`."""
+    """Return the model's signature as an item or a translator sees it.
+
+    That leaves out a mask that the `pad` batchifier makes.
+    """
     return make_batchifier(config.batchifier or STACK, config.signature).signature
 
 
 def split(blocks: Iterable[Block], size: int) -> Iterator[list[Block]]:
-    """The same items in order, in runs of at most `size`."""
+    """Yield the same items in order, in lists of blocks that hold at most `size` items."""
     run: list[Block] = []
-    room = size
+    capacity = size
     for block in blocks:
-        while len(block) > room:
-            yield [*run, block.slice(0, room)]
-            block, run, room = block.slice(room, len(block)), [], size
+        while len(block) > capacity:
+            yield [*run, block.slice(0, capacity)]
+            block, run, capacity = block.slice(capacity, len(block)), [], size
         run.append(block)
-        room -= len(block)
-        if not room:
+        capacity -= len(block)
+        if not capacity:
             yield run
-            run, room = [], size
+            run, capacity = [], size
     if run:
         yield run
 

@@ -1,4 +1,4 @@
-"""Check items against a signature, each alone."""
+"""Checks items against a signature. An item that does not fit fails alone."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -18,10 +18,10 @@ _NO_PARAMETERS: Parameters = {}
 def check_columns(
     signature: Signature, columns: Tensors, count: int, parameters: Parameters | None = None
 ) -> Items:
-    """Check `count` items given as arrays whose first axis counts them.
+    """Check `count` items that are given as arrays, with one item in each row.
 
-    One vectorised pass when all fit; item by item only to name those that do not. In an array of
-    objects, None is null.
+    One vectorised pass is enough when all fit. Otherwise they are checked one by one, to find those
+    that do not. In an array of objects, None is null.
     """
     for name, column in columns.items():
         if column.shape[:1] != (count,):
@@ -71,7 +71,11 @@ def check_rows(
 def fit_row(
     specs: Sequence[TensorSpec], row: Mapping[str, object], failure: type[ItemError]
 ) -> Tensors:
-    """One item's tensors, in the order of `specs`. Null stands for a tensor left out."""
+    """Convert and check one item's tensors, and return them in the order of `specs`.
+
+    Null counts as a tensor that was left out. Raise `failure`, with the tensor's name, if one does
+    not fit.
+    """
     known = {spec.name: spec for spec in specs}
     for name in row:
         if name not in known:
@@ -100,14 +104,14 @@ def fit_row(
 
 
 def with_nulls(signature: Signature, block: Block) -> Block:
-    """Give a checked block back the nulls that its check left out, for another check."""
+    """Put back the nulls that a block's check left out, so that it can be checked again."""
     gaps = [s for s in signature.inputs if s.nullable and not (s.optional or _holds_nan(s))]
     nulls = {spec.name: np.full(len(block), None) for spec in gaps}
     return Block(block.indexes, nulls | block.tensors, block.parameters)
 
 
 def check_parameters(signature: Signature, given: Parameters) -> Parameters:
-    """The parameters with their defaults filled in."""
+    """Return the checked parameters, with defaults filled in. Raise InvalidInput for a bad one."""
     if not given and not signature.parameters:
         return given
     specs = {spec.name: spec for spec in signature.parameters}
@@ -127,7 +131,7 @@ def check_parameters(signature: Signature, given: Parameters) -> Parameters:
 
 
 def check_output_names(signature: Signature, names: Sequence[str]) -> tuple[str, ...]:
-    """The outputs that a request asks for, each once."""
+    """Return the outputs that a request asks for, each once. Raise BadRequest if unknown."""
     known = [spec.name for spec in signature.outputs]
     for name in names:
         if name not in known:
@@ -157,7 +161,10 @@ def _fit_columns(specs: Sequence[TensorSpec], columns: Tensors, count: int) -> T
 
 
 def _is_nan(spec: TensorSpec, value: object) -> bool:
-    """Whether NaN stands for null where the input is no float, as pandas writes a missing text."""
+    """Return whether the value is a NaN that stands for null, in an input that is not a float.
+
+    That is how pandas writes a missing text.
+    """
     if spec.shape or spec.datatype in FLOATS:
         return False
     if isinstance(value, np.ndarray):
@@ -170,7 +177,7 @@ def _holds_nan(spec: TensorSpec) -> bool:
 
 
 def listed(names: Iterable[object]) -> str:
-    """The first twenty names, for a message."""
+    """Join the first twenty names, for a message."""
     known = list(map(str, names))
     more = f" and {len(known) - 20} more" if len(known) > 20 else ""
     return ", ".join(known[:20]) + more or "none"

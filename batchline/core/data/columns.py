@@ -1,4 +1,4 @@
-"""The rules by which a table's columns and cells are read, in a file or in a DataFrame."""
+"""Defines how a table's column names and cells are read, in a file or in a DataFrame."""
 
 import re
 import unicodedata
@@ -21,6 +21,7 @@ _NUMBERED = re.compile(r"(\D*)([0-9]{1,7})(\D*)")
 
 
 def check_width(count: int) -> None:
+    """Raise TooLarge if a table has too many columns."""
     if count > MAX_COLUMNS:
         raise TooLarge(
             f"the table has more than {MAX_COLUMNS} columns; hold a long vector in one, as a list"
@@ -33,11 +34,12 @@ def folded(name: str) -> str:
 
 
 def is_index(name: str) -> bool:
+    """Return whether a column is the index that pandas saved, going by its name."""
     return bool(_INDEX.fullmatch(folded(name)))
 
 
 def only_count(names: Sequence[str]) -> bool:
-    """Say whether names tell nothing but their positions, as `0,1,2`, `f1,f2` and `a,b,c` do."""
+    """Return whether names only give their positions, as `0,1,2`, `f1,f2` and `a,b,c` do."""
     names = [folded(name) for name in names]
     if names in ([*ascii_lowercase[: len(names)]], [*"xyz"[: len(names)]]):
         return True

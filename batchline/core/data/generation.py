@@ -1,4 +1,4 @@
-"""What every version that generates text takes and gives, whichever runtime is behind it."""
+"""Defines the inputs, outputs and parameters of every version that generates text."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -10,7 +10,7 @@ from batchline.core.data.signature import Signature, TensorSpec
 
 FinishReason = Literal["length", "eos_token", "stop_sequence"]
 
-# An edge adds this parameter to checked items, to name the stream that their pieces go to.
+# A protocol handler adds this parameter to checked items, to name their pieces' stream.
 STREAM_PARAMETER = "_stream"
 
 _OUTPUTS = (
@@ -43,9 +43,9 @@ _PARAMETERS = (
 
 
 class Piece(msgspec.Struct, array_like=True, gc=False):
-    """What one token adds to an item's text.
+    """The text that one generated token adds to an item's output.
 
-    `text` can be shown: it is empty while a character is incomplete or a stop sequence may be
+    `text` is safe to show. It is empty while a character is incomplete or a stop sequence may be
     starting, and a later piece makes up for it. `token` is the token's own share of the text.
     """
 
@@ -62,7 +62,10 @@ class Piece(msgspec.Struct, array_like=True, gc=False):
 
 
 def generating_signature(chats: bool, without: Collection[str] = ()) -> Signature:
-    """`messages` holds a role and its content in each row. `without` names parameters."""
+    """Return the signature of a version that generates text, less the parameters in `without`.
+
+    With `chats` it also takes `messages`, which holds a role and its content in each row.
+    """
     prompt = TensorSpec("prompt", "STRING", (), optional=chats)
     messages = TensorSpec("messages", "STRING", (-1, 2), optional=True)
     return Signature(
@@ -73,9 +76,10 @@ def generating_signature(chats: bool, without: Collection[str] = ()) -> Signatur
 
 
 def generates(signature: Signature) -> bool:
+    """Return whether this is the signature of a version that generates text."""
     return signature.outputs[: len(_OUTPUTS)] == _OUTPUTS and takes(signature, "prompt")
 
 
 def takes(signature: Signature, name: str) -> bool:
-    """Whether it has an input or a parameter of this name."""
+    """Return whether the signature has an input or a parameter of this name."""
     return any(spec.name == name for spec in signature.inputs + signature.parameters)

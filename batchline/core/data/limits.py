@@ -1,4 +1,4 @@
-"""How large one request may be."""
+"""Limits the size of one request."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from batchline.core.errors import BadRequest, TooLarge
 
 @dataclass(frozen=True)
 class Limits:
+    """The limits on one request's size. Each check raises an error that says what is over."""
+
     max_body_bytes: int = 64 * 2**20
     max_items: int = 10_000
     max_elements: int = 16 * 2**20

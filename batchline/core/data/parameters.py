@@ -1,4 +1,4 @@
-"""An item's parameters: their declaration and their check."""
+"""Declares and checks an item's parameters."""
 
 from typing import Annotated, Any, Literal
 
@@ -20,7 +20,7 @@ _TYPES: dict[str, Any] = {
 
 
 class ParameterSpec(Options, frozen=True):
-    """One parameter that an item may carry. Without a default it is absent unless sent."""
+    """Declares one parameter that an item may carry. With no default, it is absent unless sent."""
 
     name: str
     type: Literal["boolean", "integer", "number", "string", "strings"]
@@ -38,6 +38,7 @@ class ParameterSpec(Options, frozen=True):
             force_setattr(self, "default", self.check(self.default))
 
     def check(self, value: object) -> Any:
+        """Return the value as this parameter's type. Raise Misfit if it does not fit."""
         if self.type == "integer" and isinstance(value, float) and value.is_integer():
             value = int(value)
         try:
@@ -54,5 +55,8 @@ class ParameterSpec(Options, frozen=True):
 
 
 def parameters_key(parameters: Parameters) -> bytes:
-    """Equal for equal parameters, whatever their order. Unlike `==`, it tells 1 from true."""
+    """Return a key that is equal for equal parameters, in any order.
+
+    Unlike `==`, it tells 1 from true.
+    """
     return msgspec.json.encode(parameters, order="sorted") if parameters else b""

@@ -1,4 +1,4 @@
-"""What one item's inputs, outputs and parameters must look like."""
+"""Declares what one item's inputs, outputs and parameters must look like."""
 
 import math
 from collections import Counter
@@ -26,7 +26,7 @@ Shape = Annotated[tuple[Annotated[int, Meta(ge=-1)], ...], Meta(max_length=MAX_R
 
 
 class TensorSpec(Options, frozen=True, dict=True):
-    """One tensor of one item, without the batch axis. In `shape`, -1 is any length."""
+    """Declares one tensor of one item, without the batch axis. In `shape`, -1 is any length."""
 
     name: Annotated[str, Meta(min_length=1, max_length=256)]
     datatype: Datatype
@@ -78,12 +78,12 @@ class TensorSpec(Options, frozen=True, dict=True):
 
     @property
     def model_name(self) -> str:
-        """The tensor's name inside the model."""
+        """Return the tensor's name inside the model."""
         return self.tensor or self.name
 
     @property
     def model_shape(self) -> tuple[int, ...]:
-        """One item's shape inside the model."""
+        """Return one item's shape inside the model."""
         return self.shape if self.reshape is None else self.reshape
 
     def __str__(self) -> str:
@@ -97,14 +97,14 @@ class TensorSpec(Options, frozen=True, dict=True):
 
     @cached_property
     def default_array(self) -> Array:
-        """The default as one item's tensor, read-only. A single value fills a fixed shape."""
+        """Return the default as one item's read-only tensor. A single value fills a fixed shape."""
         array = to_array(self.default, self.datatype, str(self))
         if array.ndim == 0 and -1 not in self.shape:
             array = np.broadcast_to(array, self.shape)
         return np.broadcast_to(fitted := self.fit(array), fitted.shape)
 
     def fit(self, value: object) -> Array:
-        """One item's tensor from an array or nested values; raises Misfit."""
+        """Convert an array or nested values to one item's tensor. Raise Misfit if it cannot."""
         array = self._convert(value, str(self))
         if not array.size and not isinstance(value, np.ndarray):
             # An empty list cannot show the axes below it.
@@ -114,7 +114,7 @@ class TensorSpec(Options, frozen=True, dict=True):
         return array
 
     def fit_column(self, column: Array) -> Array:
-        """Many items' tensors, stacked on a first axis; raises Misfit if any does not fit."""
+        """Convert and check many items' stacked tensors. Raise Misfit if any does not fit."""
         if NUMERIC_DATATYPES.get(column.dtype) != self.datatype:
             column = self._convert(column, None if column.dtype != object else str(self))
         self._check(column, column.shape[1:])
@@ -154,7 +154,7 @@ class TensorSpec(Options, frozen=True, dict=True):
 
 
 class Signature(Options, frozen=True, dict=True):
-    """Names, datatypes and shapes of one item's inputs and outputs, and its parameters.
+    """Declares the names, datatypes and shapes of an item's inputs and outputs, and its parameters.
 
     With `any_parameters`, parameters that are not declared pass unchecked.
     """
@@ -181,9 +181,9 @@ class Signature(Options, frozen=True, dict=True):
         return frozenset(spec.name for spec in self.inputs)
 
     def respell(self, given: Mapping[str, T]) -> Mapping[str, T]:
-        """Key values by their inputs' own names, where a space and an underscore were swapped.
+        """Rename keys that differ from an input's name only by spaces and underscores.
 
-        LightGBM saves `floor area` as `floor_area`, and callers know either.
+        LightGBM saves `floor area` as `floor_area`, and callers may use either.
         """
         if self.input_names.issuperset(given):
             return given

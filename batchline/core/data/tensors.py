@@ -1,4 +1,4 @@
-"""Datatypes, and exact conversion of an array to one of them."""
+"""Defines the datatypes, and converts an array to one of them exactly."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -35,11 +35,11 @@ NUMERIC_DATATYPES = {dtype: name for name, dtype in DTYPES.items() if name not i
 
 
 class Misfit(ValueError):
-    """A value does not fit its datatype, shape or bounds. The catcher adds the place."""
+    """A value does not fit its datatype, shape or bounds. The caller adds the path."""
 
 
 def datatype_of(array: Array) -> str:
-    """The datatype that holds `array`. Text with no elements counts as STRING."""
+    """Return the datatype of an array. An empty array of text counts as STRING."""
     if datatype := NUMERIC_DATATYPES.get(array.dtype):
         return datatype
     if array.dtype.kind in "OUST":
@@ -51,13 +51,17 @@ def datatype_of(array: Array) -> str:
 
 
 def object_array(elements: Sequence[object], shape: Sequence[int]) -> Array:
+    """Return an array of Python objects, such as the elements of a STRING or BYTES tensor."""
     array = np.empty(len(elements), dtype=object)
     array[:] = elements
     return array.reshape(shape)
 
 
 def cast(array: Array, datatype: str) -> Array:
-    """Convert without changing any value, except that floats round. Copies only if it must."""
+    """Convert an array to a datatype, or raise Misfit if that would change a value.
+
+    Floats may round. An array of numbers is copied only if its dtype differs.
+    """
     if datatype in TEXTS:
         return _cast_text(array, datatype)
     dtype = DTYPES[datatype]

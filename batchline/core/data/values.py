@@ -1,4 +1,4 @@
-"""Nested Python values, as JSON and YAML give them, to exact arrays and back."""
+"""Converts between arrays and the nested Python values that JSON and YAML give."""
 
 import base64
 import math
@@ -25,7 +25,10 @@ NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
 def to_array(value: object, datatype: str, expected: str | None = None) -> Array:
-    """An array of whatever shape `value` has. `expected` words the message for a wrong type."""
+    """Convert `value` to an array of a datatype, keeping its shape. Raise Misfit if it cannot.
+
+    `expected` is what the message for a wrong type says was expected.
+    """
     if isinstance(value, np.ndarray):
         if value.dtype != object or datatype in TEXTS or not value.size:
             return cast(value, datatype)
@@ -55,7 +58,10 @@ def as_numbers(value: object, booleans: bool, nulls: bool) -> object:
 
 
 def to_plain(array: Array) -> Any:
-    """Nested lists that strict JSON can hold: non-finite numbers spelled out, bytes as base64."""
+    """Convert an array to nested lists that strict JSON can hold.
+
+    Numbers that are not finite become strings, and bytes become base64.
+    """
     datatype = datatype_of(array)
     if datatype == "BYTES":
         encoded = [{"b64": base64.b64encode(element).decode()} for element in array.flat]
@@ -71,7 +77,7 @@ def to_plain(array: Array) -> Any:
 
 
 def describe(value: object) -> str:
-    """What came, for a message. Text is never quoted back."""
+    """Name a value's kind, for a message. The value itself is never quoted."""
     if value is None:
         return "null"
     if isinstance(value, bool | np.bool_):

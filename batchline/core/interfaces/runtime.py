@@ -1,4 +1,4 @@
-"""The interface between a worker and a model."""
+"""Defines `Runtime`, the interface between a worker and a model."""
 
 from collections.abc import Mapping
 from pathlib import Path

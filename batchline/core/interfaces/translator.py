@@ -1,4 +1,4 @@
-"""The interface between what callers send and what a model takes."""
+"""Defines `Translator`, which converts between what callers send and what a model takes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from batchline.core.data.tensors import Tensors
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One caller's item, checked. `state` carries notes from preprocess to postprocess."""
+    """One caller's checked item. `state` carries notes from `preprocess` to `postprocess`."""
 
     inputs: Tensors
     parameters: Parameters
@@ -23,8 +23,8 @@ class Item:
 class Translator:
     """Turns one item into the model's tensors, and the model's tensors into its outputs.
 
-    It runs in the worker and never sees a batch axis. Raise InvalidInput for an item that cannot
-    be used; its neighbours go on.
+    It runs in the worker and never sees a batch axis. Raise InvalidInput for an item that cannot be
+    used; the rest of its batch still runs.
     """
 
     Options: ClassVar[type[_options.Options]] = _options.Options
@@ -35,13 +35,16 @@ class Translator:
         self.options = options
 
     def load(self, path: Path, model: Signature) -> Signature:
-        """Set up from the version's folder and the model's signature; return the caller's."""
+        """Set up from the version's folder and the model's signature.
+
+        Return the signature that callers see.
+        """
         return model
 
     def preprocess(self, item: Item) -> Mapping[str, Any]:
-        """The model's inputs for this item."""
+        """Return the model's inputs for this item."""
         return item.inputs
 
     def postprocess(self, item: Item, outputs: Tensors) -> Mapping[str, Any]:
-        """The caller's outputs, from the model's outputs for this item."""
+        """Return the caller's outputs, given the model's outputs for this item."""
         return outputs

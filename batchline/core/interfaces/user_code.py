@@ -1,4 +1,4 @@
-"""Import the Python files that ship with a version, as a private package."""
+"""Imports the Python files that ship with a version, as a private package."""
 
 import sys
 import uuid
@@ -17,12 +17,12 @@ _packages: dict[Path, str] = {}
 
 
 def begin_load(folder: Path, owner: object) -> None:
-    """From here on the folder's files are imported afresh, and forgotten when `owner` is."""
+    """Make later imports read the folder afresh. They are dropped when `owner` is collected."""
     weakref.finalize(owner, _forget, folder, _new_package(folder))
 
 
 def shipped_class(folder: Path, file: str, base: type[T]) -> type[T]:
-    """The one subclass of `base` that `file` defines, or else imports from a file beside it."""
+    """Return the one subclass of `base` that `file` defines, or else imports from beside it."""
     if not (folder / file).is_file():
         raise InvalidConfig(f"the version has no {file}")
     package = _packages.get(folder) or _new_package(folder)

@@ -1,4 +1,4 @@
-"""A pipeline's own signature, from its steps'."""
+"""Derives a pipeline's own signature from the signatures of its steps."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -23,7 +23,10 @@ class _FedInput(NamedTuple):
 def derive_signature(
     graph: Graph, versions: Mapping[str, Version], declared: Signature
 ) -> tuple[Signature, tuple[str, ...]]:
-    """The signature, and notes. Declared inputs replace the derived ones of the same name."""
+    """Return the pipeline's signature, and notes on it for the user.
+
+    A declared input replaces the derived one of the same name.
+    """
     given = {spec.name: spec for spec in declared.inputs}
     uses = _uses(graph, versions)
     inputs = {name: given.get(name) or _merged(name, each) for name, each in uses.items()} | given
@@ -40,7 +43,7 @@ def derive_signature(
     for name, spec in inputs.items():
         if name not in given and spec.default is None and not spec.ignored:
             inputs[name] = replace(
-                spec, optional=_answers(wiring, versions, inputs.keys() - {name})
+                spec, optional=_can_answer(wiring, versions, inputs.keys() - {name})
             )
     specs = tuple(inputs.values())
     signature = Signature(
@@ -53,7 +56,7 @@ def derive_signature(
 
 
 def fed_by_request(graph: Graph, versions: Mapping[str, Version]) -> list[str]:
-    """The names of the steps that take an input from the request."""
+    """Return the names of the steps that take an input from the request."""
     return [use.step.name for each in _uses(graph, versions).values() for use in each]
 
 
@@ -75,7 +78,7 @@ def _uses(graph: Graph, versions: Mapping[str, Version]) -> dict[str, list[_FedI
 
 
 def _fed_by_steps(join: Join, versions: Mapping[str, Version]) -> set[str]:
-    """The names that come from other steps beside the request's."""
+    """Return the input names that other steps supply, so that the request need not."""
     names = set()
     for selection in join.selections:
         step, side = selection.source
@@ -92,7 +95,7 @@ def _named_in_request(joins: Sequence[Join]) -> list[str]:
 
 
 def _merged(name: str, uses: Sequence[_FedInput]) -> TensorSpec:
-    """What suits every step that takes it."""
+    """Return one spec for an input that suits every step that takes it."""
     if all(use.spec.ignored for use in uses):
         return replace(uses[0].spec, name=name, tensor=None)
     uses = [use for use in uses if not use.spec.ignored]
@@ -136,32 +139,32 @@ def _merged(name: str, uses: Sequence[_FedInput]) -> TensorSpec:
         raise InvalidConfig(f"no value suits {steps}: {error}", REQUEST.label(name)) from None
 
 
-def _answers(wiring: Wiring, versions: Mapping[str, Version], sent: set[str]) -> bool:
-    """Whether an item with these inputs can reach the output, if every step gives all it can."""
+def _can_answer(wiring: Wiring, versions: Mapping[str, Version], sent: set[str]) -> bool:
+    """Return whether an item with these inputs can reach the output, if no step holds back."""
     held: dict[Source, set[str]] = {REQUEST: sent}
 
-    def passed(gate: WiredJoin) -> set[str]:
+    def passed(join: WiredJoin) -> set[str]:
         arrived = [
             {new for old, new in names.items() if old in held.get(source, ())}
-            for source, names in gate.feeds
+            for source, names in join.feeds
         ]
-        return set().union(*arrived) if gate.kind != "inner" or all(arrived) else set()
+        return set().union(*arrived) if join.kind != "inner" or all(arrived) else set()
 
-    for step, gates in wiring.gates.items():
-        if not all(map(passed, gates)):
+    for step, joins in wiring.joins.items():
+        if not all(map(passed, joins)):
             continue
-        signature, fed = versions[step].signature, passed(gates[0])
+        signature, fed = versions[step].signature, passed(joins[0])
         if all(spec.name in fed for spec in signature.inputs if is_required(spec)):
             defaults = {spec.name for spec in signature.inputs if spec.default is not None}
             held[Source(step, "inputs")] = fed | defaults
             held[Source(step, "outputs")] = {spec.name for spec in signature.outputs}
-        elif len(gates) == 1:
+        elif len(joins) == 1:
             return False
     return bool(passed(wiring.output))
 
 
 def _parameters(versions: Mapping[str, Version]) -> tuple[ParameterSpec, ...]:
-    """Every step's. Each step fills in its own defaults, and checks its own bounds."""
+    """Return the parameters of all steps. Each step applies its own defaults and bounds."""
     found: dict[str, tuple[str, ParameterSpec]] = {}
     for step, version in versions.items():
         for spec in version.signature.parameters:

@@ -1,4 +1,4 @@
-"""The items of one request on their way through a plan. It calls nothing and has no clock."""
+"""Moves the items of one request through a pipeline's plan. It calls nothing and has no clock."""
 
 import heapq
 import math
@@ -10,12 +10,15 @@ from batchline.core.data.items import Block, Items
 from batchline.core.data.tensors import Tensors
 from batchline.core.errors import BatchlineError, InvalidInput, NoOutput, error_from_code
 from batchline.core.pipelines.graph import REQUEST, Source
-from batchline.core.pipelines.joins import Meeting, gather
+from batchline.core.pipelines.joins import JoinState, gather
 from batchline.core.pipelines.plan import OUTPUT, Plan
 
 
 class Flow:
-    """Tell it what the steps gave and what time it is; take from it what to call and to answer.
+    """A state machine that tracks each item of one request through a pipeline.
+
+    The caller reports the time and the steps' results with `advance`, `succeed` and `fail`. It
+    takes the next work with `take_calls`, and finished items with `take_results`.
 
     Every item gets exactly one result: its answer or its first failure, whichever is first. A
     failed item starts no further step. Times are in seconds.
@@ -27,42 +30,44 @@ class Flow:
         self._parameters = {index: b.parameters for b in blocks for index in b.indexes}
         self.open = set(self._parameters)
         self._failed: set[int] = set()
-        self._meetings: dict[tuple[str, int], dict[int, Meeting]] = {}
+        self._states: dict[tuple[str, int], dict[int, JoinState]] = {}
         self._windows: list[tuple[float, str, int, list[int]]] = []
-        # A source, some items, and their tensors there or else why they have none.
-        self._news: deque[tuple[Source, list[int], Block | str]] = deque()
+        # Each holds a source, some items, and either their tensors there or why they have none.
+        self._events: deque[tuple[Source, list[int], Block | str]] = deque()
         self._calls: dict[str, list[Block]] = {}
         self._refused: list[tuple[str, int, BatchlineError]] = []
         self._results = Items(len(self.open))
         for block in blocks:
             self._refuse_false_flags(block)
-            self._news.append((REQUEST, block.indexes, block))
-        self._spread()
+            self._events.append((REQUEST, block.indexes, block))
+        self._propagate()
 
     @property
     def next_window(self) -> float:
-        """When `advance` must be called even if no step has answered."""
+        """Return when `advance` must next be called, even if no step has answered."""
         return self._windows[0][0] if self._windows else math.inf
 
     def advance(self, now: float) -> None:
-        """Close the windows that have run out. What is told next happened at `now`."""
+        """Set the time, and close the join windows that have run out."""
         self._now = now
         while self._windows and self._windows[0][0] <= now:
             _, name, number, indexes = heapq.heappop(self._windows)
-            gate, meetings = self._plan.gates[name][number], self._meetings[name, number]
-            waiting = [index for index in indexes if meetings[index].passes is None]
+            join, states = self._plan.joins[name][number], self._states[name, number]
+            waiting = [index for index in indexes if states[index].passes is None]
             for index in waiting:
-                meetings[index].decide(gate, window_closed=True)
+                states[index].decide(join, window_closed=True)
             where = f"step {name}" if name else "the output"
-            why = f"the joinWindowMs of {where}, {gate.window_ms}, ran out before all had arrived"
+            why = f"the joinWindowMs of {where}, {join.window_ms}, ran out before all had arrived"
             self._conclude(name, number, waiting, why)
-            self._spread()
+            self._propagate()
 
     def succeed(self, step: str, block: Block) -> None:
-        self._news.append((Source(step, "outputs"), block.indexes, block))
-        self._spread()
+        """Record a step's outputs for some items, and pass them on."""
+        self._events.append((Source(step, "outputs"), block.indexes, block))
+        self._propagate()
 
     def fail(self, step: str, indexes: Sequence[int], error: BatchlineError) -> None:
+        """Fail some items with a step's error, which is reworded to name the step."""
         message = f"step {step} ({self._plan.versions[step]}): {error.message}"
         if error.path and step not in self._plan.inner:
             message = f"step {step} ({self._plan.versions[step]}): {error}"
@@ -70,21 +75,22 @@ class Flow:
         self._end(indexes, error_from_code(error.code, message, f"steps.{step}"))
 
     def take_calls(self) -> dict[str, list[Block]]:
-        """By step, the items that are due to run there, checked against its signature."""
+        """Return, by step, the checked items that are due to run, and forget them."""
         calls, self._calls = self._calls, {}
         return calls
 
     def take_refusals(self) -> list[tuple[str, int, BatchlineError]]:
-        """The step, item and error of each failure to fit a step's signature."""
+        """Return the step, item and error of each new failure to fit a step's signature."""
         refused, self._refused = self._refused, []
         return refused
 
     def take_results(self) -> Items:
+        """Return the results of the items that have finished since the last call."""
         results, self._results = self._results, Items(self._results.count)
         return results
 
     def _refuse_false_flags(self, block: Block) -> None:
-        """A trigger fires by being present, which is not what a caller means by `false`."""
+        """Fail items that send `false` for a trigger, since any value would fire it."""
         for spec in self._plan.flags:
             if (values := block.tensors.get(spec.name)) is not None:
                 refused = [i for i, v in zip(block.indexes, values, strict=True) if not v.any()]
@@ -92,12 +98,13 @@ class Flow:
                 self._failed.update(refused)
                 self._end(refused, InvalidInput(message, spec.name))
 
-    def _spread(self) -> None:
-        while self._news:
-            source, indexes, block = self._news.popleft()
+    def _propagate(self) -> None:
+        """Pass each pending event to the joins that wait for its source."""
+        while self._events:
+            source, indexes, block = self._events.popleft()
             for name, number, feed in self._plan.readers.get(source, ()):
-                gate = self._plan.gates[name][number]
-                meetings = self._meetings.setdefault((name, number), {})
+                join = self._plan.joins[name][number]
+                states = self._states.setdefault((name, number), {})
                 came, why = None, block
                 if isinstance(block, Block) and not feed.names.keys().isdisjoint(block.tensors):
                     came, why = block, ""
@@ -106,28 +113,28 @@ class Flow:
                 decided: list[int] = []
                 opened: list[int] = []
                 for row, index in enumerate(indexes):
-                    meeting = meetings.get(index) or meetings.setdefault(index, Meeting())
-                    if meeting.passes is not None:
+                    state = states.get(index) or states.setdefault(index, JoinState())
+                    if state.passes is not None:
                         continue
                     if came is None:
-                        meeting.missing += 1
+                        state.missing += 1
                     else:
-                        meeting.arrived.append((feed, came, row))
-                    meeting.decide(gate)
-                    if meeting.passes is not None:
+                        state.arrived.append((feed, came, row))
+                    state.decide(join)
+                    if state.passes is not None:
                         decided.append(index)
-                    elif came is not None and len(meeting.arrived) == 1:
+                    elif came is not None and len(state.arrived) == 1:
                         opened.append(index)
-                if opened and gate.window_ms:
-                    closing = self._now + gate.window_ms / 1000
+                if opened and join.window_ms:
+                    closing = self._now + join.window_ms / 1000
                     heapq.heappush(self._windows, (closing, name, number, opened))
                 self._conclude(name, number, decided, why)
 
     def _conclude(self, name: str, number: int, decided: Sequence[int], why: str) -> None:
-        """Start or skip a step for the items that one of its gates has just decided on."""
-        mine = self._meetings[name, number]
-        other = self._meetings.get((name, 1 - number), {})
-        alone = len(self._plan.gates[name]) == 1
+        """Start or skip a step for the items that one of its joins has just decided on."""
+        mine = self._states[name, number]
+        other = self._states.get((name, 1 - number), {})
+        alone = len(self._plan.joins[name]) == 1
         wanted_later = name in self._plan.after_answer
         started, skipped = [], []
         for index in decided:
@@ -141,9 +148,9 @@ class Flow:
         if skipped and name == OUTPUT:
             self._end(skipped, NoOutput(f"no branch answered this item: {why}"))
         elif skipped:
-            self._news += [(Source(name, side), skipped, why) for side in ("inputs", "outputs")]
+            self._events += [(Source(name, side), skipped, why) for side in ("inputs", "outputs")]
         if started:
-            inputs = self._meetings[name, 0]
+            inputs = self._states[name, 0]
             for block in gather([(index, inputs[index]) for index in started], self._parameters):
                 if name == OUTPUT:
                     self._answer(block)
@@ -166,10 +173,10 @@ class Flow:
         for part in checked.blocks:
             part.indexes = [block.indexes[row] for row in part.indexes]
             self._calls.setdefault(step, []).append(part)
-            self._news.append((Source(step, "inputs"), part.indexes, part))
+            self._events.append((Source(step, "inputs"), part.indexes, part))
 
     def _inputs(self, step: str, block: Block) -> Tensors:
-        """The block's tensors, with a null for each that the caller sent as missing."""
+        """Return the block's tensors, with a null for each that the caller sent as missing."""
         if not (nullable := self._plan.null_inputs[step]).inputs:
             return block.tensors
         return with_nulls(nullable, block).tensors

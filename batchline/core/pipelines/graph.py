@@ -1,4 +1,4 @@
-"""A pipeline as its manifest states it, before any step is looked up. This is what is stored."""
+"""Defines a pipeline as its manifest states it, before any step is looked up. This is stored."""
 
 from typing import Literal, NamedTuple
 
@@ -8,7 +8,7 @@ JoinKind = Literal["inner", "outer", "any"]
 
 
 class Source(NamedTuple):
-    """Where tensors come from: one side of a step, or the request."""
+    """A place that tensors come from: a step's inputs or outputs, or the request."""
 
     step: str
     side: Literal["inputs", "outputs"]
@@ -24,7 +24,7 @@ REQUEST = Source("", "inputs")
 
 
 class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a join takes from one source: the `tensors` named and, if `whole`, all the others."""
+    """Says what a join takes from one source: the `tensors` named and, if `whole`, all others."""
 
     source: Source
     whole: bool = False
@@ -33,7 +33,10 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Join(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The window opens when an item's first source arrives. With 0 it never closes."""
+    """Says which sources a step or the output waits for, and for how long.
+
+    The window opens when an item's first source arrives. A window of 0 never closes.
+    """
 
     selections: tuple[Selection, ...] = ()
     kind: JoinKind = "inner"
@@ -41,6 +44,8 @@ class Join(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One step of a pipeline: a reference to a model, with its inputs and triggers."""
+
     name: str
     ref: str
     inputs: Join
@@ -48,13 +53,13 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def after(self) -> set[str]:
-        """The steps that it waits for."""
+        """Return the names of the steps that this one waits for."""
         selections = self.inputs.selections + self.triggers.selections
         return {selection.source.step for selection in selections} - {REQUEST.step}
 
 
 class Graph(msgspec.Struct, frozen=True):
-    """Each step comes after those that it waits for."""
+    """A pipeline's steps and output. Each step comes after those that it waits for."""
 
     steps: tuple[Step, ...]
     output: Join

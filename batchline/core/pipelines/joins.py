@@ -1,4 +1,4 @@
-"""When a join lets an item pass, and how the tensors that met there become blocks."""
+"""Decides when a join lets an item pass, and collects the joined tensors into blocks."""
 
 from collections.abc import Hashable, Iterable, Mapping
 
@@ -10,8 +10,8 @@ from batchline.core.data.tensors import Tensors
 from batchline.core.pipelines.wiring import JoinSource, WiredJoin
 
 
-class Meeting(msgspec.Struct, gc=False):
-    """One item at one gate. `passes` is None until that is known, and then never changes."""
+class JoinState(msgspec.Struct, gc=False):
+    """The state of one item at one join. `passes` is None until decided, and then never changes."""
 
     # Each source that has arrived, with the block and the row that hold the item's tensors.
     arrived: list[tuple[JoinSource, Block, int]] = []
@@ -19,30 +19,31 @@ class Meeting(msgspec.Struct, gc=False):
     missing: int = 0
     passes: bool | None = None
 
-    def decide(self, gate: WiredJoin, window_closed: bool = False) -> None:
-        all_heard = len(self.arrived) + self.missing == len(gate.feeds)
-        if gate.kind == "inner":
-            if self.missing or all_heard or window_closed:
-                self.passes = len(self.arrived) == len(gate.feeds)
-        elif all_heard or window_closed or (gate.kind == "any" and self.arrived):
+    def decide(self, join: WiredJoin, window_closed: bool = False) -> None:
+        """Set `passes`, if what has arrived or is missing now decides it."""
+        all_known = len(self.arrived) + self.missing == len(join.feeds)
+        if join.kind == "inner":
+            if self.missing or all_known or window_closed:
+                self.passes = len(self.arrived) == len(join.feeds)
+        elif all_known or window_closed or (join.kind == "any" and self.arrived):
             self.passes = bool(self.arrived)
 
 
 def gather(
-    meetings: Iterable[tuple[int, Meeting]], parameters: Mapping[int, Parameters]
+    states: Iterable[tuple[int, JoinState]], parameters: Mapping[int, Parameters]
 ) -> list[Block]:
-    """Each item's own tensors under their new names, in as few blocks as their shapes allow."""
-    groups: dict[Hashable, tuple[list[int], list[Meeting]]] = {}
-    for index, meeting in meetings:
-        origin = id(parameters[index]), *[(id(f), id(block)) for f, block, _ in meeting.arrived]
-        indexes, members = groups.setdefault(origin, ([], []))
+    """Return each item's joined tensors under their new names, in as few blocks as possible."""
+    groups: dict[Hashable, tuple[list[int], list[JoinState]]] = {}
+    for index, state in states:
+        origin = id(parameters[index]), *[(id(f), id(block)) for f, block, _ in state.arrived]
+        indexes, group = groups.setdefault(origin, ([], []))
         indexes.append(index)
-        members.append(meeting)
+        group.append(state)
     blocks = []
-    for indexes, members in groups.values():
+    for indexes, group in groups.values():
         tensors: Tensors = {}
-        for place, (feed, block, _) in enumerate(members[0].arrived):
-            rows = None if block.indexes == indexes else [m.arrived[place][2] for m in members]
+        for place, (feed, block, _) in enumerate(group[0].arrived):
+            rows = None if block.indexes == indexes else [m.arrived[place][2] for m in group]
             for old, new in feed.names.items():
                 if (array := block.tensors.get(old)) is not None:
                     tensors[new] = array if rows is None else array[rows]

@@ -1,4 +1,4 @@
-"""Read a Seldon Core 2 Pipeline manifest into a graph."""
+"""Reads a Seldon Core 2 Pipeline manifest into a graph."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -72,7 +72,10 @@ class _PipelineManifest(Options, frozen=True, rename="camel"):
 
 
 def read_manifest(text: bytes, name: str) -> tuple[Graph, tuple[str, ...]]:
-    """The graph, and notes on what has no effect here. `name` is the model being registered."""
+    """Return a manifest's graph, and notes on the parts that have no effect here.
+
+    `name` is the model that is being registered.
+    """
     document, notes = _only_pipeline(text)
     manifest = parse_options(document, _PipelineManifest)
     spec = manifest.spec
@@ -102,12 +105,12 @@ def read_manifest(text: bytes, name: str) -> tuple[Graph, tuple[str, ...]]:
 
 
 def without_suffix(name: str) -> str:
-    """Seldon tells `NAME.pipeline` from `NAME.model`. Here they share one set of names."""
+    """Remove `.pipeline` or `.model` from a name. Unlike in Seldon, both share one namespace."""
     return name.removesuffix(".pipeline").removesuffix(".model")
 
 
 def _only_pipeline(text: bytes) -> tuple[Any, tuple[str, ...]]:
-    """Manifests for Kubernetes often keep a pipeline's models in the same file."""
+    """Return the file's one Pipeline document. Kubernetes files often hold its models too."""
     if len(text) > MAX_MANIFEST_BYTES:
         raise TooLarge(f"larger than {MAX_MANIFEST_BYTES} bytes", "manifest")
     parts = _DOCUMENT_START.split(text, maxsplit=2 * MAX_STEPS)
@@ -180,7 +183,7 @@ class _ManifestReader:
     def selections(
         self, references: Sequence[str], tensor_map: Mapping[str, str], place: str
     ) -> tuple[Selection, ...]:
-        """References are grouped by their source."""
+        """Parse references and a tensorMap into one selection for each source."""
         groups: dict[Source, Selection] = {}
         for reference in dict.fromkeys(references):
             source, tensor = self._reference(reference, place)

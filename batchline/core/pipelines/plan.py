@@ -1,4 +1,4 @@
-"""A pipeline with each step fixed to a version: what one request runs on."""
+"""Fixes each step of a pipeline to a version, which gives the plan that a request runs on."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from batchline.core.pipelines.wiring import JoinSource, WiredJoin, Wiring, wire
 from batchline.core.versions import InspectionResult, Version
 
 MAX_DEPTH = 8
-# The name under which the output has its gate. No step can have it.
+# The name under which the output has its join. No step can have it.
 OUTPUT = ""
 
 # From a step's path, such as `outer/inner`, and the reference in its manifest.
@@ -26,15 +26,17 @@ Find = Callable[[str, Ref], Version]
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """A pipeline with each step fixed to a version, and each join wired to its tensors."""
+
     version: Version
     versions: dict[str, Version]
     # The plans of the steps that are pipelines.
     inner: dict[str, "Plan"]
     # For each step in order, and last for OUTPUT.
-    gates: dict[str, tuple[WiredJoin, ...]]
+    joins: dict[str, tuple[WiredJoin, ...]]
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, Version]]:
-        """Every step's path and version, those of inner pipelines included."""
+        """Yield every step's path and version, including those of inner pipelines."""
         for name, version in self.versions.items():
             yield prefix + name, version
             if name in self.inner:
@@ -42,37 +44,37 @@ class Plan:
 
     @cached_property
     def steps(self) -> dict[str, str]:
-        """`model@number` by path: what a reply names, and all it takes to make this plan again."""
+        """Return each step's `model@number` by its path, which is enough to rebuild this plan."""
         return {path: str(version) for path, version in self.walk()}
 
     @cached_property
     def readers(self) -> dict[Source, list[tuple[str, int, JoinSource]]]:
-        """For each source: the steps that wait for it, at which of their gates, and for what."""
+        """Return, for each source, the steps that wait for it, at which join, and for what."""
         readers: dict[Source, list[tuple[str, int, JoinSource]]] = {}
-        for name, gates in self.gates.items():
-            for number, gate in enumerate(gates):
-                for feed in gate.feeds:
+        for name, joins in self.joins.items():
+            for number, join in enumerate(joins):
+                for feed in join.feeds:
                     readers.setdefault(feed.source, []).append((name, number, feed))
         return readers
 
     @cached_property
     def flags(self) -> tuple[TensorSpec, ...]:
-        """The request's booleans that trigger a step, and whose values no step reads."""
+        """Return the request's booleans that trigger a step, and whose values no step reads."""
         taken: set[str] = set()
         triggers: set[str] = set()
-        for name, gate, feed in self.readers.get(REQUEST, ()):
+        for name, number, feed in self.readers.get(REQUEST, ()):
             if name != OUTPUT:
-                (triggers if gate else taken).update(feed.names)
+                (triggers if number else taken).update(feed.names)
         inputs = self.version.signature.inputs
         return tuple(s for s in inputs if s.datatype == "BOOL" and s.name in triggers - taken)
 
     @cached_property
     def null_inputs(self) -> dict[str, Signature]:
-        """For each step, the inputs that the request must send, but may send as null."""
+        """Return, for each step, the inputs that the request must send but may send as null."""
         sent = {s.name for s in self.version.signature.inputs if s.nullable and not s.optional}
         signatures = {}
         for step, version in self.versions.items():
-            feeds = [feed for feed in self.gates[step][0].feeds if feed.source == REQUEST]
+            feeds = [feed for feed in self.joins[step][0].feeds if feed.source == REQUEST]
             names = {new for feed in feeds for old, new in feed.names.items() if old in sent}
             signatures[step] = Signature(
                 tuple(s for s in version.signature.inputs if s.name in names)
@@ -81,20 +83,23 @@ class Plan:
 
     @cached_property
     def after_answer(self) -> frozenset[str]:
-        """What an item still runs once answered: steps off the output's path, and their sources."""
-        aside = self.versions.keys() - self._leading_to({OUTPUT})
+        """Return the steps that an item still runs once it has been answered.
+
+        Those are the steps that do not lead to the output, and the steps that feed them.
+        """
+        off_path = self.versions.keys() - self._leading_to({OUTPUT})
         lingering = {name for name, plan in self.inner.items() if plan.after_answer}
-        return frozenset(self._leading_to(aside | lingering))
+        return frozenset(self._leading_to(off_path | lingering))
 
     def _leading_to(self, names: set[str]) -> set[str]:
-        for name, gates in reversed(self.gates.items()):
+        for name, joins in reversed(self.joins.items()):
             if name in names:
-                names |= {f.source.step for gate in gates for f in gate.feeds if f.source.step}
+                names |= {f.source.step for join in joins for f in join.feeds if f.source.step}
         return names
 
 
 def complete(version: Version, graph: Graph, notes: Sequence[str], find: Find) -> Version:
-    """A new pipeline with its signature derived and its graph checked. Raises InvalidConfig."""
+    """Return a new pipeline with its signature derived. Raise InvalidConfig for a bad graph."""
     config = version.config
     _refuse_model_settings(config)
     versions = _look_up(graph, find, "")
@@ -118,7 +123,10 @@ def complete(version: Version, graph: Graph, notes: Sequence[str], find: Find) -
 
 
 def make_plan(version: Version, find: Find) -> Plan:
-    """Raises InvalidConfig if the steps, as `find` gives them, cannot keep its signature."""
+    """Look up a pipeline's steps with `find`, and return its plan.
+
+    Raise InvalidConfig if those versions do not fit each other or the pipeline's signature.
+    """
     found = 0
 
     def counted(path: str, ref: Ref) -> Version:
@@ -146,8 +154,8 @@ def _plan(version: Version, find: Find, prefix: str, above: tuple[str, ...]) -> 
         if step.inspection.graph
     }
     wiring = wire(graph, versions, version.signature.inputs)
-    _check_promises(wiring, version.signature.outputs)
-    return Plan(version, versions, inner, wiring.gates | {OUTPUT: (wiring.output,)})
+    _check_outputs(wiring, version.signature.outputs)
+    return Plan(version, versions, inner, wiring.joins | {OUTPUT: (wiring.output,)})
 
 
 def _look_up(graph: Graph, find: Find, prefix: str) -> dict[str, Version]:
@@ -160,7 +168,7 @@ def _look_up(graph: Graph, find: Find, prefix: str) -> dict[str, Version]:
     return versions
 
 
-def _check_promises(wiring: Wiring, promised: Sequence[TensorSpec]) -> None:
+def _check_outputs(wiring: Wiring, promised: Sequence[TensorSpec]) -> None:
     given: Mapping[str, TensorSpec] = {spec.name: spec for spec in wiring.outputs}
     for spec in promised:
         labels = " or ".join(

@@ -1,4 +1,4 @@
-"""Hold a graph against its steps' signatures, and say which tensor goes where."""
+"""Checks a graph against its steps' signatures, and works out which tensor goes where."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ Offers = dict[Source, dict[str, TensorSpec]]
 
 
 class JoinSource(NamedTuple):
-    """What a gate uses of one source: each tensor's name there, and its new name."""
+    """The tensors that a join takes from one source. `names` maps their names to the new ones."""
 
     source: Source
     names: dict[str, str]
@@ -31,22 +31,24 @@ class WiredJoin(NamedTuple):
 
 
 class Wiring(NamedTuple):
-    # For each step: the gate of its inputs, then that of its triggers if it has any.
-    gates: dict[str, tuple[WiredJoin, ...]]
+    """Holds the wired joins of a pipeline's steps and output, and the outputs that they give."""
+
+    # For each step: the join of its inputs, then that of its triggers if it has any.
+    joins: dict[str, tuple[WiredJoin, ...]]
     output: WiredJoin
     outputs: tuple[TensorSpec, ...]
 
 
 def wire(graph: Graph, versions: Mapping[str, Version], inputs: Sequence[TensorSpec]) -> Wiring:
-    """Raises InvalidConfig, naming both ends of whatever does not fit."""
+    """Work out the tensors of every join. Raise InvalidConfig, naming both ends, for a mismatch."""
     offers: Offers = {REQUEST: _by_name(inputs)}
-    gates: dict[str, tuple[WiredJoin, ...]] = {}
+    joins: dict[str, tuple[WiredJoin, ...]] = {}
     for step in graph.steps:
         version = versions[step.name]
         place = f"step {step.name} ({version})"
-        fed = _input_gate(step, _by_name(version.signature.inputs), offers, place)
-        triggers = _gate(step.triggers, offers, place)
-        gates[step.name] = (fed, triggers) if triggers.feeds else (fed,)
+        fed = _wire_inputs(step, _by_name(version.signature.inputs), offers, place)
+        triggers = _wire_join(step.triggers, offers, place)
+        joins[step.name] = (fed, triggers) if triggers.feeds else (fed,)
         names = {name for feed in fed.feeds for name in feed.names.values()}
         offers[Source(step.name, "inputs")] = _by_name(
             spec
@@ -54,15 +56,16 @@ def wire(graph: Graph, versions: Mapping[str, Version], inputs: Sequence[TensorS
             if spec.name in names or spec.default is not None
         )
         offers[Source(step.name, "outputs")] = _by_name(version.signature.outputs)
-    output = _gate(graph.output, offers, "output")
+    output = _wire_join(graph.output, offers, "output")
     _refuse_clashes(output, "output")
-    return Wiring(gates, output, _outputs(output, offers))
+    return Wiring(joins, output, _outputs(output, offers))
 
 
 def can_feed(given: TensorSpec, taken: TensorSpec) -> bool:
-    """Nothing is cast or reshaped, but text and bytes are one datatype on Seldon's wire.
+    """Return whether one tensor can be passed as another, with no cast or reshape.
 
-    Where only one end has an open axis, each item is checked as it passes.
+    Text and bytes count as one datatype, as in Seldon. Where only one end has an axis of any
+    length, each item is checked as it passes.
     """
     return (
         (given.datatype == taken.datatype or {given.datatype, taken.datatype} == TEXTS)
@@ -75,7 +78,7 @@ def is_required(spec: TensorSpec) -> bool:
     return not spec.optional and spec.default is None
 
 
-def _gate(join: Join, offers: Offers, place: str) -> WiredJoin:
+def _wire_join(join: Join, offers: Offers, place: str) -> WiredJoin:
     feeds = tuple(
         _feed(selection, offers[selection.source], place) for selection in join.selections
     )
@@ -96,12 +99,12 @@ def _feed(selection: Selection, offered: Mapping[str, TensorSpec], place: str) -
     return JoinSource(source, {name: selection.renames.get(name, name) for name in chosen})
 
 
-def _input_gate(
+def _wire_inputs(
     step: Step, takes: Mapping[str, TensorSpec], offers: Offers, place: str
 ) -> WiredJoin:
-    gate = _gate(step.inputs, offers, place)
+    join = _wire_join(step.inputs, offers, place)
     feeds = []
-    for selection, (source, names) in zip(step.inputs.selections, gate.feeds, strict=True):
+    for selection, (source, names) in zip(step.inputs.selections, join.feeds, strict=True):
         for old, new in names.items():
             given = offers[source][old]
             if new in takes and not (takes[new].ignored or can_feed(given, takes[new])):
@@ -122,28 +125,28 @@ def _input_gate(
                 "in tensorMap, or list the source under triggers",
                 place,
             )
-    gate = gate._replace(feeds=tuple(feeds))
-    _refuse_clashes(gate, place)
-    for together in _alternatives(gate):
+    join = join._replace(feeds=tuple(feeds))
+    _refuse_clashes(join, place)
+    for together in _alternatives(join):
         fed = {name for feed in together for name in feed.names.values()}
         for spec in takes.values():
             if is_required(spec) and spec.name not in fed:
                 sources = " and ".join(str(feed.source) for feed in together)
-                alone = "; an any join passes on one source alone" if gate.kind == "any" else ""
+                alone = "; an any join passes on one source alone" if join.kind == "any" else ""
                 raise InvalidConfig(
                     f"its input {spec.name}, {spec}, does not come from {sources}{alone}",
                     place,
                 )
-    return gate
+    return join
 
 
-def _alternatives(gate: WiredJoin) -> list[Sequence[JoinSource]]:
-    """The groups of feeds that can pass together."""
-    return [[feed] for feed in gate.feeds] if gate.kind == "any" else [gate.feeds]
+def _alternatives(join: WiredJoin) -> list[Sequence[JoinSource]]:
+    """Return the groups of sources that can pass a join together."""
+    return [[feed] for feed in join.feeds] if join.kind == "any" else [join.feeds]
 
 
-def _refuse_clashes(gate: WiredJoin, place: str) -> None:
-    for together in _alternatives(gate):
+def _refuse_clashes(join: WiredJoin, place: str) -> None:
+    for together in _alternatives(join):
         seen: dict[str, str] = {}
         for source, names in together:
             for old, new in names.items():
@@ -156,10 +159,10 @@ def _refuse_clashes(gate: WiredJoin, place: str) -> None:
                 seen[new] = source.label(old)
 
 
-def _outputs(gate: WiredJoin, offers: Offers) -> tuple[TensorSpec, ...]:
-    """An output is optional unless every answer has it."""
+def _outputs(join: WiredJoin, offers: Offers) -> tuple[TensorSpec, ...]:
+    """Return the specs of the pipeline's outputs. One is optional unless every answer has it."""
     found: dict[str, list[tuple[str, TensorSpec]]] = {}
-    for source, names in gate.feeds:
+    for source, names in join.feeds:
         for old, new in names.items():
             spec = offers[source][old]
             # A source has not arrived unless it has one of its chosen tensors.
@@ -179,7 +182,7 @@ def _outputs(gate: WiredJoin, offers: Offers) -> tuple[TensorSpec, ...]:
             classes = spec.classes if spec.classes == other.classes else ()
             optional = spec.optional or other.optional
             spec = replace(spec, shape=shape, optional=optional, classes=classes)
-        from_all = gate.kind == "inner" or 1 + len(others) == len(gate.feeds)
+        from_all = join.kind == "inner" or 1 + len(others) == len(join.feeds)
         outputs.append(replace(spec, optional=spec.optional or not from_all))
     return tuple(outputs)
 

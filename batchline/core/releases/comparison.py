@@ -1,4 +1,7 @@
-"""Champion against challenger, on the same items, as sums that any processes can add up."""
+"""Compares a champion's and a challenger's results on the same items.
+
+The measures are sums, so that those of several processes can be added up.
+"""
 
 import math
 from collections import defaultdict
@@ -30,7 +33,7 @@ _SHOWN_CHARACTERS = 300
 
 
 class Sample(msgspec.Struct):
-    """Some items of one request, under their indexes in it, with both versions' results."""
+    """Holds some items of one request, under their indexes in it, with both versions' results."""
 
     request_id: str
     inputs: list[Block]
@@ -42,7 +45,7 @@ class Sample(msgspec.Struct):
 
 
 class Case(msgspec.Struct):
-    """One item. Each side is the beginnings of its outputs as text, or else its error."""
+    """Shows one item of a comparison. Each side is its outputs as short texts, or its error."""
 
     request_id: str
     index: int
@@ -54,7 +57,7 @@ class Case(msgspec.Struct):
 
 
 class Candidate(NamedTuple):
-    """An item that may be listed, if no others rank higher."""
+    """An item that the comparison may list, unless others rank higher."""
 
     rank: float
     case: Case
@@ -62,7 +65,10 @@ class Candidate(NamedTuple):
 
 
 class Evidence:
-    """What some samples show. A key of `sums` is `measure` or `measure:detail`."""
+    """Adds up the measures of some samples, and picks the items that differ most.
+
+    A key of `sums` is `measure` or `measure:detail`.
+    """
 
     def __init__(self, signature: Signature, samples: Iterable[Sample], dropped: int = 0) -> None:
         self.sums: defaultdict[str, float] = defaultdict(float, dropped=dropped)
@@ -87,16 +93,16 @@ class Evidence:
                     if isinstance(result, BatchlineError):
                         self.sums[f"{side}_errors:{result.code}"] += 1
                 if not isinstance(old, BatchlineError):
-                    self._weigh(sample.request_id, block.slice(at, at + 1), old, new)
+                    self._compare_item(sample.request_id, block.slice(at, at + 1), old, new)
 
-    def _weigh(
+    def _compare_item(
         self, request: str, item: Block, old: Tensors, new: Tensors | BatchlineError
     ) -> None:
         if isinstance(new, BatchlineError):
             kind, rank, label_differs, largest = "failing", 1.0, False, None
         else:
             label_differs = self._label_differs(old, new)
-            gaps = [self._gap(name, array, new.get(name)) for name, array in old.items()]
+            gaps = [self._difference(name, array, new.get(name)) for name, array in old.items()]
             largest = max((gap for gap in gaps if gap and gap < math.inf), default=None)
             # Another label comes first, then what has no measure, then the largest difference.
             kind = "differing"
@@ -120,8 +126,8 @@ class Evidence:
         self.sums["agreed"] += not differs
         return differs
 
-    def _gap(self, name: str, old: Array, new: Array | None) -> float:
-        """The largest difference of one output. Infinite if the two differ by no number."""
+    def _difference(self, name: str, old: Array, new: Array | None) -> float:
+        """Record and return one output's largest difference, which is infinite if not a number."""
         self.sums[f"compared:{name}"] += 1
         if new is None or new.shape != old.shape or _is_text(old) != _is_text(new):
             self.sums[f"unmeasured:{name}"] += 1
@@ -149,7 +155,7 @@ class Evidence:
 
 
 def label_output(signature: Signature) -> TensorSpec | None:
-    """The output that says which class an item is of, if one seems to."""
+    """Return the output that seems to give an item's class, or None."""
     outputs = signature.outputs
     named = [spec for spec in outputs if spec.name in ("label", "labels")]
     single = [
@@ -169,7 +175,7 @@ def label_output(signature: Signature) -> TensorSpec | None:
 
 
 def percentile(steps: Mapping[str, float], share: float) -> float | None:
-    """In milliseconds, from the details and counts of one side's `_ms` sums."""
+    """Return a percentile of latency in ms, from the counts of one side's `_ms` sums by step."""
     left = share * sum(steps.values())
     for step in sorted(steps, key=int):
         left -= steps[step]
@@ -179,7 +185,7 @@ def percentile(steps: Mapping[str, float], share: float) -> float | None:
 
 
 def size_of(blocks: Iterable[Block]) -> int:
-    """About the bytes that their tensors hold."""
+    """Return about how many bytes the blocks' tensors hold."""
     return sum(
         array.nbytes + (sum(map(len, array.flat)) if _is_text(array) else 0)
         for block in blocks
@@ -188,7 +194,7 @@ def size_of(blocks: Iterable[Block]) -> int:
 
 
 def as_sent(item: Block) -> dict[str, Any] | None:
-    """One item as the native API takes it. None if it is too large to keep."""
+    """Return one item as the native API takes it, or None if it is too large to keep."""
     inputs = item.row(0) if size_of([item]) <= MAX_KEPT_BYTES else None
     return inputs and {
         "inputs": {name: to_plain(array) for name, array in inputs.items()},
@@ -206,7 +212,7 @@ def _is_text(array: Array) -> bool:
 
 
 def _label(spec: TensorSpec, array: Array) -> Hashable:
-    """Of scores, the place of the highest. Of several labels, the first, which is the best."""
+    """Return an output's label: the position of the highest score, or else its first value."""
     if spec.datatype in FLOATS and array.size > 1 and not _is_text(array):
         return int(array.astype(np.float64).argmax())
     return tuple(array.flat[:1].tolist())

@@ -1,4 +1,4 @@
-"""An alias's challengers: their terms, who gets the canary, and when it has failed."""
+"""Defines the policies of canaries and shadows: who is sent to one, and when it has failed."""
 
 import hashlib
 from typing import Annotated, Literal, NamedTuple
@@ -18,15 +18,19 @@ Percent = Annotated[float, Meta(gt=0, le=100)]
 
 
 class CanaryPolicy(Options, frozen=True):
+    """Sets a canary's share of requests, and the limits past which it is rolled back."""
+
     percent: Percent = 5
     # Of the items that passed their checks.
     max_error_percent: Annotated[float, Meta(ge=0, le=100)] = 5
     max_p95_ms: Annotated[float, Meta(gt=0, le=86_400_000)] | None = None
-    # Fewer requests than this are never judged.
+    # It is never rolled back on fewer requests than this.
     min_requests: Annotated[int, Meta(ge=1, le=1_000_000)] = 50
 
 
 class ShadowPolicy(Options, frozen=True):
+    """Sets the share of requests that a shadow gets, and how long their inputs are kept."""
+
     percent: Percent = 10
     # With 0, no input is kept.
     keep_inputs_hours: Annotated[float, Meta(ge=0, le=168)] = 0
@@ -39,36 +43,42 @@ POLICIES: dict[str, type[CanaryPolicy | ShadowPolicy]] = {
 
 
 class Canary(NamedTuple):
-    """`uid` is new with each change of terms, so that each is judged on its own requests."""
+    """A running canary: a version that answers a share of an alias's requests.
+
+    `uid` is new whenever the policy changes, so that each policy is held to its own requests.
+    """
 
     uid: str
     version: Version
     terms: CanaryPolicy
 
     def takes(self, routing_key: bytes) -> bool:
-        """The same in every process. A key that one percent takes, every higher percent takes.
+        """Return whether the canary answers this routing key. Every process decides alike.
 
-        Each version draws its own callers, so that the same few do not try every release.
+        A key that one percentage takes, every higher one takes too. Each version gets a different
+        set of keys, so that the same few callers do not try every release.
         """
         digest = hashlib.blake2b(self.version.uid.encode() + routing_key, digest_size=6).digest()
         return int.from_bytes(digest) < self.terms.percent / 100 * 2**48
 
 
 class Shadow(NamedTuple):
+    """A running shadow: a version that gets copies of an alias's items, and answers no caller."""
+
     uid: str
     version: Version
     terms: ShadowPolicy
 
 
 class Challenged(Version, frozen=True):
-    """The champion, as an alias that has a challenger resolves to it."""
+    """The champion with its canary or shadow. An alias that has one resolves to this."""
 
     canary: Canary | None = None
     shadow: Shadow | None = None
 
 
 class Tally(msgspec.Struct):
-    """Of a canary's requests. Items that their caller got wrong or gave up on are left out."""
+    """Counts a canary's requests. Items that their caller got wrong or gave up on are left out."""
 
     requests: int = 0
     items: int = 0
@@ -77,18 +87,18 @@ class Tally(msgspec.Struct):
     slow: int = 0
 
 
-def why_failed(tally: Tally, terms: CanaryPolicy) -> str:
-    """Empty while the canary is within its limits, or has had too few requests to tell."""
-    if tally.requests < terms.min_requests:
+def why_failed(tally: Tally, policy: CanaryPolicy) -> str:
+    """Return which limit a canary has broken, or "" if none, or if it has too few requests."""
+    if tally.requests < policy.min_requests:
         return ""
-    if 100 * tally.errors > terms.max_error_percent * tally.items:
+    if 100 * tally.errors > policy.max_error_percent * tally.items:
         return (
             f"{tally.errors} of {tally.items} items failed; "
-            f"the limit is {terms.max_error_percent:g}%"
+            f"the limit is {policy.max_error_percent:g}%"
         )
     if 100 * tally.slow > 5 * tally.requests:
         return (
-            f"{tally.slow} of {tally.requests} requests took over {terms.max_p95_ms:.10g} ms, "
+            f"{tally.slow} of {tally.requests} requests took over {policy.max_p95_ms:.10g} ms, "
             "the limit for the 95th percentile"
         )
     return ""

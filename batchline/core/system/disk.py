@@ -1,4 +1,4 @@
-"""Making writes outlast a power cut, and recognising a full disk."""
+"""Makes writes survive a power cut, and recognises a full disk."""
 
 import errno
 import fcntl
@@ -13,7 +13,7 @@ DISK_FULL = "the disk is full; make room on it, as by deleting jobs or versions"
 
 
 class DiskFull(Unavailable):
-    """Something could not be written for lack of room."""
+    """Something could not be written because the disk is full."""
 
 
 def sync_path(path: str | Path) -> None:
@@ -51,7 +51,10 @@ def replace_text(path: Path, text: str, mode: int = 0o600) -> None:
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Whether a file, SQLite or PostgreSQL ran out of room, in this error or one that led to it."""
+    """Return whether this error, or one that led to it, is a full disk's.
+
+    It knows the errors of files, SQLite and PostgreSQL.
+    """
     while error is not None:
         if (
             isinstance(error, DiskFull)

@@ -1,4 +1,4 @@
-"""Linux's files in memory, which have no path to delete and go with their last descriptor."""
+"""Creates Linux's anonymous files in memory, which are freed with their last descriptor."""
 
 import ctypes
 
@@ -10,7 +10,7 @@ HAS_MEMORY_FILES = _memfd_create is not None
 
 
 def memory_file(name: str) -> int:
-    """The descriptor of a new, empty one."""
+    """Create an empty file in memory, and return its descriptor."""
     assert _memfd_create
     descriptor: int = _memfd_create(name.encode(), _CLOSE_ON_EXEC)
     if descriptor < 0:

@@ -1,6 +1,7 @@
-"""A web process's one budget for the memory of its calls, and each call's reservation in it.
+"""Limits the memory that a web process's calls hold, with one budget that each reserves from.
 
-Code that is about to hold much for a call tells `reserved()`. Outside a call, that does nothing.
+Code that is about to allocate much for a call reports it to `reserved()`, the call's reservation.
+Outside a call, that does nothing.
 """
 
 import threading
@@ -12,7 +13,7 @@ from batchline.core.errors import TooLarge, Unavailable
 SETTING = "BATCHLINE_BODY_MEMORY_BYTES"
 # A call holds its body, a copy on the way to a worker, and results that are often as large.
 _COPIES = 3
-# A body of up to this length reserves nothing until it is whole, so stalled ones take no room.
+# A body of up to this length reserves nothing until it is whole, so stalled ones use no budget.
 UNRESERVED_BYTES = 2**16
 # Only such calls may fill the whole budget, since any other reserves by merely naming a length.
 _SMALL_BYTES = _COPIES * UNRESERVED_BYTES
@@ -20,7 +21,10 @@ _LARGE_BYTES = 2**23
 
 
 class MemoryBudget:
-    """The larger a call, the less of the budget it may fill, which leaves room for smaller ones."""
+    """Counts the bytes that all of a process's calls have reserved.
+
+    The larger a call is, the less of the budget it may fill, so that small calls still get in.
+    """
 
     def __init__(self, total: int) -> None:
         self.total = total
@@ -30,7 +34,10 @@ class MemoryBudget:
         self.lock = threading.Lock()
 
     def ceiling(self, size: int, arriving: bool = False) -> int:
-        """How full the budget may be with a call of this size. Calls under way go before new."""
+        """Return how full a call of this size may make the budget.
+
+        A large call that is still `arriving` gets less, so that calls in progress can finish.
+        """
         sixteenths = 16 if size <= _SMALL_BYTES else 15 if size <= _LARGE_BYTES else 14
         if arriving and size > _LARGE_BYTES:
             sixteenths = 12
@@ -38,9 +45,10 @@ class MemoryBudget:
 
 
 class Reservation:
-    """What one call holds of a budget. As a context manager, it is the one that `reserved` gives.
+    """One call's share of the budget. Inside its `with` block, `reserved()` returns it.
 
-    To grow raises Unavailable if other calls leave no room, and TooLarge if none could.
+    Growing it raises Unavailable if other calls fill the budget, and TooLarge if it could never
+    fit.
     """
 
     __slots__ = ("_budget", "_reply", "_token", "_used", "size")
@@ -58,7 +66,7 @@ class Reservation:
         self.release()
 
     def admit(self, body_bytes: int) -> None:
-        """Make room for a body of this length in all, and for what it usually becomes."""
+        """Reserve memory for a body of this total length, and for its usual copies."""
         if body_bytes * _COPIES > self.size:
             self._grow(body_bytes * _COPIES, arriving=True)
         if body_bytes > self._used:
@@ -70,7 +78,7 @@ class Reservation:
         self._used += size
 
     def expect(self, size: int) -> None:
-        """Make room for this much beside what is used. Asking again adds nothing."""
+        """Reserve this much beyond what is used. Repeating the call reserves no more."""
         if self._used + size > self.size:
             self._grow(self._used + size)
 
@@ -81,7 +89,7 @@ class Reservation:
             raise _too_large("the reply", self._budget)
 
     def keep_only(self, size: int) -> None:
-        """The call holds nothing but its reply, of this size."""
+        """Resize the reservation to `size`, once the call holds nothing but its reply."""
         if size > self.size:
             self._grow(size)
         else:
@@ -95,7 +103,7 @@ class Reservation:
                 self.size = size
 
     def release(self) -> None:
-        """Give all back for good. A task that outlives the call is no longer counted."""
+        """Give everything back. A task that outlives the call is no longer counted."""
         if budget := self._budget:
             with budget.lock:
                 budget.held -= self.size

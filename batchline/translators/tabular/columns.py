@@ -1,4 +1,4 @@
-"""One column of a table: what callers send, and what the model gets for it."""
+"""Encodes one column of a table, from what callers send to what the model takes."""
 
 import math
 from typing import Any
@@ -11,8 +11,8 @@ from batchline.translators.model import bad_option
 from batchline.translators.options import Column
 
 
-class Cells:
-    """Reads a column from items, for the model's input `target`.
+class ColumnEncoder:
+    """Reads one column from items, and encodes it for the model's input `target`.
 
     With `shared`, that input is a row of numbers which other columns fill too.
     """
@@ -68,7 +68,7 @@ class Cells:
         )
 
     def read(self, inputs: Tensors) -> list[Any] | None:
-        """The model's `width` values for one item."""
+        """Return the model's `width` values for one item, or None to leave its input out."""
         name = self.column.name
         value = inputs[name].item() if name in inputs else None
         if value is None or value != value or value in self._missing:

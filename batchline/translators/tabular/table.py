@@ -1,4 +1,4 @@
-"""The translator that takes a row of named columns."""
+"""Implements the `table` translator."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,18 +13,21 @@ from batchline.translators.built_in import BuiltInTranslator
 from batchline.translators.model import bad_option, choose_output, listed
 from batchline.translators.options import Column, TableOptions
 from batchline.translators.scores import Classes
-from batchline.translators.tabular.columns import Cells
+from batchline.translators.tabular.columns import ColumnEncoder
 
 
 class TableTranslator(BuiltInTranslator):
-    """Named columns in; with labels, a label and probabilities out, else the model's outputs."""
+    """Takes a row of named columns, and encodes it for the model.
+
+    With labels, it returns a label and probabilities. Otherwise it returns the model's outputs.
+    """
 
     Options = TableOptions
 
     def load(self, path: Path, model: Signature) -> Signature:
         options: TableOptions = self.options
         columns = [Column(c) if isinstance(c, str) else c for c in options.columns]
-        self._cells = _shared_row(columns, model) or _input_each(columns, model)
+        self._encoders = _shared_row(columns, model) or _input_each(columns, model)
         self._model = model
         outputs = model.outputs
         if options.labels:
@@ -41,28 +44,28 @@ class TableTranslator(BuiltInTranslator):
             )
         elif options.output or options.activation:
             raise bad_option("labels", "output and activation are only read with labels")
-        inputs = tuple(cells.spec for cells in self._cells)
+        inputs = tuple(encoder.spec for encoder in self._encoders)
         return Signature(inputs, outputs, model.parameters, model.any_parameters)
 
     def check_declared(self) -> None:
         known = self._model.inputs[0].columns
         positions = {name: position for position, name in enumerate(known)}
         position = 0
-        for cells in self._cells:
-            if positions.get(cells.column.name, position) != position:
+        for encoder in self._encoders:
+            if positions.get(encoder.column.name, position) != position:
                 raise bad_option("columns", f"the model's order is {', '.join(known[:50])}")
-            position += cells.width
+            position += encoder.width
 
     def preprocess(self, item: Item) -> Mapping[str, Any]:
         inputs: dict[str, Any] = {}
-        for cells in self._cells:
-            values = cells.read(item.inputs)
+        for encoder in self._encoders:
+            values = encoder.read(item.inputs)
             if values is None:
-                inputs[cells.target.name] = None
-            elif cells.target.shape:
-                inputs.setdefault(cells.target.name, []).extend(values)
+                inputs[encoder.target.name] = None
+            elif encoder.target.shape:
+                inputs.setdefault(encoder.target.name, []).extend(values)
             else:
-                (inputs[cells.target.name],) = values
+                (inputs[encoder.target.name],) = values
         return inputs
 
     def postprocess(self, item: Item, outputs: Tensors) -> Mapping[str, Any]:
@@ -73,15 +76,15 @@ class TableTranslator(BuiltInTranslator):
         return {"label": label, "probabilities": scores, "classes": self._names}
 
 
-def _shared_row(columns: list[Column], model: Signature) -> list[Cells]:
-    """For a model that takes one row of numbers; else nothing."""
+def _shared_row(columns: list[Column], model: Signature) -> list[ColumnEncoder]:
+    """Return the encoders for a model that takes one row of numbers, or [] for any other model."""
     if len(model.inputs) != 1:
         return []
     (target,) = model.inputs
     if len(target.shape) != 1 or target.datatype in TEXTS or (not columns and target.shape == (1,)):
         return []
-    row = [Cells(c, target, shared=True) for c in columns or map(Column, target.columns)]
-    width = sum(cells.width for cells in row)
+    row = [ColumnEncoder(c, target, shared=True) for c in columns or map(Column, target.columns)]
+    width = sum(encoder.width for encoder in row)
     if not row or not target.accepts_shape((width,)):
         raise bad_option(
             "columns", f"they give {width} numbers; the model takes {listed([target])}"
@@ -89,14 +92,19 @@ def _shared_row(columns: list[Column], model: Signature) -> list[Cells]:
     return row
 
 
-def _input_each(columns: list[Column], model: Signature) -> list[Cells]:
-    """For a model with an input a column. Those that the options leave out pass as they are."""
+def _input_each(columns: list[Column], model: Signature) -> list[ColumnEncoder]:
+    """Return the encoders for a model that has an input for each column.
+
+    Columns that the options leave out pass unchanged.
+    """
     declared = {column.name: column for column in columns}
-    row = [Cells(declared.pop(s.name, Column(s.name)), s, shared=False) for s in model.inputs]
+    row = [
+        ColumnEncoder(declared.pop(s.name, Column(s.name)), s, shared=False) for s in model.inputs
+    ]
     for name in declared:
         raise bad_option("columns", f"the model has no {name}; it takes {listed(model.inputs)}")
-    for cells in row:
-        scalar = not cells.target.shape and cells.width == 1
-        if not scalar and not cells.target.accepts_shape((cells.width,)):
-            raise bad_option("columns", f"one column cannot fill {listed([cells.target])}")
+    for encoder in row:
+        scalar = not encoder.target.shape and encoder.width == 1
+        if not scalar and not encoder.target.accepts_shape((encoder.width,)):
+            raise bad_option("columns", f"one column cannot fill {listed([encoder.target])}")
     return row

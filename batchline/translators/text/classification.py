@@ -1,4 +1,4 @@
-"""Translators that take a text, or a pair of texts, and give labels or a score."""
+"""Implements `text-classification`, `reranking`, and the base class of the text translators."""
 
 from pathlib import Path
 
@@ -13,11 +13,11 @@ from batchline.translators.options import RerankingOptions, TextClassificationOp
 from batchline.translators.scores import Classes, TopLabels
 from batchline.translators.text.sentence_files import read_sentence_model
 from batchline.translators.text.sentence_modules import check_no_steps, list_modules
-from batchline.translators.text.tokens import Tokens
+from batchline.translators.text.tokens import TextEncoder
 
 
-class Texts(BuiltInTranslator):
-    """The preprocessing that every text translator shares. It leaves `encoding` in the state."""
+class TextTranslator(BuiltInTranslator):
+    """Tokenizes an item's texts, for every text translator. It leaves `encoding` in the state."""
 
     inputs: tuple[str, ...] = ("text",)
     # Put before the first text.
@@ -28,7 +28,7 @@ class Texts(BuiltInTranslator):
     ) -> Signature:
         """Load the tokenizer, and return the caller's signature."""
         self.folder = path
-        self.tokens = Tokens(self.options, path, model)
+        self.tokens = TextEncoder(self.options, path, model)
         inputs = tuple(TensorSpec(name, "STRING", ()) for name in self.inputs)
         return Signature(inputs, outputs, (*own, self.tokens.parameter, *model.parameters))
 
@@ -38,6 +38,7 @@ class Texts(BuiltInTranslator):
         self.tokens.check_declared()
 
     def texts(self, item: Item) -> dict[str, str]:
+        """Return the item's texts to tokenize, by their inputs' names."""
         texts = {name: item.inputs[name].item() for name in self.inputs}
         texts[self.inputs[0]] = self.prompt + texts[self.inputs[0]]
         return texts
@@ -48,8 +49,8 @@ class Texts(BuiltInTranslator):
         return self.tokens.tensors(encoding)
 
 
-class TextClassification(Texts):
-    """A text in, its best labels and their scores out."""
+class TextClassification(TextTranslator):
+    """Takes a text or a pair of texts, and returns the best labels and their scores."""
 
     Options = TextClassificationOptions
 
@@ -66,8 +67,8 @@ class TextClassification(Texts):
         return self._top(item, outputs)
 
 
-class Reranking(Texts):
-    """A query and a text in, a score out: the higher, the better the text answers."""
+class Reranking(TextTranslator):
+    """Takes a query and a text, and returns a score for how well the text answers the query."""
 
     Options = RerankingOptions
     inputs = ("query", "text")
@@ -103,7 +104,7 @@ class Reranking(Texts):
 
 
 def saved_activation(folder: Path) -> str | None:
-    """The name of the class that sentence-transformers was told to apply to the scores."""
+    """Return the name of the class that sentence-transformers would apply to the scores."""
     name = (
         read_sentence_model(folder).activation_fn or read_model_config(folder).reranker_activation
     )

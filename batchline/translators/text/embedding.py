@@ -1,4 +1,4 @@
-"""The translator that makes one vector of a text."""
+"""Implements the `text-embedding` translator."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +13,7 @@ from batchline.core.interfaces.translator import Item
 from batchline.core.versions import REPORT_TRUNCATION, TRUNCATED
 from batchline.translators.model import bad_option, choose_output
 from batchline.translators.options import TextEmbeddingOptions
-from batchline.translators.text.classification import Texts
+from batchline.translators.text.classification import TextTranslator
 from batchline.translators.text.sentence_files import read_sentence_model
 from batchline.translators.text.sentence_modules import normalized, read_sentence_modules
 
@@ -26,8 +26,8 @@ _POOLING: dict[str, Callable[[Array], Array]] = {
 _USAGE = TensorSpec("prompt_tokens", "INT32", (), optional=True)
 
 
-class TextEmbedding(Texts):
-    """A text in, its vector out."""
+class TextEmbedding(TextTranslator):
+    """Takes a text, and returns its embedding as one vector."""
 
     Options = TextEmbeddingOptions
 

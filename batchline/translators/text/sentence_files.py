@@ -1,4 +1,4 @@
-"""The settings that sentence-transformers saves beside a model.
+"""Reads the settings that sentence-transformers saves beside a model.
 
 Each struct lists every key of its file that is honoured or changes no answer. With `strict`, as at
 registration, any other key is refused.
@@ -26,7 +26,7 @@ _TEXT_OUTPUTS = ("last_hidden_state", "logits")
 
 
 class SentenceModel(msgspec.Struct):
-    """The settings of the model as a whole."""
+    """The settings of a sentence-transformers model as a whole."""
 
     model_type: str = "SentenceTransformer"
     prompts: dict[str, str | None] = {}
@@ -41,12 +41,12 @@ class SentenceModel(msgspec.Struct):
 
     @property
     def prompt(self) -> str:
-        """What the library puts before a text, or before the first of a pair."""
+        """Return the text that the library puts before a text, or before the first of a pair."""
         return self.prompts.get(self.default_prompt_name or "") or ""
 
 
 class SentenceEncoder(msgspec.Struct):
-    """The settings of its first step, the transformer."""
+    """The settings of a sentence-transformers model's first step, the transformer."""
 
     max_seq_length: int | None = None
     do_lower_case: bool = False
@@ -103,7 +103,7 @@ def read_sentence_encoder(folder: Path, strict: bool = False) -> SentenceEncoder
 
 
 def read_settings(file: Path | None, kind: type[T], strict: bool, place: str = "") -> T:
-    """A JSON file as `kind`. With `strict`, a key that `kind` lacks is refused by name."""
+    """Parse a JSON file as `kind`. With `strict`, refuse a key that `kind` lacks."""
     if strict and file:
         for key, value in read_json(file, dict[str, Any]).items():
             if key not in kind.__struct_encode_fields__ and value is not None:

@@ -1,4 +1,4 @@
-"""The steps that sentence-transformers saves after a model: pooling, dense layers, normalising."""
+"""Reads the steps that sentence-transformers adds to a model: pooling, dense and normalising."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _OLD_MODES = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max", "l
 
 @dataclass(frozen=True)
 class Dense:
-    """A linear layer, for one vector or for a row a token."""
+    """A linear layer, which applies to one vector or to each token's vector."""
 
     weight: Array
     bias: Array
@@ -46,14 +46,17 @@ def _linear(weight: Array, values: Array) -> Array:
 
 
 def normalized(values: Array) -> Array:
-    """Each vector scaled to length 1."""
+    """Scale each vector to length 1."""
     result: Array = values / np.maximum(np.sqrt(np.square(values).sum(-1, keepdims=True)), 1e-12)
     return result
 
 
 @dataclass
 class SentenceModules:
-    """`pooling` may be a mode that is not supported, which matters only if it is used."""
+    """The steps that turn a model's token vectors into one embedding.
+
+    `pooling` may be a mode that is not supported, which matters only if it is used.
+    """
 
     before_pooling: list[Callable[[Array], Array]] = field(default_factory=list)
     pooling: str | None = None
@@ -64,7 +67,7 @@ class SentenceModules:
 
     @property
     def width(self) -> int | None:
-        """The length of the last dense layer's vectors, if there is one."""
+        """Return the length of the last dense layer's vectors, or None if there is none."""
         steps = self.before_pooling + self.after_pooling
         return next((len(s.weight) for s in reversed(steps) if isinstance(s, Dense)), None)
 
@@ -118,7 +121,7 @@ class _DenseConfig(_ModuleConfig):
 
 
 def list_modules(folder: Path, strict: bool = False) -> list[Module]:
-    """With `strict`, a class from outside the library is refused, whatever it is called."""
+    """Return the entries of modules.json. With `strict`, refuse a class from another library."""
     modules = read_json(find_file(folder, FILE), list[Module], [])
     for module in modules:
         if Path(module.path).is_absolute() or ".." in Path(module.path).parts:
@@ -136,7 +139,7 @@ def check_no_steps(folder: Path) -> None:
 
 
 def read_sentence_modules(folder: Path, strict: bool = False) -> SentenceModules:
-    """With `strict`, an unknown key in a step's config is refused."""
+    """Load the steps in modules.json. With `strict`, refuse an unknown key in a step's config."""
     found = SentenceModules()
     file = find_file(folder, FILE)
     if file is None:

@@ -1,4 +1,4 @@
-"""The translator that labels parts of a text."""
+"""Implements the `token-classification` translator."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from batchline.core.interfaces.translator import Item
 from batchline.translators.model import choose_output, read_labels
 from batchline.translators.options import TokenClassificationOptions
 from batchline.translators.scores import LABELS, SCORES, Classes, names_of
-from batchline.translators.text.classification import Texts
+from batchline.translators.text.classification import TextTranslator
 
 
 @dataclass(slots=True)
@@ -26,8 +26,8 @@ class _Span:
     end: int
 
 
-class TokenClassification(Texts):
-    """A text in; its labelled spans out, in order. Offsets count Unicode code points."""
+class TokenClassification(TextTranslator):
+    """Takes a text, and returns its labelled spans in order. Offsets count Unicode code points."""
 
     Options = TokenClassificationOptions
 
@@ -62,7 +62,7 @@ class TokenClassification(Texts):
         }
 
     def _tokens(self, encoding: Encoding, scores: Array) -> list[_Span]:
-        """A span a token, or with `first` a span a word."""
+        """Return a span for each token, or for each word with the aggregation `first`."""
         labels = names_of(self._classes.labels, scores.argmax(1))
         spans: list[_Span] = []
         previous = None
@@ -80,7 +80,7 @@ class TokenClassification(Texts):
 
 
 def _joined(tokens: Iterable[_Span]) -> Iterator[_Span]:
-    """Join by the tags B, I, E or L, and S or U. A label with no tag continues its like."""
+    """Join tokens into spans by their tags: B, I, E or L, and S or U. No tag counts as I."""
     current = None
     closed = False
     for token in tokens:

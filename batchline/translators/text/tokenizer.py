@@ -1,4 +1,4 @@
-"""A version's tokenizer and its length limit, from the files that Hugging Face saves."""
+"""Loads a version's tokenizer and its length limit, from the files that Hugging Face saves."""
 
 import re
 from pathlib import Path
@@ -40,7 +40,7 @@ def read_tokenizer_config(folder: Path) -> _TokenizerConfig:
 
 
 def read_tokenizer(folder: Path, chosen: str | None) -> Tokenizer:
-    """A tokenizer that neither pads nor truncates, whatever it was saved with."""
+    """Load the tokenizer with padding and truncation off, whatever it was saved with."""
     file = (
         inside(folder, chosen, "translator.options.tokenizer")
         if chosen
@@ -73,7 +73,7 @@ def read_max_tokens(folder: Path) -> int:
 
 
 def stated_max_tokens(folder: Path) -> int | None:
-    """The model's limit, if one of its files states it."""
+    """Return the most tokens that the model takes, or None if none of its files says."""
     saved = read_tokenizer_config(folder)
     model = read_model_config(folder)
     positions = model.max_position_embeddings or model.n_positions
@@ -86,7 +86,7 @@ def stated_max_tokens(folder: Path) -> int | None:
 
 
 def _word_piece(file: Path) -> Tokenizer:
-    """BERT's tokenizer, which older repositories save as a bare list of tokens."""
+    """Build BERT's tokenizer from a vocab.txt, which is all that older repositories have."""
     config = file.with_name("tokenizer_config.json")
     if not config.is_file():
         raise InvalidConfig(f"needs {config.name} beside it, to say if text is cased", file.name)

@@ -1,4 +1,4 @@
-"""Check that tokenizer_config.json asks for nothing that the tokenizer's own file does not do."""
+"""Checks that tokenizer_config.json asks for nothing that the tokenizer's own file does not do."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""One text, or a pair, to a model's token tensors."""
+"""Turns one text, or a pair of texts, into a model's token tensors."""
 
 from pathlib import Path
 
@@ -20,8 +20,8 @@ MAX_CHARACTERS = 1_000_000
 _PARTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
 
-class Tokens:
-    """The tokenising of one version. It is for one thread at a time."""
+class TextEncoder:
+    """Tokenizes and truncates texts for one version. Only one thread may use it at a time."""
 
     def __init__(self, options: TextOptions, folder: Path, model: Signature) -> None:
         self._options, self._folder = options, folder
@@ -56,7 +56,7 @@ class Tokens:
             raise bad_option("max_tokens", problem)
 
     def encode(self, texts: dict[str, str], truncation: str) -> Encoding:
-        """One or two texts, by their inputs' names, in at most `max_tokens` tokens."""
+        """Tokenize one or two texts, keyed by their inputs' names, into at most `max_tokens`."""
         for name, text in texts.items():
             if len(text) > MAX_CHARACTERS:
                 raise InvalidInput(f"the text has more than {MAX_CHARACTERS} characters", name)
@@ -83,7 +83,7 @@ class Tokens:
             self._tokenizer.no_truncation()
 
     def tensors(self, encoding: Encoding) -> Tensors:
-        """The model's inputs. A model of fixed length gets them padded to it."""
+        """Return the model's inputs for an encoding, padded if the model's length is fixed."""
         tensors = {}
         for role, spec in self._inputs.items():
             values = getattr(encoding, _PARTS[role]) if role in _PARTS else range(len(encoding))
@@ -113,7 +113,7 @@ class Tokens:
 
 
 def _token_inputs(model: Signature) -> dict[str, TensorSpec]:
-    """The inputs to feed, by what they take."""
+    """Return the model's inputs that the tokenizer feeds, by their roles, such as `input_ids`."""
     roles = {spec.name: spec for spec in model.inputs if spec.name in (*_PARTS, "position_ids")}
     if len(model.inputs) == 1:
         roles = {"input_ids": model.inputs[0]}

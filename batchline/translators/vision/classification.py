@@ -1,4 +1,4 @@
-"""Translators that take an image file."""
+"""Implements the `image` and `image-classification` translators."""
 
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from batchline.translators.vision.pixels import Pixels
 IMAGE = TensorSpec("image", "BYTES", ())
 
 
-class Images(BuiltInTranslator):
-    """An image in, the model's own outputs out."""
+class ImageTranslator(BuiltInTranslator):
+    """Takes an image file, and returns the model's own outputs."""
 
     Options = ImageOptions
     parallel = True
@@ -31,8 +31,8 @@ class Images(BuiltInTranslator):
         return tensors
 
 
-class ImageClassification(Images):
-    """An image in, its best labels and their scores out."""
+class ImageClassification(ImageTranslator):
+    """Takes an image file, and returns its best labels and their scores."""
 
     Options = ImageClassificationOptions
 

@@ -1,4 +1,4 @@
-"""An image file's bytes to its pixels, upright."""
+"""Decodes an image file into upright pixels."""
 
 import io
 
@@ -21,7 +21,10 @@ _UPRIGHT: dict[object, Image.Transpose] = {
 
 
 def decode_image(data: bytes, mode: str, alpha: str | None, max_pixels: int) -> Image.Image:
-    """The first frame in `mode`, RGB or L, turned as a viewer shows it. Raises InvalidInput."""
+    """Decode the first frame in `mode`, RGB or L, rotated as a viewer shows it.
+
+    Raise InvalidInput if the file is damaged, too large or of another format.
+    """
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > max_pixels:

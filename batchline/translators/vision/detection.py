@@ -1,4 +1,4 @@
-"""The translator that finds objects in an image."""
+"""Implements the `object-detection` translator."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from batchline.core.interfaces.translator import Item
 from batchline.translators.model import bad_option, listed, read_labels, read_model_config
 from batchline.translators.options import ObjectDetectionOptions
 from batchline.translators.scores import SCORES, activate, as_probabilities, labels_output, names_of
-from batchline.translators.vision.classification import IMAGE, Images
+from batchline.translators.vision.classification import IMAGE, ImageTranslator
 from batchline.translators.vision.pixels import Geometry
 
 # Left, top, right and bottom in the model's pixels; classes; scores.
@@ -21,11 +21,11 @@ Found = tuple[Array, Array, Array]
 MAX_YOLO_BOXES = 300
 # The last class of these types of model is "no object".
 _WITH_NO_OBJECT = ("detr", "yolos", "table-transformer")
-_CURE = "export the model with its last sigmoid, or ship a translator of your own"
+_REMEDY = "export the model with its last sigmoid, or ship a translator of your own"
 
 
-class ObjectDetection(Images):
-    """An image in; boxes in its own pixels, with labels and scores, out, best first."""
+class ObjectDetection(ImageTranslator):
+    """Takes an image file, and returns boxes in its pixels with labels and scores, best first."""
 
     Options = ObjectDetectionOptions
 
@@ -57,7 +57,7 @@ class ObjectDetection(Images):
             boxes, classes, scores = self._read_yolo(*outputs.values(), threshold=threshold)
         else:
             boxes, classes = outputs["boxes"], outputs["labels"].astype(int)
-            scores = as_probabilities(activate(outputs["scores"], "none"), "scores", _CURE)
+            scores = as_probabilities(activate(outputs["scores"], "none"), "scores", _REMEDY)
         best = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > threshold)]
         boxes = geometry.to_original(boxes[best])
         if self._format == "yolo":
@@ -85,7 +85,7 @@ class ObjectDetection(Images):
             rows = f"4 rows and one for each of {len(self._labels)} labels"
             raise InvalidOutput(f"expected {rows}, got shape {list(output.shape)}")
         boxes = _corners(output[:4].T)
-        every = as_probabilities(activate(output[4:], "none"), "scores", _CURE)
+        every = as_probabilities(activate(output[4:], "none"), "scores", _REMEDY)
         classes, scores = every.argmax(0), every.max(0)
         waiting = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > threshold)]
         kept: list[int] = []
@@ -120,7 +120,7 @@ def _corners(centred: Array) -> Array:
 
 
 def _overlap(box: Array, others: Array) -> Array:
-    """Intersection over union."""
+    """Return the intersection over union of one box with each of the others."""
     sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
     shared = sides.clip(0).prod(1)
     both = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1)

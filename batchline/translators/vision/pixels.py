@@ -1,4 +1,4 @@
-"""An image file to a model's tensor: resize, crop, normalise, lay out."""
+"""Turns an image file into a model's tensor: resizes, crops, normalises and lays it out."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +28,7 @@ _BARS = "#727272"
 
 @dataclass(frozen=True)
 class Geometry:
-    """Where the upright original lies in what the model saw."""
+    """Records how an image was resized and cropped, so that boxes can be mapped back to it."""
 
     original: Size
     resized: Size
@@ -37,14 +37,14 @@ class Geometry:
     corner: Size
 
     def to_original(self, boxes: Array) -> Array:
-        """Left, top, right and bottom, from the model's pixels to the original's."""
+        """Map boxes (left, top, right, bottom) from the model's pixels to the original's."""
         scale = np.divide(self.original, self.resized)
         moved: Array = (boxes + np.tile(self.corner, 2)) * np.tile(scale, 2)
         return moved
 
 
 class Pixels:
-    """The preprocessing of one version. It keeps no state, so threads may share it."""
+    """Preprocesses images for one version. It keeps no state, so threads may share it."""
 
     def __init__(self, given: ImageOptions, folder: Path, model: Signature) -> None:
         own = {k: v for k, v in to_data(given).items() if k in ImageOptions.__struct_fields__}
@@ -143,7 +143,7 @@ class Pixels:
         return (short, long) if width < height else (long, short)
 
     def _value_table(self) -> Array:
-        """For each channel, what each of the 256 levels becomes."""
+        """Return a lookup table of the model's value for each channel and each of 256 levels."""
         options, depth = self._options, len(self._channels)
         scale = options.scale
         if scale is None:

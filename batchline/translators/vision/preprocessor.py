@@ -1,4 +1,4 @@
-"""A Hugging Face preprocessor_config.json, as the options of an image translator."""
+"""Converts a Hugging Face preprocessor_config.json to the options of an image translator."""
 
 import re
 from collections.abc import Mapping
@@ -84,7 +84,10 @@ class _PreprocessorConfig(msgspec.Struct):
 
 
 def read_preprocessor(folder: Path) -> dict[str, Any]:
-    """The version's file, with its processor named if the model's type implies one; else {}."""
+    """Return the version's preprocessor_config.json, or {} if it has none.
+
+    If it names no processor, the one that the model's type implies is added.
+    """
     data = read_json(find_file(folder, FILE), dict[str, Any])
     if data and not _processor(data):
         kind = read_model_config(folder).model_type
@@ -104,7 +107,7 @@ def check_known(data: Mapping[str, Any]) -> None:
 
 
 def preprocessor_options(data: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that a file's keys stand for."""
+    """Return the translator's options that a file's keys stand for."""
     for key in _unknown_keys(data):
         if key.startswith("do_") or key in _UNSUPPORTED:
             raise unsupported(key)
@@ -138,7 +141,7 @@ def _processor(data: Mapping[str, Any]) -> str:
 
 
 def _unknown_keys(data: Mapping[str, Any]) -> list[str]:
-    """The keys that are switched on, and are neither read nor harmless."""
+    """Return the keys that are switched on, and are neither read nor harmless."""
     known = (*_PreprocessorConfig.__struct_fields__, *_HARMLESS)
     idle = ("ensure_multiple_of", 1)
     return [
