@@ -221,11 +221,25 @@ REST_FRAMEWORK = {
     "DEFAULT_PERMISSION_CLASSES": ["registry.api.access.CanManage"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "registry.api.negotiation.AlwaysJson",
+    "DEFAULT_SCHEMA_CLASS": "inference.openapi.autoschema.AutoSchema",
     "EXCEPTION_HANDLER": "registry.api.errors.handle_exception",
     "UNAUTHENTICATED_USER": None,
 }
 SPECTACULAR_SETTINGS = {
-    "DEFAULT_GENERATOR_CLASS": "inference.openapi.generator.Generator",
+    "TITLE": "batchline",
+    "DESCRIPTION": "Press Authorize and give an API key to send requests from this page. "
+    "For one version's real inputs and examples, open `/api/docs/?model=NAME`.",
+    "OAS_VERSION": "3.1.0",
+    "PREPROCESSING_HOOKS": ["inference.openapi.hooks.choose_endpoints"],
+    "POSTPROCESSING_HOOKS": [
+        "drf_spectacular.hooks.postprocess_schema_enum_id_removal",
+        "inference.openapi.hooks.add_other_routes",
+    ],
+    "PARSER_WHITELIST": ["rest_framework.parsers.JSONParser"],
+    "COMPONENT_SPLIT_PATCH": False,
+    "ENUM_GENERATE_CHOICE_DESCRIPTION": False,
+    "SORT_OPERATIONS": False,
+    "SORT_OPERATION_PARAMETERS": False,
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
 }

@@ -13,8 +13,9 @@ admin.autodiscover()
 urlpatterns = [
     path("admin/", admin.site.urls),
     path("", include("inference.urls")),
-    path("", include("inference.api.control_room")),
+    path("api/v1/", include("inference.api.control_room")),
     path("api/v1/", include("inference.jobs.api")),
+    # It ends with the route that answers every unknown path.
     path("api/v1/", include("registry.api.urls")),
 ]
 

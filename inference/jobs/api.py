@@ -1,11 +1,13 @@
-"""/api/v1/jobs. Any key may use it, and sees only the jobs that it made."""
+"""Serves /api/v1/jobs. Any key may use it, and sees only the jobs that it made."""
 
-from typing import IO, Any, Literal, NotRequired, TypedDict, cast
+from typing import Any, get_args
 
 from django.db.models import QuerySet
-from django.http import HttpResponseBase
-from django.http.multipartparser import MultiPartParserError
-from django.urls import re_path
+from django.http import HttpResponseBase, QueryDict
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -16,120 +18,124 @@ from inference.jobs.describe import JobData, describe_job
 from inference.jobs.downloads import download
 from inference.jobs.options import InputFormat, OutputFormat, read_options
 from inference.models import Job
-from registry.api.base import ManagementView
-from registry.api.contract import File, Page, declare
-
-_LISTS = ("keep", "columns", "outputs")
-
-
-class JobForm(TypedDict):
-    model: str
-    file: list[File]
-    format: NotRequired[OutputFormat]
-    input_format: NotRequired[InputFormat]
-    keep: NotRequired[list[str]]
-    columns: NotRequired[list[str]]
-    decimal: NotRequired[Literal[".", ","]]
-    outputs: NotRequired[list[str]]
-    parameters: NotRequired[str]
-    callback_url: NotRequired[str]
+from registry.api.access import caller_of
+from registry.api.base import ManagementViewSet, Router
+from registry.api.bodies import FORM, has_length, is_form, read_form
+from registry.api.fields import TextField, UploadsField
+from registry.api.serializers import as_validation_error
 
 
-class _JobView(ManagementView):
+class JobFormSerializer(serializers.Serializer[Any]):
+    """A form that starts a job. An option that is empty counts as absent."""
+
+    file = UploadsField()
+    model = TextField(error_messages={"required": "name the model, as iris or iris@3"})
+    callback_url = TextField(default="")
+    # The rest are those of `JobOptions`.
+    format = serializers.ChoiceField(get_args(OutputFormat), required=False)
+    input_format = serializers.ChoiceField(get_args(InputFormat), required=False)
+    keep = serializers.ListField(child=TextField(), required=False)
+    columns = serializers.ListField(child=TextField(), required=False)
+    decimal = serializers.ChoiceField([".", ","], required=False)
+    outputs = serializers.ListField(child=TextField(), required=False)
+    parameters = TextField(required=False, help_text="JSON")
+
+    def to_internal_value(self, data: Any) -> Any:
+        """Return `file`, `model`, `callback_url`, and all other fields together as `options`.
+
+        `read_options` validates those, so that the API, the admin and the CLI refuse alike.
+        """
+        own, options = QueryDict(mutable=True), {}
+        for name, values in data.lists():
+            if name != "file" and not all(isinstance(value, str) for value in values):
+                raise serializers.ValidationError({name[:80]: ["only `file` may be a file"]})
+            if name in ("file", "model", "callback_url"):
+                own.setlist(name, values)
+            else:
+                many = isinstance(self.fields.get(name), serializers.ListField)
+                options[name] = values if many else values[-1]
+        try:
+            return super().to_internal_value(own) | {"options": read_options(options)}
+        except BadRequest as error:
+            raise as_validation_error(error) from error
+
+    def validate_model(self, ref: str) -> str:
+        """Raise Forbidden if the key may not use the model, before any option is looked at."""
+        caller_of(self.context["request"]).check_model(parse_ref(ref).model)
+        return ref
+
+
+@extend_schema(tags=["Jobs"])
+class JobViewSet(ManagementViewSet):
+    """Starts, follows, stops and deletes the jobs of the calling key."""
+
     permission_classes = ()
+    lookup_field = "id"
 
-    def jobs(self) -> QuerySet[Job]:
+    @extend_schema(responses=JobData)
+    def list(self, request: Request) -> Response:
+        """List this key's jobs, newest first."""
+        return self.page(self._jobs().order_by("-pk"), describe_job)
+
+    @extend_schema(request={FORM: JobFormSerializer}, responses={202: JobData})
+    def create(self, request: Request) -> Response:
+        """Run a file's rows on a version."""
+        if not (is_form(request) and has_length(request)):
+            raise BadRequest(
+                "expected a multipart form with a Content-Length, and `model` and `file`"
+            )
+        form = self.validated(JobFormSerializer, read_form(request, lifecycle.check_size))
+        sent = [(file.name or "", file) for file in form["file"]]
+        maker = lifecycle.Maker(
+            self.who, self.caller.id, request.headers.get("Idempotency-Key", "")
+        )
+        job = lifecycle.create_job(
+            form["model"], sent, form["options"], maker, form["callback_url"]
+        )
+        return Response(describe_job(job), 202, headers={"Location": f"/api/v1/jobs/{job.uid}"})
+
+    @extend_schema(responses=JobData)
+    def retrieve(self, request: Request, id: str) -> Response:
+        """Show a job and its progress."""
+        return Response(describe_job(self._find(id)))
+
+    @extend_schema(responses={204: None})
+    def destroy(self, request: Request, id: str) -> Response:
+        """Stop a job, and delete it with its files."""
+        lifecycle.delete(self._find(id))
+        return Response(status=204)
+
+    @extend_schema(request=None, responses=JobData)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, id: str) -> Response:
+        """Stop a job. A retry goes on from where it stopped."""
+        lifecycle.cancel(job := self._find(id))
+        return Response(describe_job(job))
+
+    @extend_schema(request=None, responses={202: JobData})
+    @action(detail=True, methods=["post"])
+    def retry(self, request: Request, id: str) -> Response:
+        """Run a job's failed rows again, or go on with one that was cancelled or failed."""
+        lifecycle.retry(job := self._find(id))
+        return Response(describe_job(job), 202)
+
+    @extend_schema(responses={(200, "*/*"): OpenApiTypes.BINARY})
+    @action(detail=True)
+    def output(self, request: Request, id: str) -> HttpResponseBase:
+        """Download a job's results."""
+        return download(request._request, self._find(id))
+
+    def _jobs(self) -> QuerySet[Job]:
         jobs = Job.objects.filter(owner=self.caller.id)
         return jobs.filter(model_name__in=self.caller.models) if self.caller.models else jobs
 
-    def find(self, id: str) -> Job:
-        job = self.jobs().filter(uid=id).first() if id.isalnum() else None
+    def _find(self, id: str) -> Job:
+        job = self._jobs().filter(uid=id).first() if id.isalnum() else None
         if job is None:
             raise NotFound("no such job: it has expired, was deleted, or belongs to another key")
         return job
 
 
-class Jobs(_JobView):
-    @declare(Page[JobData])
-    def get(self, request: Request) -> Response:
-        """List this key's jobs, newest first."""
-        return self.page(self.jobs().order_by("-pk"), describe_job)
-
-    @declare({202: JobData}, form=JobForm)
-    def post(self, request: Request) -> Response:
-        """Run a file's rows on a version."""
-        fields, sent = _read_form(request)
-        ref, callback_url = fields.pop("model"), fields.pop("callback_url", "")
-        self.caller.check_model(parse_ref(ref).model)
-        maker = lifecycle.Maker(
-            self.who, self.caller.id, request.headers.get("Idempotency-Key", "")
-        )
-        job = lifecycle.create_job(ref, sent, read_options(fields), maker, callback_url)
-        return Response(describe_job(job), 202, headers={"Location": f"/api/v1/jobs/{job.uid}"})
-
-
-class OneJob(_JobView):
-    @declare(JobData)
-    def get(self, request: Request, id: str) -> Response:
-        """Show a job and its progress."""
-        return Response(describe_job(self.find(id)))
-
-    @declare({204: None})
-    def delete(self, request: Request, id: str) -> Response:
-        """Stop a job, and delete it with its files."""
-        lifecycle.delete(self.find(id))
-        return Response(status=204)
-
-
-class Cancel(_JobView):
-    @declare(JobData)
-    def post(self, request: Request, id: str) -> Response:
-        """Stop a job. A retry goes on from where it stopped."""
-        lifecycle.cancel(job := self.find(id))
-        return Response(describe_job(job))
-
-
-class Retry(_JobView):
-    @declare({202: JobData})
-    def post(self, request: Request, id: str) -> Response:
-        """Run a job's failed rows again, or go on with one that was cancelled or failed."""
-        lifecycle.retry(job := self.find(id))
-        return Response(describe_job(job), 202)
-
-
-class Output(_JobView):
-    @declare(File)
-    def get(self, request: Request, id: str) -> HttpResponseBase:
-        """Download a job's results."""
-        return download(request._request, self.find(id))
-
-
-def _read_form(request: Request) -> tuple[dict[str, Any], list[tuple[str, IO[bytes]]]]:
-    length = request.META.get("CONTENT_LENGTH", "")
-    if not (request.content_type.lower().startswith("multipart/form-data") and length.isdecimal()):
-        raise BadRequest("expected a multipart form with a Content-Length, and `model` and `file`")
-    lifecycle.check_size(int(length))
-    try:
-        texts, uploads = request._request.POST, request._request.FILES
-    except MultiPartParserError as error:
-        raise BadRequest(f"the body is not a valid multipart form: {error}") from error
-    if "file" in texts:
-        raise BadRequest("expected an uploaded file, got text; with curl, write file=@PATH", "file")
-    for name in uploads.keys() - {"file"}:
-        raise BadRequest("only `file` may be a file", name[:80])
-    if "model" not in texts:
-        raise BadRequest("name the model, as iris or iris@3", "model")
-    fields = {name: texts.getlist(name) if name in _LISTS else texts[name] for name in texts}
-    return fields, [(file.name or "", cast(IO[bytes], file)) for file in uploads.getlist("file")]
-
-
-_JOB = r"jobs/(?P<id>[^/]+)"
-_ROUTES = {
-    "jobs": Jobs,
-    _JOB: OneJob,
-    f"{_JOB}/cancel": Cancel,
-    f"{_JOB}/retry": Retry,
-    f"{_JOB}/output": Output,
-}
-
-urlpatterns = [re_path(rf"^{route}/?$", view.as_view()) for route, view in _ROUTES.items()]
+router = Router()
+router.register("jobs", JobViewSet, "job")
+urlpatterns = router.urls

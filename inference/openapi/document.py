@@ -17,6 +17,7 @@ Content = Mapping[str, Any]
 JSON = "application/json"
 BINARY: Schema = {"type": "string", "format": "binary"}
 TEXT: Schema = {"type": "string"}
+KEY_SCHEME: Schema = {"type": "http", "scheme": "bearer"}
 
 _NAME = {"type": "string", "pattern": f"^{NAME_PATTERN}$"}
 _TARGET = f"(?:{NAME_PATTERN}|[0-9]{{1,9}})"
@@ -69,13 +70,11 @@ def document(info: Schema, operations: Sequence[Operation], **components: Schema
     for operation in operations:
         paths.setdefault(operation.path, {})[operation.method.lower()] = _operation(operation)
     holders = [h for h in _holders(paths) if not isinstance(h["schema"], dict)]
-    schemas, shared = msgspec.json.schema_components(
-        [holder["schema"] for holder in holders], ref_template="#/components/schemas/{name}"
-    )
+    schemas, shared = schemas_of([holder["schema"] for holder in holders])
     for holder, schema in zip(holders, schemas, strict=True):
-        holder["schema"] = _portable(schema)
-    components["schemas"] = _portable(shared) | components.get("schemas", {})
-    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        holder["schema"] = schema
+    components["schemas"] = shared | components.get("schemas", {})
+    components["securitySchemes"] = {"key": KEY_SCHEME}
     return {
         "openapi": "3.1.0",
         "info": info,
@@ -83,6 +82,37 @@ def document(info: Schema, operations: Sequence[Operation], **components: Schema
         "tags": [{"name": tag} for tag in dict.fromkeys(each.tag for each in operations)],
         "paths": paths,
         "components": components,
+    }
+
+
+def schemas_of(types: Sequence[Any]) -> tuple[list[Schema], Schema]:
+    """Return the schema of each type, and by name the components that those schemas refer to."""
+    schemas, shared = msgspec.json.schema_components(
+        types, ref_template="#/components/schemas/{name}"
+    )
+    return _portable(list(schemas)), _portable(shared)
+
+
+def operation_id(method: str, path: str) -> str:
+    """Return an operation's id, such as `get_api_v1_models_model`."""
+    return "_".join(re.findall(r"\w+", f"{method} {path}")).lower()
+
+
+def path_parameters(path: str) -> dict[str, Schema]:
+    """Return the schema of each `{name}` in the path."""
+    return {name: _IN_PATH.get(name, _SEGMENT) for name in re.findall(r"\{(\w+)\}", path)}
+
+
+def reply_description(status: int) -> str:
+    """Return the few words that describe a reply with this status."""
+    return _PHRASES.get(status, "Done")
+
+
+def error_replies(content: Content) -> Schema:
+    """Return an operation's 4XX and 5XX replies, both with this content."""
+    return {
+        "4XX": _reply("The request was refused, or no item was valid", content),
+        "5XX": _reply("The server or the model could not answer", content),
     }
 
 
@@ -110,8 +140,8 @@ def _operation(operation: Operation) -> Schema:
     summary, _, description = operation.text.partition("\n\n")
     in_body, in_reply = operation.examples
     parameters = [
-        {"name": name, "in": "path", "required": True, "schema": _IN_PATH.get(name, _SEGMENT)}
-        for name in re.findall(r"\{(\w+)\}", operation.path)
+        {"name": name, "in": "path", "required": True, "schema": schema}
+        for name, schema in path_parameters(operation.path).items()
     ]
     parameters += [{"name": n, "in": "query", "schema": s} for n, s in operation.query.items()]
     parameters += [
@@ -119,14 +149,13 @@ def _operation(operation: Operation) -> Schema:
         for name, text in operation.headers.items()
     ]
     replies = {
-        str(status): _reply(_PHRASES.get(status, "Done"), content, in_reply)
+        str(status): _reply(reply_description(status), content, in_reply)
         for status, content in operation.replies.items()
     }
     if not operation.public:
-        replies["4XX"] = _reply("The request was refused, or no item was valid", operation.error)
-        replies["5XX"] = _reply("The server or the model could not answer", operation.error)
+        replies |= error_replies(operation.error)
     fields = {
-        "operationId": "_".join(re.findall(r"\w+", f"{operation.method} {operation.path}")).lower(),
+        "operationId": operation_id(operation.method, operation.path),
         "tags": [operation.tag],
         "summary": " ".join(summary.split()),
         "description": description,

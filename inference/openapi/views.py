@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import msgspec
@@ -66,11 +66,17 @@ def docs(request: HttpRequest, ref: str) -> HttpResponse:
 
 @_for_readers
 def schema(request: HttpRequest, ref: str) -> HttpResponse:
-    from inference.openapi.generator import whole_document
-
     if ref:
         return HttpResponse(_of_version(resolve(parse_ref(ref)), ref), content_type=JSON)
     return JsonResponse(whole_document())
+
+
+@cache
+def whole_document() -> dict[str, Any]:
+    """Return the schema of the whole API, as `batchline manage spectacular` writes it."""
+    from drf_spectacular.generators import SchemaGenerator
+
+    return dict(SchemaGenerator().get_schema(public=True))  # type: ignore[no-untyped-call]
 
 
 async def _version_schema(request: Request) -> Reply:

@@ -1,81 +1,115 @@
-"""/api/v1/models/{name}/aliases/{alias}/canary and /shadow, and /comparisons"""
+"""Serves an alias's /canary and /shadow, and /api/v1/models/{model}/comparisons."""
 
-from typing import Annotated
+from typing import Any
 
-from msgspec import Meta
-from msgspec.structs import asdict
+import msgspec
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.releases.policies import CanaryPolicy, ShadowPolicy
-from registry.api.aliases import Reason, reply_with
-from registry.api.base import ManagementView
-from registry.api.contract import declare
+from registry.api.aliases import LIVE_OR_AWAITING, ReasonSerializer, reply_with
+from registry.api.base import ManagementViewSet
+from registry.api.fields import MAX_NUMBER, TextField, TypedField
 from registry.queries.describe import MoveData
 from registry.releases import challengers, evidence
 from registry.releases.evidence import ChallengerData, ComparisonData
 
-_Number = Annotated[int, Meta(ge=1, le=999_999_999)]
+
+class _NewChallengerSerializer(ReasonSerializer):
+    """Has a field for each option of `policy`, with that option's limits and default."""
+
+    policy: type[msgspec.Struct]
+
+    version = serializers.IntegerField(min_value=1, max_value=MAX_NUMBER)
+
+    def get_fields(self) -> dict[str, Any]:
+        options = msgspec.structs.fields(self.policy)
+        return super().get_fields() | {
+            o.name: TypedField(o.type, default=o.default) for o in options
+        }
 
 
-class NewCanary(CanaryPolicy, frozen=True, kw_only=True):
-    version: _Number
-    reason: Reason = ""
-    allow_breaking: bool = False
+class NewCanarySerializer(_NewChallengerSerializer):
+    """A request to answer a share of an alias's requests with another version."""
+
+    policy = CanaryPolicy
+
+    allow_breaking = serializers.BooleanField(default=False)
 
 
-class NewShadow(ShadowPolicy, frozen=True, kw_only=True):
-    version: _Number
-    reason: Reason = ""
+class NewShadowSerializer(_NewChallengerSerializer):
+    """A request to copy a share of an alias's requests to another version, and compare them."""
+
+    policy = ShadowPolicy
 
 
-class _Challenger(ManagementView):
+class StopQuerySerializer(serializers.Serializer[Any]):
+    """A query that says why a canary or a shadow is stopped."""
+
+    reason = TextField(default="")
+
+
+class _ChallengerViewSet(ManagementViewSet):
+    """Reads and stops an alias's challenger of one `kind`."""
+
     kind: str
 
-    @declare(ChallengerData)
-    def get(self, request: Request, model: str, alias: str) -> Response:
-        """Its version and terms, and how a canary's recent requests went."""
+    @extend_schema(responses=ChallengerData)
+    def retrieve(self, request: Request, model: str, alias: str) -> Response:
+        """Read the challenger's version and policy, and how a canary's recent requests went."""
         row = challengers.find_challenger(model, alias, self.kind)
         return Response(evidence.describe_challenger(row))
 
-    @declare({204: None}, query={"reason": str})
-    def delete(self, request: Request, model: str, alias: str) -> Response:
-        """Stop it at once."""
-        reason = request.query_params.get("reason", "")
+    @extend_schema(parameters=[StopQuerySerializer], responses={204: None})
+    def destroy(self, request: Request, model: str, alias: str) -> Response:
+        """Stop the challenger at once."""
+        reason = self.validated_query(StopQuerySerializer)["reason"]
         challengers.stop_challenger(model, alias, self.kind, self.who, reason)
         return Response(status=204)
 
-    def start(self, model: str, alias: str, body: NewCanary | NewShadow) -> Response:
-        move = challengers.request_challenger(model, alias, self.kind, self.who, **asdict(body))
-        return reply_with(move)
+    def start(self, model: str, alias: str, body: dict[str, Any]) -> Response:
+        return reply_with(challengers.request_challenger(model, alias, self.kind, self.who, **body))
 
 
-class Canary(_Challenger):
+@extend_schema(tags=["Challengers"])
+class CanaryViewSet(_ChallengerViewSet):
+    """Starts, reads and stops an alias's canary."""
+
     kind = "canary"
 
-    @declare({200: MoveData, 202: MoveData}, body=NewCanary)
-    def put(self, request: Request, model: str, alias: str) -> Response:
+    @extend_schema(request=NewCanarySerializer, responses=LIVE_OR_AWAITING)
+    def update(self, request: Request, model: str, alias: str) -> Response:
         """Start or change a canary, through the gate. 202 means that it awaits approval."""
-        return self.start(model, alias, self.read(NewCanary))
+        return self.start(model, alias, self.validated_body(NewCanarySerializer))
 
 
-class Shadow(_Challenger):
+@extend_schema(tags=["Challengers"])
+class ShadowViewSet(_ChallengerViewSet):
+    """Starts, reads and stops an alias's shadow."""
+
     kind = "shadow"
 
-    @declare(MoveData, body=NewShadow)
-    def put(self, request: Request, model: str, alias: str) -> Response:
+    @extend_schema(request=NewShadowSerializer, responses=MoveData)
+    def update(self, request: Request, model: str, alias: str) -> Response:
         """Start or change a shadow, through the gate."""
-        return self.start(model, alias, self.read(NewShadow))
+        return self.start(model, alias, self.validated_body(NewShadowSerializer))
 
 
-class Comparison(ManagementView):
-    @declare(ComparisonData)
-    def get(self, request: Request, model: str, champion: str, challenger: str) -> Response:
-        """What a shadow has shown of two versions, each given by its number or an alias."""
+@extend_schema(tags=["Challengers"])
+class ComparisonViewSet(ManagementViewSet):
+    """Reads and deletes what a shadow has recorded about two versions."""
+
+    lookup_field = "challenger"
+
+    @extend_schema(responses=ComparisonData)
+    def retrieve(self, request: Request, model: str, champion: str, challenger: str) -> Response:
+        """Read how two versions compared under a shadow. Each is a number or an alias."""
         return Response(evidence.compare(*evidence.find_pair(model, champion, challenger)))
 
-    @declare({204: None})
-    def delete(self, request: Request, model: str, champion: str, challenger: str) -> Response:
+    @extend_schema(responses={204: None})
+    def destroy(self, request: Request, model: str, champion: str, challenger: str) -> Response:
         """Delete the comparison, and any inputs that it keeps."""
         evidence.forget(*evidence.find_pair(model, champion, challenger))
         return Response(status=204)

@@ -1,23 +1,26 @@
-"""/api/v1/deliveries"""
+"""Serves /api/v1/deliveries: the callbacks and webhooks that were sent, or are still to be."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.errors import NotFound
 from registry import deliveries
-from registry.api.base import InstallationView
-from registry.api.contract import Page, declare
+from registry.api.base import InstallationViewSet
+from registry.api.fields import TextField
 from registry.deliveries import signing
-from registry.models import delivery as tables
+from registry.models.delivery import Delivery
 from registry.models.fields import storable
 from registry.queries.describe import Time
 
-_FILTERS = ("status", "event", "subject")
-
 
 class AttemptData(TypedDict):
+    """One attempt to send a delivery. `status` is the receiver's HTTP status, if it answered."""
+
     started_at: Time
     milliseconds: int
     status: int | None
@@ -25,6 +28,8 @@ class AttemptData(TypedDict):
 
 
 class DeliveryData(TypedDict):
+    """A callback or a webhook's message, with the attempts to send it."""
+
     id: str
     url: str
     event: str
@@ -37,54 +42,61 @@ class DeliveryData(TypedDict):
 
 
 class SecretData(TypedDict):
+    """The secret with which deliveries are signed."""
+
     secret: str
 
 
-class Deliveries(InstallationView):
-    @declare(Page[DeliveryData], query=dict.fromkeys(_FILTERS, str))
-    def get(self, request: Request) -> Response:
+class DeliveryQuerySerializer(serializers.Serializer[Any]):
+    """A query that keeps only the deliveries with these exact values."""
+
+    status = TextField(required=False)
+    event = TextField(required=False)
+    subject = TextField(required=False)
+
+
+@extend_schema(tags=["Deliveries"])
+class DeliveryViewSet(InstallationViewSet):
+    """Shows deliveries, sends them again, and gives their signing secret."""
+
+    lookup_field = "id"
+
+    @extend_schema(parameters=[DeliveryQuerySerializer], responses=DeliveryData)
+    def list(self, request: Request) -> Response:
         """List the callbacks and webhooks of the last week, newest first."""
-        wanted = {
-            name: storable(request.query_params[name])
-            for name in _FILTERS
-            if name in request.query_params
-        }
-        rows = tables.Delivery.objects.filter(**wanted).prefetch_related("attempts")
-        return self.page(rows.order_by("-pk"), _describe)
+        query = self.validated_query(DeliveryQuerySerializer)
+        rows = Delivery.objects.filter(**{name: storable(text) for name, text in query.items()})
+        return self.page(rows.prefetch_related("attempts").order_by("-pk"), _describe)
 
-
-class Delivery(InstallationView):
-    @declare(DeliveryData)
-    def get(self, request: Request, id: str) -> Response:
+    @extend_schema(responses=DeliveryData)
+    def retrieve(self, request: Request, id: str) -> Response:
         """Show a delivery and its attempts."""
         return Response(_describe(_find(id)))
 
-
-class Retry(InstallationView):
-    @declare({202: DeliveryData})
-    def post(self, request: Request, id: str) -> Response:
-        """Send a delivery that has ended again."""
+    @extend_schema(request=None, responses={202: DeliveryData})
+    @action(detail=True, methods=["post"])
+    def retry(self, request: Request, id: str) -> Response:
+        """Send a finished delivery again."""
         delivery = _find(id)
         deliveries.send_again(delivery)
         return Response(_describe(delivery), 202)
 
-
-class Secret(InstallationView):
-    @declare(SecretData)
-    def get(self, request: Request) -> Response:
+    @extend_schema(responses=SecretData)
+    @action(detail=False)
+    def secret(self, request: Request) -> Response:
         """Show the secret with which receivers check signatures."""
         return Response({"secret": signing.secret()}, headers={"Cache-Control": "no-store"})
 
 
-def _find(uid: str) -> tables.Delivery:
-    delivery = tables.Delivery.objects.filter(uid=storable(uid)).first()
+def _find(uid: str) -> Delivery:
+    delivery = Delivery.objects.filter(uid=storable(uid)).first()
     if delivery is None:
         raise NotFound(f"no such delivery; one is kept for {deliveries.KEPT.days} days")
     return delivery
 
 
-def _describe(delivery: tables.Delivery) -> DeliveryData:
-    pending = delivery.status == tables.Delivery.Status.PENDING
+def _describe(delivery: Delivery) -> DeliveryData:
+    pending = delivery.status == Delivery.Status.PENDING
     return {
         "id": delivery.uid,
         "url": delivery.url,

@@ -1,91 +1,106 @@
-"""/api/v1/keys"""
+"""Serves /api/v1/keys."""
 
-from typing import Literal
+from typing import Any
 
-from msgspec import UNSET, UnsetType
-from msgspec.structs import asdict
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.config.options import Options
 from batchline.core.errors import Forbidden
-from registry.api.base import ManagementView, Moment, Names
-from registry.api.contract import Page, declare
+from registry.api.base import ManagementViewSet
+from registry.api.fields import Moment, NamesField, QueryFlagField, TextField, TypedField
+from registry.api.serializers import StrictSerializer
 from registry.auth import keys
 from registry.models import ApiKey
 from registry.queries import listing
 from registry.queries.describe import KeyData, NewKeyData, describe_key, describe_new_key
 
 
-class NewKey(Options, frozen=True):
-    name: str
-    scope: Literal["predict", "manage"] = "predict"
-    models: Names = ()
-    signing: bool = False
-    may_trust_code: bool = False
-    may_approve: bool = False
-    rate: int | None = None
-    expires_at: Moment | None = None
+class NewKeySerializer(StrictSerializer):
+    """A request to make a key. With no `models`, the key may use all."""
+
+    name = TextField()
+    scope = serializers.ChoiceField(ApiKey.Scope.values, default="predict")
+    models = NamesField(default=list)
+    signing = serializers.BooleanField(default=False)
+    may_trust_code = serializers.BooleanField(default=False)
+    may_approve = serializers.BooleanField(default=False)
+    rate = serializers.IntegerField(allow_null=True, default=None)
+    expires_at = TypedField(Moment | None, default=None)
 
 
-class KeyChanges(Options, frozen=True):
-    models: Names | UnsetType = UNSET
-    rate: int | UnsetType | None = UNSET
-    expires_at: Moment | UnsetType | None = UNSET
+class KeyChangesSerializer(StrictSerializer):
+    """A request to change a key's limits. What it leaves out stays, and null lifts a limit."""
+
+    models = NamesField(required=False)
+    rate = serializers.IntegerField(allow_null=True, required=False)
+    expires_at = TypedField(Moment | None, required=False)
 
 
-class Rotation(Options, frozen=True):
-    grace_hours: int = keys.DEFAULT_GRACE_HOURS
+class RotationSerializer(StrictSerializer):
+    """A request for a new secret. The old one works for `grace_hours` more."""
+
+    grace_hours = serializers.IntegerField(default=keys.DEFAULT_GRACE_HOURS)
 
 
-class Keys(ManagementView):
-    @declare(Page[KeyData], query={"revoked": bool})
-    def get(self, request: Request) -> Response:
+class KeyQuerySerializer(serializers.Serializer[Any]):
+    """A query for the revoked keys, in place of those in use."""
+
+    revoked = QueryFlagField(default=False)
+
+
+@extend_schema(tags=["Keys"])
+class KeyViewSet(ManagementViewSet):
+    """Lists, makes, changes, rotates and revokes API keys."""
+
+    lookup_field = "name"
+    # A key's name may hold slashes.
+    lookup_value_regex = ".+?"
+
+    @extend_schema(parameters=[KeyQuerySerializer], responses=KeyData)
+    def list(self, request: Request) -> Response:
         """List the keys in use, or the revoked ones."""
-        revoked = request.query_params.get("revoked") in ("true", "1")
-        rows = listing.keys(revoked)
+        rows = listing.keys(self.validated_query(KeyQuerySerializer)["revoked"])
         return self.page([key for key in rows if self.caller.oversees(key)], describe_key)
 
-    @declare({201: NewKeyData}, body=NewKey)
-    def post(self, request: Request) -> Response:
+    @extend_schema(request=NewKeySerializer, responses={201: NewKeyData})
+    def create(self, request: Request) -> Response:
         """Make a key. Only this reply holds the key itself."""
-        key, token = keys.create_key(**asdict(self.read(NewKey)), by=self.caller)
+        key, token = keys.create_key(**self.validated_body(NewKeySerializer), by=self.caller)
         return Response(describe_new_key(key, token), 201, headers={"Cache-Control": "no-store"})
 
-
-class Key(ManagementView):
-    @declare(KeyData)
-    def get(self, request: Request, name: str) -> Response:
+    @extend_schema(responses=KeyData)
+    def retrieve(self, request: Request, name: str) -> Response:
         """Read a key's limits and its last use."""
-        return Response(describe_key(_find(name, self.caller)))
+        return Response(describe_key(self._find(name)))
 
-    @declare(KeyData, body=KeyChanges)
-    def patch(self, request: Request, name: str) -> Response:
+    @extend_schema(request=KeyChangesSerializer, responses=KeyData)
+    def partial_update(self, request: Request, name: str) -> Response:
         """Change a key's models, rate or expiry."""
-        key, body = _find(name, self.caller), self.read(KeyChanges)
-        changes = {field: value for field, value in asdict(body).items() if value is not UNSET}
+        key, changes = self._find(name), self.validated_body(KeyChangesSerializer)
         return Response(describe_key(keys.edit_key(key, changes, self.caller)))
 
-    @declare({204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @extend_schema(responses={204: None})
+    def destroy(self, request: Request, name: str) -> Response:
         """Revoke a key."""
-        _find(name, self.caller).revoke()
+        self._find(name).revoke()
         return Response(status=204)
 
-
-class Rotate(ManagementView):
-    @declare(NewKeyData, body=Rotation)
-    def post(self, request: Request, name: str) -> Response:
+    @extend_schema(request=RotationSerializer, responses=NewKeyData)
+    @action(detail=True, methods=["post"])
+    def rotate(self, request: Request, name: str) -> Response:
         """Give a key a new secret, which only this reply holds. The old one works for a while."""
-        key = _find(name, self.caller)
+        key = self._find(name)
         self.caller.check_not_wider(key)
         keys.check_may_hold(key, self.caller.owner)
-        key, token = keys.rotate_key(key, self.read_if_sent(Rotation).grace_hours)
+        body = self.validated_body(RotationSerializer, optional=True)
+        key, token = keys.rotate_key(key, body["grace_hours"])
         return Response(describe_new_key(key, token), headers={"Cache-Control": "no-store"})
 
-
-def _find(name: str, caller: keys.Caller) -> ApiKey:
-    key = keys.find_key(name)
-    if not caller.oversees(key):
-        raise Forbidden("this key may manage only keys that are limited to its own models")
-    return key
+    def _find(self, name: str) -> ApiKey:
+        key = keys.find_key(name)
+        if not self.caller.oversees(key):
+            raise Forbidden("this key may manage only keys that are limited to its own models")
+        return key

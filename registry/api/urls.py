@@ -1,54 +1,37 @@
+"""Lists the management API's routes, below /api/v1/."""
+
 from django.urls import re_path
 
-from registry.api import (
-    aliases,
-    artifacts,
-    challengers,
-    deliveries,
-    keys,
-    models,
-    versions,
-    webhooks,
-)
-from registry.api.base import NoSuchRoute
+from registry.api.aliases import AliasViewSet, MoveViewSet
+from registry.api.artifacts import ArtifactViewSet
+from registry.api.base import NoSuchRouteView, Router
+from registry.api.challengers import CanaryViewSet, ComparisonViewSet, ShadowViewSet
+from registry.api.deliveries import DeliveryViewSet
+from registry.api.keys import KeyViewSet
+from registry.api.models import RegisteredModelViewSet
+from registry.api.versions import VersionViewSet
+from registry.api.webhooks import WebhookViewSet
 
-_MODEL = r"models/(?P<model>[^/]+)"
-_ALIAS = rf"{_MODEL}/aliases/(?P<alias>[^/]+)"
-_VERSION = rf"{_MODEL}/versions/(?P<number>[0-9]{{1,9}})"
-_MOVE = rf"{_MODEL}/moves/(?P<number>[0-9]{{1,9}})"
+_MODEL = "models/(?P<model>[^/]+)"
+_ALIAS = f"{_MODEL}/aliases/(?P<alias>[^/]+)"
 
-ROUTES = {
-    "models": models.Models,
-    _MODEL: models.Model,
-    rf"{_MODEL}/versions": versions.Versions,
-    _VERSION: versions.Version,
-    rf"{_VERSION}/lineage": versions.VersionLineage,
-    rf"{_MODEL}/aliases": aliases.Aliases,
-    _ALIAS: aliases.Alias,
-    rf"{_ALIAS}/rollback": aliases.Rollback,
-    rf"{_ALIAS}/protect": aliases.Protect,
-    rf"{_ALIAS}/unprotect": aliases.Unprotect,
-    rf"{_ALIAS}/canary": challengers.Canary,
-    rf"{_ALIAS}/shadow": challengers.Shadow,
-    rf"{_MODEL}/comparisons/(?P<champion>[^/]+)/(?P<challenger>[^/]+)": challengers.Comparison,
-    rf"{_MODEL}/moves": aliases.Moves,
-    _MOVE: aliases.Move,
-    rf"{_MOVE}/approve": aliases.Approve,
-    rf"{_MOVE}/reject": aliases.Reject,
-    rf"{_MOVE}/withdraw": aliases.Withdraw,
-    "artifacts/collect": artifacts.Collect,
-    "webhooks": webhooks.Webhooks,
-    r"webhooks/(?P<name>[^/]+)": webhooks.Webhook,
-    "deliveries": deliveries.Deliveries,
-    "deliveries/secret": deliveries.Secret,
-    r"deliveries/(?P<id>[^/]+)": deliveries.Delivery,
-    r"deliveries/(?P<id>[^/]+)/retry": deliveries.Retry,
-    "keys": keys.Keys,
-    r"keys/(?P<name>.+)/rotate": keys.Rotate,
-    r"keys/(?P<name>.+?)": keys.Key,
-}
+router = Router()
+router.register("models", RegisteredModelViewSet, "model")
+router.register(f"{_MODEL}/versions", VersionViewSet, "version")
+router.register(f"{_MODEL}/aliases", AliasViewSet, "alias")
+router.register(f"{_MODEL}/moves", MoveViewSet, "move")
+router.register(f"{_MODEL}/comparisons/(?P<champion>[^/]+)", ComparisonViewSet, "comparison")
+router.register("artifacts", ArtifactViewSet, "artifact")
+router.register("webhooks", WebhookViewSet, "webhook")
+router.register("deliveries", DeliveryViewSet, "delivery")
+router.register("keys", KeyViewSet, "key")
+
+# An alias has one canary and one shadow at most, so their paths end in no id.
+_SINGLE = {"get": "retrieve", "put": "update", "delete": "destroy"}
 
 urlpatterns = [
-    *(re_path(rf"^{route}/?$", view.as_view()) for route, view in ROUTES.items()),
-    re_path("", NoSuchRoute.as_view()),
+    *router.urls,
+    re_path(f"^{_ALIAS}/canary/?$", CanaryViewSet.as_view({**_SINGLE})),
+    re_path(f"^{_ALIAS}/shadow/?$", ShadowViewSet.as_view({**_SINGLE})),
+    re_path("", NoSuchRouteView.as_view()),
 ]

@@ -1,20 +1,23 @@
-"""/api/v1/models/{name}/versions"""
+"""Serves /api/v1/models/{model}/versions."""
 
-from typing import Any, TypedDict
+from collections.abc import Mapping
+from typing import Any
 
-from django.http import QueryDict
-from django.http.multipartparser import MultiPartParserError
-from django.utils.datastructures import MultiValueDict
-from msgspec import ValidationError, convert
+import msgspec
+from django.core.files.uploadedfile import UploadedFile
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.config.options import Options
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_yaml
-from batchline.core.errors import BadRequest
 from batchline.core.names import Ref, check_name
-from registry.api.base import ManagementView
-from registry.api.contract import File, Page, declare
+from registry.api.base import NUMBER_REGEX, ManagementViewSet
+from registry.api.bodies import FORM, is_form, read_form
+from registry.api.fields import TagsField, TextField, TypedField, UploadsField
+from registry.api.models import TagQuerySerializer
+from registry.api.serializers import StrictSerializer
 from registry.models import ModelVersion
 from registry.queries import listing
 from registry.queries.describe import (
@@ -28,94 +31,151 @@ from registry.versions.lineage import Lineage, lineage_of
 from registry.versions.resolve import find_model, find_version
 
 
-class VersionForm(TypedDict, total=False):
-    file: list[File]
-    path: list[str]
-    config: str
-    source: str
-    origin: str
-    trust_code: bool
+class NewVersionSerializer(StrictSerializer):
+    """A request to register a version without uploading files."""
+
+    source = TextField(default="")
+    config = TypedField(Any, default=None)
+    origin = TextField(default="")
+    trust_code = serializers.BooleanField(default=False)
 
 
-_FIELDS = tuple(VersionForm.__annotations__)
+@extend_schema_field(str)
+class _ConfigField(serializers.Field[Any, Any, Any, Any]):
+    """Takes a config as text or as a file. Of a file, it reads enough to tell one too large."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        return data.read(MAX_CONFIG_BYTES + 1) if isinstance(data, UploadedFile) else data
 
 
-class NewVersion(Options, frozen=True):
-    source: str = ""
-    config: Any = None
-    origin: str = ""
-    trust_code: bool = False
+class _FormFlagField(serializers.BooleanField):
+    """Takes `true`, `false`, `1` or `0`. DRF's own also takes `yes`, `on` and an empty value."""
+
+    def get_value(self, dictionary: Mapping[Any, Any]) -> Any:
+        return dictionary.get(self.field_name, self.default)
+
+    def to_internal_value(self, data: Any) -> bool:
+        try:
+            return msgspec.convert(data, bool, strict=False)
+        except msgspec.ValidationError:
+            raise serializers.ValidationError("expected true or false") from None
 
 
-class VersionChanges(Options, frozen=True):
-    config: dict[str, Any] = {}
-    trust_code: bool = False
-    new_version: bool = False
-    tags: dict[str, str | None] | None = None
-    parent: str | None = None
+class VersionFormSerializer(serializers.Serializer[Any]):
+    """A form that uploads a version's files."""
+
+    file = UploadsField(required=False)
+    path = serializers.ListField(
+        child=TextField(),
+        default=list,
+        help_text="The path of each file in the version, since a file's name loses its folders",
+    )
+    config = _ConfigField(default="", help_text="YAML or JSON, as text or as a file")
+    source = TextField(default="")
+    origin = TextField(default="")
+    trust_code = _FormFlagField(default=False)
+
+    def to_internal_value(self, data: Any) -> Any:
+        for name, values in data.lists():
+            if name not in self.fields:
+                expected = ", ".join(self.fields)
+                raise serializers.ValidationError(
+                    {name[:80]: [f"unknown field; expected {expected}"]}
+                )
+            if name not in ("file", "config") and not all(isinstance(v, str) for v in values):
+                raise serializers.ValidationError({name: ["expected text, got a file"]})
+        return super().to_internal_value(data)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        """Give each file a path, which is its own name unless the form has paths."""
+        files = attrs["file"]
+        paths = attrs["path"] or [file.name or "" for file in files]
+        if len(paths) != len(files):
+            message = f"expected one for each file, {len(files)}; got {len(paths)}"
+            raise serializers.ValidationError({"path": message})
+        return attrs | {"path": paths}
 
 
-class Versions(ManagementView):
-    @declare(Page[VersionSummary], query={"tag": list[str]})
-    def get(self, request: Request, model: str) -> Response:
+class VersionChangesSerializer(StrictSerializer):
+    """A request to change a version. What it leaves out stays as it is."""
+
+    config = TypedField(dict[str, Any], default=dict)
+    trust_code = serializers.BooleanField(default=False)
+    new_version = serializers.BooleanField(default=False)
+    tags = TagsField(allow_null=True, default=None)
+    parent = TextField(allow_null=True, default=None)
+
+
+@extend_schema(tags=["Versions"])
+class VersionViewSet(ManagementViewSet):
+    """Lists, registers, changes and deletes a model's versions."""
+
+    lookup_field = "number"
+    lookup_value_regex = NUMBER_REGEX
+
+    @extend_schema(parameters=[TagQuerySerializer], responses=VersionSummary)
+    def list(self, request: Request, model: str) -> Response:
         """List a model's versions, newest first."""
-        versions = listing.versions(model, request.query_params.getlist("tag"))
+        versions = listing.versions(model, self.validated_query(TagQuerySerializer)["tag"])
         return self.page(versions, summarize_version)
 
-    @declare({202: VersionData}, body=NewVersion, form=VersionForm)
-    def post(self, request: Request, model: str) -> Response:
+    @extend_schema(
+        request={"application/json": NewVersionSerializer, FORM: VersionFormSerializer},
+        responses={202: VersionData},
+    )
+    def create(self, request: Request, model: str) -> Response:
         """Register the next version. It is pending until a worker has tried it."""
         check_name(model, "model")
-        if request.content_type.lower().startswith("multipart/form-data"):
-            body, files = _read_form(request)
+        if is_form(request):
+            form = read_form(request, uploads.check_upload_size)
+            body = self.validated(VersionFormSerializer, form)
+            files = list(zip(body["path"], body["file"], strict=True))
+            config = read_yaml(body["config"], "config")
         else:
-            body, files = self.read(NewVersion), []
+            body = self.validated_body(NewVersionSerializer)
+            files, config = [], body["config"]
         version = uploads.register_upload(
             model,
             files,
-            body.source,
-            parse_config(body.config),
-            trust_code=uploads.grant_trust(body.trust_code, self.caller.may_trust_code),
+            body["source"],
+            parse_config(config),
+            trust_code=uploads.grant_trust(body["trust_code"], self.caller.may_trust_code),
             created_by=self.who,
-            origin=body.origin,
+            origin=body["origin"],
             check_model=self.caller.check_model,
         )
         return _accepted(version)
 
-
-class Version(ManagementView):
-    @declare(VersionData)
-    def get(self, request: Request, model: str, number: str) -> Response:
+    @extend_schema(responses=VersionData)
+    def retrieve(self, request: Request, model: str, number: str) -> Response:
         """Read a version."""
         return Response(describe_version(_find(model, number)))
 
-    @declare({200: VersionData, 202: VersionData}, body=VersionChanges)
-    def patch(self, request: Request, model: str, number: str) -> Response:
+    @extend_schema(request=VersionChangesSerializer, responses={200: VersionData, 202: VersionData})
+    def partial_update(self, request: Request, model: str, number: str) -> Response:
         """Change a version, or make a new one on its files."""
-        version, body = _find(model, number), self.read(VersionChanges)
-        trust_code = uploads.grant_trust(body.trust_code, self.caller.may_trust_code)
+        version, body = _find(model, number), self.validated_body(VersionChangesSerializer)
         edited = edits.edit_version(
             version,
-            body.config,
-            trust_code=trust_code,
+            body["config"],
+            trust_code=uploads.grant_trust(body["trust_code"], self.caller.may_trust_code),
             edited_by=self.who,
             check_model=self.caller.check_model,
-            as_new=body.new_version,
-            tags=body.tags,
-            parent=body.parent,
+            as_new=body["new_version"],
+            tags=body["tags"],
+            parent=body["parent"],
         )
         return Response(describe_version(edited)) if edited == version else _accepted(edited)
 
-    @declare({204: None})
-    def delete(self, request: Request, model: str, number: str) -> Response:
+    @extend_schema(responses={204: None})
+    def destroy(self, request: Request, model: str, number: str) -> Response:
         """Delete a version that nothing uses."""
         edits.delete_version(_find(model, number))
         return Response(status=204)
 
-
-class VersionLineage(ManagementView):
-    @declare(Lineage)
-    def get(self, request: Request, model: str, number: str) -> Response:
+    @extend_schema(responses=Lineage)
+    @action(detail=True)
+    def lineage(self, request: Request, model: str, number: str) -> Response:
         """Read where a version came from, and what was made from it."""
         return Response(lineage_of(_find(model, number), self.caller.may_use))
 
@@ -127,40 +187,3 @@ def _find(model: str, number: str) -> ModelVersion:
 def _accepted(version: ModelVersion) -> Response:
     location = f"/api/v1/models/{version.model.name}/versions/{version.number}"
     return Response(describe_version(version), 202, headers={"Location": location})
-
-
-def _read_form(request: Request) -> tuple[NewVersion, list[tuple[str, uploads.Upload]]]:
-    fields, files = _parse_form(request)
-    for name in [*fields, *files]:
-        if name not in _FIELDS:
-            raise BadRequest(f"unknown field; expected {', '.join(_FIELDS)}", name[:80])
-        if name in files and name not in ("file", "config"):
-            raise BadRequest("expected text, got a file", name)
-    if "file" in fields:
-        raise BadRequest("expected an uploaded file, got text; with curl, write file=@PATH", "file")
-    uploaded = files.getlist("file")
-    # A multipart file name loses its folders.
-    paths = fields.getlist("path") or [file.name or "" for file in uploaded]
-    if len(paths) != len(uploaded):
-        raise BadRequest(f"expected one for each file, {len(uploaded)}; got {len(paths)}", "path")
-    config_file = files.get("config")
-    config = config_file.read(MAX_CONFIG_BYTES + 1) if config_file else fields.get("config", "")
-    try:
-        trust_code = convert(fields.get("trust_code", False), bool, strict=False)
-    except ValidationError:
-        raise BadRequest("expected true or false", "trust_code") from None
-    source, origin = fields.get("source", ""), fields.get("origin", "")
-    body = NewVersion(source, read_yaml(config, "config"), origin, trust_code)
-    return body, list(zip(paths, uploaded, strict=True))
-
-
-def _parse_form(request: Request) -> tuple[QueryDict, MultiValueDict[str, uploads.Upload]]:
-    length = request.META.get("CONTENT_LENGTH", "")
-    if not length.isdecimal():
-        # Django would read such a body as empty.
-        raise BadRequest("an upload needs a Content-Length header")
-    uploads.check_upload_size(int(length))
-    try:
-        return request._request.POST, request._request.FILES
-    except MultiPartParserError as error:
-        raise BadRequest(f"the body is not a valid multipart form: {error}") from error

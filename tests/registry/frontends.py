@@ -9,8 +9,21 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
 from batchline.cli import main
+from registry.api.urls import urlpatterns
 from registry.auth.keys import create_key
 from registry.models import ApiKey, RegisteredModel
+
+# Each method of the management API, with a path such as `models/{model}` and its view.
+ROUTES = [
+    (
+        method.upper(),
+        re.sub(r"\(\?P<(\w+)>[^)]*\)", r"{\1}", str(each.pattern)[1:-3]),
+        each.callback,
+    )
+    for each in urlpatterns
+    for method in getattr(each.callback, "actions", ())
+    if method != "head"
+]
 
 
 class Refused(Exception):

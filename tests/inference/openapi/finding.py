@@ -5,10 +5,11 @@ import re
 from re import _parser
 from typing import NamedTuple
 
+from django.urls import URLResolver, get_resolver
+
 from inference.http import django_bridge
-from inference.openapi.declared import url_patterns
 from inference.urls import ROUTES
-from registry.api.base import NoSuchRoute
+from registry.api.base import NoSuchRouteView
 
 # The health routes, which need no key.
 OPEN = re.compile(r"GET /(healthz|readyz|ping|v2/health/(live|ready))?")
@@ -42,18 +43,30 @@ class Found(NamedTuple):
         return re.sub(r"([\w-]+/)?\{(\w+)\}", value, self.path)
 
 
+def url_patterns(patterns=None, prefix="/"):
+    """Yield each of Django's URL patterns, with the regular expression of its whole path."""
+    for each in get_resolver().url_patterns if patterns is None else patterns:
+        regex = prefix + re.sub(r"^\^|(\$|\\Z)$", "", each.pattern.regex.pattern)
+        if isinstance(each, URLResolver):
+            yield from url_patterns(each.url_patterns, regex)
+        else:
+            yield regex, each
+
+
 def api_routes():
     """Those on the event loop, and those in Django's table outside the admin."""
     pairs = [(route.method, route.pattern) for route in ROUTES]
     for regex, pattern in url_patterns():
-        regex, view = regex.removesuffix("/?"), getattr(pattern.callback, "view_class", None)
-        # Those of `bridges` are ROUTES again.
+        regex, view = regex.removesuffix("/?"), getattr(pattern.callback, "cls", None)
+        # Those of `django_bridge` are ROUTES again.
         if not (
             pattern.callback.__module__ == django_bridge.__name__
             or regex.startswith("/admin/")
-            or view is NoSuchRoute
+            or view is NoSuchRouteView
         ):
-            methods = set(view().allowed_methods) - {"HEAD", "OPTIONS"} if view else {"GET"}
+            actions = getattr(pattern.callback, "actions", None)
+            allowed = actions or (view().allowed_methods if view else ["GET"])
+            methods = {method.upper() for method in allowed} - {"HEAD", "OPTIONS"}
             pairs += [(method, regex) for method in methods]
     return sorted({Found(method, path) for method, regex in pairs for path in _paths(regex)})
 

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from drf_spectacular.checks import schema_check
 from drf_spectacular.validation import validate_schema
 
-from inference.openapi.declared import url_patterns
-from inference.openapi.generator import whole_document
-from tests.inference.openapi.finding import UNSUPPORTED, Found, api_routes
+from inference.openapi.views import whole_document
+from tests.inference.openapi.finding import UNSUPPORTED, Found, api_routes, url_patterns
 
 REFERENCE = Path(__file__).parents[3] / "docs" / "reference"
 
@@ -40,15 +40,21 @@ def test_the_schema_is_valid_and_each_route_says_what_it_does():
     assert referred - set(document["components"]["schemas"]) == set()
 
 
-def test_a_handler_reads_the_body_that_it_declares():
-    views = {getattr(pattern.callback, "view_class", object) for _, pattern in url_patterns()}
-    members = [member for view in views for _, member in inspect.getmembers(view)]
-    handlers = [member for member in members if hasattr(member, "contract")]
-    assert handlers
-    for handler in handlers:
-        body = handler.contract.body
-        read = set(re.findall(r"self\.read\w*\((\w+)", inspect.getsource(handler)))
-        assert read <= {getattr(body, "__name__", None)}, handler.__qualname__
+def test_drf_spectacular_understands_every_view():
+    assert schema_check(None) == []
+
+
+def test_an_action_validates_with_the_serializers_that_it_declares():
+    actions = {
+        getattr(pattern.callback.cls, name)
+        for _, pattern in url_patterns()
+        for name in getattr(pattern.callback, "actions", {}).values()
+    }
+    assert actions
+    for action in actions:
+        decorators, _, body = inspect.getsource(action).partition("    def ")
+        declared, used = (set(re.findall(r"\w+Serializer", text)) for text in (decorators, body))
+        assert used <= declared, action.__qualname__
 
 
 def test_the_reference_pages_list_every_route(offered):
@@ -65,6 +71,6 @@ def test_the_reference_pages_list_every_route(offered):
 def test_starting_the_server_builds_no_schema():
     code = (
         "import sys, batchline.asgi, batchline.urls\n"
-        "print({'drf_spectacular.views', 'inference.openapi.document'} & set(sys.modules))"
+        "print({'drf_spectacular.views', 'inference.openapi.hooks'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

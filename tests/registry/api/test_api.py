@@ -7,11 +7,10 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from batchline.core.config.version_config import parse_config
-from registry.api.urls import ROUTES
 from registry.models import Artifact, ModelVersion
 from registry.releases import aliases
 from registry.versions import publish
-from tests.registry.frontends import uploaded
+from tests.registry.frontends import ROUTES, uploaded
 from tests.support.models import config, python_model
 
 
@@ -211,12 +210,7 @@ def test_a_key_is_shown_once_and_its_limits_can_change(api):
 
 def test_the_reference_lists_only_real_routes():
     page = (Path(__file__).parents[3] / "docs/reference/management-api.md").read_text()
-    routes = {
-        (method.upper(), re.sub(r"\(\?P<(\w+)>[^)]*\)", r"{\1}", route))
-        for route, view in ROUTES.items()
-        for method in ("get", "post", "put", "patch", "delete")
-        if hasattr(view, method)
-    }
+    routes = {(method, path) for method, path, _ in ROUTES}
     assert set() < set(re.findall(r"^\| `([A-Z]+) /(\S+)`", page, re.M)) <= routes
 
 

@@ -1,6 +1,5 @@
 """Tests which keys and users may call which routes and pages."""
 
-import re
 from datetime import timedelta
 
 import pytest
@@ -9,20 +8,14 @@ from django.test import Client
 from django.urls import resolve
 from django.utils import timezone
 
-from registry.api.urls import ROUTES
 from registry.auth.keys import create_key, revoke_key
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel
-from tests.registry.frontends import Admin, Api, Refused
+from tests.registry.frontends import ROUTES, Admin, Api, Refused
 from tests.support.models import python_model
 
 PARTS = {"model": "m", "number": "1", "alias": "live", "name": "for-m", "id": "1"}
 PARTS |= {"champion": "1", "challenger": "2"}
-CALLS = [
-    (method.upper(), re.sub(r"\(\?P<(\w+)>[^)]*\)", lambda part: PARTS[part[1]], route), view)
-    for route, view in ROUTES.items()
-    for method in ("get", "post", "put", "patch", "delete")
-    if hasattr(view, method)
-]
+CALLS = [(method, path.format(**PARTS), view) for method, path, view in ROUTES]
 
 
 def everything():
@@ -42,7 +35,7 @@ def test_every_route_refuses_the_wrong_keys(ready, method, path, view):
     predictor, other = Api("predictor", scope="predict"), Api("other", models=["other"])
     before = everything()
     for url in (path, f"{path}/"):
-        assert resolve(f"/api/v1/{url}").func.cls is view
+        assert resolve(f"/api/v1/{url}").func is view
         replies = [api(method, url, {"name": "m"}) for api in (nobody, revoked, expired, predictor)]
         assert [reply.status_code for reply in replies] == [401, 401, 401, 403]
         assert replies[0].json()["error"]["code"] == "unauthenticated"

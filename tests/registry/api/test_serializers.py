@@ -1,0 +1,54 @@
+"""The management API's serializers work as DRF's do, and are strict about keys and types."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from inference.jobs.api import JobFormSerializer
+from inference.jobs.options import JobOptions
+from registry.api.challengers import NewCanarySerializer
+from registry.api.keys import KeyChangesSerializer, NewKeySerializer
+
+
+def test_validated_data_has_the_values_and_the_defaults():
+    serializer = NewKeySerializer(data={"name": " a ", "expires_at": "2030-01-01T02:00:00+02:00"})
+    assert serializer.is_valid()
+    expected = {"name": " a ", "scope": "predict", "expires_at": datetime(2030, 1, 1, tzinfo=UTC)}
+    assert serializer.validated_data.items() >= expected.items()
+
+
+def test_changes_tell_null_from_absent():
+    serializer = KeyChangesSerializer(data={"expires_at": None})
+    assert serializer.is_valid()
+    assert serializer.validated_data == {"expires_at": None}
+
+
+@pytest.mark.parametrize(
+    ("body", "place", "message"),
+    [
+        ({"version": "1"}, "version", "expected `int`, got `str`"),
+        ({"version": 1.0}, "version", "expected `int`, got `float`"),
+        ({"version": 0}, "version", "expected `int` >= 1"),
+        ({"version": 1, "reason": 1}, "reason", "expected `str`, got `int`"),
+        ({"version": 1, "allow_breaking": 1}, "allow_breaking", "expected `bool`, got `int`"),
+        ({"version": 1, "percent": 0}, "percent", "expected `float` > 0.0"),
+        ({"versoin": 1}, None, "unknown key `versoin`; did you mean `version`?"),
+        ({}, None, "missing key `version`"),
+        (None, None, "expected `object`, got `null`"),
+    ],
+)
+def test_a_bad_body_is_in_errors_and_in_the_reply(api, body, place, message):
+    serializer = NewCanarySerializer(data=body)
+    assert not serializer.is_valid()
+    assert serializer.errors == {place or "non_field_errors": [message]}
+    reply = api.client.put(
+        "/api/v1/models/m/aliases/live/canary", json.dumps(body), "application/json"
+    )
+    error = {"code": "bad_request", "message": f"{place}: {message}" if place else message}
+    assert (reply.status_code, reply.json()) == (400, {"error": error})
+
+
+def test_the_job_form_has_a_field_for_each_option():
+    own = {"file", "model", "callback_url"}
+    assert set(JobFormSerializer().fields) == own | set(JobOptions.__struct_fields__)
