@@ -32,7 +32,7 @@ def keep_reserve(home: Home) -> None:
     threading.Thread(target=fill, name="reserve", daemon=True).start()
 
 
-def make_room(home: Home) -> None:
+def release_reserve(home: Home) -> None:
     """Free a part of the reserve, if the disk is full."""
     reserve = home.path / "reserve"
     with suppress(OSError):

@@ -64,14 +64,14 @@ def command(
     from batchline.launch.open_files import raise_open_files_limit
     from batchline.launch.ports import check_grpc, listen, local_url
     from batchline.launch.supervisor import PYTHON, Supervisor
-    from batchline.reserve import keep_reserve, make_room
+    from batchline.reserve import keep_reserve, release_reserve
     from workers.execution.devices import resolve_devices
 
     # Until the supervisor takes over, so that a download in progress ends too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     raise_open_files_limit()
     home = Home.from_environment()
-    make_room(home)
+    release_reserve(home)
     with _only_up(home), listen(host, port) as listener:
         # Imported late, or it would read the settings that an earlier `up` shared.
         from batchline import settings

@@ -30,13 +30,13 @@ _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 _PROXY_ERRORS = {413: TooLarge, 429: RateLimited} | dict.fromkeys((502, 503, 504), Unavailable)
 
 
-class _ErrorDetail(msgspec.Struct):
+class _ErrorFields(msgspec.Struct):
     code: str
     message: str
 
 
 class _ErrorReply(msgspec.Struct):
-    error: _ErrorDetail
+    error: _ErrorFields
 
 
 class BaseConnection(ABC):

@@ -29,7 +29,7 @@ from batchline.core.errors import (
     Unavailable,
 )
 from batchline.core.names import Ref, parse_ref
-from batchline.reserve import make_room
+from batchline.reserve import release_reserve
 from inference.jobs import files
 from inference.jobs.describe import describe_job, kept_for
 from inference.jobs.options import JobOptions, format_of
@@ -165,7 +165,7 @@ def retry(job: Job) -> None:
 
 def delete(job: Job) -> None:
     """Delete a job and its files. An open job is cancelled first."""
-    make_room(settings.BATCHLINE_HOME)
+    release_reserve(settings.BATCHLINE_HOME)
     end(Job.objects.filter(pk=job.pk), Job.Status.CANCELLED)
     Job.objects.filter(pk=job.pk).delete()
     transaction.on_commit(lambda: _delete_files(job))
@@ -183,7 +183,7 @@ def prune() -> None:
     now = timezone.now()
     expired = Job.objects.filter(ended_at__lt=now - kept_for())
     for job in expired:
-        make_room(settings.BATCHLINE_HOME)
+        release_reserve(settings.BATCHLINE_HOME)
         # It may have been retried meanwhile.
         if expired.filter(pk=job.pk).delete()[0]:
             _delete_files(job)

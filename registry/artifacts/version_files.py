@@ -16,7 +16,7 @@ from django.db import transaction
 from filelock import FileLock
 
 from batchline.core.errors import BatchlineError, Unavailable
-from batchline.reserve import make_room
+from batchline.reserve import release_reserve
 from registry.artifacts.ownership import check_owner, may_delete
 from registry.artifacts.storage import bucket_errors as bucket_errors
 from registry.artifacts.storage import download
@@ -81,7 +81,7 @@ def store_folder(
 
 def delete_if_unused(artifact: Artifact) -> None:
     """Delete an artifact that no version uses. Its files are deleted at commit."""
-    make_room(settings.BATCHLINE_HOME)
+    release_reserve(settings.BATCHLINE_HOME)
     with transaction.atomic():
         deleted, _ = Artifact.objects.filter(pk=artifact.pk, versions=None).delete()
         if deleted:

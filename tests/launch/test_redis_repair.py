@@ -45,7 +45,7 @@ def test_a_transaction_that_is_cut_short_goes_whole_and_the_file_is_kept_aside(w
     stack, file, (a, b, c) = written
     file.write_bytes(damaged := a + b[:-20] + bytes(100) + c)
     assert keys_after_repair(stack) == b"a1 a2"
-    assert [aside.read_bytes() for aside in file.parent.glob("*.damaged*")] == [damaged]
+    assert [backup.read_bytes() for backup in file.parent.glob("*.damaged*")] == [damaged]
 
 
 def test_a_second_repair_keeps_what_the_first_set_aside(written):
@@ -54,4 +54,4 @@ def test_a_second_repair_keeps_what_the_first_set_aside(written):
     for content in damaged:
         file.write_bytes(content)
         assert repair_files(Home(stack.home).redis_folder)
-    assert {aside.read_bytes() for aside in file.parent.glob("*.damaged*")} == damaged
+    assert {backup.read_bytes() for backup in file.parent.glob("*.damaged*")} == damaged

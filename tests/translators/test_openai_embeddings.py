@@ -15,11 +15,11 @@ FORGET_TRUNCATED = """
 import json
 from registry.models import ModelVersion
 
-findings = json.loads(ModelVersion.objects.get().findings_json)
-signature = findings["caller_signature"]
+inspection = json.loads(ModelVersion.objects.get().findings_json)
+signature = inspection["caller_signature"]
 for side, name in (("outputs", "truncated"), ("parameters", "report_truncation")):
     signature[side] = [spec for spec in signature[side] if spec["name"] != name]
-ModelVersion.objects.update(findings_json=json.dumps(findings))
+ModelVersion.objects.update(findings_json=json.dumps(inspection))
 """
 
 

@@ -1,4 +1,4 @@
-"""Items in the form that they travel in: blocks of equal shape, never an object per number."""
+"""Defines blocks, the form in which items travel: stacked arrays, with no object for each item."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeAlias
@@ -14,10 +14,10 @@ Row: TypeAlias = Tensors | BatchlineError | None
 
 
 class Block(msgspec.Struct, gc=False):
-    """Items with the same tensor names, shapes and parameters.
+    """A group of items that have the same tensor names, shapes and parameters.
 
-    Every tensor has a first axis that counts the items, and `indexes` says which items they are.
-    Arrays may be read-only views of a message.
+    Every tensor has a first axis that counts the items, and `indexes` gives their positions in the
+    request. Arrays may be read-only views of a message.
     """
 
     indexes: list[int]
@@ -32,19 +32,19 @@ class Block(msgspec.Struct, gc=False):
         return Block(self.indexes[start:stop], tensors, self.parameters)
 
     def row(self, position: int) -> Tensors:
-        """One item's tensors. Scalars stay arrays."""
+        """Return one item's tensors. Scalars stay arrays."""
         return {name: array[position, ...] for name, array in self.tensors.items()}
 
     def layout(self) -> Hashable:
-        """Equal for blocks that can be joined."""
+        """Return a key that is equal for blocks that can be joined."""
         shapes = tuple([(name, array.shape[1:]) for name, array in self.tensors.items()])
         return shapes, parameters_key(self.parameters)
 
 
 class Items(msgspec.Struct):
-    """Where each of `count` items stands: it has tensors in a block, an error, or neither yet.
+    """Holds a request's checked inputs, or its results.
 
-    Both a request's checked inputs and its results take this form.
+    Each of the `count` items has tensors in a block, or an error, or neither yet.
     """
 
     count: int
@@ -52,7 +52,7 @@ class Items(msgspec.Struct):
     errors: dict[int, BatchlineError] = {}
 
     def rows(self) -> list[Row]:
-        """An entry an item, in order."""
+        """Return each item's tensors or error in order, with None for an item that has neither."""
         rows: list[Row] = [None] * self.count
         for block in self.blocks:
             for position, index in enumerate(block.indexes):
@@ -62,17 +62,18 @@ class Items(msgspec.Struct):
         return rows
 
     def first_error(self) -> tuple[int, BatchlineError] | None:
+        """Return the index and the error of the first failed item, or None."""
         return min(self.errors.items(), key=lambda pair: pair[0], default=None)
 
 
 def single(index: int, tensors: Tensors, parameters: Parameters | None = None) -> Block:
-    """The block of one item."""
+    """Return a block that holds one item."""
     columns = {name: array[np.newaxis] for name, array in tensors.items()}
     return Block([index], columns, parameters or {})
 
 
 def join(blocks: Sequence[Block]) -> Block:
-    """One block from several of the same layout."""
+    """Concatenate blocks of the same layout into one."""
     first = blocks[0]
     if len(blocks) == 1:
         return first
@@ -82,7 +83,7 @@ def join(blocks: Sequence[Block]) -> Block:
 
 
 def join_alike(blocks: Iterable[Block]) -> list[Block]:
-    """The fewest blocks that hold the same items."""
+    """Join the blocks that have the same layout, and return the fewest blocks possible."""
     groups: dict[Hashable, list[Block]] = {}
     for block in blocks:
         groups.setdefault(block.layout(), []).append(block)
