@@ -1,4 +1,4 @@
-"""Count how a canary's requests end, and roll it back when all processes' counts say so."""
+"""Counts how a canary's requests end, and rolls the canary back if it breaks its policy."""
 
 import asyncio
 from contextlib import closing, suppress
@@ -22,7 +22,7 @@ _MAX_FOLLOWED = 16
 
 
 class CanaryMonitor:
-    """One canary's, in one process."""
+    """Tallies one canary's requests in one process. The verdict uses all processes' tallies."""
 
     def __init__(self, canary: Canary) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
@@ -34,6 +34,9 @@ class CanaryMonitor:
         return not (self.tasks or self._tally.requests)
 
     def note(self, request: DispatchRequest, error: BaseException | None, seconds: float) -> None:
+        """Count a request that the canary was given. `error` is what `dispatch` raised, if
+        anything.
+        """
         valid = request.items.count - len(request.items.errors)
         if not valid:
             return
@@ -49,18 +52,19 @@ class CanaryMonitor:
             task.add_done_callback(self.tasks.discard)
 
     async def report(self) -> None:
+        """Add the tally to the totals in Redis, and roll the canary back if they fail it."""
         tally, self._tally = self._tally, Tally()
         if tally.requests:
             await asyncio.to_thread(self._decide, tally)
 
     def _decide(self, tally: Tally) -> None:
-        uid, _, terms = self._canary
-        if reason := why_failed(add_tally(shared_redis(), uid, tally, terms.min_requests), terms):
+        uid, _, policy = self._canary
+        if reason := why_failed(add_tally(shared_redis(), uid, tally, policy.min_requests), policy):
             with closing(connection):
                 dismiss(uid, reason)
 
     async def _follow(self, request_id: str, owner: str, timeout_ms: int) -> None:
-        """Nobody waits for a stored request, so only its errors count, and not its time."""
+        """Wait for a stored request, and count its errors. Nobody waits, so its time is ignored."""
         with suppress(NotFound, *REDIS_ERRORS):
             await serving_context().requests.wait(request_id, owner, timeout_ms / 1000)
             _, results = await serving_context().requests.read(request_id)

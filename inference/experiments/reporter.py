@@ -1,4 +1,4 @@
-"""One event loop's judges and mirrors, and the task that passes on what they have seen."""
+"""Reports what an event loop's canary monitors and shadow mirrors have seen, twice a second."""
 
 import asyncio
 import logging
@@ -21,10 +21,12 @@ _REPORT_SECONDS = 0.5
 
 
 class Reporter:
-    def __init__(self, home: ServingContext) -> None:
+    """Owns one event loop's canary monitors and shadow mirrors, and drops those that are idle."""
+
+    def __init__(self, context: ServingContext) -> None:
         self._monitors: dict[str, CanaryMonitor] = {}
         self._mirrors: dict[str, ShadowMirror] = {}
-        home.keep_running(self._run(home))
+        context.keep_running(self._run(context))
 
     def monitor(self, canary: Canary) -> CanaryMonitor:
         if canary.uid not in self._monitors:
@@ -39,14 +41,14 @@ class Reporter:
         mirror.shadow = shadow
         return mirror
 
-    async def _run(self, home: ServingContext) -> None:
+    async def _run(self, context: ServingContext) -> None:
         try:
             while True:
                 await asyncio.sleep(_REPORT_SECONDS)
                 await _report(self._monitors)
                 await _report(self._mirrors)
         finally:
-            del _reporters[home]
+            del _reporters[context]
             for tasks in [
                 w.tasks for kind in (self._monitors, self._mirrors) for w in kind.values()
             ]:
@@ -55,7 +57,10 @@ class Reporter:
 
 
 async def _report(watchers: dict[str, Watcher]) -> None:
-    """What cannot be passed on is lost, and a verdict is reached again with the next report."""
+    """Have each watcher report, and log any failure.
+
+    What could not be sent is lost. A rollback that failed is decided again with the next report.
+    """
     for uid, watcher in list(watchers.items()):
         if watcher.idle:
             del watchers[uid]
@@ -72,8 +77,8 @@ _reporters: dict[ServingContext, Reporter] = {}
 
 
 def reporter() -> Reporter:
-    """The running loop's, started on first use. It stops with the hub."""
-    home = serving_context()
-    if home not in _reporters:
-        _reporters[home] = Reporter(home)
-    return _reporters[home]
+    """Return the running loop's reporter. It starts on first use, and stops with its context."""
+    context = serving_context()
+    if context not in _reporters:
+        _reporters[context] = Reporter(context)
+    return _reporters[context]

@@ -1,4 +1,4 @@
-"""Send a shadow copies of items that the champion has answered, and compare the results."""
+"""Sends a shadow copies of items that the champion has answered, and compares the results."""
 
 import asyncio
 import logging
@@ -41,7 +41,10 @@ _Load = Counter[str]
 
 
 class ShadowMirror:
-    """One shadow's, in one process."""
+    """Copies items to one shadow from one process, and keeps both results until they are reported.
+
+    Its memory is bounded: copies beyond the limits are dropped, and counted as such.
+    """
 
     def __init__(self, champion: Version, shadow: Shadow) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
@@ -56,10 +59,11 @@ class ShadowMirror:
         return not (self.tasks or self._samples or self._dropped)
 
     def copy(self, request: DispatchRequest, seconds: float) -> None:
-        """Even choosing the items is left until the reply is on its way."""
+        """Copy some of an answered request's items, in a task so that its reply is not delayed."""
         self._start(self._take(request, seconds))
 
     async def report(self) -> None:
+        """Compare the finished samples, and add the evidence to the totals in Redis."""
         samples, dropped, self._samples, self._dropped = self._samples, self._dropped, [], 0
         try:
             if samples or dropped:
@@ -69,9 +73,9 @@ class ShadowMirror:
                 self._held -= load
 
     def _record(self, samples: list[Sample], dropped: int) -> None:
-        uid, version, terms = self.shadow
+        uid, version, policy = self.shadow
         evidence = Evidence(self._champion.signature, samples, dropped)
-        keep_ms = round(terms.keep_inputs_hours * 3_600_000)
+        keep_ms = round(policy.keep_inputs_hours * 3_600_000)
         add_evidence(shared_redis(), Pair(self._champion.uid, version.uid), evidence, keep_ms)
         # The champion may share that worker, and each death would hold its items up.
         if "challenger_errors:worker_crashed" in evidence.sums:
@@ -84,6 +88,7 @@ class ShadowMirror:
         task.add_done_callback(self.tasks.discard)
 
     async def _take(self, request: DispatchRequest, seconds: float) -> None:
+        """Choose the items to copy, within the limits, and start them on the shadow."""
         results = request.results
         failed = {i: e for i, e in results.errors.items() if e.code not in NOT_ITS_FAULT}
         indexes = [*failed, *(index for block in results.blocks for index in block.indexes)]
@@ -126,7 +131,7 @@ class ShadowMirror:
                     task.cancel()
 
     def _checked(self, blocks: list[Block]) -> Items:
-        """The items as the challenger takes them, under the same indexes."""
+        """Return the items checked against the shadow's signature, under the same indexes."""
         signature, indexes = self.shadow.version.signature, [i for b in blocks for i in b.indexes]
         if signature == self._champion.signature:
             return Items(len(indexes), blocks)
@@ -155,7 +160,7 @@ async def _run_shadow(version: Version, items: Items, key: str) -> Items:
 
 
 def _copies(blocks: list[Block], chosen: set[int]) -> list[Block]:
-    """Not views, which would keep the whole of a request's body or reply in memory."""
+    """Return copies of the chosen items. Views would keep a whole body or reply in memory."""
     copies = []
     for block in blocks:
         if rows := [at for at, index in enumerate(block.indexes) if index in chosen]:

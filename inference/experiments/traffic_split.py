@@ -1,4 +1,4 @@
-"""Which version answers one request, and what is learned when it has."""
+"""Chooses which version answers a request to an alias that has a canary or a shadow."""
 
 import os
 import random
@@ -15,7 +15,11 @@ Routing = Callable[[], str]
 
 
 class TrafficSplit:
-    """`version` answers the request. With no routing key, each request is drawn afresh."""
+    """The choice for one request: `version` answers it, and a shadow may get a copy.
+
+    Requests with the same routing key go to the same version. One with no key is assigned at
+    random.
+    """
 
     version: Version
 
@@ -33,12 +37,15 @@ class TrafficSplit:
         key = canary and ((routing and routing()) or idempotency_key)
         if canary and canary.takes(key.encode() if key else os.urandom(8)):
             self._canary, self.version = canary, canary.version
-        # A stream's items name the place that its tokens are written to.
+        # A stream is not copied: the shadow would write its tokens into the caller's stream.
         elif shadow and not streamed and random.random() * 100 < shadow.terms.percent:
             self._shadow = shadow
 
     def ended(self, request: DispatchRequest, error: BaseException | None) -> None:
-        """Call once the request is answered, stored, refused or cancelled. It does not wait."""
+        """Tell the canary's monitor or the shadow's mirror how the request ended, without waiting.
+
+        Call it once, when the request is answered, stored, refused or cancelled.
+        """
         seconds = time.monotonic() - request.started
         if self._canary:
             reporter().monitor(self._canary).note(request, error, seconds)

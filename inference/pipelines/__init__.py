@@ -1,1 +1,1 @@
-"""Driving pipelines: each step's items go to its model's queue as any caller's do."""
+"""Runs pipelines. Each step's items go to its model's queue, as any caller's do."""

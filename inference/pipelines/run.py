@@ -58,9 +58,10 @@ class PipelineRun:
         self._name = str(plan.version)
 
     async def run(self, blocks: Sequence[Block]) -> None:
-        """Return when every item has its result and the steps off the output's path have ended.
+        """Run the blocks, and return when every item has its result and every step has ended.
 
-        Raises what a step's queue refused a waiting caller with.
+        In the live lane, raise the refusal of a step's queue. A step whose result can no longer
+        matter is cancelled.
         """
         loop = asyncio.get_running_loop()
         flow = Flow(self._plan, blocks, time.monotonic())
@@ -82,6 +83,7 @@ class PipelineRun:
                 task.cancel()
 
     def _take_results(self, flow: Flow) -> None:
+        """Tell the flow of the results that have arrived, and raise if a step was refused."""
         inbox, self._inbox = self._inbox, []
         for step, moment, results in inbox:
             flow.advance(moment)
@@ -94,6 +96,7 @@ class PipelineRun:
             raise self._failure
 
     def _start_steps(self, flow: Flow) -> None:
+        """Start a task for each step that has items ready, and deliver the finished items."""
         now = time.monotonic()
         for step, index, error in flow.take_refusals():
             rejected = Items(1, [], {index: error})

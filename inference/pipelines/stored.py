@@ -1,4 +1,4 @@
-"""A pipeline's stored requests. Any web process drives them, and takes over from one that died."""
+"""Runs pipelines' stored requests. Any web process can, and takes over from one that died."""
 
 import asyncio
 import logging
@@ -40,6 +40,8 @@ _MAX_BYTES = 256 * 2**20
 
 @dataclass(slots=True)
 class _Driven:
+    """A claimed entry that is being run, with its pipeline's uid and its size."""
+
     task: asyncio.Task[None]
     uid: str
     items: int
@@ -47,7 +49,11 @@ class _Driven:
 
 
 class StoredPipelineDriver:
-    """Results are stored as they come, so a successor runs only the items that have none."""
+    """Claims pipelines' stored requests from Redis, dispatches them, and stores the results.
+
+    It is to a pipeline what a worker is to a model. Results are stored as they come, so a process
+    that takes over runs only the items that have none.
+    """
 
     def __init__(self, context: ServingContext) -> None:
         self._context = context
@@ -57,9 +63,11 @@ class StoredPipelineDriver:
         self._capacities: dict[str, int] = {}
 
     def wake(self) -> None:
+        """Look for work now, rather than at the next interval."""
         self._woken.set()
 
     async def run(self) -> None:
+        """Wait for stored requests and run them, until this task is cancelled."""
         me = asyncio.current_task()
         try:
             # Before Python 3.12, a cancellation can be lost inside Redis's client.
@@ -82,7 +90,10 @@ class StoredPipelineDriver:
         self._woken.clear()
 
     async def _work(self, consumer: PipelineConsumer) -> None:
-        """Until there has been nothing to do for a while. After any failure, all is handed back."""
+        """Settle and claim entries until there has been nothing to do for a while.
+
+        After any failure, every claimed entry is handed back to its queue.
+        """
         busy_at = checked_at = time.monotonic()
         exchange: asyncio.Future[Any] = self._context.in_thread(consumer.open)
         try:
@@ -118,6 +129,7 @@ class StoredPipelineDriver:
                 await self._context.in_thread(consumer.close)
 
     def _capacity_changes(self, cold: list[str]) -> dict[str, int]:
+        """Return how many items to claim at once, for each pipeline for which that changed."""
         items: Counter[str] = Counter()
         sizes: Counter[str] = Counter()
         for driven in self._driven.values():
@@ -141,6 +153,7 @@ class StoredPipelineDriver:
         task.add_done_callback(lambda _: self._driven.pop(key))
 
     async def _drive(self, queue: str, entry: ClaimedEntry, pending: Pending | None) -> None:
+        """Run an entry's unfinished items through their pipeline, and mark the entry finished."""
         work = entry.work[0]
         if pending and not work.abandoned:
             blocks = without([each.block for each in entry.work], pending.done)
@@ -208,7 +221,7 @@ _drivers: dict[ServingContext, StoredPipelineDriver] = {}
 
 
 def driver() -> StoredPipelineDriver:
-    """The running loop's, started on first use. It stops with the hub."""
+    """Return the running loop's driver. It starts on first use, and stops with its context."""
     context = serving_context()
     if context not in _drivers:
         _drivers[context] = StoredPipelineDriver(context)

@@ -1,4 +1,4 @@
-"""What each step took and gave for each item, and when."""
+"""Records what each step of a pipeline took and gave for each item, and when."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,10 @@ from batchline.core.data.items import Block, Items
 
 
 class Trace:
-    """`steps` are the plan's. Times are on the monotonic clock."""
+    """The record of one request's steps, for a caller who asked for it with `trace`.
+
+    `steps` maps each step's path to its version. Times are on the monotonic clock.
+    """
 
     def __init__(self, steps: Mapping[str, str], start: float) -> None:
         self._steps = steps
@@ -37,7 +40,7 @@ class Trace:
             visit |= {"ended_ms": self._ms(now), **ending}
 
     def of(self, index: int) -> list[dict[str, Any]]:
-        """An entry for every step, for `json_tensors.encode`."""
+        """Return one item's entry for every step, ready for `json_tensors.encode`."""
         return [
             {"step": step, "version": version, "status": "not_run"}
             | self._visits.get((index, step), {})

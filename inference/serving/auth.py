@@ -1,4 +1,13 @@
-"""Which key is calling, and which version it means."""
+"""Finds the caller that an API key stands for, and the version that a reference names.
+
+The getters' prefixes say how fresh the answer is, and what it costs. `known_` reads only this
+process's registry cache, never waits, and returns None on a miss. `cached_` queries the database on
+a miss, but trusts a hit, which a recent change may have outdated. `current_` first asks Redis
+whether the registry has changed, so it is up to date at the price of a round trip.
+
+`submit` can use the first two, because the queue refuses a request that was checked against an
+out-of-date cache.
+"""
 
 from batchline.core.errors import BatchlineError, Unauthenticated
 from batchline.core.names import parse_ref
@@ -11,16 +20,20 @@ _MAX_TOKEN_LENGTH = 200
 
 
 class LoggedIn(str):
-    """Stands where a key would, for a user of the admin. A header can only give a plain `str`."""
+    """A token that stands for a user who is logged in to the admin, in place of an API key.
+
+    It cannot be forged, since a header can only give a plain `str`.
+    """
 
     caller: Caller
 
 
 async def authenticate(token: str) -> Caller:
-    """The quick check before a body is read. A key revoked a moment ago may still pass it.
+    """Return the key's caller, or raise. This is the cheap check before a body is read.
 
-    Whatever acts on a request goes on to `submit`, `current_caller` or `current_version`, which
-    no revoked key passes.
+    A key that was just created passes, and one that was just revoked may still pass. Whatever acts
+    on a request therefore goes on to `submit`, `current_caller` or `current_version`, which no
+    revoked key passes.
     """
     try:
         return await cached_caller(token)
@@ -31,17 +44,27 @@ async def authenticate(token: str) -> Caller:
 
 
 async def current_caller(token: str) -> Caller:
+    """Return the key's caller as of now, after asking Redis whether the registry has changed.
+
+    Raise `Unauthenticated` for a key that is unknown, revoked or expired.
+    """
     await serving_context().registry_cache.sync()
     return await cached_caller(token)
 
 
 async def current_version(token: str, ref: str) -> Version:
-    """The ready version that `ref` names now, if this key may use it."""
+    """Return the ready version that `ref` names as of now, after asking Redis for changes.
+
+    Raise if the key is not valid, or may not use the model.
+    """
     return await cached_version(await current_caller(token), ref)
 
 
 def known_caller(token: str) -> Caller | None:
-    """`cached_caller`, if it would not have to wait."""
+    """Return the key's caller if it is in the cache, and otherwise None. This never waits.
+
+    The answer may be out of date. After None, call `cached_caller`. An expired key raises.
+    """
     caller = serving_context().registry_cache.peek(find_caller, token)
     if caller and caller.expires_at:
         caller.check_current()
@@ -49,7 +72,11 @@ def known_caller(token: str) -> Caller | None:
 
 
 def known_pair(token: str, ref: str) -> tuple[Caller, Version] | None:
-    """`cached_pair`, if it would not have to wait."""
+    """Return the caller and the version if both are in the cache, else None. This never waits.
+
+    The answer may be out of date. It is None too if the key may not use the model, for which
+    `cached_pair` raises the error.
+    """
     parsed = parse_ref(ref)
     caller, version = known_caller(token), serving_context().registry_cache.peek(resolve, parsed)
     if caller is None or version is None or not caller.may_use(parsed.model):
@@ -58,11 +85,16 @@ def known_pair(token: str, ref: str) -> tuple[Caller, Version] | None:
 
 
 async def cached_pair(token: str, ref: str) -> tuple[Caller, Version]:
+    """Return the caller and the version, as `cached_caller` and `cached_version` do."""
     caller = await cached_caller(token)
     return caller, await cached_version(caller, ref)
 
 
 async def cached_caller(token: str) -> Caller:
+    """Return the key's caller from the cache, or on a miss from the database.
+
+    The answer may be out of date. Raise `Unauthenticated` for an unknown, revoked or expired key.
+    """
     if isinstance(token, LoggedIn):
         return token.caller
     if len(token) > _MAX_TOKEN_LENGTH:
@@ -73,6 +105,10 @@ async def cached_caller(token: str) -> Caller:
 
 
 async def cached_version(caller: Caller, ref: str) -> Version:
+    """Return the version that `ref` names, from the cache or on a miss from the database.
+
+    The answer may be out of date. Raise if the caller may not use the model.
+    """
     parsed = parse_ref(ref)
     caller.check_model(parsed.model)
     return await serving_context().registry_cache.get(resolve, parsed)

@@ -1,4 +1,4 @@
-"""Telling a stored request's caller that it has ended."""
+"""Checks a stored request's callback URL, and calls it back when the request has ended."""
 
 from django.db import transaction
 
@@ -10,6 +10,7 @@ from registry.changes import shared_redis
 
 
 def check_callback(url: str, stored: bool) -> None:
+    """Raise unless the request is a stored one and the server may call this URL."""
     if not stored:
         raise BadRequest("only a stored request has a callback; use /requests", "callback_url")
     try:
@@ -19,7 +20,10 @@ def check_callback(url: str, stored: bool) -> None:
 
 
 def tell_ended() -> bool:
-    """Turn ended requests into deliveries. Doing so twice for one request makes one delivery."""
+    """Queue a callback delivery for each request that has ended. Return False if none has.
+
+    The request's id names its delivery, so doing this twice for one request makes one delivery.
+    """
     ended = callbacks.take_ended(shared_redis())
     if not ended:
         return False

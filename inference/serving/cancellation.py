@@ -1,4 +1,4 @@
-"""Closing a waiting request's open items when its deadline passes or its caller hangs up."""
+"""Ends a waiting request when its deadline passes or its caller hangs up."""
 
 import asyncio
 import time
@@ -10,31 +10,39 @@ from batchline.store.queue.producer import Producer
 from batchline.store.queue.submissions import Submission
 from batchline.store.results.stored_requests import OVERDUE
 
-# Returns when the caller has hung up. For several callers it returns as each does, with the
-# indexes of all whose callers have gone, and with None after the last.
+# Returns None when the caller has hung up. Coalesced requests have several callers: it then returns
+# each time that one hangs up, with the indexes of all the items left behind, and None for the last.
 DisconnectWaiter = Callable[[], Awaitable[list[int] | None]]
 
-HUNG_UP = Cancelled("the caller hung up")
+_HUNG_UP = Cancelled("the caller hung up")
 # Most requests are answered sooner, and so never pay for a task that watches their caller.
-LINGER_SECONDS = 0.05
+_LINGER_SECONDS = 0.05
 
 
 class DeadlineWatcher:
+    """Watches waiting submissions, and fails their open items at the deadline or on a hang-up.
+
+    Watching takes a task for each submission, so it begins only for those that are still open after
+    50 to 100 ms. Until then one timer serves them all.
+    """
+
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
         self._loop = asyncio.get_running_loop()
-        # A request moves from one to the next, every `LINGER_SECONDS`.
+        # Every `_LINGER_SECONDS` the newer requests become older, and the older ones get a task.
         self._newer: dict[Submission, DisconnectWaiter | None] = {}
         self._older: dict[Submission, DisconnectWaiter | None] = {}
         self._tasks: dict[Submission, asyncio.Task[None]] = {}
         self._ageing: asyncio.TimerHandle | None = None
 
     def add(self, submission: Submission, disconnected: DisconnectWaiter | None) -> None:
-        if submission.timeout_ms < 4000 * LINGER_SECONDS:
+        """Watch a submission until `remove` is called for it."""
+        # A deadline this near would be missed by waiting.
+        if submission.timeout_ms < 4000 * _LINGER_SECONDS:
             self._start(submission, disconnected)
             return
         if self._ageing is None:
-            self._ageing = self._loop.call_later(LINGER_SECONDS, self._age)
+            self._ageing = self._loop.call_later(_LINGER_SECONDS, self._age)
         self._newer[submission] = disconnected
 
     def remove(self, submission: Submission) -> None:
@@ -47,7 +55,7 @@ class DeadlineWatcher:
         for submission, disconnected in self._older.items():
             self._start(submission, disconnected)
         self._older, self._newer = self._newer, {}
-        self._ageing = self._loop.call_later(LINGER_SECONDS, self._age) if self._older else None
+        self._ageing = self._loop.call_later(_LINGER_SECONDS, self._age) if self._older else None
 
     def _start(self, submission: Submission, disconnected: DisconnectWaiter | None) -> None:
         self._tasks[submission] = self._loop.create_task(self._watch(submission, disconnected))
@@ -60,8 +68,8 @@ class DeadlineWatcher:
                     disconnected() if disconnected else self._loop.create_future()
                 ):
                     self._producer.abandon(submission, left)
-                    submission.close(left, HUNG_UP)
-            error = HUNG_UP
+                    submission.close(left, _HUNG_UP)
+            error = _HUNG_UP
         if not submission.done.done():
             submission.results.errors.update(dict.fromkeys(submission.open, error))
             submission.finish()

@@ -1,4 +1,4 @@
-"""What one event loop holds in order to serve: its connections, caches and background tasks."""
+"""Holds what one event loop needs in order to serve: connections, caches and background tasks."""
 
 import asyncio
 import logging
@@ -35,6 +35,13 @@ _LOST = "Redis lost the request before it was answered"
 
 
 class ServingContext:
+    """Connects one event loop to Redis: it sends submissions, and receives their results.
+
+    It owns the producer, the reply listener, the registry cache, and the counts and failures that
+    have not been sent to Redis yet. Get it from `serving_context()`, and use it only on its own
+    loop. To run items, call `dispatch`, which calls `run` and `store`.
+    """
+
     def __init__(self) -> None:
         self.redis = connect_async(settings.BATCHLINE_REDIS_URL)
         self.registry_cache = RegistryCache(self.redis)
@@ -52,14 +59,19 @@ class ServingContext:
         self.loop = asyncio.get_running_loop()
         self.watcher = DeadlineWatcher(self._producer)
         readers = self._listen(), self._listener.read_large(), self.streams.run()
-        jobs = (*self._producer.jobs(), *readers, self._keep_up())
+        jobs = (*self._producer.jobs(), *readers, self._upkeep())
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
     @tracing.queued
     async def run(
         self, submission: Submission, disconnected: DisconnectWaiter | None = None
     ) -> None:
-        """Queue a waiting request, and return when each of its items has a result."""
+        """Queue a submission, and return when each of its items has a result.
+
+        Raise the queue's refusal. Items that are still open at the end, as after a cancellation,
+        are abandoned so that no worker starts them. If a worker cannot read the submission's
+        shared-memory blobs, it is sent once more through Redis.
+        """
         if not self._attached:
             await self._attach()
         self.watcher.add(submission, disconnected)
@@ -76,7 +88,7 @@ class ServingContext:
                 self._blob_pool.end(submission.shared_blobs)
                 self._producer.abandon(submission)
                 submission.start_again()
-                # Its watcher may have woken just now, and found nothing to do.
+                # Its watcher may have woken just now, and context nothing to do.
                 self.watcher.remove(submission)
                 self.watcher.add(submission, disconnected)
                 self._producer.send(submission)
@@ -99,25 +111,34 @@ class ServingContext:
         await self.commit()
 
     async def commit(self) -> None:
-        """Return when all that the home's own Redis has taken is on disk. Others sync as set."""
+        """Wait until the embedded Redis has written to disk all that it has accepted.
+
+        An external Redis is not waited for: it syncs as it is configured to.
+        """
         if settings.BATCHLINE_OWN_REDIS:
             await self._commits.wait()
 
     def keep_running(self, job: Coroutine[Any, Any, None]) -> None:
-        """Run a background task until the hub closes."""
+        """Run a background task until this context closes."""
         self._tasks.append(asyncio.create_task(job))
 
     def in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        """For work that keeps a lease: it must not queue behind large bodies in asyncio's pool."""
+        """Run blocking work on this context's own threads.
+
+        Use it for work that keeps a lease, which must not wait behind large bodies in asyncio's
+        pool.
+        """
         return self.loop.run_in_executor(self._threads, work)
 
     async def flush_counts(self) -> None:
+        """Send Redis the counts and the failures that were gathered since the last call."""
         if self.counters:
             await self.in_thread(partial(add_counts, shared_redis(), self.counters.take()))
         if self.failures:
             await self.in_thread(partial(add_failures, shared_redis(), self.failures.take()))
 
     async def close(self) -> None:
+        """Stop the background tasks, send the last counts, and close the connections."""
         # On Python 3.11, redis-py's `wait_for` can swallow one cancellation.
         while running := [task for task in self._tasks if task.cancel()]:
             await asyncio.wait(running, timeout=1)
@@ -131,6 +152,7 @@ class ServingContext:
         _local.context = None
 
     async def _attach(self) -> None:
+        """Announce this process's reply address in Redis, so that workers answer its requests."""
         try:
             await self._listener.announce()
         except REDIS_ERRORS as error:
@@ -141,6 +163,7 @@ class ServingContext:
             self.registry_cache.observe("")
 
     def _detach(self, error: Exception) -> None:
+        """Fail every waiting request, since the connection to Redis was lost."""
         if self._attached:
             logger.warning("lost Redis: %s", error)
         self._attached = False
@@ -157,10 +180,11 @@ class ServingContext:
                 self._detach(error)
                 await asyncio.sleep(0.1)
 
-    async def _keep_up(self) -> None:
+    async def _upkeep(self) -> None:
+        """Keep this process announced, sweep the queues and send the counts, at intervals."""
         sweeper = Sweeper(shared_redis())
 
-        def upkeep() -> bool:
+        def sweep() -> bool:
             sweeper.sweep()
             return short_of_memory(shared_redis())
 
@@ -168,7 +192,7 @@ class ServingContext:
             try:
                 if self._attached and not await self._listener.announce():
                     self._listener.fail_all(_LOST)
-                self._producer.note_memory(await self.in_thread(upkeep))
+                self._producer.note_memory(await self.in_thread(sweep))
                 await self.flush_counts()
             except REDIS_ERRORS as error:
                 logger.debug("upkeep failed: %s", error)
@@ -186,15 +210,18 @@ _local = _ThreadContext()
 
 
 def serving_context() -> ServingContext:
-    """The running loop's, started on first use."""
-    found = _local.context
-    if found is None or found.loop.is_closed():
-        found = _local.context = ServingContext()
-    return found
+    """Return the running event loop's context, which is started on first use."""
+    context = _local.context
+    if context is None or context.loop.is_closed():
+        context = _local.context = ServingContext()
+    return context
 
 
 def run_from_thread(coroutine: Coroutine[Any, Any, T]) -> T:
-    """For code with no event loop, such as `runserver`: run on one that lives in a thread."""
+    """Run a coroutine on a background event loop, and return its result.
+
+    It is for code that has no loop of its own, such as `runserver` and a worker's gate.
+    """
     with _starting:
         loop = _background_loop()
     return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
@@ -206,5 +233,5 @@ _starting = threading.Lock()
 @cache
 def _background_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="hub", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name="serving-context", daemon=True).start()
     return loop

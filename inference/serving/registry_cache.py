@@ -1,4 +1,4 @@
-"""Keys and versions, cached in the process so that a request makes no query."""
+"""Caches API keys, versions and plans in the process, so that a request makes no SQL query."""
 
 import asyncio
 import logging
@@ -21,9 +21,10 @@ from batchline.store.queue.producer import StaleEpoch
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Question = tuple[Any, ...]
+# A function that reads the registry, followed by its arguments.
+CacheKey = tuple[Any, ...]
 
-_MAX_ANSWERS = 50_000
+_MAX_VALUES = 50_000
 _MAX_REFUSALS = 2000
 # The epoch announces changes at once. This bounds the harm of an announcement that was lost.
 _REFRESH_SECONDS = 30
@@ -38,49 +39,57 @@ class _CachedValue:
 
 
 class RegistryCache:
-    """Remembers what a function of the registry returned or raised, until the epoch changes."""
+    """Remembers what a function of the registry returned or raised, until the epoch changes.
+
+    The epoch is a value in Redis that changes whenever the registry does. While the database is
+    away, old values are served for up to `BATCHLINE_STALE_SECONDS`.
+    """
 
     def __init__(self, client: redis.asyncio.Redis) -> None:
         self.epoch = ""
         self._client = client
+        # Counts changes of epoch. A value that was read in an earlier generation is out of date.
         self._generation = 0
-        self._answers: dict[Question, _CachedValue] = {}
-        # Kept apart, so that a flood of unknown keys cannot push out the real ones.
-        self._refusals: dict[Question, _CachedValue] = {}
-        self._reading: dict[tuple[Question, int], asyncio.Task[_CachedValue]] = {}
+        self._values: dict[CacheKey, _CachedValue] = {}
+        # Kept apart, so that a flood of unknown API keys cannot push out the real ones.
+        self._refusals: dict[CacheKey, _CachedValue] = {}
+        self._reading: dict[tuple[CacheKey, int], asyncio.Task[_CachedValue]] = {}
         self._threads = ThreadPoolExecutor(2, "registry-cache")
         self._sql_failed_at = -math.inf
         self._stale_seconds: int = settings.BATCHLINE_STALE_SECONDS
         self._refresh_seconds = min(_REFRESH_SECONDS, self._stale_seconds / 4)
 
     def peek(self, read: Callable[..., T], argument: Hashable) -> T | None:
-        """What `get` would return, if it would need no query and raise nothing."""
-        answer = self._answers.get((read, argument))
-        if answer is None or answer.generation != self._generation:
+        """Return what `get` would, or None if that would need a query or would raise."""
+        cached = self._values.get((read, argument))
+        if cached is None or cached.generation != self._generation:
             return None
-        fresh = time.monotonic() - answer.read_at <= self._refresh_seconds
-        return answer.value if fresh else None
+        fresh = time.monotonic() - cached.read_at <= self._refresh_seconds
+        return cached.value if fresh else None
 
     async def get(self, read: Callable[..., T], *arguments: Hashable) -> T:
-        """`read(*arguments)`, as of the last epoch seen. Call `sync` first for the latest."""
-        question = (read, *arguments)
-        answer = self._answers.get(question) or self._refusals.get(question)
-        age = time.monotonic() - answer.read_at if answer else math.inf
+        """Return `read(*arguments)`, as of the last epoch seen. Call `sync` first for the latest.
+
+        Concurrent misses share one query, which runs in a thread.
+        """
+        key = (read, *arguments)
+        cached = self._values.get(key) or self._refusals.get(key)
+        age = time.monotonic() - cached.read_at if cached else math.inf
         if (
-            answer is None
-            or answer.generation != self._generation
+            cached is None
+            or cached.generation != self._generation
             or age > 2 * self._refresh_seconds
         ):
-            answer = await asyncio.shield(self._refresh(question))
+            cached = await asyncio.shield(self._refresh(key))
         elif age > self._refresh_seconds:
-            self._refresh(question)
-        if isinstance(answer.value, BatchlineError):
-            raise answer.value.bare()
-        value: T = answer.value
+            self._refresh(key)
+        if isinstance(cached.value, BatchlineError):
+            raise cached.value.bare()
+        value: T = cached.value
         return value
 
     async def sync(self) -> bool:
-        """Catch up with the registry. False if Redis shows no change, or cannot be asked."""
+        """Read the epoch from Redis. Return True if it changed, and False if not or on an error."""
         before = self._generation
         try:
             self.observe(await read_epoch_async(self._client))
@@ -97,6 +106,7 @@ class RegistryCache:
             raise StaleEpoch(self.epoch)
 
     def observe(self, epoch: str) -> None:
+        """Take note of an epoch. If it is a new one, every cached value becomes out of date."""
         if epoch != self.epoch:
             self.epoch = epoch
             self._generation += 1
@@ -104,37 +114,37 @@ class RegistryCache:
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
-    def _refresh(self, question: Question) -> asyncio.Task[_CachedValue]:
-        flight = question, self._generation
+    def _refresh(self, key: CacheKey) -> asyncio.Task[_CachedValue]:
+        flight = key, self._generation
         if flight not in self._reading:
             task = self._reading[flight] = asyncio.create_task(self._read(*flight))
             task.add_done_callback(lambda _: self._reading.pop(flight))
         return self._reading[flight]
 
-    async def _read(self, question: Question, generation: int) -> _CachedValue:
+    async def _read(self, key: CacheKey, generation: int) -> _CachedValue:
         started = time.monotonic()
         if started - self._sql_failed_at > _SQL_RETRY_SECONDS:
             try:
-                value = await asyncio.wrap_future(self._threads.submit(_query, *question))
+                value = await asyncio.wrap_future(self._threads.submit(_query, *key))
             except (OperationalError, InterfaceError) as error:
                 logger.warning("the database failed: %s", error)
                 self._sql_failed_at = time.monotonic()
             else:
-                return self._keep(question, _CachedValue(value, generation, started))
-        old = self._answers.get(question)
+                return self._keep(key, _CachedValue(value, generation, started))
+        old = self._values.get(key)
         if old and time.monotonic() - old.read_at <= self._stale_seconds:
             return old
         return _CachedValue(Unavailable("the database cannot be reached"), generation, started)
 
-    def _keep(self, question: Question, answer: _CachedValue) -> _CachedValue:
-        self._answers.pop(question, None)
-        self._refusals.pop(question, None)
-        refused = isinstance(answer.value, BatchlineError)
-        kept, limit = (self._refusals, _MAX_REFUSALS) if refused else (self._answers, _MAX_ANSWERS)
+    def _keep(self, key: CacheKey, cached: _CachedValue) -> _CachedValue:
+        self._values.pop(key, None)
+        self._refusals.pop(key, None)
+        refused = isinstance(cached.value, BatchlineError)
+        kept, limit = (self._refusals, _MAX_REFUSALS) if refused else (self._values, _MAX_VALUES)
         if len(kept) >= limit:
             del kept[next(iter(kept))]
-        kept[question] = answer
-        return answer
+        kept[key] = cached
+        return cached
 
 
 def _query(read: Callable[..., object], *arguments: object) -> object:

@@ -1,4 +1,4 @@
-"""What makes a request a stored one: its record, and its caller's retries."""
+"""Builds a stored request's record, and recognises its caller's retries."""
 
 import hashlib
 from typing import NamedTuple
@@ -13,13 +13,20 @@ from inference.serving.context import serving_context
 
 
 class StoreRequest(NamedTuple):
-    """Asks for a stored request. Requests with one key and equal content are one request."""
+    """Asks `submit` to store a request, so that its caller can fetch the results later.
+
+    One caller's requests with the same idempotency key and the same content are one request.
+    """
 
     idempotency_key: str = ""
     content: tuple[bytes, ...] = ()
 
     async def earlier_id(self, token: str, ref: str) -> str | None:
-        """The stored request that this one repeats, whatever `ref` has come to name since."""
+        """Return the id of the stored request that this one repeats, or None.
+
+        It holds even if `ref` now names another version. Raise if the idempotency key was used
+        before with other content.
+        """
         if not self.idempotency_key:
             return None
         caller = await current_caller(token)
@@ -33,6 +40,7 @@ class StoreRequest(NamedTuple):
         return found[0]
 
     def record(self, key: str, ref: str, header: StoredHeader, callback_url: str) -> StorageRecord:
+        """Return what Redis keeps beside the request's items. `key` is the API key's id."""
         keep_ms = settings.BATCHLINE_RESULT_TTL_SECONDS * 1000
         name, digest = (self._name(key), self._digest(ref)) if self.idempotency_key else ("", "")
         return StorageRecord(messages.encode(header), keep_ms, name, digest, callback_url)

@@ -1,4 +1,4 @@
-"""Submit a request that generates text, and read its pieces while it runs."""
+"""Submits a request that generates text, and reads its pieces while it runs."""
 
 import asyncio
 import hashlib
@@ -33,17 +33,20 @@ _EVENT_ID = re.compile(r"([0-9]{1,9})-([0-9a-f]{32})-([1-9][0-9]{0,8})")
 
 
 class Stream:
-    """One request's pieces. `answer` is set after the last."""
+    """A request whose text is read piece by piece, from the Redis stream that its worker writes.
+
+    The request itself goes through `submit`, as any other. `answer` is set after the last piece.
+    """
 
     answer: Answer
 
     def __init__(
         self, request: Request, version: Version, prepare: Prepare, id: str, position: int
     ) -> None:
-        self._draw = None
+        self._split = None
         if isinstance(version, Challenged):
-            self._draw = TrafficSplit(version, request.routing, streamed=True)
-            version = self._draw.version
+            self._split = TrafficSplit(version, request.routing, streamed=True)
+            version = self._split.version
         check_generates(version)
         self.id = id
         self.version = version
@@ -57,7 +60,10 @@ class Stream:
     async def open(
         cls, request: Request, ref: str, prepare: Prepare, last_event_id: str = ""
     ) -> "Stream":
-        """With `last_event_id`, it goes on after that event, on the version that began it."""
+        """Return a stream for the version that `ref` names. Nothing is queued until it is read.
+
+        With `last_event_id`, it resumes after that event, on the version that began it.
+        """
         id, position = new_id(), 0
         if last_event_id:
             if not (match := _EVENT_ID.fullmatch(last_event_id)):
@@ -67,11 +73,14 @@ class Stream:
 
     @property
     def event_id(self) -> str:
-        """Of the piece that came last."""
+        """Return the id of the latest piece, with which a client can resume the stream."""
         return f"{self.version.number}-{self.id}-{self._position}"
 
     async def pieces(self, resumable: bool = False) -> AsyncGenerator[tuple[int, Piece], None]:
-        """Each with its item's index. Closing this before its end cancels the request."""
+        """Submit the request, and yield each piece with its item's index.
+
+        Closing the generator before its end cancels the request.
+        """
         request, reader = self._request, serving_context().streams
         body = await request.body()
         # Only the same key, with the same body for the same version, can name the same stream.
@@ -87,7 +96,7 @@ class Stream:
                     self._call,
                     disconnected=request.disconnected,
                     size=len(body),
-                    split=self._draw,
+                    split=self._split,
                 )
             )
             running.add_done_callback(lambda _: added.set())
@@ -120,9 +129,13 @@ class Stream:
         self,
         chunks: AsyncGenerator[bytes, None],
         content_type: str,
-        last_words: Callable[[BatchlineError], bytes],
+        error_chunk: Callable[[BatchlineError], bytes],
     ) -> Reply:
-        """Waits for the first chunk or keep-alive, so that an early failure gets its own status."""
+        """Return a reply that streams `chunks`, with keep-alives in long pauses.
+
+        It waits for the first chunk or keep-alive, so that an early failure gets its own HTTP
+        status. A later failure ends the body with `error_chunk`.
+        """
         chunks = kept_alive(chunks, _COMMENT if content_type == EVENT_STREAM else b" ")
         first = await anext(chunks, b"")
 
@@ -133,7 +146,7 @@ class Stream:
                     async for chunk in chunks:
                         yield chunk
                 except Exception as error:
-                    yield last_words(as_batchline_error(error))
+                    yield error_chunk(as_batchline_error(error))
 
         # nginx holds a reply back unless told not to.
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -150,7 +163,7 @@ class Stream:
         return call
 
     async def _read(self) -> list[Streamed]:
-        """What follows the last piece, which is read again to show that the stream is the same."""
+        """Return the pieces after the last one, which is read again to check it is the same."""
         if not self._position:
             return await serving_context().streams.read(self._name, 0)
         page = await serving_context().streams.read(self._name, self._position - 1)
@@ -166,7 +179,7 @@ class Stream:
 async def kept_alive(
     chunks: AsyncGenerator[bytes, None], filler: bytes
 ) -> AsyncGenerator[bytes, None]:
-    """The chunks, with `filler` in each long pause, since a balancer cuts a silent connection."""
+    """Yield the chunks, and `filler` in each long pause, since balancers cut silent connections."""
     loop, pause = asyncio.get_running_loop(), settings.BATCHLINE_SILENCE_SECONDS / 4
     ready: asyncio.Queue[bytes | Exception | None] = asyncio.Queue(_CHUNKS_AHEAD)
 

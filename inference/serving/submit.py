@@ -1,4 +1,4 @@
-"""The one way in: resolve the version, check each item, queue those that pass."""
+"""Takes a request from any protocol: finds its version, checks its items and dispatches them."""
 
 import asyncio
 import logging
@@ -37,7 +37,7 @@ _NO_STEPS: dict[str, str] = {}
 
 
 class CheckedRequest(msgspec.Struct):
-    """What an edge makes of a request, once it knows the version."""
+    """A request that a protocol handler has decoded and checked against a version."""
 
     # Checked against the version's signature, by `batchline.core.checks`.
     items: Items
@@ -47,23 +47,26 @@ class CheckedRequest(msgspec.Struct):
     # Needed only for a stored request.
     item_ids: list[str] = []
     trace: bool = False
-    # How many callers' requests the items come from.
+    # How many callers' requests the items come from: more than one if they were coalesced.
     requests: int = 1
-    # For a stored request, and checked already.
+    # Only for a stored request. The protocol handler has checked it.
     callback_url: str = ""
 
 
 class Answer(msgspec.Struct):
+    """The results of a request, with the version that gave them and the request as checked."""
+
     id: str
     version: Version
     call: CheckedRequest
     results: Items
-    # A pipeline's: the version of each step, and the trace if the call asked for one.
+    # Only for a pipeline: the version of each step, and the trace if the caller asked for one.
     steps: dict[str, str] = {}
     trace: Trace | None = None
 
 
-# Pure, since it runs again if the registry changed meanwhile. What it raises refuses the request.
+# Decodes a request's body and checks it against a version. What it raises refuses the request.
+# It must be pure, since it runs again if the registry changed meanwhile.
 Prepare = Callable[[Version], CheckedRequest]
 
 
@@ -95,10 +98,13 @@ async def submit(
 ) -> Answer:
     """Run a request, and return when every item has its result.
 
-    With `keep`, return as soon as it is stored, with only the invalid items' results. If no item
-    is valid, nothing is queued. `size` is the body's length. If `disconnected` returns, or this
-    coroutine is cancelled, items that have not started never reach the model. A caller that has
-    made its own `split` gives that version's number in `ref`.
+    `token` is the API key, `ref` names the version, and `size` is the body's length. If no item is
+    valid, nothing is queued. If `disconnected` returns, or this coroutine is cancelled, items that
+    have not started never reach the model.
+
+    With `keep`, return as soon as the request is stored, with only the invalid items' results.
+    `routing` gives the key by which a canary is chosen. A caller that has made its own `split`
+    gives that version's number in `ref`.
     """
     registry_cache = serving_context().registry_cache
     incoming = _IncomingRequest(
@@ -114,7 +120,7 @@ async def submit(
 
 
 async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Answer:
-    """The same checks with nothing queued. The results' blocks hold the inputs."""
+    """Check a request as `submit` does, and queue nothing. The results hold the checked inputs."""
     version = await current_version(token, ref)
     call = await asyncio.to_thread(prepare, version) if size >= _THREAD_BYTES else prepare(version)
     return Answer(new_id(), version, call, call.items)

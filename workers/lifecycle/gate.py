@@ -1,4 +1,7 @@
-"""The gate of an alias move. One worker leads it, and all that will serve the version warm it."""
+"""Runs the gate of an alias move: the version must load and pass its examples before it serves.
+
+One worker leads the gate, and every worker that will serve the version loads it ahead of the move.
+"""
 
 import time
 from collections.abc import Sequence
@@ -23,6 +26,8 @@ _SILENT_SECONDS = 15
 
 
 class Gate:
+    """Does one worker's part in the gates of alias moves, as their leader or as a follower."""
+
     def __init__(
         self, client: redis.Redis, worker: str, pool: str, model_cache: ModelCache
     ) -> None:
@@ -32,7 +37,11 @@ class Gate:
         self._model_cache = model_cache
 
     def lead(self, move: AliasMove) -> None:
-        """End the move, or raise if it should be tried again."""
+        """Load the version, wait for the other workers, run the examples, and finish the move.
+
+        The move fails if any of that does. Raise, with the move still pending, if it should be
+        tried again.
+        """
         attempt = gates.count_attempt(move)
         try:
             if attempt > _MAX_ATTEMPTS:
@@ -53,7 +62,7 @@ class Gate:
             aliases.finish_move(move)
 
     def follow(self, move: AliasMove) -> None:
-        """Warm what another worker's gate needs, unless that would push something else out."""
+        """Load what another worker's gate needs, unless that would evict a loaded model."""
         # A failure is in this worker's report, or else the leader meets it too.
         with suppress(BatchlineError):
             models = gates.models_of(gates.candidate_of(move))
@@ -61,6 +70,7 @@ class Gate:
                 self._warm(move, ours, evict=False)
 
     def _warm(self, move: AliasMove, models: Sequence[Version], evict: bool = True) -> None:
+        """Load the models, and report to the leader how that went."""
         gates.report(move, self._worker, Warming.Status.LOADING)
         status, error = Warming.Status.WARM, ""
         try:
@@ -79,6 +89,7 @@ class Gate:
             gates.report(move, self._worker, status, error)
 
     def _wait_for_others(self, move: AliasMove, models: Sequence[Version]) -> None:
+        """Wait for every worker of the models' pools to report. Raise if one failed to load."""
         pools = {model.config.pool for model in models}
         started, pause = time.monotonic(), 0.02
         patience = _SILENT_SECONDS + sum(m.config.batching.load_timeout_ms for m in models) / 1000

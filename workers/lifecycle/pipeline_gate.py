@@ -1,4 +1,4 @@
-"""A worker's part in releasing a pipeline: warm its steps, and run its examples through them."""
+"""Tries a pipeline before it is released: loads its steps, and runs its examples through them."""
 
 from batchline.core.errors import Conflict
 from batchline.core.versions import Version
@@ -10,7 +10,10 @@ from workers.lifecycle.model_cache import ModelCache
 
 
 def try_pipeline(version: Version, model_cache: ModelCache) -> None:
-    """Raises BatchlineError with the reason. A step in another pool is warmed by the examples."""
+    """Load this pool's steps and run the examples. Raise `BatchlineError` with what failed.
+
+    A step in another pool is loaded there when an example reaches it.
+    """
     plan = plan_of(version)
     for path, step in plan.walk():
         if step.inspection.graph:

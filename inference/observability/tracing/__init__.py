@@ -1,6 +1,6 @@
-"""OpenTelemetry traces from a request to its batch.
+"""Makes OpenTelemetry traces that lead from a request to its batch.
 
-Without BATCHLINE_TRACES_URL each wrapper here returns what it was given, so a request pays nothing.
+Without BATCHLINE_TRACES_URL each wrapper returns what it was given, so a request pays nothing.
 """
 
 from collections.abc import Callable, Mapping
@@ -23,15 +23,18 @@ if ON:
 
 
 def grpc(method: F) -> F:
-    """The same for a gRPC method."""
+    """Wrap a gRPC method so that each call has a span, under the caller's `traceparent`."""
     return cast(F, spans.grpc(method)) if ON else method
 
 
 def queued(method: F) -> F:
-    """For a method of the hub that queues a submission."""
+    """Wrap a method of the serving context so that each submission that it queues has a span."""
     return cast(F, spans.queued(method)) if ON else method
 
 
 def ran(version: str, queued_at: Mapping[str, float], started: float, size: int) -> None:
-    """Call only if `ON`: a batch has just ended. It held these requests; times are monotonic."""
+    """Add the spans of a batch that has just ended. Call this only if `ON`.
+
+    `queued_at` says when each of its requests was queued. Times are on the monotonic clock.
+    """
     spans.ran(version, queued_at, started, size)

@@ -1,4 +1,4 @@
-"""The spans, and their export. They hold names, ids and counts, never an item's content."""
+"""Makes spans and exports them. They hold names, ids and counts, and never an item's content."""
 
 import os
 import secrets
@@ -36,7 +36,7 @@ class _HasRedis(Protocol):
 
 @cache
 def _tracer() -> Tracer:
-    """Made on first use, so after any fork."""
+    """Return the process's tracer. It is made on first use, and so after any fork."""
     name = os.environ.get("OTEL_SERVICE_NAME", "batchline")
     provider = TracerProvider(resource=Resource.create({"service.name": name}))
     exporter = OTLPSpanExporter(f"{settings.BATCHLINE_TRACES_URL.rstrip('/')}/v1/traces")
@@ -65,6 +65,8 @@ def grpc(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]
 
 
 def queued(method: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+    """Wrap `method` in a span, whose id is kept in Redis for the worker that runs the items."""
+
     async def traced(serving: _HasRedis, submission: Submission, *more: Any, **named: Any) -> None:
         # A retry's id gives way to that of the first attempt.
         id = submission.id
@@ -105,7 +107,10 @@ def _request_fields(submission: Submission) -> dict[str, Any]:
 
 
 def ran(version: str, queued_at: Mapping[str, float], started: float, size: int) -> None:
-    """A span has one parent, so each traced request gets its own copy of the batch's."""
+    """Add a wait span and a batch span under each traced request of a batch.
+
+    A span has one parent, so each request gets its own copy of the batch's span.
+    """
     ended = time.monotonic()
     epoch = time.time() - ended
     fields: dict[str, Any] = {
