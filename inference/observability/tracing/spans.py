@@ -68,7 +68,7 @@ def queued(method: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[No
     """Wrap `method` in a span, whose id is kept in Redis for the worker that runs the items."""
 
     async def traced(serving: _HasRedis, submission: Submission, *more: Any, **named: Any) -> None:
-        # A retry's id gives way to that of the first attempt.
+        # A retry's id is replaced by that of the first attempt.
         id = submission.id
         with _tracer().start_as_current_span(
             f"request {submission.version}", kind=SpanKind.PRODUCER, **_QUIET

@@ -1,4 +1,4 @@
-"""Who gets a canary, when it has failed, and the window that it is judged on."""
+"""Who gets a canary, when it has failed, and the window over which it is monitored."""
 
 import pytest
 
@@ -21,7 +21,7 @@ def test_raising_the_share_keeps_those_on_the_challenger():
     assert shares[0] < shares[1] < shares[2] < shares[3] == set(KEYS)
 
 
-def test_each_version_draws_its_own_callers():
+def test_each_version_gets_its_own_callers():
     assert 50 < len(taken(10, "two") & taken(10, "three")) < 150
 
 

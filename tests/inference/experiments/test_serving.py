@@ -42,8 +42,8 @@ class Alias:
     def call(self, method, kind, **body):
         return manage(self.stack, method, f"models/{self.model}/aliases/{self.name}/{kind}", **body)
 
-    def put(self, kind, version=2, **terms):
-        reply = self.call("PUT", kind, version=version, **terms)
+    def put(self, kind, version=2, **policy):
+        reply = self.call("PUT", kind, version=version, **policy)
         assert reply.status_code == 200, reply.text
 
     def post(self, *values, key=None, url="", route="predict", headers=None, **fields):
@@ -302,7 +302,7 @@ def test_a_pipeline_s_step_goes_to_the_champion_and_a_pipeline_can_be_a_shadow(s
     }
 
 
-def test_a_stream_follows_the_canary_and_is_judged(stack):
+def test_a_stream_follows_the_canary_and_is_monitored(stack):
     source = Path(generation.__file__).with_name("letters.py").read_bytes()
     uploads = [upload(stack, "duel-letters", "model.py", source, trust_code="true") for _ in "12"]
     ready(stack, *uploads)

@@ -176,8 +176,8 @@ def test_slow_item_holds_up_no_other_and_ends_at_its_deadline(site, held):
 
 def test_step_off_the_outputs_path_runs_without_holding_the_reply(site, held):
     steps = [step("double"), step("picky"), after("again", "picky", "z", model="picky")]
-    add_pipeline(site, "aside", steps, "double")
-    assert outcomes(call(site, "aside", HELD)) == [{"y": 14}]
+    add_pipeline(site, "side-step", steps, "double")
+    assert outcomes(call(site, "side-step", HELD)) == [{"y": 14}]
     held.unlink()
     wait_until(lambda: "107" in seen(site), "the last step to run")
 
@@ -310,7 +310,7 @@ def test_stored_request_finishes_while_redis_is_too_full_for_new_ones(site, held
         finally:
             client.config_set("maxmemory", before)
             client.delete("ballast")
-    wait_until(lambda: call(site, "six", 1).status_code == 200, "room again")
+    wait_until(lambda: call(site, "six", 1).status_code == 200, "capacity again")
 
 
 def queued(site):

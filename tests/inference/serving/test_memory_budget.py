@@ -77,7 +77,7 @@ def filled(stack, web):
     wait_until(lambda: send(stack, web, npz(15)).status_code == 200)
 
 
-def test_a_body_with_no_room_is_refused_unread_and_small_calls_go_on(stack, web):
+def test_a_body_with_no_memory_left_is_refused_unread_and_small_calls_go_on(stack, web):
     with filled(stack, web), ExitStack() as opened:
         for path, key in [(PATH, stack.key), ("/api/v1/models", stack.manage_key)]:
             connection = opened.enter_context(connect(web))
@@ -89,7 +89,7 @@ def test_a_body_with_no_room_is_refused_unread_and_small_calls_go_on(stack, web)
         assert send(stack, web, npz(1)).status_code == 200
 
 
-def test_bodies_that_never_come_leave_room_for_small_calls(stack, web):
+def test_bodies_that_never_come_leave_memory_for_small_calls(stack, web):
     small = {"items": [{"inputs": {"x": [1]}}]}
     wait_until(lambda: send(stack, web, npz(15)).status_code == 200)
     with ExitStack() as opened:
@@ -153,7 +153,7 @@ def test_grpc_shares_the_budget(stack, web):
         assert len(stub.call("ModelInfer", request).raw_output_contents[0]) == 3 * MIB
 
 
-def test_a_grpc_stream_that_is_not_read_gives_its_room_back(stack, web):
+def test_a_grpc_stream_that_is_not_read_gives_its_memory_back(stack, web):
     port, grpc_port = free_port(), free_port()
     settings = {SETTING: 64 * MIB, "BATCHLINE_SILENCE_SECONDS": 1}
     hasty = stack.start("serve", "--port", port, "--grpc-port", grpc_port, **settings)

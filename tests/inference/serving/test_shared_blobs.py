@@ -15,7 +15,7 @@ def blob_pool():
     blob_pool.close()
 
 
-def test_a_loan_whose_file_went_to_another_tensor_gives_nothing(blob_pool):
+def test_a_shared_blob_whose_file_went_to_another_tensor_gives_nothing(blob_pool):
     shared_blobs = blob_pool.share({"first": memoryview(b"a" * 100)}, "default")
     first = shared_blobs["first"]
     assert read_shared_blob("first", first) == b"a" * 100
@@ -42,9 +42,9 @@ def test_another_kind_of_file_under_the_same_number_is_not_read(blob_pool, tmp_p
 
 def test_files_are_bounded_and_closed(blob_pool):
     before = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
-    lent = [blob_pool.share({f"n{n}": memoryview(b"x")}, "default") for n in range(300)]
-    assert sum(map(len, lent)) == 256
-    for shared_blobs in lent:
+    shared = [blob_pool.share({f"n{n}": memoryview(b"x")}, "default") for n in range(300)]
+    assert sum(map(len, shared)) == 256
+    for shared_blobs in shared:
         blob_pool.end(shared_blobs)
     blob_pool.close()
     assert len(os.listdir("/proc/self/fd")) <= before  # noqa: PTH208
