@@ -1,4 +1,8 @@
-"""The ASGI entry point. Inference routes run on the event loop; the rest go to Django."""
+"""Provides the ASGI application.
+
+Inference routes (`inference/urls.py`) run directly on the event loop, without Django's handler or
+middleware. Every other request goes to Django, behind `django_guard`.
+"""
 
 import gc
 import os
@@ -31,16 +35,17 @@ from inference.urls import ROUTES  # noqa: E402
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 
 _find_route = partial(find_route, ROUTES)
-_remembered_route = lru_cache(maxsize=4096)(_find_route)
+_cached_route = lru_cache(maxsize=4096)(_find_route)
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
+    """Answer one HTTP request within a memory reservation, or run the process's lifespan."""
     if scope["type"] == "lifespan":
-        await _live(receive, send)
+        await _lifespan(receive, send)
     elif scope["type"] == "http":
-        find = _remembered_route if len(scope["path"]) <= CACHED_PATH_LENGTH else _find_route
+        find = _cached_route if len(scope["path"]) <= CACHED_PATH_LENGTH else _find_route
         with Reservation(MEMORY) as reservation:
-            # The connection reads there how much it holds.
+            # `GeneralProtocol.reserved_bytes` reads it there.
             scope.setdefault("state", {})["reservation"] = reservation
             if found := find(scope["method"], scope["path"]):
                 reply = await found[0].respond(Request(scope, receive, found[1]))
@@ -49,7 +54,8 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
                 await guard(_django, scope, receive, send)
 
 
-async def _live(receive: Receive, send: Send) -> None:
+async def _lifespan(receive: Receive, send: Send) -> None:
+    """Start the process's shared services and control loop, and stop them at shutdown."""
     await receive()
     started = serving_context()
     driver()

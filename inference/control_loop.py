@@ -1,7 +1,7 @@
-"""The control loop: short steps that every web process repeats, each in a thread of its own.
+"""Runs the control loop: short steps that every web process repeats, each in its own thread.
 
-Any number of processes run the same step at once, so a step leases or compares-and-sets whatever
-it changes. It returns True when there is more to do at once.
+Any number of processes run the same step at once, so a step takes a lease on, or compares and sets,
+whatever it changes. A step returns True to be run again without a pause.
 """
 
 import logging
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 Step = Callable[[], bool | None]
 
-# Each with the seconds between its runs.
+# Each step, with the seconds between its runs.
 STEPS: dict[Step, float] = {
     tell_ended: 0.25,
     DeliverySender().deliver: 0.5,
@@ -37,6 +37,7 @@ STEPS: dict[Step, float] = {
 
 @contextmanager
 def running() -> Iterator[None]:
+    """Repeat every step in the background until the block ends."""
     stopped = threading.Event()
     for step, seconds in STEPS.items():
         threading.Thread(target=_repeat, args=[step, seconds, stopped], daemon=True).start()

@@ -1,4 +1,4 @@
-"""The table of inference routes, for the ASGI entry point and for Django."""
+"""Lists the inference routes: `ROUTES` for `batchline.asgi`, and `urlpatterns` for Django."""
 
 from django.urls import re_path
 

@@ -1,4 +1,4 @@
-"""What the native routes take beside JSON: tensor files, uploads, and a raw image or text."""
+"""Parses a native request's body: JSON, binary, tensor files, uploads, or a raw image or text."""
 
 import codecs
 from dataclasses import dataclass
@@ -24,7 +24,10 @@ from inference.http.routes import JSON, LIMITS
 
 @dataclass
 class OtherBody:
-    """Tensors, or files that are each one item. Its options come from the query or the form."""
+    """A body of tensors, or of files that are each one item.
+
+    Its options come from the query string or the form's fields.
+    """
 
     tensors: TensorList | None
     files: list[bytes]
@@ -36,6 +39,7 @@ class OtherBody:
     stacked: bool = True
 
     def check(self, version: Version) -> Items:
+        """Check the tensors or files against the version's signature, and return the items."""
         if self.tensors is not None:
             items, self.stacked = binding.bind_by_rank(
                 version, self.tensors, LIMITS, self.parameters
@@ -53,7 +57,11 @@ Body = json_body.NativeRequest | binary_body.BinaryRequest | OtherBody
 
 
 def read_body(request: HttpRequest) -> Body:
-    """The bytes decide, since `curl -d` labels anything as a form."""
+    """Parse the body in whichever format it has. Its items are not checked yet.
+
+    Unless the content type names JSON, the binary format or a multipart form, the bytes decide the
+    format, since `curl -d` labels anything as a form.
+    """
     body, label = request.body, request.content_type or ""
     if label == JSON:
         return json_body.read_request(body, LIMITS)

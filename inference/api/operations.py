@@ -1,4 +1,4 @@
-"""Routes for those who run the server: health, status and metrics."""
+"""Serves the routes for operators: health, status and metrics."""
 
 import asyncio
 from typing import Any
@@ -16,7 +16,10 @@ _checking: dict[asyncio.AbstractEventLoop, asyncio.Task[dict[str, bool]]] = {}
 
 
 async def readiness() -> dict[str, bool]:
-    """Callers share the check in progress: they need no key, and it takes a thread and a query."""
+    """Return the result of each readiness check.
+
+    Concurrent callers share one run, because it takes a thread and a query, and needs no key.
+    """
     loop = asyncio.get_running_loop()
     if loop not in _checking:
         _checking[loop] = asyncio.create_task(asyncio.to_thread(health.readiness))

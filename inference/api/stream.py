@@ -1,4 +1,4 @@
-"""The native API's server-sent events."""
+"""Serves the native API's `/stream` route, which sends generated text as server-sent events."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -20,7 +20,7 @@ async def _stream(request: Request) -> Reply:
 
     def prepare(version: Version) -> CheckedRequest:
         call = InferenceSerializer(data=asked, context={"version": version}).checked_request()
-        # A version that does not roll is streamed from its outputs.
+        # Without a rolling batch, the stream is made from the outputs, so all are needed.
         call.outputs = call.outputs if version.inspection.rolling else ()
         return call
 
@@ -31,6 +31,7 @@ async def _stream(request: Request) -> Reply:
 
 
 async def _events(stream: Stream, ids: list[str]) -> AsyncGenerator[bytes, None]:
+    """Yield a `token` event for each piece of text, then a `done` event with the results."""
     async with aclosing(stream.pieces(resumable=True)) as pieces:
         async for index, piece in pieces:
             place = {"id": stream.event_id} if stream.version.inspection.rolling else {}

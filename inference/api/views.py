@@ -1,4 +1,4 @@
-"""The native API's DRF views."""
+"""Defines the native API's DRF views: predict, validate, and stored requests."""
 
 import math
 from collections.abc import Mapping
@@ -63,7 +63,7 @@ class OneParserRequest(Request):
 
 
 class ArrayRenderer(BaseRenderer):
-    """JSON in which values may be arrays. Bytes are already a reply."""
+    """Renders JSON whose values may be numpy arrays. Bytes pass through unchanged."""
 
     media_type = JSON
     format = "json"
@@ -79,6 +79,12 @@ class ArrayRenderer(BaseRenderer):
 
 
 class NativeView(LoopView):
+    """The base of the native API's views, which parses a body and validates it.
+
+    A view cannot validate before it knows the version, so it passes `prepare` to `submit`, which
+    resolves the version and calls back.
+    """
+
     parser_classes = (ItemsParser,)
     renderer_classes = (ArrayRenderer,)
     takes_callback = True
@@ -89,20 +95,26 @@ class NativeView(LoopView):
         )
 
     def arguments(self, ref: str) -> dict[str, Any]:
-        """What `submit` and `validate` take."""
+        """Return the arguments that `submit` and `validate` have in common."""
         size = len(self.request._request.body)
         return {"token": self.request.auth, "ref": ref, "prepare": self.prepare, "size": size}
 
     def routing(self) -> str:
+        """Return the caller's routing key, which keeps it on one side of a traffic split."""
         return self.request.headers.get(ROUTING_HEADER, "")
 
     def prepare(self, version: Version) -> CheckedRequest:
+        """Validate the body against `version`. Raises the error that refuses the request."""
         context = {"version": version, "stored": self.takes_callback}
         return InferenceSerializer(data=self.request.data, context=context).checked_request()
 
 
 class PredictView(NativeView):
-    """Replies in JSON, unless Accept names a tensor format. Those cannot hold an item's error."""
+    """Runs the items and replies with a result for each.
+
+    The reply is JSON, unless `Accept` names the binary format or a tensor format. A tensor format
+    has no place for an item's error, so one bad item then fails the request.
+    """
 
     tensor_format: str | None = None
     takes_callback = False
@@ -129,11 +141,19 @@ class PredictView(NativeView):
 
 
 class ValidateView(NativeView):
+    """Checks the items against the version's signature, without running them."""
+
     async def on_post(self, request: Request, ref: str) -> Payload:
         return _answered(await validate(**self.arguments(ref)), with_outputs=False)
 
 
 class SubmitView(NativeView):
+    """Stores a request to run in the background, and replies 202 with its id.
+
+    A repeat with the same `Idempotency-Key` gets the earlier id. If no item is valid, nothing is
+    stored and the reply holds the errors.
+    """
+
     async def on_post(self, request: Request, ref: str) -> Payload:
         body = request.body
         # A client picks a new boundary for each attempt at the same form.
@@ -152,6 +172,8 @@ class SubmitView(NativeView):
 
 
 class RequestView(NativeView):
+    """Reads a stored request's results, waits for them, or cancels the request."""
+
     async def on_get(self, request: Request, id: str) -> Payload:
         caller = await current_caller(str(request.auth))
         seconds = _seconds(request.query_params.get("wait", "0"))
@@ -165,6 +187,7 @@ class RequestView(NativeView):
 
 
 def _answered(answer: Answer, with_outputs: bool = True, binary: bool = False) -> Payload:
+    """Build the reply to a request whose results are at hand."""
     version, results = answer.version, answer.results
     entries = json_body.result_entries(answer.call.item_ids, results, with_outputs and not binary)
     body = _body(answer.id, version.model, version.number, results, entries)
@@ -178,6 +201,7 @@ def _answered(answer: Answer, with_outputs: bool = True, binary: bool = False) -
 
 
 async def _stored(id: str, request: Request) -> Payload:
+    """Build the reply from what a stored request has so far."""
     binary = request._request.META.get("HTTP_ACCEPT") == binary_body.MEDIA_TYPE
     header, results = await serving_context().requests.read(id)
     entries = json_body.result_entries(header.item_ids, results, not binary)

@@ -1,4 +1,8 @@
-"""Each route works two ways: on the event loop in production, and as a view in `urls.py`."""
+"""Lets DRF views run on the event loop, and plain routes run as Django views.
+
+`batchline.asgi` serves both kinds on the event loop. Django's own handler, as under WSGI or the
+test client, reaches the same code through `urlpatterns`.
+"""
 
 import asyncio
 import io
@@ -25,7 +29,10 @@ _CHUNK_BYTES = 2**20
 
 
 class Payload(NamedTuple):
-    """What a DRF `Response` is made from. On the event loop none is; it costs too much."""
+    """What a view's handler returns: the parts of a DRF `Response`.
+
+    A real `Response` is built only under Django's handler, because it is slow to make.
+    """
 
     data: object
     status: int = 200
@@ -34,14 +41,20 @@ class Payload(NamedTuple):
 
 
 class CheckedKey(BaseAuthentication):
-    """Sets `request.auth` to the key, which `LoopView` has checked without blocking."""
+    """Sets `request.auth` to the bearer token, without checking it.
+
+    The route or `LoopView.answer` checks the token, because that must not block the event loop.
+    """
 
     def authenticate(self, request: DrfRequest) -> tuple[None, str]:
         return None, bearer_token(request._request.META.get("HTTP_AUTHORIZATION", ""))
 
 
 class LoopView(APIView):
-    """A DRF view whose handlers are coroutines named `on_get`, `on_post` and `on_delete`."""
+    """A DRF view that runs on the event loop.
+
+    Its handlers are coroutines named `on_get`, `on_post` and `on_delete`, and return a `Payload`.
+    """
 
     authentication_classes = (CheckedKey,)
     permission_classes = ()
@@ -56,12 +69,13 @@ class LoopView(APIView):
         request.user, request.auth = CheckedKey().authenticate(request)  # type: ignore[assignment]
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        """Answer a request from Django's handler, by running `answer` on the event loop."""
         data, status, headers, label = run_from_thread(self.answer(request, kwargs, False))
         response = Response(data, status, headers=headers, content_type=label)
         return self.finalize_response(self.request, response)
 
     async def answer(self, raw: HttpRequest, params: Any, key_checked: bool) -> Payload:
-        """`APIView.dispatch` up to the response, with the handler awaited."""
+        """Do what `APIView.dispatch` does, but await the handler and return a `Payload`."""
         self.args, self.kwargs, self.headers = (), params, {}
         self.request = request = self.initialize_request(raw)
         try:
@@ -80,6 +94,8 @@ class LoopView(APIView):
 
     @classmethod
     def routes(cls, pattern: str) -> list[Route]:
+        """Return a route for each of the view's methods, to serve it without Django's handler."""
+
         async def handler(request: Request) -> Reply:
             body = await plain_body(request)
             raw = ASGIRequest(request.scope, io.BytesIO(body))
@@ -100,7 +116,7 @@ class LoopView(APIView):
 
 
 def django_view(routes: Sequence[Route]) -> Callable[..., HttpResponseBase]:
-    """One view for plain routes, for servers that call Django's handler."""
+    """Return one Django view that serves the plain `routes`."""
 
     @csrf_exempt
     def view(raw: HttpRequest, **_: str) -> HttpResponseBase:
@@ -138,6 +154,8 @@ def django_view(routes: Sequence[Route]) -> Callable[..., HttpResponseBase]:
 
 
 def from_loop(chunks: AsyncGenerator[bytes, None]) -> Iterator[bytes]:
+    """Iterate, from a thread, over a generator that runs on the event loop."""
+
     async def step() -> bytes | None:
         return await anext(chunks, None)
 

@@ -1,4 +1,7 @@
-"""What stands before Django's handler, which would spool any body whole before any check."""
+"""Limits a request before Django's handler gets it.
+
+Django would store a body of any size, in memory or on disk, before it checked who sent it.
+"""
 
 import asyncio
 import re
@@ -24,20 +27,24 @@ from registry.models import ApiKey
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 _API_UPLOADS = re.compile(r"/api/v1/models/[^/]+/versions/?")
-# Room for the log-in form, which is all that a stranger may send.
+# Enough for the log-in form, which is all that an anonymous caller may send.
 _ANONYMOUS_BYTES = 2**16
 # Django gives each request a thread, and most a connection to the database.
 _MAX_REQUESTS = 256
 _TRIES_A_SECOND = 10
 
-_turns = asyncio.Semaphore(_MAX_REQUESTS)
+_slots = asyncio.Semaphore(_MAX_REQUESTS)
 
 
 async def guard(django: Application, scope: Scope, receive: Receive, send: Send) -> None:
-    """Check the key of an API call, cap the body by who sends it, and reserve its memory."""
+    """Pass a request to Django, within limits.
+
+    It checks the key of an API call, caps the body according to who sends it, reserves memory for
+    the body, and caps the number of requests that Django works on at once.
+    """
     request = Request(scope, receive, {})
     size = int(request.header(b"content-length") or 0)
-    received, has_turn, replying = 0, False, False
+    received, has_slot, replying = 0, False, False
 
     def check(size: int) -> None:
         if size > limit:
@@ -47,26 +54,26 @@ async def guard(django: Application, scope: Scope, receive: Receive, send: Send)
             in_memory = settings.FILE_UPLOAD_MAX_MEMORY_SIZE if upload else LIMITS.max_body_bytes
             reserved().admit(min(size, in_memory))
 
-    async def capped() -> MutableMapping[str, Any]:
-        nonlocal received, has_turn
+    async def capped_receive() -> MutableMapping[str, Any]:
+        nonlocal received, has_slot
         message = await receive()
         if message["type"] == "http.request":
             received += len(message.get("body", b""))
             check(received)
             if not message.get("more_body"):
                 # A form's fields are read into memory, and any part of an upload may be one.
-                await _wait_for_room(min(received, LIMITS.max_body_bytes) if upload else 0)
-                if _turns.locked():
+                await _wait_for_memory(min(received, LIMITS.max_body_bytes) if upload else 0)
+                if _slots.locked():
                     raise Unavailable(f"the server is busy with {_MAX_REQUESTS} such requests")
-                has_turn = await _turns.acquire()
+                has_slot = await _slots.acquire()
         return message
 
-    async def answered(message: MutableMapping[str, Any]) -> None:
+    async def send_and_release(message: MutableMapping[str, Any]) -> None:
         nonlocal replying
-        # The caller decides how long a reply takes to read, so that must keep nobody else out.
-        if has_turn and not replying:
+        # The caller decides how long a reply takes to read, so that must not occupy a slot.
+        if has_slot and not replying:
             replying = True
-            _turns.release()
+            _slots.release()
         await send(message)
 
     try:
@@ -77,19 +84,22 @@ async def guard(django: Application, scope: Scope, receive: Receive, send: Send)
         await native_error(as_batchline_error(error)).send(send)
         return
     try:
-        await django(scope, capped, answered)
+        await django(scope, capped_receive, send_and_release)
     except Exception as error:
         # Until then, Django is only reading the body, and perhaps writing it to a full disk.
-        if has_turn:
+        if has_slot:
             raise
         await native_error(as_batchline_error(error)).send(send)
     finally:
-        if has_turn and not replying:
-            _turns.release()
+        if has_slot and not replying:
+            _slots.release()
 
 
-async def _wait_for_room(size: int) -> None:
-    """An upload that is on disk costs little to keep, and much to send again."""
+async def _wait_for_memory(size: int) -> None:
+    """Reserve `size` bytes, retrying for a while if memory is short.
+
+    An upload that is already on disk costs little to keep, and much to send again.
+    """
     for _ in range(settings.BATCHLINE_SILENCE_SECONDS * _TRIES_A_SECOND):
         with suppress(Unavailable):
             return reserved().expect(size)
@@ -98,6 +108,7 @@ async def _wait_for_room(size: int) -> None:
 
 
 async def _limit(request: Request, size: int) -> tuple[int, str]:
+    """Return the largest body that this caller may send here, and the hint for the refusal."""
     upload = settings.BATCHLINE_MAX_UPLOAD_BYTES, "BATCHLINE_MAX_UPLOAD_BYTES"
     ordinary = LIMITS.max_body_bytes, "BATCHLINE_MAX_BODY_BYTES"
     path = request.scope["path"]

@@ -1,4 +1,4 @@
-"""What an edge is made of: a request, a reply, and the route that joins them to a handler."""
+"""Defines what a protocol handler works with: a request, a reply, and the route to the handler."""
 
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, MutableMapping, Sequence
@@ -23,14 +23,18 @@ Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 
 JSON = "application/json"
-# Routes are remembered only for paths up to this long, since a stranger chooses the path.
+# Routes are cached only for paths up to this long, since any caller chooses the path.
 CACHED_PATH_LENGTH = 256
 LIMITS: Limits = settings.BATCHLINE_LIMITS
 MEMORY = MemoryBudget(settings.BATCHLINE_BODY_MEMORY_BYTES)
 
 
 class Request:
-    """`params` are the route pattern's named groups; `token` is the key, once it is checked."""
+    """An HTTP request to an inference route.
+
+    `params` holds the named groups of the route's pattern. `token` is the caller's key, and is
+    empty until the key has been checked.
+    """
 
     __slots__ = ("_body", "_headers", "params", "receive", "scope", "token")
 
@@ -45,10 +49,11 @@ class Request:
         self._body = body
 
     def header(self, name: bytes) -> str:
-        """`name` is in lower case. Empty if absent."""
+        """Return a header's value, or "" if it is absent. `name` must be in lower case."""
         return self._headers[name].decode("latin-1") if name in self._headers else ""
 
     def routing(self) -> str:
+        """Return the caller's routing key, which keeps it on one side of a traffic split."""
         return self.header(ROUTING_HEADER.encode())
 
     @property
@@ -56,7 +61,11 @@ class Request:
         return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
 
     async def body(self) -> bytes:
-        """Read once. A body over the limit, or with no room, is refused before it is held."""
+        """Return the body, which is read only once.
+
+        A body over the size limit, or one for which memory is short, is refused before it is read
+        whole.
+        """
         if self._body is None:
             reserve_body(int(self._headers.get(b"content-length", 0)))
             chunks, size, more = [], 0, True
@@ -74,7 +83,7 @@ class Request:
         return self._body
 
     async def disconnected(self) -> None:
-        """Return when the caller hangs up. For use once the body has been read."""
+        """Return when the caller hangs up. Call it only after the body has been read."""
         while (await self.receive())["type"] != "http.disconnect":
             pass
 
@@ -88,7 +97,11 @@ def reserve_body(body_bytes: int) -> None:
 
 @dataclass(slots=True)
 class Reply:
-    """A body of several buffers is sent without joining them, and a generator as it yields."""
+    """An HTTP reply.
+
+    A body that is a list of buffers is sent without joining them. A body that is a generator is
+    streamed as it yields.
+    """
 
     body: bytes | list[bytes | memoryview] | AsyncGenerator[bytes, None] = b""
     status: int = 200
@@ -96,14 +109,14 @@ class Reply:
     headers: dict[str, str] = field(default_factory=dict)
 
     def size(self) -> int:
-        """The body's length; 0 for a stream."""
+        """Return the body's length, or 0 for a stream."""
         body = self.body
         if isinstance(body, bytes):
             return len(body)
         return sum(memoryview(chunk).nbytes for chunk in body) if isinstance(body, list) else 0
 
     async def send(self, send: Send) -> None:
-        """Return once the server no longer holds much of the body."""
+        """Send the reply through ASGI. Returns once the server holds little of the body."""
         body = self.body
         if isinstance(body, bytes) and len(body) > UNRESERVED_BYTES:
             body = [body]
@@ -136,10 +149,12 @@ def json_reply(value: object, status: int = 200, headers: dict[str, str] | None 
 
 
 def native_error(error: BatchlineError) -> Reply:
+    """Return the native API's reply for an error."""
     return json_reply(error_body(error), STATUS[error.code], error_headers(error))
 
 
 async def bearer(request: Request) -> str:
+    """Return the request's bearer token, or raise if it is not a valid key."""
     token = bearer_token(request.header(b"authorization"))
     if known_caller(token) is None:
         await authenticate(token)
@@ -147,7 +162,11 @@ async def bearer(request: Request) -> str:
 
 
 class CoalescedRequest(Protocol):
-    """One request of a crowd. It must get a `reply`, which is no stream, or go on alone."""
+    """One of several requests that the fast path hands to a route together.
+
+    The route must call either `reply`, with a reply that is not a stream, or `answer_alone`, which
+    sends the request through the route's ordinary handler.
+    """
 
     body: bytes
 
@@ -159,9 +178,10 @@ class CoalescedRequest(Protocol):
 
 
 class Coalescing(NamedTuple):
-    """A route's way with small requests of one turn of the loop, equal in path and in `headers`.
+    """How a route answers small concurrent requests together. Only the fast path uses it.
 
-    The handler gets a request that has only those headers, and whose key is not yet checked.
+    Requests are coalesced if they have the same path and the same values of `headers`. `handler`
+    gets them, with a `Request` that has only those headers and whose key is not yet checked.
     """
 
     handler: Callable[[Request, Sequence[CoalescedRequest]], Awaitable[None]]
@@ -170,10 +190,11 @@ class Coalescing(NamedTuple):
 
 @dataclass(frozen=True)
 class Route:
-    """`pattern` matches the whole path, with or without a trailing slash.
+    """A method and a path pattern, with the handler that answers them.
 
-    `credential` runs before the handler and returns the caller's key; None makes a route public.
-    `error` writes any failure in the protocol's own shape.
+    `pattern` matches the whole path, with or without a trailing slash. `credential` runs before the
+    handler and returns the caller's key; None makes the route public. `error` writes any failure in
+    the protocol's own shape.
     """
 
     method: str
@@ -184,6 +205,7 @@ class Route:
     coalescing: Coalescing | None = None
 
     async def respond(self, request: Request) -> Reply:
+        """Check the key and run the handler. Any exception becomes an error reply."""
         try:
             if self.credential:
                 request.token = await self.credential(request)
@@ -198,7 +220,10 @@ class Route:
 def find_route(
     routes: Sequence[Route], method: str, path: str
 ) -> tuple[Route, dict[str, Any]] | None:
-    """The first route for this path and method; if only the method is wrong, one that says so."""
+    """Return the first route that matches, with its path parameters, or None.
+
+    If the path matches and the method does not, return a route that replies 405.
+    """
     matches = [(r, match) for r in routes if (match := re.fullmatch(f"(?:{r.pattern})/?", path))]
     for route, match in matches:
         if route.method == ("GET" if method == "HEAD" else method):

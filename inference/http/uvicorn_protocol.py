@@ -1,7 +1,7 @@
-"""uvicorn's HTTP/1.1 protocol, with a bound on all that a connection may hold or wait for.
+"""Extends uvicorn's HTTP/1.1 protocol with limits on what a connection may hold or wait for.
 
-uvicorn is handed one request at a time. It would queue any number of pipelined requests, and tell
-only the last of them of a hang-up.
+uvicorn is handed one request at a time. Left alone, it would queue any number of pipelined
+requests, and tell only the last of them about a hang-up.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from inference.http.routes import MEMORY
-from inference.http.stalls import Awaited, Watchdog
+from inference.http.stalls import Awaited, StallMonitor
 
 _MAX_HEAD_BYTES = 2**16
 # Closing with bytes unread resets the connection, which could take a refusal with it.
@@ -26,7 +26,7 @@ _EMPTY_LINE = re.compile(rb"\A\n\r\n|\A\r?\n|\r\n\r\n")
 
 
 class _BoundedFlowControl(FlowControl):
-    """While `full`, reading stays paused, though a request listens for a hang-up."""
+    """Keeps reading paused while `full` is set, even if a request listens for a hang-up."""
 
     full = False
 
@@ -36,16 +36,16 @@ class _BoundedFlowControl(FlowControl):
 
 
 @cache
-def _watchdog(rest_seconds: float) -> Watchdog:
-    return Watchdog(MEMORY, settings.BATCHLINE_SILENCE_SECONDS, rest_seconds)
+def _stall_monitor(idle_seconds: float) -> StallMonitor:
+    return StallMonitor(MEMORY, settings.BATCHLINE_SILENCE_SECONDS, idle_seconds)
 
 
 class GeneralProtocol(HttpToolsProtocol):
-    """Serves any request, through the ASGI application. It is a `stalls.Connection` too."""
+    """Serves any request through the ASGI application, as a `stalls.WatchedConnection`."""
 
     flow: _BoundedFlowControl
     moved = 0
-    # What came before the reply was sent.
+    # Bytes of later requests, which arrived before the current reply was sent.
     _early = b""
     # Whether a request has begun at all, and whether uvicorn is in the middle of one's bytes.
     _used = _parsing = False
@@ -57,22 +57,23 @@ class GeneralProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _BoundedFlowControl(transport)
-        _watchdog(self.timeout_keep_alive).watch(self)
+        _stall_monitor(self.timeout_keep_alive).watch(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        _watchdog(self.timeout_keep_alive).forget(self)
+        _stall_monitor(self.timeout_keep_alive).forget(self)
         self._early = b""
         self._unset_keepalive_if_required()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        """Feed uvicorn the current request's bytes, and buffer those of later requests."""
         # The rest of a body that has been refused is no progress.
         if not (self._parsing and "method" in self.scope and self.cycle.response_complete):
             self.moved += len(data)
         at = 0
         while at < len(data) and not self.transport.is_closing():
             if self._early or not (self._parsing or self._is_free()):
-                self._keep(data[at:])
+                self._buffer_early(data[at:])
                 return
             if self._body_left:
                 end = at + self._body_left
@@ -113,13 +114,13 @@ class GeneralProtocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         super().on_response_complete()
         if self._early:
-            self.loop.call_soon(self._go_on)
+            self.loop.call_soon(self._read_early)
 
     def resume_writing(self) -> None:
         super().resume_writing()
         self.moved += _EARLY_BYTES
         if self._early:
-            self.loop.call_soon(self._go_on)
+            self.loop.call_soon(self._read_early)
 
     def _should_upgrade(self) -> bool:
         return any(name == b"upgrade" for name, _ in self.headers)
@@ -133,10 +134,11 @@ class GeneralProtocol(HttpToolsProtocol):
         super().data_received(b"\r\n".join([*lines, b"", b""]))
 
     def _is_free(self) -> bool:
-        """Whether the next request may begin. It waits for a client that reads no replies."""
+        """Return whether the next request may begin. It waits while replies go unread."""
         return not self.flow.write_paused and (self.cycle is None or self.cycle.response_complete)
 
     def _parse(self, piece: bytes) -> None:
+        """Pass `piece` to uvicorn's parser, or reply 431 if the head has grown too long."""
         in_body = self._parsing and "method" in self.scope
         before, self._head_bytes = self._head_bytes, self._head_bytes + len(piece)
         if in_body or self._head_bytes <= _MAX_HEAD_BYTES:
@@ -149,13 +151,13 @@ class GeneralProtocol(HttpToolsProtocol):
             self.transport.write(STATUS_LINE[431] + head % len(text) + text)
             self.transport.write_eof()
 
-    def _keep(self, data: bytes) -> None:
+    def _buffer_early(self, data: bytes) -> None:
         self._early += data
         if len(self._early) > _EARLY_BYTES:
             self.flow.full = True
             self.flow.pause_reading()
 
-    def _go_on(self) -> None:
+    def _read_early(self) -> None:
         if self._early and self._is_free() and not self.transport.is_closing():
             early, self._early, self.flow.full = self._early, b"", False
             self.flow.resume_reading()

@@ -1,4 +1,7 @@
-"""Other servers' HTTP routes, each a thin edge over `submit`."""
+"""Serves other inference servers' protocols.
+
+Each protocol handler decodes a request with a codec, calls `submit`, and encodes the results.
+"""
 
 from inference.protocols import djl, eas, kserve_v1, openai
 from inference.protocols.v2 import generate, rest

@@ -1,4 +1,4 @@
-"""DJL Serving's routes."""
+"""Serves DJL Serving's routes."""
 
 import asyncio
 
@@ -79,7 +79,10 @@ def _reply_format(accept: str, content_type: str, is_tensors: bool) -> str:
 
 
 def _read_other(body: bytes, media_type: str, version: Version) -> tuple[Items, bool]:
-    """JSON; or, for a version that takes one file or one text, that file or text."""
+    """Read a body of JSON or, for a version that takes one file or one text, that file or text.
+
+    Returns the items, and whether their tensors had an axis that counts items.
+    """
     spec = main_input(version.signature)
     takes_one = spec is not None and spec.datatype in TEXTS and not spec.shape
     labelled = media_type.startswith(("text/", "image/", "audio/", "application/octet-stream"))
@@ -91,6 +94,10 @@ def _read_other(body: bytes, media_type: str, version: Version) -> tuple[Items, 
 
 
 async def _ref(request: Request, fields: dict[str, str]) -> str:
+    """Return the model's reference from the path, query, headers or form.
+
+    If the request names no model and the key may use only one, that one is meant.
+    """
     if request.params.get("version"):
         return make_ref(request.params["name"], request.params["version"])
     attributes = request.header(b"x-amzn-sagemaker-custom-attributes").split(";")
@@ -113,7 +120,7 @@ async def _ref(request: Request, fields: dict[str, str]) -> str:
 
 
 async def _ping(request: Request) -> Reply:
-    """Names models only to a caller with a key."""
+    """Report readiness. Only a caller with a key is told the models' names."""
     ready = all((await readiness()).values())
     keyed = ready and request.header(b"authorization")
     models = await ready_models(await bearer(request)) if keyed else []

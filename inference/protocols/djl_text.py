@@ -1,4 +1,4 @@
-"""What DJL Serving's routes do for a version that generates text."""
+"""Answers on DJL Serving's routes for a version that generates text."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -14,10 +14,12 @@ from inference.serving.submit import CheckedRequest, submit
 
 
 class Generates(Exception):
-    """A request that was taken for tensors is for `generate`."""
+    """Signals that the version generates text, so that `generate` must answer the request."""
 
 
 async def generate(request: Request, ref: str, body: bytes) -> Reply:
+    """Answer a text generation request, whole or as a stream of JSON lines."""
+
     def prepare(version: Version) -> CheckedRequest:
         return CheckedRequest(asked.items(version))
 

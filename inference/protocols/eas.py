@@ -1,4 +1,4 @@
-"""Alibaba EAS's route for TensorFlow-style protobuf."""
+"""Serves Alibaba EAS's route for TensorFlow-style protobuf, with its signed requests."""
 
 import hmac
 from datetime import UTC, datetime, timedelta
@@ -60,7 +60,11 @@ async def _predict(request: Request) -> Reply:
 
 
 async def _credential(request: Request) -> str:
-    """A signature, a bearer key, or the bare key that the client sends to a `custom_url`."""
+    """Return the caller's key, once it is checked.
+
+    The caller sends a signature, a bearer key, or the bare key that EAS's client sends to a
+    `custom_url`.
+    """
     header = request.header(b"authorization")
     if _is_signed(request):
         try:
@@ -82,7 +86,10 @@ def _is_signed(request: Request) -> bool:
 
 
 async def _signer(request: Request) -> str:
-    """The signature covers the body's digest, so it is checked before the body is read."""
+    """Return the key that signed the request.
+
+    The signature covers the body's digest, so it can be checked before the body is read.
+    """
     ref, date = request.params["ref"], request.header(b"date")
     _check_date(date)
     signed = request.header(b"content-md5"), request.header(b"content-type"), date
@@ -104,7 +111,7 @@ def _check_date(date: str) -> None:
 
 
 def _tokens_of(model: str) -> list[str]:
-    # As a refusal, a stranger's made-up name cannot push real answers out of the catalog.
+    # Raised, so that unknown names from callers without a key cannot evict real cache entries.
     if not (tokens := signing_tokens(model)):
         raise Unauthenticated(_NOT_SIGNED)
     return tokens

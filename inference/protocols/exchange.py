@@ -1,4 +1,4 @@
-"""What these edges do alike with a request's path and body, and with a reply's headers."""
+"""Provides what the protocol handlers share: model references, bodies, headers and errors."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,18 +15,20 @@ _STATUS = STATUS | {"invalid_input": 400}
 
 
 def make_ref(name: str, version: str | None) -> str:
-    """A protocol's version may be a number or an alias."""
+    """Join a model's name and a version, which is a number or an alias, into a reference."""
     name = without_suffix(name)
     return f"{name}@{version}" if version else name
 
 
 def ref_of(request: Request) -> str:
+    """Return the reference that the `seldon-model` header names, or else the path."""
     if seldon_model := request.header(b"seldon-model"):
         return without_suffix(seldon_model)
     return make_ref(request.params["name"], request.params["version"])
 
 
 async def plain_body(request: Request) -> bytes:
+    """Return the request's body, decompressed if it has a `Content-Encoding`."""
     body = await request.body()
     if coding := request.header(b"content-encoding"):
         return await asyncio.to_thread(compression.decompress, body, coding, LIMITS)
@@ -34,7 +36,7 @@ async def plain_body(request: Request) -> bytes:
 
 
 def answer_headers(answer: Answer) -> dict[str, str]:
-    """For a reply whose body has no place for the version that answered."""
+    """Return headers that name the version and the request, for a body with no place for them."""
     headers = {"Batchline-Version": str(answer.version), "X-Request-Id": answer.id}
     if answer.steps:
         headers["Batchline-Steps"] = ", ".join(map("=".join, answer.steps.items()))
@@ -50,12 +52,12 @@ def text_of(error: BatchlineError) -> str:
 
 
 def string_error(error: BatchlineError) -> Reply:
-    """The error of the v1 and v2 protocols."""
+    """Return the error reply of the v1 and v2 protocols."""
     return json_reply({"error": text_of(error)}, status_of(error), error_headers(error))
 
 
 def unsupported(message: str) -> Callable[[Request], Awaitable[Reply]]:
-    """A handler for a v1 or v2 route that is known and not offered."""
+    """Return a handler that replies 501, for a v1 or v2 route that is not offered."""
 
     async def handler(request: Request) -> Reply:
         return Reply(string_error(BadRequest(message)).body, 501)

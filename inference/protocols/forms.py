@@ -1,4 +1,4 @@
-"""A body inside a form, as DJL Serving's examples send it with `curl -F data=@file`."""
+"""Reads a body from inside a form, as DJL Serving's examples send it: `curl -F data=@file`."""
 
 import io
 from typing import Any
@@ -17,21 +17,28 @@ _FIRST_FIELDS = tuple(f"{name}=".encode() for name in ("data", *MODEL_FIELDS))
 
 
 class _InMemory(MemoryFileUploadHandler):
-    """The body is in memory already, so no size sends a file to disk."""
+    """Keeps an upload of any size in memory, where the whole body already is."""
 
     def handle_raw_input(self, *args: Any, **kwargs: Any) -> None:
         self.activated = True
 
 
 def is_form(body: bytes, content_type: str) -> bool:
-    """`curl -d` labels anything as a form, so that label alone proves nothing."""
+    """Return whether the body is a form.
+
+    `curl -d` labels anything as a URL-encoded form, so such a body must also start with a known
+    field.
+    """
     label = media_type(content_type)
     encoded = label == "application/x-www-form-urlencoded" and body.startswith(_FIRST_FIELDS)
     return encoded or label == _MULTIPART
 
 
 def read(body: bytes, content_type: str) -> tuple[bytes, str, dict[str, str]]:
-    """The field `data`, or else the first; its content type; and the other fields."""
+    """Return the content of the field `data`, its content type, and the other fields.
+
+    Without a field of that name, the first field that does not name the model is used.
+    """
     files: Any = {}
     try:
         if media_type(content_type) == _MULTIPART:

@@ -1,5 +1,7 @@
-"""KServe's v1 protocol and TensorFlow Serving's REST API. Where both have a route, one reply holds
-the keys of both."""
+"""Serves KServe's v1 protocol and TensorFlow Serving's REST API.
+
+Where both have a route, one reply holds the keys of both.
+"""
 
 from typing import Any
 
@@ -48,7 +50,7 @@ async def _predict(request: Request) -> Reply:
 
 
 async def _root(request: Request) -> Reply:
-    """KServe's sign of life. A browser is sent on to the admin."""
+    """Answer KServe's liveness check, or redirect a browser to the admin."""
     if "text/html" in request.header(b"accept"):
         return Reply(status=302, content_type="text/html", headers={"Location": "/admin/"})
     return json_reply({"status": "alive"})

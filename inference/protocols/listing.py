@@ -1,4 +1,4 @@
-"""Which versions a key may see, and whether one can answer now."""
+"""Lists the versions that a key may see, and tells whether one can answer now."""
 
 import asyncio
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from registry.models import ModelVersion
 
 
 class Listed(NamedTuple):
+    """A version as it appears in a list of models."""
+
     model: str
     number: int
     status: str
@@ -24,6 +26,7 @@ class Listed(NamedTuple):
 
 
 async def visible_versions(token: str) -> list[Listed]:
+    """Return the versions of every model that the key may use, whatever their status."""
     caller = await current_caller(token)
     return [
         row
@@ -33,11 +36,12 @@ async def visible_versions(token: str) -> list[Listed]:
 
 
 async def ready_models(token: str) -> list[str]:
+    """Return the names of the models that the key may use and that have a ready version."""
     return list(dict.fromkeys(row.model for row in await visible_versions(token) if row.ready))
 
 
 async def answering_version(token: str, ref: str) -> Version:
-    """The ready version that `ref` names. Unavailable if no worker would run it."""
+    """Return the ready version that `ref` names. Raises Unavailable if no worker would run it."""
     version = await current_version(token, ref)
     pool = version.config.pool
     workers = await asyncio.to_thread(list_workers, shared_redis())

@@ -1,4 +1,7 @@
-"""OpenAI's routes. Its `/v1/models` shares a path, and so a reply, with KServe's in `v1`."""
+"""Serves OpenAI's routes for completions, chat and embeddings.
+
+`/v1/models` is also a path of KServe's, so `kserve_v1` serves it with the keys of both.
+"""
 
 import time
 from collections.abc import AsyncGenerator
@@ -25,6 +28,7 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 
 
 async def model_objects(names: list[str]) -> list[dict[str, Any]]:
+    """Return OpenAI's description of each named model."""
     created = await serving_context().registry_cache.get(_creation_times)
     return [
         {"id": name, "object": "model", "created": created.get(name, 0), "owned_by": "batchline"}

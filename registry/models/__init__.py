@@ -1,3 +1,5 @@
+"""Defines the registry's database tables, as Django models."""
+
 from registry.models.alias import Alias, AliasMove, Warming
 from registry.models.archive import ArchivedMove
 from registry.models.challenger import Challenger

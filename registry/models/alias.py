@@ -1,3 +1,5 @@
+"""Defines aliases, the moves that change them, and each worker's part in a move's gate."""
+
 from typing import Any, NoReturn
 
 from django.db import models
@@ -27,7 +29,7 @@ class Alias(models.Model):
 
     @classmethod
     def brief(cls) -> models.QuerySet["Alias"]:
-        """For lists: by name, with the model and the version's number in the same query."""
+        """Return aliases for a list, by name, with their model and version in one query."""
         aliases = cls.objects.select_related("model", "version").order_by("model__name", "name")
         return aliases.defer("version__config_json", "version__findings_json")
 
@@ -39,6 +41,8 @@ class AliasMove(Leased):
     """
 
     class Status(models.TextChoices):
+        """Where a move stands. It is open while it awaits approval or its gate is pending."""
+
         AWAITING = "awaiting"
         PENDING = "pending"
         DONE = "done"
@@ -47,7 +51,11 @@ class AliasMove(Leased):
         WITHDRAWN = "withdrawn"
 
     class Kind(models.TextChoices):
-        """Only a MOVE changes the alias's version; the others have it in both numbers."""
+        """What a move changes.
+
+        Only MOVE changes the alias's version. The other kinds have the alias's current version in
+        both `from_number` and `to_number`.
+        """
 
         MOVE = "move"
         PROTECT = "protect", "Protected"
@@ -112,12 +120,12 @@ class AliasMove(Leased):
 
     @property
     def candidate(self) -> int:
-        """The number of the version that its gate tries."""
+        """Return the number of the version that the move's gate tries."""
         return self.challenger or self.to_number
 
     @property
     def refusal(self) -> str:
-        """What became of the alias if this did not go through."""
+        """Say what became of the alias if the move did not go through."""
         if self.kind == self.Kind.MOVE:
             return f"was not moved to version {self.to_number}"
         if self.challenger:
@@ -126,7 +134,7 @@ class AliasMove(Leased):
 
     @property
     def cause(self) -> str:
-        """Why it did not go through; empty if it did, or still may."""
+        """Say why the move did not go through, or return "" if it did or still may."""
         if self.status == self.Status.REJECTED:
             return f"{self.decided_by} rejected it"
         if self.status == self.Status.WITHDRAWN:
@@ -135,6 +143,7 @@ class AliasMove(Leased):
 
     @property
     def summary(self) -> str:
+        """Describe the change in a few words, for the history."""
         if self.kind != self.Kind.MOVE:
             challenger = f": version {self.challenger}" if self.challenger else ""
             share = f" at {self.details['percent']:g}%" if "percent" in self.details else ""
@@ -147,9 +156,11 @@ class AliasMove(Leased):
 
 
 class Warming(models.Model):
-    """How one worker fared with a move's candidate."""
+    """One worker's attempt to load the version that a move's gate tries."""
 
     class Status(models.TextChoices):
+        """How far the worker got."""
+
         LOADING = "loading"
         WARM = "warm"
         NO_ROOM = "no_room", "No room"

@@ -1,3 +1,5 @@
+"""Defines the table that keeps the history of deleted models."""
+
 from django.db import models
 
 

@@ -1,3 +1,5 @@
+"""Defines the canaries and shadows that are running, and keeps them in step with moves."""
+
 from django.db import models
 from django.dispatch import receiver
 
@@ -12,14 +14,17 @@ class Challenger(models.Model):
     """An alias's canary or shadow, while it runs. Only a finished AliasMove starts one."""
 
     class Kind(models.TextChoices):
+        """A canary answers a share of the calls. A shadow runs copies and answers none."""
+
         CANARY = "canary"
         SHADOW = "shadow"
 
     alias = models.ForeignKey(Alias, models.CASCADE, related_name="challengers")
     kind = models.CharField(max_length=8, choices=Kind)
     version = models.ForeignKey(ModelVersion, models.RESTRICT, related_name="challenges")
-    # New with each change of the version or the terms.
+    # New with each change of the version or the policy.
     uid = models.CharField(max_length=32, unique=True, default=new_uid)
+    # The canary's or the shadow's policy.
     terms = models.JSONField()
     format = models.PositiveSmallIntegerField(default=TERMS_FORMAT)
     changed_by = models.CharField(max_length=200, blank=True)
@@ -35,6 +40,7 @@ class Challenger(models.Model):
 
 @receiver(move_done)
 def _follow(move: AliasMove, **_: object) -> None:
+    """Start or change a challenger when its move is done, or end it when the alias moves on."""
     if move.kind in Challenger.Kind.values:
         Challenger.objects.update_or_create(
             alias=move.model.aliases.get(name=move.alias),
@@ -47,5 +53,5 @@ def _follow(move: AliasMove, **_: object) -> None:
             },
         )
     elif move.kind == AliasMove.Kind.MOVE and move.from_number != move.to_number:
-        # They passed the gate, and were approved, beside a champion that is gone.
+        # They passed the gate, and were approved, against a version that the alias has now left.
         Challenger.objects.filter(alias__model=move.model, alias__name=move.alias).delete()

@@ -1,3 +1,5 @@
+"""Defines outgoing callbacks and webhook messages, and the attempts to send them."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -7,9 +9,11 @@ MAX_URL_LENGTH = 2000
 
 
 class Delivery(models.Model):
-    """One message to one URL: a callback or a webhook. It is sent until the receiver takes it."""
+    """One message to one URL: a callback or a webhook's event. A failed attempt is retried."""
 
     class Status(models.TextChoices):
+        """Whether the message is still to be sent, was accepted, or was given up on."""
+
         PENDING = "pending"
         DONE = "done"
         FAILED = "failed"
@@ -40,6 +44,8 @@ class Delivery(models.Model):
 
 
 class DeliveryAttempt(models.Model):
+    """One attempt to send a delivery, with the receiver's answer or the error."""
+
     announces_changes = False
 
     delivery = models.ForeignKey(Delivery, models.CASCADE, related_name="attempts")

@@ -1,4 +1,4 @@
-"""Fields that several tables share."""
+"""Provides the fields, defaults and validators that several tables share."""
 
 import uuid
 from datetime import timedelta
@@ -19,7 +19,7 @@ def new_uid() -> str:
 
 
 def storable(text: str) -> str:
-    """`text` without what a database refuses: NUL, and halves of surrogate pairs."""
+    """Return `text` with what a database refuses replaced: NUL, and halves of surrogate pairs."""
     return encodable(text.replace("\0", "\ufffd"))
 
 
@@ -35,7 +35,7 @@ class Leased(models.Model):
         abstract = True
 
     def take_lease(self, owner: str) -> bool:
-        """Take or renew the lease; False if another process holds it."""
+        """Take or renew the lease. Returns False if another process holds it."""
         now = timezone.now()
         free = models.Q(leased_until__lte=now) | models.Q(lease_owner=owner)
         return bool(

@@ -1,3 +1,5 @@
+"""Defines the row that identifies an installation."""
+
 from django.db import models
 
 from registry.models.fields import new_uid

@@ -1,3 +1,5 @@
+"""Defines API keys, and the old secrets that stay valid for a while after a rotation."""
+
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
@@ -7,6 +9,8 @@ class ApiKey(models.Model):
     """A caller's credential. Only its prefix, which is its identity, and a hash are stored."""
 
     class Scope(models.TextChoices):
+        """What a key may do: call models, or also manage the registry."""
+
         PREDICT = "predict"
         MANAGE = "manage"
 

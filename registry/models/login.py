@@ -1,8 +1,13 @@
+"""Defines the table of log-in attempts, by which log-ins are throttled."""
+
 from django.db import models
 
 
 class LoginAttempt(models.Model):
-    """A recent log-in that failed or is being checked. In SQL, so it counts while Redis is away."""
+    """A recent log-in that failed or is being checked.
+
+    It is kept in the database, so that throttling works while Redis is down.
+    """
 
     announces_changes = False
 

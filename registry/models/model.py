@@ -1,3 +1,5 @@
+"""Defines registered models, and the counters that number their versions."""
+
 from django.db import models
 
 from batchline.core.errors import BadRequest
@@ -7,7 +9,7 @@ MAX_DESCRIPTION = 20_000
 
 
 class RegisteredModel(models.Model):
-    """A name that owns versions."""
+    """A model in the registry: a name that owns versions and aliases."""
 
     name = models.CharField(max_length=63, unique=True, validators=[validate_name])
     description = models.TextField(blank=True, max_length=MAX_DESCRIPTION)
@@ -30,15 +32,18 @@ class RegisteredModel(models.Model):
 
     @classmethod
     def lock(cls, pk: int) -> None:
-        """Until this transaction ends, nobody else changes the model's versions or aliases.
+        """Lock the model, so that nobody else changes its versions or aliases in this transaction.
 
-        SQLite has no row locks and needs none: its transactions begin by taking the only one.
+        SQLite has no row locks and needs none: each of its transactions locks the whole database.
         """
         list(cls.objects.select_for_update().filter(pk=pk))
 
 
 class VersionCounter(models.Model):
-    """The last number given under a name. It outlives the model, so no number is reused."""
+    """The last version number given under a name.
+
+    It outlives the model, so that no number is used twice.
+    """
 
     name = models.CharField(max_length=63, primary_key=True)
     last = models.PositiveIntegerField(default=0)

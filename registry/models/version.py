@@ -1,3 +1,5 @@
+"""Defines a model's versions, and the stored files that they run."""
+
 import msgspec
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -40,6 +42,8 @@ class ModelVersion(Leased):
     """A numbered artifact with its config. A worker turns it from pending to ready or failed."""
 
     class Status(models.TextChoices):
+        """Whether a worker has yet to inspect the version, or how the inspection ended."""
+
         PENDING = "pending"
         READY = "ready"
         FAILED = "failed"
@@ -92,13 +96,16 @@ class ModelVersion(Leased):
 
     @classmethod
     def brief(cls) -> models.QuerySet["ModelVersion"]:
-        """For lists: newest first, with model, artifact and aliases, and no large column."""
+        """Return versions for a list, newest first, without their large columns.
+
+        Each one's model, artifact and aliases are fetched with it.
+        """
         versions = cls.objects.select_related("model", "artifact").prefetch_related("aliases")
         return versions.defer("config_json", "findings_json", "artifact__files").order_by("-pk")
 
     @classmethod
     def ready_numbers(cls, model: RegisteredModel) -> list[int]:
-        """Newest first."""
+        """Return the numbers of the model's ready versions, newest first."""
         ready = model.versions.filter(status=cls.Status.READY).order_by("-number")
         return list(ready.values_list("number", flat=True))
 
@@ -120,6 +127,7 @@ class ModelVersion(Leased):
         self.findings_json = msgspec.json.encode(inspection).decode()
 
     def snapshot(self) -> Version:
+        """Return a frozen copy, which web processes and workers use without the database."""
         return Version(
             self.uid, self.model.name, self.number, self.config, self.inspection, self.trusted
         )

@@ -1,3 +1,5 @@
+"""Defines the addresses that subscribe to the events of aliases."""
+
 from django.db import models
 
 from registry.models.fields import validate_name

@@ -1,4 +1,4 @@
-"""Reading the rest of a large body from the socket straight into its place."""
+"""Reads the rest of a large body from the socket straight into its final buffer."""
 
 import asyncio
 import io
@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 
 class BodyReader(asyncio.BufferedProtocol):
-    """Stands in for the transport's protocol until `size` bytes are there, and reads no more.
+    """Replaces the transport's protocol until `size` bytes have arrived, and reads no further.
 
-    A protocol that is handed chunks would copy them twice: as they are made, and as it joins them.
+    An ordinary protocol is handed chunks, so it copies a body twice: into the chunks, and to join
+    them. `on_progress` is called after each read, with the number of bytes still missing.
     """
 
     def __init__(
@@ -16,9 +17,10 @@ class BodyReader(asyncio.BufferedProtocol):
         transport: asyncio.Transport,
         start: memoryview,
         size: int,
-        heard: Callable[[int], None],
+        on_progress: Callable[[int], None],
     ) -> None:
-        self._transport, self._usual, self._heard = transport, transport.get_protocol(), heard
+        self._transport, self._usual = transport, transport.get_protocol()
+        self._on_progress = on_progress
         # Unlike a bytearray, it becomes bytes without a copy.
         self._body = io.BytesIO(bytes(size))
         self._body.write(start)
@@ -26,7 +28,11 @@ class BodyReader(asyncio.BufferedProtocol):
         transport.set_protocol(self)
 
     def take(self) -> bytes:
-        """Called in a later turn of the loop, when the transport has let go, it copies nothing."""
+        """Return the body.
+
+        Call it in a later iteration of the event loop: the transport has then released the buffer,
+        so nothing is copied.
+        """
         return self._body.getvalue()
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -36,7 +42,7 @@ class BodyReader(asyncio.BufferedProtocol):
         self._filled += nbytes
         if self._filled == self._size:
             self._transport.set_protocol(self._usual)
-        self._heard(self._size - self._filled)
+        self._on_progress(self._size - self._filled)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._usual.connection_lost(exc)

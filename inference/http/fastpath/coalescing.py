@@ -1,8 +1,8 @@
-"""Gathering the small requests of one route that may travel together.
+"""Groups small concurrent requests to one route, so that they are queued together.
 
-Most of what a trip through Redis costs is the same for one request as for thirty. A request goes
-at the end of the loop's turn, unless enough of its kin are under way to keep a worker busy. Then
-it waits a moment for others.
+A trip through Redis costs about the same for one request as for thirty. A group is sent at the end
+of the event loop's iteration. If enough groups with its key are in flight to keep a worker busy, it
+first waits a moment for more requests.
 """
 
 import asyncio
@@ -17,14 +17,16 @@ from inference.http.routes import MEMORY, CoalescedRequest, Request
 
 logger = logging.getLogger(__name__)
 
-# One runs while the other is on its way.
+# A worker runs one group while the next is on its way to the queue.
 _MAX_IN_FLIGHT = 2
 _MAX_WAIT_SECONDS = 0.003
-# Kept this small, one crowd is read while a worker runs another.
+# Kept this small, one group is read while a worker runs another.
 _MAX_GROUP_SIZE = 32
 
 
 class CoalescingConnection(CoalescedRequest, Protocol):
+    """What a group needs from a connection whose request it holds."""
+
     transport: asyncio.Transport
 
     async def answer(self) -> None: ...
@@ -33,72 +35,80 @@ class CoalescingConnection(CoalescedRequest, Protocol):
 
 
 class _RequestGroup:
+    """Collects the requests that share a group key, and decides when to send them."""
+
     def __init__(self, head: RequestHead) -> None:
         self._head = head
-        self._members: list[CoalescingConnection] = []
+        self._waiting: list[CoalescingConnection] = []
         self._in_flight = 0
-        self._called = False
+        self._scheduled = False
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, member: CoalescingConnection) -> None:
-        self._members.append(member)
-        if not self._called:
-            self._call_or_wait()
+    def add(self, connection: CoalescingConnection) -> None:
+        self._waiting.append(connection)
+        if not self._scheduled:
+            self._schedule_or_wait()
 
-    def _call_or_wait(self) -> None:
-        if self._in_flight < _MAX_IN_FLIGHT or len(self._members) >= _MAX_GROUP_SIZE:
-            self._call()
+    def _schedule_or_wait(self) -> None:
+        if self._in_flight < _MAX_IN_FLIGHT or len(self._waiting) >= _MAX_GROUP_SIZE:
+            self._schedule()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_MAX_WAIT_SECONDS, self._call)
+            self._timer = asyncio.get_running_loop().call_later(_MAX_WAIT_SECONDS, self._schedule)
 
-    def _call(self) -> None:
+    def _schedule(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._called, self._timer = True, None
-        self._members[0].spawn(self._leave())
+        self._scheduled, self._timer = True, None
+        self._waiting[0].spawn(self._run())
 
-    async def _leave(self) -> None:
-        """A task starts once the loop has read all that had come."""
-        members, self._members = self._members[:_MAX_GROUP_SIZE], self._members[_MAX_GROUP_SIZE:]
-        self._called = False
+    async def _run(self) -> None:
+        """Answer the waiting requests, up to the size of one group.
+
+        It runs as a task, which starts only after the loop has read all that had arrived.
+        """
+        connections = self._waiting[:_MAX_GROUP_SIZE]
+        self._waiting = self._waiting[_MAX_GROUP_SIZE:]
+        self._scheduled = False
         self._in_flight += 1
-        if self._members:
-            self._call_or_wait()
+        if self._waiting:
+            self._schedule_or_wait()
         try:
-            await (members[0].answer() if len(members) == 1 else self._answer(members))
+            await (connections[0].answer() if len(connections) == 1 else self._answer(connections))
         finally:
             self._in_flight -= 1
-            if self._members and not self._called:
-                self._call_or_wait()
-            elif not self._members and not self._in_flight:
+            if self._waiting and not self._scheduled:
+                self._schedule_or_wait()
+            elif not self._waiting and not self._in_flight:
                 del _groups[self._head.group_key]
 
-    async def _answer(self, members: list[CoalescingConnection]) -> None:
+    async def _answer(self, connections: list[CoalescingConnection]) -> None:
+        """Pass the requests to the route's coalescing handler, or singly if memory is short."""
         head, coalescing = self._head, self._head.route.coalescing
         assert coalescing
         headers = [header for header in head.scope["headers"] if header[0] in coalescing.headers]
         request = Request({**head.scope, "headers": headers}, asyncio.Future, head.params, b"")
         with Reservation(MEMORY) as reservation:
             try:
-                reservation.admit(sum([len(member.body) for member in members]))
+                reservation.admit(sum([len(connection.body) for connection in connections]))
             except BatchlineError:
-                for member in members:
-                    member.answer_alone()
+                for connection in connections:
+                    connection.answer_alone()
                 return
             try:
-                await coalescing.handler(request, members)
+                await coalescing.handler(request, connections)
             except Exception:
                 # Nothing says which of them have been answered.
-                logger.exception("could not answer a crowd")
-                for member in members:
-                    member.transport.close()
+                logger.exception("could not answer coalesced requests")
+                for connection in connections:
+                    connection.transport.close()
 
 
 _groups: dict[Hashable, _RequestGroup] = {}
 
 
-def coalesce(head: RequestHead, member: CoalescingConnection) -> None:
+def coalesce(head: RequestHead, connection: CoalescingConnection) -> None:
+    """Add the connection's request to the group for its key, which will answer it."""
     group = _groups.get(head.group_key)
     if group is None:
         group = _groups[head.group_key] = _RequestGroup(head)
-    group.add(member)
+    group.add(connection)

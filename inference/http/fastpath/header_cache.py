@@ -1,6 +1,6 @@
-"""The request line and headers of an ordinary POST to an inference route.
+"""Parses and caches the head (request line and headers) of a POST to an inference route.
 
-A client sends the same few heads again and again, so each is read once.
+A client sends the same few heads again and again, so each is parsed only once.
 """
 
 from collections.abc import Hashable
@@ -18,22 +18,27 @@ from inference.serving.auth import known_caller
 from inference.urls import ROUTES
 from registry.auth.keys import bearer_token
 
-# A longer head is not ordinary.
+# A longer head is left to uvicorn.
 MAX_BYTES = 2**12
 _UNUSUAL_HEADERS = {b"expect", b"transfer-encoding"}
 
 
 @dataclass(frozen=True, slots=True)
 class RequestHead:
+    """A parsed head, with the route that it leads to. Requests with the same head share it."""
+
     route: Route
     params: dict[str, Any]
     scope: Scope
     body_bytes: int
-    # Equal for requests that may form a crowd; None if the route has no crowds.
+    # Equal for requests that may be coalesced; None if the route does not coalesce.
     group_key: Hashable
 
-    def is_welcome(self) -> bool:
-        """Whether its body may be read before its route has seen it."""
+    def may_read_body(self) -> bool:
+        """Return whether the body may be read before the route runs.
+
+        That needs a key that is already in the cache, and a length within the limit.
+        """
         try:
             token = bearer_token(dict(self.scope["headers"]).get(b"authorization", b"").decode())
             return self.body_bytes <= LIMITS.max_body_bytes and known_caller(token) is not None
@@ -41,7 +46,9 @@ class RequestHead:
             return False
 
 
-class _Parsed:
+class _ParsedHead:
+    """Collects the URL and the headers from httptools' callbacks."""
+
     def __init__(self, text: bytes) -> None:
         self.url = b""
         self.headers: list[tuple[bytes, bytes]] = []
@@ -65,9 +72,13 @@ class _Parsed:
 
 @lru_cache(maxsize=256)
 def read_head(text: bytes) -> RequestHead | None:
-    """`text` starts with POST, and ends at the first empty line. None for anything unusual."""
+    """Return the parsed head, or None if the request must be left to uvicorn.
+
+    `text` starts with POST and ends at the first empty line. The fast path takes only HTTP/1.1 with
+    keep-alive, a declared length, no `Expect` header, and a plain path without a query.
+    """
     try:
-        parsed = _Parsed(text)
+        parsed = _ParsedHead(text)
     except httptools.HttpParserError:
         return None
     url, headers = parsed.url, dict(parsed.headers)
@@ -76,7 +87,7 @@ def read_head(text: bytes) -> RequestHead | None:
         return None
     route, params = found
     scope = {"type": "http", "method": "POST", "path": url.decode(), "raw_path": url}
-    # A trace follows one request.
+    # A trace follows one request, so nothing is coalesced while tracing is on.
     coalescing = None if tracing.ON else route.coalescing
     group_key = coalescing and (url, *map(headers.get, coalescing.headers))
     return RequestHead(

@@ -1,7 +1,7 @@
-"""uvicorn's HTTP/1.1 protocol, with a shorter way for ordinary POSTs to inference routes.
+"""Serves ordinary POSTs to inference routes straight from the socket, without ASGI.
 
-uvicorn spends more on a small request than batchline does, most of it on being general. Everything
-unusual still takes uvicorn's own way, and a connection may go from one way to the other.
+uvicorn spends more time on a small request than batchline does, mostly on being general. Any
+unusual request still goes through uvicorn, and one connection may carry both kinds.
 """
 
 import asyncio
@@ -21,14 +21,17 @@ from inference.http.routes import MEMORY, Reply, Request
 from inference.http.stalls import Awaited
 from inference.http.uvicorn_protocol import GeneralProtocol
 
-# A larger body is in no crowd, and is written apart from its head so that it is not copied.
+# A larger request is not coalesced. A larger reply is written apart from its head, to save a copy.
 _SMALL_BYTES = 2**15
-# With more than this still to come, a body is worth reading into its place.
-_FILLED_BYTES = 2**16
+# With more than this still to come, a body is read by a `BodyReader`.
+_BODY_READER_BYTES = 2**16
 
 
 class FastPathProtocol(GeneralProtocol):
-    """Serves ordinary POSTs itself, while `_head` is set, and hands the rest to uvicorn."""
+    """Serves ordinary POSTs itself, and hands every other request to `GeneralProtocol`.
+
+    `_head` is set while a request is on the fast path.
+    """
 
     body = b""
     _head: RequestHead | None = None
@@ -57,6 +60,7 @@ class FastPathProtocol(GeneralProtocol):
             super().shutdown()
 
     def data_received(self, data: bytes) -> None:
+        """Start or continue a request on the fast path, or pass the bytes to uvicorn."""
         if self._head:
             self._take_more(self._head, data)
             return
@@ -71,11 +75,11 @@ class FastPathProtocol(GeneralProtocol):
                 self.moved += len(data)
                 if self.timeout_keep_alive_task:
                     self._unset_keepalive_if_required()
-                if missing > _FILLED_BYTES:
+                if missing > _BODY_READER_BYTES:
                     self._missing = missing
                     start = memoryview(data)[end:]
                     self._body_reader = BodyReader(
-                        self.transport, start, head.body_bytes, self._fill
+                        self.transport, start, head.body_bytes, self._on_body_progress
                     )
                 elif missing:
                     self._part, self._missing = data[end:], missing
@@ -99,16 +103,19 @@ class FastPathProtocol(GeneralProtocol):
         self.spawn(self.answer())
 
     def reply(self, reply: Reply) -> None:
+        """Write a whole reply to the socket, and get ready for the next request."""
         body = reply.body
         if self.transport.is_closing():
             return
         if isinstance(body, bytes) and len(body) <= _SMALL_BYTES:
-            self.transport.write(self._start(reply, b"content-length: %d" % len(body)) + body)
+            self.transport.write(self._reply_head(reply, b"content-length: %d" % len(body)) + body)
         else:
             assert not isinstance(body, AsyncGenerator)
             chunks: list[Any] = [body] if isinstance(body, bytes) else body
             size = reply.size()
-            self.transport.writelines([self._start(reply, b"content-length: %d" % size), *chunks])
+            self.transport.writelines(
+                [self._reply_head(reply, b"content-length: %d" % size), *chunks]
+            )
             if self.flow.write_paused:
                 self._reservation = Reservation(MEMORY)
                 self._reservation.hold(size)
@@ -123,8 +130,11 @@ class FastPathProtocol(GeneralProtocol):
         return self._head is None and super()._is_free()
 
     def _admit(self, head: RequestHead) -> bool:
-        """Whether the body may be read here. Else uvicorn's way gives the route's own refusal."""
-        if not head.is_welcome():
+        """Return whether the body may be read here, and reserve its memory if so.
+
+        Otherwise the request goes through uvicorn, where the route accepts or refuses it.
+        """
+        if not head.may_read_body():
             return False
         if head.body_bytes > UNRESERVED_BYTES:
             reservation = Reservation(MEMORY)
@@ -149,15 +159,16 @@ class FastPathProtocol(GeneralProtocol):
                 self._begin(head, self._part)
                 self._part = b""
         if data:
-            self._keep(data)
+            self._buffer_early(data)
 
-    def _fill(self, missing: int) -> None:
+    def _on_body_progress(self, missing: int) -> None:
         self.moved += self._missing - missing
         self._missing = missing
         if not missing:
             self.answer_alone()
 
     def _begin(self, head: RequestHead, body: bytes) -> None:
+        """Answer a request whose body is complete, alone or coalesced with others."""
         self.body = body
         if head.group_key is None or len(body) > _SMALL_BYTES:
             self.answer_alone()
@@ -165,11 +176,13 @@ class FastPathProtocol(GeneralProtocol):
             coalescing.coalesce(head, self)
 
     def spawn(self, job: Coroutine[Any, Any, None]) -> None:
+        """Run `job` as a task that uvicorn waits for at shutdown."""
         task = self.loop.create_task(job)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
     async def answer(self) -> None:
+        """Run the current request's route, and send its reply."""
         head, body, self.body = self._head, self.body, b""
         assert head
         if self._body_reader:
@@ -195,7 +208,7 @@ class FastPathProtocol(GeneralProtocol):
 
     async def _stream(self, reply: Reply, chunks: AsyncGenerator[bytes, None]) -> None:
         async with aclosing(chunks):
-            await self._write(self._start(reply, b"transfer-encoding: chunked"))
+            await self._write(self._reply_head(reply, b"transfer-encoding: chunked"))
             async for chunk in chunks:
                 if chunk:
                     await self._write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
@@ -207,7 +220,7 @@ class FastPathProtocol(GeneralProtocol):
         if not self.transport.is_closing():
             self.transport.write(data)
 
-    def _start(self, reply: Reply, length: bytes) -> bytes:
+    def _reply_head(self, reply: Reply, length: bytes) -> bytes:
         more = b"connection: close\r\n" if self._closing else b""
         for name, value in reply.headers.items():
             if not value.isprintable():
@@ -223,4 +236,4 @@ class FastPathProtocol(GeneralProtocol):
         if self._closing:
             self.transport.close()
         elif self._early:
-            self.loop.call_soon(self._go_on)
+            self.loop.call_soon(self._read_early)

@@ -1,4 +1,4 @@
-"""The headers that say how the body of a /v2 inference, or of its reply, is laid out."""
+"""Handles the headers that give the layout and compression of a /v2 request or reply."""
 
 import asyncio
 
@@ -13,6 +13,7 @@ _THREAD_BYTES = 2**14
 
 
 def json_length(request: Request) -> int | None:
+    """Return the length of the JSON before the binary tensors, or None if no header gives it."""
     length = request.header(LENGTH_HEADER)
     if length and not (length.isdecimal() and len(length) < 20):
         raise BadRequest("expected a number of bytes", rest.LENGTH_HEADER)
@@ -20,18 +21,20 @@ def json_length(request: Request) -> int | None:
 
 
 def reply(content: bytes, head: int | None) -> Reply:
-    """`head` is the length of the JSON, if binary tensors follow it."""
+    """Return an infer reply. `head` is the length of the JSON, if binary tensors follow it."""
     if head is None:
         return Reply(content)
     return Reply(content, 200, "application/octet-stream", {rest.LENGTH_HEADER: str(head)})
 
 
 def coding(request: Request) -> str | None:
+    """Return the compression to use for the reply, or None if the caller accepts none."""
     accepted = request.header(b"accept-encoding")
     return compression.choose_coding(accepted) if accepted else None
 
 
 async def compressed(reply: Reply, coding: str) -> Reply:
+    """Compress a successful reply's body in place, and return the reply."""
     content = reply.body
     if reply.status == 200 and isinstance(content, bytes):
         reply.headers["Content-Encoding"] = coding

@@ -1,4 +1,4 @@
-"""Triton's `generate` and `generate_stream`."""
+"""Serves Triton's `generate` and `generate_stream` routes."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -34,8 +34,8 @@ _BODY = msgspec.json.Decoder(GenerateBody)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
-class _GenerateRequest:
-    """A parameter stands in `parameters`, or beside `text_input`."""
+class _ParsedGenerate:
+    """A parsed generate request. Parameters may be in `parameters`, or beside `text_input`."""
 
     def __init__(self, body: bytes) -> None:
         json_sizes.check_strings(body, LIMITS)
@@ -46,7 +46,7 @@ class _GenerateRequest:
         }
         given = read_parameters(Raw(msgspec.json.encode(beside)), LIMITS)
         given |= read_parameters(self._body.parameters, LIMITS)
-        # The route decides that.
+        # The route decides whether the reply is streamed.
         given.pop("stream", None)
         self._parameters = {_OTHER_NAMES.get(name, name): value for name, value in given.items()}
         if isinstance(stop := self._parameters.get("stop"), str):
@@ -64,7 +64,7 @@ class _GenerateRequest:
 
 async def _generate(request: Request) -> Reply:
     body = await plain_body(request)
-    asked = _GenerateRequest(body)
+    asked = _ParsedGenerate(body)
     answer = await submit(
         request.token,
         ref_of(request),
@@ -79,13 +79,13 @@ async def _generate(request: Request) -> Reply:
 
 
 async def _generate_stream(request: Request) -> Reply:
-    asked = _GenerateRequest(await plain_body(request))
+    asked = _ParsedGenerate(await plain_body(request))
     stream = await Stream.open(request, ref_of(request), asked.prepare)
     events = _events(stream, asked)
     return await stream.reply(events, EVENT_STREAM, lambda e: event({"error": text_of(e)}))
 
 
-async def _events(stream: Stream, asked: _GenerateRequest) -> AsyncGenerator[bytes, None]:
+async def _events(stream: Stream, asked: _ParsedGenerate) -> AsyncGenerator[bytes, None]:
     async with aclosing(stream.pieces()) as pieces:
         async for _, piece in pieces:
             yield event(asked.response(stream.version, piece.text))

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol's infer call, for REST and gRPC."""
+"""Runs the Open Inference Protocol's infer call, for both REST and gRPC."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,11 @@ async def infer(
     disconnected: DisconnectWaiter | None = None,
     deadline_ms: int | None = None,
 ) -> tuple[common.InferRequest, Version, list[common.InferOutput]]:
-    """Raises the first item's error, if any has one."""
+    """Run a request, and return it with the version that answered and the output tensors.
+
+    `read` decodes the request once the version is known. If any item fails, the first item's error
+    is raised, since the protocol has no place for one item's error.
+    """
     request, answer = await ask(token, ref, read, size, routing, disconnected, deadline_ms)
     stacked = not answer.version.whole_tensors
     tensors = binding.gather(answer.results, stacked)
@@ -40,7 +44,11 @@ async def ask(
     deadline_ms: int | None = None,
     requests: int = 1,
 ) -> tuple[common.InferRequest, Answer]:
-    """An invalid item is raised, and nothing is queued."""
+    """Submit a request, and return it with each item's result.
+
+    If an item is invalid, its error is raised and nothing is queued. `requests` is the number of
+    callers' requests that were coalesced into this one.
+    """
     request: common.InferRequest
 
     def prepare(version: Version) -> CheckedRequest:
@@ -61,6 +69,7 @@ async def ask(
 def _call(
     version: Version, request: common.InferRequest, timeout_ms: int | None, requests: int
 ) -> CheckedRequest:
+    """Check a decoded request against the version, and split its tensors into items."""
     signature = version.signature
     outputs: tuple[str, ...] = ()
     if request.outputs:

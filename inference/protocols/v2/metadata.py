@@ -1,6 +1,6 @@
-"""What the Open Inference Protocol and Triton say of a server and its models, as plain data.
+"""Describes the server and its models as the Open Inference Protocol and Triton do.
 
-The keys are both the JSON's and the gRPC messages'.
+The functions return plain data, whose keys suit both the JSON replies and the gRPC messages.
 """
 
 from importlib.metadata import version as installed_version
@@ -28,16 +28,21 @@ _STATES = {"ready": "READY", "pending": "LOADING"}
 
 
 def server() -> Fields:
+    """Return the server's name, release and supported extensions."""
     name = "batchline"
     return {"name": name, "version": installed_version(name), "extensions": _EXTENSIONS}
 
 
 def wire_shape(version: Version, spec: TensorSpec) -> list[int]:
-    """With the axis that counts items, unless the version takes whole tensors."""
+    """Return a tensor's shape as callers send it.
+
+    It begins with the axis that counts items, unless the version takes whole tensors.
+    """
     return list(spec.shape) if version.whole_tensors else [-1, *spec.shape]
 
 
 async def model(token: str, ref: str) -> Fields:
+    """Return a version's inputs and outputs, and its model's ready versions."""
     version = await current_version(token, ref)
     rows = await visible_versions(token)
 
@@ -55,6 +60,7 @@ async def model(token: str, ref: str) -> Fields:
 
 
 async def config(token: str, ref: str) -> Fields:
+    """Return a version's config in the shape of Triton's model configuration."""
     version = await current_version(token, ref)
     batching = version.config.batching
     # Triton has no empty `dims`, and perf_analyzer cannot send them. Without a max_batch_size,
@@ -85,7 +91,11 @@ async def config(token: str, ref: str) -> Fields:
 
 
 async def statistics(token: str, ref: str) -> Fields:
-    """Of one version; of every ready version of a bare name; or, with no name, of all."""
+    """Return Triton's statistics for the versions that `ref` names.
+
+    A bare name stands for every ready version of that model, and an empty one for those of all
+    models.
+    """
     if "@" in ref:
         version = await current_version(token, ref)
         chosen = [(version.model, version.number)]
@@ -98,6 +108,7 @@ async def statistics(token: str, ref: str) -> Fields:
 
 
 async def index(token: str, ready_only: bool) -> list[Fields]:
+    """Return Triton's repository index: the versions that the key may see, with their states."""
     return [
         {
             "name": row.model,

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol over HTTP, with Triton's extensions."""
+"""Serves the Open Inference Protocol over HTTP, with Triton's extensions."""
 
 import msgspec
 

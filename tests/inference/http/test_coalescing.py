@@ -106,7 +106,7 @@ def entries_made(site):
 
 
 @pytest.mark.parametrize("binary", [False, True])
-def test_each_member_gets_its_own_rows_and_id(site, binary):
+def test_each_coalesced_request_gets_its_own_rows_and_id(site, binary):
     requests = [request(site, [n, n + 50], binary=binary, id=f"r{n:02}") for n in range(30)]
     before = entries_made(site)
     replies = [json.loads(body) for _, body in together(site, requests)]
@@ -143,14 +143,14 @@ def test_a_bad_item_fails_only_its_own_request(site, bad, status):
     assert replies == alone(site, requests)
 
 
-def test_each_member_counts_against_the_keys_rate(site):
+def test_each_coalesced_request_counts_against_the_keys_rate(site):
     fields = {"name": "slow", "rate": 3}
     key = site.http.post("/api/v1/keys", json=fields, headers=site.manage_headers).json()["key"]
     replies = together(site, [request(site, [n], key) for n in range(12)], key)
     assert sorted(status for status, _ in replies) == [200] * 3 + [429] * 9
 
 
-def test_a_member_that_hangs_up_is_kept_from_the_model(site):
+def test_a_coalesced_request_that_hangs_up_is_kept_from_the_model(site):
     (engine,) = psutil.Process(site.worker.pid).children()
     failures = site.worker.log.count("model_error")
     with site.redis_client() as client, ExitStack() as stopped:

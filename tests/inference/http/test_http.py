@@ -45,7 +45,7 @@ def test_pipelined_requests_are_answered_in_order(stack, probe, connection):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_requests_cut_anywhere_are_answered_in_order(stack, probe, connection, seed):
-    """Ordinary requests and others take different ways through the server."""
+    """Ordinary requests and others take different paths through the server."""
     random = Random(seed)
     chunked = head(stack, 0).replace(b"Content-Length: 0", b"Transfer-Encoding: chunked")
     stream, expected = b"", []

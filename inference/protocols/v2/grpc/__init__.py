@@ -1,1 +1,1 @@
-"""The Open Inference Protocol over gRPC. Needs the grpc extra."""
+"""Serves the Open Inference Protocol over gRPC. It needs the `grpc` extra."""

@@ -1,4 +1,4 @@
-"""What every gRPC call does: show its key, and turn a failure into a status."""
+"""Does what every gRPC call needs: checks its key, and turns a failure into a status."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn, TypeAlias
@@ -38,6 +38,7 @@ _MAX_STATUS_BYTES = 2000
 
 
 async def key_of(context: Context) -> str:
+    """Return the call's bearer token, or raise if it is not a valid key."""
     metadata: Any = context.invocation_metadata()
     token = bearer_token(next((value for name, value in metadata if name == "authorization"), ""))
     await authenticate(token)
@@ -45,6 +46,7 @@ async def key_of(context: Context) -> str:
 
 
 def routing_key_of(context: Context) -> str:
+    """Return the caller's routing key, which keeps it on one side of a traffic split."""
     metadata: Any = context.invocation_metadata()
     return next((value for name, value in metadata if name == ROUTING_HEADER), "")
 
@@ -58,7 +60,11 @@ async def fail(context: Context, error: Exception) -> NoReturn:
 
 
 def unary(method: Method, public: bool = False) -> Any:
-    """Served as a stream of one request, so that the key is checked before a message is read."""
+    """Wrap a method as a gRPC handler that checks the key, reserves memory and maps errors.
+
+    The call is served as a stream of one request, so that the key is checked before the message is
+    read. A `public` method needs no key.
+    """
 
     async def serve(context: Context) -> Any:
         token = "" if public else await key_of(context)

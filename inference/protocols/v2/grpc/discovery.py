@@ -1,4 +1,4 @@
-"""gRPC's standard health and reflection services."""
+"""Serves gRPC's standard health and reflection services."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -29,6 +29,8 @@ _Health = health_pb2.HealthCheckResponse
 
 
 def health_methods(stopping: asyncio.Event) -> dict[str, Any]:
+    """Return the health service's methods, which need no key."""
+
     async def status() -> Any:
         ready = all((await readiness()).values())
         return _Health.SERVING if ready else _Health.NOT_SERVING
@@ -64,7 +66,7 @@ async def _asks_for_known(context: Context) -> bool:
 
 
 def reflection_methods() -> dict[str, Any]:
-    """Without a key, only the health service is described."""
+    """Return the reflection service's methods. Without a key, they describe only health."""
     pool: Any = descriptor_pool.DescriptorPool()
     for file in (SCHEMA.pool.FindServiceByName(SERVICE).file, health_pb2.DESCRIPTOR):
         pool.AddSerializedFile(file.serialized_pb)

@@ -1,4 +1,4 @@
-"""The gRPC server, which shares the web server's event loop, and so its batches."""
+"""Runs the gRPC server on the web server's event loop, so that both share their batches."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -22,7 +22,7 @@ _GRACE_SECONDS = 30
 
 
 def services(stopping: asyncio.Event) -> dict[str, dict[str, Any]]:
-    """Every service's methods, by their names."""
+    """Return every service's methods, by service name and method name."""
     streaming = grpc.stream_stream_rpc_method_handler(partial(stream_infer, stopping))
     return {
         SERVICE: METHODS | {"ModelStreamInfer": streaming},

@@ -1,4 +1,4 @@
-"""The unary methods of GRPCInferenceService."""
+"""Implements the unary methods of GRPCInferenceService."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ from inference.serving.auth import current_caller
 async def answer(
     token: str, call: grpc.UnreadInferRequest, context: Context, deadline_ms: int | None = None
 ) -> Any:
-    """The ModelInferResponse."""
+    """Run one infer request, and return its ModelInferResponse."""
     ref = make_ref(call.model, call.version)
     request, version, outputs = await infer(
         token,

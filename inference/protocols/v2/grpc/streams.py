@@ -1,4 +1,4 @@
-"""ModelStreamInfer: a stream's requests run together and are answered in order."""
+"""Implements ModelStreamInfer, whose requests run concurrently and are answered in order."""
 
 import asyncio
 from typing import Any
@@ -19,9 +19,10 @@ _UNREAD = f"a response was not read within {MESSAGE_SECONDS} s (BATCHLINE_SILENC
 
 
 async def stream_infer(stopping: asyncio.Event, _: object, context: Context) -> None:
-    """A failed request gets a message of its own, and the stream stays open.
+    """Answer the requests of one stream.
 
-    Once the server is stopping, what was read is answered and the stream ends as unavailable.
+    A failed request gets an error message of its own, and the stream stays open. Once the server is
+    stopping, the requests already read are answered and the stream ends as unavailable.
     """
     try:
         token = await key_of(context)
@@ -42,13 +43,14 @@ async def stream_infer(stopping: asyncio.Event, _: object, context: Context) -> 
 
 
 async def _read(token: str, group: asyncio.TaskGroup, context: Context) -> None:
-    held, last, room = 0, None, asyncio.Semaphore(_MAX_OPEN_REQUESTS)
-    while await room.acquire():
+    """Start a task for each message, and pause while too many or too large ones are open."""
+    held, last, capacity = 0, None, asyncio.Semaphore(_MAX_OPEN_REQUESTS)
+    while await capacity.acquire():
         if (data := await arrivals().read(context, may_rest=True)) is None:
             return
         held += len(data)
         last = group.create_task(_serve(token, data, context, last))
-        last.add_done_callback(lambda _: room.release())
+        last.add_done_callback(lambda _: capacity.release())
         del data
         if held > LIMITS.max_body_bytes:
             # A stream holds about as much as one request may.
