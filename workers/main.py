@@ -1,4 +1,4 @@
-"""Starting a Celery worker."""
+"""Starts the Celery worker that serves one device of one pool."""
 
 import os
 import socket
@@ -10,7 +10,7 @@ from batchline.celery import app
 
 
 def run_worker(device: str, pool: str) -> None:
-    """Run until SIGTERM or SIGINT, then finish the batch in hand."""
+    """Run until SIGTERM or SIGINT, then finish the current batch."""
     # Imported before the fork, so that a replacement child starts at once and shares the pages.
     import workers.supervision.process  # noqa: F401
 

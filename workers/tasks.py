@@ -1,4 +1,8 @@
-"""Celery's entry points."""
+"""Defines the drain task, and starts and stops the watchdog with the Celery worker.
+
+No item travels through Celery. The watchdog sends the drain task to its own worker, and the engine,
+running inside that task, claims items from Redis streams.
+"""
 
 from functools import cache
 from pathlib import Path
@@ -18,7 +22,7 @@ _watchdogs: list[Watchdog] = []
 
 @app.task(name="batchline.drain")
 def drain(ticket: int, worker: str, device: str, pool: str, shared_state: str) -> None:
-    """Lend a slice of time to the engine, which lives as long as this process."""
+    """Run the engine for about ten seconds. The engine and its models outlive the task."""
     _process(worker, device, pool, shared_state).drain(ticket)
 
 
@@ -58,4 +62,4 @@ def _stop(**_: Any) -> None:
 
 @signals.setup_logging.connect
 def _keep_djangos_logging(**_: Any) -> None:
-    """With a receiver here, Celery leaves logging alone."""
+    """Do nothing. Celery leaves logging alone when this signal has a receiver."""

@@ -1,4 +1,4 @@
-"""What a model's batches may hold, as learned from running out of memory."""
+"""Limits the size of a model's batches for a while after it has run out of memory."""
 
 import math
 import time
@@ -11,7 +11,10 @@ REMEMBER_SECONDS = 600
 
 
 class BatchCapacity:
-    """Counts elements rather than items, so that long items do not shrink batches of short ones."""
+    """The largest batch that a model may be given, as learned from running out of memory.
+
+    It counts elements rather than items, so that long items do not shrink batches of short ones.
+    """
 
     def __init__(self) -> None:
         self._elements = 0
@@ -23,12 +26,12 @@ class BatchCapacity:
         return not self._until or elements(batch) <= self._elements
 
     def limit(self, most: int) -> None:
-        """Hold batches to `most` elements for a while, or to less if that was learned before."""
+        """Limit batches to `most` elements for a while. A lower limit that still holds is kept."""
         self._elements = min(most, self._elements) if self._until else most
         self._until = time.monotonic() + REMEMBER_SECONDS
 
 
 def elements(batch: Sequence[Block]) -> int:
-    """The size of a batch's inputs, once padded."""
+    """Return the number of elements in a batch's inputs, once they are padded."""
     largest = max(sum(math.prod(a.shape[1:]) for a in block.tensors.values()) for block in batch)
     return largest * sum(map(len, batch))

@@ -1,4 +1,4 @@
-"""Which devices to run on, and what their errors mean."""
+"""Finds the devices to run on, and tells what their errors mean."""
 
 import re
 import subprocess
@@ -41,7 +41,7 @@ _ABOUT_VALUES = (BatchlineError, ValueError, TypeError, LookupError)
 
 
 def resolve_devices(choice: str) -> list[str]:
-    """The devices that `auto`, `cpu` or `cuda:N` stands for. This process never touches CUDA."""
+    """Return the devices that `auto`, `cpu` or `cuda:N` stands for, without starting CUDA here."""
     if choice == "cpu":
         return ["cpu"]
     if not re.fullmatch(r"auto|cuda:(0|[1-9][0-9]{0,3})", choice):
@@ -60,12 +60,12 @@ def resolve_devices(choice: str) -> list[str]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether a smaller batch might succeed."""
+    """Return whether the error says that memory ran out, so that a smaller batch might succeed."""
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(_told(error)))
 
 
 def poisons_device(error: BaseException) -> bool:
-    """Whether this process's CUDA context is lost for good."""
+    """Return whether the error has broken this process's CUDA context for good."""
     told = _told(error)
     return bool(_CUDA_ERROR.search(told)) and not (
         _HARMLESS.search(told) or is_out_of_memory(error)

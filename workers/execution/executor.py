@@ -1,4 +1,4 @@
-"""Run items through a loaded version: preprocess, batchify, predict, check, postprocess."""
+"""Runs items through a loaded version: preprocess, batchify, predict, check, postprocess."""
 
 import inspect
 import logging
@@ -36,7 +36,7 @@ Watch = Callable[[int], AbstractContextManager[object]]
 
 @dataclass(slots=True)
 class _PreparedItems:
-    """Some of a run's items, made ready for the model. One thread has it at a time."""
+    """Some of a run's items, made ready for the model. Only one thread uses it at a time."""
 
     results: Items
     translation: Translation | None
@@ -50,7 +50,10 @@ class _PreparedItems:
 
 
 class Executor:
-    """A version that is loaded and can run. It knows nothing of requests or queues."""
+    """Runs items through one loaded version. It knows nothing of requests or queues.
+
+    A batch that raises is run again in halves, so that one bad item does not fail the others.
+    """
 
     def __init__(
         self, version: Version, runtime: Runtime, translator: Translator | None, device: str = "cpu"
@@ -63,12 +66,15 @@ class Executor:
         self._model = version.config.signature
         self._batchifier = make_batchifier(version.config.batchifier or STACK, self._model)
         self._takes_parameters = "parameters" in inspect.signature(runtime.predict).parameters
-        self._room = BatchCapacity()
+        self._capacity = BatchCapacity()
         self._slack = 4096 if self._gpu or getattr(runtime, "skips_padding", False) else 64
 
     @property
     def claim_items(self) -> int:
-        """How many items `run` should get at once: several batches to overlap or to sort."""
+        """Return how many items `run` should get at once.
+
+        That is several batches if it can overlap them on a GPU, or sort their items by length.
+        """
         sorts = isinstance(self._batchifier, Pad) and self.max_items > 1
         return self.max_items * (4 if self._gpu or sorts else 1)
 
@@ -86,13 +92,13 @@ class Executor:
         return part.finish()
 
     def _run_overlapped(self, blocks: Sequence[Block], count: int, watch: Watch) -> Items:
-        """While the model runs one part, a helper finishes the last and prepares the next."""
+        """Run in parts, so that a helper thread prepares and finishes items while the GPU works."""
         # Without a translator the shapes are known, so items are grouped across the whole run.
         first, *rest = split(blocks, self.max_items) if self.translator else self._batches(blocks)
         threads = min(8, os.cpu_count() or 1)
         finishing: list[Future[Items]] = []
-        with ThreadPoolExecutor(threads) as crew, ThreadPoolExecutor(1) as helper:
-            each: Map = crew.map if self.translator and self.translator.parallel else map
+        with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(1) as helper:
+            each: Map = pool.map if self.translator and self.translator.parallel else map
             part = self._prepare(first, each)
             for following in rest:
                 prepared = helper.submit(self._prepare, following, each, ahead=True)
@@ -118,6 +124,7 @@ class Executor:
         return _PreparedItems(results, translation, batches)
 
     def _batches(self, blocks: Sequence[Block]) -> Iterator[list[Block]]:
+        """Group items into batches whose parameters are equal and whose shapes can be joined."""
         alike: dict[bytes, list[Block]] = {}
         for block in blocks:
             if block.parameters and not self._takes_parameters:
@@ -127,7 +134,10 @@ class Executor:
             yield from self._batchifier.batches(same_parameters, self.max_items, self._slack)
 
     def _stage(self, batch: list[Block]) -> Tensors | None:
-        """The inputs, where the runtime's `stage` wants them: for torch, in pinned memory."""
+        """Return a batch's inputs as the runtime's `stage` places them, or None if that fails.
+
+        The PyTorch runtimes put them in pinned memory.
+        """
         try:
             inputs: Tensors = getattr(self.runtime, "stage", dict)(self._inputs(batch))
         except Exception:
@@ -146,11 +156,11 @@ class Executor:
     def _run_batch(
         self, batch: list[Block], inputs: Tensors | None, results: Items, watch: Watch
     ) -> bool:
-        """Run a batch, in halves if it fails. True if an item ran out of memory even alone."""
+        """Run a batch, in halves if it fails. Return True if an item ran out of memory alone."""
         indexes = [index for block in batch for index in block.indexes]
         count = len(indexes)
         out_of_memory = False
-        if count == 1 or self._room.fits(batch):
+        if count == 1 or self._capacity.fits(batch):
             try:
                 with watch(count):
                     columns = self._call_model(batch, inputs, count)
@@ -169,11 +179,11 @@ class Executor:
         # An item that fits in no batch says nothing of how many others do.
         if out_of_memory and not any(too_large):
             logger.warning("%s ran out of memory with %d items; halving", self.version, count)
-            self._room.limit(max(map(elements, halves)))
+            self._capacity.limit(max(map(elements, halves)))
         return any(too_large)
 
     def _call_model(self, batch: list[Block], inputs: Tensors | None, count: int) -> dict[str, Any]:
-        """Each declared output that the model gave, with exactly an entry an item."""
+        """Call the model, and return each declared output that it gave, with one row an item."""
         extra = {"parameters": dict(batch[0].parameters)} if self._takes_parameters else {}
         returned = self.runtime.predict(inputs or self._inputs(batch), **extra)
         if not isinstance(returned, Mapping):
@@ -193,6 +203,7 @@ class Executor:
         return columns
 
     def _check_outputs(self, columns: dict[str, Any], indexes: list[int], results: Items) -> None:
+        """Check the outputs against the signature: all at once if they fit, else item by item."""
         # Results are copied: a model may reuse its output buffers for its next batch.
         specs = self._model.outputs
         try:
@@ -212,6 +223,6 @@ class Executor:
 
 
 def _entry(column: Any, position: int) -> object:
-    """One item's part of an output. Frameworks' own tensors become arrays."""
+    """Return one item's part of an output. A framework's own tensor becomes an array."""
     value = column[position]
     return np.asarray(value) if hasattr(value, "__array__") else value

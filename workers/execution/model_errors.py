@@ -1,4 +1,4 @@
-"""What an exception from a model or a translator becomes."""
+"""Turns an exception from a model or a translator into an item's error."""
 
 import logging
 
@@ -23,13 +23,14 @@ _KEPT = (InvalidInput, InvalidOutput, ModelError, DeadlineExceeded, NoOutput, Wo
 
 
 class BrokenProcess(BaseException):
-    """This process can no longer be trusted to run models, and must be replaced."""
+    """An error after which this process cannot be trusted to run models, and must be replaced."""
 
 
 def as_result(error: Exception, version: Version, log: bool = True) -> ItemError:
-    """Turn any exception into an item's error, of bounded size. Raises BrokenProcess.
+    """Turn an exception into an item's error, of bounded size.
 
-    The result holds no traceback, and so no tensors.
+    The result holds no traceback, and so no tensors. Raise BrokenProcess instead if the exception
+    has broken the GPU's context.
     """
     if poisons_device(error):
         raise BrokenProcess(f"{version} broke the device: {summarize(error)}") from error

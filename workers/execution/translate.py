@@ -1,4 +1,4 @@
-"""Call a version's translator item by item, and check what it returns."""
+"""Calls a version's translator item by item, and checks what it returns."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 
 class Translation:
-    """Some items' way through a translator: `preprocess` once, then `postprocess` once."""
+    """Takes some items through a translator. Call `preprocess` once, then `postprocess` once."""
 
     def __init__(self, version: Version, translator: Translator, model: Signature) -> None:
         self._version = version
@@ -28,7 +28,7 @@ class Translation:
         self._items: dict[int, Item] = {}
 
     def preprocess(self, blocks: Sequence[Block], results: Items, each: Map = map) -> list[Block]:
-        """The model's inputs, a block an item. An item that fails gets its error in `results`."""
+        """Return the model's inputs, a block an item. A failed item's error goes in `results`."""
         own = {spec.name for spec in self._caller.parameters}
         own -= {spec.name for spec in self._model.parameters}
         waiting = []

@@ -1,1 +1,5 @@
-"""Rolling batches: sequences join and leave a running batch at every tick."""
+"""Generates text by continuous batching, which the docs call a rolling batch.
+
+A tick is one call of the model that advances every running sequence. Sequences join and leave the
+batch between ticks.
+"""

@@ -1,4 +1,4 @@
-"""One version's rolling batch on one worker: claimed entries in, pieces and results out."""
+"""Connects one version's rolling batch to Redis: streams its pieces, and settles its results."""
 
 import logging
 import time
@@ -28,9 +28,9 @@ _UNWANTED = Cancelled("the caller no longer waits")
 
 @dataclass(frozen=True)
 class EngineServices:
-    """The engine's."""
+    """Services that the engine shares with its rolling batches."""
 
-    claims: Consumer
+    consumer: Consumer
     streams: StreamWriter
     shared_state: SharedState
     counters: Counters
@@ -49,9 +49,10 @@ class _RunningItem:
 
 
 class RollingBatch:
-    """An entry holds one item, and stays claimed until that ends.
+    """The items that one version is generating on this worker.
 
-    After a Redis error, `clear` it and hand the entries back: streams go on from what Redis has.
+    An entry holds one item, and stays claimed until that item ends. After a Redis error, `clear`
+    the batch and hand the entries back: each stream then goes on from the pieces that Redis has.
     """
 
     def __init__(self, version: Version, generator: Generator, services: EngineServices) -> None:
@@ -68,12 +69,13 @@ class RollingBatch:
         return self._scheduler.has_capacity
 
     def follow(self, version: Version) -> None:
-        """Its batching can be edited."""
+        """Apply the version's present batching config, which may have been edited."""
         self.version = version
         alone = version.inspection.runs_alone or not version.mixes_keys
         self._scheduler.max_sequences = 1 if alone else version.config.batching.max_items
 
     def join(self, queue: str, entry: ClaimedEntry, refusal: BatchlineError | None) -> None:
+        """Add an entry's item, or settle it at once if it is overdue, invalid or refused."""
         (work,) = entry.work
         now = time.monotonic()
         try:
@@ -83,7 +85,7 @@ class RollingBatch:
         except BatchlineError as error:
             settlement = Settlement(queue, [entry.id])
             self._fail(settlement, work, error.bare())
-            self._services.claims.settle(settlement)
+            self._services.consumer.settle(settlement)
             return
         stream = work.block.parameters.get(STREAM_PARAMETER, "")
         place = Place(entry.id, stream, work.block.indexes[0])
@@ -99,6 +101,7 @@ class RollingBatch:
             self._deliver(queue, [generation])
 
     def tick(self) -> None:
+        """Advance the running items by one call of the model, and deliver what they made."""
         started = time.monotonic()
         size = len(self._scheduler.running)
         self._scheduler.tick(started)
@@ -119,7 +122,7 @@ class RollingBatch:
         return self._services.counters.of(str(self.version))
 
     def _deliver(self, queue: str, generations: Sequence[Generation]) -> None:
-        """Send new pieces, let go of what nobody wants, and settle what has ended."""
+        """Send new pieces, drop the items that nobody waits for, and settle those that ended."""
         news = [self._news(generation) for generation in generations]
         verdicts = self._services.streams.add(
             queue, [(p, new if p.stream else ()) for p, new in news]
@@ -141,7 +144,7 @@ class RollingBatch:
                 block = single(item.place.item, generation.outputs())
                 settlement.succeed(item.work, block.indexes, block.tensors)
         if finished:
-            self._services.claims.settle(settlement)
+            self._services.consumer.settle(settlement)
 
     def _news(self, generation: Generation) -> tuple[Place, Sequence[Piece]]:
         item = self._items[generation]
@@ -171,7 +174,10 @@ class RollingBatch:
 
     @contextmanager
     def _watch(self, generations: Sequence[Generation]) -> Iterator[None]:
-        """Only a death during a suspect's own call counts against it."""
+        """Set the watchdog's deadline around a call, and record in Redis which suspects are in it.
+
+        Only a death during a suspect's own call counts against it.
+        """
         suspects = [self._items[generation] for generation in generations if generation.alone]
         self._record(suspects, running=True)
         timeout = self.version.config.batching.run_timeout_ms / 1000
@@ -184,4 +190,4 @@ class RollingBatch:
         for item in items:
             settlement = Settlement(item.queue)
             settlement.record_progress(item.entry.id, 0, running)
-            self._services.claims.settle(settlement)
+            self._services.consumer.settle(settlement)

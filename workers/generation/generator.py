@@ -1,4 +1,4 @@
-"""One item's generation, and the interface of whatever advances it."""
+"""Defines one item's generation, and the interface of the models that advance it."""
 
 import math
 from abc import ABC, abstractmethod
@@ -39,7 +39,10 @@ class Sampling(msgspec.Struct, frozen=True):
 
 @dataclass(eq=False)
 class Generation:
-    """`pieces` may start with those of an earlier attempt, which a generator must go on from."""
+    """One item's prompt, and the pieces that have been generated for it so far.
+
+    `pieces` may start with those of an earlier attempt, which a generator must go on from.
+    """
 
     prompt: Prompt
     sampling: Sampling
@@ -63,7 +66,7 @@ class Generation:
         return self.error is not None or bool(self.pieces and self.pieces[-1].finish_reason)
 
     def outputs(self) -> Tensors:
-        """The result of one that has finished."""
+        """Return the outputs of a generation that has finished."""
         pieces, count = self.pieces, len(self.pieces)
         outputs = {
             "text": object_array(["".join([piece.text for piece in pieces])], ()),
@@ -85,7 +88,7 @@ class Generation:
 
 
 def read_item(inputs: Tensors, parameters: Parameters) -> Generation:
-    """Check what a signature cannot express. Raises InvalidInput."""
+    """Turn an item into a generation. Raise InvalidInput for what a signature cannot check."""
     if ("prompt" in inputs) == ("messages" in inputs):
         raise InvalidInput("expected either prompt or messages", "prompt")
     prompt: Prompt
@@ -124,7 +127,7 @@ class Generator(ABC):
 
     @abstractmethod
     def open(self, generation: Generation) -> None:
-        """Check and measure a generation, holding nothing yet. Raises ItemError to refuse it."""
+        """Check and measure a generation, allocating nothing yet. Raise ItemError to refuse it."""
 
     @abstractmethod
     def advance(self, steps: Sequence[Step]) -> None:

@@ -1,4 +1,4 @@
-"""A model that generates, as a runtime: its config, and the `predict` that examples run on."""
+"""Presents a generating model as a runtime, with a config and a `predict` for its examples."""
 
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -19,7 +19,7 @@ _PROMPTS = ("The sea", "It was a day")
 
 
 class Generating(Runtime):
-    """A built-in runtime hands a version over to one of these with `generate_with`."""
+    """A runtime that generates text. A built-in runtime passes one to `generate_with`."""
 
     signature: Signature
     notes: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Generating(Runtime):
         return {name: [row.get(name, "") for row in outputs] for name in names}
 
     def complete(self, config: VersionConfig) -> VersionConfig:
-        """The config with the signature of generation, and defaults that suit it."""
+        """Return the config with the signature of generation, and defaults that suit it."""
         ours, given = self.signature, config.signature
         for field, value, allowed in (
             ("signature.inputs", given.inputs, ours.inputs),
@@ -78,7 +78,7 @@ class Generating(Runtime):
 
 
 class Rolling(Generating):
-    """The engine drives `generator` a tick at a time."""
+    """A generating runtime with continuous batching. The engine calls `generator` once a tick."""
 
     def __init__(self, generator: Generator) -> None:
         self.generator = generator
@@ -96,7 +96,7 @@ class Rolling(Generating):
 
 
 def _narrowed(ours: ParameterSpec | None, given: ParameterSpec) -> ParameterSpec:
-    """A config may change a parameter's default, and tighten its bounds."""
+    """Apply a config's default and tighter bounds to a parameter. Refuse any other change."""
     place = f"signature.parameters.{given.name}"
     if ours is None or ours.type != given.type:
         raise InvalidConfig(f"this model has no such {given.type} parameter", place)

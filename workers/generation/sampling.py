@@ -1,4 +1,4 @@
-"""Choose one sequence's next token from its logits. Nothing here depends on other sequences."""
+"""Chooses one sequence's next token from its logits, independently of all other sequences."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,10 @@ from workers.generation.generator import Sampling
 
 
 def choose(logits: Array, sampling: Sampling, seen: Sequence[int], seed: Sequence[int]) -> int:
-    """Applies the penalty, temperature, top_k, top_p and min_p in transformers' order."""
+    """Return the next token, after the penalty, temperature, top_k, top_p and min_p.
+
+    They are applied in the order that transformers uses.
+    """
     if not np.isfinite(logits.max()):
         raise ModelError("the model's logits are NaN or infinite")
     if (penalty := sampling.repetition_penalty) != 1:
@@ -35,7 +38,7 @@ def choose(logits: Array, sampling: Sampling, seen: Sequence[int], seed: Sequenc
 
 
 def log_probabilities(logits: Array) -> Array:
-    """The model's own, before any parameter. They are finite, so that JSON can hold them."""
+    """Return the log-softmax of the model's own logits, kept finite so that JSON can hold it."""
     shifted = logits - logits.max()
     return np.asarray(np.maximum(shifted - np.log(np.exp(shifted).sum()), -9999))
 

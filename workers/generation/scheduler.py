@@ -1,4 +1,4 @@
-"""Which sequences run in each tick, and how far. It knows no tensors, queues or clock."""
+"""Chooses which sequences run in each tick, and how far. It knows no tensors, queues or clock."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,9 +12,10 @@ Watch = Callable[[Sequence[Generation]], AbstractContextManager[object]]
 
 
 class Scheduler:
-    """Admits in order of arrival, and reserves each sequence's whole cache, so none is preempted.
+    """Runs generations in order of arrival, as many at once as the generator's cache holds.
 
-    `explain` turns what the generator raised for one generation alone into its error.
+    It reserves each sequence's whole cache at the start, so none is ever preempted. `explain` turns
+    what the generator raised for one generation alone into that generation's error.
     """
 
     def __init__(
@@ -39,7 +40,7 @@ class Scheduler:
         return not self.waiting and len(self.running) < self.max_sequences
 
     def add(self, generation: Generation) -> None:
-        """A generation that is refused, or has nothing left to do, has ended on return."""
+        """Queue a generation. One that is refused, or has nothing left to do, ends at once."""
         with self._watch([generation]):
             try:
                 self._generator.open(generation)
@@ -53,7 +54,7 @@ class Scheduler:
             self._admit()
 
     def remove(self, generation: Generation) -> None:
-        """Free its place, whether it has ended or not."""
+        """Remove a generation and free its cache, whether it has ended or not."""
         for group in (self.running, self.waiting):
             if generation in group:
                 group.remove(generation)
@@ -90,7 +91,11 @@ class Scheduler:
             self.running.append(self.waiting.popleft())
 
     def _plan(self) -> list[Step]:
-        """A token each; prompts share the prefill evenly, so a short one never waits on a long."""
+        """Return how many tokens each running generation reads in this tick.
+
+        One that is decoding reads one. Prompts share the prefill evenly, so a short one never waits
+        for a long one.
+        """
         steps = [(generation, 1) for generation in self.running if generation.unread == 1]
         reading = sorted((g for g in self.running if g.unread > 1), key=lambda g: g.unread)
         left = self._generator.prefill_tokens

@@ -1,4 +1,4 @@
-"""Tokens to text that is safe to show at once: whole characters, and no part of a stop sequence."""
+"""Turns tokens into text that can be shown at once: whole characters, and no part of a stop."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,7 +10,10 @@ _CONTEXT_TOKENS = 4
 
 
 class Detokenizer:
-    """Decodes each token after those before it, which decide whether it starts with a space."""
+    """Decodes tokens one at a time, and withholds the bytes of an incomplete character.
+
+    Each token is decoded after those before it, which decide whether it starts with a space.
+    """
 
     def __init__(self, decode: Decode, before: Sequence[int] = ()) -> None:
         self._decode = decode
@@ -28,12 +31,12 @@ class Detokenizer:
         return text
 
     def rest(self) -> str:
-        """What is held back, for when no token will follow."""
+        """Return the text that is withheld, for when no token will follow."""
         return self._decode(self._shown + self._withheld)[len(self._decode(self._shown)) :]
 
 
 class Stops:
-    """Passes text on up to the first stop sequence, and holds back what may be the start of one."""
+    """Passes text on up to the first stop sequence, and withholds what may be the start of one."""
 
     def __init__(self, sequences: Sequence[str]) -> None:
         self.found = False

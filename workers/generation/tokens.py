@@ -1,4 +1,4 @@
-"""All of a local generator but its model: prompts to tokens, logits to tokens, tokens to pieces."""
+"""Does the work around a local generator's model: tokenizes prompts, and turns logits to pieces."""
 
 import secrets
 from abc import abstractmethod
@@ -17,6 +17,8 @@ _MAX_CHARACTERS_A_TOKEN = 32
 
 
 class Vocabulary(Protocol):
+    """A model's tokenizer, with the tokens and texts that end a generation."""
+
     end_tokens: Collection[int]
     # Texts that end every generation, beside an item's own.
     stop_strings: Sequence[str]
@@ -24,11 +26,11 @@ class Vocabulary(Protocol):
     def encode(self, prompt: Prompt) -> list[int]: ...
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """Without special tokens."""
+        """Return the tokens' text, without special tokens."""
 
 
 def read_prompt(generation: Generation, vocabulary: Vocabulary, limit: int) -> list[int]:
-    """The prompt's tokens, of which there may be `limit`. Raises InvalidInput."""
+    """Return the prompt's tokens. Raise InvalidInput if there are none, or more than `limit`."""
     prompt, name = generation.prompt, input_name(generation.prompt)
     texts = [prompt] if isinstance(prompt, str) else [t for m in prompt for t in m.values()]
     size = sum(map(len, texts)) + len(texts)
@@ -42,14 +44,14 @@ def read_prompt(generation: Generation, vocabulary: Vocabulary, limit: int) -> l
 
 
 class Decoding:
-    """One generation's tokens so far. `tokens` starts as those that the text continues."""
+    """Extends one generation token by token. `tokens` starts as those that the text continues."""
 
     def __init__(
-        self, generation: Generation, vocabulary: Vocabulary, tokens: list[int], room: int
+        self, generation: Generation, vocabulary: Vocabulary, tokens: list[int], capacity: int
     ) -> None:
         sampling = generation.sampling
         self.tokens = tokens
-        self.max_length = len(tokens) + min(sampling.max_new_tokens, room)
+        self.max_length = len(tokens) + min(sampling.max_new_tokens, capacity)
         self._generation = generation
         self._vocabulary = vocabulary
         self._seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
@@ -104,7 +106,10 @@ Chunk = tuple[Generation, int, list[int]]
 
 
 class TokenGenerator(Generator):
-    """A causal model. `context` is the most tokens of a prompt and its continuation together."""
+    """A generator around a local causal model. A subclass implements `forward`.
+
+    `context` is the most tokens that a prompt and its continuation may have together.
+    """
 
     vocabulary: Vocabulary
     context: int

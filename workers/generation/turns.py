@@ -1,4 +1,4 @@
-"""A worker's rolling batches, and their share of its time."""
+"""Shares a worker's time between its rolling batches and its other versions."""
 
 import time
 from collections.abc import Callable
@@ -19,7 +19,10 @@ _JOINING_SECONDS = 0.05
 
 
 class RollingTurns:
-    """While other versions have work too, all rolling batches together get half of the time."""
+    """A worker's rolling batches, one for each version that is generating.
+
+    While other versions have work too, all rolling batches together get half of the time.
+    """
 
     def __init__(
         self, model_cache: ModelCache, services: EngineServices, stopping: Callable[[], bool]
@@ -33,10 +36,11 @@ class RollingTurns:
         self._paused_at = 0.0
 
     def full(self) -> list[str]:
-        """The versions whose entries are better left to another worker."""
+        """Return the uids of versions whose batch is full, so that the engine claims no more."""
         return [batch.version.uid for batch in self.batches.values() if not batch.has_capacity]
 
     def takes(self, loaded: LoadedModel) -> bool:
+        """Return whether this version's items run in a rolling batch."""
         model = loaded.model
         rolls = isinstance(model, Executor) and model.version.inspection.rolling
         return rolls and _generator_of(loaded) is not None
@@ -44,6 +48,7 @@ class RollingTurns:
     def join(
         self, queue: str, entry: ClaimedEntry, loaded: LoadedModel, refusal: BatchlineError | None
     ) -> None:
+        """Add an entry's item to its version's rolling batch, starting one if there is none."""
         generator = _generator_of(loaded)
         assert generator is not None
         assert isinstance(loaded.model, Executor)
@@ -55,7 +60,7 @@ class RollingTurns:
         self.batches[generator].join(queue, entry, refusal)
 
     def advance(self, idle: bool) -> None:
-        """Tick once if nothing else waits; else for as long as the others have had."""
+        """Tick once if the engine is `idle`, and otherwise for as long as other work has run."""
         now = time.monotonic()
         self._owed = 1e-9 if idle else min(self._owed + now - self._paused_at, _MAX_OWED_SECONDS)
         while self._owed > 0 and self.batches and not self._stopping():

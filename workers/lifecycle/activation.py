@@ -1,4 +1,4 @@
-"""Decide whether a classifier gives logits or probabilities, from its graph or from trials."""
+"""Decides whether a classifier gives logits or probabilities, from its graph or from trials."""
 
 from collections.abc import Mapping
 from itertools import chain
@@ -21,14 +21,14 @@ from workers.lifecycle.dummy_inputs import LONG, dummy_item
 from workers.lifecycle.examples import example_items
 from workers.runtimes.base import BuiltIn
 
-# These run their owner's code, or another server's, which a made-up input may end or hang.
+# These run their owner's code, or another server's, which a dummy input may end or hang.
 _OPAQUE = ("python", "mlflow", "remote")
 
 
 def complete_translator(executor: Executor, device: str) -> VersionConfig:
-    """Return a new version's config with its `activation`, or raise what it must declare.
+    """Return a new version's config with its `activation`, which the translator uses from now on.
 
-    The executor's translator uses that activation from now on.
+    Raise InvalidConfig if that cannot be decided, so that the config must declare it.
     """
     config, translator = executor.version.config, executor.translator
     if isinstance(translator, BuiltInTranslator):
@@ -37,8 +37,8 @@ def complete_translator(executor: Executor, device: str) -> VersionConfig:
         return config
     activation = None
     if config.runtime in _OPAQUE and config.examples:
-        activation = _decide(executor, classes, device, seeds=False)
-    if not (activation := activation or _decide(executor, classes, device, seeds=True)):
+        activation = _decide(executor, classes, device, use_dummies=False)
+    if not (activation := activation or _decide(executor, classes, device, use_dummies=True)):
         raise InvalidConfig(
             "neither the model's graph nor a trial shows whether it gives probabilities or logits; "
             "add `activation: none` for probabilities, `activation: softmax` for logits, or "
@@ -56,8 +56,8 @@ def correct_translator(executor: Executor, device: str) -> None:
     """Decide the activation of a version that was stored without one, where it can be decided."""
     if classes := _undecided(executor):
         version = executor.version
-        seeds = version.inspection.takes_dummy_inputs or version.config.runtime not in _OPAQUE
-        classes.activation = _decide(executor, classes, device, seeds) or classes.activation
+        use_dummies = version.inspection.takes_dummy_inputs or version.config.runtime not in _OPAQUE
+        classes.activation = _decide(executor, classes, device, use_dummies) or classes.activation
 
 
 def _undecided(executor: Executor) -> Classes | None:
@@ -68,23 +68,23 @@ def _undecided(executor: Executor) -> Classes | None:
     )
 
 
-def _decide(executor: Executor, classes: Classes, device: str, seeds: bool) -> str | None:
+def _decide(executor: Executor, classes: Classes, device: str, use_dummies: bool) -> str | None:
     name, runtime = classes.output.name, executor.runtime
     in_model = {spec.name: spec.model_name for spec in executor.version.config.signature.outputs}
     if isinstance(runtime, BuiltIn) and runtime.gives_probabilities(in_model[name]):
         return "none"
-    trials = _trials(executor, device, seeds)
+    trials = _trials(executor, device, use_dummies)
     return classes.activation_shown_by([row[name] for row in trials if name in row])
 
 
-def _trials(executor: Executor, device: str, seeds: bool) -> list[Tensors]:
-    """The model's own outputs for some examples and seeded items, each run alone."""
+def _trials(executor: Executor, device: str, use_dummies: bool) -> list[Tensors]:
+    """Return the model's own outputs for some examples and dummy inputs, each run alone."""
     version, model = executor.version, item_signature(executor.version.config)
 
     def run(
         signature: Signature, translator: Translator | None, items: list[Block]
     ) -> list[Tensors]:
-        items += filter(None, [dummy_item(signature, v, LONG) for v in (0, 1) if seeds])
+        items += filter(None, [dummy_item(signature, v, LONG) for v in (0, 1) if use_dummies])
         bare = replace(version, inspection=InspectionResult(signature))
         runner = Executor(bare, executor.runtime, translator, device)
         rows = [runner.run([item]).rows()[0] for item in items]
@@ -98,7 +98,7 @@ def _trials(executor: Executor, device: str, seeds: bool) -> list[Tensors]:
 
 
 class _Preprocessing(Translator):
-    """The first half of another translator, so that the model's outputs come back as they are."""
+    """A translator that only preprocesses, so that the model's outputs come back as they are."""
 
     def __init__(self, whole: Any) -> None:
         self._whole: Translator = whole

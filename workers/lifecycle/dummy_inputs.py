@@ -1,4 +1,4 @@
-"""Made-up items for warming and trying a model. The values are plain, small and always the same."""
+"""Makes dummy inputs to warm up and test a model. Their values are small and always the same."""
 
 import math
 from typing import Any
@@ -24,7 +24,7 @@ def dummy_item(
     binary: bool = False,
     like: Block | None = None,
 ) -> Block | None:
-    """One checked item, or None if the signature allows no small one.
+    """Return one checked dummy item, or None if the signature allows no small one.
 
     Variants 0 and 1 differ. `binary` keeps numbers to 0 and 1, as masks and flags need. With
     `like`, the item has that one's names, shapes and parameters.
@@ -71,7 +71,7 @@ def _values(spec: TensorSpec, uniform: Array, variant: int, binary: bool) -> Arr
 
 
 def _within(values: Array, low: float | None, high: float | None) -> Any:
-    """Values between 0 and 1, moved inside the bounds if those cut into that range."""
+    """Move values between 0 and 1 inside the bounds, if those cut into that range."""
     start = max(0, -math.inf if low is None else low)
     if high is None or high >= start + 1:
         return start + values

@@ -1,17 +1,21 @@
-"""Which loaded versions must make way for another."""
+"""Chooses which loaded versions to evict so that another fits."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 
 class CacheEntry(NamedTuple):
+    """A version that is loaded or loading, as the eviction policy sees it."""
+
     uid: str
     memory_bytes: int
-    # False while it loads, and until it has had a turn; else two could evict each other forever.
+    # False while it loads and until its first turn, or two versions could evict each other forever.
     evictable: bool
 
 
 class CacheBudget(NamedTuple):
+    """The most memory, and the most versions, that a worker's model cache may hold."""
+
     memory_bytes: int
     versions: int
 
@@ -19,9 +23,10 @@ class CacheBudget(NamedTuple):
 def choose_evictions(
     entries: Sequence[CacheEntry], needed: int, budget: CacheBudget
 ) -> list[str] | None:
-    """`entries` has the least recently used first. None means wait and ask again.
+    """Return the uids to evict so that a version of `needed` bytes fits the budget.
 
-    A version larger than the whole budget is allowed in alone.
+    `entries` has the least recently used first. None means that too few are evictable yet, so the
+    caller should wait and ask again. A version larger than the whole budget is allowed in alone.
     """
     memory, count = sum(entry.memory_bytes for entry in entries) + needed, len(entries) + 1
     candidates = (entry for entry in entries if entry.evictable)

@@ -1,4 +1,4 @@
-"""Run a version's examples, and compare what comes out with what they expect."""
+"""Runs a version's examples, and compares what comes out with what they expect."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ INFERRED_INPUTS = "The inputs were inferred from the examples; declare them to c
 
 
 class Runner(Protocol):
-    """An executor, or a way to one."""
+    """Anything that runs a version's items: an executor, or an object that passes them to one."""
 
     version: Version
 
@@ -30,12 +30,12 @@ class Runner(Protocol):
 
 
 def examples_digest(examples: Sequence[Example]) -> str:
-    """A short text that changes when the examples do."""
+    """Return a short digest that changes when the examples do."""
     return hashlib.sha256(msgspec.json.encode(examples)).hexdigest()[:16]
 
 
 def rounded_inputs(examples: Sequence[Example], names: Iterable[str]) -> list[str]:
-    """Those inputs for which an example has a number too large for FP32 to hold to the unit."""
+    """Return the inputs for which an example has a number that FP32 cannot hold to the unit."""
     return [
         name
         for name in names
@@ -54,7 +54,7 @@ def check_examples(executor: Runner, examples: Sequence[Example]) -> None:
 
 
 def run_example(executor: Runner, example: Example, place: str) -> tuple[Block, Tensors]:
-    """The example as a checked item, and the outputs that it gave alone."""
+    """Run an example alone and check its outputs. Return it as an item, with those outputs."""
     signature = executor.version.signature
     item = example_item(signature, example, place)
     outputs = executor.run([item]).rows()[0]
@@ -78,6 +78,7 @@ def example_items(signature: Signature, examples: Sequence[Example]) -> Items:
 
 
 def example_item(signature: Signature, example: Example, place: str) -> Block:
+    """Return an example as a checked item. Raise InvalidConfig at `place` if it is invalid."""
     items = example_items(signature, [example])
     for error in items.errors.values():
         path = error.path or ""
@@ -87,7 +88,7 @@ def example_item(signature: Signature, example: Example, place: str) -> Block:
 
 
 def difference(expected: Array | None, got: Array | None, tolerance: float) -> str:
-    """The first difference in words, or "" for none.
+    """Describe the first difference between two arrays, or return "" if there is none.
 
     Floats may differ by `tolerance`, times their size where that is above 1.
     """

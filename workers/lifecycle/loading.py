@@ -1,4 +1,4 @@
-"""A version and its folder to an executor that is warm."""
+"""Loads a version from its folder, and warms it up."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,9 +32,10 @@ from workers.runtimes.base import BuiltIn
 
 
 def load_version(version: Version, path: Path, device: str) -> Executor:
-    """Load a ready version and warm it on its examples or on seeded inputs.
+    """Load a ready version, and warm it up on its examples or on dummy inputs.
 
-    Raises BatchlineError if it cannot be loaded. What the warm-up gives is not judged here.
+    Raise BatchlineError if it cannot be loaded. The warm-up's results are not checked, unless the
+    runtime doubts its own answers.
     """
     config = version.config
     with explained(path):
@@ -55,7 +56,7 @@ def load_version(version: Version, path: Path, device: str) -> Executor:
 
 
 def make_runtime(version: Version, path: Path) -> BuiltIn:
-    """The version's runtime, with its framework imported and nothing loaded yet."""
+    """Return the version's runtime, with its framework imported and nothing loaded yet."""
     config = version.config
     files = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
     name, model = choose_model(config, files)
@@ -83,7 +84,7 @@ def runtime_name(runtime: BuiltIn) -> str:
 
 
 def load_translator(version: Version, path: Path) -> tuple[Translator | None, Signature]:
-    """The loaded translator, which is None for `raw`, and the caller's signature."""
+    """Load the translator, and return it with the caller's signature. It is None for `raw`."""
     choice, model = version.config.translator or RAW, item_signature(version.config)
     _check_trust(version, translator_is_code(choice))
     translator = make_translator(choice, path)
@@ -96,7 +97,7 @@ def load_translator(version: Version, path: Path) -> tuple[Translator | None, Si
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Turn what a model or its framework raises into a reason, with the line of the user's file."""
+    """Turn what a model or its framework raises into InvalidConfig, naming the user's line."""
     try:
         yield
     except BatchlineError:

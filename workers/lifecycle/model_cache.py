@@ -1,4 +1,4 @@
-"""The versions that a worker holds. Threads load them, so those that serve never wait."""
+"""Keeps a worker's loaded models, loading them on demand and evicting them to fit a budget."""
 
 import gc
 import logging
@@ -39,7 +39,10 @@ _MAX_LOAD_DEATHS = 5
 
 @dataclass
 class LoadedModel:
-    """A version that this worker answers for: with its model, or with why it cannot load."""
+    """A version whose items this worker claims.
+
+    `model` is its executor or, if it cannot be loaded, the error that its items get.
+    """
 
     name: str
     model: Executor | BatchlineError
@@ -49,6 +52,7 @@ class LoadedModel:
 
     @property
     def claim_items(self) -> int:
+        """Return how many of the version's items to claim at once."""
         return self.model.claim_items if isinstance(self.model, Executor) else 1000
 
     @property
@@ -60,6 +64,8 @@ class LoadedModel:
 
 @dataclass
 class _Load:
+    """A load that is waiting or running. `memory_bytes` is set once its memory is reserved."""
+
     uid: str
     # Given for a version that is not ready yet; any other is read from the registry.
     source: tuple[Version, Artifact] | None
@@ -68,6 +74,16 @@ class _Load:
 
 
 class ModelCache:
+    """The versions that one worker has loaded. Any thread may call it.
+
+    Loader threads do the loading, so the engine never waits for a load. The least recently used
+    versions are evicted to stay within the budget. Each change is announced to Redis, which gives a
+    worker only the entries of versions that it has loaded.
+
+    A failed load is tried again after a pause. After three failures the version's items get the
+    error, unless another worker of the pool has it loaded.
+    """
+
     def __init__(
         self,
         client: redis.Redis,
@@ -92,12 +108,17 @@ class ModelCache:
             threading.Thread(target=self._work, args=[slot], name="loader", daemon=True).start()
 
     def use(self, uid: str) -> LoadedModel | None:
+        """Return a loaded version and mark it as just used, or return None if it is not loaded."""
         if loaded := self._loaded.get(uid):
             loaded.used_at = time.monotonic()
         return loaded
 
     def adapt_batch_size(self, loaded: LoadedModel, ran: int, seconds: float, turn: float) -> int:
-        """Learn from a turn, and return how many items the next may take, if more than usual."""
+        """Adapt the batch size to a turn in which `ran` items took `seconds`.
+
+        Return how many items would fit in a turn of `turn` seconds, or 0 if that cannot be told
+        because the version's items differ in cost.
+        """
         model = loaded.model
         if not (ran and isinstance(model, Executor) and model.version.constant_cost):
             return 0
@@ -111,7 +132,7 @@ class ModelCache:
         return batch_sizing.quick_items(most, ran, seconds, turn)
 
     def want(self, uids: Iterable[str]) -> None:
-        """Start loading versions whose items wait, unless one has only just failed to."""
+        """Start loading versions whose items wait. One whose load has just failed is left out."""
         for uid in uids:
             if loaded := self._loaded.get(uid):
                 # Redis did not hear that it was loaded.
@@ -120,7 +141,11 @@ class ModelCache:
                 self.load(uid)
 
     def load(self, uid: str, source: tuple[Version, Artifact] | None = None) -> Future[Executor]:
-        """The version, warm and taking its items."""
+        """Start loading a version, and return a future that ends once it is warm.
+
+        A version that is loaded or loading is not loaded again. Give `source` for a version that is
+        not ready yet; any other is read from the registry.
+        """
         with self._lock:
             loaded = self._loaded.get(uid)
             if loaded and isinstance(loaded.model, Executor):
@@ -133,7 +158,7 @@ class ModelCache:
             return self._loads[uid].done
 
     def has_room(self, version: Version) -> bool:
-        """Whether it is here, or could be loaded without evicting another."""
+        """Return whether a version is loaded, is loading, or would fit without an eviction."""
         with self._lock:
             if version.uid in self._loaded or version.uid in self._loads:
                 return True
@@ -141,11 +166,12 @@ class ModelCache:
             return choose_evictions(self._cache_entries(), needed, self._budget) == []
 
     def executors(self) -> dict[str, Executor]:
+        """Return the executors of the versions that loaded successfully, by uid."""
         with self._lock:
             return {u: m.model for u, m in self._loaded.items() if isinstance(m.model, Executor)}
 
     def update(self, version: Version) -> None:
-        """Follow an edit of a version's batching, or a new test of it, without loading it again."""
+        """Apply an edit of a version's batching, or a new test of it, without loading it again."""
         with self._lock:
             loaded = self._loaded.get(version.uid)
             if loaded and isinstance(loaded.model, Executor):
@@ -155,27 +181,31 @@ class ModelCache:
                 self._announce({version.uid: loaded.claim_items})
 
     def drop(self, uids: Iterable[str]) -> None:
+        """Unload these versions, and stop claiming their items. Unknown uids are ignored."""
         with self._lock:
             if dropped := [uid for uid in uids if self._loaded.pop(uid, None)]:
                 self._announce(dict.fromkeys(dropped, 0))
 
     def expire_failures(self) -> None:
-        """Let versions that could not load be tried again."""
+        """Drop versions that have given a load error for a while, to try them again."""
         with self._lock:
             before = time.monotonic() - _REFUSING_SECONDS
             broken = self._loaded.keys() - self.executors().keys()
             self.drop([uid for uid in broken if self._loaded[uid].since < before])
 
     def register(self) -> None:
+        """Register this consumer and its loaded versions with Redis, handing back all it claimed."""
         with self._lock:
             self._membership.register(
                 self._pool, {u: m.claim_items for u, m in self._loaded.items()}
             )
 
     def leave(self) -> None:
+        """Remove this consumer from Redis, handing back all that it claimed."""
         self._membership.leave(died=False)
 
     def _announce(self, changes: dict[str, int]) -> None:
+        """Tell Redis how many items of each version to claim at once. 0 means none."""
         # If Redis is away, the engine registers afresh when it is back.
         with suppress(*REDIS_ERRORS):
             self._membership.hold(changes)
@@ -224,6 +254,7 @@ class ModelCache:
         return executor
 
     def _reserve_memory(self, load: _Load, needed: int) -> None:
+        """Evict versions until `needed` bytes fit. Wait if too few may be evicted yet."""
         while True:
             with self._lock:
                 evictions = choose_evictions(self._cache_entries(), needed, self._budget)
@@ -245,6 +276,7 @@ class ModelCache:
         return loaded + [CacheEntry(load.uid, load.memory_bytes or 0, False) for load in coming]
 
     def _failed(self, load: _Load, error: BaseException) -> None:
+        """Record a failed load, and when to try again. An outage does not count as a failure."""
         reason = printable(error, 1000) if isinstance(error, BatchlineError) else summarize(error)
         logger.warning("could not load: %s", reason, extra={"uid": load.uid})
         outage = isinstance(

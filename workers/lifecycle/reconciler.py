@@ -1,4 +1,4 @@
-"""A worker converges on the registry: it tries versions, follows edits and runs alias gates."""
+"""Keeps a worker in step with the registry."""
 
 import logging
 import threading
@@ -36,6 +36,12 @@ _OUTAGES = (DatabaseError, InterfaceError, redis.RedisError)
 
 
 class Reconciler:
+    """A thread that watches the registry, and does the work that waits there for this pool.
+
+    It inspects pending versions, runs the gates of alias moves, applies edits to loaded versions
+    and unloads deleted ones. A lease on each row keeps two workers from doing the same job.
+    """
+
     def __init__(
         self, client: redis.Redis, owner: str, pool: str, device: str, model_cache: ModelCache
     ) -> None:
@@ -56,7 +62,7 @@ class Reconciler:
         self._thread.start()
 
     def stop(self) -> None:
-        """Hand unfinished work to the other workers."""
+        """Stop the thread, and give up its leases so that other workers take over its jobs."""
         self._stopped.set()
         self._thread.join(2)
 
@@ -94,6 +100,7 @@ class Reconciler:
                 row.drop_lease(self._owner)
 
     def _take_jobs(self) -> None:
+        """Renew the leases of running jobs, and start jobs for pending versions and moves."""
         for row in self._jobs:
             row.take_lease(self._owner)
         waiting = {"status": "pending", "pool": self._pool, "leased_until__lte": timezone.now()}
@@ -121,6 +128,7 @@ class Reconciler:
         self._followed = moves
 
     def _follow_edits(self) -> None:
+        """Update loaded versions that were edited, drop deleted ones, and list those to retest."""
         executors = self._model_cache.executors()
         self._retests.clear()
         for row in ModelVersion.objects.filter(uid__in=executors).select_related("model"):
@@ -152,6 +160,7 @@ class Reconciler:
         return not self._stopped.is_set()
 
     def _try_version(self, row: ModelVersion) -> None:
+        """Inspect and load a pending version, and mark it as ready or failed."""
         assert row.artifact
         try:
             version = row.snapshot()
@@ -176,7 +185,7 @@ class Reconciler:
 
 
 def _do(job: Callable[[Any], None], row: Leased) -> None:
-    """If the job fails through no fault of the row, its lease lapses and it is tried again."""
+    """Run a job. If it fails through no fault of the row, its lease lapses and it runs again."""
     try:
         job(row)
     except (*_OUTAGES, Unavailable) as error:

@@ -1,4 +1,4 @@
-"""A version loaded in this process as a worker loads it, for `batchline tune` to time."""
+"""Loads a version in this process as a worker would, so that `batchline tune` can time it."""
 
 import socket
 from collections.abc import Callable
@@ -25,7 +25,10 @@ from workers.runtimes.base import usable_cores
 
 
 class LocalSubject:
-    """`threads` is what the version runs with now, or None if its runtime has no such option."""
+    """A version that `batchline tune` measures in its own process.
+
+    `threads` is what the version runs with now, or None if its runtime has no such option.
+    """
 
     def __init__(self, ref: Ref, device: str, most_items: int) -> None:
         version = resolve(ref)
@@ -50,14 +53,14 @@ class LocalSubject:
             self.threads = config.runtime_options.get("threads") or usable_cores()
 
     def thread_counts(self) -> list[int | None]:
-        """Those worth trying: the present one, and on a CPU 1, 2, 4... up to every core."""
+        """Return the thread counts to try: the present one, and on a CPU 1, 2, 4... up to all."""
         if self.threads is None or self._device != "cpu":
             return [self.threads]
         cores = usable_cores()
         return [*sorted({self.threads, cores, *(2**n for n in range(cores.bit_length()))})]
 
     def load(self, threads: int | None) -> Callable[[int], Callable[[], object]]:
-        """What makes a batch of a size, as a function that runs it."""
+        """Load the version. Return what makes, for a size, a function that runs such a batch."""
         config = self._version.config
         options = config.runtime_options | ({"threads": threads} if threads else {})
         version = replace(self._version, config=replace(config, runtime_options=options))
@@ -83,7 +86,7 @@ class LocalSubject:
         return prepare
 
     def apply(self, changes: dict[str, Any]) -> str:
-        """The version that has the changes: a new one if they name `runtime_options`."""
+        """Save the changes and name their version, which is new if they set `runtime_options`."""
         if options := changes.get("runtime_options"):
             changes = changes | {"runtime_options": self._row.config.runtime_options | options}
         trusted = self._row.trusted
@@ -94,8 +97,8 @@ class LocalSubject:
         if examples:
             self.inputs = f"its examples ({len(examples)})"
             return [example_item(signature, e, f"examples[{n}]") for n, e in enumerate(examples)]
-        seed = partial(dummy_item, signature)
-        for item in (seed(length=LONG), seed(length=SHORT), seed(binary=True)):
+        dummy = partial(dummy_item, signature)
+        for item in (dummy(length=LONG), dummy(length=SHORT), dummy(binary=True)):
             if item and not executor.run([item]).errors:
                 shapes = ", ".join(f"{n} {list(a.shape[1:])}" for n, a in item.tensors.items())
                 self.inputs = f"a seeded input ({shapes}), since it has no examples"

@@ -1,1 +1,1 @@
-"""A file per framework, imported only in the process that loads a model."""
+"""Holds a runtime for each framework. Each is imported only by a process that loads its models."""

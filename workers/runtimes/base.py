@@ -1,4 +1,4 @@
-"""What a built-in runtime is given, and how it describes its artifact."""
+"""Defines the base class of the built-in runtimes, and how they describe an artifact."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -41,9 +41,10 @@ class ArtifactTensor:
 
 @dataclass(frozen=True)
 class Description:
-    """No inputs, or no outputs, means that the artifact does not name them.
+    """What an artifact says of itself, which inspection completes the config from.
 
-    The translator, batchifier and examples are suggestions, which the config overrides.
+    Empty inputs or outputs mean that the artifact does not name them. The translator, batchifier
+    and examples are suggestions, which the config overrides.
     """
 
     inputs: tuple[ArtifactTensor, ...] = ()
@@ -63,10 +64,10 @@ class Description:
 
 @dataclass(frozen=True)
 class Reference:
-    """The model as its own library runs it, which registration holds the served answers against.
+    """The model as its own library runs it. Inspection compares the served answers with it.
 
     `answer` takes one item's inputs and parameters as a caller sends them, with no batch axis. It
-    returns the outputs that it can judge, by the caller's names.
+    returns the outputs that can be compared, by the caller's names.
     """
 
     # How a message names it, such as "SentenceTransformer.encode".
@@ -75,9 +76,10 @@ class Reference:
 
 
 class BuiltIn(Runtime):
-    """`model` is the model's file, relative to the folder that `load` gets.
+    """The base class of the runtimes that come with batchline.
 
-    `config` is the user's at inspection, and the completed one on later loads.
+    `model` is the model's file, relative to the folder that `load` gets. `config` is the user's at
+    inspection, and the completed one on later loads.
     """
 
     # Set by `generate_with`, for a model that generates text.
@@ -95,23 +97,23 @@ class BuiltIn(Runtime):
         self.config = config
 
     def describe(self) -> Description:
-        """What the artifact says of itself. Called after `load`, at inspection only."""
+        """Return what the artifact says of itself. Only inspection calls this, after `load`."""
         return Description()
 
     def reference(self, version: Version, path: Path) -> Reference | None:
-        """The library's own way to run the model, if it is installed. Called at inspection only."""
+        """Return the library's own way to run the model, if any. Only inspection calls this."""
         return None
 
     def gives_probabilities(self, output: str) -> bool:
-        """Whether the model's graph shows that this output comes from a softmax or a sigmoid."""
+        """Return whether the graph shows that this output comes from a softmax or a sigmoid."""
         return False
 
     def generate_with(self, generating: Generating) -> None:
-        """Hand the version over, during `load`: its signature, its batches and its ticks."""
+        """Let `generating` supply the version's signature and run its items. Call it in `load`."""
         self.generating = generating
         self.predict = generating.predict  # type: ignore[assignment, method-assign]
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, which can be fewer than the machine has."""
+    """Count the cores that this process may run on, which can be fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

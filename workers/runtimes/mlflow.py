@@ -1,4 +1,4 @@
-"""Any MLflow model, through its python_function flavour, in the worker's own environment."""
+"""Runs any MLflow model through its python_function flavour, in the worker's own environment."""
 
 import os
 from collections.abc import Mapping
@@ -23,6 +23,8 @@ import mlflow.pyfunc
 
 
 class MlflowRuntime(BuiltIn):
+    """Runs an MLflow model, converting tensors to and from the tables or arrays that it uses."""
+
     def load(self, path: Path, device: str) -> None:
         read = partial(mlflow.pyfunc.load_model, str((path / self.model).parent))
         if find_spec("sklearn"):
@@ -59,7 +61,7 @@ class MlflowRuntime(BuiltIn):
         return {next(iter(self._declared), "prediction"): _plain(result)}
 
     def _data(self, inputs: Tensors) -> Any:
-        """What the model's signature asks for: one array, a dict of arrays, or a table."""
+        """Return the inputs in the form that the model asks for: an array, a dict or a table."""
         nulls = np.full(count_rows(inputs), None)
         inputs = {
             spec.model_name: inputs.get(spec.model_name, nulls)
@@ -75,7 +77,7 @@ class MlflowRuntime(BuiltIn):
 
 
 def _plain(column: Any) -> Any:
-    """An array, or a list with an entry an item where the entries are lists themselves."""
+    """Convert a pandas column to an array, or to a list if it holds objects such as lists."""
     if not isinstance(column, pandas.Series):
         return column
     array = np.asarray(column)

@@ -1,4 +1,4 @@
-"""A folder whose model.py defines one subclass of `batchline.Runtime`."""
+"""Runs a folder whose model.py defines one subclass of `batchline.Runtime`."""
 
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from workers.runtimes.base import BuiltIn, Description
 
 
 class PythonRuntime(BuiltIn):
+    """Loads the user's own runtime class, and passes every batch to it."""
+
     def load(self, path: Path, device: str) -> None:
         kind = shipped_class(path, self.model, Runtime)
         if kind.predict is Runtime.predict:

@@ -1,4 +1,4 @@
-"""How many items of a steady version to take at once, going by its last turn."""
+"""Adapts the batch size of a constant-cost version to how long its last turn took."""
 
 # A claim costs more than a batch of the quickest models, so a turn this long may hold several.
 QUICK_SECONDS = 0.002
@@ -12,11 +12,12 @@ _FEWEST_ITEMS = 4
 
 
 def quick_items(max_items: int, ran: int, seconds: float, turn: float) -> int:
+    """Return how many items fit in `turn` seconds, given that `ran` items took `seconds`."""
     return min(int(ran * turn / seconds), _MAX_BATCHES * max_items)
 
 
 def cpu_batch(size: int, max_items: int, ran: int, seconds: float) -> int:
-    """The batch size to use in place of `size`."""
+    """Return the next batch size on a CPU: smaller after a long turn, doubled after a short one."""
     if seconds > 2 * _LONG_SECONDS:
         return min(max(int(ran * _LONG_SECONDS / seconds), _FEWEST_ITEMS), size)
     if ran >= size and seconds < _LONG_SECONDS / 2:

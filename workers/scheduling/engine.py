@@ -1,4 +1,4 @@
-"""What a worker does next: claim entries, run them, settle them."""
+"""Runs a worker's main loop, which claims entries, runs them and settles their results."""
 
 import logging
 import time
@@ -39,16 +39,26 @@ _CRASHED = WorkerCrashed("the worker's process died or hung twice while running 
 
 
 class Engine:
+    """Decides what a worker does next. One thread calls `step` again and again.
+
+    Each step claims entries of one queue, and runs them in one of five modes. Live entries run at
+    once. Background entries run in slices, so that live ones can come between. Shadow entries run
+    in another thread. The entries of a process that died run one item at a time. Entries of a model
+    that generates text join its rolling batch.
+
+    If Redis goes away, the engine keeps its finished results and delivers them when it is back.
+    """
+
     def __init__(
         self,
         client: redis.Redis,
-        claims: Consumer,
+        consumer: Consumer,
         model_cache: ModelCache,
         shared_state: SharedState,
         stopping: Callable[[], bool],
     ) -> None:
         self._client = client
-        self._claims = claims
+        self._consumer = consumer
         self._model_cache = model_cache
         self._shared_state = shared_state
         self._stopping = stopping
@@ -56,39 +66,39 @@ class Engine:
         self._counters = Counters()
         self._counted_at = 0.0
         services = EngineServices(
-            claims, StreamWriter(client, claims.consumer), shared_state, self._counters
+            consumer, StreamWriter(client, consumer.consumer), shared_state, self._counters
         )
         self._rolling = RollingTurns(model_cache, services, stopping)
-        self._shadow_runner = ShadowRunner(client, claims.consumer, shared_state)
-        # Results in hand. They ride with the next claim, and are kept until Redis has them.
+        self._shadow_runner = ShadowRunner(client, consumer.consumer, shared_state)
+        # The last turn's results. They go with the next claim, and are kept until Redis has them.
         self._unsettled: Settlement | None = None
         self._sliced: Sliced | None = None
         # How many items to take, should the queue that ran last come next.
-        self._rooms: dict[str, int] = {}
-        self._yielding = Yielding(claims.live_waits)
+        self._capacities: dict[str, int] = {}
+        self._yielding = Yielding(consumer.live_waits)
         self._idle = False
         self._connected = False
 
     def step(self) -> None:
-        """Run one claim, or wait a moment for one."""
+        """Settle the last turn's results, then claim and run one turn, or wait briefly for work."""
         if not self._connected and not self.connect():
             time.sleep(0.1)
             return
         try:
             rolling, shadow = self._rolling, self._shadow_runner
-            if shadow.busy and (seconds := shadow.collect(self._claims.settle)) is not None:
+            if shadow.busy and (seconds := shadow.collect(self._consumer.settle)) is not None:
                 self._lanes.charge("shadow", seconds)
                 self._idle = False
             wait = _IDLE_SECONDS if self._idle and not rolling.batches else 0
             lanes = self._lanes.order
             if self._sliced:
-                # The background lane's next work is in hand.
+                # The background lane's next work is already claimed.
                 lanes = lanes[: lanes.index("background")]
             full = rolling.full()
             if shadow.busy:
                 lanes, full = [lane for lane in lanes if lane != "shadow"], full + shadow.busy
             busy = self._sliced is not None
-            claim = self._claims.claim(lanes, self._unsettled, wait, full, self._rooms, busy)
+            claim = self._consumer.claim(lanes, self._unsettled, wait, full, self._capacities, busy)
             self._unsettled, self._idle = None, not claim.entries and not self._sliced
             self._model_cache.want(claim.cold)
             if claim.entries:
@@ -107,7 +117,10 @@ class Engine:
             self._connected = False
 
     def connect(self) -> bool:
-        """Deliver the results in hand, and hand back whatever else was claimed."""
+        """Deliver unsettled results, and register with Redis. Return False if Redis is away.
+
+        Registering hands back every other entry that this consumer had claimed.
+        """
         self._rolling.clear()
         self._sliced = None
         try:
@@ -119,11 +132,13 @@ class Engine:
         return True
 
     def pause(self) -> None:
+        """Settle the last turn's results now, since the next step may be a while away."""
         with suppress(*REDIS_ERRORS):
             self._settle()
         self._idle = False
 
     def leave(self) -> None:
+        """Deliver the last results and counts, and hand back all that is still claimed."""
         until = time.monotonic() + _LAST_TRY_SECONDS
         while self._unsettled and not self.connect() and time.monotonic() < until:
             time.sleep(0.1)
@@ -132,6 +147,7 @@ class Engine:
             self._model_cache.leave()
 
     def _serve(self, claim: Claim) -> None:
+        """Run a claim in the mode that suits it, and charge the time to its lane."""
         uid, lane = claim.queue.split(":")
         loaded = self._model_cache.use(uid)
         if loaded is None:
@@ -158,13 +174,16 @@ class Engine:
             self._adapt_batch_size(loaded, done, QUICK_SECONDS)
             self._idle = not (done.returned or self._has_more(claim))
             if self._idle and done.ran == 1:
-                self._claims.reply_ahead(done)
+                self._consumer.reply_ahead(done)
         self._lanes.charge(lane, seconds)
         if lane == "live":
             self._yielding.ran_live()
 
     def _run_live(self, claim: Claim, loaded: LoadedModel) -> Settlement:
-        """Run a claim. If each key needs a call of its own, put back what would wait too long."""
+        """Run a live claim, and return its results.
+
+        If each key needs a call of its own, the entries that would wait too long are put back.
+        """
         done, finished = Settlement(claim.queue), []
         turn = Turn(loaded, self._shared_state, self._counters, done)
         for entries in batch_groups(loaded, self._fill(claim, loaded), _KEY_OF_ENTRY):
@@ -177,14 +196,18 @@ class Engine:
         return done
 
     def _has_more(self, claim: Claim) -> bool:
-        """If not, settling finds out whether other work waits, which saves an empty claim."""
+        """Return whether more work is known to wait.
+
+        If none is, the next settlement finds out, which saves an empty claim.
+        """
         return bool(claim.more or self._sliced or self._rolling.batches)
 
     def _adapt_batch_size(self, loaded: LoadedModel, done: Settlement, turn: float) -> None:
         done.quick_items = self._model_cache.adapt_batch_size(loaded, done.ran, done.seconds, turn)
-        self._rooms = {done.queue: done.quick_items}
+        self._capacities = {done.queue: done.quick_items}
 
     def _run_slices(self, sliced: Sliced) -> None:
+        """Run one turn of background work. Its entries are finished with their last slice."""
         uid = sliced.queue.partition(":")[0]
         if uid in self._shadow_runner.busy:
             self._shadow_runner.wait()
@@ -199,7 +222,7 @@ class Engine:
             turn.run(work)
         self._sliced, done.finished = (sliced, ()) if sliced.left else (None, sliced.entry_ids)
         if shrunk:
-            self._rooms = {}
+            self._capacities = {}
         else:
             # A rolling batch must have its next tick soon.
             seconds = QUICK_SECONDS if self._rolling.batches else BACKGROUND_SECONDS
@@ -207,6 +230,7 @@ class Engine:
         self._lanes.charge("background", done.seconds)
 
     def _join(self, claim: Claim, loaded: LoadedModel) -> float:
+        """Add a claim's items to their rolling batch, and return the seconds that this took."""
         started = time.monotonic()
         for entry in claim.entries:
             guilty = entry.state.deaths >= _MAX_DEATHS
@@ -214,25 +238,32 @@ class Engine:
         return time.monotonic() - started
 
     def _fill(self, claim: Claim, loaded: LoadedModel) -> list[ClaimedEntry]:
-        """With a `max_delay_ms`, wait for a fuller batch, but only while nothing else waits."""
+        """Return the claim's entries, with any more that arrive within `max_delay_ms`.
+
+        It stops waiting once the batch is full, other work waits, or an item's deadline is near.
+        """
         entries = claim.entries
         if loaded.max_delay_seconds:
             until = entries[0].work[0].since + loaded.max_delay_seconds
-            room = loaded.claim_items - sum(entry.state.items for entry in entries)
-            while room > 0 and not self._stopping():
+            capacity = loaded.claim_items - sum(entry.state.items for entry in entries)
+            while capacity > 0 and not self._stopping():
                 until = min(until, *(w.deadline - 0.05 for entry in entries for w in entry.work))
                 if time.monotonic() >= until:
                     break
                 # Redis's own timeouts are too coarse for this.
                 time.sleep(_TOP_UP_SECONDS)
-                added, full = self._claims.top_up(claim.queue, room)
+                added, full = self._consumer.top_up(claim.queue, capacity)
                 entries += added
-                room = 0 if full else room - sum(entry.state.items for entry in added)
-            self._claims.notice_abandoned(claim.queue, entries)
+                capacity = 0 if full else capacity - sum(entry.state.items for entry in added)
+            self._consumer.notice_abandoned(claim.queue, entries)
         return entries
 
     def _run_singly(self, queue: str, entry: ClaimedEntry, loaded: LoadedModel) -> float:
-        """Run a dead process's items alone, each recorded first, to find what killed it."""
+        """Run a dead process's items one at a time, to find the one that killed it.
+
+        Redis is told before each item starts, so a further death counts against that item alone.
+        Return the seconds spent.
+        """
         started = time.monotonic()
         state = entry.state
         self._unsettled = Settlement(queue)
@@ -255,7 +286,7 @@ class Engine:
         return time.monotonic() - started
 
     def _settle(self) -> bool:
-        still_mine = self._unsettled is None or self._claims.settle(self._unsettled)
+        still_mine = self._unsettled is None or self._consumer.settle(self._unsettled)
         self._unsettled = None
         return still_mine
 

@@ -1,10 +1,12 @@
-"""How a worker shares its time between lanes."""
+"""Shares a worker's compute time between the live, background and shadow lanes."""
 
 # With every lane busy, these are the shares. An idle lane's goes to the others.
 SHARES = {"live": 0.85, "background": 0.12, "shadow": 0.03}
 
 
 class Lanes:
+    """Orders the lanes by weighted fair queueing. The first in `order` is owed the most time."""
+
     def __init__(self) -> None:
         self._used = dict.fromkeys(SHARES, 0.0)
         self.order = list(SHARES)

@@ -1,4 +1,4 @@
-"""Shadow batches run in a thread beside the engine's, so that no live item waits for one."""
+"""Runs shadow batches in a thread beside the engine's, so that no live item waits for one."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -20,7 +20,10 @@ _CRASHED = WorkerCrashed("the worker's process died or hung while it held this c
 
 
 class ShadowRunner:
-    """One batch at a time. While it runs, the engine must leave the version in `busy` alone."""
+    """Runs one shadow batch at a time.
+
+    Meanwhile `busy` holds the uid of its version, which the engine must not run.
+    """
 
     def __init__(self, client: redis.Redis, consumer: str, shared_state: SharedState) -> None:
         self.busy: list[str] = []
@@ -31,12 +34,13 @@ class ShadowRunner:
         self._running: Future[Settlement] = Future()
 
     def start(self, claim: Claim, loaded: LoadedModel) -> None:
+        """Start running a claim in the shadow thread. The engine is woken when it ends."""
         self.busy = [claim.queue.partition(":")[0]]
         self._running = self._thread.submit(self._run, claim, loaded)
         self._running.add_done_callback(self._wake)
 
     def collect(self, settle: Callable[[Settlement], object]) -> float | None:
-        """Deliver the batch's results if it has ended, and return the seconds that it took."""
+        """Settle the batch and return the seconds that it took, or None if it still runs."""
         if not self._running.done():
             return None
         settlement = self._running.result()

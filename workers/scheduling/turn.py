@@ -1,4 +1,4 @@
-"""One turn of one version: claimed work goes in, and each request gets its own results back."""
+"""Runs one turn: passes claimed items to a version's executor, and sorts the results by request."""
 
 import logging
 import time
@@ -25,6 +25,11 @@ T = TypeVar("T")
 
 
 class Turn:
+    """Runs claimed items of one version, and records each one's result in a settlement.
+
+    It also records the metrics, and sets the deadline after which the watchdog kills the process.
+    """
+
     def __init__(
         self,
         loaded: LoadedModel,
@@ -55,13 +60,14 @@ class Turn:
         self._settlement.seconds += time.monotonic() - started
 
     def fail(self, work: Work, indexes: list[int], error: BatchlineError) -> None:
+        """Give these items an error. It is logged unless the caller's input was at fault."""
         if not isinstance(error, InvalidInput):
             fields = {"request_id": work.request, "version": self._loaded.name, "items": indexes}
             logger.warning("%s: %s", error.code, error, extra=fields)
         self._settlement.fail(work, indexes, error)
 
     def __enter__(self) -> None:
-        """A call of the model begins."""
+        """Start timing one call of the model, and set its deadline."""
         self._began = time.monotonic()
         self._shared_state.run_deadline = self._began + self._timeout
 
@@ -75,6 +81,7 @@ class Turn:
         return self
 
     def _execute(self, executor: Executor, wanted: Sequence[Work], started: float) -> None:
+        """Run several requests' items together, and give each request its own results."""
         self._counts = counts = self._counters.of(self._loaded.name)
         self._timeout = executor.version.config.batching.run_timeout_ms / 1000
         # The executor sees the items of all requests numbered from 0. These lead back.
@@ -122,7 +129,7 @@ def batch_groups(
 
 
 def one_by_one(claimed: Sequence[Work], skip: int) -> Iterator[tuple[int, Work]]:
-    """Each item after the first `skip` as work of its own, with its position."""
+    """Yield each item after the first `skip` as work of its own, with its position."""
     singles = (
         replace(work, block=work.block.slice(at, at + 1))
         for work in claimed

@@ -1,4 +1,4 @@
-"""Background work that runs in slices, so that a live request waits for one slice at most."""
+"""Runs background work in slices, so that a live request waits for one slice at most."""
 
 import math
 import time
@@ -17,27 +17,32 @@ _SLICES = 4
 
 
 class Sliced:
-    """Claimed entries of the background lane. They stay claimed until the last item has run."""
+    """The background items that are claimed and have not run yet.
+
+    Their entries stay claimed until the last item has run.
+    """
 
     def __init__(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
         self.queue = queue
         self.entry_ids = [entry.id for entry in entries]
         self.left = deque(work for entry in entries for work in entry.work)
 
-    def take(self, room: int) -> list[Work]:
-        """The next `room` items, or all that are left."""
+    def take(self, capacity: int) -> list[Work]:
+        """Remove and return the next `capacity` items, or all that are left."""
         taken = []
-        while self.left and room:
+        while self.left and capacity:
             work = self.left.popleft()
-            if (size := len(work.block)) > room:
-                self.left.appendleft(replace(work, block=work.block.slice(room, size)))
-                work = replace(work, block=work.block.slice(0, room))
+            if (size := len(work.block)) > capacity:
+                self.left.appendleft(replace(work, block=work.block.slice(capacity, size)))
+                work = replace(work, block=work.block.slice(0, capacity))
             taken.append(work)
-            room -= len(work.block)
+            capacity -= len(work.block)
         return taken
 
 
 class Yielding:
+    """Decides how much background work may run before the engine looks for live work again."""
+
     def __init__(self, live_waits: Callable[[], bool]) -> None:
         self._live_waits = live_waits
         self._live_at = -math.inf
@@ -50,7 +55,11 @@ class Yielding:
         return time.monotonic() - self._live_at < LIVE_SECONDS
 
     def slices(self, sliced: Sliced, batch: int) -> Iterator[list[Work]]:
-        """One turn's: a quarter of a batch beside live traffic, or else batches until it comes."""
+        """Yield the slices of one turn.
+
+        Beside live traffic that is a quarter of a batch. Otherwise it is whole batches, until live
+        work arrives.
+        """
         if self.expects_live:
             yield sliced.take(max(batch // _SLICES, 1))
             return

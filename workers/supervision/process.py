@@ -1,4 +1,4 @@
-"""One life of the child process that runs a worker's models."""
+"""Sets up the child process that runs a worker's models, and runs its engine."""
 
 import gc
 import logging
@@ -24,6 +24,12 @@ _SLICE_SECONDS = 10
 
 
 class WorkerProcess:
+    """The child process's engine, model cache and reconciler. The first drain task creates it.
+
+    Each child is a new consumer, named WORKER.LIFE, so that its claims are never confused with
+    those of the child before. If the engine fails, the process exits and Celery starts another.
+    """
+
     def __init__(self, worker: str, device: str, pool: str, shared_state: SharedState) -> None:
         self._shared_state = shared_state
         self._terminated = False
@@ -32,22 +38,26 @@ class WorkerProcess:
         for slot in shared_state.loads:
             slot.deadline = 0
         shared_state.pid = os.getpid()
-        consumer = f"{worker}.{shared_state.life + 1}"
+        name = f"{worker}.{shared_state.life + 1}"
         client = connect(settings.BATCHLINE_REDIS_URL)
-        model_cache = ModelCache(client, Membership(client, consumer), pool, device, shared_state)
+        model_cache = ModelCache(client, Membership(client, name), pool, device, shared_state)
         # A GPU takes several batches at once, to prepare one while it runs another.
-        claims = Consumer(client, consumer, pool, CLAIM_BYTES * (1 if device == "cpu" else 4))
-        self._engine = Engine(client, claims, model_cache, shared_state, self._stopping)
+        consumer = Consumer(client, name, pool, CLAIM_BYTES * (1 if device == "cpu" else 4))
+        self._engine = Engine(client, consumer, model_cache, shared_state, self._stopping)
         self._engine.connect()
         shared_state.life += 1
         # What start-up made lives as long as the process, so the collector need not walk it again.
         gc.freeze()
-        self._reconciler = Reconciler(client, consumer, pool, device, model_cache)
+        self._reconciler = Reconciler(client, name, pool, device, model_cache)
         self._reconciler.start()
         logger.info("worker ready", extra={"worker": worker, "pool": pool, "device": device})
 
     def drain(self, ticket: int) -> None:
-        """Work until the slice is over and the next doorbell is waiting, or until told to stop."""
+        """Run the engine until the time slice is over and the next drain task has been sent.
+
+        `ticket` is this task's number. If the worker is stopping, finish the current batch, hand
+        back all other claimed entries and return early.
+        """
         shared_state = self._shared_state
         shared_state.answered, shared_state.draining = max(ticket, shared_state.answered), True
         until = time.monotonic() + _SLICE_SECONDS
@@ -66,7 +76,7 @@ class WorkerProcess:
             logger.error("replacing this process: %s", error)
             os._exit(1)
         except Exception:
-            # Entries in hand would stay claimed for as long as this process lived.
+            # Its entries would stay claimed for as long as this process lived.
             logger.exception("replacing this process: the engine failed")
             os._exit(1)
         finally:

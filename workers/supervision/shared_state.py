@@ -1,4 +1,4 @@
-"""A few numbers in memory that a worker's parent and its child both see.
+"""Shares a few numbers between a worker's parent and child processes, through mapped memory.
 
 The parent can read them while the child is stuck in native code, and after it has died.
 """
@@ -15,19 +15,23 @@ LOADERS = 4
 
 
 class LoadSlot(ctypes.Structure):
-    """A load in progress, if `deadline` is set."""
+    """The version that one loader thread is loading. The thread is idle if `deadline` is 0."""
 
     _fields_ = [("uid", ctypes.c_char * 32), ("deadline", ctypes.c_double)]
 
 
 class ShadowState(ctypes.Structure):
-    """The thread that runs shadow batches."""
+    """The deadline of the shadow batch that is running, or 0 if none is."""
 
     _fields_ = [("run_deadline", ctypes.c_double)]
 
 
 class SharedState(ctypes.Structure):
-    """Times are `time.monotonic`'s, and 0 for none."""
+    """The fields that the watchdog and its child both see. Only one of them usually writes each.
+
+    Deadlines are times of `time.monotonic`, and 0 means none. `sent` is the number of the last
+    drain task that the parent sent, and `answered` that of the last one that the child began.
+    """
 
     _fields_ = [
         # Written by the parent.
@@ -45,7 +49,7 @@ class SharedState(ctypes.Structure):
 
 
 def create_shared_state() -> tuple[SharedState, Path]:
-    """A blank board, and the path by which a child opens it."""
+    """Return a new state with every field 0, and the path by which a child opens it."""
     if HAS_MEMORY_FILES:
         # With no file to delete, a killed worker leaves nothing behind.
         descriptor = memory_file("batchline-shared-state")
@@ -58,5 +62,6 @@ def create_shared_state() -> tuple[SharedState, Path]:
 
 
 def open_shared_state(path: Path) -> SharedState:
+    """Map the state that `create_shared_state` made at `path` into this process."""
     with path.open("r+b") as file:
         return SharedState.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(SharedState)))

@@ -1,7 +1,6 @@
-"""What a worker's parent process does for the child that runs the models.
+"""Watches, from a worker's parent process, the child that runs the models.
 
-It keeps a drain task coming, renews the child's lease, kills a child that is overdue, and hands
-back a dead child's items. A thread in the child could do none of this under a hung model.
+A thread in the child could not do this, since a hung model can stop the whole process.
 """
 
 import logging
@@ -29,11 +28,17 @@ from workers.supervision.shared_state import create_shared_state
 logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.05
-# A doorbell can be lost, with Redis's data or with a dying child.
+# The drain task is lost if Redis loses its data or the child dies, so it is sent again.
 _RESEND_SECONDS = 1.0
 
 
 class Watchdog:
+    """Keeps a worker's child process busy, and cleans up when it hangs or dies.
+
+    It sends the drain tasks, renews the child's lease, kills a child that passes a deadline, and
+    hands a dead child's entries back to their queues. Celery then starts the next child.
+    """
+
     def __init__(self, device: str, pool: str) -> None:
         self.id = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         name = f"worker.{self.id}"
@@ -56,9 +61,10 @@ class Watchdog:
         self._ended = threading.Event()
 
     def start(self) -> None:
-        # Ringing can wait on the broker for seconds, which must not cost the lease.
+        """Start the two threads that do the watchdog's work until `stop` is called."""
+        # Sending a task can wait on the broker for seconds, which must not cost the lease.
         for steps in ((self._watch_child, self._reap_child, self._renew), (self._send_drain_task,)):
-            threading.Thread(target=self._repeat, args=steps, name="warden", daemon=True).start()
+            threading.Thread(target=self._repeat, args=steps, name="watchdog", daemon=True).start()
 
     def stop(self) -> None:
         self._ended.set()
@@ -71,12 +77,13 @@ class Watchdog:
             except (*REDIS_ERRORS, OperationalError) as error:
                 logger.debug("Redis failed: %s", error)
             except Exception:
-                logger.exception("the warden failed a step")
+                logger.exception("the watchdog failed a step")
 
     def _membership(self) -> store.Membership:
         return store.Membership(self._redis, f"{self.id}.{self._life}")
 
     def _watch_child(self) -> None:
+        """Notice a dead child or a new one, and kill a child that has passed a deadline."""
         shared_state = self.shared_state
         if self._child and (shared_state.life != self._life or not _alive(self._child)):
             loading = [slot.uid.decode() for slot in shared_state.loads if slot.deadline]
@@ -93,9 +100,8 @@ class Watchdog:
                 shared_state.draining = False
                 self._dead.append((self._membership(), []))
         deadlines = {slot.deadline: "load_timeout_ms" for slot in shared_state.loads}
-        deadlines[shared_state.run_deadline] = deadlines[shared_state.shadow.run_deadline] = (
-            "run_timeout_ms"
-        )
+        for running in (shared_state, shared_state.shadow):
+            deadlines[running.run_deadline] = "run_timeout_ms"
         for deadline, limit in deadlines.items():
             if self._child and 0 < deadline < time.monotonic():
                 logger.warning("a model passed its %s; replacing its process", limit)
@@ -103,6 +109,10 @@ class Watchdog:
                     self._child.send_signal(signal.SIGKILL)
 
     def _reap_child(self) -> None:
+        """Hand back dead children's entries, and count each death against what was loading.
+
+        A child stays in the list until Redis has been told, so an outage only delays this.
+        """
         while self._dead:
             membership, loading = self._dead[0]
             for uid in loading:
@@ -111,6 +121,7 @@ class Watchdog:
             self._dead.pop(0)
 
     def _renew(self) -> None:
+        """Renew the child's lease with a heartbeat, and sweep up after other workers that died."""
         now = time.monotonic()
         if self.shared_state.draining:
             self._drained_at = now
@@ -130,7 +141,7 @@ class Watchdog:
         self._sweeper.sweep()
 
     def _send_drain_task(self) -> None:
-        """Keep one drain task waiting behind the one that runs."""
+        """Keep one drain task waiting behind the one that runs, and resend it if it seems lost."""
         shared_state = self.shared_state
         lost = not shared_state.draining and time.monotonic() - self._sent_at > _RESEND_SECONDS
         if not shared_state.stopping and (shared_state.answered >= shared_state.sent or lost):

@@ -206,7 +206,7 @@ def test_a_later_test_that_fails_is_recorded(tmp_path):
     assert found.untested_with
 
 
-def test_a_model_that_rejects_seeds_runs_alone_and_does_not_fail(tmp_path):
+def test_a_model_that_rejects_dummy_inputs_runs_alone_and_does_not_fail(tmp_path):
     python_model(tmp_path, 'assert x.min() > 100, "too small"; return {"y": np.sort(x)}')
     version = loaded(tmp_path, config())
     assert re.search("untested.*too small", version.inspection.runs_alone)
@@ -214,7 +214,9 @@ def test_a_model_that_rejects_seeds_runs_alone_and_does_not_fail(tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["os._exit(1)", "time.sleep(600)"])
-def test_exit_or_hang_on_a_seed_does_not_fail_the_version_or_its_later_loads(tmp_path, fault):
+def test_exit_or_hang_on_a_dummy_input_does_not_fail_the_version_or_its_later_loads(
+    tmp_path, fault
+):
     python_model(tmp_path, f'if x.min() < 100: {fault}\nreturn {{"y": x}}')
     version = inspected(tmp_path, config(batching={"run_timeout_ms": 300}))
     assert "exited or hung on a seeded input" in version.inspection.runs_alone

@@ -129,7 +129,7 @@ def test_skops_forest_needs_no_trust_and_no_example(table, tmp_path):
     )
 
 
-def test_declared_columns_need_no_example_though_seeds_are_no_categories(table, tmp_path):
+def test_declared_columns_need_no_example_though_dummy_inputs_are_no_categories(table, tmp_path):
     import joblib
     from sklearn.linear_model import Ridge
     from sklearn.model_selection import GridSearchCV

@@ -1,4 +1,4 @@
-"""The worker's pure choices: which lane is next, and which versions make way."""
+"""The worker's pure choices: which lane is next, and which versions are evicted."""
 
 from collections import Counter
 

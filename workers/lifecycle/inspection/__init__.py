@@ -1,4 +1,4 @@
-"""A version's first load: complete its config, run its examples and test its batching."""
+"""Inspects a new version: completes its config, runs its examples and tests its batching."""
 
 from workers.lifecycle.inspection.process import inspect_version, retest_version
 

@@ -1,4 +1,4 @@
-"""The inspecting subprocess. Its reports have a pipe of their own, so the model may print."""
+"""Runs as the inspecting subprocess. Reports have a pipe of their own, so the model may print."""
 
 import fcntl
 import os
@@ -16,9 +16,10 @@ from workers.lifecycle.loading import explained
 
 
 def main(reports: int, lifeline: int) -> None:
+    """Inspect the version named on standard input. The arguments are two pipes' descriptors."""
     _die_with_parent(lifeline)
     os.set_inheritable(reports, False)
-    task = msgspec.json.decode(sys.stdin.buffer.read(), type=InspectionRequest)
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=InspectionRequest)
     with os.fdopen(reports, "wb") as pipe:
 
         def send(report: Report) -> None:
@@ -26,9 +27,9 @@ def main(reports: int, lifeline: int) -> None:
             pipe.flush()
 
         try:
-            with explained(Path(task.path)):
-                steps = retest if task.retest else inspect
-                steps(task.version, Path(task.path), task.device, send)
+            with explained(Path(request.path)):
+                steps = retest if request.retest else inspect
+                steps(request.version, Path(request.path), request.device, send)
         except BatchlineError as error:
             message = encodable(str(error.message))
             send(InspectionFailure(error.code, message, error.path))

@@ -1,4 +1,4 @@
-"""Hold a config's signature and batchifier against what the artifact says."""
+"""Checks a config's signature and batchifier against what the artifact says of itself."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,10 @@ def name_positions(signature: Signature, inputs: Sequence[ArtifactTensor]) -> Si
 
 
 def choose_batchifier(config: VersionConfig, description: Description) -> Choice:
-    """A leading axis that is open or 1, on every input and output in use, is the batch axis."""
+    """Return the version's batchifier, which is `none` if the model has no batch axis.
+
+    The first axis is the batch axis if it is open or 1 on every input and output in use.
+    """
     chosen = config.batchifier or description.batchifier
     inputs = _in_use(description.inputs, config.signature.inputs)
     for tensor in inputs + _in_use(description.outputs, config.signature.outputs):
@@ -39,7 +42,7 @@ def choose_batchifier(config: VersionConfig, description: Description) -> Choice
 
 
 def why_alone(config: VersionConfig, description: Description) -> str:
-    """Why the artifact itself rules out batches; empty if it does not."""
+    """Say why the artifact itself rules out batches, or return "" if it does not."""
     if not is_batched(config):
         return "it has no batch axis"
     for tensor in _in_use(description.inputs, config.signature.inputs):
@@ -59,7 +62,10 @@ def item_shape(config: VersionConfig, tensor: ArtifactTensor) -> tuple[int, ...]
 def merge_inputs(
     config: VersionConfig, tensors: Sequence[ArtifactTensor]
 ) -> tuple[TensorSpec, ...]:
-    """The declared inputs, checked; else the artifact's; else nothing, if it says too little."""
+    """Return the declared inputs, checked against the artifact's, or else the artifact's own.
+
+    The result is empty if none are declared and the artifact says too little.
+    """
     specs = _merge(config, config.signature.inputs, tensors, "inputs")
     fed = {spec.model_name for spec in specs if spec.default is not None or not spec.optional}
     for tensor in tensors:
@@ -79,7 +85,7 @@ def merge_inputs(
 def merge_outputs(
     config: VersionConfig, tensors: Sequence[ArtifactTensor]
 ) -> tuple[TensorSpec, ...]:
-    """As `merge_inputs`, except that a signature may leave outputs out."""
+    """Do for the outputs what `merge_inputs` does. A signature may leave outputs out."""
     return _merge(config, config.signature.outputs, tensors, "outputs")
 
 
@@ -127,7 +133,7 @@ def _with_facts(spec: TensorSpec, tensor: ArtifactTensor) -> TensorSpec:
 
 
 def _check_facts(spec: TensorSpec, tensor: ArtifactTensor, place: str) -> None:
-    """A config may give columns other names, but neither move them nor change classes."""
+    """Refuse a config that contradicts the model's columns or classes. It may rename columns."""
     positions = {name: position for position, name in enumerate(tensor.columns)}
     if any(positions.get(name, at) != at for at, name in enumerate(spec.columns)):
         raise InvalidConfig(f"the model's columns are {listed(tensor.columns)}", f"{place}.columns")
@@ -161,7 +167,10 @@ def _check_agreement(
 
 
 def _fits(declared: tuple[int, ...], stated: tuple[int, ...], may_widen: bool) -> bool:
-    """An open axis may be declared fixed. Only an output's fixed axis may be declared open."""
+    """Return whether a declared shape agrees with the artifact's.
+
+    An open axis may be declared fixed. Only an output's fixed axis may be declared open.
+    """
     return len(declared) == len(stated) and all(
         theirs in (-1, ours) or (may_widen and ours == -1)
         for ours, theirs in zip(declared, stated, strict=True)

@@ -1,4 +1,4 @@
-"""What loading and running one version adds to a process's memory."""
+"""Measures how much memory loading and running one version adds to a process."""
 
 import sys
 from collections.abc import Iterator
@@ -9,6 +9,8 @@ import psutil
 
 
 class Footprint:
+    """The memory, on the host and the GPU, that this process has gained since it was created."""
+
     def __init__(self, folder: Path, device: str) -> None:
         self._device = device
         self._files = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
@@ -28,7 +30,7 @@ class Footprint:
         self._before = self._before[0] + own_now - own, self._before[1] + mapped_now - mapped
 
     def _resident(self) -> tuple[int, int]:
-        """The bytes that are the process's own, on the device too; and those mapped from files."""
+        """Return the process's own bytes, GPU included, and the bytes mapped from files."""
         memory = psutil.Process().memory_info()
         mapped = getattr(memory, "shared", 0)
         own = memory.rss - mapped

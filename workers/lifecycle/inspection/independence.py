@@ -1,4 +1,4 @@
-"""Find out whether an item's result is the same beside other items as alone."""
+"""Tests whether an item's result is the same in a batch as it is alone."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +30,7 @@ _ODD_SECONDS, _ODD_FACTOR = 5, 20
 
 
 def untested(inspection: InspectionResult, config: VersionConfig, cause: str) -> InspectionResult:
-    """The findings of a version that runs items alone until other examples let it be tested."""
+    """Mark an inspection result so that items run alone until new examples allow a test."""
     return replace(
         inspection,
         runs_alone=f"batching is untested, since {cause}. Add two different examples to test it",
@@ -69,14 +69,15 @@ class Trials:
         self._shared_calls: list[tuple[int, Exception | None]] = []
         self._rejection = ""
         # The outputs that differ between two calls with the same item.
-        self._unsteady: set[str] = set()
+        self._random_outputs: set[str] = set()
         self._slowest = self._patience = 0.0
 
     def run(self, examples: Sequence[Tried]) -> InspectionResult:
+        """Run the trials, and return the inspection result with what they showed."""
         if self._inspection.runs_alone and examples:
             return self._inspection
         self._if_lost(self._untested("the model exited or hung on a seeded input"))
-        tried = list(examples[:3]) or self._first_seed()
+        tried = list(examples[:3]) or self._first_dummy()
         if self._inspection.runs_alone:
             return self._inspection
         if not tried and self._executor.translator:
@@ -84,7 +85,7 @@ class Trials:
             version = self._executor.version
             bare = replace(version, inspection=InspectionResult(item_signature(version.config)))
             self._executor = Executor(bare, self._executor.runtime, None, self._device)
-            tried = self._first_seed()
+            tried = self._first_dummy()
             self._inspection = replace(self._inspection, takes_dummy_inputs=False)
         if not tried:
             return self._untested(f"seeded inputs were rejected ({self._rejection})")
@@ -96,8 +97,8 @@ class Trials:
             _differs_in_values(tried[0][0], item) or self._pads for item, _ in tried[1:]
         ):
             return self._untested("no two different items could share a batch")
-        if self._unsteady:
-            names = ", ".join(map(repr, sorted(self._unsteady)))
+        if self._random_outputs:
+            names = ", ".join(map(repr, sorted(self._random_outputs)))
             note = f"Not compared in a batch, as it changes with each call: {names}."
             self._inspection = replace(
                 self._apart(f"{names} changes with each call, so batching cannot be tested"),
@@ -109,7 +110,7 @@ class Trials:
         self._patience = _ODD_SECONDS + _ODD_FACTOR * self._slowest
         return replace(self._inspection, runs_alone=self._compare_odd(tried[0]))
 
-    def _first_seed(self) -> list[Tried]:
+    def _first_dummy(self) -> list[Tried]:
         signature = self._executor.version.signature
         for length in (SHORT, LONG) if self._is_ragged() else (SHORT,):
             if tried := self._alone(dummy_item(signature, length=length)):
@@ -118,7 +119,7 @@ class Trials:
         return self._alone(dummy_item(signature, binary=True))
 
     def _add_neighbours(self, tried: list[Tried]) -> None:
-        """One of the first item's shape with other values, and a longer one for `pad`."""
+        """Add an item with the first one's shape and other values, and a longer one for `pad`."""
         signature = self._executor.version.signature
         first = tried[0][0]
         if not any(_differs_in_values(first, item) for item, _ in tried):
@@ -151,9 +152,9 @@ class Trials:
                 # What also differs between runs alone is random or counts calls, and proves
                 # nothing, unless the batch moves it much further.
                 repeats = [alone, *(self._run([item])[0] for _ in range(4))]
-                self._unsteady |= {n for each in repeats for n in self._changes(alone, each)}
+                self._random_outputs |= {n for each in repeats for n in self._changes(alone, each)}
                 for name, change in changes.items():
-                    if name not in self._unsteady or _beyond_noise(name, repeats, row):
+                    if name not in self._random_outputs or _beyond_noise(name, repeats, row):
                         self.rows_interact = True
                         return f"its rows affect each other: in a batch, {change}"
         return ""
@@ -183,13 +184,13 @@ class Trials:
         return ""
 
     def _changes(self, own: Row, row: Row) -> dict[str, str]:
-        """How `row` differs from an item's own result, by output. Unsteady ones are left out."""
+        """Say, by output, how `row` differs from an item's own result. Random ones are left out."""
         if not isinstance(row, dict):
             return {"": f"the result is an error ({row})"} if isinstance(own, dict) else {}
         if not isinstance(own, dict):
             return {"": f"an item gets a result, though alone it fails ({own!s:.300})"}
         changes = {}
-        for name in sorted((own.keys() | row.keys()) - self._unsteady):
+        for name in sorted((own.keys() | row.keys()) - self._random_outputs):
             if found := beyond_rounding(own.get(name), row.get(name), self._tolerance):
                 changes[name] = f"{name!r} differs from the item's own ({found})"
         return changes
@@ -234,7 +235,7 @@ class Trials:
 
 
 def _beyond_noise(name: str, repeats: Sequence[Row], row: Row) -> bool:
-    """Whether an output of floats lies far outside the range that it has in runs alone."""
+    """Return whether an output of floats lies far outside the range that it has in runs alone."""
     found = [each.get(name) if isinstance(each, dict) else None for each in (*repeats, row)]
     arrays = [array for array in found if array is not None and datatype_of(array) in FLOATS]
     if len(arrays) < len(found) or len({array.shape for array in arrays}) > 1:
@@ -250,14 +251,14 @@ def _differs_in_values(first: Block, other: Block) -> bool:
 
 
 def _shuffled(_: TensorSpec, array: Array) -> Array:
-    """Other values that a strict model is still likely to take."""
+    """Return other values that a strict model is still likely to take."""
     if datatype_of(array) in FLOATS:
         return np.asarray(array.astype(np.float64) * 0.75)
     return np.roll(array, 1)
 
 
 def _longer(spec: TensorSpec, array: Array) -> Array:
-    """A little longer, so that grouping by length still puts it in the same batch."""
+    """Lengthen an input a little, so that grouping by length still puts it in the same batch."""
     if datatype_of(array) == "STRING" and -1 not in spec.shape:
         return object_array([f"{text} and so" for text in array.flat], array.shape)
     for axis, length in enumerate(array.shape):

@@ -1,4 +1,4 @@
-"""Infer what neither the config nor the artifact says, from examples and trial calls."""
+"""Infers what neither the config nor the artifact says, from examples and trial calls."""
 
 from collections.abc import Mapping, Sequence, Set
 from inspect import signature as arguments_of
@@ -26,6 +26,7 @@ _REMEDY = "declare it in the config's signature, or give an example"
 def inputs_from_examples(
     config: VersionConfig, known: Sequence[ArtifactTensor], runtime: Runtime
 ) -> tuple[TensorSpec, ...]:
+    """Infer the inputs' datatypes and shapes from the config's examples."""
     if (config.translator or RAW).name != RAW.name:
         problem = "the artifact does not describe the inputs that the translator must make"
         raise InvalidConfig(f"{problem}; declare them", "signature.inputs")
@@ -70,7 +71,7 @@ def _choose_floats(
 
 
 def _takes(config: VersionConfig, inputs: tuple[TensorSpec, ...], runtime: Runtime) -> bool:
-    """Whether the model runs the first example when its inputs are these."""
+    """Return whether the model runs the first example when its inputs are these."""
     config = _untrimmed(replace(config, signature=replace(config.signature, inputs=inputs)))
     try:
         _call(config, runtime, example_item(item_signature(config), config.examples[0], ""))
@@ -80,7 +81,7 @@ def _takes(config: VersionConfig, inputs: tuple[TensorSpec, ...], runtime: Runti
 
 
 def _untrimmed(config: VersionConfig) -> VersionConfig:
-    """No output is known yet for `pad` to trim."""
+    """Return the config without `pad`'s option `trim`, since no output is known yet."""
     choice = config.batchifier or STACK
     options = {key: value for key, value in choice.options.items() if key != "trim"}
     return replace(config, batchifier=replace(choice, options=options))
@@ -89,7 +90,7 @@ def _untrimmed(config: VersionConfig) -> VersionConfig:
 def outputs_from_trials(
     config: VersionConfig, known: Sequence[ArtifactTensor], runtime: Runtime
 ) -> tuple[TensorSpec, ...]:
-    """An axis is open if its length changes from one trial to another."""
+    """Infer the outputs by calling the model. An axis is open if its length varies."""
     config = _untrimmed(config)
     signature = item_signature(config)
     examples = config.examples[:8] if (config.translator or RAW).name == RAW.name else ()
@@ -119,7 +120,7 @@ def outputs_from_trials(
 
 
 def _call(config: VersionConfig, runtime: Runtime, item: Block | None) -> dict[str, Array | None]:
-    """One item's outputs, under the model's names."""
+    """Run one item, and return its outputs under the model's names."""
     if item is None:
         raise Misfit("no small input fits the signature")
     tensors = make_batchifier(config.batchifier or STACK, config.signature).batchify([item])
@@ -147,7 +148,7 @@ def _as_array(value: Any) -> Array:
 
 
 def _typed(value: object, datatype: Datatype | None) -> Array:
-    """Plain data as the first datatype that holds it."""
+    """Convert plain data to an array of `datatype`, or else of the first datatype that holds it."""
     if datatype:
         return to_array(value, datatype)
     leaves = np.array(value, dtype=object).ravel().tolist()

@@ -1,4 +1,4 @@
-"""What the worker and the inspecting subprocess tell each other, as lines of JSON."""
+"""Defines the JSON messages between a worker and its inspecting subprocess."""
 
 import msgspec
 
@@ -7,6 +7,8 @@ from batchline.core.versions import InspectionResult, Version
 
 
 class InspectionRequest(msgspec.Struct):
+    """The version that the subprocess is to inspect, with its folder and device."""
+
     version: Version
     path: str
     device: str
@@ -15,7 +17,10 @@ class InspectionRequest(msgspec.Struct):
 
 
 class InspectionOutcome(msgspec.Struct, tag=True):
-    """One that is not `final` holds if the trials that follow it end the process or hang."""
+    """A report of the completed config and the inspection result.
+
+    One that is not `final` is used if the trials that follow it end the process or hang.
+    """
 
     config: VersionConfig
     inspection: InspectionResult
@@ -23,13 +28,15 @@ class InspectionOutcome(msgspec.Struct, tag=True):
 
 
 class Calling(msgspec.Struct, tag=True):
-    """A trial call of the model begins."""
+    """A report that a trial call of the model begins."""
 
     # How long it may take, if less than the version's `run_timeout_ms`.
     seconds: float = 0
 
 
 class InspectionFailure(msgspec.Struct, tag=True):
+    """A report that the version cannot be served, with the error that says why."""
+
     code: str
     message: str
     path: str | None

@@ -1,4 +1,4 @@
-"""Missing and extreme values, which show a model that fills gaps or clips from its batch."""
+"""Makes missing and extreme values, to expose a model that fills gaps or clips from its batch."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Change = Callable[[TensorSpec, Array], Array | None]
 
 
 def missing(spec: TensorSpec, usual: Array) -> Array | None:
-    """What stands for a gap in this input, or its usual value if it can have none."""
+    """Return what stands for a missing value in this input, or its usual value if nothing does."""
     if spec.nullable:
         return None
     if spec.datatype in FLOATS and (spec.min, spec.max) == (None, None):
@@ -28,7 +28,7 @@ def missing(spec: TensorSpec, usual: Array) -> Array | None:
 
 
 def extreme(sign: int, device: str) -> Change:
-    """A change to very high numbers, or with a negative `sign` to very low ones, within bounds."""
+    """Return a change to very high numbers within bounds, or to very low ones if `sign` is -1."""
 
     def change(spec: TensorSpec, usual: Array) -> Array:
         low = -math.inf if spec.min is None else spec.min
@@ -46,12 +46,12 @@ def extreme(sign: int, device: str) -> Change:
 
 
 def only(name: str, change: Change) -> Change:
-    """The same change, to one input alone."""
+    """Return a change that applies `change` to one input alone."""
     return lambda spec, usual: change(spec, usual) if spec.name == name else usual
 
 
 def changed(signature: Signature, item: Block, change: Change) -> Block | None:
-    """The item with its inputs changed; None if that changes nothing, or fails the signature."""
+    """Return the item with its inputs changed, or None if nothing changes or it becomes invalid."""
     usual = item.row(0)
     row = {s.name: change(s, usual[s.name]) for s in signature.inputs if s.name in usual}
     if all(row[name] is usual[name] for name in row):

@@ -1,4 +1,4 @@
-"""Run an inspection in a subprocess, so that nothing a model does can harm the worker."""
+"""Runs an inspection in a subprocess, so that a model's crash or hang cannot harm the worker."""
 
 import os
 import selectors
@@ -32,9 +32,10 @@ _PRINTED_BYTES = 600
 def inspect_version(
     version: Version, path: Path, device: str, keep_going: Callable[[], bool] = lambda: True
 ) -> tuple[VersionConfig, InspectionResult]:
-    """The completed config and the findings; raises BatchlineError with the reason.
+    """Inspect a version in a subprocess, and return its completed config and inspection result.
 
-    `keep_going` is called about every second. When it is False, this raises Cancelled.
+    Raise BatchlineError, with the reason, if it cannot be served. `keep_going` is called about
+    every second; when it returns False, this raises Cancelled.
     """
     with _started(InspectionRequest(version, str(path.absolute()), device)) as child:
         outcome = _await_outcome(child, version.config.batching, keep_going)
@@ -44,7 +45,7 @@ def inspect_version(
 def retest_version(
     version: Version, path: Path, device: str, keep_going: Callable[[], bool]
 ) -> InspectionResult:
-    """Test a ready version's batching with its present examples, and return the findings."""
+    """Test a ready version's batching with its present examples. Return the inspection result."""
     try:
         with _started(
             InspectionRequest(version, str(path.absolute()), device, retest=True)
@@ -68,7 +69,7 @@ class _InspectionProcess:
             self._selector.register(source, selectors.EVENT_READ)
 
     def read(self, timeout: float) -> list[Report] | None:
-        """The reports that arrive within `timeout`, or None once the process has ended."""
+        """Return the reports that arrive within `timeout`, or None once the process has ended."""
         ended = self.process.poll() is not None
         ready = self._selector.select(0 if ended else timeout)
         reports: list[Report] = []
@@ -131,7 +132,7 @@ def _await_outcome(
 
 @contextmanager
 def _started(task: InspectionRequest) -> Iterator[_InspectionProcess]:
-    """The subprocess, in a process group that ends with this block or with this process."""
+    """Start the subprocess, in a process group that ends with this block or with this process."""
     reports, their_reports = _pipe()
     their_lifeline, lifeline = _pipe()
     theirs = [their_reports.fileno(), their_lifeline.fileno()]

@@ -1,4 +1,4 @@
-"""Compare the answers that a version serves with those of the model's own library."""
+"""Compares the answers that a version serves with those of the model's own library."""
 
 from collections.abc import Sequence
 
@@ -16,11 +16,11 @@ _MAX_ITEMS = 8
 def check_against(
     reference: Reference, executor: Executor, examples: Sequence[Tried], device: str
 ) -> None:
-    """Raise InvalidConfig if an example, or else a seeded item, is served with another answer."""
+    """Raise InvalidConfig if an example, or else a dummy input, is served with another answer."""
     version = executor.version
     specs = {spec.name: spec for spec in version.signature.outputs}
     tolerance = tolerance_for(version.config, device)
-    for item, served in examples[:_MAX_ITEMS] or _seeded(executor):
+    for item, served in examples[:_MAX_ITEMS] or _answered_dummies(executor):
         for name, value in reference.answer(item.row(0), item.parameters).items():
             if name not in specs:
                 continue
@@ -34,8 +34,8 @@ def check_against(
                 )
 
 
-def _seeded(executor: Executor) -> list[Tried]:
-    """The seeded items that the model takes, with their outputs."""
+def _answered_dummies(executor: Executor) -> list[Tried]:
+    """Return the dummy items that the model takes, with their outputs."""
     items = [dummy_item(executor.version.signature, variant) for variant in (0, 1)]
     answered = [(item, executor.run([item]).rows()[0]) for item in items if item]
     return [(item, row) for item, row in answered if isinstance(row, dict)]

@@ -1,4 +1,4 @@
-"""The steps of an inspection, in order."""
+"""Carries out the steps of an inspection in order, inside the inspecting subprocess."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -29,7 +29,7 @@ _OWN_CODE = (
 
 
 def inspect(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
-    """Load the version and send its outcome; raises BatchlineError if it cannot be served."""
+    """Load the version and send its outcome. Raise BatchlineError if it cannot be served."""
     runtime = make_runtime(version, path)
     footprint = Footprint(path, device)
     runtime.load(path, device)
@@ -90,21 +90,21 @@ def _test_batching(
     send: Callable[[Report], None],
     report: Callable[[InspectionResult, bool, bool], None],
 ) -> None:
-    """Run the trials. `report` gets findings, whether they are final, and `rows_interact`."""
+    """Run the trials. `report` gets each result, whether it is final, and `rows_interact`."""
     trials = Trials(
         executor,
         device,
         if_lost=lambda found: report(found, False, False),
         before_call=lambda seconds: send(Calling(seconds)),
     )
-    # The last report holds: a made-up input must not fail the version.
+    # The last report holds: a dummy input must not fail the version.
     with suppress(SystemExit, BrokenProcess):
         found = trials.run(examples)
         report(found, True, trials.rows_interact)
 
 
 def _takes_tensors(config: VersionConfig) -> bool:
-    """Whether callers send the tensors of a graph, whose first axis could count anything."""
+    """Return whether callers send the tensors of a graph, whose first axis could count anything."""
     return (
         config.runtime in ("onnx", "pytorch", "tensorflow", "remote")
         and config.translator == RAW
@@ -115,7 +115,7 @@ def _takes_tensors(config: VersionConfig) -> bool:
 def _complete(
     config: VersionConfig, runtime: BuiltIn, description: Description
 ) -> tuple[VersionConfig, tuple[str, ...]]:
-    """The config with nothing left open, and the notes so far."""
+    """Fill in all that the config leaves open. Return it with notes on what was inferred."""
     config = replace(
         config, signature=declared.name_positions(config.signature, description.inputs)
     )

@@ -1,4 +1,4 @@
-"""Tell two answers that differ from two that were only rounded differently."""
+"""Tells two answers that differ from two that were only rounded differently."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from workers.lifecycle.examples import difference
 
 
 def tolerance_for(config: VersionConfig, device: str) -> float:
-    """How far rounding can move an output, as a share of its largest value."""
+    """Return how far rounding can move an output, as a share of its largest value."""
     signature = config.signature
     halves = config.runtime_options.get("precision") in ("fp16", "bf16") or any(
         spec.datatype in ("FP16", "BF16") for spec in signature.inputs + signature.outputs

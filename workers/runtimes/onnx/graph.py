@@ -1,4 +1,4 @@
-"""Read an ONNX file and what its graph says, and give it edges that numpy can carry."""
+"""Reads an ONNX file's graph, and rewrites the inputs and outputs that numpy cannot carry."""
 
 from collections.abc import Iterator, Mapping, Set
 from pathlib import Path, PureWindowsPath
@@ -16,7 +16,7 @@ _CLASS_LISTS = ("classlabels_strings", "classlabels_ints", "classlabels_int64s")
 
 
 def read_model(file: Path) -> onnx.ModelProto:
-    """The model, once it is known to keep all its data inside its own folder."""
+    """Read a model. Refuse one with data outside its folder, or exported in training mode."""
     with file.open("rb") as stream:
         start = stream.read(64)
     try:
@@ -43,7 +43,7 @@ def read_model(file: Path) -> onnx.ModelProto:
 
 
 def probability_outputs(graph: onnx.GraphProto) -> set[str]:
-    """The outputs whose last step is a softmax or a sigmoid."""
+    """Return the outputs whose last step is a softmax or a sigmoid."""
     found, producers = set(), _producers(graph)
     for output in graph.output:
         node = _source(producers, output.name, _PASSING)
@@ -54,7 +54,7 @@ def probability_outputs(graph: onnx.GraphProto) -> set[str]:
 
 
 def output_classes(graph: onnx.GraphProto) -> dict[str, tuple[str | int, ...]]:
-    """The classes behind each output of a classifier: its label, or its number for each class."""
+    """Return the classes behind each output of a classifier, be it a label or a row of scores."""
     found, producers, constants = {}, _producers(graph), _constants(graph)
     for output in graph.output:
         node = _source(producers, output.name, _PASSING - {"ZipMap"} | {"Normalizer"})
@@ -72,7 +72,7 @@ def output_classes(graph: onnx.GraphProto) -> dict[str, tuple[str | int, ...]]:
 
 
 def unzip_maps(graph: onnx.GraphProto) -> bool:
-    """Make each ZipMap output a tensor. Returns whether there was one."""
+    """Make each ZipMap output a tensor. Return whether there was one."""
     producers, changed = _producers(graph), False
     for output in graph.output:
         chain = [output.name]
@@ -89,7 +89,7 @@ def unzip_maps(graph: onnx.GraphProto) -> bool:
 
 
 def widen_bf16(graph: onnx.GraphProto) -> dict[str, str]:
-    """Make BF16 inputs and outputs FP32, which holds them exactly. Returns their new names.
+    """Make BF16 inputs and outputs FP32, which holds them exactly. Return their new names.
 
     ONNX Runtime's `run` neither takes nor returns BF16 arrays.
     """
@@ -110,7 +110,7 @@ def widen_bf16(graph: onnx.GraphProto) -> dict[str, str]:
 
 
 def _training_operator(graph: onnx.GraphProto) -> str | None:
-    """The first operator that is fixed in training mode."""
+    """Return the first operator that is fixed in training mode, if any."""
     constants = _constants(graph)
 
     def is_set(name: str) -> bool:
@@ -135,7 +135,7 @@ def _producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
 
 
 def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
-    """The constant tensors whose values are in the model's own file."""
+    """Return the constant tensors whose values are in the model's own file."""
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Constant":
@@ -147,7 +147,7 @@ def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
 def _source(
     producers: Mapping[str, onnx.NodeProto], name: str, passing: Set[str]
 ) -> onnx.NodeProto:
-    """The last node before a tensor that is not `passing`; an empty node if there is none."""
+    """Return the last node before a tensor that is not `passing`, or else an empty node."""
     # Bounded, because a damaged graph may hold a cycle.
     for _ in producers:
         if (node := producers.get(name)) is None:
@@ -163,7 +163,7 @@ def _cast(source: str, target: str, element_type: int) -> onnx.NodeProto:
 
 
 def _tensors(message: Message) -> Iterator[TensorProto]:
-    """Every tensor at any depth: initializers, attributes, subgraphs, functions, sparse parts."""
+    """Yield every tensor at any depth, such as in attributes, subgraphs and functions."""
     if isinstance(message, TensorProto):
         yield message
         return
@@ -174,7 +174,7 @@ def _tensors(message: Message) -> Iterator[TensorProto]:
 
 
 def _check_location(location: str, file: Path) -> None:
-    # Judged as text, so that nothing outside is touched. Windows paths know both separators.
+    # Checked as text, so that nothing outside is touched. Windows paths know both separators.
     written = PureWindowsPath(location)
     if written.anchor or ".." in written.parts:
         problem = f"its external data {location!r} lies outside the model's folder"

@@ -1,4 +1,4 @@
-"""ONNX models, on ONNX Runtime."""
+"""Runs ONNX models on ONNX Runtime."""
 
 import os
 from pathlib import Path
@@ -45,6 +45,8 @@ _OPTIMIZATIONS = {
 
 
 class OnnxRuntime(BuiltIn):
+    """Runs a model in one session. On a GPU worker it refuses to fall back to the CPU."""
+
     def load(self, path: Path, device: str) -> None:
         file = path / self.model
         model = onnx_graph.read_model(file)

@@ -1,4 +1,4 @@
-"""Where, and in which precision, a PyTorch module and its tensors live."""
+"""Moves PyTorch modules and tensors to and from a device, in the chosen precision."""
 
 from typing import Any
 
@@ -13,7 +13,10 @@ _PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloa
 
 
 class Placement:
-    """With no `precision`, weights and inputs keep the datatypes that they have."""
+    """The device and the precision that one model runs in.
+
+    With no `precision`, weights and inputs keep the datatypes that they have.
+    """
 
     def __init__(self, device: str, options: TorchOptions) -> None:
         self.device = torch.device(device)
@@ -36,7 +39,10 @@ class Placement:
         return module.to(device=self.device, dtype=self.dtype)
 
     def pin(self, array: Array) -> Array:
-        """The same values in pinned memory, from where a copy to the GPU does not block."""
+        """Copy an array to pinned memory, from where a copy to the GPU does not block.
+
+        On a CPU, return the array as it is.
+        """
         if not self._gpu:
             return array
         bits = _wrap(array).pin_memory().reshape(-1).view(torch.uint8).numpy()
@@ -44,7 +50,7 @@ class Placement:
         return pinned
 
     def tensor(self, array: Array) -> Any:
-        """The array on the device, with floats in the precision."""
+        """Return the array as a tensor on the device, with floats in the chosen precision."""
         tensor = _wrap(array)
         if self._gpu:
             # Only memory that PyTorch pinned here is kept from reuse until the copy ends; an array
@@ -53,7 +59,7 @@ class Placement:
         return tensor.to(self.dtype) if self.dtype and tensor.is_floating_point() else tensor
 
     def array(self, tensor: Any) -> Array:
-        """The tensor on the CPU. Reduced precision comes back as FP32, which holds it exactly."""
+        """Return the tensor as an array. Half precision becomes FP32, which holds it exactly."""
         tensor = tensor.detach().cpu()
         if tensor.dtype in (torch.bfloat16, torch.float16):
             tensor = tensor.float()

@@ -1,4 +1,4 @@
-"""Read from a PyTorch program's graph its mode, and which outputs are probabilities."""
+"""Reads from a PyTorch program's graph its mode, and which outputs are probabilities."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ Call = tuple[str, Mapping[str, Any]]
 
 
 def training_operator(module: Any) -> str | None:
-    """The first operator that was recorded in training mode, which `eval` cannot undo."""
+    """Return the first operator that was recorded in training mode, which `eval` cannot undo."""
     scripted = isinstance(module, torch.jit.ScriptModule)
     for name, arguments in _scripted_calls(module) if scripted else _exported_calls(module):
         if _trains(arguments):
@@ -23,14 +23,14 @@ def training_operator(module: Any) -> str | None:
 
 
 def exported_probabilities(node: Any) -> bool:
-    """Whether this node of an exported program holds the result of a softmax or a sigmoid."""
+    """Return whether this node of an exported program is the result of a softmax or a sigmoid."""
     while (name := _operator(node)) in _PASSING:
         node = node.args[0]
     return name in _PROBABILITIES
 
 
 def scripted_probabilities(module: Any) -> bool:
-    """Whether a TorchScript module returns just the result of a softmax or a sigmoid."""
+    """Return whether a TorchScript module returns just the result of a softmax or a sigmoid."""
     graph = module.inlined_graph
     node = next(graph.outputs()).node()
     while (name := node.kind().removeprefix("aten::")) in _PASSING:

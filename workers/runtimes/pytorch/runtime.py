@@ -1,4 +1,4 @@
-"""PyTorch programs, from torch.export or TorchScript."""
+"""Runs PyTorch programs saved by torch.export or TorchScript."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +21,8 @@ _TO_BATCH = "To batch it, export it with dynamic_shapes and a torch.export.Dim a
 
 
 class PytorchRuntime(BuiltIn):
+    """Runs a torch.export program or a TorchScript module. The file's content tells which."""
+
     def load(self, path: Path, device: str) -> None:
         self._placement = Placement(device, self.options)
         self._declared = [spec.model_name for spec in self.config.signature.outputs]
@@ -50,7 +52,7 @@ class PytorchRuntime(BuiltIn):
             return {name: placement.array(value) for name, value in self._named(result).items()}
 
     def _named(self, result: Any) -> dict[str, Any]:
-        """The tensors of a result. Those without names take the declared ones, in order."""
+        """Return a result's tensors by name. Unnamed ones take the declared names, in order."""
         fields = result._asdict() if hasattr(result, "_asdict") else result
         if isinstance(fields, Mapping):
             return _by_path(fields)
@@ -94,7 +96,10 @@ class _Exported:
         return any(output is value for value in self._probabilities)
 
     def _try_precision(self, program: Any, values: Mapping[str, Any], placement: Placement) -> None:
-        """A program records its casts, such as `x.float()`, so other datatypes may not run."""
+        """Run the program once, and raise InvalidConfig if it fails in the chosen precision.
+
+        A program records its casts, such as `x.float()`, so other datatypes may not run.
+        """
         saved = pytree.tree_leaves(program.example_inputs or ())
         examples = dict(zip(self._arguments, saved, strict=False))
         tensors = {}
@@ -183,7 +188,7 @@ def _refuse_training_mode(module: Any, file: Path) -> None:
 
 
 def _by_path(tree: Any) -> dict[str, Any]:
-    """The tensors inside lists and dicts, under names such as `boxes` and `hidden.0`."""
+    """Return the tensors inside lists and dicts, under names such as `boxes` and `hidden.0`."""
     if isinstance(tree, torch.Tensor):
         return {"": tree}
     pairs: Any = enumerate(tree) if isinstance(tree, list | tuple) else ()

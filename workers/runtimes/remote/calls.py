@@ -1,4 +1,4 @@
-"""Calling another server: only where allowed, within a time limit, and with bounded retries."""
+"""Calls another server: only where allowed, within a time limit, and with bounded retries."""
 
 import ssl
 import time
@@ -28,15 +28,15 @@ _PASSING_STATUSES = frozenset({429, 502, 503, 504})
 
 
 class Refused(ModelError):
-    """The server answered with an error."""
+    """An error that the remote server answered with. The call is not retried."""
 
 
 class Down(ModelError):
-    """The server cannot take the call now, whatever is in it."""
+    """An error that means the server cannot take any call now. The call may be retried."""
 
 
 class TimedOut(ModelError):
-    pass
+    """An error for a call that the server did not answer within `timeout_ms`."""
 
 
 def is_allowed(url: str, allowed: list[str] | None = None) -> bool:
@@ -48,7 +48,7 @@ def is_allowed(url: str, allowed: list[str] | None = None) -> bool:
 
 
 def admit(url: str) -> dict[str, str]:
-    """The headers for calls to `url`. Raises Forbidden unless an operator allowed it."""
+    """Return the headers for calls to `url`. Raise Forbidden unless an operator allowed it."""
     check_url(url, settings.BATCHLINE_ALLOWED_URLS)
     pairs = [entry.partition("=") for entry in settings.BATCHLINE_REMOTE_TOKENS]
     tokens = [(len(prefix), token) for prefix, _, token in pairs if is_allowed(url, [prefix])]
@@ -56,7 +56,7 @@ def admit(url: str) -> dict[str, str]:
 
 
 def with_retries(call: Callable[[float], T], options: RemoteOptions) -> T:
-    """`call` gets the seconds that are left, and is made again only while it raises Down."""
+    """Call `call` with the seconds that are left, and retry it only while it raises Down."""
     deadline = time.monotonic() + options.timeout_ms / 1000
     attempt = 0
     while True:
@@ -75,12 +75,14 @@ def timed_out(options: RemoteOptions) -> TimedOut:
 
 
 class RemoteReply(NamedTuple):
+    """The body and headers of a reply with the status 200."""
+
     body: bytes
     headers: Mapping[str, str]
 
 
 class Http:
-    """Errors never name the address, since callers read them."""
+    """An HTTP client for a remote model. Callers read its errors, so they name no address."""
 
     def __init__(self, options: RemoteOptions) -> None:
         self._options = options
@@ -98,13 +100,13 @@ class Http:
     def call(
         self, url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> RemoteReply:
-        """A GET, or with `body` a POST. Raises unless the status is 200."""
+        """Send a GET, or with `body` a POST. Raise ModelError unless the status is 200."""
         sent = {"content-type": "application/json"} if body else {}
         sent |= {**(headers or {}), **admit(url)}
         return with_retries(lambda seconds: self._once(url, body, sent, seconds), self._options)
 
     def look(self, url: str, kind: type[T]) -> T | None:
-        """What only some servers publish."""
+        """Fetch JSON that only some servers publish. Return None if missing or not allowed."""
         with suppress(Refused, msgspec.DecodeError):
             if is_allowed(url):
                 return msgspec.json.decode(self.call(url).body, type=kind)

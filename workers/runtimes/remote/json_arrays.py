@@ -1,4 +1,4 @@
-"""Arrays as the JSON that other servers read."""
+"""Writes arrays as the JSON that other servers read."""
 
 import json
 from typing import Any
@@ -11,7 +11,10 @@ from batchline.core.data.tensors import FLOATS, Array, datatype_of
 
 
 def json_value(array: Array) -> Any:
-    """For `json_tensors.encode`. Other servers read a bare NaN or Infinity, not a string."""
+    """Return an array as a value for `json_tensors.encode`.
+
+    NaN and Infinity are written bare, since other servers do not read them as strings.
+    """
     datatype = datatype_of(array)
     if datatype in ("FP16", "BF16"):
         # The other side parses a wider float first, so the fewest digits may round elsewhere.

@@ -1,4 +1,4 @@
-"""A predictor that speaks KServe's v1 protocol, which is TensorFlow Serving's REST API."""
+"""Calls a model through KServe's v1 protocol, which is TensorFlow Serving's REST API."""
 
 import json
 from typing import Any
@@ -35,7 +35,10 @@ _RESPONSE = msgspec.json.Decoder(_V1Response)
 
 
 class V1Predictor:
-    """The JSON has no datatypes: they come from TensorFlow Serving's metadata, or the config."""
+    """A remote model behind KServe's v1 protocol.
+
+    Its JSON has no datatypes, so they come from TensorFlow Serving's metadata or from the config.
+    """
 
     max_items = 0
 

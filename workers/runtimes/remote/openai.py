@@ -1,8 +1,4 @@
-"""A generator whose model is on an OpenAI-compatible server, such as vLLM.
-
-Each sequence is a streamed call of its own, which that server batches. A tick collects what has
-arrived.
-"""
+"""Generates text on an OpenAI-compatible server, such as vLLM."""
 
 import asyncio
 import queue
@@ -68,6 +64,12 @@ class _RemoteGeneration:
 
 
 class OpenAIGenerator(Generator):
+    """A generator whose model is on an OpenAI-compatible server.
+
+    Each sequence is a streamed call of its own, which that server batches. A tick collects the
+    pieces that have arrived.
+    """
+
     signature = replace(_SIGNATURE, outputs=(*_SIGNATURE.outputs, REASONING))
 
     def __init__(self, options: RemoteOptions) -> None:
@@ -104,12 +106,12 @@ class OpenAIGenerator(Generator):
             generation.generated_tokens = call.usage.completion_tokens or len(generation.pieces)
 
     def close(self, generation: Generation) -> None:
-        """Hanging up tells the server to stop."""
+        """Hang up, which tells the server to stop generating."""
         if generation.state.running:
             generation.state.running.cancel()
 
     async def _run(self, generation: Generation, call: _RemoteGeneration) -> None:
-        """Puts in one last piece or one error. Errors never name the address."""
+        """Make the call, and queue its last piece or its error. Errors never name the address."""
         last: Piece | ItemError
         try:
             last = await self._follow(generation, call)
@@ -125,9 +127,10 @@ class OpenAIGenerator(Generator):
         self._arrived.set()
 
     async def _follow(self, generation: Generation, call: _RemoteGeneration) -> Piece:
-        """Options that are off are sent too, or the server would apply defaults of its own.
+        """Stream one generation, and return its last piece.
 
-        A server that refuses one, by its status or its first event, is not sent it again.
+        Options that are off are sent too, or the server would apply defaults of its own. A server
+        that refuses one, by its status or its first event, is not sent it again.
         """
         fields = _fields(generation.sampling)
         off = _TURNED_OFF if self._taken is None else self._taken

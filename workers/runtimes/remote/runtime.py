@@ -1,4 +1,4 @@
-"""A version whose batches run on another server."""
+"""Forwards a version's batches to another server, in the protocol that its options name."""
 
 import math
 import time
@@ -28,6 +28,8 @@ _LONE_TIMEOUTS = 2
 
 
 class Predictor(Protocol):
+    """A model on another server. Each protocol has its own implementation."""
+
     description: Description
     # The largest batch that the server takes; 0 if it does not say.
     max_items: int
@@ -36,6 +38,11 @@ class Predictor(Protocol):
 
 
 class RemoteRuntime(BuiltIn):
+    """Sends each batch to a remote model, in parts if it is more than that server takes.
+
+    For a second after the server was found down, batches fail without a call.
+    """
+
     options: RemoteOptions
 
     def load(self, path: Path, device: str) -> None:
@@ -115,7 +122,7 @@ class RemoteRuntime(BuiltIn):
 
 @contextmanager
 def _reading() -> Iterator[None]:
-    """The codecs blame a caller for bytes that they cannot read, but these are a server's."""
+    """Report a reply that cannot be read as InvalidOutput. The codecs would blame the caller."""
     try:
         yield
     except InvalidConfig:

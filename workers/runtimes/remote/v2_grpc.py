@@ -1,4 +1,4 @@
-"""A predictor that speaks the Open Inference Protocol over gRPC."""
+"""Calls a model through the Open Inference Protocol over gRPC."""
 
 from contextlib import suppress
 from typing import Any
@@ -36,6 +36,8 @@ _CHANNEL_OPTIONS = [
 
 
 class GrpcPredictor:
+    """A remote model behind the Open Inference Protocol over gRPC."""
+
     def __init__(self, address: Address, options: RemoteOptions) -> None:
         self._options = options
         self._metadata = tuple(admit(str(address)).items())

@@ -1,4 +1,4 @@
-"""A predictor that speaks the Open Inference Protocol over HTTP."""
+"""Calls a model through the Open Inference Protocol over HTTP."""
 
 from typing import Any, cast
 
@@ -20,6 +20,8 @@ from workers.runtimes.remote.json_arrays import json_value
 
 
 class TensorMetadata(msgspec.Struct):
+    """An input or output, as a remote server's metadata states it."""
+
     name: str
     datatype: str
     shape: tuple[int, ...]
@@ -27,6 +29,8 @@ class TensorMetadata(msgspec.Struct):
 
 
 class Metadata(msgspec.Struct):
+    """The inputs and outputs of a remote model. A server may leave either out."""
+
     inputs: list[TensorMetadata] | None = None
     outputs: list[TensorMetadata] | None = None
 
@@ -52,6 +56,12 @@ _RESPONSE = msgspec.json.Decoder(_InferResponse)
 
 
 class RestPredictor:
+    """A remote model behind the Open Inference Protocol over HTTP.
+
+    Unless the option `contents` decides, it sends binary tensors if the server seems to take them,
+    and JSON otherwise.
+    """
+
     def __init__(self, address: Address, options: RemoteOptions) -> None:
         self._url = str(address)
         self._http = http = Http(options)
@@ -91,7 +101,7 @@ class RestPredictor:
 
 
 def _read(body: bytes, json_length: int) -> Tensors:
-    """A response's outputs are laid out as a request's inputs are."""
+    """Read a response's outputs with the reader of requests, whose inputs have the same layout."""
     outputs = loose_json.decode(body[:json_length], _RESPONSE).outputs
     # With a content type, null is read as NaN, which is how MLServer writes it.
     head = b'{"parameters":{"content_type":"np"},"inputs":%b}' % bytes(outputs)

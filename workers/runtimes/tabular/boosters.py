@@ -1,4 +1,4 @@
-"""What the runtimes of XGBoost and LightGBM share: their inputs, and a classifier's outputs."""
+"""Holds what the runtimes of XGBoost and LightGBM share: inputs, and a classifier's outputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,21 +19,25 @@ _CLASSES = "runtime_options.classes"
 
 
 class BoosterRuntime(BuiltIn):
-    """A subclass's `load` sets `features` and `classifies`, and calls `name_classes`."""
+    """The base class of the XGBoost and LightGBM runtimes.
+
+    A subclass's `load` sets `features` and `classifies`, and calls `name_classes`.
+    """
 
     library: ClassVar[str]
     features: Features
     classifies: bool
 
     def run(self, matrix: Array) -> Array:
-        """The predictions, or a classifier's probabilities, for rows of numbers and codes."""
+        """Return predictions, or a classifier's probabilities, for rows of numbers and codes."""
         raise NotImplementedError
 
     def run_library(self, data: Any) -> Tensors:
-        """The outputs as the library's users get them, from a DataFrame or an array."""
+        """Return the outputs as the library's users get them, from a DataFrame or an array."""
         raise NotImplementedError
 
     def name_classes(self, recorded: Sequence[Any] = ()) -> None:
+        """Set the classes: from the options, else the signature, else those the file `recorded`."""
         outputs = self.config.signature.outputs
         in_signature = next((spec.classes for spec in outputs if spec.classes), ())
         self.classes = np.array(self.options.classes or in_signature or recorded)

@@ -1,4 +1,4 @@
-"""Which of a booster's columns hold categories, and which value each code stands for."""
+"""Finds which of a booster's columns hold categories, and which value each code stands for."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,7 @@ _INTEGERS = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), sta
 
 @dataclass
 class Categories:
-    """For each categorical column, by its name, the values in the order of their codes."""
+    """A booster's categorical columns. `values` lists each one's values in the order of codes."""
 
     values: dict[str, Any] = field(default_factory=dict)
     # The columns for which the library refuses any other value. Elsewhere it counts as missing.
@@ -73,7 +73,7 @@ def of_xgboost(booster: Any, names: Sequence[str | None], config: VersionConfig)
 
 
 def _recorded(booster: Any) -> list[dict[str, Any]]:
-    """XGBoost 3.1 and later keep them in the model, and show them only as Arrow or JSON."""
+    """Return the categories that XGBoost 3.1 and later keep in the model, read from its JSON."""
     # Older models hold NaN, which only Python's own reader takes.
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     return list(trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", []))
@@ -90,13 +90,13 @@ def _decoded(column: Mapping[str, Any]) -> Any:
 
 
 def _translator_codes(config: VersionConfig, name: str) -> bool:
-    """Whether the version's translator turns this column's categories into codes."""
+    """Return whether the version's translator turns this column's categories into codes."""
     translator = (config.translator or RAW).name
     return name in table_categories(config) if translator == "table" else translator != RAW.name
 
 
 def table_categories(config: VersionConfig) -> dict[str, list[Any]]:
-    """The categories that a `table` translator lists, by the model's name for their column."""
+    """Return the categories that a `table` translator lists, by the model's name for the column."""
     choice = config.translator or RAW
     columns = choice.options.get("columns", ()) if choice.name == "table" else ()
     in_model = {spec.name: spec.model_name for spec in config.signature.inputs}
@@ -191,7 +191,7 @@ class _LightgbmColumns:
         return all(value.is_integer() and lowest <= value < size for value in self._seen[position])
 
     def places(self, may_hold: Callable[[int, int], bool]) -> list[list[int]]:
-        """For each list, the columns that it can belong to; nothing if the lists fit nowhere."""
+        """Return the columns that each list can belong to, or nothing if the lists fit nowhere."""
         fitting = [
             list(filter(partial(may_hold, which), range(len(self._seen))))
             for which in range(len(self._lists))
@@ -206,7 +206,7 @@ class _LightgbmColumns:
         return []
 
     def _stretch(self, which: int, position: int) -> int:
-        """0 if the column looks like the list's, 1 if it is constant, 2 if it lacks top codes."""
+        """Rate how badly a column fits a list: 0 well, 1 it is constant, 2 it lacks top codes."""
         # A categorical feature does not record its rare codes, so it may lack the top ones.
         if position in self.marked and (not self._marked_fit or position == self.marked[which]):
             return 0
@@ -228,7 +228,7 @@ def _in_order(places: list[list[int]]) -> list[list[int]]:
 
 
 def _likeliest(options: list[list[int]], marked: Sequence[int]) -> list[int]:
-    """A place for each list, after the last one's, and on a categorical feature if possible."""
+    """Choose a column for each list: after the last one's, and categorical if possible."""
     chosen = [-1]
     for places in options:
         free = [place for place in places if place > chosen[-1]]
@@ -237,7 +237,7 @@ def _likeliest(options: list[list[int]], marked: Sequence[int]) -> list[int]:
 
 
 def needs_coding(values: Sequence[Any]) -> bool:
-    """Whether these categories are numbers that could be mistaken for one another's codes."""
+    """Return whether these categories are numbers that could be mistaken for each other's codes."""
     return not _is_text(values) and list(values) != list(range(len(values)))
 
 

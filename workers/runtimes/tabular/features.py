@@ -1,4 +1,4 @@
-"""How a model of tables takes its features: an input a column, or one row of numbers."""
+"""Maps a version's inputs to a table model's features: an input a column, or one row of numbers."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ from workers.runtimes.base import ArtifactTensor, Reference
 from workers.runtimes.tabular.categories import Categories, needs_coding, table_categories
 
 NUMBERS = cast(tuple[Datatype, ...], tuple(name for name in DTYPES if name not in TEXTS))
-_MADE_UP: dict[str, list[Any]] = {
+_DUMMY_VALUES: dict[str, list[Any]] = {
     "STRING": ["hello", "good day"],
     "BYTES": [{"b64": "YQ=="}],
     "BOOL": [True, False],
@@ -57,7 +57,7 @@ class Features:
                 )
 
     def describe(self) -> tuple[ArtifactTensor, ...]:
-        """The inputs of a booster, which takes a missing value in any column."""
+        """Return the inputs of a booster, which takes a missing value in any column."""
         if self.row:
             row = replace(column(self.row, "FP64"), shape=(-1, self.width), omissible=False)
             return (replace(row, columns=self.names, nullable=True),)
@@ -69,15 +69,15 @@ class Features:
         return tuple(tensors)
 
     def examples(self, config: VersionConfig) -> tuple[Example, ...]:
-        """Two rows where there are categories, which no seeded input would hit."""
+        """Return two example rows if there are categories, which no dummy input would hit."""
         if self.row or not self.categories.values:
             return ()
         declared = {spec.model_name: spec.datatype for spec in config.signature.inputs}
         columns = [replace(t, datatype=declared.get(t.name, t.datatype)) for t in self.describe()]
-        return made_up_rows(columns, self.categories.values)
+        return dummy_rows(columns, self.categories.values)
 
     def matrix(self, inputs: Tensors) -> Array:
-        """A row of numbers an item: codes for categories, and NaN for a missing value."""
+        """Return a row of numbers an item, with codes for categories and NaN where missing."""
         if self.row:
             return inputs[self.row].astype(np.float64, copy=False)
         self.check_rivals(inputs)
@@ -89,7 +89,7 @@ class Features:
         return matrix
 
     def codes(self, name: str, values: Array) -> list[float]:
-        """The code of each value of a categorical column, or NaN."""
+        """Return the code of each value of a categorical column, or NaN where it has none."""
         codes, cells = self._codes[name], values.tolist()
         if name in self.categories.closed and any(c == c and c not in codes for c in cells):
             raise InvalidInput(f"unknown category; expected {listed(codes)}", name)
@@ -110,7 +110,7 @@ class Features:
 
 
 def choose_features(names: Sequence[str], width: int, config: VersionConfig) -> Features:
-    """The model's own form, unless the config asks for the other."""
+    """Choose between an input a column and one row, by the config or else by the model."""
     declared = [spec.model_name for spec in config.signature.inputs]
     if len(declared) == 1 and config.signature.inputs[0].shape and declared[0] not in names:
         return Features(tuple(names), width, declared[0])
@@ -145,20 +145,21 @@ def is_raw(config: VersionConfig) -> bool:
     return (config.translator or RAW).name == RAW.name
 
 
-def made_up_rows(
+def dummy_rows(
     columns: Sequence[ArtifactTensor], categories: Mapping[str, Iterable[Any]]
 ) -> tuple[Example, ...]:
+    """Return two example rows, from each column's known values or else from dummy ones."""
     rows: list[dict[str, Any]] = [{}, {}]
     for tensor in columns:
         if not tensor.ignored:
             known = _present(categories.get(tensor.name, ())).tolist()
-            values = known or _MADE_UP.get(str(tensor.datatype), [1, 2])
+            values = known or _DUMMY_VALUES.get(str(tensor.datatype), [1, 2])
             rows[0][tensor.name], rows[1][tensor.name] = values[0], values[-1]
     return tuple(map(Example, rows))
 
 
 def column(name: str, datatype: Datatype, known: Iterable[Any] = ()) -> ArtifactTensor:
-    """An input for one column, whose `known` values are those that the model has learned."""
+    """Describe the input for one column. `known` holds the values that the model has learned."""
     if datatype in TEXTS:
         texts = tuple(sorted(NA_VALUES.intersection(known)))
         return ArtifactTensor(name, datatype, (-1,), omissible=True, not_missing=texts)
@@ -167,7 +168,10 @@ def column(name: str, datatype: Datatype, known: Iterable[Any] = ()) -> Artifact
 
 
 def count_rows(inputs: Tensors) -> int:
-    """A batch with every value missing shows no length, and is halved until one row answers it."""
+    """Return the number of items in a batch, or 1 if every value is missing.
+
+    Such a batch shows no length, so the executor halves it until one row answers it.
+    """
     return len(next(iter(inputs.values()))) if inputs else 1
 
 
@@ -176,6 +180,6 @@ def datatype_of_values(values: Iterable[Any]) -> Datatype:
 
 
 def _present(values: Iterable[Any]) -> Array:
-    """Classes or categories, less those that stand for a missing value."""
+    """Return classes or categories as an array, without those that stand for a missing value."""
     plain = [value.item() if isinstance(value, np.generic) else value for value in values]
     return np.array([value for value in plain if value is not None and value == value])

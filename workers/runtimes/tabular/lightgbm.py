@@ -1,4 +1,4 @@
-"""LightGBM models in its text format. LightGBM predicts on the CPU, whatever the device."""
+"""Runs LightGBM models saved in its text format."""
 
 import re
 from pathlib import Path
@@ -16,6 +16,8 @@ from workers.runtimes.tabular.features import choose_features
 
 
 class LightgbmRuntime(BoosterRuntime):
+    """Runs a LightGBM booster. It predicts on the CPU, whatever the worker's device."""
+
     library = "LightGBM"
 
     def load(self, path: Path, device: str) -> None:

@@ -1,4 +1,4 @@
-"""scikit-learn estimators and whole pipelines, over named columns. They run on the CPU."""
+"""Runs scikit-learn estimators and whole pipelines, on the CPU."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -25,6 +25,8 @@ _MOST_TRIED_ALONE = 100
 
 
 class SklearnRuntime(BuiltIn):
+    """Runs a fitted estimator, giving it each column in the form that it had in training."""
+
     def load(self, path: Path, device: str) -> None:
         model, self.doubt = read_with_doubt(lambda: read_estimator(path / self.model, self.trusted))
         self._model = model
@@ -89,7 +91,7 @@ class SklearnRuntime(BuiltIn):
         return features.reference(type(self._model).__name__, version, answer)
 
     def _methods(self) -> dict[str, str]:
-        """Each output's name, and the method that gives it."""
+        """Return each output's name, with the estimator's method that gives it."""
         model = self._model
         if not hasattr(model, "predict"):
             return {"transformed": "transform"}
@@ -114,7 +116,7 @@ class SklearnRuntime(BuiltIn):
         return frame if self._fitted_names else frame.to_numpy()
 
     def _cells(self, name: str, values: Array | None, rows: int) -> Any:
-        """One column as it was in training."""
+        """Return one column in the form that it had in training. `values` is None if missing."""
         use = self._uses[name]
         if values is None:
             text = self._declared.get(name) in TEXTS or any(isinstance(v, str) for v in use.values)
@@ -128,7 +130,7 @@ class SklearnRuntime(BuiltIn):
         return pandas.Categorical(values) if use.boosted and values.dtype == object else values
 
     def _outputs(self, trial: Tensors) -> tuple[ArtifactTensor, ...]:
-        """What is left open here is inferred from a later trial."""
+        """Describe the outputs. Inspection infers what is left open here from a later trial."""
         if "label" not in (methods := self._methods()):
             return tuple(map(ArtifactTensor, methods))
         classes = tuple(self._model.classes_.tolist())
@@ -145,7 +147,10 @@ class SklearnRuntime(BuiltIn):
         return (label, probabilities)[: len(methods)]
 
     def _column(self, name: str) -> ArtifactTensor:
-        """A fitted model keeps no datatypes, so its steps, the config or an example tells."""
+        """Describe one column's input.
+
+        A fitted model keeps no datatypes, so they come from its steps, the config or an example.
+        """
         use = self._uses[name]
         if not use.readers:
             datatype = self._declared.get(name, "STRING")
@@ -171,11 +176,11 @@ class SklearnRuntime(BuiltIn):
         ]
 
     def _find_row(self, inputs: Sequence[ArtifactTensor]) -> tuple[tuple[Example, ...], Tensors]:
-        """The made-up examples if the model takes them, and one row that it takes, if any."""
-        made_up = features.made_up_rows(inputs, {n: use.values for n, use in self._uses.items()})
+        """Return the dummy examples if the model takes them, and one row that it takes, if any."""
+        dummies = features.dummy_rows(inputs, {n: use.values for n, use in self._uses.items()})
         datatypes = {t.name: t.datatype or "FP64" for t in inputs if not t.ignored}
         try:
-            for example in made_up:
+            for example in dummies:
                 self.predict(trial := _as_batch(example.inputs, datatypes))
         except Exception as error:
             if not (self._declared or self.config.examples or self.config.translator):
@@ -185,7 +190,7 @@ class SklearnRuntime(BuiltIn):
                     "examples",
                 ) from error
         else:
-            return made_up, trial
+            return dummies, trial
         for row in self._example_rows():
             with suppress(Exception):
                 self.predict(trial := _as_batch(row, datatypes))
@@ -193,7 +198,7 @@ class SklearnRuntime(BuiltIn):
         return (), {}
 
     def _may_be_missing(self, trial: Tensors) -> set[str]:
-        """The columns without which the model still answers the row `trial`."""
+        """Return the columns without which the model still answers the row `trial`."""
 
         def answers_without(*names: str) -> bool:
             return self._takes({name: trial[name] for name in trial.keys() - names})
@@ -219,7 +224,7 @@ class SklearnRuntime(BuiltIn):
 
 
 def _fitted_columns(model: Any) -> tuple[list[str], int]:
-    """The names of the model's columns, if it has any, and their number, or -1."""
+    """Return the names of the model's columns, if any, and their number, or -1 if unknown."""
     if hasattr(model, "pandas_categorical"):
         names, width = model.feature_name(), model.num_feature()
     else:

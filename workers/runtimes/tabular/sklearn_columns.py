@@ -1,4 +1,4 @@
-"""Follow each column through a fitted estimator, to learn what it holds and whether it is used."""
+"""Follows each column through a fitted estimator, to learn what it holds and whether it is used."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ _WRAPPERS = {
 
 @dataclass
 class ColumnUse:
-    """What the steps that read a column show of it."""
+    """What an estimator's steps show about one column that they read."""
 
     # The identities of those steps. A column that none reads is dropped.
     readers: list[int] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Read a scikit-learn estimator, running the file's code only if the version is trusted."""
+"""Reads a scikit-learn estimator, running the file's code only if the version is trusted."""
 
 import os
 import pickle
@@ -71,7 +71,7 @@ def read_estimator(file: Path, trusted: bool) -> Any:
 
 
 def holds_own_code(estimator: Any) -> bool:
-    """Whether any class or function in it comes from outside the usual libraries."""
+    """Return whether any class or function in an estimator is from outside the usual libraries."""
     try:
         _visit(estimator, _refuse_own_code)
     except Exception:

@@ -1,4 +1,4 @@
-"""Notice estimators that another release of scikit-learn saved, whose answers can be wrong."""
+"""Notices estimators that another release of scikit-learn saved, whose answers can be wrong."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -27,7 +27,7 @@ BaseEstimator.__setstate__ = _restore_and_record
 
 
 def read_with_doubt(read: Callable[[], T]) -> tuple[T, str]:
-    """What `read` returns, and a `BuiltIn.doubt` if another minor release saved any part of it."""
+    """Call `read`. Return its result, and a `BuiltIn.doubt` if another minor release saved it."""
     releases: set[str] = set()
     token = _saved_by.set(releases)
     try:

@@ -1,4 +1,4 @@
-"""XGBoost models in its JSON and UBJSON formats."""
+"""Runs XGBoost models saved in its JSON or UBJSON format."""
 
 import json
 from pathlib import Path
@@ -17,6 +17,8 @@ from workers.runtimes.tabular.features import choose_features
 
 
 class XgboostRuntime(BoosterRuntime):
+    """Runs an XGBoost booster on the worker's device."""
+
     library = "XGBoost"
 
     def load(self, path: Path, device: str) -> None:

@@ -1,4 +1,4 @@
-"""Find the operation that makes a SavedModel's output, through the functions that it calls."""
+"""Finds the operation that makes a SavedModel's output, through the functions that it calls."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ _PASSING = ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims")
 
 
 def last_operation(graph: Any, tensor: str) -> str:
-    """The operation that computes a tensor of a GraphDef, or "" if it is an argument."""
+    """Return the operation that computes a tensor of a GraphDef, or "" if it is an argument."""
     functions = {function.signature.name: function for function in graph.library.function}
     nodes = _by_name(graph.node)
     # A tensor is written `node`, `node:1` or, inside a function, `node:output:1`.

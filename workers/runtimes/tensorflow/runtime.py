@@ -1,4 +1,4 @@
-"""TensorFlow SavedModels, through one of their signatures."""
+"""Runs TensorFlow SavedModels."""
 
 import os
 from pathlib import Path
@@ -24,6 +24,8 @@ _DATATYPES: dict[int, Datatype] = {
 
 
 class TensorflowRuntime(BuiltIn):
+    """Runs one serving signature of a SavedModel."""
+
     def load(self, path: Path, device: str) -> None:
         file = path / self.model
         self._device = "/CPU:0" if device == "cpu" else device.replace("cuda", "/GPU")
@@ -61,7 +63,7 @@ class TensorflowRuntime(BuiltIn):
         return {tensor.name: result[key].numpy() for key, tensor in self._outputs.items()}
 
     def _choose_signature(self, file: Path) -> tuple[str, Any, Any]:
-        """The signature's key, its definition, and the graph that it belongs to."""
+        """Return the serving signature's key, its definition, and the graph that it belongs to."""
         graphs = SavedModel.FromString(file.read_bytes()).meta_graphs
         definitions = {
             key: (definition, graph.graph_def)
@@ -80,7 +82,9 @@ class TensorflowRuntime(BuiltIn):
 
 
 def _tensors(infos: Any, declared: tuple[TensorSpec, ...]) -> dict[str, ArtifactTensor]:
-    """By signature key, which is also the name unless the config uses the graph's own."""
+    """Describe a signature's tensors, by key. The key is the name, unless the config uses the
+    graph's.
+    """
     used = {spec.model_name for spec in declared}
     tensors = {}
     for key, info in sorted(infos.items()):
@@ -99,7 +103,7 @@ def _tensors(infos: Any, declared: tuple[TensorSpec, ...]) -> dict[str, Artifact
 
 
 def _string_type(tensor: ArtifactTensor) -> Any:
-    """An empty array of objects does not show that it holds text."""
+    """Return TensorFlow's string type for a text input, which an empty array would not show."""
     return tensorflow.string if tensor.also else None
 
 

@@ -1,4 +1,4 @@
-"""A Hugging Face causal model as a generator: one forward pass a tick, for all sequences.
+"""Runs a Hugging Face causal model with continuous batching: one forward pass a tick.
 
 transformers' own continuous batching has one seed for all requests and no penalty for each, and
 runs a loop of its own, between whose steps no other version would get a turn.
@@ -23,10 +23,15 @@ from workers.runtimes.transformers.text import ChatTokenizer
 
 
 class CannotRoll(Exception):
-    """Why a model's sequences cannot be packed. The model is left as it was."""
+    """An error that says why a model cannot run a rolling batch. The model is left as it was."""
 
 
 class CausalGenerator(TokenGenerator):
+    """A causal model whose attention is replaced, so that all sequences share one forward pass.
+
+    Creating one raises CannotRoll if the model does not allow that, or its logits would change.
+    """
+
     def __init__(self, module: Any, text: ChatTokenizer, options: TransformersOptions) -> None:
         self.vocabulary = text
         self.signature = generating_signature(text.chats)
@@ -68,7 +73,7 @@ class CausalGenerator(TokenGenerator):
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        """Meanwhile the module runs as transformers made it."""
+        """Let the module run as transformers made it, for the length of the block."""
         with self._lock:
             self._module.set_attn_implementation(self._usual)
             try:
@@ -98,7 +103,7 @@ class CausalGenerator(TokenGenerator):
             self.context = min(self.context, rope["original_max_position_embeddings"])
 
     def _compare(self) -> None:
-        """Two sequences, packed and in chunks, must get the logits that each gets by itself."""
+        """Check that two sequences, packed and in chunks, get the logits that each gets alone."""
         module, size = self._module, self._module.get_input_embeddings().num_embeddings
         first, second = np.random.default_rng(0).integers(0, size, (2, 7)).tolist()
         with torch.inference_mode():

@@ -1,8 +1,8 @@
-"""Attention over a shared cache of keys and values, for many sequences packed into one row.
+"""Computes attention over a shared key-value cache, for many sequences packed into one row.
 
 transformers lets a model's attention be replaced. Everything else in a causal model treats each
-token by itself, so one forward pass can hold any mix of prompts' chunks and single tokens, with
-no padding outside attention.
+token by itself, so one forward pass can hold any mix of prompts' chunks and single tokens, with no
+padding outside attention.
 """
 
 from collections.abc import Hashable, Sequence
@@ -20,7 +20,10 @@ _FIRST_SLOTS = 1024
 
 
 class Cache:
-    """A slot a token. It grows as sequences do, and frees its memory when the last one leaves."""
+    """The keys and values of all running sequences, in one slot for each token.
+
+    It grows as sequences do, and frees its memory when the last one leaves.
+    """
 
     def __init__(self, max_slots: int) -> None:
         self._max_slots = max_slots
@@ -34,17 +37,17 @@ class Cache:
         return sum(tensor.nbytes for tensor in self._tensors.values())
 
     def slots(self, owner: Hashable, length: int) -> Array:
-        """Where the first `length` tokens of a sequence are kept."""
-        held = self._slots.get(owner, np.empty(0, np.int64))
-        if (missing := length - len(held)) > 0:
+        """Return the slots of a sequence's first `length` tokens, allocating any that it lacks."""
+        owned = self._slots.get(owner, np.empty(0, np.int64))
+        if (missing := length - len(owned)) > 0:
             if missing > len(self._free):
                 doubled = min(max(2 * self._size, _FIRST_SLOTS), self._max_slots)
                 size = max(doubled, self._size + missing - len(self._free))
                 self._free[:0] = reversed(range(self._size, size))
                 self._size = size
-            held = self._slots[owner] = np.append(held, self._free[: -missing - 1 : -1])
+            owned = self._slots[owner] = np.append(owned, self._free[: -missing - 1 : -1])
             del self._free[-missing:]
-        return held[:length]
+        return owned[:length]
 
     def release(self, owner: Hashable) -> None:
         if owner in self._slots:
@@ -84,9 +87,10 @@ class _AttentionGroup:
 
 
 class PackedPass:
-    """One forward pass. A span is a sequence's slots and how many of the last are new.
+    """The attention of one forward pass over packed sequences.
 
-    Spans of like size should be neighbours, since only neighbours attend in one call.
+    A span is a sequence's slots, and how many of the last ones are new. Spans of like size should
+    be neighbours, since only neighbours attend in one call.
     """
 
     def __init__(self, cache: Cache, spans: Sequence[tuple[Array, int]], device: Any) -> None:
@@ -100,16 +104,18 @@ class PackedPass:
         self._calls = 0
         self._groups = []
         start = 0
-        for members, new in _alike(spans):
-            tokens = slice(start, start := start + len(members) * new)
+        for sequences, new in _alike(spans):
+            tokens = slice(start, start := start + len(sequences) * new)
             # Padding repeats a sequence's own slot: a mask does not hide another's NaN.
-            longest = max(map(len, members))
-            padded = tensor([np.pad(slots, (0, longest - len(slots)), "edge") for slots in members])
+            longest = max(map(len, sequences))
+            padded = tensor(
+                [np.pad(slots, (0, longest - len(slots)), "edge") for slots in sequences]
+            )
             positions = self.positions[tokens].view(-1, new)
             self._groups.append(_AttentionGroup(tokens, positions, padded.view(-1, longest)))
 
     def attend(self, query: Any, key: Any, value: Any, scale: Any, window: int | None) -> Any:
-        """From [1, heads, tokens, width] each, to [1, tokens, heads, width]."""
+        """Compute one layer's attention: [1, heads, tokens, width] to [1, tokens, heads, width]."""
         self._calls += 1
         self.windows.add(window)
         stored = [
@@ -138,7 +144,7 @@ class PackedPass:
 
 
 def _alike(spans: Sequence[tuple[Array, int]]) -> list[tuple[list[Array], int]]:
-    """Groups within which padding at most about doubles a sequence's length."""
+    """Group neighbouring spans so that padding at most about doubles a sequence's length."""
     groups: list[tuple[list[Array], int]] = []
     for slots, new in spans:
         if groups and groups[-1][1] == new and len(slots) <= 2 * len(groups[-1][0][0]) + 32:

@@ -1,4 +1,4 @@
-"""How a Hugging Face model was saved to generate: its generation config, key by key.
+"""Reads a Hugging Face model's generation config, and decides what to do with each key.
 
 transformers ignores a key that it does not know, and so does this. Every other key is in one of the
 tables below, or is refused by name.
@@ -49,7 +49,10 @@ _NEUTRAL = {
 
 
 class SavedDecoding:
-    """The keys that ask for something. Raises InvalidConfig if one of them cannot be followed."""
+    """The keys of a model's generation config that change how it generates.
+
+    Creating one raises InvalidConfig if such a key is not supported.
+    """
 
     def __init__(self, module: Any, folder: Path) -> None:
         # Older models keep these keys in config.json, where transformers still looks for them.
@@ -79,7 +82,7 @@ class SavedDecoding:
                 raise self._refusal(f"{key} with do_sample")
 
     def for_generate(self) -> Any:
-        """The config for `generate`, without what an item's parameters decide."""
+        """Return the config for `generate`, without what an item's parameters decide."""
         keys = (*_TOKENS, *RULES, *(_OF_BEAMS if "num_beams" in self._asked else ()))
         return transformers.GenerationConfig(
             **{k: self._asked[k] for k in keys if k in self._asked}
@@ -91,7 +94,7 @@ class SavedDecoding:
         return (stops,) if isinstance(stops, str) else tuple(filter(None, stops))
 
     def defaults(self, max_new_tokens: int) -> dict[str, Any]:
-        """The parameters' defaults. A saved length counts only below `max_new_tokens`."""
+        """Return the parameters' defaults. A saved length counts only below `max_new_tokens`."""
         asked = self._asked
         # A causal model's `max_length` counts the prompt, so it says nothing of the new tokens.
         length = 0 if self._continues else asked.get("max_length", 1) - 1

@@ -1,4 +1,4 @@
-"""A Hugging Face folder's config and weights, read so that they can only be data.
+"""Reads a Hugging Face folder's config and weights, in such a way that they can only be data.
 
 transformers is never pointed at the folder to load a model. Left to itself it would follow the
 files to pickles, adapters, other repositories and kernels that it downloads and runs.
@@ -47,7 +47,7 @@ def read_config(file: Path) -> Any:
 
 
 def find_weights(folder: Path) -> list[Path]:
-    """The files that transformers would load. Raises InvalidConfig if it would load others too."""
+    """Return the files that transformers would load. Refuse a folder where it would load more."""
     present = {file.name for file in folder.iterdir()}
     refuse_adapter(present)
     names = weight_files(present, lambda: read_json(folder / INDEX, ShardIndex).weight_map.values())

@@ -1,4 +1,4 @@
-"""Hugging Face models that generate text: causal ones roll, and the rest run ordinary batches."""
+"""Generates text with Hugging Face models, in a rolling batch where the model allows it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ Rows = Sequence[tuple[Generation, Decoding]]
 def make_generating(
     module: Any, folder: Path, saved: SavedDecoding, options: TransformersOptions
 ) -> Generating:
-    """`module` is loaded and placed."""
+    """Return the runtime that generates with a loaded `module`, with its saved defaults."""
     module.generation_config = saved.for_generate()
     text = ChatTokenizer(folder, module, saved.stop_strings)
     if not text.encode("a"):
@@ -49,7 +49,11 @@ def make_generating(
 
 
 class Batched(Generating):
-    """`generate` runs the model. It searches beams itself; else tokens are chosen as in a tick."""
+    """Generates in ordinary batches, through transformers' `generate`.
+
+    `generate` does a beam search itself. Otherwise tokens are chosen by the same code as in a
+    rolling batch.
+    """
 
     def __init__(self, module: Any, text: ChatTokenizer) -> None:
         self.signature = generating_signature(text.chats)
@@ -77,18 +81,25 @@ class Batched(Generating):
             groups.setdefault(0 if pads else len(prompt), []).append((generation, prompt))
         for group in groups.values():
             prompts = [prompt for _, prompt in group]
-            room = self.context - (max(map(len, prompts)) if self._continues else 1)
+            capacity = self.context - (max(map(len, prompts)) if self._continues else 1)
             rows = [
-                (g, Decoding(g, self._text, list(prompt if self._continues else self._start), room))
+                (
+                    g,
+                    Decoding(
+                        g, self._text, list(prompt if self._continues else self._start), capacity
+                    ),
+                )
                 for g, prompt in group
             ]
             searches = self._searches and not group[0][0].sampling.temperature
             with torch.inference_mode():
-                (self._search if searches else self._sample)(rows, prompts, room)
+                (self._search if searches else self._sample)(rows, prompts, capacity)
 
-    def _search(self, rows: Rows, prompts: Sequence[list[int]], room: int) -> None:
+    def _search(self, rows: Rows, prompts: Sequence[list[int]], capacity: int) -> None:
         sampling = rows[0][0].sampling
-        made = self._call(prompts, sampling, room, repetition_penalty=sampling.repetition_penalty)
+        made = self._call(
+            prompts, sampling, capacity, repetition_penalty=sampling.repetition_penalty
+        )
         for (generation, decoding), prompt, tokens in zip(rows, prompts, made, strict=True):
             start = len(prompt) if self._continues else 1
             logits = self._logits(prompt, tokens)[start - 1 :] if sampling.logprobs else None
@@ -97,13 +108,13 @@ class Batched(Generating):
                     decoding.add(token, None if logits is None else logits[at])
 
     def _logits(self, prompt: list[int], tokens: Any) -> Any:
-        """The logits after each of a sequence's tokens. The search keeps those of no beam."""
+        """Compute the logits after each token of a sequence, as a beam search keeps none."""
         inputs = {"input_ids": tokens[None]}
         if not self._continues:
             inputs = {"input_ids": tokens.new_tensor([prompt]), "decoder_input_ids": tokens[None]}
         return self._module(**inputs).logits[0].float().cpu().numpy()
 
-    def _sample(self, rows: Rows, prompts: Sequence[list[int]], room: int) -> None:
+    def _sample(self, rows: Rows, prompts: Sequence[list[int]], capacity: int) -> None:
         def choose(_: Any, scores: Any) -> Any:
             forced = torch.full_like(scores, -torch.inf)
             for at, logits in enumerate(scores.float().cpu().numpy()):
@@ -119,19 +130,19 @@ class Batched(Generating):
         self._call(
             prompts,
             rows[0][0].sampling,
-            room,
+            capacity,
             num_beams=1,
             logits_processor=transformers.LogitsProcessorList([choose]),
             stopping_criteria=transformers.StoppingCriteriaList([ended]),
         )
 
     def _call(
-        self, prompts: Sequence[list[int]], sampling: Sampling, room: int, **options: Any
+        self, prompts: Sequence[list[int]], sampling: Sampling, capacity: int, **options: Any
     ) -> Any:
         return self._module.generate(
             input_ids=self._padded(prompts, self._pad),
             attention_mask=self._padded([[1] * len(prompt) for prompt in prompts], 0),
-            max_new_tokens=min(sampling.max_new_tokens, room),
+            max_new_tokens=min(sampling.max_new_tokens, capacity),
             pad_token_id=self._pad,
             use_cache=True,
             **options,

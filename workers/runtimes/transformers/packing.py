@@ -1,4 +1,4 @@
-"""Run a BERT-like encoder on a batch's real tokens only.
+"""Runs a BERT-like encoder on a batch's real tokens only, leaving out the padding.
 
 On a CPU a padding token costs as much as a real one, and each extra call as much as dozens. Laying
 the texts end to end, with attention kept within each, lets any lengths share one call.
@@ -25,7 +25,10 @@ ENCODERS = {
 
 
 class EncoderPacking:
-    """Changes how `module` runs. Set `mask` before each call; padding comes out as zeros."""
+    """Hooks into `module` so that its layers skip padding, which comes out as zeros.
+
+    Set `mask` before each call.
+    """
 
     def __init__(self, module: Any) -> None:
         self.mask: Any = None
@@ -35,7 +38,7 @@ class EncoderPacking:
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        """Meanwhile the module runs as transformers made it."""
+        """Let the module run as transformers made it, for the length of the block."""
         for hook in self._hooks:
             hook.remove()
         self._module.set_attn_implementation(self._usual)
@@ -67,7 +70,7 @@ class EncoderPacking:
 def _attend(
     _: Any, query: Any, key: Any, value: Any, lengths: list[int], scaling: float, **unused: Any
 ) -> tuple[Any, None]:
-    """Takes [1, heads, tokens, width] and gives [1, tokens, heads, width], as transformers asks."""
+    """Attend within each text. Take [1, heads, tokens, width]; return [1, tokens, heads, width]."""
     texts = zip(*(part.split(lengths, 2) for part in (query, key, value)), strict=True)
     attend = torch.nn.functional.scaled_dot_product_attention
     return torch.cat([attend(*text, scale=scaling).transpose(1, 2) for text in texts], 1), None

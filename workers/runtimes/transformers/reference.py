@@ -1,4 +1,4 @@
-"""A Hugging Face model as its own library runs it, for registration to compare with.
+"""Runs a Hugging Face model as its own library does, for inspection to compare answers with.
 
 There is a reference only where the config leaves the answer to the model's files.
 """
@@ -32,7 +32,10 @@ Plain = Callable[[], AbstractContextManager[object]]
 
 
 def classifier_reference(module: Any, folder: Path, plain: Plain) -> Reference | None:
-    """The pipeline's scores. Labels are left out, since rounding can swap two that nearly tie."""
+    """Return a reference that gives the scores of transformers' classification pipeline.
+
+    Labels are left out, since rounding can swap two that nearly tie.
+    """
     takes_text = module.main_input_name == "input_ids"
     if read_sentence_model(folder).model_type == "CrossEncoder":
         return None
@@ -49,7 +52,7 @@ def classifier_reference(module: Any, folder: Path, plain: Plain) -> Reference |
     def answer(inputs: Tensors, parameters: Parameters) -> Mapping[str, Any]:
         given: Any = {name: array.item() for name, array in inputs.items()}
         if takes_text:
-            # The pipeline may know another limit, so a text that may have been cut is not judged.
+            # The pipeline may know another limit, so a text that may have been cut is not compared.
             if len(classify.tokenizer(**given)["input_ids"]) > read_max_tokens(folder):
                 return {}
         elif (given := Image.open(io.BytesIO(given["image"]))).mode not in ("RGB", "L"):
@@ -62,7 +65,10 @@ def classifier_reference(module: Any, folder: Path, plain: Plain) -> Reference |
 
 
 def spans_reference(module: Any, folder: Path, plain: Plain) -> Reference | None:
-    """The scores and ends of the pipeline's spans. It may start one with a space."""
+    """Return a reference that gives the scores and ends of the spans that the pipeline finds.
+
+    Starts are left out, since the pipeline may start a span with a space.
+    """
     # The pipeline knows only the tags B and I, and half precision can move a span's edge.
     tags = {str(label)[:2] for label in module.config.id2label.values()}
     if tags & {"E-", "L-", "S-", "U-"} or module.dtype != torch.float32:
@@ -83,6 +89,10 @@ def spans_reference(module: Any, folder: Path, plain: Plain) -> Reference | None
 
 
 def embedding_reference(module: Any, folder: Path, plain: Plain) -> Reference | None:
+    """Return `SentenceTransformer.encode` as a reference, if that library saved the model.
+
+    It loads its own copy of the model, so it has no use for `plain`.
+    """
     if not find_spec("sentence_transformers") or not sentence_modules.list_modules(folder):
         return None
     model = _sentence_model("SentenceTransformer", module, folder)
@@ -103,6 +113,7 @@ def embedding_reference(module: Any, folder: Path, plain: Plain) -> Reference | 
 
 
 def reranking_reference(module: Any, folder: Path, plain: Plain) -> Reference | None:
+    """Return `CrossEncoder.predict` as a reference. It too loads its own copy of the model."""
     if not find_spec("sentence_transformers"):
         return None
     model = _sentence_model("CrossEncoder", module, folder)
@@ -117,7 +128,7 @@ def reranking_reference(module: Any, folder: Path, plain: Plain) -> Reference | 
 
 
 def generation_reference(module: Any, folder: Path, plain: Plain, context: int) -> Reference:
-    """What `generate` gives without sampling, within `context` tokens."""
+    """Return a reference that gives what `generate` does without sampling, in `context` tokens."""
     tokenizer = _tokenizer(module, folder)
 
     def answer(inputs: Tensors, parameters: Parameters) -> Mapping[str, Any]:
@@ -171,7 +182,7 @@ def _sentence_model(kind: str, module: Any, folder: Path) -> Any:
 
 @contextmanager
 def _only_data(module: Any, folder: Path) -> Iterator[Path]:
-    """A folder with only the files that were checked, so that the library can run no code."""
+    """Yield a folder with only the files that were checked, so that the library can run no code."""
     files = [folder / name for name in (sentence_modules.FILE, MODEL_FILE, *ENCODER_FILES, INDEX)]
     for step in sentence_modules.list_modules(folder):
         if step.kind == "Transformer" and step.path not in ("", "."):

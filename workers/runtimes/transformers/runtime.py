@@ -1,4 +1,4 @@
-"""Hugging Face models saved as safetensors. No code of a repository is ever run."""
+"""Runs Hugging Face models saved as safetensors. No code of a repository is ever run."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -27,6 +27,8 @@ _LEAVE_THE_ANSWER = {"normalize", "pairs", "prefix", "top_k", "truncation"}
 
 
 class TransformersRuntime(BuiltIn):
+    """Runs a Hugging Face model for one of the tasks in `tasks.TASKS`."""
+
     options: TransformersOptions
 
     def load(self, path: Path, device: str) -> None:

@@ -1,7 +1,7 @@
-"""The signature, translator and examples that a Hugging Face model needs no config for.
+"""Suggests a signature, translator and examples, so that a Hugging Face model needs no config.
 
-The built-in translators do not use transformers, so each suggestion is held against the library's
-own tokenizer or image processor. A model that they would prepare otherwise is refused.
+The built-in translators do not use transformers, so each suggestion is checked against the
+library's own tokenizer or image processor. A model that they would prepare differently is refused.
 """
 
 import base64
@@ -41,6 +41,7 @@ _TEXTS = ("Ada Lovelace lived in London.", "The café's NEW menu is good, if a b
 
 
 def describe_text_model(task: TaskSpec, folder: Path, model: Any, runtime: BuiltIn) -> Description:
+    """Describe a loaded model that takes token ids. `model` is its transformers config."""
     chosen = runtime.config.translator or Choice(task.name)
     has_types = getattr(model, "type_vocab_size", 0) > 1
     if chosen.name == task.name and "tokenizer" not in chosen.options:
@@ -82,6 +83,7 @@ def describe_text_model(task: TaskSpec, folder: Path, model: Any, runtime: Built
 
 
 def describe_image_model(task: TaskSpec, folder: Path, model: Any, runtime: BuiltIn) -> Description:
+    """Describe a loaded model that takes pixels. `model` is its transformers config."""
     chosen = runtime.config.translator or Choice(task.name)
     depth = getattr(model, "num_channels", 3)
     pixels = TensorSpec("pixel_values", "FP32", (depth, -1, -1))
@@ -107,7 +109,7 @@ def describe_image_model(task: TaskSpec, folder: Path, model: Any, runtime: Buil
 
 
 def _compare_tokenizers(folder: Path, model: Any) -> list[str]:
-    """The names of the inputs that the library's tokenizer makes."""
+    """Check our tokenizer against the library's, and return the names of its inputs."""
     ours = read_tokenizer(folder, None)
     theirs = transformers.AutoTokenizer.from_pretrained(folder, config=model, **LOCAL)
     for texts in (_TEXTS[:1], _TEXTS):
@@ -124,7 +126,7 @@ def _compare_tokenizers(folder: Path, model: Any) -> list[str]:
 
 
 def _compare_processors(folder: Path, pixels: TensorSpec) -> dict[str, Any]:
-    """The translator's options that do what the library's image processor does."""
+    """Return translator options that are checked to do what the library's image processor does."""
     if not (folder / FILE).is_file():
         raise InvalidConfig("not found; set the translator's resize, scale, mean and std", FILE)
     theirs = AutoImageProcessor.from_pretrained(folder, backend="pil", **LOCAL)
@@ -141,7 +143,7 @@ def _compare_processors(folder: Path, pixels: TensorSpec) -> dict[str, Any]:
 
 
 def _unsaved_labels(folder: Path, model: Any) -> dict[str, Any]:
-    """transformers leaves its default labels out of config.json."""
+    """Return the option `labels` if config.json has none, as happens with the default labels."""
     return {} if read_labels(folder) else {"labels": list(model.id2label.values())}
 
 

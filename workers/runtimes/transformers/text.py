@@ -1,4 +1,4 @@
-"""A generating Hugging Face model's tokenizer, chat template and end tokens."""
+"""Tokenizes prompts and chats for a Hugging Face model that generates text."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -13,6 +13,8 @@ _USUAL_CONTEXT = 2048
 
 
 class ChatTokenizer:
+    """A generating model's tokenizer, with its chat template, end tokens and context length."""
+
     def __init__(self, folder: Path, module: Any, stop_strings: Sequence[str]) -> None:
         self.stop_strings = stop_strings
         self._tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(
