@@ -194,7 +194,7 @@ class ModelCache:
             self.drop([uid for uid in broken if self._loaded[uid].since < before])
 
     def register(self) -> None:
-        """Register this consumer and its loaded versions with Redis, handing back all it claimed."""
+        """Register this consumer and its versions with Redis, handing back all that it claimed."""
         with self._lock:
             self._membership.register(
                 self._pool, {u: m.claim_items for u, m in self._loaded.items()}
