@@ -75,7 +75,7 @@ class Gate:
         status, error = Warming.Status.WARM, ""
         try:
             for model in models:
-                if evict or self._model_cache.has_room(model):
+                if evict or self._model_cache.has_capacity(model):
                     self._model_cache.load(model.uid).result()
                 else:
                     status = Warming.Status.NO_ROOM

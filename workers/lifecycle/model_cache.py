@@ -157,7 +157,7 @@ class ModelCache:
                 self._requests.put(self._loads[uid])
             return self._loads[uid].done
 
-    def has_room(self, version: Version) -> bool:
+    def has_capacity(self, version: Version) -> bool:
         """Return whether a version is loaded, is loading, or would fit without an eviction."""
         with self._lock:
             if version.uid in self._loaded or version.uid in self._loads:

@@ -17,7 +17,7 @@ class ModelCache:
     def __init__(self, room=True, error=None):
         self.room, self.error, self.loaded = room, error, []
 
-    def has_room(self, version):
+    def has_capacity(self, version):
         return self.room
 
     def load(self, uid):

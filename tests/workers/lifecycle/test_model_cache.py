@@ -176,10 +176,10 @@ def test_least_recently_used_version_is_evicted(make_cache, make_model, announce
     cache = make_cache(**budget)
     a, b, c = map(make_model, "abc")
     serve(cache, a)
-    assert cache.has_room(b.version)
+    assert cache.has_capacity(b.version)
     serve(cache, b, a)
-    assert cache.has_room(a.version)
-    assert not cache.has_room(c.version)
+    assert cache.has_capacity(a.version)
+    assert not cache.has_capacity(c.version)
 
     serve(cache, c)
     assert cache.executors().keys() == announced().keys() == {a.uid, c.uid}
