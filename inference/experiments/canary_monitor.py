@@ -71,7 +71,7 @@ class CanaryMonitor:
             self._count_results(results, timeout_ms)
 
     def _count_results(self, results: Items, timeout_ms: int, seconds: float = 0) -> None:
-        limit_ms = self._canary.terms.max_p95_ms
+        limit_ms = self._canary.policy.max_p95_ms
         # A caller who allows less time than the canary is allowed has only itself to blame.
         hurried = limit_ms is not None and timeout_ms < limit_ms
         errors = sum(

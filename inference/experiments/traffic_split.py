@@ -38,7 +38,7 @@ class TrafficSplit:
         if canary and canary.takes(key.encode() if key else os.urandom(8)):
             self._canary, self.version = canary, canary.version
         # A stream is not copied: the shadow would write its tokens into the caller's stream.
-        elif shadow and not streamed and random.random() * 100 < shadow.terms.percent:
+        elif shadow and not streamed and random.random() * 100 < shadow.policy.percent:
             self._shadow = shadow
 
     def ended(self, request: DispatchRequest, error: BaseException | None) -> None:

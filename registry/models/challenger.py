@@ -3,7 +3,7 @@
 from django.db import models
 from django.dispatch import receiver
 
-from batchline.core.releases.policies import TERMS_FORMAT
+from batchline.core.releases.policies import POLICY_FORMAT
 from registry.models.alias import Alias, AliasMove
 from registry.models.fields import new_uid
 from registry.models.version import ModelVersion
@@ -26,7 +26,7 @@ class Challenger(models.Model):
     uid = models.CharField(max_length=32, unique=True, default=new_uid)
     # The canary's or the shadow's policy.
     terms = models.JSONField()
-    format = models.PositiveSmallIntegerField(default=TERMS_FORMAT)
+    format = models.PositiveSmallIntegerField(default=POLICY_FORMAT)
     changed_by = models.CharField(max_length=200, blank=True)
     changed_at = models.DateTimeField(auto_now=True)
 

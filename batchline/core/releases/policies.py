@@ -9,7 +9,7 @@ from msgspec import Meta
 from batchline.core.config.options import Options
 from batchline.core.versions import Version
 
-TERMS_FORMAT = 1
+POLICY_FORMAT = 1
 # Also the name of the gRPC metadata, which is in lower case.
 ROUTING_HEADER = "batchline-routing-key"
 
@@ -50,7 +50,7 @@ class Canary(NamedTuple):
 
     uid: str
     version: Version
-    terms: CanaryPolicy
+    policy: CanaryPolicy
 
     def takes(self, routing_key: bytes) -> bool:
         """Return whether the canary answers this routing key. Every process decides alike.
@@ -59,7 +59,7 @@ class Canary(NamedTuple):
         set of keys, so that the same few callers do not try every release.
         """
         digest = hashlib.blake2b(self.version.uid.encode() + routing_key, digest_size=6).digest()
-        return int.from_bytes(digest) < self.terms.percent / 100 * 2**48
+        return int.from_bytes(digest) < self.policy.percent / 100 * 2**48
 
 
 class Shadow(NamedTuple):
@@ -67,7 +67,7 @@ class Shadow(NamedTuple):
 
     uid: str
     version: Version
-    terms: ShadowPolicy
+    policy: ShadowPolicy
 
 
 class Challenged(Version, frozen=True):

@@ -65,7 +65,7 @@ def request(kind="canary", by="ann", **policy):
 def test_start_change_and_stop(frontend, kind, versions):
     start(frontend, kind, percent=10)
     start(frontend, kind, percent=25, reason="it looks well")
-    assert (running(kind).version.number, running(kind).terms.percent) == (2, 25)
+    assert (running(kind).version.number, running(kind).policy.percent) == (2, 25)
     assert not isinstance(resolve(parse_ref("m@1")), Challenged)
     with pytest.raises(Conflict, match=f"the {kind} of m@live"):
         edits.delete_version(versions[1])
