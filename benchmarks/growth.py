@@ -27,11 +27,11 @@ _FLAT = 1.25
 _LARGE_CONNECTIONS = 4
 _CONNECTIONS = 64
 _FEW_MODELS = 10
-# Inspecting a model takes a second, so the copies of one file are given its findings instead.
+# Inspecting a model takes a second, so the copies of one file are given its result instead.
 _COPY = """
 from batchline.core.names import Ref
 from django.db import transaction
-from registry import publish
+from registry.versions import publish
 from registry.versions.resolve import find_version
 first = find_version(Ref("tiny", 1))
 with transaction.atomic():

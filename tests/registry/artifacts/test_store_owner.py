@@ -85,10 +85,10 @@ def test_another_installation_leaves_the_files_of_a_version_that_both_have(ready
 
 TRY_TO_DELETE = """
 from batchline.core.errors import Conflict
-from registry import artifacts, collection
+from registry.artifacts import collection, version_files
 from registry.models import Artifact
 for artifact in Artifact.objects.all():
-    artifacts.delete_if_unused(artifact)
+    version_files.delete_if_unused(artifact)
 try:
     collection.collect()
 except Conflict as error:
