@@ -79,3 +79,21 @@ def test_requirements_pin_every_dependency():
     for text in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
         required = Requirement(text)
         assert pins[canonicalize_name(required.name)] in required.specifier
+
+
+def test_the_design_names_only_files_that_exist_and_maps_every_package():
+    design = (ROOT / "docs/design.md").read_text()
+    named = re.findall(r"`((?:batchline|registry|inference|workers)/[\w./]*)`", design)
+    assert named
+    assert [path for path in named if not (ROOT / path).exists()] == []
+    mapped, top = set(), ""
+    for indent, folder in re.findall(r"^(  )?(\w+)/ ", design, re.MULTILINE):
+        top = top if indent else folder
+        mapped |= {f"{top}/{folder}"} if indent else set()
+    packages = {
+        str(file.parent.relative_to(ROOT))
+        for top in ("batchline", "registry", "inference", "workers")
+        for file in (ROOT / top).glob("*/__init__.py")
+    }
+    djangos = {"inference/models", "migrations", "templatetags"}
+    assert mapped == {each for each in packages if not each.endswith(tuple(djangos))}
