@@ -108,6 +108,8 @@ class InferenceSerializer(serializers.Serializer[Any]):
             field.__dict__ = {**declared.__dict__, "parent": self}
             try:
                 checked = field.run_validation(value)
+                if hook := getattr(self, f"validate_{name}", None):
+                    checked = hook(checked)
             except ValidationError as error:
                 errors[name] = error.detail
             else:
@@ -117,7 +119,9 @@ class InferenceSerializer(serializers.Serializer[Any]):
         return values
 
     def run_validators(self, value: Any) -> None:
-        """Do nothing: there are no validators across fields, and DRF would build every field."""
+        """Run the validators across fields. With none, skip DRF's building of every field."""
+        if self.validators:
+            super().run_validators(value)
 
     def checked_request(self) -> CheckedRequest:
         """Return the validated data as `submit` takes it, or raise the first error."""

@@ -107,3 +107,19 @@ def test_a_serializer_and_its_body_are_freed_without_the_collector():
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_a_subclass_gets_the_usual_hooks():
+    def refuse(data):
+        raise ValidationError(f"not in {data['timeout_ms']} ms")
+
+    class Strict(InferenceSerializer):
+        class Meta:
+            validators = [refuse]
+
+        def validate_timeout_ms(self, value):
+            return min(value, 100)
+
+    serializer = Strict(data={"items": [ITEM], "timeout_ms": 500}, context={"version": VERSION})
+    assert not serializer.is_valid()
+    assert serializer.errors == {"non_field_errors": ["not in 100 ms"]}
