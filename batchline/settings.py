@@ -1,4 +1,4 @@
-"""Django's settings: the server's only reader of BATCHLINE_* variables."""
+"""Defines Django's settings. Nothing else in the server reads the BATCHLINE_* variables."""
 
 import base64
 import ipaddress
@@ -35,7 +35,7 @@ def _count(name: str, default: int) -> int:
 
 
 def _choice(name: str, *choices: str) -> str:
-    """The first choice is the default."""
+    """Return the setting, which must be one of `choices`. The first is the default."""
     text = _text(name, choices[0])
     if text.lower() not in choices:
         raise BatchlineError(f"expected {', '.join(choices)}; got {text!r}", f"BATCHLINE_{name}")

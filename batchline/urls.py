@@ -1,3 +1,5 @@
+"""Lists Django's URLs: the admin, the inference routes and the management API."""
+
 import sys
 
 from django.contrib import admin
@@ -21,7 +23,7 @@ urlpatterns = [
 
 
 def handler500(request: HttpRequest) -> HttpResponse:
-    """Django's page for an unexpected error, unless the cause is a full disk."""
+    """Return Django's page for an unexpected error, or a 503 if the cause is a full disk."""
     if is_disk_full(sys.exception()):
         return HttpResponse(DISK_FULL, "text/plain", status=503)
     return server_error(request)

@@ -1,4 +1,4 @@
-"""Operations to an OpenAPI 3.1 document."""
+"""Builds an OpenAPI 3.1 document from a list of operations."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,20 +34,26 @@ _PHRASES = {201: "Created", 202: "Accepted, and not yet done", 302: "Moved", 503
 
 
 class ErrorDetail(TypedDict):
+    """What went wrong. `path` names the place in an item, where there is one."""
+
     code: Literal[tuple(STATUS)]  # type: ignore[valid-type]
     message: str
     path: NotRequired[str]
 
 
 class Refusal(TypedDict):
-    """An error of the whole request."""
+    """The reply to a request that failed as a whole."""
 
     error: ErrorDetail
 
 
 @dataclass(frozen=True)
 class Operation:
-    """`text` is a summary, and after an empty line perhaps a description."""
+    """One method of one route, as the schema describes it.
+
+    `text` is a summary, which an empty line and a description may follow. A `public` operation
+    needs no key.
+    """
 
     method: str
     path: str
@@ -65,7 +71,7 @@ class Operation:
 
 
 def document(info: Schema, operations: Sequence[Operation], **components: Schema) -> Schema:
-    """`components` are those that the operations' own schemas refer to."""
+    """Return the document. `components` are those that the operations' own schemas refer to."""
     paths: Schema = {}
     for operation in operations:
         paths.setdefault(operation.path, {})[operation.method.lower()] = _operation(operation)
@@ -117,22 +123,24 @@ def error_replies(content: Content) -> Schema:
 
 
 def named(name: str) -> Schema:
+    """Return a reference to the component with this name."""
     return {"$ref": f"#/components/schemas/{name}"}
 
 
 def record(required: Schema, optional: Schema | None = None) -> Schema:
-    """An object with these properties and no other."""
+    """Return the schema of an object with these properties and no other."""
     properties = required | (optional or {})
     shape = {"type": "object", "properties": properties, "additionalProperties": False}
     return shape | ({"required": list(required)} if required else {})
 
 
 def nullable(schema: Schema) -> Schema:
+    """Return a schema that also allows null."""
     return {"anyOf": [schema, {"type": "null"}]}
 
 
 def plain(text: str) -> str:
-    """Users' text for a description, which is read as Markdown."""
+    """Escape users' text for a description, which tools read as Markdown."""
     return re.sub(r"([\\`*_\[\]<>&#~|])", r"\\\1", text)
 
 
@@ -181,7 +189,7 @@ def _content(content: Content, examples: Sequence[str]) -> Schema:
 
 
 def _holders(paths: Schema) -> Iterator[Schema]:
-    """Every object that has a `schema`."""
+    """Yield every parameter and media type in `paths`. Each has a `schema`."""
     for methods in paths.values():
         for operation in methods.values():
             yield from operation.get("parameters", ())
@@ -190,7 +198,7 @@ def _holders(paths: Schema) -> Iterator[Schema]:
 
 
 def _portable(schema: Any) -> Any:
-    """With Python's anchors in patterns spelled as JavaScript's."""
+    """Return the schema with Python's anchors in patterns spelled as JavaScript's."""
     if isinstance(schema, list):
         return [_portable(inner) for inner in schema]
     if not isinstance(schema, dict):

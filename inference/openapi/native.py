@@ -1,4 +1,4 @@
-"""The native API's inference routes: for any version, or with one version's own signature."""
+"""Describes the native API's inference routes, for any version or for one version's signature."""
 
 from batchline.codecs.generation import EVENT_STREAM
 from batchline.codecs.tensors import formats
@@ -33,7 +33,7 @@ _ROUTING = {ROUTING_HEADER.title(): "Requests with one value stay on one side of
 
 
 def version_document(version: Version, ref: str) -> Schema:
-    """`ref` is how the paths name the version."""
+    """Return one version's schema, with its examples. `ref` names the version in the paths."""
     info = {
         "title": str(version),
         "version": str(version.number),
@@ -51,6 +51,10 @@ def version_document(version: Version, ref: str) -> Schema:
 def operations(
     version: Version | None, ref: str, examples: tuple[list[str], list[str]] | None = None
 ) -> list[Operation]:
+    """Return the inference routes of `version`, or with None those of any version.
+
+    `examples` holds the names of the example bodies, and of the example replies.
+    """
     sent, answered = examples or ([], [])
     request, reply = {JSON: named("Request")}, {JSON: named("Reply")}
     body = request | _other_bodies(version)
@@ -91,7 +95,7 @@ def operations(
 
 
 def schemas(version: Version | None) -> Schema:
-    """Those that `operations` refer to."""
+    """Return the components that `operations` refer to, by name."""
     inputs = outputs = parameters = _OBJECT
     names = TEXT
     trace: Schema = {"type": "boolean", "description": "For a pipeline's `predict`"}
@@ -134,6 +138,7 @@ def schemas(version: Version | None) -> Schema:
 
 
 def _other_bodies(version: Version | None) -> Schema:
+    """Return the content types besides JSON that the schema offers for a request."""
     form = {"multipart/form-data": _FORM}
     if version is None:
         return form | _TENSORS

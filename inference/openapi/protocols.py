@@ -1,4 +1,7 @@
-"""Other servers' routes, and those for operators. Their own specifications have the details."""
+"""Describes the routes of other servers' protocols, and those for health and metrics.
+
+Each protocol's own specification has the details.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +12,7 @@ from batchline.codecs.openai.requests import Chat, Completion, Embed
 from batchline.codecs.tensors import formats as tensor_formats
 from inference.openapi import shapes
 from inference.openapi.document import BINARY, JSON, TEXT, Content, Operation, Refusal
+from inference.protocols.v2.rest import IndexRequest
 
 _OCTETS = "application/octet-stream"
 
@@ -21,6 +25,7 @@ class _Protocol:
         self.operations: list[Operation] = []
 
     def add(self, route: str, text: str, reply: Any, body: Any = None, **more: Any) -> None:
+        """Add a route such as `GET /v2`. With `probe=True`, it may also answer 503."""
         method, path = route.split()
         statuses = (200, 503) if more.pop("probe", False) else (200,)
         replies = dict.fromkeys(statuses, _content(reply))
@@ -33,11 +38,12 @@ def _content(kind: Any) -> Content:
 
 
 def operations() -> Iterator[Operation]:
-    for protocol in (_operators, _v2, _v1, _openai, _djl, _eas):
+    """Yield the operations of every protocol."""
+    for protocol in (_monitoring, _v2, _v1, _openai, _djl, _eas):
         yield from protocol().operations
 
 
-def _operators() -> _Protocol:
+def _monitoring() -> _Protocol:
     ours = _Protocol("Operations", Refusal)
     ours.add("GET /healthz", "Whether the process is alive", dict[str, str], public=True)
     ours.add("GET /readyz", "Whether it can serve", shapes.Readiness, public=True, probe=True)
@@ -81,7 +87,7 @@ def _v2() -> _Protocol:
         "POST /v2/repository/index",
         "List the versions",
         list[shapes.IndexEntry],
-        shapes.IndexRequest,
+        IndexRequest,
     )
     return v2
 

@@ -1,4 +1,4 @@
-"""A signature as JSON Schema: what the native API takes and gives for one item."""
+"""Turns a signature into JSON Schema, for what the native API takes and gives for one item."""
 
 from collections.abc import Sequence
 
@@ -20,6 +20,7 @@ _OTHER_ELEMENTS: dict[str, Schema] = {
 
 
 def inputs_schema(specs: Sequence[TensorSpec]) -> Schema:
+    """Return the schema of an item's `inputs`, with their bounds and defaults."""
     required, optional = {}, {}
     for spec in specs:
         if spec.default is None and not spec.optional:
@@ -35,11 +36,15 @@ def inputs_schema(specs: Sequence[TensorSpec]) -> Schema:
 
 
 def outputs_schema(specs: Sequence[TensorSpec]) -> Schema:
-    """None is required, since a request may ask for only some."""
+    """Return the schema of a result's `outputs`.
+
+    None is required, since a request may ask for only some.
+    """
     return record({}, {spec.name: _tensor(spec, bounded=False) for spec in specs})
 
 
 def parameters_schema(signature: Signature) -> Schema:
+    """Return the schema of a request's or an item's `parameters`."""
     declared = record({}, {spec.name: _parameter(spec) for spec in signature.parameters})
     return declared | {"additionalProperties": signature.any_parameters}
 

@@ -1,4 +1,7 @@
-"""/api/docs/, /api/schema/ and each version's openapi.json."""
+"""Serves /api/docs/, /api/schema/ and each version's openapi.json.
+
+The views import what builds a schema only when they are called, to keep start-up short.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -23,8 +26,8 @@ from registry.auth.keys import bearer_token, find_caller
 from registry.versions.resolve import resolve
 
 
-def _for_readers(view: Callable[[HttpRequest, str], HttpResponse]) -> Any:
-    """For any key or any member of staff; with `?model=REF`, for those who may see that model."""
+def _schema_readers_only(view: Callable[[HttpRequest, str], HttpResponse]) -> Any:
+    """Let any key or staff user through; with `?model=REF`, only those who may see that model."""
 
     @require_safe
     @wraps(view)
@@ -50,8 +53,9 @@ def _for_readers(view: Callable[[HttpRequest, str], HttpResponse]) -> Any:
     return guarded
 
 
-@_for_readers
+@_schema_readers_only
 def docs(request: HttpRequest, ref: str) -> HttpResponse:
+    """Show the schema as a page from which requests can be sent."""
     from drf_spectacular.views import SpectacularSwaggerView
 
     page = SpectacularSwaggerView.as_view(
@@ -64,10 +68,11 @@ def docs(request: HttpRequest, ref: str) -> HttpResponse:
     return page(request)
 
 
-@_for_readers
+@_schema_readers_only
 def schema(request: HttpRequest, ref: str) -> HttpResponse:
+    """Reply with the schema of the whole API, or of the version that `ref` names."""
     if ref:
-        return HttpResponse(_of_version(resolve(parse_ref(ref)), ref), content_type=JSON)
+        return HttpResponse(_version_json(resolve(parse_ref(ref)), ref), content_type=JSON)
     return JsonResponse(whole_document())
 
 
@@ -82,10 +87,10 @@ def whole_document() -> dict[str, Any]:
 async def _version_schema(request: Request) -> Reply:
     ref = request.params["ref"]
     version = await current_version(request.token, ref)
-    return Reply(await asyncio.to_thread(_of_version, version, ref))
+    return Reply(await asyncio.to_thread(_version_json, version, ref))
 
 
-def _of_version(version: Version, ref: str) -> bytes:
+def _version_json(version: Version, ref: str) -> bytes:
     from inference.openapi.native import version_document
 
     return msgspec.json.encode(version_document(version, ref))

@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may."""
+"""Tells DRF which key is calling, and whether it may use the management API."""
 
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class KeyAuthentication(BaseAuthentication):
-    """Sets `request.auth` to the Caller."""
+    """Finds the request's bearer key, and sets `request.auth` to its `Caller`.
+
+    A key that is missing, unknown, revoked or expired is an error: no caller is anonymous.
+    """
 
     def authenticate(self, request: Request) -> tuple[None, Caller]:
         caller = find_caller(bearer_token(request.META.get("HTTP_AUTHORIZATION", "")))
@@ -24,6 +27,8 @@ class KeyAuthentication(BaseAuthentication):
 
 
 class CanManage(BasePermission):
+    """Refuses a key that lacks the scope `manage`, and says how to make one that has it."""
+
     def has_permission(self, request: Request, view: "APIView") -> bool:
         if caller_of(request).scope != ApiKey.Scope.MANAGE:
             raise Forbidden(
@@ -34,6 +39,7 @@ class CanManage(BasePermission):
 
 
 def caller_of(request: Request) -> Caller:
+    """Return the `Caller` that `KeyAuthentication` found for the request."""
     caller: object = request.auth
     assert isinstance(caller, Caller)
     return caller

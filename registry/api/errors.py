@@ -1,4 +1,4 @@
-"""Any exception to the native API's error reply."""
+"""Turns any exception into the native API's error reply."""
 
 import logging
 import secrets
@@ -18,7 +18,10 @@ logger = logging.getLogger(__name__)
 
 
 def as_batchline_error(error: Exception) -> BatchlineError:
-    """What the caller may be told. An unexpected exception is logged under an id instead."""
+    """Return the error as the caller may see it.
+
+    An unexpected exception is logged under an id, and the caller gets only that id.
+    """
     if is_disk_full(error) and not isinstance(error, DiskFull):
         logger.warning("a write failed: %s", error)
         return DiskFull(DISK_FULL)
@@ -41,12 +44,14 @@ def as_batchline_error(error: Exception) -> BatchlineError:
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response:
+    """Return the reply to an exception that a DRF view raised."""
     known = as_batchline_error(error)
     status = error.status_code if isinstance(error, exceptions.APIException) else STATUS[known.code]
     return Response(error_body(known), status=status, headers=error_headers(known))
 
 
 def _first_problem(detail: Any, path: str | None = None) -> tuple[str, str | None]:
+    """Return the first message in DRF's nested errors, and the path of its field."""
     if isinstance(detail, dict):
         field, inner = next(iter(detail.items()))
         named = field if path is None else f"{path}.{field}"

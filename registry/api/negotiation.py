@@ -1,3 +1,5 @@
+"""Chooses a request's parser and renderer without ever refusing a content type."""
+
 from collections.abc import Iterable
 
 from rest_framework.negotiation import DefaultContentNegotiation
@@ -7,7 +9,7 @@ from rest_framework.request import Request
 
 
 class AlwaysJson(DefaultContentNegotiation):
-    """Replies use the view's first renderer, and a body of no known type its first parser.
+    """Uses the view's first renderer, and for a body of no known type its first parser.
 
     `curl -d` labels JSON as a form, and some clients send no type at all.
     """

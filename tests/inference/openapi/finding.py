@@ -1,4 +1,4 @@
-"""Every route that the server has, read from its own tables."""
+"""Finds every route that the server has, in its own tables."""
 
 import itertools
 import re
@@ -21,6 +21,8 @@ UNSUPPORTED = re.compile(
 
 
 class Found(NamedTuple):
+    """One method of one route."""
+
     method: str
     # Such as /v2/models/{name}/infer.
     path: str
@@ -30,11 +32,14 @@ class Found(NamedTuple):
 
     @property
     def shape(self):
-        """The same for two spellings that differ in their names or a last slash."""
+        """Return a value that is equal for paths that differ only in names or a last slash."""
         return self.method, re.sub(r"\{\w*\}", "{}", self.path).removesuffix("/")
 
     def filled(self, values):
-        """A name is looked up after the word before it, as in `jobs/{id}`, and then alone."""
+        """Return the path with values for its names.
+
+        A name is looked up after the word before it, as in `jobs/{id}`, and then alone.
+        """
 
         def value(match):
             before, name = match[1] or "", match[2]
@@ -54,7 +59,7 @@ def url_patterns(patterns=None, prefix="/"):
 
 
 def api_routes():
-    """Those on the event loop, and those in Django's table outside the admin."""
+    """Return the routes on the event loop, and those in Django's table outside the admin."""
     pairs = [(route.method, route.pattern) for route in ROUTES]
     for regex, pattern in url_patterns():
         regex, view = regex.removesuffix("/?"), getattr(pattern.callback, "cls", None)
@@ -77,7 +82,7 @@ def admin_paths():
 
 
 def _paths(regex):
-    """One for each choice and each optional part."""
+    """Return a path for each choice and each optional part of the regular expression."""
     parsed = _parser.parse(regex)
     return _spellings(parsed, {number: name for name, number in parsed.state.groupdict.items()})
 

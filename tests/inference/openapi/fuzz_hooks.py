@@ -1,4 +1,7 @@
-"""Loaded by schemathesis. FUZZ_VALUES holds two sets of real names: to keep, and to spoil."""
+"""Adds hooks and checks to schemathesis.
+
+FUZZ_VALUES holds two sets of real names: one to keep, and one that may be deleted.
+"""
 
 import json
 import os
@@ -19,7 +22,7 @@ FLOAT_INPUTS = {datatype.lower(): DTYPES[datatype] for datatype in FLOATS} | {"r
 
 @schemathesis.hook
 def before_call(context, case, **_):
-    """Made-up names end in 404, so three calls in four name what exists."""
+    """Put real names in three paths of four, since generated names end in 404."""
     values = SPARE if case.method.upper() == "DELETE" else KEPT
     given = case.path_parameters or {}
     chosen = zlib.crc32(repr((given, case.query, case.body)).encode()) % 4
@@ -38,12 +41,12 @@ def after_call(context, case, response):
 
 @schemathesis.check
 def no_500(context, response, case):
-    """503 and 504 are answers: to a pending version, and to a deadline of a millisecond."""
+    """Fail on a 500. A pending version may give 503, and a very short deadline 504."""
     assert response.status_code != 500, response.text
 
 
 def rounded(value, dtype=None):
-    """The body with each float input as the server holds it, which is what bounds apply to."""
+    """Return the body with each float input as the server holds it, before bounds apply."""
     if isinstance(value, dict):
         return {name: rounded(inner, FLOAT_INPUTS.get(name)) for name, inner in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""One of everything that a route can name, all belonging to one model."""
+"""Makes one of everything that a route can name, all belonging to one model."""
 
 from tests.support.models import scale_onnx
 
@@ -13,7 +13,7 @@ for model in {models!r}:
 
 
 def make_rows(stack, *models):
-    """For each model, the values for `Found.filled`. The manage key owns its request and job."""
+    """Return each model's values for `Found.filled`. The manage key owns its request and job."""
     stack.python(_MESSAGES.format(models=models, url=f"{stack.url}/healthz"))
     return [_rows(stack, model) for model in models]
 

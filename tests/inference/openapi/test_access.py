@@ -1,4 +1,4 @@
-"""Every route, found by itself, with no key, the wrong scope and another model's key.
+"""Calls every route with no key, with the wrong scope, and with another model's key.
 
 A route is closed unless a list here opens it, so a new one cannot be forgotten.
 """
@@ -91,7 +91,7 @@ def routes(*but):
 
 
 def others(server, key, expected, tried):
-    """The routes that answer otherwise, with their replies."""
+    """Return the routes that answer with another status than `expected`, with their replies."""
     replies = {str(route): send(server, route, key) for route in tried}
     assert replies
     return {
@@ -139,7 +139,7 @@ def test_the_routes_that_the_schema_leaves_out_do_nothing(server, stack):
 
 
 def call(server, service, name, key):
-    """The status and the first reply. Where the request can name a model, it names this one."""
+    """Return a gRPC call's status and first reply. It names the guarded model if it can."""
     request = b""
     if service == SERVICE:
         method = SCHEMA.pool.FindServiceByName(service).methods_by_name[name]

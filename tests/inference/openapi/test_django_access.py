@@ -1,4 +1,4 @@
-"""Every page of the admin without a log-in or a permission, and the API as `runserver` has it."""
+"""Opens every admin page without a log-in or a permission, and the API as `runserver` has it."""
 
 import re
 from collections import defaultdict

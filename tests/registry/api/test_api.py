@@ -1,3 +1,5 @@
+"""Tests the management API's routes through their URLs."""
+
 import io
 import re
 import zipfile
