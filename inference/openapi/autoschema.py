@@ -3,6 +3,9 @@
 Django's settings name `AutoSchema`. The extensions register themselves on import.
 """
 
+# Most of drf-spectacular's extension API has no annotations.
+# mypy: allow-untyped-calls
+
 from typing import Any, is_typeddict
 
 import msgspec
@@ -52,7 +55,7 @@ class AutoSchema(openapi.AutoSchema):
         return operation
 
 
-class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+class KeyScheme(OpenApiAuthenticationExtension):
     """Describes an API key as a bearer token."""
 
     target_class = KeyAuthentication
@@ -62,7 +65,7 @@ class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call
         return document.KEY_SCHEME
 
 
-class StrictSerializerSchema(OpenApiSerializerExtension):  # type: ignore[no-untyped-call]
+class StrictSerializerSchema(OpenApiSerializerExtension):
     """Says that a `StrictSerializer` refuses unknown keys."""
 
     target_class = StrictSerializer
@@ -73,7 +76,7 @@ class StrictSerializerSchema(OpenApiSerializerExtension):  # type: ignore[no-unt
         return schema | {"additionalProperties": False}
 
 
-class TypedFieldSchema(OpenApiSerializerFieldExtension):  # type: ignore[no-untyped-call]
+class TypedFieldSchema(OpenApiSerializerFieldExtension):
     """Describes a `TypedField` by its type."""
 
     target_class = TypedField
@@ -82,7 +85,7 @@ class TypedFieldSchema(OpenApiSerializerFieldExtension):  # type: ignore[no-unty
         return msgspec.json.schema(self.target.annotation)
 
 
-class TypedDictSchema(OpenApiSerializerExtension):  # type: ignore[no-untyped-call]
+class TypedDictSchema(OpenApiSerializerExtension):
     """Lets a TypedDict stand for a reply's serializer, so that its shape is written only once."""
 
     @classmethod

@@ -22,7 +22,7 @@ KEY_SCHEME: Schema = {"type": "http", "scheme": "bearer"}
 _NAME = {"type": "string", "pattern": f"^{NAME_PATTERN}$"}
 _TARGET = f"(?:{NAME_PATTERN}|[0-9]{{1,9}})"
 _REF = {"type": "string", "pattern": f"^{NAME_PATTERN}(?:@{_TARGET})?$"}
-_IN_PATH = {
+_IN_PATH: dict[str, Schema] = {
     "model": _NAME,
     "alias": _NAME,
     "ref": _REF | {"description": "`name`, `name@alias` or `name@3`"},

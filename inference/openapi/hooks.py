@@ -10,12 +10,12 @@ from inference.openapi.document import Schema, document
 def choose_endpoints(endpoints: list[Any]) -> list[Any]:
     """Drop the optional slash from each path, and leave out the views that `native` describes.
 
-    The routes of models come first.
+    The registry's routes come before those of jobs and the control room.
     """
     described = {operation.path for operation in native.operations(None, "{ref}")}
     trimmed = [(path.removesuffix("/"), *rest) for path, *rest in endpoints]
     kept = [endpoint for endpoint in trimmed if endpoint[0] not in described]
-    return sorted(kept, key=lambda endpoint: not endpoint[0].startswith("/api/v1/models"))
+    return sorted(kept, key=lambda endpoint: not endpoint[-1].cls.__module__.startswith("registry"))
 
 
 def add_other_routes(result: Schema, **_: Any) -> Schema:

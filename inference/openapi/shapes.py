@@ -4,7 +4,7 @@ Requests are derived from the structs that decode them. Replies are built as pla
 shapes are written here.
 """
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 import msgspec
 
@@ -25,7 +25,7 @@ def _from_struct(name: str, struct: type[msgspec.Struct], text: str, **types: An
     for field in msgspec.structs.fields(struct):
         kind = types.get(field.name, Any if field.type is msgspec.Raw else field.type)
         fields[field.encode_name] = kind if field.required else NotRequired[kind]
-    shape: Any = TypedDict(name, fields)  # type: ignore[operator]
+    shape = cast(Any, TypedDict)(name, fields)
     shape.__doc__ = text
     return shape
 

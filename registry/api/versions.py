@@ -34,7 +34,7 @@ from registry.versions.resolve import find_model, find_version
 class NewVersionSerializer(StrictSerializer):
     """A request to register a version without uploading files."""
 
-    source = TextField(default="")
+    source = TextField(default="")  # type: ignore[assignment]
     config = TypedField(Any, default=None)
     origin = TextField(default="")
     trust_code = serializers.BooleanField(default=False)
@@ -71,7 +71,7 @@ class VersionFormSerializer(serializers.Serializer[Any]):
         help_text="The path of each file in the version, since a file's name loses its folders",
     )
     config = _ConfigField(default="", help_text="YAML or JSON, as text or as a file")
-    source = TextField(default="")
+    source = TextField(default="")  # type: ignore[assignment]
     origin = TextField(default="")
     trust_code = _FormFlagField(default=False)
 
@@ -103,7 +103,7 @@ class VersionChangesSerializer(StrictSerializer):
     trust_code = serializers.BooleanField(default=False)
     new_version = serializers.BooleanField(default=False)
     tags = TagsField(allow_null=True, default=None)
-    parent = TextField(allow_null=True, default=None)
+    parent = TextField(allow_null=True, default=None)  # type: ignore[assignment]
 
 
 @extend_schema(tags=["Versions"])
