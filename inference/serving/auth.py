@@ -77,9 +77,14 @@ def known_pair(token: str, ref: str) -> tuple[Caller, Version] | None:
     The answer may be out of date. It is None too if the key may not use the model, for which
     `cached_pair` raises the error.
     """
-    parsed = parse_ref(ref)
-    caller, version = known_caller(token), serving_context().registry_cache.peek(resolve, parsed)
-    if caller is None or version is None or not caller.may_use(parsed.model):
+    parsed, registry_cache = parse_ref(ref), serving_context().registry_cache
+    caller = registry_cache.peek(find_caller, token)
+    if caller is None:
+        return None
+    if caller.expires_at:
+        caller.check_current()
+    version = registry_cache.peek(resolve, parsed)
+    if version is None or not caller.may_use(parsed.model):
         return None
     return caller, version
 

@@ -46,7 +46,9 @@ class DeadlineWatcher:
         self._newer[submission] = disconnected
 
     def remove(self, submission: Submission) -> None:
-        self._newer.pop(submission, None)
+        if submission in self._newer:
+            del self._newer[submission]
+            return
         self._older.pop(submission, None)
         if task := self._tasks.pop(submission, None):
             task.cancel()

@@ -76,15 +76,15 @@ class ServingContext:
             await self._attach()
         self.watcher.add(submission, disconnected)
         self._listener.waiting[submission.id] = submission
-        pool = submission.version.config.pool
         if submission.blobs:
+            pool = submission.version.config.pool
             submission.shared_blobs = self._blob_pool.share(submission.blobs, pool)
         self._producer.send(submission)
         try:
             try:
                 await submission.done
             except BlobUnreachable:
-                self._blob_pool.give_up(pool)
+                self._blob_pool.give_up(submission.version.config.pool)
                 self._blob_pool.end(submission.shared_blobs)
                 self._producer.abandon(submission)
                 submission.start_again()

@@ -41,7 +41,7 @@ async def dispatch(request: DispatchRequest) -> None:
     since `request.epoch`. If this is cancelled, items that have not started never run.
     """
     context = serving_context()
-    if not request.origin.has_caller or request.root:
+    if request.root or not request.origin.has_caller:
         await _send_internal(request)
     else:
         try:

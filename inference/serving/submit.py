@@ -142,13 +142,14 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
         else:
             call = await asyncio.to_thread(incoming.prepare, version)
         plan = trace = None
+        steps = _NO_STEPS
         if version.inspection.graph or call.trace:
             plan, trace = await _plan_and_trace(version, caller, call.trace, bool(keep))
+            steps = plan.steps
     except BatchlineError:
         # An out-of-date key or signature may be what refused it.
         await serving_context().registry_cache.confirm(incoming.epoch)
         raise
-    steps = plan.steps if plan else _NO_STEPS
     origin, record, timeout_ms = LIVE, None, version.timeout_ms
     if keep:
         header = StoredHeader(version.model, version.number, call.item_ids, steps=steps)
