@@ -67,9 +67,5 @@ def listed(specs: Sequence[TensorSpec]) -> str:
     return ", ".join(f"{spec.name} ({spec})" for spec in specs[:20]) or "none"
 
 
-def is_required(spec: TensorSpec) -> bool:
-    return spec.default is None and not spec.optional
-
-
 def bad_option(name: str, message: str) -> InvalidConfig:
     return InvalidConfig(message, f"translator.options.{name}")

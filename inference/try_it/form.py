@@ -12,7 +12,6 @@ from django import forms
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
 
-from batchline.codecs.files.table_layout import is_required
 from batchline.codecs.tensors import json_sizes
 from batchline.core.config.version_config import Example
 from batchline.core.data.checks import listed
@@ -81,7 +80,7 @@ class TryForm(forms.Form):
 
     def unchanged(self) -> FormItem:
         """Return the example as an item, with null for each required input that it lacks."""
-        required = {spec.name: None for spec in self.signature.inputs if is_required(spec)}
+        required = {spec.name: None for spec in self.signature.inputs if spec.required}
         typed = FormItem(required | self.example.inputs, dict(self.example.parameters))
         for spec in self.signature.inputs:
             if _is_file(spec) and spec.name in required and typed.inputs[spec.name] is None:
@@ -107,7 +106,7 @@ class TryForm(forms.Form):
             elif spec.nullable and not text.strip() and text not in spec.not_missing:
                 typed.inputs[spec.name] = None
             elif spec.datatype == "STRING" and not spec.shape:
-                if text or is_required(spec):
+                if text or spec.required:
                     typed.inputs[spec.name] = text
             elif text.strip():
                 typed.inputs[spec.name] = _json(text, spec.name) if spec.shape else _scalar(text)
@@ -144,7 +143,7 @@ def _select(choices: tuple[str, ...], default: object) -> forms.Widget:
 
 def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     notes = [f"{spec.datatype} {list(spec.shape)}" if spec.shape else spec.datatype]
-    notes += _bounds(spec) + ([] if is_required(spec) else ["optional"])
+    notes += _bounds(spec) + ([] if spec.required else ["optional"])
     notes += ["empty if missing"] if spec.nullable else []
     notes += [f"in the order {listed(spec.columns)}"] if spec.columns else []
     if _is_file(spec):
@@ -168,7 +167,7 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     if spec.default is not None:
         widget.attrs["placeholder"] = _text(spec.default, not spec.shape)[:200]
     made = _field(spec.name, spec.name, widget, _text(value, not spec.shape), ", ".join(notes))
-    made.required = is_required(spec) and not spec.nullable
+    made.required = spec.required and not spec.nullable
     return made
 
 

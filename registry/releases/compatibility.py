@@ -31,7 +31,7 @@ def _inputs(before: Signature, after: Signature) -> Iterator[str]:
     yield from _names("input", before.inputs, after.inputs)
     for new in after.inputs:
         old = known.get(new.name)
-        if _required(new) and not (old and _required(old)):
+        if new.required and not (old and old.required):
             yield f"the input {new.name} is {'now' if old else 'new and'} required"
         if new.ignored:
             continue
@@ -45,7 +45,7 @@ def _inputs(before: Signature, after: Signature) -> Iterator[str]:
 def _cells(old: TensorSpec, new: TensorSpec) -> Iterator[str]:
     if old.columns and new.columns and old.columns != new.columns:
         yield f"the input {new.name} {_change('columns', old.columns, new.columns)}"
-    if old.nullable and not new.nullable and _required(new):
+    if old.nullable and not new.nullable and new.required:
         yield f"the input {new.name} may no longer be null"
     if old.booleans and not new.booleans:
         yield f"the input {new.name} no longer takes true and false"
@@ -124,7 +124,3 @@ def _bounds(
         yield f"{name} must now be at least {new.min}"
     if new.max is not None and new.max < (math.inf if old.max is None else old.max):
         yield f"{name} must now be at most {new.max}"
-
-
-def _required(spec: TensorSpec) -> bool:
-    return spec.default is None and not spec.optional

@@ -60,7 +60,7 @@ def test_proposes_the_largest_batch_whose_two_runs_fit_the_p99(cli, coded):
 def test_applies_the_batching_to_the_same_version_and_says_that_inputs_were_seeded(cli, coded):
     coded(batching={"max_delay_ms": 5, "timeout_ms": 1234})
     printed = cli("tune", "m@1", "--p99", 40, "--apply", *QUICK)
-    assert "a seeded input (x [2]), since it has no examples" in printed
+    assert "a dummy input (x [2]), since it has no examples" in printed
     assert "Applied to m@1." in printed
     batching = find_version(Ref("m", 1)).config.batching
     assert (batching.max_items, batching.max_delay_ms, batching.timeout_ms) == (8, 0, 1234)
@@ -77,7 +77,7 @@ def test_a_p99_that_nothing_meets_fails_and_changes_nothing(coded):
 @pytest.mark.parametrize(
     ("then", "examples", "arguments", "message"),
     [
-        ("raise ValueError('no')", [], ["m"], "refuses seeded inputs; add examples"),
+        ("raise ValueError('no')", [], ["m"], "refuses dummy inputs; add examples"),
         ("raise ValueError('no')", EXAMPLES, ["m"], "a batch of 1 failed.*no"),
         ("", [], ["m", "--threads", "2"], "--threads: the threads of m@1 cannot be set"),
         ("", [], ["m", "--batch-sizes", "8,0"], "0 is not in the range"),

@@ -113,10 +113,12 @@ class ModelCache:
             loaded.used_at = time.monotonic()
         return loaded
 
-    def adapt_batch_size(self, loaded: LoadedModel, ran: int, seconds: float, turn: float) -> int:
+    def adapt_batch_size(
+        self, loaded: LoadedModel, ran: int, seconds: float, target_seconds: float
+    ) -> int:
         """Adapt the batch size to a turn in which `ran` items took `seconds`.
 
-        Return how many items would fit in a turn of `turn` seconds, or 0 if that cannot be told
+        Return how many items would fit in `target_seconds`, or 0 if that cannot be told
         because the version's items differ in cost.
         """
         model = loaded.model
@@ -129,7 +131,7 @@ class ModelCache:
                 if size != model.max_items and self._loaded.get(model.version.uid) is loaded:
                     model.max_items = size
                     self._announce({model.version.uid: loaded.claim_items})
-        return batch_sizing.quick_items(most, ran, seconds, turn)
+        return batch_sizing.quick_items(most, ran, seconds, target_seconds)
 
     def want(self, uids: Iterable[str]) -> None:
         """Start loading versions whose items wait. One whose load has just failed is left out."""

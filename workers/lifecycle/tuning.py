@@ -101,9 +101,9 @@ class LocalSubject:
         for item in (dummy(length=LONG), dummy(length=SHORT), dummy(binary=True)):
             if item and not executor.run([item]).errors:
                 shapes = ", ".join(f"{n} {list(a.shape[1:])}" for n, a in item.tensors.items())
-                self.inputs = f"a seeded input ({shapes}), since it has no examples"
+                self.inputs = f"a dummy input ({shapes}), since it has no examples"
                 return [item]
-        raise BadRequest(f"{self.name} has no examples and refuses seeded inputs; add examples")
+        raise BadRequest(f"{self.name} has no examples and refuses dummy inputs; add examples")
 
 
 def _run(executor: Executor, batch: list[Block]) -> None:

@@ -11,9 +11,9 @@ _LONG_SECONDS = 0.5
 _FEWEST_ITEMS = 4
 
 
-def quick_items(max_items: int, ran: int, seconds: float, turn: float) -> int:
-    """Return how many items fit in `turn` seconds, given that `ran` items took `seconds`."""
-    return min(int(ran * turn / seconds), _MAX_BATCHES * max_items)
+def quick_items(max_items: int, ran: int, seconds: float, target_seconds: float) -> int:
+    """Return how many items fit in `target_seconds`, given that `ran` items took `seconds`."""
+    return min(int(ran * target_seconds / seconds), _MAX_BATCHES * max_items)
 
 
 def cpu_batch(size: int, max_items: int, ran: int, seconds: float) -> int:

@@ -160,7 +160,7 @@ class Engine:
             self._shadow_runner.start(claim, loaded)
             return
         elif claim.entries[0].state.suspect:
-            # A death must be this item's own doing.
+            # Wait for the shadow's batch, so that a crash can only be this item's fault.
             self._shadow_runner.wait()
             seconds = self._run_singly(claim.queue, claim.entries[0], loaded)
         elif lane == "background":
@@ -202,8 +202,12 @@ class Engine:
         """
         return bool(claim.more or self._sliced or self._rolling.batches)
 
-    def _adapt_batch_size(self, loaded: LoadedModel, done: Settlement, turn: float) -> None:
-        done.quick_items = self._model_cache.adapt_batch_size(loaded, done.ran, done.seconds, turn)
+    def _adapt_batch_size(
+        self, loaded: LoadedModel, done: Settlement, target_seconds: float
+    ) -> None:
+        done.quick_items = self._model_cache.adapt_batch_size(
+            loaded, done.ran, done.seconds, target_seconds
+        )
         self._capacities = {done.queue: done.quick_items}
 
     def _run_slices(self, sliced: Sliced) -> None:

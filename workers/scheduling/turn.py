@@ -84,7 +84,8 @@ class Turn:
         """Run several requests' items together, and give each request its own results."""
         self._counts = counts = self._counters.of(self._loaded.name)
         self._timeout = executor.version.config.batching.run_timeout_ms / 1000
-        # The executor sees the items of all requests numbered from 0. These lead back.
+        # The executor sees the items of all requests numbered from 0. These map each
+        # number back to its request and its index there.
         owners: list[int] = []
         own_indexes: list[int] = []
         blocks = []

@@ -19,7 +19,7 @@ from workers.supervision.shared_state import SharedState
 
 logger = logging.getLogger(__name__)
 
-# Between slices Celery can run another task. Each change of slice idles the engine for some ms.
+# Between drain tasks Celery can run another task. Each new drain task idles the engine for some ms.
 _SLICE_SECONDS = 10
 
 

@@ -65,10 +65,6 @@ class TableLayout:
         return _listed([self.names[column] for column in columns])
 
 
-def is_required(spec: TensorSpec) -> bool:
-    return spec.default is None and not spec.optional
-
-
 def vector_input(signature: Signature) -> TensorSpec | None:
     """Return the input that columns may fill by their positions, if there is one."""
     spec = main_input(signature)
@@ -113,13 +109,13 @@ class _Matcher:
                 self._fill(spec, [self._chosen(name, "columns") for name in stated])
             elif not spec.ignored and not self._feed_by_name(spec):
                 absent.append(spec)
-        missing = [spec for spec in absent if is_required(spec)]
+        missing = [spec for spec in absent if spec.required]
         if vector and missing:
             self._fill_by_position(vector, columns == IN_ORDER)
         elif missing:
             raise self._missing([spec.name for spec in missing])
         unused = self._unused()
-        self._check_unused(unused, [spec for spec in absent if not is_required(spec)])
+        self._check_unused(unused, [spec for spec in absent if not spec.required])
         if absent and not layout.feeds:
             raise self._missing([spec.name for spec in absent])
         if unused:
@@ -141,7 +137,7 @@ class _Matcher:
             raise self._missing([name for name, at in pairs if at is None], found)
         elif _fills(numbered := self._numbered(spec), spec):
             feed = ColumnFeed(spec, numbered, True)
-        elif numbered and not is_required(spec):
+        elif numbered and not spec.required:
             raise BadRequest(f"the columns {self._layout.listed(numbered)} cannot fill {spec}")
         else:
             return False
@@ -299,7 +295,7 @@ class _Matcher:
         first = min(numbers[0], 1) if numbers else 0
         if numbers == list(range(first, first + len(numbers))):
             return [column for _, column in found]
-        if is_required(spec):
+        if spec.required:
             return []
         listed = self._layout.listed(column for _, column in found)
         raise BadRequest(f"the columns {listed} cannot fill {spec}")

@@ -77,6 +77,11 @@ class TensorSpec(Options, frozen=True, dict=True):
                 raise ValueError(f"the default does not fit: {error}") from error
 
     @property
+    def required(self) -> bool:
+        """Whether an item must give this input."""
+        return self.default is None and not self.optional
+
+    @property
     def model_name(self) -> str:
         """Return the tensor's name inside the model."""
         return self.tensor or self.name

@@ -9,7 +9,7 @@ from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.errors import InvalidConfig
 from batchline.core.pipelines.graph import REQUEST, Graph, Join, Source, Step
-from batchline.core.pipelines.wiring import WiredJoin, Wiring, can_feed, is_required, wire
+from batchline.core.pipelines.wiring import WiredJoin, Wiring, can_feed, wire
 from batchline.core.versions import Version
 
 
@@ -154,7 +154,7 @@ def _can_answer(wiring: Wiring, versions: Mapping[str, Version], sent: set[str])
         if not all(map(passed, joins)):
             continue
         signature, fed = versions[step].signature, passed(joins[0])
-        if all(spec.name in fed for spec in signature.inputs if is_required(spec)):
+        if all(spec.name in fed for spec in signature.inputs if spec.required):
             defaults = {spec.name for spec in signature.inputs if spec.default is not None}
             held[Source(step, "inputs")] = fed | defaults
             held[Source(step, "outputs")] = {spec.name for spec in signature.outputs}

@@ -74,10 +74,6 @@ def can_feed(given: TensorSpec, taken: TensorSpec) -> bool:
     )
 
 
-def is_required(spec: TensorSpec) -> bool:
-    return not spec.optional and spec.default is None
-
-
 def _wire_join(join: Join, offers: Offers, place: str) -> WiredJoin:
     feeds = tuple(
         _feed(selection, offers[selection.source], place) for selection in join.selections
@@ -130,7 +126,7 @@ def _wire_inputs(
     for together in _alternatives(join):
         fed = {name for feed in together for name in feed.names.values()}
         for spec in takes.values():
-            if is_required(spec) and spec.name not in fed:
+            if spec.required and spec.name not in fed:
                 sources = " and ".join(str(feed.source) for feed in together)
                 alone = "; an any join passes on one source alone" if join.kind == "any" else ""
                 raise InvalidConfig(

@@ -9,7 +9,7 @@ from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import DTYPES, Tensors, cast
 from batchline.core.errors import InvalidConfig, InvalidInput
-from batchline.translators.model import bad_option, is_required, listed
+from batchline.translators.model import bad_option, listed
 from batchline.translators.options import TextOptions
 from batchline.translators.text.sentence_files import read_sentence_encoder
 from batchline.translators.text.tokenizer import read_max_tokens, read_tokenizer, stated_max_tokens
@@ -117,7 +117,7 @@ def _token_inputs(model: Signature) -> dict[str, TensorSpec]:
     roles = {spec.name: spec for spec in model.inputs if spec.name in (*_PARTS, "position_ids")}
     if len(model.inputs) == 1:
         roles = {"input_ids": model.inputs[0]}
-    unfed = [spec for spec in model.inputs if spec not in roles.values() and is_required(spec)]
+    unfed = [spec for spec in model.inputs if spec not in roles.values() and spec.required]
     if unfed or "input_ids" not in roles or any(len(spec.shape) != 1 for spec in roles.values()):
         raise InvalidConfig(
             "expected a model that takes input_ids, and perhaps attention_mask, token_type_ids "

@@ -10,7 +10,7 @@ from batchline.core.config.options import parse_options, to_data
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import FLOATS, TEXTS, Array, Misfit, Tensors, cast
 from batchline.core.errors import InvalidConfig, InvalidInput
-from batchline.translators.model import bad_option, is_required, listed
+from batchline.translators.model import bad_option, listed
 from batchline.translators.options import ImageOptions
 from batchline.translators.vision.decode import decode_image
 from batchline.translators.vision.preprocessor import (
@@ -174,7 +174,7 @@ class Pixels:
 def _image_inputs(model: Signature) -> tuple[TensorSpec, TensorSpec | None]:
     masks = [spec for spec in model.inputs if spec.name == "pixel_mask"]
     others = [spec for spec in model.inputs if spec not in masks]
-    needed = others if len(others) == 1 else [spec for spec in others if is_required(spec)]
+    needed = others if len(others) == 1 else [spec for spec in others if spec.required]
     if len(needed) != 1 or len(needed[0].shape) not in (2, 3) or needed[0].datatype in TEXTS:
         raise InvalidConfig(
             f"expected a model that takes one image; it takes {listed(model.inputs)}", "translator"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from batchline.codecs.files.table_layout import is_required, vector_input
+from batchline.codecs.files.table_layout import vector_input
 from batchline.core.data.columns import MAX_COLUMNS, check_width, folded
 from batchline.core.data.signature import Signature
 from batchline.core.errors import BadRequest
@@ -132,7 +132,7 @@ def _by_names(parses: dict[str, list[_CsvRecord]], signature: Signature) -> tupl
     needed = [
         (folded(spec.name), {*map(folded, spec.columns or [spec.name])})
         for spec in signature.inputs
-        if is_required(spec)
+        if spec.required
     ]
     found = []
     for delimiter, records in parses.items():

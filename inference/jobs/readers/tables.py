@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from batchline.codecs.files.table_layout import ColumnFeed, TableLayout, is_required
+from batchline.codecs.files.table_layout import ColumnFeed, TableLayout
 from batchline.codecs.tensors import json_tensors
 from batchline.core.data.checks import check_columns, check_rows
 from batchline.core.data.columns import NA_VALUES
@@ -143,7 +143,7 @@ class TableReader:
                 place = f"column {names[column][:40]}: " if feed.spread else ""
                 raise InvalidInput(f"{place}{error}", spec.name) from None
         empty = [column for column, cell in cells.items() if cell is None]
-        if len(empty) == len(cells) and (spec.nullable or not is_required(spec)):
+        if len(empty) == len(cells) and (spec.nullable or not spec.required):
             return None
         if empty and not (spec.nullable and spec.datatype in FLOATS):
             raise InvalidInput(f"column {names[empty[0]][:40]} is empty", spec.name)
@@ -196,7 +196,7 @@ def _takes_nan(spec: TensorSpec) -> bool:
 
 
 def _takes_empty_text(spec: TensorSpec) -> bool:
-    return is_required(spec) or "" in spec.not_missing
+    return spec.required or "" in spec.not_missing
 
 
 def _plain(column: pa.Array, spec: TensorSpec) -> pa.Array:

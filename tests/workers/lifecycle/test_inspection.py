@@ -219,7 +219,7 @@ def test_exit_or_hang_on_a_dummy_input_does_not_fail_the_version_or_its_later_lo
 ):
     python_model(tmp_path, f'if x.min() < 100: {fault}\nreturn {{"y": x}}')
     version = inspected(tmp_path, config(batching={"run_timeout_ms": 300}))
-    assert "exited or hung on a seeded input" in version.inspection.runs_alone
+    assert "exited or hung on a dummy input" in version.inspection.runs_alone
     assert version.run({"x": 200})[0]["y"] == 200
 
 

@@ -76,7 +76,7 @@ class Trials:
         """Run the trials, and return the inspection result with what they showed."""
         if self._inspection.runs_alone and examples:
             return self._inspection
-        self._if_lost(self._untested("the model exited or hung on a seeded input"))
+        self._if_lost(self._untested("the model exited or hung on a dummy input"))
         tried = list(examples[:3]) or self._first_dummy()
         if self._inspection.runs_alone:
             return self._inspection
@@ -88,7 +88,7 @@ class Trials:
             tried = self._first_dummy()
             self._inspection = replace(self._inspection, takes_dummy_inputs=False)
         if not tried:
-            return self._untested(f"seeded inputs were rejected ({self._rejection})")
+            return self._untested(f"dummy inputs were rejected ({self._rejection})")
         self._add_neighbours(tried)
         self._if_lost(replace(self._inspection, runs_alone="it exited or hung on a trial batch"))
         if reason := self._compare(tried):
