@@ -88,7 +88,7 @@ class ServingContext:
                 self._blob_pool.end(submission.shared_blobs)
                 self._producer.abandon(submission)
                 submission.start_again()
-                # Its watcher may have woken just now, and context nothing to do.
+                # Its watcher may have woken just now, and found nothing to do.
                 self.watcher.remove(submission)
                 self.watcher.add(submission, disconnected)
                 self._producer.send(submission)

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from batchline.core.config.version_config import Batching
 from batchline.core.data.items import Block, Items
 from batchline.core.errors import InvalidInput, ModelError, Overloaded, TooLarge
+from batchline.store.epoch import read_epoch
 from batchline.store.membership import Membership, survey
 from batchline.store.queue.consumer import Consumer
-from batchline.store.queue.producer import StaleEpoch
+from batchline.store.queue.producer import Producer, StaleEpoch
 from batchline.store.queue.settlements import Settlement
 from batchline.store.telemetry.counters import read_counts
 from batchline.store.telemetry.failure_log import read_failures
@@ -255,3 +256,28 @@ def test_nothing_runs_or_is_recorded_under_a_stale_epoch(bench, values, fields):
     with pytest.raises(StaleEpoch):
         bench.run(dispatch(request(LIVE, *values, invalid=1, epoch="old", **fields)))
     assert (bench.seen, bench.counts(), bench.logged()) == ([], {}, [])
+
+
+def test_only_a_pipelines_first_step_carries_the_rate_and_the_epoch(bench, monkeypatch):
+    epoch, carried, send = read_epoch(bench.client), [], Producer.send
+
+    def note(producer, submission):
+        carried.append((submission.version.model, submission.rate, submission.epoch))
+        send(producer, submission)
+
+    monkeypatch.setattr(Producer, "send", note)
+    sent = request(LIVE, 1, plan=CHAIN, rate=1, epoch=epoch)
+    bench.run(dispatch(sent))
+    assert outcomes(sent) == [4]
+    assert carried == [("a", 1, epoch), ("b", None, None)]
+
+
+def test_a_step_that_is_too_large_refuses_a_live_call_and_is_halved_for_a_job(bench):
+    models = Models(MODELS, a=limited(max_queued_items=2))
+    plan = models.plan([step("a"), step("b", "a")], "b")
+    with pytest.raises(TooLarge, match=r"^steps\.a: "):
+        bench.run(dispatch(request(LIVE, *range(5), plan=plan)))
+    job = request(JOB, *range(5), plan=plan, retries=True)
+    bench.run(dispatch(job))
+    assert outcomes(job) == [0, 4, 8, 12, 16]
+    assert bench.counts() == {(version, "ok"): 5 for version in ("p@1", "a@1", "b@1")}
