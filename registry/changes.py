@@ -2,27 +2,19 @@
 
 import logging
 from contextlib import suppress
-from functools import cache
 from typing import TYPE_CHECKING
 
-import redis
-from django.conf import settings
 from django.db import transaction
 
-from batchline.store.connection import REDIS_ERRORS, connect
+from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import raise_epoch
 from batchline.store.membership import move_queues
+from registry.redis_client import shared_redis
 
 if TYPE_CHECKING:
     from registry.models import ModelVersion
 
 logger = logging.getLogger(__name__)
-_connect_once = cache(connect)
-
-
-def shared_redis() -> redis.Redis:
-    """Return this process's synchronous Redis client, which its threads share."""
-    return _connect_once(settings.BATCHLINE_REDIS_URL)
 
 
 def announce_change(**_signal: object) -> None:

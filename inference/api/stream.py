@@ -46,7 +46,7 @@ async def _events(stream: Stream, ids: list[str]) -> AsyncGenerator[bytes, None]
         "version": answer.version.number,
         "status": "done",
         "errors": len(errors),
-        "results": json_body.result_entries(ids, answer.results),
+        "results": json_body.item_results_of(ids, answer.results),
     }
     yield event(done, event="done")
 

@@ -160,11 +160,11 @@ class SubmitView(NativeView):
         if boundary := (request.content_params or {}).get("boundary"):
             body = body.replace(boundary.encode(), b"")
         content = request.META.get("QUERY_STRING", "").encode(), body
-        keep = StoreRequest(request.headers.get("Idempotency-Key", ""), content)
-        id = await keep.earlier_id(str(request.auth), ref)
+        store = StoreRequest(request.headers.get("Idempotency-Key", ""), content)
+        id = await store.earlier_id(str(request.auth), ref)
         if id is None:
-            answer = await submit(**self.arguments(ref), keep=keep, routing=self.routing)
-            if not answer.call.items.blocks:
+            answer = await submit(**self.arguments(ref), store=store, routing=self.routing)
+            if not answer.checked.items.blocks:
                 return _answered(answer)
             id = answer.id
         location = {"Location": f"/api/v1/requests/{id}"}
@@ -189,13 +189,15 @@ class RequestView(NativeView):
 def _answered(answer: Answer, with_outputs: bool = True, binary: bool = False) -> Payload:
     """Build the reply to a request whose results are at hand."""
     version, results = answer.version, answer.results
-    entries = json_body.result_entries(answer.call.item_ids, results, with_outputs and not binary)
-    body = _body(answer.id, version.model, version.number, results, entries)
+    item_results = json_body.item_results_of(
+        answer.checked.item_ids, results, with_outputs and not binary
+    )
+    body = _body(answer.id, version.model, version.number, results, item_results)
     if answer.steps:
         body["steps"] = answer.steps
     if answer.trace:
-        for index, entry in enumerate(entries):
-            entry["trace"] = answer.trace.of(index)
+        for index, result in enumerate(item_results):
+            result["trace"] = answer.trace.of(index)
     status = json_body.reply_status(results)
     return _binary(body, results, status) if binary else Payload(body, status)
 
@@ -204,8 +206,8 @@ async def _stored(id: str, request: Request) -> Payload:
     """Build the reply from what a stored request has so far."""
     binary = request._request.META.get("HTTP_ACCEPT") == binary_body.MEDIA_TYPE
     header, results = await serving_context().requests.read(id)
-    entries = json_body.result_entries(header.item_ids, results, not binary)
-    body = _body(id, header.model, header.version, results, entries)
+    item_results = json_body.item_results_of(header.item_ids, results, not binary)
+    body = _body(id, header.model, header.version, results, item_results)
     if header.steps:
         body["steps"] = header.steps
     return _binary(body, results, 200) if binary else Payload(body)
@@ -216,7 +218,9 @@ def _binary(body: dict[str, Any], results: Items, status: int) -> Payload:
     return Payload(binary_body.encode(message), status, content_type=binary_body.MEDIA_TYPE)
 
 
-def _body(id: str, model: str, number: int, results: Items, entries: list[Any]) -> dict[str, Any]:
+def _body(
+    id: str, model: str, number: int, results: Items, item_results: list[Any]
+) -> dict[str, Any]:
     ended = len(results.errors) + sum([len(block.indexes) for block in results.blocks])
     return {
         "id": id,
@@ -224,7 +228,7 @@ def _body(id: str, model: str, number: int, results: Items, entries: list[Any]) 
         "version": number,
         "status": "done" if ended == results.count else "pending",
         "errors": len(results.errors),
-        "results": entries,
+        "results": item_results,
     }
 
 

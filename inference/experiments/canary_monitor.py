@@ -12,7 +12,7 @@ from batchline.store.connection import REDIS_ERRORS
 from batchline.store.telemetry.experiment_counts import add_tally
 from inference.serving.context import serving_context
 from inference.serving.dispatch_request import DispatchRequest
-from registry.changes import shared_redis
+from registry.redis_client import shared_redis
 from registry.releases.challengers import dismiss
 
 # A pipeline gives `no_output` by its design, to an item that none of its branches is for.

@@ -22,7 +22,7 @@ from inference.experiments.canary_monitor import NOT_ITS_FAULT
 from inference.serving.context import serving_context
 from inference.serving.dispatch import dispatch
 from inference.serving.dispatch_request import SHADOW, DispatchRequest
-from registry.changes import shared_redis
+from registry.redis_client import shared_redis
 from registry.releases.challengers import dismiss
 from registry.versions.pipelines import current_plan
 

@@ -40,7 +40,7 @@ class Payload(NamedTuple):
     content_type: str | None = None
 
 
-class CheckedKey(BaseAuthentication):
+class BearerToken(BaseAuthentication):
     """Sets `request.auth` to the bearer token, without checking it.
 
     The route or `LoopView.answer` checks the token, because that must not block the event loop.
@@ -56,7 +56,7 @@ class LoopView(APIView):
     Its handlers are coroutines named `on_get`, `on_post` and `on_delete`, and return a `Payload`.
     """
 
-    authentication_classes = (CheckedKey,)
+    authentication_classes = (BearerToken,)
     permission_classes = ()
     disconnected: DisconnectWaiter | None = None
 
@@ -66,7 +66,7 @@ class LoopView(APIView):
 
     def perform_authentication(self, request: DrfRequest) -> None:
         """Set `request.auth` at once. DRF's lazy lookup takes several times as long."""
-        request.user, request.auth = CheckedKey().authenticate(request)  # type: ignore[assignment]
+        request.user, request.auth = BearerToken().authenticate(request)  # type: ignore[assignment]
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         """Answer a request from Django's handler, by running `answer` on the event loop."""

@@ -34,8 +34,8 @@ from inference.jobs.window import JobWindow
 from inference.models import Job
 from registry.artifacts.ownership import may_delete
 from registry.artifacts.storage import bucket_errors
-from registry.changes import shared_redis
 from registry.models.fields import storable
+from registry.redis_client import shared_redis
 from registry.versions.pools import why_unserved
 from registry.versions.resolve import resolve
 

@@ -11,7 +11,7 @@ from inference.jobs import lifecycle
 from inference.jobs.describe import JobData, describe_job
 from inference.jobs.options import read_options
 from inference.models import Job
-from registry.changes import shared_redis
+from registry.redis_client import shared_redis
 
 
 class LocalJobs:

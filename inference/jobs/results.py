@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from batchline.codecs.native.json_body import result_entries
+from batchline.codecs.native.json_body import item_results_of
 from batchline.codecs.tensors import json_tensors
 from batchline.core.data.items import Block, Items, join_alike
 from batchline.core.data.signature import TensorSpec
@@ -75,7 +75,7 @@ def _finite_apart(block: Block) -> list[Block]:
 
 
 def _lines(chunk: Chunk, results: Items, ids: pa.Array, rows: Array) -> pa.Array:
-    entries = result_entries(ids.to_pylist(), results)
+    entries = item_results_of(ids.to_pylist(), results)
     for index in results.errors:
         entries[index]["row"] = int(rows[index]) + 1
     for name, column in chunk.kept.items():

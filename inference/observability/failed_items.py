@@ -8,9 +8,9 @@ from msgspec import Meta
 from batchline.core.errors import NotFound
 from batchline.store.telemetry.failure_log import Failure, failing, read_failures, read_stored
 from inference.observability.traffic import MaySee, sees_all, time_text
-from registry.changes import shared_redis
 from registry.models import ApiKey
 from registry.queries.describe import Time
+from registry.redis_client import shared_redis
 
 MAX_FAILURES = 500
 Limit = Annotated[int, Meta(ge=1, le=MAX_FAILURES)]

@@ -16,8 +16,8 @@ from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
 from batchline.store.membership import QueueDepth, WorkerReport, list_workers, survey
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.sweeper import short_of_memory
-from registry.changes import shared_redis
 from registry.models import Alias, ModelVersion, RegisteredModel
+from registry.redis_client import shared_redis
 
 
 def readiness() -> dict[str, bool]:

@@ -20,7 +20,7 @@ from batchline.core.errors import BatchlineError
 from batchline.store.membership import survey
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.telemetry.counters import read_counts
-from registry.changes import shared_redis
+from registry.redis_client import shared_redis
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 60, 600)
 _VERSION = ["model", "version"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from batchline.store.telemetry.counters import read_counts
 from inference.observability.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from inference.serving.context import serving_context
-from registry.changes import shared_redis
+from registry.redis_client import shared_redis
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import TypedDict
 
 from batchline.store.telemetry.series import RINGS, Counts, Period, fold_counts, read_series, total
-from registry.changes import shared_redis
 from registry.queries.describe import Time
+from registry.redis_client import shared_redis
 
 RECENT_SECONDS = 300
 

@@ -25,7 +25,7 @@ from batchline.store.results.stored_requests import StoredHeader
 from inference.serving.context import ServingContext, serving_context
 from inference.serving.dispatch import dispatch
 from inference.serving.dispatch_request import STORED_PIPELINE, DispatchRequest
-from registry.changes import shared_redis
+from registry.redis_client import shared_redis
 from registry.versions.pipelines import current_plan
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from batchline.core.versions import Version
 from batchline.store.membership import list_workers
 from inference.serving.auth import current_caller, current_version
 from inference.serving.context import serving_context
-from registry.changes import shared_redis
 from registry.models import ModelVersion
+from registry.redis_client import shared_redis
 
 
 class Listed(NamedTuple):

@@ -6,7 +6,7 @@ from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.names import parse_ref
 from batchline.store.results import callbacks
 from registry import deliveries
-from registry.changes import shared_redis
+from registry.redis_client import shared_redis
 
 
 def check_callback(url: str, stored: bool) -> None:

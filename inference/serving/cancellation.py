@@ -17,6 +17,8 @@ DisconnectWaiter = Callable[[], Awaitable[list[int] | None]]
 _HUNG_UP = Cancelled("the caller hung up")
 # Most requests are answered sooner, and so never pay for a task that watches their caller.
 _LINGER_SECONDS = 0.05
+# A request with a shorter deadline cannot wait that long to be watched.
+_WATCH_AT_ONCE_MS = 200
 
 
 class DeadlineWatcher:
@@ -38,7 +40,7 @@ class DeadlineWatcher:
     def add(self, submission: Submission, disconnected: DisconnectWaiter | None) -> None:
         """Watch a submission until `remove` is called for it."""
         # A deadline this near would be missed by waiting.
-        if submission.timeout_ms < 4000 * _LINGER_SECONDS:
+        if submission.timeout_ms < _WATCH_AT_ONCE_MS:
             self._start(submission, disconnected)
             return
         if self._ageing is None:

@@ -26,7 +26,7 @@ from batchline.store.telemetry.failure_log import FailureBuffer, add_failures
 from inference.observability import tracing
 from inference.serving.cancellation import DeadlineWatcher, DisconnectWaiter
 from inference.serving.registry_cache import RegistryCache
-from registry.changes import shared_redis
+from registry.redis_client import shared_redis
 
 logger = logging.getLogger(__name__)
 

@@ -287,7 +287,7 @@ class _StepSubmission(Submission):
     request: DispatchRequest = field(init=False)
 
     @property
-    def drains(self) -> bool:
+    def ignores_memory_limit(self) -> bool:
         return self.lane != "live"
 
     def receive(self, outcome: Outcome) -> None:

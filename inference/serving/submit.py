@@ -39,7 +39,7 @@ _NO_STEPS: dict[str, str] = {}
 class CheckedRequest(msgspec.Struct):
     """A request that a protocol handler has decoded and checked against a version."""
 
-    # Checked against the version's signature, by `batchline.core.checks`.
+    # Checked against the version's signature, by `batchline.core.data.checks`.
     items: Items
     # From `check_output_names`; empty for all.
     outputs: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Answer(msgspec.Struct):
 
     id: str
     version: Version
-    call: CheckedRequest
+    checked: CheckedRequest
     results: Items
     # Only for a pipeline: the version of each step, and the trace if the caller asked for one.
     steps: dict[str, str] = {}
@@ -77,7 +77,7 @@ class _IncomingRequest(msgspec.Struct):
     ref: str
     prepare: Prepare
     disconnected: DisconnectWaiter | None
-    keep: StoreRequest | None
+    store: StoreRequest | None
     size: int
     routing: Routing | None
     split: TrafficSplit | None
@@ -91,7 +91,7 @@ async def submit(
     prepare: Prepare,
     *,
     disconnected: DisconnectWaiter | None = None,
-    keep: StoreRequest | None = None,
+    store: StoreRequest | None = None,
     size: int = 0,
     routing: Routing | None = None,
     split: TrafficSplit | None = None,
@@ -102,13 +102,13 @@ async def submit(
     valid, nothing is queued. If `disconnected` returns, or this coroutine is cancelled, items that
     have not started never reach the model.
 
-    With `keep`, return as soon as the request is stored, with only the invalid items' results.
+    With `store`, return as soon as the request is stored, with only the invalid items' results.
     `routing` gives the key by which a canary is chosen. A caller that has made its own `split`
     gives that version's number in `ref`.
     """
     registry_cache = serving_context().registry_cache
     incoming = _IncomingRequest(
-        token, ref, prepare, disconnected, keep, size, routing, split, registry_cache.epoch
+        token, ref, prepare, disconnected, store, size, routing, split, registry_cache.epoch
     )
     try:
         return await _attempt(incoming)
@@ -122,8 +122,10 @@ async def submit(
 async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Answer:
     """Check a request as `submit` does, and queue nothing. The results hold the checked inputs."""
     version = await current_version(token, ref)
-    call = await asyncio.to_thread(prepare, version) if size >= _THREAD_BYTES else prepare(version)
-    return Answer(new_id(), version, call, call.items)
+    checked = (
+        await asyncio.to_thread(prepare, version) if size >= _THREAD_BYTES else prepare(version)
+    )
+    return Answer(new_id(), version, checked, checked.items)
 
 
 async def _attempt(incoming: _IncomingRequest) -> Answer:
@@ -131,39 +133,39 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
 
     Raise `StaleEpoch`, with nothing run, if the cache turns out to have been out of date.
     """
-    token, ref, keep, split = incoming.token, incoming.ref, incoming.keep, incoming.split
+    token, ref, store, split = incoming.token, incoming.ref, incoming.store, incoming.split
     try:
         caller, version = known_pair(token, ref) or await cached_pair(token, ref)
         if type(version) is Challenged:
-            split = TrafficSplit(version, incoming.routing, keep.idempotency_key if keep else "")
+            split = TrafficSplit(version, incoming.routing, store.idempotency_key if store else "")
             version = split.version
         if incoming.size < _THREAD_BYTES:
-            call = incoming.prepare(version)
+            checked = incoming.prepare(version)
         else:
-            call = await asyncio.to_thread(incoming.prepare, version)
+            checked = await asyncio.to_thread(incoming.prepare, version)
         plan = trace = None
         steps = _NO_STEPS
-        if version.inspection.graph or call.trace:
-            plan, trace = await _plan_and_trace(version, caller, call.trace, bool(keep))
+        if version.inspection.graph or checked.trace:
+            plan, trace = await _plan_and_trace(version, caller, checked.trace, bool(store))
             steps = plan.steps
     except BatchlineError:
         # An out-of-date key or signature may be what refused it.
         await serving_context().registry_cache.confirm(incoming.epoch)
         raise
     origin, record, timeout_ms = LIVE, None, version.timeout_ms
-    if keep:
-        header = StoredHeader(version.model, version.number, call.item_ids, steps=steps)
-        origin, record = STORED, keep.record(caller.id, ref, header, call.callback_url)
+    if store:
+        header = StoredHeader(version.model, version.number, checked.item_ids, steps=steps)
+        origin, record = STORED, store.record(caller.id, ref, header, checked.callback_url)
         timeout_ms = settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS * 1000
     request = DispatchRequest(
         origin,
         version,
-        call.items,
+        checked.items,
         caller.id,
-        call.timeout_ms or timeout_ms,
-        call.outputs,
+        checked.timeout_ms or timeout_ms,
+        checked.outputs,
         caller.rate,
-        call.requests,
+        checked.requests,
         incoming.epoch,
         incoming.disconnected,
         record,
@@ -175,11 +177,11 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
     finally:
         if split and request.id:
             split.ended(request, sys.exception())
-    if keep and plan:
+    if store and plan:
         driver().wake()
     if request.results.errors or logger.isEnabledFor(logging.DEBUG):
         _log(request)
-    return Answer(request.id, version, call, request.results, steps, trace)
+    return Answer(request.id, version, checked, request.results, steps, trace)
 
 
 async def _plan_and_trace(

@@ -68,7 +68,7 @@ class TryRun:
         if answer.results.errors:
             return _part("result", error=answer.results.errors[0], **facts)
         signature = answer.version.signature
-        entry = json_body.result_entries(["0"], answer.results)[0]
+        entry = json_body.item_results_of(["0"], answer.results)[0]
         text = json_tensors.encode(entry["outputs"])
         outputs = msgspec.json.decode(text)
         example = msgspec.json.encode(Example(typed.inputs, outputs, typed.parameters))

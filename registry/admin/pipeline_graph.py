@@ -16,8 +16,8 @@ from batchline.store.connection import REDIS_ERRORS
 from batchline.store.telemetry.counters import read_counts
 from batchline.store.telemetry.step_counters import step_figures
 from registry.admin.pages import url_of
-from registry.changes import shared_redis
 from registry.models import ModelVersion
+from registry.redis_client import shared_redis
 from registry.versions.resolve import find_version
 
 _WIDTH, _HEIGHT, _END_HEIGHT = 220, 78, 34

@@ -18,9 +18,9 @@ from batchline.store.telemetry.experiment_counts import (
     read_comparison,
     read_tally,
 )
-from registry.changes import shared_redis
 from registry.models import Challenger, ModelVersion
 from registry.queries.describe import Time, describe_time
+from registry.redis_client import shared_redis
 from registry.versions.resolve import find_version
 
 T = TypeVar("T")

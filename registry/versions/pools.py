@@ -3,8 +3,8 @@
 from batchline.core.names import parse_ref
 from batchline.store.connection import REDIS_ERRORS, unavailable
 from batchline.store.membership import list_workers, survey
-from registry.changes import shared_redis
 from registry.models import ModelVersion
+from registry.redis_client import shared_redis
 
 
 def why_unserved(pool: str) -> str | None:

@@ -102,7 +102,7 @@ def _djl_json(data):
 def _native_binary(data):
     version = VERSIONS[sum(data[:1]) % len(VERSIONS)]
     items, ids = binary_body.read_request(data[1:], LIMITS).check(version, LIMITS)
-    document = json_tensors.encode(json_body.result_entries(ids, items, with_outputs=False))
+    document = json_tensors.encode(json_body.item_results_of(ids, items, with_outputs=False))
     binary_body.encode(binary_body.BinaryMessage(document, items.blocks))
 
 

@@ -158,7 +158,7 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
     )
 
 
-def result_entries(ids: Sequence[str], results: Items, with_outputs: bool = True) -> list[Any]:
+def item_results_of(ids: Sequence[str], results: Items, with_outputs: bool = True) -> list[Any]:
     """Return the value of a reply's `results`, for `json_tensors.encode`."""
     entries: list[Any] = [None] * results.count
     for block in results.blocks:

@@ -85,12 +85,12 @@ end
 
 -- Keeps the lane's clock and the queue's virtual time together, so that a queue saves up no
 -- compute time while it is empty or not loaded.
-local function start_turn(queue, lane, turn)
+local function start_turn(queue, lane, virtual_time)
   local time = tonumber(call('HGET', pool .. ':clock', lane) or 0)
-  if turn < time then
+  if virtual_time < time then
     call('HSET', stream_of(queue) .. ':state', 'turn', time)
-  elseif turn > time + GRAIN then
-    call('HSET', pool .. ':clock', lane, turn)
+  elseif virtual_time > time + GRAIN then
+    call('HSET', pool .. ':clock', lane, virtual_time)
     call('PEXPIRE', pool .. ':clock', '60000')
   end
 end

@@ -30,7 +30,7 @@ local function refusal(group, state)
     local earlier = call('GET', P .. 'idempotency:' .. record.idempotency)
     if earlier then return 'repeated', earlier end
   end
-  if args.short_of_memory and not group.drains then return 'memory', '' end
+  if args.short_of_memory and not group.ignores_memory_limit then return 'memory', '' end
   for key in string.gmatch(group.blobs, '%S+') do
     if call('EXISTS', key) == 0 then return 'memory', '' end
   end

@@ -1,4 +1,4 @@
-"""Enqueues a web process's submissions. Those of one turn of the event loop go in one call."""
+"""Enqueues a web process's submissions. Those of one pass of the event loop go in one call."""
 
 import asyncio
 import logging
@@ -133,7 +133,11 @@ class _ProducerConnection:
         for s in pending:
             if not s.done.done():
                 shared = s.record is None and not s.blobs
-                kind = (id(s.version), s.lane, s.key, s.epoch, s.rate, s.drains) if shared else s.id
+                kind = (
+                    (id(s.version), s.lane, s.key, s.epoch, s.rate, s.ignores_memory_limit)
+                    if shared
+                    else s.id
+                )
                 alike.setdefault(kind, []).append(s)
         refused = await self._offer(
             [SubmissionGroup(submissions) for submissions in alike.values()]
@@ -154,7 +158,8 @@ class _ProducerConnection:
             for group in groups
             for submission in group.submissions[:1]
             for key, data in submission.blobs.items()
-            if not submission.shared_blobs and (submission.drains or not self.short_of_memory)
+            if not submission.shared_blobs
+            and (submission.ignores_memory_limit or not self.short_of_memory)
         ]
         values: list[bytes] = []
         args = {

@@ -68,7 +68,7 @@ class ReplyListener:
                         quick_items[submission.version.uid, submission.lane] = heard.quick_items
                         if small or submission.reserve_memory(_size(outcome)):
                             submission.receive(outcome)
-            # The callers are answered in the next turn, whose writes go out as it ends. Only then
+            # The callers are answered in the loop's next pass, and written at its end. Only then
             # is Redis asked for more.
             await asyncio.sleep(0)
             await asyncio.sleep(0)

@@ -123,7 +123,7 @@ class Submission:
         return keys.queue_name(self.version.uid, self.lane)
 
     @property
-    def drains(self) -> bool:
+    def ignores_memory_limit(self) -> bool:
         """Return whether it works off what Redis holds, and so may use the last of its memory."""
         return False
 
@@ -265,7 +265,7 @@ class SubmissionGroup:
             "epoch": first.epoch is not None and first.epoch,
             "key": first.key,
             "rate": first.rate or False,
-            "drains": first.drains,
+            "ignores_memory_limit": first.ignores_memory_limit,
             "requests": self._requests,
             "items": self._items,
             "bytes": self._bytes,

@@ -21,7 +21,7 @@ from batchline.core.errors import BatchlineError
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.queue.submissions import Submission
 from batchline.store.telemetry import traces
-from registry.changes import shared_redis
+from registry.redis_client import shared_redis
 
 _W3C = TraceContextTextMapPropagator()
 # An error's message may quote an item.
