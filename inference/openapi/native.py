@@ -25,10 +25,9 @@ _TAG = "Inference"
 _OBJECT: Schema = {"type": "object"}
 _COUNT: Schema = {"type": "integer", "minimum": 0}
 _TENSORS = dict.fromkeys((formats.NPZ, formats.SAFETENSORS, formats.NDLIST), BINARY)
-_FORM = record(
-    {"file": {"type": "array", "items": BINARY, "minItems": 1, "description": "Each is an item"}},
-    {"parameters": TEXT | {"description": "JSON"}, "outputs": TEXT, "timeout_ms": _COUNT},
-)
+_FILES = {"type": "array", "items": BINARY, "minItems": 1, "description": "Each is an item"}
+_FORM = {"parameters": TEXT | {"description": "JSON"}, "outputs": TEXT, "timeout_ms": _COUNT}
+_CALLBACK = TEXT | {"description": "A URL to tell when the request has ended"}
 _ROUTING = {ROUTING_HEADER.title(): "Requests with one value stay on one side of a canary"}
 
 
@@ -57,7 +56,9 @@ def operations(
     """
     sent, answered = examples or ([], [])
     request, reply = {JSON: named("Request")}, {JSON: named("Reply")}
-    body = request | _other_bodies(version)
+    body = request | _other_bodies(version, _FORM)
+    to_store = {JSON: named("RequestToStore")}
+    to_store |= _other_bodies(version, _FORM | {"callback_url": _CALLBACK})
     errors = {JSON: {"anyOf": [named("Refusal"), named("Reply")]}}
     model, stored = f"/api/v1/models/{ref}", "/api/v1/requests/{id}"
     accepted = {JSON: record({"id": TEXT, "status": {"const": "pending"}})}
@@ -74,7 +75,7 @@ def operations(
     )
 
     def post(name: str, text: str, replies: dict[int, Schema], **headers: str) -> Operation:
-        taken = request if name == "stream" else body
+        taken = {"stream": request, "requests": to_store}.get(name, body)
         path = f"{model}/{name}"
         return Operation("POST", path, text, replies, taken, {}, headers, errors, (sent, ()), _TAG)
 
@@ -109,7 +110,7 @@ def schemas(version: Version | None) -> Schema:
     id = TEXT | {"maxLength": 256, "description": "Unique in the request; by default, its index"}
     own = {"parameters": nullable(named("Parameters"))}
     items = {"type": "array", "items": named("Item"), "minItems": 1, "maxItems": LIMITS.max_items}
-    options = {
+    options = own | {
         "outputs": nullable({"type": "array", "items": names}),
         "timeout_ms": nullable({"type": "integer", "minimum": 1, "maximum": DAY_MS}),
         "trace": trace,
@@ -131,15 +132,16 @@ def schemas(version: Version | None) -> Schema:
         "Outputs": outputs,
         "Parameters": parameters,
         "Item": record({"inputs": named("Inputs")}, {"id": nullable(id)} | own),
-        "Request": record({"items": items}, own | options),
+        "Request": record({"items": items}, options),
+        "RequestToStore": record({"items": items}, options | {"callback_url": nullable(_CALLBACK)}),
         "Result": result,
         "Reply": record(reply, {"steps": _OBJECT | {"additionalProperties": TEXT}}),
     }
 
 
-def _other_bodies(version: Version | None) -> Schema:
+def _other_bodies(version: Version | None, form_options: Schema) -> Schema:
     """Return the content types besides JSON that the schema offers for a request."""
-    form = {"multipart/form-data": _FORM}
+    form = {"multipart/form-data": record({"file": _FILES}, form_options)}
     if version is None:
         return form | _TENSORS
     spec = main_input(version.signature)

@@ -47,7 +47,7 @@ def _monitoring() -> _Protocol:
     ours = _Protocol("Operations", Refusal)
     ours.add("GET /healthz", "Whether the process is alive", dict[str, str], public=True)
     ours.add("GET /readyz", "Whether it can serve", shapes.Readiness, public=True, probe=True)
-    ours.add("GET /api/v1/status", "Models, workers, queues and problems", shapes.Installation)
+    ours.add("GET /api/v1/status", "Models, workers, queues and problems", shapes.StatusReply)
     ours.add("GET /metrics", "Metrics for Prometheus", {"text/plain": TEXT})
     ours.add("GET /api/v1/models/{ref}/openapi.json", "One version's own schema", shapes.Fields)
     return ours

@@ -65,7 +65,7 @@ class Readiness(TypedDict):
     worker: bool
 
 
-class Installation(TypedDict):
+class StatusReply(TypedDict):
     """The state of the models, workers and queues, with any problems."""
 
     models: list[Fields]

@@ -30,7 +30,7 @@ class OptionField(forms.Field):
         return read_yaml(text, path)
 
 
-class _TextField(OptionField):
+class _PlainTextField(OptionField):
     def show(self, value: Any) -> str:
         return "" if value is None else str(value)
 
@@ -124,7 +124,7 @@ def option_field(field: inspect.Field, in_table: bool) -> OptionField:
         return _Select({str(value): value for value in only.values}, field.default, **options)
     made: OptionField
     if isinstance(only, inspect.StrType):
-        made = _TextField(**options)
+        made = _PlainTextField(**options)
     elif elements and all(isinstance(element, inspect.StrType) for element in elements):
         made = _LinesField(widget=forms.Textarea({"rows": 2 if in_table else 3}), **options)
         made.widget.attrs["placeholder"] = "one a line"

@@ -25,6 +25,13 @@ class Pagination(LimitOffsetPagination):
     default_limit = 100
     max_limit = 1000
 
+    def get_schema_operation_parameters(self, view: APIView) -> list[dict[str, Any]]:
+        """Describe `limit` and `offset` with their bounds, which DRF leaves out."""
+        limit, offset = super().get_schema_operation_parameters(view)
+        limit["schema"] |= {"minimum": 1, "maximum": self.max_limit}
+        offset["schema"] |= {"minimum": 0}
+        return [limit, offset]
+
     def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
         """Describe a page in OpenAPI 3.1. DRF's own uses `nullable`, which only 3.0 knows."""
         link = {"type": ["string", "null"]}

@@ -14,6 +14,8 @@ from batchline.core.config.options import parse_options
 from batchline.core.errors import InvalidConfig
 
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+# A string sets a tag, and null removes it.
+TagChanges = dict[str, str | None]
 MAX_NUMBER = 999_999_999
 
 
@@ -33,10 +35,13 @@ class NamesField(serializers.ListField):
         super().__init__(child=TextField(), max_length=1000, **kwargs)
 
 
-class TagsField(serializers.DictField):
-    """Takes changes to tags: a string sets a tag, and null removes it."""
+class RepeatedField(serializers.ListField):
+    """Takes the texts that a query repeats under one name. DRF's own also reads `name[0]`."""
 
-    child = TextField(allow_null=True)
+    child = TextField()
+
+    def get_value(self, dictionary: Any) -> Any:
+        return dictionary.getlist(self.field_name)
 
 
 class TypedField(serializers.Field[Any, Any, Any, Any]):

@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from registry.api.base import ManagementViewSet
-from registry.api.fields import TagsField, TextField
+from registry.api.fields import RepeatedField, TagChanges, TextField, TypedField
 from registry.api.serializers import StrictSerializer
 from registry.queries import listing
 from registry.queries.describe import ModelData, describe_model
@@ -27,13 +27,13 @@ class ModelChangesSerializer(StrictSerializer):
     """A request to change a model. What it leaves out stays as it is."""
 
     description = TextField(allow_null=True, default=None)
-    tags = TagsField(default=dict)
+    tags = TypedField(TagChanges, default=dict)
 
 
 class TagQuerySerializer(serializers.Serializer[Any]):
     """A query that keeps only what has all the given tags."""
 
-    tag = serializers.ListField(child=TextField(), default=list)
+    tag = RepeatedField(required=False)
 
 
 @extend_schema(tags=["Models"])

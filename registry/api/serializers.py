@@ -56,8 +56,6 @@ def json_type(field: serializers.Field[Any, Any, Any, Any]) -> Any:
         case serializers.ListField():
             kind = list[json_type(field.child)]  # type: ignore[misc]
             kind = Annotated[kind, msgspec.Meta(max_length=field.max_length)]
-        case serializers.DictField():
-            kind = dict[str, json_type(field.child)]  # type: ignore[misc]
         case _:
             raise TypeError(f"a {type(field).__name__} has no known JSON type; use a TypedField")
     return kind | None if field.allow_null else kind

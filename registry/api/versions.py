@@ -15,7 +15,7 @@ from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config,
 from batchline.core.names import Ref, check_name
 from registry.api.base import NUMBER_REGEX, ManagementViewSet
 from registry.api.bodies import FORM, is_form, read_form
-from registry.api.fields import TagsField, TextField, TypedField, UploadsField
+from registry.api.fields import TagChanges, TextField, TypedField, UploadsField
 from registry.api.models import TagQuerySerializer
 from registry.api.serializers import StrictSerializer
 from registry.models import ModelVersion
@@ -102,7 +102,7 @@ class VersionChangesSerializer(StrictSerializer):
     config = TypedField(dict[str, Any], default=dict)
     trust_code = serializers.BooleanField(default=False)
     new_version = serializers.BooleanField(default=False)
-    tags = TagsField(allow_null=True, default=None)
+    tags = TypedField(TagChanges | None, default=None)
     parent = TextField(allow_null=True, default=None)  # type: ignore[assignment]
 
 

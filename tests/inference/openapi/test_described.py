@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from drf_spectacular.checks import schema_check
 from drf_spectacular.validation import validate_schema
+from jsonschema import Draft202012Validator
 
 from inference.openapi.views import whole_document
 from tests.inference.openapi.finding import UNSUPPORTED, Found, api_routes, url_patterns
@@ -38,6 +39,28 @@ def test_the_schema_is_valid_and_each_route_says_what_it_does():
     assert len({each["operationId"] for each in operations}) == len(operations)
     referred = set(re.findall(r"#/components/schemas/([^']+)", str(document)))
     assert referred - set(document["components"]["schemas"]) == set()
+
+
+@pytest.mark.parametrize("route", ["predict", "validate", "requests"])
+def test_only_a_stored_request_takes_a_callback(route):
+    document = whole_document()
+    content = document["paths"][f"/api/v1/models/{{ref}}/{route}"]["post"]["requestBody"]["content"]
+    bodies = {
+        "application/json": {"items": [{"inputs": {}}]},
+        "multipart/form-data": {"file": ["a"]},
+    }
+    for kind, body in bodies.items():
+        fits = Draft202012Validator(document | content[kind]["schema"]).is_valid
+        assert fits(body)
+        assert fits(body | {"callback_url": "https://a.example/"}) == (route == "requests")
+
+
+def test_a_list_states_the_bounds_of_its_pages():
+    parameters = whole_document()["paths"]["/api/v1/models"]["get"]["parameters"]
+    schemas = {each["name"]: each["schema"] for each in parameters}
+    assert schemas["limit"] == {"type": "integer", "minimum": 1, "maximum": 1000}
+    assert schemas["offset"] == {"type": "integer", "minimum": 0}
+    assert schemas["tag"] == {"type": "array", "items": {"type": "string"}}
 
 
 def test_drf_spectacular_understands_every_view():

@@ -1,5 +1,6 @@
 """The management API's serializers work as DRF's do, and are strict about keys and types."""
 
+import cProfile
 import json
 from datetime import UTC, datetime
 
@@ -9,6 +10,8 @@ from inference.jobs.api import JobFormSerializer
 from inference.jobs.options import JobOptions
 from registry.api.challengers import NewCanarySerializer
 from registry.api.keys import KeyChangesSerializer, NewKeySerializer
+from registry.api.models import ModelChangesSerializer
+from registry.api.versions import VersionChangesSerializer
 
 
 def test_validated_data_has_the_values_and_the_defaults():
@@ -52,3 +55,26 @@ def test_a_bad_body_is_in_errors_and_in_the_reply(api, body, place, message):
 def test_the_job_form_has_a_field_for_each_option():
     own = {"file", "model", "callback_url"}
     assert set(JobFormSerializer().fields) == own | set(JobOptions.__struct_fields__)
+
+
+@pytest.mark.parametrize("name", ["tag[0]", "tag[0]x", f"tag[{'9' * 5000}]"], ids=len)
+def test_only_tag_itself_filters_a_list(api, name):
+    api.client.post("/api/v1/models", {"name": "untagged"}, "application/json")
+    assert api.client.get("/api/v1/models", {"tag": "x"}).json()["count"] == 0
+    reply = api.client.get("/api/v1/models", {name: "x"})
+    assert (reply.status_code, reply.json().get("count")) == (200, 1)
+
+
+@pytest.mark.parametrize("serializer", [ModelChangesSerializer, VersionChangesSerializer])
+def test_tags_are_not_validated_one_by_one(serializer):
+    """A body may hold two million of them, and only the service counts them."""
+
+    def calls(count):
+        tags = {f"t{n}": "v" for n in range(count)} | {"gone": None}
+        checked = serializer(data={"tags": tags})
+        with cProfile.Profile() as profile:
+            assert checked.is_valid()
+        assert checked.validated_data["tags"] == tags
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(10_000) - calls(1) < 10_000

@@ -26,12 +26,12 @@ _DATATYPES: dict[str, Datatype] = {
 }  # fmt: skip
 
 
-class _V1Response(msgspec.Struct):
+class _V1Reply(msgspec.Struct):
     predictions: Raw = Raw()
     outputs: Raw = Raw()
 
 
-_RESPONSE = msgspec.json.Decoder(_V1Response)
+_RESPONSE = msgspec.json.Decoder(_V1Reply)
 
 
 class V1Predictor:

@@ -16,7 +16,7 @@ from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Tensors, datatype_of
 from batchline.core.errors import InvalidInput
 from workers.runtimes.remote.calls import LIMITS, Down, Refused, admit, timed_out, with_retries
-from workers.runtimes.remote.v2_rest import Metadata, TensorMetadata
+from workers.runtimes.remote.v2_rest import Metadata, RemoteTensor
 
 _PARAMETER_FIELDS = {
     bool: "bool_param",
@@ -46,7 +46,7 @@ class GrpcPredictor:
         model = {"name": self._name, "version": self._version}
         found = self._call("ModelMetadata", SCHEMA.ModelMetadataRequest(**model))
         sides = [
-            [TensorMetadata(tensor.name, tensor.datatype, tuple(tensor.shape)) for tensor in side]
+            [RemoteTensor(tensor.name, tensor.datatype, tuple(tensor.shape)) for tensor in side]
             for side in (found.inputs, found.outputs)
         ]
         self.description = Metadata(*sides).description()

@@ -19,7 +19,7 @@ from workers.runtimes.remote.calls import LIMITS, Http
 from workers.runtimes.remote.json_arrays import json_value
 
 
-class TensorMetadata(msgspec.Struct):
+class RemoteTensor(msgspec.Struct):
     """An input or output, as a remote server's metadata states it."""
 
     name: str
@@ -31,15 +31,15 @@ class TensorMetadata(msgspec.Struct):
 class Metadata(msgspec.Struct):
     """The inputs and outputs of a remote model. A server may leave either out."""
 
-    inputs: list[TensorMetadata] | None = None
-    outputs: list[TensorMetadata] | None = None
+    inputs: list[RemoteTensor] | None = None
+    outputs: list[RemoteTensor] | None = None
 
     def description(self) -> Description:
         inputs, outputs = (tuple(map(_tensor, side or ())) for side in (self.inputs, self.outputs))
         return Description(inputs, outputs)
 
 
-class _ServerMetadata(msgspec.Struct):
+class _RemoteServer(msgspec.Struct):
     extensions: list[str] | None = None
 
 
@@ -47,12 +47,12 @@ class _TritonConfig(msgspec.Struct):
     max_batch_size: int
 
 
-class _InferResponse(msgspec.Struct):
+class _InferReply(msgspec.Struct):
     outputs: Raw
 
 
 _METADATA = msgspec.json.Decoder(Metadata)
-_RESPONSE = msgspec.json.Decoder(_InferResponse)
+_RESPONSE = msgspec.json.Decoder(_InferReply)
 
 
 class RestPredictor:
@@ -70,7 +70,7 @@ class RestPredictor:
         self.max_items = config.max_batch_size if config else 0
         self._raw = options.contents == "raw"
         if options.contents is None:
-            server = http.look(f"{address.server}/v2", _ServerMetadata)
+            server = http.look(f"{address.server}/v2", _RemoteServer)
             extensions = (server.extensions or ()) if server else ()
             self._raw = config is not None or "binary_tensor_data" in extensions
 
@@ -119,7 +119,7 @@ def _data(name: str, flat: Array) -> Any:
         ) from None
 
 
-def _tensor(given: TensorMetadata) -> ArtifactTensor:
+def _tensor(given: RemoteTensor) -> ArtifactTensor:
     if given.datatype == "BYTES":
         text = (given.parameters or {}).get("content_type") == "str"
         return ArtifactTensor(
