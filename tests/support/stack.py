@@ -18,9 +18,11 @@ from tests.support import forker
 from tests.support.processes import Process, free_port
 
 BATCHLINE = [sys.executable, "-P", "-m", "batchline.cli"]
+# Through the public commands, since the source may be an earlier release's.
 _KEYS = """
-from registry.auth.keys import create_key
-print(create_key("tests")[1], create_key("tests-manage", scope="manage", may_trust_code=True)[1])
+from batchline.cli import main
+main("key create tests".split(), standalone_mode=False)
+main("key create tests-manage --scope manage --may-trust-code".split(), standalone_mode=False)
 """
 _MIGRATE = """
 from django.core.management import call_command
