@@ -31,10 +31,10 @@ def listed_files(folder: Path) -> list[Path]:
 
 def sync_files(client: redis.Redis, folder: Path) -> None:
     """Put every write that Redis has acknowledged on the disk, or raise."""
-    before, size = listed_files(folder), 0
+    before, sizes = listed_files(folder), []
     # A rewrite deletes files, but only after it has synced the one that replaces them.
     with suppress(FileNotFoundError):
-        size = sum(path.stat().st_size for path in before)
+        sizes = [path.stat().st_size for path in before]
     info: Any = client.info("persistence")
     files = listed_files(folder)
     for path in files:
@@ -44,6 +44,8 @@ def sync_files(client: redis.Redis, folder: Path) -> None:
     # Redis acknowledges the write that meets a full disk, and refuses only those after it.
     if info["aof_last_write_status"] != "ok":
         raise DiskFull(DISK_FAILS)
+    # Redis does not count the empty base file with which it began a new home.
+    size = sum(sizes if info["aof_base_size"] else sizes[1:])
     if info["aof_rewrites"] and files == before and size > info["aof_current_size"]:
         raise Gap("the disk of Redis was full, and Redis has yet to rewrite its files")
 

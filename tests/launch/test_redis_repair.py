@@ -4,6 +4,7 @@ import pytest
 
 from batchline.home import Home
 from batchline.launch.redis_repair import repair_files
+from batchline.store.append_only import Gap, listed_files, sync_files
 
 # A caller's tensor may hold anything.
 LOOKS_LIKE_A_GAP = bytes(64) + b"*1\r\n$8\r\nFLUSHALL\r\n"
@@ -55,3 +56,19 @@ def test_a_second_repair_keeps_what_the_first_set_aside(written):
         file.write_bytes(content)
         assert repair_files(Home(stack.home).redis_folder)
     assert {backup.read_bytes() for backup in file.parent.glob("*.damaged*")} == damaged
+
+
+def test_a_new_homes_first_rewrite_is_not_taken_for_a_gap(make_stack):
+    stack = make_stack(start=False)
+    stack.start_redis()
+    client, folder = stack.redis_client(), Home(stack.home).redis_folder
+    client.set("a", 1)
+    client.config_set("rdb-key-save-delay", 60_000_000)
+    client.bgrewriteaof()
+    client.set("b", 2)
+    sync_files(client, folder)
+    assert client.info("persistence")["aof_rewrite_in_progress"]
+    with listed_files(folder)[-1].open("ab") as file:
+        file.write(bytes(1))
+    with pytest.raises(Gap):
+        sync_files(client, folder)
