@@ -64,15 +64,16 @@ def _blocks(
     texts: list[str] = []
     indexes: list[int] = []
     ragged: dict[int, InvalidInput] = {}
-    size = 0
-    for index, (text, fault) in enumerate(records(path, header.lines, header.dialect, takes_text)):
-        if not text:
+    size = count = 0
+    for run, fault in records(path, header.lines, header.dialect, takes_text):
+        count += len(run)
+        if not run[0]:
             continue
         if fault:
             ragged[len(texts)] = InvalidInput(fault)
-        texts.append(text)
-        indexes.append(index)
-        if (size := size + len(text)) >= full:
+        texts += run
+        indexes += range(count - len(run), count)
+        if (size := size + sum(map(len, run))) >= full:
             yield _RowBlock(_parse(texts, header, wanted), np.array(indexes), ragged)
             texts, indexes, ragged, size = [], [], {}, 0
     if texts:

@@ -3,7 +3,8 @@
 import csv
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from io import StringIO
+from itertools import islice, repeat
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +14,8 @@ from batchline.core.errors import BadRequest, TooLarge
 MAX_ROW_BYTES = 2**24
 # Short rows are padded, so a small file with a wide header could become a huge table.
 _MAX_PADDING = 2**24
+# How much text is tried as a run of plain lines, which need no Python code for each line.
+_RUN_CHARACTERS = 2**15
 SPACES = " \u00a0"
 
 csv.field_size_limit(MAX_ROW_BYTES)
@@ -30,6 +33,11 @@ class Dialect:
     spaced: bool
     headed: bool
 
+    @property
+    def blank(self) -> str:
+        """The characters of a line that holds no value."""
+        return f"{self.delimiter} \t\r\n"
+
 
 def open_text(path: Path) -> IO[str]:
     return path.open(encoding="utf-8-sig", newline="")
@@ -39,7 +47,9 @@ class LineReader:
     """Reads a file's lines, and refuses a record that is longer than the limit."""
 
     def __init__(self, file: IO[str]) -> None:
-        self._readline = file.readline
+        self._file = file
+        # Lines that have been read from the file and not yet returned, the last one first.
+        self._ahead: list[str] = []
         self.count = 0
         self._first = self._size = 0
 
@@ -47,6 +57,27 @@ class LineReader:
         """Return the first line of the next record, or "" at the end of the file."""
         self._first, self._size = self.count + 1, 0
         return self._read("use Parquet or JSON Lines")
+
+    def plain_run(self, dialect: Dialect) -> list[str]:
+        """Return many lines if each is a full, unquoted record; otherwise keep them for `start`."""
+        if self._ahead:
+            return []
+        lines = StringIO(self._file.read(_RUN_CHARACTERS), newline="").readlines()
+        if lines and not lines[-1].endswith("\n") and (rest := self._next_line()):
+            if lines[-1].endswith("\r") and rest != "\n":
+                lines.append(rest)
+            else:
+                lines[-1] += rest
+        if (
+            sum(map(len, lines)) < MAX_ROW_BYTES // 4
+            and '"' not in "".join(lines)
+            and set(map(str.count, lines, repeat(dialect.delimiter))) == {dialect.width - 1}
+            and all(map(str.strip, lines, repeat(dialect.blank)))
+        ):
+            self.count += len(lines)
+            return lines
+        self._ahead = lines[::-1]
+        return []
 
     def more(self) -> str:
         """Return the next line of a record that has an open quote."""
@@ -60,8 +91,11 @@ class LineReader:
             'inside quotes, write " as ""'
         )
 
+    def _next_line(self) -> str:
+        return self._ahead.pop() if self._ahead else self._file.readline(MAX_ROW_BYTES + 1)
+
     def _read(self, advice: str) -> str:
-        line = self._readline(MAX_ROW_BYTES + 1)
+        line = self._next_line()
         self.count += 1
         self._size += len(line) if line.isascii() else len(line.encode())
         if self._size > MAX_ROW_BYTES:
@@ -73,30 +107,37 @@ class LineReader:
 
 def records(
     path: Path, skip: int, dialect: Dialect, takes_text: bool
-) -> Iterator[tuple[str, str | None]]:
-    """Yield each record after `skip` lines: its plain CSV, "" if it is empty, and its fault.
+) -> Iterator[tuple[list[str], str | None]]:
+    """Yield the records after `skip` lines as plain CSV, several at a time where they are usual.
+
+    An empty record comes alone, as "". So does a ragged one, with its fault.
 
     A ragged record is cut or padded, so that its id and its kept cells still show. With
     `takes_text`, even an empty cell too many is a fault, since a text's comma may have caused it.
     """
     delimiter, width, named = dialect.delimiter, dialect.width, dialect.named
-    blank, usual = f"{delimiter} \t\r\n", not dialect.spaced and named == width
+    blank, usual = dialect.blank, not dialect.spaced and named == width
     expected = f"the header has {named}" if dialect.headed else f"the table has {named} columns"
     padding_left = _MAX_PADDING + path.stat().st_size
     with open_text(path) as file:
         lines = LineReader(file)
         for _ in range(skip):
             lines.start()
-        while line := lines.start():
+        while True:
+            if usual and (run := lines.plain_run(dialect)):
+                yield run, None
+                continue
+            if not (line := lines.start()):
+                return
             if usual and '"' not in line and line.count(delimiter) == width - 1:
-                yield line if line.strip(blank) else "", None
+                yield [line if line.strip(blank) else ""], None
                 continue
             cells, is_plain = _split(line, lines, dialect)
             if len(cells) > MAX_COLUMNS:
                 raise TooLarge(f"line {lines.count}: the row has more than {MAX_COLUMNS} cells")
             # "" is how a lone empty cell is written, to tell it from an empty line.
             if not any(map(str.strip, cells)) and not (width == 1 and line.startswith('""')):
-                yield "", None
+                yield [""], None
                 continue
             fault = None
             beyond = len(cells) > width and takes_text
@@ -104,7 +145,7 @@ def records(
                 fault = f"the row has {len(cells)} cells; {expected}"
             if (padding_left := padding_left - max(width - len(cells), 0)) < 0:
                 raise BadRequest(f"line {lines.count}: {fault}, and too many rows are as short")
-            yield line if is_plain and len(cells) == width else _joined(cells, dialect), fault
+            yield [line if is_plain and len(cells) == width else _joined(cells, dialect)], fault
 
 
 def _split(line: str, lines: LineReader, dialect: Dialect) -> tuple[list[str], bool]:
