@@ -26,6 +26,8 @@ _MAX_TITLE_ROWS = 50
 # After a delimiter. The csv module skips only plain spaces there.
 _NO_BREAK = re.compile(f"(?<=[{_DELIMITERS}])\u00a0")
 _QUOTED = re.compile(r'"[^"]*"')
+# What a spreadsheet saves for a formula that failed, in any language: #DIV/0!, #NV or Err:502.
+_FAILED_FORMULA = re.compile(r"#\S{1,20}[!?]|#N/?[A-Z]|Err:[0-9]{3}")
 
 
 @dataclass(frozen=True)
@@ -198,8 +200,16 @@ def _vector_size(signature: Signature) -> int:
     return max(math.prod(spec.shape), 1) if spec else 0
 
 
+def _is_value(cell: str) -> bool:
+    """Return whether a cell holds a number, or a text that stands in place of one."""
+    text = cell.strip()
+    return bool(
+        text and (looks_numeric(text) or is_absent(text) or _FAILED_FORMULA.fullmatch(text))
+    )
+
+
 def _holds_value(record: _CsvRecord) -> bool:
-    return any(looks_numeric(cell) or (cell.strip() and is_absent(cell)) for cell in record.cells)
+    return any(map(_is_value, record.cells))
 
 
 def _holds_numbers(record: _CsvRecord, signature: Signature, gaps: bool = True) -> bool:
@@ -208,7 +218,7 @@ def _holds_numbers(record: _CsvRecord, signature: Signature, gaps: bool = True) 
     # Elements may be named by numbers, as a spectrum's wavelengths are.
     if not spec or (spec.columns and {cell.strip() for cell in record.cells} >= {*spec.columns}):
         return False
-    values = sum(looks_numeric(cell) or is_absent(cell) for cell in record.cells if cell.strip())
+    values = sum(map(_is_value, record.cells))
     gappy = gaps and values == record.filled > 0 and len(record.cells) >= size
     return gappy or 2 * values > max(size, record.filled - 2)
 

@@ -215,6 +215,19 @@ def test_a_bad_first_row_of_a_file_with_no_header_is_an_error(saved, first):
     assert rest == VECTOR_ROWS
 
 
+@pytest.mark.parametrize("columns", [(), ("*",)])
+@pytest.mark.parametrize("failed", ["#DIV/0!", "#NAME?", "#WERT!", "#NV", "#N/D", "Err:502"])
+def test_a_first_row_of_failed_formulas_is_an_error_and_not_a_header(saved, failed, columns):
+    path = saved(f"{failed},{failed},{failed}\n1.5,2,3\n4,5.25,6\n")
+    bad, *rest = read(path, VECTOR, columns=columns)
+    assert failed in bad
+    assert rest == VECTOR_ROWS
+
+
+def test_names_that_begin_with_a_hash_are_a_header(saved):
+    assert read(saved("#1,#2,#3\n1.5,2,3\n4,5.25,6\n"), VECTOR, columns=("*",)) == VECTOR_ROWS
+
+
 def test_a_wide_file_takes_little_memory_or_is_refused(saved):
     def wide(width):
         return saved(",".join(f"f{n}" for n in range(width)) + "\n" + "1," * (width - 1) + "2\n")
