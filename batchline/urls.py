@@ -3,9 +3,9 @@
 import sys
 
 from django.contrib import admin
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path
-from django.views.defaults import server_error
+from django.views.defaults import page_not_found, server_error
 
 from batchline.core.system.disk import DISK_FULL, is_disk_full
 
@@ -20,6 +20,13 @@ urlpatterns = [
     # It ends with the route that answers every unknown path.
     path("api/v1/", include("registry.api.urls")),
 ]
+
+
+def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
+    """Return Django's page for an unknown path, or JSON among the other protocols' paths."""
+    if request.path_info.startswith(("/v1/", "/v2/")):
+        return JsonResponse({"error": f"no route {request.path[:200]!r}"}, status=404)
+    return page_not_found(request, exception)
 
 
 def handler500(request: HttpRequest) -> HttpResponse:

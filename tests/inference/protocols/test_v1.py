@@ -99,3 +99,10 @@ def test_status_and_metadata(served):
     assert [axis["size"] for axis in x["tensor_shape"]["dim"]] == ["-1", "4"]
     assert served.http.get("/v1/models/no-such-model").status_code == 404
     assert served.http.post("/v1/models/wire-linear:explain").status_code == 501
+
+
+@pytest.mark.parametrize("path", ["/v1/models/a/versions/1:", "/v1/model/a", "/v2/models/a/b/c"])
+def test_an_unknown_path_gets_a_json_error(served, path):
+    response = served.http.get(path)
+    assert (response.status_code, response.json()) == (404, {"error": f"no route {path!r}"})
+    assert "text/html" in served.http.get("/no-such-page").headers["content-type"]
