@@ -3,11 +3,13 @@
 import sys
 
 from django.contrib import admin
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 from django.views.defaults import page_not_found, server_error
 
+from batchline.core.errors import NotFound
 from batchline.core.system.disk import DISK_FULL, is_disk_full
+from inference.protocols.exchange import string_error
 
 # Here and not when the apps load, which every worker and command does.
 admin.autodiscover()
@@ -25,7 +27,8 @@ urlpatterns = [
 def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
     """Return Django's page for an unknown path, or JSON among the other protocols' paths."""
     if request.path_info.startswith(("/v1/", "/v2/")):
-        return JsonResponse({"error": f"no route {request.path[:200]!r}"}, status=404)
+        reply = string_error(NotFound(f"no route {request.path[:200]!r}"))
+        return HttpResponse(reply.body, reply.content_type, reply.status)
     return page_not_found(request, exception)
 
 
