@@ -2,6 +2,7 @@
 
 import html
 import re
+import threading
 from collections import Counter
 from urllib.parse import urljoin, urlsplit
 
@@ -179,11 +180,14 @@ def test_lists_make_as_many_queries_and_round_trips_with_1000_models_as_with_2(
         *((api.client, f"/api/v1/{route}") for route in routes.split()),
     ]
     trips, send = [], AbstractConnection.send_packed_command
-    monkeypatch.setattr(
-        AbstractConnection,
-        "send_packed_command",
-        lambda *args, **options: trips.append(1) or send(*args, **options),
-    )
+
+    def counted(*args, **options):
+        # Background threads, such as an earlier test's upkeep, talk to Redis at their own times.
+        if threading.current_thread() is threading.main_thread():
+            trips.append(1)
+        return send(*args, **options)
+
+    monkeypatch.setattr(AbstractConnection, "send_packed_command", counted)
 
     def count():
         counts = {}
@@ -197,6 +201,7 @@ def test_lists_make_as_many_queries_and_round_trips_with_1000_models_as_with_2(
     grow(redis_client, first, ["one"])
     count()  # A key's first use is written down, and Redis learns the scripts.
     few = count()
+    assert few[reverse("admin:index")][1] > 0
     grow(redis_client, first, [f"model{n}" for n in range(999)])
     assert ModelVersion.objects.count() > 10_000
     assert count() == few
