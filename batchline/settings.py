@@ -9,10 +9,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import dj_database_url
 import msgspec
-import psutil
 
 from batchline.core.data.limits import Limits
 from batchline.core.errors import BatchlineError
+from batchline.core.system.machine import usable_memory
 from batchline.home import Home
 
 BATCHLINE_HOME = Home.from_environment()
@@ -143,7 +143,7 @@ BATCHLINE_MAX_JOB_BYTES = _count("MAX_JOB_BYTES", 8 * 2**30)
 BATCHLINE_JOB_TTL_SECONDS = _count("JOB_TTL_SECONDS", 7 * 24 * 3600)
 BATCHLINE_JOBS_AT_ONCE = _count("JOBS_AT_ONCE", 4)
 
-BATCHLINE_WORKER_MEMORY_BYTES = _count("WORKER_MEMORY_BYTES", psutil.virtual_memory().total // 2)
+BATCHLINE_WORKER_MEMORY_BYTES = _count("WORKER_MEMORY_BYTES", usable_memory() // 2)
 BATCHLINE_WORKER_MAX_VERSIONS = _count("WORKER_MAX_VERSIONS", 1000)
 BATCHLINE_CACHE_BYTES = _count("CACHE_BYTES", 64 * 2**30)
 

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import onnxruntime
 
+from batchline.core.system.machine import usable_cores
 from benchmarks.rounds import Cell, Result, Round
 from benchmarks.tunings import Tuning
 from benchmarks.wires import Array
 from benchmarks.workloads import Prepared
-from workers.runtimes.base import usable_cores
 
 ROW, TITLE = "bare", "A bare ONNX Runtime loop"
 

@@ -7,13 +7,13 @@ from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
+from batchline.core.system.machine import usable_cores
 from benchmarks import bare, rounds, servers, wrk
 from benchmarks.report import progress
 from benchmarks.rounds import Cell, Result
 from benchmarks.servers import Server, ServerFile
 from benchmarks.tunings import Tuning
 from benchmarks.workloads import Prepared
-from workers.runtimes.base import usable_cores
 
 _WARM_SECONDS = 0.2
 _TRIAL_SECONDS = 0.5

@@ -3,8 +3,8 @@
 import json
 from dataclasses import asdict, dataclass
 
+from batchline.core.system.machine import usable_cores
 from benchmarks.workloads import Prepared
-from workers.runtimes.base import usable_cores
 
 # Long enough for a batch to fill, which under load it does well before this.
 _HEAVY_WAIT_MS = 10

@@ -1,10 +1,10 @@
-import os
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from django.conf import settings
 
+from batchline.core.system.machine import usable_cores
 from batchline.launch.embedded_redis import redis_answers, redis_command
 from batchline.store.connection import connect
 from tests.support.postgres import fresh_database
@@ -18,7 +18,7 @@ def pytest_xdist_auto_num_workers(config):
     Tests that are named run in this process, where they start sooner and can be debugged.
     """
     named = config.args_source == config.ArgsSource.ARGS
-    return 0 if named else min((os.cpu_count() or 1) + 1, 8)
+    return 0 if named else min(usable_cores() + 1, 8)
 
 
 @pytest.hookimpl(tryfirst=True)

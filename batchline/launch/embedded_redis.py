@@ -8,10 +8,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from batchline.core.errors import BatchlineError
 from batchline.core.system.disk import DiskFull, replace_text
+from batchline.core.system.machine import usable_memory
 from batchline.home import Home
 from batchline.launch.redis_program import Program, fetch_program, installed_programs
 from batchline.store.append_only import Gap, sync_files
@@ -47,7 +46,7 @@ def redis_command(home: Home) -> list[str]:
         # A histogram for each command costs time, and nothing reads it.
         "latency-tracking": "no",
         # Rewriting the append-only file can double this, and the models need memory too.
-        "maxmemory": psutil.virtual_memory().total // 4,
+        "maxmemory": usable_memory() // 4,
         "maxmemory-policy": "noeviction",
     }
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]

@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -20,6 +19,7 @@ from batchline.core.data.tensors import Misfit, Tensors
 from batchline.core.errors import InvalidOutput
 from batchline.core.interfaces.runtime import Runtime
 from batchline.core.interfaces.translator import Translator
+from batchline.core.system.machine import usable_cores
 from batchline.core.versions import Version
 from workers.execution.batch_capacity import BatchCapacity, elements
 from workers.execution.devices import is_out_of_memory
@@ -95,7 +95,7 @@ class Executor:
         """Run in parts, so that a helper thread prepares and finishes items while the GPU works."""
         # Without a translator the shapes are known, so items are grouped across the whole run.
         first, *rest = split(blocks, self.max_items) if self.translator else self._batches(blocks)
-        threads = min(8, os.cpu_count() or 1)
+        threads = min(8, usable_cores())
         finishing: list[Future[Items]] = []
         with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(1) as helper:
             each: Map = pool.map if self.translator and self.translator.parallel else map

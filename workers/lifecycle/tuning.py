@@ -13,6 +13,7 @@ from batchline.core.config.runtime_options import ThreadOptions
 from batchline.core.data.items import Block, join_alike
 from batchline.core.errors import BadRequest
 from batchline.core.names import Ref
+from batchline.core.system.machine import usable_cores
 from registry.artifacts import version_files
 from registry.versions import edits
 from registry.versions.resolve import find_version, resolve
@@ -21,7 +22,6 @@ from workers.execution.executor import BrokenProcess, Executor
 from workers.lifecycle.dummy_inputs import LONG, SHORT, dummy_item
 from workers.lifecycle.examples import example_item
 from workers.lifecycle.loading import load_version
-from workers.runtimes.base import usable_cores
 
 
 class LocalSubject:

@@ -1,6 +1,5 @@
 """Defines the base class of the built-in runtimes, and how they describe an artifact."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,8 +111,3 @@ class BuiltIn(Runtime):
         """Let `generating` supply the version's signature and run its items. Call it in `load`."""
         self.generating = generating
         self.predict = generating.predict  # type: ignore[assignment, method-assign]
-
-
-def usable_cores() -> int:
-    """Count the cores that this process may run on, which can be fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

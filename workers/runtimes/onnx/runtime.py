@@ -9,7 +9,8 @@ from onnx import TensorProto, ValueInfoProto
 
 from batchline.core.data.tensors import Datatype, Tensors
 from batchline.core.errors import InvalidConfig
-from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, usable_cores
+from batchline.core.system.machine import usable_cores
+from workers.runtimes.base import ArtifactTensor, BuiltIn, Description
 from workers.runtimes.onnx import graph as onnx_graph
 
 # ONNX Runtime reads this as it is imported.

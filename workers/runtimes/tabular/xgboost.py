@@ -10,7 +10,7 @@ import xgboost
 
 from batchline.core.data.tensors import Array, Tensors
 from batchline.core.errors import InvalidConfig
-from workers.runtimes.base import usable_cores
+from batchline.core.system.machine import usable_cores
 from workers.runtimes.tabular import categories
 from workers.runtimes.tabular.boosters import BoosterRuntime
 from workers.runtimes.tabular.features import choose_features
