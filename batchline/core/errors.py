@@ -1,6 +1,9 @@
 """Defines batchline's exceptions. Each has a stable code, and knows nothing of HTTP."""
 
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class BatchlineError(Exception):
@@ -18,7 +21,7 @@ class BatchlineError(Exception):
         if "code" in vars(cls):
             BatchlineError._by_code[cls.code] = cls
 
-    def bare(self) -> Self:
+    def bare(self) -> "Self":
         """Return a copy with no traceback or cause, which would keep tensors in memory."""
         error = type(self)(self.message, self.path)
         vars(error).update(vars(self))

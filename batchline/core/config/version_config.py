@@ -1,10 +1,8 @@
 """Defines a version's config, and reads it from plain data, YAML or JSON."""
 
-import re
 from typing import Annotated, Any
 
 import msgspec
-import yaml
 from msgspec import Meta
 
 from batchline.core.config.options import Options, parse_options
@@ -15,10 +13,8 @@ from batchline.core.names import NAME_PATTERN
 CONFIG_FORMAT = 1
 DEFAULT_TIMEOUT_MS = 30_000
 MAX_CONFIG_BYTES = 16 * 2**20
-# Each value of YAML takes some microseconds to read, and each list or object some 60 bytes.
-_MAX_YAML_VALUES = 200_000
+# Each list or object takes some 60 bytes.
 _MAX_JSON_CONTAINERS = 500_000
-_MAX_DEPTH = 64
 DAY_MS = 86_400_000
 
 Milliseconds = Annotated[int, Meta(ge=1, le=DAY_MS)]
@@ -101,71 +97,12 @@ def read_yaml(text: str | bytes, what: str) -> Any:
     if sum(map(text.count, brackets)) > _MAX_JSON_CONTAINERS:
         raise TooLarge(f"it holds more than {_MAX_JSON_CONTAINERS:,} lists and objects", what)
     try:
-        try:
-            # JSON indented with tabs, or with characters escaped as pairs, is not YAML 1.1.
-            return msgspec.json.decode(text)
-        except (msgspec.DecodeError, UnicodeError):
-            _check_size(text, what)
-            return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        # libyaml puts the end of a text on a line after its last.
-        mark = error.problem_mark
-        line = f", line {min(mark.line + 1, len(text.splitlines()))}" if mark else ""
-        raise InvalidConfig(f"not valid YAML or JSON: {error.problem}", what + line) from error
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        # JSON indented with tabs, or with characters escaped as pairs, is not YAML 1.1.
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError):
+        # A model's process imports this module, and has no PyYAML.
+        from batchline.core.config.yaml_loader import load_yaml
+
+        return load_yaml(text, what)
+    except RecursionError as error:
         raise InvalidConfig(f"not valid YAML or JSON: {error}", what) from error
-
-
-def _check_size(text: str | bytes, what: str) -> None:
-    """Refuse YAML that is too long or too deep, before any of it is built."""
-    depth = values = 0
-    for event in yaml.parse(text, _Loader):
-        values += isinstance(event, yaml.NodeEvent)
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MAX_DEPTH:
-            raise TooLarge(f"it is nested more than {_MAX_DEPTH} deep", what)
-        if values > _MAX_YAML_VALUES:
-            raise TooLarge(f"YAML may hold {_MAX_YAML_VALUES:,} values; write it as JSON", what)
-
-
-class _Loader(yaml.CSafeLoader):
-    """Reads plain values as YAML 1.2 does: an output named `no` is text, and `1e-3` a number."""
-
-    yaml_implicit_resolvers = {
-        first: [pair for pair in pairs if pair[0].endswith((":null", ":merge"))]
-        for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        # Aliases can make a few lines expand to billions of values.
-        pending, seen = [node], 0
-        while pending:
-            seen += 1
-            if seen > _MAX_YAML_VALUES:
-                raise yaml.YAMLError(f"its aliases make more than {_MAX_YAML_VALUES:,} values")
-            inner = pending.pop()
-            if isinstance(inner, yaml.MappingNode):
-                self._refuse_repeated_keys(inner)
-                pending.extend(value for _, value in inner.value)
-            elif isinstance(inner, yaml.SequenceNode):
-                pending.extend(inner.value)
-        return super().construct_document(node)
-
-    def _refuse_repeated_keys(self, node: yaml.MappingNode) -> None:
-        keys = set()
-        for key, _ in node.value:
-            if str(key.value) in keys:
-                problem = f"the key {key.value} is repeated"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            keys.add(str(key.value))
-
-
-for _tag, _pattern, _first in (
-    ("bool", r"true|True|TRUE|false|False|FALSE", "tTfF"),
-    ("int", r"[-+]?(0|[1-9][0-9_]*)", "-+0123456789"),
-    ("float", r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?", "-+.0123456789"),
-):
-    _Loader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_pattern})\Z"), list(_first)
-    )

@@ -279,7 +279,8 @@ def _padded(arrays: Sequence[Array], value: Array) -> Array:
     padded = np.full((sum(map(len, arrays)), *shape), value, arrays[0].dtype)
     start = 0
     for array in arrays:
-        padded[slice(start, start + len(array)), *map(slice, array.shape[1:])] = array
+        place = (slice(start, start + len(array)), *map(slice, array.shape[1:]))
+        padded[place] = array
         start += len(array)
     return padded
 

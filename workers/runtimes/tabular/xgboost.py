@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 import xgboost
 
 from batchline.core.data.tensors import Array, Tensors
@@ -30,7 +29,7 @@ class XgboostRuntime(BoosterRuntime):
             problem = "not a model that this XGBoost reads; save it with save_model('model.ubj')"
             raise InvalidConfig(problem, self.model) from error
         booster.set_param({"nthread": self.options.threads or usable_cores(), "device": device})
-        learner = orjson.loads(booster.save_config())["learner"]
+        learner = json.loads(booster.save_config())["learner"]
         if learner["generic_param"]["device"] != device:
             raise InvalidConfig(f"XGBoost cannot use {device}; use a worker with --device cpu")
         objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
