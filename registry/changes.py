@@ -9,6 +9,7 @@ from django.db import transaction
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import raise_epoch
 from batchline.store.membership import move_queues
+from batchline.store.telemetry.version_logs import delete_log
 from registry.redis_client import shared_redis
 
 if TYPE_CHECKING:
@@ -35,6 +36,16 @@ def follow_pool(instance: "ModelVersion", **_signal: object) -> None:
     # A pipeline's own queue is served by the web processes.
     if instance.status == instance.Status.READY and not instance.inspection.graph:
         transaction.on_commit(move)
+
+
+def delete_version_log(instance: "ModelVersion", **_signal: object) -> None:
+    """Delete a deleted version's log. If Redis is away, the log is left to expire."""
+
+    def delete() -> None:
+        with suppress(*REDIS_ERRORS):
+            delete_log(shared_redis(), instance.uid)
+
+    transaction.on_commit(delete)
 
 
 def _raise_epoch() -> None:

@@ -28,8 +28,10 @@ def drain(ticket: int, worker: str, device: str, pool: str, shared_state: str) -
 
 @cache
 def _process(worker: str, device: str, pool: str, shared_state: str) -> "WorkerProcess":
+    from workers.logs.handler import copy_records_to_version_logs
     from workers.supervision.process import WorkerProcess
 
+    copy_records_to_version_logs()
     return WorkerProcess(worker, device, pool, open_shared_state(Path(shared_state)))
 
 

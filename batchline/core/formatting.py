@@ -1,6 +1,12 @@
-"""Formats numbers for people, the same in the admin and on the command line."""
+"""Formats numbers and text for people, the same in the admin and on the command line."""
+
+import re
 
 NOTHING = "–"  # noqa: RUF001
+# The sequences that set a terminal's colours or move its cursor.
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+# Control characters but the tab, marks that break or reorder a line, and halves of surrogate pairs.
+_UNSHOWN = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def amount(value: float | None) -> str:
@@ -22,3 +28,8 @@ def duration(milliseconds: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return NOTHING if share is None else f"{amount(100 * share)}%"
+
+
+def plain_text(line: str) -> str:
+    """Return a line that a terminal only shows: without colours, and with controls spelled out."""
+    return _UNSHOWN.sub(lambda found: ascii(found[0])[1:-1], _TERMINAL_CODE.sub("", line))

@@ -32,6 +32,8 @@ fresh               hash: counts that are in no series yet        folded each se
 series:V, active    a version's rings of points; zset of V        300 points; expire
 failures:M:CODE     list: a model's latest failures of one code   100 entries; expires
 failing             zset of M:CODE, by its latest failure         200 lists; expires
+log:UID             stream: the latest lines of a version's log   2,000 lines; expires
+logs, logs:bytes    zset of UID, by its latest line; their sizes  32 MiB of lines; expire
 canary:U            hash: a canary's tally, in two windows        expires
 comparison:A:B...   a shadow's sums, 25 cases and their inputs    expire
 load-deaths:UID     processes that died while loading a version   expires

@@ -40,5 +40,5 @@ def as_result(error: Exception, version: Version, log: bool = True) -> ItemError
             message, path = getattr(error, "message", error.args), getattr(error, "path", None)
             return kind(printable(message, 1000), None if path is None else printable(path, 256))
     if log:
-        logger.warning("%s raised on an item", version, exc_info=error)
+        logger.warning("%s raised on an item", version, exc_info=error, extra={"uid": version.uid})
     return ModelError(summarize(error))
