@@ -8,6 +8,7 @@ from registry.models.installation import Installation
 from registry.models.key import ApiKey, OldSecret
 from registry.models.login import LoginAttempt
 from registry.models.model import RegisteredModel, VersionCounter
+from registry.models.proof import Proof
 from registry.models.version import Artifact, ModelVersion
 from registry.models.webhook import Webhook
 
@@ -24,6 +25,7 @@ __all__ = [
     "LoginAttempt",
     "ModelVersion",
     "OldSecret",
+    "Proof",
     "RegisteredModel",
     "VersionCounter",
     "Warming",

@@ -8,7 +8,7 @@ import msgspec
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching
 from batchline.core.versions import why_keys_apart
-from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredModel, Webhook
+from registry.models import Alias, AliasMove, ApiKey, ModelVersion, Proof, RegisteredModel, Webhook
 from registry.versions.pools import why_unserved
 
 Data = dict[str, Any]
@@ -51,6 +51,19 @@ class ArtifactData(TypedDict):
     files: list[Data]
 
 
+class ProofData(TypedDict):
+    """What a version's answers were recorded with, and what a worker that differs last found."""
+
+    python: str
+    packages: dict[str, str]
+    device: str
+    items: int
+    random_outputs: list[str]
+    changing_outputs: list[str]
+    recorded_at: Time
+    last_check: str | None
+
+
 class VersionData(VersionSummary):
     """A version in full. Both signatures are null until the version is ready."""
 
@@ -61,6 +74,7 @@ class VersionData(VersionSummary):
     keys_apart: str | None
     warning: str | None
     notes: list[str]
+    proof: ProofData | None
     artifact: ArtifactData | None
 
 
@@ -194,6 +208,7 @@ def describe_version(version: ModelVersion) -> VersionData:
         "keys_apart": why_keys_apart(config.batching, inspection) or None,
         "warning": why_unserved(version.pool) if artifact else None,
         "notes": list(inspection.notes),
+        "proof": describe_proof(version),
         "artifact": None
         if artifact is None
         else {
@@ -202,6 +217,21 @@ def describe_version(version: ModelVersion) -> VersionData:
             "source": artifact.source,
             "files": artifact.files,
         },
+    }
+
+
+def describe_proof(version: ModelVersion) -> ProofData | None:
+    if (proof := Proof.of_ready().filter(version=version).first()) is None:
+        return None
+    return {
+        "python": proof.python,
+        "packages": dict(sorted(proof.packages.items())),
+        "device": proof.device,
+        "items": proof.items,
+        "random_outputs": proof.random_outputs,
+        "changing_outputs": proof.changing_outputs,
+        "recorded_at": describe_time(proof.recorded_at),
+        "last_check": proof.last_check or None,
     }
 
 
