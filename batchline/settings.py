@@ -4,6 +4,7 @@ import base64
 import ipaddress
 import os
 import re
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -42,8 +43,8 @@ def _choice(name: str, *choices: str) -> str:
     return text.lower()
 
 
-def _flag(name: str) -> bool:
-    text = _text(name, "0")
+def _flag(name: str, default: str = "0") -> bool:
+    text = _text(name, default)
     try:
         return msgspec.convert(text, bool, strict=False)
     except msgspec.ValidationError:
@@ -146,6 +147,15 @@ BATCHLINE_JOBS_AT_ONCE = _count("JOBS_AT_ONCE", 4)
 BATCHLINE_WORKER_MEMORY_BYTES = _count("WORKER_MEMORY_BYTES", usable_memory() // 2)
 BATCHLINE_WORKER_MAX_VERSIONS = _count("WORKER_MAX_VERSIONS", 1000)
 BATCHLINE_CACHE_BYTES = _count("CACHE_BYTES", 64 * 2**30)
+
+BATCHLINE_ENVIRONMENTS = (
+    Path(_text("ENVIRONMENTS") or BATCHLINE_HOME.path / "environments").expanduser().resolve()
+)
+BATCHLINE_BUILD = _flag("BUILD", "1")
+BATCHLINE_PACKAGE_INDEX = _text("PACKAGE_INDEX")
+BATCHLINE_CONDA_CHANNEL = _text("CONDA_CHANNEL")
+BATCHLINE_BUILD_TIMEOUT_SECONDS = _count("BUILD_TIMEOUT_SECONDS", 1800)
+BATCHLINE_BUILD_BYTES = _count("BUILD_BYTES", 32 * 2**30)
 
 SECRET_KEY = _text("SECRET_KEY") or BATCHLINE_HOME.secret_key()
 DEBUG = False

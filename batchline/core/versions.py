@@ -1,10 +1,12 @@
 """Defines the frozen snapshot of a version that the registry gives to web processes and workers."""
 
 from functools import cached_property
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
+from batchline.core.config.environment import Lock
 from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching, VersionConfig
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
@@ -36,6 +38,11 @@ class InspectionResult(msgspec.Struct, frozen=True, omit_defaults=True):
     notes: tuple[str, ...] = ()
     # Its items join a rolling batch one by one, and can be streamed.
     rolling: bool = False
+    # Whose packages it was inspected on. None for a version from before there were environments.
+    inspected_in: Literal["worker", "environment"] | None = None
+    # What it was inspected on in an environment. Any other version gets a lock from the first
+    # worker whose own packages do not fit it, and only such workers use that lock.
+    lock: Lock | None = None
 
 
 def why_keys_apart(batching: Batching, inspection: InspectionResult) -> str:

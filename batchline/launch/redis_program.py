@@ -63,7 +63,8 @@ def _install(prefix: Path) -> str:
     """Run the installer, and return the reason to report if the program is then missing."""
     print(f"Fetching Valkey, a Redis server, from conda-forge into {prefix}", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=prefix.parent) as scratch:
-        command = [sys.executable, "-P", "-m", "batchline.launch.fetch_valkey", scratch]
+        command = [sys.executable, "-P", "-m", "batchline.launch.fetch_conda"]
+        command += [f"{scratch}/prefix", scratch, "valkey-server>=9,<10"]
         result = subprocess.run(command, capture_output=True, text=True, timeout=_FETCH_SECONDS)
         if _identify(f"{scratch}/prefix/bin/valkey-server"):
             shutil.rmtree(prefix, ignore_errors=True)

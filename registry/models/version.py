@@ -5,6 +5,7 @@ from django.core.exceptions import ValidationError
 from django.db import models
 
 from batchline.core.config.options import parse_options
+from batchline.core.config.requirements import configured_requirements
 from batchline.core.config.runtime_kinds import choose_runtime
 from batchline.core.config.version_config import CONFIG_FORMAT, VersionConfig
 from batchline.core.data.batchifiers import batchifier_options
@@ -134,7 +135,8 @@ class ModelVersion(Leased):
 
 
 def check_choices(config: VersionConfig) -> None:
-    """Raise InvalidConfig if the batchifier or the translator is unknown or has bad options."""
+    """Raise InvalidConfig for a batchifier, translator or environment that cannot be used."""
+    configured_requirements(config)
     if config.batchifier:
         batchifier_options(config.batchifier)
     if config.translator:

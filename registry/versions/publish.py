@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import F
 from msgspec.structs import replace
 
+from batchline.core.config.requirements import HOW_TO_TRUST, check_trust
 from batchline.core.config.runtime_kinds import choose_runtime, runs_code
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import Conflict, Forbidden
@@ -33,16 +34,13 @@ from registry.versions.pipelines import CheckModel, complete_pipeline
 
 def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool) -> VersionConfig:
     """Run every check that opens no file, and return the config with its runtime set."""
-    runtime = choose_runtime(config, files)
-    check_choices(config)
+    chosen = replace(config, runtime=choose_runtime(config, files))
+    check_choices(chosen)
     own_translator = config.translator is not None and translator_is_code(config.translator)
     if (own_translator or runs_code(config, files)) and not trust_code:
-        raise Forbidden(
-            "this version runs code when it is loaded. If you trust it, say so with --trust-code, "
-            "`trust_code` in the API or 'Trust its code' in the admin; the API and the admin "
-            "also need BATCHLINE_ALLOW_CODE=1 on the server, and the permission to trust code"
-        )
-    return replace(config, runtime=runtime)
+        raise Forbidden(f"this version runs code when it is loaded. {HOW_TO_TRUST}")
+    check_trust(chosen, trust_code)
+    return chosen
 
 
 @transaction.atomic

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from batchline.core.config.environment import EnvironmentConfig
 from batchline.core.config.options import Options, parse_options
 from batchline.core.data.signature import Signature
 from batchline.core.errors import InvalidConfig, TooLarge
@@ -69,6 +70,7 @@ class VersionConfig(Options, frozen=True):
     batching: Batching = Batching()
     pool: Annotated[str, Meta(pattern=rf"\A{NAME_PATTERN}\Z")] = "default"
     examples: Annotated[tuple[Example, ...], Meta(max_length=256)] = ()
+    environment: EnvironmentConfig | None = None
 
 
 def parse_config(data: object) -> VersionConfig:
@@ -81,6 +83,10 @@ def parse_config(data: object) -> VersionConfig:
         for key in ("translator", "batchifier"):
             if isinstance(data.get(key), str):
                 data[key] = {"name": data[key]}
+        environment = data.get("environment")
+        if isinstance(environment, dict) and isinstance(python := environment.get("python"), float):
+            # Without quotes, 3.10 is the number 3.1.
+            data["environment"] = environment | {"python": "3.10" if python == 3.1 else str(python)}
     return parse_options(data, VersionConfig)
 
 

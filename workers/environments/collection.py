@@ -1,0 +1,70 @@
+"""Lists this machine's environments, and deletes those that nothing uses."""
+
+import time
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.conf import settings
+
+from registry.models import ModelVersion
+from workers.environments import uv
+from workers.environments.building import AHEAD
+from workers.environments.folders import Flock, remove
+from workers.environments.steps import Steps
+
+# A version that failed or was deleted is often registered again soon.
+_IDLE_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Built:
+    """An environment on this machine, with the uids of the versions that have used it."""
+
+    name: str
+    python: str
+    packages: list[str]
+    users: list[str]
+
+
+def list_built() -> list[Built]:
+    found = []
+    for folder in _folders():
+        # It may be half built, or half deleted.
+        with suppress(FileNotFoundError):
+            python, packages = ((folder / f).read_text() for f in ("python.txt", "lock.txt"))
+            found.append(Built(folder.name, python, packages.splitlines(), _users(folder)))
+    return found
+
+
+def collect(idle_seconds: float = _IDLE_SECONDS, spare_ahead: bool = True) -> list[str]:
+    """Delete the environments that no process runs in and no version has. Return their names."""
+    deleted = []
+    for folder in _folders():
+        # The second is held by an installer that has outlived its worker.
+        with Flock(f"{folder.name}.used") as used, Flock(f"{folder.name}.making") as making:
+            free = used.take() and making.take() and folder.exists()
+            if free and not _is_wanted(folder, idle_seconds, {AHEAD} if spare_ahead else ()):
+                remove(folder)
+                deleted.append(folder.name)
+    if deleted:
+        uv.clean_cache(Steps(lambda _: None))
+    return deleted
+
+
+def _is_wanted(folder: Path, idle_seconds: float, spared: Container[str]) -> bool:
+    users = _users(folder)
+    used_at = max(((folder / "users" / user).stat().st_mtime for user in users), default=0)
+    if used_at > time.time() - idle_seconds or any(user in spared for user in users):
+        return True
+    versions = ModelVersion.objects.exclude(status=ModelVersion.Status.FAILED)
+    return versions.filter(uid__in=users).exists()
+
+
+def _folders() -> list[Path]:
+    return sorted(settings.BATCHLINE_ENVIRONMENTS.glob("built/*/"))
+
+
+def _users(folder: Path) -> list[str]:
+    return sorted(file.name for file in folder.glob("users/*"))

@@ -1,0 +1,46 @@
+"""Compares requirements with the packages that the worker itself has."""
+
+from collections.abc import Iterator
+from importlib import metadata
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from batchline.core.config.requirements import VARIANTS, framework_of
+
+# The builds of frameworks that cannot use a GPU.
+CPU_BUILDS = frozenset({"onnxruntime", "tensorflow-cpu", "xgboost-cpu"})
+
+
+def installed_releases() -> dict[str, str]:
+    """Return the release of each of the worker's packages."""
+    # Of two on the path, the first is the one that is imported.
+    found = reversed([*metadata.distributions()])
+    return {canonicalize_name(each.name): each.version for each in found if each.name}
+
+
+def why_unmet(requirement: Requirement, device: str) -> str:
+    """Return what the worker has in place of a requirement, or "" if it meets it."""
+    if requirement.marker and not requirement.marker.evaluate():
+        return ""
+    found = next(_builds(requirement.name, device), None)
+    if found is None or requirement.url:
+        return f"no {requirement.name}"
+    if not requirement.specifier.contains(found.version, prereleases=True):
+        return f"{canonicalize_name(found.name)} {found.version}"
+    for extra in requirement.extras:
+        for inner in map(Requirement, found.requires or ()):
+            marker, inner.marker, inner.extras = inner.marker, None, set()
+            inner.name = canonicalize_name(inner.name)
+            if marker and marker.evaluate({"extra": extra}) and (why := why_unmet(inner, device)):
+                return why
+    return ""
+
+
+def _builds(name: str, device: str) -> Iterator[metadata.Distribution]:
+    """Yield the installed builds of a package that can stand in for it on this device."""
+    usual = framework_of(name)
+    names = [name, usual, *(variant for variant in VARIANTS if VARIANTS[variant] == usual)]
+    for each in names:
+        if device == "cpu" or each not in CPU_BUILDS:
+            yield from metadata.distributions(name=each)

@@ -1,0 +1,219 @@
+"""Works out what a version needs, from its config and its files, and whether the worker has it."""
+
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.conf import settings
+from packaging.requirements import Requirement
+from packaging.version import Version as Release
+
+from batchline.core.config.environment import PYTHONS, EnvironmentConfig, Lock
+from batchline.core.config.requirements import (
+    KNOWN_FRAMEWORKS,
+    check_trust,
+    configured_requirements,
+    exact_release,
+    framework_of,
+    needs_trust,
+    without_credentials,
+)
+from batchline.core.config.runtime_kinds import choose_model
+from batchline.core.config.version_config import VersionConfig
+from registry.artifacts.version_files import list_files
+from workers.environments import pickles
+from workers.environments.installed import CPU_BUILDS, why_unmet
+from workers.environments.listing import Listing, read_listing
+from workers.environments.needs import needs
+from workers.environments.pythons import OWN_PYTHON
+from workers.environments.resolution import Request
+
+# For each runtime that fails on a GPU with the wrong build of its framework, the right one.
+_GPU_BUILDS = {
+    "onnx": "onnxruntime-gpu[cuda,cudnn]",
+    "tensorflow": "tensorflow[and-cuda]",
+    "xgboost": "xgboost",
+}
+_MAX_PICKLES = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a version needs, and why the worker's own packages will not do."""
+
+    request: Request
+    # What the runtime, the config or a pickle needs and the worker lacks, in words.
+    unmet: tuple[str, ...]
+    # The same for what the artifact merely lists.
+    unmet_listed: tuple[str, ...]
+    # What was left out of the artifact's list, and why.
+    notes: tuple[str, ...]
+
+
+def make_plan(
+    config: VersionConfig, folder: Path, trusted: bool, device: str, imported: Collection[str] = ()
+) -> Plan:
+    """Plan a version's environment. `imported` names frameworks that its load found missing."""
+    check_trust(config, trusted)
+    files = list_files(folder)
+    runtime, model = choose_model(config, files)
+    device = device if runtime in _GPU_BUILDS else "cpu"
+    given = config.environment or EnvironmentConfig()
+    configured = configured_requirements(config)
+    own = [*map(Requirement, (*needs(config, runtime, model), *imported))]
+    saved = _pickles(folder, files, runtime, model)
+    if trusted and any(map(pickles.is_lz4, saved)):
+        own.append(Requirement("lz4"))
+    release = next(filter(None, map(pickles.recorded_release, saved)), None)
+    if release and any(_excludes(each, release) for each in configured):
+        # The runtime then says whether the release that the config names can serve the file.
+        release = None
+
+    complete = given.python and given.requirements is not None
+    listing = Listing() if complete else read_listing(folder, model)
+    notes: list[str] = []
+    listed = []
+    if given.requirements is None:
+        listed = _usable(listing, own, release, runtime, trusted, notes)
+    # Only a pickle, which can hold bytecode, is bound to the Python that made it.
+    listed_python = listing.python if trusted and saved and not given.python else None
+    if listed_python not in (None, *PYTHONS):
+        notes.append(f"It was saved by Python {listed_python}, and runs on another.")
+        listed_python = None
+
+    unmet = _unmet("it needs", [*configured, *own], given.python, device)
+    wanted = [*configured, *listed]
+    if release:
+        if why := why_unmet(Requirement(f"scikit-learn=={release.major}.{release.minor}.*"), "cpu"):
+            unmet = (f"it was saved by scikit-learn {release}, and the worker has {why}", *unmet)
+        own.append(Requirement(f"scikit-learn=={release}"))
+    requirements = _one_build_each(wanted, own, runtime, device)
+    return Plan(
+        Request(given.python or listed_python, requirements, trusted),
+        unmet,
+        _unmet("it lists", listed, listed_python, device),
+        tuple(notes),
+    )
+
+
+def request_for_releases(
+    config: VersionConfig,
+    folder: Path,
+    trusted: bool,
+    device: str,
+    python: str,
+    releases: Mapping[str, str],
+) -> Request:
+    """Return the request for packages that a version once ran on, with what its process needs.
+
+    Without trust, a package that is no known framework is installed only if one requires it.
+    """
+    runtime, model = choose_model(config, list_files(folder))
+    pins = [Requirement(f"{name}=={Release(r).public}") for name, r in sorted(releases.items())]
+    wanted = [pin for pin in pins if trusted or not needs_trust(pin)]
+    own = map(Requirement, needs(config, runtime, model))
+    requirements = _one_build_each(wanted, own, runtime, device)
+    return Request(python, requirements, trusted, tuple(map(str, pins)))
+
+
+def request_for_gpu(lock: Lock, runtime: str, trusted: bool) -> Request | None:
+    """Return the request for a lock with its framework's GPU build, or None if it has that."""
+    pins = [*map(Requirement, lock.packages)]
+    if runtime not in _GPU_BUILDS:
+        return None
+    framework = framework_of(Requirement(_GPU_BUILDS[runtime]).name)
+    if not any(pin.name in CPU_BUILDS and framework_of(pin.name) == framework for pin in pins):
+        return None
+    return Request(lock.python, _one_build_each(pins, (), runtime, "cuda"), trusted)
+
+
+def _pickles(folder: Path, files: list[str], runtime: str, model: str) -> list[Path]:
+    """Return the files that the version may load an estimator from."""
+    if runtime in ("python", "mlflow"):
+        named = [file for file in files if file.lower().endswith(pickles.SUFFIXES)]
+        return [folder / file for file in named[:_MAX_PICKLES]]
+    return [folder / model] if runtime == "sklearn" else []
+
+
+def _excludes(requirement: Requirement, release: Release) -> bool:
+    return requirement.name == "scikit-learn" and not requirement.specifier.contains(release, True)
+
+
+def _usable(
+    listing: Listing,
+    own: list[Requirement],
+    release: Release | None,
+    runtime: str,
+    trusted: bool,
+    notes: list[str],
+) -> list[Requirement]:
+    """Return the listed requirements that are to be installed, and add notes on the others."""
+    imported = {each.name for each in own}
+    if imported & {"scikit-learn", "xgboost", "lightgbm"}:
+        imported |= {"scipy", "joblib"}
+    # A private package's name may be a stranger's on another index.
+    misdirected = listing.has_own_index and not settings.BATCHLINE_PACKAGE_INDEX
+    usable, refused, unsuited = [], [], []
+    for each in listing.requirements:
+        framework, pinned = framework_of(each.name), exact_release(each)
+        bounds = [need.specifier for need in own if need.name == framework]
+        if framework == "mlflow-skinny" and listing.from_mlflow and runtime != "mlflow":
+            continue
+        if needs_trust(each) and (
+            not trusted or (misdirected and framework not in KNOWN_FRAMEWORKS)
+        ):
+            refused.append(each)
+        elif (release and _excludes(each, release)) or (
+            pinned and not all(bound.contains(pinned, True) for bound in bounds)
+        ):
+            unsuited.append(each)
+            if trusted and pinned and each.name == "numpy" and pinned.major < 2:
+                usable.append(Requirement("numpy<2"))
+        # A model without code cannot import the rest, such as the framework that trained it.
+        elif trusted or framework in imported:
+            usable.append(each)
+    why_refused = "they are from another index" if trusted else "they need --trust-code"
+    for left, why in (
+        (refused, why_refused),
+        (unsuited, "batchline or the model's file needs other releases"),
+        (listing.ignored, "they are not requirements by name"),
+    ):
+        if left:
+            shown = ", ".join(without_credentials(str(each)) for each in left[:10])
+            more = f" and {len(left) - 10} more" if left[10:] else ""
+            notes.append(f"Of what it lists, these were left out, since {why}: {shown}{more}.")
+    return usable
+
+
+def _unmet(
+    verb: str, requirements: Iterable[Requirement], python: str | None, device: str
+) -> tuple[str, ...]:
+    reasons = [
+        f"{verb} {without_credentials(str(each))}, and the worker has {why}"
+        for each in requirements
+        if (why := why_unmet(each, device))
+    ]
+    if python not in (None, OWN_PYTHON):
+        reasons.append(f"{verb} Python {python}, and the worker has {OWN_PYTHON}")
+    return tuple(reasons)
+
+
+def _one_build_each(
+    wanted: list[Requirement], own: Iterable[Requirement], runtime: str, device: str
+) -> tuple[str, ...]:
+    """Join the version's requirements and batchline's, naming each framework by a single build."""
+    builds = {framework_of(each.name): Requirement(each.name) for each in wanted}
+    if device != "cpu" and runtime in _GPU_BUILDS:
+        build = Requirement(_GPU_BUILDS[runtime])
+        builds[framework_of(build.name)] = build
+    elif sys.platform == "linux" and not wanted:
+        # The usual build brings a CUDA library of several hundred MB.
+        builds["xgboost"] = Requirement("xgboost-cpu")
+    joined = set()
+    for each in map(copy, (*wanted, *own)):
+        if not each.url and (chosen := builds.get(framework_of(each.name))):
+            each.name, each.extras = chosen.name, each.extras | chosen.extras
+        joined.add(str(each))
+    return tuple(sorted(joined))
