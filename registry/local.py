@@ -27,6 +27,7 @@ from registry.queries import describe, listing
 from registry.releases import aliases, approvals, challengers, evidence, history
 from registry.versions import edits, publish
 from registry.versions.lineage import lineage_of
+from registry.versions.logs import read_log
 from registry.versions.resolve import find_model, find_version
 
 
@@ -85,6 +86,9 @@ class LocalRegistry(Registry):
 
     def lineage(self, name: str, number: int) -> Data:
         return dict(lineage_of(find_version(Ref(name, number))))
+
+    def logs(self, name: str, target: str | int, after: str = "", limit: int | None = None) -> Data:
+        return dict(read_log(find_version(Ref(name, target)), after, limit))
 
     def edit_version(
         self,

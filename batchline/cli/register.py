@@ -70,9 +70,10 @@ def command(
                 trust_code=trust_code,
                 progress=bar.update,
             )["version"]
-    poller = PendingVersionPoller(timeout, partial(click.echo, err=True))
-    while pause := poller.pause(version := registry.version(name, number)):
+    poller = PendingVersionPoller(registry, name, number, timeout, partial(click.echo, err=True))
+    while pause := poller.poll():
         time.sleep(pause)
+    version = poller.version
     for note in version["notes"]:
         click.echo(f"note: {note}", err=True)
     if version["runs_alone"]:

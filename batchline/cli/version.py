@@ -106,8 +106,8 @@ def edit(
         tags=_records.tag_changes(tag, untag),
         parent=parent,
     )["version"]
-    poller = PendingVersionPoller(None, partial(click.echo, err=True))
-    while number != version and (pause := poller.pause(registry.version(name, number))):
+    poller = PendingVersionPoller(registry, name, number, None, partial(click.echo, err=True))
+    while number != version and (pause := poller.poll()):
         time.sleep(pause)
     click.echo(f"{name}@{number}")
 

@@ -207,17 +207,24 @@ class AsyncClient:
         connection = self._connection
         send = partial(send_version, connection.blocking, name, source, config, trust_code)
         number = await connection.in_thread(send)
-        fetch = partial(self._registry.version, name, number)
-        poller = PendingVersionPoller(timeout, logger.info)
-        while pause := poller.pause(version := await connection.in_thread(fetch)):
+        poller = PendingVersionPoller(self._registry, name, number, timeout, logger.info)
+        while pause := await connection.in_thread(poller.poll):
             await connection.sleep(pause)
-        if alias and alias not in version["aliases"]:
+        if alias and alias not in poller.version["aliases"]:
             move = await self.set_alias(
                 name, alias, number, reason=reason, allow_breaking=allow_breaking
             )
             if move["status"] == "awaiting":
                 raise Conflict(f"{name}@{number} is ready, but moving {alias} awaits approval")
         return f"{name}@{number}"
+
+    async def logs(self, ref: str, *, after: str = "", limit: int | None = None) -> dict[str, Any]:
+        """Return what a version printed or logged, as its `lines` and a `cursor`.
+
+        Pass that cursor as `after` to get only newer lines. `limit` keeps the last lines.
+        """
+        read = partial(self._registry.logs, *parse_ref(ref), after, limit)
+        return await self._connection.in_thread(read)
 
     async def set_alias(
         self,
@@ -301,6 +308,7 @@ class Client:
     stream = blocking_iterator(AsyncClient.stream)
     map = blocking_iterator(AsyncClient.map)
     register = blocking(AsyncClient.register)
+    logs = blocking(AsyncClient.logs)
     set_alias = blocking(AsyncClient.set_alias)
     roll_back = blocking(AsyncClient.roll_back)
     close = blocking(AsyncClient.close)

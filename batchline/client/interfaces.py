@@ -119,6 +119,12 @@ class Registry(Protocol):
     def lineage(self, name: str, number: int) -> Data:
         """Return where a version came from."""
 
+    def logs(self, name: str, target: str | int, after: str = "", limit: int | None = None) -> Data:
+        """Return the lines of a version's log after a cursor, or only the last `limit` of them.
+
+        `target` is a version's number or an alias.
+        """
+
     def edit_version(self, name: str, number: int, **changes: Unpack[VersionEdit]) -> Data:
         """Change a version, and return the version that has the changes.
 

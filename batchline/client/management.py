@@ -76,6 +76,11 @@ class RemoteRegistry(Registry):
     def lineage(self, name: str, number: int) -> Data:
         return dict(self._call("GET", f"{_model(name)}/versions/{number}/lineage"))
 
+    def logs(self, name: str, target: str | int, after: str = "", limit: int | None = None) -> Data:
+        route = f"{_model(name)}/versions/{parse_ref(f'{name}@{target}').target}/logs"
+        query = ({"after": after} if after else {}) | ({} if limit is None else {"limit": limit})
+        return dict(self._call("GET", route, params=query))
+
     def edit_version(self, name: str, number: int, **changes: Unpack[VersionEdit]) -> Data:
         return self._send("PATCH", f"{_model(name)}/versions/{number}", changes)
 

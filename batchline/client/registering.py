@@ -3,16 +3,20 @@
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from batchline.client.connection import Connection
+from batchline.client.interfaces import Data, Registry
 from batchline.client.management import RemoteRegistry
 from batchline.codecs.files.source_files import SourceLimits, gather, link
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_config
-from batchline.core.errors import BatchlineError
+from batchline.core.errors import BatchlineError, NotFound, RetryLater
+from batchline.core.formatting import plain_text
 from batchline.core.names import check_name
 
 # How long a worker has to appear, unless the caller has a timeout of its own.
@@ -54,22 +58,52 @@ def send_version(
 
 
 class PendingVersionPoller:
-    """Decides how long to sleep between polls of a pending version, and when to give up.
+    """Polls a pending version, and decides how long to sleep between polls and when to give up.
 
-    `report` is called once with each reason why the version is still pending.
+    `report` is called with each line of a build's progress, and once with each reason why the
+    version is still pending.
     """
 
-    def __init__(self, timeout: float | None, report: Callable[[str], object]) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        name: str,
+        number: int,
+        timeout: float | None,
+        report: Callable[[str], object],
+    ) -> None:
+        self._read_version = partial(registry.version, name, number)
+        self._read_log = partial(registry.logs, name, number)
         self._timeout = timeout
         self._report = report
         self._reported: set[str] = set()
+        self._cursor = ""
+        self._building = False
         self._started = self._worker_seen = time.monotonic()
+        # The version, as the latest poll found it.
+        self.version: Data = {}
 
-    def pause(self, version: Mapping[str, Any]) -> float:
+    def poll(self) -> float:
         """Return the seconds until the next poll, or 0 if the version is ready.
 
         Raise BatchlineError if it has failed, or if the time is up.
         """
+        self.version = self._read_version()
+        # With a warning, there is no worker to write the log, or no Redis to hold it.
+        if not self.version["warning"]:
+            self._report_progress()
+        return self._pause(self.version)
+
+    def _report_progress(self) -> None:
+        with suppress(NotFound, RetryLater):
+            log = self._read_log(after=self._cursor)
+            self._cursor = log["cursor"]
+            for line in log["lines"]:
+                if line["progress"]:
+                    self._building = True
+                    self._report(plain_text(line["text"]))
+
+    def _pause(self, version: Data) -> float:
         ref, warning = f"{version['model']}@{version['version']}", version["warning"]
         if version["status"] == "failed":
             raise BatchlineError(f"{ref} failed: {version['error']}")
@@ -84,7 +118,7 @@ class PendingVersionPoller:
         if timed_out:
             reason = warning or "a worker has yet to finish loading it"
             raise BatchlineError(f"{ref} is stored and still pending: {reason}")
-        note = warning or ("a worker is loading it" if waited > 5 else "")
+        note = warning or ("a worker is loading it" if waited > 5 and not self._building else "")
         if note and note not in self._reported:
             self._reported.add(note)
             self._report(f"waiting for {ref}: {note}")

@@ -16,6 +16,7 @@ from batchline.core.errors import BatchlineError
 from registry.admin.config_form import ConfigForm
 from registry.admin.forms import TrustForm, UploadForm, VersionAboutForm
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
+from registry.admin.version_log import log_panel
 from registry.admin.version_page import version_page
 from registry.models import ModelVersion
 from registry.versions import edits, uploads
@@ -92,7 +93,11 @@ class VersionPages(Pages[ModelVersion]):
             else:
                 self.log_change(request, version, "Changed the tags and lineage.")
                 return redirect(url_of(version))
-        return self.render(request, "version", str(version), form=form, **version_page(version))
+        context = version_page(version)
+        # A log can hold callers' inputs, so a viewer does not see it.
+        if self.has_change_permission(request):
+            context["log"] = log_panel(version, whole=request.GET.get("log") == "all")
+        return self.render(request, "version", str(version), form=form, **context)
 
     def edit_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
         version = self.find(request, object_id, self.has_change_permission(request))

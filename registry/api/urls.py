@@ -8,11 +8,13 @@ from registry.api.base import NoSuchRouteView, Router
 from registry.api.challengers import CanaryViewSet, ComparisonViewSet, ShadowViewSet
 from registry.api.deliveries import DeliveryViewSet
 from registry.api.keys import KeyViewSet
+from registry.api.logs import LogViewSet
 from registry.api.models import RegisteredModelViewSet
 from registry.api.versions import VersionViewSet
 from registry.api.webhooks import WebhookViewSet
 
 _MODEL = "models/(?P<model>[^/]+)"
+_VERSION = f"{_MODEL}/versions/(?P<version>[^/]+)"
 _ALIAS = f"{_MODEL}/aliases/(?P<alias>[^/]+)"
 
 router = Router()
@@ -31,6 +33,7 @@ _SINGLE = {"get": "retrieve", "put": "update", "delete": "destroy"}
 
 urlpatterns = [
     *router.urls,
+    re_path(f"^{_VERSION}/logs/?$", LogViewSet.as_view({"get": "retrieve"})),
     re_path(f"^{_ALIAS}/canary/?$", CanaryViewSet.as_view({**_SINGLE})),
     re_path(f"^{_ALIAS}/shadow/?$", ShadowViewSet.as_view({**_SINGLE})),
     re_path("", NoSuchRouteView.as_view()),

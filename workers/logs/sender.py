@@ -29,6 +29,7 @@ class _Written(NamedTuple):
     at: float
     text: str
     repeat_as: str | None
+    progress: bool
 
 
 @dataclass
@@ -53,13 +54,15 @@ class LogSender:
         # Keeps the lines in order when `flush` and the thread send at once.
         self._sending = threading.Lock()
 
-    def add(self, uid: str, text: str, repeat_as: str | None = None) -> None:
+    def add(
+        self, uid: str, text: str, repeat_as: str | None = None, progress: bool = False
+    ) -> None:
         """Buffer the lines of `text`. With `repeat_as`, the worker's log gets them by that name."""
         if not text:
             return
         now, text = time.time(), text.removesuffix("\n")
         lines = [
-            _Written(now, line.rstrip("\r").rpartition("\r")[2][: LINE_BYTES + 1], repeat_as)
+            _Written(now, _last_drawn(line), repeat_as, progress)
             for line in text.rsplit("\n", BUFFERED_LINES)[-BUFFERED_LINES:]
         ]
         with self._lock:
@@ -101,9 +104,9 @@ class LogSender:
                 note = f"[{dropped:,} lines came too fast, and were left out]"
                 written.insert(0, written[0]._replace(text=note))
             host = socket.gethostname()
-            for at, raw, repeat_as in written:
+            for at, raw, repeat_as, progress in written:
                 text = _shown(raw)
-                buffer.unsent.append(LogLine(int(at * 1000), host, text))
+                buffer.unsent.append(LogLine(int(at * 1000), host, text, progress))
                 if repeat_as:
                     output_logger.info("%s", text, extra={"version": repeat_as})
             pause = len(written) / LINES_PER_SECOND
@@ -114,6 +117,11 @@ class LogSender:
                 logger.debug("could not store a version's log: %s", error)
                 pause = max(pause, _RETRY_SECONDS)
             buffer.send_at = time.monotonic() + pause
+
+
+def _last_drawn(line: str) -> str:
+    """Return the start of what a progress bar's carriage returns would leave on a terminal."""
+    return line.rstrip("\r").rpartition("\r")[2][: LINE_BYTES + 1]
 
 
 def _shown(line: str) -> str:

@@ -25,6 +25,10 @@ class VersionLog:
         """Add one or more whole lines. This never waits for Redis, and never raises."""
         SENDER.add(self.uid, text, repeat_as=self.name or self.uid)
 
+    def progress(self, text: str) -> None:
+        """Add lines that tell how far a build has come. `register` prints them while it waits."""
+        SENDER.add(self.uid, text, repeat_as=self.name or self.uid, progress=True)
+
     def flush(self) -> None:
         """Send the lines that wait, and return when Redis has them or has failed."""
         SENDER.flush(self.uid)

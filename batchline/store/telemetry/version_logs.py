@@ -28,6 +28,8 @@ class LogLine(msgspec.Struct):
     at_ms: int
     host: str
     text: str
+    # Whether it tells how far a build has come, which `register` shows.
+    progress: bool = False
     format: int = 1
 
 
@@ -38,9 +40,10 @@ def add_lines(client: redis.Redis, uid: str, lines: Iterable[LogLine]) -> None:
 
 
 def read_lines(
-    client: redis.Redis, uid: str, after: str = "0-0", limit: int = MAX_LINES
+    client: redis.Redis, uid: str, after: str = "", limit: int | None = None
 ) -> tuple[list[LogLine], str]:
     """Return the last `limit` lines after a cursor, oldest first, and the cursor after them."""
+    after = after or "0-0"
     try:
         entries: Any = client.xrevrange(f"{PREFIX}log:{uid}", min=f"({after}", count=limit)
     except redis.ResponseError as error:

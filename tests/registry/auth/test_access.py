@@ -13,7 +13,7 @@ from registry.models import Alias, AliasMove, ApiKey, ModelVersion, RegisteredMo
 from tests.registry.frontends import ROUTES, Admin, Api, Refused
 from tests.support.models import python_model
 
-PARTS = {"model": "m", "number": "1", "alias": "live", "name": "for-m", "id": "1"}
+PARTS = {"model": "m", "number": "1", "version": "1", "alias": "live", "name": "for-m", "id": "1"}
 PARTS |= {"champion": "1", "challenger": "2"}
 CALLS = [(method, path.format(**PARTS), view) for method, path, view in ROUTES]
 
