@@ -35,8 +35,8 @@ def onnx_graph(nodes, inputs, outputs, weights=None, **more):
     """An ONNX model in memory; `weights` maps names to arrays."""
     initializers = [numpy_helper.from_array(np.asarray(a), n) for n, a in (weights or {}).items()]
     graph = helper.make_graph(nodes, "test", inputs, outputs, initializers)
-    more.setdefault("opset_imports", [helper.make_opsetid("", 21)])
-    return helper.make_model(graph, ir_version=10, **more)
+    more.setdefault("opset_imports", [helper.make_opsetid("", 19)])
+    return helper.make_model(graph, ir_version=9, **more)
 
 
 def save_onnx(folder, model, name="model.onnx", **options):

@@ -1,8 +1,8 @@
-"""Runs any MLflow model through its python_function flavour, in the worker's own environment."""
+"""Runs any MLflow model through its python_function flavour."""
 
 import os
 from collections.abc import Mapping
-from functools import partial
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,9 @@ import pandas
 
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Tensors
-from batchline.core.errors import InvalidConfig
 from workers.runtimes.base import BuiltIn, Description
 from workers.runtimes.tabular.features import count_rows
+from workers.runtimes.tabular.releases import check_file
 
 # Read at import.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -26,21 +26,21 @@ class MlflowRuntime(BuiltIn):
     """Runs an MLflow model, converting tensors to and from the tables or arrays that it uses."""
 
     def load(self, path: Path, device: str) -> None:
-        read = partial(mlflow.pyfunc.load_model, str((path / self.model).parent))
-        if find_spec("sklearn"):
-            from workers.runtimes.tabular.sklearn_release import read_with_doubt
+        folder = (path / self.model).parent
+        for file in filter(Path.is_file, sorted(folder.rglob("*"))):
+            check_file(file)
+        with ExitStack() as checks:
+            if find_spec("sklearn"):
+                from workers.runtimes.tabular.sklearn_release import same_release
 
-            self._model, self.doubt = read_with_doubt(read)
-        else:
-            self._model = read()
+                checks.enter_context(same_release())
+            self._model = mlflow.pyfunc.load_model(str(folder))
         self._schema = self._model.metadata.get_input_schema()
         self._declared = [spec.model_name for spec in self.config.signature.outputs]
         if self.config.signature.parameters:
             self.predict = self._predict  # type: ignore[method-assign]
 
     def describe(self) -> Description:
-        if self.doubt:
-            raise InvalidConfig(self.doubt)
         return Description(own_code=True)
 
     def predict(self, inputs: Tensors) -> Mapping[str, Any]:

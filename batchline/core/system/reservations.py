@@ -6,7 +6,6 @@ Outside a call, that does nothing.
 
 import threading
 from contextvars import ContextVar
-from typing import Self
 
 from batchline.core.errors import TooLarge, Unavailable
 
@@ -57,7 +56,7 @@ class Reservation:
         self._budget = budget
         self.size = self._used = self._reply = 0
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Reservation":
         self._token = _current.set(self)
         return self
 

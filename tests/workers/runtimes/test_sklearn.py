@@ -1,4 +1,4 @@
-"""What the scikit-learn runtime reads from a fitted model, and the pickles that it refuses."""
+"""What the scikit-learn runtime reads from a fitted model."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_iris
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
-    RandomForestClassifier,
     VotingClassifier,
 )
 from sklearn.impute import SimpleImputer
@@ -31,7 +30,6 @@ from tests.workers.runtimes.frames import (
     pickled,
     refusal,
     rows_of,
-    stored,
 )
 
 FRAME, SPECIES = birds()
@@ -130,46 +128,3 @@ def test_answer_that_is_not_the_estimators_fails_the_version(tmp_path, monkeypat
     )
     with pytest.raises(BatchlineError, match="'prediction' would not be what Ridge gives"):
         loaded(file)
-
-
-@pytest.fixture
-def saved_by(tmp_path, monkeypatch):
-    def save(release, counts=False):
-        model = RandomForestClassifier(3, random_state=0).fit(IRIS.data.to_numpy(), IRIS.target)
-        for tree in model.estimators_ if counts else ():
-            # Before 1.4 a leaf held counts of rows, where it now holds their shares.
-            tree.tree_.value[:] *= tree.tree_.weighted_n_node_samples[:, None, None]
-        with monkeypatch.context() as patch:
-            patch.setattr("sklearn.base.__version__", release)
-            return pickled(model, tmp_path)
-
-    return save
-
-
-@pytest.mark.filterwarnings("ignore:Trying to unpickle")
-class TestAnotherRelease:
-    INPUTS = (tensor("x", "FP64", [4]),)
-    LABEL = (tensor("label", "INT64"),)
-    SETOSA = [5.1, 3.5, 1.4, 0.2]
-
-    def test_new_version_fails_and_names_both(self, saved_by):
-        with pytest.raises(BatchlineError, match=rf"1\.3\.2 .* has {sklearn.__version__}"):
-            loaded(saved_by("1.3.2"))
-
-    def test_another_patch_release_is_served(self, saved_by):
-        version = loaded(saved_by(sklearn.__version__.rpartition(".")[0] + ".77"))
-        assert version.run({"x": self.SETOSA})[0]["label"] == 0
-
-    def test_stored_version_serves_while_its_examples_pass(self, saved_by):
-        def version(label):
-            example = {"inputs": {"x": self.SETOSA}, "outputs": {"label": label}}
-            return stored(saved_by("1.5.0"), self.INPUTS, self.LABEL, examples=[example])
-
-        assert version(0).run({"x": self.SETOSA}) == [{"label": 0}]
-        with pytest.raises(BatchlineError, match=r"saved by scikit-learn 1\.5\.0.*expected 2"):
-            version(2).executor()
-
-    def test_stored_version_fails_items_whose_probabilities_do_not_sum_to_one(self, saved_by):
-        version = stored(saved_by("1.3.2", counts=True), self.INPUTS, self.LABEL)
-        (error,) = version.run({"x": self.SETOSA})
-        assert "saved by scikit-learn 1.3.2" in str(error)

@@ -1,6 +1,7 @@
 """Finds which of a booster's columns hold categories, and which value each code stands for."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -174,9 +175,9 @@ class _LightgbmColumns:
             [] if info == "none" else [float(n) for n in info.strip("[]").split(":") if n]
             for info in infos
         ]
-        params = booster.params
-        marked = params.get("categorical_column") or params.get("categorical_feature") or ()
-        self.marked = sorted(position for position in marked if isinstance(position, int))
+        # Older releases leave a loaded booster's `params` without them.
+        marked = re.search(r"^\[categorical_feature: ([\d,]+)\]", head, re.MULTILINE)
+        self.marked = sorted(map(int, marked[1].split(","))) if marked else []
         self._marked_fit = len(self.marked) == len(lists) and all(
             map(self.has_codes_of, range(len(lists)), self.marked)
         )

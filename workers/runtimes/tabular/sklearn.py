@@ -3,22 +3,23 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas
 from sklearn.pipeline import Pipeline
 
 from batchline.core.config.version_config import Example
 from batchline.core.data.tensors import DTYPES, TEXTS, Array, Datatype, Tensors
-from batchline.core.errors import InvalidConfig, ModelError
+from batchline.core.errors import InvalidConfig
 from batchline.core.versions import Version
 from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, Reference
 from workers.runtimes.tabular import features
-from workers.runtimes.tabular.sklearn_columns import Columns
+from workers.runtimes.tabular.releases import check_file
+from workers.runtimes.tabular.sklearn_columns import Columns, first_reader
 from workers.runtimes.tabular.sklearn_files import holds_own_code, read_estimator
-from workers.runtimes.tabular.sklearn_release import read_with_doubt
+from workers.runtimes.tabular.sklearn_release import same_release
 
 # The most columns of one step that are each tried with a missing value, if together they fail.
 _MOST_TRIED_ALONE = 100
@@ -28,8 +29,9 @@ class SklearnRuntime(BuiltIn):
     """Runs a fitted estimator, giving it each column in the form that it had in training."""
 
     def load(self, path: Path, device: str) -> None:
-        model, self.doubt = read_with_doubt(lambda: read_estimator(path / self.model, self.trusted))
-        self._model = model
+        check_file(path / self.model)
+        with same_release():
+            model = self._model = read_estimator(path / self.model, self.trusted)
         self._fitted_names, width = _fitted_columns(model)
         self._declared = {spec.model_name: spec.datatype for spec in self.config.signature.inputs}
         # A vectorizer takes one text an item, and counts no features.
@@ -43,8 +45,6 @@ class SklearnRuntime(BuiltIn):
         self._wanted = {spec.model_name for spec in self.config.signature.outputs}
 
     def describe(self) -> Description:
-        if self.doubt:
-            raise InvalidConfig(self.doubt)
         self._features.check_declared(self.config)
         examples: tuple[Example, ...] = ()
         if self._takes_text:
@@ -67,14 +67,11 @@ class SklearnRuntime(BuiltIn):
     def predict(self, inputs: Tensors) -> Tensors:
         model, data = self._model, self._data(inputs)
         methods = self._methods()
-        wanted = [name for name in methods if name in self._wanted or self.doubt] or list(methods)
+        wanted = [name for name in methods if name in self._wanted] or list(methods)
         if len(wanted) > 1 and type(model) is Pipeline and len(model) > 1:
             # Both outputs share one pass through the transformers, which is most of the time.
             model, data = model[-1], model[:-1].transform(data)
-        outputs = {name: _dense(getattr(model, methods[name])(data)) for name in wanted}
-        if self.doubt and not _sum_to_one(outputs):
-            raise ModelError(self.doubt)
-        return outputs
+        return {name: _dense(getattr(model, methods[name])(data)) for name in wanted}
 
     def gives_probabilities(self, output: str) -> bool:
         return output == "probabilities"
@@ -107,12 +104,12 @@ class SklearnRuntime(BuiltIn):
         if row := self._features.row:
             # LightGBM's own Booster takes codes in an array, and only values in a DataFrame.
             named = [] if hasattr(self._model, "pandas_categorical") else self._fitted_names
-            return pandas.DataFrame(inputs[row], columns=named) if named else inputs[row]
+            return _pandas().DataFrame(inputs[row], columns=named) if named else inputs[row]
         self._features.check_rivals(inputs)
         rows = features.count_rows(inputs)
         names = self._features.names
         cells = (self._cells(name, inputs.get(name), rows) for name in names)
-        frame = pandas.DataFrame(dict(zip(self._fitted_names or names, cells, strict=True)))
+        frame = _pandas().DataFrame(dict(zip(self._fitted_names or names, cells, strict=True)))
         return frame if self._fitted_names else frame.to_numpy()
 
     def _cells(self, name: str, values: Array | None, rows: int) -> Any:
@@ -126,8 +123,8 @@ class SklearnRuntime(BuiltIn):
             values = values.astype(object, copy=False)
         if (known := self._features.categories.values.get(name)) is not None:
             codes = np.nan_to_num(self._features.codes(name, values), nan=-1).astype(int)
-            return pandas.Categorical.from_codes(codes, known)
-        return pandas.Categorical(values) if use.boosted and values.dtype == object else values
+            return _pandas().Categorical.from_codes(codes, known)
+        return _pandas().Categorical(values) if use.boosted and values.dtype == object else values
 
     def _outputs(self, trial: Tensors) -> tuple[ArtifactTensor, ...]:
         """Describe the outputs. Inspection infers what is left open here from a later trial."""
@@ -223,15 +220,24 @@ class SklearnRuntime(BuiltIn):
         return True
 
 
+def _pandas() -> Any:
+    """Import pandas, which a model that takes rows of numbers does without."""
+    return import_module("pandas")
+
+
 def _fitted_columns(model: Any) -> tuple[list[str], int]:
     """Return the names of the model's columns, if any, and their number, or -1 if unknown."""
-    if hasattr(model, "pandas_categorical"):
-        names, width = model.feature_name(), model.num_feature()
-    else:
-        names, width = getattr(model, "feature_names_in_", ()), getattr(model, "n_features_in_", -1)
-    names = [str(name) for name in names]
-    # These are LightGBM's stand-ins, where it was given no names.
-    return [] if names[:1] == ["Column_0"] else names, width
+    if hasattr(booster := getattr(model, "booster_", model), "pandas_categorical"):
+        names = booster.feature_name()
+        # These are LightGBM's stand-ins, where it was given no names.
+        return [] if names[:1] == ["Column_0"] else names, booster.num_feature()
+    names = [str(name) for name in getattr(model, "feature_names_in_", ())]
+    width = getattr(model, "n_features_in_", -1)
+    # Older releases do not pass on the names of every estimator that they hold.
+    if not names and (inner := first_reader(model)) is not None:
+        names, inner_width = _fitted_columns(inner)
+        width = inner_width if width == -1 else width
+    return names, width
 
 
 def _first_step(model: Any) -> Any:
@@ -243,13 +249,6 @@ def _first_step(model: Any) -> Any:
 def _as_batch(row: Mapping[str, Any], datatypes: Mapping[str, Datatype]) -> Tensors:
     given = [name for name in datatypes if row.get(name) is not None]
     return {name: np.array([row[name]], DTYPES[datatypes[name]]) for name in given}
-
-
-def _sum_to_one(outputs: Tensors) -> bool:
-    # With several labels an item, each has a probability of its own.
-    if "probabilities" not in outputs or outputs["label"].ndim > 1:
-        return True
-    return bool(np.allclose(outputs["probabilities"].sum(axis=1), 1, atol=1e-4))
 
 
 def _dense(result: Any) -> Array:

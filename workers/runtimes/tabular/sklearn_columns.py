@@ -125,6 +125,13 @@ class Columns:
         return None
 
 
+def first_reader(model: Any) -> Any:
+    """Return an estimator within this one that gets its columns unchanged, or None."""
+    if isinstance(model, Pipeline):
+        return next((s for _, s in model.steps if s is not None and not isinstance(s, str)), None)
+    return getattr(model, "best_estimator_", next(iter(_wrapped(model)), None))
+
+
 def _is_identity(step: Any) -> bool:
     return isinstance(step, FunctionTransformer) and step.func is None
 

@@ -13,6 +13,7 @@ from batchline.core.system.machine import usable_cores
 from workers.runtimes.tabular import categories
 from workers.runtimes.tabular.boosters import BoosterRuntime
 from workers.runtimes.tabular.features import choose_features
+from workers.runtimes.tabular.releases import check_file
 
 
 class XgboostRuntime(BoosterRuntime):
@@ -21,17 +22,26 @@ class XgboostRuntime(BoosterRuntime):
     library = "XGBoost"
 
     def load(self, path: Path, device: str) -> None:
+        check_file(path / self.model)
         booster = self._booster = xgboost.Booster()
         try:
             # From bytes, XGBoost tells the format by the content instead of the suffix.
             booster.load_model(bytearray((path / self.model).read_bytes()))
         except (xgboost.core.XGBoostError, UnicodeError) as error:
-            problem = "not a model that this XGBoost reads; save it with save_model('model.ubj')"
+            problem = (
+                f"not a model that XGBoost {xgboost.__version__} reads; save it with "
+                "save_model('model.ubj') or, for the binary format that 3.1 dropped, set "
+                '`environment: {requirements: ["xgboost==3.0.5"]}`'
+            )
             raise InvalidConfig(problem, self.model) from error
-        booster.set_param({"nthread": self.options.threads or usable_cores(), "device": device})
+        booster.set_param({"nthread": self.options.threads or usable_cores()})
+        if device != "cpu":
+            booster.set_param({"device": device})
         learner = json.loads(booster.save_config())["learner"]
-        if learner["generic_param"]["device"] != device:
-            raise InvalidConfig(f"XGBoost cannot use {device}; use a worker with --device cpu")
+        # Releases before 2.0 have no such setting.
+        if learner["generic_param"].get("device", "cpu") != device:
+            problem = f"XGBoost {xgboost.__version__} cannot use {device} here"
+            raise InvalidConfig(f"{problem}; use a worker with --device cpu")
         objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
         binary = objective == "binary:logistic" and sizes["num_target"] == "1"
         self.classifies = binary or objective.startswith("multi:")
