@@ -3,22 +3,35 @@
 import re
 import subprocess
 import sys
+from typing import NamedTuple
 
 from batchline.core.errors import BatchlineError, printable, summarize
 
 # The driver itself applies CUDA_VISIBLE_DEVICES and MIG. It is asked from a throw-away process,
 # since a process that has started CUDA cannot hand it to the children that it forks.
-_COUNT_GPUS = """
-import ctypes
+_LIST_GPUS = """
+import ctypes, sys, uuid
 try:
     driver = ctypes.CDLL("libcuda.so.1")
 except OSError:
-    print(0)
-else:
-    count = ctypes.c_int(0)
-    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    # 100 is "no device"; 34 is the toolkit's stub, found where there is no driver.
-    print(count.value if status in (0, 34, 100) else f"CUDA error {status}")
+    sys.exit()
+
+def call(function, *arguments):
+    if status := function(*arguments):
+        # 100 is "no device"; 34 is the toolkit's stub, found where there is no driver.
+        sys.exit(0 if status in (34, 100) else f"CUDA error {status}")
+
+count, device, size = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+raw, name = ctypes.create_string_buffer(16), ctypes.create_string_buffer(256)
+call(driver.cuInit, 0)
+call(driver.cuDeviceGetCount, ctypes.byref(count))
+for number in range(count.value):
+    call(driver.cuDeviceGet, ctypes.byref(device), number)
+    # Only the second, from CUDA 11.4, names a MIG instance and not the GPU that it is part of.
+    call(getattr(driver, "cuDeviceGetUuid_v2", None) or driver.cuDeviceGetUuid, raw, device)
+    call(driver.cuDeviceTotalMem_v2, ctypes.byref(size), device)
+    call(driver.cuDeviceGetName, name, len(name), device)
+    print(uuid.UUID(bytes=raw.raw), size.value, name.value.decode())
 """
 
 _OUT_OF_MEMORY = re.compile(
@@ -40,13 +53,40 @@ _HARMLESS = re.compile(
 _ABOUT_VALUES = (BatchlineError, ValueError, TypeError, LookupError)
 
 
+class VisibleGpu(NamedTuple):
+    """A GPU or a MIG instance, as the CUDA driver describes it."""
+
+    uuid: str
+    total_bytes: int
+    name: str
+
+
+def visible_gpus() -> dict[str, VisibleGpu]:
+    """Return the GPUs that this process may use, by their `cuda:N`, without starting CUDA here."""
+    command = [sys.executable, "-I", "-S", "-c", _LIST_GPUS]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    except subprocess.SubprocessError as error:
+        said = error.stderr.strip() if isinstance(error, subprocess.CalledProcessError) else ""
+        raise BatchlineError(
+            f"the CUDA driver is installed but does not start ({said[-200:] or 'no answer'}); "
+            "check nvidia-smi, or use --device cpu",
+            "--device",
+        ) from None
+    found = re.findall(r"^([0-9a-f-]{36}) ([0-9]+) (.*)$", answer.stdout, re.MULTILINE)
+    return {
+        f"cuda:{number}": VisibleGpu(uuid, int(size), name)
+        for number, (uuid, size, name) in enumerate(found)
+    }
+
+
 def resolve_devices(choice: str) -> list[str]:
     """Return the devices that `auto`, `cpu` or `cuda:N` stands for, without starting CUDA here."""
     if choice == "cpu":
         return ["cpu"]
     if not re.fullmatch(r"auto|cuda:(0|[1-9][0-9]{0,3})", choice):
         raise BatchlineError(f"expected auto, cpu or cuda:N, got {choice!r}", "--device")
-    visible = [f"cuda:{number}" for number in range(_count_gpus())]
+    visible = list(visible_gpus())
     if choice == "auto":
         return visible or ["cpu"]
     if choice not in visible:
@@ -87,18 +127,3 @@ def _about_values(error: BaseException) -> bool:
         # Each failure in XGBoost is this ValueError. Only those about categories quote an input.
         return "categor" in printable(error, 2000).partition("Stack trace:")[0].lower()
     return isinstance(error, _ABOUT_VALUES)
-
-
-def _count_gpus() -> int:
-    command = [sys.executable, "-I", "-S", "-c", _COUNT_GPUS]
-    try:
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout.strip()
-    except subprocess.TimeoutExpired:
-        answer = ""
-    if not answer.isdigit():
-        raise BatchlineError(
-            f"the CUDA driver is installed but does not start ({answer or 'no answer'}); "
-            "check nvidia-smi, or use --device cpu",
-            "--device",
-        )
-    return int(answer)

@@ -19,15 +19,24 @@ def usable_cores(process: Path = _THIS_PROCESS) -> int:
     A quota is rounded down, but not to 0: the kernel stalls every thread of a group that passes it.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = _limits(process, "cpu", _quota_v1, _quota_v2)
+    quotas = _limits(process, "cpu", _quota_v1, _quota_v2).values()
     return max(1, math.floor(min([cores or 1, *quotas])))
 
 
 def usable_memory(process: Path = _THIS_PROCESS) -> int:
     """Return the machine's bytes of memory, or the limit of this process's cgroup if lower."""
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(memory_limits(process).values(), default=_physical_memory())
+
+
+def memory_limits(process: Path = _THIS_PROCESS) -> dict[Path, int]:
+    """Return the limits below the machine's memory that bind this process, by cgroup folder."""
     readers = (_number_in(name) for name in ("memory.limit_in_bytes", "memory.high", "memory.max"))
-    return int(min([total, *_limits(process, "memory", *readers)]))
+    limits = _limits(process, "memory", *readers)
+    return {group: int(limit) for group, limit in limits.items() if limit < _physical_memory()}
+
+
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _quota_v1(group: Path) -> float:
@@ -43,14 +52,15 @@ def _number_in(name: str) -> Callable[[Path], int]:
     return lambda group: int((group / name).read_text())
 
 
-def _limits(process: Path, controller: str, *readers: Callable[[Path], float]) -> list[float]:
-    """Return every limit that the readers find. No limit is a missing file, `max` or -1."""
-    found = []
+def _limits(process: Path, controller: str, *readers: Callable[[Path], float]) -> dict[Path, float]:
+    """Return each cgroup's lowest limit. No limit is a missing file, `max` or -1."""
+    found: dict[Path, float] = {}
     for group in _groups(process, controller):
         for read in readers:
             with suppress(OSError, ValueError):
-                found.append(read(group))
-    return [limit for limit in found if limit > 0]
+                if (limit := read(group)) > 0:
+                    found[group] = min(limit, found.get(group, limit))
+    return found
 
 
 def _groups(process: Path, controller: str) -> Iterator[Path]:

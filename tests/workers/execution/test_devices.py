@@ -1,9 +1,8 @@
-import subprocess
-
 import pytest
 
 from batchline import BatchlineError, ModelError
 from tests.support.executors import executor_for, run, specs
+from tests.support.gpus import StandInGpus
 from workers.execution import batch_capacity
 from workers.execution.devices import is_out_of_memory, poisons_device, resolve_devices
 from workers.execution.executor import BrokenProcess
@@ -23,13 +22,7 @@ def driver(tmp_path, monkeypatch):
     """Puts a libcuda with this many devices, or with this error, first on the library path."""
 
     def install(count, status=0):
-        code = f"int cuInit(int flags) {{ return {status}; }}"
-        code += f"int cuDeviceGetCount(int *count) {{ *count = {count}; return 0; }}"
-        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
-        try:
-            subprocess.run(command, input=code, text=True, check=True)
-        except FileNotFoundError:
-            pytest.skip("needs a C compiler")
+        StandInGpus(tmp_path, count, status=status)
         monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
 
     return install

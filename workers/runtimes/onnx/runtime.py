@@ -120,7 +120,9 @@ class OnnxRuntime(BuiltIn):
         providers: list[Any] = ["CPUExecutionProvider"]
         if device != "cpu" and _CUDA in onnxruntime.get_available_providers():
             onnxruntime.preload_dlls()
-            providers.insert(0, (_CUDA, {"device_id": int(device.removeprefix("cuda:"))}))
+            # By default the arena doubles each time that it grows, at other models' cost.
+            arena = {"arena_extend_strategy": "kSameAsRequested"}
+            providers.insert(0, (_CUDA, {"device_id": int(device.removeprefix("cuda:")), **arena}))
         session = onnxruntime.InferenceSession(source, settings, providers)
         if device != "cpu" and _CUDA not in session.get_providers():
             raise InvalidConfig(

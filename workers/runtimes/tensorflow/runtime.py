@@ -28,11 +28,7 @@ class TensorflowRuntime(BuiltIn):
 
     def load(self, path: Path, device: str) -> None:
         file = path / self.model
-        self._device = "/CPU:0" if device == "cpu" else device.replace("cuda", "/GPU")
-        gpus = 0 if device == "cpu" else len(tensorflow.config.list_physical_devices("GPU"))
-        if device != "cpu" and int(device.removeprefix("cuda:")) >= gpus:
-            problem = f"TensorFlow sees no {device}; install tensorflow[and-cuda]"
-            raise InvalidConfig(f"{problem}, or use a worker with --device cpu")
+        self._device = _use_only(device)
         key, definition, graph = self._choose_signature(file)
         declared = self.config.signature
         self._inputs = _tensors(definition.inputs, declared.inputs)
@@ -79,6 +75,17 @@ class TensorflowRuntime(BuiltIn):
             problem = f"the model has no serving signature {key!r}; it has {has}"
             raise InvalidConfig(problem, "runtime_options.signature_key")
         return key, *definitions[key]
+
+
+def _use_only(device: str) -> str:
+    """Hide every other GPU, on each of which TensorFlow would take memory. Return its name here."""
+    gpus = tensorflow.config.list_physical_devices("GPU")
+    chosen = [gpu for number, gpu in enumerate(gpus) if device == f"cuda:{number}"]
+    if device != "cpu" and not chosen:
+        problem = f"TensorFlow sees no {device}; install tensorflow[and-cuda]"
+        raise InvalidConfig(f"{problem}, or use a worker with --device cpu")
+    tensorflow.config.set_visible_devices(chosen, "GPU")
+    return "/GPU:0" if chosen else "/CPU:0"
 
 
 def _tensors(infos: Any, declared: tuple[TensorSpec, ...]) -> dict[str, ArtifactTensor]:
