@@ -34,7 +34,12 @@ class InspectionResult(msgspec.Struct, frozen=True, omit_defaults=True):
     takes_dummy_inputs: bool = msgspec.field(default=False, name="takes_seeds")
     # A pipeline's steps, read from its manifest when it was saved.
     graph: Graph | None = None
+    # The host's memory that loading and running it adds to a process.
     memory_bytes: int = 0
+    # What a process of its own takes besides: the interpreter and the framework. 0 is unknown.
+    overhead_bytes: int = 0
+    # The GPU's memory that its process holds, with its CUDA context. 0 if inspected on a CPU.
+    device_bytes: int = 0
     notes: tuple[str, ...] = ()
     # Its items join a rolling batch one by one, and can be streamed.
     rolling: bool = False
