@@ -19,7 +19,7 @@ class Proof(models.Model):
     python = models.CharField(max_length=16)
     # The release of each package that the model uses, by its normalized name.
     packages = models.JSONField()
-    # "cpu" or "cuda", whatever its number.
+    # "cpu", or the name of a model of GPU.
     device = models.CharField(max_length=200)
     # The items and their outputs, which only a worker decodes.
     answers = models.BinaryField()
