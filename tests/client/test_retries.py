@@ -112,11 +112,12 @@ def test_a_rollback_that_may_have_happened_is_not_repeated(connect, answer):
 
 def test_register_does_not_pass_over_a_move_that_awaits_approval(connect):
     version = {"model": "m", "version": 2, "status": "ready", "warning": None, "aliases": []}
-    answers = reply(version, 202), reply(version), reply({"status": "awaiting"}, 202)
+    log = reply({"lines": [], "cursor": "0-0"})
+    answers = reply(version, 202), reply(version), log, reply({"status": "awaiting"}, 202)
     with Receiver(*answers) as server, pytest.raises(batchline.Conflict, match="awaits approval"):
         connect(server.url, "k").register("m", "hf:org/repo", alias="live", reason="better")
     assert server.messages[0].json()["source"] == "hf:org/repo"
-    assert server.messages[2].json() == {"version": 2, "reason": "better"}
+    assert server.messages[3].json() == {"version": 2, "reason": "better"}
 
 
 def test_a_change_that_reached_no_server_is_repeated(connect, pauses):
