@@ -30,6 +30,7 @@ from inference.observability.metrics import BATCH_SIZE
 from tests.support.models import scale_onnx
 from tests.support.processes import wait_until
 from tests.support.stack import Stack
+from workers.scheduling.yielding import LIVE_SECONDS
 
 _BATCH = Batching().max_items
 _WIDE_ROWS = 2**16
@@ -166,6 +167,8 @@ def _live(bench: _Bench) -> Report:
 
     latencies(50)
     idle = latencies(_LIVE_CALLS)
+    # For this long after a live call, the worker keeps a job's batches small.
+    time.sleep(LIVE_SECONDS)
     job = bench.jobs.create("wide", path, format="parquet")
     wait_until(lambda: bench.jobs.get(job["id"])["done_rows"] > 10_000, "the job", interval=0.2)
     before = counts()

@@ -37,6 +37,8 @@ def role(pid: int) -> str:
     words = process.cmdline()
     if process.name().startswith(("redis", "valkey")):
         return "redis"
+    if any(word.endswith("processes/main.py") for word in words):
+        return "model"
     for word, name in (("serve", "web"), ("worker", "worker"), ("up", "up")):
         if word in words:
             parent = process.parent()
