@@ -21,13 +21,15 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
     }
 
 
-class _Formatter(logging.Formatter):
+class BoundedFormatter(logging.Formatter):
+    """Formats a record as its message, followed by a traceback of bounded size."""
+
     def formatException(self, ei: Any) -> str:
         """Cut each line of a traceback, since an exception may quote a whole input."""
         return "\n".join(line[:2000] for line in super().formatException(ei).split("\n", 400))
 
 
-class JsonFormatter(_Formatter):
+class JsonFormatter(BoundedFormatter):
     """Formats a record as one line of JSON, with its extra fields."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -44,7 +46,7 @@ class JsonFormatter(_Formatter):
         return orjson.dumps(line, default=str).decode()
 
 
-class TextFormatter(_Formatter):
+class TextFormatter(BoundedFormatter):
     """Formats a record as a short line for a terminal, with its extra fields."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:

@@ -2,11 +2,17 @@
 
 import logging
 
+from batchline.logs import BoundedFormatter
 from workers.logs.sender import SENDER
 
 
 class VersionLogHandler(logging.Handler):
     """Writes each record that has `extra={"uid": ...}`, with its traceback, to a version's log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # A record keeps the first text of its traceback, so the worker's own log gets this one too.
+        self.setFormatter(BoundedFormatter())
 
     def emit(self, record: logging.LogRecord) -> None:
         if uid := getattr(record, "uid", None):

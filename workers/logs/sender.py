@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from collections import defaultdict, deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -70,13 +71,16 @@ class LogSender:
             buffer.dropped += max(0, len(buffer.written) + text.count("\n") + 1 - BUFFERED_LINES)
             buffer.written.extend(lines)
             if not self._running:
-                threading.Thread(target=self._run, name="version-logs", daemon=True).start()
-                self._running = True
+                # If no thread can be started now, the next line tries again.
+                with suppress(RuntimeError):
+                    threading.Thread(target=self._run, name="version-logs", daemon=True).start()
+                    self._running = True
 
     def flush(self, uid: str | None = None) -> None:
-        """Send one version's lines now, or those of all, whatever their rate."""
+        """Send one version's lines now, or those of all, whatever their rate, until Redis fails."""
         for name in [uid] if uid else list(self._buffers):
-            self._send(name)
+            if not self._send(name):
+                break
 
     def _run(self) -> None:
         while True:
@@ -90,7 +94,8 @@ class LogSender:
             for uid in due:
                 self._send(uid)
 
-    def _send(self, uid: str) -> None:
+    def _send(self, uid: str) -> bool:
+        """Send a version's lines, or drop its buffer if it has none. Return False on a failure."""
         with self._sending:
             with self._lock:
                 buffer = self._buffers[uid]
@@ -99,7 +104,7 @@ class LogSender:
                 buffer.dropped = 0
                 if not written and not buffer.unsent:
                     del self._buffers[uid]
-                    return
+                    return True
             if dropped:
                 note = f"[{dropped:,} lines came too fast, and were left out]"
                 written.insert(0, written[0]._replace(text=note))
@@ -117,6 +122,7 @@ class LogSender:
                 logger.debug("could not store a version's log: %s", error)
                 pause = max(pause, _RETRY_SECONDS)
             buffer.send_at = time.monotonic() + pause
+            return not buffer.unsent
 
 
 def _last_drawn(line: str) -> str:

@@ -1,11 +1,13 @@
 import logging
 import subprocess
 import sys
+import time
 import uuid
 
 import pytest
 import redis
 
+from batchline.logs import TextFormatter
 from batchline.store.telemetry import version_logs
 from batchline.store.telemetry.version_logs import LogLine, add_lines, delete_log, read_lines
 from tests.support.processes import wait_until
@@ -66,6 +68,17 @@ def test_a_flood_keeps_its_last_lines_and_counts_the_rest(log, stored):
     ]
 
 
+def test_a_process_that_prints_without_end_is_held_to_the_rate(log, stored, caplog):
+    started = time.monotonic()
+    run_captured(
+        log, "import time\nend = time.time() + 1\nwhile time.time() < end: print('x')\nprint('end')"
+    )
+    # Beside the rate, one full buffer may be sent at first, and one by `flush`.
+    allowed = 2 * 1001 + 201 * (time.monotonic() - started)
+    assert 1000 <= caplog.messages.count("x") <= allowed
+    assert stored()[-1] == "end"
+
+
 def test_a_process_output_is_put_together_into_lines(log, stored):
     program = """
 import os, time
@@ -101,6 +114,15 @@ def test_a_record_with_a_uid_is_stored_with_its_traceback(log, stored):
     log.flush()
     assert stored()[:2] == ["request r1: it raised", "Traceback (most recent call last):"]
     assert stored()[-1] == "ValueError: bad row"
+
+
+def test_an_exception_that_quotes_a_whole_input_is_cut_in_both_logs(log, stored):
+    error = ValueError("row\n" * 100_000)
+    record = logging.makeLogRecord({"uid": log.uid, "exc_info": (ValueError, error, None)})
+    VersionLogHandler().handle(record)
+    log.flush()
+    assert stored()[1] == "ValueError: row"
+    assert len(TextFormatter().format(record)) < 10_000
 
 
 def test_a_log_keeps_its_latest_lines(redis_client, log, stored):
