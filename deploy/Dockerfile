@@ -11,7 +11,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/batchline \
     && useradd --uid 10001 --create-home batchline \
-    && install -d -o batchline /data /artifacts
+    && install -d -o batchline /data /artifacts /environments
 ENV PATH=/opt/batchline/bin:$PATH BATCHLINE_HOME=/data/home
 # The two builds of ONNX Runtime own the same files, so one takes the other's place.
 # hadolint ignore=DL3013
@@ -30,7 +30,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends libgomp1 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home batchline \
-    && install -d -o batchline /data /artifacts
+    && install -d -o batchline /data /artifacts /environments
 ENV BATCHLINE_HOME=/data/home
 RUN --mount=target=/source \
     pip install --no-cache-dir --constraint /source/requirements.txt "/source[$EXTRAS]"

@@ -19,6 +19,9 @@ x-batchline: &batchline
     BATCHLINE_ALLOWED_URLS: ${BATCHLINE_ALLOWED_URLS:-}
     BATCHLINE_CALLBACK_URLS: ${BATCHLINE_CALLBACK_URLS:-}
     BATCHLINE_CALLBACK_SECRETS: ${BATCHLINE_CALLBACK_SECRETS:-}
+    BATCHLINE_BUILD: ${BATCHLINE_BUILD:-1}
+    BATCHLINE_PACKAGE_INDEX: ${BATCHLINE_PACKAGE_INDEX:-}
+    BATCHLINE_ENVIRONMENTS: /environments
     BATCHLINE_TRACES_URL: ${BATCHLINE_TRACES_URL:-}
     BATCHLINE_WORKER_MEMORY_BYTES: ${BATCHLINE_WORKER_MEMORY_BYTES:-2147483648}
   depends_on:
@@ -49,6 +52,8 @@ services:
   worker:
     <<: *batchline
     command: [worker, --device, cpu]
+    # The replicas share their environments, which then also outlive a new image.
+    volumes: [artifacts:/artifacts, environments:/environments]
     stop_grace_period: 135s
     deploy: {replicas: 2}
 
@@ -95,5 +100,6 @@ services:
 
 volumes:
   artifacts:
+  environments:
   postgres:
   redis:

@@ -29,6 +29,7 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+          # Each pod builds its versions' environments in its ephemeral storage.
           # With the CUDA image, add nvidia.com/gpu: 1 to the limits.
           resources:
             requests: {cpu: "1", memory: 4Gi, ephemeral-storage: 20Gi}

@@ -51,6 +51,13 @@ class ArtifactData(TypedDict):
     files: list[Data]
 
 
+class LockData(TypedDict):
+    """The Python and the exact packages of a version's environment."""
+
+    python: str
+    packages: list[str]
+
+
 class ProofData(TypedDict):
     """What a version's answers were recorded with, and what a worker that differs last found."""
 
@@ -74,6 +81,7 @@ class VersionData(VersionSummary):
     keys_apart: str | None
     warning: str | None
     notes: list[str]
+    lock: LockData | None
     proof: ProofData | None
     artifact: ArtifactData | None
 
@@ -208,6 +216,7 @@ def describe_version(version: ModelVersion) -> VersionData:
         "keys_apart": why_keys_apart(config.batching, inspection) or None,
         "warning": why_unserved(version.pool) if artifact else None,
         "notes": list(inspection.notes),
+        "lock": to_data(inspection.lock),
         "proof": describe_proof(version),
         "artifact": None
         if artifact is None

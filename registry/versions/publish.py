@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import F
 from msgspec.structs import replace
 
+from batchline.core.config.environment import Lock
 from batchline.core.config.requirements import HOW_TO_TRUST, check_trust
 from batchline.core.config.runtime_kinds import choose_runtime, runs_code
 from batchline.core.config.version_config import VersionConfig
@@ -135,6 +136,17 @@ def record_retest(version: ModelVersion, inspection: InspectionResult) -> None:
     RegisteredModel.lock(version.model_id)
     if row := ModelVersion.objects.filter(pk=version.pk).first():
         row.inspection = inspection
+        row.save(update_fields=["findings_json"])
+
+
+@transaction.atomic
+def record_lock(uid: str, lock: Lock) -> None:
+    """Store the lock of a ready version that has none. If workers race, the first wins."""
+    rows = ModelVersion.objects.filter(uid=uid, status=ModelVersion.Status.READY)
+    for model_id in rows.values_list("model_id", flat=True):
+        RegisteredModel.lock(model_id)
+    if (row := rows.first()) and row.inspection.lock is None:
+        row.inspection = replace(row.inspection, lock=lock)
         row.save(update_fields=["findings_json"])
 
 

@@ -3,38 +3,46 @@
 import time
 from collections.abc import Container
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TypedDict
 
 from django.conf import settings
+from django.db.models import QuerySet
 
 from registry.models import ModelVersion
 from workers.environments import uv
 from workers.environments.building import AHEAD
 from workers.environments.folders import Flock, remove
-from workers.environments.steps import Steps
 
 # A version that failed or was deleted is often registered again soon.
 _IDLE_SECONDS = 3600
 
 
-@dataclass(frozen=True)
-class Built:
-    """An environment on this machine, with the uids of the versions that have used it."""
+class Built(TypedDict):
+    """An environment on this machine. It is `kept` if it was built ahead of a registration."""
 
     name: str
     python: str
     packages: list[str]
-    users: list[str]
+    versions: list[str]
+    kept: bool
 
 
 def list_built() -> list[Built]:
-    found = []
+    found: list[Built] = []
     for folder in _folders():
         # It may be half built, or half deleted.
         with suppress(FileNotFoundError):
-            python, packages = ((folder / f).read_text() for f in ("python.txt", "lock.txt"))
-            found.append(Built(folder.name, python, packages.splitlines(), _users(folder)))
+            users = _users(folder)
+            found.append(
+                {
+                    "name": folder.name,
+                    "python": (folder / "python.txt").read_text(),
+                    "packages": (folder / "lock.txt").read_text().splitlines(),
+                    "versions": sorted(map(str, _versions(users).select_related("model"))),
+                    "kept": AHEAD in users,
+                }
+            )
     return found
 
 
@@ -49,7 +57,7 @@ def collect(idle_seconds: float = _IDLE_SECONDS, spare_ahead: bool = True) -> li
                 remove(folder)
                 deleted.append(folder.name)
     if deleted:
-        uv.clean_cache(Steps(lambda _: None))
+        uv.clean_cache()
     return deleted
 
 
@@ -58,8 +66,11 @@ def _is_wanted(folder: Path, idle_seconds: float, spared: Container[str]) -> boo
     used_at = max(((folder / "users" / user).stat().st_mtime for user in users), default=0)
     if used_at > time.time() - idle_seconds or any(user in spared for user in users):
         return True
-    versions = ModelVersion.objects.exclude(status=ModelVersion.Status.FAILED)
-    return versions.filter(uid__in=users).exists()
+    return _versions(users).exists()
+
+
+def _versions(uids: list[str]) -> QuerySet[ModelVersion]:
+    return ModelVersion.objects.filter(uid__in=uids).exclude(status=ModelVersion.Status.FAILED)
 
 
 def _folders() -> list[Path]:

@@ -1,5 +1,6 @@
 """Compares requirements with the packages that the worker itself has."""
 
+import re
 from collections.abc import Iterator
 from importlib import metadata
 
@@ -12,11 +13,11 @@ from batchline.core.config.requirements import VARIANTS, framework_of
 CPU_BUILDS = frozenset({"onnxruntime", "tensorflow-cpu", "xgboost-cpu"})
 
 
-def installed_releases() -> dict[str, str]:
-    """Return the release of each of the worker's packages."""
-    # Of two on the path, the first is the one that is imported.
-    found = reversed([*metadata.distributions()])
-    return {canonicalize_name(each.name): each.version for each in found if each.name}
+def installed_pins() -> list[str]:
+    """Return the worker's packages as `name==release`, except those that no index would have."""
+    found = (distribution.metadata for distribution in metadata.distributions())
+    pins = (f"{each['Name']}=={each['Version']}" for each in found)
+    return [pin for pin in pins if re.fullmatch(r"[a-zA-Z][\w.-]*==\d+(\.\d+)*", pin, re.ASCII)]
 
 
 def why_unmet(requirement: Requirement, device: str) -> str:

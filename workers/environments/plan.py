@@ -1,7 +1,7 @@
 """Works out what a version needs, from its config and its files, and whether the worker has it."""
 
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,12 +23,12 @@ from batchline.core.config.requirements import (
 from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.config.version_config import VersionConfig
 from registry.artifacts.version_files import list_files
-from workers.environments import pickles
 from workers.environments.installed import CPU_BUILDS, why_unmet
 from workers.environments.listing import Listing, read_listing
 from workers.environments.needs import needs
 from workers.environments.pythons import OWN_PYTHON
 from workers.environments.resolution import Request
+from workers.runtimes.tabular.releases import saved_by
 
 # For each runtime that fails on a GPU with the wrong build of its framework, the right one.
 _GPU_BUILDS = {
@@ -36,7 +36,10 @@ _GPU_BUILDS = {
     "tensorflow": "tensorflow[and-cuda]",
     "xgboost": "xgboost",
 }
-_MAX_PICKLES = 20
+_SAVED_SUFFIXES = (".pkl", ".pickle", ".joblib", ".skops", ".ubj")
+_MAX_SAVED_FILES = 20
+# What it takes to read a file that starts so: joblib's lz4, and XGBoost's first binary format.
+_READERS = {b"\x04\x22\x4d\x18": "lz4", b"binf": "xgboost<3.1"}
 
 
 @dataclass(frozen=True)
@@ -53,43 +56,48 @@ class Plan:
 
 
 def make_plan(
-    config: VersionConfig, folder: Path, trusted: bool, device: str, imported: Collection[str] = ()
+    config: VersionConfig, folder: Path, trusted: bool, device: str, found: Mapping[str, str]
 ) -> Plan:
-    """Plan a version's environment. `imported` names frameworks that its load found missing."""
+    """Plan a version's environment.
+
+    `found` holds the frameworks that a failed load asked for, each with its release or "".
+    """
     check_trust(config, trusted)
-    files = list_files(folder)
-    runtime, model = choose_model(config, files)
+    runtime, model = choose_model(config, files := list_files(folder))
+    if runtime in ("pipeline", "remote"):
+        return Plan(Request(None, (), trusted), (), (), ())
     device = device if runtime in _GPU_BUILDS else "cpu"
     given = config.environment or EnvironmentConfig()
     configured = configured_requirements(config)
-    own = [*map(Requirement, (*needs(config, runtime, model), *imported))]
-    saved = _pickles(folder, files, runtime, model)
-    if trusted and any(map(pickles.is_lz4, saved)):
-        own.append(Requirement("lz4"))
-    release = next(filter(None, map(pickles.recorded_release, saved)), None)
-    if release and any(_excludes(each, release) for each in configured):
-        # The runtime then says whether the release that the config names can serve the file.
-        release = None
+    own = [*map(Requirement, needs(config, runtime, model))]
+    saved = [folder / file for file in _saved_files(files, runtime, model)]
+    recorded = _recorded(saved, runtime) | dict(found)
+    own += [Requirement(name) for name, release in recorded.items() if not release]
+    own += [reader for reader in _readers(saved) if trusted or reader.name in KNOWN_FRAMEWORKS]
+    unmet = _unmet("it needs", [*configured, *own], given.python, device)
 
     complete = given.python and given.requirements is not None
     listing = Listing() if complete else read_listing(folder, model)
+    for name, release in recorded.items():
+        if not release:
+            continue
+        exact, fitting = _requirements_for(name, Release(release))
+        if why := why_unmet(fitting, "cpu"):
+            unmet = (f"it was saved by {name} {release}, and the worker has {why}", *unmet)
+        # If the config names another release, the runtime says whether that can serve the file.
+        if not any(_clash(each, exact) for each in configured):
+            own.append(exact)
+
     notes: list[str] = []
-    listed = []
-    if given.requirements is None:
-        listed = _usable(listing, own, release, runtime, trusted, notes)
+    listed = (
+        [] if given.requirements is not None else _usable(listing, own, runtime, trusted, notes)
+    )
     # Only a pickle, which can hold bytecode, is bound to the Python that made it.
     listed_python = listing.python if trusted and saved and not given.python else None
     if listed_python not in (None, *PYTHONS):
         notes.append(f"It was saved by Python {listed_python}, and runs on another.")
         listed_python = None
-
-    unmet = _unmet("it needs", [*configured, *own], given.python, device)
-    wanted = [*configured, *listed]
-    if release:
-        if why := why_unmet(Requirement(f"scikit-learn=={release.major}.{release.minor}.*"), "cpu"):
-            unmet = (f"it was saved by scikit-learn {release}, and the worker has {why}", *unmet)
-        own.append(Requirement(f"scikit-learn=={release}"))
-    requirements = _one_build_each(wanted, own, runtime, device)
+    requirements = _one_build_each([*configured, *listed], own, runtime, device)
     return Plan(
         Request(given.python or listed_python, requirements, trusted),
         unmet,
@@ -129,22 +137,50 @@ def request_for_gpu(lock: Lock, runtime: str, trusted: bool) -> Request | None:
     return Request(lock.python, _one_build_each(pins, (), runtime, "cuda"), trusted)
 
 
-def _pickles(folder: Path, files: list[str], runtime: str, model: str) -> list[Path]:
-    """Return the files that the version may load an estimator from."""
+def _saved_files(files: list[str], runtime: str, model: str) -> list[str]:
+    """Return the files that may record the release that saved them."""
     if runtime in ("python", "mlflow"):
-        named = [file for file in files if file.lower().endswith(pickles.SUFFIXES)]
-        return [folder / file for file in named[:_MAX_PICKLES]]
-    return [folder / model] if runtime == "sklearn" else []
+        return [file for file in files if file.lower().endswith(_SAVED_SUFFIXES)][:_MAX_SAVED_FILES]
+    return [model] if runtime in ("sklearn", "xgboost") else []
 
 
-def _excludes(requirement: Requirement, release: Release) -> bool:
-    return requirement.name == "scikit-learn" and not requirement.specifier.contains(release, True)
+def _recorded(saved: list[Path], runtime: str) -> dict[str, str]:
+    """Return the frameworks whose objects the files hold, each with its release or ""."""
+    recorded: dict[str, str] = {}
+    for file in saved:
+        for name, release in saved_by(file).items():
+            # A model's own code may never open the file.
+            if name != "numpy" and (release or (runtime == "sklearn" and name != "scikit-learn")):
+                recorded[name] = recorded.get(name) or release
+    return recorded
+
+
+def _readers(saved: list[Path]) -> Iterator[Requirement]:
+    for file in saved:
+        with file.open("rb") as stream:
+            if reader := _READERS.get(stream.read(4)):
+                yield Requirement(reader)
+
+
+def _requirements_for(name: str, release: Release) -> tuple[Requirement, Requirement]:
+    """Return what to install for a file that this release saved, and all that can serve it."""
+    minor = f"{release.major}.{release.minor}"
+    if name == "xgboost":
+        return Requirement(f"{name}>={minor}"), Requirement(f"{name}>={minor}")
+    return Requirement(f"{name}=={release}"), Requirement(f"{name}=={minor}.*")
+
+
+def _clash(one: Requirement, other: Requirement) -> bool:
+    """Return whether one requirement names a release that the other rules out."""
+    return framework_of(one.name) == framework_of(other.name) and any(
+        (release := exact_release(pin)) and not bound.specifier.contains(release, prereleases=True)
+        for pin, bound in ((one, other), (other, one))
+    )
 
 
 def _usable(
     listing: Listing,
     own: list[Requirement],
-    release: Release | None,
     runtime: str,
     trusted: bool,
     notes: list[str],
@@ -158,18 +194,15 @@ def _usable(
     usable, refused, unsuited = [], [], []
     for each in listing.requirements:
         framework, pinned = framework_of(each.name), exact_release(each)
-        bounds = [need.specifier for need in own if need.name == framework]
         if framework == "mlflow-skinny" and listing.from_mlflow and runtime != "mlflow":
             continue
         if needs_trust(each) and (
             not trusted or (misdirected and framework not in KNOWN_FRAMEWORKS)
         ):
             refused.append(each)
-        elif (release and _excludes(each, release)) or (
-            pinned and not all(bound.contains(pinned, True) for bound in bounds)
-        ):
+        elif any(_clash(each, need) for need in own):
             unsuited.append(each)
-            if trusted and pinned and each.name == "numpy" and pinned.major < 2:
+            if trusted and each.name == "numpy" and pinned and pinned.major < 2:
                 usable.append(Requirement("numpy<2"))
         # A model without code cannot import the rest, such as the framework that trained it.
         elif trusted or framework in imported:

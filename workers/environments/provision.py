@@ -24,7 +24,7 @@ from workers.logs import version_log
 
 T = TypeVar("T")
 
-_FRAMEWORK_OF_MODULE = {module: name for name, module in KNOWN_FRAMEWORKS.items()}
+_MISSING = re.compile(r"No module named '(\w+)'")
 
 
 @dataclass(frozen=True)
@@ -52,54 +52,72 @@ class Provider:
     ) -> None:
         self._version, self._folder, self._device = version, folder, device
         self._keep_going = keep_going
-        self._say = say or version_log(version.uid, str(version)).write
-
-    def plan(self, imported: tuple[str, ...] = ()) -> Plan:
-        version = self._version
-        return make_plan(version.config, self._folder, version.trusted, self._device, imported)
+        self._say = say or version_log(version.uid, str(version)).progress
 
     def derive(
         self, attempt: Callable[[Environment | None], T], heed_listed: bool = True
     ) -> Provided[T]:
         """Call `attempt` with the environment that the version's config and files ask for.
 
-        If it fails for want of a known framework, as one inside a pickle, it is called again with
-        that too. Without `heed_listed`, what the artifact merely lists is no reason to build.
+        If it fails for want of a known framework, as one that a model.py imports, it is called
+        again with that too. Without `heed_listed`, what the artifact lists is no reason to build.
         """
-        imported: tuple[str, ...] = ()
+        found: dict[str, str] = {}
+        plan = self._plan(found)
         while True:
-            plan, lock, environment = self.plan(imported), None, None
+            lock = environment = None
             if reasons := plan.unmet + (plan.unmet_listed if heed_listed else ()):
                 why = "; ".join(reasons[:3])
                 self._say(f"it gets an environment, since {why}")
                 with self._building(why) as steps:
-                    lock = resolve(plan.request, steps)
+                    lock = self._version.inspection.lock or resolve(plan.request, steps)
                     environment = self._open(lock, steps)
             try:
                 return Provided(attempt(environment), lock, plan.notes)
             except (Cancelled, Unavailable):
                 raise
             except BatchlineError as error:
-                missing = re.search(r"No module named '(\w+)'", error.message)
-                framework = _FRAMEWORK_OF_MODULE.get(missing[1]) if missing else None
-                if framework and framework not in imported:
-                    imported += (framework,)
-                    continue
-                advice = ["Name its package in environment.requirements."] if missing else []
-                if advice := [*advice, *plan.notes]:
-                    error.message = " ".join([f"{error.message.rstrip('.')}.", *advice])
-                raise
+                asked = _asked_for(error.message)
+                found = found | {name: at for name, at in asked.items() if not found.get(name)}
+                tried, plan = plan, self._plan(found) if asked else plan
+                # A framework that the worker has changes nothing while no environment is used.
+                if plan == tried or not (lock or plan.unmet):
+                    error.message = _with_advice(error.message, plan)
+                    raise
 
-    def from_lock(self, lock: Lock) -> Environment | None:
-        """Return a stored lock's environment, or None if the worker has exactly its packages."""
-        version, for_gpu = self._version, None
-        if self._device != "cpu":
-            for_gpu = request_for_gpu(lock, str(version.config.runtime), version.trusted)
-        differs = any(why_unmet(Requirement(pin), "cpu") for pin in lock.packages)
-        if lock.python == OWN_PYTHON and not (differs or for_gpu):
-            return None
-        with self._building("it has a lock") as steps:
-            return self._open(resolve(for_gpu, steps) if for_gpu else lock, steps)
+    def restore(
+        self, attempt: Callable[[Environment | None], T], fall_back: bool = True
+    ) -> Provided[T]:
+        """Call `attempt` with a ready version's environment.
+
+        With `fall_back`, one that was inspected on a worker's own packages is tried on this
+        worker's if its environment fails, unless they lack something that it needs.
+        """
+        inspection = self._version.inspection
+        if inspection.inspected_in == "environment":
+            assert inspection.lock
+            return Provided(attempt(self._from_lock(inspection.lock)), inspection.lock)
+        tried: list[Environment | None] = []
+
+        def record(environment: Environment | None) -> T:
+            tried.append(environment)
+            return attempt(environment)
+
+        try:
+            # One from before there were environments has served without what it lists.
+            return self.derive(record, heed_listed=inspection.inspected_in is not None)
+        except (Cancelled, Unavailable):
+            raise
+        except BatchlineError as error:
+            if not fall_back or None in tried or (inspection.inspected_in and self._plan({}).unmet):
+                raise
+            self._say(f"{error}; trying the worker's own packages")
+            try:
+                return Provided(attempt(None), None)
+            except (Cancelled, Unavailable):
+                raise
+            except BatchlineError:
+                raise error from None
 
     def from_releases(self, python: str, releases: Mapping[str, str]) -> Environment:
         """Return an environment with this Python, and these releases of packages by name."""
@@ -110,8 +128,24 @@ class Provider:
         with self._building("it needs the packages that it was registered with") as steps:
             return self._open(resolve(request, steps), steps)
 
+    def _plan(self, found: Mapping[str, str]) -> Plan:
+        version = self._version
+        return make_plan(version.config, self._folder, version.trusted, self._device, found)
+
+    def _from_lock(self, lock: Lock) -> Environment | None:
+        """Return a stored lock's environment, or None if the worker has exactly its packages."""
+        differs = any(why_unmet(Requirement(pin), self._device) for pin in lock.packages)
+        if lock.python == OWN_PYTHON and not differs:
+            return None
+        with self._building("it has a lock") as steps:
+            return self._open(lock, steps)
+
     def _open(self, lock: Lock, steps: Steps) -> Environment:
-        return open_environment(lock, self._version.uid, self._version.trusted, steps)
+        version = self._version
+        runtime = str(version.config.runtime)
+        if self._device != "cpu" and (request := request_for_gpu(lock, runtime, version.trusted)):
+            lock = resolve(request, steps)
+        return open_environment(lock, version.uid, version.trusted, steps)
 
     @contextmanager
     def _building(self, why: str) -> Iterator[Steps]:
@@ -121,3 +155,19 @@ class Provider:
             raise
         except (BatchlineError, OSError) as error:
             raise InvalidConfig(f"{why}; its environment cannot be built: {error}") from error
+
+
+def _asked_for(failure: str) -> dict[str, str]:
+    """Return the known framework that a failed load lacked, with the release that it names."""
+    if saved := re.search(r"saved by (scikit-learn|xgboost) (\d+(\.\d+)+) and would", failure):
+        return {saved[1]: saved[2]}
+    missing = _MISSING.search(failure)
+    return {
+        name: "" for name, module in KNOWN_FRAMEWORKS.items() if missing and missing[1] == module
+    }
+
+
+def _with_advice(failure: str, plan: Plan) -> str:
+    missing = ["Name its package in environment.requirements."] if _MISSING.search(failure) else []
+    advice = [*missing, *plan.notes]
+    return " ".join([f"{failure.rstrip('.')}.", *advice]) if advice else failure

@@ -1,6 +1,7 @@
 """Resolves what a version asks for to a lock."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -12,9 +13,9 @@ from batchline.core.system.disk import replace_text
 from workers.environments import uv
 from workers.environments.building import is_built
 from workers.environments.folders import building_is_off, key_of, place
-from workers.environments.installed import installed_releases
+from workers.environments.installed import installed_pins
 from workers.environments.pythons import OWN_PYTHON, find_python
-from workers.environments.steps import BuildFailed, Steps
+from workers.environments.steps import Steps
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -51,22 +52,22 @@ def _first_solution(request: Request, steps: Steps) -> Lock:
     """Try wheels alone on each Python, and then, with trust, source packages."""
     own = PYTHONS.index(OWN_PYTHON)
     pythons = [request.python] if request.python else [*PYTHONS[own::-1], *PYTHONS[own + 1 :]]
+    solve = partial(_solve, request, installed_pins(), steps)
     failures = []
     for python in pythons:
         try:
-            return _solve(request, python, None, steps)
-        except BuildFailed as error:
-            if "No solution found" not in error.message:
-                raise
+            return solve(python, None)
+        except uv.NoSolution as error:
             failures.append(error)
     if request.trusted and "building from source is disabled" in failures[0].message:
-        return _solve(request, pythons[0], find_python(pythons[0], steps), steps)
+        return solve(pythons[0], find_python(pythons[0], steps))
     raise failures[0]
 
 
-def _solve(request: Request, python: str, source_python: Path | None, steps: Steps) -> Lock:
+def _solve(
+    request: Request, preferred: list[str], steps: Steps, python: str, source_python: Path | None
+) -> Lock:
     constraints = [*request.constraints, *([] if request.trusted else [str(SAFE_SKOPS)])]
-    preferred = [f"{name}=={release}" for name, release in installed_releases().items()]
     return uv.compile_lock(
         python, request.requirements, constraints, preferred, source_python, steps
     )

@@ -33,6 +33,10 @@ class BuildFailed(BatchlineError):
     """An environment could not be resolved or built."""
 
 
+class OutOfRoom(BuildFailed):
+    """A build has passed its limit of size, or has nearly filled the disk."""
+
+
 class Steps:
     """Runs the steps of one build, which share a deadline and a limit of size.
 
@@ -144,10 +148,10 @@ def _cause(printed: Sequence[str]) -> str:
 
 def _check_size(folder: Path, fills: Sequence[Path], most: int) -> None:
     if fills and shutil.disk_usage(folder).free < _SPARE_BYTES:
-        raise BuildFailed("the disk is nearly full; make room on it")
+        raise OutOfRoom("the disk is nearly full; make room on it")
     if _size(fills) > most:
         limit = settings.BATCHLINE_BUILD_BYTES
-        raise BuildFailed(f"it takes over {limit:,} bytes; raise BATCHLINE_BUILD_BYTES")
+        raise OutOfRoom(f"it takes over {limit:,} bytes; raise BATCHLINE_BUILD_BYTES")
 
 
 def _size(folders: Sequence[Path]) -> int:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,12 +11,16 @@ from uv import find_uv_bin
 
 from batchline.core.config.environment import Lock
 from batchline.core.config.requirements import KNOWN_FRAMEWORKS, VARIANTS, parse_requirement
-from workers.environments.steps import Steps
+from workers.environments.steps import BuildFailed, OutOfRoom, Steps
 
 _PROGRESS = r"(Download|Building|Built|Prepared|Installed)"
 
 
-def cache_folder() -> Path:
+class NoSolution(BuildFailed):
+    """The index was read, and has no releases that meet the requirements."""
+
+
+def _cache_folder() -> Path:
     """Return the folder of downloads. Environments link to its files, and so share them."""
     folder: Path = settings.BATCHLINE_ENVIRONMENTS / "downloads"
     return folder
@@ -56,9 +61,11 @@ def install_lock(
     _run([*arguments, *_sources(trusted)], folder, steps, locks, folder / "venv")
 
 
-def clean_cache(steps: Steps) -> None:
+def clean_cache() -> None:
     """Delete the downloads, once no build uses them. Built environments keep their files."""
-    _run(["cache", "clean", "--quiet"], settings.BATCHLINE_ENVIRONMENTS, steps)
+    # uv gives up if other builds go on for minutes.
+    with suppress(BuildFailed):
+        _run(["cache", "clean", "--quiet"], settings.BATCHLINE_ENVIRONMENTS, Steps(lambda _: None))
 
 
 def _write(file: Path, requirements: Iterable[str]) -> None:
@@ -84,7 +91,7 @@ def _run(
     *fills: Path,
 ) -> None:
     variables = {
-        "UV_CACHE_DIR": str(cache_folder()),
+        "UV_CACHE_DIR": str(_cache_folder()),
         "UV_NO_CONFIG": "1",
         "UV_NO_PROGRESS": "1",
         "UV_PYTHON_DOWNLOADS": "never",
@@ -93,5 +100,13 @@ def _run(
     if (index := settings.BATCHLINE_PACKAGE_INDEX) and not index.startswith("/"):
         variables["UV_DEFAULT_INDEX"] = index
     command = [find_uv_bin(), *arguments]
-    grown = [cache_folder(), *fills] if arguments[0] == "pip" else []
-    steps.run(command, folder, variables, shown=_PROGRESS, fills=grown, locks=locks)
+    grown = [_cache_folder(), *fills] if arguments[0] == "pip" else []
+    try:
+        steps.run(command, folder, variables, shown=_PROGRESS, fills=grown, locks=locks)
+    except OutOfRoom:
+        clean_cache()
+        raise
+    except BuildFailed as error:
+        if error.message.startswith("No solution found"):
+            raise NoSolution(error.message) from None
+        raise

@@ -1,0 +1,52 @@
+"""Builds environments outside a worker, for a machine that will have no network."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from batchline.core.config.version_config import VersionConfig
+from batchline.core.errors import Conflict
+from batchline.core.names import Ref
+from batchline.core.versions import Version
+from registry.artifacts.version_files import list_files, local_folder
+from registry.models import ModelVersion
+from registry.sources import prepare
+from registry.versions.publish import check_version
+from registry.versions.resolve import find_version
+from workers.environments.building import AHEAD
+from workers.environments.environment import Environment
+from workers.environments.provision import Provider
+from workers.lifecycle.inspection.process import inspect_version
+
+Say = Callable[[str], object]
+
+
+def for_files(
+    files: Sequence[Path], config: VersionConfig, trusted: bool, device: str, say: Say
+) -> str | None:
+    """Build the environment that registering these files would, and return its name, if any."""
+    with prepare(files, config) as prepared:
+        folder = prepared.folder
+        config = check_version(prepared.config, list_files(folder), trusted)
+        version = Version(AHEAD, files[0].name, 0, config, trusted=trusted)
+
+        def attempt(environment: Environment | None) -> str | None:
+            # Only a load shows what the model imports. This machine need not have the GPU.
+            if device == "cpu":
+                inspect_version(version, folder, device, lambda: True, environment)  # type: ignore[call-arg]
+            return _name(environment)
+
+        return Provider(version, folder, device, say=say).derive(attempt).result
+
+
+def for_versions(refs: Sequence[Ref], device: str, say: Say) -> Iterator[tuple[str, str | None]]:
+    """Build the environments of these versions, or of all. Yield each with the name of its own."""
+    ready = ModelVersion.objects.filter(status=ModelVersion.Status.READY).order_by("pk")
+    for row in [find_version(ref) for ref in refs] or ready:
+        if row.artifact is None:
+            raise Conflict(f"{row} failed, and has no files")
+        provider = Provider(row.snapshot(), local_folder(row.artifact), device, say=say)
+        yield str(row), provider.restore(_name, fall_back=False).result
+
+
+def _name(environment: Environment | None) -> str | None:
+    return environment.python.parents[2].name if environment else None
