@@ -8,7 +8,7 @@ import msgspec
 from django.conf import settings
 
 from batchline.core.config.environment import PYTHONS, Lock
-from batchline.core.config.requirements import SAFE_SKOPS
+from batchline.core.config.requirements import SAFE_SKOPS, without_credentials
 from batchline.core.system.disk import replace_text
 from workers.environments import uv
 from workers.environments.building import is_built
@@ -41,11 +41,15 @@ def resolve(request: Request, steps: Steps) -> Lock:
             return lock
     if not settings.BATCHLINE_BUILD:
         raise building_is_off()
-    steps.say(f"resolving {', '.join(request.requirements)}")
+    steps.say(f"resolving {_shown(request.requirements)}")
     lock = _first_solution(request, steps)
-    steps.say(f"resolved to Python {lock.python} with {', '.join(lock.packages)}")
+    steps.say(f"resolved to Python {lock.python} with {_shown(lock.packages)}")
     replace_text(memo, msgspec.json.encode(lock).decode(), 0o644)
     return lock
+
+
+def _shown(requirements: tuple[str, ...]) -> str:
+    return ", ".join(map(without_credentials, requirements))
 
 
 def _first_solution(request: Request, steps: Steps) -> Lock:

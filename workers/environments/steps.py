@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from django.conf import settings
 
@@ -126,16 +125,19 @@ class Steps:
 
 def _redacted(line: bytes) -> str:
     """Decode a line, and hide the credentials of the index and the channel."""
-    text = without_credentials(line.decode(errors="replace").strip())
+    text = line.decode(errors="replace").strip()
     for url in (settings.BATCHLINE_PACKAGE_INDEX, settings.BATCHLINE_CONDA_CHANNEL):
-        parts = urlsplit(url)
+        if url.startswith("/"):
+            continue
+        # Split by hand, since a program quotes a URL whole when it cannot be parsed.
+        login, _, address = url.split("://", 1)[-1].rpartition("@")
+        host, _, path = address.rstrip("/").partition("/")
+        if login:
+            text = text.replace(f"{login}@", "****@")
         # Some indexes take their token in the path.
-        if parts.netloc and (path := parts.path.rstrip("/")):
-            host = parts.netloc.rpartition("@")[2]
-            text = text.replace(f"{host}{path}", f"{host}/****")
-        if secret := parts.password or parts.username:
-            text = text.replace(secret, "****").replace(unquote(secret), "****")
-    return text
+        if path:
+            text = text.replace(f"{host}/{path}", f"{host}/****")
+    return without_credentials(text)
 
 
 def _cause(printed: Sequence[str]) -> str:

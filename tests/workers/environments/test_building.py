@@ -17,18 +17,6 @@ from workers.environments.resolution import Request, resolve
 from workers.environments.steps import Steps
 
 
-@pytest.fixture
-def wheels(tmp_path, settings):
-    folder = tmp_path / "wheels"
-    folder.mkdir()
-    wheel(folder, "apple", "1.0", ["pear<2"])
-    wheel(folder, "pear", "1.0")
-    wheel(folder, "pear", "2.0")
-    settings.BATCHLINE_PACKAGE_INDEX = str(folder)
-    settings.BATCHLINE_ENVIRONMENTS = tmp_path / "environments"
-    return folder
-
-
 def build(*requirements, trusted=False, user="someone", said=None, keep_going=lambda: True):
     steps = Steps([].append if said is None else said.append, keep_going)
     lock = resolve(Request(None, requirements, trusted), steps)
@@ -152,6 +140,9 @@ def test_an_index_is_logged_in_to_and_its_credentials_are_never_shown(wheels, se
         settings.BATCHLINE_PACKAGE_INDEX = f"http://robot:wr0ng@{server.address}/t0ken/simple"
         said.append(failure("fig", said=said))
         assert "401" in said[-1]
+        for mistyped in ("http://robot:s3cr/et@", "http://robot:s3cr#et@", "robot:s3cret@"):
+            settings.BATCHLINE_PACKAGE_INDEX = f"{mistyped}{server.address}/t0ken/simple"
+            said.append(failure("fig", said=said))
     assert [line for line in said if any(s in line for s in ("s3cr", "wr0ng", "t0ken"))] == []
 
 
