@@ -6,7 +6,8 @@ from pathlib import Path
 from batchline.core.config.version_config import parse_config
 from batchline.core.data.checks import check_rows
 from batchline.core.versions import Version
-from workers.lifecycle.inspection import inspect_version, steps
+from workers.lifecycle.inspection import steps
+from workers.lifecycle.inspection.process import inspect_version
 from workers.lifecycle.loading import explained, load_version
 
 

@@ -70,13 +70,13 @@ class Executor:
         self._slack = 4096 if self._gpu or getattr(runtime, "skips_padding", False) else 64
 
     @property
-    def claim_items(self) -> int:
-        """Return how many items `run` should get at once.
+    def batches_a_claim(self) -> int:
+        """Return how many batches `run` should get at once.
 
-        That is several batches if it can overlap them on a GPU, or sort their items by length.
+        That is several if it can overlap them on a GPU, or sort their items by length.
         """
         sorts = isinstance(self._batchifier, Pad) and self.max_items > 1
-        return self.max_items * (4 if self._gpu or sorts else 1)
+        return 4 if self._gpu or sorts else 1
 
     def run(self, blocks: Sequence[Block], watch: Watch = nullcontext) -> Items:
         """Give each item exactly one result, under its index, or raise BrokenProcess.

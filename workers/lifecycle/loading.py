@@ -1,5 +1,6 @@
 """Loads a version from its folder, and warms it up."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -19,6 +20,8 @@ from batchline.core.interfaces.user_code import begin_load
 from batchline.core.versions import Version
 from batchline.translators import make_translator, translator_is_code
 from workers.execution.executor import BrokenProcess, Executor
+from workers.generation.generator import Generator
+from workers.generation.runtime import Rolling
 from workers.lifecycle.activation import correct_translator
 from workers.lifecycle.dummy_inputs import dummy_item
 from workers.lifecycle.examples import (
@@ -53,6 +56,19 @@ def load_version(version: Version, path: Path, device: str) -> Executor:
     elif version.inspection.takes_dummy_inputs and (item := dummy_item(version.signature)):
         executor.run([item])
     return executor
+
+
+def generator_of(executor: Executor) -> Generator | None:
+    """Return the generator of a version whose items run in a rolling batch, or else None."""
+    runtime = executor.runtime
+    generating = runtime.generating if isinstance(runtime, BuiltIn) else None
+    rolls = executor.version.inspection.rolling
+    return generating.generator if rolls and isinstance(generating, Rolling) else None
+
+
+def imported_modules() -> list[str]:
+    """Return the names of the top-level modules that this process has imported."""
+    return sorted({name.partition(".")[0] for name in list(sys.modules)})
 
 
 def make_runtime(version: Version, path: Path) -> BuiltIn:

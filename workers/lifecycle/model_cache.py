@@ -23,7 +23,7 @@ from registry.artifacts.version_files import local_folder
 from registry.models import Artifact, ModelVersion
 from workers.execution.executor import BrokenProcess, Executor
 from workers.lifecycle.eviction import CacheBudget, CacheEntry, choose_evictions
-from workers.lifecycle.inspection import inspect_version
+from workers.lifecycle.inspection.process import inspect_version
 from workers.lifecycle.loading import load_version
 from workers.scheduling import batch_sizing
 from workers.supervision.shared_state import LoadSlot, SharedState
@@ -53,7 +53,7 @@ class LoadedModel:
     @property
     def claim_items(self) -> int:
         """Return how many of the version's items to claim at once."""
-        return self.model.claim_items if isinstance(self.model, Executor) else 1000
+        return self.model.max_items * self.model.batches_a_claim if isinstance(self.model, Executor) else 1000
 
     @property
     def max_delay_seconds(self) -> float:

@@ -21,7 +21,8 @@ from registry.models.fields import Leased
 from registry.versions import publish
 from workers.lifecycle.examples import examples_digest
 from workers.lifecycle.gate import Gate
-from workers.lifecycle.inspection import inspect_version, retest_version
+from workers.lifecycle.inspection.process import retest_version
+from workers.lifecycle.preparation import environment_of, inspect_new
 from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.pipeline_gate import try_pipeline
 
@@ -152,7 +153,8 @@ class Reconciler:
         if version.inspection.untested_with not in (None, examples_digest(version.config.examples)):
             with suppress(Cancelled):
                 folder = local_folder(row.artifact)
-                found = retest_version(version, folder, self._device, self._keep_going)
+                environment = environment_of(version, folder, self._device)
+                found = retest_version(version, folder, self._device, self._keep_going, environment)
                 publish.record_retest(row, found)
         row.drop_lease(self._owner)
 
@@ -169,7 +171,7 @@ class Reconciler:
                 config, inspection = version.config, version.inspection
             else:
                 folder = local_folder(row.artifact)
-                config, inspection = inspect_version(
+                config, inspection = inspect_new(
                     version, folder, self._device, self._keep_going
                 )
                 version = replace(version, config=config, inspection=inspection)

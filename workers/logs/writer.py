@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
 
@@ -33,19 +34,21 @@ class VersionLog:
         """Send the lines that wait, and return when Redis has them or has failed."""
         SENDER.flush(self.uid)
 
-    def capture(self, pipe: IO[bytes]) -> threading.Thread:
+    def capture(self, pipe: IO[bytes], also: Callable[[bytes], None] = lambda _: None) -> threading.Thread:
         """Start a thread that copies a process's output to the log, and closes the pipe at its end.
 
-        Join the thread after the process has ended, to be sure of its last lines.
+        Join the thread after the process has ended, to be sure of its last lines. `also` gets each
+        piece that is read.
         """
-        thread = threading.Thread(target=self._copy, args=[pipe], name="output", daemon=True)
+        thread = threading.Thread(target=self._copy, args=[pipe, also], name="output", daemon=True)
         thread.start()
         return thread
 
-    def _copy(self, pipe: IO[bytes]) -> None:
+    def _copy(self, pipe: IO[bytes], also: Callable[[bytes], None]) -> None:
         unfinished = b""
         with pipe:
             while chunk := os.read(pipe.fileno(), _PIPE_BYTES):
+                also(chunk)
                 lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
                 if newline:
                     self.write((lines + newline).decode(errors="replace"))

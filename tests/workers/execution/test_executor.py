@@ -75,7 +75,7 @@ def test_stacked_items_take_one_call_and_stay_one_block():
     done = executor.run(check_columns(executor.version.signature, columns, 64).blocks)
     assert executor.runtime.calls == [{"x": (64, 2)}]
     assert [len(block) for block in done.blocks] == [64]
-    assert executor.claim_items == 64
+    assert (executor.max_items, executor.batches_a_claim) == (64, 1)
 
 
 def test_no_call_holds_more_than_max_items():
@@ -237,6 +237,6 @@ def test_on_a_gpu_the_next_batch_is_prepared_while_this_one_runs():
     executor = executor_for(
         Model(), *SCALAR, own=Waiting(None), device="cuda:0", batching={"max_items": 2}
     )
-    assert executor.claim_items == 8
+    assert executor.max_items * executor.batches_a_claim == 8
     assert run(executor, *({"x": n} for n in range(8))) == [{"y": n + 1} for n in range(8)]
     assert Model.threads == {threading.current_thread()}

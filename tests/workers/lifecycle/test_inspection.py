@@ -23,7 +23,7 @@ from tests.support.models import (
     tensor,
 )
 from workers.lifecycle.examples import INFERRED_INPUTS
-from workers.lifecycle.inspection import inspect_version, retest_version
+from workers.lifecycle.inspection.process import inspect_version, retest_version
 
 HOLD = (
     "(path.parent / 'pid').write_text(f'{os.getpid()} '); import re; re.match('(a+)+b', 'a' * 99)"

@@ -17,9 +17,10 @@ from workers.lifecycle.examples import INFERRED_INPUTS, example_items, run_examp
 from workers.lifecycle.inspection import declared, inferred
 from workers.lifecycle.inspection.footprint import Footprint
 from workers.lifecycle.inspection.independence import Trials, Tried
-from workers.lifecycle.inspection.messages import Calling, InspectionOutcome, Report
+from workers.lifecycle.inspection.messages import InspectionOutcome, Report
 from workers.lifecycle.inspection.reference import check_against
 from workers.lifecycle.loading import load_translator, load_version, make_runtime, runtime_name
+from workers.processes.messages import Calling
 from workers.runtimes.base import BuiltIn, Description
 
 _OWN_CODE = (
