@@ -4,7 +4,7 @@ A worker's consumer lasts as long as the process that runs its engine. It must r
 the sweeper hands its entries to others.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 import msgspec
@@ -14,7 +14,7 @@ from batchline.store import keys
 from batchline.store.scripts import CONSUMER, REPOOL, SURVEY
 
 LEASE_MS = 5000
-_LOAD_DEATHS_SECONDS = 600
+_ISOLATED_SECONDS = 3600
 
 
 class WorkerReport(msgspec.Struct):
@@ -61,9 +61,12 @@ class Membership:
         """Extend the lease and store the report. It does nothing if the consumer was removed."""
         self._call("update", lease=LEASE_MS, report=msgspec.json.encode(report).decode())
 
-    def leave(self, died: bool) -> None:
-        """Remove the consumer and hand back its entries, as suspects if it `died`."""
-        self._call("leave", died=died)
+    def leave(self, died: bool, blamed: Sequence[str] = ()) -> None:
+        """Remove the consumer and hand back its entries, as suspects if it `died`.
+
+        If the uids of versions are `blamed`, only their entries become suspects.
+        """
+        self._call("leave", died=died, blamed=" ".join(blamed) or False)
 
     def _call(self, action: str, **args: object) -> None:
         CONSUMER.run(self._client, {"action": action, "consumer": self.consumer, **args})
@@ -89,21 +92,13 @@ def move_queues(client: redis.Redis, uid: str, pool: str) -> None:
     REPOOL.run(client, {"queues": queues, "pool": pool})
 
 
-def record_load_death(client: redis.Redis, uid: str) -> None:
-    """Count a process that died while it loaded this version. The count expires."""
-    key = keys.load_deaths(uid)
-    pipeline = client.pipeline()
-    pipeline.incr(key)
-    pipeline.expire(key, _LOAD_DEATHS_SECONDS)
-    pipeline.execute()
+def isolate(client: redis.Redis, uid: str) -> None:
+    """Have workers load a version in a process of its own for a while, since it may kill theirs."""
+    client.set(keys.isolated(uid), 1, ex=_ISOLATED_SECONDS)
 
 
-def load_deaths(client: redis.Redis, uid: str) -> int:
-    return int(client.get(keys.load_deaths(uid)) or 0)
-
-
-def forget_load_deaths(client: redis.Redis, uid: str) -> None:
-    client.delete(keys.load_deaths(uid))
+def is_isolated(client: redis.Redis, uid: str) -> bool:
+    return bool(client.exists(keys.isolated(uid)))
 
 
 def _reports(consumers: Any) -> list[WorkerReport]:

@@ -6,34 +6,25 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from batchline.core.data.generation import STREAM_PARAMETER, Piece
 from batchline.core.data.items import single
 from batchline.core.errors import BatchlineError, Cancelled, InvalidInput
 from batchline.core.versions import Version
-from batchline.store.queue.consumer import ClaimedEntry, Consumer
+from batchline.store.queue.consumer import ClaimedEntry
 from batchline.store.queue.settlements import Settlement, Work
-from batchline.store.results.token_streams import Place, StreamWriter, Verdict
-from batchline.store.telemetry.counters import Counters
+from batchline.store.results.token_streams import Place, Verdict
 from inference.observability import metrics
+from workers.execution.instance import Instance
 from workers.execution.model_errors import as_result
-from workers.generation.generator import Generation, Generator, read_item
+from workers.generation.generator import Generation, read_item
 from workers.generation.scheduler import Scheduler
-from workers.supervision.shared_state import SharedState
+from workers.scheduling.slots import Slot
 
 logger = logging.getLogger(__name__)
 
 _UNWANTED = Cancelled("the caller no longer waits")
-
-
-@dataclass(frozen=True)
-class EngineServices:
-    """Services that the engine shares with its rolling batches."""
-
-    consumer: Consumer
-    streams: StreamWriter
-    shared_state: SharedState
-    counters: Counters
 
 
 @dataclass
@@ -55,24 +46,28 @@ class RollingBatch:
     the batch and hand the entries back: each stream then goes on from the pieces that Redis has.
     """
 
-    def __init__(self, version: Version, generator: Generator, services: EngineServices) -> None:
-        self.version = version
-        self._services = services
+    def __init__(self, instance: Instance) -> None:
+        assert instance.generator
+        self._instance = instance
         self._items: dict[Generation, _RunningItem] = {}
-        self._scheduler = Scheduler(generator, 1, lambda e: as_result(e, version), self._watch)
+        explain = partial(as_result, version=instance.version)
+        self._scheduler = Scheduler(instance.generator, 1, explain, self._watch)
 
     def __len__(self) -> int:
         return len(self._items)
 
-    @property
-    def has_capacity(self) -> bool:
-        return self._scheduler.has_capacity
+    def entries(self) -> list[tuple[str, ClaimedEntry]]:
+        """Return the queue and the entry of each item."""
+        return [(item.queue, item.entry) for item in self._items.values()]
 
-    def follow(self, version: Version) -> None:
-        """Apply the version's present batching config, which may have been edited."""
-        self.version = version
-        alone = version.inspection.runs_alone or not version.mixes_keys
-        self._scheduler.max_sequences = 1 if alone else version.config.batching.max_items
+    def room(self, version: Version) -> int:
+        """Return how many more items may join. None may while one waits for the cache."""
+        return 0 if self._scheduler.waiting else _max_sequences(version) - len(self)
+
+    def begin_turn(self, slot: Slot) -> None:
+        """Use this slot from now on, and the version's present config, which may be edited."""
+        self._slot = slot
+        self._scheduler.max_sequences = _max_sequences(self._instance.version)
 
     def join(self, queue: str, entry: ClaimedEntry, refusal: BatchlineError | None) -> None:
         """Add an entry's item, or settle it at once if it is overdue, invalid or refused."""
@@ -85,12 +80,12 @@ class RollingBatch:
         except BatchlineError as error:
             settlement = Settlement(queue, [entry.id])
             self._fail(settlement, work, error.bare())
-            self._services.consumer.settle(settlement)
+            self._slot.consumer.settle(settlement)
             return
         stream = work.block.parameters.get(STREAM_PARAMETER, "")
         place = Place(entry.id, stream, work.block.indexes[0])
         if stream:
-            generation.pieces = self._services.streams.join(queue, place)
+            generation.pieces = self._slot.streams.join(queue, place)
         # Whatever killed the last process may be this item, so it gets calls of its own.
         generation.deadline, generation.alone = work.deadline, entry.state.suspect
         earlier = len(generation.pieces)
@@ -119,12 +114,12 @@ class RollingBatch:
 
     @property
     def _counts(self) -> Counter[str]:
-        return self._services.counters.of(str(self.version))
+        return self._slot.counters.of(str(self._instance.version))
 
     def _deliver(self, queue: str, generations: Sequence[Generation]) -> None:
         """Send new pieces, drop the items that nobody waits for, and settle those that ended."""
         news = [self._news(generation) for generation in generations]
-        verdicts = self._services.streams.add(
+        verdicts = self._slot.streams.add(
             queue, [(p, new if p.stream else ()) for p, new in news]
         )
         finished: list[str] = []
@@ -144,7 +139,7 @@ class RollingBatch:
                 block = single(item.place.item, generation.outputs())
                 settlement.succeed(item.work, block.indexes, block.tensors)
         if finished:
-            self._services.consumer.settle(settlement)
+            self._slot.consumer.settle(settlement)
 
     def _news(self, generation: Generation) -> tuple[Place, Sequence[Piece]]:
         item = self._items[generation]
@@ -168,26 +163,30 @@ class RollingBatch:
 
     def _fail(self, settlement: Settlement, work: Work, error: BatchlineError) -> None:
         if not isinstance(error, InvalidInput | Cancelled):
-            fields = {"request_id": work.request, "version": str(self.version)}
+            fields = {"request_id": work.request, "version": str(self._instance.version)}
             logger.warning("%s: %s", error.code, error, extra=fields)
         settlement.fail(work, work.block.indexes, error)
 
     @contextmanager
     def _watch(self, generations: Sequence[Generation]) -> Iterator[None]:
-        """Set the watchdog's deadline around a call, and record in Redis which suspects are in it.
+        """Set the slot's deadline around a call, and record in Redis which suspects are in it.
 
         Only a death during a suspect's own call counts against it.
         """
         suspects = [self._items[generation] for generation in generations if generation.alone]
         self._record(suspects, running=True)
-        timeout = self.version.config.batching.run_timeout_ms / 1000
-        self._services.shared_state.run_deadline = time.monotonic() + timeout
+        self._slot.deadline.watch(self._instance)
         yield
-        self._services.shared_state.run_deadline = 0
+        self._slot.deadline.at = 0
         self._record(suspects, running=False)
 
     def _record(self, items: Sequence[_RunningItem], running: bool) -> None:
         for item in items:
             settlement = Settlement(item.queue)
             settlement.record_progress(item.entry.id, 0, running)
-            self._services.consumer.settle(settlement)
+            self._slot.consumer.settle(settlement)
+
+
+def _max_sequences(version: Version) -> int:
+    alone = version.inspection.runs_alone or not version.mixes_keys
+    return 1 if alone else version.config.batching.max_items

@@ -78,7 +78,7 @@ class Generating(Runtime):
 
 
 class Rolling(Generating):
-    """A generating runtime with continuous batching. The engine calls `generator` once a tick."""
+    """A generating runtime with continuous batching. The worker calls `generator` once a tick."""
 
     def __init__(self, generator: Generator) -> None:
         self.generator = generator

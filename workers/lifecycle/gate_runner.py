@@ -17,8 +17,8 @@ from workers.lifecycle.examples import EXAMPLES_KEY
 class GateRunner:
     """Runs items through `dispatch`, as a caller's are run. `plan` is given for a pipeline.
 
-    A gate has a thread of its own, and cannot call the model: it may be serving, and only the
-    engine calls a loaded model.
+    A gate has a thread of its own, and cannot call the model: it may be serving, and only a
+    slot calls a loaded model.
     """
 
     def __init__(self, version: Version, plan: Plan | None = None) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from workers.processes.instance import ProcessInstance
 # These load no code, and release the GIL while they compute or wait.
 _SHARING_RUNTIMES = ("onnx", "xgboost", "lightgbm", "remote")
 _REMOTE_CONCURRENCY = 4
+_cores = cache(usable_cores)
 
 
 def start_instance(
@@ -34,7 +36,7 @@ def start_instance(
     Raise BatchlineError if it cannot be loaded.
     """
     config = version.config
-    threads = max(usable_cores() // (config.batching.concurrency or 1), 1)
+    threads = max(_cores() // (config.batching.concurrency or 1), 1)
     if _takes_threads(version):
         threads = config.runtime_options.get("threads") or threads
         if config.batching.concurrency:
@@ -70,7 +72,11 @@ def instance_counts(version: Version, device: str) -> tuple[int, int]:
         return 1, 1
     if config.runtime == "remote":
         return _REMOTE_CONCURRENCY, _REMOTE_CONCURRENCY
-    return 1, usable_cores() if device == "cpu" else 1
+    if device != "cpu":
+        return 1, 1
+    # scikit-learn mostly computes on one core. The others use all, unless `threads` says fewer.
+    threads = 1 if config.runtime == "sklearn" else config.runtime_options.get("threads")
+    return 1, max(_cores() // threads, 1) if threads else 1
 
 
 def _takes_threads(version: Version) -> bool:

@@ -26,7 +26,6 @@ from workers.lifecycle.activation import correct_translator
 from workers.lifecycle.dummy_inputs import dummy_item
 from workers.lifecycle.examples import (
     INFERRED_INPUTS,
-    check_examples,
     difference,
     example_items,
     rounded_inputs,
@@ -37,8 +36,7 @@ from workers.runtimes.base import BuiltIn
 def load_version(version: Version, path: Path, device: str) -> Executor:
     """Load a ready version, and warm it up on its examples or on dummy inputs.
 
-    Raise BatchlineError if it cannot be loaded. The warm-up's results are not checked, unless the
-    runtime doubts its own answers.
+    Raise BatchlineError if it cannot be loaded. The warm-up's results are not checked.
     """
     config = version.config
     with explained(path):
@@ -49,9 +47,7 @@ def load_version(version: Version, path: Path, device: str) -> Executor:
     correct_translator(executor, device)
     if INFERRED_INPUTS in version.inspection.notes:
         _check_precision(executor, device)
-    if runtime.doubt:
-        _check_in_doubt(executor, runtime.doubt)
-    elif config.examples:
+    if config.examples:
         executor.run(example_items(version.signature, config.examples[:4]).blocks)
     elif version.inspection.takes_dummy_inputs and (item := dummy_item(version.signature)):
         executor.run([item])
@@ -157,13 +153,6 @@ def _check_precision(executor: Executor, device: str) -> None:
                 f"{names[0]!r} was inferred as FP32, which changes its example's answer; "
                 "register the model again, or declare the datatype"
             )
-
-
-def _check_in_doubt(executor: Executor, doubt: str) -> None:
-    try:
-        check_examples(executor, executor.version.config.examples)
-    except BatchlineError as error:
-        raise InvalidConfig(doubt if doubt in str(error) else f"{doubt} ({error})") from error
 
 
 def _check_trust(version: Version, is_code: bool) -> None:

@@ -2,18 +2,17 @@
 
 import gc
 import logging
-import os
-import queue
 import threading
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import redis
 from django.conf import settings
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, OperationalError
 
 from batchline.core.errors import BatchlineError, ModelError, Unavailable, printable, summarize
 from batchline.core.versions import Version
@@ -21,12 +20,15 @@ from batchline.store import membership as store
 from batchline.store.connection import REDIS_ERRORS
 from registry.artifacts.version_files import local_folder
 from registry.models import Artifact, ModelVersion
-from workers.execution.executor import BrokenProcess, Executor
+from workers.environments.environment import Environment
+from workers.execution.instance import Instance
 from workers.lifecycle.eviction import CacheBudget, CacheEntry, choose_evictions
-from workers.lifecycle.inspection.process import inspect_version
-from workers.lifecycle.loading import load_version
+from workers.lifecycle.instances import instance_counts, may_share_process, start_instance
+from workers.lifecycle.loaded_model import LoadedModel
+from workers.lifecycle.loaders import Loaders
+from workers.lifecycle.preparation import load_checked
 from workers.scheduling import batch_sizing
-from workers.supervision.shared_state import LoadSlot, SharedState
+from workers.supervision.shared_state import Deadline, SharedState
 
 logger = logging.getLogger(__name__)
 
@@ -34,43 +36,24 @@ _FIRST_TURN_SECONDS = 2
 # After this many failed loads in a row, a version's items get the error instead of waiting.
 _MAX_FAILURES = 3
 _REFUSING_SECONDS = 10
-_MAX_LOAD_DEATHS = 5
-
-
-@dataclass
-class LoadedModel:
-    """A version whose items this worker claims.
-
-    `model` is its executor or, if it cannot be loaded, the error that its items get.
-    """
-
-    name: str
-    model: Executor | BatchlineError
-    memory_bytes: int = 0
-    since: float = field(default_factory=time.monotonic)
-    used_at: float = 0.0
-
-    @property
-    def claim_items(self) -> int:
-        """Return how many of the version's items to claim at once."""
-        return self.model.max_items * self.model.batches_a_claim if isinstance(self.model, Executor) else 1000
-
-    @property
-    def max_delay_seconds(self) -> float:
-        if isinstance(self.model, Executor):
-            return self.model.version.config.batching.max_delay_ms / 1000
-        return 0
+_REFUSED_ITEMS = 1000
+# An instance that a backlog called for is closed when it has not been needed for this long.
+_SPARE_SECONDS = 60
 
 
 @dataclass
 class _Load:
-    """A load that is waiting or running. `memory_bytes` is set once its memory is reserved."""
+    """A load of an instance that is waiting or running.
+
+    `memory_bytes` is set once its memory is reserved. `beside` is set if the version is loaded.
+    """
 
     uid: str
     # Given for a version that is not ready yet; any other is read from the registry.
-    source: tuple[Version, Artifact] | None
-    done: Future[Executor] = field(default_factory=Future)
+    source: tuple[Version, Artifact] | None = None
+    beside: LoadedModel | None = None
     memory_bytes: int | None = None
+    done: Future[None] = field(default_factory=Future)
 
 
 class ModelCache:
@@ -102,16 +85,38 @@ class ModelCache:
         self._lock = threading.RLock()
         self._loaded: dict[str, LoadedModel] = {}
         self._loads: dict[str, _Load] = {}
+        # Loads of further instances.
+        self._growing: list[_Load] = []
+        # How often each version has failed to load, and when to try again.
         self._failures: dict[str, tuple[int, float]] = {}
-        self._requests: queue.SimpleQueue[_Load] = queue.SimpleQueue()
-        for slot in shared_state.loads:
-            threading.Thread(target=self._work, args=[slot], name="loader", daemon=True).start()
+        # The error that a version's items get, and since when.
+        self._refusals: dict[str, tuple[BatchlineError, float]] = {}
+        # The files that a loaded version's further instances come from.
+        self._artifacts: dict[str, Artifact] = {}
+        self._loaders = Loaders(shared_state.loads)
 
-    def use(self, uid: str) -> LoadedModel | None:
-        """Return a loaded version and mark it as just used, or return None if it is not loaded."""
+    def use(self, uid: str) -> LoadedModel | BatchlineError | None:
+        """Return a loaded version, marked as just used, or the error for its items, or None."""
         if loaded := self._loaded.get(uid):
             loaded.used_at = time.monotonic()
-        return loaded
+            return loaded
+        return self._refusals.get(uid, (None,))[0]
+
+    def release(self, loaded: LoadedModel, instance: Instance) -> None:
+        """Take back an instance after a turn."""
+        if not loaded.release(instance):
+            instance.close()
+
+    def discard(self, loaded: LoadedModel, instance: Instance) -> None:
+        """Remove an instance. A version that has no other is loaded again when its items wait."""
+        with self._lock:
+            if count := len(loaded.instances) if instance in loaded.instances else 0:
+                loaded.memory_bytes -= loaded.memory_bytes // count
+            idle = loaded.remove(instance)
+            if not loaded.instances and self._loaded.get(loaded.version.uid) is loaded:
+                self._unload([loaded.version.uid])
+        if idle:
+            instance.close()
 
     def adapt_batch_size(
         self, loaded: LoadedModel, ran: int, seconds: float, target_seconds: float
@@ -121,43 +126,49 @@ class ModelCache:
         Return how many items would fit in `target_seconds`, or 0 if that cannot be told
         because the version's items differ in cost.
         """
-        model = loaded.model
-        if not (ran and isinstance(model, Executor) and model.version.constant_cost):
+        version = loaded.version
+        if not version.constant_cost:
             return 0
-        most = model.version.max_items
         if self._device == "cpu":
-            size = batch_sizing.cpu_batch(model.max_items, most, ran, seconds)
-            with self._lock:
-                if size != model.max_items and self._loaded.get(model.version.uid) is loaded:
-                    model.max_items = size
-                    self._announce({model.version.uid: loaded.claim_items})
-        return batch_sizing.quick_items(most, ran, seconds, target_seconds)
+            size = batch_sizing.cpu_batch(loaded.max_items, version.max_items, ran, seconds)
+            if size != loaded.max_items:
+                with self._lock:
+                    if self._loaded.get(version.uid) is loaded and loaded.version is version:
+                        loaded.max_items = size
+                        self._announce({version.uid: loaded.claim_items})
+        return batch_sizing.quick_items(version.max_items, ran, seconds, target_seconds)
 
     def want(self, uids: Iterable[str]) -> None:
         """Start loading versions whose items wait. One whose load has just failed is left out."""
         for uid in uids:
-            if loaded := self._loaded.get(uid):
+            if uid in self._loaded or uid in self._refusals:
                 # Redis did not hear that it was loaded.
-                self._announce({uid: loaded.claim_items})
-            elif uid not in self._loads and self._failures.get(uid, (0, 0))[1] < time.monotonic():
+                with self._lock:
+                    self._announce({uid: self._claim_sizes().get(uid, 0)})
+            elif uid not in self._loads and self._may_retry(uid):
                 self.load(uid)
 
-    def load(self, uid: str, source: tuple[Version, Artifact] | None = None) -> Future[Executor]:
+    def load(self, uid: str, source: tuple[Version, Artifact] | None = None) -> Future[None]:
         """Start loading a version, and return a future that ends once it is warm.
 
         A version that is loaded or loading is not loaded again. Give `source` for a version that is
         not ready yet; any other is read from the registry.
         """
         with self._lock:
-            loaded = self._loaded.get(uid)
-            if loaded and isinstance(loaded.model, Executor):
-                warm: Future[Executor] = Future()
-                warm.set_result(loaded.model)
+            if uid in self._loaded:
+                warm: Future[None] = Future()
+                warm.set_result(None)
                 return warm
             if uid not in self._loads:
                 self._loads[uid] = _Load(uid, source)
-                self._requests.put(self._loads[uid])
+                self._loaders.submit(partial(self._load_first, self._loads[uid]))
             return self._loads[uid].done
+
+    def grow(self, loaded: LoadedModel) -> None:
+        """Start one more instance of a version with a backlog, if it may have one."""
+        _, most = instance_counts(loaded.version, self._device)
+        if len(loaded.instances) < most:
+            self._grow_to(loaded, len(loaded.instances) + 1)
 
     def has_capacity(self, version: Version) -> bool:
         """Return whether a version is loaded, is loading, or would fit without an eviction."""
@@ -167,44 +178,51 @@ class ModelCache:
             needed = version.inspection.memory_bytes
             return choose_evictions(self._cache_entries(), needed, self._budget) == []
 
-    def executors(self) -> dict[str, Executor]:
-        """Return the executors of the versions that loaded successfully, by uid."""
+    def versions(self) -> dict[str, Version]:
+        """Return the loaded versions, by uid."""
         with self._lock:
-            return {u: m.model for u, m in self._loaded.items() if isinstance(m.model, Executor)}
+            return {uid: loaded.version for uid, loaded in self._loaded.items()}
 
     def update(self, version: Version) -> None:
         """Apply an edit of a version's batching, or a new test of it, without loading it again."""
         with self._lock:
-            loaded = self._loaded.get(version.uid)
-            if loaded and isinstance(loaded.model, Executor):
-                loaded.model = Executor(
-                    version, loaded.model.runtime, loaded.model.translator, self._device
-                )
+            if loaded := self._loaded.get(version.uid):
+                loaded.version, loaded.max_items = version, version.max_items
                 self._announce({version.uid: loaded.claim_items})
+        if loaded:
+            self._resize(loaded)
 
     def drop(self, uids: Iterable[str]) -> None:
         """Unload these versions, and stop claiming their items. Unknown uids are ignored."""
         with self._lock:
-            if dropped := [uid for uid in uids if self._loaded.pop(uid, None)]:
-                self._announce(dict.fromkeys(dropped, 0))
+            idle = self._unload(uids)
+        for instance in idle:
+            instance.close()
 
-    def expire_failures(self) -> None:
-        """Drop versions that have given a load error for a while, to try them again."""
+    def tidy(self) -> None:
+        """Remove dead and spare instances, replace missing ones, and end old refusals."""
         with self._lock:
             before = time.monotonic() - _REFUSING_SECONDS
-            broken = self._loaded.keys() - self.executors().keys()
-            self.drop([uid for uid in broken if self._loaded[uid].since < before])
+            self._unload([uid for uid, (_, since) in self._refusals.items() if since < before])
+            models = list(self._loaded.values())
+        for loaded in models:
+            for instance in loaded.instances:
+                if not instance.alive:
+                    self.discard(loaded, instance)
+            self._resize(loaded)
 
     def register(self) -> None:
         """Register this consumer and its versions with Redis, handing back all that it claimed."""
         with self._lock:
-            self._membership.register(
-                self._pool, {u: m.claim_items for u, m in self._loaded.items()}
-            )
+            self._membership.register(self._pool, self._claim_sizes())
 
     def leave(self) -> None:
         """Remove this consumer from Redis, handing back all that it claimed."""
         self._membership.leave(died=False)
+
+    def _claim_sizes(self) -> dict[str, int]:
+        sizes = {uid: loaded.claim_items for uid, loaded in self._loaded.items()}
+        return dict.fromkeys(self._refusals, _REFUSED_ITEMS) | sizes
 
     def _announce(self, changes: dict[str, int]) -> None:
         """Tell Redis how many items of each version to claim at once. 0 means none."""
@@ -212,48 +230,111 @@ class ModelCache:
         with suppress(*REDIS_ERRORS):
             self._membership.hold(changes)
 
-    def _work(self, slot: LoadSlot) -> None:
-        while True:
-            self._serve(self._requests.get(), slot)
-            connection.close()
+    def _unload(self, uids: Iterable[str]) -> list[Instance]:
+        """Forget versions, and return their idle instances for the caller to close."""
+        idle, dropped = [], []
+        for uid in uids:
+            refusal, loaded = self._refusals.pop(uid, None), self._loaded.pop(uid, None)
+            if loaded:
+                del self._artifacts[uid]
+                idle += [instance for instance in loaded.instances if loaded.remove(instance)]
+            if loaded or refusal:
+                dropped.append(uid)
+        if dropped:
+            self._announce(dict.fromkeys(dropped, 0))
+        return idle
 
-    def _serve(self, load: _Load, slot: LoadSlot) -> None:
+    def _may_retry(self, uid: str) -> bool:
+        return self._failures.get(uid, (0, 0))[1] < time.monotonic()
+
+    def _resize(self, loaded: LoadedModel) -> None:
+        """Bring the number of a version's instances within what its config asks for."""
+        fewest, most = instance_counts(loaded.version, self._device)
+        spare = time.monotonic() - loaded.needed_at > _SPARE_SECONDS
+        keep = max(len(loaded.instances) - spare, fewest)
+        for instance in loaded.instances[min(keep, most) :]:
+            self.discard(loaded, instance)
+        if len(loaded.instances) < fewest:
+            self._grow_to(loaded, fewest)
+
+    def _grow_to(self, loaded: LoadedModel, count: int) -> list[_Load]:
+        """Start loading further instances, as far as they fit without an eviction."""
+        uid, started = loaded.version.uid, []
+        with self._lock:
+            if self._loaded.get(uid) is not loaded or not self._may_retry(uid):
+                return []
+            artifact = self._artifacts[uid]
+            coming = sum(load.beside is loaded for load in self._growing)
+            needed = _memory_needed(loaded.version, artifact)
+            for _ in range(count - len(loaded.instances) - coming):
+                used = sum(entry.memory_bytes for entry in self._cache_entries())
+                if used + needed > self._budget.memory_bytes:
+                    break
+                started.append(load := _Load(uid, (loaded.version, artifact), loaded, needed))
+                self._growing.append(load)
+                self._loaders.submit(partial(self._load_further, load))
+        return started
+
+    def _load_first(self, load: _Load, deadline: Deadline) -> None:
         try:
-            executor = self._load(load, slot)
-        except BrokenProcess as error:
-            logger.error("replacing this process: %s", error)
-            os._exit(1)
+            version, artifact = load.source or _read(load.uid)
+            # The files come first, so that nothing is evicted for a version that cannot be had.
+            local_folder(artifact)
+            self._reserve_memory(load, _memory_needed(version, artifact))
+            instance = self._start(version, artifact, deadline, first=True)
         except BaseException as error:
-            slot.deadline = 0
             self._failed(load, error)
             return
+        loaded = LoadedModel(version, instance, load.memory_bytes or 0)
         with self._lock:
-            self._loaded[load.uid] = loaded = LoadedModel(
-                str(executor.version), executor, load.memory_bytes or 0
-            )
+            self._loaded[load.uid], self._artifacts[load.uid] = loaded, artifact
             self._failures.pop(load.uid, None)
+            self._refusals.pop(load.uid, None)
             del self._loads[load.uid]
             self._announce({load.uid: loaded.claim_items})
         logger.info("loaded", extra={"version": loaded.name})
-        load.done.set_result(executor)
+        further = self._grow_to(loaded, instance_counts(version, self._device)[0])
+        _after_all([each.done for each in further], load.done)
 
-    def _load(self, load: _Load, slot: LoadSlot) -> Executor:
-        version, artifact = load.source or _read(load.uid)
-        folder = local_folder(artifact)
-        deaths = store.load_deaths(self._client, load.uid)
-        if deaths >= _MAX_LOAD_DEATHS:
-            raise BatchlineError(f"a worker's process has died {deaths} times while loading it")
-        if deaths:
-            # It may be what killed the last process, so let it kill one that does not matter.
-            inspect_version(version, folder, self._device, lambda: True)
-        self._reserve_memory(load, max(version.inspection.memory_bytes, artifact.size))
-        slot.uid = load.uid.encode()
-        slot.deadline = time.monotonic() + version.config.batching.load_timeout_ms / 1000
-        executor = load_version(version, folder, self._device)
-        slot.deadline = 0
-        if deaths:
-            store.forget_load_deaths(self._client, load.uid)
-        return executor
+    def _load_further(self, load: _Load, deadline: Deadline) -> None:
+        assert load.source
+        assert load.beside
+        loaded, instance = load.beside, None
+        try:
+            instance = self._start(*load.source, deadline, first=False)
+        except BaseException as error:
+            logger.warning("could not start another instance: %s", error, extra={"uid": load.uid})
+            self._failures[load.uid] = 0, time.monotonic() + _SPARE_SECONDS
+        with self._lock:
+            self._growing.remove(load)
+            if kept := instance and self._loaded.get(load.uid) is loaded:
+                loaded.add(instance)
+                loaded.memory_bytes += load.memory_bytes or 0
+                # This wakes the engine, which may have passed over the version's items.
+                self._announce({load.uid: loaded.claim_items})
+        if instance and not kept:
+            instance.close()
+        load.done.set_result(None)
+
+    def _start(
+        self, version: Version, artifact: Artifact, deadline: Deadline, first: bool
+    ) -> Instance:
+        folder, device = local_folder(artifact), self._device
+        # One that may have killed the worker's last process must not get the chance again.
+        may_share = may_share_process(version, device, first) and not store.is_isolated(
+            self._client, version.uid
+        )
+
+        def start(environment: Environment | None) -> Instance:
+            shared = may_share and environment is None
+            if shared:
+                deadline.set(version.uid, version.config.batching.load_timeout_ms / 1000)
+            try:
+                return start_instance(version, folder, device, environment, shared)
+            finally:
+                deadline.at = 0
+
+        return load_checked(version, folder, device, start)
 
     def _reserve_memory(self, load: _Load, needed: int) -> None:
         """Evict versions until `needed` bytes fit. Wait if too few may be evicted yet."""
@@ -262,17 +343,23 @@ class ModelCache:
                 evictions = choose_evictions(self._cache_entries(), needed, self._budget)
                 if evictions is not None:
                     load.memory_bytes = needed
-                    self.drop(evictions)
+                    idle = self._unload(evictions)
                     break
             time.sleep(0.02)
+        while idle:
+            idle.pop().close()
         if evictions:
             gc.collect()
 
     def _cache_entries(self) -> list[CacheEntry]:
         settled = time.monotonic() - _FIRST_TURN_SECONDS
+        growing: dict[str, int] = {}
+        for load in self._growing:
+            growing[load.uid] = growing.get(load.uid, 0) + (load.memory_bytes or 0)
         by_use = sorted(self._loaded.items(), key=lambda pair: pair[1].used_at or pair[1].since)
         loaded = [
-            CacheEntry(u, m.memory_bytes, m.used_at > 0 or m.since < settled) for u, m in by_use
+            CacheEntry(u, m.memory_bytes + growing.get(u, 0), m.used_at > 0 or m.since < settled)
+            for u, m in by_use
         ]
         coming = [load for load in self._loads.values() if load.memory_bytes is not None]
         return loaded + [CacheEntry(load.uid, load.memory_bytes or 0, False) for load in coming]
@@ -294,8 +381,8 @@ class ModelCache:
                     time.monotonic() + min(0.5 * max(failures, 1), 10),
                 )
                 if failures >= _MAX_FAILURES and not self._loaded_elsewhere(load.uid):
-                    self._loaded[load.uid] = loaded = LoadedModel(load.uid, failure)
-                    self._announce({load.uid: loaded.claim_items})
+                    self._refusals[load.uid] = failure, time.monotonic()
+                    self._announce({load.uid: _REFUSED_ITEMS})
         load.done.set_exception(error if outage else failure)
 
     def _loaded_elsewhere(self, uid: str) -> bool:
@@ -305,6 +392,18 @@ class ModelCache:
             )
         except REDIS_ERRORS:
             return True
+
+
+def _memory_needed(version: Version, artifact: Artifact) -> int:
+    return max(version.inspection.memory_bytes, artifact.size)
+
+
+def _after_all(futures: list[Future[None]], last: Future[None]) -> None:
+    """End `last` once all the others have ended, without holding a thread."""
+    if futures:
+        futures.pop().add_done_callback(lambda _: _after_all(futures, last))
+    else:
+        last.set_result(None)
 
 
 def _read(uid: str) -> tuple[Version, Artifact]:

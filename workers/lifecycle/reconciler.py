@@ -80,9 +80,9 @@ class Reconciler:
                         del self._jobs[row]
                     self._take_jobs()
                     self._follow_gates()
-                    self._model_cache.expire_failures()
+                    self._model_cache.tidy()
                     # A version that has just loaded may have been edited while it did.
-                    loaded = self._model_cache.executors().keys()
+                    loaded = self._model_cache.versions().keys()
                     if latest != epoch or ended or loaded != followed:
                         self._follow_edits()
                     epoch, followed = latest, set(loaded)
@@ -130,12 +130,12 @@ class Reconciler:
 
     def _follow_edits(self) -> None:
         """Update loaded versions that were edited, drop deleted ones, and list those to retest."""
-        executors = self._model_cache.executors()
+        loaded = self._model_cache.versions()
         self._retests.clear()
-        for row in ModelVersion.objects.filter(uid__in=executors).select_related("model"):
+        for row in ModelVersion.objects.filter(uid__in=loaded).select_related("model"):
             if row.status == ModelVersion.Status.FAILED:
                 continue
-            in_use = executors.pop(row.uid).version
+            in_use = loaded.pop(row.uid)
             if row.status != ModelVersion.Status.READY:
                 continue
             if (version := row.snapshot()) != in_use:
@@ -143,7 +143,7 @@ class Reconciler:
             tried = version.inspection.untested_with
             if tried is not None and tried != examples_digest(version.config.examples):
                 self._retests.append(row)
-        self._model_cache.drop(executors)
+        self._model_cache.drop(loaded)
 
     def _retest(self, row: ModelVersion) -> None:
         """Test the batching of a version that ran items alone for want of examples."""

@@ -70,6 +70,9 @@ def _inspect(request: messages.Inspect, channel: Channel) -> None:
     def send(report: msgspec.Struct) -> None:
         is_sign = isinstance(report, messages.Calling)
         channel.send(report if is_sign else messages.Inspected(msgspec.json.encode(report)))
+        if getattr(report, "final", False):
+            # The worker measures this process, and then ends it.
+            channel.receive()
 
     path = Path(request.path)
     with explained(path):

@@ -85,7 +85,7 @@ class ModelProcess:
             self._process.send_signal(signal.SIGUSR2)
             self._await_exit()
             self.close()
-            raise ProcessTimedOut("passed its time limit")
+            raise ProcessTimedOut("passed its run_timeout_ms")
 
     def send(self, request: messages.Request) -> None:
         try:

@@ -17,6 +17,8 @@ _PASSED = """
     KERAS_BACKEND TOKENIZERS_PARALLELISM HF_HOME HF_HUB_CACHE HF_HUB_OFFLINE HF_HUB_DISABLE_*
     PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX PYTHONHASHSEED PYTHONWARNINGS
 """.split()  # noqa: SIM905
+# TensorFlow and JAX would each take a whole GPU.
+_DEFAULTS = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 # These libraries size their pools by the machine, not by a container's limit.
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
@@ -32,6 +34,7 @@ def model_variables(version: Version, threads: int, workers_packages: bool) -> d
     if version.config.runtime == "remote":
         patterns += ["BATCHLINE_*"]
     variables = {n: v for n, v in os.environ.items() if any(fnmatchcase(n, p) for p in patterns)}
+    variables = _DEFAULTS | variables
     if threads < (os.cpu_count() or 1):
         variables = dict.fromkeys(_THREAD_COUNTS, str(threads)) | variables
     if workers_packages:

@@ -22,9 +22,7 @@ class Sliced:
     Their entries stay claimed until the last item has run.
     """
 
-    def __init__(self, queue: str, entries: Sequence[ClaimedEntry]) -> None:
-        self.queue = queue
-        self.entry_ids = [entry.id for entry in entries]
+    def __init__(self, entries: Sequence[ClaimedEntry]) -> None:
         self.left = deque(work for entry in entries for work in entry.work)
 
     def take(self, capacity: int) -> list[Work]:
@@ -43,8 +41,7 @@ class Sliced:
 class Yielding:
     """Decides how much background work may run before the engine looks for live work again."""
 
-    def __init__(self, live_waits: Callable[[], bool]) -> None:
-        self._live_waits = live_waits
+    def __init__(self) -> None:
         self._live_at = -math.inf
 
     def ran_live(self) -> None:
@@ -54,7 +51,7 @@ class Yielding:
     def expects_live(self) -> bool:
         return time.monotonic() - self._live_at < LIVE_SECONDS
 
-    def slices(self, sliced: Sliced, batch: int) -> Iterator[list[Work]]:
+    def slices(self, sliced: Sliced, batch: int, live_waits: Callable[[], bool]) -> Iterator[list[Work]]:
         """Yield the slices of one turn.
 
         Beside live traffic that is a quarter of a batch. Otherwise it is whole batches, until live
@@ -66,7 +63,7 @@ class Yielding:
         looked_at = time.monotonic()
         while sliced.left:
             if time.monotonic() - looked_at >= QUICK_SECONDS:
-                if self._live_waits():
+                if live_waits():
                     return
                 looked_at = time.monotonic()
             yield sliced.take(batch)

@@ -1,17 +1,17 @@
-"""Sets up the child process that runs a worker's models, and runs its engine."""
+"""Sets up the child process of a worker, and runs its engine."""
 
 import gc
 import logging
 import os
 import signal
 import time
+from functools import partial
 
 from django.conf import settings
 
 from batchline.store.connection import connect
 from batchline.store.membership import Membership
 from batchline.store.queue.consumer import CLAIM_BYTES, Consumer
-from workers.execution.executor import BrokenProcess
 from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.reconciler import Reconciler
 from workers.scheduling.engine import Engine
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # Between drain tasks Celery can run another task. Each new drain task idles the engine for some ms.
 _SLICE_SECONDS = 10
+_REAPING_SECONDS = 1
 
 
 class WorkerProcess:
@@ -34,16 +35,20 @@ class WorkerProcess:
         self._shared_state = shared_state
         self._terminated = False
         self._parent = os.getppid()
-        shared_state.run_deadline = shared_state.shadow.run_deadline = 0
-        for slot in shared_state.loads:
-            slot.deadline = 0
+        # The watchdog has yet to read from the deadlines what the last child was doing.
+        until = time.monotonic() + _REAPING_SECONDS
+        while shared_state.reaped < shared_state.life and time.monotonic() < until:
+            time.sleep(0.01)
+        for deadline in (*shared_state.runs, *shared_state.loads):
+            deadline.at = 0
+        shared_state.slots = 0
         shared_state.pid = os.getpid()
         name = f"{worker}.{shared_state.life + 1}"
         client = connect(settings.BATCHLINE_REDIS_URL)
         model_cache = ModelCache(client, Membership(client, name), pool, device, shared_state)
         # A GPU takes several batches at once, to prepare one while it runs another.
-        consumer = Consumer(client, name, pool, CLAIM_BYTES * (1 if device == "cpu" else 4))
-        self._engine = Engine(client, consumer, model_cache, shared_state, self._stopping)
+        make_consumer = partial(Consumer, client, name, pool, CLAIM_BYTES * (1 if device == "cpu" else 4))
+        self._engine = Engine(client, make_consumer, model_cache, shared_state, self._stopping)
         self._engine.connect()
         shared_state.life += 1
         # What start-up made lives as long as the process, so the collector need not walk it again.
@@ -55,7 +60,7 @@ class WorkerProcess:
     def drain(self, ticket: int) -> None:
         """Run the engine until the time slice is over and the next drain task has been sent.
 
-        `ticket` is this task's number. If the worker is stopping, finish the current batch, hand
+        `ticket` is this task's number. If the worker is stopping, finish the running batches, hand
         back all other claimed entries and return early.
         """
         shared_state = self._shared_state
@@ -72,9 +77,6 @@ class WorkerProcess:
             if self._stopping():
                 self._reconciler.stop()
                 self._engine.leave()
-        except BrokenProcess as error:
-            logger.error("replacing this process: %s", error)
-            os._exit(1)
         except Exception:
             # Its entries would stay claimed for as long as this process lived.
             logger.exception("replacing this process: the engine failed")

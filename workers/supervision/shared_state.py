@@ -7,23 +7,32 @@ import ctypes
 import mmap
 import os
 import tempfile
+import time
 from pathlib import Path
 
 from batchline.core.system.memory_files import HAS_MEMORY_FILES, memory_file
+from workers.execution.instance import Instance
+from workers.scheduling.policy import MAX_SLOTS
 
-LOADERS = 4
-
-
-class LoadSlot(ctypes.Structure):
-    """The version that one loader thread is loading. The thread is idle if `deadline` is 0."""
-
-    _fields_ = [("uid", ctypes.c_char * 32), ("deadline", ctypes.c_double)]
+_LOADERS = 32
+# Beside the policy's, the engine has two slots of its own, and ended turns may still deliver.
+_SLOTS = 2 * MAX_SLOTS + 2
 
 
-class ShadowState(ctypes.Structure):
-    """The deadline of the shadow batch that is running, or 0 if none is."""
+class Deadline(ctypes.Structure):
+    """When a load or a call of a model in the child's own process must end. `at` is 0 if none runs."""
 
-    _fields_ = [("run_deadline", ctypes.c_double)]
+    _fields_ = [("uid", ctypes.c_char * 32), ("at", ctypes.c_double)]
+
+    def set(self, uid: str, seconds: float) -> None:
+        self.uid = uid.encode()
+        self.at = time.monotonic() + seconds
+
+    def watch(self, instance: Instance) -> None:
+        """Allow one call of the model from now, unless it has a process that is timed by itself."""
+        if instance.pid is None:
+            version = instance.version
+            self.set(version.uid, version.config.batching.run_timeout_ms / 1000)
 
 
 class SharedState(ctypes.Structure):
@@ -37,14 +46,17 @@ class SharedState(ctypes.Structure):
         # Written by the parent.
         ("stopping", ctypes.c_bool),
         ("sent", ctypes.c_int64),
+        # The `life` of the last child whose death has been dealt with.
+        ("reaped", ctypes.c_int64),
         # Written by the child. `life` counts the children that have run the engine.
         ("life", ctypes.c_int64),
         ("pid", ctypes.c_int64),
+        # How many of `runs` are in use.
+        ("slots", ctypes.c_int64),
         ("answered", ctypes.c_int64),
         ("draining", ctypes.c_bool),
-        ("run_deadline", ctypes.c_double),
-        ("shadow", ShadowState),
-        ("loads", LoadSlot * LOADERS),
+        ("runs", Deadline * _SLOTS),
+        ("loads", Deadline * _LOADERS),
     ]
 
 

@@ -1,6 +1,6 @@
-"""Watches, from a worker's parent process, the child that runs the models.
+"""Watches, from a worker's parent process, the child that runs the engine.
 
-A thread in the child could not do this, since a hung model can stop the whole process.
+A thread in the child could not do this, since a hung model in it can stop the whole process.
 """
 
 import logging
@@ -84,14 +84,29 @@ class Watchdog:
 
     def _watch_child(self) -> None:
         """Notice a dead child or a new one, and kill a child that has passed a deadline."""
-        shared_state = self.shared_state
+        shared_state, now = self.shared_state, time.monotonic()
+        deadlines = [
+            (limit, deadline.uid.decode(), at)
+            for limit, each in (
+                ("load_timeout_ms", shared_state.loads),
+                ("run_timeout_ms", shared_state.runs[: shared_state.slots]),
+            )
+            for deadline in each
+            if (at := deadline.at)
+        ]
+        overdue = [(limit, uid) for limit, uid, at in deadlines if at < now]
         if self._child and (shared_state.life != self._life or not _alive(self._child)):
-            loading = [slot.uid.decode() for slot in shared_state.loads if slot.deadline]
-            self._dead.append((self._membership(), loading))
+            blamed = [uid for _, uid in overdue] or [uid for _, uid, _ in deadlines]
+            self._dead.append((self._membership(), blamed))
             self._child = None
             if shared_state.life == self._life:
                 shared_state.draining = False
             self._sent_at = -math.inf
+        elif self._child and overdue:
+            limit, uid = overdue[0]
+            logger.warning("a model passed its %s; replacing its process", limit, extra={"uid": uid})
+            with suppress(psutil.NoSuchProcess):
+                self._child.send_signal(signal.SIGKILL)
         if shared_state.life != self._life:
             self._life = shared_state.life
             try:
@@ -99,26 +114,20 @@ class Watchdog:
             except psutil.NoSuchProcess:
                 shared_state.draining = False
                 self._dead.append((self._membership(), []))
-        deadlines = {slot.deadline: "load_timeout_ms" for slot in shared_state.loads}
-        for running in (shared_state, shared_state.shadow):
-            deadlines[running.run_deadline] = "run_timeout_ms"
-        for deadline, limit in deadlines.items():
-            if self._child and 0 < deadline < time.monotonic():
-                logger.warning("a model passed its %s; replacing its process", limit)
-                with suppress(psutil.NoSuchProcess):
-                    self._child.send_signal(signal.SIGKILL)
 
     def _reap_child(self) -> None:
-        """Hand back dead children's entries, and count each death against what was loading.
+        """Hand back dead children's entries, and isolate the versions that may be to blame.
 
-        A child stays in the list until Redis has been told, so an outage only delays this.
+        Those are the ones that were overdue or, if none was, being loaded or run in the child's own
+        process. A child stays in the list until Redis has been told, so an outage only delays this.
         """
         while self._dead:
-            membership, loading = self._dead[0]
-            for uid in loading:
-                store.record_load_death(self._redis, uid)
-            membership.leave(died=True)
+            membership, blamed = self._dead[0]
+            for uid in blamed:
+                store.isolate(self._redis, uid)
+            membership.leave(died=True, blamed=blamed)
             self._dead.pop(0)
+            self.shared_state.reaped = self._life - (self._child is not None)
 
     def _renew(self) -> None:
         """Renew the child's lease with a heartbeat, and sweep up after other workers that died."""

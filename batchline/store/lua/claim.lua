@@ -79,7 +79,9 @@ end
 if args.top_up then
   if call('EXISTS', me) == 0 then return nil end
   local entries, more = claim(args.top_up, args.capacity, false)
-  for _, lane in ipairs(args.lanes) do more = more or call('EXISTS', pool .. ':ready:' .. lane) == 1 end
+  for _, lane in ipairs(args.lanes) do
+    more = more or call('ZSCORE', pool .. ':ready:' .. lane, uid_of(args.top_up) .. ':' .. lane)
+  end
   return {now, args.top_up, entries, {}, more and 1 or 0}
 end
 
@@ -95,7 +97,7 @@ local function start_turn(queue, lane, virtual_time)
   end
 end
 
-call('SREM', pool .. ':idle', args.consumer)
+call('HDEL', pool .. ':waiting', args.consumer)
 local cold = {}
 for _, lane in ipairs(args.lanes) do
   local ready = pool .. ':ready:' .. lane
@@ -126,5 +128,5 @@ for _, lane in ipairs(args.lanes) do
 end
 call('DEL', P .. 'wake:' .. args.consumer)
 if call('EXISTS', me) == 0 then return nil end
-if not args.busy then call('SADD', pool .. ':idle', args.consumer) end
+if not args.busy then call('HSET', pool .. ':waiting', args.consumer, args.full) end
 return {now, '', {}, cold, 0}

@@ -1,4 +1,5 @@
--- Registers a consumer, renews its lease, records which versions it has loaded, or removes it.
+-- Registers a consumer, renews its lease, records which versions it has loaded, wakes it, or
+-- removes it.
 
 --#include lib/consumers.lua
 --#include lib/wake.lua
@@ -10,10 +11,11 @@ if args.action == 'register' then
   call('DEL', key .. ':loaded')
   call('HSET', key, 'pool', args.pool)
 elseif args.action == 'leave' then
-  return remove_consumer(args.consumer, args.died)
+  return remove_consumer(args.consumer, args.died, args.blamed)
 end
 if call('EXISTS', key) == 0 then return end
 
+if args.action == 'wake' then wake(args.consumer) end
 if args.lease then call('ZADD', P .. 'consumers', now + args.lease, args.consumer) end
 if args.report then call('HSET', key, 'report', args.report) end
 if args.loaded then

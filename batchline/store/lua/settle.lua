@@ -23,6 +23,7 @@ if args.returned and call('EXISTS', stream) == 1 then
   for _, id in ipairs(args.returned) do
     if call('XPENDING', stream, GROUP, id, id, 1, args.consumer)[1] then mine[#mine + 1] = id end
   end
+  for _, id in ipairs(args.died and mine or {}) do stop_entry(args.queue, id, true) end
   put_back(stream, mine, 1)
   if mine[1] then mark_ready(args.queue) end
 end
@@ -56,7 +57,7 @@ if args.resting_in then
   if call('EXISTS', pool .. ':ready:live', pool .. ':ready:background', pool .. ':ready:shadow') > 0 then
     wake(args.consumer)
   else
-    call('SADD', pool .. ':idle', args.consumer)
+    call('HSET', pool .. ':waiting', args.consumer, '')
   end
 end
 

@@ -20,6 +20,7 @@ from batchline.store.queue.settlements import Settlement, Work
 from batchline.store.queue.shared_blobs import SharedBlob, read_shared_blob
 from batchline.store.scripts import (
     CLAIM,
+    CONSUMER,
     RESULT_PIECE,
     SETTLE,
     SETTLE_STORED,
@@ -27,7 +28,7 @@ from batchline.store.scripts import (
     Command,
 )
 
-# The most bytes in a claim, unless its first entry is larger. Other versions wait while it runs.
+# The most bytes in a claim, unless its first entry is larger.
 CLAIM_BYTES = 64 * 2**20
 # How often large results may fail to reach a Redis that answers everything else.
 _MAX_TRIES = 3
@@ -82,7 +83,7 @@ class Claim(msgspec.Struct, gc=False):
 
 
 class Consumer:
-    """Claims and settles entries for one registered consumer, from one thread.
+    """Claims and settles entries for one registered consumer. Each thread has its own.
 
     Settling twice is harmless, so a failed call can be made again.
     """
@@ -91,7 +92,7 @@ class Consumer:
         self, client: redis.Redis, consumer: str, pool: str, max_bytes: int = CLAIM_BYTES
     ) -> None:
         self._connection = PipelinedConnection(
-            client, [CLAIM, SETTLE, SETTLE_STORED, STORE_RESULTS, RESULT_PIECE]
+            client, [CLAIM, CONSUMER, SETTLE, SETTLE_STORED, STORE_RESULTS, RESULT_PIECE]
         )
         self._failed_tries = 0
         self.consumer = consumer
@@ -151,8 +152,12 @@ class Consumer:
             self._may_reply_ahead = False
             raise
 
+    def wait(self, seconds: float) -> None:
+        """Wait up to `seconds` to be woken, after a claim that found nothing."""
+        self._connection.exchange((b"BLPOP", self._wake, seconds))
+
     def top_up(self, queue: str, capacity: int) -> tuple[list[ClaimedEntry], bool]:
-        """Claim up to `capacity` more items of one queue, and say whether other work waits."""
+        """Claim up to `capacity` more items of one queue, and say whether its version has more."""
         args = self._me | {"top_up": queue, "capacity": capacity, "lanes": get_args(keys.Lane)}
         claim = self._read(self._connection.exchange(CLAIM.command(args))[0])
         return claim.entries, claim.more
@@ -177,6 +182,14 @@ class Consumer:
         if settlement.is_large:
             self._send_ahead(settlement)
         return bool(self._connection.exchange(settlement.command(self.consumer))[0])
+
+    def settle_and_wake(self, settlement: Settlement | None) -> None:
+        """Settle, and end the wait of the thread that claims for this consumer."""
+        if settlement and settlement.is_large:
+            self._send_ahead(settlement)
+        settling = [settlement.command(self.consumer)] if settlement else []
+        wake = CONSUMER.command({"action": "wake", "consumer": self.consumer})
+        self._connection.exchange(*settling, wake)
 
     def close(self) -> None:
         self._connection.close()

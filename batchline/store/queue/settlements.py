@@ -58,6 +58,8 @@ class Settlement:
         self.queue = queue
         self.finished = finished
         self.returned: list[str] = []
+        # Whether the returned entries become suspects, because a process died with them.
+        self.died = False
         self.seconds = 0.0
         self.ran = 0
         # How many of this version's items the worker would run in one short turn.
@@ -130,7 +132,7 @@ class Settlement:
             "replies": list(replies),
         }
         if self.returned:
-            args["returned"] = self.returned
+            args |= {"returned": self.returned, "died": self.died}
         if self._stored:
             args["stored"] = [heading for heading, _ in self._stored]
             values = [value for _, values in self._stored for value in values]

@@ -107,14 +107,6 @@ def forget_comparison(client: redis.Redis, pair: Pair) -> None:
     _COMPARISON.run(client, {"key": pair.key, "forget": list(MAX_CASES)})
 
 
-def wake_worker(client: redis.Redis, consumer: str) -> None:
-    """End a consumer's wait for work, as when a shadow's batch has results to deliver."""
-    at_once = client.pipeline()
-    at_once.rpush(wake(consumer), 1)
-    at_once.pexpire(wake(consumer), 5000)
-    at_once.execute()
-
-
 def _inputs_key(pair: Pair, id: bytes) -> str:
     return f"{pair.key}:inputs:{id.decode()}"
 

@@ -6,8 +6,8 @@
 --#include lib/ready.lua
 
 -- Puts what a consumer has claimed at the front of its queues. If it died, the entries become
--- suspects, which are claimed one at a time.
-local function hand_back(consumer, died)
+-- suspects, unless `blamed` lists the uids of other versions.
+local function hand_back(consumer, died, blamed)
   local claimed_from = P .. 'consumer:' .. consumer .. ':held'
   for _, queue in ipairs(call('SMEMBERS', claimed_from)) do
     local stream = stream_of(queue)
@@ -15,13 +15,7 @@ local function hand_back(consumer, died)
       local pending = call('XPENDING', stream, GROUP, '-', '+', 1000000, consumer)
       for position = #pending, 1, -1 do
         local id = pending[position][1]
-        local entry = get_entry(queue, id)
-        if died then
-          entry.suspect = true
-          if entry.running then entry.deaths = (entry.deaths or 0) + 1 end
-        end
-        entry.running = nil
-        put_entry(queue, id, entry)
+        stop_entry(queue, id, died and (not blamed or string.find(blamed, uid_of(queue), 1, true)))
         put_back(stream, {id}, 1)
       end
       call('XGROUP', 'DELCONSUMER', stream, GROUP, consumer)
@@ -32,11 +26,11 @@ local function hand_back(consumer, died)
 end
 
 -- Deletes a consumer's keys, and hands back its entries.
-local function remove_consumer(consumer, died)
+local function remove_consumer(consumer, died, blamed)
   local key = P .. 'consumer:' .. consumer
   local pool = call('HGET', key, 'pool')
-  if pool then call('SREM', P .. 'pool:' .. pool .. ':idle', consumer) end
+  if pool then call('HDEL', P .. 'pool:' .. pool .. ':waiting', consumer) end
   call('DEL', key, key .. ':loaded', P .. 'wake:' .. consumer)
   call('ZREM', P .. 'consumers', consumer)
-  hand_back(consumer, died)
+  hand_back(consumer, died, blamed)
 end

@@ -11,3 +11,15 @@ end
 local function put_entry(queue, id, entry)
   call('HSET', stream_of(queue) .. ':entries', id, cjson.encode(entry))
 end
+
+-- Records that an entry no longer runs. If its process `died` it becomes a suspect, which is claimed
+-- alone, and the death counts against an item that was running alone.
+local function stop_entry(queue, id, died)
+  local entry = get_entry(queue, id)
+  if died then
+    entry.suspect = true
+    if entry.running then entry.deaths = (entry.deaths or 0) + 1 end
+  end
+  entry.running = nil
+  put_entry(queue, id, entry)
+end
