@@ -11,7 +11,7 @@ queues              set of Q                                      the same
 blob:T              a large tensor of an entry, or a large reply  deleted with it; expires
 pool:P:ready:LANE   zset of Q with waiting entries, by time used  the number of queues
 pool:P:clock        hash: lane -> virtual time                    expires
-pool:P:idle         set of waiting consumers                      leases
+pool:P:waiting      hash: idle consumer -> uids it cannot take    leases
 consumers           zset of consumers, by the end of their lease  leases
 consumer:C          hash: pool, what its heartbeat reports        leases
 consumer:C:loaded   hash: uid -> items to claim at once           leases
@@ -36,7 +36,7 @@ log:UID             stream: the latest lines of a version's log   2,000 lines; e
 logs, logs:bytes    zset of UID, by its latest line; their sizes  32 MiB of lines; expire
 canary:U            hash: a canary's tally, in two windows        expires
 comparison:A:B...   a shadow's sums, 25 cases and their inputs    expire
-load-deaths:UID     processes that died while loading a version   expires
+isolated:UID        set if a version may have killed a worker     expires
 sweeping            the lease on the next pass of upkeep          expires
 epoch               see epoch.py                                  one key
 celery:*            drain tasks                                   expire
@@ -90,5 +90,5 @@ def counters(version: str) -> str:
     return f"{PREFIX}counters:{version}"
 
 
-def load_deaths(uid: str) -> str:
-    return f"{PREFIX}load-deaths:{uid}"
+def isolated(uid: str) -> str:
+    return f"{PREFIX}isolated:{uid}"

@@ -24,6 +24,8 @@ LAYOUT = FormLayout(
         "signature.any_parameters": "Let parameters that are not declared pass unchecked.",
         "batching.max_items": "The most items in one call of the model.",
         "batching.max_delay_ms": "How long an item may wait for others to fill its batch.",
+        "batching.concurrency": "How many batches a worker runs at once, each on its own copy of "
+        "the model. Left empty, it depends on the runtime.",
         "batching.max_queued_items": "With more items waiting, requests get 503.",
         "batching.max_queued_bytes": "With more bytes waiting, requests get 503.",
         "batching.timeout_ms": "A request's deadline, unless it gives its own. Left empty, it is "

@@ -35,10 +35,6 @@ class Scheduler:
     def __len__(self) -> int:
         return len(self.running) + len(self.waiting)
 
-    @property
-    def has_capacity(self) -> bool:
-        return not self.waiting and len(self.running) < self.max_sequences
-
     def add(self, generation: Generation) -> None:
         """Queue a generation. One that is refused, or has nothing left to do, ends at once."""
         with self._watch([generation]):

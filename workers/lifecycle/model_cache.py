@@ -278,10 +278,7 @@ class ModelCache:
     def _load_first(self, load: _Load, deadline: Deadline) -> None:
         try:
             version, artifact = load.source or _read(load.uid)
-            # The files come first, so that nothing is evicted for a version that cannot be had.
-            local_folder(artifact)
-            self._reserve_memory(load, _memory_needed(version, artifact))
-            instance = self._start(version, artifact, deadline, first=True)
+            instance = self._start(load, version, artifact, deadline)
         except BaseException as error:
             self._failed(load, error)
             return
@@ -301,7 +298,7 @@ class ModelCache:
         assert load.beside
         loaded, instance = load.beside, None
         try:
-            instance = self._start(*load.source, deadline, first=False)
+            instance = self._start(load, *load.source, deadline)
         except BaseException as error:
             logger.warning("could not start another instance: %s", error, extra={"uid": load.uid})
             self._failures[load.uid] = 0, time.monotonic() + _SPARE_SECONDS
@@ -317,15 +314,18 @@ class ModelCache:
         load.done.set_result(None)
 
     def _start(
-        self, version: Version, artifact: Artifact, deadline: Deadline, first: bool
+        self, load: _Load, version: Version, artifact: Artifact, deadline: Deadline
     ) -> Instance:
         folder, device = local_folder(artifact), self._device
         # One that may have killed the worker's last process must not get the chance again.
-        may_share = may_share_process(version, device, first) and not store.is_isolated(
+        may_share = may_share_process(version, device, not load.beside) and not store.is_isolated(
             self._client, version.uid
         )
 
         def start(environment: Environment | None) -> Instance:
+            # Only now, since building the environment may have taken long, or failed.
+            if load.memory_bytes is None:
+                self._reserve_memory(load, _memory_needed(version, artifact))
             shared = may_share and environment is None
             if shared:
                 deadline.set(version.uid, version.config.batching.load_timeout_ms / 1000)

@@ -78,9 +78,9 @@ class Reconciler:
                     looked_at = time.monotonic()
                     for row in ended:
                         del self._jobs[row]
+                    self._model_cache.tidy()
                     self._take_jobs()
                     self._follow_gates()
-                    self._model_cache.tidy()
                     # A version that has just loaded may have been edited while it did.
                     loaded = self._model_cache.versions().keys()
                     if latest != epoch or ended or loaded != followed:

@@ -37,6 +37,8 @@ class Batching(Options, frozen=True):
 
     max_items: Annotated[int, Meta(ge=1, le=65_536)] = 64
     max_delay_ms: Annotated[float, Meta(ge=0, le=10_000)] = 0
+    # How many batches a worker runs at once. None leaves it to the runtime.
+    concurrency: Annotated[int, Meta(ge=1, le=64)] | None = None
     max_queued_items: Annotated[int, Meta(ge=1, le=10**9)] = 10_000
     max_queued_bytes: Annotated[int, Meta(ge=1, le=2**40)] = 256 * 2**20
     # None is DEFAULT_TIMEOUT_MS, unless the runtime sets another at registration.

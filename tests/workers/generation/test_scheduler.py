@@ -46,7 +46,7 @@ def test_sequence_joins_as_soon_as_another_leaves():
 def test_cache_budget_holds_back_a_sequence_and_those_behind_it():
     first, large, small = (Generation("ab", Sampling(count)) for count in (4, 6, 1))
     scheduler, _ = start(first, large, small, max_cache_tokens=11)
-    assert (scheduler.running, scheduler.has_capacity) == ([first], False)
+    assert (scheduler.running, len(scheduler.waiting) > 0) == ([first], True)
     scheduler.remove(first)
     scheduler.tick()
     assert (text(small), scheduler.running) == ("a", [large])
