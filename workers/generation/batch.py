@@ -119,9 +119,7 @@ class RollingBatch:
     def _deliver(self, queue: str, generations: Sequence[Generation]) -> None:
         """Send new pieces, drop the items that nobody waits for, and settle those that ended."""
         news = [self._news(generation) for generation in generations]
-        verdicts = self._slot.streams.add(
-            queue, [(p, new if p.stream else ()) for p, new in news]
-        )
+        verdicts = self._slot.streams.add(queue, [(p, new if p.stream else ()) for p, new in news])
         finished: list[str] = []
         settlement = Settlement(queue, finished)
         for generation, verdict in zip(generations, verdicts, strict=True):

@@ -96,7 +96,9 @@ class LocalInstance(Instance):
     @property
     def cpu_seconds(self) -> float:
         # A framework's threads cannot be told from other versions', so this can count too much.
-        return time.thread_time() if self.version.config.runtime == "remote" else time.process_time()
+        return (
+            time.thread_time() if self.version.config.runtime == "remote" else time.process_time()
+        )
 
     def run(self, blocks: Sequence[Block], calls: Calls | None = None) -> Items:
         executor, version = self._executor, self.version

@@ -22,9 +22,9 @@ from registry.versions import publish
 from workers.lifecycle.examples import examples_digest
 from workers.lifecycle.gate import Gate
 from workers.lifecycle.inspection.process import retest_version
-from workers.lifecycle.preparation import environment_of, inspect_new
 from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.pipeline_gate import try_pipeline
+from workers.lifecycle.preparation import environment_of, inspect_new
 
 logger = logging.getLogger(__name__)
 
@@ -171,9 +171,7 @@ class Reconciler:
                 config, inspection = version.config, version.inspection
             else:
                 folder = local_folder(row.artifact)
-                config, inspection = inspect_new(
-                    version, folder, self._device, self._keep_going
-                )
+                config, inspection = inspect_new(version, folder, self._device, self._keep_going)
                 version = replace(version, config=config, inspection=inspection)
                 self._model_cache.load(version.uid, (version, row.artifact)).result()
         except Unavailable:

@@ -34,7 +34,9 @@ class VersionLog:
         """Send the lines that wait, and return when Redis has them or has failed."""
         SENDER.flush(self.uid)
 
-    def capture(self, pipe: IO[bytes], also: Callable[[bytes], None] = lambda _: None) -> threading.Thread:
+    def capture(
+        self, pipe: IO[bytes], also: Callable[[bytes], None] = lambda _: None
+    ) -> threading.Thread:
         """Start a thread that copies a process's output to the log, and closes the pipe at its end.
 
         Join the thread after the process has ended, to be sure of its last lines. `also` gets each

@@ -151,13 +151,17 @@ Reply = Failure | Calling | Inspected | Loaded | Modules | Ran | Advanced
 
 def pack_blocks(blocks: Sequence[Block]) -> list[PackedBlock]:
     return [
-        PackedBlock(b.indexes, pack(b.tensors), msgspec.json.encode(b.parameters) if b.parameters else b"")
+        PackedBlock(
+            b.indexes, pack(b.tensors), msgspec.json.encode(b.parameters) if b.parameters else b""
+        )
         for b in blocks
     ]
 
 
 def unpack_blocks(packed: Sequence[PackedBlock]) -> list[Block]:
     return [
-        Block(b.indexes, unpack(b.tensors), msgspec.json.decode(b.parameters) if b.parameters else {})
+        Block(
+            b.indexes, unpack(b.tensors), msgspec.json.decode(b.parameters) if b.parameters else {}
+        )
         for b in packed
     ]

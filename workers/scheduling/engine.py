@@ -55,7 +55,9 @@ class Engine:
     ) -> None:
         def make_slot() -> Slot:
             shared_state.slots += 1
-            return Slot(client, make_consumer(), shared_state.runs[shared_state.slots - 1], stopping)
+            return Slot(
+                client, make_consumer(), shared_state.runs[shared_state.slots - 1], stopping
+            )
 
         self._model_cache = model_cache
         self._cores = usable_cores()

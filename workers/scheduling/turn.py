@@ -79,9 +79,7 @@ class Turn:
             COMPUTE_TIME.observe(counts, seconds)
         self._settlement.ran += len(owners)
         if tracing.ON:
-            tracing.ran(
-                self._name, {w.request: w.since for w in wanted}, started, len(owners)
-            )
+            tracing.ran(self._name, {w.request: w.since for w in wanted}, started, len(owners))
 
         for number, error in results.errors.items():
             work = wanted[owners[number]]

@@ -51,7 +51,9 @@ class Yielding:
     def expects_live(self) -> bool:
         return time.monotonic() - self._live_at < LIVE_SECONDS
 
-    def slices(self, sliced: Sliced, batch: int, live_waits: Callable[[], bool]) -> Iterator[list[Work]]:
+    def slices(
+        self, sliced: Sliced, batch: int, live_waits: Callable[[], bool]
+    ) -> Iterator[list[Work]]:
         """Yield the slices of one turn.
 
         Beside live traffic that is a quarter of a batch. Otherwise it is whole batches, until live

@@ -47,7 +47,9 @@ class WorkerProcess:
         client = connect(settings.BATCHLINE_REDIS_URL)
         model_cache = ModelCache(client, Membership(client, name), pool, device, shared_state)
         # A GPU takes several batches at once, to prepare one while it runs another.
-        make_consumer = partial(Consumer, client, name, pool, CLAIM_BYTES * (1 if device == "cpu" else 4))
+        make_consumer = partial(
+            Consumer, client, name, pool, CLAIM_BYTES * (1 if device == "cpu" else 4)
+        )
         self._engine = Engine(client, make_consumer, model_cache, shared_state, self._stopping)
         self._engine.connect()
         shared_state.life += 1

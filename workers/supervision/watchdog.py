@@ -104,7 +104,9 @@ class Watchdog:
             self._sent_at = -math.inf
         elif self._child and overdue:
             limit, uid = overdue[0]
-            logger.warning("a model passed its %s; replacing its process", limit, extra={"uid": uid})
+            logger.warning(
+                "a model passed its %s; replacing its process", limit, extra={"uid": uid}
+            )
             with suppress(psutil.NoSuchProcess):
                 self._child.send_signal(signal.SIGKILL)
         if shared_state.life != self._life:

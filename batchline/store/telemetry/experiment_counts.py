@@ -8,7 +8,7 @@ import redis
 from batchline.core.config.version_config import DAY_MS
 from batchline.core.releases.comparison import MAX_CASES, Case, Evidence, as_sent
 from batchline.core.releases.policies import Tally
-from batchline.store.keys import PREFIX, wake
+from batchline.store.keys import PREFIX
 from batchline.store.scripts import Script
 
 WINDOW_MS = 60_000
