@@ -31,8 +31,8 @@ logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.1
 # The epoch announces new work at once; the database is also asked this often, for lapsed leases.
 _LOOK_SECONDS = 2
-# Of each kind at a time, so that one slow load holds up no other.
-_MAX_JOBS = 4
+# Of each kind at a time, so that a slow build or load holds up no other.
+_MAX_JOBS = 32
 _OUTAGES = (DatabaseError, InterfaceError, redis.RedisError)
 
 

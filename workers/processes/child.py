@@ -151,7 +151,7 @@ class _Server:
         progress = [
             messages.Progress(
                 g.pieces[count:],
-                g.error and Failure.of(g.error),
+                Failure.of(g.error) if g.error else None,
                 g.prompt_tokens,
                 g.generated_tokens,
                 g.cache_tokens,

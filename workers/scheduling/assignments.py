@@ -80,7 +80,8 @@ class Whole(Assignment):
     target_seconds = QUICK_SECONDS
 
     def run(self, slot: Slot, loaded: LoadedModel, instance: Instance) -> None:
-        done, finished = slot.begin(self.queue), []
+        finished: list[str] = []
+        done = slot.begin(self.queue)
         done.finished = finished
         turn = Turn(instance, slot, done)
         for entries in batch_groups(instance.version, self.entries, _KEY_OF_ENTRY):

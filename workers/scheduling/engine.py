@@ -215,7 +215,7 @@ class Engine:
         rolling.add(claim.queue, claim.entries)
 
     def _lease(self, work: Assignment) -> Run | None:
-        """Find an instance for a turn. If the version was unloaded meanwhile, hand the work back."""
+        """Find an instance for a turn. If there is no longer one, hand the work back."""
         work.paused = work.due = False
         loaded = self._model_cache.use(work.uid)
         if isinstance(work, Rolling):

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 class Run:
-    """One turn of an assignment. A slot calls `execute`, and the engine then reads what came of it."""
+    """One turn of an assignment. A slot calls `execute`, and the engine reads the outcome."""
 
     # Redis was lost during the turn, so the engine must register again.
     lost = False

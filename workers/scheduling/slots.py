@@ -1,4 +1,4 @@
-"""Defines a slot, which runs one turn at a time and delivers its results, and the slots' threads."""
+"""Defines slots, each of which runs one turn at a time and delivers its results."""
 
 import logging
 import os
@@ -60,7 +60,7 @@ class Slot:
         return still_mine
 
     def deliver(self) -> None:
-        """Deliver a turn's results and wake the engine, trying again for as long as Redis is away."""
+        """Deliver a turn's results and wake the engine, trying again while Redis is away."""
         while self.delivering:
             try:
                 self.consumer.settle_and_wake(self.settlement)

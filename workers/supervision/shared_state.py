@@ -20,7 +20,7 @@ _SLOTS = 2 * MAX_SLOTS + 2
 
 
 class Deadline(ctypes.Structure):
-    """When a load or a call of a model in the child's own process must end. `at` is 0 if none runs."""
+    """When a load or a call of a model in the child itself must end. `at` is 0 if none runs."""
 
     _fields_ = [("uid", ctypes.c_char * 32), ("at", ctypes.c_double)]
 
