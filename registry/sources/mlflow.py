@@ -59,6 +59,8 @@ class _Field(msgspec.Struct):
     tensor: _MlflowTensorSpec | None = msgspec.field(default=None, name="tensor-spec")
     items: "_Field | None" = None
     default: Any = None
+    # What early releases called a parameter's type.
+    dtype: str = ""
     shape: list[int] | None = None
 
 
@@ -173,7 +175,7 @@ def _has_rows(field: _Field) -> bool:
 
 
 def _parameter(field: _Field) -> dict[str, Any]:
-    kind = _PARAMETER_TYPES.get(field.type)
+    kind = _PARAMETER_TYPES.get(field.type or field.dtype)
     if field.shape:
         kind = "strings" if kind == "string" else None
     if kind is None:

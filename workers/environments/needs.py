@@ -1,8 +1,16 @@
-"""Lists the packages that batchline's own code imports in a model's process.
+"""Lists what an environment must hold beyond what a version asks for.
 
-The bounds are those of the table in `docs/reference/runtimes.md`, which the tests run.
+That is the packages that batchline's own code imports in a model's process, and the limits that old
+releases of frameworks fail to state. `tests/workers/runtimes/test_old_releases.py` tries both.
 """
 
+from collections.abc import Iterable
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version as Release
+
+from batchline.core.config.requirements import VARIANTS
 from batchline.core.config.version_config import RAW, VersionConfig
 
 _BASE = ("numpy>=1.26,<3", "msgspec>=0.19", "ml-dtypes>=0.2,<0.7")
@@ -30,6 +38,20 @@ _TRANSLATORS = {
     "reranking": _TEXTS,
     "token-classification": _TEXTS,
 }
+# A package, the first release that does without the limit, and the limit.
+_CEILINGS = (
+    ("scikit-learn", "1.4.2", "numpy<2"),
+    ("pandas", "2.2.2", "numpy<2"),
+    ("pyarrow", "16", "numpy<2"),
+    ("xgboost", "2.1", "numpy<2"),
+    ("lightgbm", "4.4", "numpy<2"),
+    ("onnx", "1.17", "numpy<2"),
+    ("onnxruntime", "1.19", "numpy<2"),
+    ("torch", "2.3", "numpy<2"),
+    ("xgboost", "2.1.4", "scikit-learn<1.6"),
+    ("lightgbm", "4.6", "scikit-learn<1.6"),
+    ("mlflow-skinny", "2.16", "setuptools<81"),
+)
 
 
 def needs(config: VersionConfig, runtime: str, model: str) -> list[str]:
@@ -41,3 +63,22 @@ def needs(config: VersionConfig, runtime: str, model: str) -> list[str]:
     translator = _TRANSLATORS.get((config.translator or RAW).name, ())
     reader = ("skops>=0.9",) if runtime == "sklearn" and model.lower().endswith(".skops") else ()
     return list(dict.fromkeys((*_BASE, *_RUNTIMES.get(runtime, ()), *reader, *translator)))
+
+
+def ceilings(pins: Iterable[str]) -> list[str]:
+    """Return the requirements to add, so that the old releases among resolved `pins` will run.
+
+    A release that was built for numpy 1, for one, does not say that it fails with numpy 2.
+    """
+    releases = {}
+    for pin in map(Requirement, pins):
+        name: str = canonicalize_name(pin.name)
+        for exact in pin.specifier:
+            releases[VARIANTS.get(name, name)] = Release(exact.version)
+    limits = {
+        limit
+        for name, fixed, limit in _CEILINGS
+        if name in releases and releases[name] < Release(fixed)
+    }
+    # A limit adds no package, except that MLflow imported `pkg_resources` without requiring it.
+    return sorted(limit for limit in limits if Requirement(limit).name in {*releases, "setuptools"})

@@ -1,8 +1,12 @@
 """Made-up tables, and what the tests of table models do with them."""
 
+from importlib import import_module
+
 import joblib
 import numpy as np
 import pandas
+import pytest
+from packaging.version import Version as Release
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -15,6 +19,17 @@ from tests.support.inspected import Inspected
 from tests.workers.runtimes.served import assert_same
 
 NUMBERS, TEXTS = ["body mass", "wing"], ["region", "sex"]
+
+
+def before(module, release):
+    """Whether the installed library is older than `release`; see `test_old_releases.py`."""
+    return Release(import_module(module).__version__) < Release(release)
+
+
+def since(module, release):
+    """Skip the test where the library itself cannot yet do what it needs."""
+    if before(module, release):
+        pytest.skip(f"needs {module} {release}")
 
 
 def birds(count=120):

@@ -5,18 +5,23 @@ import json
 import numpy as np
 import pandas
 import pytest
+from sklearn.ensemble import VotingClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
 from batchline.core.errors import BatchlineError
 from tests.support.inspected import loaded
 from tests.support.models import tensor
 from tests.workers.runtimes.frames import (
     assert_gives,
+    before,
     birds,
     categorical,
     imputing,
     pickled,
     refusal,
     rows_of,
+    since,
     stored,
 )
 
@@ -39,6 +44,8 @@ def light(kind, frame, target, folder, **fitting):
 def extreme(kind, frame, target, folder, **options):
     import xgboost
 
+    if before("xgboost", "2.0") and options.get("booster") != "gblinear":
+        options["tree_method"] = "hist"
     model = getattr(xgboost, f"XGB{kind}")(n_estimators=8, enable_categorical=True, **options)
     model.fit(frame, target).save_model(folder / "model.json")
     return model, (folder / "model.json").rename(folder / "model.xgb")
@@ -46,6 +53,14 @@ def extreme(kind, frame, target, folder, **options):
 
 def options(**given):
     return {"runtime_options": given}
+
+
+def categories_of(frame, train=extreme):
+    """The config that a model of this frame needs: XGBoost kept no categories before 3.1."""
+    if train is light or not before("xgboost", "3.1"):
+        return None
+    columns = frame.select_dtypes("category")
+    return options(categories={name: list(frame[name].cat.categories) for name in columns})
 
 
 def flats(zones, grades):
@@ -65,7 +80,7 @@ def test_gaps_texts_booleans_and_spaces_in_names_need_no_config(tmp_path, train,
     if saved != "by itself":
         file.unlink()
         file = pickled(model, tmp_path)
-    version = loaded(file)
+    version = loaded(file, None if saved == "in a pipeline" else categories_of(FRAME, train))
 
     name = version.config.signature.inputs[1].name
     assert name.replace("_", " ") == "body mass"
@@ -74,6 +89,18 @@ def test_gaps_texts_booleans_and_spaces_in_names_need_no_config(tmp_path, train,
     assert_gives(version, frame, probabilities=model.predict_proba(FRAME))
     assert refusal(version, rows_of(frame.drop(columns="sex"))[0]).path == "sex"
     assert (version.inspection.runs_alone, version.inspection.keys_apart) == ("", "")
+
+
+@pytest.mark.parametrize("holder", ["pipeline", "search", "votes"])
+def test_lightgbm_keeps_its_columns_inside_another_estimator(tmp_path, holder):
+    model, file = light("Classifier", FRAME, CODES, tmp_path)
+    file.unlink()
+    model = {
+        "pipeline": make_pipeline("passthrough", model),
+        "search": GridSearchCV(model, {"num_leaves": [4]}, cv=2),
+        "votes": VotingClassifier([("a", model)], voting="soft"),
+    }[holder].fit(FRAME, CODES)
+    assert_gives(loaded(pickled(model, tmp_path)), FRAME, probabilities=model.predict_proba(FRAME))
 
 
 @pytest.mark.parametrize("grades", [[10, 20, 30], ["low", "mid", "high"]])
@@ -150,10 +177,10 @@ def test_lightgbm_index_is_a_label_only_once_the_classes_are_declared(tmp_path):
 def test_xgboost_categories_that_its_file_lacks_must_be_declared(tmp_path):
     frame, price = flats([0, 1, 2], [1, 2, 3])
     model, file = extreme("Regressor", frame, price, tmp_path)
-    assert_gives(loaded(file), frame, prediction=model.predict(frame))
+    assert_gives(loaded(file, categories_of(frame)), frame, prediction=model.predict(frame))
     # As releases before 3.1 saved it.
     saved = json.loads(file.read_text())
-    del (model_part := saved["learner"]["gradient_booster"]["model"])["cats"]
+    (model_part := saved["learner"]["gradient_booster"]["model"]).pop("cats", None)
     for tree in model_part["trees"]:
         for node in tree["categories_nodes"]:
             tree["split_conditions"][node] = np.nan
@@ -170,6 +197,7 @@ def test_xgboost_categories_that_its_file_lacks_must_be_declared(tmp_path):
 
 
 def test_xgboost_categories_that_its_file_cuts_short_must_be_declared(tmp_path):
+    since("xgboost", "3.1")
     frame, price = flats([0, 1, 2], towns := ["zürich", "bern", "genève"])
     model, file = extreme("Regressor", frame, price, tmp_path)
     with pytest.raises(BatchlineError, match="does not hold the categories of grade in full"):
@@ -208,4 +236,4 @@ def test_answer_that_is_not_the_librarys_fails_the_version(tmp_path, monkeypatch
     right = Features.matrix
     monkeypatch.setattr(Features, "matrix", lambda *given: right(*given)[:, ::-1])
     with pytest.raises(BatchlineError, match=f"would not be what {library} gives"):
-        loaded(file)
+        loaded(file, categories_of(FRAME, train))

@@ -1,5 +1,8 @@
 """What the scikit-learn runtime reads from a fitted model."""
 
+from pkgutil import resolve_name
+
+import joblib
 import numpy as np
 import pytest
 import sklearn
@@ -24,13 +27,16 @@ from tests.workers.runtimes.frames import (
     NUMBERS,
     TEXTS,
     assert_gives,
+    before,
     birds,
     categorical,
     imputing,
     pickled,
     refusal,
     rows_of,
+    since,
 )
+from tests.workers.runtimes.served import assert_same
 
 FRAME, SPECIES = birds()
 IRIS = load_iris(as_frame=True)
@@ -59,10 +65,14 @@ MODELS = {
     ),
     "categories of its own": HistGradientBoostingClassifier(max_iter=3),
 }
+SINCE = {"categories of its own": "1.6"} | dict.fromkeys(
+    ["a gap as a category", "columns by type", "a constant for a gap"], "1.3"
+)
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_gaps_texts_and_booleans_need_no_config(tmp_path, kind):
+    since("sklearn", SINCE.get(kind, "1.0"))
     frame = categorical(FRAME) if kind == "categories of its own" else FRAME
     model = sklearn.clone(MODELS[kind]).fit(frame, SPECIES)
     version = loaded(pickled(model, tmp_path))
@@ -74,6 +84,46 @@ def test_gaps_texts_and_booleans_need_no_config(tmp_path, kind):
     assert inputs[0].not_missing == ("NA",)
     assert {spec.classes for spec in outputs} == {("auk", "gull", "tern")}
     assert (version.inspection.runs_alone, version.inspection.keys_apart) == ("", "")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("suffix", ["joblib", "skops"])
+@pytest.mark.parametrize("named", [False, True], ids=["array", "frame"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "ensemble.RandomForestClassifier",
+        "ensemble.GradientBoostingClassifier",
+        "ensemble.GradientBoostingRegressor",
+        "ensemble.HistGradientBoostingClassifier",
+        "ensemble.HistGradientBoostingRegressor",
+        "ensemble.IsolationForest",
+        "linear_model.LogisticRegression",
+        "linear_model.Ridge",
+        "linear_model.SGDClassifier",
+        "naive_bayes.GaussianNB",
+        "neighbors.KNeighborsClassifier",
+        "neural_network.MLPClassifier",
+        "svm.SVC",
+        "cluster.KMeans",
+        "decomposition.PCA",
+    ],
+)
+def test_usual_estimator_gives_its_own_answers(tmp_path, kind, named, suffix):
+    import skops.io
+
+    data = IRIS.data if named else IRIS.data.to_numpy()
+    model = resolve_name(f"sklearn.{kind}")()
+    small = {"n_estimators": 5, "max_iter": 5}
+    model.set_params(**{name: small[name] for name in small.keys() & model.get_params().keys()})
+    model.fit(data, IRIS.target)
+    (joblib if suffix == "joblib" else skops.io).dump(model, tmp_path / f"model.{suffix}")
+    version = loaded(tmp_path, trusted=suffix == "joblib" or before("sklearn", "1.2"))
+
+    rows = version.run(*(rows_of(data) if named else [{"x": row} for row in data]))
+    for spec in version.config.signature.outputs:
+        method = {"probabilities": "predict_proba", "transformed": "transform"}.get(spec.name)
+        assert_same([row[spec.name] for row in rows], getattr(model, method or "predict")(data))
 
 
 def test_dropped_column_takes_anything_and_a_used_one_must_be_sent(tmp_path):

@@ -11,7 +11,7 @@ from batchline.core.errors import BatchlineError
 from registry.sources import prepare
 from tests.support.inspected import inspected, loaded
 from tests.support.models import tensor
-from tests.workers.runtimes.frames import assert_gives, birds, categorical, rows_of
+from tests.workers.runtimes.frames import assert_gives, before, birds, categorical, rows_of, since
 from tests.workers.runtimes.served import assert_same, served, version_of
 
 pytestmark = pytest.mark.heavy
@@ -44,6 +44,16 @@ def pipeline(final):
         (OneHotEncoder(), ["port"]), (SimpleImputer(), ["age", "fare"])
     )
     return make_pipeline(columns, final)
+
+
+def price():
+    import mlflow.pyfunc
+
+    class Price(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            return (model_input["age"] * params["rate"]).to_numpy()
+
+    return Price()
 
 
 @pytest.mark.small
@@ -217,6 +227,7 @@ def test_xgboost_without_names_takes_a_row_or_declared_columns(table, tmp_path, 
 def test_booster_saved_by_mlflow_takes_both_spellings_of_a_name(tmp_path, flavour, signed):
     from mlflow.models import infer_signature
 
+    since("mlflow", "3")
     frame, species = birds()
     signature = infer_signature(frame) if signed else None
     kind = {"lightgbm": "LGBMClassifier", "xgboost": "XGBClassifier"}[flavour]
@@ -232,17 +243,57 @@ def test_booster_saved_by_mlflow_takes_both_spellings_of_a_name(tmp_path, flavou
         assert version.inspection.runs_alone == ""
 
 
+@pytest.mark.parametrize("runtime", [None, "mlflow"])
+@pytest.mark.parametrize("flavour", ["sklearn", "xgboost", "lightgbm"])
+def test_mlflow_folder_gives_what_mlflow_gives(table, tmp_path, flavour, runtime):
+    import mlflow.pyfunc
+    from mlflow.models import infer_signature
+    from sklearn.tree import DecisionTreeRegressor
+
+    frame, _, score = table
+    options = {"pip_requirements": []}
+    if flavour == "sklearn":
+        model = pipeline(DecisionTreeRegressor(max_depth=4))
+        options["serialization_format"] = "cloudpickle"
+    else:
+        kind = {"lightgbm": "LGBMRegressor", "xgboost": "XGBRegressor"}[flavour]
+        model, frame = getattr(import_module(flavour), kind)(n_estimators=5), frame[["age", "fare"]]
+    signature = infer_signature(frame, model.fit(frame, score).predict(frame))
+    save = import_module(f"mlflow.{flavour}").save_model
+    save(model, str(tmp_path / "saved"), signature=signature, input_example=frame[:3], **options)
+    if before("mlflow", "2.10"):
+        # Its signatures could not say that a column has gaps.
+        frame = frame.dropna()
+    expected = mlflow.pyfunc.load_model(str(tmp_path / "saved")).predict(frame)
+
+    with prepare([tmp_path / "saved"], parse_config({"runtime": runtime})) as source:
+        assert_gives(loaded(source.folder, to_data(source.config)), frame, prediction=expected)
+
+
+def test_mlflow_python_function_gets_its_parameters(table, tmp_path):
+    import mlflow.pyfunc
+    from mlflow.models import infer_signature
+
+    frame = table[0][["age", "port"]][:4]
+    signature = infer_signature(frame, np.ones(4), {"rate": 0.5})
+    folder = str(tmp_path / "saved")
+    mlflow.pyfunc.save_model(folder, python_model=price(), signature=signature, pip_requirements=[])
+    with prepare([tmp_path / "saved"], parse_config(None)) as source:
+        version = loaded(source.folder, to_data(source.config))
+        assert_gives(version, frame, prediction=frame["age"] * 0.5)
+
+
 @pytest.mark.filterwarnings("ignore:Trying to unpickle")
 def test_mlflow_does_not_run_another_releases_pickle_either(tmp_path, monkeypatch):
     import mlflow.sklearn
     from sklearn.linear_model import Ridge
 
     with monkeypatch.context() as patch:
-        patch.setattr("sklearn.base.__version__", "1.3.2")
+        patch.setattr("sklearn.base.__version__", "0.24.2")
         model = Ridge().fit([[1], [2]], [1, 2])
         options = {"serialization_format": "pickle", "pip_requirements": []}
         mlflow.sklearn.save_model(model, tmp_path / "saved", **options)
-    with pytest.raises(BatchlineError, match=r"saved by scikit-learn 1\.3\.2"):
+    with pytest.raises(BatchlineError, match=r"saved by scikit-learn 0\.24\.2"):
         loaded(tmp_path / "saved", {"runtime": "mlflow", "runtime_options": {"file": "MLmodel"}})
 
 
@@ -251,14 +302,10 @@ def test_mlflow_python_function_runs_as_code_with_its_parameters(stack, table, t
     import mlflow.pyfunc
     from mlflow.models import infer_signature
 
-    class Price(mlflow.pyfunc.PythonModel):
-        def predict(self, context, model_input, params=None):
-            return (model_input["age"] * params["rate"]).to_numpy()
-
     frame = table[0][["age", "port"]][:4]
     signature = infer_signature(frame, np.ones(4), {"rate": 0.5})
     mlflow.pyfunc.save_model(
-        tmp_path / "saved", python_model=Price(), signature=signature, pip_requirements=[]
+        tmp_path / "saved", python_model=price(), signature=signature, pip_requirements=[]
     )
     assert "--trust-code" in stack.cli("register", "price", tmp_path / "saved", check=False).stderr
     ref = stack.register("price", tmp_path / "saved", trust_code=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, ValueInfoProto
+from onnx import TensorProto, ValueInfoProto, load_external_data_for_model
 
 from batchline.core.data.tensors import Datatype, Tensors
 from batchline.core.errors import InvalidConfig
@@ -20,6 +20,7 @@ import onnxruntime
 
 onnxruntime.disable_telemetry_events()
 
+_RELEASE = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
 _CUDA = "CUDAExecutionProvider"
 _DATATYPES: dict[int, Datatype] = {
     TensorProto.BOOL: "BOOL",
@@ -60,7 +61,11 @@ class OnnxRuntime(BuiltIn):
         self._inputs = [_tensor(edge, edge.name in weights) for edge in graph.input]
         self._outputs = [_tensor(edge) for edge in graph.output]
         self._widened = onnx_graph.widen_bf16(graph)
-        source = model.SerializeToString() if unzipped or self._widened else str(file)
+        rewritten = unzipped or self._widened
+        if rewritten and _RELEASE < (1, 21):
+            # Given bytes, these releases look for external data in the working directory.
+            load_external_data_for_model(model, str(file.parent))
+        source = model.SerializeToString() if rewritten else str(file)
         # The session makes its own copy of the weights.
         del model, graph
         self._session = self._open(source, file.parent, device)
@@ -119,7 +124,8 @@ class OnnxRuntime(BuiltIn):
             settings.add_session_config_entry(key, str(folder))
         providers: list[Any] = ["CPUExecutionProvider"]
         if device != "cpu" and _CUDA in onnxruntime.get_available_providers():
-            onnxruntime.preload_dlls()
+            if _RELEASE >= (1, 21):
+                onnxruntime.preload_dlls()
             # By default the arena doubles each time that it grows, at other models' cost.
             arena = {"arena_extend_strategy": "kSameAsRequested"}
             providers.insert(0, (_CUDA, {"device_id": int(device.removeprefix("cuda:")), **arena}))

@@ -6,7 +6,6 @@ from typing import Any
 from zipfile import ZipFile, is_zipfile
 
 import torch
-from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from batchline.core.data.tensors import DTYPES, Datatype, Tensors
@@ -16,7 +15,10 @@ from workers.runtimes.pytorch import graph
 from workers.runtimes.pytorch.device import Placement
 from workers.runtimes.tabular.features import NUMBERS
 
-_DATATYPES: dict[Any, Datatype] = {getattr(torch, DTYPES[name].name): name for name in NUMBERS}
+# Before 2.3, PyTorch has no unsigned integers but UINT8.
+_DATATYPES: dict[Any, Datatype] = {
+    getattr(torch, DTYPES[name].name): name for name in NUMBERS if hasattr(torch, DTYPES[name].name)
+}
 _TO_BATCH = "To batch it, export it with dynamic_shapes and a torch.export.Dim as first axis."
 
 
@@ -67,6 +69,11 @@ class _Exported:
     """A torch.export program, which states every datatype and shape."""
 
     def __init__(self, file: Path, placement: Placement) -> None:
+        if torch.__version__ < "2.6":
+            problem = f"a torch.export program needs PyTorch 2.6, and this is {torch.__version__}"
+            raise InvalidConfig(f"{problem}; export it again, or save it as TorchScript", file.name)
+        from torch.export.passes import move_to_device_pass
+
         with file.open("rb") as stream:
             program = move_to_device_pass(torch.export.load(stream), placement.device)
         _refuse_training_mode(program.graph_module, file)

@@ -141,5 +141,7 @@ def _wrapped(step: Any) -> list[Any]:
         return [inner for _, inner in step.transformer_list]
     # Such a stack also hands the columns themselves to its last estimator.
     own = [object()] if getattr(step, "passthrough", False) is True else []
-    inner = getattr(step, _WRAPPERS.get(type(step).__name__, ""), None)
+    attribute = _WRAPPERS.get(type(step).__name__, "")
+    # Before 1.2, `estimator` was `base_estimator`.
+    inner = getattr(step, attribute, getattr(step, f"base_{attribute}", None))
     return [] if inner is None else [*(inner if isinstance(inner, list) else [inner]), *own]

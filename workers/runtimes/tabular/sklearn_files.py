@@ -26,14 +26,18 @@ _PLAIN_TYPES = frozenset(
         "scipy.sparse._csr.csr_matrix",
         "sklearn.calibration._CalibratedClassifier",
         "sklearn.calibration._SigmoidCalibration",
+        "sklearn.compose._column_transformer._RemainderColsList",
         "sklearn.compose._column_transformer.make_column_selector",
         "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
         "sklearn.feature_selection._univariate_selection.chi2",
         "sklearn.feature_selection._univariate_selection.f_classif",
         "sklearn.feature_selection._univariate_selection.f_regression",
+        "sklearn.metrics._dist_metrics.EuclideanDistance",
         "sklearn.metrics._dist_metrics.EuclideanDistance64",
         "sklearn.metrics._scorer._PassthroughScorer",
+        "sklearn.metrics._scorer._PredictScorer",
         "sklearn.metrics._scorer._Scorer",
+        "sklearn.metrics._scorer._passthrough_scorer",
         "sklearn.model_selection._split.KFold",
         "sklearn.model_selection._split.StratifiedKFold",
         "sklearn.neighbors._kd_tree.KDTree",
@@ -53,7 +57,8 @@ _LIBRARIES = frozenset(
 )
 # Losses, and the measures that a search was scored by.
 _PLAIN_FAMILIES = re.compile(
-    r"sklearn\._loss\.loss\.Half\w+"
+    r"sklearn\._loss\.(loss\.Half\w+|_loss\.CyHalf\w+|link\.(\w+Link|Interval|MultinomialLogit))"
+    r"|sklearn\.ensemble\._gb_losses\.\w+(Deviance|Error|Loss|LossFunction)"
     r"|sklearn\.metrics\._(classification|ranking|regression)\.\w+_(score|error|loss)"
 )
 
