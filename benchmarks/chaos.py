@@ -1,4 +1,4 @@
-"""Items with known answers, sent while workers, web processes and Redis are killed at random."""
+"""Items with known answers, sent while every kind of process is killed at random."""
 
 import itertools
 import time
@@ -22,6 +22,7 @@ from tests.support.stack import Stack
 _CALLERS = 48
 # Long enough that a worker is nearly always in the middle of a batch.
 _PAUSE_MS = 25
+_CONCURRENCY = 3
 # The largest spans three batches, so that it can be half done when a process dies.
 _SIZES = (1, 1, 1, 1, 2, 3, 5, 8, 20, 150)
 
@@ -39,9 +40,13 @@ def run(folder: Path, items: int, kills: int, seed: int) -> Outcome:
     """The seed fixes the requests, the kinds of kill and their places. Timing still varies."""
     with closing(Stack(folder)) as stack:
         cluster = Cluster(stack)
-        known.register(stack, _PAUSE_MS)
+        known.register(stack, _PAUSE_MS, concurrency=_CONCURRENCY)
         pipeline.register(stack)
         return uvloop.run(_run(cluster, stack.key, items, kills, Random(seed)))
+
+
+def _kinds(kills: int) -> list[str]:
+    return list(itertools.islice(itertools.cycle(KINDS), kills))
 
 
 async def _run(cluster: Cluster, key: str, items: int, kills: int, random: Random) -> Outcome:
@@ -49,7 +54,7 @@ async def _run(cluster: Cluster, key: str, items: int, kills: int, random: Rando
     work = [(each, random.random() < 0.5) for each in known.numbered(sizes, items)]
     # A kill waits for a victim that is in service, and the traffic goes on until it has one.
     spare = [(each, True) for each in known.numbered(itertools.repeat(8), 100_000, skip=items)]
-    kinds = list(itertools.islice(itertools.cycle(KINDS), kills))
+    kinds = _kinds(kills)
     random.shuffle(kinds)
     # Kills are placed by items sent and not by time, so each falls amid traffic on any machine.
     places = sorted(random.randrange(items // 10, items * 8 // 10) for _ in kinds)
@@ -64,7 +69,7 @@ async def _run(cluster: Cluster, key: str, items: int, kills: int, random: Rando
 
         async def send(piece: tuple[range, bool]) -> None:
             due = plan and plan[0][0] <= callers.ledger.sent and callers.waiting_items
-            if due and cluster.kill(plan[0][1], callers.runners, random):
+            if due and cluster.kill(plan[0][1], callers.busy_runners(), random):
                 kind = plan.popleft()[1]
                 done[kind] += 1
                 waiting.append(callers.waiting_items)
@@ -96,7 +101,7 @@ def _listed(counts: Counter[str]) -> str:
 
 @benchmark("chaos")
 @click.option("--items", type=click.IntRange(1000), default=100_000)
-@click.option("--kills", type=click.IntRange(0), default=32)
+@click.option("--kills", type=click.IntRange(0), default=35)
 @click.option("--seed", default=1)
 def command(items: int, kills: int, seed: int) -> Report:
     """Count the items lost, doubled or crossed while processes are killed."""
@@ -109,7 +114,10 @@ def command(items: int, kills: int, seed: int) -> Report:
             f"Calls tried again: {_listed(outcome.retries)}."
         )
         targets = [
-            Target("kills", outcome.kills.total(), "at least", kills),
+            *(
+                Target(f"kills: {kind}", outcome.kills[kind], "at least", planned)
+                for kind, planned in Counter(_kinds(kills)).items()
+            ),
             Target("items lost", len(ledger.lost), "at most", 0),
             Target("items answered twice differently", len(ledger.doubled), "at most", 0),
             Target("items crossed", len(ledger.crossed), "at most", 0),

@@ -21,12 +21,12 @@ _CALLERS = 96
 _WARM_SECONDS = 1
 
 
-async def throughput(stack: Stack, seconds: float) -> float:
+async def throughput(stack: Stack, seconds: float, ref: str = known.NAME) -> float:
     """Right answers a second for callers of one item each, once the queue has filled."""
     start = time.monotonic() + _WARM_SECONDS
     finished: list[float] = []
     async with session(stack.key) as http:
-        callers = Callers(http, [stack.url])
+        callers = Callers(http, [stack.url], lambda _: ref)
 
         async def send(items: range) -> None:
             await callers.predict(items)

@@ -38,6 +38,7 @@ _EXCERPTS = {
     "jobs": Excerpt(table=1, charted=(1,)),
     "pipelines": Excerpt(columns=(0, 1, 2), charted=(1, 2)),
     "scaling": Excerpt(charted=(1,)),
+    "side_by_side": Excerpt(table=-1),
     "growth": Excerpt(charted=(1, 2)),
     "redis_cost": Excerpt(columns=(0, 1, 2, 4), charted=(3,), labels=3),
     "overload": Excerpt(columns=(0, 1, 2, 4), charted=(2, 3)),
@@ -49,7 +50,10 @@ _EXCERPTS = {
 def summarise(name: str, tables_page: str) -> tuple[str, str]:
     """Return a benchmark's short table of medians, and its chart, which may be empty."""
     excerpt = _EXCERPTS[name]
-    full = read_tables(read_section(tables_page, name))[excerpt.table]
+    tables = read_tables(read_section(tables_page, name))
+    if not tables:
+        return "Not measured yet.", ""
+    full = tables[excerpt.table]
     columns = excerpt.columns or range(len(full[0]))
     head, *rows = ([_SPREAD.sub("", row[column]) for column in columns] for row in full)
     labels = [_label(head[: excerpt.labels], row) for row in rows]

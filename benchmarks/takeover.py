@@ -36,7 +36,7 @@ async def _kill(stack: Stack, victim: Process) -> float:
         work = itertools.takewhile(lambda _: not over, known.numbered(itertools.repeat(1), 10**6))
         sending = asyncio.create_task(share(work, _CALLERS, send))
         async with asyncio.timeout(90):
-            while not callers.runners & {child.pid for child in victim.children()}:
+            while not callers.runners.keys() & {child.pid for child in victim.children()}:
                 await asyncio.sleep(0.01)
             await asyncio.sleep(_PAUSE_MS / 2000)
             killed, caught = time.monotonic(), set(open_calls)

@@ -62,8 +62,8 @@ class Callers:
         self.ledger = Ledger()
         self.retries: Counter[str] = Counter()
         self.waiting_items = 0
-        # The processes that have run a batch, by id, as their results show.
-        self.runners: set[int] = set()
+        # The processes that have run a batch, by id, each with when its latest known batch ended.
+        self.runners: dict[int, float] = {}
         self._http, self._urls = http, urls
 
     async def predict(self, items: range) -> None:
@@ -97,6 +97,10 @@ class Callers:
             await self.fetch(items, request_id)
         return request_id
 
+    def busy_runners(self) -> set[int]:
+        """Return the ids of the processes that have ended a batch in the last half second."""
+        return {pid for pid, ended in self.runners.items() if ended > time.monotonic() - 0.5}
+
     def check(self) -> None:
         """For runs without faults, in which nothing may go wrong."""
         if not self.ledger.clean or self.retries:
@@ -104,7 +108,8 @@ class Callers:
 
     def _read(self, items: range, reply: Reply) -> None:
         self.ledger.read(items, reply["results"])
-        self.runners.update(r["outputs"]["run"][0] for r in reply["results"] if "outputs" in r)
+        for pid, ended in (r["outputs"]["run"] for r in reply["results"] if "outputs" in r):
+            self.runners[pid] = max(ended / 1e9, self.runners.get(pid, 0))
 
     async def _call(self, items: range, method: str, path: str, **options: Any) -> Reply | None:
         """Only a 503 or a broken connection is tried again. Any other failure loses the items."""

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
@@ -12,7 +13,9 @@ import psutil
 from tests.support.processes import Process, free_port
 from tests.support.stack import Stack
 
-KINDS = ("worker child", "web", "worker parent", "redis")
+KINDS = ("model process", "worker child", "web", "worker parent", "redis")
+# A worker or a part of it is killed only while this many of its slots are busy.
+_BUSY_SLOTS = 2
 _START_TRIES = 20
 
 
@@ -23,6 +26,25 @@ class _Service:
     kind: str
     port: int = 0
     process: Process | None = None
+
+
+def _in_service(service: _Service, runners: Collection[int]) -> dict[str, list[int]]:
+    """Return the ids of a service's processes that may be killed now, by kind."""
+    if service.process is None:
+        return {}
+    parent = service.process.pid
+    if service.kind != "worker":
+        return {service.kind: [parent]}
+    with suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(parent).children():
+            busy = [each.pid for each in child.children(recursive=True) if each.pid in runners]
+            if len(busy) >= _BUSY_SLOTS:
+                return {
+                    "worker parent": [parent],
+                    "worker child": [child.pid],
+                    "model process": busy,
+                }
+    return {}
 
 
 class Cluster:
@@ -44,17 +66,14 @@ class Cluster:
     def kill(self, kind: str, runners: Collection[int], random: Random) -> bool:
         """SIGKILL one process of this kind that is in service. False if there is none just now.
 
-        A worker is in service once its child is among `runners`. Only the one process is
-        signalled: replacing a child, and ending an orphan, are batchline's own work.
+        A worker is in service while several of its model processes are among `runners`. Only the
+        one process is signalled: replacing a child, and ending an orphan, are batchline's own work.
         """
-        victims = []
-        for service in self._services:
-            if service.process and service.kind == kind.split()[0]:
-                children = [c.pid for c in service.process.children() if c.pid in runners]
-                if kind == "worker child":
-                    victims += [(service, pid) for pid in children]
-                elif children or kind != "worker parent":
-                    victims.append((service, service.process.pid))
+        victims = [
+            (service, pid)
+            for service in self._services
+            for pid in _in_service(service, runners).get(kind, ())
+        ]
         if not victims:
             return False
         service, pid = random.choice(victims)
@@ -62,7 +81,7 @@ class Cluster:
             psutil.Process(pid).kill()
         except psutil.NoSuchProcess:
             return False
-        if kind != "worker child":
+        if kind not in ("worker child", "model process"):
             assert service.process
             service.process.wait()
             service.process = None

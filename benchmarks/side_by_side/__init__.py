@@ -1,0 +1,1 @@
+"""Models side by side in one worker: slow neighbours, concurrency and environments, a file each."""
