@@ -28,10 +28,8 @@ def drain(ticket: int, worker: str, device: str, pool: str, shared_state: str) -
 
 @cache
 def _process(worker: str, device: str, pool: str, shared_state: str) -> "WorkerProcess":
-    from workers.logs.handler import copy_records_to_version_logs
     from workers.supervision.process import WorkerProcess
 
-    copy_records_to_version_logs()
     return WorkerProcess(worker, device, pool, open_shared_state(Path(shared_state)))
 
 
@@ -43,6 +41,14 @@ def _listen_on_own_queue(**_: Any) -> None:
     app.amqp.queues.add(watchdog.queue)
     app.amqp.queues.select([watchdog.queue.name])
     _watchdogs.append(watchdog)
+
+
+@signals.celeryd_after_setup.connect
+def _keep_version_logs(**_: Any) -> None:
+    """Add the handler in the parent, whose watchdog logs too. Each child inherits it."""
+    from workers.logs.handler import copy_records_to_version_logs
+
+    copy_records_to_version_logs()
 
 
 @signals.worker_ready.connect

@@ -1,6 +1,7 @@
 """Holds versions' lines in bounded buffers, and sends them to Redis from a thread."""
 
 import logging
+import os
 import socket
 import threading
 import time
@@ -48,6 +49,11 @@ class LogSender:
     """Sends each version's lines at a bounded rate. Its thread runs only while lines wait."""
 
     def __init__(self) -> None:
+        self._reset()
+        # A worker's child has neither its parent's thread nor the duty to send its lines.
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
         self._buffers: defaultdict[str, _Buffer] = defaultdict(_Buffer)
         self._running = False
         # Never held while Redis or a log handler is called.

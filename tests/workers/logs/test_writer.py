@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import subprocess
 import sys
 import time
@@ -101,6 +102,20 @@ def test_lines_wait_for_a_redis_that_is_away(log, stored, monkeypatch, caplog, t
         assert stored() == []
     wait_until(lambda: stored() == ["kept"], "the line is stored")
     assert caplog.messages.count("kept") == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_sends_its_own_lines_and_not_its_parents(log, stored):
+    def in_child():
+        log.write("child")
+        wait_until(lambda: "child" in stored(), "the line is stored")
+
+    log.write("parent")
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    child.start()
+    child.join()
+    log.flush()
+    assert (child.exitcode, sorted(stored())) == (0, ["child", "parent"])
 
 
 def test_a_record_with_a_uid_is_stored_with_its_traceback(log, stored):
