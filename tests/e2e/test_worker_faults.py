@@ -106,8 +106,8 @@ def test_a_batch_delivered_twice_keeps_its_first_result(site, probe, tmp_path):
     predict = f"""
         if x[0] == 7 and not os.path.exists({str(tmp_path / "stalled")!r}):
             open({str(tmp_path / "stalled")!r}, "w").close()
-            os.killpg(0, {int(signal.SIGSTOP)})
-        return {{"y": x * os.getpid()}}
+            os.killpg(os.getpgid(os.getppid()), {int(signal.SIGSTOP)})
+        return {{"y": x * os.getppid()}}
     """
     source = models.python_model(tmp_path / "model", predict)
     site.register("pid", source, models.config("INT64"), trust_code=True)
@@ -154,7 +154,7 @@ def test_an_alias_moves_under_load_and_a_failed_load_changes_nothing(site, probe
 
 
 def test_a_slow_load_is_not_killed_and_stalls_nobody(site, probe):
-    # Only the load in the worker's own process is slow, which keeps the test short.
+    # Only the load after the inspection is slow, which keeps the test short.
     load = 'len(open(self.folder + "/loads").readlines()) == 2 and time.sleep(15)'
     assert results(probe.predict(3)) == [6]
     registering = background(Probe, site, "slow", load=load)

@@ -19,6 +19,7 @@ from registry.artifacts.version_files import local_folder
 from registry.models import AliasMove, ModelVersion
 from registry.models.fields import Leased
 from registry.versions import publish
+from workers.environments.collection import collect
 from workers.lifecycle.examples import examples_digest
 from workers.lifecycle.gate import Gate
 from workers.lifecycle.inspection.process import retest_version
@@ -33,6 +34,7 @@ _TICK_SECONDS = 0.1
 _LOOK_SECONDS = 2
 # Of each kind at a time, so that a slow build or load holds up no other.
 _MAX_JOBS = 32
+_COLLECT_SECONDS = 600
 _OUTAGES = (DatabaseError, InterfaceError, redis.RedisError)
 
 
@@ -56,6 +58,7 @@ class Reconciler:
         self._gate = Gate(client, owner.rpartition(".")[0], pool, model_cache)
         self._followed: set[AliasMove] = set()
         self._retests: list[ModelVersion] = []
+        self._collect_at = time.monotonic() + _COLLECT_SECONDS
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="reconciler", daemon=True)
 
@@ -86,6 +89,7 @@ class Reconciler:
                     if latest != epoch or ended or loaded != followed:
                         self._follow_edits()
                     epoch, followed = latest, set(loaded)
+                    self._collect_environments()
                     # Each loads its model a second time, so they take turns.
                     for row in self._retests:
                         if not self._jobs and row.leased_until <= timezone.now():
@@ -99,6 +103,12 @@ class Reconciler:
         with suppress(*_OUTAGES):
             for row in self._jobs:
                 row.drop_lease(self._owner)
+
+    def _collect_environments(self) -> None:
+        if time.monotonic() > self._collect_at:
+            self._collect_at = time.monotonic() + _COLLECT_SECONDS
+            job = [lambda _: collect(), "unused environments"]
+            threading.Thread(target=_do, args=job, daemon=True).start()
 
     def _take_jobs(self) -> None:
         """Renew the leases of running jobs, and start jobs for pending versions and moves."""
@@ -184,7 +194,7 @@ class Reconciler:
             publish.mark_ready(row, config, inspection)
 
 
-def _do(job: Callable[[Any], None], row: Leased) -> None:
+def _do(job: Callable[[Any], None], row: object) -> None:
     """Run a job. If it fails through no fault of the row, its lease lapses and it runs again."""
     try:
         job(row)

@@ -1,7 +1,10 @@
 """The model cache, with a real Redis, a real registry and tiny models, and no Celery worker."""
 
+import os
+import signal
 import time
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -10,7 +13,7 @@ from batchline.core.data.batchifiers import item_signature
 from batchline.core.errors import ModelError
 from batchline.core.versions import InspectionResult
 from batchline.store import keys
-from batchline.store.membership import Membership, WorkerReport, load_deaths, record_load_death
+from batchline.store.membership import Membership, WorkerReport, isolate
 from batchline.store.queue.consumer import Consumer
 from registry.models import Installation, ModelVersion
 from registry.versions import publish
@@ -42,11 +45,11 @@ if os.path.exists(folder + "/broken"):
 class Model:
     """A ready version that doubles x. It counts its loads, and files make them wait or fail."""
 
-    def __init__(self, folder, memory_bytes):
+    def __init__(self, folder, memory_bytes, **batching):
         self.slow, self.broken, self._loads = folder / "slow", folder / "broken", folder / "loads"
         code = LOAD.format(folder=str(folder))
         source = models.python_model(folder / "source", 'return {"y": 2 * x}', code)
-        config = parse_config(models.config(batching={"max_items": 8}))
+        config = parse_config(models.config(batching={"max_items": 8} | batching))
         self.row = publish.create_version(folder.name, source, config, trust_code=True)
         inspection = InspectionResult(item_signature(config), memory_bytes=memory_bytes)
         publish.mark_ready(self.row, self.row.config, inspection)
@@ -72,7 +75,7 @@ def installation(django_db_setup, django_db_blocker):
 def make_model(settings, tmp_path):
     default = settings.STORAGES["default"] | {"OPTIONS": {"location": str(tmp_path / "store")}}
     settings.STORAGES = settings.STORAGES | {"default": default}
-    return lambda name, memory_bytes=MB: Model(tmp_path / name, memory_bytes)
+    return lambda name, memory_bytes=MB, **more: Model(tmp_path / name, memory_bytes, **more)
 
 
 @pytest.fixture
@@ -87,15 +90,20 @@ def state():
 
 @pytest.fixture
 def make_cache(redis_client, settings, state):
+    made = []
+
     def make(memory_bytes=100 * MB, versions=10):
         settings.BATCHLINE_WORKER_MEMORY_BYTES = memory_bytes
         settings.BATCHLINE_WORKER_MAX_VERSIONS = versions
         membership = Membership(redis_client, CONSUMER)
         cache = ModelCache(redis_client, membership, "default", "cpu", state)
         cache.register()
+        made.append(cache)
         return cache
 
-    return make
+    yield make
+    for cache in made:
+        cache.drop(cache.versions())
 
 
 @pytest.fixture
@@ -132,7 +140,7 @@ def test_version_is_loaded_when_its_items_wait_and_only_then_claimed(cache, mode
 
     cache.want(claim.cold)
     wait_until(lambda: consumer.claim(["live"], None).entries, "the entry")
-    assert run(cache.use(model.uid).model, {"x": 21}) == [{"y": 42}]
+    assert run(cache.use(model.uid).acquire(), {"x": 21}) == [{"y": 42}]
 
 
 def test_version_that_is_asked_for_many_times_is_loaded_once(cache, model):
@@ -140,7 +148,9 @@ def test_version_that_is_asked_for_many_times_is_loaded_once(cache, model):
     first, second = cache.load(model.uid), cache.load(model.uid)
     cache.want([model.uid])
     model.slow.unlink()
-    assert first.result(WAIT) is second.result(WAIT) is cache.load(model.uid).result(WAIT)
+    assert first is second
+    first.result(WAIT)
+    assert cache.load(model.uid).done()
     assert model.loads == 1
 
 
@@ -152,23 +162,50 @@ def test_slow_load_holds_up_no_other(cache, make_model):
     assert cache.use(slow.uid) is None
     slow.slow.unlink()
     loading.result(WAIT)
-    assert cache.executors().keys() == {slow.uid, quick.uid}
+    assert cache.versions().keys() == {slow.uid, quick.uid}
 
 
-@pytest.mark.parametrize("fails", [False, True])
-def test_watchdog_sees_a_deadline_only_while_a_load_runs(cache, model, state, fails):
+def test_many_slow_loads_hold_up_no_other(cache, make_model):
+    slow = [make_model(f"slow{number}") for number in range(5)]
+    for model in slow:
+        model.slow.touch()
+    loading = [cache.load(model.uid) for model in slow]
+    serve(cache, make_model("quick"))
+    assert not any(future.done() for future in loading)
+    for model, future in zip(slow, loading, strict=True):
+        model.slow.unlink()
+        future.result(WAIT)
+
+
+def test_load_that_hangs_is_stopped(cache, make_model):
+    model = make_model("hung", load_timeout_ms=1000)
     model.slow.touch()
-    started, loading = time.monotonic(), cache.load(model.uid)
-    wait_until(lambda: model.loads)
-    [slot] = [slot for slot in state.loads if slot.deadline]
-    allowed = model.version.config.batching.load_timeout_ms / 1000
-    assert slot.uid.decode() == model.uid
-    assert started <= slot.deadline - allowed <= time.monotonic()
-    if fails:
-        model.broken.touch()
-    model.slow.unlink()
-    assert bool(loading.exception(WAIT)) == fails
-    assert not slot.deadline
+    with pytest.raises(ModelError, match="raise batching.load_timeout_ms"):
+        cache.load(model.uid).result(WAIT)
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+def test_graph_is_loaded_here_under_a_deadline_unless_it_may_have_killed_a_worker(
+    cache, make_model, tmp_path, redis_client, state, monkeypatch, isolated
+):
+    source = models.scale_onnx(tmp_path / "graph")
+    row = publish.create_version("graph", source.parent, parse_config(models.config()))
+    publish.mark_ready(row, row.config, InspectionResult(item_signature(row.config)))
+    watched, start = [], model_cache.start_instance
+
+    def start_watched(*arguments):
+        watched.extend(deadline.uid.decode() for deadline in state.loads if deadline.at)
+        return start(*arguments)
+
+    monkeypatch.setattr(model_cache, "start_instance", start_watched)
+    if isolated:
+        isolate(redis_client, row.uid)
+    cache.load(row.uid).result(WAIT)
+    instance = cache.use(row.uid).acquire()
+    assert (bool(instance.pid), watched) == ((True, []) if isolated else (False, [row.uid]))
+    assert not any(deadline.at for deadline in state.loads)
+    assert run(instance, {"x": 2}) == [{"y": 4}]
+    cache.release(cache.use(row.uid), instance)
 
 
 @pytest.mark.parametrize("budget", [{"memory_bytes": 2 * MB}, {"versions": 2}])
@@ -182,7 +219,7 @@ def test_least_recently_used_version_is_evicted(make_cache, make_model, announce
     assert not cache.has_capacity(c.version)
 
     serve(cache, c)
-    assert cache.executors().keys() == announced().keys() == {a.uid, c.uid}
+    assert cache.versions().keys() == announced().keys() == {a.uid, c.uid}
     serve(cache, b)
     assert (a.loads, b.loads, c.loads) == (1, 2, 1)
 
@@ -191,7 +228,7 @@ def test_version_larger_than_the_budget_is_loaded_alone(make_cache, make_model):
     cache = make_cache(memory_bytes=2 * MB)
     large = make_model("large", 3 * MB)
     serve(cache, make_model("a"), make_model("b"), large)
-    assert cache.executors().keys() == {large.uid}
+    assert cache.versions().keys() == {large.uid}
 
 
 def test_version_is_not_evicted_before_its_first_turn(make_cache, make_model, monkeypatch):
@@ -200,7 +237,7 @@ def test_version_is_not_evicted_before_its_first_turn(make_cache, make_model, mo
     new, used, third = map(make_model, "abc")
     cache.load(new.uid).result(WAIT)
     serve(cache, used, third)
-    assert cache.executors().keys() == {new.uid, third.uid}
+    assert cache.versions().keys() == {new.uid, third.uid}
 
 
 def test_version_that_never_gets_a_turn_is_evicted_in_the_end(make_cache, make_model, monkeypatch):
@@ -209,7 +246,7 @@ def test_version_that_never_gets_a_turn_is_evicted_in_the_end(make_cache, make_m
     idle, wanted = map(make_model, "ab")
     cache.load(idle.uid).result(WAIT)
     serve(cache, wanted)
-    assert cache.executors().keys() == {wanted.uid}
+    assert cache.versions().keys() == {wanted.uid}
 
 
 def test_failed_load_is_tried_again_after_a_pause(cache, model, announced):
@@ -227,24 +264,24 @@ def test_items_get_the_error_after_three_failed_loads(cache, model, announced):
     fail_to_load(cache, model, 2)
     assert cache.use(model.uid) is None
     fail_to_load(cache, model, 1)
-    error = cache.use(model.uid).model
+    error = cache.use(model.uid)
     assert isinstance(error, ModelError)
     assert "no weights today" in str(error)
-    assert (cache.executors(), announced().keys()) == ({}, {model.uid})
+    assert (cache.versions(), announced().keys()) == ({}, {model.uid})
 
 
 def test_version_that_gives_errors_is_tried_again_later(cache, model, announced, monkeypatch):
     fail_to_load(cache, model, 3)
     model.broken.unlink()
     monkeypatch.setattr(model_cache, "_REFUSING_SECONDS", 600)
-    cache.expire_failures()
+    cache.tidy()
     assert cache.use(model.uid)
 
     monkeypatch.setattr(model_cache, "_REFUSING_SECONDS", 0)
-    cache.expire_failures()
+    cache.tidy()
     assert (cache.use(model.uid), announced()) == (None, {})
     wait_until(lambda: cache.want([model.uid]) or cache.use(model.uid), "the next load")
-    assert run(cache.use(model.uid).model, {"x": 1}) == [{"y": 2}]
+    assert run(cache.use(model.uid).acquire(), {"x": 1}) == [{"y": 2}]
 
 
 @pytest.mark.parametrize(("pool", "gives_errors"), [("default", False), ("other", True)])
@@ -271,20 +308,52 @@ def test_deleted_version_is_not_loaded(cache):
         cache.load("0" * 32).result(WAIT)
 
 
-def test_version_that_may_have_killed_a_process_is_tried_in_another_first(
-    cache, model, redis_client
-):
-    record_load_death(redis_client, model.uid)
+def with_concurrency(version, concurrency):
+    batching = replace(version.config.batching, concurrency=concurrency)
+    return replace(version, config=replace(version.config, batching=batching))
+
+
+def pids(cache, model):
+    return {instance.pid for instance in cache.use(model.uid).instances}
+
+
+def test_each_batch_at_once_has_a_process_and_an_edit_changes_their_number(cache, make_model):
+    model = make_model("model", concurrency=2)
     serve(cache, model)
-    assert (model.loads, load_deaths(redis_client, model.uid)) == (2, 0)
+    assert len(before := pids(cache, model)) == 2
+
+    cache.update(with_concurrency(model.version, 3))
+    wait_until(lambda: len(pids(cache, model)) == 3, "a third instance")
+    assert (before < pids(cache, model), model.loads) == (True, 3)
+    started = pids(cache, model)
+    cache.update(with_concurrency(model.version, None))
+    assert {pid for pid in started if psutil.pid_exists(pid)} == pids(cache, model) < before
 
 
-def test_version_that_has_killed_five_processes_is_refused(cache, model, redis_client):
-    for _ in range(5):
-        record_load_death(redis_client, model.uid)
-    with pytest.raises(ModelError, match="died 5 times while loading"):
-        cache.load(model.uid).result(WAIT)
-    assert model.loads == 0
+def test_further_instances_evict_nothing(make_cache, make_model):
+    cache = make_cache(memory_bytes=3 * MB)
+    other, model = make_model("other"), make_model("model", concurrency=4)
+    serve(cache, other, model)
+    assert (len(pids(cache, model)), cache.versions().keys()) == (2, {other.uid, model.uid})
+
+
+def test_evicted_instance_ends_only_after_its_turn(cache, model):
+    serve(cache, model)
+    loaded = cache.use(model.uid)
+    instance = loaded.acquire()
+    cache.drop([model.uid])
+    assert run(instance, {"x": 2}) == [{"y": 4}]
+    cache.release(loaded, instance)
+    assert not psutil.pid_exists(instance.pid)
+
+
+def test_instance_that_dies_while_idle_is_replaced(cache, make_model):
+    model = make_model("model", concurrency=2)
+    serve(cache, model)
+    dead, kept = pids(cache, model)
+    os.kill(dead, signal.SIGKILL)
+    wait_until(lambda: cache.tidy() or len(pids(cache, model) - {dead}) == 2, "a new instance")
+    assert kept in pids(cache, model)
 
 
 def test_edit_of_batching_takes_effect_with_no_new_load(cache, model, announced):
@@ -295,7 +364,7 @@ def test_edit_of_batching_takes_effect_with_no_new_load(cache, model, announced)
     loaded = cache.use(model.uid)
     assert (loaded.claim_items, loaded.max_delay_seconds) == (3, 0.02)
     assert (announced(), model.loads) == ({model.uid: 3}, 1)
-    assert run(loaded.model, {"x": 2}) == [{"y": 4}]
+    assert run(loaded.acquire(), {"x": 2}) == [{"y": 4}]
 
 
 def test_dropped_version_is_no_longer_claimed_nor_brought_back_by_an_edit(cache, model, announced):

@@ -16,13 +16,13 @@ def claimed(*sizes):
         block = Block(list(range(size)), {"x": np.arange(size) + 100 * number})
         work = Work(str(number), "", block, (), 0, 0, False, "key")
         entries.append(ClaimedEntry(str(number), EntryState(size, 0, ""), [work]))
-    return Sliced("uid:background", entries)
+    return Sliced(entries)
 
 
-def turn(yielding, sliced, batch):
+def turn(yielding, sliced, batch, live_waits=lambda: False):
     """The values in each slice, with a model that is slow enough for a look after every one."""
     slices = []
-    for taken in yielding.slices(sliced, batch):
+    for taken in yielding.slices(sliced, batch, live_waits):
         for work in taken:
             expected = [100 * int(work.request) + index for index in work.block.indexes]
             assert work.block.tensors["x"].tolist() == expected
@@ -33,19 +33,19 @@ def turn(yielding, sliced, batch):
 
 def test_with_no_live_work_a_turn_runs_the_whole_claim_in_batches():
     sliced = claimed(6, 1, 3)
-    slices = turn(Yielding(lambda: False), sliced, 4)
+    slices = turn(Yielding(), sliced, 4)
     assert slices == [[0, 1, 2, 3], [4, 5, 100, 200], [201, 202]]
     assert not sliced.left
 
 
 def test_live_work_ends_a_turn_after_its_batch_and_the_rest_runs_in_quarters():
     sliced, waits = claimed(19), iter([False, True])
-    yielding = Yielding(lambda: next(waits))
-    assert turn(yielding, sliced, 8) == [list(range(8)), list(range(8, 16))]
+    yielding = Yielding()
+    assert turn(yielding, sliced, 8, lambda: next(waits)) == [list(range(8)), list(range(8, 16))]
     yielding.ran_live()
     assert [turn(yielding, sliced, 8) for _ in range(2)] == [[[16, 17]], [[18]]]
     assert not sliced.left
 
 
 def test_a_turn_gets_on_even_if_live_work_waits_that_this_worker_cannot_run():
-    assert turn(Yielding(lambda: True), claimed(9), 4) == [[0, 1, 2, 3]]
+    assert turn(Yielding(), claimed(9), 4, lambda: True) == [[0, 1, 2, 3]]

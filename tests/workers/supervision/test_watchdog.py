@@ -6,12 +6,11 @@ import os
 import signal
 import sys
 import threading
-import time
 
 import pytest
 
 from batchline.store import keys
-from batchline.store.membership import Membership, list_workers, load_deaths
+from batchline.store.membership import Membership, is_isolated, list_workers
 from batchline.store.queue.consumer import Consumer, Unregistered
 from tests.support.executors import executor_for, specs
 from tests.support.processes import Process, wait_until
@@ -95,24 +94,30 @@ def worker(redis_client, tmp_path):
         child.kill()
 
 
-DEADLINES = {
-    "run": (lambda state: state, "run_deadline", "run_timeout_ms"),
-    "shadow": (lambda state: state.shadow, "run_deadline", "run_timeout_ms"),
-    "load": (lambda state: state.loads[-1], "deadline", "load_timeout_ms"),
-}
-
-
-@pytest.mark.parametrize("kind", DEADLINES)
-def test_child_is_killed_once_past_a_deadline_and_not_before(worker, caplog, kind):
-    part, field, option = DEADLINES[kind]
+@pytest.mark.parametrize(("kind", "option"), [("runs", "run"), ("loads", "load")])
+def test_child_is_killed_once_past_a_deadline_and_not_before(worker, caplog, kind, option):
     child = worker.start_child()
-    setattr(part(worker.state), field, time.monotonic() + 600)
+    worker.state.slots, deadline = 3, getattr(worker.state, kind)[2]
+    deadline.set("uid", 600)
     worker.wait_for_renewals(2)
     assert child.alive
 
-    setattr(part(worker.state), field, time.monotonic())
+    deadline.set("uid", 0)
     assert child.wait() == -signal.SIGKILL
-    assert f"a model passed its {option}" in caplog.text
+    assert f"a model passed its {option}_timeout_ms" in caplog.text
+
+
+def test_a_hang_is_charged_to_the_version_that_hung(worker, redis_client):
+    worker.start_child()
+    enqueue(VERSION, {"x": 1})
+    [entry] = claim(worker.consumer)
+    other = register(redis_client, "other.1")
+    worker.state.slots = 2
+    worker.state.runs[0].set(VERSION.uid, 600)
+    worker.state.runs[1].set("hung", 0)
+    [returned] = wait_until(lambda: claim(other), "the entry to come back")
+    assert (returned.id, returned.state.suspect) == (entry.id, False)
+    assert [is_isolated(redis_client, uid) for uid in ("hung", VERSION.uid)] == [True, False]
 
 
 def test_dead_childs_entries_are_handed_back_as_suspects(worker, redis_client, caplog):
@@ -150,14 +155,16 @@ def test_new_child_takes_over_the_entries_of_the_last(worker, caplog):
     assert "stopped answering" not in caplog.text
 
 
-def test_death_counts_against_the_versions_that_were_loading(worker, redis_client):
+def test_death_isolates_the_versions_that_the_child_was_loading_or_running(worker, redis_client):
     child = worker.start_child()
-    loading, finished = worker.state.loads[:2]
-    loading.uid, loading.deadline = b"loading", time.monotonic() + 600
-    finished.uid = b"finished"
+    worker.state.slots = 1
+    worker.state.runs[0].set("running", 600)
+    worker.state.loads[0].set("loading", 600)
+    worker.state.loads[1].uid = b"finished"
     child.kill()
-    wait_until(lambda: worker.lease() is None, "the child to be reaped")
-    assert [load_deaths(redis_client, uid) for uid in ("loading", "finished")] == [1, 0]
+    wait_until(lambda: worker.state.reaped == 1, "the child to be reaped")
+    isolated = [is_isolated(redis_client, uid) for uid in ("running", "loading", "finished")]
+    assert isolated == [True, True, False]
 
 
 def test_lease_is_renewed_for_a_child_that_cannot_run(worker, redis_client):
