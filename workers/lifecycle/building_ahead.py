@@ -32,7 +32,7 @@ def for_files(
         def attempt(environment: Environment | None) -> str | None:
             # Only a load shows what the model imports. This machine need not have the GPU.
             if device == "cpu":
-                inspect_version(version, folder, device, lambda: True, environment)  # type: ignore[call-arg]
+                inspect_version(version, folder, device, lambda: True, environment)
             return _name(environment)
 
         return Provider(version, folder, device, say=say).derive(attempt).result

@@ -1,29 +1,56 @@
 """Inspects and loads versions, each in the environment that it needs."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.versions import InspectionResult, Version
+from registry.versions import publish
 from workers.environments.environment import Environment
+from workers.environments.provision import Provider
 from workers.execution.instance import Instance
 from workers.lifecycle.inspection.process import inspect_version
+
+# Each inspection loads a model. A version that waits for its build takes no turn.
+_INSPECTING = threading.BoundedSemaphore(4)
 
 
 def inspect_new(
     version: Version, folder: Path, device: str, keep_going: Callable[[], bool]
 ) -> tuple[VersionConfig, InspectionResult]:
     """Inspect a pending version, and return its completed config and inspection result."""
-    return inspect_version(version, folder, device, keep_going)
+
+    def attempt(environment: Environment | None) -> tuple[VersionConfig, InspectionResult]:
+        with _INSPECTING:
+            return inspect_version(version, folder, device, keep_going, environment)
+
+    provided = Provider(version, folder, device, keep_going).derive(attempt)
+    config, inspection = provided.result
+    return config, replace(
+        inspection,
+        inspected_in="environment" if provided.lock else "worker",
+        lock=provided.lock,
+        notes=inspection.notes + provided.notes,
+    )
 
 
 def environment_of(version: Version, folder: Path, device: str) -> Environment | None:
     """Return the environment of a ready version, or None if it runs on the worker's packages."""
-    return None
+    return Provider(version, folder, device).restore(lambda environment: environment).result
 
 
 def load_checked(
     version: Version, folder: Path, device: str, start: Callable[[Environment | None], Instance]
 ) -> Instance:
     """Return an instance that may serve. `start` loads the version in an environment."""
-    return start(environment_of(version, folder, device))
+    provided = Provider(version, folder, device).restore(start)
+    if provided.lock and not version.inspection.lock:
+        try:
+            publish.record_lock(version.uid, provided.lock)
+        except BaseException:
+            provided.result.close()
+            raise
+    return provided.result

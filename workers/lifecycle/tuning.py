@@ -1,6 +1,7 @@
-"""Loads a version in this process as a worker would, so that `batchline tune` can time it."""
+"""Loads a version on this machine as a worker would, so that `batchline tune` can time it."""
 
 import socket
+import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
@@ -17,15 +18,18 @@ from batchline.core.system.machine import usable_cores
 from registry.artifacts import version_files
 from registry.versions import edits
 from registry.versions.resolve import find_version, resolve
+from workers.environments.environment import Environment
+from workers.environments.provision import Provider
 from workers.execution.devices import resolve_devices
-from workers.execution.executor import BrokenProcess, Executor
+from workers.execution.instance import Instance
+from workers.execution.model_errors import BrokenProcess
 from workers.lifecycle.dummy_inputs import LONG, SHORT, dummy_item
 from workers.lifecycle.examples import example_item
-from workers.lifecycle.loading import load_version
+from workers.lifecycle.instances import start_instance
 
 
 class LocalSubject:
-    """A version that `batchline tune` measures in its own process.
+    """A version that `batchline tune` measures in its own process, or in the version's environment.
 
     `threads` is what the version runs with now, or None if its runtime has no such option.
     """
@@ -43,10 +47,8 @@ class LocalSubject:
         self._version = replace(version, config=replace(config, batching=batching))
         self._device = resolve_devices(device)[0]
         self.name, self.most_items = str(version), self._version.max_items
-        self.where = (
-            f"in this process on {socket.gethostname()} ({self._device}, {usable_cores()} cores), "
-            "without the queue, HTTP or the network"
-        )
+        self.where = ""
+        self._instance: Instance | None = None
         self.inputs = ""
         self.threads: int | None = None
         if issubclass(RUNTIME_KINDS[str(config.runtime)].options, ThreadOptions):
@@ -65,10 +67,21 @@ class LocalSubject:
         options = config.runtime_options | ({"threads": threads} if threads else {})
         version = replace(self._version, config=replace(config, runtime_options=options))
         assert self._row.artifact
-        executor = load_version(
-            version, version_files.local_folder(self._row.artifact), self._device
-        )
-        items = self._items(executor)
+        folder = version_files.local_folder(self._row.artifact)
+        if self._instance:
+            self._instance.close()
+
+        def start(environment: Environment | None) -> Instance:
+            self.where = (
+                f"in {'its environment' if environment else 'this process'} on "
+                f"{socket.gethostname()} ({self._device}, {usable_cores()} cores), "
+                "without the queue, HTTP or the network"
+            )
+            return start_instance(version, folder, self._device, environment, environment is None)
+
+        provider = Provider(version, folder, self._device, say=partial(print, file=sys.stderr))
+        self._instance = instance = provider.restore(start).result
+        items = self._items(instance)
 
         def prepare(size: int) -> Callable[[], object]:
             # Batches take the examples in turn, so that a small one meets every example too.
@@ -81,7 +94,7 @@ class LocalSubject:
                     for _ in range(-(-len(items) // size))
                 ]
             )
-            return lambda: _run(executor, next(batches))
+            return lambda: _run(instance, next(batches))
 
         return prepare
 
@@ -92,24 +105,24 @@ class LocalSubject:
         trusted = self._row.trusted
         return str(edits.edit_version(self._row, changes, trust_code=trusted, edited_by="cli:tune"))
 
-    def _items(self, executor: Executor) -> list[Block]:
+    def _items(self, instance: Instance) -> list[Block]:
         signature, examples = self._version.signature, self._version.config.examples
         if examples:
             self.inputs = f"its examples ({len(examples)})"
             return [example_item(signature, e, f"examples[{n}]") for n, e in enumerate(examples)]
         dummy = partial(dummy_item, signature)
         for item in (dummy(length=LONG), dummy(length=SHORT), dummy(binary=True)):
-            if item and not executor.run([item]).errors:
+            if item and not instance.run([item]).errors:
                 shapes = ", ".join(f"{n} {list(a.shape[1:])}" for n, a in item.tensors.items())
                 self.inputs = f"a dummy input ({shapes}), since it has no examples"
                 return [item]
         raise BadRequest(f"{self.name} has no examples and refuses dummy inputs; add examples")
 
 
-def _run(executor: Executor, batch: list[Block]) -> None:
+def _run(instance: Instance, batch: list[Block]) -> None:
     failed = f"a batch of {sum(map(len, batch))} failed"
     try:
-        first = executor.run(batch).first_error()
+        first = instance.run(batch).first_error()
     except (SystemExit, BrokenProcess) as error:
         raise BadRequest(f"{failed}: the model broke its process: {error!r}") from error
     if first:
