@@ -83,9 +83,6 @@ class BuiltIn(Runtime):
 
     # Set by `generate_with`, for a model that generates text.
     generating: Generating | None = None
-    # Set by `load` to why the answers may be wrong here, with the cure. A new version then fails,
-    # and a stored one serves only if its examples pass.
-    doubt: str = ""
 
     def __init__(
         self, options: Any, model: str, config: VersionConfig, trusted: bool = False
