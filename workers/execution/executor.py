@@ -25,6 +25,7 @@ from workers.execution.batch_capacity import BatchCapacity, elements
 from workers.execution.devices import is_out_of_memory
 from workers.execution.model_errors import BrokenProcess, as_result
 from workers.execution.translate import Map, Translation
+from workers.runtimes.base import BuiltIn
 
 __all__ = ["BrokenProcess", "Executor", "Watch", "split"]
 
@@ -60,6 +61,8 @@ class Executor:
     ) -> None:
         self.version = version
         self.runtime = runtime
+        if isinstance(runtime, BuiltIn):
+            runtime.run_timeout_ms = version.config.batching.run_timeout_ms
         self.translator = translator
         self.max_items = version.max_items
         self._gpu = device != "cpu"

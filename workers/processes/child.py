@@ -27,6 +27,7 @@ from workers.lifecycle.loading import explained, generator_of, imported_modules,
 from workers.processes import messages
 from workers.processes.channel import Channel
 from workers.processes.messages import Failure, Message
+from workers.runtimes.remote import access
 
 # A call's time limit is counted from a sign that is at most this much older than the call.
 _SIGN_SECONDS = 0.02
@@ -43,7 +44,9 @@ def main(end: int, lifeline: int) -> NoReturn:
     channel = Channel(socket.socket(fileno=end), messages.Request)
     status = 1
     try:
-        first = channel.receive()
+        if isinstance(first := channel.receive(), access.Grant):
+            access.accept(first)
+            first = channel.receive()
         if isinstance(first, messages.Inspect):
             _inspect(first, channel)
         else:

@@ -12,6 +12,7 @@ from batchline.core.data.items import Block
 from batchline.core.errors import BatchlineError, encodable, error_from_code
 from batchline.store.queue.messages import PackedTensor, pack, unpack
 from workers.generation.generator import Prompt
+from workers.runtimes.remote.access import Grant
 
 
 class Message(msgspec.Struct, tag=True, array_like=True):
@@ -145,7 +146,8 @@ class Advanced(Message):
     cpu_seconds: float
 
 
-Request = Inspect | Load | ListModules | Run | Open | Advance | Close
+# A remote version's process is sent its `Grant` before all else.
+Request = Grant | Inspect | Load | ListModules | Run | Open | Advance | Close
 Reply = Failure | Calling | Inspected | Loaded | Modules | Ran | Advanced
 
 

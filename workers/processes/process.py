@@ -20,6 +20,7 @@ from workers.logs import version_log
 from workers.processes import messages
 from workers.processes.channel import Channel
 from workers.processes.variables import model_variables
+from workers.runtimes.remote.access import grant_for
 
 _MAIN = str(Path(__file__).with_name("main.py"))
 # How often a wait looks at the deadline, and at whether the process lives.
@@ -49,6 +50,7 @@ class ModelProcess:
         # An environment is not collected while this refers to it.
         self._environment = environment
         self._closing = threading.Lock()
+        grant = grant_for(version.config) if version.config.runtime == "remote" else None
         python = [environment.python, "-I"] if environment else [sys.executable, "-P"]
         self._socket, their_end = socket.socketpair()
         reading, writing = os.pipe()
@@ -62,7 +64,7 @@ class ModelProcess:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=theirs,
-                env=model_variables(version, threads, environment is None),
+                env=model_variables(threads, environment is None),
                 start_new_session=True,
             )
         self.pid = self._process.pid
@@ -71,6 +73,9 @@ class ModelProcess:
         assert self._process.stdout
         log = version_log(version.uid, str(version))
         self._reader = log.capture(self._process.stdout, self._keep_end)
+        if grant:
+            self.deadline = time.monotonic() + version.config.batching.load_timeout_ms / 1000
+            self.send(grant)
 
     @property
     def alive(self) -> bool:

@@ -6,8 +6,6 @@ from fnmatch import fnmatchcase
 
 from django.conf import settings
 
-from batchline.core.versions import Version
-
 # Any other may be a secret, whatever its name.
 _PASSED = """
     PATH HOME USER LOGNAME TMPDIR TZ LANG LANGUAGE LC_* XDG_CACHE_HOME SSL_CERT_FILE SSL_CERT_DIR
@@ -28,11 +26,9 @@ _THREAD_COUNTS = (
 )
 
 
-def model_variables(version: Version, threads: int, workers_packages: bool) -> dict[str, str]:
+def model_variables(threads: int, workers_packages: bool) -> dict[str, str]:
     """Return the variables of a process that should compute on `threads` threads."""
     patterns = [*_PASSED, *settings.BATCHLINE_MODEL_VARIABLES]
-    if version.config.runtime == "remote":
-        patterns += ["BATCHLINE_*"]
     variables = {n: v for n, v in os.environ.items() if any(fnmatchcase(n, p) for p in patterns)}
     variables = _DEFAULTS | variables
     if threads < (os.cpu_count() or 1):

@@ -91,6 +91,8 @@ class BuiltIn(Runtime):
         self.options = options
         self.model = model
         self.config = config
+        # It can be edited while the version is loaded, so the executor keeps it current.
+        self.run_timeout_ms = config.batching.run_timeout_ms
 
     def describe(self) -> Description:
         """Return what the artifact says of itself. Only inspection calls this, after `load`."""

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from batchline import settings
 from batchline.core.config.runtime_kinds import choose_runtime
@@ -16,11 +17,12 @@ from batchline.core.errors import BatchlineError
 from batchline.core.versions import Version
 from tests.inference.pipelines.datatypes import assert_same, extremes
 from tests.inference.pipelines.served import add_model, manage, outcomes, ready, settled
-from tests.support.inspected import pending
-from tests.support.models import config, python_model, tensor
+from tests.support.inspected import inspected, pending
+from tests.support.models import config, python_model, tensor, write_files
 from tests.support.processes import free_ports
 from workers.lifecycle.inspection.messages import InspectionOutcome
 from workers.lifecycle.inspection.steps import inspect
+from workers.lifecycle.instances import start_instance
 from workers.lifecycle.loading import load_version
 
 METADATA = {
@@ -133,6 +135,53 @@ def test_only_allowed_paths_are_asked_with_the_token_for_them(mocks, connect, mo
     paths = ["/v2/models/m", "/v2/models/m/config"]
     assert set(allowed.asked) == {(path, "Bearer own==") for path in paths}
     assert not other.asked
+
+
+SEEING = """
+import gc, os, sys
+import batchline
+
+class Translator(batchline.Translator):
+    def load(self, path, model):
+        held = [each for each in gc.get_objects() if type(each).__name__ == "Grant"]
+        assert "theirs" not in str(held) and "own" in str(held)
+        assert not [name for name in os.environ if name.startswith("BATCHLINE")]
+        assert "batchline.settings" not in sys.modules
+        return model
+"""
+
+
+@pytest.mark.parametrize("api", ["v1", "v2"])
+def test_models_process_gets_its_own_token_and_no_setting(mocks, monkeypatch, tmp_path, api):
+    server = mocks[0]
+    url = f"{server.url}/{api}/models/m"
+    if api == "v1":
+        server.pages["/v1/models/m"] = {"name": "m"}
+        server.infer = lambda request: (200, {"predictions": request["instances"]})
+    tokens = [f"{server.url}/{api}/models/other=theirs", f"{url}=own"]
+    monkeypatch.setattr(settings, "BATCHLINE_REMOTE_TOKENS", tokens)
+    monkeypatch.setenv("BATCHLINE_REMOTE_TOKENS", ",".join(tokens))
+    given = {"runtime": "remote", "runtime_options": {"url": url}, "translator": "python"}
+    given |= {"examples": [{"inputs": {"x": 1}}]} | (config() if api == "v1" else {})
+    folder = write_files(tmp_path, {"translator.py": SEEING})
+
+    inspected(folder, given)
+    assert (f"/{api}/models/m", "Bearer own") in server.asked
+    monkeypatch.setattr(settings, "BATCHLINE_ALLOWED_URLS", [])
+    with pytest.raises(BatchlineError, match="BATCHLINE_ALLOWED_URLS"):
+        inspected(folder, given)
+
+
+def test_call_ends_before_a_run_timeout_that_is_shorter_than_its_own(mocks, connect, tmp_path):
+    version = connect(f"{mocks[0].url}/v2/models/m", timeout_ms=200_000).version
+    instance = start_instance(version, tmp_path, "cpu", None, shared=True)
+    edited = replace(version.config.batching, run_timeout_ms=300)
+    instance.version = replace(version, config=replace(version.config, batching=edited))
+    released = threading.Event()
+    mocks[0].infer = lambda request: released.wait(100) and squares(request)
+    (error,) = instance.run(check_rows(version.signature, [{"x": 1}]).blocks).rows()
+    released.set()
+    assert "no answer within the batch's run_timeout_ms" in error.message
 
 
 def test_redirect_is_not_followed(mocks, connect):

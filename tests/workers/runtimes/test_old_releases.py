@@ -52,36 +52,9 @@ class Model(Runtime):
         return {parameters["to"]: values.tolist() if parameters["listed"] else values}
 """
 NUMBERS = [name for name in DTYPES if name not in TEXTS]
-EDGES = [
-    0,
-    1,
-    -1,
-    13,
-    0.5,
-    127,
-    128,
-    -129,
-    255,
-    256,
-    65_504,
-    65_536,
-    2**24 + 1,
-    2**31,
-    -(2**31) - 1,
-]
-EDGES += [
-    2**32,
-    2**53 + 1,
-    2**63 - 1,
-    2**63,
-    2**64 - 1,
-    2.0**64,
-    1e39,
-    1e-46,
-    "NaN",
-    "Infinity",
-    True,
-]
+EDGES = [0, 1, -1, 13, 0.5, 127, 128, -129, 255, 256, 65_504, 65_536, 2**24 + 1, 2**31, 2**32]
+EDGES += [-(2**31) - 1, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1, 2.0**64, 1e39, 1e-46]
+EDGES += ["NaN", "Infinity", True]
 
 
 def conversions(folder, environment):

@@ -1,30 +1,26 @@
 """Calls another server: only where allowed, within a time limit, and with bounded retries."""
 
+import math
 import ssl
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
 import httpx
 import msgspec
 
-from batchline import settings
 from batchline.core.config.remote_options import RemoteOptions
-from batchline.core.data.limits import Limits
 from batchline.core.errors import Forbidden, ModelError
-from batchline.core.urls import check_url
+from workers.runtimes.remote.access import admit, reply_limits
 
 T = TypeVar("T")
 
-# A reply is held to the limits of a request, but a batch may answer several requests at once.
-_REQUESTS_A_REPLY = 16
-LIMITS = Limits(
-    max_body_bytes=min(settings.BATCHLINE_LIMITS.max_body_bytes * _REQUESTS_A_REPLY, 2**31 - 1),
-    max_elements=settings.BATCHLINE_LIMITS.max_elements * _REQUESTS_A_REPLY,
-)
 _FIRST_PAUSE_SECONDS = 0.1
 _PASSING_STATUSES = frozenset({429, 502, 503, 504})
+_SHARE_OF_RUN = 0.9
+_batch_deadline = ContextVar("batch_deadline", default=math.inf)
 
 
 class Refused(ModelError):
@@ -39,25 +35,19 @@ class TimedOut(ModelError):
     """An error for a call that the server did not answer within `timeout_ms`."""
 
 
-def is_allowed(url: str, allowed: list[str] | None = None) -> bool:
+@contextmanager
+def within_run_timeout(run_timeout_ms: int) -> Iterator[None]:
+    """End the calls for one batch in time, so that a slow server is not taken for a hung model."""
+    token = _batch_deadline.set(time.monotonic() + run_timeout_ms / 1000 * _SHARE_OF_RUN)
     try:
-        check_url(url, settings.BATCHLINE_ALLOWED_URLS if allowed is None else allowed)
-    except Forbidden:
-        return False
-    return True
-
-
-def admit(url: str) -> dict[str, str]:
-    """Return the headers for calls to `url`. Raise Forbidden unless an operator allowed it."""
-    check_url(url, settings.BATCHLINE_ALLOWED_URLS)
-    pairs = [entry.partition("=") for entry in settings.BATCHLINE_REMOTE_TOKENS]
-    tokens = [(len(prefix), token) for prefix, _, token in pairs if is_allowed(url, [prefix])]
-    return {"authorization": f"Bearer {max(tokens)[1]}"} if tokens else {}
+        yield
+    finally:
+        _batch_deadline.reset(token)
 
 
 def with_retries(call: Callable[[float], T], options: RemoteOptions) -> T:
     """Call `call` with the seconds that are left, and retry it only while it raises Down."""
-    deadline = time.monotonic() + options.timeout_ms / 1000
+    deadline = min(time.monotonic() + options.timeout_ms / 1000, _batch_deadline.get())
     attempt = 0
     while True:
         try:
@@ -71,6 +61,9 @@ def with_retries(call: Callable[[float], T], options: RemoteOptions) -> T:
 
 
 def timed_out(options: RemoteOptions) -> TimedOut:
+    # gRPC's own clock may end a call a little early.
+    if time.monotonic() > _batch_deadline.get() - 0.01:
+        return TimedOut("the remote server gave no answer within the batch's run_timeout_ms")
     return TimedOut(f"the remote server gave no answer in {options.timeout_ms} ms (timeout_ms)")
 
 
@@ -107,9 +100,8 @@ class Http:
 
     def look(self, url: str, kind: type[T]) -> T | None:
         """Fetch JSON that only some servers publish. Return None if missing or not allowed."""
-        with suppress(Refused, msgspec.DecodeError):
-            if is_allowed(url):
-                return msgspec.json.decode(self.call(url).body, type=kind)
+        with suppress(Forbidden, Refused, msgspec.DecodeError):
+            return msgspec.json.decode(self.call(url).body, type=kind)
         return None
 
     def _once(
@@ -125,8 +117,8 @@ class Http:
                 for chunk in response.iter_raw():
                     chunks.append(chunk)
                     size += len(chunk)
-                    if size > LIMITS.max_body_bytes:
-                        raise ModelError(f"the remote reply is over {LIMITS.max_body_bytes} bytes")
+                    if size > (limit := reply_limits().max_body_bytes):
+                        raise ModelError(f"the remote reply is over {limit} bytes")
                     if time.monotonic() > deadline:
                         raise timed_out(self._options)
         except (httpx.ReadTimeout, httpx.WriteTimeout):

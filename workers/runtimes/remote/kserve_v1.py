@@ -15,7 +15,8 @@ from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Datatype, Tensors
 from batchline.core.errors import BadRequest
 from workers.runtimes.base import ArtifactTensor, Description
-from workers.runtimes.remote.calls import LIMITS, Http
+from workers.runtimes.remote.access import reply_limits
+from workers.runtimes.remote.calls import Http
 from workers.runtimes.remote.json_arrays import json_value
 
 _DATATYPES: dict[str, Datatype] = {
@@ -73,10 +74,13 @@ class V1Predictor:
 
     def _read(self, text: bytes) -> dict[str, Any]:
         name, datatype = next(iter(self._outputs.items()), ("predictions", None))
-        if datatype and (array := json_tensors.read_numbers(text, datatype, LIMITS)) is not None:
+        if (
+            datatype
+            and (array := json_tensors.read_numbers(text, datatype, reply_limits())) is not None
+        ):
             return {name: array}
         # Only a known datatype can be checked digit by digit. Without one, this is a trial.
-        value = json_tensors.read_values(text, LIMITS) if datatype else json.loads(text)
+        value = json_tensors.read_values(text, reply_limits()) if datatype else json.loads(text)
         if _is_named(value):
             return dict(value)
         if isinstance(value, list) and value and all(map(_is_named, value)):

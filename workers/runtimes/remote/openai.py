@@ -19,7 +19,8 @@ from batchline.core.config.remote_options import RemoteOptions, parse_address
 from batchline.core.data.generation import REASONING, FinishReason, Piece, generating_signature
 from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError, WorkerCrashed
 from workers.generation.generator import Generation, Generator, Sampling, Step, input_name
-from workers.runtimes.remote.calls import LIMITS, Down, admit, timed_out
+from workers.runtimes.remote.access import admit, reply_limits
+from workers.runtimes.remote.calls import Down, timed_out
 
 # How long a tick waits for news, during which the worker's other versions wait too.
 _TICK_SECONDS = 0.005
@@ -229,8 +230,8 @@ def _reason(choice: _ChunkChoice) -> FinishReason | None:
 async def _events(response: httpx.Response) -> AsyncIterator[bytes]:
     rest, size = b"", 0
     async for received in response.aiter_bytes():
-        if (size := size + len(received)) > LIMITS.max_body_bytes:
-            raise ModelError(f"the remote reply is over {LIMITS.max_body_bytes} bytes")
+        if (size := size + len(received)) > (limit := reply_limits().max_body_bytes):
+            raise ModelError(f"the remote reply is over {limit} bytes")
         *lines, rest = (rest + received).split(b"\n")
         for line in lines:
             if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":

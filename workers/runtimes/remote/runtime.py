@@ -16,7 +16,8 @@ from batchline.core.data.tensors import Misfit, Tensors
 from batchline.core.errors import BadRequest, InvalidConfig, InvalidOutput, ModelError, TooLarge
 from workers.generation.runtime import Rolling
 from workers.runtimes.base import BuiltIn, Description
-from workers.runtimes.remote.calls import Down, TimedOut, admit
+from workers.runtimes.remote.access import admit
+from workers.runtimes.remote.calls import Down, TimedOut, within_run_timeout
 from workers.runtimes.remote.kserve_v1 import V1Predictor
 from workers.runtimes.remote.openai import OpenAIGenerator
 from workers.runtimes.remote.v2_rest import RestPredictor
@@ -86,6 +87,10 @@ class RemoteRuntime(BuiltIn):
         return RestPredictor(address, self.options)
 
     def _forward(self, inputs: Tensors, parameters: Parameters) -> Mapping[str, Any]:
+        with within_run_timeout(self.run_timeout_ms):
+            return self._in_parts(inputs, parameters)
+
+    def _in_parts(self, inputs: Tensors, parameters: Parameters) -> Mapping[str, Any]:
         count = len(next(iter(inputs.values()))) if self._batched and inputs else 1
         size = self._predictor.max_items
         if not 0 < size < count:

@@ -15,7 +15,8 @@ from batchline.core.config.remote_options import Address, RemoteOptions
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import Tensors, datatype_of
 from batchline.core.errors import InvalidInput
-from workers.runtimes.remote.calls import LIMITS, Down, Refused, admit, timed_out, with_retries
+from workers.runtimes.remote.access import admit, reply_limits
+from workers.runtimes.remote.calls import Down, Refused, timed_out, with_retries
 from workers.runtimes.remote.v2_rest import Metadata, RemoteTensor
 
 _PARAMETER_FIELDS = {
@@ -26,7 +27,6 @@ _PARAMETER_FIELDS = {
 }
 _CHANNEL_OPTIONS = [
     ("grpc.max_send_message_length", -1),
-    ("grpc.max_receive_message_length", LIMITS.max_body_bytes),
     # A proxy from the environment would be an address that nobody allowed.
     ("grpc.enable_http_proxy", 0),
     # By default, a server that was away for long is not tried again for two minutes.
@@ -81,7 +81,9 @@ class GrpcPredictor:
         mirrored = SCHEMA.ModelInferRequest(
             inputs=response.outputs, raw_input_contents=response.raw_output_contents
         )
-        return oip_grpc.UnreadInferRequest(mirrored.SerializeToString()).read(LIMITS).tensors
+        return (
+            oip_grpc.UnreadInferRequest(mirrored.SerializeToString()).read(reply_limits()).tensors
+        )
 
     def _call(self, method: str, request: Any) -> Any:
         call: Any = self._channel.unary_unary(f"/{SERVICE}/{method}")
@@ -111,6 +113,8 @@ def _open(server: str) -> grpc.Channel:
     port = "" if parts.port else ":443" if secure else ":80"
     # Without the prefix, a host named `unix` would be read as a scheme.
     target = f"dns:///{parts.netloc}{port}"
+    largest = ("grpc.max_receive_message_length", reply_limits().max_body_bytes)
+    options = [*_CHANNEL_OPTIONS, largest]
     if secure:
-        return grpc.secure_channel(target, grpc.ssl_channel_credentials(), _CHANNEL_OPTIONS)
-    return grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+        return grpc.secure_channel(target, grpc.ssl_channel_credentials(), options)
+    return grpc.insecure_channel(target, options)

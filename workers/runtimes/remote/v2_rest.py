@@ -15,7 +15,8 @@ from batchline.core.data.tensors import DTYPES, Array, Datatype, Misfit, Tensors
 from batchline.core.data.tensors import cast as convert
 from batchline.core.errors import InvalidInput
 from workers.runtimes.base import ArtifactTensor, Description
-from workers.runtimes.remote.calls import LIMITS, Http
+from workers.runtimes.remote.access import reply_limits
+from workers.runtimes.remote.calls import Http
 from workers.runtimes.remote.json_arrays import json_value
 
 
@@ -105,7 +106,7 @@ def _read(body: bytes, json_length: int) -> Tensors:
     outputs = loose_json.decode(body[:json_length], _RESPONSE).outputs
     # With a content type, null is read as NaN, which is how MLServer writes it.
     head = b'{"parameters":{"content_type":"np"},"inputs":%b}' % bytes(outputs)
-    return rest.read_request(head + body[json_length:], len(head), LIMITS).tensors
+    return rest.read_request(head + body[json_length:], len(head), reply_limits()).tensors
 
 
 def _data(name: str, flat: Array) -> Any:
