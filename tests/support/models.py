@@ -26,8 +26,8 @@ def config(datatype="FP32", shape=(), **more):
 
 def edge(name, datatype="FP32", shape=("batch",)):
     """An input or output of an ONNX graph. The shape is whole; None is an unknown rank."""
-    text = datatype in ("STRING", "BYTES")
-    element = TensorProto.STRING if text else helper.np_dtype_to_tensor_dtype(DTYPES[datatype])
+    own = {"STRING": TensorProto.STRING, "BYTES": TensorProto.STRING, "BF16": TensorProto.BFLOAT16}
+    element = own.get(datatype) or helper.np_dtype_to_tensor_dtype(DTYPES[datatype])
     return helper.make_tensor_value_info(name, element, shape)
 
 

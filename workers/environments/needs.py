@@ -15,7 +15,7 @@ from batchline.core.config.version_config import RAW, VersionConfig
 
 _BASE = ("numpy>=1.26,<3", "msgspec>=0.19", "ml-dtypes>=0.2,<0.7")
 _IMAGES = ("pillow>=10.1",)
-_TEXTS = ("tokenizers>=0.15.1", "safetensors>=0.4")
+_TEXTS = ("tokenizers>=0.15.1,<1", "safetensors>=0.4")
 _PANDAS = "pandas>=1.5"
 
 _RUNTIMES = {

@@ -27,16 +27,19 @@ ROOT = Path(__file__).parents[3]
 
 
 def build(python, requirements):
-    steps = Steps(print)
+    steps, requirements = Steps(print), [*allowed("python"), *requirements]
     lock = compile_lock(python, requirements, (), (), None, steps)
     lock = compile_lock(python, [*requirements, *ceilings(lock.packages)], (), (), None, steps)
     return open_environment(lock, "test", False, steps)
 
 
-def lowest(runtime, translator=None):
-    """The oldest release of each package that `needs` allows."""
-    wanted = needs(parse_config({"translator": translator}), runtime, "model")
-    return [line.partition(",")[0].replace(">=", "==") for line in wanted]
+def allowed(runtime, translator=None):
+    return needs(parse_config({"translator": translator}), runtime, "model")
+
+
+def lowest(*what):
+    """The oldest release of each package that is allowed."""
+    return [line.partition(",")[0].replace(">=", "==") for line in allowed(*what)]
 
 
 # It returns each number that it is sent as an array and as a list, in the datatype that is named.
@@ -97,7 +100,7 @@ def plain(given, row, answer):
     ],
 )
 def test_models_process_gives_the_same_answers_and_refusals(tmp_path, python, requirements):
-    environment = build(python, [*needs(parse_config(None), "python", ""), *requirements])
+    environment = build(python, requirements)
     folder = write_files(tmp_path, {"model.py": CONVERTING})
     here, modules = conversions(folder, None)
     there, _ = conversions(folder, environment)
@@ -109,10 +112,11 @@ def test_models_process_gives_the_same_answers_and_refusals(tmp_path, python, re
     assert modules.isdisjoint({"django", "celery", "redis", "yaml", "PIL", "httpx", "psutil"})
 
 
-CORE = ["core/test_values", "workers/execution/test_pad", "workers/runtimes/test_releases"]
+CORE = ["workers/execution/test_pad", "workers/runtimes/test_releases"]
 TABLES = [f"workers/runtimes/test_{name}" for name in ("sklearn", "boosters", "tables")]
 GRAPHS = ["workers/runtimes/test_onnx"]
 GRAPHS += [f"translators/test_{name}" for name in ("activation", "images", "tables", "texts")]
+SKL2ONNX = "skl2onnx scikit-learn<1.10 pandas"
 # Each is a Python, the releases, and the tests. Where scipy is held back, it is for training.
 MATRIX = {
     "sklearn-1.0": (
@@ -142,8 +146,24 @@ MATRIX = {
     "newest": ("3.14", "scikit-learn pandas xgboost-cpu lightgbm skops mlflow-skinny", TABLES),
     "onnx-1.16": (
         "3.10",
-        " ".join([*lowest("onnx", "image"), *lowest("onnx", "text-embedding"), "skl2onnx pandas"]),
+        " ".join(
+            [
+                *lowest("onnx", "image"),
+                *lowest("onnx", "text-embedding"),
+                "skl2onnx==1.16.0 pandas protobuf<5",
+            ]
+        ),
         [*GRAPHS, *CORE],
+    ),
+    "onnx-newest": (
+        "3.14",
+        " ".join([*allowed("onnx", "image"), *allowed("onnx", "text-embedding"), SKL2ONNX]),
+        [*GRAPHS, *CORE],
+    ),
+    "tensorflow-2.15": (
+        "3.10",
+        "tensorflow-cpu==2.15.1 onnx==1.16.2",
+        ["workers/runtimes/test_networks"],
     ),
 }
 TOOLS = ["pytest", "hypothesis", "pyyaml", "onnx", "httpx", "tqdm", "orjson", "pysimdjson"]
@@ -152,14 +172,14 @@ TOOLS = ["pytest", "hypothesis", "pyyaml", "onnx", "httpx", "tqdm", "orjson", "p
 @pytest.mark.parametrize("name", MATRIX)
 def test_runtimes_pass_their_tests(tmp_path, name):
     python, releases, files = MATRIX[name]
-    environment = build(
-        python, [*needs(parse_config(None), "python", ""), *releases.split(), *TOOLS]
-    )
+    environment = build(python, [*releases.split(), *TOOLS])
     (tmp_path / "pytest.ini").write_text("[pytest]")
     command = [environment.python, "-m", "pytest", "-c", tmp_path / "pytest.ini", "--rootdir", ROOT]
     command += ["--noconftest", "-p", "tests.support.without_server", "-p", "no:cacheprovider"]
     command += ["--import-mode=importlib", "--disable-warnings", "-q", "--tb=short"]
     command += [f"tests/{file}.py" for file in files]
+    # PyPI's PyTorch is a CUDA build of several GB.
+    command += ["-k", "keras"] if "tensorflow" in name else []
     variables = {"PATH": os.environ["PATH"], "MLFLOW_DISABLE_TELEMETRY": "true"}
     variables["OMP_NUM_THREADS"] = "1"
     run = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
