@@ -25,7 +25,7 @@ from batchline.cli import setup_django
 def command(device: str, pool: str) -> None:
     """Run a Celery worker alone.
 
-    The database must be migrated, and Redis must run. SIGTERM finishes the batch in hand.
+    The database must be migrated, and Redis must run. SIGTERM finishes the running batches.
 
     \b
     Example:
