@@ -7,6 +7,7 @@ from django import forms
 from django.http import QueryDict
 from msgspec import Struct
 
+from batchline.core.config.environment import PYTHONS, EnvironmentConfig
 from batchline.core.config.options import to_data
 from batchline.core.config.runtime_kinds import RUNTIME_KINDS
 from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching, Choice, VersionConfig
@@ -34,6 +35,9 @@ LAYOUT = FormLayout(
         "only if no item's result can depend on its neighbours.",
         "batching.run_timeout_ms": "A batch that runs longer is stopped.",
         "batching.load_timeout_ms": "A load that takes longer fails.",
+        "environment.python": f"{PYTHONS[0]} to {PYTHONS[-1]}.",
+        "environment.requirements": "Such as scikit-learn==1.3.2. Anything but an exact release of "
+        "a known framework needs trust. Write [] to ignore the list in the files.",
         "pool": "Which workers run it: those started with this --pool.",
         "examples": 'Items as a caller sends them, such as {"x": [5.1, 3.5]}. A new version fails '
         "unless they give the outputs written here.",
@@ -108,6 +112,7 @@ class ConfigForm:
         self.translator = choice("translator", {**option_types(), SHIPPED: None})
         self.batchifier = choice("batchifier", {n: kind.Options for n, kind in BATCHIFIERS.items()})
         self.signature = part(Signature, "signature")
+        self.environment = part(EnvironmentConfig, "environment")
         self.batching = part(Batching, "batching")
         self.pool, self.examples = (
             OptionsForm(VersionConfig, old, post, path="", layout=LAYOUT, only=[key])
@@ -124,11 +129,14 @@ class ConfigForm:
             "signature": self.signature.read(places) or None,
             "translator": self.translator.read(places),
             "batchifier": self.batchifier.read(places),
+            "environment": self.environment.read(places) or None,
             "pool": self.pool.read(places).get("pool"),
             "examples": self.examples.read(places).get("examples"),
         }
         batching = dict.fromkeys(self._old.get("batching", ())) | self.batching.read(places)
-        changes = {key: value for key, value in new.items() if value != self._old.get(key)}
+        changes = {
+            key: value for key, value in new.items() if value != (self._old.get(key) or None)
+        }
         return changes | {"batching": batching}
 
     def point_at(self, error: BatchlineError) -> None:

@@ -1,19 +1,22 @@
 """Resolves what a version asks for to a lock."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 from django.conf import settings
+from packaging.requirements import Requirement
 
 from batchline.core.config.environment import PYTHONS, Lock
-from batchline.core.config.requirements import SAFE_SKOPS, without_credentials
+from batchline.core.config.requirements import SAFE_SKOPS, exact_release, without_credentials
 from batchline.core.system.disk import replace_text
 from workers.environments import uv
 from workers.environments.building import is_built
 from workers.environments.folders import building_is_off, key_of, place
 from workers.environments.installed import installed_pins
+from workers.environments.needs import ceilings
 from workers.environments.pythons import OWN_PYTHON, find_python
 from workers.environments.steps import Steps
 
@@ -56,22 +59,39 @@ def _first_solution(request: Request, steps: Steps) -> Lock:
     """Try wheels alone on each Python, and then, with trust, source packages."""
     own = PYTHONS.index(OWN_PYTHON)
     pythons = [request.python] if request.python else [*PYTHONS[own::-1], *PYTHONS[own + 1 :]]
-    solve = partial(_solve, request, installed_pins(), steps)
-    failures = []
-    for python in pythons:
+    constraints = [*request.constraints, *([] if request.trusted else [str(SAFE_SKOPS)])]
+    preferred = installed_pins()
+    failures: list[uv.NoSolution] = []
+    # Locks that meet the request, and break a ceiling that it leaves no room for.
+    doubtful: list[Lock] = []
+
+    def solve(python: str, source_python: Path | None = None) -> Lock | None:
+        wanted = [*request.requirements]
         try:
-            return solve(python, None)
+            while True:
+                lock = uv.compile_lock(python, wanted, constraints, preferred, source_python, steps)
+                if not (broken := [c for c in _broken_ceilings(request, lock) if c not in wanted]):
+                    return lock
+                doubtful.append(lock)
+                wanted += broken
         except uv.NoSolution as error:
             failures.append(error)
-    if request.trusted and "building from source is disabled" in failures[0].message:
-        return solve(pythons[0], find_python(pythons[0], steps))
-    raise failures[0]
+            return None
+
+    lock = next(filter(None, chain(map(solve, pythons), doubtful)), None)
+    if not lock and request.trusted and "building from source is disabled" in str(failures[0]):
+        failures.clear()
+        lock = solve(pythons[0], find_python(pythons[0], steps)) or next(iter(doubtful), None)
+    if not lock:
+        raise failures[0]
+    return lock
 
 
-def _solve(
-    request: Request, preferred: list[str], steps: Steps, python: str, source_python: Path | None
-) -> Lock:
-    constraints = [*request.constraints, *([] if request.trusted else [str(SAFE_SKOPS)])]
-    return uv.compile_lock(
-        python, request.requirements, constraints, preferred, source_python, steps
-    )
+def _broken_ceilings(request: Request, lock: Lock) -> Iterator[str]:
+    """Yield what a lock's old releases need without saying so, unless the request pins another."""
+    pinned = {each.name for each in map(Requirement, request.requirements) if exact_release(each)}
+    locked = {each.name: exact_release(each) for each in map(Requirement, lock.packages)}
+    for limit in map(Requirement, ceilings(lock.packages)):
+        release = locked.get(limit.name)
+        if limit.name not in pinned and not (release and release in limit.specifier):
+            yield str(limit)

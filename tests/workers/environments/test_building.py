@@ -97,6 +97,17 @@ def test_another_python_is_chosen_if_only_it_has_the_wheel(wheels):
         resolve(Request(OWN_PYTHON, ("plum",), False), Steps([].append))
 
 
+@pytest.mark.parametrize(
+    ("asked", "numpy"), [("numpy", "1.26.4"), ("numpy>=2", "2.1.0"), ("numpy==2.1.0", "2.1.0")]
+)
+def test_a_release_from_before_numpy_2_gets_numpy_1_if_the_request_allows(wheels, asked, numpy):
+    wheel(wheels, "pandas", "2.0.3", ["numpy"])
+    wheel(wheels, "numpy", "1.26.4")
+    wheel(wheels, "numpy", "2.1.0")
+    lock = resolve(Request(None, ("pandas==2.0.3", asked), True), Steps([].append))
+    assert lock.packages == (f"numpy=={numpy}", "pandas==2.0.3")
+
+
 def test_a_source_package_is_built_only_with_trust_and_sees_no_secret(
     wheels, tmp_path, monkeypatch
 ):
