@@ -13,7 +13,6 @@ import msgspec
 
 from batchline.core.data.limits import Limits
 from batchline.core.errors import BatchlineError
-from batchline.core.system.machine import usable_memory
 from batchline.home import Home
 
 BATCHLINE_HOME = Home.from_environment()
@@ -33,6 +32,10 @@ def _count(name: str, default: int) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise BatchlineError(f"expected a whole number above 0, got {text!r}", f"BATCHLINE_{name}")
     return int(text)
+
+
+def _count_if_set(name: str) -> int | None:
+    return _count(name, 0) if _text(name) else None
 
 
 def _choice(name: str, *choices: str) -> str:
@@ -145,7 +148,8 @@ BATCHLINE_MAX_JOB_BYTES = _count("MAX_JOB_BYTES", 8 * 2**30)
 BATCHLINE_JOB_TTL_SECONDS = _count("JOB_TTL_SECONDS", 7 * 24 * 3600)
 BATCHLINE_JOBS_AT_ONCE = _count("JOBS_AT_ONCE", 4)
 
-BATCHLINE_WORKER_MEMORY_BYTES = _count("WORKER_MEMORY_BYTES", usable_memory() // 2)
+BATCHLINE_WORKER_MEMORY_BYTES = _count_if_set("WORKER_MEMORY_BYTES")
+BATCHLINE_WORKER_GPU_MEMORY_BYTES = _count_if_set("WORKER_GPU_MEMORY_BYTES")
 BATCHLINE_WORKER_MAX_VERSIONS = _count("WORKER_MAX_VERSIONS", 1000)
 BATCHLINE_CACHE_BYTES = _count("CACHE_BYTES", 64 * 2**30)
 

@@ -40,6 +40,13 @@ def _read() -> Any:
     return status()
 
 
+def _device(worker: Any) -> str:
+    """Return a worker's device and, for a GPU, how full it is."""
+    if (used := worker.get("gpu_used_bytes")) is None:
+        return str(worker["device"])
+    return f"{worker['device']} ({used / 2**30:.1f} of {worker['gpu_total_bytes'] / 2**30:.1f} GiB)"
+
+
 def _print(status: Any) -> None:
     models = [
         (
@@ -53,7 +60,7 @@ def _print(status: Any) -> None:
         (
             worker["id"],
             worker["pool"],
-            worker["device"],
+            _device(worker),
             "yes" if worker["takes_work"] else "no",
             f"{worker['memory_bytes'] / 2**20:.0f} MiB",
             " ".join(worker["loaded"][:8]) + (" …" if len(worker["loaded"]) > 8 else ""),

@@ -28,6 +28,12 @@ class WorkerReport(msgspec.Struct):
     memory_bytes: int
     takes_work: bool
     loaded: list[str] = []
+    # Workers that have one of these in common split that memory's default budget.
+    memory_id: str = ""
+    gpu_id: str = ""
+    # Those of the whole GPU, whoever uses it.
+    gpu_used_bytes: int | None = None
+    gpu_total_bytes: int | None = None
     format: int = 1
 
 

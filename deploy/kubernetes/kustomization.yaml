@@ -10,6 +10,4 @@ configMapGenerator:
     literals:
       - BATCHLINE_ALLOWED_HOSTS=models.example.com
       - BATCHLINE_HTTPS=1
-      # The default is half of the node's memory, which is more than a pod may use.
-      - BATCHLINE_WORKER_MEMORY_BYTES=2147483648
       - BATCHLINE_CACHE_BYTES=17179869184

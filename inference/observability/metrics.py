@@ -133,10 +133,19 @@ class _TotalsCollector(Collector):
         labels = ["worker", "pool", "device"]
         loaded = GaugeMetricFamily("batchline_loaded_versions", "Versions held.", labels=labels)
         memory = GaugeMetricFamily("batchline_worker_memory_bytes", "Resident size.", labels=labels)
+        used = GaugeMetricFamily("batchline_gpu_used_bytes", "GPU memory in use.", labels=labels)
+        size = GaugeMetricFamily("batchline_gpu_total_bytes", "GPU memory in all.", labels=labels)
         for worker in workers:
-            loaded.add_metric([worker.id, worker.pool, worker.device], len(worker.loaded))
-            memory.add_metric([worker.id, worker.pool, worker.device], worker.memory_bytes)
-        yield from (depth, live, loaded, memory)
+            readings = (
+                (loaded, len(worker.loaded)),
+                (memory, worker.memory_bytes),
+                (used, worker.gpu_used_bytes),
+                (size, worker.gpu_total_bytes),
+            )
+            for family, reading in readings:
+                if reading is not None:
+                    family.add_metric([worker.id, worker.pool, worker.device], reading)
+        yield from (depth, live, loaded, memory, used, size)
 
     def _shows(self, version: str) -> bool:
         return self._may_see(version.partition("@")[0])

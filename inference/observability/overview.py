@@ -41,6 +41,8 @@ class WorkerOverview(TypedDict):
     pool: str
     device: str
     memory_bytes: int
+    gpu_used_bytes: int | None
+    gpu_total_bytes: int | None
     takes_work: bool
     loaded: list[str]
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from tests.support.models import config, python_model, tensor
+from tests.support.processes import wait_until
 from workers.execution.devices import resolve_devices
+from workers.memory.gpu import Gpu
 
 pytestmark = [pytest.mark.gpu, pytest.mark.heavy, pytest.mark.timeout(600)]
 
@@ -83,6 +85,37 @@ def test_padded_texts_match_the_cpu(gpu_stack, tmp_path):
     expected = [[entry["score"] for entry in entries] for entries in library(TEXTS)]
     reply = gpu_stack.predict("bert", *({"text": text} for text in TEXTS * 80))
     np.testing.assert_allclose(results_of(reply, "scores"), expected * 80, atol=5e-3)
+
+
+def test_nvml_sees_a_versions_memory_and_that_it_is_given_back(gpu_stack, device, tmp_path):
+    gpu, size = Gpu(device), 2**30
+    before = gpu.read().used
+    load = f"{ON_DEVICE}\nself.held = torch.ones({size}, dtype=torch.uint8, device=device)"
+    gpu_stack.register("held", python_model(tmp_path, load=load), config("INT64"), True)
+    code = "from registry.models import ModelVersion as V\n"
+    code += "print(V.objects.get(model__name='held').inspection.device_bytes)"
+    assert size <= int(gpu_stack.python(code)) < 2 * size
+    assert gpu.read().used >= before + size
+    gpu_stack.http.delete(
+        "/api/v1/models/held", headers=gpu_stack.manage_headers
+    ).raise_for_status()
+    wait_until(lambda: gpu.read().used < before + size // 2, "the memory is free")
+
+
+def test_real_leak_replaces_the_process_before_the_device_is_full(gpu_stack, tmp_path):
+    predict = """
+        time.sleep(0.2)
+        each = self.torch.cuda.get_device_properties(self.device).total_memory // 20
+        if x[0] > 1000:
+            self.kept.append(self.torch.empty(each, dtype=self.torch.uint8, device=self.device))
+        return {"y": x}
+    """
+    model = python_model(tmp_path, predict, f"{ON_DEVICE}\nself.kept = []")
+    settings = config("INT64", examples=[{"inputs": {"x": 1}}, {"inputs": {"x": 2}}])
+    gpu_stack.register("leaky", model, settings, True)
+    for x in range(1001, 1031):
+        assert results_of(gpu_stack.predict("leaky", {"x": x})) == [x]
+    assert "GPU memory keeps growing" in gpu_stack.worker.log
 
 
 def test_real_lack_of_memory_halves_the_batch(gpu_stack, tmp_path):

@@ -13,14 +13,13 @@ _UNMEASURED = Cost(0, 1)
 class LoadedModel:
     """A version whose items this worker claims. Any thread may call it.
 
-    `memory_bytes` is what is reserved for its instances. `cost` is that of its last turn.
+    `cost` is that of its last turn.
     """
 
-    def __init__(self, version: Version, first: Instance, memory_bytes: int) -> None:
+    def __init__(self, version: Version, first: Instance) -> None:
         self.name = str(version)
         self.version = version
         self.instances = [first]
-        self.memory_bytes = memory_bytes
         self.max_items = version.max_items
         self.rolling = first.generator is not None
         self.cost = _UNMEASURED
@@ -53,6 +52,15 @@ class LoadedModel:
         shared = [instance.pid for instance in self.instances] == [None]
         brief = 0 < self.cost.seconds <= BRIEF_SECONDS
         return shared and brief and self.version.config.runtime != "remote"
+
+    @property
+    def between_batches(self) -> list[Instance]:
+        """Return the idle instances, and that of a rolling batch, which may never be idle."""
+        return self.instances if self.rolling else list(self._idle)
+
+    def idle_since(self, moment: float) -> bool:
+        """Return whether no turn is running, and none has begun since a `time.monotonic`."""
+        return len(self._idle) == len(self.instances) and max(self.used_at, self.since) < moment
 
     def acquire(self) -> Instance | None:
         """Take the instance that was used last, or return None if all are busy."""

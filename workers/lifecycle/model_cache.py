@@ -22,11 +22,12 @@ from registry.artifacts.version_files import local_folder
 from registry.models import Artifact, ModelVersion
 from workers.environments.environment import Environment
 from workers.execution.instance import Instance
-from workers.lifecycle.eviction import CacheBudget, CacheEntry, choose_evictions
 from workers.lifecycle.instances import instance_counts, may_share_process, start_instance
 from workers.lifecycle.loaded_model import LoadedModel
 from workers.lifecycle.loaders import Loaders
 from workers.lifecycle.preparation import load_checked
+from workers.memory.eviction import CacheEntry, Evictions, Memory, choose_evictions, total
+from workers.memory.ledger import Ledger
 from workers.scheduling import batch_sizing
 from workers.supervision.shared_state import Deadline, SharedState
 
@@ -39,20 +40,22 @@ _REFUSING_SECONDS = 10
 _REFUSED_ITEMS = 1000
 # An instance that a backlog called for is closed when it has not been needed for this long.
 _SPARE_SECONDS = 60
+# When loaded versions have grown past the budget, those unused for this long are evicted.
+_IDLE_SECONDS = 10
 
 
 @dataclass
 class _Load:
     """A load of an instance that is waiting or running.
 
-    `memory_bytes` is set once its memory is reserved. `beside` is set if the version is loaded.
+    `memory` is set once its memory is reserved. `beside` is set if the version is loaded.
     """
 
     uid: str
     # Given for a version that is not ready yet; any other is read from the registry.
     source: tuple[Version, Artifact] | None = None
     beside: LoadedModel | None = None
-    memory_bytes: int | None = None
+    memory: Memory | None = None
     done: Future[None] = field(default_factory=Future)
 
 
@@ -60,8 +63,9 @@ class ModelCache:
     """The versions that one worker has loaded. Any thread may call it.
 
     Loader threads do the loading, so the engine never waits for a load. The least recently used
-    versions are evicted to stay within the budget. Each change is announced to Redis, which gives a
-    worker only the entries of versions that it has loaded.
+    versions are evicted to stay within the budgets, and a model process that leaks is replaced.
+    Each change is announced to Redis, which gives a worker only the entries of versions that it has
+    loaded.
 
     A failed load is tried again after a pause. After three failures the version's items get the
     error, unless another worker of the pool has it loaded.
@@ -79,9 +83,8 @@ class ModelCache:
         self._membership = membership
         self._pool = pool
         self._device = device
-        self._budget = CacheBudget(
-            settings.BATCHLINE_WORKER_MEMORY_BYTES, settings.BATCHLINE_WORKER_MAX_VERSIONS
-        )
+        worker = membership.consumer.rpartition(".")[0]
+        self._ledger = Ledger(client, worker, device, shared_state.memory)
         self._lock = threading.RLock()
         self._loaded: dict[str, LoadedModel] = {}
         self._loads: dict[str, _Load] = {}
@@ -104,19 +107,19 @@ class ModelCache:
 
     def release(self, loaded: LoadedModel, instance: Instance) -> None:
         """Take back an instance after a turn."""
+        if instance.pid and self._ledger.leaking([instance]):
+            self.discard(loaded, instance)
         if not loaded.release(instance):
-            instance.close()
+            self._ledger.close(instance)
 
     def discard(self, loaded: LoadedModel, instance: Instance) -> None:
         """Remove an instance. A version that has no other is loaded again when its items wait."""
         with self._lock:
-            if count := len(loaded.instances) if instance in loaded.instances else 0:
-                loaded.memory_bytes -= loaded.memory_bytes // count
             idle = loaded.remove(instance)
             if not loaded.instances and self._loaded.get(loaded.version.uid) is loaded:
                 self._unload([loaded.version.uid])
         if idle:
-            instance.close()
+            self._ledger.close(instance)
 
     def adapt_batch_size(
         self, loaded: LoadedModel, ran: int, seconds: float, target_seconds: float
@@ -175,8 +178,17 @@ class ModelCache:
         with self._lock:
             if version.uid in self._loaded or version.uid in self._loads:
                 return True
-            needed = version.inspection.memory_bytes
-            return choose_evictions(self._cache_entries(), needed, self._budget) == []
+            needed = self._ledger.expect(version, 0, may_share_process(version, self._device, True))
+            return self._evictions(needed, self._ledger.limit) == ([], True)
+
+    def make_room(self, version: Version, artifact: Artifact) -> None:
+        """Evict versions, if the host or the GPU has too little free to inspect a new one."""
+        self._ledger.refresh()
+        # Its size is not known yet, and the inspection may load the library's own copy too.
+        needed = self._ledger.expect(version, 2 * artifact.size, shared=False)
+        with self._lock:
+            uids, _ = self._evictions(needed, self._ledger.available)
+        self.drop(uids)
 
     def versions(self) -> dict[str, Version]:
         """Return the loaded versions, by uid."""
@@ -197,18 +209,29 @@ class ModelCache:
         with self._lock:
             idle = self._unload(uids)
         for instance in idle:
-            instance.close()
+            self._ledger.close(instance)
 
     def tidy(self) -> None:
-        """Remove dead and spare instances, replace missing ones, and end old refusals."""
+        """Remove dead, leaking and spare instances, replace missing ones, and end old refusals.
+
+        Evict idle versions if others have grown into their room.
+        """
         with self._lock:
             before = time.monotonic() - _REFUSING_SECONDS
             self._unload([uid for uid, (_, since) in self._refusals.items() if since < before])
             models = list(self._loaded.values())
+        leaking = self._ledger.leaking(each for m in models for each in m.between_batches)
         for loaded in models:
             for instance in loaded.instances:
-                if not instance.alive:
+                if not instance.alive or instance in leaking:
                     self.discard(loaded, instance)
+        self._ledger.refresh()
+        with self._lock:
+            before = time.monotonic() - _IDLE_SECONDS
+            idle = {m.version.uid for m in self._loaded.values() if m.idle_since(before)}
+            entries = [entry._replace(evictable=entry.uid in idle) for entry in self._entries()]
+        self.drop(choose_evictions(entries, self._ledger.limit, len(entries)).uids)
+        for loaded in models:
             self._resize(loaded)
 
     def register(self) -> None:
@@ -265,10 +288,10 @@ class ModelCache:
                 return []
             artifact = self._artifacts[uid]
             coming = sum(load.beside is loaded for load in self._growing)
-            needed = _memory_needed(loaded.version, artifact)
+            shared = may_share_process(loaded.version, self._device, first=False)
+            needed = self._ledger.expect(loaded.version, artifact.size, shared)
             for _ in range(count - len(loaded.instances) - coming):
-                used = sum(entry.memory_bytes for entry in self._cache_entries())
-                if used + needed > self._budget.memory_bytes:
+                if not total([self._committed(), needed]).fits(self._ledger.limit):
                     break
                 started.append(load := _Load(uid, (loaded.version, artifact), loaded, needed))
                 self._growing.append(load)
@@ -282,7 +305,7 @@ class ModelCache:
         except BaseException as error:
             self._failed(load, error)
             return
-        loaded = LoadedModel(version, instance, load.memory_bytes or 0)
+        loaded = LoadedModel(version, instance)
         with self._lock:
             self._loaded[load.uid], self._artifacts[load.uid] = loaded, artifact
             self._failures.pop(load.uid, None)
@@ -306,11 +329,10 @@ class ModelCache:
             self._growing.remove(load)
             if kept := instance and self._loaded.get(load.uid) is loaded:
                 loaded.add(instance)
-                loaded.memory_bytes += load.memory_bytes or 0
                 # This wakes the engine, which may have passed over the version's items.
                 self._announce({load.uid: loaded.claim_items})
         if instance and not kept:
-            instance.close()
+            self._ledger.close(instance)
         load.done.set_result(None)
 
     def _start(
@@ -323,10 +345,10 @@ class ModelCache:
         )
 
         def start(environment: Environment | None) -> Instance:
-            # Only now, since building the environment may have taken long, or failed.
-            if load.memory_bytes is None:
-                self._reserve_memory(load, _memory_needed(version, artifact))
             shared = may_share and environment is None
+            # Only now, since building the environment may have taken long, or failed.
+            if load.memory is None:
+                self._reserve_memory(load, self._ledger.expect(version, artifact.size, shared))
             if shared:
                 deadline.set(version.uid, version.config.batching.load_timeout_ms / 1000)
             try:
@@ -334,35 +356,54 @@ class ModelCache:
             finally:
                 deadline.at = 0
 
-        return load_checked(version, folder, device, start)
+        instance = load_checked(version, folder, device, start)
+        self._ledger.open(instance, self._ledger.expect(version, artifact.size, not instance.pid))
+        return instance
 
-    def _reserve_memory(self, load: _Load, needed: int) -> None:
-        """Evict versions until `needed` bytes fit. Wait if too few may be evicted yet."""
+    def _reserve_memory(self, load: _Load, needed: Memory) -> None:
+        """Evict versions until `needed` fits, and wait until they have given their memory back."""
+        self._ledger.refresh(share_out=True)
         while True:
             with self._lock:
-                evictions = choose_evictions(self._cache_entries(), needed, self._budget)
-                if evictions is not None:
-                    load.memory_bytes = needed
-                    idle = self._unload(evictions)
+                evictions = self._evictions(needed, self._ledger.limit)
+                if evictions.enough:
+                    load.memory = needed
+                    idle = self._unload(evictions.uids)
                     break
             time.sleep(0.02)
         while idle:
-            idle.pop().close()
-        if evictions:
+            self._ledger.close(idle.pop())
+        if evictions.uids:
             gc.collect()
+        while self._awaits_ending():
+            time.sleep(0.02)
 
-    def _cache_entries(self) -> list[CacheEntry]:
-        settled = time.monotonic() - _FIRST_TURN_SECONDS
-        growing: dict[str, int] = {}
-        for load in self._growing:
-            growing[load.uid] = growing.get(load.uid, 0) + (load.memory_bytes or 0)
-        by_use = sorted(self._loaded.items(), key=lambda pair: pair[1].used_at or pair[1].since)
-        loaded = [
-            CacheEntry(u, m.memory_bytes + growing.get(u, 0), m.used_at > 0 or m.since < settled)
-            for u, m in by_use
+    def _awaits_ending(self) -> bool:
+        """Return whether a load needs the memory of removed instances that still run a turn."""
+        with self._lock:
+            kept = [each for loaded in self._loaded.values() for each in loaded.instances]
+            return self._ledger.has_others(kept) and not self._committed().fits(self._ledger.limit)
+
+    def _committed(self) -> Memory:
+        """Return what instances hold, and what is reserved for those that are loading."""
+        loads = (*self._loads.values(), *self._growing)
+        return total([self._ledger.charge(), *(load.memory for load in loads if load.memory)])
+
+    def _evictions(self, needed: Memory, limit: Memory) -> Evictions:
+        entries = [*self._entries(), CacheEntry("", needed, False)]
+        return choose_evictions(entries, limit, settings.BATCHLINE_WORKER_MAX_VERSIONS)
+
+    def _entries(self) -> list[CacheEntry]:
+        """Return the loaded versions, least recently used first, and then the loading ones."""
+        settled, entries = time.monotonic() - _FIRST_TURN_SECONDS, []
+        for uid, m in sorted(self._loaded.items(), key=lambda p: p[1].used_at or p[1].since):
+            further = (load.memory for load in self._growing if load.memory and load.beside is m)
+            memory = total([self._ledger.charge(m.instances), *further])
+            entries.append(CacheEntry(uid, memory, m.used_at > 0 or m.since < settled))
+        coming = self._loads.values()
+        return entries + [
+            CacheEntry(load.uid, load.memory, False) for load in coming if load.memory
         ]
-        coming = [load for load in self._loads.values() if load.memory_bytes is not None]
-        return loaded + [CacheEntry(load.uid, load.memory_bytes or 0, False) for load in coming]
 
     def _failed(self, load: _Load, error: BaseException) -> None:
         """Record a failed load, and when to try again. An outage does not count as a failure."""
@@ -392,10 +433,6 @@ class ModelCache:
             )
         except REDIS_ERRORS:
             return True
-
-
-def _memory_needed(version: Version, artifact: Artifact) -> int:
-    return max(version.inspection.memory_bytes, artifact.size)
 
 
 def _after_all(futures: list[Future[None]], last: Future[None]) -> None:

@@ -181,6 +181,7 @@ class Reconciler:
                 config, inspection = version.config, version.inspection
             else:
                 folder = local_folder(row.artifact)
+                self._model_cache.make_room(version, row.artifact)
                 config, inspection = inspect_new(version, folder, self._device, self._keep_going)
                 version = replace(version, config=config, inspection=inspection)
                 self._model_cache.load(version.uid, (version, row.artifact)).result()

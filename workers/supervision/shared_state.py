@@ -35,6 +35,17 @@ class Deadline(ctypes.Structure):
             self.set(version.uid, version.config.batching.run_timeout_ms / 1000)
 
 
+class MemoryUse(ctypes.Structure):
+    """What the child has measured, for the heartbeat. `gpu_used_bytes` is -1 if it is unknown."""
+
+    _fields_ = [
+        ("models_bytes", ctypes.c_int64),
+        ("gpu_id", ctypes.c_char * 36),
+        ("gpu_used_bytes", ctypes.c_int64),
+        ("gpu_total_bytes", ctypes.c_int64),
+    ]
+
+
 class SharedState(ctypes.Structure):
     """The fields that the watchdog and its child both see. Only one of them usually writes each.
 
@@ -55,6 +66,7 @@ class SharedState(ctypes.Structure):
         ("slots", ctypes.c_int64),
         ("answered", ctypes.c_int64),
         ("draining", ctypes.c_bool),
+        ("memory", MemoryUse),
         ("runs", Deadline * _SLOTS),
         ("loads", Deadline * _LOADERS),
     ]

@@ -20,9 +20,11 @@ from kombu import Exchange, Queue
 from kombu.exceptions import OperationalError
 
 from batchline.celery import app
+from batchline.core.system.machine import memory_limits
 from batchline.store import membership as store
 from batchline.store.connection import REDIS_ERRORS, connect
 from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper
+from workers.memory.host import memory_id
 from workers.supervision.shared_state import create_shared_state
 
 logger = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ class Watchdog:
         }
         self._redis = connect(settings.BATCHLINE_REDIS_URL)
         self._sweeper = Sweeper(self._redis)
+        self._memory_id = memory_id(memory_limits())
         self._life = 0
         self._child: psutil.Process | None = None
         self._dead: list[tuple[store.Membership, list[str]]] = []
@@ -142,14 +145,27 @@ class Watchdog:
             return
         self._renewed_at, self._reported_work = now, takes_work
         if self._child:
-            memory = 0
-            with suppress(psutil.NoSuchProcess):
-                memory = self._child.memory_info().rss
-            pool, device = self._identity["pool"], self._identity["device"]
-            host, pid = socket.gethostname(), os.getpid()
-            report = store.WorkerReport(self.id, host, pid, pool, device, memory, takes_work)
-            self._membership().renew(report)
+            self._membership().renew(self._report(self._child, takes_work))
         self._sweeper.sweep()
+
+    def _report(self, child: psutil.Process, takes_work: bool) -> store.WorkerReport:
+        use = self.shared_state.memory
+        memory = use.models_bytes
+        with suppress(psutil.NoSuchProcess):
+            memory += child.memory_info().rss
+        return store.WorkerReport(
+            self.id,
+            socket.gethostname(),
+            os.getpid(),
+            self._identity["pool"],
+            self._identity["device"],
+            memory,
+            takes_work,
+            memory_id=self._memory_id,
+            gpu_id=use.gpu_id.decode(),
+            gpu_used_bytes=use.gpu_used_bytes if use.gpu_id and use.gpu_used_bytes >= 0 else None,
+            gpu_total_bytes=use.gpu_total_bytes or None,
+        )
 
     def _send_drain_task(self) -> None:
         """Keep one drain task waiting behind the one that runs, and resend it if it seems lost."""

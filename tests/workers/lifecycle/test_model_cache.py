@@ -12,7 +12,8 @@ from batchline.core.config.version_config import parse_config
 from batchline.core.data.batchifiers import item_signature
 from batchline.core.errors import ModelError
 from batchline.core.versions import InspectionResult
-from batchline.store import keys
+from batchline.core.system.machine import memory_limits
+from batchline.store import keys, membership
 from batchline.store.membership import Membership, WorkerReport, isolate
 from batchline.store.queue.consumer import Consumer
 from registry.models import Installation, ModelVersion
@@ -23,12 +24,16 @@ from tests.support.processes import wait_until
 from tests.workers.queued import enqueue
 from workers.lifecycle import model_cache
 from workers.lifecycle.model_cache import ModelCache
+from workers.memory import budget
+from workers.memory.host import memory_id
 from workers.supervision.shared_state import SharedState
 
 # The cache's threads read the registry through connections of their own.
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("installation")]
 
 MB = 2**20
+# What a model is said to need: more than its process holds, so that this is its charge.
+SHARE = 100 * MB
 CONSUMER = "worker.1"
 WAIT = 90
 LOAD = """
@@ -51,7 +56,9 @@ class Model:
         source = models.python_model(folder / "source", 'return {"y": 2 * x}', code)
         config = parse_config(models.config(batching={"max_items": 8} | batching))
         self.row = publish.create_version(folder.name, source, config, trust_code=True)
-        inspection = InspectionResult(item_signature(config), memory_bytes=memory_bytes)
+        inspection = InspectionResult(
+            item_signature(config), memory_bytes=memory_bytes - 1, overhead_bytes=1
+        )
         publish.mark_ready(self.row, self.row.config, inspection)
         self.version = ModelVersion.objects.get(pk=self.row.pk).snapshot()
         self.uid = self.version.uid
@@ -75,7 +82,7 @@ def installation(django_db_setup, django_db_blocker):
 def make_model(settings, tmp_path):
     default = settings.STORAGES["default"] | {"OPTIONS": {"location": str(tmp_path / "store")}}
     settings.STORAGES = settings.STORAGES | {"default": default}
-    return lambda name, memory_bytes=MB, **more: Model(tmp_path / name, memory_bytes, **more)
+    return lambda name, memory_bytes=SHARE, **more: Model(tmp_path / name, memory_bytes, **more)
 
 
 @pytest.fixture
@@ -92,11 +99,12 @@ def state():
 def make_cache(redis_client, settings, state):
     made = []
 
-    def make(memory_bytes=100 * MB, versions=10):
+    def make(memory_bytes=10 * SHARE, versions=10):
         settings.BATCHLINE_WORKER_MEMORY_BYTES = memory_bytes
         settings.BATCHLINE_WORKER_MAX_VERSIONS = versions
-        membership = Membership(redis_client, CONSUMER)
-        cache = ModelCache(redis_client, membership, "default", "cpu", state)
+        cache = ModelCache(
+            redis_client, Membership(redis_client, CONSUMER), "default", "cpu", state
+        )
         cache.register()
         made.append(cache)
         return cache
@@ -180,7 +188,7 @@ def test_many_slow_loads_hold_up_no_other(cache, make_model):
 def test_load_that_hangs_is_stopped(cache, make_model):
     model = make_model("hung", load_timeout_ms=1000)
     model.slow.touch()
-    with pytest.raises(ModelError, match="raise batching.load_timeout_ms"):
+    with pytest.raises(ModelError, match=r"raise batching.load_timeout_ms"):
         cache.load(model.uid).result(WAIT)
 
 
@@ -208,9 +216,9 @@ def test_graph_is_loaded_here_under_a_deadline_unless_it_may_have_killed_a_worke
     cache.release(cache.use(row.uid), instance)
 
 
-@pytest.mark.parametrize("budget", [{"memory_bytes": 2 * MB}, {"versions": 2}])
-def test_least_recently_used_version_is_evicted(make_cache, make_model, announced, budget):
-    cache = make_cache(**budget)
+@pytest.mark.parametrize("limit", [{"memory_bytes": 2 * SHARE}, {"versions": 2}])
+def test_least_recently_used_version_is_evicted(make_cache, make_model, announced, limit):
+    cache = make_cache(**limit)
     a, b, c = map(make_model, "abc")
     serve(cache, a)
     assert cache.has_capacity(b.version)
@@ -225,10 +233,59 @@ def test_least_recently_used_version_is_evicted(make_cache, make_model, announce
 
 
 def test_version_larger_than_the_budget_is_loaded_alone(make_cache, make_model):
-    cache = make_cache(memory_bytes=2 * MB)
-    large = make_model("large", 3 * MB)
+    cache = make_cache(memory_bytes=2 * SHARE)
+    large = make_model("large", 3 * SHARE)
     serve(cache, make_model("a"), make_model("b"), large)
     assert cache.versions().keys() == {large.uid}
+
+
+def test_workers_of_one_machine_split_the_default_budget(
+    make_cache, make_model, redis_client, monkeypatch
+):
+    monkeypatch.setattr(budget, "usable_memory", lambda: 8 * SHARE)
+    cache = make_cache(memory_bytes=None)
+    a, b, c = map(make_model, "abc")
+
+    def join(name, **shares):
+        other = Membership(redis_client, f"{name}.1")
+        other.register("other", {})
+        other.renew(WorkerReport(name, "host", 1, "other", "cpu", 0, True, **shares))
+
+    monkeypatch.setattr(membership, "LEASE_MS", 600_000)
+    join("worker", memory_id=memory_id(memory_limits()))
+    join("neighbour", memory_id=memory_id(memory_limits()))
+    join("elsewhere", memory_id="another machine")
+    serve(cache, a, b, c)
+    assert cache.versions().keys() == {b.uid, c.uid}
+
+
+def test_load_waits_for_the_memory_of_an_evicted_version_that_still_runs(make_cache, make_model):
+    cache = make_cache(memory_bytes=SHARE)
+    running, wanted = map(make_model, "ab")
+    serve(cache, running)
+    loaded = cache.use(running.uid)
+    instance = loaded.acquire()
+    loading = cache.load(wanted.uid)
+    wait_until(lambda: not cache.versions(), "the eviction")
+    with pytest.raises(TimeoutError):
+        loading.result(1)
+    assert wanted.loads == 0
+    cache.release(loaded, instance)
+    loading.result(WAIT)
+
+
+def test_idle_versions_go_when_other_programs_fill_the_machine(cache, make_model, monkeypatch):
+    idle, running = map(make_model, "ab")
+    serve(cache, running, idle)
+    loaded = cache.use(running.uid)
+    instance = loaded.acquire()
+    monkeypatch.setattr(model_cache, "_IDLE_SECONDS", 0)
+    cache.tidy()
+    assert len(cache.versions()) == 2
+    monkeypatch.setattr(budget.host, "free_bytes", lambda _: 0)
+    cache.tidy()
+    assert cache.versions().keys() == {running.uid}
+    cache.release(loaded, instance)
 
 
 def test_version_is_not_evicted_before_its_first_turn(make_cache, make_model, monkeypatch):
@@ -331,7 +388,7 @@ def test_each_batch_at_once_has_a_process_and_an_edit_changes_their_number(cache
 
 
 def test_further_instances_evict_nothing(make_cache, make_model):
-    cache = make_cache(memory_bytes=3 * MB)
+    cache = make_cache(memory_bytes=3 * SHARE)
     other, model = make_model("other"), make_model("model", concurrency=4)
     serve(cache, other, model)
     assert (len(pids(cache, model)), cache.versions().keys()) == (2, {other.uid, model.uid})

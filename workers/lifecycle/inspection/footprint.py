@@ -13,7 +13,7 @@ class Footprint:
     `overhead_bytes` is what it held before: its interpreter and framework.
     """
 
-    def __init__(self, folder: Path, device: str) -> None:
+    def __init__(self, folder: Path) -> None:
         self._files = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
         self._before = _resident()
         self.overhead_bytes = self._before[0]

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BatchlineError, Cancelled, InvalidConfig
@@ -14,6 +15,7 @@ from batchline.core.versions import InspectionResult, Version
 from workers.environments.environment import Environment
 from workers.lifecycle.inspection.independence import untested
 from workers.lifecycle.inspection.messages import InspectionOutcome
+from workers.memory.gpu import gpu_of
 from workers.processes.messages import Calling, Inspect
 from workers.processes.process import ModelProcess, ProcessEnded
 
@@ -75,6 +77,8 @@ class _Inspection(ModelProcess):
         limits, outcome = self._version.config.batching, None
         self.deadline = last = time.monotonic() + limits.load_timeout_ms / 1000
         version = msgspec.json.encode(self._version)
+        gpu = None if retest else gpu_of(device)
+        before = gpu and gpu.read()
         try:
             self.send(Inspect(version, str(path.absolute()), device, retest))
             while not (outcome and outcome.final):
@@ -83,6 +87,10 @@ class _Inspection(ModelProcess):
                     seconds = min(seconds, report.seconds or seconds)
                 else:
                     outcome = msgspec.json.decode(report.outcome, type=InspectionOutcome)
+                    if gpu and before and (use := gpu.read()):
+                        held = use.held_by(self.pid, others=before.used)
+                        inspection = replace(outcome.inspection, device_bytes=held)
+                        outcome = replace(outcome, inspection=inspection)
                 self.deadline = min(last, time.monotonic() + seconds)
         except ProcessEnded as ended:
             if outcome is None:

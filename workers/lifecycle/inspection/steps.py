@@ -32,7 +32,7 @@ _OWN_CODE = (
 def inspect(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
     """Load the version and send its outcome. Raise BatchlineError if it cannot be served."""
     runtime = make_runtime(version, path)
-    footprint = Footprint(path, device)
+    footprint = Footprint(path)
     runtime.load(path, device)
     if generating := runtime.generating:
         version = replace(version, config=generating.complete(version.config))
@@ -54,7 +54,8 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
 
     def report(found: InspectionResult, final: bool, rows_interact: bool) -> None:
         rolling = isinstance(generating, Rolling)
-        found = replace(found, memory_bytes=footprint.measure(), rolling=rolling)
+        added, overhead = footprint.measure(), footprint.overhead_bytes
+        found = replace(found, memory_bytes=added, overhead_bytes=overhead, rolling=rolling)
         if rolling:
             # Its sequences have a cache each, whatever is found about its outputs.
             found = replace(found, keys_apart="")
