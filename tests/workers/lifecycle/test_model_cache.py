@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from batchline.core.config.version_config import parse_config
 from batchline.core.data.batchifiers import item_signature
 from batchline.core.errors import ModelError
-from batchline.core.versions import InspectionResult
 from batchline.core.system.machine import memory_limits
+from batchline.core.versions import InspectionResult
 from batchline.store import keys, membership
 from batchline.store.membership import Membership, WorkerReport, isolate
 from batchline.store.queue.consumer import Consumer

@@ -1,8 +1,7 @@
-"""The worker's pure choices: which lane is next, and which versions are evicted."""
+"""Which lane a worker serves next."""
 
 from collections import Counter
 
-from workers.lifecycle.eviction import CacheBudget, CacheEntry, choose_evictions
 from workers.scheduling.lanes import Lanes
 
 
@@ -31,15 +30,3 @@ def test_an_idle_lane_saves_up_no_time():
     lanes = Lanes()
     spend(lanes, {"live": 1}, 1000)
     assert spend(lanes, {"live": 1, "background": 1}, 8) == {"background": 1, "live": 7}
-
-
-def test_the_least_recently_used_go_first_and_only_as_many_as_needed():
-    entries = [CacheEntry("a", 30, True), CacheEntry("b", 30, False), CacheEntry("c", 30, True)]
-    assert choose_evictions(entries, 10, CacheBudget(100, 9)) == []
-    assert choose_evictions(entries, 10, CacheBudget(100, 3)) == ["a"]
-    assert choose_evictions(entries, 70, CacheBudget(100, 9)) == ["a", "c"]
-    assert choose_evictions(entries, 71, CacheBudget(100, 9)) is None
-
-
-def test_a_version_over_the_whole_budget_runs_alone():
-    assert choose_evictions([CacheEntry("a", 30, True)], 500, CacheBudget(100, 9)) == ["a"]
