@@ -36,10 +36,10 @@ def open_environment(lock: Lock, user: str, trusted: bool, steps: Steps) -> Envi
 
     try:
         hold.wait(steps, fcntl.LOCK_SH)
-        if is_ready(folder, python):
-            steps.say(f"using the environment {folder.name}, which is built already")
-        else:
+        if not is_ready(folder, python):
             make_once(folder, python, build, steps)
+        elif not (folder / "users" / user).exists():
+            steps.say(f"using the environment {folder.name}, which is built already")
     except BaseException:
         hold.release()
         raise

@@ -83,7 +83,8 @@ def make_plan(
             continue
         exact, fitting = _requirements_for(name, Release(release))
         if why := why_unmet(fitting, "cpu"):
-            unmet = (f"it was saved by {name} {release}, and the worker has {why}", *unmet)
+            others = (reason for reason in unmet if not reason.endswith(why))
+            unmet = (f"it was saved by {name} {release}, and the worker has {why}", *others)
         # If the config names another release, the runtime says whether that can serve the file.
         if not any(_clash(each, exact) for each in configured):
             own.append(exact)
