@@ -21,6 +21,7 @@ from benchmarks.proof.callers import session, share
 from benchmarks.report import Report, Target, benchmark, progress
 from tests.support.stack import Stack
 from workers.execution.devices import resolve_devices
+from workers.memory.gpu import gpu_of
 
 _MODELS = ("ResNet-50", "MiniLM")
 _LENGTH = "Inference-Header-Content-Length"
@@ -71,6 +72,12 @@ async def served(
     return len(replies) * len(inputs) / (time.perf_counter() - began), replies
 
 
+def used_bytes(device: str) -> int:
+    """The device's memory that is in use, as a worker reads it. 0 on a CPU."""
+    use = (gpu := gpu_of(device)) and gpu.read()
+    return use.used if use else 0
+
+
 def register(stack: Stack, name: str, model: Any, inputs: Any, precision: str) -> str:
     torch = import_module("torch")
     file = Path(stack.folder, f"{name}.pt2")
@@ -108,7 +115,9 @@ def command(
         stack.wait_ready()
         for name in _MODELS:
             model, inputs = seeded(name, batch)
+            before = used_bytes(device)
             ref = register(stack, name, model, inputs, precision)
+            loaded = f"{(used_bytes(device) - before) / 2**20:.0f}"
             model.to(device, dtype)
             bare, ours = [], []
             # The first round warms both sides, and is not counted.
@@ -121,13 +130,13 @@ def command(
                 if not all(np.abs(reply - expected).max() <= allowed for reply in replies):
                     raise BenchmarkFailed(f"served {name} gave other outputs than the bare loop")
                 progress(f"round {turn}: {name}: bare {bare[-1]:.0f}, served {rate:.0f} items/s")
-            rows.append((name, spread(bare[1:]), spread(ours[1:])))
+            rows.append((name, spread(bare[1:]), spread(ours[1:]), loaded))
             ratio = statistics.median(ours[1:]) / statistics.median(bare[1:])
             targets.append(Target(f"{name}: served ÷ bare loop", ratio, "at least", 0.85))
     where = "the CPU" if device == "cpu" else torch.cuda.get_device_name(device)
     blocks = [
         f"On {where}, in {precision}, with batches of {batch} from {callers} callers:",
-        table(("model", "bare loop, items/s", "served, items/s"), rows),
+        table(("model", "bare loop, items/s", "served, items/s", "loaded, GPU MiB"), rows),
     ]
     return Report(blocks, targets if device != "cpu" else [])
 

@@ -23,7 +23,7 @@ x-batchline: &batchline
     BATCHLINE_PACKAGE_INDEX: ${BATCHLINE_PACKAGE_INDEX:-}
     BATCHLINE_ENVIRONMENTS: /environments
     BATCHLINE_TRACES_URL: ${BATCHLINE_TRACES_URL:-}
-    BATCHLINE_WORKER_MEMORY_BYTES: ${BATCHLINE_WORKER_MEMORY_BYTES:-2147483648}
+    BATCHLINE_WORKER_MEMORY_BYTES: ${BATCHLINE_WORKER_MEMORY_BYTES:-}
   depends_on:
     migrate: {condition: service_completed_successfully}
     redis: {condition: service_healthy}

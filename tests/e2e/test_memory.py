@@ -3,11 +3,14 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+from pathlib import Path
 import psutil
 import pytest
 
+from tests.support import letters
+from tests.support.generation import repeated, streaming, text_of
 from tests.support.gpus import StandInGpus
-from tests.support.models import python_model, tensor
+from tests.support.models import python_model, tensor, write_files
 from tests.support.processes import wait_until
 
 MIB = 2**20
@@ -109,6 +112,18 @@ def test_a_process_that_leaks_is_replaced_between_batches(site):
     assert max(each["held"] for each in outputs) < 2.5 * HOST_BUDGET
     assert sum(map(psutil.pid_exists, pids(outputs))) <= 1
     assert "whose memory keeps growing" in site.stack.cli("logs", "leaky@1").stdout
+
+
+def test_a_rolling_batch_that_leaks_finishes_its_items_and_is_replaced(site):
+    source = Path(letters.__file__).read_text() + "\nKEPT = []\n"
+    source = source.replace("time.sleep(0.01)", "time.sleep(0.01); KEPT.append(b'x' * 700_000)")
+    folder = write_files(site.stack.folder / "letters", {"model.py": source})
+    site.stack.register("letters", folder, trust_code=True)
+    for prompt, count in (("slow", 700), ("quick", 20)):
+        with streaming(site.stack, "letters", prompt, None, 90_000, max_new_tokens=count) as events:
+            assert text_of(events) == repeated(prompt, count)
+    wait_until(lambda: "keeps growing" in site.stack.cli("logs", "letters@1").stdout, "the log")
+    wait_until(lambda: site.worker()["memory_bytes"] < 700 * 700_000, "the memory is back")
 
 
 def test_a_model_that_needs_more_than_it_showed_keeps_its_process(site):

@@ -357,7 +357,7 @@ class ModelCache:
                 deadline.at = 0
 
         instance = load_checked(version, folder, device, start)
-        self._ledger.open(instance, self._ledger.expect(version, artifact.size, not instance.pid))
+        self._ledger.open(instance, artifact.size)
         return instance
 
     def _reserve_memory(self, load: _Load, needed: Memory) -> None:

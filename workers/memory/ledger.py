@@ -20,8 +20,8 @@ from workers.supervision.shared_state import MemoryUse
 
 logger = logging.getLogger(__name__)
 
-# For a version whose inspection did not record it: an interpreter with numpy and a small framework.
-_OVERHEAD_BYTES = 64 * 2**20
+# An interpreter with a large framework, for a version that has yet to be measured with them.
+_OVERHEAD_BYTES = 256 * 2**20
 # The least time between two readings of a process, on a CPU and on a GPU.
 _READ_SECONDS = 0.02
 _GPU_READ_SECONDS = 0.1
@@ -35,8 +35,8 @@ _KIND_NAMES = ("memory", "GPU memory")
 class _Account:
     """One instance's memory. It is charged what was expected of it, or what it holds if more."""
 
-    expected: Memory
-    held: Memory = Memory()  # noqa: RUF009
+    expected: Memory = Memory()
+    held: Memory = Memory()
     # One for each kind of memory. Empty in the worker's process, and once it is found to leak.
     growths: tuple[Growth, ...] = ()
     read_at: float = 0.0
@@ -76,20 +76,22 @@ class Ledger:
         found = version.inspection
         if shared:
             return Memory(max(found.memory_bytes, file_bytes))
-        overhead = found.overhead_bytes or _OVERHEAD_BYTES
+        measured = self._loaded_with.get(version.uid)
+        overhead = found.overhead_bytes or (0 if measured else _OVERHEAD_BYTES)
         needed = Memory(max(found.memory_bytes, file_bytes) + overhead)
         if self._gpu:
             needed = Memory(found.memory_bytes + overhead, found.device_bytes or file_bytes)
-        return Memory(*map(max, needed, self._loaded_with.get(version.uid, needed)))
+        return Memory(*map(max, needed, measured or needed))
 
-    def open(self, instance: Instance, expected: Memory) -> None:
+    def open(self, instance: Instance, file_bytes: int) -> None:
         """Start the account of an instance that has just loaded."""
         use = self._gpu_use()
         with self._lock:
-            self._accounts[instance] = account = _Account(expected)
+            self._accounts[instance] = account = _Account()
             if instance.pid:
                 account.growths = tuple(map(Growth, self._read(instance.pid, account, use)))
                 self._loaded_with[instance.version.uid] = account.held
+            account.expected = self.expect(instance.version, file_bytes, not instance.pid)
 
     def close(self, instance: Instance) -> None:
         """End an instance, and then its account."""

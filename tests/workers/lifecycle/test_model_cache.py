@@ -259,6 +259,17 @@ def test_workers_of_one_machine_split_the_default_budget(
     assert cache.versions().keys() == {b.uid, c.uid}
 
 
+def test_stored_version_whose_process_was_never_measured_is_charged_what_it_holds(
+    make_cache, make_model
+):
+    stored, fits, too_large = make_model("a"), make_model("b", 50 * MB), make_model("c", 95 * MB)
+    inspection = replace(stored.version.inspection, memory_bytes=1, overhead_bytes=0)
+    cache = make_cache(memory_bytes=SHARE)
+    source = replace(stored.version, inspection=inspection), stored.row.artifact
+    cache.load(stored.uid, source).result(WAIT)
+    assert (cache.has_capacity(fits.version), cache.has_capacity(too_large.version)) == (True, False)
+
+
 def test_load_waits_for_the_memory_of_an_evicted_version_that_still_runs(make_cache, make_model):
     cache = make_cache(memory_bytes=SHARE)
     running, wanted = map(make_model, "ab")
