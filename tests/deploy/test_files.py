@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from batchline.cli import main
 from batchline.codecs.native.errors import STATUS
+from batchline.store.membership import Membership, WorkerReport
 from batchline.store.telemetry.counters import add_counts
 from inference.observability.metrics import exposition
 from tests.deploy.files import DEPLOY, OBJECTS, RULES, SERVICES, TARGETS
@@ -51,7 +52,10 @@ def test_the_image_asks_for_real_extras_and_is_sent_every_package():
 def test_queries_use_real_metrics_labels_and_codes(stack, redis_client):
     counts = Counter({"items:ok": 1, "refused:unavailable": 1, "tokens:prompt": 1})
     add_counts(redis_client, {"iris@1": counts})
-    # The session's server has the worker that this process lacks.
+    on_gpu = Membership(redis_client, "gpu.1")
+    on_gpu.register("gpu", {})
+    on_gpu.renew(WorkerReport("gpu", "host", 1, "gpu", "cuda:0", 1, True, gpu_used_bytes=1))
+    # The session's server has the default pool's worker, which this process lacks.
     served = exposition(lambda _: True).decode(), stack.http.get("/metrics").text
     labels = defaultdict(set)
     for text in served:

@@ -2,8 +2,8 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-
 from pathlib import Path
+
 import psutil
 import pytest
 

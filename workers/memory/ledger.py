@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import redis
 
@@ -35,8 +35,8 @@ _KIND_NAMES = ("memory", "GPU memory")
 class _Account:
     """One instance's memory. It is charged what was expected of it, or what it holds if more."""
 
-    expected: Memory = Memory()
-    held: Memory = Memory()
+    expected: Memory = field(default_factory=Memory)
+    held: Memory = field(default_factory=Memory)
     # One for each kind of memory. Empty in the worker's process, and once it is found to leak.
     growths: tuple[Growth, ...] = ()
     read_at: float = 0.0

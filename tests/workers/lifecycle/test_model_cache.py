@@ -267,7 +267,10 @@ def test_stored_version_whose_process_was_never_measured_is_charged_what_it_hold
     cache = make_cache(memory_bytes=SHARE)
     source = replace(stored.version, inspection=inspection), stored.row.artifact
     cache.load(stored.uid, source).result(WAIT)
-    assert (cache.has_capacity(fits.version), cache.has_capacity(too_large.version)) == (True, False)
+    assert (cache.has_capacity(fits.version), cache.has_capacity(too_large.version)) == (
+        True,
+        False,
+    )
 
 
 def test_load_waits_for_the_memory_of_an_evicted_version_that_still_runs(make_cache, make_model):
