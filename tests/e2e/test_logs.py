@@ -13,6 +13,8 @@ if 15 in x:
     raise ValueError("cannot take fifteen")
 if 7 in x:
     print("printed seven")
+    import logging
+    logging.getLogger("mine").info("logged seven")
     os.write(2, b"\\x1b[31mnative seven\\x1b[0m\\n")
 if 13 in x:
     print("last words")
@@ -37,7 +39,8 @@ def talker(stack, tmp_path_factory):
 def test_what_a_model_prints_is_in_its_log_and_the_workers(stack, talker, logged):
     assert "loading" in logged(talker)
     stack.predict(talker, {"x": 7}).raise_for_status()
-    wait_until(lambda: {"printed seven", "native seven"} <= set(logged(talker)), "the lines")
+    expected = {"printed seven", "INFO mine: logged seven", "native seven"}
+    wait_until(lambda: expected <= set(logged(talker)), "the lines")
     remote = {"BATCHLINE_URL": stack.url, "BATCHLINE_API_KEY": stack.manage_key}
     for env in ({}, remote):
         assert "  printed seven\n" in stack.cli("logs", "log-talker", env=env).stdout
