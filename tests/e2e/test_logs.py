@@ -49,7 +49,9 @@ def test_what_a_model_prints_is_in_its_log_and_the_workers(stack, talker, logged
 
 
 def test_an_items_exception_is_in_the_log_with_its_traceback(stack, talker, logged):
-    stack.predict(talker, {"x": 15})
+    request = stack.predict(talker, {"x": 15}).json()["id"]
+    failure = f"request {request}: model_error: ValueError: cannot take fifteen"
+    wait_until(lambda: failure in logged(talker), "the request's id")
     wait_until(lambda: "ValueError: cannot take fifteen" in logged(talker), "the traceback")
     assert any('model.py", line' in text and "in predict" in text for text in logged(talker))
 
@@ -69,3 +71,4 @@ def test_a_version_has_its_traceback_as_soon_as_it_has_failed(stack, tmp_path, l
     texts = logged("log-broken")
     assert {"trying", "KeyError: 'weights'"} <= set(texts)
     assert any('model.py", line' in text and "in load" in text for text in texts)
+    assert any(text.startswith("failed: ") and "weights" in text for text in texts)

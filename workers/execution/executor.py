@@ -181,7 +181,12 @@ class Executor:
         too_large = [self._run_batch(half, None, results, watch) for half in halves]
         # An item that fits in no batch says nothing of how many others do.
         if out_of_memory and not any(too_large):
-            logger.warning("%s ran out of memory with %d items; halving", self.version, count)
+            logger.warning(
+                "%s ran out of memory with %d items; halving",
+                self.version,
+                count,
+                extra={"uid": self.version.uid},
+            )
             self._capacity.limit(max(map(elements, halves)))
         return any(too_large)
 

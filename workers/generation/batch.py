@@ -161,7 +161,8 @@ class RollingBatch:
 
     def _fail(self, settlement: Settlement, work: Work, error: BatchlineError) -> None:
         if not isinstance(error, InvalidInput | Cancelled):
-            fields = {"request_id": work.request, "version": str(self._instance.version)}
+            version = self._instance.version
+            fields = {"request_id": work.request, "version": str(version), "uid": version.uid}
             logger.warning("%s: %s", error.code, error, extra=fields)
         settlement.fail(work, work.block.indexes, error)
 

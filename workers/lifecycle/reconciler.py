@@ -26,6 +26,7 @@ from workers.lifecycle.inspection.process import retest_version
 from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.pipeline_gate import try_pipeline
 from workers.lifecycle.preparation import environment_of, inspect_new
+from workers.logs import version_log
 
 logger = logging.getLogger(__name__)
 
@@ -189,9 +190,12 @@ class Reconciler:
             raise
         except BatchlineError as error:
             if not self._stopped.is_set():
-                logger.warning("failed: %s", error, extra={"version": str(row)})
+                logger.warning("failed: %s", error, extra={"version": str(row), "uid": row.uid})
+                # Whoever sees the outcome must find all the lines that led to it.
+                version_log(row.uid).flush()
                 publish.mark_failed(row, str(error))
         else:
+            version_log(row.uid).flush()
             publish.mark_ready(row, config, inspection)
 
 

@@ -99,7 +99,8 @@ def fail_work(
 ) -> None:
     """Give some items an error. It is logged unless the caller's input was at fault."""
     if not isinstance(error, InvalidInput):
-        fields = {"request_id": work.request, "version": version, "items": indexes}
+        uid = settlement.queue.partition(":")[0]
+        fields = {"request_id": work.request, "version": version, "uid": uid, "items": indexes}
         logger.warning("%s: %s", error.code, error, extra=fields)
     settlement.fail(work, indexes, error)
 

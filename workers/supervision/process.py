@@ -14,6 +14,7 @@ from batchline.store.membership import Membership
 from batchline.store.queue.consumer import CLAIM_BYTES, Consumer
 from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.reconciler import Reconciler
+from workers.logs.sender import SENDER
 from workers.scheduling.engine import Engine
 from workers.supervision.shared_state import SharedState
 
@@ -79,6 +80,7 @@ class WorkerProcess:
             if self._stopping():
                 self._reconciler.stop()
                 self._engine.leave()
+                SENDER.flush()
         except Exception:
             # Its entries would stay claimed for as long as this process lived.
             logger.exception("replacing this process: the engine failed")
