@@ -83,8 +83,8 @@ def edit(
 ) -> None:
     """Change a version, and print the NAME@N that has the changes.
 
-    Batching, pool, examples, tags and parent change in place. Any other key makes a new version on
-    the same files, and the command waits until that is ready.
+    Batching, pool, examples, varying outputs, tags and parent change in place. Any other key makes
+    a new version on the same files, and the command waits until that is ready.
 
     \b
     Example:

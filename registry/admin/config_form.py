@@ -41,6 +41,8 @@ LAYOUT = FormLayout(
         "pool": "Which workers run it: those started with this --pool.",
         "examples": 'Items as a caller sends them, such as {"x": [5.1, 3.5]}. A new version fails '
         "unless they give the outputs written here.",
+        "varying_outputs": "Outputs that a clock or a database changes. A worker with other "
+        "packages does not compare them with the recorded ones.",
         "translator.options": "The options that its class declares, as YAML or JSON.",
     },
     hidden={"signature.outputs.default"},
@@ -114,9 +116,9 @@ class ConfigForm:
         self.signature = part(Signature, "signature")
         self.environment = part(EnvironmentConfig, "environment")
         self.batching = part(Batching, "batching")
-        self.pool, self.examples = (
+        self.pool, self.examples, self.varying_outputs = (
             OptionsForm(VersionConfig, old, post, path="", layout=LAYOUT, only=[key])
-            for key in ("pool", "examples")
+            for key in ("pool", "examples", "varying_outputs")
         )
 
     def changes(self) -> Data:
@@ -132,6 +134,7 @@ class ConfigForm:
             "environment": self.environment.read(places) or None,
             "pool": self.pool.read(places).get("pool"),
             "examples": self.examples.read(places).get("examples"),
+            "varying_outputs": self.varying_outputs.read(places).get("varying_outputs"),
         }
         batching = dict.fromkeys(self._old.get("batching", ())) | self.batching.read(places)
         changes = {

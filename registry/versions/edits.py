@@ -7,7 +7,7 @@ from django.db import transaction
 
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import Example, VersionConfig, parse_config
-from batchline.core.data.checks import check_parameters, fit_row
+from batchline.core.data.checks import check_parameters, fit_row, listed
 from batchline.core.data.signature import Signature
 from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
 from registry.artifacts import version_files
@@ -21,7 +21,7 @@ from registry.versions.pools import queued_work, why_unserved
 from registry.versions.publish import add_version, check_version
 from registry.versions.tags import Tags, set_tags
 
-EDITABLE = frozenset({"batching", "pool", "examples"})
+EDITABLE = frozenset({"batching", "pool", "examples", "varying_outputs"})
 
 
 def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> VersionConfig:
@@ -62,9 +62,9 @@ def edit_version(
 ) -> ModelVersion:
     """Apply `changes`, which are keys of a config, and return the version that has them.
 
-    If only the batching, pool or examples differ, the version is edited in place. Otherwise, or
-    with `as_new`, a new pending version is made on the same files. `tags` and `parent` are set on
-    the version that is returned.
+    If only EDITABLE keys differ, the version is edited in place. Otherwise, or with `as_new`, a
+    new pending version is made on the same files. `tags` and `parent` are set on the version that
+    is returned.
     """
     row = _locked(version)
     if changes or as_new or (tags is None and parent is None):
@@ -98,11 +98,22 @@ def _with_config(
         )
     if "examples" in differ:
         _check_examples(row, config)
+    if "varying_outputs" in differ and row.status == ModelVersion.Status.READY:
+        check_varying_outputs(config, row.inspection.caller_signature)
     if "pool" in differ:
         _check_pool(row, config.pool)
     row.config = config
     row.save(update_fields=["config_json", "pool"])
     return row
+
+
+def check_varying_outputs(config: VersionConfig, signature: Signature) -> None:
+    """Raise InvalidConfig unless each name in `varying_outputs` is an output that callers get."""
+    known = [spec.name for spec in signature.outputs]
+    for index, name in enumerate(config.varying_outputs):
+        if name not in known:
+            problem = f"unknown output {name!r:.80}; expected {listed(known)}"
+            raise InvalidConfig(problem, f"varying_outputs[{index}]")
 
 
 def version_needed_by(version: ModelVersion) -> list[str]:

@@ -118,7 +118,9 @@ def mark_ready(version: ModelVersion, config: VersionConfig, inspection: Inspect
     edited = row.config
     # The worker may have chosen defaults that suit the model, but an edit made meanwhile wins.
     batching = config.batching if edited.batching == version.config.batching else edited.batching
-    row.config = replace(config, batching=batching, pool=edited.pool)
+    row.config = replace(
+        config, batching=batching, pool=edited.pool, varying_outputs=edited.varying_outputs
+    )
     row.inspection = inspection
     row.status = ModelVersion.Status.READY
     row.save()

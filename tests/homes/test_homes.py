@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx
@@ -105,6 +106,13 @@ def test_the_admin_logs_in_and_every_page_of_a_model_opens(home):
             pages = set(re.findall(rf"/admin/registry/{table}/\d+/change/", listed))
             assert pages
             assert {browser.get(page).status_code for page in pages} == {200}
+
+
+def test_a_stored_version_records_its_answers_at_its_next_load(home):
+    assert home.predict("scale@1", {"x": [1]}).status_code == 200
+    proof = get(home, "/api/v1/models/scale/versions/1")["proof"]
+    assert proof["items"] > 0
+    assert proof["packages"]["onnxruntime"] == version("onnxruntime")
 
 
 def test_old_versions_can_still_be_released(home):

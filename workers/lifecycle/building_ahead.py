@@ -16,6 +16,7 @@ from workers.environments.building import AHEAD
 from workers.environments.environment import Environment
 from workers.environments.provision import Provider
 from workers.lifecycle.inspection.process import inspect_version
+from workers.lifecycle.proof import serving_environment
 
 Say = Callable[[str], object]
 
@@ -44,8 +45,13 @@ def for_versions(refs: Sequence[Ref], device: str, say: Say) -> Iterator[tuple[s
     for row in [find_version(ref) for ref in refs] or ready:
         if row.artifact is None:
             raise Conflict(f"{row} failed, and has no files")
-        provider = Provider(row.snapshot(), local_folder(row.artifact), device, say=say)
-        yield str(row), provider.restore(_name, fall_back=False).result
+        version, folder = row.snapshot(), local_folder(row.artifact)
+        provider = Provider(version, folder, device, say=say)
+        environment = provider.restore(lambda environment: environment, fall_back=False).result
+        # Only a load shows whether it needs the packages that it was registered with.
+        if device == "cpu":
+            environment = serving_environment(version, folder, device, environment)
+        yield str(row), _name(environment)
 
 
 def _name(environment: Environment | None) -> str | None:

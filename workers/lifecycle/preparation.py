@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,9 +10,11 @@ from msgspec.structs import replace
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.versions import InspectionResult, Version
 from registry.versions import publish
+from registry.versions.edits import check_varying_outputs
 from workers.environments.environment import Environment
 from workers.environments.provision import Provider
 from workers.execution.instance import Instance
+from workers.lifecycle import proof
 from workers.lifecycle.inspection.process import inspect_version
 
 # Each inspection loads a model. A version that waits for its build takes no turn.
@@ -24,11 +27,13 @@ def inspect_new(
     """Inspect a pending version, and return its completed config and inspection result."""
 
     def attempt(environment: Environment | None) -> tuple[VersionConfig, InspectionResult]:
+        environment = proof.inherited_environment(version, folder, device, environment)
         with _INSPECTING:
             return inspect_version(version, folder, device, keep_going, environment)
 
     provided = Provider(version, folder, device, keep_going).derive(attempt)
     config, inspection = provided.result
+    check_varying_outputs(config, inspection.caller_signature)
     return config, replace(
         inspection,
         inspected_in="environment" if provided.lock else "worker",
@@ -39,14 +44,16 @@ def inspect_new(
 
 def environment_of(version: Version, folder: Path, device: str) -> Environment | None:
     """Return the environment of a ready version, or None if it runs on the worker's packages."""
-    return Provider(version, folder, device).restore(lambda environment: environment).result
+    attempt = partial(proof.serving_environment, version, folder, device)
+    return Provider(version, folder, device).restore(attempt).result
 
 
 def load_checked(
     version: Version, folder: Path, device: str, start: Callable[[Environment | None], Instance]
 ) -> Instance:
     """Return an instance that may serve. `start` loads the version in an environment."""
-    provided = Provider(version, folder, device).restore(start)
+    attempt = partial(proof.load_proved, version, folder, device, start=start)
+    provided = Provider(version, folder, device).restore(attempt)
     if provided.lock and not version.inspection.lock:
         try:
             publish.record_lock(version.uid, provided.lock)

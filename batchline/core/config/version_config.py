@@ -73,6 +73,8 @@ class VersionConfig(Options, frozen=True):
     pool: Annotated[str, Meta(pattern=rf"\A{NAME_PATTERN}\Z")] = "default"
     examples: Annotated[tuple[Example, ...], Meta(max_length=256)] = ()
     environment: EnvironmentConfig | None = None
+    # Outputs that a clock or a database changes, which are not compared with recorded ones.
+    varying_outputs: tuple[str, ...] = ()
 
 
 def parse_config(data: object) -> VersionConfig:
