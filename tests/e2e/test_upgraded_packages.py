@@ -8,6 +8,7 @@ import json
 import subprocess
 import sys
 
+import onnx
 import pytest
 import yaml
 from uv import find_uv_bin
@@ -215,3 +216,22 @@ class TestWithBuildingOn:
         assert (y(stack, "edited", 100), y(stack, "reads")) == (200, 120)
         assert "expected 200.0, got 100.0" in proof(stack, "edited")["last_check"]
         assert proof(stack, "reads")["last_check"].endswith("it gives its recorded answers.")
+
+
+@pytest.mark.heavy
+def test_a_version_without_trust_gets_the_release_of_its_framework_back(make_stack):
+    """The worker's ONNX Runtime is swapped for a published one that lacks the model's opset."""
+    stack = make_stack()
+    model = onnx.load(models.linear_onnx(stack.folder / "source"))
+    model.opset_import[0].version = 23
+    stack.register("new", models.save_onnx(stack.folder / "source", model))
+    stack.register("plain", models.scale_onnx(stack.folder / "plain"))
+    target = ["--python", sys.executable, "--target", stack.folder / "site", "--no-deps"]
+    subprocess.run([find_uv_bin(), "pip", "install", *target, "onnxruntime==1.20.1"], check=True)
+    restart(stack)
+
+    assert (y(stack, "plain"), builds(stack)) == (20, [])
+    assert "onnxruntime 1.20.1 in place of" in proof(stack, "plain")["last_check"]
+    assert y(stack, "new", [1, 2, 3, 4]) == models.linear([1, 2, 3, 4]).tolist()
+    assert "it does not load" in proof(stack, "new")["last_check"]
+    assert len(builds(stack)) == 1

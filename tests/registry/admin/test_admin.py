@@ -91,6 +91,12 @@ def test_batching_and_examples_are_saved_in_place(admin, ready):
     assert to_data(edited.config.examples) == [{"inputs": {"x": [1, 2]}}]
 
 
+def test_varying_outputs_are_saved_in_place(admin, ready):
+    version = ready()
+    edited = edit(admin, version, {"config-varying_outputs": "y\r\n"})
+    assert (edited, edited.config.varying_outputs) == (version, ("y",))
+
+
 def test_editing_the_signatures_table_makes_a_new_version(admin, ready):
     version = ready(**RICH)
     changes = {

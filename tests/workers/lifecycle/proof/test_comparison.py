@@ -210,3 +210,28 @@ def test_generated_text_may_fork_only_at_a_near_tie(then, now, rules, refused):
     rules = Comparison(rules.tolerance, rules.other_device, generates=True)
     found = rules.differences(Answers(outputs=[then]), [now])
     assert any(each.certain for each in found) == refused
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("kind", "saved"), [("llama", {"do_sample": True}), ("bloom", {}), ("t5", {"num_beams": 3})]
+)
+def test_a_real_generator_may_round_otherwise_but_not_have_other_weights(tmp_path, kind, saved):
+    import torch
+
+    from tests.workers.generation.test_transformers import save_generation, save_tiny
+
+    examples = [{"inputs": {"prompt": text}} for text in ("The sea", "Once upon a time")]
+    version = loaded(save_generation(save_tiny(tmp_path, kind), **saved), {"examples": examples})
+
+    def shaken(share):
+        executor = version.executor()
+        torch.manual_seed(0)
+        for weight in executor.runtime._module.parameters():
+            weight.data *= 1 + share * torch.randn_like(weight)
+        return executor
+
+    rules = Comparison(GPU.tolerance, other_device=True, generates=True)
+    assert not recorded(shaken(0)).noise
+    assert not certain(shaken(0), shaken(2**-11), rules)
+    assert certain(shaken(0), shaken(0.3), rules)
