@@ -188,7 +188,7 @@ class ModelCache:
         needed = self._ledger.expect(version, 2 * artifact.size, shared=False)
         with self._lock:
             uids, _ = self._evictions(needed, self._ledger.available)
-        self.drop(uids)
+        self.drop(_logged(uids))
 
     def versions(self) -> dict[str, Version]:
         """Return the loaded versions, by uid."""
@@ -230,7 +230,7 @@ class ModelCache:
             before = time.monotonic() - _IDLE_SECONDS
             idle = {m.version.uid for m in self._loaded.values() if m.idle_since(before)}
             entries = [entry._replace(evictable=entry.uid in idle) for entry in self._entries()]
-        self.drop(choose_evictions(entries, self._ledger.limit, len(entries)).uids)
+        self.drop(_logged(choose_evictions(entries, self._ledger.limit, len(entries)).uids))
         for loaded in models:
             self._resize(loaded)
 
@@ -312,7 +312,7 @@ class ModelCache:
             self._refusals.pop(load.uid, None)
             del self._loads[load.uid]
             self._announce({load.uid: loaded.claim_items})
-        logger.info("loaded", extra={"version": loaded.name})
+        logger.info("loaded", extra={"version": loaded.name, "uid": load.uid})
         further = self._grow_to(loaded, instance_counts(version, self._device)[0])
         _after_all([each.done for each in further], load.done)
 
@@ -368,7 +368,7 @@ class ModelCache:
                 evictions = self._evictions(needed, self._ledger.limit)
                 if evictions.enough:
                     load.memory = needed
-                    idle = self._unload(evictions.uids)
+                    idle = self._unload(_logged(evictions.uids))
                     break
             time.sleep(0.02)
         while idle:
@@ -408,7 +408,8 @@ class ModelCache:
     def _failed(self, load: _Load, error: BaseException) -> None:
         """Record a failed load, and when to try again. An outage does not count as a failure."""
         reason = printable(error, 1000) if isinstance(error, BatchlineError) else summarize(error)
-        logger.warning("could not load: %s", reason, extra={"uid": load.uid})
+        cause = error.__cause__ if isinstance(error, BatchlineError) else error
+        logger.warning("could not load: %s", reason, extra={"uid": load.uid}, exc_info=cause)
         outage = isinstance(
             error, OperationalError | InterfaceError | redis.RedisError | Unavailable
         )
@@ -433,6 +434,12 @@ class ModelCache:
             )
         except REDIS_ERRORS:
             return True
+
+
+def _logged(evicted: list[str]) -> list[str]:
+    for uid in evicted:
+        logger.info("evicted to make room", extra={"uid": uid})
+    return evicted
 
 
 def _after_all(futures: list[Future[None]], last: Future[None]) -> None:
