@@ -3,8 +3,6 @@
 Those that stop a server from starting, such as a busy port, are in test_start_errors.py.
 """
 
-from importlib.util import find_spec
-
 import pytest
 from click.testing import CliRunner
 
@@ -50,16 +48,12 @@ def told(stack, tmp_path, monkeypatch):
             "register newcomer-gpu model.onnx --config pool.yaml --timeout 0",
             "start `batchline worker --pool newcomers`",
         ),
-        pytest.param(
-            "register newcomer-trees model.ubj",
-            'pip install ".[xgboost]"',
-            marks=pytest.mark.skipif(bool(find_spec("xgboost")), reason="xgboost is installed"),
-        ),
+        ("register m model.onnx --config pip.yaml", "expected a requirement such as"),
     ],
 )
 def test_a_wrong_command(stack, told, tmp_path, line, advice):
-    files = {"rows.csv": "a\n1", "cut.onnx": "a", "model.pkl": "a", "model.ubj": "{}"}
-    models.write_files(tmp_path, files | {"pool.yaml": "pool: newcomers"})
+    files = {"rows.csv": "a\n1", "cut.onnx": "a", "model.pkl": "a", "pool.yaml": "pool: newcomers"}
+    models.write_files(tmp_path, files | {"pip.yaml": "environment: {requirements: [-U]}"})
     assert advice in told(line)
     # Or the shared server would report a pool with no worker from now on.
     stack.http.delete("/api/v1/models/newcomer-gpu", headers=stack.manage_headers)

@@ -53,6 +53,8 @@ class Plan:
     unmet_listed: tuple[str, ...]
     # What was left out of the artifact's list, and why.
     notes: tuple[str, ...]
+    # Whether the worker's release of a framework could give wrong answers from one of its files.
+    unsafe_here: bool = False
 
 
 def make_plan(
@@ -78,11 +80,13 @@ def make_plan(
 
     complete = given.python and given.requirements is not None
     listing = Listing() if complete else read_listing(folder, model)
+    unsafe_here = False
     for name, release in recorded.items():
         if not release:
             continue
         exact, fitting = _requirements_for(name, Release(release))
         if why := why_unmet(fitting, "cpu"):
+            unsafe_here = True
             others = (reason for reason in unmet if not reason.endswith(why))
             unmet = (f"it was saved by {name} {release}, and the worker has {why}", *others)
         # If the config names another release, the runtime says whether that can serve the file.
@@ -104,6 +108,7 @@ def make_plan(
         unmet,
         _unmet("it lists", listed, listed_python, device),
         tuple(notes),
+        unsafe_here,
     )
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from batchline.core.config.environment import Lock
+from batchline.core.config.environment import EnvironmentConfig, Lock
 from batchline.core.config.requirements import KNOWN_FRAMEWORKS
 from batchline.core.errors import BatchlineError, Cancelled, InvalidConfig, Unavailable
 from batchline.core.versions import Version
@@ -109,7 +110,7 @@ class Provider:
         except (Cancelled, Unavailable):
             raise
         except BatchlineError as error:
-            if not fall_back or None in tried or (inspection.inspected_in and self._plan({}).unmet):
+            if not fall_back or None in tried or not self._may_fall_back():
                 raise
             self._say(f"{error}; trying the worker's own packages")
             try:
@@ -127,6 +128,15 @@ class Provider:
         )
         with self._building("it needs the packages that it was registered with") as steps:
             return self._open(resolve(request, steps), steps)
+
+    def _may_fall_back(self) -> bool:
+        version = self._version
+        # What it lists may be the very thing that cannot be read.
+        given = version.config.environment or EnvironmentConfig()
+        unlisted = EnvironmentConfig(given.python or OWN_PYTHON, given.requirements or ())
+        config = replace(version.config, environment=unlisted)
+        plan = make_plan(config, self._folder, version.trusted, self._device, {})
+        return not (plan.unsafe_here or (version.inspection.inspected_in and plan.unmet))
 
     def _plan(self, found: Mapping[str, str]) -> Plan:
         version = self._version

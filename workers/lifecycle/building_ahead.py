@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.errors import Conflict
+from batchline.core.errors import BatchlineError, Conflict
 from batchline.core.names import Ref
 from batchline.core.versions import Version
 from registry.artifacts.version_files import list_files, local_folder
@@ -40,18 +40,32 @@ def for_files(
 
 
 def for_versions(refs: Sequence[Ref], device: str, say: Say) -> Iterator[tuple[str, str | None]]:
-    """Build the environments of these versions, or of all. Yield each with the name of its own."""
+    """Build the environments of these versions, or of all. Yield each with the name of its own.
+
+    One that fails does not keep the others from being built; BatchlineError comes at the end.
+    """
     ready = ModelVersion.objects.filter(status=ModelVersion.Status.READY).order_by("pk")
+    failed = []
     for row in [find_version(ref) for ref in refs] or ready:
-        if row.artifact is None:
-            raise Conflict(f"{row} failed, and has no files")
-        version, folder = row.snapshot(), local_folder(row.artifact)
-        provider = Provider(version, folder, device, say=say)
-        environment = provider.restore(lambda environment: environment, fall_back=False).result
-        # Only a load shows whether it needs the packages that it was registered with.
-        if device == "cpu":
-            environment = serving_environment(version, folder, device, environment)
-        yield str(row), _name(environment)
+        try:
+            yield str(row), _name(_environment_of(row, device, say))
+        except BatchlineError as error:
+            say(f"{row}: {error}")
+            failed.append(str(row))
+    if failed:
+        raise BatchlineError(f"no environment was built for {', '.join(failed)}")
+
+
+def _environment_of(row: ModelVersion, device: str, say: Say) -> Environment | None:
+    if row.artifact is None:
+        raise Conflict("it failed, and has no files")
+    version, folder = row.snapshot(), local_folder(row.artifact)
+    provider = Provider(version, folder, device, say=say)
+    environment = provider.restore(lambda environment: environment, fall_back=False).result
+    # Only a load shows whether it needs the packages that it was registered with.
+    if device == "cpu":
+        return serving_environment(version, folder, device, environment)
+    return environment
 
 
 def _name(environment: Environment | None) -> str | None:

@@ -75,15 +75,7 @@ def make_runtime(version: Version, path: Path) -> BuiltIn:
     kind = RUNTIME_KINDS[name]
     _check_trust(version, kind.is_code([model]))
     options = parse_options(config.runtime_options, kind.options, "runtime_options")
-    try:
-        runtime: type[BuiltIn] = import_module(f"workers.runtimes.{kind.module}").RUNTIME
-    except ModuleNotFoundError as error:
-        if kind.extra is None:
-            raise
-        raise InvalidConfig(
-            f'runtime "{name}" needs the {kind.extra} extra on the worker, which has no module '
-            f'{error.name}: uv pip install ".[{kind.extra}]"'
-        ) from error
+    runtime: type[BuiltIn] = import_module(f"workers.runtimes.{kind.module}").RUNTIME
     made = runtime(options, model, config, version.trusted)
     begin_load(path, made)
     return made

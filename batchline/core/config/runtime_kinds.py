@@ -26,8 +26,6 @@ class RuntimeKind:
     find_models: Finder
     # Among a version's files, those that can run code when this runtime loads them.
     find_code: Finder = lambda _: []
-    # The extra that installs its framework.
-    extra: str | None = None
 
     def is_code(self, files: Sequence[str]) -> bool:
         return bool(self.find_code(files))
@@ -66,37 +64,30 @@ RUNTIME_KINDS: dict[str, RuntimeKind] = {
         runtime_options.TorchOptions,
         _named("*.pt2", "*.pt", "*.pth", "*.torchscript"),
         list,
-        "pytorch",
     ),
     "tensorflow": RuntimeKind(
         "tensorflow.runtime",
         runtime_options.TensorflowOptions,
         _named("saved_model.pb"),
         list,
-        "tensorflow",
     ),
     "sklearn": RuntimeKind(
         "tabular.sklearn",
         runtime_options.SklearnOptions,
         _named("*.skops", *_PICKLES),
         _all_but_skops,
-        "sklearn",
     ),
     "xgboost": RuntimeKind(
         "tabular.xgboost",
         runtime_options.XgboostOptions,
         _named("*.ubj", "*.xgb", "*.bst"),
-        extra="xgboost",
     ),
-    "lightgbm": RuntimeKind(
-        "tabular.lightgbm", runtime_options.LightgbmOptions, _named("*.lgb"), extra="lightgbm"
-    ),
-    "mlflow": RuntimeKind("mlflow", runtime_options.FileOptions, lambda _: [], list, "mlflow"),
+    "lightgbm": RuntimeKind("tabular.lightgbm", runtime_options.LightgbmOptions, _named("*.lgb")),
+    "mlflow": RuntimeKind("mlflow", runtime_options.FileOptions, lambda _: [], list),
     "transformers": RuntimeKind(
         "transformers.runtime",
         runtime_options.TransformersOptions,
         _transformers,
-        extra="transformers",
     ),
     "remote": RuntimeKind("remote.runtime", RemoteOptions, lambda _: []),
     "pipeline": RuntimeKind("", runtime_options.FileOptions, _lone_yaml),

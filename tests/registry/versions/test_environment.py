@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
+from batchline.cli import main
 from batchline.core.config.environment import Lock
 from batchline.core.config.options import to_data
 from registry.models import ModelVersion
@@ -60,3 +62,13 @@ def test_the_first_lock_is_kept_and_shown(admin, api, ready):
     assert shown == {"python": "3.12", "packages": ["numpy==1.26.4"]}
     page = admin.client.get(f"/admin/registry/modelversion/{version.pk}/change/")
     assert "numpy==1.26.4" in page.text
+
+
+def test_building_ahead_goes_on_past_a_version_that_fails(ready, settings, tmp_path):
+    settings.BATCHLINE_ENVIRONMENTS = tmp_path / "environments"
+    settings.BATCHLINE_PACKAGE_INDEX = str(tmp_path)
+    ready(environment={"requirements": ["onnxruntime==1.17.0"]})
+    ready()
+    result = CliRunner().invoke(main, "environment build")
+    assert (result.exit_code, result.stdout) == (1, "m@2 needs no environment\n")
+    assert "m@1: it needs onnxruntime==1.17.0" in result.stderr

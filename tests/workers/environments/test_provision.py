@@ -7,6 +7,7 @@ from batchline.core.config.version_config import parse_config
 from batchline.core.errors import InvalidConfig
 from batchline.core.versions import InspectionResult, Version
 from tests.workers.environments.packages import wheel
+from tests.workers.environments.test_plan import pickled_by
 from workers.environments.provision import Provider
 from workers.environments.pythons import OWN_PYTHON
 
@@ -100,6 +101,15 @@ def test_a_ready_version_falls_back_on_the_worker_only_for_what_it_merely_lists(
         provider("", config, inspected_in="worker").restore(packages)
     with pytest.raises(InvalidConfig, match="BATCHLINE_BUILD=0"):
         provider("pear", inspected_in="environment", lock=LOCK).restore(packages)
+
+
+def test_a_stored_pickle_of_another_release_never_falls_back(provider, tmp_path, settings):
+    settings.BATCHLINE_BUILD = False
+    (tmp_path / "model/weights.pkl").write_bytes(pickled_by("1.3.2"))
+    with pytest.raises(
+        InvalidConfig, match=r"scikit-learn 1\.3\.2, and the worker has scikit-learn"
+    ):
+        provider("").restore(packages)
 
 
 def test_a_gpu_worker_installs_the_gpu_build_of_the_locked_release(provider, wheels):
