@@ -85,13 +85,14 @@ def make_plan(
         if not release:
             continue
         exact, fitting = _requirements_for(name, Release(release))
+        # If the config names another release, the runtime says whether that can serve the file.
+        if any(_clash(each, exact) for each in configured):
+            continue
+        own.append(exact)
         if why := why_unmet(fitting, "cpu"):
             unsafe_here = True
             others = (reason for reason in unmet if not reason.endswith(why))
             unmet = (f"it was saved by {name} {release}, and the worker has {why}", *others)
-        # If the config names another release, the runtime says whether that can serve the file.
-        if not any(_clash(each, exact) for each in configured):
-            own.append(exact)
 
     notes: list[str] = []
     listed = (

@@ -151,6 +151,8 @@ def test_the_config_replaces_the_list_and_keeps_the_pickles_release_unless_it_na
     assert asked(given) == ["numpy<2", "scikit-learn==1.3.2"]
     named = plan(files, {"environment": {"requirements": ["scikit-learn==1.3.1"]}})
     assert asked(named) == ["scikit-learn==1.3.1"]
+    here = f"scikit-learn=={installed('scikit-learn')}"
+    assert fits(plan(files, {"environment": {"requirements": [here]}}))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
