@@ -23,6 +23,9 @@ _CALLERS = 48
 # Long enough that a worker is nearly always in the middle of a batch.
 _PAUSE_MS = 25
 _CONCURRENCY = 3
+# A look for a victim reads all the machine's processes, and no caller runs meanwhile.
+_LOOK_AGAIN_SECONDS = 0.5
+_VICTIM_SECONDS = 120
 # The largest spans three batches, so that it can be half done when a process dies.
 _SIZES = (1, 1, 1, 1, 2, 3, 5, 8, 20, 150)
 
@@ -67,13 +70,26 @@ async def _run(cluster: Cluster, key: str, items: int, kills: int, random: Rando
     async with session(key) as http:
         callers = Callers(http, cluster.urls, pipeline.for_a_third)
 
+        # The times at which the next kill found no victim.
+        misses: list[float] = []
+
+        def try_to_kill(kind: str) -> None:
+            if misses and time.monotonic() < misses[-1] + _LOOK_AGAIN_SECONDS:
+                return
+            if not cluster.kill(kind, callers.busy_runners(), random):
+                misses.append(time.monotonic())
+                if misses[-1] - misses[0] > _VICTIM_SECONDS:
+                    raise BenchmarkFailed(f"no {kind} was in service for {_VICTIM_SECONDS} s")
+                return
+            misses.clear()
+            plan.popleft()
+            done[kind] += 1
+            waiting.append(callers.waiting_items)
+            progress(f"{time.strftime('%X')} {callers.ledger.sent:,} items sent: killed {kind}")
+
         async def send(piece: tuple[range, bool]) -> None:
-            due = plan and plan[0][0] <= callers.ledger.sent and callers.waiting_items
-            if due and cluster.kill(plan[0][1], callers.busy_runners(), random):
-                kind = plan.popleft()[1]
-                done[kind] += 1
-                waiting.append(callers.waiting_items)
-                progress(f"{time.strftime('%X')} {callers.ledger.sent:,} items sent: killed {kind}")
+            if plan and plan[0][0] <= callers.ledger.sent and callers.waiting_items:
+                try_to_kill(plan[0][1])
             request, waits = piece
             if waits:
                 await callers.predict(request)

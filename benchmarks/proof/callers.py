@@ -98,8 +98,9 @@ class Callers:
         return request_id
 
     def busy_runners(self) -> set[int]:
-        """Return the ids of the processes that have ended a batch in the last half second."""
-        return {pid for pid, ended in self.runners.items() if ended > time.monotonic() - 0.5}
+        """Return the processes that ended a batch within half a second of the latest one."""
+        latest = max(self.runners.values(), default=0)
+        return {pid for pid, ended in self.runners.items() if ended > latest - 0.5}
 
     def check(self) -> None:
         """For runs without faults, in which nothing may go wrong."""

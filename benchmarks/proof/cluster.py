@@ -13,7 +13,13 @@ import psutil
 from tests.support.processes import Process, free_port
 from tests.support.stack import Stack
 
-KINDS = ("model process", "worker child", "web", "worker parent", "redis")
+# The kinds of process that each service has.
+_KINDS_OF = {
+    "worker": ("model process", "worker child", "worker parent"),
+    "web": ("web",),
+    "redis": ("redis",),
+}
+KINDS = tuple(kind for kinds in _KINDS_OF.values() for kind in kinds)
 # A worker or a part of it is killed only while this many of its slots are busy.
 _BUSY_SLOTS = 2
 _START_TRIES = 20
@@ -72,6 +78,7 @@ class Cluster:
         victims = [
             (service, pid)
             for service in self._services
+            if kind in _KINDS_OF[service.kind]
             for pid in _in_service(service, runners).get(kind, ())
         ]
         if not victims:
