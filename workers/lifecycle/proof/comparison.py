@@ -94,6 +94,7 @@ class Comparison:
         if not np.allclose(expected, got, rtol=0, atol=bound, equal_nan=True):
             yield Difference("text", f"its tokens have other probabilities ({problem})")
         elif texts[0] != texts[1] and not (forks.size and np.ptp(expected[-1]) <= 2 * bound):
-            # A beam search can tie on whole texts, whose tokens do not.
-            may_tie = self.other_device and bool(forks.size)
+            # A beam search can tie on whole texts, and then pass over the same likeliest token.
+            likeliest = {side["top_tokens"].values[steps - 1, 0] for side in (then, now)}
+            may_tie = self.other_device and bool(forks.size) and len(likeliest) == 1
             yield Difference("text", f"'text' differs ({problem})", not may_tie)

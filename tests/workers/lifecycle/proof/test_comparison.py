@@ -188,6 +188,7 @@ def generated(tokens, *top):
     arrays = {
         "text": object_array([tokens], ()),
         "token_ids": np.array([ord(token) for token in tokens]),
+        "top_tokens": np.array([[token, "?"] for token in tokens], object),
         "top_logprobs": np.array(top, np.float32),
     }
     return {name: Output(array.shape, array) for name, array in arrays.items()}
@@ -201,7 +202,7 @@ SURE, TIED = (-0.01, -5), (-0.7, -0.71)
     [
         (generated("abc", SURE, TIED, SURE), generated("axy", SURE, TIED, TIED), GPU, False),
         (generated("abc", SURE, SURE, SURE), generated("axy", SURE, TIED, SURE), GPU, True),
-        (generated("abc", SURE, SURE, SURE), generated("axy", SURE, SURE, SURE), CPU, True),
+        (generated("abc", SURE, SURE, SURE), generated("axy", SURE, SURE, SURE), GPU, True),
         (generated("abc", SURE, SURE, SURE), generated("abc", SURE, SURE, TIED), CPU, True),
         (generated("abc", SURE, SURE, SURE), generated("ab", SURE, SURE), GPU, True),
     ],
@@ -221,8 +222,10 @@ def test_a_real_generator_may_round_otherwise_but_not_have_other_weights(tmp_pat
 
     from tests.workers.generation.test_transformers import save_generation, save_tiny
 
-    examples = [{"inputs": {"prompt": text}} for text in ("The sea", "Once upon a time")]
-    version = loaded(save_generation(save_tiny(tmp_path, kind), **saved), {"examples": examples})
+    longer = {"max_new_tokens": 20}
+    examples = [{"inputs": {"prompt": p}, "parameters": longer} for p in ("The sea", "Once upon")]
+    config = {"examples": examples, "runtime_options": {"threads": 1}}
+    version = loaded(save_generation(save_tiny(tmp_path, kind), **saved), config)
 
     def shaken(share):
         executor = version.executor()
