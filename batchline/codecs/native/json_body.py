@@ -117,6 +117,11 @@ class NativeRequest(msgspec.Struct):
             try:
                 if item.parameters:
                     parameters[index] = self.parameters | read_parameters(item.parameters, limits)
+                for name in item.inputs.keys() - datatypes.keys():
+                    # Another spelling of an input's name is read as that input, not as null.
+                    (own,) = signature.respell({name: None})
+                    if own in datatypes:
+                        datatypes[name] = datatypes[own]
                 rows.append(_read_inputs(item, datatypes, limits, counted))
             except (BadRequest, InvalidInput) as error:
                 rows.append(InvalidInput(error.message, error.path))

@@ -29,6 +29,7 @@ def bind_by_first_axis(
         return _one_item(version.signature, tensors, parameters)
     if not tensors:
         raise BadRequest("the request has no inputs")
+    tensors = dict(version.signature.respell(tensors))
     for spec in version.signature.inputs:
         array = tensors.get(spec.name)
         if array is None or array.ndim == len(spec.shape) + 1:
@@ -77,6 +78,7 @@ def name_tensors(signature: Signature, tensors: TensorList) -> Tensors:
             raise BadRequest("two tensors have this name", name[:256])
         if name is not None:
             named[name] = array
+    named = dict(signature.respell(named))
     unnamed = [array for name, array in tensors if name is None]
     free = [spec.name for spec in signature.inputs if spec.name not in named]
     if len(unnamed) > len(free):

@@ -53,7 +53,7 @@ def by_name(text: bytes, signature: Signature) -> Texts:
     if text.startswith(b"{"):
         named = json_tensors.decode(text, _OBJECT)
         if named.keys() != {"b64"}:
-            return {name: bytes(raw) for name, raw in named.items()}
+            return {name: bytes(raw) for name, raw in signature.respell(named).items()}
     spec = main_input(signature)
     if spec is None:
         names = ", ".join(spec.name for spec in signature.inputs[:20])

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from batchline.codecs import kserve_v1
 from batchline.codecs.djl import tensor_json
+from batchline.codecs.native import json_body
 from batchline.codecs.native.whole_inputs import bind_whole
 from batchline.codecs.oip import common
 from batchline.codecs.tensors import binding
@@ -16,7 +17,7 @@ from batchline.core.data.limits import Limits
 from batchline.core.errors import BadRequest, InvalidInput
 from batchline.core.versions import InspectionResult, Version
 from tests.inference.protocols.test_grpc import Stub, failure, pair
-from tests.support.models import config
+from tests.support.models import config, tensor
 
 LIMITS = Limits()
 
@@ -114,3 +115,34 @@ def test_first_axis_in_doubt_is_not_split(split):
     assert split(in_doubt, [[1]]).count == 1
     declared = version_of([1], runs_alone="its rows affect each other", batchifier="stack")
     assert split(declared, [[1], [2], [3]]).count == 3
+
+
+def native(version, rows):
+    body = json.dumps({"items": [{"inputs": row} for row in rows]}).encode()
+    return json_body.read_request(body, LIMITS).check(version.signature, LIMITS)
+
+
+SPACED = {"floor area": [40.0, 55.0], "rooms": [1.0, 2.0]}
+SPACED_ROWS = [{"floor area": 40, "rooms": 1}, {"floor area": 55, "rooms": 2}]
+SPACED_ARRAYS = {name: np.array(column) for name, column in SPACED.items()}
+WAYS_TO_NAME = {
+    "native": lambda v: native(v, SPACED_ROWS),
+    "v2": lambda v: binding.bind_by_first_axis(v, SPACED_ARRAYS, LIMITS),
+    "by rank": lambda v: binding.bind_by_rank(v, [*SPACED_ARRAYS.items()], LIMITS)[0],
+    "client": lambda v: bind_whole(v, SPACED, True, {}, LIMITS),
+    "v1 rows": lambda v: v1(v, instances=SPACED_ROWS),
+    "v1 columns": lambda v: v1(v, inputs=SPACED),
+    "djl rows": lambda v: djl(v, instances=SPACED_ROWS),
+    "djl columns": lambda v: djl(v, inputs=SPACED),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_NAME)
+def test_input_that_is_spelled_with_a_space_keeps_its_value(way):
+    inputs = [tensor(name, "FP64", nullable=True) for name in ("floor_area", "rooms")]
+    parsed = parse_config({"signature": {"inputs": inputs}})
+    version = Version("uid", "m", 1, parsed, InspectionResult(parsed.signature))
+    assert WAYS_TO_NAME[way](version).rows() == [
+        {"floor_area": 40, "rooms": 1},
+        {"floor_area": 55, "rooms": 2},
+    ]
