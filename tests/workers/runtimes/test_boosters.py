@@ -44,9 +44,10 @@ def light(kind, frame, target, folder, **fitting):
 def extreme(kind, frame, target, folder, **options):
     import xgboost
 
-    if before("xgboost", "2.0") and options.get("booster") != "gblinear":
+    categories = options.get("booster") != "gblinear"
+    if categories and before("xgboost", "2.0"):
         options["tree_method"] = "hist"
-    model = getattr(xgboost, f"XGB{kind}")(n_estimators=8, enable_categorical=True, **options)
+    model = getattr(xgboost, f"XGB{kind}")(n_estimators=8, enable_categorical=categories, **options)
     model.fit(frame, target).save_model(folder / "model.json")
     return model, (folder / "model.json").rename(folder / "model.xgb")
 

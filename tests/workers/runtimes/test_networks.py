@@ -213,7 +213,7 @@ def test_keras_export_by_signature_key_and_graph_names(tmp_path):
     import keras
 
     model = keras.Sequential([keras.Input([4], name="features"), keras.layers.Dense(3)])
-    model.export(str(tmp_path), verbose=False)
+    model.export(str(tmp_path))
     with pytest.raises(BatchlineError, match="it has serve, serving_default"):
         loaded(tmp_path, {"runtime_options": {"signature_key": "other"}})
     signature = {"inputs": [tensor("x", shape=[4], tensor="serve_features:0")]}
@@ -227,6 +227,6 @@ def test_keras_graph_shows_which_outputs_are_probabilities(tmp_path):
 
     x = keras.Input([4])
     heads = {name: keras.layers.Dense(2, name)(x) for name in ("linear", "sigmoid", "softmax")}
-    keras.Model(x, heads).export(str(tmp_path), verbose=False)
+    keras.Model(x, heads).export(str(tmp_path))
     runtime = loaded(tmp_path).executor().runtime
     assert [runtime.gives_probabilities(name) for name in heads] == [False, True, True]

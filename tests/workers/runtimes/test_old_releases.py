@@ -112,8 +112,8 @@ def test_models_process_gives_the_same_answers_and_refusals(tmp_path, python, re
     assert modules.isdisjoint({"django", "celery", "redis", "yaml", "PIL", "httpx", "psutil"})
 
 
-CORE = ["workers/execution/test_pad", "workers/runtimes/test_releases"]
-TABLES = [f"workers/runtimes/test_{name}" for name in ("sklearn", "boosters", "tables")]
+CORE = ["workers/execution/test_pad"]
+TABLES = [f"workers/runtimes/test_{name}" for name in ("sklearn", "boosters", "tables", "releases")]
 GRAPHS = ["workers/runtimes/test_onnx"]
 GRAPHS += [f"translators/test_{name}" for name in ("activation", "images", "tables", "texts")]
 SKL2ONNX = "skl2onnx scikit-learn<1.10 pandas"
@@ -150,7 +150,7 @@ MATRIX = {
             [
                 *lowest("onnx", "image"),
                 *lowest("onnx", "text-embedding"),
-                "skl2onnx==1.16.0 pandas protobuf<5",
+                "skl2onnx==1.16.0 scikit-learn==1.3.2 pandas protobuf<5",
             ]
         ),
         [*GRAPHS, *CORE],
@@ -166,7 +166,7 @@ MATRIX = {
         ["workers/runtimes/test_networks"],
     ),
 }
-TOOLS = ["pytest", "hypothesis", "pyyaml", "onnx", "httpx", "tqdm", "orjson", "pysimdjson"]
+TOOLS = ["pytest", "hypothesis", "pyyaml", "onnx", "httpx", "tqdm", "orjson"]
 
 
 @pytest.mark.parametrize("name", MATRIX)

@@ -1,6 +1,7 @@
 """scikit-learn, XGBoost, LightGBM and MLflow give through a worker what they give directly."""
 
 from importlib import import_module
+from shutil import copytree
 
 import numpy as np
 import pytest
@@ -44,6 +45,12 @@ def pipeline(final):
         (OneHotEncoder(), ["port"]), (SimpleImputer(), ["age", "fare"])
     )
     return make_pipeline(columns, final)
+
+
+def imported(folder, runtime=None):
+    """Load a source from a copy, as the store makes one: MLflow refuses the importer's links."""
+    with prepare([folder], parse_config({"runtime": runtime})) as source:
+        return loaded(copytree(source.folder, folder.with_name("copy")), to_data(source.config))
 
 
 def price():
@@ -266,8 +273,7 @@ def test_mlflow_folder_gives_what_mlflow_gives(table, tmp_path, flavour, runtime
         frame = frame.dropna()
     expected = mlflow.pyfunc.load_model(str(tmp_path / "saved")).predict(frame)
 
-    with prepare([tmp_path / "saved"], parse_config({"runtime": runtime})) as source:
-        assert_gives(loaded(source.folder, to_data(source.config)), frame, prediction=expected)
+    assert_gives(imported(tmp_path / "saved", runtime), frame, prediction=expected)
 
 
 def test_mlflow_python_function_gets_its_parameters(table, tmp_path):
@@ -278,9 +284,7 @@ def test_mlflow_python_function_gets_its_parameters(table, tmp_path):
     signature = infer_signature(frame, np.ones(4), {"rate": 0.5})
     folder = str(tmp_path / "saved")
     mlflow.pyfunc.save_model(folder, python_model=price(), signature=signature, pip_requirements=[])
-    with prepare([tmp_path / "saved"], parse_config(None)) as source:
-        version = loaded(source.folder, to_data(source.config))
-        assert_gives(version, frame, prediction=frame["age"] * 0.5)
+    assert_gives(imported(tmp_path / "saved"), frame, prediction=frame["age"] * 0.5)
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle")
