@@ -43,10 +43,11 @@ def redis_url():
 
 @pytest.fixture
 def redis_client(redis_url):
-    """A client of that Redis, emptied."""
+    """A client of that Redis, which is emptied before and after."""
     with connect(redis_url) as client:
         client.flushall()
         yield client
+        client.flushall()
 
 
 def _stacks(tmp_path_factory):

@@ -107,6 +107,8 @@ def test_a_batch_delivered_twice_keeps_its_first_result(site, probe, tmp_path):
         if x[0] == 7 and not os.path.exists({str(tmp_path / "stalled")!r}):
             open({str(tmp_path / "stalled")!r}, "w").close()
             os.killpg(os.getpgid(os.getppid()), {int(signal.SIGSTOP)})
+            # The worker's threads stop one by one.
+            time.sleep(3)
         return {{"y": x * os.getppid()}}
     """
     source = models.python_model(tmp_path / "model", predict)

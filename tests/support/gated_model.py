@@ -7,6 +7,8 @@ import os
 import time
 from pathlib import Path
 
+import psutil
+
 import batchline
 
 
@@ -18,7 +20,8 @@ class Gated(batchline.Runtime):
             while not (gate / "open").exists():
                 time.sleep(0.02)
         count = len(inputs["x"])
-        return {{"y": inputs["x"] * {factor}, "home": [os.environ["BATCHLINE_HOME"]] * count}}
+        home = psutil.Process(os.getppid()).environ()["BATCHLINE_HOME"]
+        return {{"y": inputs["x"] * {factor}, "home": [home] * count}}
 """
 
 

@@ -35,7 +35,7 @@ def test_the_log_is_bounded_over_all_models_and_expires(redis_client):
     for n in range(230):
         log(redis_client, (f"r{n}", f"m{n:03}@1", {0: ModelError("no")}))
     assert len(redis_client.keys("bl1:failures:*")) == redis_client.zcard("bl1:failing") == 200
-    assert all(redis_client.ttl(key) > 0 for key in redis_client.scan_iter())
+    assert all(redis_client.ttl(key) > 0 for key in redis_client.scan_iter("bl1:fail*"))
     assert look_up("r229")["model"] == "m229"
     with pytest.raises(NotFound):
         look_up("r0")

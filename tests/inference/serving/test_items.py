@@ -2,7 +2,9 @@
 
 import base64
 import json
+import time
 
+import psutil
 import pytest
 
 from batchline.core.data.tensors import DTYPES, INTEGER_RANGES
@@ -50,17 +52,36 @@ def many(stack, tmp_path_factory):
 
 
 def in_one_batch(probe, *calls):
-    """The responses to calls that all wait in the queues before the worker sees any."""
+    """The responses to calls to the probe that all wait in its queue before it sees any."""
     probe.hold()
+    futures = queued_up(probe.stack, calls, ahead=1)
+    probe.release()
+    return [future.result() for future in futures]
+
+
+def in_one_claim(stack, *calls):
+    """The same for any model. The worker's engine is stopped meanwhile."""
+    [worker] = stack.http.get("/api/v1/status").json()["workers"]
+    [engine] = psutil.Process(worker["pid"]).children()
+    engine.suspend()
+    try:
+        # A claim that it has sent ahead still runs, once its wait ends.
+        time.sleep(0.5)
+        futures = queued_up(stack, calls, ahead=0)
+    finally:
+        engine.resume()
+    return [future.result() for future in futures]
+
+
+def queued_up(stack, calls, ahead):
     futures = [background(call) for call in calls]
 
     def waiting():
-        return sum(q["items"] for q in probe.stack.http.get("/api/v1/status").json()["queues"])
+        return sum(q["items"] for q in stack.http.get("/api/v1/status").json()["queues"])
 
-    while waiting() <= sum(not future.done() for future in futures):
+    while waiting() < ahead + sum(not future.done() for future in futures):
         pass
-    probe.release()
-    return [future.result() for future in futures]
+    return futures
 
 
 def strict(response):
@@ -134,10 +155,10 @@ def test_a_model_whose_rows_affect_each_other_runs_one_item_at_a_time(stack, tmp
     assert results(stack.predict(ref, {"x": 1}, {"x": 5}, {"x": 9})) == [0, 0, 0]
 
 
-def test_each_request_keeps_its_own_outputs_and_parameters(stack, probe, many):
+def test_each_request_keeps_its_own_outputs_and_parameters(stack, many):
     options = [{"outputs": ["y"]}, {"outputs": ["z"]}, {}, {"parameters": {"scale": 2}}]
     calls = [lambda more=more: stack.predict(many, {"x": 2}, **more) for more in options]
-    together = [response.json()["results"] for response in in_one_batch(probe, *calls)]
+    together = [response.json()["results"] for response in in_one_claim(stack, *calls)]
     assert together == [call().json()["results"] for call in calls]
     assert [result["outputs"] for [result] in together] == [
         {"y": 0.6931472},
@@ -192,10 +213,10 @@ def test_non_finite_numbers_are_spelled_out(stack, many):
     assert outputs == [0, "-Infinity", "NaN", "Infinity"]
 
 
-def test_ragged_items_are_unchanged_by_each_other(stack, probe, echo):
+def test_ragged_items_are_unchanged_by_each_other(stack, echo):
     sent = [[1, 2], [3], [4, 5, 6]]
     calls = [lambda values=values: stack.predict(echo, {"fp32": values}) for values in sent]
-    responses = in_one_batch(probe, *calls)
+    responses = in_one_claim(stack, *calls)
     assert [r.json()["results"][0]["outputs"]["fp32"] for r in responses] == sent
     together = stack.predict(echo, *({"fp32": values} for values in sent))
     assert [result["outputs"]["fp32"] for result in together.json()["results"]] == sent

@@ -189,17 +189,17 @@ def test_lists_make_as_many_queries_and_round_trips_with_1000_models_as_with_2(
 
     monkeypatch.setattr(AbstractConnection, "send_packed_command", counted)
 
+    def cost(client, url):
+        trips.clear()
+        with CaptureQueriesContext(connection) as queries:
+            assert client.get(url).status_code == 200, url
+        return len(queries), len(trips)
+
     def count():
-        counts = {}
-        for client, url in asked:
-            trips.clear()
-            with CaptureQueriesContext(connection) as queries:
-                assert client.get(url).status_code == 200, url
-            counts[url] = len(queries), len(trips)
-        return counts
+        # A key's use is written down now and then, and Redis must first learn the scripts.
+        return {url: min(cost(client, url), cost(client, url)) for client, url in asked}
 
     grow(redis_client, first, ["one"])
-    count()  # A key's first use is written down, and Redis learns the scripts.
     few = count()
     assert few[reverse("admin:index")][1] > 0
     grow(redis_client, first, [f"model{n}" for n in range(999)])
