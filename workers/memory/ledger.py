@@ -26,8 +26,8 @@ _OVERHEAD_BYTES = 256 * 2**20
 _READ_SECONDS = 0.02
 _GPU_READ_SECONDS = 0.1
 _SHARE_OUT_SECONDS = 30
-# Loads leave this part of each memory free, whatever the budget.
-_SPARE = 0.05
+# Loads leave this part of each memory free, whatever the budget, but no more than these bytes.
+_SPARE, _MAX_SPARE_BYTES = 0.05, 2**30
 _KIND_NAMES = ("memory", "GPU memory")
 
 
@@ -116,8 +116,9 @@ class Ledger:
         if share_out or now - self._shared_out_at > _SHARE_OUT_SECONDS:
             self._shared_out_at = now
             budget.share_out()
-        kinds = zip(self.charge(), budget.free(), budget.size, strict=True)
-        self.available = Memory(*(ours + free - int(size * _SPARE) for ours, free, size in kinds))
+        spares = (min(int(size * _SPARE), _MAX_SPARE_BYTES) for size in budget.size)
+        kinds = zip(self.charge(), budget.free(), spares, strict=True)
+        self.available = Memory(*(ours + free - spare for ours, free, spare in kinds))
         self.limit = Memory(*map(min, budget.allowed, self.available))
         with self._lock:
             self._report.models_bytes = sum(each.held.host for each in self._accounts.values())
