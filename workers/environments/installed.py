@@ -1,8 +1,10 @@
 """Compares requirements with the packages that the worker itself has."""
 
 import re
+import sys
 from collections.abc import Iterator
 from importlib import metadata
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -11,6 +13,13 @@ from batchline.core.config.requirements import VARIANTS, framework_of
 
 # The builds of frameworks that cannot use a GPU.
 CPU_BUILDS = frozenset({"onnxruntime", "tensorflow-cpu", "xgboost-cpu"})
+# Each of these folders has its package's release in its name.
+_AT_START = [each for folder in sys.path for each in Path(folder).glob("*.dist-info")]
+
+
+def changed_since_start() -> bool:
+    """Return whether a package was upgraded or removed under this process, which may hold it."""
+    return not all(each.exists() for each in _AT_START)
 
 
 def installed_pins() -> list[str]:

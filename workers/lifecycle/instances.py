@@ -16,6 +16,7 @@ from batchline.core.system.machine import usable_cores
 from batchline.core.versions import Version
 from batchline.translators import translator_is_code
 from workers.environments.environment import Environment
+from workers.environments.installed import changed_since_start
 from workers.execution.calls import Calls
 from workers.execution.executor import Executor
 from workers.execution.instance import Instance
@@ -52,11 +53,12 @@ def may_share_process(version: Version, device: str, first: bool) -> bool:
     """Return whether an instance may live in the worker's process, given the worker's packages.
 
     Further instances of a version get processes, so that their Python code runs in parallel too.
+    So does any after an upgrade without a restart, to run the releases that its proof names.
     """
     runtime = version.config.runtime
     if runtime not in _SHARING_RUNTIMES or translator_is_code(version.config.translator or RAW):
         return False
-    return runtime == "remote" or (first and device == "cpu")
+    return runtime == "remote" or (first and device == "cpu" and not changed_since_start())
 
 
 def instance_counts(version: Version, device: str) -> tuple[int, int]:

@@ -16,6 +16,7 @@ from workers.environments.provision import Provider
 from workers.execution.instance import Instance
 from workers.lifecycle import proof
 from workers.lifecycle.inspection.process import inspect_version
+from workers.supervision.shared_state import Deadline
 
 # Each inspection loads a model. A version that waits for its build takes no turn.
 _INSPECTING = threading.BoundedSemaphore(4)
@@ -49,10 +50,21 @@ def environment_of(version: Version, folder: Path, device: str) -> Environment |
 
 
 def load_checked(
-    version: Version, folder: Path, device: str, start: Callable[[Environment | None], Instance]
+    version: Version,
+    folder: Path,
+    device: str,
+    start: Callable[[Environment | None], Instance],
+    deadline: Deadline | None = None,
 ) -> Instance:
-    """Return an instance that may serve. `start` loads the version in an environment."""
-    attempt = partial(proof.load_proved, version, folder, device, start=start)
+    """Return an instance that may serve. `start` loads the version in an environment.
+
+    `deadline` is set for each call of the model that is made in the worker's own process.
+    """
+    deadline, inherited = deadline or Deadline(), proof.inherited_releases(version)
+
+    def attempt(environment: Environment | None) -> Instance:
+        return proof.load_proved(version, folder, device, environment, start, deadline, inherited)
+
     provided = Provider(version, folder, device).restore(attempt)
     if provided.lock and not version.inspection.lock:
         try:

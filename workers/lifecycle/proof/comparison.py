@@ -47,10 +47,17 @@ class Comparison:
                 found += self._of_item(then, now, recorded.noise)
         return sorted(found, key=lambda difference: not difference.certain)
 
+    def compares_any(self, recorded: Answers) -> bool:
+        """Return False if no output is recorded, or if each is too random to be compared."""
+        return any(self._compared(outputs, recorded.noise) for outputs in recorded.outputs)
+
+    def _compared(self, outputs: dict[str, Output], noise: dict[str, float]) -> list[str]:
+        return [n for n in outputs if n not in self.ignored and noise.get(n) != math.inf]
+
     def _of_item(
         self, then: dict[str, Output], now: dict[str, Output], noise: dict[str, float]
     ) -> Iterator[Difference]:
-        names = [n for n in then if n not in self.ignored and noise.get(n) != math.inf]
+        names = self._compared(then, noise)
         if self.generates:
             yield from self._of_tokens(then, now) if "text" in names else ()
             return

@@ -1,10 +1,9 @@
 """Loads a version so that it gives its recorded answers, or refuses to."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-from django.db import DatabaseError
 from django.utils import timezone
 
 from batchline.core.data.generation import generates
@@ -14,28 +13,32 @@ from registry.models import Proof
 from workers.environments.environment import Environment
 from workers.environments.provision import Provider
 from workers.execution.instance import Instance
-from workers.execution.model_errors import BrokenProcess
 from workers.lifecycle.inspection.tolerance import tolerance_for
 from workers.lifecycle.instances import start_instance
 from workers.lifecycle.proof import record
-from workers.lifecycle.proof.answers import Answer, Answers, ask, take_answers
+from workers.lifecycle.proof.answers import Answer, Answers
 from workers.lifecycle.proof.comparison import Comparison, Difference
+from workers.lifecycle.proof.guards import Guarded, closed_on_error
 from workers.lifecycle.proof.packages import Installed
 from workers.logs import version_log
 from workers.memory.gpu import gpu_of
+from workers.supervision.shared_state import Deadline
 
 Start = Callable[[Environment | None], Instance]
+# A Python, and the releases of packages by name.
+Releases = tuple[str, dict[str, str]]
 
 _SAME = "it gives its recorded answers"
 _NO_ANSWERS = "it has no answers to compare"
+_WAY_OUT = (
+    "To accept these packages, register its files again, or name all its outputs in varying_outputs"
+)
 _REBUILT = "So it runs in the recorded packages."
 _CLEARED = "The recorded packages now give the same."
 
 # The versions that this process has had to run in their recorded packages, by uid, each with how
 # its usual packages differed. They go there at once while that stays so.
 _rebuilt: dict[str, dict[str, str]] = {}
-# The Python and the packages that a pending version has inherited, by its uid.
-_inherited: dict[str, tuple[str, dict[str, str]]] = {}
 
 
 class OtherAnswers(InvalidConfig):
@@ -43,16 +46,23 @@ class OtherAnswers(InvalidConfig):
 
 
 def load_proved(
-    version: Version, folder: Path, device: str, environment: Environment | None, start: Start
+    version: Version,
+    folder: Path,
+    device: str,
+    environment: Environment | None,
+    start: Start,
+    deadline: Deadline,
+    inherited: Releases | None = None,
 ) -> Instance:
     """Return an instance that gives the version's recorded answers, recording them if it is new.
 
     `environment` is where the version usually runs. If it answers otherwise there, it runs in the
-    packages that were recorded. Raise BatchlineError if it can do neither.
+    packages that were recorded. Raise BatchlineError if it can do neither. A version with no proof
+    runs in `inherited`, if that is given.
     """
     if version.config.runtime == "remote":
         return start(environment)
-    return _Load(version, folder, device, start).load(environment)
+    return _Load(version, folder, device, start, deadline).load(environment, inherited)
 
 
 def serving_environment(
@@ -68,43 +78,16 @@ def serving_environment(
         started.append(chosen)
         return start_instance(version, folder, device, chosen, shared=False)
 
-    load_proved(version, folder, device, environment, start).close()
+    load_proved(version, folder, device, environment, start, Deadline()).close()
     return started[-1]
-
-
-def inherited_environment(
-    version: Version, folder: Path, device: str, environment: Environment | None
-) -> Environment | None:
-    """Return where to inspect a new version: in `environment`, unless its parent cannot run there.
-
-    An edit makes a version on its parent's files. It must not record the wrong answers that the
-    parent is kept from giving. One that names another environment has chosen its packages.
-    """
-    _inherited.pop(version.uid, None)
-    relatives = Proof.of_ready().filter(version__artifact__versions__uid=version.uid)
-    for proof in relatives.select_related("version__model").order_by("-pk"):
-        parent = proof.version.snapshot()
-        if parent.config.environment == version.config.environment:
-            break
-    else:
-        return environment
-    try:
-        if serving_environment(parent, folder, device, environment) is environment:
-            return environment
-    except OtherAnswers as error:
-        raise OtherAnswers(f"it has the files of {parent}, and {error}") from error
-    except InvalidConfig:
-        # The edit may be the cure for a parent that does not load.
-        return environment
-    _inherited[version.uid] = proof.python, proof.packages
-    version_log(version.uid, str(version)).write(f"It runs in the packages that {parent} needs.")
-    return Provider(version, folder, device).from_releases(proof.python, proof.packages)
 
 
 class _Load:
     """One load of one version. Each instance that it starts is either returned or closed."""
 
-    def __init__(self, version: Version, folder: Path, device: str, start: Start) -> None:
+    def __init__(
+        self, version: Version, folder: Path, device: str, start: Start, deadline: Deadline
+    ) -> None:
         self._version = version
         self._folder = folder
         self._device = device
@@ -112,11 +95,12 @@ class _Load:
         self._device_name = gpu.name if (gpu := gpu_of(device)) else "cpu"
         self._provider = Provider(version, folder, device)
         self._start = start
+        self._deadline = deadline
         self._log = version_log(version.uid, str(version))
 
-    def load(self, environment: Environment | None) -> Instance:
+    def load(self, environment: Environment | None, inherited: Releases | None = None) -> Instance:
         if (proof := record.find_proof(self._version)) is None:
-            return self._load_first(environment)
+            return self._load_first(environment, inherited)
         changes = Installed.read(environment).changes(proof.python, proof.packages)
         if not changes:
             return self._load_recorded(proof, environment)
@@ -127,9 +111,9 @@ class _Load:
         _rebuilt[self._version.uid] = changes
         return instance
 
-    def _load_first(self, environment: Environment | None) -> Instance:
+    def _load_first(self, environment: Environment | None, inherited: Releases | None) -> Instance:
         """Load a version that has no proof, and record one."""
-        if inherited := _inherited.pop(self._version.uid, None):
+        if inherited:
             environment = self._provider.from_releases(*inherited)
         instance, saved = self._start_and_record(environment)
         if saved:
@@ -144,7 +128,8 @@ class _Load:
         outdated = record.is_outdated(proof, self._version)
         with ExitStack() as trial:
             instance, answers, doubt = self._try(proof, environment, trial)
-            found = f"with {self._describe(proof, changes)}, {doubt.text if doubt else _SAME}"
+            same = _SAME if proof.items else _NO_ANSWERS
+            found = f"with {self._describe(proof, changes)}, {doubt.text if doubt else same}"
             self._log.write(_sentence(found))
             if instance and not doubt:
                 self._conclude(proof, found)
@@ -154,19 +139,19 @@ class _Load:
                 rebuilt = self._build(proof)
             except InvalidConfig as error:
                 found += f"; {error!s:.500}".rstrip(".")
-                if not instance or (doubt and doubt.certain):
+                if instance and not proof.items:
+                    found += f". {_WAY_OUT}"
+                if not instance or not proof.items or (doubt and doubt.certain):
                     self._conclude(proof, found, "So it is not served.")
                     raise (OtherAnswers if instance else InvalidConfig)(found) from error
                 self._conclude(proof, found, "Nothing shows it to be wrong, so it is served.")
-                if outdated and not proof.items:
-                    trial.close()
-                    return self._start_and_record(environment, proof)[0]
                 trial.pop_all()
                 return instance
-        # The instance that was tried has given back its memory by now.
+        # One in the worker's process gives back its memory with the last reference to it.
+        del instance
         instance = self._load_recorded(proof, rebuilt, repeat=False)
         judges = answers and not outdated and proof.device == self._device_name
-        with _closed_on_error(instance):
+        with closed_on_error(instance):
             cleared = judges and self._repeat(proof, instance, answers)
         self._conclude(proof, found, _CLEARED if cleared else _REBUILT)
         # Once the record has new answers, the usual packages get another trial.
@@ -184,10 +169,12 @@ class _Load:
             raise
         except BatchlineError as error:
             return None, [], Difference(None, f"it does not load ({error!s:.300})")
-        recorded = Answers.decode(proof.answers)
-        answers = _ask(instance, recorded)
-        doubts = self._rules(proof).differences(recorded, answers)
-        if not proof.items:
+        recorded, rules = Answers.decode(proof.answers), self._rules(proof)
+        answers = self._ask(instance, recorded)
+        doubts = rules.differences(recorded, answers)
+        if all(spec.name in rules.ignored for spec in self._version.signature.outputs):
+            return instance, answers, next(iter(doubts), None)
+        if not rules.compares_any(recorded):
             doubts.append(Difference(None, _NO_ANSWERS, certain=False))
         if record.is_outdated(proof, self._version):
             doubts.append(Difference(None, "its edited examples are not recorded", certain=False))
@@ -202,14 +189,14 @@ class _Load:
         changes = installed.changes(proof.python, proof.packages)
         changes = {name: text for name, text in changes.items() if installed.release(name)}
         if changes or proof.device != self._device_name:
-            with _closed_on_error(self._start(environment)) as instance:
+            with closed_on_error(self._start(environment)) as instance:
                 self._check_strictly(proof, instance, environment, changes)
             return instance
         if record.is_outdated(proof, self._version):
             return self._start_and_record(environment, proof)[0]
         instance = self._start(environment)
         if repeat and record.is_due_to_repeat(proof, self._version):
-            with _closed_on_error(instance):
+            with closed_on_error(instance):
                 self._repeat(proof, instance)
         return self._if_alive(instance, environment)
 
@@ -222,12 +209,12 @@ class _Load:
     ) -> None:
         """Raise OtherAnswers if an instance's answers differ, where no other packages can help."""
         version, rules, recorded = self._version, self._rules(proof), Answers.decode(proof.answers)
-        answers = _ask(instance, recorded)
+        answers = self._ask(instance, recorded)
         wrong = [each for each in rules.differences(recorded, answers) if each.certain]
         if wrong and version.trusted and proof.device == "cpu" and not changes:
             # Its code may read a clock or a database, so ask what a CPU answers now.
             with closing(start_instance(version, self._folder, "cpu", environment, False)) as cpu:
-                recorded = recorded.updated(_ask(cpu, recorded))
+                recorded = recorded.updated(self._ask(cpu, recorded))
             wrong = [each for each in rules.differences(recorded, answers) if each.certain]
         result = wrong[0].text if wrong else _SAME if proof.items else _NO_ANSWERS
         found = f"with {self._describe(proof, changes)}, {result}"
@@ -242,7 +229,7 @@ class _Load:
         `tried` is what other packages have just answered. Return whether that is now right.
         """
         recorded, rules = Answers.decode(proof.answers), self._rules(proof)
-        answers = _ask(instance, recorded)
+        answers = self._ask(instance, recorded)
         found, now = rules.differences(recorded, answers), recorded.updated(answers)
         cleared = tried is None or not rules.differences(now, tried)
         if found:
@@ -251,7 +238,7 @@ class _Load:
             return False
         # An output that other packages are seen to get wrong is given no benefit of the doubt.
         names = {each.output for each in found if each.output and cleared}
-        with self._best_effort():
+        with record.best_effort(self._version):
             record.update_proof(
                 proof,
                 **({"answers": now.encode()} if found else {}),
@@ -265,16 +252,19 @@ class _Load:
     ) -> tuple[Instance, bool]:
         """Start an instance and record its answers. Return it, and what `save_proof` did."""
         installed = Installed.read(environment)
-        instance, answers, saved = self._start(environment), Answers(), True
-        with _closed_on_error(instance), _surviving(instance):
-            answers = take_answers(instance, tolerance_for(self._version.config, self._device))
+        tolerance = tolerance_for(self._version.config, self._device)
+        with closed_on_error(self._start(environment)) as instance:
+            answers = Guarded(instance, self._deadline).take_answers(tolerance)
         instance = self._if_alive(instance, environment)
-        with _closed_on_error(instance), self._best_effort():
+        with closed_on_error(instance):
             if old and old.items and not answers.items:
                 # Edited examples that fail must not cost it the answers that it has.
                 answers = Answers.decode(old.answers)
             saved = record.save_proof(instance, answers, installed, self._device_name, bool(old))
         return instance, saved
+
+    def _ask(self, instance: Instance, recorded: Answers) -> list[Answer]:
+        return Guarded(instance, self._deadline).ask(recorded)
 
     def _if_alive(self, instance: Instance, environment: Environment | None) -> Instance:
         """Return the instance, or a new one if a recorded item has ended its process."""
@@ -307,42 +297,8 @@ class _Load:
         """Log what follows from a check, and store it for the version's page."""
         if conclusion:
             self._log.write(conclusion)
-        with self._best_effort():
+        with record.best_effort(self._version):
             record.note_check(proof, f"{_sentence(found)} {conclusion}".strip())
-
-    @contextmanager
-    def _best_effort(self) -> Iterator[None]:
-        """Let a version serve though the database takes no writes, as when its disk is full."""
-        try:
-            yield
-        except DatabaseError as error:
-            self._log.write(f"Could not store its proof, which its next load will: {error}")
-
-
-def _ask(instance: Instance, recorded: Answers) -> list[Answer]:
-    """Return the answers to the recorded items, which are errors if they end the process."""
-    with _surviving(instance):
-        return ask(instance, recorded.items)
-    return ["the model exited or hung"] * len(recorded.items)
-
-
-@contextmanager
-def _surviving(instance: Instance) -> Iterator[None]:
-    """Go on if the instance's own process ends. The worker's own must be replaced."""
-    try:
-        yield
-    except BrokenProcess:
-        if instance.pid is None:
-            raise
-
-
-@contextmanager
-def _closed_on_error(instance: Instance) -> Iterator[Instance]:
-    try:
-        yield instance
-    except BaseException:
-        instance.close()
-        raise
 
 
 def _sentence(text: str) -> str:

@@ -1,8 +1,11 @@
 """Writes a version's proof to the registry, and keeps it up to date."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
 
+from django.db import DatabaseError
 from django.utils import timezone
 
 from batchline.core.errors import BatchlineError
@@ -14,6 +17,7 @@ from workers.execution.instance import Instance
 from workers.lifecycle.examples import examples_digest
 from workers.lifecycle.proof.answers import Answers
 from workers.lifecycle.proof.packages import Installed, needed_by
+from workers.logs import version_log
 
 _REPEAT_AFTER = timedelta(days=1)
 
@@ -49,10 +53,23 @@ def save_proof(
     row = ModelVersion.objects.filter(uid=version.uid).only("status").first()
     if row is None:
         raise BatchlineError("it has been deleted")
-    if replace or row.status != ModelVersion.Status.READY:
+    # A pending version must not become ready without its proof, so its errors are raised.
+    pending = row.status != ModelVersion.Status.READY
+    with nullcontext() if pending else best_effort(version):
+        if not (replace or pending):
+            return Proof.objects.get_or_create(version=row, defaults=fields)[1]
         Proof.objects.update_or_create(version=row, defaults=fields)
-        return True
-    return Proof.objects.get_or_create(version=row, defaults=fields)[1]
+    return True
+
+
+@contextmanager
+def best_effort(version: Version) -> Iterator[None]:
+    """Let a version serve though the database takes no writes, as when its disk is full."""
+    try:
+        yield
+    except DatabaseError as error:
+        log = version_log(version.uid, str(version))
+        log.write(f"Could not store its proof, which its next load will: {error}")
 
 
 def update_proof(proof: Proof, **fields: Any) -> None:

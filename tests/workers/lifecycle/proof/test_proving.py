@@ -3,9 +3,11 @@
 The GPU is a stand-in: the models are told its name, and only pretend to round as it would.
 """
 
+import time
 from datetime import timedelta
 
 import pytest
+from django.db import OperationalError
 from django.utils import timezone
 from msgspec.structs import replace
 
@@ -16,8 +18,12 @@ from registry.models import ModelVersion, Proof
 from registry.versions import edits, publish
 from tests.support import models
 from tests.support.gpus import StandInGpus
+from workers.environments import installed
+from workers.environments.provision import Provider
 from workers.lifecycle.instances import may_share_process, start_instance
 from workers.lifecycle.preparation import inspect_new, load_checked
+from workers.lifecycle.proof import inheritance
+from workers.supervision.shared_state import Deadline
 
 pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("redis_url")]
 
@@ -39,7 +45,7 @@ def gpu(tmp_path, monkeypatch):
 def load(row, device="cpu", version=None):
     """Load a version and close it. Return how many runs each instance that was started had."""
     version = version or ModelVersion.objects.get(pk=row.pk).snapshot()
-    folder, runs = local_folder(row.artifact), []
+    folder, runs, deadline = local_folder(row.artifact), [], Deadline()
 
     def start(environment):
         shared = may_share_process(version, device, first=True)
@@ -47,15 +53,18 @@ def load(row, device="cpu", version=None):
         run, at = instance.run, len(runs)
         runs.append(0)
 
-        def counted(blocks):
+        def counted(blocks, calls):
             runs[at] += 1
-            return run(blocks)
+            # Only the watchdog can end a call in the worker's own process.
+            assert (deadline.at > time.monotonic()) == shared
+            return run(blocks, calls)
 
         instance.run = counted
         return instance
 
-    instance = load_checked(version, folder, device, start)
+    instance = load_checked(version, folder, device, start, deadline)
     assert instance.alive
+    assert deadline.at == 0
     instance.close()
     return runs
 
@@ -143,14 +152,64 @@ def test_edited_examples_are_recorded_unless_they_fail_or_crash(tmp_path):
         assert Proof.objects.get().items == items
 
 
-def test_a_version_with_nothing_to_compare_serves_and_records_its_first_examples(tmp_path):
+def test_a_version_with_no_answers_is_refused_on_other_packages_until_its_owner_accepts(tmp_path):
     row = python(tmp_path, "x if x.min() > 50 else 1 / 0", examples=[])
     Proof.objects.update(packages={"numpy": "1.26.4"})
-    load(row)
-    assert "it has no answers to compare" in Proof.objects.get().last_check
     edit(row, examples=[{"inputs": {"x": 99}}])
+    with pytest.raises(InvalidConfig, match=r"no answers to compare.*BUILD.*varying_outputs"):
+        load(row)
+    assert (Proof.objects.get().items, Proof.objects.get().packages) == (0, {"numpy": "1.26.4"})
+    edit(row, varying_outputs=["y"])
     load(row)
-    assert Proof.objects.get().items == 1
+
+
+def test_a_version_that_is_too_random_to_compare_asks_for_its_recorded_packages(tmp_path):
+    row = python(tmp_path, "x * 0 + time.monotonic()")
+    Proof.objects.update(packages={"numpy": "1.26.4"})
+    load(row)
+    for text in ("no answers to compare", "BATCHLINE_BUILD", "so it is served"):
+        assert text in Proof.objects.get().last_check
+
+
+def test_every_instance_of_a_pending_version_runs_in_the_packages_that_it_inherits(
+    tmp_path, monkeypatch
+):
+    row = register(models.linear_onnx(tmp_path / "source"))
+    version, asked = ModelVersion.objects.get().snapshot(), []
+    ModelVersion.objects.update(status="pending")
+    monkeypatch.setitem(inheritance._inherited, version.uid, ("3.11", {"rates": "1.0"}))
+    monkeypatch.setattr(Provider, "from_releases", lambda _, *releases: asked.append(releases))
+    for _ in range(2):
+        load(row, version=version)
+    assert asked == [("3.11", {"rates": "1.0"})] * 2
+
+
+def test_a_failed_write_of_the_proof_delays_a_new_version_but_not_a_stored_one(
+    tmp_path, monkeypatch
+):
+    row = register(models.linear_onnx(tmp_path / "source"))
+    version = ModelVersion.objects.get().snapshot()
+    Proof.objects.all().delete()
+
+    def locked(*_, **__):
+        raise OperationalError("database is locked")
+
+    monkeypatch.setattr(Proof, "save", locked)
+    load(row)
+    ModelVersion.objects.update(status="pending")
+    with pytest.raises(OperationalError):
+        load(row, version=version)
+
+
+def test_after_an_upgrade_without_a_restart_a_version_gets_a_new_process(tmp_path, monkeypatch):
+    register(models.linear_onnx(tmp_path / "source"))
+    version = ModelVersion.objects.get().snapshot()
+    assert any(each.name.startswith("onnxruntime-") for each in installed._AT_START)
+    (package := tmp_path / "onnxruntime-1.0.dist-info").mkdir()
+    monkeypatch.setattr(installed, "_AT_START", [package])
+    assert may_share_process(version, "cpu", first=True)
+    package.rename(tmp_path / "onnxruntime-2.0.dist-info")
+    assert not may_share_process(version, "cpu", first=True)
 
 
 def test_registration_refuses_a_varying_output_that_does_not_exist(tmp_path):
