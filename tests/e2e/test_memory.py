@@ -98,7 +98,9 @@ def site(sites, request):
     wait_until(lambda: site.worker()["gpu_used_bytes"] == 0, "the GPU is empty")
 
 
-either_pids = pytest.mark.parametrize("site", ["own", "foreign"], indirect=True)
+either_pids = pytest.mark.parametrize(
+    "site", ["own", pytest.param("foreign", marks=pytest.mark.heavy)], indirect=True
+)
 
 
 def pids(outputs):
@@ -114,6 +116,7 @@ def test_a_process_that_leaks_is_replaced_between_batches(site):
     assert "whose memory keeps growing" in site.stack.cli("logs", "leaky@1").stdout
 
 
+@pytest.mark.heavy
 def test_a_rolling_batch_that_leaks_finishes_its_items_and_is_replaced(site):
     source = Path(letters.__file__).read_text() + "\nKEPT = []\n"
     source = source.replace("time.sleep(0.01)", "time.sleep(0.01); KEPT.append(b'x' * 700_000)")
@@ -126,6 +129,7 @@ def test_a_rolling_batch_that_leaks_finishes_its_items_and_is_replaced(site):
     wait_until(lambda: site.worker()["memory_bytes"] < 700 * 700_000, "the memory is back")
 
 
+@pytest.mark.heavy
 def test_a_model_that_needs_more_than_it_showed_keeps_its_process(site):
     site.register("needy", f"self.kept = self.kept or [b'x' * {HOST_BUDGET + 50 * MIB}]")
     assert len(pids(site.call("needy", 8))) == 1
@@ -133,6 +137,7 @@ def test_a_model_that_needs_more_than_it_showed_keeps_its_process(site):
 
 
 @either_pids
+@pytest.mark.heavy
 def test_a_process_that_leaks_is_replaced_before_the_gpu_is_full(site):
     site.register("steady", on_gpu=200 * MIB)
     steady = pids(site.call("steady"))
@@ -159,6 +164,7 @@ def test_a_full_gpu_evicts_and_gets_the_memory_back(site):
     assert float(gauges["batchline_gpu_total_bytes"]) == GPU_SIZE
 
 
+@pytest.mark.heavy
 def test_what_another_program_holds_on_the_gpu_is_not_promised_to_models(site):
     site.register("first", on_gpu=200 * MIB)
     site.gpus.hold(os.getpid(), 600 * MIB)

@@ -86,7 +86,10 @@ def builds(stack):
 
 
 @pytest.fixture(scope="module")
-def upgraded(make_module_stack):
+def upgraded(make_module_stack, request):
+    """Only the heavy tests need more than the models `same` and `wrong`."""
+    tests = [test for test in request.session.items if test.path == request.path]
+    heavy = any(test.get_closest_marker("heavy") for test in tests)
     stack = make_module_stack(start=False)
     wheels = stack.folder / "wheels"
     stack.env["BATCHLINE_PACKAGE_INDEX"] = str(wheels)
@@ -99,14 +102,15 @@ def upgraded(make_module_stack):
     stack.migrate()
     restart(stack)
     stack.start_web()
-    for registered in [background(register, stack, *pair) for pair in MODELS.items()]:
+    names = MODELS if heavy else ("same", "wrong")
+    for registered in [background(register, stack, name, MODELS[name]) for name in names]:
         registered.result()
-    stack.register("onnx", models.scale_onnx(stack.folder / "onnx"))
-    assert edit(stack, "edited", examples=[{"inputs": {"x": 100}}]).returncode == 0
-
-    (stack.folder / "bonus").write_text("100")
-    restart(stack)
-    assert y(stack, "reads-seen") == 120
+    if heavy:
+        stack.register("onnx", models.scale_onnx(stack.folder / "onnx"))
+        assert edit(stack, "edited", examples=[{"inputs": {"x": 100}}]).returncode == 0
+        (stack.folder / "bonus").write_text("100")
+        restart(stack)
+        assert y(stack, "reads-seen") == 120
     install(stack, "2.0")
     return stack
 
@@ -124,6 +128,7 @@ class TestWithBuildingOff:
         assert (shown["device"], shown["items"], shown["packages"]["rates"]) == ("cpu", 2, "1.0")
         assert not shown["packages"].keys() & {"django", "celery", "onnxruntime", "batchline"}
 
+    @pytest.mark.heavy
     def test_a_version_in_the_workers_process_records_only_its_own_packages(self, stack):
         assert y(stack, "onnx") == 20
         shown = proof(stack, "onnx")
@@ -141,21 +146,25 @@ class TestWithBuildingOff:
             assert "rates 2.0 in place of 1.0, 'y' differs (expected 2.0, got 3.0)" in text
             assert "BATCHLINE_BUILD" in text
 
+    @pytest.mark.heavy
     def test_a_version_that_no_longer_loads_is_refused_with_both_causes(self, stack):
         message = error(stack, "gone")
         assert "rates 2.0 in place of 1.0, it does not load" in message
         assert "legacy" in message
         assert "BATCHLINE_BUILD" in message
 
+    @pytest.mark.heavy
     def test_a_random_model_is_served_unless_it_moves_more_than_chance(self, stack):
         assert y(stack, "random") == pytest.approx(20, abs=0.1)
         assert proof(stack, "random")["random_outputs"] == ["y"]
         assert "'y' differs" in error(stack, "random-wrong")
 
+    @pytest.mark.heavy
     def test_an_output_that_changed_under_the_recorded_packages_is_served(self, stack):
         assert proof(stack, "reads-seen")["changing_outputs"] == ["y"]
         assert y(stack, "reads-seen") == 120
 
+    @pytest.mark.heavy
     def test_an_output_that_is_declared_to_vary_is_served(self, stack):
         assert "'y' differs" in error(stack, "reads")
         assert "unknown output" in edit(stack, "reads", varying_outputs=["z"]).stderr
@@ -164,6 +173,7 @@ class TestWithBuildingOff:
         assert y(stack, "reads") == 120
         assert edit(stack, "reads", varying_outputs=None).returncode == 0
 
+    @pytest.mark.heavy
     def test_an_edit_does_not_make_a_version_with_the_wrong_answers(self, stack):
         failed = edit(stack, "random-wrong", "--new", "--trust-code")
         assert failed.returncode
@@ -178,16 +188,21 @@ class TestWithBuildingOn:
         restart(upgraded)
         return upgraded
 
+    @pytest.mark.heavy
     def test_nothing_is_built_for_a_version_that_answers_the_same(self, stack):
         assert (y(stack, "same"), round(y(stack, "random")), builds(stack)) == (20, 20, [])
 
-    @pytest.mark.parametrize("name", ["wrong", "gone", "random-wrong"])
+    @pytest.mark.parametrize(
+        "name",
+        ["wrong", *(pytest.param(n, marks=pytest.mark.heavy) for n in ("gone", "random-wrong"))],
+    )
     def test_a_version_runs_in_the_packages_that_it_was_registered_with(self, stack, name):
         assert y(stack, name) == pytest.approx(20, abs=0.1)
         shown = proof(stack, name)
         assert shown["last_check"].endswith("So it runs in the recorded packages.")
         assert (shown["packages"]["rates"], len(builds(stack))) == ("1.0", 1)
 
+    @pytest.mark.heavy
     def test_the_recorded_packages_judge_a_model_whose_data_has_changed(self, stack):
         assert y(stack, "reads") == y(stack, "reads-wrong") == 120
         cleared, wrong = proof(stack, "reads"), proof(stack, "reads-wrong")
@@ -195,21 +210,25 @@ class TestWithBuildingOn:
         assert wrong["last_check"].endswith("So it runs in the recorded packages.")
         assert (cleared["changing_outputs"], wrong["changing_outputs"]) == (["y"], [])
 
+    @pytest.mark.heavy
     def test_edited_examples_are_recorded_in_the_recorded_packages(self, stack):
         assert y(stack, "edited", 100) == 200
         shown = proof(stack, "edited")
         assert (shown["items"], shown["packages"]["rates"]) == (1, "1.0")
 
+    @pytest.mark.heavy
     def test_a_version_that_an_edit_makes_inherits_the_packages_that_its_parent_needs(self, stack):
         for name, release in (("wrong", "1.0"), ("same", "2.0")):
             assert edit(stack, name, "--new", "--trust-code").stdout == f"{name}@2\n"
             assert y(stack, f"{name}@2") == 20
             assert proof(stack, name, 2)["packages"]["rates"] == release
 
+    @pytest.mark.heavy
     def test_files_that_are_registered_again_take_the_workers_packages(self, stack):
         register(stack, "wrong", MODELS["wrong"])
         assert y(stack, "wrong@3") == 30
 
+    @pytest.mark.heavy
     def test_the_next_worker_serves_them_all_with_building_off(self, stack):
         restart(stack, BATCHLINE_BUILD=0)
         assert y(stack, "wrong@1") == y(stack, "wrong@2") == 20
