@@ -12,7 +12,7 @@ from registry.admin.option_fields import label_of
 from registry.admin.pages import url_of
 from registry.admin.pipeline_graph import drawing
 from registry.models import ModelVersion, RegisteredModel
-from registry.queries.describe import describe_batching, describe_proof
+from registry.queries.describe import describe_batching, describe_lock, describe_proof
 from registry.versions.lineage import lineage_of
 from registry.versions.pools import why_unserved
 
@@ -29,6 +29,7 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
         "version": version,
         "warning": why_unserved(version.pool) if version.artifact else None,
         "inspection": inspection,
+        "lock": describe_lock(version),
         "proof": describe_proof(version),
         "lineage": lineage_rows(version),
         "graph": drawing(version),

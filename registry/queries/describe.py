@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypedDict
 import msgspec
 
 from batchline.core.config.options import to_data
+from batchline.core.config.requirements import without_credentials
 from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching
 from batchline.core.versions import why_keys_apart
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, Proof, RegisteredModel, Webhook
@@ -216,7 +217,7 @@ def describe_version(version: ModelVersion) -> VersionData:
         "keys_apart": why_keys_apart(config.batching, inspection) or None,
         "warning": why_unserved(version.pool) if artifact else None,
         "notes": list(inspection.notes),
-        "lock": to_data(inspection.lock),
+        "lock": describe_lock(version),
         "proof": describe_proof(version),
         "artifact": None
         if artifact is None
@@ -227,6 +228,13 @@ def describe_version(version: ModelVersion) -> VersionData:
             "files": artifact.files,
         },
     }
+
+
+def describe_lock(version: ModelVersion) -> LockData | None:
+    """Return a version's lock, with the credentials in its packages' URLs hidden."""
+    if (lock := version.inspection.lock) is None:
+        return None
+    return {"python": lock.python, "packages": [*map(without_credentials, lock.packages)]}
 
 
 def describe_proof(version: ModelVersion) -> ProofData | None:

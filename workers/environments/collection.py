@@ -9,6 +9,7 @@ from typing import TypedDict
 from django.conf import settings
 from django.db.models import QuerySet
 
+from batchline.core.config.requirements import without_credentials
 from registry.models import ModelVersion
 from workers.environments import uv
 from workers.environments.building import AHEAD
@@ -38,7 +39,7 @@ def list_built() -> list[Built]:
                 {
                     "name": folder.name,
                     "python": (folder / "python.txt").read_text(),
-                    "packages": (folder / "lock.txt").read_text().splitlines(),
+                    "packages": without_credentials((folder / "lock.txt").read_text()).splitlines(),
                     "versions": sorted(map(str, _versions(users).select_related("model"))),
                     "kept": AHEAD in users,
                 }

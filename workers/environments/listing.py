@@ -31,6 +31,11 @@ _FLAVOUR_KEYS = {
     "lgb_version": "lightgbm",
     "pytorch_version": "torch",
 }
+# An option that says where packages come from, unless that is a public index.
+_OWN_INDEX = re.compile(
+    r"(-i|-f|--(extra-)?index-url|--find-links|--no-index)"
+    r"(?![ =]*https://(pypi\.org|pypi\.python\.org|download\.pytorch\.org)(/|$))"
+)
 
 
 class _MlModel(msgspec.Struct):
@@ -95,7 +100,7 @@ def _add_lines(listing: Listing, lines: list[str], here: Path, top: Path, seen: 
                 inner = re.sub(r"\\\r?\n", "", _text(file)).splitlines()
                 _add_lines(listing, inner, file.parent, top, seen)
         elif text:
-            listing.has_own_index |= text.startswith(("-i", "--index-url", "--no-index"))
+            listing.has_own_index |= bool(_OWN_INDEX.match(text))
             _add(listing, text)
 
 

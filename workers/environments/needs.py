@@ -13,6 +13,10 @@ from packaging.version import Version as Release
 from batchline.core.config.requirements import VARIANTS
 from batchline.core.config.version_config import RAW, VersionConfig
 
+# `pip freeze` lists these. A model's process gets batchline from the worker, and a package of that
+# name on an index may be a stranger's. The rest exist only for Windows, or on no index.
+NEVER_INSTALLED = ("batchline", "pkg-resources", "pypiwin32", "pywin32", "pywinpty")
+
 _BASE = ("numpy>=1.26,<3", "msgspec>=0.19", "ml-dtypes>=0.2,<0.7")
 _IMAGES = ("pillow>=10.1",)
 _TEXTS = ("tokenizers>=0.15.1,<1", "safetensors>=0.4")

@@ -1,5 +1,6 @@
 """Works out what a version needs, from its config and its files, and whether the worker has it."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
@@ -22,13 +23,14 @@ from batchline.core.config.requirements import (
 )
 from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.config.version_config import VersionConfig
+from batchline.core.errors import InvalidConfig
 from registry.artifacts.version_files import list_files
 from workers.environments.installed import CPU_BUILDS, why_unmet
 from workers.environments.listing import Listing, read_listing
-from workers.environments.needs import needs
+from workers.environments.needs import NEVER_INSTALLED, needs
 from workers.environments.pythons import OWN_PYTHON
 from workers.environments.resolution import Request
-from workers.runtimes.tabular.releases import saved_by
+from workers.runtimes.tabular.releases import fits, saved_by
 
 # For each runtime that fails on a GPU with the wrong build of its framework, the right one.
 _GPU_BUILDS = {
@@ -37,7 +39,9 @@ _GPU_BUILDS = {
     "xgboost": "xgboost",
 }
 _SAVED_SUFFIXES = (".pkl", ".pickle", ".joblib", ".skops", ".ubj")
-_MAX_SAVED_FILES = 20
+# PyTorch's first format is a pickle, and reading all of one would take long.
+_NOT_SAVED = re.compile(r"\.(py|pt|pth|ckpt)$|pytorch_model[^/]*\.bin$")
+_MAX_SAVED_FILES = 200
 # What it takes to read a file that starts so: joblib's lz4, and XGBoost's first binary format.
 _READERS = {b"\x04\x22\x4d\x18": "lz4", b"binf": "xgboost<3.1"}
 
@@ -73,7 +77,9 @@ def make_plan(
     configured = configured_requirements(config)
     own = [*map(Requirement, needs(config, runtime, model))]
     saved = [folder / file for file in _saved_files(files, runtime, model)]
-    recorded = _recorded(saved, runtime) | dict(found)
+    recorded = _recorded(saved, runtime, configured) | dict(found)
+    if runtime in ("python", "mlflow"):
+        saved = [file for file in saved if file.suffix.lower() in _SAVED_SUFFIXES]
     own += [Requirement(name) for name, release in recorded.items() if not release]
     own += [reader for reader in _readers(saved) if trusted or reader.name in KNOWN_FRAMEWORKS]
     unmet = _unmet("it needs", [*configured, *own], given.python, device)
@@ -147,18 +153,34 @@ def request_for_gpu(lock: Lock, runtime: str, trusted: bool) -> Request | None:
 def _saved_files(files: list[str], runtime: str, model: str) -> list[str]:
     """Return the files that may record the release that saved them."""
     if runtime in ("python", "mlflow"):
-        return [file for file in files if file.lower().endswith(_SAVED_SUFFIXES)][:_MAX_SAVED_FILES]
+        # People also name a pickle model.sav, model.bin or model.
+        others_last = sorted(files, key=lambda file: not file.lower().endswith(_SAVED_SUFFIXES))
+        return [file for file in others_last if not _NOT_SAVED.search(file)][:_MAX_SAVED_FILES]
     return [model] if runtime in ("sklearn", "xgboost") else []
 
 
-def _recorded(saved: list[Path], runtime: str) -> dict[str, str]:
-    """Return the frameworks whose objects the files hold, each with its release or ""."""
+def _recorded(saved: list[Path], runtime: str, configured: list[Requirement]) -> dict[str, str]:
+    """Return the frameworks whose objects the files hold, each with its release or "".
+
+    Raise InvalidConfig if no one release fits all the files, unless the config has chosen one.
+    """
+    chosen = {framework_of(each.name) for each in configured if exact_release(each)}
     recorded: dict[str, str] = {}
+    sources: dict[str, str] = {}
     for file in saved:
         for name, release in saved_by(file).items():
             # A model's own code may never open the file.
-            if name != "numpy" and (release or (runtime == "sklearn" and name != "scikit-learn")):
-                recorded[name] = recorded.get(name) or release
+            needed = release or (runtime == "sklearn" and name != "scikit-learn")
+            earlier = recorded.get(name)
+            if name == "numpy" or not needed or (earlier and fits(name, release, earlier)):
+                continue
+            if earlier and name not in chosen and not fits(name, earlier, release):
+                raise InvalidConfig(
+                    f"{sources[name]} was saved by {name} {earlier} and {file.name} by {release}, "
+                    "and each can give wrong answers on the other's release; leave one out, or "
+                    "name the release to use in environment.requirements"
+                )
+            recorded[name], sources[name] = release, file.name
     return recorded
 
 
@@ -210,7 +232,10 @@ def _usable(
         elif any(_clash(each, need) for need in own):
             unsuited.append(each)
             if trusted and each.name == "numpy" and pinned and pinned.major < 2:
-                usable.append(Requirement("numpy<2"))
+                # An export names a release for each Python, and the marker says for which.
+                nearest = Requirement("numpy<2")
+                nearest.marker = each.marker
+                usable.append(nearest)
         # A model without code cannot import the rest, such as the framework that trained it.
         elif trusted or framework in imported:
             usable.append(each)
@@ -233,7 +258,7 @@ def _unmet(
     reasons = [
         f"{verb} {without_credentials(str(each))}, and the worker has {why}"
         for each in requirements
-        if (why := why_unmet(each, device))
+        if each.name not in NEVER_INSTALLED and (why := why_unmet(each, device))
     ]
     if python not in (None, OWN_PYTHON):
         reasons.append(f"{verb} Python {python}, and the worker has {OWN_PYTHON}")

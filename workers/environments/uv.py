@@ -11,6 +11,7 @@ from uv import find_uv_bin
 
 from batchline.core.config.environment import Lock
 from batchline.core.config.requirements import KNOWN_FRAMEWORKS, VARIANTS, parse_requirement
+from workers.environments.needs import NEVER_INSTALLED
 from workers.environments.steps import BuildFailed, OutOfRoom, Steps
 
 _PROGRESS = r"(Download|Building|Built|Prepared|Installed)"
@@ -42,9 +43,11 @@ def compile_lock(
         scratch = Path(name)
         _write(scratch / "wanted.txt", requirements)
         _write(scratch / "bounds.txt", constraints)
+        _write(scratch / "excluded.txt", NEVER_INSTALLED)
         _write(scratch / "lock.txt", preferred)
         arguments: list[str | Path] = ["pip", "compile", "wanted.txt", "--constraints=bounds.txt"]
-        arguments += ["--output-file=lock.txt", "--no-header", "--no-annotate", "--quiet"]
+        arguments += ["--excludes=excluded.txt", "--output-file=lock.txt"]
+        arguments += ["--no-header", "--no-annotate", "--quiet"]
         arguments += [f"--python={source_python or sys.executable}", f"--python-version={python}"]
         _run([*arguments, *_sources(source_python is not None)], scratch, steps)
         lines = (scratch / "lock.txt").read_text().splitlines()

@@ -56,12 +56,14 @@ def test_the_admins_form_makes_a_new_version_with_the_environment(admin, ready):
 def test_the_first_lock_is_kept_and_shown(admin, api, ready):
     version = ready()
     assert api("GET", "models/m/versions/1").json()["lock"] is None
-    record_lock(version.uid, Lock("3.12", ("numpy==1.26.4",)))
+    record_lock(version.uid, Lock("3.12", ("numpy==1.26.4", "ours @ https://me:hush@x.example/o")))
     record_lock(version.uid, Lock("3.13", ("numpy==2.1.0",)))
     shown = api("GET", "models/m/versions/1").json()["lock"]
-    assert shown == {"python": "3.12", "packages": ["numpy==1.26.4"]}
+    packages = ["numpy==1.26.4", "ours @ https://****@x.example/o"]
+    assert shown == {"python": "3.12", "packages": packages}
     page = admin.client.get(f"/admin/registry/modelversion/{version.pk}/change/")
     assert "numpy==1.26.4" in page.text
+    assert "hush" not in page.text
 
 
 def test_building_ahead_goes_on_past_a_version_that_fails(ready, settings, tmp_path):

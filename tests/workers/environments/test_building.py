@@ -9,7 +9,7 @@ import pytest
 from batchline.core.config.environment import PYTHONS, Lock
 from batchline.core.errors import BatchlineError, Cancelled
 from registry.models import ModelVersion, RegisteredModel
-from tests.workers.environments.packages import index, source_package, wheel
+from tests.support.wheels import index, source_package, write_wheel
 from workers.environments.building import AHEAD, open_environment
 from workers.environments.collection import collect, list_built
 from workers.environments.pythons import OWN_PYTHON
@@ -48,7 +48,7 @@ def test_a_lock_gives_its_own_releases_whatever_the_index_has_since(wheels):
     steps = Steps([].append)
     lock = resolve(Request(None, ("apple",), False), steps)
     assert lock == Lock(OWN_PYTHON, ("apple==1.0", "pear==1.0"))
-    wheel(wheels, "pear", "1.5")
+    write_wheel(wheels, "pear", "1.5")
     assert release_in(open_environment(lock, "someone", False, steps), "pear") == "1.0"
 
 
@@ -56,7 +56,7 @@ def test_equal_environments_are_built_once_even_when_asked_for_together(wheels):
     said = []
     with ThreadPoolExecutor() as pool:
         asked = [pool.submit(build, text, said=said) for text in ("apple", "apple==1.0", "apple")]
-    wheel(wheels, "pear", "1.5")
+    write_wheel(wheels, "pear", "1.5")
     assert {each.result().python for each in asked} == {build("apple", said=said).python}
     assert builds(said) == 1
 
@@ -91,7 +91,7 @@ def test_a_failure_names_the_requirement_and_the_cause(wheels):
 
 def test_another_python_is_chosen_if_only_it_has_the_wheel(wheels):
     other = next(python for python in PYTHONS if python != OWN_PYTHON)
-    wheel(wheels, "plum", "1.0", tag=f"cp{other.replace('.', '')}-none-any")
+    write_wheel(wheels, "plum", "1.0", tag=f"cp{other.replace('.', '')}-none-any")
     assert resolve(Request(None, ("plum",), False), Steps([].append)).python == other
     with pytest.raises(BatchlineError, match="plum"):
         resolve(Request(OWN_PYTHON, ("plum",), False), Steps([].append))
@@ -101,9 +101,9 @@ def test_another_python_is_chosen_if_only_it_has_the_wheel(wheels):
     ("asked", "numpy"), [("numpy", "1.26.4"), ("numpy>=2", "2.1.0"), ("numpy==2.1.0", "2.1.0")]
 )
 def test_a_release_from_before_numpy_2_gets_numpy_1_if_the_request_allows(wheels, asked, numpy):
-    wheel(wheels, "pandas", "2.0.3", ["numpy"])
-    wheel(wheels, "numpy", "1.26.4")
-    wheel(wheels, "numpy", "2.1.0")
+    write_wheel(wheels, "pandas", "2.0.3", requires=["numpy"])
+    write_wheel(wheels, "numpy", "1.26.4")
+    write_wheel(wheels, "numpy", "2.1.0")
     lock = resolve(Request(None, ("pandas==2.0.3", asked), True), Steps([].append))
     assert lock.packages == (f"numpy=={numpy}", "pandas==2.0.3")
 
@@ -115,7 +115,7 @@ def test_a_source_package_is_built_only_with_trust_and_sees_no_secret(
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hush")
     seen = tmp_path / "seen"
     source_package(wheels, "plum", "1.0", f"open({str(seen)!r}, 'w').write(str(os.environ))")
-    wheel(wheels, "fig", "1.0", ["plum"])
+    write_wheel(wheels, "fig", "1.0", requires=["plum"])
     assert "plum" in failure("fig")
     with pytest.raises(BatchlineError, match="plum"):
         open_environment(Lock(OWN_PYTHON, ("plum==1.0",)), "someone", False, Steps([].append))
@@ -123,6 +123,22 @@ def test_a_source_package_is_built_only_with_trust_and_sees_no_secret(
     assert release_in(build("fig", trusted=True), "plum") == "1.0"
     assert "PATH" in seen.read_text()
     assert "hush" not in seen.read_text()
+
+
+def test_batchline_and_what_no_worker_can_have_are_never_installed(wheels):
+    write_wheel(wheels, "batchline", "9.0")
+    write_wheel(wheels, "plugin", "1.0", requires=["batchline"])
+    request = Request(None, ("batchline==0.2.0", "plugin", "pywin32==306"), True)
+    assert resolve(request, Steps([].append)).packages == ("plugin==1.0",)
+
+
+@pytest.mark.django_db
+def test_a_package_is_fetched_from_its_url_whose_credentials_are_never_shown(wheels):
+    said = []
+    with index(wheels, "robot:hush") as server:
+        url = f"http://robot:hush@{server.address}/pear-1.0-py3-none-any.whl"
+        assert release_in(build(f"pear @ {url}", trusted=True, said=said), "pear") == "1.0"
+    assert "hush" not in str([said, list_built()])
 
 
 def test_a_failed_source_build_gives_its_cause(wheels):
@@ -168,7 +184,7 @@ def test_a_build_ends_at_its_time_limit_or_when_it_is_stopped(wheels, settings):
 
 
 def test_a_build_that_is_too_large_fails_and_leaves_nothing(wheels, settings):
-    wheel(wheels, "melon", "1.0", filler=8_000_000)
+    write_wheel(wheels, "melon", "1.0", {"melon.py": "#" * 8_000_000})
     settings.BATCHLINE_BUILD_BYTES = 4_000_000
     for _ in range(2):
         assert "BATCHLINE_BUILD_BYTES" in failure("melon")

@@ -145,6 +145,21 @@ def test_a_compressed_pickle_beside_a_model_py_is_read_and_not_run(plan, tmp_pat
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("name", ["model.sav", "model.bin", "saved/forest"])
+def test_a_pickle_beside_a_model_py_may_have_any_name(plan, name):
+    made = plan({"model.py": "", "notes.txt": "sklearn.", name: pickled_by("1.3.2")})
+    assert (asked(made), made.unsafe_here) == (["scikit-learn==1.3.2"], True)
+
+
+def test_pickles_of_two_minor_releases_fail_until_the_config_names_one(plan):
+    files = {"model.py": "", "a.pkl": pickled_by("1.3.2"), "b.pkl": pickled_by("1.3.0")}
+    assert asked(plan(files)) == ["scikit-learn==1.3.2"]
+    with pytest.raises(InvalidConfig, match=r"a\.pkl .* 1\.3\.2 and c\.pkl by 1\.5\.1"):
+        plan({"c.pkl": pickled_by("1.5.1")})
+    for chosen in (["scikit-learn==1.3.2"], ["scikit-learn==1.5.1"]):
+        assert asked(plan({}, {"environment": {"requirements": chosen}})) == chosen
+
+
 def test_the_config_replaces_the_list_and_keeps_the_pickles_release_unless_it_names_one(plan):
     files = {"model.pkl": pickled_by("1.3.2"), "requirements.txt": "six==1.15.0"}
     given = plan(files, {"environment": {"requirements": ["numpy<2"]}})
@@ -158,7 +173,7 @@ def test_the_config_replaces_the_list_and_keeps_the_pickles_release_unless_it_na
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_list_is_read_as_people_save_it(plan, encoding):
     text = (
-        "# café\r\n--extra-index-url https://me:hush@packages.example\r\n\r\n"
+        "# café\r\n--proxy https://me:hush@packages.example\r\n\r\n"
         "Six==1.15.0 \\\r\n    --hash=sha256:00\r\n  torch==2.1.0+cu118  # GPU\r\n"
         "-r more/base.txt\r\n-e .\r\nidna @ file:///croot/idna_1/work\r\n-r ../outside.txt"
     )
@@ -177,11 +192,39 @@ def test_without_trust_a_list_gives_only_exact_frameworks_that_the_model_uses(pl
     assert fits(plan({"requirements.txt": "six==1.15.0\ntorch==2.1.0"}, trusted=False))
 
 
-def test_packages_of_a_lists_own_index_are_not_looked_for_on_pypi(plan, settings):
-    files = {"model.py": "", "requirements.txt": "-i https://packages.example\nours\nscipy==1.11.4"}
+@pytest.mark.parametrize(
+    "option",
+    [
+        "-i https://packages.example",
+        "--extra-index-url=https://pypi.org.packages.example/simple",
+        "--find-links ./wheels",
+    ],
+)
+def test_packages_of_a_lists_own_index_are_not_looked_for_on_pypi(plan, settings, option):
+    files = {"model.py": "", "requirements.txt": f"{option}\nours\nscipy==1.11.4"}
     assert asked(plan(files)) == ["scipy==1.11.4"]
     settings.BATCHLINE_PACKAGE_INDEX = "https://packages.example"
     assert asked(plan(files)) == ["ours", "scipy==1.11.4"]
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["-i https://pypi.org/simple", "--extra-index-url https://download.pytorch.org/whl/cpu"],
+)
+def test_a_list_that_names_a_public_index_is_taken_whole(plan, option):
+    assert asked(plan({"model.py": "", "requirements.txt": f"{option}\nrich"})) == ["rich"]
+
+
+def test_an_old_numpy_that_is_listed_for_another_python_bounds_only_that_one(plan):
+    listed = 'numpy==1.24.4 ; python_version < "3.9"\nnumpy ; python_version >= "3.9"'
+    made = plan({"model.py": "", "requirements.txt": listed})
+    assert asked(made) == ['numpy<2; python_version < "3.9"']
+    assert fits(made)
+
+
+def test_what_is_never_installed_is_no_reason_to_build(plan):
+    listed = "batchline==0.1.0\npywin32==306\npkg_resources==0.0.0"
+    assert fits(plan({"model.py": "", "requirements.txt": listed}))
 
 
 def test_a_list_that_is_too_long_is_refused(plan):

@@ -6,7 +6,7 @@ from batchline.core.config.environment import Lock
 from batchline.core.config.version_config import parse_config
 from batchline.core.errors import InvalidConfig
 from batchline.core.versions import InspectionResult, Version
-from tests.workers.environments.packages import wheel
+from tests.support.wheels import write_wheel
 from tests.workers.environments.test_plan import pickled_by
 from workers.environments.provision import Provider
 from workers.environments.pythons import OWN_PYTHON
@@ -18,7 +18,7 @@ LOCK = Lock(OWN_PYTHON, ("pear==1.0",))
 @pytest.fixture
 def provider(wheels, tmp_path):
     for name, release in BASE.items():
-        wheel(wheels, name, release)
+        write_wheel(wheels, name, release)
     folder = tmp_path / "model"
     folder.mkdir()
 
@@ -47,7 +47,7 @@ def test_nothing_is_built_if_the_workers_packages_fit(provider, settings):
 
 
 def test_a_known_framework_that_the_load_misses_is_added_and_no_other_package(provider, wheels):
-    wheel(wheels, "lightgbm", "4.0.0")
+    write_wheel(wheels, "lightgbm", "4.0.0")
 
     def importing(module):
         def attempt(environment):
@@ -114,7 +114,7 @@ def test_a_stored_pickle_of_another_release_never_falls_back(provider, tmp_path,
 
 def test_a_gpu_worker_installs_the_gpu_build_of_the_locked_release(provider, wheels):
     for release in ("1.20.0", "1.21.0"):
-        wheel(wheels, "onnxruntime_gpu", release)
+        write_wheel(wheels, "onnxruntime_gpu", release)
     lock = Lock(OWN_PYTHON, ("onnxruntime==1.20.0",))
     stored = {"inspected_in": "environment", "lock": lock}
     gpu = provider("", {"runtime": "onnx"}, "model.onnx", "cuda:0", **stored)
