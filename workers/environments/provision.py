@@ -171,6 +171,8 @@ def _asked_for(failure: str) -> dict[str, str]:
     """Return the known framework that a failed load lacked, with the release that it names."""
     if saved := re.search(r"saved by (scikit-learn|xgboost) (\d+(\.\d+)+) and would", failure):
         return {saved[1]: saved[2]}
+    if saved := re.search(r"Trying to unpickle \w+ \w+ from version (\d+(\.\d+)+) when", failure):
+        return {"scikit-learn": saved[1]}
     missing = _MISSING.search(failure)
     return {
         name: "" for name, module in KNOWN_FRAMEWORKS.items() if missing and missing[1] == module

@@ -1,15 +1,18 @@
 """Which environment a version is tried in. The packages are empty, and no model is loaded."""
 
 import pytest
+import sklearn
 
 from batchline.core.config.environment import Lock
 from batchline.core.config.version_config import parse_config
 from batchline.core.errors import InvalidConfig
 from batchline.core.versions import InspectionResult, Version
+from tests.support.inspected import pending
 from tests.support.wheels import write_wheel
 from tests.workers.environments.test_plan import pickled_by
 from workers.environments.provision import Provider
 from workers.environments.pythons import OWN_PYTHON
+from workers.lifecycle.loading import explained, make_runtime
 
 BASE = {"numpy": "2.0.0", "msgspec": "0.19.0", "ml_dtypes": "0.5.0"}
 LOCK = Lock(OWN_PYTHON, ("pear==1.0",))
@@ -60,6 +63,29 @@ def test_a_known_framework_that_the_load_misses_is_added_and_no_other_package(pr
     assert provider("pear").derive(importing("lightgbm")).result == ["lightgbm-4.0.0", "pear-2.0"]
     with pytest.raises(InvalidConfig, match=r"'apple'\. Name its package in environment"):
         provider("pear").derive(importing("apple"))
+
+
+def test_a_pickle_that_only_a_load_shows_gets_its_release(provider, wheels, tmp_path):
+    write_wheel(wheels, "scikit_learn", "1.3.2")
+    folder = tmp_path / "model"
+
+    def load(release, config=None):
+        (folder / "model.py").write_text(
+            "import pickle, warnings, batchline\n"
+            "warnings.simplefilter('ignore')\n"
+            "class Model(batchline.Runtime):\n"
+            f"    def load(self, path, device): pickle.loads({pickled_by(release)!r})\n"
+            "    def predict(self, inputs): pass\n"
+        )
+        with explained(folder):
+            make_runtime(pending(config), folder).load(folder, "cpu")
+
+    def attempt(environment):
+        return packages(environment) or load("1.3.2")
+
+    assert provider("").derive(attempt).result == ["scikit_learn-1.3.2"]
+    load(sklearn.__version__.rpartition(".")[0] + ".99")
+    load("1.3.2", {"environment": {"requirements": [f"scikit-learn=={sklearn.__version__}"]}})
 
 
 def test_a_version_that_cannot_load_without_an_untrusted_requirement_names_it(provider):
