@@ -89,10 +89,10 @@ def test_predict_with_parameters_takes_any_unless_some_are_declared(tmp_path):
     assert not loaded(tmp_path, declared).version.signature.any_parameters
 
 
-def test_missing_framework_gives_the_install_line(tmp_path, monkeypatch):
+def test_a_missing_framework_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
     monkeypatch.delitem(sys.modules, "workers.runtimes.tabular.xgboost", raising=False)
-    with pytest.raises(BatchlineError, match=r'pip install "\.\[xgboost\]"'):
+    with pytest.raises(BatchlineError, match="ModuleNotFoundError: .*xgboost"):
         loaded(write_files(tmp_path, {"model.ubj": b""}))
 
 
