@@ -92,7 +92,7 @@ def test_predict_with_parameters_takes_any_unless_some_are_declared(tmp_path):
 def test_a_missing_framework_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
     monkeypatch.delitem(sys.modules, "workers.runtimes.tabular.xgboost", raising=False)
-    with pytest.raises(BatchlineError, match="ModuleNotFoundError: .*xgboost"):
+    with pytest.raises(BatchlineError, match=r"ModuleNotFoundError: .*xgboost"):
         loaded(write_files(tmp_path, {"model.ubj": b""}))
 
 
