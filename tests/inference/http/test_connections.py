@@ -120,13 +120,13 @@ def test_pipelined_requests_and_a_hang_up_leave_nothing(stack, web):
 
 def test_a_stream_that_waits_sends_keep_alives(stack, web):
     name = register_letters(stack, "patient", batching={"max_items": 1})
-    path = f"{web.url}/api/v1/models/{name}"
+    path = f"{web.url}/api/v1/models/{name}/stream"
     ahead = {"items": [{"inputs": {"prompt": "slow"}}], "parameters": {"max_new_tokens": 19_000}}
     body = {"items": [{"inputs": {"prompt": "abc"}}], "parameters": {"max_new_tokens": 2}}
     with ExitStack() as first:
-        ahead = first.enter_context(stack.http.stream("POST", f"{path}/stream", json=ahead))
-        assert "event: token" in (running := ahead.iter_lines())
-        with stack.http.stream("POST", f"{path}/stream", json=body, timeout=20) as response:
+        running = first.enter_context(stack.http.stream("POST", path, json=ahead)).iter_lines()
+        assert "event: token" in running
+        with stack.http.stream("POST", path, json=body, timeout=20) as response:
             lines = filter(None, response.iter_lines())
             assert [next(lines), next(lines)] == [": keep-alive"] * 2
             running.close()
