@@ -41,7 +41,10 @@ def main(end: int, lifeline: int) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR2, chain=True)
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
-    channel = Channel(socket.socket(fileno=end), messages.Request)
+    connection = socket.socket(fileno=end)
+    # A fork that raises returns into this code, and must not answer in the model's place.
+    os.register_at_fork(after_in_child=connection.close)
+    channel = Channel(connection, messages.Request)
     status = 1
     try:
         if isinstance(first := channel.receive(), access.Grant):

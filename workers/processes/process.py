@@ -83,9 +83,10 @@ class ModelProcess:
 
     def check(self) -> None:
         """Raise ProcessEnded if the process has died or is overdue. A wait calls this often."""
-        if not self.alive:
+        # A death counts from the look after it was seen, so that a last message is read first.
+        if self._process.returncode is not None:
             self._ended()
-        if time.monotonic() > self.deadline:
+        if self.alive and time.monotonic() > self.deadline:
             # It answers this by printing where it is.
             self._process.send_signal(signal.SIGUSR2)
             self._await_exit()

@@ -2,7 +2,9 @@
 
 import os
 import sys
+import sysconfig
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 from django.conf import settings
 
@@ -13,7 +15,7 @@ _PASSED = """
     CUDA_* CUBLAS_* CUDNN_* NVIDIA_* NCCL_* OMP_* GOMP_* KMP_* MKL_* OPENBLAS_* ONEDNN_* DNNL_*
     PYTORCH_* TORCH_* TORCHINDUCTOR_* TF_CPP_* TF_ENABLE_* TF_FORCE_* TF_NUM_* TF_USE_* XLA_* ORT_*
     KERAS_BACKEND TOKENIZERS_PARALLELISM HF_HOME HF_HUB_CACHE HF_HUB_OFFLINE HF_HUB_DISABLE_*
-    PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX PYTHONHASHSEED PYTHONWARNINGS
+    PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX PYTHONHASHSEED PYTHONWARNINGS PYTHONUSERBASE
 """.split()  # noqa: SIM905
 # TensorFlow and JAX would each take a whole GPU.
 _DEFAULTS = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -34,5 +36,7 @@ def model_variables(threads: int, workers_packages: bool) -> dict[str, str]:
     if threads < (os.cpu_count() or 1):
         variables = dict.fromkeys(_THREAD_COUNTS, str(threads)) | variables
     if workers_packages:
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        # Its Python finds the rest itself, and they would break any other Python that it starts.
+        added = takewhile(sysconfig.get_path("stdlib").__ne__, sys.path)
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, added))
     return variables
