@@ -37,11 +37,13 @@ def command(device: str, pool: str) -> None:
     check_name(pool, "pool")
     devices = resolve_devices(device)
     setup_django()
+    from batchline.launch.open_files import raise_open_files_limit
     from batchline.launch.preflight import check_services
     from batchline.launch.services import worker_services
     from batchline.launch.supervisor import supervise
 
     check_services()
+    raise_open_files_limit()
     if len(devices) == 1:
         from workers.main import run_worker
 

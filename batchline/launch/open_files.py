@@ -1,4 +1,4 @@
-"""Raises the limit on open files, which every connection counts against."""
+"""Raises the limit on open files, which every connection and model process counts against."""
 
 import resource
 from contextlib import suppress

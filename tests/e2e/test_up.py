@@ -85,15 +85,25 @@ FEW_OPEN_FILES = """
 import resource
 from batchline.cli import main
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1000))
-main(["up", "--port", "0"])
+main({})
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads another process's limits")
 def test_up_raises_the_soft_limit_of_open_files_for_all_it_starts(make_stack):
-    up = make_stack(start=False).start_python(FEW_OPEN_FILES)
+    up = make_stack(start=False).start_python(FEW_OPEN_FILES.format(["up", "--port", "0"]))
     [child] = up.wait_until(lambda: services(up, "_welcome"), "the migration")
     assert child.rlimit(resource.RLIMIT_NOFILE) == (1000, 1000)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads another process's limits")
+def test_a_worker_raises_the_soft_limit_of_open_files(make_stack):
+    site = make_stack(start=False)
+    site.start_redis()
+    site.migrate()
+    worker = site.start_python(FEW_OPEN_FILES.format(["worker", "--device", "cpu"]))
+    worker.wait_until(lambda: "worker ready" in worker.log, "the engine")
+    assert {child.rlimit(resource.RLIMIT_NOFILE) for child in worker.children()} == {(1000, 1000)}
 
 
 def test_serve_answers_grpc_too_and_stops_cleanly(stack, make_stack):
