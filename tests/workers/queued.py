@@ -10,7 +10,7 @@ from batchline.store.queue.producer import Producer
 from batchline.store.queue.submissions import StorageRecord, Submission, new_id
 
 
-def enqueue(version, *rows):
+def enqueue(version, *rows, lane="live"):
     """Queue the rows as one stored request, and return its id."""
 
     async def send():
@@ -18,7 +18,9 @@ def enqueue(version, *rows):
             producer = Producer(client, "nobody")
             jobs = [asyncio.create_task(job) for job in producer.jobs()]
             items, record = check_rows(version.signature, rows), StorageRecord(b"{}", 600_000)
-            submission = Submission(new_id(), version, items, (), 600_000, "key", record=record)
+            submission = Submission(
+                new_id(), version, items, (), 600_000, "key", lane=lane, record=record
+            )
             producer.send(submission)
             await submission.done
             for job in jobs:

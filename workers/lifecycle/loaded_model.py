@@ -27,6 +27,8 @@ class LoadedModel:
         self.used_at = 0.0
         # When it last had every instance busy.
         self.needed_at = self.since
+        # When to try again, after a further instance has failed to load.
+        self.grows_after = 0.0
         self._batches_a_claim = first.batches_a_claim
         self._idle = [first]
         self._lock = threading.Lock()

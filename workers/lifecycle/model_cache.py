@@ -146,10 +146,14 @@ class ModelCache:
         for uid in uids:
             if uid in self._loaded or uid in self._refusals:
                 # Redis did not hear that it was loaded.
-                with self._lock:
-                    self._announce({uid: self._claim_sizes().get(uid, 0)})
+                self.announce_again(uid)
             elif uid not in self._loads and self._may_retry(uid):
                 self.load(uid)
+
+    def announce_again(self, uid: str) -> None:
+        """Tell Redis whether a version is loaded, in case it missed the last change."""
+        with self._lock:
+            self._announce({uid: self._claim_sizes().get(uid, 0)})
 
     def load(self, uid: str, source: tuple[Version, Artifact] | None = None) -> Future[None]:
         """Start loading a version, and return a future that ends once it is warm.
@@ -284,7 +288,7 @@ class ModelCache:
         """Start loading further instances, as far as they fit without an eviction."""
         uid, started = loaded.version.uid, []
         with self._lock:
-            if self._loaded.get(uid) is not loaded or not self._may_retry(uid):
+            if self._loaded.get(uid) is not loaded or time.monotonic() < loaded.grows_after:
                 return []
             artifact = self._artifacts[uid]
             coming = sum(load.beside is loaded for load in self._growing)
@@ -324,7 +328,7 @@ class ModelCache:
             instance = self._start(load, *load.source, deadline)
         except BaseException as error:
             logger.warning("could not start another instance: %s", error, extra={"uid": load.uid})
-            self._failures[load.uid] = 0, time.monotonic() + _SPARE_SECONDS
+            loaded.grows_after = time.monotonic() + _SPARE_SECONDS
         with self._lock:
             self._growing.remove(load)
             if kept := instance and self._loaded.get(load.uid) is loaded:

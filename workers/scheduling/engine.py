@@ -20,7 +20,7 @@ from workers.scheduling import policy
 from workers.scheduling.assignments import Assignment, Background, Rolling, Suspect, Whole
 from workers.scheduling.lanes import Lanes
 from workers.scheduling.runs import Run, hand_back
-from workers.scheduling.slots import Slot, SlotThreads
+from workers.scheduling.slots import LAST_TRY_SECONDS, Slot, SlotThreads
 from workers.scheduling.standby import Standby
 from workers.scheduling.turn import refuse
 from workers.scheduling.yielding import Yielding
@@ -31,8 +31,6 @@ logger = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.2
 # A version that has had no turn for this long starts without waiting for a core.
 _RECENT_SECONDS = 60
-# How long a stopping worker keeps trying to deliver results to a Redis that is away.
-_LAST_TRY_SECONDS = 5
 
 
 class Engine:
@@ -114,7 +112,7 @@ class Engine:
         """Wait for the running turns, deliver their results, and hand back all other entries."""
         while len(self._ended) < len(self._running):
             time.sleep(0.01)
-        until = time.monotonic() + _LAST_TRY_SECONDS
+        until = time.monotonic() + LAST_TRY_SECONDS
         while (self._threads.busy or self._own.settlement) and time.monotonic() < until:
             time.sleep(0.01)
             self.pause()
@@ -222,6 +220,8 @@ class Engine:
             return Run(work, work.loaded, work.instance)
         if isinstance(loaded, LoadedModel) and (instance := loaded.acquire()):
             return Run(work, loaded, instance)
+        # Redis may have missed its unloading, and would then offer these entries for ever.
+        self._model_cache.announce_again(work.uid)
         hand_back(work, self._own, died=False)
         return None
 
@@ -277,7 +277,8 @@ class Engine:
             self._recent[work.uid] = loaded
             if work.backlog and policy.wants_instance(loaded.demand, self._cores):
                 self._model_cache.grow(loaded)
-        if work.paused and run.outdated:
+        # Background work goes on, since it may have claimed more entries after registering.
+        if work.paused and run.outdated and isinstance(work, Rolling):
             self._abandon(work)
         elif work.paused:
             self._paused.append(work)

@@ -1,6 +1,7 @@
 """Defines slots, each of which runs one turn at a time and delivers its results."""
 
 import logging
+import math
 import os
 import queue
 import threading
@@ -21,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 _COUNTS_SECONDS = 0.2
 _RETRY_SECONDS = 0.1
+# How long a stopping worker keeps trying to deliver results to a Redis that is away.
+LAST_TRY_SECONDS = 5
 
 
 class Slot:
@@ -61,11 +64,14 @@ class Slot:
 
     def deliver(self) -> None:
         """Deliver a turn's results and wake the engine, trying again while Redis is away."""
-        while self.delivering:
+        until = math.inf
+        while self.delivering and time.monotonic() < until:
             try:
                 self.consumer.settle_and_wake(self.settlement)
                 self.settlement, self.delivering = None, False
             except REDIS_ERRORS:
+                if self.stopping():
+                    until = min(until, time.monotonic() + LAST_TRY_SECONDS)
                 time.sleep(_RETRY_SECONDS)
 
     def send_counts(self, at_once: bool = False) -> None:

@@ -408,6 +408,17 @@ def test_further_instances_evict_nothing(make_cache, make_model):
     assert (len(pids(cache, model)), cache.versions().keys()) == (2, {other.uid, model.uid})
 
 
+def test_further_instance_that_fails_to_load_does_not_delay_the_next_first(cache, model, caplog):
+    serve(cache, model)
+    model.broken.touch()
+    cache.update(with_concurrency(model.version, 2))
+    wait_until(lambda: "could not start another instance" in caplog.text, "the failure")
+    model.broken.unlink()
+    cache.drop([model.uid])
+    cache.want([model.uid])
+    wait_until(lambda: cache.use(model.uid), "the load", 45)
+
+
 def test_evicted_instance_ends_only_after_its_turn(cache, model):
     serve(cache, model)
     loaded = cache.use(model.uid)
