@@ -360,7 +360,7 @@ class ModelCache:
             finally:
                 deadline.at = 0
 
-        instance = load_checked(version, folder, device, start)
+        instance = load_checked(version, folder, device, start, deadline)
         self._ledger.open(instance, artifact.size)
         return instance
 

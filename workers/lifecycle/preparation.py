@@ -54,13 +54,13 @@ def load_checked(
     folder: Path,
     device: str,
     start: Callable[[Environment | None], Instance],
-    deadline: Deadline | None = None,
+    deadline: Deadline,
 ) -> Instance:
     """Return an instance that may serve. `start` loads the version in an environment.
 
     `deadline` is set for each call of the model that is made in the worker's own process.
     """
-    deadline, inherited = deadline or Deadline(), proof.inherited_releases(version)
+    inherited = proof.inherited_releases(version)
 
     def attempt(environment: Environment | None) -> Instance:
         return proof.load_proved(version, folder, device, environment, start, deadline, inherited)
