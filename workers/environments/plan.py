@@ -129,11 +129,19 @@ def request_for_releases(
 ) -> Request:
     """Return the request for packages that a version once ran on, with what its process needs.
 
-    Without trust, a package that is no known framework is installed only if one requires it.
+    A package that is no known framework is installed if another requires it. Otherwise it needs
+    trust, and the version must name it or the operator an index: it may be a private package, whose
+    name on PyPI is a stranger's.
     """
     runtime, model = choose_model(config, list_files(folder))
     pins = [Requirement(f"{name}=={Release(r).public}") for name, r in sorted(releases.items())]
-    wanted = [pin for pin in pins if trusted or not needs_trust(pin)]
+    asked = [*map(Requirement, make_plan(config, folder, trusted, device, {}).request.requirements)]
+    named = {framework_of(each.name): each for each in asked}
+    wanted = []
+    for pin in pins:
+        given = named.get(framework_of(pin.name))
+        if not needs_trust(pin) or (trusted and (given or settings.BATCHLINE_PACKAGE_INDEX)):
+            wanted.append(given if given and given.url else pin)
     own = map(Requirement, needs(config, runtime, model))
     requirements = _one_build_each(wanted, own, runtime, device)
     return Request(python, requirements, trusted, tuple(map(str, pins)))

@@ -265,3 +265,20 @@ def test_a_gpu_worker_gets_the_gpu_build_of_onnx_runtime(plan, tmp_path):
     swapped = ("numpy==2.0.0", "onnxruntime-gpu[cuda,cudnn]==1.22.0")
     assert request_for_gpu(lock, "onnx", False).requirements == swapped
     assert request_for_gpu(lock, "python", True) is None
+
+
+def test_a_recorded_package_that_nobody_named_is_not_looked_up_on_pypi(tmp_path, settings):
+    (tmp_path / "model.py").touch()
+    link = "linked @ https://packages.example/linked-1.0-py3-none-any.whl"
+    config = parse_config({"environment": {"requirements": ["named", link]}})
+    pins = dict.fromkeys(["private", "named", "linked", "scipy"], "1.0")
+
+    def fetched():
+        request = request_for_releases(config, tmp_path, True, "cpu", "3.11", pins)
+        assert "private==1.0" in request.constraints
+        return {text.replace(" ", "") for text in request.requirements if text.startswith((*pins,))}
+
+    settings.BATCHLINE_PACKAGE_INDEX = ""
+    assert fetched() == {"named==1.0", "scipy==1.0", link.replace(" ", "")}
+    settings.BATCHLINE_PACKAGE_INDEX = "https://packages.example"
+    assert "private==1.0" in fetched()

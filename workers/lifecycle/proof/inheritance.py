@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from batchline.core.errors import InvalidConfig
+from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
 from registry.models import Proof
 from workers.environments.environment import Environment
@@ -35,7 +35,7 @@ def inherited_environment(
             return environment
     except OtherAnswers as error:
         raise OtherAnswers(f"it has the files of {parent}, and {error}") from error
-    except InvalidConfig:
+    except BadRequest:
         # The edit may be the cure for a parent that does not load.
         return environment
     _inherited[version.uid] = proof.python, proof.packages

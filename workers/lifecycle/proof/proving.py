@@ -4,10 +4,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from django.conf import settings
 from django.utils import timezone
 
 from batchline.core.data.generation import generates
-from batchline.core.errors import BatchlineError, Cancelled, InvalidConfig, Unavailable
+from batchline.core.errors import BadRequest, BatchlineError, Cancelled, InvalidConfig, Unavailable
 from batchline.core.versions import Version
 from registry.models import Proof
 from workers.environments.environment import Environment
@@ -33,6 +34,7 @@ _NO_ANSWERS = "it has no answers to compare"
 _WAY_OUT = (
     "To accept these packages, register its files again, or name all its outputs in varying_outputs"
 )
+_UNNAMED = "A package that the version does not name is fetched only from BATCHLINE_PACKAGE_INDEX"
 _REBUILT = "So it runs in the recorded packages."
 _CLEARED = "The recorded packages now give the same."
 
@@ -148,8 +150,16 @@ class _Load:
                 trial.pop_all()
                 return instance
         # One in the worker's process gives back its memory with the last reference to it.
+        refusal = OtherAnswers if instance else InvalidConfig
         del instance
-        instance = self._load_recorded(proof, rebuilt, repeat=False)
+        try:
+            instance = self._load_recorded(proof, rebuilt, repeat=False)
+        except BadRequest as error:
+            found += f"; in the recorded packages that could be fetched, {error!s:.500}".rstrip(".")
+            if self._version.trusted and not settings.BATCHLINE_PACKAGE_INDEX:
+                found += f". {_UNNAMED}"
+            self._conclude(proof, found, "So it is not served.")
+            raise refusal(found) from error
         judges = answers and not outdated and proof.device == self._device_name
         with closed_on_error(instance):
             cleared = judges and self._repeat(proof, instance, answers)
@@ -185,9 +195,10 @@ class _Load:
     ) -> Instance:
         """Load a version in its recorded packages, which need no proof on its recorded device."""
         installed = Installed.read(environment)
-        # A package that a build leaves out was not needed, but one in another release may matter.
         changes = installed.changes(proof.python, proof.packages)
-        changes = {name: text for name, text in changes.items() if installed.release(name)}
+        if not self._version.trusted:
+            # Only code can need a package that a build has left out.
+            changes = {name: text for name, text in changes.items() if installed.release(name)}
         if changes or proof.device != self._device_name:
             with closed_on_error(self._start(environment)) as instance:
                 self._check_strictly(proof, instance, environment, changes)

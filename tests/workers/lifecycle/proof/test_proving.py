@@ -171,6 +171,27 @@ def test_a_version_that_is_too_random_to_compare_asks_for_its_recorded_packages(
         assert text in Proof.objects.get().last_check
 
 
+def test_code_is_compared_again_in_a_build_that_lacks_a_recorded_package(tmp_path, monkeypatch):
+    row = python(tmp_path, "x + bonus")
+    Proof.objects.update(packages={"private": "1.0"})
+    (tmp_path / "bonus").write_text("1")
+    monkeypatch.setattr(Provider, "from_releases", lambda *_: None)
+    with pytest.raises(InvalidConfig, match=r"no private.*'y' differs.*BATCHLINE_PACKAGE_INDEX"):
+        load(row)
+    assert Proof.objects.get().last_check.endswith("So it is not served.")
+
+
+def test_an_edit_may_cure_a_parent_that_loads_in_no_packages(tmp_path, monkeypatch):
+    load_code = f"os.path.exists({str(tmp_path / 'broken')!r}) and 1 / 0"
+    source = models.python_model(tmp_path / "source", load=load_code)
+    row = register(source, models.config("FP64", examples=EXAMPLES))
+    Proof.objects.update(packages={"numpy": "1.26.4"})
+    (tmp_path / "broken").touch()
+    monkeypatch.setattr(Provider, "from_releases", lambda *_: None)
+    version, folder = ModelVersion.objects.get().snapshot(), local_folder(row.artifact)
+    assert inheritance.inherited_environment(version, folder, "cpu", None) is None
+
+
 def test_every_instance_of_a_pending_version_runs_in_the_packages_that_it_inherits(
     tmp_path, monkeypatch
 ):
