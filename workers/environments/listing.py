@@ -31,11 +31,8 @@ _FLAVOUR_KEYS = {
     "lgb_version": "lightgbm",
     "pytorch_version": "torch",
 }
-# An option that says where packages come from, unless that is a public index.
-_OWN_INDEX = re.compile(
-    r"(-i|-f|--(extra-)?index-url|--find-links|--no-index)"
-    r"(?![ =]*https://(pypi\.org|pypi\.python\.org|download\.pytorch\.org)(/|$))"
-)
+# An option that says where packages come from.
+_OWN_INDEX = re.compile(r"-i|-f|--(extra-)?index-url|--find-links|--no-index")
 
 
 class _MlModel(msgspec.Struct):

@@ -196,7 +196,7 @@ def test_without_trust_a_list_gives_only_exact_frameworks_that_the_model_uses(pl
     "option",
     [
         "-i https://packages.example",
-        "--extra-index-url=https://pypi.org.packages.example/simple",
+        "--extra-index-url=https://packages.example/simple",
         "--find-links ./wheels",
     ],
 )
@@ -205,14 +205,6 @@ def test_packages_of_a_lists_own_index_are_not_looked_for_on_pypi(plan, settings
     assert asked(plan(files)) == ["scipy==1.11.4"]
     settings.BATCHLINE_PACKAGE_INDEX = "https://packages.example"
     assert asked(plan(files)) == ["ours", "scipy==1.11.4"]
-
-
-@pytest.mark.parametrize(
-    "option",
-    ["-i https://pypi.org/simple", "--extra-index-url https://download.pytorch.org/whl/cpu"],
-)
-def test_a_list_that_names_a_public_index_is_taken_whole(plan, option):
-    assert asked(plan({"model.py": "", "requirements.txt": f"{option}\nrich"})) == ["rich"]
 
 
 def test_an_old_numpy_that_is_listed_for_another_python_bounds_only_that_one(plan):
