@@ -65,6 +65,7 @@ class Executor:
             runtime.run_timeout_ms = version.config.batching.run_timeout_ms
         self.translator = translator
         self.max_items = version.max_items
+        self._device = device
         self._gpu = device != "cpu"
         self._model = version.config.signature
         self._batchifier = make_batchifier(version.config.batchifier or STACK, self._model)
@@ -80,6 +81,10 @@ class Executor:
         """
         sorts = isinstance(self._batchifier, Pad) and self.max_items > 1
         return 4 if self._gpu or sorts else 1
+
+    def edited(self, version: Version) -> "Executor":
+        """Return an executor of the same loaded model, for an edit of its version."""
+        return Executor(version, self.runtime, self.translator, self._device)
 
     def run(self, blocks: Sequence[Block], watch: Watch = nullcontext) -> Items:
         """Give each item exactly one result, under its index, or raise BrokenProcess.

@@ -45,7 +45,7 @@ def start_instance(
             config = replace(config, runtime_options=options)
     loading = replace(version, config=config)
     if shared:
-        return LocalInstance(load_version(loading, folder, device), device)
+        return LocalInstance(load_version(loading, folder, device))
     return ProcessInstance(loading, folder, device, environment, threads)
 
 
@@ -88,12 +88,11 @@ def _takes_threads(version: Version) -> bool:
 class LocalInstance(Instance):
     """A version that is loaded in the worker's own process."""
 
-    def __init__(self, executor: Executor, device: str) -> None:
+    def __init__(self, executor: Executor) -> None:
         self.version, self.max_items = executor.version, executor.max_items
         self.batches_a_claim = executor.batches_a_claim
         self.generator = generator_of(executor)
         self._executor = executor
-        self._device = device
 
     @property
     def cpu_seconds(self) -> float:
@@ -103,12 +102,10 @@ class LocalInstance(Instance):
         )
 
     def run(self, blocks: Sequence[Block], calls: Calls | None = None) -> Items:
-        executor, version = self._executor, self.version
-        if executor.version is not version:
-            executor = Executor(version, executor.runtime, executor.translator, self._device)
-            self._executor = executor
-        executor.max_items = self.max_items
-        return executor.run(blocks, calls or nullcontext)
+        if self._executor.version is not self.version:
+            self._executor = self._executor.edited(self.version)
+        self._executor.max_items = self.max_items
+        return self._executor.run(blocks, calls or nullcontext)
 
     def modules(self) -> list[str]:
         return imported_modules()

@@ -20,7 +20,6 @@ import msgspec
 from batchline.core.errors import BatchlineError
 from batchline.core.versions import Version
 from workers.execution.calls import Calls
-from workers.execution.executor import Executor
 from workers.execution.model_errors import as_result
 from workers.generation.generator import Generation, Sampling
 from workers.lifecycle.loading import explained, generator_of, imported_modules, load_version
@@ -91,7 +90,6 @@ class _Server:
 
     def __init__(self, request: messages.Load, channel: Channel) -> None:
         self._channel = channel
-        self._device = request.device
         path = Path(request.path)
         with explained(path):
             self._executor = load_version(_version(request.version), path, request.device)
@@ -131,9 +129,7 @@ class _Server:
 
     def _run(self, request: messages.Run) -> messages.Ran:
         if request.version:
-            old = self._executor
-            edited = _version(request.version)
-            self._executor = Executor(edited, old.runtime, old.translator, self._device)
+            self._executor = self._executor.edited(_version(request.version))
         self._executor.max_items = request.max_items
         calls, cpu = Calls(self._sign), time.process_time()
         self._signed_at = time.monotonic()

@@ -46,6 +46,11 @@ class Assignment(ABC):
     def run(self, slot: Slot, loaded: LoadedModel, instance: Instance) -> None:
         """Run one turn, and leave its results in the slot."""
 
+    @property
+    def has_room(self) -> bool:
+        """Return whether more entries may join it between turns."""
+        return False
+
     def held(self) -> Mapping[str, list[str]]:
         """Return the ids of its entries, by queue. Handing back a finished one does nothing."""
         return {self.queue: [entry.id for entry in self.entries]}

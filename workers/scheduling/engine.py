@@ -177,8 +177,7 @@ class Engine:
             if now - loaded.used_at < _RECENT_SECONDS and loaded.cost.seconds > policy.BRIEF_SECONDS
         } | {run.assignment.uid: run.loaded for run in self._running}
         paused = [
-            policy.Paused(w.uid, isinstance(w, Rolling), w.due, getattr(w, "has_room", False))
-            for w in self._paused
+            policy.Paused(w.uid, isinstance(w, Rolling), w.due, w.has_room) for w in self._paused
         ]
         demands = {uid: loaded.demand for uid, loaded in self._recent.items()}
         return policy.plan(running, paused, demands, self._lanes.order, self._cores, now)
