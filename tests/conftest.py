@@ -23,12 +23,11 @@ def pytest_xdist_auto_num_workers(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests of a folder share their models, so one process runs them; in e2e, a file's."""
+    """The tests of a folder share their models, so one process runs them; in e2e/, a file's."""
     for item in items:
         path = item.path.relative_to(Path(__file__).parent)
-        item.add_marker(
-            pytest.mark.xdist_group(path.stem if "e2e" in path.parts else str(path.parent))
-        )
+        group = path.stem if path.parent.name == "e2e" else str(path.parent)
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")

@@ -1,73 +1,15 @@
-"""The admin in a real browser, against a real worker."""
+"""The admin's main paths in a real browser, against a real worker."""
 
 import json
-import os
 import re
-import shutil
-from functools import cache
 
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import upload
 from tests.support.models import linear, linear_onnx, python_model, scale_onnx, tensor, write_files
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs `chromium` on PATH")
-expect.set_options(timeout=90_000)
-
-USERS = """
-from django.contrib.auth.models import Group, User
-User.objects.create_superuser("browser", password={0!r})
-second = User.objects.create_user("browser-approver", password={0!r}, is_staff=True)
-second.groups.add(Group.objects.get(name="approver"))
-"""
 MARKUP = "<img src=x onerror=fail()>"
-
-
-@pytest.fixture(scope="module")
-def visitor(stack):
-    """`visitor(user)` is a page of that user's, logged in once. Its `problems` must stay empty."""
-    password = os.urandom(12).hex()
-    stack.python(USERS.format(password))
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
-
-        @cache
-        def log_in(user):
-            page = browser.new_page(base_url=stack.url)
-            page.set_default_timeout(90_000)
-            page.problems = []
-            page.on("pageerror", lambda error: page.problems.append(error))
-            page.on("request", lambda r: r.url.startswith(stack.url) or page.problems.append(r.url))
-            page.goto("/admin/")
-            page.get_by_label("Username").fill(user)
-            page.get_by_label("Password").fill(password)
-            page.get_by_role("button", name="Log in").click()
-            expect(page.get_by_role("button", name="Log out")).to_be_visible()
-            return page
-
-        yield log_in
-        browser.close()
-
-
-@pytest.fixture
-def page(visitor):
-    """Fails its test if a script raises, or if anything is loaded from elsewhere."""
-    page = visitor("browser")
-    page.problems.clear()
-    yield page
-    assert not page.problems
-
-
-def upload(page, name, *files, code_config=None):
-    page.goto("/admin/registry/registeredmodel/add/")
-    page.get_by_role("textbox", name="Name").fill(name)
-    page.get_by_label("Files", exact=True).set_input_files(files)
-    if code_config:
-        page.get_by_label("Config file").set_input_files(code_config)
-        page.get_by_label("Trust its code").check()
-    page.get_by_role("button", name="Upload and register").click()
 
 
 def test_upload_try_shadow_compare_approve_promote_and_roll_back(page, visitor, stack, tmp_path):
@@ -121,7 +63,6 @@ def test_upload_try_shadow_compare_approve_promote_and_roll_back(page, visitor, 
     second.get_by_role("button", name="Approve").click()
     expect(second.locator("#move .badge.done")).to_be_visible()
     assert label_of(15) == (2, "small")
-    assert not second.problems
 
     page.get_by_role("link", name="Back to walked").click()
     page.get_by_role("button", name="Roll back to 1").click()

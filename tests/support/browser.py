@@ -1,0 +1,17 @@
+"""Steps that the tests in tests/e2e/admin share."""
+
+
+def upload(page, name, *files, code_config=None):
+    page.goto("/admin/registry/registeredmodel/add/")
+    page.get_by_role("textbox", name="Name").fill(name)
+    page.get_by_label("Files", exact=True).set_input_files(files)
+    if code_config:
+        page.get_by_label("Config file").set_input_files(code_config)
+        page.get_by_label("Trust its code").check()
+    page.get_by_role("button", name="Upload and register").click()
+
+
+def open_model(page, name):
+    page.goto(f"/admin/registry/registeredmodel/?q={name}")
+    page.locator("#result_list").get_by_role("link", name=name, exact=True).click()
+    page.wait_for_load_state()
