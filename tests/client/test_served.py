@@ -168,8 +168,8 @@ def test_an_error_of_the_whole_request_is_raised_as_the_servers_class(client, co
         client.predict("nothing", {"n": 1})
     with pytest.raises(batchline.BadRequest, match="no items"):
         client.predict(echo, [])
-    with pytest.raises(batchline.BadRequest, match="label: unknown column"):
-        client.predict(echo, pd.DataFrame({"n": [1], "label": ["a"]}))
+    with pytest.raises(batchline.BadRequest, match="missing column: n; the table has m, label"):
+        client.predict(echo, pd.DataFrame({"m": [1], "label": ["a"]}))
     with pytest.raises(batchline.BadRequest, match="2 in n, 1 in text"):
         client.predict(echo, {"n": [1, 2], "text": ["a"]})
     with pytest.raises(batchline.Forbidden, match="BATCHLINE_CALLBACK_URLS"):

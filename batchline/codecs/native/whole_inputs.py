@@ -4,6 +4,7 @@ Such inputs may be one item, a stack of items, or a table.
 """
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from numbers import Number
 from typing import Any
 
@@ -11,14 +12,16 @@ import numpy as np
 
 from batchline.codecs.files.table_layout import ColumnFeed, TableHeader, lay_out
 from batchline.codecs.tensors.binding import check_first_axis
-from batchline.core.data.checks import check_columns, check_rows, listed
+from batchline.core.data.checks import check_columns, check_rows
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature
-from batchline.core.data.tensors import Array, object_array
+from batchline.core.data.tensors import NUMERIC_DATATYPES, Array, object_array
 from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
+
+_SINGLE = frozenset({str, int, float, Decimal, bool, type(None)})
 
 
 def bind_whole(
@@ -42,8 +45,9 @@ def bind_whole(
     count = max(lengths.values(), default=0)
     limits.check_items(count)
     check_first_axis(version, count)
-    if all(isinstance(value, np.ndarray) for value in given.values()):
-        return check_columns(signature, given, count, parameters)
+    columns = {name: _as_column(value) for name, value in given.items()}
+    if all(isinstance(column, np.ndarray) for column in columns.values()):
+        return check_columns(signature, columns, count, parameters)
     rows = [{name: value[at] for name, value in given.items()} for at in range(count)]
     return check_rows(signature, rows, [parameters] * count)
 
@@ -51,7 +55,7 @@ def bind_whole(
 def inputs_of_table(
     signature: Signature, cells: Mapping[str, Any], columns: Sequence[str]
 ) -> Mapping[str, Any]:
-    """Turn a table's columns into inputs, by the rules for a file's.
+    """Turn a table's columns into inputs, by the rules for a file's. Others are dropped.
 
     `columns` names those that fill the one vector input, in the model's order.
     """
@@ -60,21 +64,22 @@ def inputs_of_table(
     names, values = list(cells), list(cells.values())
     table = TableHeader(names, [float(_holds_numbers(each)) for each in values], is_file=False)
     layout = lay_out(signature, table, columns)
-    # Unless a vector picks its columns out of the table, the caller has picked them all.
-    if not any(feed.spread for feed in layout.feeds):
-        for at in sorted({*range(len(names))} - layout.fed):
-            if names[at] not in signature.input_names:
-                known = listed(spec.name for spec in signature.inputs)
-                raise BadRequest(f"unknown column; expected {known}", names[at][:256])
     return {
         feed.spec.name: _stacked(feed, names, values) if feed.spread else values[feed.columns[0]]
         for feed in layout.feeds
     }
 
 
+def _as_column(value: Any) -> Any:
+    """Return a list of single values as an array of them, and anything else as it is."""
+    if isinstance(value, list) and {*map(type, value)} <= _SINGLE:
+        return object_array(value, [len(value)])
+    return value
+
+
 def _holds_numbers(column: object) -> bool:
     if isinstance(column, np.ndarray):
-        return column.ndim == 1 and column.dtype != object
+        return column.ndim == 1 and column.dtype in NUMERIC_DATATYPES
     return isinstance(column, list) and all(isinstance(cell, Number | None) for cell in column)
 
 
