@@ -16,6 +16,7 @@ from batchline.client.interfaces import (
     RotationOptions,
 )
 from batchline.core.config.version_config import VersionConfig
+from batchline.core.metadata import Registration, VersionMetadata
 from batchline.core.names import Ref
 from registry.artifacts import collection
 from registry.auth import keys
@@ -62,6 +63,7 @@ class LocalRegistry(Registry):
         origin: str,
         trust_code: bool,
         progress: Callable[[int], object],
+        registration: Registration,
     ) -> Data:
         version = publish.create_version(
             name,
@@ -71,8 +73,9 @@ class LocalRegistry(Registry):
             created_by=self._who,
             source=origin,
             progress=progress,
+            registration=registration,
         )
-        return dict(describe.describe_version(version))
+        return dict(describe.describe_registered(version))
 
     def versions(self, name: str, tags: Sequence[str] = ()) -> list[Data]:
         return [dict(describe.summarize_version(row)) for row in listing.versions(name, tags)]
@@ -98,8 +101,8 @@ class LocalRegistry(Registry):
         config: Mapping[str, Any],
         new_version: bool,
         trust_code: bool,
-        tags: Mapping[str, str | None] | None = None,
         parent: str | None = None,
+        **metadata: Any,
     ) -> Data:
         row = find_version(Ref(name, number))
         edited = edits.edit_version(
@@ -108,7 +111,7 @@ class LocalRegistry(Registry):
             edited_by=self._who,
             as_new=new_version,
             trust_code=trust_code,
-            tags=tags,
+            metadata=VersionMetadata(**metadata),
             parent=parent,
         )
         return dict(describe.describe_version(edited))

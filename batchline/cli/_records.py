@@ -17,6 +17,13 @@ having_tags = click.option(
 )
 tag = click.option("--tag", multiple=True, metavar="NAME=VALUE", help="Set a tag; repeatable.")
 untag = click.option("--untag", multiple=True, metavar="NAME", help="Remove a tag; repeatable.")
+metric = click.option(
+    "--metric", multiple=True, metavar="NAME=NUMBER", help="Set a metric; repeatable."
+)
+param = click.option(
+    "--param", multiple=True, metavar="NAME=VALUE", help="Set a param, as JSON or text; repeatable."
+)
+description = click.option("--description", metavar="TEXT", help="Set the description.")
 
 
 class Time(click.DateTime):
@@ -43,6 +50,20 @@ def tag_changes(tags: Sequence[str], untags: Sequence[str]) -> dict[str, str | N
     """Turn `--tag` and `--untag` into new values by name, with None for a tag to remove."""
     pairs = (text.partition("=") for text in tags)
     return dict.fromkeys(untags) | {name: value for name, _, value in pairs}
+
+
+def metadata(
+    description: str | None,
+    tags: Mapping[str, str | None],
+    metrics: Sequence[str],
+    params: Sequence[str],
+) -> dict[str, Any]:
+    """Parse and check `--metric` and `--param`. Return the fields of metadata that were given."""
+    from batchline.core.metadata import parse_metric, parse_param, plain_metadata
+
+    numbers, values = dict(map(parse_metric, metrics)), dict(map(parse_param, params))
+    fields = plain_metadata(description, tags, numbers, values)
+    return {name: value for name, value in fields.items() if value not in (None, {})}
 
 
 def show(rows: Sequence[Mapping[str, Any]], fields: str, as_json: bool, empty: str) -> None:

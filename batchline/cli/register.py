@@ -16,6 +16,15 @@ from batchline.core.names import check_name
 @click.argument("name")
 @click.argument("source", nargs=-1, required=True)
 @click.option("--config", type=click.File("rb"), metavar="FILE", help="YAML or JSON; - is stdin.")
+@_records.metric
+@_records.param
+@_records.tag
+@_records.description
+@click.option(
+    "--if-changed",
+    is_flag=True,
+    help="If a version was registered with the same files and config, use that one.",
+)
 @click.option("--alias", metavar="A", help="Move this alias to the version once it is ready.")
 @_moves.reason
 @_moves.allow_breaking
@@ -30,6 +39,11 @@ def command(
     name: str,
     source: tuple[str, ...],
     config: BinaryIO | None,
+    metric: tuple[str, ...],
+    param: tuple[str, ...],
+    tag: tuple[str, ...],
+    description: str | None,
+    if_changed: bool,
     alias: str | None,
     reason: str,
     allow_breaking: bool,
@@ -46,14 +60,16 @@ def command(
     """
     from tqdm import tqdm
 
-    from batchline.client.registering import PendingVersionPoller
+    from batchline.client.registering import PendingVersionPoller, point_alias
     from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_config
+    from batchline.core.metadata import Registration
     from registry.sources import prepare
 
     check_name(name, "model")
     if alias is not None:
         check_name(alias, "alias")
     given = read_config(config.read(MAX_CONFIG_BYTES + 1)) if config else VersionConfig()
+    metadata = _records.metadata(description, _records.tag_changes(tag, ()), metric, param)
     registry = open_registry()
     remote = len(source) == 1 and (source[0].startswith("hf:") or "://" in source[0])
     files = source[0] if remote else [Path(path) for path in source]
@@ -62,14 +78,18 @@ def command(
         with tqdm(
             desc="storing", total=size, unit="B", unit_scale=True, delay=1, mininterval=1
         ) as bar:
-            number = registry.add_version(
+            version = registry.add_version(
                 name,
                 prepared.folder,
                 prepared.config,
                 origin=prepared.label,
                 trust_code=trust_code,
                 progress=bar.update,
-            )["version"]
+                registration=Registration(**metadata, if_changed=if_changed),
+            )
+    number = version["version"]
+    if version.get("unchanged"):
+        click.echo(f"note: no new version: {name}@{number} has these files and config", err=True)
     poller = PendingVersionPoller(registry, name, number, timeout, partial(click.echo, err=True))
     while pause := poller.poll():
         time.sleep(pause)
@@ -82,5 +102,5 @@ def command(
         click.echo(f"note: each batch holds one key's items: {version['keys_apart']}", err=True)
     if alias and alias not in version["aliases"]:
         options = _records.given(reason=reason, allow_breaking=allow_breaking)
-        _moves.require_live(registry.set_alias(name, alias, number, **options))
+        _moves.require_live(point_alias(registry, name, alias, number, **options))
     click.echo(f"{name}@{number}")

@@ -34,7 +34,7 @@ def list_(name: str, tags: tuple[str, ...], as_json: bool) -> None:
     Example:
       batchline version list iris --json
     """
-    fields = "version status aliases pool created_by created_at tags"
+    fields = "version status aliases pool created_by created_at metrics tags"
     _records.show(open_registry().versions(name, tags), fields, as_json, "No versions.")
 
 
@@ -70,6 +70,11 @@ def show(name: str, version: int, as_json: bool) -> None:
 @click.option("--trust-code", is_flag=True, help="Accept a new version that runs code.")
 @_records.tag
 @_records.untag
+@_records.metric
+@click.option("--remove-metric", multiple=True, metavar="NAME", help="Repeatable.")
+@_records.param
+@click.option("--remove-param", multiple=True, metavar="NAME", help="Repeatable.")
+@_records.description
 @click.option("--parent", metavar="REF", help="The version that it was made from; '' for none.")
 def edit(
     name: str,
@@ -79,12 +84,18 @@ def edit(
     trust_code: bool,
     tag: tuple[str, ...],
     untag: tuple[str, ...],
+    metric: tuple[str, ...],
+    remove_metric: tuple[str, ...],
+    param: tuple[str, ...],
+    remove_param: tuple[str, ...],
+    description: str | None,
     parent: str | None,
 ) -> None:
     """Change a version, and print the NAME@N that has the changes.
 
-    Batching, pool, examples, varying outputs, tags and parent change in place. Any other key makes
-    a new version on the same files, and the command waits until that is ready.
+    Batching, pool, examples, varying outputs, metrics, params, tags, description and parent change
+    in place. Any other key makes a new version on the same files, and the command waits until that
+    is ready.
 
     \b
     Example:
@@ -96,6 +107,11 @@ def edit(
     changes = read_yaml(config.read(MAX_CONFIG_BYTES + 1), "config") if config else {}
     if not isinstance(changes, dict):
         raise InvalidConfig("expected keys and their values", "config")
+    metadata = _records.metadata(description, _records.tag_changes(tag, untag), metric, param)
+    if remove_metric:
+        metadata["metrics"] = dict.fromkeys(remove_metric) | metadata.get("metrics", {})
+    if remove_param:
+        metadata["remove_params"] = remove_param
     registry = open_registry()
     number = registry.edit_version(
         name,
@@ -103,8 +119,8 @@ def edit(
         config=changes,
         new_version=new,
         trust_code=trust_code,
-        tags=_records.tag_changes(tag, untag),
         parent=parent,
+        **metadata,
     )["version"]
     poller = PendingVersionPoller(registry, name, number, None, partial(click.echo, err=True))
     while number != version and (pause := poller.poll()):

@@ -32,10 +32,11 @@ from batchline.client.inputs import (
 from batchline.client.jobs import AsyncRemoteJobs, RemoteJobs
 from batchline.client.management import RemoteRegistry
 from batchline.client.mapping import map_items
-from batchline.client.registering import PendingVersionPoller, send_version
+from batchline.client.registering import PendingVersionPoller, point_alias, send_version
 from batchline.client.results import Result, Results, read_results
 from batchline.client.streaming import Token, read_tokens
 from batchline.core.errors import Conflict
+from batchline.core.metadata import Registration, plain_metadata
 from batchline.core.names import check_name, parse_ref
 from batchline.core.releases.policies import ROUTING_HEADER
 
@@ -195,24 +196,38 @@ class AsyncClient:
         source: str | os.PathLike[str],
         *,
         config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        metrics: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        tags: Mapping[str, Any] | None = None,
+        description: str | None = None,
+        if_changed: bool = False,
         alias: str | None = None,
         reason: str = "",
         allow_breaking: bool = False,
         trust_code: bool = False,
         timeout: float | None = None,
     ) -> str:
-        """Make the next version of `name`, wait until it is ready, and return `name@N`."""
+        """Make the next version of `name`, wait until it is ready, and return `name@N`.
+
+        With `if_changed`, a version that was registered with the same files and config is returned
+        instead. It gets the metrics, params, tags, description and alias.
+        """
         if alias is not None:
             check_name(alias, "alias")
         connection = self._connection
-        send = partial(send_version, connection.blocking, name, source, config, trust_code)
+        metadata = plain_metadata(description, tags, metrics, params)
+        registration = Registration(**metadata, if_changed=if_changed)
+        send = partial(
+            send_version, connection.blocking, name, source, config, trust_code, registration
+        )
         number = await connection.in_thread(send)
         poller = PendingVersionPoller(self._registry, name, number, timeout, logger.info)
         while pause := await connection.in_thread(poller.poll):
             await connection.sleep(pause)
         if alias and alias not in poller.version["aliases"]:
-            move = await self.set_alias(
-                name, alias, number, reason=reason, allow_breaking=allow_breaking
+            options = _move_options(reason, allow_breaking, None)
+            move = await connection.in_thread(
+                partial(point_alias, self._registry, name, alias, number, **options)
             )
             if move["status"] == "awaiting":
                 raise Conflict(f"{name}@{number} is ready, but moving {alias} awaits approval")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any, Protocol, Required, TypedDict, Unpack
 
 from batchline.core.config.version_config import VersionConfig
+from batchline.core.metadata import Registration
 
 # A model, version, key or the like, with the fields that the management API returns for it.
 Data = dict[str, Any]
@@ -29,7 +30,11 @@ class VersionEdit(TypedDict, total=False):
     config: Required[Mapping[str, Any]]
     new_version: Required[bool]
     trust_code: Required[bool]
+    description: str | None
     tags: Mapping[str, str | None]
+    metrics: Mapping[str, float | None]
+    params: Mapping[str, Any]
+    remove_params: Sequence[str]
     parent: str | None
 
 
@@ -103,11 +108,13 @@ class Registry(Protocol):
         origin: str,
         trust_code: bool,
         progress: Callable[[int], object],
+        registration: Registration,
     ) -> Data:
         """Store the files in `folder` as the model's next version, and return that version.
 
         It does not wait for the inspection. `origin` says where the files came from, and
-        `progress` is called with the number of bytes in each piece that is stored or sent.
+        `progress` is called with the number of bytes in each piece that is stored or sent. If
+        `registration` finds an earlier version, that one is returned, as `unchanged`.
         """
 
     def versions(self, name: str, tags: Sequence[str] = ()) -> list[Data]:

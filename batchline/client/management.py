@@ -23,8 +23,10 @@ from batchline.client.interfaces import (
     RotationOptions,
     VersionEdit,
 )
+from batchline.core.config.options import to_data
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
+from batchline.core.metadata import Registration
 from batchline.core.names import check_name, parse_ref
 
 
@@ -52,6 +54,7 @@ class RemoteRegistry(Registry):
         origin: str,
         trust_code: bool,
         progress: Callable[[int], object],
+        registration: Registration,
     ) -> Data:
         # Learn that the key is wrong before sending gigabytes, not after.
         with suppress(NotFound):
@@ -60,6 +63,10 @@ class RemoteRegistry(Registry):
         form.add("config", msgspec.json.encode(config))
         form.add("origin", origin.encode(errors="replace"))
         form.add("trust_code", b"true" if trust_code else b"false")
+        for field, value in to_data(registration).items():
+            form.add(
+                field, value.encode() if isinstance(value, str) else msgspec.json.encode(value)
+            )
         for file in sorted(path for path in folder.rglob("*") if path.is_file()):
             form.add("path", file.relative_to(folder).as_posix().encode(errors="replace"))
             form.add("file", file)

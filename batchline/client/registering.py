@@ -15,8 +15,9 @@ from batchline.client.management import RemoteRegistry
 from batchline.codecs.files.source_files import SourceLimits, gather, link
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_config
-from batchline.core.errors import BatchlineError, NotFound, RetryLater
+from batchline.core.errors import BatchlineError, Conflict, NotFound, RetryLater
 from batchline.core.formatting import plain_text
+from batchline.core.metadata import Registration
 from batchline.core.names import check_name
 
 # How long a worker has to appear, unless the caller has a timeout of its own.
@@ -29,6 +30,7 @@ def send_version(
     source: str | os.PathLike[str],
     config: Mapping[str, Any] | str | os.PathLike[str] | None,
     trust_code: bool,
+    registration: Registration,
 ) -> int:
     """Upload a version, and return its number without waiting for its inspection.
 
@@ -42,6 +44,7 @@ def send_version(
         given = parse_config(dict(config or {}))
     if isinstance(source, str) and (source.startswith("hf:") or "://" in source):
         body = {"source": source, "config": to_data(given), "trust_code": trust_code}
+        body |= to_data(registration)
         route = f"models/{check_name(name, 'model')}/versions"
         return int(connection.call("POST", route, no_timeout=True, json=body)["version"])
     path = Path(source)
@@ -53,8 +56,28 @@ def send_version(
             origin=path.resolve().name,
             trust_code=trust_code,
             progress=lambda _: None,
+            registration=registration,
         )
     return int(version["version"])
+
+
+def point_alias(registry: Registry, name: str, alias: str, number: int, **options: Any) -> Data:
+    """Move an alias to a version, and return the move, which is live or awaits approval.
+
+    If the same move was asked for already, as by another run of a script, return that one.
+    """
+    try:
+        return registry.set_alias(name, alias, number, **options)
+    except Conflict:
+        while True:
+            moves = [move for move in registry.moves(name, alias) if move["kind"] == "move"]
+            if not moves or moves[0]["version"] != number:
+                raise
+            if moves[0]["status"] in ("done", "awaiting"):
+                return moves[0]
+            if moves[0]["status"] != "pending":
+                raise
+            time.sleep(0.2)
 
 
 class PendingVersionPoller:

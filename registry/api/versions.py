@@ -11,7 +11,10 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from batchline.core.config.options import parse_options
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_yaml
+from batchline.core.errors import BadRequest
+from batchline.core.metadata import Registration, VersionMetadata
 from batchline.core.names import Ref, check_name
 from registry.api.base import NUMBER_REGEX, ManagementViewSet
 from registry.api.bodies import FORM, is_form, read_form
@@ -21,8 +24,10 @@ from registry.api.serializers import StrictSerializer
 from registry.models import ModelVersion
 from registry.queries import listing
 from registry.queries.describe import (
+    RegisteredData,
     VersionData,
     VersionSummary,
+    describe_registered,
     describe_version,
     summarize_version,
 )
@@ -31,9 +36,21 @@ from registry.versions.lineage import Lineage, lineage_of
 from registry.versions.resolve import find_model, find_version
 
 
-class NewVersionSerializer(StrictSerializer):
+class MetadataSerializer(StrictSerializer):
+    """A version's description, tags, metrics and params. Null removes a tag or a metric."""
+
+    description = TextField(allow_null=True, default=None)
+    tags = TypedField(TagChanges | None, default=None)
+    metrics = TypedField(dict[str, int | float | None] | None, default=None)
+    params = TypedField(dict[str, Any] | None, default=None)
+
+
+class NewVersionSerializer(MetadataSerializer):
     """A request to register a version without uploading files."""
 
+    if_changed = serializers.BooleanField(default=False)
+    idempotency_key = TextField(default="")
+    number = serializers.IntegerField(allow_null=True, default=None)
     source = TextField(default="")  # type: ignore[assignment]
     config = TypedField(Any, default=None)
     origin = TextField(default="")
@@ -61,6 +78,17 @@ class _FormFlagField(serializers.BooleanField):
             raise serializers.ValidationError("expected true or false") from None
 
 
+@extend_schema_field(str)
+class _JsonTextField(serializers.Field[Any, Any, Any, Any]):
+    """Takes JSON as the text of a form's field."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        try:
+            return msgspec.json.decode(data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise BadRequest(f"not valid JSON: {error}", self.field_name) from None
+
+
 class VersionFormSerializer(serializers.Serializer[Any]):
     """A form that uploads a version's files."""
 
@@ -74,6 +102,13 @@ class VersionFormSerializer(serializers.Serializer[Any]):
     source = TextField(default="")  # type: ignore[assignment]
     origin = TextField(default="")
     trust_code = _FormFlagField(default=False)
+    description = TextField(default=None)
+    tags = _JsonTextField(default=None, help_text="A JSON object of texts")
+    metrics = _JsonTextField(default=None, help_text="A JSON object of numbers")
+    params = _JsonTextField(default=None, help_text="A JSON object")
+    if_changed = _FormFlagField(default=False)
+    idempotency_key = TextField(default="")
+    number = serializers.IntegerField(default=None)
 
     def to_internal_value(self, data: Any) -> Any:
         for name, values in data.lists():
@@ -96,13 +131,13 @@ class VersionFormSerializer(serializers.Serializer[Any]):
         return attrs | {"path": paths}
 
 
-class VersionChangesSerializer(StrictSerializer):
+class VersionChangesSerializer(MetadataSerializer):
     """A request to change a version. What it leaves out stays as it is."""
 
     config = TypedField(dict[str, Any], default=dict)
     trust_code = serializers.BooleanField(default=False)
     new_version = serializers.BooleanField(default=False)
-    tags = TypedField(TagChanges | None, default=None)
+    remove_params = TypedField(list[str] | None, default=None)
     parent = TextField(allow_null=True, default=None)  # type: ignore[assignment]
 
 
@@ -121,10 +156,13 @@ class VersionViewSet(ManagementViewSet):
 
     @extend_schema(
         request={"application/json": NewVersionSerializer, FORM: VersionFormSerializer},
-        responses={202: VersionData},
+        responses={200: RegisteredData, 202: RegisteredData},
     )
     def create(self, request: Request, model: str) -> Response:
-        """Register the next version. It is pending until a worker has tried it."""
+        """Register the next version. It is pending until a worker has tried it.
+
+        With `if_changed`, the reply may be 200, with the version that has these files and config.
+        """
         check_name(model, "model")
         if is_form(request):
             form = read_form(request, uploads.check_upload_size)
@@ -143,8 +181,9 @@ class VersionViewSet(ManagementViewSet):
             created_by=self.who,
             origin=body["origin"],
             check_model=self.caller.check_model,
+            registration=parse_options(_given(body, Registration), Registration),
         )
-        return _accepted(version)
+        return _located(describe_registered(version), 200 if version.unchanged else 202)
 
     @extend_schema(responses=VersionData)
     def retrieve(self, request: Request, model: str, number: str) -> Response:
@@ -155,6 +194,7 @@ class VersionViewSet(ManagementViewSet):
     def partial_update(self, request: Request, model: str, number: str) -> Response:
         """Change a version, or make a new one on its files."""
         version, body = _find(model, number), self.validated_body(VersionChangesSerializer)
+        metadata = _given(body, VersionMetadata)
         edited = edits.edit_version(
             version,
             body["config"],
@@ -162,10 +202,10 @@ class VersionViewSet(ManagementViewSet):
             edited_by=self.who,
             check_model=self.caller.check_model,
             as_new=body["new_version"],
-            tags=body["tags"],
+            metadata=VersionMetadata(**metadata) if metadata else None,
             parent=body["parent"],
         )
-        return Response(describe_version(edited)) if edited == version else _accepted(edited)
+        return _located(describe_version(edited), 200 if edited == version else 202)
 
     @extend_schema(responses={204: None})
     def destroy(self, request: Request, model: str, number: str) -> Response:
@@ -184,6 +224,11 @@ def _find(model: str, number: str) -> ModelVersion:
     return find_version(Ref(find_model(model).name, int(number)))
 
 
-def _accepted(version: ModelVersion) -> Response:
-    location = f"/api/v1/models/{version.model.name}/versions/{version.number}"
-    return Response(describe_version(version), 202, headers={"Location": location})
+def _given(body: Mapping[str, Any], kind: type[VersionMetadata]) -> dict[str, Any]:
+    """Return the fields of `kind` to which the body gives a value."""
+    return {name: body[name] for name in kind.__struct_fields__ if body.get(name) is not None}
+
+
+def _located(version: VersionData, status: int) -> Response:
+    location = f"/api/v1/models/{version['model']}/versions/{version['version']}"
+    return Response(version, status, headers={"Location": location})

@@ -2,10 +2,8 @@
 
 from django.db import models
 
-from batchline.core.errors import BadRequest
+from batchline.core.metadata import MAX_DESCRIPTION, check_description
 from registry.models.fields import storable, validate_name
-
-MAX_DESCRIPTION = 20_000
 
 
 class RegisteredModel(models.Model):
@@ -25,8 +23,7 @@ class RegisteredModel(models.Model):
         return self.name
 
     def set_description(self, text: str) -> None:
-        if len(text) > MAX_DESCRIPTION:
-            raise BadRequest(f"longer than {MAX_DESCRIPTION} characters", "description")
+        check_description(text)
         self.description = storable(text)
         self.save(update_fields=["description"])
 
@@ -47,9 +44,31 @@ class VersionCounter(models.Model):
 
     name = models.CharField(max_length=63, primary_key=True)
     last = models.PositiveIntegerField(default=0)
+    # The numbers below `last` that were never given, as [first, last] ranges.
+    skipped = models.JSONField(default=list)
 
     class Meta:
         default_permissions = ()
 
     def __str__(self) -> str:
         return f"{self.name}@{self.last}"
+
+    @classmethod
+    def take(cls, name: str, wanted: int | None = None) -> int:
+        """Use up and return `wanted` if no version has had it, or else the next number.
+
+        The caller holds the model's lock.
+        """
+        counter = cls.objects.get_or_create(name=name)[0]
+        free = [*counter.skipped, [counter.last + 1, max(counter.last + 1, wanted or 0)]]
+        if not (wanted and any(first <= wanted <= last for first, last in free)):
+            wanted = counter.last + 1
+        counter.last = max(counter.last, wanted)
+        counter.skipped = [
+            [low, high]
+            for first, last in free
+            for low, high in ((first, min(last, wanted - 1)), (max(first, wanted + 1), last))
+            if low <= high <= counter.last
+        ]
+        counter.save()
+        return wanted

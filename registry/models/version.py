@@ -65,11 +65,19 @@ class ModelVersion(Leased):
     # A copy of the config's, for workers to search by.
     pool = models.CharField(max_length=63, default="default", editable=False)
     trusted = models.BooleanField(default=False, editable=False)
+    description = models.TextField(blank=True, editable=False)
     tags = models.JSONField(default=dict, editable=False)
+    metrics = models.JSONField(default=dict, editable=False)
+    params = models.JSONField(default=dict, editable=False)
+    # A digest of what was sent to register it, by which a repeated registration finds it.
+    fingerprint = models.CharField(max_length=64, blank=True, editable=False)
     # The version that it was made from, as name@number. Text, so that it outlives that version.
     parent = models.CharField(max_length=80, blank=True, db_index=True, editable=False)
     created_by = models.CharField(max_length=200, blank=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
+
+    # Whether the registration that returned this object found the version, and did not create it.
+    unchanged = False
 
     class Meta:
         verbose_name = "version"

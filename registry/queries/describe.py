@@ -37,7 +37,10 @@ class VersionSummary(TypedDict):
     aliases: list[str]
     pool: str
     trusted: bool
+    description: str
     tags: dict[str, str]
+    metrics: dict[str, float]
+    params: Data
     parent: str | None
     created_by: str
     created_at: Time
@@ -85,6 +88,12 @@ class VersionData(VersionSummary):
     lock: LockData | None
     proof: ProofData | None
     artifact: ArtifactData | None
+
+
+class RegisteredData(VersionData):
+    """The version that a registration gave. If it is `unchanged`, it existed already."""
+
+    unchanged: bool
 
 
 class AliasData(TypedDict):
@@ -198,7 +207,11 @@ def summarize_version(version: ModelVersion) -> VersionSummary:
         "aliases": sorted(alias.name for alias in version.aliases.all()),
         "pool": version.pool,
         "trusted": version.trusted,
+        "description": version.description,
         "tags": version.tags,
+        # PostgreSQL keeps keys in an order of its own.
+        "metrics": dict(sorted(version.metrics.items())),
+        "params": dict(sorted(version.params.items())),
         "parent": version.parent or None,
         "created_by": version.created_by,
         "created_at": describe_time(version.created_at),
@@ -228,6 +241,10 @@ def describe_version(version: ModelVersion) -> VersionData:
             "files": artifact.files,
         },
     }
+
+
+def describe_registered(version: ModelVersion) -> RegisteredData:
+    return {**describe_version(version), "unchanged": version.unchanged}
 
 
 def describe_lock(version: ModelVersion) -> LockData | None:

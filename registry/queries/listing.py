@@ -23,7 +23,7 @@ def models(tags: Sequence[str] = ()) -> QuerySet[RegisteredModel]:
 
 
 def versions(model: str, tags: Sequence[str] = ()) -> QuerySet[ModelVersion]:
-    return with_tags(ModelVersion.brief().filter(model=find_model(model)), tags)
+    return with_tags(ModelVersion.brief().filter(model=find_model(model)).order_by("-number"), tags)
 
 
 def aliases(model: str, at: datetime | None = None) -> list[Alias]:

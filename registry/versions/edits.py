@@ -10,12 +10,14 @@ from batchline.core.config.version_config import Example, VersionConfig, parse_c
 from batchline.core.data.checks import check_parameters, fit_row, listed
 from batchline.core.data.signature import Signature
 from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
+from batchline.core.metadata import VersionMetadata
 from registry.artifacts import version_files
 from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
 from registry.releases import history
 from registry.releases.aliases import expire_moves
 from registry.signals import deleting
 from registry.versions.lineage import set_parent
+from registry.versions.metadata import set_metadata
 from registry.versions.pipelines import CheckModel, pipelines_needing
 from registry.versions.pools import queued_work, why_unserved
 from registry.versions.publish import add_version, check_version
@@ -57,20 +59,20 @@ def edit_version(
     edited_by: str,
     check_model: CheckModel | None = None,
     as_new: bool = False,
-    tags: Tags | None = None,
+    metadata: VersionMetadata | None = None,
     parent: str | None = None,
 ) -> ModelVersion:
     """Apply `changes`, which are keys of a config, and return the version that has them.
 
     If only EDITABLE keys differ, the version is edited in place. Otherwise, or with `as_new`, a
-    new pending version is made on the same files. `tags` and `parent` are set on the version that
-    is returned.
+    new pending version is made on the same files. `metadata` and `parent` are set on the version
+    that is returned.
     """
     row = _locked(version)
-    if changes or as_new or (tags is None and parent is None):
+    if changes or as_new or (metadata is None and parent is None):
         row = _with_config(row, changes, as_new, trust_code, edited_by, check_model)
-    if tags:
-        set_tags(row, tags)
+    if metadata is not None:
+        set_metadata(row, metadata)
     if parent is not None:
         set_parent(row, parent, check_model)
     return row

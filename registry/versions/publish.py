@@ -3,18 +3,21 @@
 The admin, the management API and the CLI all create versions through this module.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import msgspec
 from django.db import transaction
-from django.db.models import F
 from msgspec.structs import replace
 
 from batchline.core.config.environment import Lock
+from batchline.core.config.options import to_data
 from batchline.core.config.requirements import HOW_TO_TRUST, check_trust
 from batchline.core.config.runtime_kinds import choose_runtime, runs_code
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import Conflict, Forbidden
+from batchline.core.metadata import Registration
 from batchline.core.names import LIVE, check_name
 from batchline.core.versions import InspectionResult
 from batchline.translators import translator_is_code
@@ -30,6 +33,7 @@ from registry.models import (
 from registry.models.fields import storable
 from registry.models.version import check_choices
 from registry.releases import history
+from registry.versions.metadata import FIELDS, check_metadata, set_metadata
 from registry.versions.pipelines import CheckModel, complete_pipeline
 
 
@@ -64,16 +68,22 @@ def create_version(
     source: str = "",
     progress: Callable[[int], object] | None = None,
     check_model: CheckModel | None = None,
+    registration: Registration = Registration(),  # noqa: B008 (it is frozen)
 ) -> ModelVersion:
-    """Store `folder` as the next version of `name`, pending until a worker tries it."""
+    """Store `folder` as the next version of `name`, pending until a worker tries it.
+
+    If `registration` allows it, return the version that was registered in the same way instead.
+    """
     check_name(name, "model")
+    check_metadata(registration)
     config = check_version(config, version_files.list_files(folder), trust_code)
     artifact = version_files.store_folder(folder, source, progress)
     try:
-        return add_version(name, artifact, config, trust_code, created_by, check_model)
-    except BaseException:
+        return add_version(
+            name, artifact, config, trust_code, created_by, check_model, registration=registration
+        )
+    finally:
         version_files.delete_if_unused(artifact)
-        raise
 
 
 @transaction.atomic
@@ -85,23 +95,60 @@ def add_version(
     created_by: str,
     check_model: CheckModel | None = None,
     parent: str = "",
+    registration: Registration = Registration(),  # noqa: B008 (it is frozen)
 ) -> ModelVersion:
-    """Create the next version of `name`, from stored files and a checked config."""
-    VersionCounter.objects.get_or_create(name=name)
-    VersionCounter.objects.filter(name=name).update(last=F("last") + 1)
+    """Create the next version of `name`, from stored files and a checked config.
+
+    A repeated registration returns the earlier version, with the new metadata merged in. If that
+    version failed, it is tried again under its number, since the cause may have passed.
+    """
+    model = RegisteredModel.objects.get_or_create(name=name)[0]
+    RegisteredModel.lock(model.pk)
     version = ModelVersion(
-        model=RegisteredModel.objects.get_or_create(name=name)[0],
-        number=VersionCounter.objects.get(name=name).last,
+        model=model,
         artifact=artifact,
         trusted=trusted,
         parent=parent,
         created_by=created_by,
+        fingerprint=fingerprint(artifact, config, registration),
     )
+    earlier = _earlier(version) if registration.if_changed or registration.idempotency_key else None
+    if earlier and earlier.status != ModelVersion.Status.FAILED:
+        set_metadata(earlier, registration)
+        earlier.unchanged = True
+        return earlier
+    if earlier:
+        for field in ("number", "parent", *FIELDS):
+            setattr(version, field, getattr(earlier, field))
+        earlier.delete()
+    else:
+        version.number = VersionCounter.take(name, registration.number)
     version.config = config
     if config.runtime == "pipeline":
         complete_pipeline(version, check_model)
     version.save()
+    set_metadata(version, registration)
     return version
+
+
+def fingerprint(artifact: Artifact, config: VersionConfig, registration: Registration) -> str:
+    """Return a digest of what makes two registrations the same one.
+
+    It is of the config as it was sent, which inspection and edits later change.
+    """
+    sent = to_data(config)
+    # The order of options means nothing. Inside an option's value it may.
+    sent["runtime_options"] = sorted(config.runtime_options.items())
+    for key in sent.keys() & {"translator", "batchifier"}:
+        sent[key]["options"] = sorted(sent[key].get("options", {}).items())
+    same = registration.idempotency_key or [artifact.digest, sent]
+    return hashlib.sha256(msgspec.json.encode(same)).hexdigest()
+
+
+def _earlier(version: ModelVersion) -> ModelVersion | None:
+    """Return the newest version with the same fingerprint. One that has not failed comes first."""
+    same = version.model.versions.filter(fingerprint=version.fingerprint).order_by("-number")
+    return same.exclude(status=ModelVersion.Status.FAILED).first() or same.first()
 
 
 @transaction.atomic

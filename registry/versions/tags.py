@@ -1,40 +1,30 @@
 """Sets and filters by tags: short named texts on a model or a version, such as team=search."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from django.db import transaction
 from django.db.models import QuerySet
 
-from batchline.core.errors import BadRequest, NotFound
+from batchline.core.errors import NotFound
+from batchline.core.metadata import check_count, plain_tags
 from registry.models import ModelVersion, RegisteredModel
 
 Tagged = TypeVar("Tagged", RegisteredModel, ModelVersion)
 Tags = Mapping[str, str | None]
 
-MAX_TAGS = 50
-MAX_VALUE = 500
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}")
-
 
 @transaction.atomic
 def set_tags(row: Tagged, changes: Tags, replace: bool = False) -> None:
     """Set tags on a row. A value of None removes a tag; others stay, unless `replace` is set."""
-    for name, value in changes.items():
-        if not _NAME.fullmatch(name):
-            rule = "use up to 63 letters, digits, '_', '.', '/' or '-'"
-            raise BadRequest(f"{name[:80]!r} is not a valid tag name: {rule}", "tags")
-        if value and (len(value) > MAX_VALUE or not value.isprintable()):
-            raise BadRequest(f"expected one line of up to {MAX_VALUE} characters", f"tags.{name}")
+    changes = plain_tags(changes)
     rows = type(row).objects.filter(pk=row.pk)
     before = rows.select_for_update().values_list("tags", flat=True).first()
     if before is None:
         raise NotFound(f"{row} was deleted")
     merged = ({} if replace else before) | dict(changes)
     tags = {name: value for name, value in sorted(merged.items()) if value is not None}
-    if len(tags) > MAX_TAGS:
-        raise BadRequest(f"at most {MAX_TAGS} tags", "tags")
+    check_count(tags, "tags")
     rows.update(tags=tags)
     row.tags = tags
 

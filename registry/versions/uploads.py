@@ -11,6 +11,7 @@ from django.core.files.uploadedfile import TemporaryUploadedFile, UploadedFile
 
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest, Forbidden, TooLarge
+from batchline.core.metadata import Registration
 from batchline.core.names import check_name
 from registry.models import ModelVersion
 from registry.sources import SourceLimits, prepare
@@ -55,6 +56,7 @@ def register_upload(
     created_by: str,
     origin: str = "",
     check_model: CheckModel | None = None,
+    registration: Registration = Registration(),  # noqa: B008 (it is frozen)
 ) -> ModelVersion:
     """Create the next version of `name`, from files under their relative paths or from `source`.
 
@@ -89,6 +91,7 @@ def register_upload(
                 created_by=created_by,
                 source=prepared.label if source else uploaded,
                 check_model=check_model,
+                registration=registration,
             )
 
 
