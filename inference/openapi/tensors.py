@@ -12,9 +12,15 @@ from batchline.core.data.values import NON_FINITE
 from inference.openapi.document import TEXT, Schema, nullable, plain, record
 
 _BASE64 = "^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
+_DATETIME = (
+    "^(?:NaT|[0-9]{4}-[0-9]{2}-[0-9]{2}"
+    r"(?:[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?(?:Z|[+-][0-9]{2}:[0-9]{2})?)?)$"
+)
 _OTHER_ELEMENTS: dict[str, Schema] = {
     "BOOL": {"type": "boolean"},
     "STRING": TEXT,
+    # The format `date-time` would refuse a date alone, and a time with no zone.
+    "DATETIME": TEXT | {"pattern": _DATETIME, "examples": ["2024-03-01T10:00:00Z"]},
     "BYTES": record({"b64": TEXT | {"contentEncoding": "base64", "pattern": _BASE64}}),
 }
 
@@ -62,7 +68,9 @@ def _tensor(spec: TensorSpec, bounded: bool) -> Schema:
     even = "; lists side by side have one length" if -1 in spec.shape[1:] else ""
     names = spec.columns or spec.classes
     order = f"; {'columns' if spec.columns else 'classes'}: {listed(names)}" if names else ""
-    return schema | {"description": plain(f"{spec}{even}{order}")}
+    known = f"; categories: {listed(spec.categories)}" if spec.categories else ""
+    zone = f"; with no offset, in the zone {spec.zone}" if spec.zone else ""
+    return schema | {"description": plain(f"{spec}{even}{order}{known}{zone}")}
 
 
 def _number(spec: TensorSpec, bounded: bool) -> Schema:

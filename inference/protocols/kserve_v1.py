@@ -24,7 +24,10 @@ from inference.serving.auth import current_version
 from inference.serving.submit import CheckedRequest, submit
 
 _MODEL = "/v1/models/(?P<name>[^/:]+)(?:/(?:versions|labels)/(?P<version>[^/:]+))?"
-_DTYPES = {"FP16": "HALF", "BF16": "BFLOAT16", "FP32": "FLOAT", "FP64": "DOUBLE", "BYTES": "STRING"}
+_DTYPES = {
+    "FP16": "HALF", "BF16": "BFLOAT16", "FP32": "FLOAT", "FP64": "DOUBLE", "BYTES": "STRING",
+    "DATETIME": "STRING",
+}  # fmt: skip
 
 
 async def _predict(request: Request) -> Reply:

@@ -108,6 +108,8 @@ class TryForm(forms.Form):
             elif spec.datatype == "STRING" and not spec.shape:
                 if text or spec.required:
                     typed.inputs[spec.name] = text
+            elif spec.datatype == "DATETIME" and not spec.shape and text.strip():
+                typed.inputs[spec.name] = text.strip()
             elif text.strip():
                 typed.inputs[spec.name] = _json(text, spec.name) if spec.shape else _scalar(text)
         if text := self._typed("parameter-others").strip():
@@ -146,6 +148,9 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     notes += _bounds(spec) + ([] if spec.required else ["optional"])
     notes += ["empty if missing"] if spec.nullable else []
     notes += [f"in the order {listed(spec.columns)}"] if spec.columns else []
+    notes += [f"such as {listed(spec.categories)}"] if spec.categories else []
+    notes += ["as 2024-03-01 or 2024-03-01T10:00:00"] if spec.datatype == "DATETIME" else []
+    notes += [f"in {spec.zone} unless it has an offset"] if spec.zone else []
     if _is_file(spec):
         widget: forms.Widget = forms.FileInput()
         notes += ["the example's file is sent unless you choose another"] if value else []
@@ -163,7 +168,7 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     elif spec.datatype == "STRING" and not in_row:
         widget = _box(5)
     else:
-        widget = forms.TextInput({"class": "" if spec.datatype == "STRING" else "number"})
+        widget = forms.TextInput({"class": "" if spec.datatype in TEXTS else "number"})
     if spec.default is not None:
         widget.attrs["placeholder"] = _text(spec.default, not spec.shape)[:200]
     made = _field(spec.name, spec.name, widget, _text(value, not spec.shape), ", ".join(notes))

@@ -104,6 +104,10 @@ def _rules(spec: TensorSpec) -> str:
     rules = _bounds(spec.min, spec.max, spec.default)
     rules += ["optional"] if spec.optional else []
     rules += ["may be null"] if spec.nullable else []
+    rules += [f"trained as {spec.dtype}"] if spec.dtype else []
+    rules += [f"in the zone {spec.zone}"] if spec.zone else []
+    order = "ordered " if spec.ordered else ""
+    rules += [f"{order}categories {_short(spec.categories)}"] if spec.categories else []
     rules += [f"columns {_short(spec.columns)}"] if spec.columns else []
     rules += [f"classes {_short(spec.classes)}"] if spec.classes else []
     rules += [f"{spec.tensor} in the model"] if spec.model_name != spec.name else []

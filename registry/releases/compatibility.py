@@ -49,6 +49,11 @@ def _cells(old: TensorSpec, new: TensorSpec) -> Iterator[str]:
         yield f"the input {new.name} may no longer be null"
     if old.booleans and not new.booleans:
         yield f"the input {new.name} no longer takes true and false"
+    if old.datatype == new.datatype == "DATETIME" and new.dtype and not new.zone:
+        if old.zone or not old.dtype:
+            yield f"the input {new.name} no longer takes times with an offset"
+    elif old.zone and new.zone and old.zone != new.zone:
+        yield f"the input {new.name} reads a time with no offset in {new.zone}, not {old.zone}"
 
 
 def _outputs(before: Signature, after: Signature) -> Iterator[str]:

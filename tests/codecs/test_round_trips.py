@@ -37,6 +37,8 @@ def arrays(draw, datatype):
     count = math.prod(shape)
     if datatype in TEXTS:
         element = st.text(max_size=6) if datatype == "STRING" else st.binary(max_size=6)
+        if datatype == "DATETIME":
+            element = st.sampled_from(["NaT", "2024-03-01", "9999-12-31T23:59:59.123456789-05:30"])
         array = object_array(draw(st.lists(element, min_size=count, max_size=count)), shape)
     else:
         size = count * DTYPES[datatype].itemsize

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from batchline.core.config.version_config import STACK
+from batchline.core.data.batchifiers import make_batchifier
 from batchline.core.data.checks import check_columns, check_rows, with_nulls
 from batchline.core.data.signature import Signature, TensorSpec
 
@@ -58,3 +60,43 @@ def test_vector_takes_nulls_and_booleans_only_where_its_spec_says_so():
 def test_checked_block_with_a_missing_text_passes_a_second_check():
     (block,) = check_rows(TABLE, [ROW | {"town": None}]).blocks
     assert plain(check_columns(TABLE, with_nulls(TABLE, block).tensors, 1)) == [{"floor_area": 2}]
+
+
+GAPPY = Signature(
+    (
+        TensorSpec("count", "INT64", (), nullable=True),
+        TensorSpec("town", "STRING", (), nullable=True),
+        TensorSpec("open", "BOOL", (), nullable=True),
+        TensorSpec("since", "DATETIME", (), nullable=True),
+        TensorSpec("floor", "INT8", (), default=3),
+    )
+)
+CELLS = {
+    "count": [2**62 + 1, None, 7, "NaN", "", 8],
+    "town": ["Lima", "Lima", None, "", np.nan, "Bern"],
+    "open": [True, False, None, True, np.nan, False],
+    "since": ["2024-03-01", None, "NaT", "", np.nan, "2024-03-01 10:00Z"],
+    "floor": [1, None, 1, 1, 1, None],
+}
+
+
+def test_columns_with_gaps_are_checked_in_one_pass(monkeypatch):
+    rows = [dict(zip(CELLS, row, strict=True)) for row in zip(*CELLS.values(), strict=True)]
+    one_by_one = plain(check_rows(GAPPY, rows))
+    monkeypatch.delattr("batchline.core.data.checks.check_rows")
+    items = check_columns(GAPPY, {n: np.array(cells, object) for n, cells in CELLS.items()}, 6)
+
+    assert plain(items) == one_by_one
+    assert one_by_one[0]["count"] == 2**62 + 1
+    assert one_by_one[3] == {"town": "", "open": True, "since": "NaT", "floor": 1}
+    assert sorted(block.indexes for block in items.blocks) == [[0, 5], [1, 3], [2], [4]]
+
+
+def test_items_with_different_gaps_share_a_table_models_call():
+    items = check_columns(GAPPY, {n: np.array(cells, object) for n, cells in CELLS.items()}, 6)
+    batchifier = make_batchifier(STACK, GAPPY, takes_gaps=True)
+    (batch,) = batchifier.batches(items.blocks, 64, 0)
+    order = np.argsort([index for block in batch for index in block.indexes])
+    inputs = batchifier.batchify(batch)
+    assert inputs["count"][order].tolist() == [2**62 + 1, None, 7, None, None, 8]
+    assert inputs["town"][order].tolist() == ["Lima", "Lima", None, "", None, "Bern"]

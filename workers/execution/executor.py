@@ -68,7 +68,9 @@ class Executor:
         self._device = device
         self._gpu = device != "cpu"
         self._model = version.config.signature
-        self._batchifier = make_batchifier(version.config.batchifier or STACK, self._model)
+        takes_gaps = isinstance(runtime, BuiltIn) and runtime.takes_gaps
+        choice = version.config.batchifier or STACK
+        self._batchifier = make_batchifier(choice, self._model, takes_gaps)
         self._takes_parameters = "parameters" in inspect.signature(runtime.predict).parameters
         self._capacity = BatchCapacity()
         self._slack = 4096 if self._gpu or getattr(runtime, "skips_padding", False) else 64

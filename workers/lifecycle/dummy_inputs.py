@@ -14,6 +14,13 @@ from batchline.core.data.tensors import FLOATS, INTEGER_RANGES, TEXTS, Array, ob
 SHORT, LONG = 4, 32
 _MAX_ELEMENTS = 2**24
 _TEXTS = (("hello", "good day"), ("a small cat", "the sea is calm"))
+_DATETIMES = (("2024-03-01T10:30:00", "2024-03-02T12:00:00"), ("2023-08-20", "2023-11-15T18:45:10"))
+# Text that stands for the values of these dtypes of pandas.
+_BY_DTYPE = {
+    "timedelta64": ("PT1H", "P2DT30M"),
+    "time": ("10:30:00", "18:45:10"),
+    "period": ("2024-03-01", "2023-08-20"),
+}
 
 
 def dummy_item(
@@ -54,8 +61,11 @@ def _values(spec: TensorSpec, uniform: Array, variant: int, binary: bool) -> Arr
     # Variant 0 is all first values; variant 1 starts with the second.
     second = np.array((uniform < 0.5) & bool(variant))
     second.flat[:1] = bool(variant)
+    if spec.categories:
+        ends = (spec.categories[0], spec.categories[-1])
+        return np.asarray(object_array(ends, [2])[second.astype(int)], object)
     if spec.datatype in TEXTS:
-        words = _TEXTS[variant]
+        words = _dummy_texts(spec)[variant]
         return object_array([words[int(u * 2)] for u in uniform.flat], uniform.shape)
     if spec.datatype == "BOOL":
         return np.asarray(~second)
@@ -68,6 +78,13 @@ def _values(spec: TensorSpec, uniform: Array, variant: int, binary: bool) -> Arr
     steps = (-1, 1) if binary else (1, -1)
     other = next((first + step for step in steps if low <= first + step <= high), first)
     return np.asarray(np.array([first, other])[second.astype(int)])
+
+
+def _dummy_texts(spec: TensorSpec) -> tuple[tuple[str, str], ...]:
+    if spec.datatype == "DATETIME":
+        return _DATETIMES
+    kind = (spec.dtype or "").partition("[")[0]
+    return tuple((text, text) for text in _BY_DTYPE.get(kind, ())) or _TEXTS
 
 
 def _within(values: Array, low: float | None, high: float | None) -> Any:

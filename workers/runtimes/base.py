@@ -83,6 +83,8 @@ class BuiltIn(Runtime):
 
     # Set by `generate_with`, for a model that generates text.
     generating: Generating | None = None
+    # Whether `predict` takes a masked array for a nullable input that some items lack.
+    takes_gaps = False
 
     def __init__(
         self, options: Any, model: str, config: VersionConfig, trusted: bool = False

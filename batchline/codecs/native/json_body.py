@@ -14,7 +14,7 @@ from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature
-from batchline.core.data.tensors import Misfit
+from batchline.core.data.tensors import Array, Misfit, object_array
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 
 EXPECTED = 'expected JSON such as {"items": [{"inputs": {…}}]}'
@@ -84,7 +84,7 @@ class NativeRequest(msgspec.Struct):
         return checked
 
     def _check_together(self, signature: Signature, limits: Limits) -> Items | None:
-        """Read each input of all the items in one pass, if all are plain numbers of one shape."""
+        """Read each input of all the items in one pass, if all are scalars or plain numbers."""
         items = [i for i in self.items if isinstance(i, NativeItem) and not i.parameters]
         if len(items) != len(self.items):
             return None
@@ -92,9 +92,10 @@ class NativeRequest(msgspec.Struct):
         for spec in signature.inputs:
             texts = [item.inputs[spec.name] for item in items if spec.name in item.inputs]
             if len(texts) == len(items):
-                column = json_tensors.read_numbers(
-                    b"[%b]" % b",".join(texts), spec.datatype, limits
-                )
+                text = b"[%b]" % b",".join(texts)
+                column = json_tensors.read_numbers(text, spec.datatype, limits)
+                if column is None and len(items) > 1:
+                    column = _read_scalars(text, limits)
                 if column is None:
                     return None
                 columns[spec.name] = column
@@ -220,6 +221,17 @@ def _read_id(raw: Raw) -> str | None:
         return msgspec.convert(msgspec.json.decode(raw, type=_Id).id, ItemId)
     except (ValueError, RecursionError):
         return None
+
+
+def _read_scalars(text: bytes, limits: Limits) -> Array | None:
+    """Read a table's column, with its texts and nulls. Return None if it may hold more."""
+    if text.count(b"[") > 1 or b"{" in text:
+        return None
+    try:
+        cells = json_tensors.read_values(text, limits)
+    except Misfit:
+        return None
+    return object_array(cells, [len(cells)])
 
 
 def _read_inputs(

@@ -39,6 +39,8 @@ class InferRequest(msgspec.Struct, gc=False):
     steps: dict[str, str] = {}
     # For the reply: the labels of each output that is asked for as a classification.
     labels: dict[str, Sequence[object]] = {}
+    # For the reply: the outputs whose text is ISO 8601.
+    datetimes: frozenset[str] = frozenset()
 
     def timeout_ms(self) -> int | None:
         """Return Triton's `timeout`, which counts microseconds, in ms. 0 means no timeout."""
@@ -50,7 +52,8 @@ class InferRequest(msgspec.Struct, gc=False):
         return min(-(-microseconds // 1000), DAY_MS)
 
     def check_outputs(self, signature: Signature) -> None:
-        """Refuse, before any work is done, what `present` could not do, and note the labels."""
+        """Refuse, before any work is done, what `present` could not do, and note what it needs."""
+        self.datetimes = signature.datetime_outputs
         for spec in signature.outputs if self.outputs else ():
             options = self.outputs.get(spec.name, {})
             check_tensor_parameters(spec.name, options)
@@ -115,7 +118,7 @@ def _first_near(names: Collection[str], known: Collection[str]) -> tuple[str, st
 
 
 def wire_datatype(datatype: str) -> str:
-    return "BYTES" if datatype == "STRING" else datatype
+    return "BYTES" if datatype in TEXTS else datatype
 
 
 def check_tensor_parameters(name: str, parameters: Parameters) -> None:
@@ -163,7 +166,7 @@ def present(request: InferRequest, tensors: Tensors, stacked: bool) -> list[Infe
             array = object_array([base64.b64encode(e) for e in as_bytes(array)], array.shape)
             parameters["content_type"] = "base64"
         elif datatype == "STRING":
-            parameters["content_type"] = "str"
+            parameters["content_type"] = "datetime" if name in request.datetimes else "str"
         outputs.append(InferOutput(name, wire_datatype(datatype), array, parameters))
     return outputs
 

@@ -27,7 +27,7 @@ TYPED: dict[str, tuple[str, Any]] = {
     "UINT64": ("uint64_contents", np.uint64),
     "FP32": ("fp32_contents", np.float32),
     "FP64": ("fp64_contents", np.float64),
-    "BYTES": ("bytes_contents", object),
+    **dict.fromkeys(("BYTES", "DATETIME"), ("bytes_contents", object)),
 }
 
 
@@ -113,7 +113,8 @@ def _read_typed(tensor: Any) -> Array:
         raise BadRequest(
             f"shape {shape} takes {count} values in {field}, got {len(values)}", name[:256]
         )
-    return from_flat(np.fromiter(values, dtype, count), name, datatype, shape)
+    # The signature checks a DATETIME, since only it knows whether one may be missing.
+    return from_flat(np.fromiter(values, dtype, count), name, common.wire_datatype(datatype), shape)
 
 
 def _read_parameters(entries: Any) -> Parameters:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from batchline.core.data.tensors import DTYPES, TEXTS, Array, Misfit, object_array
+from batchline.core.data.tensors import BLANKS, DTYPES, TEXTS, Array, Misfit, object_array
 from batchline.core.data.values import to_array
 from batchline.core.errors import BadRequest, InvalidInput
 
@@ -58,13 +58,15 @@ def from_bytes(
 
 def to_bytes(array: Array) -> bytes:
     """Return an array's elements in the layout that `from_bytes` reads."""
+    if array.dtype.kind == "M":
+        array = to_array(array, "DATETIME")
     if array.dtype != object:
         return array.tobytes()
     return b"".join([part for e in as_bytes(array) for part in (_LENGTH.pack(len(e)), e)])
 
 
 def as_bytes(array: Array) -> list[bytes]:
-    """Return the elements of a STRING or BYTES tensor as a flat list of bytes."""
+    """Return the elements of a tensor of text as a flat list of bytes."""
     return [e.encode() if isinstance(e, str) else e for e in array.ravel().tolist()]
 
 
@@ -82,7 +84,7 @@ def from_flat(values: Array | list[Any], name: str, datatype: str, shape: Sequen
     except Misfit as error:
         cause = str(error)
     if isinstance(values, list) and None in values:
-        filler = {"STRING": "", "BYTES": b"", "BOOL": False}.get(datatype, 0)
+        filler = BLANKS.get(datatype, 0)
         filled = [filler if value is None else value for value in values]
         array = from_flat(filled, name, datatype, shape).astype(object)
         array[np.reshape([value is None for value in values], shape)] = None

@@ -14,7 +14,7 @@ from batchline.core.config import options as _options
 from batchline.core.config.version_config import STACK, Choice, VersionConfig
 from batchline.core.data.items import Block
 from batchline.core.data.signature import Shape, Signature, TensorSpec
-from batchline.core.data.tensors import DTYPES, TEXTS, Array, Misfit, Tensors
+from batchline.core.data.tensors import BLANKS, DTYPES, TEXTS, Array, Misfit, Tensors
 from batchline.core.data.values import to_array
 from batchline.core.errors import InvalidConfig, InvalidOutput
 
@@ -42,9 +42,13 @@ class Stack:
         """
         groups: dict[Hashable, list[Block]] = {}
         for block in blocks:
-            groups.setdefault(block.layout(), []).append(block)
+            groups.setdefault(self._kind(block), []).append(block)
         for group in groups.values():
             yield from split(group, size)
+
+    def _kind(self, block: Block) -> Hashable:
+        """Return a key that is equal for blocks that may share a call."""
+        return block.layout()
 
     def batchify(self, blocks: Sequence[Block]) -> Tensors:
         """Return the model's inputs for one call, as new arrays that the model may overwrite."""
@@ -55,6 +59,35 @@ class Stack:
     def unbatchify(self, outputs: Mapping[str, Any], blocks: Sequence[Block]) -> Mapping[str, Any]:
         """Return each output as an array or a list with an entry per item, in the blocks' order."""
         return _reshaped(outputs, self._back) if self._back else outputs
+
+
+class Masked(Stack):
+    """The `stack` batchifier of a table model, which batches items with different missing cells.
+
+    An input that some of a batch's items lack is a masked array.
+    """
+
+    def __init__(self, options: Any, signature: Signature) -> None:
+        super().__init__(options, signature)
+        cells = [s for s in signature.inputs if s.nullable and not (s.model_shape or s.shape)]
+        self._cells = {spec.name: DTYPES[spec.datatype] for spec in cells if not spec.optional}
+
+    def _kind(self, block: Block) -> Hashable:
+        return tuple([(n, a.shape[1:]) for n, a in block.tensors.items() if n not in self._cells])
+
+    def batchify(self, blocks: Sequence[Block]) -> Tensors:
+        tensors = {}
+        for name in dict.fromkeys([*blocks[0].tensors, *self._cells]):
+            arrays = [block.tensors[name] for block in blocks if name in block.tensors]
+            if len(arrays) == len(blocks):
+                tensors[name] = np.concatenate(arrays)
+                continue
+            gaps = np.repeat([name not in b.tensors for b in blocks], list(map(len, blocks)))
+            values = np.zeros(len(gaps), self._cells[name])
+            if arrays:
+                values[~gaps] = np.concatenate(arrays)
+            tensors[name] = np.ma.MaskedArray(values, gaps)
+        return _reshaped(tensors, self._into) if self._into else tensors
 
 
 class Whole(Stack):
@@ -230,10 +263,11 @@ def batchifier_options(choice: Choice) -> _options.Options:
     return _options.parse_options(choice.options, kind, "batchifier.options")
 
 
-def make_batchifier(choice: Choice, signature: Signature) -> Stack:
+def make_batchifier(choice: Choice, signature: Signature, takes_gaps: bool = False) -> Stack:
     """Create the batchifier that a config names, for a model with this signature."""
     options = batchifier_options(choice)
-    return BATCHIFIERS[choice.name](options, signature)
+    kind = Masked if takes_gaps and choice.name == STACK.name else BATCHIFIERS[choice.name]
+    return kind(options, signature)
 
 
 def item_signature(config: VersionConfig) -> Signature:
@@ -298,7 +332,7 @@ def _has_lengths(row: Array, follows: list[int | None], lengths: list[int]) -> b
 
 
 def _zero(spec: TensorSpec) -> Array:
-    return np.array({"STRING": "", "BYTES": b""}.get(spec.datatype, 0), DTYPES[spec.datatype])
+    return np.array(BLANKS.get(spec.datatype, 0), DTYPES[spec.datatype])
 
 
 def _free_axes(spec: TensorSpec) -> list[int]:

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from batchline.core.data.items import Block, Items, join_alike, single
+from batchline.core.data.datetimes import NAT
+from batchline.core.data.items import Block, Items, alike_rows, join_alike, single
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature, TensorSpec
-from batchline.core.data.tensors import DTYPES, FLOATS, Misfit, Tensors
+from batchline.core.data.tensors import DTYPES, FLOATS, TEXTS, Array, Misfit, Tensors
 from batchline.core.errors import BadRequest, InvalidInput, ItemError
 
 # Larger items gain nothing from being joined, and their defaults would be copied for each.
@@ -21,21 +22,21 @@ def check_columns(
     """Check `count` items that are given as arrays, with one item in each row.
 
     One vectorised pass is enough when all fit. Otherwise they are checked one by one, to find those
-    that do not. In an array of objects, None is null.
+    that do not. In an array of objects, None is null. Items with the same gaps share a block.
     """
     for name, column in columns.items():
         if column.shape[:1] != (count,):
             shape = list(column.shape)
             raise BadRequest(f"expected a first axis of {count}, a row an item, got {shape}", name)
     try:
-        tensors = _fit_columns(signature.inputs, columns, count)
+        tensors, absent = _fit_columns(signature.inputs, columns, count)
         block = Block(list(range(count)), tensors, check_parameters(signature, parameters or {}))
     except (Misfit, InvalidInput):
         if (spelled := signature.respell(columns)).keys() != columns.keys():
             return check_columns(signature, dict(spelled), count, parameters)
         rows = [{name: column[i, ...] for name, column in columns.items()} for i in range(count)]
         return check_rows(signature, rows, [parameters or {}] * count)
-    return Items(count, [block])
+    return Items(count, _split_by_absence(block, absent) if absent else [block])
 
 
 def check_rows(
@@ -85,7 +86,7 @@ def fit_row(
         if spec.ignored:
             continue
         value = row.get(spec.name)
-        if isinstance(value, np.ndarray) and not value.ndim and value.item() is None:
+        if isinstance(value, np.ndarray) and not value.ndim and value[()] is None:
             value = None
         try:
             if value is not None and not (spec.nullable and _is_nan(spec, value)):
@@ -93,9 +94,9 @@ def fit_row(
             elif spec.default is not None:
                 tensors[spec.name] = spec.default_array
             elif spec.nullable and spec.name in row:
-                # Only a float can hold a missing value. Any other tensor is left out.
+                # Only floats and datetimes can hold a missing value. Any other tensor is left out.
                 if _holds_nan(spec):
-                    tensors[spec.name] = np.full(spec.shape, np.nan, DTYPES[spec.datatype])
+                    tensors[spec.name] = np.full(spec.shape, _nan(spec), DTYPES[spec.datatype])
             elif not spec.optional:
                 raise Misfit(f"expected {spec}, got {'null' if spec.name in row else 'nothing'}")
         except Misfit as error:
@@ -139,17 +140,29 @@ def check_output_names(signature: Signature, names: Sequence[str]) -> tuple[str,
     return tuple(dict.fromkeys(names))
 
 
-def _fit_columns(specs: Sequence[TensorSpec], columns: Tensors, count: int) -> Tensors:
-    tensors = {}
+def _fit_columns(
+    specs: Sequence[TensorSpec], columns: Tensors, count: int
+) -> tuple[Tensors, Tensors]:
+    """Return the checked columns, and a mask for each that some items lack."""
+    tensors, absent = {}, {}
     given = 0
     for spec in specs:
         if spec.ignored:
             given += spec.name in columns
         elif spec.name in columns:
-            tensors[spec.name] = spec.fit_column(columns[spec.name])
             given += 1
-            if spec.nullable and spec.datatype == "STRING" and "NaN" in tensors[spec.name]:
-                raise Misfit("a text may be missing")
+            column = columns[spec.name]
+            if (gaps := _gaps(spec, column)) is None:
+                tensors[spec.name] = spec.fit_column(column)
+                continue
+            filled = tensors[spec.name] = np.zeros(count, DTYPES[spec.datatype])
+            filled[~gaps] = spec.fit_column(column[~gaps])
+            if spec.default is not None:
+                filled[gaps] = spec.default_array
+            elif spec.nullable and _holds_nan(spec):
+                filled[gaps] = _nan(spec)
+            else:
+                absent[spec.name] = gaps
         elif spec.default is not None:
             default = spec.default_array
             tensors[spec.name] = np.broadcast_to(default, (count, *default.shape))
@@ -157,23 +170,63 @@ def _fit_columns(specs: Sequence[TensorSpec], columns: Tensors, count: int) -> T
             raise Misfit("an input is missing")
     if given != len(columns):
         raise Misfit("an input is unknown")
-    return tensors
+    return tensors, absent
+
+
+def _gaps(spec: TensorSpec, column: Array) -> Array | None:
+    """Return which cells of a column of scalars are missing, or None if none is or may be."""
+    if (spec.required and not spec.nullable) or spec.shape or column.ndim != 1:
+        return None
+    gaps = np.zeros(len(column), bool)
+    if column.dtype.kind in "OUS":
+        nulls = {None, *(_words_for_missing(spec) if spec.nullable else ())}
+        try:
+            gaps = np.fromiter(map(nulls.__contains__, column.tolist()), bool, len(column))
+        except TypeError:
+            raise Misfit("a cell is no scalar") from None
+    if spec.nullable and spec.datatype not in FLOATS:
+        gaps |= column != column
+    return gaps if gaps.any() else None
+
+
+def _split_by_absence(block: Block, absent: Tensors) -> list[Block]:
+    """Return a block for each set of inputs that items lack, without those inputs."""
+    blocks = []
+    for rows in alike_rows(list(absent.values())):
+        lacking = {name for name, gaps in absent.items() if gaps[rows[0]]}
+        tensors = {name: a[rows] for name, a in block.tensors.items() if name not in lacking}
+        blocks.append(Block(rows.tolist(), tensors, block.parameters))
+    return blocks
 
 
 def _is_nan(spec: TensorSpec, value: object) -> bool:
-    """Return whether the value is a NaN that stands for null, in an input that is not a float.
+    """Return whether the value stands for null, as NaN does in an input that is not a float.
 
     That is how pandas writes a missing text.
     """
-    if spec.shape or spec.datatype in FLOATS:
+    if spec.shape:
         return False
     if isinstance(value, np.ndarray):
         value = None if value.ndim else value.item()
-    return value != value or (value in ("NaN", b"NaN") and "NaN" not in spec.not_missing)
+    return (spec.datatype not in FLOATS and value != value) or value in _words_for_missing(spec)
+
+
+def _words_for_missing(spec: TensorSpec) -> tuple[str | bytes, ...]:
+    if spec.datatype in FLOATS:
+        return ("",)
+    if spec.datatype == "DATETIME":
+        return "", b"", "NaN", b"NaN", NAT, NAT.encode()
+    if spec.datatype in TEXTS:
+        return () if "NaN" in spec.not_missing else ("NaN", b"NaN")
+    return "", "NaN", b"NaN"
 
 
 def _holds_nan(spec: TensorSpec) -> bool:
-    return spec.datatype in FLOATS and -1 not in spec.shape
+    return (spec.datatype in FLOATS or spec.datatype == "DATETIME") and -1 not in spec.shape
+
+
+def _nan(spec: TensorSpec) -> object:
+    return NAT if spec.datatype == "DATETIME" else np.nan
 
 
 def listed(names: Iterable[object]) -> str:

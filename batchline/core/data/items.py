@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from batchline.core.data.parameters import Parameters, parameters_key
-from batchline.core.data.tensors import Tensors
+from batchline.core.data.tensors import Array, Tensors
 from batchline.core.errors import BatchlineError
 
 Row: TypeAlias = Tensors | BatchlineError | None
@@ -88,6 +88,13 @@ def join_alike(blocks: Iterable[Block]) -> list[Block]:
     for block in blocks:
         groups.setdefault(block.layout(), []).append(block)
     return [join(group) for group in groups.values()]
+
+
+def alike_rows(keys: Sequence[Array]) -> list[Array]:
+    """Group the positions at which all of these columns have equal values. Each group is sorted."""
+    order = np.lexsort(keys)
+    changes = np.any([np.diff(key[order]) for key in keys], axis=0)
+    return np.split(order, np.flatnonzero(changes) + 1)
 
 
 def without(blocks: Sequence[Block], indexes: set[int]) -> list[Block]:

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Meta
 
 from batchline.core.config.options import Options
+from batchline.core.data import datetimes
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.tensors import (
     FLOATS,
@@ -50,8 +51,23 @@ class TensorSpec(Options, frozen=True, dict=True):
     ignored: bool = False
     # The shape inside the model, if that differs. Axes of any length pair up in order.
     reshape: Shape | None = None
+    # The rest say how a table's column was in training. This is its dtype in pandas, without a
+    # zone, or `date` or `time` for Python's objects.
+    dtype: Annotated[str, Meta(max_length=256)] | None = None
+    # The zone of a DATETIME, as a name or an offset. With a `dtype` and no zone, it had none.
+    zone: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
+    # A categorical column's values, in the order of their codes. Intervals and dates are text.
+    categories: tuple[str | int | float | bool, ...] = ()
+    ordered: bool = False
+    categories_dtype: Annotated[str, Meta(max_length=256)] | None = None
+    # Whether its missing cells were None, which scikit-learn tells from NaN.
+    none_is_missing: bool = False
 
     def __post_init__(self) -> None:
+        if self.zone and self.datatype != "DATETIME":
+            raise ValueError(f"{self.datatype} cannot have a zone")
+        if self.categories:
+            self._check_categories()
         if self.ignored and not self.optional:
             raise ValueError("an input that is ignored must be optional")
         if self.booleans and self.datatype not in FLOATS and self.datatype not in INTEGER_RANGES:
@@ -75,6 +91,21 @@ class TensorSpec(Options, frozen=True, dict=True):
                 _ = self.default_array
             except Misfit as error:
                 raise ValueError(f"the default does not fit: {error}") from error
+
+    def _check_categories(self) -> None:
+        if self.dtype not in (None, "category"):
+            raise ValueError(f"categories need the dtype category, not {self.dtype}")
+        if len(set(self.categories)) < len(self.categories):
+            raise ValueError("a category is listed twice")
+        try:
+            to_array(self.categories, self.datatype)
+        except Misfit as error:
+            raise ValueError(f"the categories do not fit: {error}") from error
+
+    @property
+    def categorical(self) -> bool:
+        """Whether the column had the dtype category. Its categories may be unknown."""
+        return bool(self.categories) or self.dtype == "category"
 
     @property
     def required(self) -> bool:
@@ -139,6 +170,11 @@ class TensorSpec(Options, frozen=True, dict=True):
             batched = bool(self.shape) and self.accepts_shape(shape[1:])
             advice = "; an item has no batch axis, so give each row as an item" if batched else ""
             raise Misfit(f"expected shape {list(self.shape)}, got {list(shape)}{advice}")
+        # Zero means the same whether the offset is dropped or applied.
+        if self.datatype == "DATETIME" and self.dtype and not self.zone:
+            offsets = datetimes.take_apart(array.ravel().tolist()).offset
+            if (np.abs(offsets) > 0).any():
+                raise Misfit("the model was trained on times with no zone; leave the offset out")
         if self.min is None and self.max is None:
             return
         if self.nullable and self.datatype in FLOATS:
@@ -184,6 +220,10 @@ class Signature(Options, frozen=True, dict=True):
     @cached_property
     def input_names(self) -> frozenset[str]:
         return frozenset(spec.name for spec in self.inputs)
+
+    @cached_property
+    def datetime_outputs(self) -> frozenset[str]:
+        return frozenset(spec.name for spec in self.outputs if spec.datatype == "DATETIME")
 
     def respell(self, given: Mapping[str, T]) -> Mapping[str, T]:
         """Rename keys that differ from an input's name only by spaces and underscores.

@@ -1,17 +1,20 @@
 """Defines the datatypes, and converts an array to one of them exactly."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.core.data import datetimes
+
 Array: TypeAlias = NDArray[Any]
 Tensors: TypeAlias = dict[str, Array]
 Datatype: TypeAlias = Literal[
     "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64",
-    "FP16", "BF16", "FP32", "FP64", "STRING", "BYTES",
+    "FP16", "BF16", "FP32", "FP64", "STRING", "BYTES", "DATETIME",
 ]  # fmt: skip
 
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -22,9 +25,13 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "BF16": np.dtype(ml_dtypes.bfloat16),
     "STRING": np.dtype(object),
     "BYTES": np.dtype(object),
+    "DATETIME": np.dtype(object),
 }
 FLOATS = frozenset({"FP16", "BF16", "FP32", "FP64"})
-TEXTS = frozenset({"STRING", "BYTES"})
+# The datatypes whose elements are str or bytes. DATETIME holds ISO 8601; see `datetimes`.
+TEXTS = frozenset({"STRING", "BYTES", "DATETIME"})
+# What fills a place that has no value, where that is not 0.
+BLANKS = {"STRING": "", "BYTES": b"", "DATETIME": datetimes.NAT, "BOOL": False}
 INTEGER_RANGES: dict[str, tuple[int, int]] = {
     name: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
     for name, dtype in DTYPES.items()
@@ -39,9 +46,14 @@ class Misfit(ValueError):
 
 
 def datatype_of(array: Array) -> str:
-    """Return the datatype of an array. An empty array of text counts as STRING."""
+    """Return the datatype of an array. An empty array of text counts as STRING.
+
+    So does a DATETIME tensor, which only its signature tells from other text.
+    """
     if datatype := NUMERIC_DATATYPES.get(array.dtype):
         return datatype
+    if array.dtype.kind == "M":
+        return "DATETIME"
     if array.dtype.kind in "OUST":
         return "BYTES" if array.size and isinstance(array.flat[0], bytes) else "STRING"
     try:
@@ -62,6 +74,8 @@ def cast(array: Array, datatype: str) -> Array:
 
     Floats may round. An array of numbers is copied only if its dtype differs.
     """
+    if datatype == "DATETIME":
+        return _cast_datetime(array)
     if datatype in TEXTS:
         return _cast_text(array, datatype)
     dtype = DTYPES[datatype]
@@ -125,9 +139,24 @@ def _to_odd_fp32(array: Array) -> Array:
     return np.where(even_and_inexact, np.nextafter(narrow, toward), narrow)
 
 
+def _cast_datetime(array: Array) -> Array:
+    try:
+        return object_array(datetimes.check(array), array.shape)
+    except ValueError as error:
+        raise Misfit(f"expected {datetimes.EXPECTED}, got {error}") from None
+
+
 def _cast_text(array: Array, datatype: str) -> Array:
-    elements = []
-    for element in array.ravel().tolist():
+    given, elements = array.ravel().tolist(), []
+    if datatype == "STRING" and len(given) > 1:
+        kinds = set(map(type, given))
+        with suppress(UnicodeError):
+            if kinds == {bytes}:
+                return object_array(list(map(bytes.decode, given)), array.shape)
+            if kinds == {str}:
+                "".join(given).encode()
+                return object_array(given, array.shape)
+    for element in given:
         try:
             if isinstance(element, str):
                 encoded = element.encode()

@@ -1,6 +1,7 @@
 """Converts between arrays and the nested Python values that JSON and YAML give."""
 
 import base64
+import datetime
 import math
 from decimal import Decimal
 from typing import Any
@@ -40,9 +41,10 @@ def to_array(value: object, datatype: str, expected: str | None = None) -> Array
         return cast(np.array(floats, np.float64).reshape(shape), datatype)
     if datatype in TEXTS:
         return cast(object_array([_text(e, datatype, expected) for e in elements], shape), datatype)
-    convert = _boolean if datatype == "BOOL" else _integer
-    exact = [convert(element, datatype, expected) for element in elements]
-    return np.array(exact, DTYPES[datatype]).reshape(shape)
+    if len(elements) < 2 or not _fit_already(elements, datatype):
+        convert = _boolean if datatype == "BOOL" else _integer
+        elements = [convert(element, datatype, expected) for element in elements]
+    return np.array(elements, DTYPES[datatype]).reshape(shape)
 
 
 def as_numbers(value: object, booleans: bool, nulls: bool) -> object:
@@ -67,7 +69,7 @@ def to_plain(array: Array) -> Any:
         encoded = [{"b64": base64.b64encode(element).decode()} for element in array.flat]
         return object_array(encoded, array.shape).tolist()
     if datatype not in FLOATS:
-        return array.tolist()
+        return (cast(array, datatype) if datatype == "DATETIME" else array).tolist()
     wide = array.astype(np.float64)
     plain = wide.astype(object)
     plain[np.isnan(wide)] = "NaN"
@@ -102,6 +104,15 @@ def _flatten(value: object) -> tuple[list[Any], list[int]]:
         shape.append(length)
         level = [element for row in level for element in row]
     return level, shape
+
+
+def _fit_already(elements: list[Any], datatype: str) -> bool:
+    """Return whether all are plain booleans or integers of the datatype, as a column's are."""
+    kinds = set(map(type, elements))
+    if datatype == "BOOL":
+        return kinds == {bool}
+    low, high = INTEGER_RANGES[datatype]
+    return kinds == {int} and low <= min(elements) and max(elements) <= high
 
 
 def _is_nested(value: object) -> bool:
@@ -149,10 +160,12 @@ def _boolean(element: object, datatype: str, expected: str) -> int:
     return bool(element)
 
 
-def _text(element: object, datatype: str, expected: str) -> str | bytes:
-    if isinstance(element, bytes) or (isinstance(element, str) and datatype == "STRING"):
+def _text(element: object, datatype: str, expected: str) -> object:
+    if isinstance(element, bytes) or (isinstance(element, str) and datatype != "BYTES"):
         return element
-    if datatype == "STRING":
+    if datatype == "DATETIME" and isinstance(element, datetime.date | np.datetime64):
+        return element
+    if datatype != "BYTES":
         raise _wrong_type(element, expected)
     if not (isinstance(element, dict) and element.keys() == {"b64"}):
         raise _wrong_type(element, f'{expected}, written as {{"b64": "…"}}')

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from batchline.core.data.signature import TensorSpec
-from batchline.core.data.tensors import TEXTS
 from batchline.core.errors import InvalidConfig
 from batchline.core.pipelines.graph import REQUEST, Graph, Join, JoinKind, Selection, Source, Step
 from batchline.core.versions import Version
@@ -68,7 +67,10 @@ def can_feed(given: TensorSpec, taken: TensorSpec) -> bool:
     length, each item is checked as it passes.
     """
     return (
-        (given.datatype == taken.datatype or {given.datatype, taken.datatype} == TEXTS)
+        (
+            given.datatype == taken.datatype
+            or {given.datatype, taken.datatype} == {"STRING", "BYTES"}
+        )
         and len(given.shape) == len(taken.shape)
         and all(a == b or -1 in (a, b) for a, b in zip(given.shape, taken.shape, strict=True))
     )

@@ -259,7 +259,7 @@ def _shuffled(_: TensorSpec, array: Array) -> Array:
 
 def _longer(spec: TensorSpec, array: Array) -> Array:
     """Lengthen an input a little, so that grouping by length still puts it in the same batch."""
-    if datatype_of(array) == "STRING" and -1 not in spec.shape:
+    if spec.datatype == "STRING" and -1 not in spec.shape:
         return object_array([f"{text} and so" for text in array.flat], array.shape)
     for axis, length in enumerate(array.shape):
         if spec.shape[axis] == -1 and length:

@@ -1,5 +1,6 @@
 """Infers what neither the config nor the artifact says, from examples and trial calls."""
 
+import datetime
 from collections.abc import Mapping, Sequence, Set
 from inspect import signature as arguments_of
 from typing import Any, cast
@@ -152,6 +153,9 @@ def _typed(value: object, datatype: Datatype | None) -> Array:
     if datatype:
         return to_array(value, datatype)
     leaves = np.array(value, dtype=object).ravel().tolist()
+    if leaves and all(isinstance(leaf, datetime.date) for leaf in leaves):
+        # Only the dtype is of use, since the values show no more than that they are datetimes.
+        return np.zeros(np.array(value, object).shape, "datetime64[s]")
     kinds = set(map(type, leaves))
     for guess, types in (
         ("BOOL", {bool}),
