@@ -25,10 +25,15 @@ PAGES: list[URLPattern] = []
 
 
 class Site(admin.AdminSite):
-    """The admin site, with batchline's extra pages, log-in limits and menu order."""
+    """The admin site, with batchline's extra pages, guarded forms, log-in limits and menus."""
 
     def get_urls(self) -> list[URLPattern | URLResolver]:
         return [*PAGES, *super().get_urls()]
+
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        from registry.admin.form_posts import for_script, once
+
+        return super().admin_view(once(for_script(view)), cacheable)
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         # This module is imported before any model can be.

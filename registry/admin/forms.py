@@ -3,27 +3,36 @@
 They only parse text. The registry's functions enforce the rules.
 """
 
+from collections import Counter
+from datetime import datetime
+from difflib import get_close_matches
 from typing import Any
 
 from django import forms
 from django.conf import settings
+from django.utils import timezone
 
 from batchline.core.errors import BatchlineError
 from batchline.core.names import NAME_RULE
+from registry.admin.edit_forms import Edits, Warns
 from registry.auth.keys import DEFAULT_GRACE_HOURS
-from registry.models import ApiKey
+from registry.models import ApiKey, RegisteredModel
 from registry.models.fields import validate_name
 from registry.versions.tags import parse_tags
 from registry.versions.uploads import Upload
 
 
-class PageForm(forms.Form):
-    """A form that can show the errors that the registry's functions raise."""
+class PageForm(Warns, forms.Form):
+    """A form that can warn, and can show the errors that the registry's functions raise."""
 
     def refuse(self, error: BatchlineError) -> None:
         """Show an error beside the field that it names, or else above the form."""
         named = error.path in self.fields
         self.add_error(error.path if named else None, error.message if named else str(error))
+
+
+class EditForm(Edits, PageForm):
+    """A form that edits stored values. Give them as `initial`, and save only its `changes`."""
 
 
 class _FilesInput(forms.FileInput):
@@ -94,11 +103,18 @@ class _Tags(forms.Field):
             return "\n".join(f"{name}={text}" if text else name for name, text in pairs)
         return value
 
+    def split(self, text: str) -> dict[str, str]:
+        return parse_tags(text.splitlines())
+
     def clean(self, value: Any) -> dict[str, str]:
-        return parse_tags((value or "").splitlines())
+        lines = {line.strip() for line in (value or "").splitlines() if line.strip()}
+        for name, count in Counter(line.partition("=")[0].strip() for line in lines).items():
+            if count > 1:
+                raise forms.ValidationError(f"{name[:80]} is given twice. A tag has one value.")
+        return self.split(value or "")
 
 
-class TagsForm(PageForm):
+class TagsForm(EditForm):
     """Edits tags, as one `name=value` a line."""
 
     tags = _Tags(required=False, help_text="One name=value a line.")
@@ -135,12 +151,28 @@ class ModelNamesField(forms.CharField):
         return ", ".join(value) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> list[str]:
-        return str(super().clean(value)).replace(",", " ").split()
+        text = str(super().clean(value))
+        names = text.replace(",", " ").split()
+        if text and not names:
+            raise forms.ValidationError("Name a model, or leave this empty for all models.")
+        return names
 
 
-class KeyLimitsForm(PageForm):
-    """Edits an API key's models, rate and expiry."""
+class ModelNamesForm(PageForm):
+    """A form with a ModelNamesField called `models`. It warns of a new name that no model has."""
 
+    def clean_models(self) -> list[str]:
+        names: list[str] = self.cleaned_data["models"]
+        known = set(RegisteredModel.objects.values_list("name", flat=True))
+        for name in sorted(set(names) - known - set(self.initial.get("models", ())))[:10]:
+            validate_name(name)
+            close = get_close_matches(name, known, 1)
+            guess = f" Did you mean {close[0]}?" if close else ""
+            self.warn(f"No model is named {name}. It will count once one is.{guess}")
+        return names
+
+
+class _KeyLimitFields(ModelNamesForm):
     models = ModelNamesField(
         required=False,
         widget=forms.TextInput({"placeholder": "all models"}),
@@ -155,8 +187,18 @@ class KeyLimitsForm(PageForm):
         label="Expires",
         required=False,
         widget=forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S"),
-        help_text="In UTC. Leave it empty for never.",
+        help_text="A date and a time, in UTC. Leave it empty for never.",
     )
+
+    def clean_expires_at(self) -> datetime | None:
+        time: datetime | None = self.cleaned_data["expires_at"]
+        if time and time <= timezone.now() and time != self["expires_at"].initial:
+            self.warn(f"{time:%Y-%m-%d %H:%M} UTC is in the past, so the key will not work.")
+        return time
+
+
+class KeyLimitsForm(EditForm, _KeyLimitFields):
+    """Edits an API key's models, rate and expiry."""
 
 
 class RotationForm(PageForm):
@@ -170,7 +212,7 @@ class RotationForm(PageForm):
     )
 
 
-class KeyForm(KeyLimitsForm):
+class KeyForm(_KeyLimitFields):
     """Asks for a new API key's name, scope, limits and rights."""
 
     name = forms.CharField(

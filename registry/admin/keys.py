@@ -48,7 +48,7 @@ class KeyPages(Pages[ApiKey]):
                 form.refuse(error)
             else:
                 self.log_addition(request, key, "Created.")
-                # No redirect: that would have to keep the key somewhere in between.
+                # No redirect: the secret is shown only in reply to the post that made it.
                 return self.render(request, "key_created", f"API key {key}", key=key, token=token)
         return self.render(request, "key_add", "Create an API key", form=form)
 
@@ -62,7 +62,7 @@ class KeyPages(Pages[ApiKey]):
         require(editable or not form.is_bound)
         if form.is_valid():
             try:
-                keys.limit_key(key, **form.cleaned_data)
+                keys.edit_key(key, form.changes)
             except BatchlineError as error:
                 form.refuse(error)
                 key.refresh_from_db()

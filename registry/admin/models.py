@@ -59,8 +59,10 @@ class ModelPages(Pages[RegisteredModel]):
         if form.is_valid():
             try:
                 with transaction.atomic():
-                    set_tags(model, form.cleaned_data["tags"], replace=True)
-                    model.set_description(form.cleaned_data["description"])
+                    if "tags" in form.changes:
+                        set_tags(model, form.changes["tags"], replace=True)
+                    if "description" in form.changes:
+                        model.set_description(form.changes["description"])
             except BatchlineError as error:
                 form.refuse(error)
                 model.refresh_from_db()

@@ -83,10 +83,10 @@ class VersionPages(Pages[ModelVersion]):
         if form.is_valid():
             try:
                 with transaction.atomic():
-                    set_tags(version, form.cleaned_data["tags"], replace=True)
-                    # An unchanged parent stays, even if that version has been deleted.
-                    if "parent" in form.changed_data:
-                        set_parent(version, form.cleaned_data["parent"])
+                    if "tags" in form.changes:
+                        set_tags(version, form.changes["tags"], replace=True)
+                    if "parent" in form.changes:
+                        set_parent(version, form.changes["parent"])
             except BatchlineError as error:
                 form.refuse(error)
                 version.refresh_from_db()

@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
-from registry.admin.forms import ModelNamesField, PageForm
+from registry.admin.forms import ModelNamesField, ModelNamesForm
 from registry.admin.pages import Pages, moment, one_line, require, who
 from registry.deliveries import webhooks
 from registry.models import Webhook
@@ -18,7 +18,7 @@ from registry.models import Webhook
 _LIST = "admin:registry_webhook_changelist"
 
 
-class WebhookForm(PageForm):
+class WebhookForm(ModelNamesForm):
     """Asks for a new webhook's name, URL and models."""
 
     name = forms.CharField(widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}))

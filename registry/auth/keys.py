@@ -122,24 +122,15 @@ def create_key(
     return key, token
 
 
-def limit_key(
-    key: ApiKey,
-    *,
-    models: Sequence[str],
-    rate: int | None,
-    expires_at: datetime | None,
-    by: Caller | None = None,
-) -> None:
-    """Replace all of a key's limits. Its secret stays the same."""
-    key.model_names, key.rate, key.expires_at = models, rate, expires_at
+@transaction.atomic
+def edit_key(key: ApiKey, changes: Mapping[str, Any], by: Caller | None = None) -> ApiKey:
+    """Change the limits that `changes` names, and keep the others as they are stored now."""
+    key.refresh_from_db(from_queryset=ApiKey.objects.select_for_update())
+    key.model_names = changes.get("models", key.model_names)
+    key.rate = changes.get("rate", key.rate)
+    key.expires_at = changes.get("expires_at", key.expires_at)
     _check(key, by)
     key.save(update_fields=["model_names", "rate", "expires_at"])
-
-
-def edit_key(key: ApiKey, changes: Mapping[str, Any], by: Caller | None = None) -> ApiKey:
-    """Change the limits that `changes` names, and keep the others."""
-    limits = {"models": key.model_names, "rate": key.rate, "expires_at": key.expires_at}
-    limit_key(key, **limits | dict(changes), by=by)
     return key
 
 

@@ -4,6 +4,7 @@ from registry.models.alias import Alias, AliasMove, Warming
 from registry.models.archive import ArchivedMove
 from registry.models.challenger import Challenger
 from registry.models.delivery import Delivery, DeliveryAttempt
+from registry.models.form_post import FormPost
 from registry.models.imports import ImportRecord
 from registry.models.installation import Installation
 from registry.models.key import ApiKey, OldSecret
@@ -22,6 +23,7 @@ __all__ = [
     "Challenger",
     "Delivery",
     "DeliveryAttempt",
+    "FormPost",
     "ImportRecord",
     "Installation",
     "LoginAttempt",

@@ -61,6 +61,8 @@ class ModelVersion(Leased):
     # Text, since PostgreSQL's jsonb reorders keys and refuses NUL.
     config_json = models.TextField(default="{}", editable=False)
     findings_json = models.TextField(default="{}", editable=False)
+    # What its user chose, without what was read from its files. Empty if it was not recorded.
+    chosen_json = models.TextField(default="", editable=False)
     format = models.PositiveSmallIntegerField(default=CONFIG_FORMAT, editable=False)
     # A copy of the config's, for workers to search by.
     pool = models.CharField(max_length=63, default="default", editable=False)
@@ -110,7 +112,9 @@ class ModelVersion(Leased):
         Each one's model, artifact and aliases are fetched with it.
         """
         versions = cls.objects.select_related("model", "artifact").prefetch_related("aliases")
-        return versions.defer("config_json", "findings_json", "artifact__files").order_by("-pk")
+        return versions.defer(
+            "config_json", "findings_json", "chosen_json", "artifact__files"
+        ).order_by("-pk")
 
     @classmethod
     def ready_numbers(cls, model: RegisteredModel) -> list[int]:

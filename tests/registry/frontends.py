@@ -110,6 +110,10 @@ class Admin:
 
     def post(self, path, **fields):
         page = self.client.post(f"/admin/registry/{path}/", fields, follow=True)
+        if warned := re.search(r'name="_go_ahead" value="(\w+)">', page.text):
+            for file in fields.get("file", ()):
+                file.seek(0)
+            return self.post(path, **fields | {"_go_ahead": warned[1]})
         assert page.status_code == 200
         errors = re.findall(
             r'class="(?:notice failed|errorlist|error)"[^>]*>(.*?)</(?:div|li)>', page.text, re.S
