@@ -11,6 +11,18 @@ def upload(page, name, *files, code_config=None):
     page.get_by_role("button", name="Upload and register").click()
 
 
+def refresh(page):
+    """Have the page refresh now, as when the user comes back to its tab, and wait for the end."""
+    page.wait_for_function("document.getElementById('live').dataset.htmxPowered")
+    # The first may be one that was already under way.
+    for _ in range(2):
+        page.evaluate("""() => new Promise((resolve) => {
+            const poller = document.getElementById("live");
+            poller.addEventListener("htmx:finally:request", () => resolve(), { once: true });
+            document.dispatchEvent(new Event("visibilitychange"));
+        })""")
+
+
 def open_model(page, name):
     page.goto(f"/admin/registry/registeredmodel/?q={name}")
     page.locator("#result_list").get_by_role("link", name=name, exact=True).click()

@@ -2,40 +2,6 @@
 
 const parsePage = (html) => new DOMParser().parseFromString(html, "text/html");
 
-// While anything on the page is pending, fetch the page again and take over what has changed.
-async function followPending() {
-  const regions = "[data-live], #result_list";
-  while (document.querySelector(`:is(${regions}) .badge:is(.pending, .running)`)) {
-    await new Promise((resolve) => setTimeout(resolve, document.hidden ? 5000 : 1000));
-    const reply = await fetch(location.href).catch(() => null);
-    if (!reply || reply.status >= 500) continue;
-    if (!reply.ok || reply.redirected) return location.reload();
-    const page = parsePage(await reply.text());
-    for (const region of document.querySelectorAll(regions)) {
-      const fresh = page.getElementById(region.id);
-      if (!fresh) return location.reload();
-      if (fresh.textContent !== region.textContent) region.replaceWith(fresh);
-    }
-  }
-}
-
-// Figures that change with traffic are fetched again for as long as the page is in view.
-async function followTraffic() {
-  while (document.querySelector("[data-refresh]")) {
-    await new Promise((resolve) => setTimeout(resolve, 5000));
-    if (document.hidden) continue;
-    const reply = await fetch(location.href).catch(() => null);
-    if (reply?.redirected) return location.reload();
-    const page = parsePage(reply?.ok ? await reply.text() : "");
-    for (const region of document.querySelectorAll("[data-refresh]")) {
-      const fresh = page.getElementById(region.id);
-      const inUse = region.contains(document.activeElement) || !getSelection().isCollapsed;
-      region.classList.toggle("stale", !fresh);
-      if (fresh && !inUse && fresh.innerHTML !== region.innerHTML) region.replaceWith(fresh);
-    }
-  }
-}
-
 function revealErrors() {
   for (const panel of document.querySelectorAll("details:has(.wrong)")) panel.open = true;
 }
@@ -111,5 +77,3 @@ document.addEventListener("change", ({ target }) => {
 });
 
 revealErrors();
-followPending();
-followTraffic();
