@@ -4,7 +4,7 @@ import getpass
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from batchline.client.interfaces import (
     CollectOptions,
@@ -25,7 +25,8 @@ from registry.changes import announce_change
 from registry.deliveries import webhooks
 from registry.models import AliasMove, Webhook
 from registry.queries import describe, listing
-from registry.releases import aliases, approvals, challengers, evidence, history
+from registry.releases import aliases, approvals, challengers, consequences, evidence, history
+from registry.releases.consequences import Action
 from registry.versions import edits, publish
 from registry.versions.lineage import lineage_of
 from registry.versions.logs import read_log
@@ -163,8 +164,11 @@ class LocalRegistry(Registry):
             )
         )
 
-    def remove_alias(self, name: str, alias: str) -> None:
-        aliases.remove_alias(name, alias, self._who)
+    def consequences(self, name: str, alias: str, action: str, version: int | None) -> list[str]:
+        return consequences.of_action(find_model(name), alias, cast(Action, action), version)
+
+    def remove_alias(self, name: str, alias: str, reason: str = "") -> None:
+        aliases.remove_alias(name, alias, self._who, reason)
 
     def protect(self, name: str, alias: str, reason: str = "") -> Data:
         return _outcome(approvals.protect(name, alias, self._who, reason))

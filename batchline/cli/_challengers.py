@@ -6,9 +6,11 @@ from typing import Any
 
 import click
 
-from batchline.cli._moves import require_live
+from batchline.cli._moves import announce, require_live
 from batchline.cli._registry import open_registry
+from batchline.cli._tables import table
 from batchline.core.errors import NotFound
+from batchline.core.formatting import duration
 
 version = click.argument("version", type=click.IntRange(1, 999_999_999))
 
@@ -16,6 +18,7 @@ version = click.argument("version", type=click.IntRange(1, 999_999_999))
 def start(kind: str, name: str, alias: str, version: int, options: dict[str, Any]) -> None:
     """Start or change a challenger. Options that are None keep their present values."""
     registry = open_registry()
+    announce(registry, name, alias, kind, options.pop("dry_run"), version)
     fields = {"version": version}
     with suppress(NotFound):
         running = registry.challenger(name, alias, kind)
@@ -35,3 +38,16 @@ def print_challenger(found: Mapping[str, Any]) -> None:
     lines |= {f"recent {measure}": count for measure, count in (found["recent"] or {}).items()}
     for label, value in lines.items():
         click.echo(f"  {label.replace('_', ' '):<19}{'none' if value is None else f'{value:.10g}'}")
+    if arms := found.get("arms"):
+        click.echo(f"\nSince {found['changed_at']}:")
+        headings = ("VERSION", "REQUESTS", "REFUSED", "ITEMS", "FAILED", "P50", "P95")
+        table(headings, [_arm(arms["champion"]), _arm(arms["canary"])], "")
+
+
+def _arm(arm: Mapping[str, Any]) -> tuple[object, ...]:
+    refused, errors = (
+        ", ".join(f"{count} {code}" for code, count in arm[name].items()) or "0"
+        for name in ("refused", "errors")
+    )
+    times = duration(arm["p50_ms"]), duration(arm["p95_ms"])
+    return arm["version"], arm["requests"], refused, arm["items"], errors, *times

@@ -36,7 +36,8 @@ def command() -> None:
 @_moves.reason
 @_moves.allow_breaking
 @_expect
-def set_(name: str, alias: str, version: int, **options: Any) -> None:
+@_moves.dry_run
+def set_(name: str, alias: str, version: int, dry_run: bool, **options: Any) -> None:
     """Move ALIAS of the model NAME to VERSION, once that has passed the gate.
 
     Exits with 3 if the alias is protected, and the move awaits approval.
@@ -46,7 +47,9 @@ def set_(name: str, alias: str, version: int, **options: Any) -> None:
       batchline alias set iris live 2 --reason "retrained on May's data"
     """
     registry = open_registry()
-    if warning := registry.version(name, version)["warning"]:
+    warning = registry.version(name, version)["warning"]
+    _moves.announce(registry, name, alias, "move", dry_run, version)
+    if warning:
         click.echo(f"waiting: {warning}", err=True)
     _report(registry.set_alias(name, alias, version, **given(**options)))
 
@@ -56,27 +59,34 @@ def set_(name: str, alias: str, version: int, **options: Any) -> None:
 @click.argument("alias")
 @_moves.reason
 @_expect
-def rollback(name: str, alias: str, **options: Any) -> None:
+@_moves.dry_run
+def rollback(name: str, alias: str, dry_run: bool, **options: Any) -> None:
     """Undo the latest move of ALIAS. Run it again to go further back.
 
     \b
     Example:
       batchline alias rollback iris live
     """
-    _report(open_registry().roll_back(name, alias, **given(**options)))
+    registry = open_registry()
+    _moves.announce(registry, name, alias, "rollback", dry_run)
+    _report(registry.roll_back(name, alias, **given(**options)))
 
 
 @command.command()
 @click.argument("name")
 @click.argument("alias")
-def remove(name: str, alias: str) -> None:
-    """Take ALIAS away. Its callers get 404; its history stays.
+@_moves.reason
+@_moves.dry_run
+def remove(name: str, alias: str, reason: str, dry_run: bool) -> None:
+    """Take ALIAS away. Its callers get 404, its canary and shadow end, and its history stays.
 
     \b
     Example:
       batchline alias remove iris staging
     """
-    open_registry().remove_alias(name, alias)
+    registry = open_registry()
+    _moves.announce(registry, name, alias, "remove", dry_run)
+    registry.remove_alias(name, alias, reason)
     click.echo(f"removed {name}@{alias}", err=True)
 
 
@@ -109,7 +119,7 @@ def history(name: str, alias: str, status: str, deleted: bool, as_json: bool) ->
     Example:
       batchline alias history iris --status awaiting
     """
-    fields = "id created_at alias summary status requested_by decided_by reason error"
+    fields = "id created_at alias summary status requested_by decided_by reason comment error"
     show(open_registry().moves(name, alias, status, deleted), fields, as_json, "No moves.")
 
 
@@ -117,14 +127,17 @@ def history(name: str, alias: str, status: str, deleted: bool, as_json: bool) ->
 @click.argument("name")
 @click.argument("alias")
 @_moves.reason
-def protect(name: str, alias: str, reason: str) -> None:
-    """Make moves of ALIAS need a second person's approval.
+@_moves.dry_run
+def protect(name: str, alias: str, reason: str, dry_run: bool) -> None:
+    """Make moves of ALIAS need a second person's approval. So does undoing this.
 
     \b
     Example:
       batchline alias protect iris live
     """
-    open_registry().protect(name, alias, reason)
+    registry = open_registry()
+    _moves.announce(registry, name, alias, "protect", dry_run)
+    registry.protect(name, alias, reason)
     click.echo(f"protected {name}@{alias}", err=True)
 
 

@@ -40,6 +40,7 @@ def command() -> None:
 )
 @_moves.allow_breaking
 @_moves.reason
+@_moves.dry_run
 def set_(name: str, alias: str, version: int, **options: Any) -> None:
     """Make VERSION the canary of ALIAS, once it has passed the promotion gate.
 
@@ -57,7 +58,7 @@ def set_(name: str, alias: str, version: int, **options: Any) -> None:
 @click.argument("alias")
 @_monitoring.json_option
 def show(name: str, alias: str, as_json: bool) -> None:
-    """Print the canary of ALIAS, and how its recent requests went.
+    """Print the canary of ALIAS, and how its requests went beside the champion's.
 
     \b
     Example:

@@ -33,7 +33,7 @@ def command(name: str, champion: str, challenger: str, as_json: bool, forget: bo
 
 
 def _print(found: Mapping[str, Any]) -> None:
-    if found["items"]:
+    if found["items"] or found["dropped"]:
         click.echo("\n".join(map(printable, _lines(found))))
     else:
         click.echo("no items have been compared; see `batchline shadow set --help`", err=True)

@@ -32,6 +32,7 @@ def command() -> None:
     help="Keep the inputs of the items that differ most, for up to 168 hours; 0 at first.",
 )
 @_moves.reason
+@_moves.dry_run
 def set_(name: str, alias: str, version: int, **options: Any) -> None:
     """Make VERSION the shadow of ALIAS, once it is warm. Its results reach no caller.
 

@@ -113,8 +113,13 @@ class RemoteRegistry(Registry):
     def roll_back(self, name: str, alias: str, **options: Unpack[RollbackOptions]) -> Data:
         return self._send("POST", f"{_alias(name, alias)}/rollback", options, no_timeout=True)
 
-    def remove_alias(self, name: str, alias: str) -> None:
-        self._call("DELETE", _alias(name, alias))
+    def consequences(self, name: str, alias: str, action: str, version: int | None) -> list[str]:
+        query = {"action": action} | ({"version": str(version)} if version else {})
+        reply = self._call("GET", f"{_alias(name, alias)}/consequences", params=query)
+        return list(reply["consequences"])
+
+    def remove_alias(self, name: str, alias: str, reason: str = "") -> None:
+        self._call("DELETE", _alias(name, alias), params={"reason": reason})
 
     def protect(self, name: str, alias: str, reason: str = "") -> Data:
         return self._send("POST", f"{_alias(name, alias)}/protect", {"reason": reason})

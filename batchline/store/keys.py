@@ -35,6 +35,7 @@ failing             zset of M:CODE, by its latest failure         200 lists; exp
 log:UID             stream: the latest lines of a version's log   2,000 lines; expires
 logs, logs:bytes    zset of UID, by its latest line; their sizes  32 MiB of lines; expire
 canary:U            hash: a canary's tally, in two windows        expires
+canary:U:arms       hash: the counts of its two sides             expires
 comparison:A:B...   a shadow's sums, 25 cases and their inputs    expire
 isolated:UID        set if a version may have killed a worker     expires
 sweeping            the lease on the next pass of upkeep          expires

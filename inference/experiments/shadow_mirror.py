@@ -33,7 +33,6 @@ logger = logging.getLogger(__name__)
 MAX_HELD_ITEMS = 512
 MAX_HELD_BYTES = 32 * 2**20
 # Of a larger request, a random part is copied.
-MAX_COPIED_ITEMS = 64
 _MAX_COPIED_BYTES = 4 * 2**20
 
 # Its keys are "items" and "bytes".
@@ -43,7 +42,7 @@ _Load = Counter[str]
 class ShadowMirror:
     """Copies items to one shadow from one process, and keeps both results until they are reported.
 
-    Its memory is bounded: copies beyond the limits are dropped, and counted as such.
+    Its memory is bounded: each item that it has no room for is counted as dropped.
     """
 
     def __init__(self, champion: Version, shadow: Shadow) -> None:
@@ -92,14 +91,12 @@ class ShadowMirror:
         results = request.results
         failed = {i: e for i, e in results.errors.items() if e.code not in NOT_ITS_FAULT}
         indexes = [*failed, *(index for block in results.blocks for index in block.indexes)]
-        count = min(len(indexes), MAX_COPIED_ITEMS)
-        if not count or self._held["items"] + count > MAX_HELD_ITEMS:
-            self._dropped += count
-            return
-        each = size_of([*request.items.blocks, *results.blocks]) // len(indexes) + 1
-        count = min(count, _MAX_COPIED_BYTES // each + 1)
-        if self._held["bytes"] + count * each > MAX_HELD_BYTES:
-            self._dropped += count
+        if count := min(len(indexes), MAX_HELD_ITEMS - self._held["items"]):
+            each = size_of([*request.items.blocks, *results.blocks]) // len(indexes) + 1
+            room = max(0, MAX_HELD_BYTES - self._held["bytes"])
+            count = min(count, _MAX_COPIED_BYTES // each + 1, room // each)
+        self._dropped += len(indexes) - count
+        if not count:
             return
         chosen = set(random.sample(indexes, count))
         errors = {index: failed[index] for index in chosen & failed.keys()}
@@ -108,16 +105,17 @@ class ShadowMirror:
         load = Counter(items=count, bytes=size_of([*sample.inputs, *champion.blocks]))
         self._held += load
         # In a task of its own, which does not hold the whole request.
-        self._start(self._run(sample, load, request.key))
+        self._start(self._run(sample, load, request.key, whole=count == len(indexes)))
 
-    async def _run(self, sample: Sample, load: _Load, key: str) -> None:
+    async def _run(self, sample: Sample, load: _Load, key: str, whole: bool) -> None:
         try:
             items = self._checked(sample.inputs)
             sample.challenger.errors.update(items.errors)
             if items.blocks:
                 began = time.monotonic()
                 sample.challenger = await _run_shadow(self.shadow.version, items, key)
-                sample.challenger_seconds = time.monotonic() - began
+                if whole:
+                    sample.challenger_seconds = time.monotonic() - began
         except (Exception, asyncio.CancelledError) as error:
             if not isinstance(error, BatchlineError | asyncio.CancelledError):
                 logger.exception("could not copy items to a shadow")

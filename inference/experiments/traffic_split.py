@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from batchline.core.releases.policies import Challenged
 from batchline.core.versions import Version
+from batchline.store.telemetry.experiment_counts import Arm
 from inference.experiments.reporter import reporter
 from inference.serving.dispatch_request import DispatchRequest
 
@@ -31,23 +32,29 @@ class TrafficSplit:
         streamed: bool = False,
     ) -> None:
         self.version = champion
-        self._canary = self._shadow = None
         canary, shadow = champion.canary, champion.shadow
+        self._canary, self._shadow = canary, None
+        self._arm: Arm = "champion"
         # A retry of a stored request must be checked by the version that took the first try.
         key = canary and ((routing and routing()) or idempotency_key)
         if canary and canary.takes(key.encode() if key else os.urandom(8)):
-            self._canary, self.version = canary, canary.version
+            self._arm, self.version = "canary", canary.version
         # A stream is not copied: the shadow would write its tokens into the caller's stream.
         elif shadow and not streamed and random.random() * 100 < shadow.policy.percent:
             self._shadow = shadow
 
+    def refused(self, error: Exception) -> None:
+        """Tell the canary's monitor that the request did not fit the version that was chosen."""
+        if self._canary:
+            reporter().monitor(self._canary).refused(self._arm, error)
+
     def ended(self, request: DispatchRequest, error: BaseException | None) -> None:
         """Tell the canary's monitor or the shadow's mirror how the request ended, without waiting.
 
-        Call it once, when the request is answered, stored, refused or cancelled.
+        Call it once, when a checked request is answered, stored, refused or cancelled.
         """
         seconds = time.monotonic() - request.started
         if self._canary:
-            reporter().monitor(self._canary).note(request, error, seconds)
-        elif self._shadow and not error and not request.record:
+            reporter().monitor(self._canary).note(self._arm, request, error, seconds)
+        if self._shadow and not error and not request.record:
             reporter().mirror(self.version, self._shadow).copy(request, seconds)

@@ -148,9 +148,11 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
         if version.inspection.graph or checked.trace:
             plan, trace = await _plan_and_trace(version, caller, checked.trace, bool(store))
             steps = plan.steps
-    except BatchlineError:
+    except BatchlineError as error:
         # An out-of-date key or signature may be what refused it.
         await serving_context().registry_cache.confirm(incoming.epoch)
+        if split:
+            split.refused(error)
         raise
     origin, record, timeout_ms = LIVE, None, version.timeout_ms
     if store:
@@ -175,7 +177,7 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
     try:
         await dispatch(request)
     finally:
-        if split and request.id:
+        if split:
             split.ended(request, sys.exception())
     if store and plan:
         driver().wake()

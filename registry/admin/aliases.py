@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -10,11 +11,26 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
-from registry.admin.pages import Pages, ReadOnlyPages, link, moment, one_line, require, url_of, who
+from registry.admin.confirmation import Consequences
+from registry.admin.forms import PageForm
+from registry.admin.model_aliases import confirm_action
+from registry.admin.pages import Pages, ReadOnlyPages, link, moment, require, url_of, who
 from registry.admin.promotion import evidence
 from registry.models import Alias, AliasMove
-from registry.releases import aliases, approvals
+from registry.queries.search import RefFields
+from registry.releases import aliases, approvals, consequences
+from registry.releases.history import MAX_REASON
 from registry.versions.pools import why_unserved
+
+
+class DecisionForm(PageForm):
+    """Asks for the comment that goes with approving, rejecting or withdrawing a move."""
+
+    comment = forms.CharField(
+        required=False,
+        max_length=MAX_REASON,
+        widget=forms.Textarea({"rows": 2, "placeholder": "Optional, for the history"}),
+    )
 
 
 @admin.register(Alias)
@@ -24,6 +40,7 @@ class AliasPages(Pages[Alias]):
     list_title = "Aliases"
     list_display = ["alias", "target", "protection"]
     search_fields = ["model__name", "name"]
+    search_refs = RefFields("model__name", ["version__number"], ["name"])
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Alias]:
         return Alias.brief()
@@ -37,11 +54,16 @@ class AliasPages(Pages[Alias]):
         row = self.find(request, object_id, self.has_view_or_change_permission(request))
         return redirect(url_of(row.model))
 
-    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        return [f"The alias {alias}: its callers will get 404" for alias in objs], {}, set(), []
+    def delete_view(
+        self, request: HttpRequest, object_id: str, extra_context: Any = None
+    ) -> HttpResponse:
+        alias = self.find(request, object_id, self.has_delete_permission(request))
 
-    def delete_model(self, request: HttpRequest, obj: Alias) -> None:
-        aliases.remove_alias(obj.model.name, obj.name, who(request))
+        def act(reason: str) -> None:
+            aliases.remove_alias(alias.model.name, alias.name, who(request), reason)
+            messages.success(request, f"Removed the alias {alias}.")
+
+        return confirm_action(request, alias, "remove", f"Remove {alias}?", "Remove alias", act)
 
     @admin.display(ordering="model__name")
     def alias(self, alias: Alias) -> str:
@@ -69,7 +91,8 @@ class MovePages(ReadOnlyPages[AliasMove]):
     list_filter = ["status", "kind"]
     list_select_related = ["model"]
     ordering = ["-pk"]
-    search_fields = ["model__name", "alias", "requested_by", "decided_by", "reason"]
+    search_fields = ["model__name", "alias", "requested_by", "decided_by", "reason", "comment"]
+    search_refs = RefFields("model__name", ["from_number", "to_number", "challenger"], ["alias"])
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -79,29 +102,36 @@ class MovePages(ReadOnlyPages[AliasMove]):
         approver = request.user.has_perm("registry.approve_aliasmove")
         mover = request.user.has_perm("registry.change_alias")
         move = self.find(request, object_id, mover or approver or self.has_view_permission(request))
-        if request.method == "POST":
+        may_approve = approver and not approvals.why_not_approver(move, user)
+        awaiting = move.status == AliasMove.Status.AWAITING
+        shown: dict[str, Any] = {"consequences": Consequences(consequences.of_approval(move))}
+        form = DecisionForm(request.POST if request.method == "POST" else None)
+        if form.is_bound:
             verdict = request.POST.get("verdict", "").lower()
             require(
                 verdict in approvals.VERDICTS and (mover if verdict == "withdraw" else approver)
             )
-            try:
-                approvals.VERDICTS[verdict](move, user, request.POST.get("comment", ""))
-            except BatchlineError as error:
-                messages.error(request, str(error))
-            return redirect(request.path)
-        shown = {}
-        if move.status == AliasMove.Status.AWAITING and move.kind != AliasMove.Kind.UNPROTECT:
+            approving = verdict == "approve" and may_approve and awaiting
+            if shown["consequences"].agreed(form) if approving else form.is_valid():
+                try:
+                    approvals.VERDICTS[verdict](move, user, form.cleaned_data["comment"])
+                except BatchlineError as error:
+                    form.refuse(error)
+                else:
+                    return redirect(request.path)
+        if awaiting and move.kind != AliasMove.Kind.UNPROTECT:
             alias = aliases.find_alias(move.model, move.alias)
-            shown = evidence(alias, move.model.versions.get(number=move.candidate))
+            shown |= evidence(alias, move.model.versions.get(number=move.candidate))
         return self.render(
             request,
             "move",
             f"{move.model}@{move.alias}: {move.summary}",
             move=move,
+            form=form,
             details=sorted(move.details.items()),
             warmings=move.warmings.all(),
             warning=move.status == AliasMove.Status.PENDING and why_unserved(move.pool),
-            may_approve=approver and not approvals.why_not_approver(move, user),
+            may_approve=may_approve,
             may_withdraw=mover and approvals.is_requester(move, user),
             **shown,
         )
@@ -120,13 +150,11 @@ class MovePages(ReadOnlyPages[AliasMove]):
 
     @admin.display(ordering="requested_by")
     def by(self, move: AliasMove) -> str:
-        approved = move.decided_by and move.status == AliasMove.Status.DONE
-        return f"{move.requested_by} with {move.decided_by}" if approved else move.requested_by
+        return f"{move.requested_by}, {move.verdict}" if move.verdict else move.requested_by
 
     @admin.display(ordering="created_at")
     def when(self, move: AliasMove) -> str:
         return moment(move.created_at)
 
-    @admin.display(empty_value="")
     def why(self, move: AliasMove) -> str:
-        return one_line(move.cause or move.reason)
+        return render_to_string("admin/registry/parts/move_why.html", {"move": move})

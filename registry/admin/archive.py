@@ -5,9 +5,11 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.template.loader import render_to_string
 
 from registry.admin.pages import ReadOnlyPages, badge, one_line
 from registry.models import ArchivedMove
+from registry.queries.search import RefFields
 
 
 @admin.register(ArchivedMove)
@@ -17,7 +19,16 @@ class ArchivePages(ReadOnlyPages[ArchivedMove]):
     list_title = "Moves of deleted models"
     list_display = ["moved", "change", "state", "by", "decided_by", "when", "why"]
     list_display_links = None
-    search_fields = ["model_name", "alias"]
+    search_fields = [
+        "model_name",
+        "alias",
+        *(f"entry__{name}" for name in ("requested_by", "decided_by", "reason", "comment")),
+    ]
+    search_refs = RefFields(
+        "model_name",
+        [f"entry__{name}" for name in ("previous_version", "version", "challenger")],
+        ["alias"],
+    )
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -46,6 +57,5 @@ class ArchivePages(ReadOnlyPages[ArchivedMove]):
     def when(self, row: ArchivedMove) -> str:
         return one_line(row.entry["finished_at"] or "")
 
-    @admin.display(empty_value="")
     def why(self, row: ArchivedMove) -> str:
-        return one_line(row.entry["error"] or row.entry["reason"])
+        return render_to_string("admin/registry/parts/move_why.html", {"move": row.entry})

@@ -1,5 +1,6 @@
 """Serves a model's Compare page, and the forms that start and stop a canary or a shadow."""
 
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -7,16 +8,17 @@ from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
-from django.views.decorators.http import require_POST
 from msgspec.structs import asdict
 
 from batchline.core.errors import BatchlineError
 from batchline.core.names import LIVE
 from batchline.core.releases.policies import POLICIES
-from registry.admin.forms import PageForm
-from registry.admin.pages import page, render, url_of, who
+from registry.admin.confirmation import Consequences, confirm
+from registry.admin.forms import EditForm, PageForm
+from registry.admin.model_aliases import confirm_action
+from registry.admin.pages import page, render, who
 from registry.models import Alias, ModelVersion, RegisteredModel
-from registry.releases import aliases, challengers, evidence
+from registry.releases import aliases, challengers, consequences, evidence
 
 
 def _number(label: str, help_text: str, required: bool = True) -> forms.FloatField:
@@ -24,7 +26,7 @@ def _number(label: str, help_text: str, required: bool = True) -> forms.FloatFie
     return forms.FloatField(label=label, help_text=help_text, required=required, widget=widget)
 
 
-class _ChallengerForm(PageForm):
+class _ChallengerForm(EditForm):
     version = forms.TypedChoiceField(coerce=int)
 
     def __init__(self, numbers: list[int], *args: Any, **kwargs: Any) -> None:
@@ -96,7 +98,12 @@ def set_view(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     initial = {name: value and f"{value:.10g}" for name, value in policy.items()}
     data = request.POST if request.method == "POST" else None
     form = _FORMS[kind](numbers, data, initial=initial | {"version": number})
-    if form.is_valid():
+    if form.is_bound:
+        form.full_clean()
+        number = form.cleaned_data.get("version", number)
+    action: Any = kind
+    shown = Consequences(consequences.of_action(alias.model, alias.name, action, number))
+    if shown.agreed(form):
         try:
             challengers.request_challenger(
                 alias.model.name, alias.name, kind, who(request), **form.cleaned_data
@@ -104,34 +111,41 @@ def set_view(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
         except BatchlineError as error:
             form.refuse(error)
         else:
-            return _compare(alias, form.cleaned_data["version"])
+            return redirect(_compare_url(alias, number))
     title = f"{'Change the' if running else 'Start a'} {kind} of {alias}"
     context = {"form": form, "model": alias.model, "alias": alias, "kind": kind, "running": running}
-    return render(request, "admin/registry/challenger.html", title, **context)
+    return render(request, "admin/registry/challenger.html", title, consequences=shown, **context)
 
 
 @page("registry/alias/<int:pk>/stop/<kind>/", "challenger_stop", "registry.change_alias")
-@require_POST
 def stop_view(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     alias = _find(pk, kind)
-    try:
-        challengers.stop_challenger(alias.model.name, alias.name, kind, who(request))
+
+    def act(reason: str) -> None:
+        challengers.stop_challenger(alias.model.name, alias.name, kind, who(request), reason)
         messages.success(request, f"The {kind} of {alias} has stopped.")
-    except BatchlineError as error:
-        messages.error(request, str(error))
-    return redirect(url_of(alias.model))
+
+    action: Any = f"{kind}_end"
+    title = f"Stop the {kind} of {alias}?"
+    return confirm_action(request, alias, action, title, f"Stop {kind}", act)
 
 
 @page("registry/alias/<int:pk>/forget/<int:number>/", "comparison_forget", "registry.change_alias")
-@require_POST
 def forget_view(request: HttpRequest, pk: int, number: int) -> HttpResponse:
     """Delete the comparison between an alias's champion and another version."""
     alias = get_object_or_404(Alias, pk=pk)
-    try:
-        evidence.forget(*evidence.find_pair(alias.model.name, alias.name, str(number)))
-    except BatchlineError as error:
-        messages.error(request, str(error))
-    return _compare(alias, number)
+    pair = partial(evidence.find_pair, alias.model.name, str(alias.version.number), str(number))
+    return confirm(
+        request,
+        "Delete this comparison?",
+        "Delete comparison",
+        consequences=lambda: consequences.of_forgetting(*pair()),
+        act=lambda: evidence.forget(*pair()),
+        back=_compare_url(alias, number),
+        form_class=PageForm,
+        danger=True,
+        model=alias.model,
+    )
 
 
 def _find(pk: int, kind: str) -> Alias:
@@ -152,6 +166,6 @@ def _chosen(request: HttpRequest, alias: Alias, numbers: list[int]) -> int:
     return next(iter([*asked, *running, *numbers]), 0)
 
 
-def _compare(alias: Alias, number: int) -> HttpResponse:
-    query = f"alias={alias.name}&version={number}"
-    return redirect(f"{reverse('admin:model_compare', args=[alias.model_id])}?{query}")
+def _compare_url(alias: Alias, number: int) -> str:
+    query = {"alias": alias.name, "version": str(number)}
+    return reverse("admin:model_compare", args=[alias.model_id], query=query)

@@ -1,5 +1,6 @@
-"""Serves the aliases and their history on a model's admin page."""
+"""Serves the aliases and their history on a model's admin page, and the actions on an alias."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -11,20 +12,19 @@ from django.urls import reverse
 from django.utils import timezone
 
 from batchline.core.errors import BadRequest, BatchlineError
+from registry.admin.confirmation import confirm
 from registry.admin.forms import PageForm
 from registry.admin.pages import RECENT, page, render, url_of, who
-from registry.models import AliasMove, ModelVersion, RegisteredModel
-from registry.releases import aliases, history
-from registry.releases.compatibility import breaking_changes
+from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
+from registry.releases import aliases, approvals, consequences, history
 from registry.versions.pools import why_unserved
 
 
 class MoveForm(PageForm):
-    """Reads a request to move an alias or roll it back."""
+    """Reads a request to point an alias at a version."""
 
     alias = forms.CharField()
-    version = forms.IntegerField(min_value=1, max_value=999_999_999, required=False)
-    expected = forms.IntegerField(required=False)
+    version = forms.IntegerField(min_value=1, max_value=999_999_999)
 
 
 class TimeForm(PageForm):
@@ -62,23 +62,80 @@ def alias_panels(request: HttpRequest, model: RegisteredModel) -> dict[str, Any]
     "registry.change_alias",
 )
 def move_view(request: HttpRequest, pk: int) -> HttpResponse:
-    """Request a move or a rollback, or redirect to the promotion screen if the move needs it."""
+    """Make a new alias. One that exists has callers, so it moves only on the promotion screen."""
     model = get_object_or_404(RegisteredModel, pk=pk)
     form = MoveForm(request.POST)
     try:
         if not form.is_valid():
             raise BadRequest("give an alias and a version")
-        alias, number = form.cleaned_data["alias"], form.cleaned_data["version"]
-        if "rollback" in request.POST:
-            expected = form.cleaned_data["expected"]
-            aliases.request_rollback(model.name, alias, who(request), expected=expected)
-        elif screen := _promotion_screen(model, alias, number or 0):
-            return redirect(screen)
-        else:
-            aliases.request_move(model.name, alias, number or 0, who(request))
+        name, number = form.cleaned_data["alias"], form.cleaned_data["version"]
+        aliases.ready_version(model, number)
+        if alias := model.aliases.filter(name=name).first():
+            if "add" in request.POST:
+                messages.warning(request, f"{alias} exists already. You can move it here.")
+            screen = "admin:registry_alias_promote"
+            return redirect(reverse(screen, args=[alias.pk], query={"version": number}))
+        aliases.request_move(model.name, name, number, who(request), expected=0)
     except BatchlineError as error:
         messages.error(request, str(error))
     return redirect(url_of(model))
+
+
+@page("registry/alias/<int:pk>/rollback/", "registry_alias_rollback", "registry.change_alias")
+def rollback_view(request: HttpRequest, pk: int) -> HttpResponse:
+    alias = get_object_or_404(Alias.brief(), pk=pk)
+
+    def act(reason: str) -> None:
+        aliases.request_rollback(
+            alias.model.name, alias.name, who(request), reason=reason, expected=alias.version.number
+        )
+
+    button = "Ask for approval" if aliases.rollback_needs_approval(alias) else "Roll back"
+    return confirm_action(request, alias, "rollback", f"Roll {alias} back?", button, act)
+
+
+@page("registry/alias/<int:pk>/protect/", "registry_alias_protect", "registry.change_alias")
+def protect_view(request: HttpRequest, pk: int) -> HttpResponse:
+    alias = get_object_or_404(Alias.brief(), pk=pk)
+
+    def act(reason: str) -> None:
+        approvals.protect(alias.model.name, alias.name, who(request), reason)
+        messages.success(request, f"From now on, a second person approves each move of {alias}.")
+
+    return confirm_action(request, alias, "protect", f"Protect {alias}?", "Protect", act)
+
+
+@page("registry/alias/<int:pk>/unprotect/", "registry_alias_unprotect", "registry.change_alias")
+def unprotect_view(request: HttpRequest, pk: int) -> HttpResponse:
+    alias = get_object_or_404(Alias.brief(), pk=pk)
+
+    def act(reason: str) -> str:
+        move = approvals.request_unprotect(alias.model.name, alias.name, who(request), reason)
+        return url_of(move)
+
+    title = f"Lift the protection of {alias}?"
+    return confirm_action(request, alias, "unprotect", title, "Ask for approval", act)
+
+
+def confirm_action(
+    request: HttpRequest,
+    alias: Alias,
+    action: consequences.Action,
+    title: str,
+    button: str,
+    act: Callable[..., str | None],
+) -> HttpResponse:
+    """Serve the confirmation page of an action on an alias. `act` gets the `reason`."""
+    return confirm(
+        request,
+        title,
+        button,
+        consequences=lambda: consequences.of_action(alias.model, alias.name, action),
+        act=act,
+        back=url_of(alias.model),
+        danger=action == "remove",
+        model=alias.model,
+    )
 
 
 @page("registry/registeredmodel/<int:pk>/at/", "model_aliases_at", "registry.view_aliasmove")
@@ -93,14 +150,3 @@ def aliases_at_view(request: HttpRequest, pk: int) -> HttpResponse:
             form.refuse(error)
     template = "admin/registry/aliases_at.html"
     return render(request, template, "What was live", model=model, form=form, aliases=found)
-
-
-def _promotion_screen(model: RegisteredModel, name: str, number: int) -> str | None:
-    """Return the promotion screen's URL if the move needs approval or would break callers."""
-    alias = model.aliases.filter(name=name).first()
-    version = model.versions.filter(number=number, status=ModelVersion.Status.READY).first()
-    if alias is None or version is None:
-        return None
-    if not (alias.protected or breaking_changes(alias.version.snapshot(), version.snapshot())):
-        return None
-    return reverse("admin:registry_alias_promote", args=[alias.pk], query={"version": number})

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from django.contrib import admin, messages
 from django.contrib.auth.decorators import permission_required
 from django.core.exceptions import BadRequest, PermissionDenied
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
@@ -17,6 +17,7 @@ from django.utils.safestring import SafeString
 
 from batchline.core.errors import BatchlineError
 from registry.admin_site import PAGES
+from registry.queries.search import RefFields, search
 
 Row = TypeVar("Row", bound=Model)
 View = Callable[..., HttpResponse]
@@ -40,6 +41,17 @@ class Pages(admin.ModelAdmin[Row]):
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER
     list_title = ""
+    # With these, a search finds `wine@2` and `wine@live`.
+    search_refs: RefFields | None = None
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Row], search_term: str
+    ) -> tuple[QuerySet[Row], bool]:
+        try:
+            return search(queryset, search_term, self.search_fields, self.search_refs), False
+        except BatchlineError as error:
+            messages.error(request, str(error))
+            return queryset.none(), False
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if "%00" in request.GET.urlencode():

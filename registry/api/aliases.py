@@ -1,6 +1,6 @@
 """Serves /api/v1/models/{model}/aliases, and their history under /moves."""
 
-from typing import Any
+from typing import Any, TypedDict, get_args
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
@@ -22,7 +22,7 @@ from registry.queries.describe import (
     describe_move,
     detail_move,
 )
-from registry.releases import aliases, approvals, history
+from registry.releases import aliases, approvals, consequences, history
 from registry.versions.resolve import find_model
 
 LIVE_OR_AWAITING = {200: MoveData, 202: MoveData}
@@ -53,6 +53,25 @@ class DecisionSerializer(StrictSerializer):
     """A request to approve, reject or withdraw a move."""
 
     comment = TextField(max_length=history.MAX_REASON, default="")
+
+
+class ReasonQuerySerializer(serializers.Serializer[Any]):
+    """A query that says why something is stopped or removed."""
+
+    reason = TextField(default="")
+
+
+class ActionQuerySerializer(serializers.Serializer[Any]):
+    """A query that names an action on an alias, and the version of a move, canary or shadow."""
+
+    action = serializers.ChoiceField(get_args(consequences.Action))
+    version = serializers.IntegerField(min_value=1, max_value=MAX_NUMBER, default=None)
+
+
+class ConsequencesData(TypedDict):
+    """What an action would do, a sentence for each effect."""
+
+    consequences: list[str]
 
 
 class AliasQuerySerializer(serializers.Serializer[Any]):
@@ -101,11 +120,20 @@ class AliasViewSet(ManagementViewSet):
         )
         return reply_with(move)
 
-    @extend_schema(responses={204: None})
+    @extend_schema(parameters=[ReasonQuerySerializer], responses={204: None})
     def destroy(self, request: Request, model: str, alias: str) -> Response:
         """Remove an alias."""
-        aliases.remove_alias(model, alias, self.who)
+        reason = self.validated_query(ReasonQuerySerializer)["reason"]
+        aliases.remove_alias(model, alias, self.who, reason)
         return Response(status=204)
+
+    @extend_schema(parameters=[ActionQuerySerializer], responses=ConsequencesData)
+    @action(detail=True)
+    def consequences(self, request: Request, model: str, alias: str) -> Response:
+        """Say what an action on an alias would do, and do nothing."""
+        query = self.validated_query(ActionQuerySerializer)
+        said = consequences.of_action(find_model(model), alias, query["action"], query["version"])
+        return Response({"consequences": said})
 
     @extend_schema(request=RollbackSerializer, responses=LIVE_OR_AWAITING)
     @action(detail=True, methods=["post"])

@@ -9,9 +9,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.releases.policies import CanaryPolicy, ShadowPolicy
-from registry.api.aliases import LIVE_OR_AWAITING, ReasonSerializer, reply_with
+from registry.api.aliases import (
+    LIVE_OR_AWAITING,
+    ReasonQuerySerializer,
+    ReasonSerializer,
+    reply_with,
+)
 from registry.api.base import ManagementViewSet
-from registry.api.fields import MAX_NUMBER, TextField, TypedField
+from registry.api.fields import MAX_NUMBER, TypedField
 from registry.queries.describe import MoveData
 from registry.releases import challengers, evidence
 from registry.releases.evidence import ChallengerData, ComparisonData
@@ -45,12 +50,6 @@ class NewShadowSerializer(_NewChallengerSerializer):
     policy = ShadowPolicy
 
 
-class StopQuerySerializer(serializers.Serializer[Any]):
-    """A query that says why a canary or a shadow is stopped."""
-
-    reason = TextField(default="")
-
-
 class _ChallengerViewSet(ManagementViewSet):
     """Reads and stops an alias's challenger of one `kind`."""
 
@@ -62,10 +61,10 @@ class _ChallengerViewSet(ManagementViewSet):
         row = challengers.find_challenger(model, alias, self.kind)
         return Response(evidence.describe_challenger(row))
 
-    @extend_schema(parameters=[StopQuerySerializer], responses={204: None})
+    @extend_schema(parameters=[ReasonQuerySerializer], responses={204: None})
     def destroy(self, request: Request, model: str, alias: str) -> Response:
         """Stop the challenger at once."""
-        reason = self.validated_query(StopQuerySerializer)["reason"]
+        reason = self.validated_query(ReasonQuerySerializer)["reason"]
         challengers.stop_challenger(model, alias, self.kind, self.who, reason)
         return Response(status=204)
 

@@ -142,6 +142,14 @@ class AliasMove(Leased):
         return self.error
 
     @property
+    def verdict(self) -> str:
+        """Say who approved or rejected the move, or return "" if nobody did."""
+        if not self.decided_by or self.status == self.Status.WITHDRAWN:
+            return ""
+        verb = "rejected" if self.status == self.Status.REJECTED else "approved"
+        return f"{verb} by {self.decided_by}"
+
+    @property
     def summary(self) -> str:
         """Describe the change in a few words, for the history."""
         if self.kind != self.Kind.MOVE:
@@ -152,6 +160,8 @@ class AliasMove(Leased):
             return f"removed from {self.to_number}"
         if self.from_number is None:
             return f"set to {self.to_number}"
+        if self.from_number == self.to_number:
+            return f"stays at {self.to_number}"
         return f"{self.from_number} → {self.to_number}{' (rollback)' if self.is_rollback else ''}"
 
 

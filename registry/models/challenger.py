@@ -1,13 +1,11 @@
-"""Defines the canaries and shadows that are running, and keeps them in step with moves."""
+"""Defines the canaries and shadows that are running."""
 
 from django.db import models
-from django.dispatch import receiver
 
 from batchline.core.releases.policies import POLICY_FORMAT
-from registry.models.alias import Alias, AliasMove
+from registry.models.alias import Alias
 from registry.models.fields import new_uid
 from registry.models.version import ModelVersion
-from registry.signals import move_done
 
 
 class Challenger(models.Model):
@@ -36,22 +34,3 @@ class Challenger(models.Model):
 
     def __str__(self) -> str:
         return f"the {self.kind} of {self.alias}"
-
-
-@receiver(move_done)
-def _follow(move: AliasMove, **_: object) -> None:
-    """Start or change a challenger when its move is done, or end it when the alias moves on."""
-    if move.kind in Challenger.Kind.values:
-        Challenger.objects.update_or_create(
-            alias=move.model.aliases.get(name=move.alias),
-            kind=move.kind,
-            defaults={
-                "version": move.model.versions.get(number=move.candidate),
-                "uid": new_uid(),
-                "terms": move.details,
-                "changed_by": move.requested_by,
-            },
-        )
-    elif move.kind == AliasMove.Kind.MOVE and move.from_number != move.to_number:
-        # They passed the gate, and were approved, against a version that the alias has now left.
-        Challenger.objects.filter(alias__model=move.model, alias__name=move.alias).delete()

@@ -16,8 +16,8 @@ from batchline.core.errors import Conflict, Forbidden, NotFound
 from batchline.core.names import Ref, check_name
 from registry.auth.people import person_of
 from registry.changes import announce_change
-from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel
-from registry.models.fields import storable
+from registry.models import Alias, AliasMove, Challenger, ModelVersion, RegisteredModel
+from registry.models.fields import new_uid, storable
 from registry.releases import history
 from registry.releases.compatibility import breaking_changes
 from registry.versions.pipelines import refuse_if_needed, why_move_breaks
@@ -44,7 +44,7 @@ def request_move(
     """Request a move, which starts its gate or, on a protected alias, waits for approval.
 
     The alias is unchanged until the move is done. With `expected`, the alias must now be at that
-    version; 0 means that it must not exist.
+    version; 0 means that it must not exist. A move to the alias's own version only runs the gate.
     """
     check_name(alias, "alias")
     expire_moves()
@@ -63,12 +63,7 @@ def request_rollback(
     expire_moves()
     with transaction.atomic():
         row = lock_for_change(model, alias, expected)
-        find_alias(row, alias)
-        number = rollback_target(row, alias)
-        if number is None:
-            raise Conflict(f"{model}@{alias} has no earlier version to go back to")
-        if not row.versions.filter(number=number).exists():
-            raise Conflict(f"{model}@{alias} was at version {number} before, which is deleted")
+        number = earlier_version(find_alias(row, alias)).number
         return _start(row, alias, number, requested_by, reason, True, is_rollback=True)
 
 
@@ -112,6 +107,17 @@ def rollback_target(model: RegisteredModel, alias: str) -> int | None:
     return stack[-2] if len(stack) > 1 else None
 
 
+def earlier_version(alias: Alias) -> ModelVersion:
+    """Return the version that a rollback would move this alias to, or raise Conflict."""
+    number = rollback_target(alias.model, alias.name)
+    if number is None:
+        raise Conflict(f"{alias} has no earlier version to go back to")
+    version = alias.model.versions.filter(number=number).first()
+    if version is None:
+        raise Conflict(f"{alias} was at version {number} before, which is deleted")
+    return version
+
+
 def rollback_needs_approval(alias: Alias) -> bool:
     """Return whether a second person must approve a rollback of this alias.
 
@@ -130,15 +136,15 @@ def rollback_needs_approval(alias: Alias) -> bool:
     )
 
 
-def remove_alias(model: str, alias: str, requested_by: str = "") -> None:
-    """Remove an alias immediately, with no gate. Its history is kept."""
+def remove_alias(model: str, alias: str, requested_by: str = "", reason: str = "") -> None:
+    """Remove an alias immediately, with no gate. Its challengers end, and its history is kept."""
     expire_moves()
     with transaction.atomic():
         row = find_alias(lock_for_change(model, alias), alias)
         if row.protected:
             raise Conflict(f"{row} is protected; have its protection lifted first")
         refuse_if_needed(model, alias)
-        _outdate_requests(history.record(row, by=requested_by, is_removal=True))
+        _outdate_requests(history.record_removal(row, requested_by, reason))
         row.delete()
 
 
@@ -147,6 +153,15 @@ def find_alias(model: RegisteredModel, name: str) -> Alias:
     if alias is None:
         raise NotFound(f"{model} has no alias {name[:80]!r}")
     return alias
+
+
+def ready_version(model: RegisteredModel, number: int) -> ModelVersion:
+    """Return a version that an alias may point at, or raise NotFound or Conflict."""
+    version = find_version(Ref(model.name, number))
+    if version.status != ModelVersion.Status.READY:
+        cause = f": {version.error}" if version.error else ""
+        raise Conflict(f"{version} is {version.status}, not ready{cause}")
+    return version
 
 
 def wait_for_move(move: AliasMove) -> AliasMove:
@@ -184,11 +199,8 @@ def finish_move(move: AliasMove, error: str = "") -> None:
         # A pipeline may have been saved while the gate ran.
         error = why_move_breaks(move.model.name, move.alias, move.candidate)
     history.advance(pending, Status.FAILED if error else Status.DONE, error=storable(error)[:4000])
-    if version and not error and move.kind == Kind.MOVE:
-        Alias.objects.update_or_create(
-            model_id=move.model_id, name=move.alias, defaults={"version": version}
-        )
-        _outdate_requests(pending)
+    if version and not error:
+        (_switch if move.kind == Kind.MOVE else _start_challenger)(pending, version)
     history.notify(pending)
 
 
@@ -244,10 +256,7 @@ def _start(
     kind: str = Kind.MOVE,
     details: Mapping[str, Any] | None = None,
 ) -> AliasMove:
-    version = find_version(Ref(model.name, number))
-    if version.status != ModelVersion.Status.READY:
-        cause = f": {version.error}" if version.error else ""
-        raise Conflict(f"{version} is {version.status}, not ready{cause}")
+    version = ready_version(model, number)
     alias = model.aliases.select_related("version").filter(name=name).first()
     current = alias.version.number if alias else None
     change: dict[str, Any] = {"kind": kind, "to_number": number, "challenger": None}
@@ -280,6 +289,27 @@ def _start(
         reason=reason,
         **change,
     )
+
+
+def _switch(move: AliasMove, version: ModelVersion) -> None:
+    """Point the alias at the version, and end what was decided against the one that it leaves."""
+    if move.from_number == move.to_number:
+        return
+    _outdate_requests(move)
+    running = Challenger.objects.filter(alias__model=move.model, alias__name=move.alias)
+    for row in running.order_by("kind"):
+        reason = f"The alias moved to version {version.number}."
+        history.end_challenger(row, move.requested_by, reason)
+    Alias.objects.update_or_create(model=move.model, name=move.alias, defaults={"version": version})
+
+
+def _start_challenger(move: AliasMove, version: ModelVersion) -> None:
+    """Start or change a canary or a shadow. One of another version ends."""
+    alias = find_alias(move.model, move.alias)
+    for row in alias.challengers.filter(kind=move.kind).exclude(version=version):
+        history.end_challenger(row, move.requested_by, f"Version {version.number} took its place.")
+    fields = {"version": version, "terms": move.details, "changed_by": move.requested_by}
+    alias.challengers.update_or_create(kind=move.kind, defaults=fields | {"uid": new_uid()})
 
 
 def _outdate_requests(switch: AliasMove) -> None:

@@ -66,7 +66,7 @@ def stop_challenger(model: str, alias: str, kind: str, requested_by: str, reason
     The champion then answers the requests that a canary did.
     """
     RegisteredModel.lock(find_model(model).pk)
-    _end(find_challenger(model, alias, kind), f"{kind}_end", requested_by, reason)
+    history.end_challenger(find_challenger(model, alias, kind), requested_by, reason)
 
 
 @transaction.atomic
@@ -80,17 +80,6 @@ def dismiss(uid: str, reason: str) -> bool:
     if model := rows.values_list("alias__model", flat=True).first():
         RegisteredModel.lock(model)
     if row := rows.first():
-        _end(row, _DISMISSALS[row.kind], AUTOMATIC, reason)
+        history.end_challenger(row, AUTOMATIC, reason, _DISMISSALS[row.kind])
         logger.warning("%s has ended: %s", row, reason, extra={"version": str(row.version)})
     return row is not None
-
-
-def _end(row: Challenger, entry: str, by: str, reason: str) -> None:
-    alias, number = row.alias, row.version.number
-    ended = history.record(alias, kind=entry, by=by, reason=reason, challenger=number)
-    # Otherwise a change of its share that is under way would bring it back.
-    changes = alias.model.moves.filter(alias=alias.name, kind=row.kind, challenger=number)
-    for move in changes.filter(status__in=AliasMove.OPEN):
-        history.advance(move, AliasMove.Status.FAILED, error=f"overtaken by: {ended.summary}")
-        history.notify(move)
-    row.delete()

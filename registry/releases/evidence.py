@@ -15,6 +15,7 @@ from batchline.store.connection import REDIS_ERRORS, unavailable
 from batchline.store.telemetry.experiment_counts import (
     Pair,
     forget_comparison,
+    read_arms,
     read_comparison,
     read_tally,
 )
@@ -35,10 +36,36 @@ class TallyData(TypedDict):
     slow: int
 
 
+class ArmData(TypedDict):
+    """How the requests went that one version was given, since the canary last changed.
+
+    `refused` counts, by code, the requests of which nothing ran. `items` and `errors` are those of
+    the other requests.
+    """
+
+    version: int
+    requests: int
+    refused: dict[str, int]
+    refused_percent: float | None
+    items: int
+    errors: dict[str, int]
+    error_percent: float | None
+    p50_ms: float | None
+    p95_ms: float | None
+
+
+class ArmsData(TypedDict):
+    """The two sides of a canary."""
+
+    champion: ArmData
+    canary: ArmData
+
+
 class ChallengerData(TypedDict):
     """A running canary or shadow.
 
-    `terms` is its policy. `recent` is null for a shadow, and while Redis cannot be reached.
+    `terms` is its policy. `recent` and `arms` are null for a shadow, and while Redis cannot be
+    reached.
     """
 
     model: str
@@ -48,6 +75,7 @@ class ChallengerData(TypedDict):
     version: int
     terms: dict[str, Any]
     recent: TallyData | None
+    arms: ArmsData | None
     changed_by: str
     changed_at: Time
 
@@ -111,9 +139,15 @@ class ComparisonData(TypedDict):
 
 def describe_challenger(row: Challenger) -> ChallengerData:
     recent: Any = None
+    arms: ArmsData | None = None
     if row.kind == Challenger.Kind.CANARY:
         with suppress(*REDIS_ERRORS):
             recent = asdict(read_tally(shared_redis(), row.uid))
+            counts = read_arms(shared_redis(), row.uid)
+            arms = {
+                "champion": _arm(row.alias.version, counts.get("champion", {})),
+                "canary": _arm(row.version, counts.get("canary", {})),
+            }
     return {
         "model": row.alias.model.name,
         "alias": row.alias.name,
@@ -122,6 +156,7 @@ def describe_challenger(row: Challenger) -> ChallengerData:
         "version": row.version.number,
         "terms": row.terms,
         "recent": recent,
+        "arms": arms,
         "changed_by": row.changed_by,
         "changed_at": describe_time(row.changed_at),
     }
@@ -176,6 +211,22 @@ def _call_store(
         return call(shared_redis(), Pair(champion.uid, challenger.uid))
     except REDIS_ERRORS as error:
         raise unavailable(error) from error
+
+
+def _arm(version: ModelVersion, counts: dict[str, dict[str, int]]) -> ArmData:
+    requests, items = (sum(counts.get(name, {}).values()) for name in ("requests", "items"))
+    refused, errors, latencies = (counts.get(name, {}) for name in ("refused", "errors", "ms"))
+    return {
+        "version": version.number,
+        "requests": requests,
+        "refused": refused,
+        "refused_percent": 100 * sum(refused.values()) / requests if requests else None,
+        "items": items,
+        "errors": errors,
+        "error_percent": 100 * sum(errors.values()) / items if items else None,
+        "p50_ms": percentile(latencies, 0.5),
+        "p95_ms": percentile(latencies, 0.95),
+    }
 
 
 def _side(

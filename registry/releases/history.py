@@ -11,10 +11,16 @@ from batchline.core.errors import BadRequest, NotFound
 from registry.auth.people import person_of
 from registry.changes import announce_change
 from registry.deliveries.webhooks import announce_move
-from registry.models import Alias, AliasMove, ArchivedMove, ModelVersion, RegisteredModel
+from registry.models import (
+    Alias,
+    AliasMove,
+    ArchivedMove,
+    Challenger,
+    ModelVersion,
+    RegisteredModel,
+)
 from registry.models.fields import storable
 from registry.queries.describe import describe_move
-from registry.signals import move_done
 
 MAX_REASON = 2000
 _PROTECTIONS = (AliasMove.Kind.PROTECT, AliasMove.Kind.UNPROTECT)
@@ -66,14 +72,34 @@ def advance(move: AliasMove, status: str, **fields: Any) -> bool:
 
 
 def notify(move: AliasMove) -> None:
-    """Send the `move_done` signal and queue the webhooks that a move's new status calls for.
+    """Queue the webhooks that a move's new status calls for.
 
     Call it inside the transaction that set the status.
     """
-    if move.status == AliasMove.Status.DONE:
-        move_done.send(AliasMove, move=move)
     if move.status != AliasMove.Status.PENDING:
         announce_move(move)
+
+
+def end_challenger(row: Challenger, by: str, reason: str, kind: str = "") -> None:
+    """End a canary or a shadow, with an entry of `kind`, by default the one that says it ended.
+
+    The caller must hold the model's lock.
+    """
+    alias, number = row.alias, row.version.number
+    ended = record(alias, kind=kind or f"{row.kind}_end", by=by, reason=reason, challenger=number)
+    # Otherwise a change of its share that is under way would bring it back.
+    changes = alias.model.moves.filter(alias=alias.name, kind=row.kind, challenger=number)
+    for move in changes.filter(status__in=AliasMove.OPEN):
+        advance(move, AliasMove.Status.FAILED, error=f"overtaken by: {ended.summary}")
+        notify(move)
+    row.delete()
+
+
+def record_removal(alias: Alias, by: str, reason: str) -> AliasMove:
+    """End an alias's canary and shadow, and add the entry for its removal."""
+    for row in alias.challengers.order_by("kind"):
+        end_challenger(row, by, "The alias was removed.")
+    return record(alias, by=by, reason=reason, is_removal=True)
 
 
 def archive(model: RegisteredModel, by: str) -> None:
@@ -82,7 +108,7 @@ def archive(model: RegisteredModel, by: str) -> None:
     Call it inside the transaction that deletes the model.
     """
     for alias in model.aliases.select_related("version").order_by("name"):
-        record(alias, by=by, reason="The model was deleted.", is_removal=True)
+        record_removal(alias, by, "The model was deleted.")
     ArchivedMove.objects.bulk_create(
         ArchivedMove(
             id=move.pk,

@@ -53,6 +53,11 @@ def figure(value: float | None, unit: str = "") -> str:
 
 
 @register.filter
+def total(counts: dict[str, int]) -> int:
+    return sum(counts.values())
+
+
+@register.filter
 def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 

@@ -11,7 +11,7 @@ from django.test import Client
 from batchline.cli import main
 from registry.api.urls import urlpatterns
 from registry.auth.keys import create_key
-from registry.models import ApiKey, RegisteredModel
+from registry.models import Alias, ApiKey, RegisteredModel
 
 # Each method of the management API, with a path such as `models/{model}` and its view.
 ROUTES = [
@@ -108,12 +108,17 @@ class Admin:
     def __init__(self, client, worker):
         self.client, self.worker = client, worker
 
-    def post(self, path, **fields):
-        page = self.client.post(f"/admin/registry/{path}/", fields, follow=True)
+    def confirm(self, path, query="", **fields):
+        """Open a page that says what its button would do, and press the button."""
+        page = self.client.get(f"/admin/registry/{path}/?{query}")
+        return self.post(path, query, **agreement(page) | fields)
+
+    def post(self, path, query="", /, **fields):
+        page = self.client.post(f"/admin/registry/{path}/?{query}", fields, follow=True)
         if warned := re.search(r'name="_go_ahead" value="(\w+)">', page.text):
             for file in fields.get("file", ()):
                 file.seek(0)
-            return self.post(path, **fields | {"_go_ahead": warned[1]})
+            return self.post(path, query, **fields | {"_go_ahead": warned[1]})
         assert page.status_code == 200
         errors = re.findall(
             r'class="(?:notice failed|errorlist|error)"[^>]*>(.*?)</(?:div|li)>', page.text, re.S
@@ -128,10 +133,16 @@ class Admin:
         self.post("modelversion/add", name=name, file=files, trust_code=trust_code, **fields)
 
     def set_alias(self, name, alias, number):
-        self._move(name, alias=alias, version=number)
+        model = RegisteredModel.objects.get(name=name)
+        page = self.post(f"registeredmodel/{model.pk}/move", alias=alias, version=number)
+        if (screen := page.redirect_chain[-1][0]).count("/promote/"):
+            self.post(*screen.removeprefix("/admin/registry/").split("/?"), **agreement(page))
+        self._settle(model)
 
     def roll_back(self, name, alias):
-        self._move(name, alias=alias, rollback="yes")
+        row = Alias.objects.get(model__name=name, name=alias)
+        self.confirm(f"alias/{row.pk}/rollback")
+        self._settle(row.model)
 
     def create_key(self, name, models=(), scope="predict", **fields):
         page = self.post("apikey/add", name=name, models=", ".join(models), scope=scope, **fields)
@@ -144,11 +155,14 @@ class Admin:
     def revoke_key(self, name):
         self.post(f"apikey/{ApiKey.objects.get(name=name).pk}/revoke")
 
-    def _move(self, name, **fields):
-        path = f"registeredmodel/{RegisteredModel.objects.get(name=name).pk}"
-        self.post(f"{path}/move", **fields)
+    def _settle(self, model):
         self.worker.work()
-        self.post(f"{path}/change")
+        self.post(f"registeredmodel/{model.pk}/change")
+
+
+def agreement(page):
+    """The field by which a page's form agrees to the consequences that the page shows."""
+    return dict(re.findall(r'name="(agreed)" value="(\w*)"', page.text))
 
 
 def uploaded(path):

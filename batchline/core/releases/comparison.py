@@ -40,7 +40,7 @@ class Sample(msgspec.Struct):
     champion: Items
     champion_seconds: float
     challenger: Items = msgspec.field(default_factory=lambda: Items(0))
-    # None if no item fitted its signature.
+    # None if no item fitted its signature, or if it got only part of the request.
     challenger_seconds: float | None = None
 
 
@@ -82,8 +82,7 @@ class Evidence:
         if sample.challenger_seconds is not None:
             seconds = sample.champion_seconds, sample.challenger_seconds
             for side, taken in zip(SIDES, seconds, strict=True):
-                step = round(LATENCY_STEPS * math.log2(max(taken, 1e-6) * 1000))
-                self.sums[f"{side}_ms:{step}"] += 1
+                self.sums[f"{side}_ms:{latency_step(taken)}"] += 1
         results = _by_index(sample.champion), _by_index(sample.challenger)
         for block in sample.inputs:
             for at, index in enumerate(block.indexes):
@@ -172,6 +171,11 @@ def label_output(signature: Signature) -> TensorSpec | None:
         and spec.name != "embedding"
     ]
     return next(iter(named + single + scores), None)
+
+
+def latency_step(seconds: float) -> int:
+    """Return the step in which a latency is counted."""
+    return round(LATENCY_STEPS * math.log2(max(seconds, 1e-6) * 1000))
 
 
 def percentile(steps: Mapping[str, float], share: float) -> float | None:

@@ -1,6 +1,7 @@
 """Sums what all web processes have seen of a canary, and of a shadow beside its champion."""
 
-from typing import Any, NamedTuple
+from collections import Counter
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import redis
@@ -14,6 +15,10 @@ from batchline.store.scripts import Script
 WINDOW_MS = 60_000
 # Counted from the last addition. It is no less than the longest that inputs may be kept.
 _KEEP_MS = 7 * DAY_MS
+
+Arm = Literal["champion", "canary"]
+# By arm, then by measure and detail, such as ("errors", "model_error") or ("requests", "").
+ArmCounts = dict[Arm, Counter[tuple[str, str | int]]]
 
 _CANARY = Script("canary")
 _COMPARISON = Script("comparison")
@@ -62,6 +67,26 @@ def read_tally(client: redis.Redis, uid: str) -> Tally:
             for name in Tally.__struct_fields__
         )
     )
+
+
+def add_arms(client: redis.Redis, uid: str, arms: ArmCounts) -> None:
+    """Add to the counts of a canary's two arms, which have no window."""
+    key, at_once = f"{PREFIX}canary:{uid}:arms", client.pipeline()
+    for arm, counts in arms.items():
+        for (measure, detail), count in counts.items():
+            at_once.hincrby(key, f"{arm}:{measure}:{detail}", count)
+    at_once.pexpire(key, _KEEP_MS)
+    at_once.execute()
+
+
+def read_arms(client: redis.Redis, uid: str) -> dict[str, dict[str, dict[str, int]]]:
+    """Return a canary's counts by arm, measure and detail. What is absent was never counted."""
+    fields: Any = client.hgetall(f"{PREFIX}canary:{uid}:arms")
+    arms: dict[str, dict[str, dict[str, int]]] = {}
+    for field, count in sorted(fields.items()):
+        arm, measure, detail = field.decode().split(":")
+        arms.setdefault(arm, {}).setdefault(measure, {})[detail] = int(count)
+    return arms
 
 
 def add_evidence(client: redis.Redis, pair: Pair, evidence: Evidence, keep_inputs_ms: int) -> None:

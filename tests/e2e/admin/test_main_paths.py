@@ -46,7 +46,8 @@ def test_upload_try_shadow_compare_approve_promote_and_roll_back(page, visitor, 
     expect(comparison.get_by_role("row").filter(has_text="other label")).to_contain_text(MARKUP)
 
     tab("Overview")
-    page.locator("#alias-live").get_by_role("button", name="Protect").click()
+    page.locator("#alias-live").get_by_role("link", name="Protect").click()
+    page.get_by_role("button", name="Protect").click()
     page.locator("#alias-live").get_by_role("button", name="Promote").click()
     expect(comparison).to_contain_text("75%")
     page.get_by_label("Reason").fill("Fewer false alarms")
@@ -65,7 +66,8 @@ def test_upload_try_shadow_compare_approve_promote_and_roll_back(page, visitor, 
     assert label_of(15) == (2, "small")
 
     page.get_by_role("link", name="Back to walked").click()
-    page.get_by_role("button", name="Roll back to 1").click()
+    page.get_by_role("link", name="Roll back to 1").click()
+    page.get_by_role("button", name="Roll back").click()
     expect(page.locator("#alias-live")).to_contain_text("walked@1")
     assert label_of(15) == (1, MARKUP)
     expect(page.locator("#history")).to_contain_text("2 → 1 (rollback)")
@@ -133,14 +135,15 @@ def test_edit_the_signature_release_it_and_roll_back(page, stack, tmp_path):
     expect(page.locator("#status")).to_have_text("ready")
     assert stack.predict("released", {"x": 11}).status_code == 200
 
-    page.get_by_role("button", name="Move alias").click()
+    page.get_by_role("button", name="Release").click()
     expect(page.get_by_text("The input x must now be at most 10")).to_be_visible()
     page.get_by_label("Go ahead, although this breaks callers").check()
     page.get_by_role("button", name="Promote").click()
     page.get_by_role("link", name="Back to released").click()
     expect(page.locator("#alias-live")).to_contain_text("released@2")
     assert stack.predict("released", {"x": 11}).status_code == 422
-    page.get_by_role("button", name="Roll back to 1").click()
+    page.get_by_role("link", name="Roll back to 1").click()
+    page.get_by_role("button", name="Roll back").click()
     expect(page.locator("#alias-live")).to_contain_text("released@1")
     assert stack.predict("released", {"x": 11}).json()["results"][0]["outputs"] == {"y": 33}
 

@@ -1,6 +1,7 @@
 """Canaries and shadows under real requests, with a real worker and two web processes."""
 
 import itertools
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -271,6 +272,37 @@ def test_a_shadow_changes_no_reply_and_is_compared_on_the_same_items(stack, alia
     assert "<b>unlucky</b>" in printed
 
 
+def test_each_row_of_a_large_request_is_compared_or_counted_as_dropped(alias):
+    alias.put("shadow", percent=100)
+    alias.post(*[1] * 600)
+    found = alias.comparison(lambda found: found["items"] + found["dropped"] == 600)
+    # The time of a part says nothing about the time of the whole.
+    assert (found["items"], found["challenger"]["p50_ms"]) == (512, None)
+
+
+def test_both_arms_are_counted_alike_with_the_callers_that_each_refused(alias):
+    alias.put("canary", percent=50)
+    sent = {"champion": 0, "canary": 0}
+    for key in map(str, range(12)):
+        version = alias.post(FAILS, "oops", 1, key=key).json()["version"]
+        sent["canary" if version == 2 else "champion"] += 1
+        assert alias.post("oops", key=key).status_code == 422
+        assert alias.post(1, key=key, outputs=["unknown"]).status_code == 400
+        alias.post(1, key=key, route="requests")
+
+    def counted():
+        arms = alias.call("GET", "canary").json()["arms"]
+        return sum(arm["items"] for arm in arms.values()) == 12 * 4 and arms
+
+    for name, arm in wait_until(counted, "all the counts").items():
+        n = sent[name]
+        errors = {"invalid_input": n} | ({"model_error": n} if name == "canary" else {})
+        assert (arm["requests"], arm["items"]) == (4 * n, 4 * n)
+        assert Counter(arm["refused"]) == Counter(bad_request=n, invalid_input=n)
+        assert Counter(arm["errors"]) == Counter(errors)
+        assert bool(arm["p50_ms"]) == bool(n)
+
+
 def test_a_stuck_shadow_holds_up_no_reply_and_its_copies_are_dropped(stack, alias, duel):
     alias.put("shadow", percent=100)
     duel.hold.touch()
@@ -279,13 +311,13 @@ def test_a_stuck_shadow_holds_up_no_reply_and_its_copies_are_dropped(stack, alia
         wait_until(duel.hold.with_suffix(".reached").exists, "the shadow to be stuck")
         for _ in range(10):
             assert results(alias.post(*[6] * 100)) == [12] * 100
-        # 64 items of each request are copied, and a process holds 512.
-        assert alias.comparison(lambda found: found["dropped"] == 3 * 64)["items"] == 0
+        # A process holds 512 items, of which one is stuck.
+        assert alias.comparison(lambda found: found["dropped"] == 1000 - 511)["items"] == 0
         queues = stack.http.get("/api/v1/status").json()["queues"]
         assert {q["lane"] for q in queues if q["version"] == "duel@2" and q["items"]} == {"shadow"}
     finally:
         duel.hold.unlink()
-    found = alias.comparison(lambda found: found["items"] == 1 + 7 * 64)
+    found = alias.comparison(lambda found: found["items"] == 512)
     assert [case["item"] for case in found["differing"]] == [None] * 20
 
 

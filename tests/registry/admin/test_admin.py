@@ -178,7 +178,7 @@ def test_deleting_follows_the_rules(admin, ready, store):
         admin.post(f"modelversion/{first.pk}/delete", post="yes")
     admin.post(f"modelversion/{second.pk}/delete", post="yes")
     assert len(list(store.glob("*/"))) == 1
-    admin.post(f"alias/{Alias.objects.get().pk}/delete", post="yes")
+    admin.confirm(f"alias/{Alias.objects.get().pk}/delete")
     assert AliasMove.objects.latest("pk").summary == "removed from 1"
     admin.post(f"registeredmodel/{first.model_id}/delete", post="yes")
     assert not RegisteredModel.objects.exists()

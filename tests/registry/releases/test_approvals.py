@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from registry.models import Alias, AliasMove
 from registry.releases import aliases, approvals
-from tests.registry.frontends import Admin, Api, Refused
+from tests.registry.frontends import Admin, Api, Refused, agreement
 
 
 def live():
@@ -79,7 +79,7 @@ def test_another_key_user_or_command_of_ones_own_is_no_second_person(ann, member
     assert "someone else must approve" in decide(ann, "approve").text
     assert ann("POST", "keys", {"name": "third", "owner": "bob"}).status_code == 400
     with pytest.raises(Refused, match="someone else must approve"):
-        member("Ann", "approver").post(f"aliasmove/{newest().pk}/change", verdict="Approve")
+        member("Ann", "approver").confirm(f"aliasmove/{newest().pk}/change", verdict="Approve")
     monkeypatch.setattr("getpass.getuser", lambda: "ann")
     with pytest.raises(Refused, match="someone else must approve"):
         cli("alias", "approve", "m", newest().pk)
@@ -166,7 +166,7 @@ def test_the_groups_divide_the_work_in_the_admin(member, worker):
         member(name, name) for name in ("publisher", "approver", "viewer")
     )
     screen = f"/admin/registry/alias/{Alias.objects.get().pk}/promote/?version=2"
-    fields = {"reason": "<b>better</b>", "expected": 1}
+    fields = {"reason": "<b>better</b>", **agreement(publisher.client.get(screen))}
     assert "Ask for approval" not in viewer.client.get(screen).text
     assert [user.client.post(screen, fields).status_code for user in (viewer, approver)] == [
         403
@@ -177,7 +177,7 @@ def test_the_groups_divide_the_work_in_the_admin(member, worker):
     for user in (viewer, publisher):
         assert user.client.post(page, {"verdict": "Approve"}).status_code == 403
         assert user.client.get("/admin/registry/apikey/add/").status_code == 403
-    approver.client.post(page, {"verdict": "Approve"})
+    approver.client.post(page, {"verdict": "Approve", **agreement(approver.client.get(page))})
     worker.work()
     assert (live(), newest().decided_by) == (2, "approver")
-    assert "is at version 2, where version 1 was" in publisher.client.post(screen, fields).text
+    assert "is at version 2 already" in publisher.client.post(screen, fields).text

@@ -32,7 +32,7 @@ def start(frontend, kind, version=2, **policy):
             frontend("PUT", f"models/m/aliases/live/{kind}", {"version": version, **policy})
         )
     elif isinstance(frontend, Admin):
-        frontend.post(
+        frontend.confirm(
             f"alias/{Alias.objects.get().pk}/set/{kind}", version=version, **FORM | policy
         )
         frontend.worker.work()
@@ -47,7 +47,7 @@ def stop(frontend, kind):
         reply = frontend("DELETE", f"models/m/aliases/live/{kind}")
         assert reply.status_code == 204 or frontend._done(reply)
     elif isinstance(frontend, Admin):
-        frontend.post(f"alias/{Alias.objects.get().pk}/stop/{kind}")
+        frontend.confirm(f"alias/{Alias.objects.get().pk}/stop/{kind}")
     else:
         frontend(kind, "stop", "m", "live")
 
@@ -164,5 +164,8 @@ def test_the_page_shows_callers_text_as_text_and_inputs_only_to_some(
     page = client.get(path).text
     assert "&lt;u&gt;" in page
     assert "secret" not in page
-    admin_client.post(f"/admin/registry/alias/{Alias.objects.get().pk}/forget/2/")
+    forget = f"alias/{Alias.objects.get().pk}/forget/2"
+    admin_client.post(f"/admin/registry/{forget}/")
+    assert "Nothing to compare yet" not in admin_client.get(path).text
+    Admin(admin_client, None).confirm(forget)
     assert "Nothing to compare yet" in admin_client.get(path).text

@@ -117,7 +117,7 @@ def test_two_moves_of_one_alias_cannot_both_run(frontend, ready):
     ready(), ready()
     aliases.request_move("m", "live", 2)
     with pytest.raises(Refused, match="being moved already"):
-        frontend.set_alias("m", "live", 1)
+        frontend.set_alias("m", "live", 2)
 
 
 def test_rolling_back_to_a_deleted_version_says_so(frontend, ready):
