@@ -5,11 +5,12 @@ import sys
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
-from django.views.defaults import page_not_found, server_error
+from django.views.defaults import page_not_found, permission_denied, server_error
 
 from batchline.core.errors import NotFound
 from batchline.core.system.disk import DISK_FULL, is_disk_full
 from inference.protocols.exchange import string_error
+from registry.admin import error_pages
 
 # Here and not when the apps load, which every worker and command does.
 admin.autodiscover()
@@ -24,8 +25,17 @@ urlpatterns = [
 ]
 
 
+def handler403(request: HttpRequest, exception: Exception) -> HttpResponse:
+    """Return the admin's page for what a user may not do, or else Django's."""
+    if error_pages.is_in_admin(request):
+        return error_pages.forbidden_page(request)
+    return permission_denied(request, exception)
+
+
 def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
-    """Return Django's page for an unknown path, or JSON among the other protocols' paths."""
+    """Return the admin's page for an unknown path, JSON among other protocols', or Django's."""
+    if error_pages.is_in_admin(request):
+        return error_pages.missing_page(request)
     if request.path_info.startswith(("/v1/", "/v2/")):
         reply = string_error(NotFound(f"no route {request.path[:200]!r}"))
         return HttpResponse(reply.body, reply.content_type, reply.status)

@@ -10,6 +10,7 @@ from rest_framework.fields import empty
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from batchline.core.config.options import error_text
 from batchline.core.errors import BadRequest
 from batchline.store.telemetry.series import Period
 from inference.observability import failed_items, overview, traffic
@@ -30,7 +31,8 @@ class _QuerySerializer(serializers.Serializer[Any]):
         try:
             return super().run_validation(msgspec.convert(data.dict(), query, strict=False))
         except msgspec.ValidationError as error:
-            raise as_validation_error(BadRequest(f"the query is not valid: {error}")) from error
+            message = f"the query is not valid: {error_text(error)}"
+            raise as_validation_error(BadRequest(message)) from error
 
 
 class TrafficQuerySerializer(_QuerySerializer):

@@ -3,6 +3,7 @@
 import re
 from typing import Annotated, Literal, TypedDict
 
+from django.contrib.auth.models import User
 from msgspec import Meta
 
 from batchline.core.errors import NotFound
@@ -128,6 +129,9 @@ def _fault(failure: Failure) -> ItemFault:
 
 
 def _key_names(ids: set[str]) -> dict[str, str]:
-    """Map key ids to key names. An id of no key, such as an admin user's, maps to itself."""
-    names = ApiKey.objects.filter(prefix__in=ids).values_list("prefix", "name")
-    return {id: id for id in ids} | dict(names)
+    """Map key ids to key names. An admin user's id maps to that user's name and "(Try it)"."""
+    keys = ApiKey.objects.filter(prefix__in=ids).values_list("prefix", "name")
+    pks = {int(match[1]): id for id in ids if (match := re.fullmatch(r"user(\d{1,18})", id))}
+    users = dict(User.objects.filter(pk__in=pks).values_list("pk", "username"))
+    tried = {id: f"{users.get(pk, 'a deleted user')} (Try it)" for pk, id in pks.items()}
+    return {id: id for id in ids} | tried | dict(keys)

@@ -13,6 +13,7 @@ from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
 
 from batchline.codecs.tensors import json_sizes
+from batchline.core.config.options import error_text
 from batchline.core.config.version_config import Example
 from batchline.core.data.checks import listed
 from batchline.core.data.parameters import ParameterSpec
@@ -212,7 +213,8 @@ def _json(text: str, path: str, kind: Any = Any) -> Any:
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidInput(str(error), path) from None
+        syntax = "" if isinstance(error, msgspec.ValidationError) else "this is not valid JSON: "
+        raise InvalidInput(syntax + error_text(error), path) from None
 
 
 def _scalar(text: str) -> object:

@@ -9,7 +9,7 @@ import msgspec
 from django.db import transaction
 
 from batchline.codecs.native import json_body
-from batchline.core.config.options import to_data
+from batchline.core.config.options import error_text, to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, Example
 from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.names import Ref
@@ -69,7 +69,7 @@ def save_example(ref: Ref, text: str, with_outputs: bool, who: str) -> int:
     try:
         example = msgspec.json.decode(text, type=Example)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise BadRequest(str(error), "example") from None
+        raise BadRequest(error_text(error), "example") from None
     if not with_outputs:
         example = msgspec.structs.replace(example, outputs={})
     RegisteredModel.lock(find_version(ref).model_id)

@@ -3,6 +3,7 @@
 They only parse text. The registry's functions enforce the rules.
 """
 
+import re
 from collections import Counter
 from datetime import datetime
 from difflib import get_close_matches
@@ -21,14 +22,30 @@ from registry.models.fields import validate_name
 from registry.versions.tags import parse_tags
 from registry.versions.uploads import Upload
 
+# How a message names an option for the CLI, for the API, or for both and the admin.
+_OPTION = re.compile(
+    r"(?:(?<![\w-])--([a-z-]+)|`(\w+)`)(?:, `\w+` in the API,? or .+? in the admin)?"
+)
+
 
 class PageForm(Warns, forms.Form):
     """A form that can warn, and can show the errors that the registry's functions raise."""
 
     def refuse(self, error: BatchlineError) -> None:
-        """Show an error beside the field that it names, or else above the form."""
+        """Show an error beside the field that it names, or else above the form.
+
+        An option that the message names is called by its field's label, if the form has the field.
+        """
         named = error.path in self.fields
-        self.add_error(error.path if named else None, error.message if named else str(error))
+        message = _OPTION.sub(self._label_of, error.message if named else str(error))
+        self.add_error(error.path if named else None, message)
+
+    def _label_of(self, match: re.Match[str]) -> str:
+        name = (match[1] or match[2]).replace("-", "_")
+        # An option that takes a value is part of a command to be typed.
+        kind = forms.BooleanField if match[1] else forms.Field
+        shown = isinstance(self.fields.get(name), kind) and not self[name].is_hidden
+        return f"“{self[name].label}”" if shown else match[0]
 
 
 class EditForm(Edits, PageForm):

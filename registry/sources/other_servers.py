@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from batchline.codecs.files.source_files import Files
+from batchline.core.config.options import error_text
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import InvalidConfig
 from registry.sources.overlay import read_text
@@ -47,7 +48,7 @@ def refuse_dropped_settings(files: Files, config: VersionConfig) -> None:
             try:
                 dropped = read(read_text(file, name))
             except (msgspec.DecodeError, RecursionError) as error:
-                raise InvalidConfig(f"cannot be read: {error}", name) from error
+                raise InvalidConfig(f"cannot be read: {error_text(error)}", name) from error
             if dropped:
                 raise InvalidConfig(
                     f"cannot honour {', '.join(dropped):.1000}; declare a translator that does the "

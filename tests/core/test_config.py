@@ -38,7 +38,7 @@ def test_a_file_as_editors_save_it_reads_the_same(saved):
     ("text", "said"),
     [
         ("batching: {max_item: 3}", "batching: unknown key `max_item`"),
-        ("batching: {max_items: 0}", "batching.max_items: expected `int` >= 1"),
+        ("batching: {max_items: 0}", "batching.max_items: expected a whole number of at least 1"),
         ("pool: a\npool: b", "line 2: .* the key pool is repeated"),
         ("a: [\n\n1", "line 3"),
         ("signature: {inputs: [{name: x, datatype: FP33, shape: []}]}", r"inputs\[0\].datatype"),

@@ -176,7 +176,7 @@ def test_damage_anywhere_is_never_the_models_fault(kind):
         (("FP32", -1, -1, -1), {}, "layout: say whether"),
         (("UINT8", 3, 8, 8), {"mean": [128]}, "scale: the pixels do not fit"),
         (("FP32", 8), {}, "expected a model that takes one image"),
-        (("FP32", 3, 8, 8), {"std": [0]}, r"std\[0\]: expected `float` > 0"),
+        (("FP32", 3, 8, 8), {"std": [0]}, r"std\[0\]: expected a number above 0"),
     ],
 )
 def test_options_that_cannot_work_fail_the_load(spec, options, message):

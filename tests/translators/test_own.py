@@ -60,7 +60,7 @@ def test_installed_translator_is_found_by_its_entry_point(tmp_path, monkeypatch)
     assert run(doubled("letters"), {"word": "banana"}) == [{"y": 6}]
     assert not translator_is_code(Choice("letters"))
     assert option_types()["letters"].__struct_fields__ == ("letter",)
-    with pytest.raises(InvalidConfig, match=r"translator\.options\.letter: expected `str`"):
+    with pytest.raises(InvalidConfig, match=r"translator\.options\.letter: expected text"):
         check_translator(Choice("letters", {"letter": 1}))
     with pytest.raises(InvalidConfig, match="not_there:Nothing does not import"):
         check_translator(Choice("broken"))

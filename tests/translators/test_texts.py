@@ -187,7 +187,7 @@ def test_limit_comes_from_the_files(folder):
     [
         ({"tokenizer.json": "{"}, {}, "tokenizer.json: not a tokenizer"),
         ({"tokenizer_config.json": "{,}"}, {}, "tokenizer_config.json: not valid JSON"),
-        ({"tokenizer_config.json": []}, {}, "tokenizer_config.json: expected `object`"),
+        ({"tokenizer_config.json": []}, {}, "tokenizer_config.json: expected an object"),
         ({"vocab.txt": "a\nb"}, {}, "vocab.txt: not a BERT vocabulary"),
         ({}, {"tokenizer": "../vocab.txt"}, "not among the version's files"),
         ({}, {"output": "nope"}, r"output: name an output.*logits \(FP32"),

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from batchline.core.config.environment import MAX_REQUIREMENTS
+from batchline.core.config.options import error_text
 from batchline.core.config.requirements import (
     exact_release,
     framework_of,
@@ -125,7 +126,7 @@ def _read(file: Path, kind: type[T]) -> T:
     try:
         return msgspec.convert(read_yaml(_text(file), file.name), kind)
     except msgspec.ValidationError as error:
-        raise InvalidConfig(f"cannot be read: {error}", file.name) from error
+        raise InvalidConfig(f"cannot be read: {error_text(error)}", file.name) from error
 
 
 def _text(file: Path) -> str:

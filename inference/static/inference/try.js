@@ -40,8 +40,10 @@
   }
 
   async function follow(signal) {
+    // A new log-in changes the token.
+    form.elements.csrfmiddlewaretoken.value = document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1] ?? "";
     const reply = await fetch(form.action, { method: "POST", body: new FormData(form), signal });
-    if (reply.redirected) throw new Error("You were logged out. Load the page again.");
+    if (reply.redirected) throw new Error("You were logged out. Log in in another tab, then press Run again.");
     if (!reply.ok) {
       const refusal = await reply.json().catch(() => null);
       throw new Error(refusal?.error.message ?? `The server answered ${reply.status}. Load the page again.`);
@@ -67,7 +69,9 @@
       await follow(mine.signal);
     } catch (error) {
       if (mine !== running) return;
-      mine.signal.aborted ? end("hint", "Stopped.") : end("notice failed", error.message);
+      // Browsers report a lost connection as a TypeError, each in words of its own.
+      const lost = "The server cannot be reached, or the connection was lost. Press Run to try again.";
+      mine.signal.aborted ? end("hint", "Stopped.") : end("notice failed", error instanceof TypeError ? lost : error.message);
     }
     stop.hidden = true;
   });

@@ -65,14 +65,14 @@ def test_a_bad_item_is_a_result_and_the_request_stays_valid():
     ("data", "field", "kind", "text"),
     [
         ({}, "non_field_errors", BadRequest, "the body is empty"),
-        ([ITEM], "non_field_errors", BadRequest, "expected `object`"),
+        ([ITEM], "non_field_errors", BadRequest, "expected an object"),
         ({"items": [ITEM], "colour": 1}, "non_field_errors", BadRequest, "unknown key `colour`"),
         ({"items": [{"inputs": {"x": {1, 2}}}]}, "non_field_errors", BadRequest, "as JSON"),
         ({"items": [ITEM] * 10_001}, "non_field_errors", TooLarge, "10001 items"),
-        ({"items": 3}, "items", BadRequest, "expected `array`"),
+        ({"items": 3}, "items", BadRequest, "expected a list"),
         ({"items": [ITEM | {"id": "a"}] * 2}, "items", BadRequest, "items[1].id: 'a' is also"),
         ({"items": [ITEM], "outputs": ["z"]}, "outputs", BadRequest, "unknown output 'z'"),
-        ({"items": [ITEM], "timeout_ms": 0}, "timeout_ms", BadRequest, ">= 1"),
+        ({"items": [ITEM], "timeout_ms": 0}, "timeout_ms", BadRequest, "at least 1"),
         ({"items": [ITEM], "callback_url": "http://a/"}, "callback_url", Forbidden, "CALLBACK"),
     ],
 )

@@ -264,7 +264,7 @@ def test_validate_runs_nothing(probe):
         ('{"items": [{"inputs": {"x": 1}}], "output": ["y"]}', 400, "unknown key"),
         ('{"items": [{"inputs": {"x": 1}, "parameters": {"k": 1}}]}', 422, "parameters.k"),
         ('{"items": [{"inputs": {"x": 1e999999999}}]}', 422, "outside the range"),
-        ('{"items": [7, {"inputs": {"x": 1}}]}', 200, "expected `object`"),
+        ('{"items": [7, {"inputs": {"x": 1}}]}', 200, "expected an object"),
         ('\ufeff {"items": [{"inputs": {"x": 4}}]}', 200, '"y":8'),
         ('{"items": [' + '{"inputs": {"x": 1}},' * 10_000 + '{"inputs": {}}]}', 413, "10001 items"),
     ],

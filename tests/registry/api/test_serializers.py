@@ -30,15 +30,19 @@ def test_changes_tell_null_from_absent():
 @pytest.mark.parametrize(
     ("body", "place", "message"),
     [
-        ({"version": "1"}, "version", "expected `int`, got `str`"),
-        ({"version": 1.0}, "version", "expected `int`, got `float`"),
-        ({"version": 0}, "version", "expected `int` >= 1"),
-        ({"version": 1, "reason": 1}, "reason", "expected `str`, got `int`"),
-        ({"version": 1, "allow_breaking": 1}, "allow_breaking", "expected `bool`, got `int`"),
-        ({"version": 1, "percent": 0}, "percent", "expected `float` > 0.0"),
+        ({"version": "1"}, "version", "expected a whole number, got the text '1'"),
+        ({"version": 1.0}, "version", "expected a whole number, got a number with a decimal point"),
+        ({"version": 0}, "version", "expected a whole number of at least 1"),
+        ({"version": 1, "reason": 1}, "reason", "expected text, got a whole number"),
+        (
+            {"version": 1, "allow_breaking": 1},
+            "allow_breaking",
+            "expected true or false, got a whole number",
+        ),
+        ({"version": 1, "percent": 0}, "percent", "expected a number above 0"),
         ({"versoin": 1}, None, "unknown key `versoin`; did you mean `version`?"),
         ({}, None, "missing key `version`"),
-        (None, None, "expected `object`, got `null`"),
+        (None, None, "expected an object, got nothing"),
     ],
 )
 def test_a_bad_body_is_in_errors_and_in_the_reply(api, body, place, message):
