@@ -157,7 +157,7 @@ def test_every_option_of_every_translator_has_a_field(admin):
 @pytest.mark.parametrize(
     ("field", "text", "reason"),
     [
-        ("batching-max_items", "many", "batching.max_items: expected `int`"),
+        ("batching-max_items", "many", "batching.max_items: expected a whole number"),
         ("signature-inputs-0-shape", "[2", "not valid YAML"),
         ("signature-inputs-0-shape", "-2", r"signature.inputs\[0\].shape\[0\]"),
         ("signature-inputs-0-name", "", "missing key `name`"),
