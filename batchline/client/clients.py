@@ -193,8 +193,9 @@ class AsyncClient:
     async def register(
         self,
         name: str,
-        source: str | os.PathLike[str],
+        source: Any,
         *,
+        example: Any = None,
         config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
         metrics: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
@@ -209,6 +210,8 @@ class AsyncClient:
     ) -> str:
         """Make the next version of `name`, wait until it is ready, and return `name@N`.
 
+        `source` is a path, an address, or a fitted model in memory.
+
         With `if_changed`, a version that was registered with the same files and config is returned
         instead. It gets the metrics, params, tags, description and alias.
         """
@@ -218,7 +221,14 @@ class AsyncClient:
         metadata = plain_metadata(description, tags, metrics, params)
         registration = Registration(**metadata, if_changed=if_changed)
         send = partial(
-            send_version, connection.blocking, name, source, config, trust_code, registration
+            send_version,
+            connection.blocking,
+            name,
+            source,
+            config,
+            trust_code,
+            registration,
+            example,
         )
         number = await connection.in_thread(send)
         poller = PendingVersionPoller(self._registry, name, number, timeout, logger.info)

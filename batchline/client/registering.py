@@ -12,6 +12,7 @@ from typing import Any
 from batchline.client.connection import Connection
 from batchline.client.interfaces import Data, Registry
 from batchline.client.management import RemoteRegistry
+from batchline.client.saving import save_model
 from batchline.codecs.files.source_files import SourceLimits, gather, link
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_config
@@ -27,15 +28,16 @@ _WORKER_WAIT_SECONDS = 60
 def send_version(
     connection: Connection,
     name: str,
-    source: str | os.PathLike[str],
+    source: Any,
     config: Mapping[str, Any] | str | os.PathLike[str] | None,
     trust_code: bool,
     registration: Registration,
+    example: Any = None,
 ) -> int:
     """Upload a version, and return its number without waiting for its inspection.
 
-    The server unpacks archives and reads other tools' folders. It also downloads a URL or an `hf:`
-    source itself.
+    `source` is a path, an address or a model in memory. The server unpacks archives and reads other
+    tools' folders. It also downloads a URL or an `hf:` source itself.
     """
     if isinstance(config, str | os.PathLike):
         with Path(config).open("rb") as file:
@@ -47,13 +49,19 @@ def send_version(
         body |= to_data(registration)
         route = f"models/{check_name(name, 'model')}/versions"
         return int(connection.call("POST", route, no_timeout=True, json=body)["version"])
-    path = Path(source)
     with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if isinstance(source, str | os.PathLike):
+            link(gather([Path(source)], SourceLimits()), folder)
+            origin = Path(source).resolve().name
+        else:
+            saved = save_model(source, folder, example, trust_code)
+            given, origin = saved.configured(given), f"{type(source).__name__} in memory"
         version = RemoteRegistry(connection).add_version(
             name,
-            link(gather([path], SourceLimits()), Path(scratch)),
+            folder,
             given,
-            origin=path.resolve().name,
+            origin=origin,
             trust_code=trust_code,
             progress=lambda _: None,
             registration=registration,

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version as Release
 
-from batchline.core.config.requirements import VARIANTS
+from batchline.core.config.requirements import TRANSFORMERS_RELEASES, VARIANTS
 from batchline.core.config.version_config import RAW, VersionConfig
 
 # `pip freeze` lists these. A model's process gets batchline from the worker, and a package of that
@@ -29,9 +29,10 @@ _RUNTIMES = {
     "sklearn": ("scikit-learn>=1.0.2", _PANDAS),
     "xgboost": ("xgboost>=1.7",),
     "lightgbm": ("lightgbm>=3.3",),
+    "catboost": ("catboost>=1.2",),
     "mlflow": ("mlflow-skinny>=2.6", _PANDAS),
     # It alone suggests a translator at inspection, so it needs what any of them does.
-    "transformers": ("transformers>=5.27,<6", "torch>=2.6", *_IMAGES, *_TEXTS),
+    "transformers": (*TRANSFORMERS_RELEASES, *_IMAGES, *_TEXTS),
 }
 _TRANSLATORS = {
     "image": _IMAGES,
@@ -49,6 +50,7 @@ _CEILINGS = (
     ("pyarrow", "16", "numpy<2"),
     ("xgboost", "2.1", "numpy<2"),
     ("lightgbm", "4.4", "numpy<2"),
+    ("catboost", "1.2.8", "numpy<2"),
     ("onnx", "1.17", "numpy<2"),
     ("onnxruntime", "1.19", "numpy<2"),
     ("torch", "2.3", "numpy<2"),

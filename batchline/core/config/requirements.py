@@ -12,6 +12,7 @@ from batchline.core.errors import Forbidden, InvalidConfig
 
 # The frameworks whose exact releases need no trust, each with the module that it installs.
 KNOWN_FRAMEWORKS = {
+    "catboost": "catboost",
     "joblib": "joblib",
     "lightgbm": "lightgbm",
     "ml-dtypes": "ml_dtypes",
@@ -40,6 +41,8 @@ VARIANTS = {
 }
 # Earlier releases can be made to run a file's code, whatever types it lists.
 SAFE_SKOPS = Requirement("skops>=0.13")
+# The releases that the `transformers` runtime runs on. They read what other releases saved.
+TRANSFORMERS_RELEASES = ("transformers>=5.27,<6", "torch>=2.6", "tokenizers>=0.15.1,<1")
 HOW_TO_TRUST = (
     "If you trust it, say so with --trust-code, `trust_code` in the API or 'Trust its code' in the "
     "admin; the API and the admin also need BATCHLINE_ALLOW_CODE=1 on the server, and the "

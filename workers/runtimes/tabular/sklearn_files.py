@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,55 +10,13 @@ from zipfile import is_zipfile
 import joblib
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 
+from batchline.core.config.skops_types import needing_trust
 from batchline.core.errors import InvalidConfig
 
-# What ordinary estimators hold beyond skops' own list. None of it runs a command or opens a file.
-_PLAIN_TYPES = frozenset(
-    {
-        "collections.OrderedDict",
-        "functools.partial",
-        "lightgbm.basic.Booster",
-        "lightgbm.sklearn.LGBMClassifier",
-        "lightgbm.sklearn.LGBMRegressor",
-        "numpy.dtype",
-        "numpy.mean",
-        "scipy.sparse._csr.csr_matrix",
-        "sklearn.calibration._CalibratedClassifier",
-        "sklearn.calibration._SigmoidCalibration",
-        "sklearn.compose._column_transformer._RemainderColsList",
-        "sklearn.compose._column_transformer.make_column_selector",
-        "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
-        "sklearn.feature_selection._univariate_selection.chi2",
-        "sklearn.feature_selection._univariate_selection.f_classif",
-        "sklearn.feature_selection._univariate_selection.f_regression",
-        "sklearn.metrics._dist_metrics.EuclideanDistance",
-        "sklearn.metrics._dist_metrics.EuclideanDistance64",
-        "sklearn.metrics._scorer._PassthroughScorer",
-        "sklearn.metrics._scorer._PredictScorer",
-        "sklearn.metrics._scorer._Scorer",
-        "sklearn.metrics._scorer._passthrough_scorer",
-        "sklearn.model_selection._split.KFold",
-        "sklearn.model_selection._split.StratifiedKFold",
-        "sklearn.neighbors._kd_tree.KDTree",
-        "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
-        "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
-        "sklearn.tree._tree.Tree",
-        "sklearn.utils.validation.check_array",
-        "xgboost.core.Booster",
-        "xgboost.sklearn.XGBClassifier",
-        "xgboost.sklearn.XGBRegressor",
-    }
-)
 # `_loss` is what scikit-learn's compiled losses call their module.
 _LIBRARIES = frozenset(
-    {"sklearn", "_loss", "lightgbm", "xgboost", "numpy", "scipy", "pandas", "pyarrow"}
+    {"sklearn", "_loss", "catboost", "lightgbm", "xgboost", "numpy", "scipy", "pandas", "pyarrow"}
     | {"builtins", "collections", "copyreg", "functools"}
-)
-# Losses, and the measures that a search was scored by.
-_PLAIN_FAMILIES = re.compile(
-    r"sklearn\._loss\.(loss\.Half\w+|_loss\.CyHalf\w+|link\.(\w+Link|Interval|MultinomialLogit))"
-    r"|sklearn\.ensemble\._gb_losses\.\w+(Deviance|Error|Loss|LossFunction)"
-    r"|sklearn\.metrics\._(classification|ranking|regression)\.\w+_(score|error|loss)"
 )
 
 
@@ -93,9 +50,7 @@ def _read_skops(file: Path, trusted: bool) -> Any:
             "not a skops file; a pickle needs the suffix .pkl or .joblib", file.name
         )
     types = skops.io.get_untrusted_types(file=file)
-    unknown = [
-        name for name in types if name not in _PLAIN_TYPES and not _PLAIN_FAMILIES.fullmatch(name)
-    ]
+    unknown = needing_trust(types)
     if unknown and not trusted:
         problem = f"it holds {', '.join(unknown[:20])}; if you trust that code, use --trust-code"
         raise InvalidConfig(problem, file.name)
