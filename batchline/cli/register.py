@@ -61,6 +61,7 @@ def command(
     from tqdm import tqdm
 
     from batchline.client.registering import PendingVersionPoller, point_alias
+    from batchline.core.config.inferred import inferred_settings
     from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_config
     from batchline.core.metadata import Registration
     from registry.sources import prepare
@@ -74,6 +75,7 @@ def command(
     remote = len(source) == 1 and (source[0].startswith("hf:") or "://" in source[0])
     files = source[0] if remote else [Path(path) for path in source]
     with prepare(files, given, allowed_urls=None, show_progress=True) as prepared:
+        inferred = inferred_settings(given, prepared.config)
         size = sum(path.stat().st_size for path in prepared.folder.rglob("*") if path.is_file())
         with tqdm(
             desc="storing", total=size, unit="B", unit_scale=True, delay=1, mininterval=1
@@ -85,7 +87,7 @@ def command(
                 origin=prepared.label,
                 trust_code=trust_code,
                 progress=bar.update,
-                registration=Registration(**metadata, if_changed=if_changed),
+                registration=Registration(**metadata, if_changed=if_changed, inferred=inferred),
             )
     number = version["version"]
     if version.get("unchanged"):

@@ -9,11 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from msgspec.structs import replace
+
 from batchline.client.connection import Connection
 from batchline.client.interfaces import Data, Registry
 from batchline.client.management import RemoteRegistry
 from batchline.client.saving import save_model
 from batchline.codecs.files.source_files import SourceLimits, gather, link
+from batchline.core.config.inferred import inferred_settings
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_config
 from batchline.core.errors import BatchlineError, Conflict, NotFound, RetryLater
@@ -56,7 +59,9 @@ def send_version(
             origin = Path(source).resolve().name
         else:
             saved = save_model(source, folder, example, trust_code)
-            given, origin = saved.configured(given), f"{type(source).__name__} in memory"
+            completed, origin = saved.configured(given), f"{type(source).__name__} in memory"
+            registration = replace(registration, inferred=inferred_settings(given, completed))
+            given = completed
         version = RemoteRegistry(connection).add_version(
             name,
             folder,

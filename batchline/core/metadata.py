@@ -51,6 +51,8 @@ class Registration(VersionMetadata, frozen=True):
     idempotency_key: Annotated[str, Meta(max_length=200)] = ""
     # The number to give the version, unless a version has had it.
     number: Annotated[int, Meta(ge=1, le=MAX_CHOSEN_NUMBER)] | None = None
+    # The config's settings that the user did not choose. The next version does not start from them.
+    inferred: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
 
 
 def plain_metadata(

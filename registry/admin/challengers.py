@@ -98,6 +98,7 @@ def set_view(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     initial = {name: value and f"{value:.10g}" for name, value in policy.items()}
     data = request.POST if request.method == "POST" else None
     form = _FORMS[kind](numbers, data, initial=initial | {"version": number})
+    form.subject = running.version.uid if running else ""
     if form.is_bound:
         form.full_clean()
         number = form.cleaned_data.get("version", number)

@@ -1,20 +1,32 @@
 """Shows a version's whole config as a form, and reads the changes back."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from django import forms
+from django.core.exceptions import BadRequest
 from django.http import QueryDict
 from msgspec import Struct
 
 from batchline.core.config.environment import PYTHONS, EnvironmentConfig
 from batchline.core.config.options import to_data
 from batchline.core.config.runtime_kinds import RUNTIME_KINDS
-from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching, Choice, VersionConfig
+from batchline.core.config.version_config import (
+    DEFAULT_TIMEOUT_MS,
+    Batching,
+    Choice,
+    VersionConfig,
+    parse_config,
+    read_config,
+)
 from batchline.core.data.batchifiers import BATCHIFIERS
 from batchline.core.data.signature import Signature
 from batchline.core.errors import BatchlineError
 from batchline.translators import SHIPPED, option_types
+from registry.admin.edit_forms import SEEN, Warns, merge
+from registry.admin.forms import PageForm
+from registry.admin.option_fields import label_of
 from registry.admin.option_forms import Data, FormLayout, OptionsForm, Places
 
 LAYOUT = FormLayout(
@@ -45,8 +57,14 @@ LAYOUT = FormLayout(
         "packages does not compare them with the recorded ones.",
         "translator.options": "The options that its class declares, as YAML or JSON.",
     },
-    hidden={"signature.outputs.default"},
+    hidden={"signature.outputs.default", "signature.on_request"},
 )
+
+# The keys of a config that the form shows.
+_KEYS = (
+    "runtime", "runtime_options", "signature", "translator", "batchifier", "environment",
+    "batching", "pool", "examples", "varying_outputs",
+)  # fmt: skip
 
 
 class ChoiceForm:
@@ -95,10 +113,23 @@ class ChoiceForm:
 
 
 class ConfigForm:
-    """The form of a version's config, made of one smaller form for each part."""
+    """The form of a version's config, made of one smaller form for each part.
+
+    A post is read against `shown`, the config that its page showed, which may not be `config` now.
+    """
 
     def __init__(self, config: VersionConfig, post: QueryDict | None) -> None:
-        self._old = old = to_data(config)
+        self.seen = json.dumps(_in_form(config))
+        if post and post.get(SEEN, self.seen) != self.seen:
+            self.seen = str(post[SEEN])
+            try:
+                config = read_config(self.seen)
+            except BatchlineError as error:
+                raise BadRequest("the form's record of what it showed is damaged") from error
+        self._old = old = _in_form(config)
+        self.shown = parse_config(old)
+        # The parts that hold a setting, and so are not folded away.
+        self.filled = set(old)
         self._places: Places = {}
 
         def part(kind: type[Struct], path: str) -> OptionsForm:
@@ -122,7 +153,25 @@ class ConfigForm:
         )
 
     def changes(self) -> Data:
-        """Return what differs from the config that was shown, as `edit_version` takes it."""
+        """Return what the user changed, as `edit_version` takes it."""
+        return _differences(self._old, self._read())
+
+    def whole(self) -> Data:
+        """Return the changes that turn any config into the one in the form."""
+        typed = self._read()
+        batching = dict.fromkeys(Batching.__struct_fields__) | typed.get("batching", {})
+        return dict.fromkeys(_KEYS) | typed | {"batching": batching}
+
+    def changes_to(self, stored: VersionConfig, form: Warns) -> Data:
+        """Return the user's changes, merged with others' since. `form` warns where they clash."""
+        now = _in_form(stored)
+        merged, clashes = merge(self._old, self._read(), now)
+        for place, value in clashes:
+            text = "" if value is None else json.dumps(value, ensure_ascii=False)
+            form.warn_of_clash(": ".join(map(label_of, place)), text)
+        return _differences(now, merged)
+
+    def _read(self) -> Data:
         places = self._places
         runtime = self.runtime.read(places) or {}
         new: dict[str, Any] = {
@@ -135,15 +184,12 @@ class ConfigForm:
             "pool": self.pool.read(places).get("pool"),
             "examples": self.examples.read(places).get("examples"),
             "varying_outputs": self.varying_outputs.read(places).get("varying_outputs"),
+            "batching": self.batching.read(places),
         }
-        batching = dict.fromkeys(self._old.get("batching", ())) | self.batching.read(places)
-        changes = {
-            key: value for key, value in new.items() if value != (self._old.get(key) or None)
-        }
-        return changes | {"batching": batching}
+        return {key: value for key, value in new.items() if value}
 
-    def point_at(self, error: BatchlineError) -> None:
-        """Show an error beside the field that it names, or else the first field of its row."""
+    def refuse(self, error: BatchlineError, form: PageForm) -> None:
+        """Show an error on the page's form, and beside its field or the first field of its row."""
         path = error.path or ""
         within = [
             p for p in self._places if path == p or path.startswith((f"{p}.", f"{p}[", f"{p},"))
@@ -152,3 +198,20 @@ class ConfigForm:
         if place := next(iter(row), max(within, key=len, default=None)):
             field = self._places[place]
             field.form.add_error(field.name, error.message)
+            form.add_error(None, f"{field.label}: {error.message}")
+        else:
+            form.refuse(error)
+
+
+def _in_form(config: VersionConfig) -> Data:
+    return {key: value for key, value in to_data(config).items() if key in _KEYS and value}
+
+
+def _differences(old: Data, new: Data) -> Data:
+    """Return the keys that differ, with None for a missing one. `batching` is compared by key."""
+
+    def differing(old: Data, new: Data) -> Data:
+        return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
+
+    batching = differing(old.get("batching", {}), new.get("batching", {}))
+    return differing(old, new) | {"batching": batching}

@@ -15,6 +15,7 @@ from django.utils.text import Truncator
 
 SEEN = "_seen"
 GO_AHEAD = "_go_ahead"
+_SUBJECT = "_subject"
 
 # A place that both changed, as a path of keys, and the value that is stored there now.
 Clash = tuple[tuple[str, ...], Any]
@@ -88,11 +89,16 @@ class Edits(Warns):
     In `cleaned_data`, a field that the user left alone has its stored value. A field that both
     changed gets a warning. A field with a method `split(text) -> dict`, and a choice of several,
     are merged entry by entry.
+
+    Where one address may edit different things, set `subject` to a name for the thing, or to "" if
+    there is none yet. A post that was made for another subject, or for none, is taken as typed.
     """
+
+    subject = "the row"
 
     def seen(self) -> str:
         """Return the record of what the user saw. A refused form keeps the one that it sent."""
-        return str(self.data.get(SEEN) or json.dumps(self._stored()))
+        return str(self.data.get(SEEN) or json.dumps({_SUBJECT: [self.subject]} | self._stored()))
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -100,7 +106,7 @@ class Edits(Warns):
         return {name: self.cleaned_data[name] for name in self._changed}
 
     def full_clean(self) -> None:
-        sent = self.data
+        sent, self.warnings = self.data, []
         if self.is_bound:
             self.data = self._merged()
             stored = self._stored()
@@ -113,6 +119,8 @@ class Edits(Warns):
             seen = msgspec.json.decode(self.seen(), type=dict[str, tuple[str, ...]])
         except msgspec.DecodeError:
             raise BadRequest("the form's record of what it showed is damaged") from None
+        if not self.subject or seen.get(_SUBJECT) != (self.subject,):
+            return self.data
         data = self.data.copy()  # type: ignore[attr-defined]
         for name, stored in self._stored().items():
             if seen.get(name, stored) != stored:

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from functools import wraps
+from time import monotonic, sleep
 from typing import Any
 
 import msgspec
@@ -37,17 +37,17 @@ def once(view: View) -> View:
         if secret is None:
             return view(request, *args, **kwargs)
         digest = hashlib.sha256(secret).hexdigest()
-        deadline = time.monotonic() + WAIT_SECONDS
+        deadline = monotonic() + WAIT_SECONDS
         while (claim := _claim(digest)) is None:
             earlier = FormPost.objects.filter(digest=digest).first()
             if earlier and earlier.reply is not None:
                 packed = _crypt(bytes(earlier.reply), secret, earlier)
                 status, headers, body = msgspec.msgpack.decode(zlib.decompress(packed))
                 return HttpResponse(body, status=status, headers=headers)
-            if time.monotonic() > deadline:
+            if monotonic() > deadline:
                 message = "This was sent before, and may still be under way or have been saved."
                 return HttpResponse(message, "text/plain", status=409)
-            time.sleep(0.2)
+            sleep(0.2)
         reply = None
         try:
             response = view(request, *args, **kwargs)

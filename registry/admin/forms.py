@@ -91,21 +91,25 @@ class UploadForm(TrustForm):
     source = forms.CharField(
         label="Or a source",
         required=False,
-        widget=forms.TextInput({"placeholder": "hf:org/repo[@revision]"}),
-        help_text="A Hugging Face repository that BATCHLINE_ALLOWED_URLS allows.",
+        widget=forms.TextInput({"placeholder": "hf:org/repo[@revision], or a URL"}),
+        help_text="A Hugging Face repository, or the URL of a model on another server.",
     )
     config = forms.FileField(
         label="Config file",
         required=False,
         allow_empty_file=True,
-        help_text="Optional, YAML or JSON. What you fill in below takes its place.",
+        help_text="Optional, YAML or JSON. Its keys replace the settings below, except those that "
+        "you change.",
     )
     field_order = ["name", "file", "source", "config", "trust_code"]
 
     def __init__(self, *args: Any, may_trust_code: bool, **options: Any) -> None:
         super().__init__(*args, **options)
-        if not settings.BATCHLINE_ALLOWED_URLS:
-            self.fields["source"].widget = forms.HiddenInput()
+        self.fields["source"].help_text += (
+            " It must lie under one of the addresses in the server's BATCHLINE_ALLOWED_URLS."
+            if settings.BATCHLINE_ALLOWED_URLS
+            else " This server allows none, until it is started with BATCHLINE_ALLOWED_URLS."
+        )
         if not may_trust_code:
             self.fields["trust_code"].widget = forms.HiddenInput()
 

@@ -8,18 +8,20 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
-from django.urls import URLPattern
+from django.urls import URLPattern, reverse
 from django.utils.html import format_html_join
 
-from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_config
+from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig
 from batchline.core.errors import BatchlineError
 from registry.admin.config_form import ConfigForm
 from registry.admin.forms import TrustForm, UploadForm, VersionAboutForm
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
+from registry.admin.starting_point import left_behind, starting_version, uploaded_config
 from registry.admin.version_log import log_panel
 from registry.admin.version_page import version_page
 from registry.models import ModelVersion
 from registry.versions import edits, uploads
+from registry.versions.choices import choices_of, holder_of_files, starting_config
 from registry.versions.lineage import set_parent
 from registry.versions.tags import set_tags
 
@@ -44,34 +46,51 @@ class VersionPages(Pages[ModelVersion]):
     ) -> HttpResponse:
         require(self.has_add_permission(request))
         post = request.POST if request.method == "POST" else None
+        name = request.GET.get("name", "")
+        start = starting_version(name, request.GET.get("from"))
+        failed = start and start.status == ModelVersion.Status.FAILED
+        if start and failed and "correct" in request.GET and (holder := holder_of_files(start)):
+            edit_url = "admin:registry_modelversion_edit"
+            return redirect(reverse(edit_url, args=[holder.pk], query={"correct": start.number}))
         form = UploadForm(
             post,
             None if post is None else request.FILES,
-            initial={"name": request.GET.get("name", "")},
+            initial={"name": name, "source": choices_of(start).source if start and failed else ""},
             may_trust_code=not uploads.why_untrusted(_may_trust(request)),
         )
-        config = ConfigForm(VersionConfig(), post)
+        config = ConfigForm(starting_config(start) if start else VersionConfig(), post)
         if form.is_valid():
-            given = form.cleaned_data
             try:
-                from_file = read_config(
-                    given["config"].read(MAX_CONFIG_BYTES + 1) if given["config"] else ""
-                )
-                version = uploads.register_upload(
-                    given["name"],
-                    [(file.name, file) for file in given["file"]],
-                    given["source"],
-                    edits.changed_config(from_file, config.changes()),
-                    trust_code=uploads.grant_trust(given["trust_code"], _may_trust(request)),
-                    created_by=who(request),
-                )
+                version = self._register(request, form, config)
             except BatchlineError as error:
-                form.refuse(error)
-                config.point_at(error)
+                config.refuse(error, form)
             else:
-                self.log_addition(request, version, "Uploaded.")
-                return redirect(url_of(version))
-        return self.render(request, "upload", "Upload a model", form=form, config=config)
+                if version:
+                    self.log_addition(request, version, "Uploaded.")
+                    return redirect(url_of(version))
+        title = f"Upload a new version of {start.model}" if start else "Upload a model"
+        return self.render(request, "upload", title, form=form, config=config, start=start)
+
+    def _register(
+        self, request: HttpRequest, form: UploadForm, settings: ConfigForm
+    ) -> ModelVersion | None:
+        """Register what a valid form holds. Return None if the form has a warning to show first."""
+        given = form.cleaned_data
+        file = given["config"].read(MAX_CONFIG_BYTES + 1) if given["config"] else b""
+        config = uploaded_config(settings.shown, file, settings.changes())
+        typed_name = given["name"] != form.initial["name"]
+        if typed_name and not file and (warning := left_behind(given["name"], config)):
+            form.warn(warning)
+        if not form.goes_ahead:
+            return None
+        return uploads.register_upload(
+            given["name"],
+            [(file.name, file) for file in given["file"]],
+            given["source"],
+            config,
+            trust_code=uploads.grant_trust(given["trust_code"], _may_trust(request)),
+            created_by=who(request),
+        )
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -102,37 +121,43 @@ class VersionPages(Pages[ModelVersion]):
     def edit_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
         version = self.find(request, object_id, self.has_change_permission(request))
         post = request.POST if request.method == "POST" else None
-        form, config = TrustForm(post), ConfigForm(version.config, post)
+        # A failed version that was made from this one, whose settings are being corrected.
+        failed = starting_version(version.model.name, request.GET.get("correct", ""))
+        as_new = bool(failed) or "_new" in request.POST
+        form, config = TrustForm(post), ConfigForm((failed or version).config, post)
         if form.is_valid():
             try:
-                changes = config.changes()
-                as_new = "new" in request.GET
+                changes = config.whole() if failed else config.changes_to(version.config, form)
                 in_place = changes.keys() <= edits.EDITABLE and not as_new
                 require(in_place or self.has_add_permission(request))
                 trust = uploads.grant_trust(form.cleaned_data["trust_code"], _may_trust(request))
-                edited = edits.edit_version(
-                    version, changes, trust_code=trust, edited_by=who(request), as_new=as_new
-                )
+                if form.goes_ahead:
+                    edited = edits.edit_version(
+                        version, changes, trust_code=trust, edited_by=who(request), as_new=as_new
+                    )
+                    return self._edited(request, version, edited)
             except BatchlineError as error:
-                form.refuse(error)
-                config.point_at(error)
-            else:
-                if edited == version:
-                    self.log_change(request, version, "Edited.")
-                    messages.success(request, f"Saved {version}.")
-                else:
-                    self.log_addition(request, edited, f"Made from {version}.")
-                    messages.success(request, f"Made {edited} from {version}, which is unchanged.")
-                return redirect(url_of(edited))
+                config.refuse(error, form)
         return self.render(
             request,
             "edit",
-            f"Edit {version}",
+            f"Correct {failed}" if failed else f"Edit {version}",
             version=version,
+            failed=failed,
+            as_new=as_new,
             form=form,
             config=config,
             why_untrusted=uploads.why_untrusted(_may_trust(request)),
         )
+
+    def _edited(self, request: HttpRequest, old: ModelVersion, new: ModelVersion) -> HttpResponse:
+        if new == old:
+            self.log_change(request, old, "Edited.")
+            messages.success(request, f"Saved {old}.")
+        else:
+            self.log_addition(request, new, f"Made from {old}.")
+            messages.success(request, f"Made {new} from {old}, which is unchanged.")
+        return redirect(url_of(new))
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         (version,) = objs

@@ -51,6 +51,7 @@ class NewVersionSerializer(MetadataSerializer):
     if_changed = serializers.BooleanField(default=False)
     idempotency_key = TextField(default="")
     number = serializers.IntegerField(allow_null=True, default=None)
+    inferred = TypedField(list[str] | None, default=None)
     source = TextField(default="")  # type: ignore[assignment]
     config = TypedField(Any, default=None)
     origin = TextField(default="")
@@ -109,6 +110,7 @@ class VersionFormSerializer(serializers.Serializer[Any]):
     if_changed = _FormFlagField(default=False)
     idempotency_key = TextField(default="")
     number = serializers.IntegerField(default=None)
+    inferred = _JsonTextField(default=None, help_text="A JSON list of the config's keys")
 
     def to_internal_value(self, data: Any) -> Any:
         for name, values in data.lists():

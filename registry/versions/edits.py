@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from django.db import transaction
+from msgspec.structs import replace
 
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import Example, VersionConfig, parse_config
@@ -16,6 +17,7 @@ from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
 from registry.releases import history
 from registry.releases.aliases import expire_moves
 from registry.signals import deleting
+from registry.versions.choices import after_edit
 from registry.versions.lineage import set_parent
 from registry.versions.metadata import set_metadata
 from registry.versions.pipelines import CheckModel, pipelines_needing
@@ -93,10 +95,18 @@ def _with_config(
     differ = {
         key for key in config.__struct_fields__ if getattr(config, key) != getattr(before, key)
     }
+    choices = after_edit(row, config)
     if as_new or differ - EDITABLE:
         config = check_version(config, row.artifact.paths, trust_code)
         return add_version(
-            row.model.name, row.artifact, config, trust_code, edited_by, check_model, str(row)
+            row.model.name,
+            row.artifact,
+            config,
+            trust_code,
+            edited_by,
+            check_model,
+            str(row),
+            choices=replace(choices, edited_from=row.uid),
         )
     if "examples" in differ:
         _check_examples(row, config)
@@ -104,8 +114,8 @@ def _with_config(
         check_varying_outputs(config, row.inspection.caller_signature)
     if "pool" in differ:
         _check_pool(row, config.pool)
-    row.config = config
-    row.save(update_fields=["config_json", "pool"])
+    row.config, row.chosen_json = config, choices.as_json()
+    row.save(update_fields=["config_json", "chosen_json", "pool"])
     return row
 
 

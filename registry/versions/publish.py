@@ -12,6 +12,7 @@ from django.db import transaction
 from msgspec.structs import replace
 
 from batchline.core.config.environment import Lock
+from batchline.core.config.inferred import chosen_settings
 from batchline.core.config.options import to_data
 from batchline.core.config.requirements import HOW_TO_TRUST, check_trust
 from batchline.core.config.runtime_kinds import choose_runtime, runs_code
@@ -33,6 +34,7 @@ from registry.models import (
 from registry.models.fields import storable
 from registry.models.version import check_choices
 from registry.releases import history
+from registry.versions.choices import Choices
 from registry.versions.metadata import FIELDS, check_metadata, set_metadata
 from registry.versions.pipelines import CheckModel, complete_pipeline
 
@@ -76,11 +78,13 @@ def create_version(
     """
     check_name(name, "model")
     check_metadata(registration)
+    fetched = source if source.startswith("hf:") or "://" in source else ""
+    choices = Choices(chosen_settings(config, registration.inferred), storable(fetched))
     config = check_version(config, version_files.list_files(folder), trust_code)
     artifact = version_files.store_folder(folder, source, progress)
     try:
         return add_version(
-            name, artifact, config, trust_code, created_by, check_model, registration=registration
+            name, artifact, config, trust_code, created_by, check_model, "", registration, choices
         )
     finally:
         version_files.delete_if_unused(artifact)
@@ -96,6 +100,7 @@ def add_version(
     check_model: CheckModel | None = None,
     parent: str = "",
     registration: Registration = Registration(),  # noqa: B008 (it is frozen)
+    choices: Choices | None = None,
 ) -> ModelVersion:
     """Create the next version of `name`, from stored files and a checked config.
 
@@ -110,6 +115,7 @@ def add_version(
         trusted=trusted,
         parent=parent,
         created_by=created_by,
+        chosen_json=choices.as_json() if choices else "",
         fingerprint=fingerprint(artifact, config, registration),
     )
     earlier = _earlier(version) if registration.if_changed or registration.idempotency_key else None

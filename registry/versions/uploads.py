@@ -8,7 +8,9 @@ from typing import TypeAlias
 from django.conf import settings
 from django.core.files.move import file_move_safe
 from django.core.files.uploadedfile import TemporaryUploadedFile, UploadedFile
+from msgspec.structs import replace
 
+from batchline.core.config.inferred import inferred_settings
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest, Forbidden, TooLarge
 from batchline.core.metadata import Registration
@@ -83,6 +85,7 @@ def register_upload(
             scratch=scratch,
         ) as prepared:
             uploaded = origin or ", ".join(path for path, _ in files)
+            inferred = registration.inferred + inferred_settings(config, prepared.config)
             return create_version(
                 name,
                 prepared.folder,
@@ -91,7 +94,7 @@ def register_upload(
                 created_by=created_by,
                 source=prepared.label if source else uploaded,
                 check_model=check_model,
-                registration=registration,
+                registration=replace(registration, inferred=inferred),
             )
 
 

@@ -42,7 +42,7 @@ class FormFields(HTMLParser):
         self._inert |= tag == "template"
         if self._inert:
             return
-        if tag == "input" and "name" in given and given["type"] != "file":
+        if tag == "input" and "name" in given and given["type"] not in ("file", "submit"):
             if given["type"] != "checkbox" or "checked" in given:
                 self.values.setdefault(given["name"], []).append(given.get("value", ""))
         elif tag in ("select", "textarea"):
@@ -157,12 +157,12 @@ def test_every_option_of_every_translator_has_a_field(admin):
 @pytest.mark.parametrize(
     ("field", "text", "reason"),
     [
-        ("batching-max_items", "many", "batching.max_items: expected a whole number"),
+        ("batching-max_items", "many", "^Max items: expected a whole number"),
         ("signature-inputs-0-shape", "[2", "not valid YAML"),
-        ("signature-inputs-0-shape", "-2", r"signature.inputs\[0\].shape\[0\]"),
+        ("signature-inputs-0-shape", "-2", "^Shape: "),
         ("signature-inputs-0-name", "", "missing key `name`"),
         ("translator", "nothing", "unknown translator"),
-        ("config-pool", "No\0", "pool"),
+        ("config-pool", "No\0", "^Pool: "),
     ],
 )
 def test_a_bad_value_is_shown_at_its_field(admin, ready, field, text, reason):
@@ -197,8 +197,7 @@ def test_save_as_a_new_version_leaves_the_old_one_as_it_is(admin, ready):
     version = ready()
     url = f"/admin/registry/modelversion/{version.pk}/edit/"
     page = admin.client.get(url)
-    query = re.search(r'formaction="(.*?)" value="Save as a new version"', page.text)[1]
-    admin.client.post(url + query, FormFields(page).values | {"batching-max_items": "8"})
+    admin.client.post(url, FormFields(page).values | {"batching-max_items": "8", "_new": "yes"})
     made = ModelVersion.objects.latest("pk")
     assert (made.number, made.artifact, made.parent) == (2, version.artifact, "m@1")
     assert made.config.batching.max_items == 8
