@@ -10,7 +10,9 @@ from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.utils.html import format_html
 
+from batchline.core.config.options import parse_options
 from batchline.core.errors import BatchlineError
+from batchline.core.releases.policies import POLICIES
 from registry.admin.confirmation import Consequences
 from registry.admin.forms import PageForm
 from registry.admin.model_aliases import confirm_action
@@ -128,7 +130,7 @@ class MovePages(ReadOnlyPages[AliasMove]):
             f"{move.model}@{move.alias}: {move.summary}",
             move=move,
             form=form,
-            details=sorted(move.details.items()),
+            terms=move.details and parse_options(move.details, POLICIES[move.kind]).in_words(),
             warmings=move.warmings.all(),
             warning=move.status == AliasMove.Status.PENDING and why_unserved(move.pool),
             may_approve=may_approve,

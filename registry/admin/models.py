@@ -14,8 +14,11 @@ from batchline.core.names import LIVE
 from registry.admin.forms import ModelAboutForm
 from registry.admin.model_aliases import alias_panels
 from registry.admin.pages import RECENT, Pages, badge, moment, one_line, require, url_of, who
+from registry.admin.tag_lists import TagFilter, tags_column
 from registry.admin.version_page import lineage_rows
 from registry.models import Alias, ModelVersion, RegisteredModel
+from registry.queries.search import RefFields
+from registry.releases import consequences
 from registry.versions import edits
 from registry.versions.tags import set_tags
 
@@ -25,8 +28,18 @@ class ModelPages(Pages[RegisteredModel]):
     """Lists and deletes models, and shows one's traffic, aliases, versions and history."""
 
     list_title = "Models"
-    list_display = ["name", "alias_targets", "newest", "version_count", "about", "created"]
+    list_display = [
+        "name",
+        "alias_targets",
+        "newest",
+        "version_count",
+        tags_column,
+        "about",
+        "created",
+    ]
+    list_filter = [TagFilter]
     search_fields = ["name", "description", "tags"]
+    search_refs = RefFields("name", ["versions__number"], ["aliases__name"])
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[RegisteredModel]:
         newest = ModelVersion.objects.filter(model=OuterRef("pk")).order_by("-number")[:1]
@@ -90,9 +103,12 @@ class ModelPages(Pages[RegisteredModel]):
             f"Model {model}; its history is kept among the archived moves",
             f"All its versions ({model.count}) and their files",
         ]
-        gone += [f"The alias {alias}: its callers will get 404" for alias in model.aliases.all()]
+        gone += [f"The alias {alias}" for alias in model.aliases.all()]
         lacking = set() if request.user.has_perm("registry.delete_modelversion") else {"version"}
         return gone, {}, lacking, edits.model_needed_by(model)
+
+    def consequences_of_deleting(self, row: RegisteredModel) -> list[str]:
+        return consequences.of_deleting(row)
 
     def delete_model(self, request: HttpRequest, obj: RegisteredModel) -> None:
         edits.delete_model(obj, who(request))

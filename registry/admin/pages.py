@@ -68,6 +68,14 @@ class Pages(admin.ModelAdmin[Row]):
             messages.error(request, str(error))
             return redirect(request.path)
 
+    def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> HttpResponse:
+        context["consequences"] = self.consequences_of_deleting(context["object"])
+        return super().render_delete_form(request, context)
+
+    def consequences_of_deleting(self, row: Row) -> list[str]:
+        """Return what deleting the row does besides deleting things, for the page that asks."""
+        return []
+
     def route(self, name: str, view: View) -> URLPattern:
         """Return the URL pattern of an extra page, `name`, that each row has."""
         full_name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"

@@ -37,6 +37,7 @@ class WebhookPages(Pages[Webhook]):
     list_title = "Webhooks"
     list_display = ["name", "address", "models", "created_by", "created", "remove"]
     list_display_links = None
+    search_fields = ["name", "url"]
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -62,6 +63,9 @@ class WebhookPages(Pages[Webhook]):
                 messages.success(request, f"Added the webhook {webhook}.")
                 return redirect(_LIST)
         return self.render(request, "webhook_add", "Add a webhook", form=form)
+
+    def consequences_of_deleting(self, row: Webhook) -> list[str]:
+        return [f"{row.url} is no longer told when an alias changes or awaits approval."]
 
     @admin.display(description="URL")
     def address(self, webhook: Webhook) -> str:

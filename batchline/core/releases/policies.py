@@ -27,6 +27,14 @@ class CanaryPolicy(Options, frozen=True):
     # It is never rolled back on fewer requests than this.
     min_requests: Annotated[int, Meta(ge=1, le=1_000_000)] = 50
 
+    def in_words(self) -> str:
+        slow = f", or if over 5% of its requests take more than {self.max_p95_ms or 0:,.10g} ms"
+        return (
+            f"It answers {self.percent:g}% of the requests. After {self.min_requests:,} of them, "
+            f"it rolls back if over {self.max_error_percent:g}% of its valid items fail"
+            f"{slow if self.max_p95_ms else ''}."
+        )
+
 
 class ShadowPolicy(Options, frozen=True):
     """Sets the share of requests that a shadow gets, and how long their inputs are kept."""
@@ -34,6 +42,11 @@ class ShadowPolicy(Options, frozen=True):
     percent: Percent = 10
     # With 0, no input is kept.
     keep_inputs_hours: Annotated[float, Meta(ge=0, le=168)] = 0
+
+    def in_words(self) -> str:
+        hours = self.keep_inputs_hours
+        kept = f"the inputs that differ most for {hours:g} h" if hours else "no inputs"
+        return f"It gets copies of {self.percent:g}% of the requests, and keeps {kept}."
 
 
 POLICIES: dict[str, type[CanaryPolicy | ShadowPolicy]] = {
