@@ -13,7 +13,7 @@ from collections.abc import (
     Sequence,
 )
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import httpx
@@ -26,19 +26,24 @@ from batchline.client.inputs import (
     as_names,
     header_value,
     idempotency_header,
-    media_type,
+    reply_headers,
     write_request,
 )
 from batchline.client.jobs import AsyncRemoteJobs, RemoteJobs
 from batchline.client.management import RemoteRegistry
 from batchline.client.mapping import map_items
+from batchline.client.predicting import Send, predict_all
 from batchline.client.registering import PendingVersionPoller, point_alias, send_version
 from batchline.client.results import Result, Results, read_results
+from batchline.client.sizing import RequestSize
 from batchline.client.streaming import Token, read_tokens
 from batchline.core.errors import Conflict
 from batchline.core.metadata import Registration, plain_metadata
 from batchline.core.names import check_name, parse_ref
 from batchline.core.releases.policies import ROUTING_HEADER
+
+if TYPE_CHECKING:
+    from typing import Self
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +66,7 @@ class AsyncClient:
     ) -> None:
         self._attach(AsyncConnection(*_server(url, api_key), retries, timeout), binary)
 
-    def _attach(self, connection: Connection | AsyncConnection, binary: bool) -> Self:
+    def _attach(self, connection: Connection | AsyncConnection, binary: bool) -> "Self":
         self._connection = connection
         self._binary = binary
         self.jobs = AsyncRemoteJobs(connection)
@@ -83,18 +88,10 @@ class AsyncClient:
         `inputs` is a list of items, a DataFrame with one item in each row, a dict or an array. A
         dict or an array is one item, or many if every input has one more axis than the signature
         says. `columns` names the DataFrame's columns that fill a vector input, in the model's
-        order.
+        order. Many items go in several requests, each of which has `timeout_ms`.
         """
-        options = {"outputs": outputs, "parameters": parameters, "timeout_ms": timeout_ms}
-        request = write_request(
-            inputs, options, self._binary, _routing_header(routing_key), columns
-        )
-        if timeout_ms:
-            request["timeout"] = _timeout_for(timeout_ms / 1000)
-        # The server itself may run an item twice, so a second attempt risks nothing new.
-        return await self._connection.exchange(
-            "POST", _model_route(ref, "predict"), read_results, repeatable=True, **request
-        )
+        send = self._sender(columns, outputs, parameters, timeout_ms)
+        return await predict_all(self._connection, send, ref, inputs, routing_key)
 
     async def submit(
         self,
@@ -179,16 +176,10 @@ class AsyncClient:
         `progress` is True for a progress bar, or a function that is called with the number of items
         that have just finished.
         """
-        predict = partial(
-            self.predict,
-            ref,
-            columns=None if columns is None else as_names(columns),
-            outputs=outputs,
-            parameters=parameters,
-            timeout_ms=timeout_ms,
-            routing_key=routing_key,
-        )
-        return map_items(self._connection, predict, items, items_per_request, concurrency, progress)
+        send = self._sender(columns, outputs, parameters, timeout_ms)
+        predict = partial(send, ref, routing_key)
+        size = RequestSize(items_per_request)
+        return map_items(self._connection, predict, items, size, concurrency, progress)
 
     async def register(
         self,
@@ -287,7 +278,7 @@ class AsyncClient:
         """Close the client's connections."""
         await self._connection.close()
 
-    async def __aenter__(self) -> Self:
+    async def __aenter__(self) -> "Self":
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -297,9 +288,32 @@ class AsyncClient:
     def _registry(self) -> RemoteRegistry:
         return RemoteRegistry(self._connection.blocking)
 
+    def _sender(
+        self,
+        columns: Iterable[Any] | None,
+        outputs: Sequence[str] | None,
+        parameters: Mapping[str, Any] | None,
+        timeout_ms: int | None,
+    ) -> Send:
+        """Return a function that sends one request to `predict`, with these options."""
+        names = None if columns is None else as_names(columns)
+        options = {"outputs": outputs, "parameters": parameters, "timeout_ms": timeout_ms}
+
+        async def send(ref: str, routing_key: str | None, inputs: Inputs) -> Results:
+            headers = _routing_header(routing_key)
+            request = write_request(inputs, options, self._binary, headers, names)
+            if timeout_ms:
+                request["timeout"] = _timeout_for(timeout_ms / 1000)
+            # The server itself may run an item twice, so a second attempt risks nothing new.
+            return await self._connection.exchange(
+                "POST", _model_route(ref, "predict"), read_results, repeatable=True, **request
+            )
+
+        return send
+
     async def _stored(self, method: str, request_id: str, **request: Any) -> Results:
         path = f"requests/{quote(request_id, safe='', errors='replace')}"
-        headers = {"Accept": media_type(self._binary)}
+        headers = reply_headers(self._binary)
         return await self._connection.exchange(
             method, path, read_results, repeatable=True, headers=headers, **request
         )
@@ -338,7 +352,7 @@ class Client:
     roll_back = blocking(AsyncClient.roll_back)
     close = blocking(AsyncClient.close)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *_: object) -> None:

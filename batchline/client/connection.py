@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import httpx
 
@@ -31,7 +31,7 @@ class Connection(BaseConnection):
         self._http = httpx.Client(**self._options)
 
     @classmethod
-    def from_environment(cls) -> Self | None:
+    def from_environment(cls) -> "Connection | None":
         """Connect with BATCHLINE_URL and BATCHLINE_API_KEY. Return None if the URL is not set."""
         url, key = named_in_environment()
         return cls(url, key) if url else None

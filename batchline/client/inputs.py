@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 
-from batchline.codecs.native import binary_body
-from batchline.codecs.native.binary_body import UNNAMED, Heading, Layout
+from batchline.client.frames import Column, cells_of, columns_of, is_frame, plain_cell
+from batchline.codecs.native import binary_form
+from batchline.codecs.native.binary_form import UNNAMED, Heading, Layout
+from batchline.codecs.native.output_columns import COLUMNS_HEADER
 from batchline.core.data.items import join_alike, single
 from batchline.core.data.tensors import NUMERIC_DATATYPES, Array, object_array
 from batchline.core.errors import BadRequest
@@ -20,11 +22,13 @@ from batchline.core.errors import BadRequest
 Inputs: TypeAlias = Mapping[str, Any] | Iterable[Any] | Array
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
+_PLAIN = frozenset({str, int, bool, type(None)})
 _NEEDS_NAME = 'only the binary form takes a value with no name; write {"name": value}'
 
 
-def media_type(binary: bool) -> str:
-    return binary_body.MEDIA_TYPE if binary else "application/json"
+def reply_headers(binary: bool) -> dict[str, str]:
+    """Return the headers that ask for results in the form that `read_results` takes."""
+    return {"Accept": binary_form.MEDIA_TYPE if binary else "application/json", COLUMNS_HEADER: "1"}
 
 
 def header_value(key: str) -> bytes:
@@ -46,8 +50,9 @@ def write_request(
     columns: Iterable[Any] | None = None,
 ) -> dict[str, Any]:
     """Return a request's `content` and `headers`, for httpx. Options that are None are left out."""
-    labels = dict.fromkeys(("Content-Type", "Accept"), media_type(binary))
-    if columns is not None and not (binary and is_table(inputs)):
+    labels = reply_headers(binary)
+    labels["Content-Type"] = labels["Accept"]
+    if columns is not None and not (binary and is_frame(inputs)):
         raise BadRequest("only for a DataFrame that is sent in the binary form", "columns")
     content = _write_body(inputs, options, binary, () if columns is None else as_names(columns))
     return {"content": content, "headers": {**labels, **headers}}
@@ -84,11 +89,7 @@ def _write_body(
     for block in blocks:
         alike.setdefault(tuple(array.dtype for array in block.tensors.values()), []).append(block)
     joined = [block for group in alike.values() for block in join_alike(group)]
-    return binary_body.encode(binary_body.BinaryMessage(document, joined, layout, heading))
-
-
-def is_table(inputs: object) -> bool:
-    return hasattr(inputs, "iloc") and hasattr(inputs, "columns")
+    return binary_form.encode(binary_form.BinaryMessage(document, joined, layout, heading))
 
 
 def as_item(value: Any) -> dict[str, Any]:
@@ -103,12 +104,10 @@ def _is_item(value: Mapping[str, Any]) -> bool:
 
 
 def _find_items(inputs: Any, binary: bool) -> tuple[list[dict[str, Any]], Layout]:
-    if is_table(inputs):
-        columns = {str(name): _column(column) for name, column in inputs.items()}
-        if len(columns) != len(inputs.columns):
-            raise BadRequest("two columns have the same name")
+    if is_frame(inputs):
+        columns = columns_of(inputs)
         if binary:
-            return [{"inputs": columns}], "table"
+            return [{"inputs": {name: _sendable(c) for name, c in columns.items()}}], "table"
         rows = zip(*columns.values(), strict=True)
         return [{"inputs": dict(zip(columns, row, strict=True))} for row in rows], "items"
     if isinstance(inputs, Mapping):
@@ -120,14 +119,21 @@ def _find_items(inputs: Any, binary: bool) -> tuple[list[dict[str, Any]], Layout
     ], "items"
 
 
-def _column(series: Any) -> Array | list[Any]:
-    """Convert a DataFrame's column. pandas' own missing values become None; a float's NaN stays."""
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
-        return np.asarray(series)
-    missing = series.isna().tolist()
-    if series.dtype.kind in "biuf" and not any(missing):
-        return np.array(series.tolist(), series.dtype.numpy_dtype)
-    return [None if gap else value for value, gap in zip(series.tolist(), missing, strict=True)]
+def _sendable(column: Column) -> Any:
+    """Return a column as a tensor, or as JSON.
+
+    Cells that JSON cannot hold are sent as objects. Those fail their rows if the model takes the
+    column, and otherwise do no harm.
+    """
+    if (tensor := _tensor(column)) is not None:
+        return tensor
+    cells = column if {*map(type, column)} <= _PLAIN else _plain(column)
+    try:
+        return msgspec.Raw(_encode(cells))
+    except TypeError:
+        return [{}] * len(column)
+    except UnicodeError:
+        return cells
 
 
 def _tensor(value: Any) -> Array | None:
@@ -171,5 +177,5 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes | bytearray):
         return {"b64": b64encode(value).decode()}
     if hasattr(value, "__array__") and (array := np.asanyarray(value)).dtype != np.longdouble:
-        return _plain(array.tolist())
-    return value
+        return _plain(cells_of(array))
+    return plain_cell(value)

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from batchline.client.base_connection import error_of
-from batchline.codecs.native import binary_body
+from batchline.codecs.native import binary_form
 from batchline.codecs.tensors.binding import at_item
 from batchline.core.data.items import Block
 from batchline.core.data.tensors import Array, object_array
@@ -59,6 +59,10 @@ class Results(Sequence[Result]):
     version: int
     status: Literal["pending", "done"]
     _results: list[Result] = field(repr=False)
+    # The names of each output's elements.
+    _columns: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
+    # The index of the caller's pandas frame or series.
+    _index: Any = field(default=None, repr=False)
 
     @property
     def errors(self) -> dict[int, BatchlineError]:
@@ -78,6 +82,20 @@ class Results(Sequence[Result]):
         if isinstance(values[0], str | bytes):
             return object_array(values, [len(values)])
         return np.array(values)
+
+    def to_pandas(self) -> Any:
+        """Return a DataFrame with a row for each item, under the index of the frame that was sent.
+
+        It has a column for each output, or for each of an output's classes or named elements, and
+        the column `error`. An item that failed has missing outputs.
+        """
+        from batchline.client.result_frame import result_frame
+
+        ids, index = [result.id for result in self], self._index
+        if index is None and ids != [str(at) for at in range(len(ids))]:
+            index = ids
+        errors = [None if r.ok else str(r.error or "pending") for r in self]
+        return result_frame([r._outputs or {} for r in self], errors, self._columns, index)
 
     @overload
     def __getitem__(self, index: int) -> Result: ...
@@ -105,6 +123,7 @@ class _ReplyJson(msgspec.Struct):
     version: int
     status: Literal["pending", "done"]
     results: list[_ResultJson]
+    columns: dict[str, list[str]] = {}
 
 
 _REPLY = msgspec.json.Decoder(_ReplyJson)
@@ -115,8 +134,8 @@ def read_results(reply: httpx.Response) -> Results:
 
     The HTTP status does not decide which, since a request whose items all failed still has results.
     """
-    if reply.headers.get("Content-Type") == binary_body.MEDIA_TYPE:
-        message = binary_body.decode(reply.content, None)
+    if reply.headers.get("Content-Type") == binary_form.MEDIA_TYPE:
+        message = binary_form.decode(reply.content, None)
         return read_document(message.document, message.blocks)
     try:
         return read_document(reply.content)
@@ -129,11 +148,11 @@ def read_document(document: bytes, blocks: Sequence[Block] = ()) -> Results:
     reply = _REPLY.decode(document)
     for block in blocks:
         # A copy is aligned, and the caller's to change.
-        columns = {name: array.copy() for name, array in block.tensors.items()}
+        columns = {name: list(array.copy()) for name, array in block.tensors.items()}
         for position, index in enumerate(block.indexes):
             reply.results[index].outputs = {name: c[position] for name, c in columns.items()}
     results = [Result(e.id, reply.version, _error(e.error), e.outputs) for e in reply.results]
-    return Results(reply.id, reply.model, reply.version, reply.status, results)
+    return Results(reply.id, reply.model, reply.version, reply.status, results, reply.columns)
 
 
 def _error(fields: Mapping[str, str] | None) -> BatchlineError | None:

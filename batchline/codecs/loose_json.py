@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from batchline.codecs.tensors import json_tensors
+from batchline.codecs import strict_json
 from batchline.core.errors import BadRequest
 
 T = TypeVar("T")
@@ -15,9 +15,9 @@ _STRING_OR_CONSTANT = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|(NaN|-?Infinity)', re
 
 
 def decode(text: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
-    """Decode as `json_tensors.decode` does, but read a bare NaN or Infinity as a string."""
+    """Decode as `strict_json.decode` does, but read a bare NaN or Infinity as a string."""
     try:
-        return json_tensors.decode(text, decoder)
+        return strict_json.decode(text, decoder)
     except BadRequest:
         if b"NaN" not in text and b"Infinity" not in text:
             raise
@@ -27,4 +27,4 @@ def decode(text: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
         if match[1]:
             quoted += b'%b"%b"' % (text[done : match.start()], match[1])
             done = match.end()
-    return json_tensors.decode(bytes(quoted) + text[done:], decoder)
+    return strict_json.decode(bytes(quoted) + text[done:], decoder)

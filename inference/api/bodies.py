@@ -8,7 +8,7 @@ from django.core.exceptions import SuspiciousOperation
 from django.http import HttpRequest
 from django.http.multipartparser import MultiPartParserError
 
-from batchline.codecs.native import binary_body, json_body
+from batchline.codecs.native import binary_body, binary_form, json_body
 from batchline.codecs.tensors import binding, formats
 from batchline.codecs.tensors.elements import TensorList
 from batchline.codecs.tensors.json_items import main_input
@@ -65,7 +65,7 @@ def read_body(request: HttpRequest) -> Body:
     body, label = request.body, request.content_type or ""
     if label == JSON:
         return json_body.read_request(body, LIMITS)
-    if label == binary_body.MEDIA_TYPE:
+    if label == binary_form.MEDIA_TYPE:
         return binary_body.read_request(body, LIMITS)
     options = request.GET.dict()
     tensors, files = None, [body]

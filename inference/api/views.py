@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import IO, Any
 
 from django.http import HttpRequest
@@ -9,10 +10,11 @@ from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
-from batchline.codecs.native import binary_body, json_body
+from batchline.codecs.native import binary_form, json_body
+from batchline.codecs.native.output_columns import output_columns
 from batchline.codecs.tensors import binding, formats, json_tensors
 from batchline.core.data.items import Items, join_alike
-from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
 from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.versions import Version
 from inference.api.bodies import read_body
@@ -20,7 +22,7 @@ from inference.api.serializers import InferenceSerializer
 from inference.http.django_bridge import LoopView, Payload
 from inference.http.routes import JSON
 from inference.protocols.exchange import answer_headers
-from inference.serving.auth import current_caller
+from inference.serving.auth import cached_pair, current_caller
 from inference.serving.context import serving_context
 from inference.serving.storing import StoreRequest
 from inference.serving.submit import Answer, CheckedRequest, submit, validate
@@ -127,7 +129,8 @@ class PredictView(NativeView):
             **self.arguments(ref), disconnected=self.disconnected, routing=self.routing
         )
         if self.tensor_format is None:
-            return _answered(answer, binary=accepted == binary_body.MEDIA_TYPE)
+            binary = accepted == binary_form.MEDIA_TYPE
+            return _answered(answer, binary=binary, with_columns=_wants_columns(request))
         tensors = binding.gather(answer.results, getattr(request.data, "stacked", True))
         content = formats.write(tensors, self.tensor_format, request.body)
         return Payload(content, headers=answer_headers(answer), content_type=self.tensor_format)
@@ -186,7 +189,13 @@ class RequestView(NativeView):
         return await _stored(id, request)
 
 
-def _answered(answer: Answer, with_outputs: bool = True, binary: bool = False) -> Payload:
+def _wants_columns(request: Request) -> bool:
+    return "HTTP_BATCHLINE_COLUMNS" in request._request.META
+
+
+def _answered(
+    answer: Answer, with_outputs: bool = True, binary: bool = False, with_columns: bool = False
+) -> Payload:
     """Build the reply to a request whose results are at hand."""
     version, results = answer.version, answer.results
     item_results = json_body.item_results_of(
@@ -195,6 +204,8 @@ def _answered(answer: Answer, with_outputs: bool = True, binary: bool = False) -
     body = _body(answer.id, version.model, version.number, results, item_results)
     if answer.steps:
         body["steps"] = answer.steps
+    if with_columns:
+        body["columns"] = output_columns(version.signature, answer.checked.outputs)
     if answer.trace:
         for index, result in enumerate(item_results):
             result["trace"] = answer.trace.of(index)
@@ -204,18 +215,24 @@ def _answered(answer: Answer, with_outputs: bool = True, binary: bool = False) -
 
 async def _stored(id: str, request: Request) -> Payload:
     """Build the reply from what a stored request has so far."""
-    binary = request._request.META.get("HTTP_ACCEPT") == binary_body.MEDIA_TYPE
+    binary = request._request.META.get("HTTP_ACCEPT") == binary_form.MEDIA_TYPE
     header, results = await serving_context().requests.read(id)
     item_results = json_body.item_results_of(header.item_ids, results, not binary)
     body = _body(id, header.model, header.version, results, item_results)
     if header.steps:
         body["steps"] = header.steps
+    if _wants_columns(request):
+        # The results outlive their version.
+        with suppress(NotFound, Forbidden):
+            _, version = await cached_pair(str(request.auth), f"{header.model}@{header.version}")
+            given = dict.fromkeys(name for block in results.blocks for name in block.tensors)
+            body["columns"] = output_columns(version.signature, [*given])
     return _binary(body, results, 200) if binary else Payload(body)
 
 
 def _binary(body: dict[str, Any], results: Items, status: int) -> Payload:
-    message = binary_body.BinaryMessage(json_tensors.encode(body), join_alike(results.blocks))
-    return Payload(binary_body.encode(message), status, content_type=binary_body.MEDIA_TYPE)
+    message = binary_form.BinaryMessage(json_tensors.encode(body), join_alike(results.blocks))
+    return Payload(binary_form.encode(message), status, content_type=binary_form.MEDIA_TYPE)
 
 
 def _body(

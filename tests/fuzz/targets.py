@@ -13,7 +13,7 @@ import numpy as np
 from batchline.client.inputs import write_request
 from batchline.codecs import eas, kserve_v1
 from batchline.codecs.djl import tensor_json
-from batchline.codecs.native import binary_body, json_body
+from batchline.codecs.native import binary_body, binary_form, json_body
 from batchline.codecs.oip import common, grpc
 from batchline.codecs.oip import rest as oip_rest
 from batchline.codecs.tensors import binding, json_tensors, ndlist, npz, safetensors
@@ -103,7 +103,7 @@ def _native_binary(data):
     version = VERSIONS[sum(data[:1]) % len(VERSIONS)]
     items, ids = binary_body.read_request(data[1:], LIMITS).check(version, LIMITS)
     document = json_tensors.encode(json_body.item_results_of(ids, items, with_outputs=False))
-    binary_body.encode(binary_body.BinaryMessage(document, items.blocks))
+    binary_form.encode(binary_form.BinaryMessage(document, items.blocks))
 
 
 def _examples(without=()):
@@ -171,10 +171,10 @@ def _native_binary_seeds():
     given = [*_examples(), row, [row, row], [item, row], np.ones((2, 3)), [b"\xff", b""]]
     bodies = [write_request(inputs, {}, True, {})["content"] for inputs in given]
     for tensors in (_examples()[-3], {"a": np.ones(2), "c": np.arange(2)}):
-        table = binary_body.BinaryMessage(
+        table = binary_form.BinaryMessage(
             b'{"items":[{"inputs":{}}]}', [single(0, tensors)], "table"
         )
-        bodies.append(binary_body.encode(table))
+        bodies.append(binary_form.encode(table))
     return [bytes([choice]) + body for choice in range(len(VERSIONS)) for body in bodies]
 
 

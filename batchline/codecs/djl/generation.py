@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from batchline.codecs import strict_json
 from batchline.codecs.djl import tensor_json
 from batchline.codecs.generation import pieces_of, prompt_items
 from batchline.codecs.native.json_body import read_parameters
@@ -45,7 +46,7 @@ class DjlGenerationRequest:
             except UnicodeError:
                 raise BadRequest("the body is neither JSON nor UTF-8 text") from None
         json_sizes.check_values(body, limits)
-        read = json_tensors.decode(body, _BODY)
+        read = strict_json.decode(body, _BODY)
         self._limits = limits
         self._listed = isinstance(read.inputs, list)
         self._prompts = [read.inputs] if isinstance(read.inputs, str) else read.inputs

@@ -6,7 +6,7 @@ import re
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs import loose_json
+from batchline.codecs import loose_json, strict_json
 from batchline.codecs.native.json_body import read_parameters
 from batchline.codecs.oip.common import declared_parameters, refuse_misplaced_parameters
 from batchline.codecs.tensors import json_items, json_sizes, json_tensors
@@ -37,7 +37,7 @@ def read_request(body: bytes, version: Version, limits: Limits) -> tuple[Items, 
     text = bytes(loose_json.decode(body, _ANY))
     parameters = {}
     if text.startswith(b"{"):
-        fields = json_tensors.decode(text, _OBJECT)
+        fields = strict_json.decode(text, _OBJECT)
         key = next((key for key in ("inputs", "instances") if key in fields), None)
         if key and not (len(signature.inputs) > 1 and key in [s.name for s in signature.inputs]):
             text = bytes(fields[key])

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw
 
+from batchline.codecs import strict_json
 from batchline.codecs.native.errors import STATUS, error_fields
 from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.core.config.version_config import DAY_MS, Milliseconds
@@ -137,7 +138,7 @@ def read_request(body: bytes, limits: Limits) -> NativeRequest:
     envelope: _Envelope
     items: Sequence[NativeItem | InvalidInput]
     try:
-        envelope = json_tensors.decode(body, _BODY)
+        envelope = strict_json.decode(body, _BODY)
         items, ids = envelope.items, [item.id for item in envelope.items]
         limits.check_items(len(items))
     except BadRequest:
@@ -201,7 +202,7 @@ def _unique(ids: list[str]) -> list[str]:
 
 def _read_loosely(body: bytes) -> _LooseBody:
     try:
-        return json_tensors.decode(body, _LOOSE_BODY)
+        return strict_json.decode(body, _LOOSE_BODY)
     except BadRequest as error:
         if error.path:
             raise
@@ -210,7 +211,7 @@ def _read_loosely(body: bytes) -> _LooseBody:
 
 def _read_item(raw: Raw) -> NativeItem | InvalidInput:
     try:
-        return json_tensors.decode(raw, _ITEM)
+        return strict_json.decode(raw, _ITEM)
     except BadRequest as error:
         advice = "" if error.path else '; an item is {"inputs": {…}}'
         return InvalidInput(error.message + advice, error.path or "inputs")
@@ -257,6 +258,6 @@ def read_parameters(raw: Raw, limits: Limits) -> Parameters:
         if len(raw) > MAX_PARAMETER_BYTES:
             raise Misfit(f"longer than {MAX_PARAMETER_BYTES} bytes")
         json_tensors.check_depth(bytes(raw), limits)
-        return json_tensors.decode(raw, _PARAMETERS) or {}
+        return strict_json.decode(raw, _PARAMETERS) or {}
     except (Misfit, BadRequest) as error:
         raise BadRequest(str(error), "parameters") from None

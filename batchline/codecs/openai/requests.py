@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Raw
 
+from batchline.codecs import strict_json
 from batchline.codecs.generation import prompt_items
 from batchline.codecs.tensors import json_tensors
 from batchline.core.data.checks import check_rows
@@ -181,7 +182,7 @@ T = TypeVar("T", bound=msgspec.Struct)
 def read(body: bytes | Raw, kind: type[T]) -> T:
     """Decode a body as `kind`. An unknown option is refused, unless it changes no answer."""
     ignored = _IGNORED_IN_MESSAGES if kind is _ChatMessage else _IGNORED
-    for name, raw in json_tensors.decode(body, _FIELDS).items():
+    for name, raw in strict_json.decode(body, _FIELDS).items():
         if name in ("input", "prompt") and _TOKEN_IDS.match(memoryview(raw)):
             raise BadRequest(
                 "expected text, got token ids, which are another tokenizer's; with LangChain's "
@@ -189,10 +190,10 @@ def read(body: bytes | Raw, kind: type[T]) -> T:
                 name,
             )
         if name not in kind.__struct_fields__ and name not in ignored:
-            value = json_tensors.decode(raw, msgspec.json.Decoder()) if len(raw) < 100 else raw
+            value = strict_json.decode(raw, msgspec.json.Decoder()) if len(raw) < 100 else raw
             if value is not None and value not in _NEUTRAL.get(name, []):
                 raise BadRequest("this option is not supported", name[:256])
-    return json_tensors.decode(body, msgspec.json.Decoder(kind))
+    return strict_json.decode(body, msgspec.json.Decoder(kind))
 
 
 def _read_message(raw: Raw, at: int) -> list[str]:

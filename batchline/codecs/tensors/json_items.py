@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from batchline.codecs import strict_json
 from batchline.codecs.oip import common
 from batchline.codecs.tensors import json_sizes, json_tensors
 from batchline.codecs.tensors.binding import bind_by_first_axis
@@ -51,7 +52,7 @@ def encoded_images(version: Version) -> Sequence[str]:
 def by_name(text: bytes, signature: Signature) -> Texts:
     """Return each input's JSON, from an object of inputs or the bare value of the only input."""
     if text.startswith(b"{"):
-        named = json_tensors.decode(text, _OBJECT)
+        named = strict_json.decode(text, _OBJECT)
         if named.keys() != {"b64"}:
             return {name: bytes(raw) for name, raw in signature.respell(named).items()}
     spec = main_input(signature)
@@ -123,7 +124,7 @@ def _split(text: bytes, name: str, limits: Limits) -> list[bytes]:
     if text.count(b",") > limits.max_elements // NUMBERS_PER_STRING:
         # Count the entries before making an object of each.
         limits.check_items(json_sizes.depth_and_length(text)[1])
-    entries = json_tensors.decode(text, _LIST)
+    entries = strict_json.decode(text, _LIST)
     limits.check_items(len(entries))
     return [bytes(entry) for entry in entries]
 

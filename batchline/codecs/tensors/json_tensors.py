@@ -3,22 +3,19 @@
 A format decodes its envelope with msgspec and leaves each tensor as `msgspec.Raw`.
 """
 
-import codecs
 import json
 import math
 import struct
 import threading
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 import numpy as np
 import orjson
 import simdjson
 
 from batchline.codecs.tensors import json_sizes
-from batchline.core.config.options import explain
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import (
     DTYPES,
@@ -31,10 +28,7 @@ from batchline.core.data.tensors import (
     datatype_of,
 )
 from batchline.core.data.values import MAX_RANK, to_array, to_plain
-from batchline.core.errors import BadRequest
 from batchline.core.system.reservations import reserved
-
-T = TypeVar("T")
 
 _INTEGER_CHARACTERS = b"0123456789- \t\r\n"
 _NUMBER_CHARACTERS = _INTEGER_CHARACTERS + b"+.eE"
@@ -63,22 +57,6 @@ class _ThreadParser(threading.local):
 
 
 _local = _ThreadParser()
-
-
-def decode(body: bytes | memoryview | msgspec.Raw, decoder: "msgspec.json.Decoder[T]") -> T:
-    """Read an envelope of strict JSON. Raises BadRequest, naming the place."""
-    try:
-        if isinstance(body, bytes):
-            body = body.removeprefix(codecs.BOM_UTF8)
-        return decoder.decode(body)
-    except msgspec.ValidationError as error:
-        message, place = explain(error)
-        raise BadRequest(message, place.lstrip(".") or None) from error
-    except (msgspec.DecodeError, UnicodeError) as error:
-        cause = str(error).removeprefix("JSON is malformed: ")
-        raise BadRequest(f"the body is not valid JSON: {cause[:1].lower()}{cause[1:]}") from error
-    except RecursionError:
-        raise BadRequest("the body is nested too deeply") from None
 
 
 def read_tensor(text: bytes, datatype: str, limits: Limits, expected: str | None = None) -> Array:

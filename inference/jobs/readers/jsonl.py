@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Raw
 
+from batchline.codecs import strict_json
 from batchline.codecs.files.table_layout import TableHeader
 from batchline.codecs.native.json_body import NativeItem, NativeRequest
-from batchline.codecs.tensors import json_sizes, json_tensors
+from batchline.codecs.tensors import json_sizes
 from batchline.codecs.tensors.json_items import main_input
 from batchline.core.data.columns import check_width, folded
 from batchline.core.data.items import Items
@@ -158,8 +159,8 @@ class _JsonLinesReader:
             if b"NaN" in text:
                 text = _STRING_OR_REST.sub(lambda m: m[1] or m[0].replace(b"NaN", b"null"), text)
             if self._main and text.startswith((b"[", b'"')):
-                return _JsonLine({self._main.name: json_tensors.decode(text, _VALUE)})
-            row = json_tensors.decode(text, _OBJECT)
+                return _JsonLine({self._main.name: strict_json.decode(text, _VALUE)})
+            row = strict_json.decode(text, _OBJECT)
             inner = bytes(row.get("inputs", b""))
             if not inner.startswith(b"{") or (
                 "inputs" in self._inputs and _OBJECT.decode(inner).keys() == {"b64"}
@@ -167,7 +168,7 @@ class _JsonLinesReader:
                 own = Raw() if "parameters" in self._exact else row.pop("parameters", Raw())
                 return _JsonLine(self._spelled(row), None, own)
             del row["inputs"]
-            inputs = self._spelled(json_tensors.decode(inner, _OBJECT))
+            inputs = self._spelled(strict_json.decode(inner, _OBJECT))
             return _JsonLine(inputs, self._spelled(row), row.get("parameters", Raw()))
         except UnicodeError:
             return InvalidInput("the line is not UTF-8 text")

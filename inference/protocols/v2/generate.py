@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from batchline.codecs import strict_json
 from batchline.codecs.generation import EVENT_STREAM, event, finished_rows, prompt_items, renamed
 from batchline.codecs.native.json_body import read_parameters
-from batchline.codecs.tensors import json_sizes, json_tensors
+from batchline.codecs.tensors import json_sizes
 from batchline.core.errors import BatchlineError
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
@@ -39,8 +40,8 @@ class _ParsedGenerate:
 
     def __init__(self, body: bytes) -> None:
         json_sizes.check_strings(body, LIMITS)
-        self._body = json_tensors.decode(body, _BODY)
-        fields = json_tensors.decode(body, _FIELDS)
+        self._body = strict_json.decode(body, _BODY)
+        fields = strict_json.decode(body, _FIELDS)
         beside = {
             name: raw for name, raw in fields.items() if name not in GenerateBody.__struct_fields__
         }

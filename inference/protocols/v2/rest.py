@@ -2,8 +2,8 @@
 
 import msgspec
 
+from batchline.codecs import strict_json
 from batchline.codecs.oip import common, rest
-from batchline.codecs.tensors import json_tensors
 from batchline.core.versions import Version
 from inference.api.operations import readiness
 from inference.http.fastpath.v2_coalescing import COALESCING
@@ -78,7 +78,7 @@ async def _statistics(request: Request) -> Reply:
 
 
 async def _index(request: Request) -> Reply:
-    asked = json_tensors.decode(await plain_body(request) or b"{}", _INDEX_REQUEST)
+    asked = strict_json.decode(await plain_body(request) or b"{}", _INDEX_REQUEST)
     return json_reply(await metadata.index(request.token, asked.ready))
 
 

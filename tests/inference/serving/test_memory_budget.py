@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from batchline.codecs.native.binary_body import MEDIA_TYPE
+from batchline.codecs.native.binary_form import MEDIA_TYPE
 from tests.inference.protocols.test_grpc import Stub, failure
 from tests.support import models, wire
 from tests.support.processes import free_port, wait_until

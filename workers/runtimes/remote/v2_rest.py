@@ -5,7 +5,7 @@ from typing import Any, cast
 import msgspec
 from msgspec import Raw
 
-from batchline.codecs import loose_json
+from batchline.codecs import loose_json, strict_json
 from batchline.codecs.oip import common, rest
 from batchline.codecs.tensors import json_tensors
 from batchline.codecs.tensors.elements import to_bytes
@@ -66,7 +66,7 @@ class RestPredictor:
     def __init__(self, address: Address, options: RemoteOptions) -> None:
         self._url = str(address)
         self._http = http = Http(options)
-        self.description = json_tensors.decode(http.call(self._url).body, _METADATA).description()
+        self.description = strict_json.decode(http.call(self._url).body, _METADATA).description()
         config = http.look(f"{self._url}/config", _TritonConfig)
         self.max_items = config.max_batch_size if config else 0
         self._raw = options.contents == "raw"
