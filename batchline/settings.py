@@ -101,6 +101,14 @@ def _storage(url: str) -> dict[str, Any]:
         return {"BACKEND": backend, "OPTIONS": {"location": location}}
     if parts.scheme != "s3":
         raise BatchlineError("expected an s3:// or file:// URL", "BATCHLINE_STORAGE_URL")
+    return {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": _bucket(url, "STORAGE_URL")}
+
+
+def _bucket(url: str, name: str) -> dict[str, Any]:
+    """Return django-storages' options for a URL in the setting `name`."""
+    parts = urlsplit(url)
+    if parts.scheme != "s3" or not parts.hostname:
+        raise BatchlineError("expected s3://BUCKET/PREFIX", f"BATCHLINE_{name}")
     options: dict[str, Any] = {
         "bucket_name": parts.hostname,
         "location": parts.path.strip("/"),
@@ -110,10 +118,7 @@ def _storage(url: str) -> dict[str, Any]:
     if parts.username:
         options |= {"access_key": unquote(parts.username)}
         options |= {"secret_key": unquote(parts.password or "")}
-    return {
-        "BACKEND": "storages.backends.s3.S3Storage",
-        "OPTIONS": options | dict(parse_qsl(parts.query)),
-    }
+    return options | dict(parse_qsl(parts.query))
 
 
 BATCHLINE_OWN_REDIS = not _text("REDIS_URL")
@@ -147,6 +152,8 @@ BATCHLINE_MAX_FILES = _count("MAX_FILES", 10_000)
 BATCHLINE_MAX_JOB_BYTES = _count("MAX_JOB_BYTES", 8 * 2**30)
 BATCHLINE_JOB_TTL_SECONDS = _count("JOB_TTL_SECONDS", 7 * 24 * 3600)
 BATCHLINE_JOBS_AT_ONCE = _count("JOBS_AT_ONCE", 4)
+BATCHLINE_JOB_INPUT_URLS = [_bucket(url, "JOB_INPUT_URLS") for url in _list("JOB_INPUT_URLS")]
+BATCHLINE_JOB_OUTPUT_URLS = [_bucket(url, "JOB_OUTPUT_URLS") for url in _list("JOB_OUTPUT_URLS")]
 
 BATCHLINE_WORKER_MEMORY_BYTES = _count_if_set("WORKER_MEMORY_BYTES")
 BATCHLINE_WORKER_GPU_MEMORY_BYTES = _count_if_set("WORKER_GPU_MEMORY_BYTES")

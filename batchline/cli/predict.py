@@ -1,6 +1,7 @@
 """Defines `batchline predict`, which runs a file as a job and writes its results."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -20,32 +21,43 @@ if TYPE_CHECKING:
 
 SOME_ROWS_FAILED = 3
 
-_FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
-# What people may ask for by name, and must not get as JSON Lines.
-_NOT_WRITTEN = (".arrow", ".feather", ".gz", ".npy", ".npz", ".tsv", ".xls", ".xlsx", ".zip")
 # Enough to sit out the restart of a web process.
 _RETRIES = 12
 
 Job = Mapping[str, Any]
 
 
+class _PathOrUrl(click.Path):
+    """A local path, or an address in `s3://`, which stays a string."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from batchline.codecs.files.folders import is_bucket_url
+
+        return value if is_bucket_url(value) else super().convert(value, param, ctx)
+
+
 @click.command("predict")
 @click.argument("ref")
-@click.argument("file", type=click.Path(exists=True, path_type=Path))
+@click.argument("file", type=_PathOrUrl(exists=True, path_type=Path))
 @click.option(
     "-o",
     "--out",
-    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    type=_PathOrUrl(dir_okay=False, allow_dash=True, path_type=Path),
     metavar="OUT",
     default="-",
-    help="Write the results here, and not to stdout.",
+    help="Write the results to this file or s3:// address, and not to stdout.",
 )
 @click.option(
     "--format",
     type=click.Choice(["jsonl", "csv", "parquet"]),
     help="Of the results. By default OUT's suffix says, or else jsonl.",
 )
-@click.option("--keep", multiple=True, metavar="COLUMN", help="Write it beside each result.")
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    help="Write it beside each result; '*' for all. By default, the columns that are ids.",
+)
 @click.option("--outputs", multiple=True, metavar="NAME", help="Write only these outputs.")
 @click.option("--parameters", metavar="JSON", help="Parameters for every row.")
 @click.option(
@@ -58,16 +70,24 @@ Job = Mapping[str, Any]
     "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a CSV is unclear."
 )
 @click.option(
+    "--date-order",
+    type=click.Choice(["dmy", "mdy", "ymd"]),
+    help="Of day, month and year, where dates such as 01/02/2024 are unclear.",
+)
+@click.option("--sheet", metavar="NAME", help="The workbook's sheet, if several have data.")
+@click.option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
+@click.option(
     "--input-format",
-    type=click.Choice(["jsonl", "csv", "parquet", "npz", "images"]),
+    type=click.Choice(["jsonl", "csv", "excel", "parquet", "npz", "images"]),
     help="By default FILE's suffix says.",
 )
 @click.option("--callback-url", default="", metavar="URL", help="Is told when the job ends.")
-def command(ref: str, file: Path, out: Path, **options: Any) -> None:
+def command(ref: str, file: Path | str, out: Path | str, **options: Any) -> None:
     """Run every row of FILE on REF as a job, and write one result a row, in order.
 
-    FILE is JSON Lines, CSV, Parquet or npz, or a folder or an archive of images. For several
-    columns or outputs, repeat the option or use commas. Ctrl-C cancels the job.
+    FILE is CSV or JSON Lines (gzip too), Excel, Parquet or npz, or a folder or an archive of
+    Parquet parts or images. It may be an s3:// address that the server allows. For several columns
+    or outputs, repeat the option or use commas. Ctrl-C cancels the job.
 
     The exit status is 0 if every row succeeded, 3 if some failed, and 1 if there is no output.
 
@@ -75,10 +95,15 @@ def command(ref: str, file: Path, out: Path, **options: Any) -> None:
     Example:
       batchline predict iris flowers.csv -o scored.csv --keep plot
     """
+    from inference.jobs.options import output_format_of
+
     for name in ("keep", "columns", "outputs"):
         options[name] = [each for given in options[name] for each in given.split(",") if each]
-    options["format"] = options["format"] or _format_of(out)
-    _check_target(file, out, options["format"])
+    options["format"] = options["format"] or output_format_of(str(out), str(out)) or "jsonl"
+    if isinstance(out, str):
+        options["output_url"] = out
+    else:
+        _check_target(file, out, options["format"])
     jobs = _open_jobs()
     try:
         job = jobs.create(ref, file, **options)
@@ -91,8 +116,11 @@ def command(ref: str, file: Path, out: Path, **options: Any) -> None:
             raise
         if job["status"] != "done":
             reason = job["error"]["message"] if job["error"] else "the job was cancelled"
-            raise BatchlineError(printable(reason), printable(file.name))
-        if out == Path("-") or _is_stream(out):
+            name = file if isinstance(file, str) else file.name
+            raise BatchlineError(printable(_with_flags(reason)), printable(name))
+        if isinstance(out, str):
+            _say(f"wrote {printable(out)}")
+        elif out == Path("-") or _is_stream(out):
             with click.open_file(str(out), "wb") as stream:
                 jobs.download(job["id"], stream)
         else:
@@ -119,11 +147,9 @@ def _open_jobs() -> "JobService":
     return LocalJobs()
 
 
-def _format_of(out: Path) -> str:
-    suffix = out.suffix.lower()
-    if suffix in _NOT_WRITTEN:
-        raise BatchlineError(f"cannot write {suffix}; use .jsonl, .csv or .parquet", str(out))
-    return _FORMATS.get(suffix, "jsonl")
+def _with_flags(message: str) -> str:
+    """Name the options that a job's error asks for as this command spells them."""
+    return re.sub(r"option `(\w+)`", lambda m: f"option --{m[1].replace('_', '-')}", message)
 
 
 def _is_stream(out: Path) -> bool:
@@ -131,12 +157,12 @@ def _is_stream(out: Path) -> bool:
     return out.exists() and not out.is_file()
 
 
-def _check_target(file: Path, out: Path, form: str) -> None:
+def _check_target(file: Path | str, out: Path, form: str) -> None:
     """Refuse an output that cannot be written, before the job has run."""
     if out == Path("-"):
         if form == "parquet" and sys.stdout.isatty():
             raise BatchlineError("Parquet is not for a terminal; name a file with -o")
-    elif out.exists() and out.samefile(file):
+    elif isinstance(file, Path) and out.exists() and out.samefile(file):
         raise BatchlineError("the results would replace the input", str(out))
     elif not _is_stream(out) and not os.access(out.parent, os.W_OK | os.X_OK):
         raise BatchlineError("its folder does not exist, or cannot be written to", str(out))

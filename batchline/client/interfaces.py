@@ -225,7 +225,7 @@ class Registry(Protocol):
 class JobService(Protocol):
     """Runs files as jobs for `batchline predict`. `LocalJobs` and `RemoteJobs` implement it."""
 
-    def create(self, ref: str, path: Path, **options: Any) -> Mapping[str, Any]:
+    def create(self, ref: str, path: Path | str, **options: Any) -> Mapping[str, Any]:
         """Start a job that runs a file or a folder on `ref`. `options` are the API's fields."""
 
     def get(self, job_id: str, /) -> Mapping[str, Any]:

@@ -18,7 +18,7 @@ from batchline.client.base_connection import CONNECT_SECONDS, BaseConnection
 from batchline.client.blocking import blocking
 from batchline.client.connection import Connection
 from batchline.client.inputs import as_names, idempotency_header
-from batchline.codecs.files.folders import as_one_file
+from batchline.codecs.files.folders import as_one_file, is_bucket_url
 from batchline.core.errors import RetryLater, encodable
 
 Job = dict[str, Any]
@@ -34,7 +34,7 @@ class AsyncRemoteJobs:
         self,
         /,
         ref: str,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | None = None,
         progress: Callable[[int], object] | None = None,
         *,
         idempotency_key: str | None = None,
@@ -42,6 +42,7 @@ class AsyncRemoteJobs:
     ) -> Job:
         """Upload a file or a folder, and return the new job.
 
+        The server itself reads a `path` in `s3://`. With the option `from_job`, give no path.
         `options` are the fields of the jobs API. `progress` is called with each count of bytes
         sent.
         """
@@ -54,18 +55,22 @@ class AsyncRemoteJobs:
         if not isinstance(parameters := form.get("parameters", ""), str):
             form["parameters"] = msgspec.json.encode(parameters).decode()
         with ExitStack() as cleanup:
-            source = await self._connection.in_thread(
-                lambda: cleanup.enter_context(as_one_file(Path(path)))
-            )
-            file: Any = cleanup.enter_context(source.open("rb"))
-            if progress:
-                file = CallbackIOWrapper(progress, file)
+            if path is None or is_bucket_url(path):
+                # A field with no file's name, which also makes the form a multipart one.
+                files: Any = {"input_url": (None, path or form.pop("input_url", ""))}
+            else:
+                source = await self._connection.in_thread(
+                    lambda: cleanup.enter_context(as_one_file(Path(path)))
+                )
+                file = cleanup.enter_context(source.open("rb"))
+                counted = CallbackIOWrapper(progress, file) if progress else file
+                files = {"file": (encodable(source.name), counted)}
             return await self._ask(
                 "POST",
                 "jobs",
                 repeatable=True,
                 data=form,
-                files={"file": (encodable(source.name), file)},
+                files=files,
                 headers=idempotency_header(idempotency_key),
                 timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
             )

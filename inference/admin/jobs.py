@@ -1,64 +1,27 @@
 """Serves the admin's pages for jobs."""
 
 from collections.abc import Callable
-from typing import IO, Any, cast
+from typing import Any
 
-from django import forms
 from django.contrib import admin, messages
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.shortcuts import redirect
 from django.urls import URLPattern
-from django.utils import timezone
 from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
+from inference.admin.job_form import StartJobForm, in_form_words, initial_of, uploads_of
 from inference.jobs import lifecycle
 from inference.jobs.describe import expiry_of, why_it_waits
 from inference.jobs.downloads import download
 from inference.jobs.options import read_options
 from inference.models import Job
-from registry.admin.forms import PageForm
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.models import Alias
+from registry.queries.search import RefFields
 
-
-class _ColumnNamesField(forms.CharField):
-    def clean(self, value: Any) -> list[str]:
-        return [name.strip() for name in super().clean(value).split(",") if name.strip()]
-
-
-class StartJobForm(PageForm):
-    """Asks for a new job's version and options. The view reads the uploaded files itself."""
-
-    model = forms.CharField(
-        widget=forms.TextInput({"list": "refs", "autocomplete": "off"}),
-        help_text="As iris, iris@staging or iris@3. The job stays on the version that this is now.",
-    )
-    format = forms.ChoiceField(
-        label="Results as",
-        choices=[("csv", "CSV"), ("jsonl", "JSON Lines"), ("parquet", "Parquet")],
-    )
-    keep = _ColumnNamesField(
-        label="Columns to keep",
-        required=False,
-        help_text="Written beside each result. Separate names with commas.",
-    )
-    outputs = _ColumnNamesField(required=False, help_text="Empty for all.")
-    parameters = forms.CharField(required=False, help_text='For every row, as {"top_k": 3}.')
-    columns = _ColumnNamesField(
-        label="Vector's columns",
-        required=False,
-        help_text="For a model that takes one vector and does not name its elements: the columns "
-        "that fill it, in the model's order. * says that the file has that order.",
-    )
-    decimal = forms.ChoiceField(
-        label="Decimal mark",
-        required=False,
-        choices=[("", "As the file shows"), (".", "Point: 1.5"), (",", "Comma: 1,5")],
-    )
-    callback_url = forms.CharField(
-        label="Callback URL", required=False, help_text="Is told when the job ends."
-    )
+_FAILED_ROWS_A_PAGE = 50
 
 
 @admin.register(Job)
@@ -69,6 +32,7 @@ class JobPages(Pages[Job]):
     list_display = ["job", "state", "version", "file", "progress", "failed", "by", "created"]
     list_filter = ["status", "model_name"]
     search_fields = ["uid", "model_name", "input_name", "created_by"]
+    search_refs = RefFields("model_name", ["version_number"])
     ordering = ["-pk"]
 
     def get_urls(self) -> list[URLPattern]:
@@ -79,41 +43,47 @@ class JobPages(Pages[Job]):
         self, request: HttpRequest, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         require(self.has_add_permission(request))
-        initial = {"model": request.GET.get("model", "")}
+        initial, earlier = {"model": request.GET.get("model", "")}, None
+        if pk := request.GET.get("from"):
+            earlier = self.find(request, pk, self.has_view_or_change_permission(request))
+            initial = initial_of(earlier)
         form = StartJobForm(request.POST if request.method == "POST" else None, initial=initial)
         if form.is_valid():
-            fields = dict(form.cleaned_data)
-            ref, callback_url = fields.pop("model"), fields.pop("callback_url")
-            uploads = [*request.FILES.getlist("file"), *request.FILES.getlist("folder")]
-            sent = [(file.name or "", cast(IO[bytes], file)) for file in uploads]
-            maker = lifecycle.Maker(who(request))
             try:
-                job = lifecycle.create_job(ref, sent, read_options(fields), maker, callback_url)
+                job = _start(request, dict(form.cleaned_data), earlier)
             except BatchlineError as error:
                 form.refuse(error)
             else:
                 self.log_addition(request, job, "Started.")
                 return redirect(url_of(job))
         aliases = Alias.objects.order_by("model__name", "name").values_list("model__name", "name")
-        refs = [model if name == "live" else f"{model}@{name}" for model, name in aliases[:1000]]
-        return self.render(request, "job_add", "Start a job", form=form, refs=refs)
+        return self.render(
+            request,
+            "job_add",
+            "Start a job",
+            form=form,
+            refs=[model if name == "live" else f"{model}@{name}" for model, name in aliases[:1000]],
+            earlier=earlier,
+            earlier_error=earlier and in_form_words(earlier.error),
+        )
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         job = self.find(request, object_id, self.has_view_or_change_permission(request))
-        began, ended = job.started_at, job.ended_at or timezone.now()
-        # After a retry, the time since the start includes the pause before it.
-        rate = job.done_rows / (ended - began).total_seconds() if began and job.passes == 1 else 0
-        left = (job.rows or 0) - job.done_rows
+        # A retry passes over most rows without running them.
+        rate, left = job.rate if job.passes == 1 else None, (job.rows or 0) - job.done_rows
         return self.render(
             request,
             "job",
             f"Job {job.uid[:8]}",
             job=job,
+            error=in_form_words(job.error),
             percent=_percent(job),
             rate=rate,
-            ms_left=1000 * left / rate if rate and job.is_open else None,
+            ms_left=1000 * left / rate if rate and job.status == Job.Status.RUNNING else None,
+            **_failures(request, job),
+            may_run_again=self.has_add_permission(request) and job.can_retry,
             warning=why_it_waits(job),
             expires_at=expiry_of(job),
             may_change=self.has_change_permission(request),
@@ -180,6 +150,31 @@ class JobPages(Pages[Job]):
     @admin.display(ordering="created_at")
     def created(self, job: Job) -> str:
         return moment(job.created_at)
+
+
+def _start(request: HttpRequest, fields: dict[str, Any], earlier: Job | None) -> Job:
+    """Create a job on the uploaded files or the address given, or else on `earlier`'s input."""
+    ref, callback_url = fields.pop("model"), fields.pop("callback_url")
+    options, sent, maker = read_options(fields), uploads_of(request), lifecycle.Maker(who(request))
+    if earlier and not (sent or options.input_url):
+        return lifecycle.create_job_again(earlier, ref, options, maker, callback_url)
+    return lifecycle.create_job(ref, sent, options, maker, callback_url)
+
+
+def _failures(request: HttpRequest, job: Job) -> dict[str, Any]:
+    """Return the page of the job's failed rows that is asked for, or why it cannot be read."""
+    if not job.errors:
+        return {}
+    # It imports Arrow, which a web process otherwise does without.
+    from inference.jobs.failed_rows import failed_rows
+
+    page = Paginator(range(job.errors), _FAILED_ROWS_A_PAGE).get_page(request.GET.get("page"))
+    try:
+        rows = failed_rows(job, page.start_index() - 1, _FAILED_ROWS_A_PAGE)
+    except BatchlineError as error:
+        return {"unlisted": str(error)}
+    listed = [row._replace(message=in_form_words(row.message)) for row in rows]
+    return {"page": page, "failed_rows": listed, "labelled": any(row.label for row in rows)}
 
 
 def _percent(job: Job) -> int:

@@ -16,7 +16,7 @@ from batchline.core.names import parse_ref
 from inference.jobs import lifecycle
 from inference.jobs.describe import JobData, describe_job
 from inference.jobs.downloads import download
-from inference.jobs.options import InputFormat, OutputFormat, read_options
+from inference.jobs.options import DateOrder, InputFormat, OutputFormat, read_options
 from inference.models import Job
 from registry.api.access import caller_of
 from registry.api.base import ManagementViewSet, Router
@@ -28,20 +28,26 @@ from registry.api.serializers import as_validation_error
 class JobFormSerializer(serializers.Serializer[Any]):
     """A form that starts a job. An option that is empty counts as absent."""
 
-    file = UploadsField()
+    file = UploadsField(required=False)
     model = TextField(error_messages={"required": "name the model, as iris or iris@3"})
     callback_url = TextField(default="")
+    from_job = TextField(default="", help_text="A job whose input is used, in place of `file`")
     # The rest are those of `JobOptions`.
     format = serializers.ChoiceField(get_args(OutputFormat), required=False)
     input_format = serializers.ChoiceField(get_args(InputFormat), required=False)
     keep = serializers.ListField(child=TextField(), required=False)
     columns = serializers.ListField(child=TextField(), required=False)
     decimal = serializers.ChoiceField([".", ","], required=False)
+    date_order = serializers.ChoiceField(get_args(DateOrder), required=False)
+    sheet = TextField(required=False)
+    encoding = TextField(required=False)
+    input_url = TextField(required=False, help_text="s3://…, in place of `file`")
+    output_url = TextField(required=False, help_text="s3://…")
     outputs = serializers.ListField(child=TextField(), required=False)
     parameters = TextField(required=False, help_text="JSON")
 
     def to_internal_value(self, data: Any) -> Any:
-        """Return `file`, `model`, `callback_url`, and all other fields together as `options`.
+        """Return the first four fields, and all others together as `options`.
 
         `read_options` validates those, so that the API, the admin and the CLI refuse alike.
         """
@@ -49,7 +55,7 @@ class JobFormSerializer(serializers.Serializer[Any]):
         for name, values in data.lists():
             if name != "file" and not all(isinstance(value, str) for value in values):
                 raise serializers.ValidationError({name[:80]: ["only `file` may be a file"]})
-            if name in ("file", "model", "callback_url"):
+            if name in ("file", "model", "callback_url", "from_job"):
                 own.setlist(name, values)
             else:
                 many = isinstance(self.fields.get(name), serializers.ListField)
@@ -85,13 +91,18 @@ class JobViewSet(ManagementViewSet):
                 "expected a multipart form with a Content-Length, and `model` and `file`"
             )
         form = self.validated(JobFormSerializer, read_form(request, lifecycle.check_size))
-        sent = [(file.name or "", file) for file in form["file"]]
+        sent = [(file.name or "", file) for file in form.get("file", ())]
         maker = lifecycle.Maker(
             self.who, self.caller.id, request.headers.get("Idempotency-Key", "")
         )
-        job = lifecycle.create_job(
-            form["model"], sent, form["options"], maker, form["callback_url"]
-        )
+        ref, options, callback_url = form["model"], form["options"], form["callback_url"]
+        if not form["from_job"]:
+            job = lifecycle.create_job(ref, sent, options, maker, callback_url)
+        elif sent:
+            raise BadRequest("give a file or an earlier job, not both", "from_job")
+        else:
+            earlier = self._find(form["from_job"])
+            job = lifecycle.create_job_again(earlier, ref, options, maker, callback_url)
         return Response(describe_job(job), 202, headers={"Location": f"/api/v1/jobs/{job.uid}"})
 
     @extend_schema(responses=JobData)

@@ -39,6 +39,7 @@ class JobData(TypedDict):
     status: JobStatus
     input: str
     format: OutputFormat
+    output_url: str | None
     rows: int | None
     done_rows: int
     errors: int
@@ -62,6 +63,7 @@ def describe_job(job: Job) -> JobData:
         "status": cast(JobStatus, str(job.status)),
         "input": job.input_name,
         "format": job.options.format,
+        "output_url": job.options.output_url or None,
         "rows": job.rows,
         "done_rows": job.done_rows,
         "errors": job.errors,

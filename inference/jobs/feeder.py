@@ -8,14 +8,17 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 from django.db.models import QuerySet
 from django.utils import timezone
+from msgspec.structs import replace
 
 from batchline.core.data.items import Items, without
 from batchline.core.errors import BatchlineError, RetryLater
@@ -23,11 +26,11 @@ from batchline.core.names import Ref, parse_ref
 from batchline.core.system.disk import DiskFull
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.membership import list_workers
-from inference.jobs import files, lifecycle, writers
+from inference.jobs import buckets, files, lifecycle, writers
 from inference.jobs.feeders import leased_by
 from inference.jobs.parts import EarlierPass, LeaseLost, Parts, tables_of, upgrade
 from inference.jobs.readers import read_rows
-from inference.jobs.readers.rows import Chunk, Reading
+from inference.jobs.readers.rows import Chunk, OutputDialect, Reading
 from inference.jobs.results import ERROR_CODE, render
 from inference.jobs.sender import JobSender
 from inference.jobs.window import JobWindow
@@ -98,6 +101,10 @@ class _Feeder:
         self._sent: deque[_Sent] = deque()
         self._result_bytes = 0.0
         self._over = threading.Event()
+        # The parts of a job of format 2 have no version and keep no ids, and all must be alike.
+        self._is_current = job.format > 2
+        self._rate: float | None = None
+        self._began, self._rows_before = time.monotonic(), self._parts.rows
 
     def run(self) -> None:
         heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
@@ -115,13 +122,20 @@ class _Feeder:
     def _run_rows(self) -> None:
         job = self._job
         limits, unpacked = settings.BATCHLINE_LIMITS, settings.BATCHLINE_MAX_UNPACKED_BYTES
-        reading = Reading(self._version.signature, self._options, limits, unpacked)
-        with files.local_input(job.uid, job.lease_owner) as path:
+        with files.workspace(job.lease_owner) as folder:
+            path = (
+                files.local_copy(job.uid, job.input, folder) if job.input else self._fetch(folder)
+            )
+            signature = self._version.signature
+            reading = Reading(signature, self._options, limits, unpacked, folder, self._is_current)
             rows = read_rows(path, reading)
+            job.dialect = rows.dialect._asdict() if self._is_current else {}
+            self._began = time.monotonic()
             self._update(
                 status=Job.Status.RUNNING,
                 started_at=job.started_at or timezone.now(),
                 rows=rows.count,
+                dialect=job.dialect,
                 notes=[storable(note) for note in rows.notes],
             )
             earlier = EarlierPass(job, self._parts.rows) if job.passes > 1 else None
@@ -137,6 +151,16 @@ class _Feeder:
         self._parts.save()
         if self._parts.rows != rows.count:
             raise BatchlineError(f"the file declares {rows.count} rows, but has {self._parts.rows}")
+
+    def _fetch(self, folder: Path) -> Path:
+        """Copy the input from its bucket to the store, so that a resumed job has the same rows."""
+        path, name = folder / "fetched", files.fresh_name(files.INPUT)
+        with bucket_errors(), path.open("w+b") as file:
+            self._options = replace(self._options, input_format=buckets.fetch(self._options, file))
+            files.save(self._job.uid, name, file)
+        self._update(input=name, options_json=msgspec.json.encode(self._options).decode())
+        self._job.input = name
+        return path
 
     def _pieces(self, chunks: Iterator[Chunk]) -> Iterator[tuple[int, Chunk]]:
         """Yield the rows that are not saved yet, in pieces, each with its first row's index."""
@@ -168,7 +192,8 @@ class _Feeder:
             self._check_lease()
             self._parts.save_if_due()
         self._sent.popleft()
-        table = render(chunk, results.result(), start, self._outputs, self._options.format)
+        version = self._job.ref if self._is_current else ""
+        table = render(chunk, results.result(), start, self._outputs, self._options.format, version)
         if earlier is not None:
             again = np.asarray(earlier[ERROR_CODE].is_valid())
             order = np.arange(len(chunk)) + again * len(chunk)
@@ -176,6 +201,9 @@ class _Feeder:
         self._result_bytes = table.nbytes / len(table)
         self._window.observe(len(table), time.monotonic())
         self._parts.add(table)
+        # A retry passes over most rows without running them.
+        if earlier is None:
+            self._rate = (self._parts.rows - self._rows_before) / (time.monotonic() - self._began)
 
     def _write_output(self) -> None:
         job, name = self._job, files.fresh_name("output")
@@ -187,13 +215,16 @@ class _Feeder:
 
         self._update(status=Job.Status.RUNNING, **self._progress())
         with bucket_errors(), tempfile.TemporaryFile(dir=files.scratch()) as file:
-            writers.write(tables(), self._options.format, file)
+            writers.write(tables(), self._options.format, file, OutputDialect(**job.dialect))
             files.save(job.uid, name, file)
+            if self._options.output_url:
+                self._update(**self._progress())
+                buckets.put(self._options.output_url, file)
         # Only a retry needs the input and the parts. The spare files are listed before the job
         # ends, so that they cannot include the files of a retry.
         needed = job.parts.filter(pass_number=job.passes if self._parts.error_counts else 0)
         spare = files.names(job.uid) - {name, *needed.values_list("file", flat=True)}
-        spare -= {files.INPUT} if self._parts.error_counts else set()
+        spare -= {job.input} if self._parts.error_counts else set()
         if not lifecycle.end(self._mine, Job.Status.DONE, output=name, **self._progress()):
             raise LeaseLost
         job.parts.filter(pass_number__lte=job.passes).exclude(pk__in=needed).delete()
@@ -201,7 +232,8 @@ class _Feeder:
             files.delete(job.uid, spare)
 
     def _progress(self) -> dict[str, Any]:
-        return {"done_rows": self._parts.rows, "error_counts": self._parts.error_counts}
+        rate = {"rate": self._rate} if self._rate else {}
+        return {"done_rows": self._parts.rows, "error_counts": self._parts.error_counts} | rate
 
     def _update(self, **fields: Any) -> None:
         if not self._mine.update(**fields):

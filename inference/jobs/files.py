@@ -64,18 +64,24 @@ def blocks(uid: str, name: str) -> Iterator[bytes]:
 
 
 @contextmanager
-def local_input(uid: str, feeder: str) -> Iterator[Path]:
-    """Provide the input as a file on this machine, since its readers seek and read it twice."""
-    storage, copy = storages["default"], scratch() / f"job-{feeder}"
+def workspace(feeder: str) -> Iterator[Path]:
+    """Provide a folder for a feeder's copies of an input. If it is killed, `prune` deletes them."""
+    folder = scratch() / f"job-{feeder}"
+    folder.mkdir(exist_ok=True)
     try:
-        with _reading(uid, INPUT) as path:
-            if isinstance(storage, FileSystemStorage):
-                local = Path(storage.path(path)).resolve(strict=True)
-            else:
-                download(path, local := copy)
-        yield local
+        yield folder
     finally:
-        copy.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def local_copy(uid: str, name: str, folder: Path) -> Path:
+    """Return a stored file as one on this machine: itself, or a copy of it in `folder`."""
+    storage = storages["default"]
+    with _reading(uid, name) as path:
+        if isinstance(storage, FileSystemStorage):
+            return Path(storage.path(path)).resolve(strict=True)
+        download(path, folder / name)
+    return folder / name
 
 
 @contextmanager
@@ -120,7 +126,7 @@ def delete_leftovers(known: Collection[str], feeders: Collection[str], before: d
     """
     for copy in scratch().glob("job-*"):
         if copy.name.removeprefix("job-") not in feeders:
-            copy.unlink(missing_ok=True)
+            shutil.rmtree(copy, ignore_errors=True) if copy.is_dir() else copy.unlink(True)
     storage = storages["default"]
     with bucket_errors(), suppress(FileNotFoundError):
         for uid in set(listing(_ROOT)[0]).difference(known):

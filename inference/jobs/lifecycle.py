@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import msgspec
@@ -30,7 +31,7 @@ from batchline.core.errors import (
 )
 from batchline.core.names import Ref, parse_ref
 from batchline.reserve import release_reserve
-from inference.jobs import files
+from inference.jobs import buckets, files
 from inference.jobs.describe import describe_job, kept_for
 from inference.jobs.options import JobOptions, format_of
 from inference.models import Job
@@ -60,11 +61,13 @@ def create_job(
     options: JobOptions,
     maker: Maker,
     callback_url: str = "",
+    as_stored: bool = False,
 ) -> Job:
     """Create a pending job on the version that `ref` names now.
 
-    `sent` holds each file with its name. No row is read here, so that a web process never parses a
-    job's file. A repeated Idempotency-Key returns the earlier job.
+    `sent` holds each file with its name, unless the options have an `input_url`. No row is read
+    here, so that a web process never parses a job's file. A repeated Idempotency-Key returns the
+    earlier job.
     """
     version = resolve(parse_ref(ref))
     check_output_names(version.signature, options.outputs)
@@ -74,10 +77,13 @@ def create_job(
         raise BadRequest(error.message, error.path) from None
     if callback_url:
         deliveries.check_callback_url(callback_url)
-    if not sent:
+    buckets.check_addresses(options)
+    if not (sent or options.input_url):
         raise BadRequest("send the file whose rows are to be run", "file")
+    if sent and options.input_url:
+        raise BadRequest("give a file or an address, not both", "input_url")
     check_size(sum(file.seek(0, os.SEEK_END) for _, file in sent))
-    with _as_one(sent, options) as (name, file, options):
+    with _as_one(sent, options, as_stored) as (name, file, options):
         job = Job(
             owner=maker.key,
             created_by=storable(maker.name)[:200],
@@ -85,6 +91,7 @@ def create_job(
             version_number=version.number,
             steps=plan_of(version).steps if version.inspection.graph else {},
             input_name=storable(name)[-255:],
+            input=files.INPUT if file else "",
             options_json=msgspec.json.encode(options).decode(),
             callback_url=callback_url,
         )
@@ -96,7 +103,8 @@ def create_job(
         _check_open_jobs(job)
         check_owner()
         try:
-            files.save(job.uid, files.INPUT, file)
+            if file:
+                files.save(job.uid, job.input, file)
             with transaction.atomic():
                 _lock_versions(job)
                 job.leased_until = timezone.now()
@@ -108,6 +116,22 @@ def create_job(
                 return earlier
             raise
     return job
+
+
+def create_job_again(
+    earlier: Job, ref: str, options: JobOptions, maker: Maker, callback_url: str = ""
+) -> Job:
+    """Create a job as `create_job` does, on a copy of an earlier job's input."""
+    if not earlier.has_input:
+        raise Conflict(f"the {earlier} has no stored input; send the file again")
+    options = replace(options, input_format=options.input_format or earlier.options.input_format)
+    with (
+        tempfile.TemporaryDirectory(dir=files.scratch()) as folder,
+        files.local_copy(earlier.uid, earlier.input, Path(folder)).open("rb") as file,
+    ):
+        return create_job(
+            ref, [(earlier.input_name, file)], options, maker, callback_url, as_stored=True
+        )
 
 
 def check_size(size: int) -> None:
@@ -209,14 +233,19 @@ def _delete_files(job: Job) -> None:
 
 @contextmanager
 def _as_one(
-    sent: Sequence[tuple[str, IO[bytes]]], options: JobOptions
-) -> Iterator[tuple[str, IO[bytes], JobOptions]]:
+    sent: Sequence[tuple[str, IO[bytes]]], options: JobOptions, as_stored: bool
+) -> Iterator[tuple[str, IO[bytes] | None, JobOptions]]:
     """Provide the one file to store, with its name and with options that give its format.
 
-    Several files, or one image, are packed into an archive.
+    Several files, or one image, are packed into an archive, unless they are `as_stored` by a job.
     """
+    if not sent:
+        yield options.input_url, None, options
+        return
     name, file = sent[0]
-    if len(sent) == 1 and not name.lower().endswith(_IMAGE_SUFFIXES):
+    # A lone part that has a folder may get columns from that folder's name.
+    is_packed = name.lower().endswith(_IMAGE_SUFFIXES) or ("=" in name and "/" in name)
+    if len(sent) == 1 and (as_stored or not is_packed):
         yield name, file, replace(options, input_format=options.input_format or format_of(name))
         return
     shown = [pair for pair in sent if not is_hidden(pair[0])]
@@ -230,14 +259,15 @@ def _as_one(
             each.seek(0)
         pack(sorted(shown, key=lambda pair: pair[0]), archive)
         label = f"{len(sent)} files" if sent[1:] else name
-        yield label, archive, replace(options, input_format="images")
+        yield label, archive, replace(options, input_format="folder")
 
 
-def _digest(file: IO[bytes], *texts: str) -> str:
+def _digest(file: IO[bytes] | None, *texts: str) -> str:
     digest = hashlib.sha256(msgspec.json.encode(texts))
-    file.seek(0)
-    while block := file.read(2**20):
-        digest.update(block)
+    if file:
+        file.seek(0)
+        while block := file.read(2**20):
+            digest.update(block)
     return digest.hexdigest()
 
 

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from batchline.codecs.files.folders import as_one_file
+from batchline.codecs.files.folders import as_one_file, is_bucket_url
 from batchline.core.errors import NotFound, Unavailable
 from batchline.store.connection import REDIS_ERRORS
 from inference.jobs import lifecycle
@@ -17,13 +17,18 @@ from registry.redis_client import shared_redis
 class LocalJobs:
     """Offers the same calls as a client's `jobs`. Anyone who can open the home may use any job."""
 
-    def create(self, ref: str, path: Path, *, callback_url: str = "", **fields: Any) -> JobData:
-        options, maker = read_options(fields), lifecycle.Maker("cli")
+    def create(
+        self, ref: str, path: Path | str, *, callback_url: str = "", **fields: Any
+    ) -> JobData:
+        url = {"input_url": path} if is_bucket_url(path) else {}
+        options, maker = read_options(fields | url), lifecycle.Maker("cli")
         try:
             shared_redis().ping()
         except REDIS_ERRORS:
             raise Unavailable("Redis cannot be reached; start `batchline up`") from None
-        with as_one_file(path) as one, one.open("rb") as file:
+        if url:
+            return describe_job(lifecycle.create_job(ref, [], options, maker, callback_url))
+        with as_one_file(Path(path)) as one, one.open("rb") as file:
             sent = [(one.name, file)]
             return describe_job(lifecycle.create_job(ref, sent, options, maker, callback_url))
 

@@ -1,6 +1,8 @@
 """Defines and parses the options that a user chooses for a job."""
 
+import codecs
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw
@@ -11,17 +13,24 @@ from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.errors import BadRequest
 
-InputFormat = Literal["jsonl", "csv", "parquet", "npz", "images"]
+# A folder comes as an archive, and holds Parquet parts or else images.
+InputFormat = Literal["jsonl", "csv", "excel", "parquet", "npz", "images", "folder"]
 OutputFormat = Literal["jsonl", "csv", "parquet"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 Names = Annotated[tuple[Annotated[str, Meta(max_length=256)], ...], Meta(max_length=10_000)]
 
 _SUFFIXES: dict[InputFormat, tuple[str, ...]] = {
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "csv": (".csv", ".tsv", ".txt"),
+    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls"),
     "parquet": (".parquet", ".pq"),
     "npz": (".npz",),
-    "images": (".zip", ".tar", ".tar.gz", ".tgz"),
+    "folder": (".zip", ".tar", ".tgz"),
 }
+# What people may ask for by name, and must not get as JSON Lines.
+_NOT_WRITTEN = (".arrow", ".feather", ".gz", ".npy", ".npz", ".tsv", ".xls", ".xlsx", ".zip")
+# Python's codecs that no file is saved in.
+_NOT_ENCODINGS = ("idna", "punycode", "raw-unicode-escape", "unicode-escape")
 
 
 class JobOptions(Options, frozen=True):
@@ -30,13 +39,19 @@ class JobOptions(Options, frozen=True):
     format: OutputFormat = "jsonl"
     # If this is None, the format is taken from the file's name.
     input_format: InputFormat | None = None
-    # Input columns that are written beside each result.
+    # Input columns that are written beside each result; * is all. With none, those that are ids.
     keep: Names = ()
     # The columns that fill the one vector input, in the model's order.
     columns: Names = ()
     decimal: Literal[".", ","] | None = None
+    date_order: DateOrder | None = None
+    sheet: Annotated[str, Meta(max_length=256, pattern=r"^[^\x00]*$")] = ""
+    encoding: Annotated[str, Meta(max_length=64)] = ""
     outputs: Names = ()
     parameters: Parameters = {}
+    # Addresses in a bucket: of the input, if none was uploaded, and of a copy of the output.
+    input_url: Annotated[str, Meta(max_length=1200)] = ""
+    output_url: Annotated[str, Meta(max_length=1200)] = ""
 
 
 def read_options(fields: Mapping[str, Any]) -> JobOptions:
@@ -44,17 +59,47 @@ def read_options(fields: Mapping[str, Any]) -> JobOptions:
     given = {name: value for name, value in fields.items() if value}
     if text := given.get("parameters"):
         given["parameters"] = read_parameters(Raw(text.encode(errors="replace")), Limits())
-    return parse_options(given, JobOptions)
+    if url := given.get("output_url"):
+        named = output_format_of(url, "output_url")
+        if named and given.setdefault("format", named) != named:
+            raise BadRequest(f"the results are {given['format']}, not {named}", "output_url")
+    options = parse_options(given, JobOptions)
+    if options.encoding:
+        _check_encoding(options.encoding)
+    return options
 
 
-def format_of(name: str) -> InputFormat:
+def format_of(name: str, place: str = "file") -> InputFormat:
     """Return the input format that a file's name implies, or raise BadRequest."""
     for kind, suffixes in _SUFFIXES.items():
-        if name.lower().endswith(suffixes):
+        if name.lower().removesuffix(".gz").removesuffix(".gzip").endswith(suffixes):
             return kind
     known = ", ".join(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
     raise BadRequest(
         f"cannot tell the format of {name[:200]!r}: save it as one of {known}, "
         "or give its input format",
-        "file",
+        place,
     )
+
+
+def output_format_of(name: str, place: str) -> OutputFormat | None:
+    """Return the format that an output's name implies. Raise BadRequest if it is not written."""
+    suffix = PurePosixPath(name).suffix.lower()
+    if suffix in _NOT_WRITTEN:
+        raise BadRequest(f"cannot write {suffix}; use .jsonl, .csv or .parquet", place)
+    formats: dict[str, OutputFormat] = {
+        ".csv": "csv", ".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl",
+    }  # fmt: skip
+    return formats.get(suffix)
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        # Only an encoding of text can do this.
+        "a".encode(name)
+        known = codecs.lookup(name).name not in _NOT_ENCODINGS
+    except (LookupError, ValueError):
+        known = False
+    if not known:
+        examples = "cp1252, latin-1, utf-16 or shift_jis"
+        raise BadRequest(f"unknown encoding {name!r}; use a name such as {examples}", "encoding")

@@ -110,8 +110,11 @@ def tables_of(job: Job, pass_number: int, start: int = 0) -> Iterator[pa.Table]:
     parts = job.parts.filter(pass_number=pass_number).values_list("start", "rows", "file")
     for first, rows, name in parts:
         if first + rows > start:
-            table = pa.ipc.open_stream(b"".join(files.blocks(job.uid, name))).read_all()
-            yield table.slice(max(start - first, 0))
+            yield read_part(job.uid, name).slice(max(start - first, 0))
+
+
+def read_part(uid: str, name: str) -> pa.Table:
+    return pa.ipc.open_stream(b"".join(files.blocks(uid, name))).read_all()
 
 
 class EarlierPass:

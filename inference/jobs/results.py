@@ -18,6 +18,7 @@ from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import DTYPES, TEXTS, Array
 from batchline.core.data.values import to_plain
 from inference.jobs.options import OutputFormat
+from inference.jobs.readers import times
 from inference.jobs.readers.jsonl import as_text
 from inference.jobs.readers.rows import Chunk
 
@@ -25,18 +26,28 @@ from inference.jobs.readers.rows import Chunk
 ERROR_CODE = "error_code"
 # JSON Lines has one other column, of whole lines.
 LINE = "line"
+# The version that scored a row, as `iris@3`.
+VERSION = "model_version"
 
 _OWN_COLUMNS = frozenset({"row", "id", "status", ERROR_CODE, "error"})
 # In CSV, a larger output is one cell of JSON.
 _MAX_SPREAD = 1024
 _FORMULA = r"^[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r]"
-_SIGNED_NUMBER = r"^[+-][0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?$"
+_SIGNED_NUMBER = r"^[+-][0-9.,]*[0-9]([eE][+-]?[0-9]+)?$"
 
 
 def render(
-    chunk: Chunk, results: Items, start: int, specs: Sequence[TensorSpec], form: OutputFormat
+    chunk: Chunk,
+    results: Items,
+    start: int,
+    specs: Sequence[TensorSpec],
+    form: OutputFormat,
+    version: str = "",
 ) -> pa.Table:
-    """Return the table of results for `chunk`, which comes after `start` other rows."""
+    """Return the table of results for `chunk`, which comes after `start` other rows.
+
+    Each row records `version`, if one is given.
+    """
     count = len(chunk)
     codes = _sparse(count, {index: error.code for index, error in results.errors.items()})
     rows = np.arange(start, start + count) if chunk.indexes is None else chunk.indexes
@@ -45,20 +56,24 @@ def render(
     blocks = [part for block in join_alike(results.blocks) for part in _finite_apart(block)]
     results = Items(count, blocks, results.errors)
     if form == "jsonl":
-        return pa.table({ERROR_CODE: codes, LINE: _lines(chunk, results, ids, rows)})
+        return pa.table({ERROR_CODE: codes, LINE: _lines(chunk, results, ids, rows, version)})
 
+    scored_by = {VERSION: pa.repeat(version, count)} if version else {}
+    own = _OWN_COLUMNS | scored_by.keys()
     outputs: dict[str, pa.Array] = {}
     for spec in specs:
-        name = f"output.{spec.name}" if spec.name in _OWN_COLUMNS else spec.name
+        name = f"output.{spec.name}" if spec.name in own else spec.name
         outputs |= _output(name, spec, results, form)
     columns = {"row": pa.array(rows + 1)} | ({} if chunk.ids is None else {"id": ids})
     for name, column in chunk.kept.items():
         # Ids that are kept stay as they came, with their type and their gaps, to be joined on.
-        taken = name != "id" and (name in _OWN_COLUMNS or name in outputs)
-        columns[f"input.{name}" if taken else name] = _kept(column, chunk.kept_is_json, form)
+        if name != "id" and (name in own or name in outputs):
+            while (name := f"input.{name}") in chunk.kept:
+                pass
+        columns[name] = _kept(column, chunk.kept_is_json, form)
     columns["status"] = pc.if_else(codes.is_null(), "ok", "error")
     messages = _sparse(count, {index: str(error) for index, error in results.errors.items()})
-    table = pa.table(columns | outputs | {ERROR_CODE: codes, "error": messages})
+    table = pa.table(columns | outputs | {ERROR_CODE: codes, "error": messages} | scored_by)
     return _escape_formulas(table) if form == "csv" else table
 
 
@@ -74,7 +89,7 @@ def _finite_apart(block: Block) -> list[Block]:
     return [block.slice(at, at + 1) for at in range(len(block))]
 
 
-def _lines(chunk: Chunk, results: Items, ids: pa.Array, rows: Array) -> pa.Array:
+def _lines(chunk: Chunk, results: Items, ids: pa.Array, rows: Array, version: str) -> pa.Array:
     entries = item_results_of(ids.to_pylist(), results)
     for index in results.errors:
         entries[index]["row"] = int(rows[index]) + 1
@@ -84,6 +99,8 @@ def _lines(chunk: Chunk, results: Items, ids: pa.Array, rows: Array) -> pa.Array
             values = [text and orjson.Fragment(text) for text in values]
         for entry, value in zip(entries, values, strict=True):
             entry.setdefault("kept", {})[name] = value
+    for entry in entries if version else ():
+        entry[VERSION] = version
     return pa.array(
         (_json(entry, orjson.OPT_APPEND_NEWLINE) for entry in entries), pa.large_binary()
     )
@@ -117,7 +134,7 @@ def _output(name: str, spec: TensorSpec, results: Items, form: str) -> dict[str,
 
 def _nested(array: Array, datatype: str) -> pa.Array:
     if datatype in TEXTS:
-        kind = pa.large_string() if datatype == "STRING" else pa.large_binary()
+        kind = pa.large_binary() if datatype == "BYTES" else pa.large_string()
         column = pa.array(array.ravel(), kind)
     else:
         # Few readers of Parquet know 16-bit floats.
@@ -143,7 +160,7 @@ def _for_csv(column: pa.Array) -> pa.Array:
     elif types.is_nested(kind):
         cells = [cell if cell is None else _json(cell) for cell in column.to_pylist()]
     else:
-        return column
+        return times.as_text(column) if types.is_duration(kind) else column
     return pa.array(cells, pa.large_string())
 
 
@@ -169,7 +186,7 @@ def _values(column: pa.Array) -> Any:
             for value, given in zip(values, valid, strict=True)
         ]
     # Python's times have no nanoseconds.
-    return (column.cast(pa.string()) if types.is_temporal(column.type) else column).to_pylist()
+    return (times.as_text(column) if types.is_temporal(column.type) else column).to_pylist()
 
 
 def _json(value: object, option: int = 0) -> bytes:

@@ -4,6 +4,7 @@ import msgspec
 from django.db import models
 from django.dispatch import receiver
 
+from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from batchline.core.names import parse_ref
 from inference.jobs.options import JobOptions
 from registry.models import RegisteredModel
@@ -11,7 +12,7 @@ from registry.models.fields import Leased, new_uid
 from registry.signals import deleting
 
 # The format version of a job's JSON columns and of its parts' files.
-JOB_FORMAT = 2
+JOB_FORMAT = 3
 
 
 class Job(Leased):
@@ -41,6 +42,8 @@ class Job(Leased):
     # For a pipeline, the version of each step.
     steps = models.JSONField(default=dict)
     input_name = models.CharField(max_length=255)
+    # The stored input's name. It is empty until an input in a bucket has been fetched.
+    input = models.CharField(max_length=100, blank=True, default="input")
     # Text, since PostgreSQL's jsonb refuses NUL.
     options_json = models.TextField()
     callback_url = models.TextField(blank=True)
@@ -53,6 +56,10 @@ class Job(Leased):
     rows = models.PositiveBigIntegerField(null=True)
     done_rows = models.PositiveBigIntegerField(default=0)
     error_counts = models.JSONField(default=dict)
+    # Rows a second, since the job last started or resumed.
+    rate = models.FloatField(null=True)
+    # How results are written as CSV: the fields of `OutputDialect`, once the input shows them.
+    dialect = models.JSONField(default=dict)
     notes = models.JSONField(default=list)
     warning = models.TextField(blank=True)
     error_code = models.CharField(max_length=32, blank=True)
@@ -96,6 +103,18 @@ class Job(Leased):
     @property
     def can_retry(self) -> bool:
         return not self.is_open and (self.status != self.Status.DONE or self.errors > 0)
+
+    @property
+    def retry_may_help(self) -> bool:
+        """Whether a retry could end otherwise. It cannot if the file or an option is at fault."""
+        if self.status == self.Status.DONE:
+            return bool(self.error_counts.keys() - {InvalidInput.code})
+        return self.can_retry and self.error_code not in (BadRequest.code, TooLarge.code)
+
+    @property
+    def has_input(self) -> bool:
+        """Whether the input is still stored, which it is until every row has succeeded."""
+        return bool(self.input) and (self.status != self.Status.DONE or self.errors > 0)
 
     @property
     def has_output(self) -> bool:

@@ -30,6 +30,11 @@ def as_one_file(path: Path) -> Iterator[Path]:
         yield one
 
 
+def is_bucket_url(path: object) -> bool:
+    """Return whether this is an address that the server reads or writes, and not a local path."""
+    return isinstance(path, str) and path.startswith("s3://")
+
+
 def _copy(pipe: Path, target: IO[bytes]) -> None:
     with pipe.open("rb") as source:
         shutil.copyfileobj(source, target, 2**20)

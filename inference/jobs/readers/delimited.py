@@ -1,5 +1,7 @@
 """Reads CSV and other delimited text. Each cell is read as text, and the signature types it."""
 
+import codecs
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -8,16 +10,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from batchline.codecs.files.table_layout import TableHeader, TableLayout
+from batchline.codecs.files.table_layout import TableHeader
 from batchline.core.data.tensors import TEXTS, Array
 from batchline.core.errors import InvalidInput
+from inference.jobs.readers.dates import DateOrderFinder
 from inference.jobs.readers.header import CsvHeader, find_header
 from inference.jobs.readers.numbers import NotationFinder, numeric_share
+from inference.jobs.readers.plain import starts_with
 from inference.jobs.readers.records import records
-from inference.jobs.readers.rows import CHUNK_BYTES, Chunk, Reading, Rows, note_empty_rows
-from inference.jobs.readers.tables import TableReader
+from inference.jobs.readers.rows import (
+    CHUNK_BYTES,
+    Chunk,
+    OutputDialect,
+    Reading,
+    Rows,
+    note_empty_rows,
+)
+from inference.jobs.readers.tables import TableReader, date_columns
 
 _LEAST_BLOCK_BYTES = 2**18
+# A number whose point cannot separate thousands.
+_POINTED = re.compile(r"-?[0-9]+\.([0-9]{1,2}|[0-9]{4,})")
 
 
 class _RowBlock(NamedTuple):
@@ -28,37 +41,54 @@ class _RowBlock(NamedTuple):
     ragged: dict[int, InvalidInput]
 
 
-def read(path: Path, reading: Reading) -> Rows:
+def read(path: Path, reading: Reading, is_sheet: bool = False) -> Rows:
     """Read a delimited file twice: to count its rows and find its notation, then to parse it."""
-    header = find_header(path, reading.signature)
+    options, header = reading.options, find_header(path, reading.signature, is_sheet)
     numeric = [numeric_share(row[at] for row in header.sample) for at in range(len(header.names))]
     layout = reading.lay_out(TableHeader(header.names, numeric, header.dialect.headed))
+    takes_text = any(feed.spec.datatype in TEXTS for feed in layout.feeds)
 
     # A first pass counts the rows, and finds what would make their results wrong before any is run.
     numbers = [
         at for feed in layout.feeds if feed.spec.datatype not in TEXTS for at in feed.columns
     ]
-    finder = NotationFinder(reading.options.decimal, header.dialect.delimiter)
+    finder = NotationFinder(options.decimal, header.dialect.delimiter, is_sheet)
+    dated, dates = date_columns(layout), DateOrderFinder(options.date_order)
     count = last = 0
-    for block in _blocks(path, header, layout, numbers):
+    for block in blocks(path, header, [*numbers, *dated], takes_text):
         finder.observe(((header.names[at], block.columns[at]) for at in numbers), block.indexes)
+        for at in dated:
+            dates.observe(at, block.columns[at], block.indexes)
         count, last = count + len(block.indexes), int(block.indexes[-1])
-    notation = finder.decide()
-    reader = TableReader(layout, reading, notation)
+    notation, orders = finder.decide(), dates.decide(dict(enumerate(header.names)))
+    reader = TableReader(layout, reading, notation, orders, is_sheet)
 
     def chunks() -> Iterator[Chunk]:
-        for columns, indexes, ragged in _blocks(path, header, layout, layout.used):
+        for columns, indexes, ragged in blocks(path, header, layout.used, takes_text):
             yield reader.chunk(columns, len(indexes), ragged, indexes)
 
-    notes = [*header.notes, *layout.notes, *note_empty_rows(count, last)]
+    notes = [*header.notes, *layout.notes, *dates.notes, *note_empty_rows(count, last)]
     notes += ["numbers are read with a decimal comma"] if notation.mark == "," else []
-    return Rows(count, notes, chunks())
+    marked = bool(options.encoding) or starts_with(path, codecs.BOM_UTF8)
+    return Rows(count, notes, chunks(), _output_dialect(header, finder.mark, marked))
 
 
-def _blocks(
-    path: Path, header: CsvHeader, layout: TableLayout, wanted: list[int]
+def _output_dialect(header: CsvHeader, mark: str | None, marked: bool) -> OutputDialect:
+    """Return the dialect for the results of a file with semicolons or decimal commas."""
+    delimiter = header.dialect.delimiter
+    if delimiter != ";" and mark != ",":
+        return OutputDialect()
+    # Where no number that the model takes shows the mark, another column may.
+    if not mark:
+        cells = (cell for row in header.sample for cell in row)
+        mark = "." if any(map(_POINTED.fullmatch, cells)) else ","
+    return OutputDialect(delimiter if delimiter in "\t|" else ";", mark, marked)
+
+
+def blocks(
+    path: Path, header: CsvHeader, wanted: list[int], takes_text: bool
 ) -> Iterator[_RowBlock]:
-    takes_text = any(feed.spec.datatype in TEXTS for feed in layout.feeds)
+    """Yield the `wanted` columns as text, a few megabytes at a time."""
     # Each column of a block costs a call, so a block of a wide table must hold many rows too.
     full = min(max(header.dialect.width * 2**12, _LEAST_BLOCK_BYTES), CHUNK_BYTES)
     texts: list[str] = []

@@ -54,10 +54,15 @@ class _CsvRecord(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def find_header(path: Path, signature: Signature) -> CsvHeader:
-    """Find the header by the signature's names or, failing that, by the shape of the rows."""
+def find_header(path: Path, signature: Signature, is_sheet: bool = False) -> CsvHeader:
+    """Find the header by the signature's names or, failing that, by the shape of the rows.
+
+    A workbook's sheet has been written with commas, and with no spaces but its cells' own.
+    """
     lines = _first_lines(path)
-    parses = {delimiter: _records(lines, delimiter) for delimiter in _DELIMITERS}
+    parses = {
+        delimiter: _records(lines, delimiter) for delimiter in ("," if is_sheet else _DELIMITERS)
+    }
     if not all(parses.values()):
         raise BadRequest("the file has no rows")
     delimiter, at = _by_names(parses, signature) or _by_shape(parses, signature)
@@ -68,7 +73,7 @@ def find_header(path: Path, signature: Signature) -> CsvHeader:
     rows = [record.cells for record in records[at + is_given :]]
     given = [cell.strip() for cell in first.cells]
     names = _fitted(given, rows)
-    spaced = _is_spaced(lines, first, records[at + 1 :], delimiter)
+    spaced = not is_sheet and _is_spaced(lines, first, records[at + 1 :], delimiter)
     named = min(len(given), len(names))
     delimiter = delimiter if len(given) > 1 else _NO_DELIMITER
     dialect = Dialect(delimiter, len(names), named, spaced, is_given)
@@ -76,9 +81,10 @@ def find_header(path: Path, signature: Signature) -> CsvHeader:
         names = [str(number + 1) for number in range(len(names))]
         # With no header to end the titles, a line that holds a value is a row, if a bad one.
         first = next(record for record in records if _holds_value(record) or record is first)
-    notes = [f"the table begins on line {first.start + 1}"] if first.start else []
+    line = "the sheet's row" if is_sheet else "line"
+    notes = [f"the table begins on {line} {first.start + 1}"] if first.start else []
     if not is_given:
-        notes.append(f"line {first.start + 1} holds numbers, so it is a row, not a header")
+        notes.append(f"{line} {first.start + 1} holds numbers, so it is a row, not a header")
     sample = [row for row in rows if len(row) == len(names)]
     return CsvHeader(dialect, names, first.end if is_given else first.start, sample, notes)
 

@@ -31,6 +31,9 @@ _CODE = re.compile(r"0[0-9]+")
 _NON_FINITE = re.compile(r"[+-]?(nan|inf|infinity)")
 _ABSENT = frozenset(text.lower() for text in NA_VALUES)
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+# How spreadsheets save them in German, French, Spanish, Italian, Portuguese and Dutch.
+_BOOLEANS |= dict.fromkeys(("wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"), True)
+_BOOLEANS |= dict.fromkeys(("falsch", "faux", "falso", "onwaar"), False)
 # How pandas writes booleans that have become floats.
 _BOOLEANS |= {"1.0": True, "0.0": False}
 _MAX_NUMBER_LENGTH = 2000
@@ -73,6 +76,12 @@ def is_absent(cell: str) -> bool:
     return cell.strip().lower() in _ABSENT
 
 
+def absent_cells(texts: pa.Array) -> Array:
+    """Return a mask of the cells that mean no value, in a column of numbers, booleans or dates."""
+    trimmed = pc.utf8_lower(pc.utf8_trim_whitespace(texts.fill_null("")))
+    return _array(pc.is_in(trimmed, pa.array(_ABSENT)))
+
+
 def numeric_share(cells: Iterable[str]) -> float:
     """Return the share of the non-empty cells that look like numbers.
 
@@ -99,6 +108,9 @@ def read_column(texts: pa.Array, spec: TensorSpec, notation: Notation) -> tuple[
     pattern = _PLAIN[notation.mark] if floats else "-?[0-9]{1,18}"
     plain = _matches(texts, pattern)
     if not plain.all():
+        if not floats:
+            # pandas writes integers that have gaps as 3.0. Three zeros may be a thousand.
+            texts = pc.replace_substring_regex(texts, f"^(-?[0-9]+)[{notation.mark}]00?$", r"\1")
         grouped = _matches(texts, notation.grouped)
         grouped &= notation.is_sure | ~_matches(texts, notation.doubtful)
         bare = pc.replace_substring_regex(texts, notation.separators, "")
@@ -111,7 +123,7 @@ def read_column(texts: pa.Array, spec: TensorSpec, notation: Notation) -> tuple[
     # A number that is too large for a double has become infinite.
     unread = ~plain | np.isinf(values)
     if floats and spec.nullable and spec.default is None and unread.any():
-        absent = _array(pc.is_in(pc.utf8_lower(texts.fill_null("")), pa.array(_ABSENT)))
+        absent = absent_cells(texts)
         return np.where(absent, np.nan, values), unread & ~absent
     return values, unread
 
@@ -146,8 +158,10 @@ def read_cell(cell: str, spec: TensorSpec, notation: Notation) -> bool | float |
 class NotationFinder:
     """Finds a file's decimal mark, from the first cells that can be read in only one way."""
 
-    def __init__(self, given: str | None, delimiter: str) -> None:
-        self._given = self._mark = given
+    def __init__(self, given: str | None, delimiter: str, is_sheet: bool = False) -> None:
+        # A sheet's own numbers say nothing about those that it holds as text.
+        self._is_sheet = is_sheet
+        self._given = self.mark = given
         self._delimiter = delimiter
         self._counts: Counter[str] = Counter()
         # Whether some cell can only have a thousands separator, as 1.234,5 and 1.234.567 do.
@@ -162,7 +176,7 @@ class NotationFinder:
         if self._given or len(self._shown) > 1:
             return
         # Once the mark is known, only the other one is news.
-        news = [mark.encode() for mark in ".," if mark != self._mark]
+        news = [mark.encode() for mark in ".," if mark != self.mark]
         marked = []
         for name, column in columns:
             data = bytes(column.buffers()[2] or b"")
@@ -184,18 +198,18 @@ class NotationFinder:
             column, row = divmod(at := int(unclear.argmax()), len(indexes))
             self._unclear = marked[column][0], int(indexes[row]) + 1, texts[at].as_py()
         self._shown |= {mark for mark, count in clear.items() if count}
-        if self._shown and not self._mark:
-            self._mark = max(clear, key=clear.__getitem__)
+        if self._shown and not self.mark:
+            self.mark = max(clear, key=clear.__getitem__)
 
     def decide(self) -> Notation:
         """Return the file's notation, or raise BadRequest if its numbers are ambiguous."""
-        if self._mark is None and self._unclear:
+        if self.mark is None and self._unclear:
             name, row, text = self._unclear
             raise BadRequest(
                 f"row {row}, column {name[:40]}: {text} may have a decimal mark or a thousands "
                 "separator, and no other cell shows which; set the option `decimal` to , or ."
             )
-        mark = self._mark or "."
+        mark = self.mark or "."
         return Notation(mark, bool(self._given) or (len(self._shown) == 1 and self._is_usual(mark)))
 
     def _is_usual(self, mark: str) -> bool:
@@ -203,6 +217,8 @@ class NotationFinder:
 
         One stray 2,5 must not turn 1.459 into 1459.
         """
+        if self._is_sheet:
+            return False
         if self._groups or (mark, self._delimiter) == (".", ","):
             return True
         if (mark, self._delimiter) in ((",", ","), (".", ";")):

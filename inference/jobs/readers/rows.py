@@ -3,7 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -13,6 +14,7 @@ from batchline.core.data.limits import Limits
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Array
 from inference.jobs.options import JobOptions
+from inference.jobs.readers.keeping import EVERY_COLUMN, id_columns
 
 T = TypeVar("T")
 
@@ -28,9 +30,42 @@ class Reading:
     options: JobOptions
     limits: Limits
     max_unpacked_bytes: int
+    # A folder for unpacked copies; by default the system's.
+    scratch: Path | None = None
+    # Whether columns that are ids are kept, if the options name none.
+    keeps_ids: bool = True
+
+    @property
+    def keeps_all(self) -> bool:
+        return EVERY_COLUMN in self.options.keep
+
+    @property
+    def kept_by_name(self) -> list[str]:
+        return [name for name in self.options.keep if name != EVERY_COLUMN]
+
+    def scratch_file(self, name: str) -> Path:
+        assert self.scratch
+        return self.scratch / name
 
     def lay_out(self, table: TableHeader) -> TableLayout:
-        return lay_out(self.signature, table, self.options.columns, self.options.keep)
+        """Match the columns to the inputs. Only a column that is kept by name affects the match."""
+        options, named = self.options, self.kept_by_name
+        layout = lay_out(self.signature, table, options.columns, named)
+        if self.keeps_all:
+            layout.kept = list(range(len(table.names)))
+        elif self.keeps_ids and not named and (ids := id_columns(layout, table.headed)):
+            layout.kept = ids
+            layout.notes.append(f"columns that are kept, to tell the rows by: {layout.listed(ids)}")
+        return layout
+
+
+class OutputDialect(NamedTuple):
+    """How results are written as CSV, so that the spreadsheet that saved the input reads them."""
+
+    delimiter: str = ","
+    decimal: str = "."
+    # Without a byte-order mark, Excel does not read a file as UTF-8.
+    marked: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,6 +118,7 @@ class Rows:
     count: int
     notes: list[str]
     chunks: Iterator[Chunk]
+    dialect: OutputDialect = field(default_factory=OutputDialect)
 
 
 def note_empty_rows(count: int, last_index: int) -> list[str]:

@@ -20,19 +20,32 @@ from batchline.core.data.items import Block, Items
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, TEXTS, Array, Misfit, cast
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
-from inference.jobs.readers import numbers
+from inference.jobs.options import DateOrder
+from inference.jobs.readers import dates, numbers, times
+from inference.jobs.readers.keeping import distinct_names
 from inference.jobs.readers.rows import Chunk, Reading
 
 # Values with a first axis that counts rows, and a mask of the rows whose value is not there.
 Dense = tuple[Array, Array]
+_FAILED_FORMULAS = (
+    "#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!",
+)  # fmt: skip
 
 
 class TableReader:
     """Checks a table's rows. Only a file in which every cell is text has a `notation`."""
 
     def __init__(
-        self, layout: TableLayout, reading: Reading, notation: numbers.Notation | None = None
+        self,
+        layout: TableLayout,
+        reading: Reading,
+        notation: numbers.Notation | None = None,
+        date_orders: Mapping[int, DateOrder] = {},
+        is_sheet: bool = False,
     ) -> None:
+        self._date_orders = date_orders
+        self._is_sheet = is_sheet
+        self._kept = distinct_names(layout.names, layout.kept)
         self._layout = layout
         self._reading = reading
         self._is_text = notation is not None
@@ -46,11 +59,30 @@ class TableReader:
         indexes: Array | None = None,
     ) -> Chunk:
         """Check `count` rows of the columns that the layout uses. `broken` rows failed already."""
-        layout, prepare = self._layout, _with_nulls if self._is_text else _plain
-        fed = {at: prepare(columns[at], feed.spec) for feed in layout.feeds for at in feed.columns}
+        layout, fed, broken = self._layout, {}, dict(broken)
+        for feed in layout.feeds:
+            for at in feed.columns:
+                fed[at], faults = self._prepare(at, columns[at], feed.spec)
+                for row, fault in faults.items():
+                    broken.setdefault(row, InvalidInput(fault, feed.spec.name))
         ids = None if layout.id is None else _ids(columns[layout.id])
-        kept = {layout.names[column]: decoded(columns[column]) for column in layout.kept}
+        kept = {name: decoded(columns[at]) for at, name in self._kept.items()}
         return Chunk(self._check(fed, count, broken), ids, kept, indexes=indexes)
+
+    def _prepare(
+        self, at: int, column: pa.Array, spec: TensorSpec
+    ) -> tuple[pa.Array, dict[int, str]]:
+        """Return a column in a form that `_dense` reads, and the fault of each bad cell."""
+        column = _with_nulls(column, spec) if self._is_text else _plain(column, spec)
+        if spec.datatype == "DATETIME" and types.is_large_string(column.type):
+            column = pc.if_else(numbers.absent_cells(column), None, column)
+            return dates.as_iso(column, self._date_orders.get(at))
+        if not (self._is_sheet and spec.datatype in TEXTS):
+            return column, {}
+        failed = pc.indices_nonzero(pc.is_in(column, pa.array(_FAILED_FORMULAS))).to_pylist()
+        faults = {row: f"the cell holds the error {column[row].as_py()}" for row in failed}
+        is_duration = (spec.dtype or "").startswith("timedelta")
+        return times.days_as_durations(column) if is_duration else column, faults
 
     def _check(
         self, columns: Mapping[int, pa.Array], count: int, broken: Mapping[int, InvalidInput]
@@ -92,6 +124,12 @@ class TableReader:
         else:
             parts = [self._dense(column, spec) for column in given]
         values, unread = parts[0]
+        takes_none = spec.nullable and not spec.shape and spec.datatype not in FLOATS
+        if takes_none and values.ndim == 1 and unread.any():
+            gaps = given[0].is_null().to_numpy(zero_copy_only=False)
+            if types.is_large_string(given[0].type) and spec.datatype not in TEXTS:
+                gaps = numbers.absent_cells(given[0])
+            values, unread = np.where(gaps, None, values.astype(object)), unread & ~gaps  # type: ignore[call-overload]
         if feed.spread:
             arrays = [array for array, _ in parts]
             try:
@@ -168,6 +206,10 @@ class TableReader:
         return numbers.read_cell(value, spec, self._notation)
 
 
+def date_columns(layout: TableLayout) -> list[int]:
+    return [at for feed in layout.feeds if feed.spec.datatype == "DATETIME" for at in feed.columns]
+
+
 def is_number(kind: pa.DataType) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
 
@@ -210,8 +252,12 @@ def _plain(column: pa.Array, spec: TensorSpec) -> pa.Array:
         return _plain(pc.struct_field(column, "bytes"), spec)
     if types.is_binary(kind) or types.is_fixed_size_binary(kind):
         return column.cast(pa.large_binary())
+    if types.is_temporal(kind):
+        return times.as_iso(column) if datatype == "DATETIME" else times.as_text(column)
+    if types.is_integer(kind) and (spec.dtype or "").startswith("period"):
+        return times.periods_as_text(column, spec)
     whole_as_text = types.is_integer(kind) and (datatype in TEXTS or datatype == "BOOL")
-    if whole_as_text or types.is_string(kind) or types.is_decimal(kind) or types.is_temporal(kind):
+    if whole_as_text or types.is_string(kind) or types.is_decimal(kind):
         return column.cast(pa.large_string())
     return column
 

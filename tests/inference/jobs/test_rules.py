@@ -59,7 +59,7 @@ def test_a_job_belongs_to_the_key_that_made_it():
 @pytest.mark.parametrize(
     ("fields", "status", "cause"),
     [
-        ({"name": "rows.xlsx"}, 400, "cannot tell the format"),
+        ({"name": "rows.sav"}, 400, "cannot tell the format"),
         ({"format": "xml"}, 400, "format: "),
         ({"kep": "a"}, 400, "unknown key"),
         ({"outputs": "z"}, 400, "unknown output"),

@@ -1,11 +1,11 @@
 """Jobs on a real installation: its web process, its feeders and its worker."""
 
-import csv
 import io
 import json
 import signal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -109,7 +109,8 @@ def test_the_command_writes_what_the_api_would_answer(stack, models, tmp_path):
     (rows := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, items)))
     run = stack.cli("predict", "jobs-linear", rows, check=False)
     good, bad = stack.predict("jobs-linear", *(item["inputs"] for item in items)).json()["results"]
-    assert [*map(json.loads, run.stdout.splitlines())] == [good, bad | {"row": 2}]
+    by = {"model_version": "jobs-linear@1"}
+    assert [*map(json.loads, run.stdout.splitlines())] == [good | by, bad | by | {"row": 2}]
     assert run.returncode == 3
     assert "2/2" in run.stderr
     assert run.stderr.endswith("2 rows: 1 ok, 1 invalid_input\n")
@@ -120,9 +121,10 @@ def test_the_command_runs_a_job_on_a_remote_server(stack, models, tmp_path):
     rows, out = tmp_path / "rows.csv", tmp_path / "out.csv"
     rows.write_text("plot;a;b;c;d\n007;1;2;3;4,5\n")
     stack.cli("predict", "jobs-linear", rows, "-o", out, "--keep", "plot", env=remote)
-    (row,) = csv.DictReader(io.StringIO(written := out.read_text()))
-    assert row["plot"] == "007"
-    assert [float(row[f"y_{n}"]) for n in range(3)] == linear([1, 2, 3, 4.5]).tolist()
+    scored = pd.read_csv(out, sep=";", decimal=",", dtype={"plot": str})
+    assert scored[["plot", "model_version"]].to_numpy().tolist() == [["007", "jobs-linear@1"]]
+    assert scored.loc[0, "y_0":"y_2"].tolist() == linear([1, 2, 3, 4.5]).tolist()
+    written = out.read_text()
 
     rows.write_text("a,b\n1,2\n")
     run = stack.cli("predict", "jobs-linear", rows, "-o", out, env=remote, check=False)
