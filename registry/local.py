@@ -1,10 +1,12 @@
 """Implements the `Registry` interface on this home's database, for the commands."""
 
 import getpass
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Unpack, cast
+
+from msgspec.structs import replace
 
 from batchline.client.interfaces import (
     CollectOptions,
@@ -15,10 +17,11 @@ from batchline.client.interfaces import (
     Registry,
     RotationOptions,
 )
+from batchline.core.config.inferred import inferred_settings
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.metadata import Registration, VersionMetadata
+from batchline.core.metadata import Registration, TagFilter, VersionMetadata, tag_conditions
 from batchline.core.names import Ref
-from registry.artifacts import collection
+from registry.artifacts import collection, downloads
 from registry.auth import keys
 from registry.auth.people import person_of
 from registry.changes import announce_change
@@ -27,7 +30,8 @@ from registry.models import AliasMove, Webhook
 from registry.queries import describe, listing
 from registry.releases import aliases, approvals, challengers, consequences, evidence, history
 from registry.releases.consequences import Action
-from registry.versions import edits, publish
+from registry.sources import prepare
+from registry.versions import edits, import_records, publish
 from registry.versions.lineage import lineage_of
 from registry.versions.logs import read_log
 from registry.versions.resolve import find_model, find_version
@@ -46,14 +50,27 @@ class LocalRegistry(Registry):
         except (KeyError, OSError):  # A container's user may have no name.
             self._who = "cli"
 
-    def models(self, tags: Sequence[str] = ()) -> list[Data]:
-        return [dict(describe.describe_model(row)) for row in listing.models(tags)]
+    def models(self, tags: TagFilter = ()) -> list[Data]:
+        return [dict(describe.describe_model(row)) for row in listing.models(tag_conditions(tags))]
+
+    def model(self, name: str) -> Data:
+        return dict(describe.describe_model(find_model(name)))
+
+    def create_model(self, name: str) -> Data:
+        return dict(describe.describe_model(publish.create_model(name)))
 
     def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
         return dict(describe.describe_model(edits.edit_model(find_model(name), **changes)))
 
     def delete_model(self, name: str) -> None:
         edits.delete_model(find_model(name), self._who)
+
+    def import_records(self, name: str) -> dict[str, Data]:
+        rows = map(import_records.describe_record, find_model(name).import_records.all())
+        return {row["name"]: row["record"] for row in rows}
+
+    def set_import_record(self, name: str, key: str, record: Data) -> None:
+        import_records.set_record(find_model(name), key, record)
 
     def add_version(
         self,
@@ -66,20 +83,24 @@ class LocalRegistry(Registry):
         progress: Callable[[int], object],
         registration: Registration,
     ) -> Data:
-        version = publish.create_version(
-            name,
-            folder,
-            config,
-            trust_code=trust_code,
-            created_by=self._who,
-            source=origin,
-            progress=progress,
-            registration=registration,
-        )
+        # As a server does with an upload.
+        with prepare([folder], config) as prepared:
+            inferred = registration.inferred + inferred_settings(config, prepared.config)
+            version = publish.create_version(
+                name,
+                prepared.folder,
+                prepared.config,
+                trust_code=trust_code,
+                created_by=self._who,
+                source=origin,
+                progress=progress,
+                registration=replace(registration, inferred=inferred),
+            )
         return dict(describe.describe_registered(version))
 
-    def versions(self, name: str, tags: Sequence[str] = ()) -> list[Data]:
-        return [dict(describe.summarize_version(row)) for row in listing.versions(name, tags)]
+    def versions(self, name: str, tags: TagFilter = ()) -> list[Data]:
+        rows = listing.versions(name, tag_conditions(tags))
+        return [dict(describe.summarize_version(row)) for row in rows]
 
     def version(self, name: str, number: int) -> Data:
         version = find_version(Ref(name, number))
@@ -87,6 +108,9 @@ class LocalRegistry(Registry):
             # The caller will now use it, perhaps before the worker's own announcement.
             announce_change()
         return dict(describe.describe_version(version))
+
+    def read_file(self, name: str, number: int, path: str) -> Generator[bytes, None, None]:
+        return downloads.open_file(find_version(Ref(name, number)), path)
 
     def lineage(self, name: str, number: int) -> Data:
         return dict(lineage_of(find_version(Ref(name, number))))

@@ -1,7 +1,6 @@
 """Starts and prints challengers, for `batchline canary` and `batchline shadow`."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -9,7 +8,6 @@ import click
 from batchline.cli._moves import announce, require_live
 from batchline.cli._registry import open_registry
 from batchline.cli._tables import table
-from batchline.core.errors import NotFound
 from batchline.core.formatting import duration
 
 version = click.argument("version", type=click.IntRange(1, 999_999_999))
@@ -17,18 +15,11 @@ version = click.argument("version", type=click.IntRange(1, 999_999_999))
 
 def start(kind: str, name: str, alias: str, version: int, options: dict[str, Any]) -> None:
     """Start or change a challenger. Options that are None keep their present values."""
+    from batchline.client.challengers import set_challenger
+
     registry = open_registry()
     announce(registry, name, alias, kind, options.pop("dry_run"), version)
-    fields = {"version": version}
-    with suppress(NotFound):
-        running = registry.challenger(name, alias, kind)
-        # Raising the share must not quietly drop the limits.
-        if running["version"] == version:
-            fields |= running["terms"]
-    fields |= {option: value for option, value in options.items() if value is not None}
-    if fields.get("max_p95_ms") == 0:
-        del fields["max_p95_ms"]
-    require_live(registry.set_challenger(name, alias, kind, **fields))
+    require_live(set_challenger(registry, name, alias, kind, version, **options))
     click.echo(f"{name}@{version}")
 
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote
 
 import click
 
@@ -12,14 +11,17 @@ from batchline.cli import setup_django
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
 
 
-def read(path: list[str], local: Callable[[], Any], **query: object) -> Any:
-    """Get `path` from the server that BATCHLINE_URL names, or else call `local` on this home."""
+def read(remote: Callable[..., Any], local: Callable[[], Any], *arguments: object) -> Any:
+    """Call `remote` on the server that BATCHLINE_URL names, or else `local` on this home.
+
+    `remote` is one of `batchline.client.reports`, and gets the `arguments`.
+    """
     from batchline.client.connection import Connection
+    from batchline.client.management import RemoteRegistry
     from batchline.store.connection import REDIS_ERRORS, unavailable
 
-    if remote := Connection.from_environment():
-        given = {name: value for name, value in query.items() if value}
-        return remote.call("GET", "/".join(quote(part, safe="") for part in path), params=given)
+    if connection := Connection.from_environment():
+        return remote(RemoteRegistry(connection), *arguments)
     setup_django()
     try:
         return local()

@@ -20,16 +20,16 @@ def command(name: str, code: str, limit: int, as_json: bool) -> None:
     Example:
       batchline failures iris --code model_error
     """
+    from batchline.client import reports
 
     def local() -> Any:
         from inference.observability.failed_items import recent_failures
         from registry.versions.resolve import find_model
 
         model = name and find_model(name).name
-        return {"results": recent_failures(model=model, code=code, limit=limit)}
+        return recent_failures(model=model, code=code, limit=limit)
 
-    path = ["models", name, "failures"] if name else ["failures"]
-    show(read(path, local, code=code, limit=limit)["results"], as_json, _print)
+    show(read(reports.failures, local, name, code, limit), as_json, _print)
 
 
 def _print(failures: Any) -> None:

@@ -18,13 +18,14 @@ def command(request_id: str, as_json: bool) -> None:
     Example:
       batchline lookup 5f0c9b7e2d1a4c68b3e7f4a1d2c0986e
     """
+    from batchline.client import reports
 
     def local() -> Any:
         from inference.observability.failed_items import look_up
 
         return look_up(request_id)
 
-    show(read(["lookup", request_id], local), as_json, _print)
+    show(read(reports.lookup, local, request_id), as_json, _print)
 
 
 def _print(record: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from batchline.cli import setup_django
+from batchline.cli._monitoring import read
 from batchline.cli._tables import table
 
 
@@ -20,7 +20,9 @@ def command(as_json: bool) -> None:
     Example:
       batchline status --json
     """
-    status = _read()
+    from batchline.client import reports
+
+    status = read(reports.status, _local)
     if as_json:
         click.echo(json.dumps(status, indent=2))
     else:
@@ -29,12 +31,7 @@ def command(as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _read() -> Any:
-    from batchline.client.connection import Connection
-
-    if remote := Connection.from_environment():
-        return remote.call("GET", "status")
-    setup_django()
+def _local() -> Any:
     from inference.observability.health import status
 
     return status()

@@ -29,6 +29,7 @@ def command(name: str | None, period: Any, version: int | None, as_json: bool) -
     Example:
       batchline traffic iris --period day
     """
+    from batchline.client import reports
 
     def local() -> Any:
         from inference.observability import overview, traffic
@@ -38,11 +39,8 @@ def command(name: str | None, period: Any, version: int | None, as_json: bool) -
             traffic.series(find_model(name).name, period, version) if name else overview.overview()
         )
 
-    if name:
-        series = read(["models", name, "traffic"], local, period=period, version=version)
-        show(series, as_json, _print_series)
-    else:
-        show(read(["overview"], local), as_json, _print_overview)
+    found = read(reports.traffic, local, name, period, version)
+    show(found, as_json, _print_series if name else _print_overview)
 
 
 def _print_overview(overview: Any) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,7 +10,6 @@ import click
 from batchline.cli import setup_django
 from batchline.cli._monitoring import json_option, show
 from batchline.cli._tables import printable, table
-from batchline.core.errors import BadRequest
 from batchline.core.names import parse_ref
 
 if TYPE_CHECKING:
@@ -82,40 +82,16 @@ def command(
     Example:
       batchline tune iris --p99 50 --apply
     """
-    import msgspec
+    from batchline.client.timing import tune_subject
 
-    from batchline.cli._timing import Point, choose, sizes_up_to, sweep
-
-    points: list[Point] = []
     # What the model prints must not end up in the report.
     with redirect_stdout(sys.stderr):
         subject = _open(ref, device, max(sizes))
-        if threads and subject.threads is None:
-            problem = f"the threads of {subject.name} cannot be set, in its runtime or from here"
-            raise BadRequest(problem, "--threads")
-        sizes = sizes_up_to(sizes, subject.most_items)
-        for count in threads or subject.thread_counts():
-            click.echo(f"timing {subject.name}" + f" on {count} threads" * bool(count), err=True)
-            points += sweep(subject.load(count), count, sizes, seconds, p99)
-    chosen = choose(points, p99, subject.threads)
-    changes: dict[str, Any] = {}
-    if chosen:
-        changes["batching"] = {"max_items": chosen.max_items, "max_delay_ms": 0}
-        if chosen.threads != subject.threads:
-            changes["runtime_options"] = {"threads": chosen.threads}
-    report = {
-        "version": subject.name,
-        "inputs": subject.inputs,
-        "where": subject.where,
-        "p99_ms": p99,
-        "points": msgspec.to_builtins(points),
-        "chosen": msgspec.to_builtins(chosen),
-        "proposal": changes or None,
-        "applied_to": subject.apply(changes) if apply and chosen else None,
-    }
+        say = partial(click.echo, err=True)
+        report = tune_subject(subject, p99, sizes, threads, seconds, apply, say)
     show(report, as_json, _print)
-    if not chosen:
-        least = min(point.item_p99_ms for point in points)
+    if not report["chosen"]:
+        least = min(point["item_p99_ms"] for point in report["points"])
         raise click.ClickException(
             f"nothing meets a p99 of {p99} ms; the least is {least:,.1f} ms. "
             "Raise --p99, or use a faster device or a smaller model"

@@ -1,8 +1,8 @@
-"""Defines `batchline version`, which lists, shows, edits and deletes versions."""
+"""Defines `batchline version`, which lists, shows, edits, downloads and deletes versions."""
 
 import json
-import time
 from functools import partial
+from pathlib import Path
 from typing import BinaryIO
 
 import click
@@ -15,7 +15,7 @@ from batchline.core.errors import InvalidConfig
 
 @click.group("version")
 def command() -> None:
-    """List, show, edit or delete a model's versions.
+    """List, show, edit, download or delete a model's versions.
 
     \b
     Example:
@@ -43,7 +43,7 @@ def list_(name: str, tags: tuple[str, ...], as_json: bool) -> None:
 @click.argument("version", type=NUMBER)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of YAML.")
 def show(name: str, version: int, as_json: bool) -> None:
-    """Print a version, with its config, signature, files and lineage.
+    """Print a version, with its metrics, params, config, signature, files and lineage.
 
     \b
     Example:
@@ -51,8 +51,9 @@ def show(name: str, version: int, as_json: bool) -> None:
     """
     import yaml
 
-    registry = open_registry()
-    data = registry.version(name, version) | {"lineage": registry.lineage(name, version)}
+    from batchline.client import versions
+
+    data = versions.version(open_registry(), f"{name}@{version}")
     text = json.dumps(data, indent=2)
     click.echo(text if as_json else yaml.safe_dump(json.loads(text), sort_keys=False).rstrip())
 
@@ -101,7 +102,7 @@ def edit(
     Example:
       echo 'batching: {max_items: 16}' | batchline version edit iris 2 --config -
     """
-    from batchline.client.registering import PendingVersionPoller
+    from batchline.client.versions import edit_version
     from batchline.core.config.version_config import MAX_CONFIG_BYTES, read_yaml
 
     changes = read_yaml(config.read(MAX_CONFIG_BYTES + 1), "config") if config else {}
@@ -110,22 +111,49 @@ def edit(
     metadata = _records.metadata(description, _records.tag_changes(tag, untag), metric, param)
     if remove_metric:
         metadata["metrics"] = dict.fromkeys(remove_metric) | metadata.get("metrics", {})
-    if remove_param:
-        metadata["remove_params"] = remove_param
-    registry = open_registry()
-    number = registry.edit_version(
-        name,
-        version,
+    edited = edit_version(
+        open_registry(),
+        f"{name}@{version}",
         config=changes,
         new_version=new,
         trust_code=trust_code,
         parent=parent,
+        remove_params=remove_param,
+        progress=partial(click.echo, err=True),
         **metadata,
-    )["version"]
-    poller = PendingVersionPoller(registry, name, number, None, partial(click.echo, err=True))
-    while number != version and (pause := poller.poll()):
-        time.sleep(pause)
-    click.echo(f"{name}@{number}")
+    )
+    click.echo(edited)
+
+
+@command.command()
+@click.argument("name")
+@click.argument("version")
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Where the files go. By default NAME-N.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace files that are there and differ.")
+def download(name: str, version: str, out: Path | None, overwrite: bool) -> None:
+    """Download the files of VERSION, a number or an alias, and print their folder.
+
+    No file appears until all have arrived and match their registered digests.
+
+    \b
+    Example:
+      batchline version download iris 2 --out iris
+    """
+    from tqdm import tqdm
+
+    from batchline.client import downloading
+
+    with tqdm(desc="downloading", unit="B", unit_scale=True, delay=1, mininterval=1) as bar:
+        folder = downloading.download(
+            open_registry(), f"{name}@{version}", out, overwrite=overwrite, progress=bar.update
+        )
+    click.echo(folder)
 
 
 @command.command()

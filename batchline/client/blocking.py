@@ -23,6 +23,17 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     raise TypeError("this needs an event loop; use AsyncClient")
 
 
+def finish_each(values: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    """Yield the values of an async generator that never suspends, and close it afterwards."""
+    try:
+        while True:
+            yield finish(anext(values))
+    except StopAsyncIteration:
+        return
+    finally:
+        finish(values.aclose())
+
+
 def blocking(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Any, P], T]:
@@ -46,13 +57,6 @@ def blocking_iterator(
 
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
-        values = method(self._async, *args, **kwargs)
-        try:
-            while True:
-                yield finish(anext(values))
-        except StopAsyncIteration:
-            return
-        finally:
-            finish(values.aclose())
+        yield from finish_each(method(self._async, *args, **kwargs))
 
     return call

@@ -1,7 +1,7 @@
 """Implements the `Registry` interface through a server's management API."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from batchline.client.blocking import finish_each
 from batchline.client.connection import Connection
 from batchline.client.interfaces import (
     CollectOptions,
@@ -26,7 +27,7 @@ from batchline.client.interfaces import (
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
-from batchline.core.metadata import Registration
+from batchline.core.metadata import Registration, TagFilter, plain_tags, tag_conditions
 from batchline.core.names import check_name, parse_ref
 
 
@@ -34,16 +35,30 @@ class RemoteRegistry(Registry):
     """Manages the registry of a server over HTTP, with the permissions of one API key."""
 
     def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self._call = connection.call
 
-    def models(self, tags: Sequence[str] = ()) -> list[Data]:
-        return self._all("models", tag=tags)
+    def models(self, tags: TagFilter = ()) -> list[Data]:
+        return self._all("models", tag=tag_conditions(tags))
+
+    def model(self, name: str) -> Data:
+        return dict(self._call("GET", _model(name)))
+
+    def create_model(self, name: str) -> Data:
+        return self._send("POST", "models", {"name": name})
 
     def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
-        return self._send("PATCH", _model(name), changes)
+        tags = {"tags": plain_tags(changes["tags"])} if "tags" in changes else {}
+        return self._send("PATCH", _model(name), {**changes, **tags})
 
     def delete_model(self, name: str) -> None:
         self._call("DELETE", _model(name))
+
+    def import_records(self, name: str) -> dict[str, Data]:
+        return {row["name"]: row["record"] for row in self._all(f"{_model(name)}/import-records")}
+
+    def set_import_record(self, name: str, key: str, record: Data) -> None:
+        self._send("PUT", f"{_model(name)}/import-records/{key}", {"record": record})
 
     def add_version(
         self,
@@ -74,11 +89,15 @@ class RemoteRegistry(Registry):
         body, headers = form.chunks(progress), form.headers()
         return dict(self._call("POST", route, no_timeout=True, content=body, headers=headers))
 
-    def versions(self, name: str, tags: Sequence[str] = ()) -> list[Data]:
-        return self._all(f"{_model(name)}/versions", tag=tags)
+    def versions(self, name: str, tags: TagFilter = ()) -> list[Data]:
+        return self._all(f"{_model(name)}/versions", tag=tag_conditions(tags))
 
     def version(self, name: str, number: int) -> Data:
         return dict(self._call("GET", f"{_model(name)}/versions/{number}"))
+
+    def read_file(self, name: str, number: int, path: str) -> Generator[bytes, None, None]:
+        route = f"{_model(name)}/versions/{number}/file"
+        return finish_each(self.connection.chunks("GET", route, params={"path": path}))
 
     def lineage(self, name: str, number: int) -> Data:
         return dict(self._call("GET", f"{_model(name)}/versions/{number}/lineage"))

@@ -1,12 +1,29 @@
 """Lets `batchline tune` time a version on a remote server, through its API."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import cycle, islice
 from typing import Any
 
 from batchline.client.connection import Connection
+from batchline.client.interfaces import Data
+from batchline.client.management import RemoteRegistry
+from batchline.client.timing import tune_subject
 from batchline.core.errors import BadRequest, NotFound
-from batchline.core.names import Ref
+from batchline.core.names import Ref, parse_ref
+
+
+def tune(
+    registry: RemoteRegistry,
+    ref: str,
+    *,
+    p99_ms: float = 100,
+    batch_sizes: Sequence[int] = (1, 2, 4, 8, 16, 32, 64, 128, 256),
+    seconds: float = 1,
+    apply: bool = False,
+) -> Data:
+    """Time a version through the server, and return the report of `batchline tune --json`."""
+    subject = RemoteSubject(registry.connection, parse_ref(ref))
+    return tune_subject(subject, p99_ms, batch_sizes, (), seconds, apply, lambda _: None)
 
 
 class RemoteSubject:

@@ -6,7 +6,7 @@ The client and the server convert and check them with the same functions.
 import json
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -23,6 +23,9 @@ MAX_ENTRIES = 5000
 MAX_NAME = 250
 MAX_PARAMS_BYTES = 2**20
 MAX_CHOSEN_NUMBER = 1_000_000
+
+# The tags that a model or a version must have: a dict, or NAME or NAME=VALUE for each.
+TagFilter = Mapping[str, Any] | Sequence[str]
 
 _TAG_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}")
 _MAX_DEPTH = 8
@@ -88,6 +91,13 @@ def plain_tags(tags: Mapping[str, Any] | None) -> dict[str, str | None]:
             raise BadRequest(problem, f"tags.{name}")
     check_count([name for name, value in plain.items() if value is not None], "tags")
     return plain
+
+
+def tag_conditions(tags: TagFilter) -> Sequence[str]:
+    """Return a filter as NAME or NAME=VALUE for each tag."""
+    if isinstance(tags, Mapping):
+        return [f"{name}={value}" for name, value in tags.items()]
+    return [tags] if isinstance(tags, str) else tags
 
 
 def check_description(text: str) -> None:

@@ -9,6 +9,8 @@ from batchline.core.errors import BadRequest, NotFound
 NAME_PATTERN = r"[a-z][a-z0-9_-]{0,62}"
 NAME_RULE = "a lower-case letter, then up to 62 lower-case letters, digits, '_' or '-'"
 LIVE = "live"
+# The reason that the history gives for the move that creates `live`.
+FIRST_READY = "The first ready version."
 
 _REF = re.compile(rf"({NAME_PATTERN})(?:@(?:({NAME_PATTERN})|([0-9]{{1,9}})))?")
 

@@ -7,6 +7,8 @@ from registry.api.artifacts import ArtifactViewSet
 from registry.api.base import NoSuchRouteView, Router
 from registry.api.challengers import CanaryViewSet, ComparisonViewSet, ShadowViewSet
 from registry.api.deliveries import DeliveryViewSet
+from registry.api.files import FileViewSet
+from registry.api.imports import ImportRecordViewSet
 from registry.api.keys import KeyViewSet
 from registry.api.logs import LogViewSet
 from registry.api.models import RegisteredModelViewSet
@@ -23,6 +25,7 @@ router.register(f"{_MODEL}/versions", VersionViewSet, "version")
 router.register(f"{_MODEL}/aliases", AliasViewSet, "alias")
 router.register(f"{_MODEL}/moves", MoveViewSet, "move")
 router.register(f"{_MODEL}/comparisons/(?P<champion>[^/]+)", ComparisonViewSet, "comparison")
+router.register(f"{_MODEL}/import-records", ImportRecordViewSet, "import-record")
 router.register("artifacts", ArtifactViewSet, "artifact")
 router.register("webhooks", WebhookViewSet, "webhook")
 router.register("deliveries", DeliveryViewSet, "delivery")
@@ -34,6 +37,7 @@ _SINGLE = {"get": "retrieve", "put": "update", "delete": "destroy"}
 urlpatterns = [
     *router.urls,
     re_path(f"^{_VERSION}/logs/?$", LogViewSet.as_view({"get": "retrieve"})),
+    re_path(f"^{_VERSION}/file/?$", FileViewSet.as_view({"get": "retrieve"})),
     re_path(f"^{_ALIAS}/canary/?$", CanaryViewSet.as_view({**_SINGLE})),
     re_path(f"^{_ALIAS}/shadow/?$", ShadowViewSet.as_view({**_SINGLE})),
     re_path("", NoSuchRouteView.as_view()),

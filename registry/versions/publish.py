@@ -19,7 +19,7 @@ from batchline.core.config.runtime_kinds import choose_runtime, runs_code
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import Conflict, Forbidden
 from batchline.core.metadata import Registration
-from batchline.core.names import LIVE, check_name
+from batchline.core.names import FIRST_READY, LIVE, check_name
 from batchline.core.versions import InspectionResult
 from batchline.translators import translator_is_code
 from registry.artifacts import version_files
@@ -179,9 +179,7 @@ def mark_ready(version: ModelVersion, config: VersionConfig, inspection: Inspect
     row.save()
     if not row.model.moves.filter(alias=LIVE, status=AliasMove.Status.DONE).exists():
         alias = Alias.objects.create(model=row.model, name=LIVE, version=row)
-        history.record(
-            alias, by=row.created_by, reason="The first ready version.", from_number=None
-        )
+        history.record(alias, by=row.created_by, reason=FIRST_READY, from_number=None)
     return True
 
 

@@ -55,7 +55,8 @@ def worker(monkeypatch):
     clock = SimpleNamespace(sleep=worker.work, monotonic=lambda: 0)
     monkeypatch.setattr("registry.releases.aliases.time", clock)
     monkeypatch.setattr("batchline.cli.register.time", clock)
-    monkeypatch.setattr("batchline.cli.version.time", clock)
+    monkeypatch.setattr("batchline.client.versions.time", clock)
+    monkeypatch.setattr("batchline.client.mlflow_import.importer.time", clock)
     return worker
 
 

@@ -5,7 +5,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from batchline.cli import _timing, main
+from batchline.cli import main
+from batchline.client import timing
 from batchline.core.config.version_config import parse_config
 from batchline.core.names import Ref
 from registry.versions import publish
@@ -39,7 +40,7 @@ def coded(tmp_path, worker, monkeypatch):
         worker.work()
         return batches
 
-    monkeypatch.setattr(_timing, "time", Clock)
+    monkeypatch.setattr(timing, "time", Clock)
     return make
 
 
@@ -102,11 +103,11 @@ def test_other_threads_make_a_new_version_with_the_other_options_kept(cli, ready
 
 def test_a_tie_keeps_the_present_threads_and_then_takes_the_least_latency():
     def point(threads, size, rate):
-        return _timing.Point(threads, size, 5, rate, size, size, 2 * size)
+        return timing.Point(threads, size, 5, rate, size, size, 2 * size)
 
     points = [point(1, 8, 100), point(2, 8, 97), point(2, 16, 99), point(2, 64, 500)]
-    assert _timing.choose(points, 40, threads=2) == points[1]
-    assert _timing.choose([*points, point(1, 16, 110)], 40, threads=2).threads == 1
+    assert timing.choose(points, 40, threads=2) == points[1]
+    assert timing.choose([*points, point(1, 16, 110)], 40, threads=2).threads == 1
 
 
 def test_a_remote_version_is_timed_through_its_server(stack, tmp_path):

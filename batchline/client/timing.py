@@ -2,9 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
+
+from batchline.client.interfaces import Data, TuningSubject
+from batchline.core.errors import BadRequest
 
 _FEWEST_CALLS = 5
 # Throughput within this share of the best is a tie, since timings vary that much.
@@ -22,6 +26,42 @@ class Point(msgspec.Struct, frozen=True):
     batch_p99_ms: float
     # An item that just misses a batch waits for that one, and then for its own.
     item_p99_ms: float
+
+
+def tune_subject(
+    subject: TuningSubject,
+    p99_ms: float,
+    sizes: Sequence[int],
+    threads: Sequence[int],
+    seconds: float,
+    apply: bool,
+    progress: Callable[[str], object],
+) -> Data:
+    """Time a version, and return the report with its proposal. With `apply`, make that change."""
+    if threads and subject.threads is None:
+        problem = f"the threads of {subject.name} cannot be set, in its runtime or from here"
+        raise BadRequest(problem, "--threads")
+    sizes = sizes_up_to(sizes, subject.most_items)
+    points: list[Point] = []
+    for count in threads or subject.thread_counts():
+        progress(f"timing {subject.name}" + f" on {count} threads" * bool(count))
+        points += sweep(subject.load(count), count, sizes, seconds, p99_ms)
+    chosen = choose(points, p99_ms, subject.threads)
+    changes: dict[str, Any] = {}
+    if chosen:
+        changes["batching"] = {"max_items": chosen.max_items, "max_delay_ms": 0}
+        if chosen.threads != subject.threads:
+            changes["runtime_options"] = {"threads": chosen.threads}
+    return {
+        "version": subject.name,
+        "inputs": subject.inputs,
+        "where": subject.where,
+        "p99_ms": p99_ms,
+        "points": msgspec.to_builtins(points),
+        "chosen": msgspec.to_builtins(chosen),
+        "proposal": changes or None,
+        "applied_to": subject.apply(changes) if apply and chosen else None,
+    }
 
 
 def sweep(

@@ -1,0 +1,1 @@
+"""Brings registered models over from an MLflow tracking server. Start at `importer`."""
