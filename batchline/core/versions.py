@@ -12,6 +12,7 @@ from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.pipelines.graph import Graph
 
+TABLE_RUNTIMES = ("sklearn", "xgboost", "lightgbm", "catboost")
 # How the `text-embedding` translator says that it cut a text.
 TRUNCATED = TensorSpec("truncated", "BOOL", (), optional=True)
 REPORT_TRUNCATION = ParameterSpec(
@@ -101,7 +102,7 @@ class Version(msgspec.Struct, frozen=True, dict=True):
         """Return whether the model has a batch axis, and spends about as long on every item."""
         config = self.config
         return (
-            config.runtime in ("onnx", "sklearn", "xgboost", "lightgbm")
+            config.runtime in ("onnx", *TABLE_RUNTIMES)
             and (config.translator is None or config.translator.name == "raw")
             and not any(-1 in spec.shape for spec in config.signature.inputs)
             and not self.whole_tensors
@@ -132,4 +133,4 @@ class Version(msgspec.Struct, frozen=True, dict=True):
     def max_items(self) -> int:
         """Return the most items that one call of the model may hold."""
         alone = self.inspection.runs_alone or self.inspection.rolling or self.whole_tensors
-        return 1 if alone else self.config.batching.max_items
+        return 1 if alone else int(self.config.batching.max_items)

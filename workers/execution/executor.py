@@ -26,6 +26,12 @@ from workers.execution.devices import is_out_of_memory
 from workers.execution.model_errors import BrokenProcess, as_result
 from workers.execution.translate import Map, Translation
 from workers.runtimes.base import BuiltIn
+from workers.runtimes.contributions import (
+    CONTRIBUTIONS,
+    EXPLAINED,
+    MAX_EXPLAINED_ITEMS,
+    Explaining,
+)
 
 __all__ = ["BrokenProcess", "Executor", "Watch", "split"]
 
@@ -137,11 +143,17 @@ class Executor:
         """Group items into batches whose parameters are equal and whose shapes can be joined."""
         alike: dict[bytes, list[Block]] = {}
         for block in blocks:
-            if block.parameters and not self._takes_parameters:
+            if block.parameters and not (self._takes_parameters or self._explains(block)):
                 block = Block(block.indexes, block.tensors)
             alike.setdefault(parameters_key(block.parameters), []).append(block)
         for same_parameters in alike.values():
-            yield from self._batchifier.batches(same_parameters, self.max_items, self._slack)
+            size = self.max_items
+            if self._explains(same_parameters[0]):
+                size = min(size, MAX_EXPLAINED_ITEMS)
+            yield from self._batchifier.batches(same_parameters, size, self._slack)
+
+    def _explains(self, block: Block) -> bool:
+        return block.parameters == EXPLAINED and isinstance(self.runtime, Explaining)
 
     def _stage(self, batch: list[Block]) -> Tensors | None:
         """Return a batch's inputs as the runtime's `stage` places them, or None if that fails.
@@ -149,13 +161,14 @@ class Executor:
         The PyTorch runtimes put them in pinned memory.
         """
         try:
-            inputs: Tensors = getattr(self.runtime, "stage", dict)(self._inputs(batch))
+            inputs: Tensors = getattr(self.runtime, "stage", dict)(self.model_inputs(batch))
         except Exception:
             # The call makes them again, where a failure is dealt with.
             return None
         return inputs
 
-    def _inputs(self, batch: list[Block]) -> Tensors:
+    def model_inputs(self, batch: list[Block]) -> Tensors:
+        """Return a batch's inputs as the runtime takes them."""
         tensors = self._batchifier.batchify(batch)
         return {s.model_name: tensors[s.name] for s in self._model.inputs if s.name in tensors}
 
@@ -200,7 +213,7 @@ class Executor:
     def _call_model(self, batch: list[Block], inputs: Tensors | None, count: int) -> dict[str, Any]:
         """Call the model, and return each declared output that it gave, with one row an item."""
         extra = {"parameters": dict(batch[0].parameters)} if self._takes_parameters else {}
-        returned = self.runtime.predict(inputs or self._inputs(batch), **extra)
+        returned = self.runtime.predict(inputs or self.model_inputs(batch), **extra)
         if not isinstance(returned, Mapping):
             raise InvalidOutput(f"expected a dict of outputs, got {type(returned).__name__}")
         named = {
@@ -208,6 +221,8 @@ class Executor:
             for spec in self._model.outputs
             if returned.get(spec.model_name) is not None
         }
+        if isinstance(self.runtime, Explaining) and self._explains(batch[0]):
+            named[CONTRIBUTIONS] = self.runtime.contributions(self.model_inputs(batch))
         columns = {}
         for name, value in self._batchifier.unbatchify(named, batch).items():
             column = value if isinstance(value, list | tuple) else np.asarray(value)
@@ -221,6 +236,8 @@ class Executor:
         """Check the outputs against the signature: all at once if they fit, else item by item."""
         # Results are copied: a model may reuse its output buffers for its next batch.
         specs = self._model.outputs
+        if CONTRIBUTIONS in columns:
+            specs += self.version.signature.on_request
         try:
             if all(isinstance(columns.get(spec.name), np.ndarray) for spec in specs):
                 tensors = {spec.name: spec.fit_column(columns[spec.name]).copy() for spec in specs}

@@ -18,6 +18,7 @@ from inference.observability import tracing
 from inference.observability.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from workers.execution.calls import Calls
 from workers.execution.instance import Instance
+from workers.runtimes.contributions import CONTRIBUTIONS, EXPLAINED
 from workers.scheduling.slots import Slot
 
 logger = logging.getLogger(__name__)
@@ -63,10 +64,13 @@ class Turn:
         owners: list[int] = []
         own_indexes: list[int] = []
         blocks = []
+        offered = self._instance.version.signature.on_request
         for owner, work in enumerate(wanted):
             size = len(work.block.indexes)
             numbers = list(range(len(owners), len(owners) + size))
-            blocks.append(Block(numbers, work.block.tensors, work.block.parameters))
+            explains = offered and CONTRIBUTIONS in work.outputs
+            parameters = EXPLAINED if explains else work.block.parameters
+            blocks.append(Block(numbers, work.block.tensors, parameters))
             owners += [owner] * size
             own_indexes += work.block.indexes
             QUEUE_TIME.observe(counts, max(started - work.since, 0), size)

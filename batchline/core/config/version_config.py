@@ -1,5 +1,6 @@
 """Defines a version's config, and reads it from plain data, YAML or JSON."""
 
+from enum import IntEnum
 from typing import Annotated, Any
 
 import msgspec
@@ -32,14 +33,24 @@ RAW = Choice("raw")
 STACK = Choice("stack")
 
 
+class Default(IntEnum):
+    """The defaults that registration raises for a model of tables.
+
+    Unlike the same number from a user, these are left out when a config is stored or sent.
+    """
+
+    MAX_ITEMS = 64
+    MAX_QUEUED_ITEMS = 10_000
+
+
 class Batching(Options, frozen=True):
     """Sets how a version's items are batched, how many may be queued, and their timeouts."""
 
-    max_items: Annotated[int, Meta(ge=1, le=65_536)] = 64
+    max_items: Annotated[int, Meta(ge=1, le=65_536)] = Default.MAX_ITEMS
     max_delay_ms: Annotated[float, Meta(ge=0, le=10_000)] = 0
     # How many batches a worker runs at once. None leaves it to the runtime.
     concurrency: Annotated[int, Meta(ge=1, le=64)] | None = None
-    max_queued_items: Annotated[int, Meta(ge=1, le=10**9)] = 10_000
+    max_queued_items: Annotated[int, Meta(ge=1, le=10**9)] = Default.MAX_QUEUED_ITEMS
     max_queued_bytes: Annotated[int, Meta(ge=1, le=2**40)] = 256 * 2**20
     # None is DEFAULT_TIMEOUT_MS, unless the runtime sets another at registration.
     timeout_ms: Milliseconds | None = None

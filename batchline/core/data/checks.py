@@ -133,7 +133,7 @@ def check_parameters(signature: Signature, given: Parameters) -> Parameters:
 
 def check_output_names(signature: Signature, names: Sequence[str]) -> tuple[str, ...]:
     """Return the outputs that a request asks for, each once. Raise BadRequest if unknown."""
-    known = [spec.name for spec in signature.outputs]
+    known = [spec.name for spec in signature.all_outputs]
     for name in names:
         if name not in known:
             raise BadRequest(f"unknown output {name[:256]!r}; expected {listed(known)}", "outputs")

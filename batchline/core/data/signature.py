@@ -20,7 +20,7 @@ from batchline.core.data.tensors import (
     Datatype,
     Misfit,
 )
-from batchline.core.data.values import MAX_RANK, as_numbers, to_array
+from batchline.core.data.values import MAX_RANK, as_digits, as_numbers, to_array
 
 T = TypeVar("T")
 Shape = Annotated[tuple[Annotated[int, Meta(ge=-1)], ...], Meta(max_length=MAX_RANK)]
@@ -39,7 +39,7 @@ class TensorSpec(Options, frozen=True, dict=True):
     tensor: str | None = None
     # Whether null or an empty cell means a missing value. The input itself must still be sent.
     nullable: bool = False
-    # The names of a vector's elements, by which a table's columns are matched to them.
+    # The names along the last axis, by which a table's columns are matched to them.
     columns: tuple[str, ...] = ()
     # The classes that an output stands for, in the model's order.
     classes: tuple[str | int | float | bool, ...] = ()
@@ -47,6 +47,8 @@ class TensorSpec(Options, frozen=True, dict=True):
     not_missing: tuple[str, ...] = ()
     # Whether true and false count as the numbers 1 and 0.
     booleans: bool = False
+    # Whether a STRING also takes a whole number or a boolean, as its digits.
+    digits: bool = False
     # Whether the model has no use for this input, so that any value is taken and dropped.
     ignored: bool = False
     # The shape inside the model, if that differs. Axes of any length pair up in order.
@@ -66,6 +68,8 @@ class TensorSpec(Options, frozen=True, dict=True):
     def __post_init__(self) -> None:
         if self.zone and self.datatype != "DATETIME":
             raise ValueError(f"{self.datatype} cannot have a zone")
+        if self.digits and self.datatype != "STRING":
+            raise ValueError(f"{self.datatype} cannot take numbers as their digits")
         if self.categories:
             self._check_categories()
         if self.ignored and not self.optional:
@@ -74,7 +78,7 @@ class TensorSpec(Options, frozen=True, dict=True):
             raise ValueError(f"{self.datatype} cannot take booleans as numbers")
         if len({(s.count(-1), math.prod(s)) for s in (self.shape, self.model_shape)}) > 1:
             raise ValueError(f"{list(self.shape)} cannot be reshaped to {list(self.model_shape)}")
-        if self.columns and self.shape != (len(self.columns),):
+        if self.columns and self.shape[-1:] != (len(self.columns),):
             raise ValueError(
                 f"{len(self.columns)} columns need the shape [{len(self.columns)}], "
                 f"not {list(self.shape)}"
@@ -160,6 +164,8 @@ class TensorSpec(Options, frozen=True, dict=True):
         try:
             return to_array(value, self.datatype, expected)
         except Misfit:
+            if self.digits:
+                return to_array(as_digits(value), self.datatype, expected)
             nulls = self.nullable and self.datatype in FLOATS
             if not (nulls or self.booleans):
                 raise
@@ -204,6 +210,8 @@ class Signature(Options, frozen=True, dict=True):
     outputs: tuple[TensorSpec, ...] = ()
     parameters: tuple[ParameterSpec, ...] = ()
     any_parameters: bool = False
+    # Further outputs, which are computed only for a caller who names them.
+    on_request: tuple[TensorSpec, ...] = ()
 
     def __post_init__(self) -> None:
         for kind in ("inputs", "outputs", "parameters"):
@@ -213,9 +221,17 @@ class Signature(Options, frozen=True, dict=True):
         for name, count in Counter(spec.model_name for spec in self.inputs).items():
             if count > 1:
                 raise ValueError(f"{count} inputs feed the tensor {name!r}")
+        for spec in self.inputs + self.outputs:
+            if spec.columns and len(spec.shape) > 1:
+                raise ValueError(f"{spec.name!r} has columns, so it must be a vector")
         for spec in self.outputs:
             if spec.default is not None:
                 raise ValueError(f"the output {spec.name!r} cannot have a default")
+
+    @cached_property
+    def all_outputs(self) -> tuple[TensorSpec, ...]:
+        """Return every output that a request may name."""
+        return self.outputs + self.on_request
 
     @cached_property
     def input_names(self) -> frozenset[str]:

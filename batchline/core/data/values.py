@@ -59,6 +59,13 @@ def as_numbers(value: object, booleans: bool, nulls: bool) -> object:
     return object_array(elements, shape)
 
 
+def as_digits(value: object) -> object:
+    """Turn whole numbers into their digits, and booleans into "1" and "0"."""
+    elements, shape = _flatten(value.tolist() if isinstance(value, np.ndarray) else value)
+    whole = (int, np.integer, np.bool_)
+    return object_array([str(int(e)) if isinstance(e, whole) else e for e in elements], shape)
+
+
 def to_plain(array: Array) -> Any:
     """Convert an array to nested lists that strict JSON can hold.
 

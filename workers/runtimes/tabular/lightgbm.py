@@ -10,12 +10,13 @@ import numpy as np
 from batchline.core.data.tensors import Array, Tensors
 from batchline.core.errors import InvalidConfig
 from batchline.core.system.machine import usable_cores
+from workers.runtimes.contributions import Explaining, by_class
 from workers.runtimes.tabular import categories
 from workers.runtimes.tabular.boosters import BoosterRuntime
 from workers.runtimes.tabular.features import choose_features
 
 
-class LightgbmRuntime(BoosterRuntime):
+class LightgbmRuntime(BoosterRuntime, Explaining):
     """Runs a LightGBM booster. It predicts on the CPU, whatever the worker's device."""
 
     library = "LightGBM"
@@ -41,6 +42,14 @@ class LightgbmRuntime(BoosterRuntime):
 
     def run(self, matrix: Array) -> Array:
         return np.asarray(self._booster.predict(matrix, num_threads=self._threads))
+
+    def contributions(self, inputs: Tensors) -> Array:
+        matrix = self.features.matrix(inputs)
+        values = self._booster.predict(matrix, pred_contrib=True, num_threads=self._threads)
+        return by_class(values, self.features.width)
+
+    def contributing_columns(self) -> tuple[str, ...]:
+        return self.features.names
 
     def run_library(self, data: Any) -> Tensors:
         return self.outputs(np.asarray(self._booster.predict(data)))

@@ -10,13 +10,14 @@ import xgboost
 from batchline.core.data.tensors import Array, Tensors
 from batchline.core.errors import InvalidConfig
 from batchline.core.system.machine import usable_cores
+from workers.runtimes.contributions import Explaining
 from workers.runtimes.tabular import categories
 from workers.runtimes.tabular.boosters import BoosterRuntime
 from workers.runtimes.tabular.features import choose_features
 from workers.runtimes.tabular.releases import check_file
 
 
-class XgboostRuntime(BoosterRuntime):
+class XgboostRuntime(BoosterRuntime, Explaining):
     """Runs an XGBoost booster on the worker's device."""
 
     library = "XGBoost"
@@ -78,6 +79,21 @@ class XgboostRuntime(BoosterRuntime):
             values = np.exp(values - values.max(axis=1, keepdims=True))
             values /= values.sum(axis=1, keepdims=True)
         return values
+
+    def contributions(self, inputs: Tensors) -> Array:
+        matrix = xgboost.DMatrix(
+            self.features.matrix(inputs),
+            missing=self._missing,
+            feature_types=self._booster.feature_types,
+            enable_categorical=True,
+        )
+        values = self._booster.predict(
+            matrix, pred_contribs=True, iteration_range=self._rounds, validate_features=False
+        )
+        return np.asarray(values)
+
+    def contributing_columns(self) -> tuple[str, ...]:
+        return self.features.names
 
     def run_library(self, data: Any) -> Tensors:
         values = self._predict(data, margins=False)
