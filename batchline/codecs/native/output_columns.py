@@ -15,8 +15,8 @@ def output_columns(signature: Signature, asked: Sequence[str]) -> dict[str, list
 
     The outputs are those `asked` for or, by default, those that every item gets.
     """
-    specs = {spec.name: spec for spec in signature.outputs}
-    names = asked or [name for name, spec in specs.items() if not spec.optional]
+    specs = {spec.name: spec for spec in signature.all_outputs}
+    names = asked or [spec.name for spec in signature.outputs if not spec.optional]
     return {name: _element_names(specs[name]) for name in names if name in specs}
 
 
