@@ -11,6 +11,7 @@ from registry.models.key import ApiKey, OldSecret
 from registry.models.login import LoginAttempt
 from registry.models.model import RegisteredModel, VersionCounter
 from registry.models.proof import Proof
+from registry.models.sample import StoredSample
 from registry.models.version import Artifact, ModelVersion
 from registry.models.webhook import Webhook
 
@@ -31,6 +32,7 @@ __all__ = [
     "OldSecret",
     "Proof",
     "RegisteredModel",
+    "StoredSample",
     "VersionCounter",
     "Warming",
     "Webhook",

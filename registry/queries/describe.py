@@ -10,6 +10,8 @@ from batchline.core.config.requirements import without_credentials
 from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching
 from batchline.core.versions import why_keys_apart
 from registry.models import Alias, AliasMove, ApiKey, ModelVersion, Proof, RegisteredModel, Webhook
+from registry.models import StoredSample
+from registry.versions.samples import whole_error
 from registry.versions.pools import why_unserved
 
 Data = dict[str, Any]
@@ -75,6 +77,13 @@ class ProofData(TypedDict):
     last_check: str | None
 
 
+class SampleSummary(TypedDict):
+    """How many training rows a version keeps, and for how many it has its library's answer."""
+
+    rows: int
+    answers: int
+
+
 class VersionData(VersionSummary):
     """A version in full. Both signatures are null until the version is ready."""
 
@@ -87,6 +96,7 @@ class VersionData(VersionSummary):
     notes: list[str]
     lock: LockData | None
     proof: ProofData | None
+    sample: SampleSummary | None
     artifact: ArtifactData | None
 
 
@@ -219,10 +229,12 @@ def summarize_version(version: ModelVersion) -> VersionSummary:
 
 
 def describe_version(version: ModelVersion) -> VersionData:
+    """Describe a version in full, for a caller who may manage it."""
     config, inspection, artifact = version.config, version.inspection, version.artifact
     ready = version.status == ModelVersion.Status.READY
     return {
         **summarize_version(version),
+        "error": whole_error(version) or None,
         "signature": to_data(inspection.caller_signature) if ready else None,
         "model_signature": to_data(config.signature) if ready else None,
         "config": to_data(config) | {"batching": describe_batching(config.batching)},
@@ -232,6 +244,7 @@ def describe_version(version: ModelVersion) -> VersionData:
         "notes": list(inspection.notes),
         "lock": describe_lock(version),
         "proof": describe_proof(version),
+        "sample": describe_sample(version),
         "artifact": None
         if artifact is None
         else {
@@ -267,6 +280,11 @@ def describe_proof(version: ModelVersion) -> ProofData | None:
         "recorded_at": describe_time(proof.recorded_at),
         "last_check": proof.last_check or None,
     }
+
+
+def describe_sample(version: ModelVersion) -> SampleSummary | None:
+    counts = StoredSample.objects.filter(version=version, failure="").values_list("rows", "answers")
+    return {"rows": found[0], "answers": found[1]} if (found := counts.first()) else None
 
 
 def describe_batching(batching: Batching) -> Data:

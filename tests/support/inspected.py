@@ -15,6 +15,7 @@ from workers.lifecycle.loading import explained, load_version
 class Inspected:
     version: Version
     folder: Path
+    sample: object = None
 
     @property
     def config(self):
@@ -41,18 +42,21 @@ def pending(config=None, trusted=True):
 def inspected(source, config=None, trusted=True):
     """`source` is a folder, or a file that stands for its folder."""
     folder = source if source.is_dir() else source.parent
-    completed, inspection = inspect_version(pending(config, trusted), folder, "cpu", lambda: True)
-    return Inspected(Version("uid", "model", 1, completed, inspection, trusted), folder)
+    outcome = inspect_version(pending(config, trusted), folder, "cpu", lambda: True)
+    return _of(outcome, trusted, folder)
 
 
-def loaded(source, config=None, trusted=True, device="cpu"):
+def loaded(source, config=None, trusted=True, device="cpu", sample=None):
     """As `inspected`, but in this process: quicker, for a model that neither exits nor hangs."""
     folder = source if source.is_dir() else source.parent
     reports = []
     with explained(folder):
-        steps.inspect(pending(config, trusted), folder, device, reports.append)
+        steps.inspect(pending(config, trusted), folder, device, reports.append, sample)
     outcome = reports[-1]
     assert outcome.final
-    return Inspected(
-        Version("uid", "model", 1, outcome.config, outcome.inspection, trusted), folder
-    )
+    return _of(outcome, trusted, folder)
+
+
+def _of(outcome, trusted, folder):
+    version = Version("uid", "model", 1, outcome.config, outcome.inspection, trusted)
+    return Inspected(version, folder, outcome.sample)

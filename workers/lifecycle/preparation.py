@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.versions import InspectionResult, Version
-from registry.versions import publish
+from registry.versions import publish, samples
 from registry.versions.edits import check_varying_outputs
 from workers.environments.environment import Environment
 from workers.environments.provision import Provider
 from workers.execution.instance import Instance
 from workers.lifecycle import proof
+from workers.lifecycle.inspection.messages import InspectionOutcome
 from workers.lifecycle.inspection.process import inspect_version
 from workers.supervision.shared_state import Deadline
 
@@ -26,14 +27,17 @@ def inspect_new(
     version: Version, folder: Path, device: str, keep_going: Callable[[], bool]
 ) -> tuple[VersionConfig, InspectionResult]:
     """Inspect a pending version, and return its completed config and inspection result."""
+    sample = samples.find_sample(version.uid)
 
-    def attempt(environment: Environment | None) -> tuple[VersionConfig, InspectionResult]:
+    def attempt(environment: Environment | None) -> InspectionOutcome:
         environment = proof.inherited_environment(version, folder, device, environment)
         with _INSPECTING:
-            return inspect_version(version, folder, device, keep_going, environment)
+            return inspect_version(version, folder, device, keep_going, environment, sample)
 
     provided = Provider(version, folder, device, keep_going).derive(attempt)
-    config, inspection = provided.result
+    config, inspection = provided.result.config, provided.result.inspection
+    if provided.result.sample:
+        samples.replace_sample(version.uid, provided.result.sample)
     check_varying_outputs(config, inspection.caller_signature)
     return config, replace(
         inspection,

@@ -18,6 +18,7 @@ from typing import NoReturn
 import msgspec
 
 from batchline.core.errors import BatchlineError
+from batchline.core.samples.sample import TrainingSample
 from batchline.core.versions import Version
 from workers.execution.calls import Calls
 from workers.execution.model_errors import as_result
@@ -81,8 +82,12 @@ def _inspect(request: messages.Inspect, channel: Channel) -> None:
 
     path = Path(request.path)
     with explained(path):
-        run = steps.retest if request.retest else steps.inspect
-        run(_version(request.version), path, request.device, send)
+        version = _version(request.version)
+        if request.retest:
+            steps.retest(version, path, request.device, send)
+        else:
+            sample = msgspec.json.decode(request.sample, type=TrainingSample | None)
+            steps.inspect(version, path, request.device, send, sample)
 
 
 class _Server:

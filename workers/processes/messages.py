@@ -57,6 +57,8 @@ class Inspect(Message):
     device: str
     # Only test its batching again: the version is ready, and its config is complete.
     retest: bool
+    # Its training sample, as JSON.
+    sample: bytes = b"null"
 
 
 class Inspected(Message):

@@ -70,7 +70,7 @@ def conversions(folder, environment):
     signature = {"inputs": specs, "outputs": specs, "parameters": parameters}
     config = {"signature": signature, "examples": [{"inputs": {"FP64": n}} for n in (1, 2)]}
     found = inspect_version(pending(config), folder, "cpu", lambda: True, environment)
-    version = Version("uid", "model", 1, *found, True)
+    version = Version("uid", "model", 1, found.config, found.inspection, True)
     rows = [{name: edge} for name in NUMBERS for edge in EDGES]
     answers = []
     with closing(start_instance(version, folder, "cpu", environment, shared=False)) as instance:

@@ -43,6 +43,7 @@ class Trials:
 
     `if_lost` is told, before each stage, what to conclude if that stage never returns.
     `before_call` is told how many seconds a call may take, or 0 for the version's own limit.
+    If the items are `private`, as training rows are, no finding quotes a value or an error.
     """
 
     def __init__(
@@ -51,7 +52,9 @@ class Trials:
         device: str,
         if_lost: Callable[[InspectionResult], None],
         before_call: Callable[[float], None],
+        private: bool = False,
     ) -> None:
+        self._private = private
         # Set if ordinary rows affect each other, so that the first axis may not count items.
         self.rows_interact = False
         self._device = device
@@ -145,7 +148,7 @@ class Trials:
             if failure:
                 self.rows_interact = isinstance(failure, InvalidOutput)
                 cause = summarize(failure, 300)
-                return f"a batch of {count} fails though each item runs alone ({cause})"
+                return f"a batch of {count} fails though each item runs alone{self._quoted(cause)}"
         found = [self._changes(alone, row) for (_, alone), row in zip(group, rows, strict=True)]
         for (item, alone), row, changes in zip(group, rows, found, strict=True):
             if changes:
@@ -186,14 +189,17 @@ class Trials:
     def _changes(self, own: Row, row: Row) -> dict[str, str]:
         """Say, by output, how `row` differs from an item's own result. Random ones are left out."""
         if not isinstance(row, dict):
-            return {"": f"the result is an error ({row})"} if isinstance(own, dict) else {}
+            return {"": f"the result is an error{self._quoted(row)}"} if isinstance(own, dict) else {}
         if not isinstance(own, dict):
-            return {"": f"an item gets a result, though alone it fails ({own!s:.300})"}
+            return {"": f"an item gets a result, though alone it fails{self._quoted(own)}"}
         changes = {}
         for name in sorted((own.keys() | row.keys()) - self._random_outputs):
             if found := beyond_rounding(own.get(name), row.get(name), self._tolerance):
-                changes[name] = f"{name!r} differs from the item's own ({found})"
+                changes[name] = f"{name!r} differs from the item's own{self._quoted(found)}"
         return changes
+
+    def _quoted(self, detail: object) -> str:
+        return "" if self._private else f" ({detail!s:.300})"
 
     def _alone(self, item: Block | None) -> list[Tried]:
         if item is None:

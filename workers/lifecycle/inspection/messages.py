@@ -3,6 +3,7 @@
 import msgspec
 
 from batchline.core.config.version_config import VersionConfig
+from batchline.core.samples.sample import TrainingSample
 from batchline.core.versions import InspectionResult
 from workers.processes.messages import Calling
 
@@ -16,6 +17,8 @@ class InspectionOutcome(msgspec.Struct):
     config: VersionConfig
     inspection: InspectionResult
     final: bool = False
+    # What is to be kept of the training sample.
+    sample: TrainingSample | None = None
 
 
 Report = InspectionOutcome | Calling

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from batchline.core.config.version_config import VersionConfig
+from batchline.core.samples.sample import TrainingSample
 from batchline.core.errors import BatchlineError, Cancelled, InvalidConfig
 from batchline.core.system.machine import usable_cores
 from batchline.core.versions import InspectionResult, Version
@@ -26,15 +26,15 @@ def inspect_version(
     device: str,
     keep_going: Callable[[], bool] = lambda: True,
     environment: Environment | None = None,
-) -> tuple[VersionConfig, InspectionResult]:
-    """Inspect a version, and return its completed config and inspection result.
+    sample: TrainingSample | None = None,
+) -> InspectionOutcome:
+    """Inspect a version, and return its completed config, inspection result and sample.
 
     Raise BatchlineError, with the reason, if it cannot be served. `keep_going` is called about
     every second; when it returns False, this raises Cancelled.
     """
     with closing(_Inspection(version, environment, keep_going)) as inspection:
-        outcome = inspection.run(path, device, retest=False)
-    return outcome.config, outcome.inspection
+        return inspection.run(path, device, retest=False, sample=sample)
 
 
 def retest_version(
@@ -72,7 +72,7 @@ class _Inspection(ModelProcess):
             self._ask_at = time.monotonic() + 1
         super().check()
 
-    def run(self, path: Path, device: str, retest: bool) -> InspectionOutcome:
+    def run(self, path: Path, device: str, retest: bool, sample: TrainingSample | None = None) -> InspectionOutcome:
         """Return the final outcome or, if a trial ends the process or hangs, the last one."""
         limits, outcome = self._version.config.batching, None
         self.deadline = last = time.monotonic() + limits.load_timeout_ms / 1000
@@ -80,7 +80,8 @@ class _Inspection(ModelProcess):
         gpu = None if retest else gpu_of(device)
         before = gpu and gpu.read()
         try:
-            self.send(Inspect(version, str(path.absolute()), device, retest))
+            rows = msgspec.json.encode(sample)
+            self.send(Inspect(version, str(path.absolute()), device, retest, rows))
             while not (outcome and outcome.final):
                 report, seconds = self.receive(), limits.run_timeout_ms / 1000
                 if isinstance(report, Calling):

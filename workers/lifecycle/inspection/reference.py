@@ -1,8 +1,10 @@
 """Compares the answers that a version serves with those of the model's own library."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from batchline.core.data.tensors import Misfit
+from batchline.core.data.signature import Signature
+from batchline.core.data.tensors import Misfit, Tensors
 from batchline.core.errors import InvalidConfig
 from workers.execution.executor import Executor
 from workers.lifecycle.dummy_inputs import dummy_item
@@ -18,20 +20,29 @@ def check_against(
 ) -> None:
     """Raise InvalidConfig if an example, or else a dummy input, is served with another answer."""
     version = executor.version
-    specs = {spec.name: spec for spec in version.signature.outputs}
     tolerance = tolerance_for(version.config, device)
     for item, served in examples[:_MAX_ITEMS] or _answered_dummies(executor):
-        for name, value in reference.answer(item.row(0), item.parameters).items():
-            if name not in specs:
-                continue
+        answer = reference.answer(item.row(0), item.parameters)
+        if found := first_difference(version.signature, answer, served, tolerance):
+            raise InvalidConfig(
+                f"the output {found[0]!r} would not be what {reference.name} gives: {found[1]}"
+            )
+
+
+def first_difference(
+    signature: Signature, answer: Mapping[str, Any], served: Tensors, tolerance: float
+) -> tuple[str, str] | None:
+    """Return the first served output that is not the library's `answer`, and how it differs."""
+    for spec in signature.outputs:
+        if spec.name in answer:
             try:
-                found = beyond_rounding(specs[name].fit(value), served.get(name), tolerance)
+                expected = spec.fit(answer[spec.name])
+                found = beyond_rounding(expected, served.get(spec.name), tolerance)
             except Misfit as error:
                 found = str(error)
             if found:
-                raise InvalidConfig(
-                    f"the output {name!r} would not be what {reference.name} gives: {found}"
-                )
+                return spec.name, found
+    return None
 
 
 def _answered_dummies(executor: Executor) -> list[Tried]:

@@ -8,13 +8,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from batchline.core.config.version_config import RAW, STACK, Choice, VersionConfig
+from batchline.core.config.runtime_kinds import RUNTIME_KINDS
+from batchline.core.samples.sample import TrainingSample
 from batchline.core.versions import InspectionResult, Version
 from batchline.translators import suggest_batchifier
 from workers.execution.executor import BrokenProcess, Executor
 from workers.generation.runtime import Rolling
 from workers.lifecycle.activation import complete_translator
 from workers.lifecycle.examples import INFERRED_INPUTS, example_items, run_example
-from workers.lifecycle.inspection import declared, inferred
+from workers.lifecycle.inspection import declared, inferred, training
 from workers.lifecycle.inspection.footprint import Footprint
 from workers.lifecycle.inspection.independence import Trials, Tried
 from workers.lifecycle.inspection.messages import InspectionOutcome, Report
@@ -29,16 +31,41 @@ _OWN_CODE = (
 )
 
 
-def inspect(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
+def inspect(
+    version: Version,
+    path: Path,
+    device: str,
+    send: Callable[[Report], None],
+    sample: TrainingSample | None = None,
+) -> None:
     """Load the version and send its outcome. Raise BatchlineError if it cannot be served."""
-    runtime = make_runtime(version, path)
+    # The framework is imported first, so that it counts as overhead.
+    make_runtime(version, path)
     footprint = Footprint(path)
-    runtime.load(path, device)
+    failures = []
+    for reading in training.readings(sample) if sample else [None]:
+        try:
+            return _inspect(version, path, device, send, footprint, reading)
+        except Exception as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _inspect(
+    version: Version,
+    path: Path,
+    device: str,
+    send: Callable[[Report], None],
+    footprint: Footprint,
+    sample: TrainingSample | None,
+) -> None:
+    config, runtime, description = _load(version, path, device, sample)
     if generating := runtime.generating:
-        version = replace(version, config=generating.complete(version.config))
-    description = Description(notes=generating.notes) if generating else runtime.describe()
+        config = generating.complete(config)
+    version = replace(version, config=config)
+    own_examples = bool(config.examples)
     axis_known = version.config.batchifier or description.batchifier or description.names_batch_axis
-    config, notes = _complete(version.config, runtime, description)
+    config, notes = _complete(version.config, runtime, description, sample)
     translator, caller = load_translator(replace(version, config=config), path)
     inspection = InspectionResult(caller, declared.why_alone(config, description), notes=notes)
     if description.own_code:
@@ -48,6 +75,13 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
     config = complete_translator(executor, device)
     executor.version = version = replace(version, config=config)
     tried = [run_example(executor, e, f"examples[{i}]") for i, e in enumerate(config.examples)]
+    rows: list[Tried] = []
+    if sample and not generating:
+        sample, rows, notes = training.prove_rows(executor, sample, device)
+        inspection = replace(inspection, notes=inspection.notes + notes)
+        executor.version = version = replace(version, inspection=inspection)
+    # Real rows test a model better than made-up ones, but the owner's own examples come first.
+    tried = [*tried, *rows] if own_examples else [*rows, *tried]
     with footprint.leaving_out():
         if reference := runtime.reference(version, path):
             check_against(reference, executor, tried, device)
@@ -61,13 +95,45 @@ def inspect(version: Version, path: Path, device: str, send: Callable[[Report], 
             found = replace(found, keys_apart="")
         unproven = rows_interact or found.untested_with is not None
         left_open = unproven and not axis_known and _takes_tensors(config)
-        send(
-            InspectionOutcome(
-                replace(config, batchifier=None) if left_open else config, found, final
-            )
-        )
+        completed = replace(config, batchifier=None) if left_open else config
+        send(InspectionOutcome(completed, found, final, sample))
 
-    _test_batching(executor, tried, device, send, report)
+    _test_batching(executor, tried, device, send, report, private=bool(rows))
+
+
+def _load(
+    version: Version, path: Path, device: str, sample: TrainingSample | None
+) -> tuple[VersionConfig, BuiltIn, Description]:
+    """Load and describe the model. Return also its config, with the inputs that a sample gives."""
+
+    def load(config: VersionConfig) -> tuple[BuiltIn, Description]:
+        runtime = make_runtime(replace(version, config=config), path)
+        runtime.load(path, device)
+        generating = runtime.generating
+        return runtime, Description(notes=generating.notes) if generating else runtime.describe()
+
+    config = version.config
+    if sample is None or (config.translator or RAW).name != RAW.name:
+        return config, *load(config)
+    if config.signature.inputs:
+        config = training.with_trained_dtypes(config, sample)
+    elif RUNTIME_KINDS[runtime_name(make_runtime(version, path))].module.startswith("tabular."):
+        # What such a model says of its columns depends on what is declared.
+        try:
+            description = load(training.all_columns(config, sample))[1]
+        except Exception as error:
+            try:
+                description = load(config)[1]
+            except Exception:
+                raise error from error.__cause__
+        config = training.with_inputs(config, description, sample)
+    else:
+        runtime, description = load(config)
+        translator = _translator(config.translator, description.translator)
+        if translator.name == RAW.name and not runtime.generating:
+            runtime.config = config = training.with_inputs(config, description, sample)
+        return config, runtime, description
+    return config, *load(training.with_rows(config, sample))
 
 
 def retest(version: Version, path: Path, device: str, send: Callable[[Report], None]) -> None:
@@ -91,6 +157,7 @@ def _test_batching(
     device: str,
     send: Callable[[Report], None],
     report: Callable[[InspectionResult, bool, bool], None],
+    private: bool = False,
 ) -> None:
     """Run the trials. `report` gets each result, whether it is final, and `rows_interact`."""
     trials = Trials(
@@ -98,6 +165,7 @@ def _test_batching(
         device,
         if_lost=lambda found: report(found, False, False),
         before_call=lambda seconds: send(Calling(seconds)),
+        private=private,
     )
     # The last report holds: a dummy input must not fail the version.
     with suppress(SystemExit, BrokenProcess):
@@ -115,7 +183,7 @@ def _takes_tensors(config: VersionConfig) -> bool:
 
 
 def _complete(
-    config: VersionConfig, runtime: BuiltIn, description: Description
+    config: VersionConfig, runtime: BuiltIn, description: Description, sample: TrainingSample | None
 ) -> tuple[VersionConfig, tuple[str, ...]]:
     """Fill in all that the config leaves open. Return it with notes on what was inferred."""
     config = replace(
@@ -148,7 +216,8 @@ def _complete(
         notes += (INFERRED_INPUTS,)
     config = replace(config, signature=replace(signature, inputs=inputs))
     if not outputs:
-        outputs = inferred.outputs_from_trials(config, description.outputs, runtime)
+        with_rows = training.with_rows(config, sample)
+        outputs = inferred.outputs_from_trials(with_rows, description.outputs, runtime)
         notes += ("The outputs were inferred from a trial; declare them if their shapes vary.",)
     config = replace(config, signature=replace(config.signature, outputs=outputs))
     if left_open and declared.is_batched(config):

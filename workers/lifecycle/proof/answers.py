@@ -14,6 +14,7 @@ import numpy as np
 from batchline.core.data.items import Block
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import FLOATS, TEXTS, Array, datatype_of, object_array
+from batchline.core.samples.sample import TrainingSample
 from batchline.store.queue.messages import PackedTensor, pack, unpack
 from workers.lifecycle.examples import Runner
 from workers.lifecycle.inspection.tolerance import beyond_rounding
@@ -108,9 +109,9 @@ def ask(instance: Runner, items: Sequence[Block]) -> list[Answer]:
     ]
 
 
-def take_answers(instance: Runner, tolerance: float) -> Answers:
+def take_answers(instance: Runner, tolerance: float, sample: TrainingSample | None = None) -> Answers:
     """Return the instance's answers to the best items that it takes, which may be none."""
-    for items in candidates(instance.version):
+    for items in candidates(instance.version, sample):
         stop_at = time.monotonic() + _RUNS_SECONDS
         runs = [ask(instance, items)]
         if all(isinstance(answer, str) for answer in runs[0]):

@@ -36,13 +36,15 @@ class Comparison:
     ignored: Collection[str] = ()
     # Outputs that are known to change with time.
     changing: Collection[str] = ()
+    # Whether the items hold training rows. A difference reaches callers, so it then quotes nothing.
+    private: bool = False
 
     def differences(self, recorded: Answers, answers: Sequence[Answer]) -> list[Difference]:
         """Return how the answers to the recorded items differ, the certain differences first."""
         found: list[Difference] = []
         for then, now in zip(recorded.outputs, answers, strict=True):
             if isinstance(now, str):
-                found.append(Difference(None, f"an item fails ({now:.200})"))
+                found.append(Difference(None, f"an item fails{self._quoted(now[:200])}"))
             else:
                 found += self._of_item(then, now, recorded.noise)
         return sorted(found, key=lambda difference: not difference.certain)
@@ -50,6 +52,9 @@ class Comparison:
     def compares_any(self, recorded: Answers) -> bool:
         """Return False if no output is recorded, or if each is too random to be compared."""
         return any(self._compared(outputs, recorded.noise) for outputs in recorded.outputs)
+
+    def _quoted(self, detail: str) -> str:
+        return "" if self.private else f" ({detail})"
 
     def _compared(self, outputs: dict[str, Output], noise: dict[str, float]) -> list[str]:
         return [n for n in outputs if n not in self.ignored and noise.get(n) != math.inf]
@@ -69,7 +74,7 @@ class Comparison:
             if text:
                 tie = name not in scores and (may_flip or self._few_flip(then[name], now.get(name)))
                 certain = not (tie or name in self.changing)
-                yield Difference(name, f"{name!r} differs ({text})", certain)
+                yield Difference(name, f"{name!r} differs{self._quoted(text)}", certain)
 
     def _of_output(self, then: Output, now: Output | None, noise: float) -> str:
         if now is None:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from batchline.core.data.items import Block, Items
+from batchline.core.samples.sample import TrainingSample
 from workers.execution.calls import Calls
 from workers.execution.instance import Instance
 from workers.execution.model_errors import BrokenProcess
@@ -34,10 +35,10 @@ class Guarded:
             return ask(self, recorded.items)
         return ["the model exited or hung"] * len(recorded.items)
 
-    def take_answers(self, tolerance: float) -> Answers:
+    def take_answers(self, tolerance: float, sample: TrainingSample | None) -> Answers:
         """Return the answers to record, which are none if the items end the process."""
         with self._surviving():
-            return take_answers(self, tolerance)
+            return take_answers(self, tolerance, sample)
         return Answers()
 
     @contextmanager

@@ -1,8 +1,9 @@
-"""Chooses the items whose answers are recorded: a version's examples, or else seeded inputs."""
+"""Chooses the items whose answers are recorded: examples and training rows, or seeded inputs."""
 
 import io
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import cycle, islice
 
 import msgspec
@@ -13,6 +14,9 @@ from batchline.core.data.generation import generates
 from batchline.core.data.items import Block
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, Array
+from batchline.core.errors import InvalidConfig
+from batchline.core.samples.matching import as_examples
+from batchline.core.samples.sample import TrainingSample
 from batchline.core.versions import Version
 from batchline.store.queue.messages import pack
 from workers.lifecycle.dummy_inputs import LONG, SHORT, dummy_item
@@ -30,18 +34,22 @@ _MAX_TOKENS = 16
 _GREEDY = {"temperature": 0.0, "repetition_penalty": 1.0, "logprobs": True, "top_logprobs": 2}
 
 
-def candidates(version: Version) -> Iterator[list[Block]]:
+def candidates(version: Version, sample: TrainingSample | None) -> Iterator[list[Block]]:
     """Yield lists of single items, best first. The first that the model answers is recorded."""
-    for items in _sources(version):
+    for items in _sources(version, sample):
         if version.constant_cost and items and _survived_odd_values(version):
             items += _variations(version, items)
         if fitting := _fitting(items):
             yield fitting
 
 
-def _sources(version: Version) -> Iterator[list[Block]]:
+def _sources(version: Version, sample: TrainingSample | None) -> Iterator[list[Block]]:
     signature, inspection = version.signature, version.inspection
     examples = version.config.examples[:_MAX_EXAMPLES]
+    if sample and not generates(signature):
+        # It need not be what a translator takes.
+        with suppress(InvalidConfig):
+            examples += tuple(as_examples(sample, signature.inputs))
     items = [item for e in examples for item in example_items(signature, [e]).blocks]
     yield [*map(_greedy, items)] if generates(signature) else items
     translator = version.config.translator

@@ -11,6 +11,7 @@ from batchline.core.data.generation import generates
 from batchline.core.errors import BadRequest, BatchlineError, Cancelled, InvalidConfig, Unavailable
 from batchline.core.versions import Version
 from registry.models import Proof
+from registry.versions import samples
 from workers.environments.environment import Environment
 from workers.environments.provision import Provider
 from workers.execution.instance import Instance
@@ -264,8 +265,9 @@ class _Load:
         """Start an instance and record its answers. Return it, and what `save_proof` did."""
         installed = Installed.read(environment)
         tolerance = tolerance_for(self._version.config, self._device)
+        sample = samples.find_sample(self._version.uid)
         with closed_on_error(self._start(environment)) as instance:
-            answers = Guarded(instance, self._deadline).take_answers(tolerance)
+            answers = Guarded(instance, self._deadline).take_answers(tolerance, sample)
         instance = self._if_alive(instance, environment)
         with closed_on_error(instance):
             if old and old.items and not answers.items:
@@ -292,6 +294,7 @@ class _Load:
             generates=generates(self._version.signature),
             ignored=config.varying_outputs,
             changing=proof.changing_outputs,
+            private=samples.has_rows(self._version.uid),
         )
 
     def _build(self, proof: Proof) -> Environment:
