@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
-from batchline.core.config.version_config import Example
+from batchline.core.config.version_config import RAW, Example, VersionConfig
 from batchline.core.data.checks import listed
 from batchline.core.data.columns import folded, only_count
 from batchline.core.data.signature import TensorSpec
@@ -60,6 +60,18 @@ def used_columns(sources: Sources) -> set[str]:
     """Return the names of the columns that feed an input."""
     groups = (found if isinstance(found, tuple) else (found,) for found in sources.values())
     return {column.name for group in groups for column in group}
+
+
+def for_config(sample: TrainingSample, config: VersionConfig) -> TrainingSample:
+    """Return the sample without what the user's config has no use for, so that it is not sent.
+
+    That is the columns beside the declared inputs or, behind a translator, the model's own answers.
+    """
+    if (config.translator or RAW).name != RAW.name:
+        return sample.without_answers()
+    if not (config.signature.inputs and sample.named):
+        return sample
+    return sample.only(used_columns(match_columns(sample, config.signature.inputs)))
 
 
 def as_examples(sample: TrainingSample, inputs: Sequence[TensorSpec]) -> list[Example]:

@@ -13,7 +13,6 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from batchline.core.config.options import Options, parse_options
-from batchline.core.config.version_config import read_yaml
 from batchline.core.data.columns import MAX_COLUMNS
 from batchline.core.data.signature import TensorSpec
 from batchline.core.errors import InvalidConfig
@@ -103,9 +102,8 @@ class TrainingSample(Options, frozen=True):
         return replace(self, rows=tuple(replace(row, answer={}) for row in self.rows))
 
 
-def read_sample(text: str | bytes) -> TrainingSample:
-    """Parse a sample from JSON, within the limits of a config."""
-    data = read_yaml(text, "sample")
+def parse_sample(data: object) -> TrainingSample:
+    """Check a sample that a client has sent."""
     if isinstance(data, dict) and data.get("format") != SAMPLE_FORMAT:
         problem = f"this server reads format {SAMPLE_FORMAT}; use a client of the same release"
         raise InvalidConfig(problem, "sample.format")

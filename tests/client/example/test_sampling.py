@@ -15,13 +15,13 @@ from batchline.client.saving import SavedModel
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest
-from batchline.core.samples.sample import MAX_ROWS, read_sample
+from batchline.core.samples.sample import MAX_ROWS, parse_sample
 
 
 def sampled(example, keep_rows=True, answer=None, **model):
     """The sample as the server reads it."""
     saved = SavedModel(VersionConfig(), answer or (lambda _: {}), **model)
-    return read_sample(msgspec.json.encode(sample_example(example, saved, keep_rows)))
+    return parse_sample(to_data(sample_example(example, saved, keep_rows)))
 
 
 def by_position(sample, name):
