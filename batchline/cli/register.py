@@ -16,6 +16,23 @@ from batchline.core.names import check_name
 @click.argument("name")
 @click.argument("source", nargs=-1, required=True)
 @click.option("--config", type=click.File("rb"), metavar="FILE", help="YAML or JSON; - is stdin.")
+@click.option(
+    "--example",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FILE",
+    help="A table of training data, which gives the signature and some rows to try.",
+)
+@click.option(
+    "--keep-rows/--no-keep-rows",
+    default=True,
+    help="Whether the version keeps some of the example's rows, its categories and statistics.",
+)
+@click.option("--sheet", metavar="NAME", help="The example's sheet, if several have data.")
+@click.option("--encoding", metavar="NAME", help="The example's, if it is not UTF-8.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The example's decimal mark.")
+@click.option(
+    "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="Of the example's dates."
+)
 @_records.metric
 @_records.param
 @_records.tag
@@ -39,6 +56,8 @@ def command(
     name: str,
     source: tuple[str, ...],
     config: BinaryIO | None,
+    example: Path | None,
+    keep_rows: bool,
     metric: tuple[str, ...],
     param: tuple[str, ...],
     tag: tuple[str, ...],
@@ -49,6 +68,7 @@ def command(
     allow_breaking: bool,
     trust_code: bool,
     timeout: float | None,
+    **reading: str | None,
 ) -> None:
     """Make the next version of NAME, wait until it is ready, and print NAME@N.
 
@@ -57,13 +77,16 @@ def command(
     \b
     Example:
       batchline register iris model.onnx --alias staging
+      batchline register churn model.skops --example train.csv
     """
     from tqdm import tqdm
 
+    from batchline.client.example.files import sample_file
     from batchline.client.registering import PendingVersionPoller, point_alias
     from batchline.core.config.inferred import inferred_settings
     from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_config
     from batchline.core.metadata import Registration
+    from batchline.core.samples.matching import for_config
     from registry.sources import prepare
 
     check_name(name, "model")
@@ -71,6 +94,7 @@ def command(
         check_name(alias, "alias")
     given = read_config(config.read(MAX_CONFIG_BYTES + 1)) if config else VersionConfig()
     metadata = _records.metadata(description, _records.tag_changes(tag, ()), metric, param)
+    sample = sample_file(example, keep_rows=keep_rows, options=reading) if example else None
     registry = open_registry()
     remote = len(source) == 1 and (source[0].startswith("hf:") or "://" in source[0])
     files = source[0] if remote else [Path(path) for path in source]
@@ -87,7 +111,12 @@ def command(
                 origin=prepared.label,
                 trust_code=trust_code,
                 progress=bar.update,
-                registration=Registration(**metadata, if_changed=if_changed, inferred=inferred),
+                registration=Registration(
+                    **metadata,
+                    if_changed=if_changed,
+                    inferred=inferred,
+                    sample=sample and for_config(sample, prepared.config),
+                ),
             )
     number = version["version"]
     if version.get("unchanged"):

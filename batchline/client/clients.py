@@ -187,6 +187,7 @@ class AsyncClient:
         source: Any,
         *,
         example: Any = None,
+        keep_rows: bool = True,
         config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
         metrics: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
@@ -201,7 +202,9 @@ class AsyncClient:
     ) -> str:
         """Make the next version of `name`, wait until it is ready, and return `name@N`.
 
-        `source` is a path, an address, or a fitted model in memory.
+        `source` is a path, an address, or a fitted model in memory. `example` is training data,
+        which gives the signature. Some of its rows are sent with the model's answers, which the
+        server must repeat, and with statistics. Without `keep_rows`, only names and dtypes are.
 
         With `if_changed`, a version that was registered with the same files and config is returned
         instead. It gets the metrics, params, tags, description and alias.
@@ -220,6 +223,7 @@ class AsyncClient:
             trust_code,
             registration,
             example,
+            keep_rows,
         )
         number = await connection.in_thread(send)
         poller = PendingVersionPoller(self._registry, name, number, timeout, logger.info)

@@ -70,6 +70,10 @@ def _pandas_column(series: Any) -> Column:
     if hasattr(series.dtype, "tz"):
         clock, utc = series.dt.tz_localize(None), series.dt.tz_convert(None)
         return list(_date_texts(np.asarray(clock), np.asarray(utc)))
+    if hasattr(series.dtype, "categories"):
+        # Beside a gap, `tolist` would turn integers into floats, even within an interval.
+        values = [*series.dtype.categories.tolist(), None]
+        return [values[code] for code in series.cat.codes.tolist()]
     missing = np.asarray(series.isna())
     if hasattr(series.dtype, "numpy_dtype") and series.dtype.kind in "biuf" and not missing.any():
         return np.asarray(series, series.dtype.numpy_dtype)

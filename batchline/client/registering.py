@@ -12,17 +12,26 @@ from typing import Any
 from msgspec.structs import replace
 
 from batchline.client.connection import Connection
+from batchline.client.example.files import sample_file
+from batchline.client.example.sampling import sample_example
 from batchline.client.interfaces import Data, Registry
 from batchline.client.management import RemoteRegistry
-from batchline.client.saving import save_model
+from batchline.client.saving import SavedModel, save_model
 from batchline.codecs.files.source_files import SourceLimits, gather, link
 from batchline.core.config.inferred import inferred_settings
 from batchline.core.config.options import to_data
-from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_config
-from batchline.core.errors import BatchlineError, Conflict, NotFound, RetryLater
+from batchline.core.config.version_config import (
+    MAX_CONFIG_BYTES,
+    VersionConfig,
+    parse_config,
+    read_config,
+)
+from batchline.core.errors import BadRequest, BatchlineError, Conflict, NotFound, RetryLater
 from batchline.core.formatting import plain_text
 from batchline.core.metadata import Registration
 from batchline.core.names import check_name
+from batchline.core.samples.matching import for_config
+from batchline.core.samples.sample import TrainingSample
 
 # How long a worker has to appear, unless the caller has a timeout of its own.
 _WORKER_WAIT_SECONDS = 60
@@ -35,7 +44,8 @@ def send_version(
     config: Mapping[str, Any] | str | os.PathLike[str] | None,
     trust_code: bool,
     registration: Registration,
-    example: Any = None,
+    example: Any,
+    keep_rows: bool,
 ) -> int:
     """Upload a version, and return its number without waiting for its inspection.
 
@@ -49,14 +59,18 @@ def send_version(
         given = parse_config(dict(config or {}))
     if isinstance(source, str) and (source.startswith("hf:") or "://" in source):
         body = {"source": source, "config": to_data(given), "trust_code": trust_code}
-        body |= to_data(registration)
+        body |= to_data(replace(registration, sample=_sample(example, None, given, keep_rows)))
         route = f"models/{check_name(name, 'model')}/versions"
         return int(connection.call("POST", route, no_timeout=True, json=body)["version"])
     with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+        folder, saved, chosen = Path(scratch), None, given
         if isinstance(source, str | os.PathLike):
             link(gather([Path(source)], SourceLimits()), folder)
             origin = Path(source).resolve().name
+        elif isinstance(example, str | os.PathLike):
+            raise BadRequest(
+                "a model in memory takes an example in memory; give texts as a list", "example"
+            )
         else:
             saved = save_model(source, folder, example, trust_code)
             completed, origin = saved.configured(given), f"{type(source).__name__} in memory"
@@ -69,9 +83,19 @@ def send_version(
             origin=origin,
             trust_code=trust_code,
             progress=lambda _: None,
-            registration=registration,
+            registration=replace(registration, sample=_sample(example, saved, chosen, keep_rows)),
         )
     return int(version["version"])
+
+
+def _sample(
+    example: Any, model: SavedModel | None, config: VersionConfig, keep_rows: bool
+) -> TrainingSample | None:
+    if example is None:
+        return None
+    if isinstance(example, str | os.PathLike):
+        return for_config(sample_file(Path(example), keep_rows=keep_rows), config)
+    return for_config(sample_example(example, model, keep_rows), config)
 
 
 def point_alias(registry: Registry, name: str, alias: str, number: int, **options: Any) -> Data:

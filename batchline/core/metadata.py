@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from batchline.core.config.options import Options
 from batchline.core.errors import BadRequest, encodable
+from batchline.core.samples.sample import TrainingSample
 
 MAX_DESCRIPTION = 20_000
 MAX_TAGS = 50
@@ -54,6 +55,8 @@ class Registration(VersionMetadata, frozen=True):
     idempotency_key: Annotated[str, Meta(max_length=200)] = ""
     # The number to give the version, unless a version has had it.
     number: Annotated[int, Meta(ge=1, le=MAX_CHOSEN_NUMBER)] | None = None
+    # What is kept of the example.
+    sample: TrainingSample | None = None
     # The config's settings that the user did not choose. The next version does not start from them.
     inferred: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
 

@@ -93,7 +93,9 @@ def _guessed(name: str, column: pa.Array, texts: list[str | None]) -> Column:
         # Arrow has moved each time to UTC, and the model may want the hour on the clock.
         with suppress(ValueError):
             own = [datetimes.NAT if cell is None else texts[at] for at, cell in enumerate(cells)]
-            cells = [None if t == datetimes.NAT else t for t in datetimes.check(np.array(own, object))]
+            cells = [
+                None if t == datetimes.NAT else t for t in datetimes.check(np.array(own, object))
+            ]
     made = make_column(name, cells, **known)
     return made if made.spec.datatype == "STRING" else replace(made, spelled=texts)
 

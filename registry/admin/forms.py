@@ -13,6 +13,7 @@ from django import forms
 from django.conf import settings
 from django.utils import timezone
 
+from batchline.client.example.files import READING_OPTIONS
 from batchline.core.errors import BatchlineError
 from batchline.core.names import NAME_RULE
 from registry.admin.edit_forms import Edits, Warns
@@ -101,7 +102,33 @@ class UploadForm(TrustForm):
         help_text="Optional, YAML or JSON. Its keys replace the settings below, except those that "
         "you change.",
     )
-    field_order = ["name", "file", "source", "config", "trust_code"]
+    example = forms.FileField(
+        required=False,
+        help_text="Optional. The training data, or a part of it, as CSV, Excel or Parquet. It gives "
+        "the signature, and some rows to try the model on.",
+    )
+    keep_no_rows = forms.BooleanField(
+        required=False,
+        help_text="Take only names and types from it. Otherwise a few rows and statistics are kept, "
+        "for those who may change the version.",
+    )
+    sheet = forms.CharField(required=False, help_text="If several of a workbook's have data.")
+    encoding = forms.CharField(required=False, help_text="If it is not UTF-8, such as cp1252.")
+    decimal = forms.ChoiceField(
+        required=False, choices=[("", "detect"), (".", "point: 1.5"), (",", "comma: 1,5")]
+    )
+    date_order = forms.ChoiceField(
+        required=False,
+        choices=[
+            ("", "detect"),
+            ("dmy", "day first"),
+            ("mdy", "month first"),
+            ("ymd", "year first"),
+        ],
+    )
+    field_order = ["name", "file", "source", "example", "config", "trust_code"]
+    # These are folded away, under the others.
+    example_options = ("keep_no_rows", *READING_OPTIONS)
 
     def __init__(self, *args: Any, may_trust_code: bool, **options: Any) -> None:
         super().__init__(*args, **options)

@@ -12,7 +12,12 @@ from registry.admin.option_fields import label_of
 from registry.admin.pages import url_of
 from registry.admin.pipeline_graph import drawing
 from registry.models import ModelVersion, RegisteredModel
-from registry.queries.describe import describe_batching, describe_lock, describe_proof
+from registry.queries.describe import (
+    describe_batching,
+    describe_lock,
+    describe_proof,
+    describe_sample,
+)
 from registry.versions.lineage import lineage_of
 from registry.versions.pools import why_unserved
 
@@ -31,6 +36,7 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
         "inspection": inspection,
         "lock": describe_lock(version),
         "proof": describe_proof(version),
+        "sample": describe_sample(version),
         "lineage": lineage_rows(version),
         "graph": drawing(version),
         "signatures": _signatures(version, inspection.caller_signature, config.signature),

@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib import admin, messages
 from django.db import transaction
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
 from django.urls import URLPattern, reverse
@@ -13,14 +13,16 @@ from django.utils.html import format_html_join
 
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig
 from batchline.core.errors import BatchlineError
+from batchline.core.metadata import Registration
 from registry.admin.config_form import ConfigForm
 from registry.admin.forms import TrustForm, UploadForm, VersionAboutForm
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
+from registry.admin.sample_page import sample_page
 from registry.admin.starting_point import left_behind, starting_version, uploaded_config
 from registry.admin.version_log import log_panel
 from registry.admin.version_page import version_page
 from registry.models import ModelVersion
-from registry.versions import edits, uploads
+from registry.versions import edits, samples, uploads
 from registry.versions.choices import choices_of, holder_of_files, starting_config
 from registry.versions.lineage import set_parent
 from registry.versions.tags import set_tags
@@ -39,7 +41,11 @@ class VersionPages(Pages[ModelVersion]):
         return ModelVersion.brief()
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.route("edit", self.edit_view), *super().get_urls()]
+        return [
+            self.route("edit", self.edit_view),
+            self.route("sample", self.sample_view),
+            *super().get_urls(),
+        ]
 
     def add_view(
         self, request: HttpRequest, form_url: str = "", extra_context: Any = None
@@ -83,6 +89,8 @@ class VersionPages(Pages[ModelVersion]):
             form.warn(warning)
         if not form.goes_ahead:
             return None
+        example, keep_rows = given["example"], not given["keep_no_rows"]
+        sample = uploads.sample_upload(example, keep_rows, given) if example else None
         return uploads.register_upload(
             given["name"],
             [(file.name, file) for file in given["file"]],
@@ -90,6 +98,7 @@ class VersionPages(Pages[ModelVersion]):
             config,
             trust_code=uploads.grant_trust(given["trust_code"], _may_trust(request)),
             created_by=who(request),
+            registration=Registration(sample=sample),
         )
 
     def change_view(
@@ -113,10 +122,18 @@ class VersionPages(Pages[ModelVersion]):
                 self.log_change(request, version, "Changed the tags and lineage.")
                 return redirect(url_of(version))
         context = version_page(version)
-        # A log can hold callers' inputs, so a viewer does not see it.
+        # A log can hold callers' inputs, and an error training rows, so a viewer sees neither.
         if self.has_change_permission(request):
+            context["whole_error"] = samples.whole_error(version)
             context["log"] = log_panel(version, whole=request.GET.get("log") == "all")
         return self.render(request, "version", str(version), form=form, **context)
+
+    def sample_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
+        version = self.find(request, object_id, self.has_change_permission(request))
+        if (sample := samples.find_sample(version.uid)) is None:
+            raise Http404
+        title = f"Training sample of {version}"
+        return self.render(request, "sample", title, version=version, **sample_page(sample))
 
     def edit_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
         version = self.find(request, object_id, self.has_change_permission(request))

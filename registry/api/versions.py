@@ -11,11 +11,12 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from batchline.core.config.options import parse_options
+from batchline.core.config.options import parse_options, to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_yaml
-from batchline.core.errors import BadRequest
+from batchline.core.errors import BadRequest, NotFound
 from batchline.core.metadata import Registration, VersionMetadata
 from batchline.core.names import Ref, check_name
+from batchline.core.samples.sample import parse_sample
 from registry.api.base import NUMBER_REGEX, ManagementViewSet
 from registry.api.bodies import FORM, is_form, read_form
 from registry.api.fields import TagChanges, TextField, TypedField, UploadsField
@@ -34,6 +35,7 @@ from registry.queries.describe import (
 from registry.versions import edits, uploads
 from registry.versions.lineage import Lineage, lineage_of
 from registry.versions.resolve import find_model, find_version
+from registry.versions.samples import find_sample
 
 
 class MetadataSerializer(StrictSerializer):
@@ -52,6 +54,7 @@ class NewVersionSerializer(MetadataSerializer):
     idempotency_key = TextField(default="")
     number = serializers.IntegerField(allow_null=True, default=None)
     inferred = TypedField(list[str] | None, default=None)
+    sample = TypedField(dict[str, Any] | None, default=None)
     source = TextField(default="")  # type: ignore[assignment]
     config = TypedField(Any, default=None)
     origin = TextField(default="")
@@ -111,6 +114,13 @@ class VersionFormSerializer(serializers.Serializer[Any]):
     idempotency_key = TextField(default="")
     number = serializers.IntegerField(default=None)
     inferred = _JsonTextField(default=None, help_text="A JSON list of the config's keys")
+    example = serializers.FileField(default=None, help_text="A table of training data")
+    keep_rows = _FormFlagField(default=True)
+    sheet = TextField(default="")
+    encoding = TextField(default="")
+    decimal = TextField(default="")
+    date_order = TextField(default="")
+    sample = _ConfigField(default="", help_text="In place of `example`: its sample, as JSON")
 
     def to_internal_value(self, data: Any) -> Any:
         for name, values in data.lists():
@@ -119,7 +129,9 @@ class VersionFormSerializer(serializers.Serializer[Any]):
                 raise serializers.ValidationError(
                     {name[:80]: [f"unknown field; expected {expected}"]}
                 )
-            if name not in ("file", "config") and not all(isinstance(v, str) for v in values):
+            if name not in ("file", "config", "example", "sample") and not all(
+                isinstance(v, str) for v in values
+            ):
                 raise serializers.ValidationError({name: ["expected text, got a file"]})
         return super().to_internal_value(data)
 
@@ -130,6 +142,8 @@ class VersionFormSerializer(serializers.Serializer[Any]):
         if len(paths) != len(files):
             message = f"expected one for each file, {len(files)}; got {len(paths)}"
             raise serializers.ValidationError({"path": message})
+        if attrs["example"] and attrs["sample"]:
+            raise serializers.ValidationError({"example": "send an example or a sample, not both"})
         return attrs | {"path": paths}
 
 
@@ -171,9 +185,14 @@ class VersionViewSet(ManagementViewSet):
             body = self.validated(VersionFormSerializer, form)
             files = list(zip(body["path"], body["file"], strict=True))
             config = read_yaml(body["config"], "config")
+            body["sample"] = read_yaml(body["sample"], "sample") if body["sample"] else None
         else:
             body = self.validated_body(NewVersionSerializer)
             files, config = [], body["config"]
+        if body.get("example"):
+            body["sample"] = uploads.sample_upload(body["example"], body["keep_rows"], body)
+        elif body["sample"] is not None:
+            body["sample"] = parse_sample(body["sample"])
         version = uploads.register_upload(
             model,
             files,
@@ -214,6 +233,15 @@ class VersionViewSet(ManagementViewSet):
         """Delete a version that nothing uses."""
         edits.delete_version(_find(model, number))
         return Response(status=204)
+
+    @extend_schema(responses=dict)
+    @action(detail=True)
+    def sample(self, request: Request, model: str, number: str) -> Response:
+        """Read what a version keeps of its example: columns, some rows, and statistics."""
+        version = _find(model, number)
+        if (sample := find_sample(version.uid)) is None:
+            raise NotFound(f"{version} has no training sample")
+        return Response(to_data(sample))
 
     @extend_schema(responses=Lineage)
     @action(detail=True)

@@ -9,10 +9,18 @@ from batchline.core.config.options import to_data
 from batchline.core.config.requirements import without_credentials
 from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching
 from batchline.core.versions import why_keys_apart
-from registry.models import Alias, AliasMove, ApiKey, ModelVersion, Proof, RegisteredModel, Webhook
-from registry.models import StoredSample
-from registry.versions.samples import whole_error
+from registry.models import (
+    Alias,
+    AliasMove,
+    ApiKey,
+    ModelVersion,
+    Proof,
+    RegisteredModel,
+    StoredSample,
+    Webhook,
+)
 from registry.versions.pools import why_unserved
+from registry.versions.samples import whole_error
 
 Data = dict[str, Any]
 # A time in a reply: ISO 8601 text, which the OpenAPI schema marks as such.

@@ -11,7 +11,7 @@ from batchline.core.config.version_config import Example, VersionConfig, parse_c
 from batchline.core.data.checks import check_parameters, fit_row, listed
 from batchline.core.data.signature import Signature
 from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
-from batchline.core.metadata import VersionMetadata
+from batchline.core.metadata import Registration, VersionMetadata
 from registry.artifacts import version_files
 from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
 from registry.releases import history
@@ -23,6 +23,7 @@ from registry.versions.metadata import set_metadata
 from registry.versions.pipelines import CheckModel, pipelines_needing
 from registry.versions.pools import queued_work, why_unserved
 from registry.versions.publish import add_version, check_version
+from registry.versions.samples import inherited_sample
 from registry.versions.tags import Tags, set_tags
 
 EDITABLE = frozenset({"batching", "pool", "examples", "varying_outputs"})
@@ -106,6 +107,7 @@ def _with_config(
             edited_by,
             check_model,
             str(row),
+            Registration(sample=inherited_sample(row, config)),
             choices=replace(choices, edited_from=row.uid),
         )
     if "examples" in differ:

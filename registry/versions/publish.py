@@ -34,6 +34,7 @@ from registry.models import (
 from registry.models.fields import storable
 from registry.models.version import check_choices
 from registry.releases import history
+from registry.versions import samples
 from registry.versions.choices import Choices
 from registry.versions.metadata import FIELDS, check_metadata, set_metadata
 from registry.versions.pipelines import CheckModel, complete_pipeline
@@ -133,6 +134,8 @@ def add_version(
     if config.runtime == "pipeline":
         complete_pipeline(version, check_model)
     version.save()
+    if registration.sample:
+        samples.add_sample(version, registration.sample)
     set_metadata(version, registration)
     return version
 
@@ -147,7 +150,8 @@ def fingerprint(artifact: Artifact, config: VersionConfig, registration: Registr
     sent["runtime_options"] = sorted(config.runtime_options.items())
     for key in sent.keys() & {"translator", "batchifier"}:
         sent[key]["options"] = sorted(sent[key].get("options", {}).items())
-    same = registration.idempotency_key or [artifact.digest, sent]
+    example = [registration.sample.digest] if registration.sample else []
+    same = registration.idempotency_key or [artifact.digest, sent, *example]
     return hashlib.sha256(msgspec.json.encode(same)).hexdigest()
 
 
@@ -211,7 +215,7 @@ def mark_failed(version: ModelVersion, error: str) -> None:
         return
     artifact, row.artifact = row.artifact, None
     row.status = ModelVersion.Status.FAILED
-    row.error = storable(error)[:4000]
+    row.error = samples.withhold_failure(row, storable(error)[:4000])
     row.save()
     if artifact:
         version_files.delete_if_unused(artifact)

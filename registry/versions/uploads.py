@@ -1,20 +1,22 @@
 """Registers a version from an upload to the admin or the management API."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from django.conf import settings
 from django.core.files.move import file_move_safe
 from django.core.files.uploadedfile import TemporaryUploadedFile, UploadedFile
 from msgspec.structs import replace
 
+from batchline.client.example.files import sample_file
 from batchline.core.config.inferred import inferred_settings
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest, Forbidden, TooLarge
 from batchline.core.metadata import Registration
 from batchline.core.names import check_name
+from batchline.core.samples.sample import TrainingSample
 from registry.models import ModelVersion
 from registry.sources import SourceLimits, prepare
 from registry.versions.pipelines import CheckModel
@@ -70,9 +72,7 @@ def register_upload(
     if not files and not source:
         raise BadRequest("send the model's files, or an hf:org/repo source", "file")
     check_upload_size(sum(file.size or 0 for _, file in files))
-    # In the home, since the system's temporary folder is often small or in memory.
-    scratch: Path = settings.BATCHLINE_HOME.path / "scratch"
-    scratch.mkdir(exist_ok=True)
+    scratch = _scratch()
     limits = SourceLimits(settings.BATCHLINE_MAX_UNPACKED_BYTES, settings.BATCHLINE_MAX_FILES)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         for path, file in files:
@@ -96,6 +96,20 @@ def register_upload(
                 check_model=check_model,
                 registration=replace(registration, inferred=inferred),
             )
+
+
+def sample_upload(file: Upload, keep_rows: bool, options: Mapping[str, Any]) -> TrainingSample:
+    """Return the training sample of an uploaded example. The file itself is not kept."""
+    with tempfile.TemporaryDirectory(dir=_scratch()) as folder:
+        _place(file, Path(folder), "example")
+        return sample_file(Path(folder, "example"), file.name or "", keep_rows, options)
+
+
+def _scratch() -> Path:
+    # In the home, since the system's temporary folder is often small or in memory.
+    scratch: Path = settings.BATCHLINE_HOME.path / "scratch"
+    scratch.mkdir(exist_ok=True)
+    return scratch
 
 
 def _place(file: Upload, folder: Path, path: str) -> None:

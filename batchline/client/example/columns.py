@@ -139,7 +139,9 @@ def _from_objects(name: str, cells: list[Any], datatype: Datatype | None) -> Col
     else:
         datatype, dtype = (datatype, None) if datatype else _kind_of(present)
         found = _converted(present, datatype)
-    values = np.full((len(cells), *found.shape[1:]), None if found.dtype == object else 0, found.dtype)
+    values = np.full(
+        (len(cells), *found.shape[1:]), None if found.dtype == object else 0, found.dtype
+    )
     values[~missing] = found
     return Column(TensorSpec(name, datatype, shape, dtype=dtype), values, missing)
 
@@ -162,7 +164,9 @@ def _kind_of(cells: list[Any]) -> tuple[Datatype, str | None]:
     if len(datatypes) == 1:
         return datatypes.pop(), None
     mixed = " and ".join(each.__name__ for each in types)
-    raise Misfit(f"it mixes {mixed}; give it one type, or leave it out if the model does not use it")
+    raise Misfit(
+        f"it mixes {mixed}; give it one type, or leave it out if the model does not use it"
+    )
 
 
 def _kind_of_type(kind: type) -> tuple[Datatype, str | None]:

@@ -71,7 +71,9 @@ def _mixes_types(rows: Any) -> bool:
     """Return whether these are the rows of a table that has more than numbers in it."""
     if not (isinstance(rows, list) or getattr(rows, "dtype", None) == np.dtype(object)):
         return False
-    if not all(isinstance(row, list | tuple | np.ndarray) and np.shape(row[:1]) == (1,) for row in rows):
+    if not all(
+        isinstance(row, list | tuple | np.ndarray) and np.shape(row[:1]) == (1,) for row in rows
+    ):
         return False
     numbers = (int, float, np.number, type(None))
     same_width = len(set(map(len, rows))) == 1
@@ -96,7 +98,9 @@ def _of_frame(frame: Any) -> list[Column]:
         known = [_known_to_polars(series) for series in frame.get_columns()]
     else:
         known = [_known_to_pandas(series) for _, series in frame.items()]
-    return [make_column(name, cells[name], **facts) for name, facts in zip(cells, known, strict=True)]
+    return [
+        make_column(name, cells[name], **facts) for name, facts in zip(cells, known, strict=True)
+    ]
 
 
 def _known_to_pandas(series: Any) -> dict[str, Any]:

@@ -38,7 +38,9 @@ def sample_example(example: Any, model: SavedModel | None, keep_rows: bool) -> T
     whole = as_rows(example)
     count = count_rows(whole)
     encoded = model and model.inputs and isinstance(whole, list) and not isinstance(whole[0], str)
-    positions = rows_to_read(count, row_width(whole), _MAX_OBJECTS_READ if encoded else MAX_ROWS_READ)
+    positions = rows_to_read(
+        count, row_width(whole), _MAX_OBJECTS_READ if encoded else MAX_ROWS_READ
+    )
     rows = whole if len(positions) == count else take_rows(whole, positions)
     if model is None:
         return make_sample(read_columns(rows), positions, count, keep_rows)
@@ -92,9 +94,7 @@ def make_sample(
             room -= size
     if not rows:
         logger.warning("The example's rows are too large to send, so no answers are compared.")
-    return replace(
-        sample, row_count=row_count, rows=tuple(rows), profiles=profile_columns(columns)
-    )
+    return replace(sample, row_count=row_count, rows=tuple(rows), profiles=profile_columns(columns))
 
 
 def _answers(

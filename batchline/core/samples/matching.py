@@ -52,7 +52,9 @@ def match_columns(sample: TrainingSample, inputs: Sequence[TensorSpec]) -> Sourc
     if lacking or not sources:
         has = [c.name if sample.named else f"rows of {c}" for c in sample.columns]
         wanted = listed(lacking or [spec.name for spec in used])
-        raise InvalidConfig(f"the model takes {wanted}, and the example has {listed(has)}", "example")
+        raise InvalidConfig(
+            f"the model takes {wanted}, and the example has {listed(has)}", "example"
+        )
     return sources
 
 
@@ -116,7 +118,9 @@ def retyped(sample: TrainingSample, columns: Mapping[str, TensorSpec]) -> Traini
         cells = {name: _cell(row, name, spec) for name, spec in columns.items()}
         return replace(row, cells=row.cells | cells)
 
-    specs = [replace(columns.get(column.name, column), name=column.name) for column in sample.columns]
+    specs = [
+        replace(columns.get(column.name, column), name=column.name) for column in sample.columns
+    ]
     return replace(sample, columns=tuple(specs), rows=tuple(map(converted, sample.rows)))
 
 

@@ -137,7 +137,10 @@ def test_a_polars_frame_is_described_as_its_pandas_twin_is():
 )  # fmt: skip
 def test_every_kind_of_example_gives_its_columns(example, named, columns):
     sample = sampled(example)
-    assert (sample.named, {column.name: str(column) for column in sample.columns}) == (named, columns)
+    assert (sample.named, {column.name: str(column) for column in sample.columns}) == (
+        named,
+        columns,
+    )
     assert len(sample.rows) == sample.row_count
 
 
@@ -180,7 +183,9 @@ def test_the_statistics_are_those_of_pandas_and_list_nothing_rare(customers):
     profiles = {name: each[0] for name, each in sampled(customers).profiles.items()}
     spend, town = profiles["spend"], profiles["town"]
     assert (spend.count, spend.missing, spend.distinct) == (3000, 1, 2999)
-    assert (spend.mean, spend.std) == pytest.approx((customers.spend.mean(), customers.spend.std(ddof=0)))
+    assert (spend.mean, spend.std) == pytest.approx(
+        (customers.spend.mean(), customers.spend.std(ddof=0))
+    )
     assert spend.quantiles[25] == customers.spend.quantile(0.25, interpolation="nearest")
     assert dict(town.top) == customers.town.value_counts().drop("Zürich").to_dict()
     assert dict(profiles["visits"].top) == customers.visits.value_counts().to_dict()

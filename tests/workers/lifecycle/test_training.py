@@ -59,7 +59,9 @@ def fitted(frame, *steps):
     columns = make_column_transformer(
         (OneHotEncoder(), ["zip", "floor"]), (SimpleImputer(), ["visits"]), *steps
     )
-    return make_pipeline(columns, LogisticRegression()).fit(frame.drop(columns="label"), frame.label)
+    return make_pipeline(columns, LogisticRegression()).fit(
+        frame.drop(columns="label"), frame.label
+    )
 
 
 def saved(folder, model):
@@ -103,7 +105,9 @@ def test_columns_reach_the_model_with_their_dtypes_and_others_are_dropped(traine
     item = row.drop(columns="label").astype({"seen at": str}).to_dict("records")[0]
     item["seen at"] = row["seen at"].iloc[0].tz_convert("UTC").isoformat()
     (served,) = version.run(item)
-    assert served["probabilities"] == pytest.approx(model.predict_proba(row.drop(columns="label"))[0])
+    assert served["probabilities"] == pytest.approx(
+        model.predict_proba(row.drop(columns="label"))[0]
+    )
     assert [row.position for row in version.sample.rows] == [row.position for row in sample.rows]
     assert not {"name", "label"} & {*version.sample.profiles, *version.sample.rows[0].cells}
     assert SECRET.encode() not in msgspec.json.encode([version.version, version.sample])
@@ -114,7 +118,9 @@ def test_another_answer_fails_the_version_and_names_the_row_and_the_output(train
     *rows, last = sample.rows
     likely = [last.answer["probabilities"][0] + 0.001, last.answer["probabilities"][1] - 0.001]
     wrong = replace(sample, rows=(*rows, replace(last, answer={"probabilities": likely})))
-    with pytest.raises(InvalidConfig, match=f"^example, row {last.position}, output 'probabilities'"):
+    with pytest.raises(
+        InvalidConfig, match=f"^example, row {last.position}, output 'probabilities'"
+    ):
         loaded(folder, sample=wrong)
     assert loaded(folder, {"varying_outputs": ["probabilities"]}, sample=wrong).sample.rows
 
@@ -130,9 +136,14 @@ def test_declared_inputs_win_but_may_not_refuse_the_training_rows(trained):
     ]
     declared = inputs_of(loaded(folder, {"signature": {"inputs": inputs}}, sample=sample))
     assert (declared["visits"].datatype, declared["visits"].max) == ("FP64", 100)
-    assert (declared["size"].categories, declared["seen at"].zone) == (("S", "M", "L"), "Asia/Kolkata")
+    assert (declared["size"].categories, declared["seen at"].zone) == (
+        ("S", "M", "L"),
+        "Asia/Kolkata",
+    )
     count["max"] = 7
-    with pytest.raises(InvalidConfig, match=r"row \d+: the server refuses it: visits: 8.0 is above"):
+    with pytest.raises(
+        InvalidConfig, match=r"row \d+: the server refuses it: visits: 8.0 is above"
+    ):
         loaded(folder, {"signature": {"inputs": inputs}}, sample=sample)
 
 
@@ -157,7 +168,11 @@ def test_the_models_own_record_fills_in_what_a_csv_loses(visits, tmp_path, reade
     (tmp_path / "model").mkdir()
     version = loaded(saved(tmp_path / "model", model), sample=sample)
     datatypes = {name: spec.datatype for name, spec in inputs_of(version).items()}
-    assert [datatypes[name] for name in ("zip", "floor", "seen at")] == ["STRING", "STRING", datatype]
+    assert [datatypes[name] for name in ("zip", "floor", "seen at")] == [
+        "STRING",
+        "STRING",
+        datatype,
+    ]
     rows = version.sample.rows
     served = [outputs["probabilities"] for outputs in version.run(*(row.cells for row in rows))]
     own = model.predict_proba(frame.drop(columns="label").iloc[[row.position for row in rows]])
@@ -197,10 +212,14 @@ def test_rows_with_gaps_that_the_model_never_took_are_left_out(tmp_path):
     version = loaded(folder, sample=sample_example(raw, None, True))
     assert 7 not in [row.position for row in version.sample.rows]
     assert not inputs_of(version)["a"].nullable
-    assert "The model refuses some of the example's rows that have gaps." in version.inspection.notes
+    assert (
+        "The model refuses some of the example's rows that have gaps." in version.inspection.notes
+    )
 
 
-@pytest.mark.parametrize(("kind", "name"), [(list, "x"), (lambda t: pd.Series(t, name="review"), "review")])
+@pytest.mark.parametrize(
+    ("kind", "name"), [(list, "x"), (lambda t: pd.Series(t, name="review"), "review")]
+)
 def test_texts_are_an_example_for_a_vectorizer(tmp_path, kind, name):
     texts = ["very good", "bad", "très bon", "not good"]
     model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, [1, 0, 1, 0])
@@ -214,7 +233,9 @@ def test_a_table_names_the_elements_of_a_graphs_vector(tmp_path):
     (spec,) = version.version.signature.inputs
     assert (spec.datatype, spec.columns) == ("FP32", tuple("dcba"))
     assert list(version.sample.profiles) == [*"dcba"]
-    with pytest.raises(InvalidConfig, match=r"takes x \(FP32 of shape \[4\]\), and the example has"):
+    with pytest.raises(
+        InvalidConfig, match=r"takes x \(FP32 of shape \[4\]\), and the example has"
+    ):
         loaded(tmp_path, sample=sample_example(NUMBERS.assign(label=1), None, True))
 
 

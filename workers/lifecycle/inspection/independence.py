@@ -189,7 +189,9 @@ class Trials:
     def _changes(self, own: Row, row: Row) -> dict[str, str]:
         """Say, by output, how `row` differs from an item's own result. Random ones are left out."""
         if not isinstance(row, dict):
-            return {"": f"the result is an error{self._quoted(row)}"} if isinstance(own, dict) else {}
+            return (
+                {"": f"the result is an error{self._quoted(row)}"} if isinstance(own, dict) else {}
+            )
         if not isinstance(own, dict):
             return {"": f"an item gets a result, though alone it fails{self._quoted(own)}"}
         changes = {}

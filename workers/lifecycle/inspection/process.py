@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from batchline.core.samples.sample import TrainingSample
 from batchline.core.errors import BatchlineError, Cancelled, InvalidConfig
+from batchline.core.samples.sample import TrainingSample
 from batchline.core.system.machine import usable_cores
 from batchline.core.versions import InspectionResult, Version
 from workers.environments.environment import Environment
@@ -72,7 +72,9 @@ class _Inspection(ModelProcess):
             self._ask_at = time.monotonic() + 1
         super().check()
 
-    def run(self, path: Path, device: str, retest: bool, sample: TrainingSample | None = None) -> InspectionOutcome:
+    def run(
+        self, path: Path, device: str, retest: bool, sample: TrainingSample | None = None
+    ) -> InspectionOutcome:
         """Return the final outcome or, if a trial ends the process or hangs, the last one."""
         limits, outcome = self._version.config.batching, None
         self.deadline = last = time.monotonic() + limits.load_timeout_ms / 1000

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from batchline.core.config.version_config import RAW, STACK, Choice, VersionConfig
 from batchline.core.config.runtime_kinds import RUNTIME_KINDS
+from batchline.core.config.version_config import RAW, STACK, Choice, VersionConfig
 from batchline.core.samples.sample import TrainingSample
 from batchline.core.versions import InspectionResult, Version
 from batchline.translators import suggest_batchifier

@@ -109,7 +109,9 @@ def ask(instance: Runner, items: Sequence[Block]) -> list[Answer]:
     ]
 
 
-def take_answers(instance: Runner, tolerance: float, sample: TrainingSample | None = None) -> Answers:
+def take_answers(
+    instance: Runner, tolerance: float, sample: TrainingSample | None = None
+) -> Answers:
     """Return the instance's answers to the best items that it takes, which may be none."""
     for items in candidates(instance.version, sample):
         stop_at = time.monotonic() + _RUNS_SECONDS
