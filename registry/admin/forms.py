@@ -104,13 +104,13 @@ class UploadForm(TrustForm):
     )
     example = forms.FileField(
         required=False,
-        help_text="Optional. The training data, or a part of it, as CSV, Excel or Parquet. It gives "
+        help_text="Optional. Some or all of the training data, as CSV, Excel or Parquet. It gives "
         "the signature, and some rows to try the model on.",
     )
     keep_no_rows = forms.BooleanField(
         required=False,
-        help_text="Take only names and types from it. Otherwise a few rows and statistics are kept, "
-        "for those who may change the version.",
+        help_text="Take only names and types from it. Otherwise a few rows and statistics are "
+        "kept, for those who may change the version.",
     )
     sheet = forms.CharField(required=False, help_text="If several of a workbook's have data.")
     encoding = forms.CharField(required=False, help_text="If it is not UTF-8, such as cp1252.")

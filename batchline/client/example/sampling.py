@@ -81,7 +81,7 @@ def make_sample(
     rows, room = [], _MAX_ROW_BYTES
     small = sum(abs(math.prod(spec.shape)) for spec in specs) <= _MAX_ROW_ELEMENTS
     chosen = choose_rows(columns) if small else []
-    answers = _answers(chosen, positions, answer) if answer else dict.fromkeys(chosen, {})
+    answers = _answers(chosen, positions, answer) if answer else {at: {} for at in chosen}
     for at, outputs in answers.items():
         row = TrainingRow(
             positions[at],
@@ -100,7 +100,7 @@ def make_sample(
 def _answers(
     chosen: Sequence[int], positions: Sequence[int], answer: Answerer
 ) -> dict[int, dict[str, Any]]:
-    """Run each row alone, as a caller may. Leave out rows that fail, and outputs that are random."""
+    """Run each row alone, as a caller may. Leave out rows that fail, and random outputs."""
 
     def run(at: int) -> dict[str, Any]:
         outputs = {name: np.asarray(value)[0, ...] for name, value in answer(at).items()}

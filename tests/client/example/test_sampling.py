@@ -54,11 +54,23 @@ CATEGORY = {"dtype": "category"}
 @pytest.mark.parametrize(
     ("values", "spec", "cells"),
     [
-        (pd.array([2**53 + 1, None], "Int64"), {"datatype": "INT64", "dtype": "Int64"}, [2**53 + 1, None]),
+        (
+            pd.array([2**53 + 1, None], "Int64"),
+            {"datatype": "INT64", "dtype": "Int64"},
+            [2**53 + 1, None],
+        ),
         (np.float32([0.5, np.inf]), {"datatype": "FP32", "dtype": "float32"}, [0.5, "Infinity"]),
         (pd.array([True, None], "boolean"), {"datatype": "BOOL", "dtype": "boolean"}, [True, None]),
-        (pd.array([1, None], "int8[pyarrow]"), {"datatype": "INT8", "dtype": "int8[pyarrow]"}, [1, None]),
-        (pd.Series([True, np.nan], dtype=object), {"datatype": "BOOL", "dtype": "object"}, [True, None]),
+        (
+            pd.array([1, None], "int8[pyarrow]"),
+            {"datatype": "INT8", "dtype": "int8[pyarrow]"},
+            [1, None],
+        ),
+        (
+            pd.Series([True, np.nan], dtype=object),
+            {"datatype": "BOOL", "dtype": "object"},
+            [True, None],
+        ),
         (
             pd.Series(["é", None], dtype=object),
             {"datatype": "STRING", "dtype": "object", "none_is_missing": True},
@@ -66,14 +78,24 @@ CATEGORY = {"dtype": "category"}
         ),
         (
             pd.Categorical([30, None], [30, 10, 20], ordered=True),
-            CATEGORY | {"datatype": "INT64", "categories": [30, 10, 20], "ordered": True,
-                        "categories_dtype": "int64"},
+            CATEGORY
+            | {
+                "datatype": "INT64",
+                "categories": [30, 10, 20],
+                "ordered": True,
+                "categories_dtype": "int64",
+            },
             [30, None],
         ),
         (
             pd.cut([1, 9], [0, 5]),
-            CATEGORY | {"datatype": "STRING", "categories": ["(0, 5]"], "ordered": True,
-                        "categories_dtype": "interval[int64, right]"},
+            CATEGORY
+            | {
+                "datatype": "STRING",
+                "categories": ["(0, 5]"],
+                "ordered": True,
+                "categories_dtype": "interval[int64, right]",
+            },
             ["(0, 5]", None],
         ),
         (NOON, {"datatype": "DATETIME", "dtype": "datetime64[us]"}, ["2024-07-01T12:00:00", None]),
@@ -87,7 +109,11 @@ CATEGORY = {"dtype": "category"}
             {"datatype": "DATETIME", "dtype": "datetime64[us]", "zone": "-03:30"},
             ["2024-07-01T12:00:00-03:30", None],
         ),
-        ([datetime.date(2024, 2, 29), np.nan], {"datatype": "DATETIME", "dtype": "date"}, ["2024-02-29", None]),
+        (
+            [datetime.date(2024, 2, 29), np.nan],
+            {"datatype": "DATETIME", "dtype": "date"},
+            ["2024-02-29", None],
+        ),
         (
             pd.to_timedelta(["26h", None]).as_unit("s"),
             {"datatype": "STRING", "dtype": "timedelta64[s]"},
@@ -95,7 +121,7 @@ CATEGORY = {"dtype": "category"}
         ),
         ([[1, 2], [3]], {"datatype": "INT64", "shape": [-1]}, [[1, 2], [3]]),
     ],
-)  # fmt: skip
+)
 def test_a_pandas_column_keeps_its_dtype_and_its_values(values, spec, cells):
     sample = sampled(pd.DataFrame({"größe m²": values}))
     assert to_data(sample.columns) == [{"name": "größe m²", "shape": []} | spec]
@@ -130,11 +156,15 @@ def test_a_polars_frame_is_described_as_its_pandas_twin_is():
         (pd.Series(["good"], name="review"), True, {"review": "STRING of shape []"}),
         (pl.Series([1.5]), False, {"x": "FP64 of shape []"}),
         ([["a", 1], ["b", 2]], False, {"x0": "STRING of shape []", "x1": "INT64 of shape []"}),
-        ([{"a": 1}, {"a": 2.5, "b": True}], True, {"a": "FP64 of shape []", "b": "BOOL of shape []"}),
+        (
+            [{"a": 1}, {"a": 2.5, "b": True}],
+            True,
+            {"a": "FP64 of shape []", "b": "BOOL of shape []"},
+        ),
         ({"a": 1, "b": "text"}, True, {"a": "INT64 of shape []", "b": "STRING of shape []"}),
         ({"ids": np.ones((2, 5), np.int32)}, True, {"ids": "INT32 of shape [5]"}),
     ],
-)  # fmt: skip
+)
 def test_every_kind_of_example_gives_its_columns(example, named, columns):
     sample = sampled(example)
     assert (sample.named, {column.name: str(column) for column in sample.columns}) == (
@@ -190,7 +220,8 @@ def test_the_statistics_are_those_of_pandas_and_list_nothing_rare(customers):
     assert dict(town.top) == customers.town.value_counts().drop("Zürich").to_dict()
     assert dict(profiles["visits"].top) == customers.visits.value_counts().to_dict()
     assert (profiles["note"].top, profiles["note"].measure) == ((), "length")
-    assert profiles["id"].top == () and not set(profiles["id"].quantiles) & set(customers["id"])
+    assert profiles["id"].top == ()
+    assert not set(profiles["id"].quantiles) & set(customers["id"])
 
 
 def test_columns_that_the_model_does_not_read_stay_at_home(customers):
@@ -214,6 +245,7 @@ def test_random_outputs_and_rows_that_the_model_refuses_are_left_out(customers, 
 
     sample = sampled(customers, answer=answer)
     assert all(row.answer == {"visits": row.cells["visits"]} for row in sample.rows)
-    assert "fails on row 1700" in caplog.text and "each call: luck" in caplog.text
+    assert "fails on row 1700" in caplog.text
+    assert "each call: luck" in caplog.text
     with pytest.raises(BadRequest, match=r"example, row \d+: the model itself fails .*KeyError"):
         sampled(customers, answer=lambda rows: rows["absent"])

@@ -97,7 +97,8 @@ def test_columns_reach_the_model_with_their_dtypes_and_others_are_dropped(traine
     folder, sample, model = trained
     version = loaded(folder, sample=sample)
     inputs = inputs_of(version)
-    assert list(inputs) == list(model.feature_names_in_) and inputs["name"].ignored
+    assert list(inputs) == list(model.feature_names_in_)
+    assert inputs["name"].ignored
     assert (inputs["größe"].categories, inputs["größe"].ordered) == (("S", "M", "L"), True)
     assert (inputs["visits"].datatype, inputs["visits"].nullable) == ("INT64", True)
     assert not version.inspection.runs_alone
@@ -203,7 +204,8 @@ def test_arrays_and_frames_stand_in_for_each_other(tmp_path, training, example, 
     model = Ridge().fit(training, NUMBERS @ [1, 2, 3, 4])
     version = loaded(saved(tmp_path, model), sample=answered(example, model))
     assert {name: spec.datatype for name, spec in inputs_of(version).items()} == inputs
-    assert version.sample.rows and all(row.answer for row in version.sample.rows)
+    assert version.sample.rows
+    assert all(row.answer for row in version.sample.rows)
 
 
 def test_rows_with_gaps_that_the_model_never_took_are_left_out(tmp_path):
@@ -224,7 +226,8 @@ def test_texts_are_an_example_for_a_vectorizer(tmp_path, kind, name):
     texts = ["very good", "bad", "très bon", "not good"]
     model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, [1, 0, 1, 0])
     version = loaded(saved(tmp_path, model), sample=answered(kind(texts), model))
-    assert list(inputs_of(version)) == [name] and len(version.sample.rows) == 4
+    assert list(inputs_of(version)) == [name]
+    assert len(version.sample.rows) == 4
 
 
 def test_a_table_names_the_elements_of_a_graphs_vector(tmp_path):

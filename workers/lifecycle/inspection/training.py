@@ -1,4 +1,4 @@
-"""Takes a version's inputs from its training sample, and proves its answers on the sample's rows."""
+"""Takes a version's inputs from its training sample, and proves its answers on the rows."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -54,8 +54,12 @@ def all_columns(config: VersionConfig, sample: TrainingSample) -> VersionConfig:
 def with_rows(config: VersionConfig, sample: TrainingSample | None) -> VersionConfig:
     """Return the config with the rows among its examples, for trials. It must never be stored."""
     if sample and config.signature.inputs and (config.translator or RAW).name == RAW.name:
+        inputs = config.signature.inputs
+        sample = named_by_position(sample, [spec.name for spec in inputs])
+        # The model need not take a row that has a gap.
+        whole = tuple(row for row in sample.rows if not _has_gap(row)) or sample.rows[:1]
         with suppress(InvalidConfig):
-            rows = [Example(e.inputs) for e in as_examples(sample, config.signature.inputs)]
+            rows = [Example(e.inputs) for e in as_examples(replace(sample, rows=whole), inputs)]
             return replace(config, examples=(*config.examples, *rows))
     return config
 
