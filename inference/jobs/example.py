@@ -33,6 +33,7 @@ from inference.jobs.readers.untyped import read_table
 
 _MAX_ROWS = 1_000_000
 _MAX_NPZ_BYTES = 2**30
+_DAMAGED = (ValueError, MemoryError, *UNPACKING_ERRORS)
 
 
 def main() -> None:
@@ -54,7 +55,7 @@ def _of_arrays(asked: FileToSample) -> TrainingSample:
                 if sum(entry.file_size for entry in archive.infolist()) > _MAX_NPZ_BYTES:
                     raise BadRequest("its arrays are over 1 GiB; give a part of them")
             loaded = loaded["arr_0"] if list(loaded) == ["arr_0"] else dict(loaded)
-    except (ValueError, MemoryError, *UNPACKING_ERRORS) as error:
+    except _DAMAGED as error:
         raise BadRequest(f"cannot read the file as numpy's arrays: {error!s:.300}") from None
     return sample_example(loaded, None, asked.keep_rows)
 

@@ -122,7 +122,7 @@ def _from_objects(name: str, cells: list[Any], datatype: Datatype | None) -> Col
             raise Misfit("its cells differ in their number of axes")
         axes = zip(*(array.shape for array in arrays), strict=True)
         shape = tuple(lengths[0] if len(set(lengths)) == 1 else -1 for lengths in axes)
-        flat = np.concatenate([array.ravel() for array in arrays if array.size] or [[]])
+        flat = np.concatenate([array.ravel() for array in arrays if array.size] or [np.empty(0)])
         elements = make_column(name, flat)
         datatype, dtype = elements.spec.datatype, None
         if elements.missing.any() and datatype not in TEXTS:
