@@ -1,17 +1,20 @@
-"""Serves the admin pages that list failed items and look up a request."""
+"""Serves the admin pages that list failed items and look up an id."""
 
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
+from django.shortcuts import get_object_or_404, redirect
 
 from batchline.core.errors import NotFound
 from batchline.store.connection import REDIS_ERRORS, unavailable
-from inference.observability.failed_items import failing_codes, look_up, recent_failures
-from registry.admin.pages import page, render
+from inference.models import Job
+from inference.observability.failed_items import SHORT_ID, failing_codes, look_up, recent_failures
+from registry.admin.pages import page, render, url_of
 from registry.admin_site import VIEW_MODELS
-from registry.models import ModelVersion, RegisteredModel
+from registry.models import ApiKey, Delivery, ModelVersion, RegisteredModel
+from registry.models.fields import storable
 
 admin.site.index_template = "admin/inference/home.html"
 
@@ -30,18 +33,40 @@ def model_failures(request: HttpRequest, pk: int) -> HttpResponse:
 
 @page("lookup/", "lookup", VIEW_MODELS)
 def request_page(request: HttpRequest) -> HttpResponse:
-    request_id = request.GET.get("id", "").strip()
-    context: dict[str, Any] = {"request_id": request_id}
+    """Show the request that has an id, or go to the job, delivery or key that has it."""
+    typed = request.GET.get("id", "").strip()
+    # As it is copied from a list, a log line or a reply.
+    request_id = storable(typed).strip("\"'…. ").lower().removeprefix("job ")
+    context: dict[str, Any] = {"request_id": typed}
     try:
-        if request_id:
+        if row := _row_with_id(request, request_id, Job, ApiKey):
+            return redirect(url_of(row))
+        if typed:
             record = context["record"] = look_up(request_id)
             versions = ModelVersion.objects.filter(model__name=record["model"])
             context["version"] = versions.filter(number=record["version"]).first()
     except NotFound as error:
+        # A callback has the id of its request, which comes first.
+        if row := _row_with_id(request, request_id, Delivery):
+            return redirect(url_of(row))
         context["trouble"] = error
     except REDIS_ERRORS as error:
         context["trouble"] = unavailable(error)
-    return render(request, "admin/inference/lookup.html", "Look up a request", **context)
+    return render(request, "admin/inference/lookup.html", "Look up", **context)
+
+
+def _row_with_id(request: HttpRequest, id: str, *tables: type[Model]) -> Model | None:
+    """Return the one row that the user may view, and whose id begins like this."""
+    for table in tables:
+        field, start = "uid", id
+        if table is ApiKey:
+            field, start = "prefix", id.removeprefix("bl_").partition("_")[0]
+        pages = admin.site.get_model_admin(table)
+        if len(start) >= SHORT_ID and pages.has_view_or_change_permission(request):
+            rows = table._default_manager.filter(**{f"{field}__startswith": start})[:2]
+            if len(rows) == 1:
+                return rows[0]
+    return None
 
 
 def _listed(request: HttpRequest, model: str) -> dict[str, Any]:

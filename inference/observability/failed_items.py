@@ -14,6 +14,8 @@ from registry.queries.describe import Time
 from registry.redis_client import shared_redis
 
 MAX_FAILURES = 500
+# How much of an id the admin's lists show.
+SHORT_ID = 8
 Limit = Annotated[int, Meta(ge=1, le=MAX_FAILURES)]
 _REQUEST_ID = re.compile(r"[0-9A-Za-z]{1,64}")
 
@@ -91,12 +93,18 @@ def look_up(request_id: str, may_see: MaySee = sees_all) -> RequestRecord:
     """Return what is known of a request, or raise NotFound.
 
     A stored request is known until it expires. Any other is known only while its failures are in
-    the log.
+    the log, where the first `SHORT_ID` characters of its id are enough to find it.
     """
     logged: list[Failure] = []
     stored = None
     if _REQUEST_ID.fullmatch(request_id):
         logged = read_failures(shared_redis(), lambda *_: True, MAX_FAILURES, request_id)
+        ids = {failure.request for failure in logged if may_see(failure.model)}
+        if len(request_id) >= SHORT_ID and ids and request_id not in ids:
+            if len(ids) > 1:
+                raise NotFound(f"the ids of {len(ids)} requests begin like this; give more of it")
+            (request_id,) = ids
+        logged = [failure for failure in logged if failure.request == request_id]
         stored = read_stored(shared_redis(), request_id)
     known = stored or next(iter(logged), None)
     if known is None or not may_see(known.model):

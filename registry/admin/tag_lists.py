@@ -39,7 +39,7 @@ class TagFilter(admin.SimpleListFilter):
         return with_tags(queryset, request.GET.getlist("tag"))
 
 
-@admin.display(description="tags")
+@admin.display(description="tags", empty_value="")
 def tags_column(row: RegisteredModel | ModelVersion) -> str:
     """Return a row's first tags, each as a link to the rows that have it."""
     tags = sorted(row.tags.items())

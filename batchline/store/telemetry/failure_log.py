@@ -96,7 +96,10 @@ def failing(client: redis.Redis) -> list[tuple[str, str]]:
 def read_failures(
     client: redis.Redis, wanted: Callable[[str, str], bool], limit: int, request: str = ""
 ) -> list[Failure]:
-    """Return the newest failures whose model and code are `wanted`, or only one request's."""
+    """Return the newest failures whose model and code are `wanted`, or only one request's.
+
+    `request` may be only the start of its id.
+    """
     names = [f"{model}:{code}" for model, code in failing(client) if wanted(model, code)]
     pipeline = client.pipeline(transaction=False)
     for name in names if request else names[:limit]:
@@ -109,7 +112,7 @@ def read_failures(
         for entry in entries
         if needle in entry
     )
-    found = (failure for failure in failures if request in ("", failure.request))
+    found = (failure for failure in failures if failure.request.startswith(request))
     newest = heapq.nlargest(limit, found, key=lambda failure: failure.at_ms)
     for failure in newest:
         # What a script closes has only a code.
