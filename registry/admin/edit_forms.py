@@ -6,11 +6,12 @@ was typed and what is stored now are merged, as version control merges three tex
 
 import hashlib
 import json
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from django import forms
-from django.core.exceptions import BadRequest
+from django.core.exceptions import BadRequest, ValidationError
 from django.utils.text import Truncator
 
 SEEN = "_seen"
@@ -36,7 +37,8 @@ def merge(
     sides = (seen, typed, stored)
     if all(isinstance(side, dict | None) for side in sides):
         seen, typed, stored = (side or {} for side in sides)
-        merged, clashes = {}, []
+        merged: dict[str, Any] = {}
+        clashes = []
         for key in stored | typed:
             value, more = merge(seen.get(key), typed.get(key), stored.get(key), (*place, key))
             merged |= {} if value is None else {key: value}
@@ -103,14 +105,16 @@ class Edits(Warns):
     @property
     def changes(self) -> dict[str, Any]:
         """The cleaned values that differ from the stored ones."""
-        return {name: self.cleaned_data[name] for name in self._changed}
+        return {name: self.cleaned_data[name] for name in self.changed_data}
 
     def full_clean(self) -> None:
         sent, self.warnings = self.data, []
         if self.is_bound:
             self.data = self._merged()
             stored = self._stored()
-            self._changed = [name for name in stored if self._typed(name) != stored[name]]
+            self.changed_data = [
+                name for name in stored if self._typed(name, stored[name]) != stored[name]
+            ]
         super().full_clean()
         self.data = sent
 
@@ -125,17 +129,18 @@ class Edits(Warns):
         for name, stored in self._stored().items():
             if seen.get(name, stored) != stored:
                 bound = self[name]
-                texts = self._merge_field(bound, seen[name], self._typed(name), stored)
-                if isinstance(widget := _widget(bound), forms.MultiWidget):
-                    for ending, text in zip(widget.widgets_names, texts, strict=False):
+                texts = self._merge_field(bound, seen[name], self._typed(name, seen[name]), stored)
+                if endings := getattr(_widget(bound), "widgets_names", None):
+                    for ending, text in zip(endings, texts, strict=False):
                         data[bound.html_name + ending] = text
                 else:
                     data.setlist(bound.html_name, list(texts))
         return data
 
-    def _merge_field(self, bound: forms.BoundField, *sides: tuple[str, ...]) -> tuple[str, ...]:
+    def _merge_field(self, bound: forms.BoundField, *sides: Any) -> tuple[str, ...]:
         if isinstance(_widget(bound), forms.SelectMultiple):
-            return tuple(merge(*(dict.fromkeys(side, True) for side in sides))[0])
+            seen, typed, now = map(set, sides)
+            return tuple((now - (seen - typed)) | (typed - seen))
         if split := getattr(bound.field, "split", None):
             entries, clashes = merge(*(split("".join(side)) for side in sides))
             texts = (bound.field.prepare_value(entries),)
@@ -153,8 +158,15 @@ class Edits(Warns):
             if not bound.field.disabled and not isinstance(bound.field, forms.FileField)
         }
 
-    def _typed(self, name: str) -> tuple[str, ...]:
-        return _texts(_widget(self[name]), self[name].data)
+    def _typed(self, name: str, usual: tuple[str, ...]) -> tuple[str, ...]:
+        """Return a field's text, or `usual` if that means the same: browsers respell a time."""
+        field, widget = self.fields[name], _widget(self[name])
+        typed = _texts(widget, self[name].data)
+        if isinstance(widget, forms.TextInput) and len(usual) == 1:
+            with suppress(ValidationError):
+                if field.to_python(typed[0]) == field.to_python(usual[0]):
+                    return usual
+        return typed
 
 
 def _widget(bound: forms.BoundField) -> Any:
@@ -165,7 +177,7 @@ def _widget(bound: forms.BoundField) -> Any:
 def _texts(widget: Any, value: Any) -> tuple[str, ...]:
     """Return what a browser sends for a widget that shows `value`."""
     if isinstance(widget, forms.MultiWidget):
-        parts = value if isinstance(value, list) else widget.decompress(value)
+        parts: Any = value if isinstance(value, list) else widget.decompress(value)
         return tuple("".join(_texts(*pair)) for pair in zip(widget.widgets, parts, strict=True))
     if isinstance(widget, forms.CheckboxInput):
         return ("on",) if widget.check_test(value) else ()

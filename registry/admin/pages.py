@@ -1,5 +1,6 @@
 """Provides the base class and the helpers that the admin's pages share."""
 
+import hashlib
 from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -62,6 +63,11 @@ class Pages(admin.ModelAdmin[Row]):
     def delete_view(
         self, request: HttpRequest, object_id: str, extra_context: Any = None
     ) -> HttpResponse:
+        row = self.get_object(request, object_id) if request.method == "POST" else None
+        if row and self.has_delete_permission(request, row):
+            doomed = self.get_deleted_objects([row], request)[0]
+            if not is_as_shown(request, doomed):
+                return redirect(request.path)
         try:
             return super().delete_view(request, object_id, extra_context)
         except BatchlineError as error:
@@ -70,6 +76,7 @@ class Pages(admin.ModelAdmin[Row]):
 
     def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> HttpResponse:
         context["consequences"] = self.consequences_of_deleting(context["object"])
+        context["shown"] = digest_of(context["deleted_objects"])
         return super().render_delete_form(request, context)
 
     def consequences_of_deleting(self, row: Row) -> list[str]:
@@ -124,6 +131,20 @@ def render(request: HttpRequest, template: str, title: str, **context: Any) -> H
     request.current_app = admin.site.name
     shared = admin.site.each_context(request) | {"title": title}
     return TemplateResponse(request, template, shared | context)
+
+
+def digest_of(doomed: object) -> str:
+    """Return what a page that lists things to delete sends back, as its hidden field `shown`."""
+    return hashlib.sha256(repr(doomed).encode()).hexdigest()
+
+
+def is_as_shown(request: HttpRequest, doomed: object) -> bool:
+    """Return whether a post would delete what its page listed. If not, leave a message."""
+    digest = digest_of(doomed)
+    if request.POST.get("shown", digest) != digest:
+        messages.warning(request, "Nothing was deleted: this list has changed since you saw it.")
+        return False
+    return True
 
 
 def require(allowed: bool) -> None:

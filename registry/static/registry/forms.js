@@ -6,6 +6,7 @@
   const probeUrl = document.currentScript.dataset.probe;
   // Django's own script must see the replies to these.
   const LEFT_TO_THE_BROWSER = "#login-form, #changelist-form, .popup form";
+  const TEXT = "textarea, input:not([type=hidden], [type=checkbox], [type=radio], [type=submit])";
   const KEPT = "What you typed is still here.";
 
   const main = () => document.querySelector("main");
@@ -84,18 +85,27 @@
       if (!fresh || fresh.type !== old.type) continue;
       if (old.type === "file") fresh.files = old.files;
       // Not a tick: it may have agreed to something that the new page no longer shows.
-      else if (old.matches("textarea, input:not([type=hidden], [type=checkbox], [type=radio], [type=submit])")) {
-        if (old.value !== old.defaultValue) fresh.value = old.value;
+      else if (old.matches(TEXT) && old.value !== old.defaultValue) {
+        fresh.value = old.value;
+        // The text was typed over what the old page showed.
+        if (from.elements._seen && to.elements._seen) to.elements._seen.value = from.elements._seen.value;
       }
     }
   }
 
+  function postForms(root) {
+    const forms = [...root.querySelectorAll("form")].filter(posts);
+    const keys = forms.map(formKey);
+    return forms.map((form, at) => [`${keys[at]} ${keys.slice(0, at).filter((key) => key === keys[at]).length}`, form]);
+  }
+
+  // The forms of the pages that were replaced, since the next page but one may have them again.
+  const earlierForms = new Map();
+
   function replacePage(page) {
     const [old, fresh] = [main(), document.adoptNode(page.querySelector("main"))];
-    for (const form of old.querySelectorAll("form")) {
-      const twins = [...fresh.querySelectorAll("form")].filter((other) => formKey(other) === formKey(form));
-      if (twins.length === 1 && posts(form)) keepTyped(form, twins[0]);
-    }
+    for (const [key, form] of postForms(old)) earlierForms.set(key, form);
+    for (const [key, form] of postForms(fresh)) if (earlierForms.has(key)) keepTyped(earlierForms.get(key), form);
     const opened = new Set([...old.querySelectorAll("details[open] > summary")].map((summary) => summary.textContent));
     for (const panel of fresh.querySelectorAll("details")) panel.open ||= opened.has(panel.firstElementChild.textContent);
     old.replaceWith(fresh);
@@ -240,6 +250,7 @@
     }
     // Going back, a browser restores a menu's choice, and not the page that went with it.
     for (const form of document.querySelectorAll("main form")) if (choosesPage(form)) form.reset();
+    for (const menu of document.querySelectorAll(CHOICE)) showOptions(menu);
   });
 
   // A menu that chooses what its own page shows takes effect at once, so no button acts on another.
@@ -266,15 +277,21 @@
     if (focused) main().querySelector(`[name="${CSS.escape(focused)}"]`)?.focus();
   }
 
-  // The fields of a version's config
-
   document.addEventListener("change", ({ target }) => {
     if (target.matches("main select") && choosesPage(target.form)) showChoice(target);
-    if (!target.matches(".choice > .field select")) return;
-    for (const options of target.closest(".choice").querySelectorAll("[data-options-of]")) {
-      options.hidden = options.dataset.optionsOf !== target.value;
-    }
   });
+
+  // The fields of a version's config
+
+  const CHOICE = ".choice > .field select";
+
+  function showOptions(menu) {
+    for (const options of menu.closest(".choice").querySelectorAll("[data-options-of]")) {
+      options.hidden = options.dataset.optionsOf !== menu.value;
+    }
+  }
+
+  document.addEventListener("change", ({ target }) => target.matches(CHOICE) && showOptions(target));
 
   let rowsAdded = 0;
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Group, Permission, User
 
 from batchline.core.config.options import to_data
@@ -141,6 +142,7 @@ def test_a_stale_user_form_does_not_give_back_what_was_taken(admin):
     user.refresh_from_db()
     assert (user.first_name, user.is_staff, user.last_login) == ("Ann", True, now)
     assert (user.is_superuser, user.is_active) == (False, False)
+    assert LogEntry.objects.get().get_change_message() == "Changed First name."
 
 
 def test_a_groups_permissions_are_merged_one_by_one(admin):
@@ -172,6 +174,24 @@ def test_a_canarys_form_starts_the_version_that_it_showed_and_merges_a_running_o
     shown = {name: Tab(admin, url).fields[name] for name in second.fields if name != "_seen"}
     assert second.save(shown | {"percent": "20", "min_requests": "50"}) is None
     assert terms() == (2, 40, 50)
+
+
+def test_a_page_that_was_left_open_deletes_nothing_that_it_did_not_list(admin, ready):
+    url = f"/admin/registry/registeredmodel/{ready().model_id}/delete/"
+    tab = Tab(admin, url)
+    ready()
+    assert "this list has changed" in admin.client.post(url, tab.fields, follow=True).text
+    assert ModelVersion.objects.count() == 2
+    Tab(admin, url).save()
+    assert not ModelVersion.objects.exists()
+
+
+def test_a_time_that_the_browser_sends_without_its_seconds_is_no_change(admin):
+    key, _ = create_key("k", expires_at=datetime(2090, 1, 2, 3, 4, tzinfo=UTC))
+    tab = Tab(admin, f"/admin/registry/apikey/{key.pk}/change/")
+    ApiKey.objects.update(expires_at=None)
+    assert tab.save({"expires_at": "2090-01-02T03:04", "rate": "3"}) is None
+    assert (ApiKey.objects.get().rate, ApiKey.objects.get().expires_at) == (3, None)
 
 
 def test_a_form_that_is_sent_twice_makes_one_version(admin, onnx_file):
