@@ -5,13 +5,13 @@ one lives with the code that it calls, and needs Django. A command uses the remo
 BATCHLINE_URL is set.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, Protocol, Required, TypedDict, Unpack
 
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.metadata import Registration
+from batchline.core.metadata import Registration, TagFilter
 
 # A model, version, key or the like, with the fields that the management API returns for it.
 Data = dict[str, Any]
@@ -90,14 +90,26 @@ class Registry(Protocol):
     returns a move first waits until the move is live or awaits approval.
     """
 
-    def models(self, tags: Sequence[str] = ()) -> list[Data]:
-        """List the models that have all of `tags`, each written as NAME or NAME=VALUE."""
+    def models(self, tags: TagFilter = ()) -> list[Data]:
+        """List the models that have all of `tags`: a dict, or NAME or NAME=VALUE for each."""
+
+    def model(self, name: str) -> Data:
+        """Return a model with its description, tags and aliases."""
+
+    def create_model(self, name: str) -> Data:
+        """Create a model that has no version yet. Raise Conflict if the name is taken."""
 
     def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
         """Change a model's description or tags, and return the model."""
 
     def delete_model(self, name: str) -> None:
         """Delete a model with its versions, files and aliases. Its history is archived."""
+
+    def import_records(self, name: str) -> dict[str, Data]:
+        """Return what imports have remembered of a model, by key."""
+
+    def set_import_record(self, name: str, key: str, record: Data) -> None:
+        """Create or replace one of a model's import records."""
 
     def add_version(
         self,
@@ -117,11 +129,14 @@ class Registry(Protocol):
         `registration` finds an earlier version, that one is returned, as `unchanged`.
         """
 
-    def versions(self, name: str, tags: Sequence[str] = ()) -> list[Data]:
+    def versions(self, name: str, tags: TagFilter = ()) -> list[Data]:
         """List summaries of the model's versions that have all of `tags`, newest first."""
 
     def version(self, name: str, number: int) -> Data:
         """Return one version in full, with its status, config and signature."""
+
+    def read_file(self, name: str, number: int, path: str) -> Generator[bytes, None, None]:
+        """Yield one of a version's files in pieces. The caller checks its digest."""
 
     def lineage(self, name: str, number: int) -> Data:
         """Return where a version came from."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -89,7 +89,7 @@ class TrackingServer:
         Raise NotFound if MLflow no longer has them.
         """
         with _errors(self.url):
-            own_id = re.fullmatch(r"models:/(m-\w+)", version.source or "")
+            own_id = re.search(r"\bmodels:?/(m-[0-9a-f]{32})\b", version.source or "")
             own = self._logged_model(own_id[1]) if own_id else None
             run_id = version.run_id or (own and own.source_run_id)
             metrics, params = {}, {}
@@ -104,7 +104,13 @@ class TrackingServer:
                         for metric in logged.metrics or ():
                             metrics.pop(metric.key, None)
             if own:
-                metrics |= _latest(own.metrics or [])
+                # By default `log_model` ties a model to the run's first step, where a curve starts.
+                metrics |= _latest(
+                    metric
+                    for metric in own.metrics or ()
+                    if metric.step or metric.run_id != run_id or metric.key not in metrics
+                    or metric.dataset_name
+                )
                 params |= own.params
             return metrics, params
 
@@ -136,7 +142,7 @@ class TrackingServer:
             yield logged
 
 
-def _latest(history: list[Any]) -> dict[str, float]:
+def _latest(history: Iterable[Any]) -> dict[str, float]:
     """Return each metric's last value. One that several data sets have is named `data set/key`."""
     ordered = sorted(history, key=lambda metric: (metric.step, metric.timestamp))
     last = {(metric.key, metric.dataset_name): metric.value for metric in ordered}
