@@ -1,6 +1,7 @@
 """Reads an MLflow model folder's flavour, signature and input example, without importing MLflow."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from batchline.codecs.files.source_files import Files
 from batchline.core.config.options import explain
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig, read_yaml
+from batchline.core.data.datetimes import NAT
 from batchline.core.data.tensors import DTYPES, TEXTS
 from batchline.core.errors import InvalidConfig
 from registry.sources.mlflow_flavours import (
@@ -23,14 +25,17 @@ __all__ = ["MARKER", "read_folder"]
 
 _DATATYPES = {
     "boolean": "BOOL", "integer": "INT32", "long": "INT64", "float": "FP32", "double": "FP64",
-    "string": "STRING", "binary": "BYTES",
+    "string": "STRING", "binary": "BYTES", "datetime": "DATETIME",
+    **{f"datetime64[{unit}]": "DATETIME" for unit in ("s", "ms", "us", "ns")},
     "bool": "BOOL", "str": "STRING", "object": "STRING", "bytes": "BYTES",
     **{dtype.name: name for name, dtype in DTYPES.items() if name not in TEXTS},
 }  # fmt: skip
 _PARAMETER_TYPES = {
     "boolean": "boolean", "integer": "integer", "long": "integer", "float": "number",
-    "double": "number", "string": "string",
+    "double": "number", "string": "string", "datetime": "string",
 }  # fmt: skip
+_MISSING = {"FP32": "NaN", "FP64": "NaN", "DATETIME": NAT}
+_HAS_OFFSET = re.compile(r"T.*[Z+-]")
 # Runtimes whose artifacts name their own inputs.
 _GRAPHS = ("onnx", "pytorch", "tensorflow")
 # Flavours whose models need every column, though MLflow calls one with gaps not required.
@@ -133,7 +138,17 @@ def read_folder(files: Files, given: VersionConfig) -> tuple[Files, VersionConfi
     example = files.get((model.saved_input_example_info or _InputExampleInfo()).artifact_path)
     if example and example.stat().st_size <= _MAX_EXAMPLE_BYTES and "batchifier" not in carried:
         carried["examples"] = _examples(read_text(example, "the input example"), specs)
+    if runtime == "mlflow":
+        _refuse_offsets(specs, carried.get("examples", []))
     return files, carry_over(carried, given, MARKER)
+
+
+def _refuse_offsets(specs: list[dict[str, Any]], examples: list[dict[str, Any]]) -> None:
+    """Give datetimes the dtype to which MLflow converts them, unless the example's have a zone."""
+    for spec in specs:
+        shown = [str(example["inputs"].get(spec["name"])) for example in examples]
+        if spec["datatype"] == "DATETIME" and not any(map(_HAS_OFFSET.search, shown)):
+            spec["dtype"] = "datetime64[ns]"
 
 
 def _specs(
@@ -164,8 +179,8 @@ def _specs(
             spec["nullable"] = True
         elif not field.required:
             # A default lets items with and without the value share a batch.
-            fills = side == "inputs" and kind in ("float", "double") and not shape
-            spec |= {"default": "NaN"} if fills else {"optional": True}
+            fill = _MISSING.get(spec["datatype"]) if side == "inputs" and not shape else None
+            spec |= {"default": fill} if fill else {"optional": True}
         specs.append(spec)
     return specs
 
@@ -228,4 +243,5 @@ def _cell(value: Any, spec: dict[str, Any], inside: bool = False) -> Any:
     if isinstance(value, str) and spec.get("datatype") == "BYTES":
         return {"b64": "".join(value.split())}
     may_be_null = not inside and not spec.keys().isdisjoint(("default", "optional", "nullable"))
-    return "NaN" if value is None and not may_be_null else value
+    missing = _MISSING.get(spec.get("datatype", ""), "NaN")
+    return missing if value is None and not may_be_null else value

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchline.core.data.checks import check_rows
+from batchline.core.data.columns import TEXTS_OF_DTYPES
 from batchline.core.data.items import Block
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import FLOATS, INTEGER_RANGES, TEXTS, Array, object_array
@@ -15,12 +16,6 @@ SHORT, LONG = 4, 32
 _MAX_ELEMENTS = 2**24
 _TEXTS = (("hello", "good day"), ("a small cat", "the sea is calm"))
 _DATETIMES = (("2024-03-01T10:30:00", "2024-03-02T12:00:00"), ("2023-08-20", "2023-11-15T18:45:10"))
-# Text that stands for the values of these dtypes of pandas.
-_BY_DTYPE = {
-    "timedelta64": ("PT1H", "P2DT30M"),
-    "time": ("10:30:00", "18:45:10"),
-    "period": ("2024-03-01", "2023-08-20"),
-}
 
 
 def dummy_item(
@@ -84,7 +79,7 @@ def _dummy_texts(spec: TensorSpec) -> tuple[tuple[str, str], ...]:
     if spec.datatype == "DATETIME":
         return _DATETIMES
     kind = (spec.dtype or "").partition("[")[0]
-    return tuple((text, text) for text in _BY_DTYPE.get(kind, ())) or _TEXTS
+    return tuple((text, text) for text in TEXTS_OF_DTYPES.get(kind, ())) or _TEXTS
 
 
 def _within(values: Array, low: float | None, high: float | None) -> Any:

@@ -14,6 +14,15 @@ NA_VALUES = frozenset({
     "NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN",
 })  # fmt: skip
 
+# Two texts that stand for values of each such dtype, by the start of its name.
+TEXTS_OF_DTYPES = {
+    "timedelta64": ("PT1H", "P2DT30M"),
+    "duration": ("PT1H", "P2DT30M"),
+    "time": ("10:30:00", "18:45:10"),
+    "period": ("2024-03-01", "2023-08-20"),
+    "interval": ("(0, 1]", "(1, 2]"),
+}
+
 # What pandas calls its index, once that has been saved to a file.
 _INDEX = re.compile(r"|unnamed:_\d+(_\d+)?|__index_level_\d+__")
 _GAP = re.compile(r"[\s.]")

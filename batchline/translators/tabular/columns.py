@@ -63,7 +63,7 @@ class ColumnEncoder:
             optional=self._optional,
             nullable=nullable,
             not_missing=tuple(sorted(NA_VALUES & texts)),
-            booleans=target.booleans and datatype == target.datatype and not column.categories,
+            booleans=datatype not in {"BOOL", *TEXTS} and not column.categories,
             ignored=target.ignored,
         )
 

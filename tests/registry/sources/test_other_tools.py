@@ -206,7 +206,7 @@ def test_other_mlflow_flavours_run_through_mlflow(tmp_path, flavors):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"inputs": [{"name": "when", "type": "datetime"}]}, "'datetime' of 'when'"),
+        ({"inputs": [{"name": "tags", "type": "map"}]}, "'map' of 'tags'"),
         ({"params": [{"name": "k", "type": "long"}]}, "signature.params"),
         ({"flavors": {"onnx": {"data": "m.onnx", "onnx_session_options": {"a": 1}}}}, "_options"),
         ({"flavors": {"sklearn": {"pickled_model": "m.skops", "new": 1}}}, "sklearn.new"),

@@ -238,3 +238,21 @@ def test_answer_that_is_not_the_librarys_fails_the_version(tmp_path, monkeypatch
     monkeypatch.setattr(Features, "matrix", lambda *given: right(*given)[:, ::-1])
     with pytest.raises(BatchlineError, match=f"would not be what {library} gives"):
         loaded(file, categories_of(FRAME, train))
+
+
+@pytest.mark.parametrize("pickle", [False, True])
+@pytest.mark.parametrize(
+    ("train", "grades"), [(light, [1, 2, 3]), (extreme, ["zürich", "bern", "genève"])]
+)
+def test_categories_in_the_signature_need_no_options(tmp_path, train, grades, pickle):
+    frame, price = flats([0, 1, 2], grades)
+    frame.loc[::9, "grade"] = np.nan
+    marked = {"categorical_feature": ["zone"]} if train is light else {}
+    model, file = train("Regressor", frame, price, tmp_path, **marked)
+    if pickle:
+        file.unlink()
+        file = pickled(model, tmp_path)
+    datatype = "INT64" if train is light else "STRING"
+    grade = tensor("grade", datatype, dtype="category", categories=grades, ordered=True)
+    version = loaded(file, {"signature": {"inputs": [tensor("zone", "INT64"), grade]}})
+    assert_gives(version, frame, prediction=model.predict(frame))

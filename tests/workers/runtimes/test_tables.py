@@ -12,7 +12,15 @@ from batchline.core.errors import BatchlineError
 from registry.sources import prepare
 from tests.support.inspected import inspected, loaded
 from tests.support.models import tensor
-from tests.workers.runtimes.frames import assert_gives, before, birds, categorical, rows_of, since
+from tests.workers.runtimes.frames import (
+    assert_gives,
+    before,
+    birds,
+    categorical,
+    refusal,
+    rows_of,
+    since,
+)
 from tests.workers.runtimes.served import assert_same, served, version_of
 
 pytestmark = pytest.mark.heavy
@@ -318,3 +326,86 @@ def test_mlflow_python_function_runs_as_code_with_its_parameters(stack, table, t
     reply = stack.predict(ref, {"age": 3, "port": "cork"}, parameters={"rate": 2}).json()
     assert reply["results"][0]["outputs"] == {"prediction": 6.0}
     assert "across_keys" in version_of(stack, ref)["keys_apart"]
+
+
+def trips(zone=None):
+    import pandas
+
+    when = pandas.date_range("2024-03-20", periods=12, freq="37h", tz=zone)
+    frame = pandas.DataFrame({"when": when, "bags": [1.0, 2, 3] * 4, "port": ["cork", "brest"] * 6})
+    return frame.mask(np.eye(12, 3, -2, dtype=bool))
+
+
+def as_json(frame):
+    return rows_of(frame.assign(when=frame["when"].map(lambda time: time.isoformat())))
+
+
+def arrival():
+    import mlflow.pyfunc
+
+    class Arrival(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            when, port = model_input["when"], model_input["port"].fillna("?")
+            hour = when.dt.hour.fillna(-1) + port.str.len() + model_input["bags"].fillna(0)
+            return model_input.assign(hour=hour, next=when + np.timedelta64(1, "D"))[
+                ["hour", "next"]
+            ]
+
+    return Arrival()
+
+
+@pytest.mark.small
+@pytest.mark.parametrize("gaps", [True, False], ids=["example with gaps", "example without"])
+def test_mlflow_python_function_takes_and_gives_datetimes(tmp_path, gaps):
+    import mlflow.pyfunc
+    from mlflow.models import infer_signature
+
+    since("mlflow", "3")
+    frame = trips()
+    expected = arrival().predict(None, frame)
+    shown = frame if gaps else frame.dropna()
+    mlflow.pyfunc.save_model(
+        tmp_path / "saved",
+        python_model=arrival(),
+        signature=infer_signature(shown, expected.dropna()),
+        input_example=shown,
+        pip_requirements=[],
+    )
+    version = imported(tmp_path / "saved")
+
+    following = [time.isoformat() for time in expected["next"]]
+    rows = version.run(*as_json(frame), as_json(frame)[0] | {"bags": True})
+    assert [row["hour"] for row in rows] == [*expected["hour"], expected["hour"][0]]
+    assert [row["next"] for row in rows[:-1]] == following
+    assert "no zone" in str(refusal(version, as_json(trips("Asia/Tokyo"))[0]))
+
+
+def hours(frame):
+    return frame[["bags"]].assign(hour=frame["when"].dt.hour)
+
+
+@pytest.mark.parametrize("runtime", [None, "mlflow"])
+@pytest.mark.parametrize("zone", [None, "Europe/Zurich"])
+def test_mlflow_pipeline_reads_the_hour_in_the_zone_that_was_sent(tmp_path, zone, runtime):
+    import mlflow.sklearn
+    from mlflow.models import infer_signature
+    from sklearn.impute import SimpleImputer
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    since("mlflow", "3")
+    frame = trips(zone)
+    model = make_pipeline(FunctionTransformer(hours), SimpleImputer(), Ridge()).fit(
+        frame, range(12)
+    )
+    mlflow.sklearn.save_model(
+        model,
+        tmp_path / "saved",
+        signature=infer_signature(frame),
+        input_example=frame,
+        serialization_format="cloudpickle",
+        pip_requirements=[],
+    )
+    rows = imported(tmp_path / "saved", runtime).run(*as_json(frame))
+    assert_same([row["prediction"] for row in rows], model.predict(frame))

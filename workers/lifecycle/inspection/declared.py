@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from batchline.core.config.version_config import STACK, Choice, VersionConfig
 from batchline.core.data.checks import listed
 from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.data.tensors import TEXTS
 from batchline.core.errors import InvalidConfig
 from workers.runtimes.base import ArtifactTensor, Description
 
@@ -120,13 +121,16 @@ def _merge(
 
 def _with_facts(spec: TensorSpec, tensor: ArtifactTensor) -> TensorSpec:
     """Add what the artifact knows of a tensor and the config does not say."""
+    if spec.datatype == tensor.datatype and not (spec.dtype or spec.categories):
+        zone = spec.zone or tensor.zone
+        spec = replace(spec, dtype=tensor.dtype, zone=zone, categories=tensor.categories)
     return replace(
         spec,
         nullable=spec.nullable or tensor.nullable,
         columns=spec.columns or (tensor.columns if spec.shape == (len(tensor.columns),) else ()),
         classes=spec.classes or tensor.classes,
         not_missing=spec.not_missing or tensor.not_missing,
-        booleans=spec.booleans or (tensor.booleans and spec.datatype != "BOOL"),
+        booleans=spec.booleans or (tensor.booleans and spec.datatype not in {"BOOL", *TEXTS}),
         optional=spec.optional or tensor.ignored,
         ignored=tensor.ignored,
     )

@@ -38,7 +38,7 @@ class Categories:
 
 
 def of_xgboost(booster: Any, names: Sequence[str | None], config: VersionConfig) -> Categories:
-    """Read the categories from the model, or else from `runtime_options.categories`.
+    """Read the categories from the model, or else from the options or the signature.
 
     `names` has the input that feeds each of the booster's columns, or None where none does.
     """
@@ -48,6 +48,7 @@ def of_xgboost(booster: Any, names: Sequence[str | None], config: VersionConfig)
     for name in declared.keys() - coded.keys():
         problem = f"{name} is not among the model's categorical columns: {listed(coded)}"
         raise InvalidConfig(problem, "runtime_options.categories")
+    in_signature = {s.model_name: s.categories for s in config.signature.inputs if s.categories}
     found = Categories(closed=set(coded))
     recorded = _recorded(booster) if coded else []
     for name, position in coded.items():
@@ -58,13 +59,18 @@ def of_xgboost(booster: Any, names: Sequence[str | None], config: VersionConfig)
                 problem = f"the model's categories of {name} are {listed(values)}"
                 raise InvalidConfig(problem, "runtime_options.categories")
             found.values[name] = values
-        elif given is not None:
+        elif (given := given or in_signature.get(name)) is not None:
+            # The file still shows how many there were, though it cut their names short.
+            if (count := len(column.get("offsets", ())) - 1) > 0 and count != len(given):
+                problem = f"the model has {count} categories of {name}, not {len(given)}"
+                raise InvalidConfig(f"{problem}; give those of the frame that it was trained on")
             found.values[name] = list(given)
         # Without names it was trained on an array, whose numbers were codes already.
         elif booster.feature_names and not _translator_codes(config, name):
             found.question = InvalidConfig(
                 f"the model does not hold the categories of {name} in full, and takes only their "
-                f"positions; register it with `runtime_options: {{categories: {{{name}: [...]}}}}`"
+                "positions; register it with its training frame as the example, or with "
+                f"`runtime_options: {{categories: {{{name}: [...]}}}}`"
                 f", listing them as `frame[{name!r}].cat.categories` did in training"
             )
             # A caller who sent a number as the category itself would get another one's answer.
@@ -129,11 +135,15 @@ def of_lightgbm(booster: Any, names: Sequence[str | None], config: VersionConfig
         return agrees and columns.has_codes_of(which, position)
 
     found = Categories()
+    categorical = {spec.model_name for spec in config.signature.inputs if spec.categorical}
+    in_signature = [position for position, name in enumerate(names) if name in categorical]
     if declared := config.runtime_options.get("category_columns"):
         wanted = {name.replace(" ", "_") for name in declared}
         chosen = [position for position, name in enumerate(own) if name in wanted]
         if len(chosen) != len(lists) or not all(map(may_hold, range(len(lists)), chosen)):
             raise InvalidConfig(f"these do not fit: {columns}", "runtime_options.category_columns")
+    elif len(in_signature) == len(lists) and all(map(may_hold, range(len(lists)), in_signature)):
+        chosen = in_signature
     else:
         options = columns.places(may_hold)
         chosen = _likeliest(options, columns.marked)
@@ -142,9 +152,10 @@ def of_lightgbm(booster: Any, names: Sequence[str | None], config: VersionConfig
         one_way = all(len(places) == 1 for places in among_marked)
         usual = columns.marked if one_way or set(columns.marked) <= set(chosen) else []
         question = InvalidConfig(
-            f"{columns}, and does not say which columns had them; register it with "
-            "`runtime_options: {category_columns: [...]}`, naming every column of the dtype "
-            "category" + "".join(f", one of {listed(own[p] for p in ps)}" for ps in options[:20])
+            f"{columns}, and does not say which columns had them; register it with its training "
+            "frame as the example, or with `runtime_options: {category_columns: [...]}`, naming "
+            "every column of the dtype category"
+            + "".join(f", one of {listed(own[p] for p in ps)}" for ps in options[:20])
         )
         if not options:
             raise question

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any, cast
 
 import numpy as np
@@ -18,11 +19,8 @@ from workers.runtimes.base import ArtifactTensor, Reference
 from workers.runtimes.tabular.categories import Categories, needs_coding, table_categories
 
 NUMBERS = cast(tuple[Datatype, ...], tuple(name for name in DTYPES if name not in TEXTS))
-_DUMMY_VALUES: dict[str, list[Any]] = {
-    "STRING": ["hello", "good day"],
-    "BYTES": [{"b64": "YQ=="}],
-    "BOOL": [True, False],
-}
+# A longer list stays in the model, since every web process holds every signature.
+_MOST_CATEGORIES_SHOWN = 1000
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,9 @@ class Features:
         for name in self.names:
             values = self.categories.values.get(name, ())
             datatype = datatype_of_values(values) if len(values) else "FP64"
-            tensors.append(replace(column(name, datatype, values), nullable=True))
+            shown = _present(values).tolist() if len(values) <= _MOST_CATEGORIES_SHOWN else []
+            tensor = column(name, datatype, values)
+            tensors.append(replace(tensor, nullable=True, categories=tuple(shown)))
         return tuple(tensors)
 
     def examples(self, config: VersionConfig) -> tuple[Example, ...]:
@@ -73,8 +73,12 @@ class Features:
         if self.row or not self.categories.values:
             return ()
         declared = {spec.model_name: spec.datatype for spec in config.signature.inputs}
-        columns = [replace(t, datatype=declared.get(t.name, t.datatype)) for t in self.describe()]
-        return dummy_rows(columns, self.categories.values)
+        rows: list[dict[str, Any]] = [{}, {}]
+        for name in self.names:
+            known = _present(self.categories.values.get(name, ())).tolist()
+            values = known or ([True, False] if declared.get(name) == "BOOL" else [1, 2])
+            rows[0][name], rows[1][name] = values[0], values[-1]
+        return tuple(map(Example, rows))
 
     def matrix(self, inputs: Tensors) -> Array:
         """Return a row of numbers an item, with codes for categories and NaN where missing."""
@@ -84,21 +88,31 @@ class Features:
         matrix = np.full((count_rows(inputs), self.width), np.nan)
         for position, name in enumerate(self.names):
             if name in inputs:
-                values = inputs[name]
-                matrix[:, position] = self.codes(name, values) if name in self._codes else values
+                values, gaps = split_gaps(inputs[name])
+                given = values[~gaps]
+                matrix[~gaps, position] = self.codes(name, given) if name in self._codes else given
         return matrix
 
     def codes(self, name: str, values: Array) -> list[float]:
         """Return the code of each value of a categorical column, or NaN where it has none."""
-        codes, cells = self._codes[name], values.tolist()
-        if name in self.categories.closed and any(c == c and c not in codes for c in cells):
-            raise InvalidInput(f"unknown category; expected {listed(codes)}", name)
-        return [codes.get(cell, np.nan) for cell in cells]
+        self._check_known(name, cells := values.tolist())
+        return list(map(self._codes[name].get, cells, repeat(np.nan)))
+
+    def check_categories(self, inputs: Tensors) -> None:
+        """Refuse items with a category that the library would, or that is in doubt."""
+        self.check_rivals(inputs)
+        for name in self._codes.keys() & inputs.keys():
+            self._check_known(name, inputs[name].tolist())
+
+    def _check_known(self, name: str, cells: list[Any]) -> None:
+        unknown = set(cells).difference(self._codes[name]) if name in self.categories.closed else ()
+        if any(cell is not None and cell == cell for cell in unknown):
+            raise InvalidInput(f"unknown category; expected {listed(self._codes[name])}", name)
 
     def check_rivals(self, inputs: Tensors) -> None:
         """Refuse items whose answer depends on what a stored version never declared."""
         for name, values in self.categories.rivals.items():
-            if name in inputs and np.isin(inputs[name], values).any():
+            if name in inputs and not set(values).isdisjoint(inputs[name].tolist()):
                 raise ModelError(str(self.categories.question))
 
     @cached_property
@@ -115,10 +129,10 @@ def choose_features(names: Sequence[str], width: int, config: VersionConfig) -> 
     if len(declared) == 1 and config.signature.inputs[0].shape and declared[0] not in names:
         return Features(tuple(names), width, declared[0])
     if declared and not names:
-        if len(declared) != width:
+        if width not in (-1, len(declared)):
             problem = f"the model takes {width} columns, but the signature has {len(declared)}"
             raise InvalidConfig(problem, "signature.inputs")
-        names = declared
+        names, width = declared, len(declared)
     # LightGBM records a space in a name as an underscore.
     spelled = {name.replace(" ", "_"): name for name in set(declared).difference(names)}
     return Features(tuple(spelled.get(name, name) for name in names), width, None if names else "x")
@@ -145,19 +159,6 @@ def is_raw(config: VersionConfig) -> bool:
     return (config.translator or RAW).name == RAW.name
 
 
-def dummy_rows(
-    columns: Sequence[ArtifactTensor], categories: Mapping[str, Iterable[Any]]
-) -> tuple[Example, ...]:
-    """Return two example rows, from each column's known values or else from dummy ones."""
-    rows: list[dict[str, Any]] = [{}, {}]
-    for tensor in columns:
-        if not tensor.ignored:
-            known = _present(categories.get(tensor.name, ())).tolist()
-            values = known or _DUMMY_VALUES.get(str(tensor.datatype), [1, 2])
-            rows[0][tensor.name], rows[1][tensor.name] = values[0], values[-1]
-    return tuple(map(Example, rows))
-
-
 def column(name: str, datatype: Datatype, known: Iterable[Any] = ()) -> ArtifactTensor:
     """Describe the input for one column. `known` holds the values that the model has learned."""
     if datatype in TEXTS:
@@ -173,6 +174,11 @@ def count_rows(inputs: Tensors) -> int:
     Such a batch shows no length, so the executor halves it until one row answers it.
     """
     return len(next(iter(inputs.values()))) if inputs else 1
+
+
+def split_gaps(cells: Array) -> tuple[Array, Array]:
+    """Return a column's values and which of them are masked, as `takes_gaps` describes."""
+    return np.ma.getdata(cells), np.ma.getmaskarray(cells)
 
 
 def datatype_of_values(values: Iterable[Any]) -> Datatype:

@@ -1,216 +1,221 @@
 """Runs scikit-learn estimators and whole pipelines, on the CPU."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 from sklearn.pipeline import Pipeline
 
 from batchline.core.config.version_config import Example
-from batchline.core.data.tensors import DTYPES, TEXTS, Array, Datatype, Tensors
+from batchline.core.data.checks import listed
+from batchline.core.data.estimators import call_estimator, estimator_methods
+from batchline.core.data.signature import TensorSpec
+from batchline.core.data.tensors import Tensors
 from batchline.core.errors import InvalidConfig
 from batchline.core.versions import Version
 from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, Reference
-from workers.runtimes.tabular import features
+from workers.runtimes.tabular import features, guesses
+from workers.runtimes.tabular.guesses import Guess, Row, RowSearch
 from workers.runtimes.tabular.releases import check_file
-from workers.runtimes.tabular.sklearn_columns import Columns, first_reader
+from workers.runtimes.tabular.sklearn_feed import Feed
 from workers.runtimes.tabular.sklearn_files import holds_own_code, read_estimator
 from workers.runtimes.tabular.sklearn_release import same_release
 
-# The most columns of one step that are each tried with a missing value, if together they fail.
-_MOST_TRIED_ALONE = 100
+_CURE = "give an example, such as the table that it was trained on"
 
 
 class SklearnRuntime(BuiltIn):
     """Runs a fitted estimator, giving it each column in the form that it had in training."""
 
+    takes_gaps = True
+
     def load(self, path: Path, device: str) -> None:
         check_file(path / self.model)
         with same_release():
-            model = self._model = read_estimator(path / self.model, self.trusted)
-        self._fitted_names, width = _fitted_columns(model)
-        self._declared = {spec.model_name: spec.datatype for spec in self.config.signature.inputs}
-        # A vectorizer takes one text an item, and counts no features.
-        self._text = next(iter(self._declared), "x")
-        self._takes_text = hasattr(_first_step(model), "build_analyzer")
-        width = 1 if self._takes_text else width
-        chosen = features.choose_features(self._fitted_names, width, self.config)
-        columns = Columns(model, chosen.names, self.config)
-        self._uses = columns.uses
-        self._features = chosen.with_categories(columns.categories, self.config)
+            self._model = read_estimator(path / self.model, self.trusted)
+        self._methods = estimator_methods(self._model)
+        self._feed = Feed(self._model, self.config)
+        self._declared = {spec.model_name: spec for spec in self.config.signature.inputs}
         self._wanted = {spec.model_name for spec in self.config.signature.outputs}
 
+    def column_names(self) -> tuple[str, ...]:
+        return self._feed.fitted_names
+
     def describe(self) -> Description:
-        self._features.check_declared(self.config)
+        feed = self._feed
+        feed.features.check_declared(self.config)
         examples: tuple[Example, ...] = ()
-        if self._takes_text:
-            inputs: Sequence[ArtifactTensor] = [ArtifactTensor(self._text, "STRING", (-1,))]
-            trial: Tensors = {self._text: np.array(["hello"], object)}
-        elif row := self._features.row:
-            trial = {row: np.ones((1, max(self._features.width, 1)))}
+        if feed.text:
+            inputs: Sequence[ArtifactTensor] = [ArtifactTensor(feed.text, "STRING", (-1,))]
+            trial: Tensors = {feed.text: np.array(["hello"], object)}
+        elif row := feed.features.row:
+            examples, trial = self._find_numbers(row)
             nullable = self._takes({row: trial[row] * np.nan})
-            inputs = [replace(tensor, nullable=nullable) for tensor in self._features.describe()]
+            inputs = [replace(tensor, nullable=nullable) for tensor in feed.features.describe()]
         else:
-            inputs = [self._column(name) for name in self._features.names]
-            examples, trial = self._find_row(inputs)
-            gaps = self._may_be_missing(trial)
-            inputs = [replace(tensor, nullable=tensor.name in gaps) for tensor in inputs]
+            inputs, examples, trial = self._describe_columns()
         own_code = holds_own_code(self._model)
         return Description(
             tuple(inputs), self._outputs(trial), examples=examples, own_code=own_code
         )
 
     def predict(self, inputs: Tensors) -> Tensors:
-        model, data = self._model, self._data(inputs)
-        methods = self._methods()
+        return self._feed.run(self._answer, inputs)
+
+    def _answer(self, data: Any) -> Tensors:
+        model, methods = self._model, self._methods
         wanted = [name for name in methods if name in self._wanted] or list(methods)
         if len(wanted) > 1 and type(model) is Pipeline and len(model) > 1:
             # Both outputs share one pass through the transformers, which is most of the time.
             model, data = model[-1], model[:-1].transform(data)
-        return {name: _dense(getattr(model, methods[name])(data)) for name in wanted}
+        return {name: call_estimator(model, methods[name], data) for name in wanted}
 
     def gives_probabilities(self, output: str) -> bool:
         return output == "probabilities"
 
     def reference(self, version: Version, path: Path) -> Reference | None:
-        def answer(inputs: Tensors) -> Tensors:
-            wanted = {spec.model_name for spec in version.signature.outputs}
+        wanted = {spec.model_name for spec in version.signature.outputs}
+
+        def answer(data: Any) -> Tensors:
+            # Each call gets a copy, since the owner's code may change its input.
             return {
-                name: _dense(getattr(self._model, method)(self._data(inputs)))
-                for name, method in self._methods().items()
+                name: call_estimator(self._model, method, data.copy())
+                for name, method in self._methods.items()
                 if name in wanted
             }
 
-        return features.reference(type(self._model).__name__, version, answer)
-
-    def _methods(self) -> dict[str, str]:
-        """Return each output's name, with the estimator's method that gives it."""
-        model = self._model
-        if not hasattr(model, "predict"):
-            return {"transformed": "transform"}
-        # With several targets, the classes are a list for each.
-        if not isinstance(getattr(model, "classes_", None), np.ndarray):
-            return {"prediction": "predict"}
-        likely = {"probabilities": "predict_proba"} if hasattr(model, "predict_proba") else {}
-        return {"label": "predict"} | likely
-
-    def _data(self, inputs: Tensors) -> Any:
-        if self._takes_text:
-            return inputs[self._text]
-        if row := self._features.row:
-            # LightGBM's own Booster takes codes in an array, and only values in a DataFrame.
-            named = [] if hasattr(self._model, "pandas_categorical") else self._fitted_names
-            return _pandas().DataFrame(inputs[row], columns=named) if named else inputs[row]
-        self._features.check_rivals(inputs)
-        rows = features.count_rows(inputs)
-        names = self._features.names
-        cells = (self._cells(name, inputs.get(name), rows) for name in names)
-        frame = _pandas().DataFrame(dict(zip(self._fitted_names or names, cells, strict=True)))
-        return frame if self._fitted_names else frame.to_numpy()
-
-    def _cells(self, name: str, values: Array | None, rows: int) -> Any:
-        """Return one column in the form that it had in training. `values` is None if missing."""
-        use = self._uses[name]
-        if values is None:
-            text = self._declared.get(name) in TEXTS or any(isinstance(v, str) for v in use.values)
-            gap = None if use.none_is_missing else np.nan
-            values = np.full(rows, gap, object if text or gap is None else float)
-        if use.objects:
-            values = values.astype(object, copy=False)
-        if (known := self._features.categories.values.get(name)) is not None:
-            codes = np.nan_to_num(self._features.codes(name, values), nan=-1).astype(int)
-            return _pandas().Categorical.from_codes(codes, known)
-        return _pandas().Categorical(values) if use.boosted and values.dtype == object else values
+        name = type(self._model).__name__
+        return features.reference(name, version, lambda inputs: self._feed.run(answer, inputs))
 
     def _outputs(self, trial: Tensors) -> tuple[ArtifactTensor, ...]:
         """Describe the outputs. Inspection infers what is left open here from a later trial."""
-        if "label" not in (methods := self._methods()):
-            return tuple(map(ArtifactTensor, methods))
+        if "label" not in self._methods:
+            return tuple(map(ArtifactTensor, self._methods))
         classes = tuple(self._model.classes_.tolist())
         label = features.column("label", features.datatype_of_values(classes))
         label = replace(label, classes=classes, booleans=False)
         if label.datatype == "INT64":
             # Classes that count from 0 may stand for several labels an item.
-            given = self._model.predict(self._data(trial)) if self._takes(trial) else None
-            label = replace(label, shape=None if given is None else (-1, *given.shape[1:]))
+            label = replace(label, shape=None)
+            with suppress(Exception):
+                given = self._feed.run(lambda data: {"": self._model.predict(data)}, trial)[""]
+                label = replace(label, shape=(-1, *given.shape[1:]))
         shape = (-1, len(classes))
         probabilities = ArtifactTensor(
             "probabilities", "FP64", shape, also=("FP32",), classes=classes
         )
-        return (label, probabilities)[: len(methods)]
+        return (label, probabilities)[: len(self._methods)]
 
-    def _column(self, name: str) -> ArtifactTensor:
-        """Describe one column's input.
-
-        A fitted model keeps no datatypes, so they come from its steps, the config or an example.
-        """
-        use = self._uses[name]
-        if not use.readers:
-            datatype = self._declared.get(name, "STRING")
-            return ArtifactTensor(name, datatype, (-1,), ignored=True)
-        datatype = "FP64"
-        shown = [row.get(name) for row in self._example_rows()]
-        if use.values:
-            datatype = features.datatype_of_values(use.values)
-        elif name in self._declared:
-            datatype = self._declared[name]
-        elif any(isinstance(value, str) and value != "NaN" for value in shown):
-            datatype = "STRING"
-        elif any(isinstance(value, bool) for value in shown):
-            datatype = "BOOL"
-        return features.column(name, datatype, use.values)
-
-    def _example_rows(self) -> list[dict[str, Any]]:
-        in_model = {spec.name: spec.model_name for spec in self.config.signature.inputs}
-        return [
-            {in_model.get(name, name): value for name, value in example.inputs.items()}
-            for example in self.config.examples
-            if features.is_raw(self.config)
-        ]
-
-    def _find_row(self, inputs: Sequence[ArtifactTensor]) -> tuple[tuple[Example, ...], Tensors]:
-        """Return the dummy examples if the model takes them, and one row that it takes, if any."""
-        dummies = features.dummy_rows(inputs, {n: use.values for n, use in self._uses.items()})
-        datatypes = {t.name: t.datatype or "FP64" for t in inputs if not t.ignored}
-        try:
-            for example in dummies:
-                self.predict(trial := _as_batch(example.inputs, datatypes))
-        except Exception as error:
-            if not (self._declared or self.config.examples or self.config.translator):
-                raise InvalidConfig(
-                    "the model does not say what its columns hold, and rejected a made-up row "
-                    f"({type(error).__name__}: {str(error)[:300]}); give an example",
-                    "examples",
-                ) from error
-        else:
-            return dummies, trial
-        for row in self._example_rows():
+    def _find_numbers(self, name: str) -> tuple[tuple[Example, ...], Tensors]:
+        """Return a row of numbers to try, and examples if the model needs other than dummy ones."""
+        uses, width = self._feed.uses.values(), max(self._feed.features.width, 1)
+        typical = [(use.guesses() or guesses.NUMBERS)[0].values[0] for use in uses]
+        rows = [[number] * width for number in (0.3, 1, 0, 2000)]
+        for row in (rows[0], typical, *rows[1:]):
             with suppress(Exception):
-                self.predict(trial := _as_batch(row, datatypes))
-                return (), trial
-        return (), {}
+                self.predict(trial := {name: np.array([row], np.float64)})
+                return () if row is rows[0] else (Example({name: row}),), trial
+        if self._feed.opaque and not self._is_told():
+            raise InvalidConfig(
+                f"the model does not say what columns it takes; {_CURE}", "examples"
+            )
+        return (), {name: np.ones((1, width))}
 
-    def _may_be_missing(self, trial: Tensors) -> set[str]:
-        """Return the columns without which the model still answers the row `trial`."""
-
-        def answers_without(*names: str) -> bool:
-            return self._takes({name: trial[name] for name in trial.keys() - names})
-
+    def _describe_columns(self) -> tuple[list[ArtifactTensor], tuple[Example, ...], Tensors]:
+        """Return the inputs, made-up examples if the model takes any, and a row that it takes."""
+        uses = self._feed.uses
+        used = [name for name, use in uses.items() if use.readers]
+        real = self._find_real_row(used)
+        options = {name: self._options(name, real.get(name)) for name in used}
+        made_up = RowSearch(self._trace, options)
+        if found := made_up.find():
+            told = {*self._declared, *real}
+            open_names = [name for name in used if uses[name].is_open and name not in told]
+            unused, in_doubt = made_up.settle(open_names if features.is_raw(self.config) else [])
+            if in_doubt:
+                problem = f"the model's own code does not show what {listed(in_doubt)} may hold"
+                raise InvalidConfig(f"{problem}; {_CURE}", "examples")
+            used = [name for name in used if name not in unused]
+        elif not self._is_told():
+            cause = f"{type(made_up.error).__name__}: {str(made_up.error)[:300]}"
+            problem = "the model does not say what its columns hold, and rejected each made-up row"
+            raise InvalidConfig(f"{problem} ({cause}); {_CURE}", "examples") from made_up.error
+        rows = [made_up.row, made_up.second_row()] if found else []
+        examples = tuple(Example({n: row[n].values[0] for n in used}) for row in rows if row)
+        row = {name: real.get(name, made_up.row[name]) for name in used}
+        self._feed.set_inputs(self._specs(row))
+        trial = guesses.as_batch(row)
         by_readers: dict[tuple[int, ...], list[str]] = {}
-        for name, use in self._uses.items():
-            if use.readers:
-                by_readers.setdefault(tuple(use.readers), []).append(name)
-        found: set[str] = set()
-        for names in by_readers.values():
-            if answers_without(*names):
-                found.update(names)
-            elif len(names) <= _MOST_TRIED_ALONE:
-                found.update(filter(answers_without, names))
-        return found
+        for name in used:
+            by_readers.setdefault(tuple(uses[name].readers), []).append(name)
+        gaps = guesses.may_be_missing(self.predict, trial, by_readers.values())
+        inputs = [self._column(name, row.get(name), name in gaps) for name in uses]
+        return inputs, examples, trial
+
+    def _is_told(self) -> bool:
+        """Return whether anything but the model says what its inputs are."""
+        config = self.config
+        return bool(self._declared or config.examples or config.translator or self.training_rows)
+
+    def _find_real_row(self, names: Sequence[str]) -> Row:
+        """Return the columns that real rows show, with values that the model answers if any."""
+        rows = guesses.real_rows(self)
+        shown = {name: guesses.shown_options(name, rows, self._known(name)) for name in names}
+        if not any(shown.values()):
+            return {}
+        search = RowSearch(self._trace, {n: shown[n] or self._options(n) for n in names})
+        search.find()
+        return {name: guess for name, guess in search.row.items() if shown[name]}
+
+    def _options(self, name: str, like: Guess | None = None) -> list[Guess]:
+        """Return made-up values for a column, likeliest first. `like` shows its real type."""
+        use = self._feed.uses[name]
+        hinted = use.hint.guesses() if use.hint else []
+        # The model's own code may have rounded what a later step saw as integers.
+        hinted = [*(replace(g, datatype="FP64") for g in hinted if g.datatype == "INT64"), *hinted]
+        spec = self._known(name) or (guesses.as_spec(name, like) if like else None)
+        if spec is None and not use.is_open:
+            spec = TensorSpec(name, "FP64", ())
+        return guesses.options(spec, [*use.guesses(), *hinted])
+
+    def _known(self, name: str) -> TensorSpec | None:
+        """Return a column's input, if the signature or the model's record shows it."""
+        spec, use = self._declared.get(name), self._feed.uses[name]
+        if use.values and not (spec and spec.dtype):
+            return guesses.as_spec(name, use.guesses()[0])
+        return spec
+
+    def _specs(self, row: Row) -> list[TensorSpec]:
+        """Return the inputs as they are declared, completed by what a row has in them."""
+        specs = dict(self._declared)
+        for name, guess in row.items():
+            if name not in specs or specs[name].datatype != guess.datatype:
+                specs[name] = guesses.as_spec(name, guess)
+            elif not (specs[name].dtype or specs[name].categories):
+                zone = specs[name].zone or guess.zone
+                specs[name] = structs.replace(specs[name], dtype=guess.dtype, zone=zone)
+        return list(specs.values())
+
+    def _trace(self, row: Row) -> list[Any]:
+        self._feed.set_inputs(self._specs(row))
+        return self._feed.trace(guesses.as_batch(row))
+
+    def _column(self, name: str, guess: Guess | None, nullable: bool) -> ArtifactTensor:
+        """Describe one column's input. `guess` is None if the model has no use for it."""
+        spec, use = self._declared.get(name), self._feed.uses[name]
+        if guess is None:
+            return ArtifactTensor(name, spec.datatype if spec else "STRING", (-1,), ignored=True)
+        known = [
+            *use.values,
+            *(use.hint.values if use.hint else ()),
+            *(spec.categories if spec else ()),
+        ]
+        tensor = features.column(name, guess.datatype, [v for v in known if isinstance(v, str)])
+        return replace(tensor, nullable=nullable, dtype=guess.dtype, zone=guess.zone)
 
     def _takes(self, inputs: Tensors) -> bool:
         try:
@@ -218,41 +223,6 @@ class SklearnRuntime(BuiltIn):
         except Exception:
             return False
         return True
-
-
-def _pandas() -> Any:
-    """Import pandas, which a model that takes rows of numbers does without."""
-    return import_module("pandas")
-
-
-def _fitted_columns(model: Any) -> tuple[list[str], int]:
-    """Return the names of the model's columns, if any, and their number, or -1 if unknown."""
-    if hasattr(booster := getattr(model, "booster_", model), "pandas_categorical"):
-        names = booster.feature_name()
-        # These are LightGBM's stand-ins, where it was given no names.
-        return [] if names[:1] == ["Column_0"] else names, booster.num_feature()
-    names = [str(name) for name in getattr(model, "feature_names_in_", ())]
-    width = getattr(model, "n_features_in_", -1)
-    # Older releases do not pass on the names of every estimator that they hold.
-    if not names and (inner := first_reader(model)) is not None:
-        names, inner_width = _fitted_columns(inner)
-        width = inner_width if width == -1 else width
-    return names, width
-
-
-def _first_step(model: Any) -> Any:
-    while isinstance(model := getattr(model, "best_estimator_", model), Pipeline):
-        model = model[0]
-    return model
-
-
-def _as_batch(row: Mapping[str, Any], datatypes: Mapping[str, Datatype]) -> Tensors:
-    given = [name for name in datatypes if row.get(name) is not None]
-    return {name: np.array([row[name]], DTYPES[datatypes[name]]) for name in given}
-
-
-def _dense(result: Any) -> Array:
-    return np.asarray(result.toarray() if hasattr(result, "toarray") else result)
 
 
 RUNTIME = SklearnRuntime
