@@ -53,7 +53,7 @@ class VersionPages(Pages[ModelVersion]):
         require(self.has_add_permission(request))
         post = request.POST if request.method == "POST" else None
         name = request.GET.get("name", "")
-        start = starting_version(name, request.GET.get("from"))
+        start = self._starting_version(request, name, request.GET.get("from"))
         failed = start and start.status == ModelVersion.Status.FAILED
         if start and failed and "correct" in request.GET and (holder := holder_of_files(start)):
             edit_url = "admin:registry_modelversion_edit"
@@ -67,7 +67,7 @@ class VersionPages(Pages[ModelVersion]):
         config = ConfigForm(starting_config(start) if start else VersionConfig(), post)
         if form.is_valid():
             try:
-                version = self._register(request, form, config)
+                version = self._register(request, form, config, start)
             except BatchlineError as error:
                 config.refuse(error, form)
             else:
@@ -77,8 +77,23 @@ class VersionPages(Pages[ModelVersion]):
         title = f"Upload a new version of {start.model}" if start else "Upload a model"
         return self.render(request, "upload", title, form=form, config=config, start=start)
 
+    def _starting_version(
+        self, request: HttpRequest, name: str, number: str | None
+    ) -> ModelVersion | None:
+        """Return the version that a form starts from, with as much of it as the user may see."""
+        if not self.has_view_or_change_permission(request):
+            return None
+        start = starting_version(name, number)
+        if start and self.has_change_permission(request):
+            start.error = samples.whole_error(start)
+        return start
+
     def _register(
-        self, request: HttpRequest, form: UploadForm, settings: ConfigForm
+        self,
+        request: HttpRequest,
+        form: UploadForm,
+        settings: ConfigForm,
+        start: ModelVersion | None,
     ) -> ModelVersion | None:
         """Register what a valid form holds. Return None if the form has a warning to show first."""
         given = form.cleaned_data
@@ -87,6 +102,12 @@ class VersionPages(Pages[ModelVersion]):
         typed_name = given["name"] != form.initial["name"]
         if typed_name and not file and (warning := left_behind(given["name"], config)):
             form.warn(warning)
+        earlier = starting_version(given["name"]) if typed_name else start
+        if earlier and choices_of(earlier).had_example and not given["example"]:
+            form.warn(
+                f"{earlier} was registered with an example, which gave it its signature. Without "
+                "one, the new version's is read from its files, and may differ."
+            )
         if not form.goes_ahead:
             return None
         example, keep_rows = given["example"], not given["keep_no_rows"]
@@ -139,7 +160,7 @@ class VersionPages(Pages[ModelVersion]):
         version = self.find(request, object_id, self.has_change_permission(request))
         post = request.POST if request.method == "POST" else None
         # A failed version that was made from this one, whose settings are being corrected.
-        failed = starting_version(version.model.name, request.GET.get("correct", ""))
+        failed = self._starting_version(request, version.model.name, request.GET.get("correct", ""))
         as_new = bool(failed) or "_new" in request.POST
         form, config = TrustForm(post), ConfigForm((failed or version).config, post)
         if form.is_valid():

@@ -20,6 +20,8 @@ class Choices(msgspec.Struct, frozen=True, omit_defaults=True):
     settings: dict[str, Any] = {}
     # The `hf:` name or the URL that it was fetched from.
     source: str = ""
+    # Whether an example came with it.
+    had_example: bool = False
     # The uid of the version whose files it shares, if it was made by an edit.
     edited_from: str = ""
 

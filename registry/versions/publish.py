@@ -80,7 +80,8 @@ def create_version(
     check_name(name, "model")
     check_metadata(registration)
     fetched = source if source.startswith("hf:") or "://" in source else ""
-    choices = Choices(chosen_settings(config, registration.inferred), storable(fetched))
+    chosen = chosen_settings(config, registration.inferred)
+    choices = Choices(chosen, storable(fetched), had_example=registration.sample is not None)
     config = check_version(config, version_files.list_files(folder), trust_code)
     artifact = version_files.store_folder(folder, source, progress)
     try:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Group, Permission, User
+from django.core.files.uploadedfile import SimpleUploadedFile
 
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import parse_config
@@ -273,6 +274,24 @@ def test_a_known_name_on_an_empty_form_warns_of_what_it_leaves_behind(admin, rea
     warning = Tab(admin, UPLOAD).save({"name": "m", "file": uploaded(onnx_file)})
     assert "m@1 has settings that this form leaves empty: translator, batching." in warning
     assert ModelVersion.objects.count() == 1
+
+
+def test_leaving_out_the_example_that_the_earlier_version_had_is_warned_of(admin, onnx_file):
+    example = SimpleUploadedFile("rows.csv", b"a,b\n1,2\n")
+    assert (
+        Tab(admin, UPLOAD).save({"name": "m", "file": uploaded(onnx_file), "example": example})
+        is None
+    )
+    warning = Tab(admin, f"{UPLOAD}?name=m").save({"file": uploaded(onnx_file)})
+    assert "m@1 was registered with an example" in warning
+
+
+def test_who_may_not_see_a_version_does_not_start_from_it(client, ready):
+    ready(pool="private")
+    user = User.objects.create_user("adder", is_staff=True)
+    user.user_permissions.add(Permission.objects.get(codename="add_modelversion"))
+    client.force_login(user)
+    assert FormFields(client.get(f"{UPLOAD}?name=m")).values["config-pool"] == [""]
 
 
 def test_what_another_tools_folder_says_is_not_taken_for_a_choice(frontend, onnx_file, tmp_path):
