@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from batchline.core.config.version_config import RAW, Choice, VersionConfig
 from batchline.core.data.batchifiers import item_signature
+from batchline.core.data.dummy_inputs import LONG, dummy_item
 from batchline.core.data.items import Block
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Tensors
@@ -17,7 +18,6 @@ from batchline.core.versions import InspectionResult
 from batchline.translators.built_in import BuiltInTranslator
 from batchline.translators.scores import Classes
 from workers.execution.executor import Executor
-from workers.lifecycle.dummy_inputs import LONG, dummy_item
 from workers.lifecycle.examples import example_items
 from workers.runtimes.base import BuiltIn
 

@@ -13,6 +13,7 @@ from batchline.core.config.options import parse_options
 from batchline.core.config.runtime_kinds import RUNTIME_KINDS, choose_model
 from batchline.core.config.version_config import RAW
 from batchline.core.data.batchifiers import item_signature
+from batchline.core.data.dummy_inputs import dummy_item
 from batchline.core.data.signature import Signature
 from batchline.core.errors import BatchlineError, Forbidden, InvalidConfig
 from batchline.core.interfaces.translator import Translator
@@ -23,7 +24,6 @@ from workers.execution.executor import BrokenProcess, Executor
 from workers.generation.generator import Generator
 from workers.generation.runtime import Rolling
 from workers.lifecycle.activation import correct_translator
-from workers.lifecycle.dummy_inputs import dummy_item
 from workers.lifecycle.examples import (
     INFERRED_INPUTS,
     difference,

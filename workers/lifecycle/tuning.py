@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from batchline.core.config.runtime_kinds import RUNTIME_KINDS
 from batchline.core.config.runtime_options import ThreadOptions
+from batchline.core.data.dummy_inputs import LONG, SHORT, dummy_item
 from batchline.core.data.items import Block, join_alike
 from batchline.core.errors import BadRequest
 from batchline.core.names import Ref
@@ -23,7 +24,6 @@ from workers.environments.provision import Provider
 from workers.execution.devices import resolve_devices
 from workers.execution.instance import Instance
 from workers.execution.model_errors import BrokenProcess
-from workers.lifecycle.dummy_inputs import LONG, SHORT, dummy_item
 from workers.lifecycle.examples import example_item
 from workers.lifecycle.instances import start_instance
 

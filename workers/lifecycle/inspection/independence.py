@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from batchline.core.config.version_config import STACK, VersionConfig
 from batchline.core.data.batchifiers import item_signature
+from batchline.core.data.dummy_inputs import LONG, SHORT, dummy_item
 from batchline.core.data.items import Block, Row
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, Array, Tensors, datatype_of, object_array
 from batchline.core.errors import InvalidOutput, summarize
 from batchline.core.versions import InspectionResult
 from workers.execution.executor import Executor
-from workers.lifecycle.dummy_inputs import LONG, SHORT, dummy_item
 from workers.lifecycle.examples import examples_digest
 from workers.lifecycle.inspection.odd_values import changed, extreme, missing, only
 from workers.lifecycle.inspection.tolerance import beyond_rounding, tolerance_for

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from batchline.core.config.version_config import RAW, STACK, VersionConfig
 from batchline.core.data.batchifiers import item_signature, make_batchifier
+from batchline.core.data.dummy_inputs import LONG, dummy_item
 from batchline.core.data.items import Block
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, Array, Datatype, Misfit, datatype_of
 from batchline.core.data.values import to_array
 from batchline.core.errors import InvalidConfig
 from batchline.core.interfaces.runtime import Runtime
-from workers.lifecycle.dummy_inputs import LONG, dummy_item
 from workers.lifecycle.examples import example_item, rounded_inputs
 from workers.lifecycle.inspection.declared import is_batched, item_shape
 from workers.runtimes.base import ArtifactTensor

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from batchline.core.data.dummy_inputs import dummy_item
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Misfit, Tensors
 from batchline.core.errors import InvalidConfig
 from workers.execution.executor import Executor
-from workers.lifecycle.dummy_inputs import dummy_item
 from workers.lifecycle.inspection.independence import Tried
 from workers.lifecycle.inspection.tolerance import beyond_rounding, tolerance_for
 from workers.runtimes.base import Reference

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from batchline.core.data.checks import check_rows
+from batchline.core.data.dummy_inputs import LONG, SHORT, dummy_item
 from batchline.core.data.generation import generates
 from batchline.core.data.items import Block
 from batchline.core.data.signature import TensorSpec
@@ -19,7 +20,6 @@ from batchline.core.samples.matching import as_examples
 from batchline.core.samples.sample import TrainingSample
 from batchline.core.versions import Version
 from batchline.store.queue.messages import pack
-from workers.lifecycle.dummy_inputs import LONG, SHORT, dummy_item
 from workers.lifecycle.examples import example_items
 from workers.lifecycle.inspection.odd_values import changed
 
