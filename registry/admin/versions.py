@@ -19,9 +19,12 @@ from registry.admin.forms import TrustForm, UploadForm, VersionAboutForm
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.sample_page import sample_page
 from registry.admin.starting_point import left_behind, starting_version, uploaded_config
+from registry.admin.tag_lists import TagFilter, tags_column
 from registry.admin.version_log import log_panel
 from registry.admin.version_page import version_page
 from registry.models import ModelVersion
+from registry.queries.search import RefFields
+from registry.releases import consequences
 from registry.versions import edits, samples, uploads
 from registry.versions.choices import choices_of, holder_of_files, starting_config
 from registry.versions.lineage import set_parent
@@ -33,9 +36,19 @@ class VersionPages(Pages[ModelVersion]):
     """Lists, uploads, shows, edits and deletes versions."""
 
     list_title = "Versions"
-    list_display = ["version", "state", "alias_names", "size", "pool", "registered", "reason"]
-    list_filter = ["status", "pool"]
+    list_display = [
+        "version",
+        "state",
+        "alias_names",
+        tags_column,
+        "size",
+        "pool",
+        "registered",
+        "reason",
+    ]
+    list_filter = ["status", "pool", TagFilter]
     search_fields = ["model__name", "tags"]
+    search_refs = RefFields("model__name", ["number"], ["aliases__name"])
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[ModelVersion]:
         return ModelVersion.brief()
@@ -201,6 +214,9 @@ class VersionPages(Pages[ModelVersion]):
         (version,) = objs
         gone = [f"Version {version}", "Its files, unless another version has them"]
         return gone, {}, set(), edits.version_needed_by(version)
+
+    def consequences_of_deleting(self, row: ModelVersion) -> list[str]:
+        return consequences.of_deleting(row)
 
     def delete_model(self, request: HttpRequest, obj: ModelVersion) -> None:
         edits.delete_version(obj)
