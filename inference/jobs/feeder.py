@@ -94,8 +94,10 @@ class _Feeder:
         self._sender = sender
         self._options = job.options
         self._version = resolve(Ref(job.model_name, job.version_number))
-        specs = {spec.name: spec for spec in self._version.signature.outputs}
-        self._outputs = [specs[name] for name in dict.fromkeys(self._options.outputs or specs)]
+        signature = self._version.signature
+        specs = {spec.name: spec for spec in signature.all_outputs}
+        asked = [specs[name] for name in dict.fromkeys(self._options.outputs)]
+        self._outputs = asked or signature.outputs
         self._parts = Parts(job, mine)
         self._window = JobWindow(self._version.config.batching, time.monotonic())
         self._sent: deque[_Sent] = deque()

@@ -259,7 +259,8 @@ def _as_one(
             each.seek(0)
         pack(sorted(shown, key=lambda pair: pair[0]), archive)
         label = f"{len(sent)} files" if sent[1:] else name
-        yield label, archive, replace(options, input_format="folder")
+        stated = options.input_format in ("images", "parquet")
+        yield label, archive, options if stated else replace(options, input_format="folder")
 
 
 def _digest(file: IO[bytes] | None, *texts: str) -> str:

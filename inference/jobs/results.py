@@ -124,8 +124,11 @@ def _output(name: str, spec: TensorSpec, results: Items, form: str) -> dict[str,
     if -1 in spec.shape or not 0 < math.prod(spec.shape) <= _MAX_SPREAD:
         texts = ([*map(_json, json_tensors.writable(array))] for array in arrays)
         return {name: column(pa.array(each, pa.large_string()) for each in texts)}
+    axes: list[Sequence[object]] = [range(length) for length in spec.shape]
+    if spec.name == "contributions" and 0 < len(spec.columns) == len(set(spec.columns)):
+        axes = [*[spec.classes or axis for axis in axes[:-1]], spec.columns]
     return {
-        "_".join([name, *map(str, at)]): _for_csv(
+        "_".join([name, *(str(axis[i]) for axis, i in zip(axes, at, strict=True))]): _for_csv(
             column(_nested(array[:, *at], spec.datatype) for array in arrays)
         )
         for at in np.ndindex(spec.shape)

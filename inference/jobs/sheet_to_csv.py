@@ -1,7 +1,7 @@
 """Writes one sheet of a workbook as CSV. It runs as a process of its own, with limited memory.
 
-calamine holds the whole rectangle between a sheet's furthest cells, and aborts if it cannot. This
-process prints the sheet's name, or exits with `REFUSED` and prints why.
+calamine holds the whole rectangle between a sheet's furthest cells, and aborts if memory runs out.
+This process prints the sheet's name, or exits with `REFUSED` and prints why.
 """
 
 import csv

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -45,13 +46,15 @@ _Numbered = tuple[int, bytes]
 
 def read(path: Path, reading: Reading) -> Rows:
     count = last = 0
-    for index, _ in _lines(path, reading):
+    for index, _ in numbered_lines(path, reading):
         count, last = count + 1, index
     if not count:
         return Rows(0, [], iter(()))
-    sample = next(in_chunks(islice(_lines(path, reading), _SAMPLE_ROWS), _size))
+    sample = next(in_chunks(islice(numbered_lines(path, reading), _SAMPLE_ROWS), _size))
     reader = _JsonLinesReader(reading, [text for _, text in sample])
-    chunks = map(reader.chunk, in_chunks(_lines(path, reading), _size))
+    if reading.keeps_all:
+        reader.keep_every_key(text for _, text in numbered_lines(path, reading))
+    chunks = map(reader.chunk, in_chunks(numbered_lines(path, reading), _size))
     return Rows(count, [*reader.notes, *note_empty_rows(count, last)], chunks)
 
 
@@ -59,7 +62,7 @@ def _size(line: _Numbered) -> int:
     return len(line[1])
 
 
-def _lines(path: Path, reading: Reading) -> Iterator[_Numbered]:
+def numbered_lines(path: Path, reading: Reading) -> Iterator[_Numbered]:
     """Yield each non-empty line with its index. A line that is too long comes as empty bytes."""
     limit = reading.limits.max_body_bytes
     # Bytes that are not UTF-8 pass through, to fail their own line alone.
@@ -73,6 +76,13 @@ def _lines(path: Path, reading: Reading) -> Iterator[_Numbered]:
                 yield index, text.encode(errors="surrogateescape")
 
 
+def without_nan(text: bytes) -> bytes:
+    """Make null of each bare NaN, which is how Python's json module writes a DataFrame's gap."""
+    if b"NaN" not in text:
+        return text
+    return _STRING_OR_REST.sub(lambda m: m[1] or m[0].replace(b"NaN", b"null"), text)
+
+
 class _JsonLinesReader:
     """Turns lines into checked items. It learns the file's columns from a sample of lines."""
 
@@ -82,7 +92,7 @@ class _JsonLinesReader:
         self._inputs = signature.input_names
         self._main = main_input(signature)
         elements = [name for spec in signature.inputs for name in spec.columns]
-        exact = {*reading.options.keep, "id", *self._inputs, *elements}
+        exact = {*reading.kept_by_name, "id", *self._inputs, *elements}
         alike = Counter(map(folded, exact))
         spellings = {folded(name): name for name in exact if alike[folded(name)] == 1}
 
@@ -102,12 +112,17 @@ class _JsonLinesReader:
         seen = Counter(key for key, _ in cells)
         check_width(len(seen))
         numbers = Counter(key for key, raw in cells if bytes(raw)[:1] in b"-0123456789")
-        beside = {key for line in lines for key in line.around or ()} & {*reading.options.keep}
+        beside = {key for line in lines for key in line.around or ()} & {*reading.kept_by_name}
         names = [*seen, *sorted(beside - seen.keys())]
         nulls = Counter(key for key, raw in cells if raw == _NULL)
         shares = [numbers[name] / max(seen[name] - nulls[name], 1) for name in names]
-        layout = reading.lay_out(TableHeader(names, shares))
+        has_ids = any("id" in (line.around or ()) for line in lines)
+        layout = replace(reading, keeps_ids=reading.keeps_ids and not has_ids).lay_out(
+            TableHeader(names, shares)
+        )
         self._kept = [names[column] for column in layout.kept]
+        # A key that is kept by its name is not a misspelling of another.
+        self._named = {*reading.kept_by_name}
         self._spread = {
             feed.spec.name: ([names[column] for column in feed.columns], feed.spec.shape)
             for feed in layout.feeds
@@ -118,7 +133,7 @@ class _JsonLinesReader:
         table = {key for key in bare if 2 * bare[key] > len(lines)}
         table = {key for key in table if not _is_parameters(key)}
         spread = {key for keys, _ in self._spread.values() for key in keys}
-        self._dropped = {*table, *self._kept, "id"} - self._inputs | spread
+        self._dropped = {*table, *self._named, "id"} - self._inputs | spread
         self.notes = layout.notes
         used = [spec for spec in signature.inputs if not spec.ignored]
         self._wanted = sorted(
@@ -128,6 +143,16 @@ class _JsonLinesReader:
         # Some writers leave a null's key out.
         self._gaps = {spec.name: _NULL for spec in used if spec.nullable and spec.name in seen}
         self._meant = lru_cache(2**14)(self._meant_by)
+
+    def keep_every_key(self, texts: Iterator[bytes]) -> None:
+        """Keep the keys of all lines, and not only those of the sample."""
+        keys = dict.fromkeys(self._kept)
+        for line in map(self._parse, texts):
+            if isinstance(line, _JsonLine):
+                beside = [key for key in line.around or () if key != "parameters"]
+                keys |= dict.fromkeys([*beside, *line.inputs])
+                check_width(len(keys))
+        self._kept = list(keys)
 
     def chunk(self, numbered: list[_Numbered]) -> Chunk:
         indexes, texts = zip(*numbered, strict=True)
@@ -155,9 +180,7 @@ class _JsonLinesReader:
             if not text.isascii():
                 text.decode()
             json_sizes.check_strings(text, self._reading.limits)
-            # Python's json module writes a gap in a DataFrame as NaN, which JSON does not have.
-            if b"NaN" in text:
-                text = _STRING_OR_REST.sub(lambda m: m[1] or m[0].replace(b"NaN", b"null"), text)
+            text = without_nan(text)
             if self._main and text.startswith((b"[", b'"')):
                 return _JsonLine({self._main.name: strict_json.decode(text, _VALUE)})
             row = strict_json.decode(text, _OBJECT)
@@ -171,7 +194,7 @@ class _JsonLinesReader:
             inputs = self._spelled(strict_json.decode(inner, _OBJECT))
             return _JsonLine(inputs, self._spelled(row), row.get("parameters", Raw()))
         except UnicodeError:
-            return InvalidInput("the line is not UTF-8 text")
+            return InvalidInput("the line is not UTF-8 text; set the option `encoding`")
         except (BadRequest, TooLarge) as error:
             return InvalidInput(error.message.replace("the body", "the line"), error.path)
 
@@ -195,7 +218,7 @@ class _JsonLinesReader:
             inputs = {key: raw for key, raw in inputs.items() if key in self._inputs}
         elif not self._dropped.isdisjoint(inputs):
             inputs = {key: raw for key, raw in inputs.items() if key not in self._dropped}
-        for key in sorted((around or {}).keys() - {"id", "parameters", *self._kept}):
+        for key in sorted((around or {}).keys() - {"id", "parameters", *self._named}):
             if key in self._inputs or folded(key) in self._parameters or _is_parameters(key):
                 return InvalidInput("unknown key; expected inputs, id and parameters", key[:256])
         inputs = self._gaps | inputs if self._gaps and around is None else inputs

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from batchline.core.data.columns import check_width
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
-from inference.jobs.readers.archives import BESIDE_DATA, files_in
+from inference.jobs.readers.archives import BESIDE_DATA, ArchivedFile, files_in
 from inference.jobs.readers.plain import starts_with, unzipped
 from inference.jobs.readers.rows import Reading, rows_per_chunk
 from inference.jobs.readers.tables import decoded
@@ -112,7 +112,7 @@ class ParquetTable:
                     "the folder is a Delta or Iceberg table, whose parts may hold deleted rows; "
                     "export it as plain Parquet"
                 )
-            if _is_bookkeeping(file.name) or not file.size:
+            if _is_bookkeeping(file):
                 continue
             if file.name.lower().endswith(BESIDE_DATA):
                 others += 1
@@ -138,16 +138,18 @@ def holds_parts(path: Path, reading: Reading) -> bool:
     """Return whether an archive is mostly Parquet, and not images with a table beside them."""
     parts = others = 0
     for file in files_in(path, reading.max_unpacked_bytes):
-        if not _is_bookkeeping(name := file.name.lower()) and not name.endswith(BESIDE_DATA):
+        if not _is_bookkeeping(file) and not (name := file.name.lower()).endswith(BESIDE_DATA):
             parts += name.endswith(_SUFFIXES)
             others += not name.endswith(_SUFFIXES)
     return parts > others
 
 
-def _is_bookkeeping(name: str) -> bool:
+def _is_bookkeeping(file: ArchivedFile) -> bool:
     """Return whether a writer put a file there for itself, as `_SUCCESS` and `_temporary/`."""
-    own = (part.startswith("_") and "=" not in part for part in name.split("/"))
-    return any(own) or name.endswith((".crc", "_$folder$"))
+    own = (part.startswith("_") and "=" not in part for part in file.name.split("/"))
+    # An empty file marks a folder in a bucket. An empty part is a write that failed.
+    is_marker = not file.size and not file.name.lower().endswith(_SUFFIXES)
+    return any(own) or is_marker or file.name.endswith(".crc")
 
 
 def _unified(schemas: list[pa.Schema]) -> pa.Schema:

@@ -40,15 +40,18 @@ def as_csv(path: Path, reading: Reading) -> tuple[Path, str]:
         errors="replace",
     )
     said = ran.stdout.strip()[:1000]
+    out_of_memory = (
+        ran.returncode in (-signal.SIGABRT, -signal.SIGKILL) or "MemoryError" in ran.stderr
+    )
+    if out_of_memory or (ran.returncode and "Cell limit exceeded" in said):
+        raise TooLarge(
+            "a sheet has too many cells to hold in memory; delete any stray cells far from the "
+            "table, or use CSV or Parquet"
+        )
     if ran.returncode == sheet_to_csv.REFUSED:
         raise BadRequest(said)
     if ran.returncode == sheet_to_csv.DISK_FULL:
         raise DiskFull(DISK_FULL)
-    if ran.returncode in (-signal.SIGABRT, -signal.SIGKILL) or "MemoryError" in ran.stderr:
-        raise TooLarge(
-            f"the workbook needs more than {sheet_to_csv.MAX_MEMORY_BYTES} bytes of memory; "
-            "delete any stray cells far from the table, or use CSV or Parquet"
-        )
     if ran.returncode:
         raise ValueError(ran.stderr.strip().rpartition("\n")[2])
     return target, said

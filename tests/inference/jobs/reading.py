@@ -1,5 +1,7 @@
 """Reading a file as a job would, with no server."""
 
+import pyarrow as pa
+
 from batchline.core.config.options import parse_options
 from batchline.core.data.limits import Limits
 from batchline.core.data.signature import Signature
@@ -22,6 +24,13 @@ def numbers_of(rows):
     """Each row's `row`, as its result has it."""
     tables = [render(chunk, chunk.items, 0, [], "parquet") for chunk in rows.chunks]
     return [number for table in tables for number in table["row"].to_pylist()]
+
+
+def kept(path, inputs, **options):
+    """The columns that CSV or Parquet results have between `row` and `status`, as lists."""
+    rows = open_rows(path, inputs, **options)
+    table = pa.concat_tables(render(c, c.items, 0, [], "parquet", "m@1") for c in rows.chunks)
+    return table.select(range(1, table.column_names.index("status"))).to_pydict()
 
 
 def read(path, inputs, **options):

@@ -15,12 +15,13 @@ from batchline.core.errors import Conflict, NotFound
 from batchline.core.versions import InspectionResult
 from inference.jobs import feeders, files, lifecycle
 from inference.jobs.parts import LeaseLost, Parts
-from inference.jobs.results import ERROR_CODE
+from inference.jobs.results import ERROR_CODE, render
 from inference.models import Job
 from registry.artifacts.ownership import claim_store
 from registry.auth.keys import create_key
 from registry.models import Delivery, Installation, ModelVersion, RegisteredModel
 from registry.versions import edits
+from tests.inference.jobs.reading import open_rows
 
 
 @pytest.fixture(autouse=True)
@@ -190,6 +191,38 @@ def test_a_copy_of_the_database_deletes_no_files_of_jobs_until_it_claims_the_sto
     with django_capture_on_commit_callbacks(execute=True):
         lifecycle.delete(Job.objects.get())
     assert {path.name for path in (tmp_path / "jobs").iterdir()} == {expired, newer}
+
+
+def test_a_job_runs_again_on_an_input_that_its_key_sent():
+    ann, bob = caller(), caller("bob")
+    first = post(ann, b"x\n7\n", "a=1.txt", input_format="jsonl").json()["id"]
+    again = {"model": "m@1", "from_job": first, "encoding": "cp1252"}
+    assert bob.post("/api/v1/jobs", again).status_code == 404
+    job = Job.objects.get(uid=ann.post("/api/v1/jobs", again).json()["id"])
+    lifecycle.delete(Job.objects.get(uid=first))
+    assert (job.input_name, job.options.input_format) == ("a=1.txt", "jsonl")
+    assert b"".join(files.blocks(job.uid, job.input)) == b"x\n7\n"
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+def test_the_admin_lists_failed_rows_a_page_at_a_time(admin_client, tmp_path, form):
+    post(caller(), format=form)
+    job = feeders.take_job("feeder")
+    parts = Parts(job, feeders.leased_by("feeder"))
+    rows = "".join(f"c{n},{'<b>' if n % 2 else 1}\n" for n in range(1, 121))
+    (path := tmp_path / "rows.csv").write_text(f"customer_id,x\n{rows}")
+    (chunk,) = open_rows(path, [{"name": "x", "datatype": "FP32", "shape": []}]).chunks
+    for start in range(0, 120, 30):
+        piece = chunk.slice(start, start + 30)
+        parts.add(render(piece, piece.items, start, [], form))
+        parts.save()
+    lifecycle.end(Job.objects.all(), Job.Status.DONE, error_counts=parts.error_counts)
+
+    pages = [admin_client.get(f"/admin/inference/job/{job.pk}/change/?page={n}") for n in (1, 2)]
+    listed = [(row.row, row.label) for page in pages for row in page.context["failed_rows"]]
+    assert listed == [(n, f"c{n}") for n in range(1, 121, 2)]
+    assert "x: expected FP32, got &#x27;&lt;b&gt;&#x27;" in pages[1].text
+    assert "Retry failed rows" not in pages[1].text
 
 
 def test_the_admin_starts_cancels_resumes_and_downloads(admin_client):

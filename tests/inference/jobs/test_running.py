@@ -40,6 +40,11 @@ from inference.models import Job, JobPart
 Job.objects.filter(uid={uid!r}).update(format=1, options_json='{{"input_format": "csv"}}')
 JobPart.objects.filter(job__uid={uid!r}).update(file="misread")
 """
+AS_FORMAT_2 = """
+from inference.models import Job
+Job.objects.filter(uid={uid!r}).update(format=2, rows=None, status="failed")
+Job.objects.get(uid={uid!r}).parts.all().delete()
+"""
 PIPELINE = """
 apiVersion: mlops.seldon.io/v1alpha1
 kind: Pipeline
@@ -206,6 +211,16 @@ def test_a_job_of_the_first_format_starts_again_and_keeps_its_files_order(stack,
     assert stack.http.post(f"{job}/retry").status_code == 202
     assert ended(stack, job)["status"] == "done"
     assert stack.http.get(f"{job}/output").text == output
+
+
+def test_a_job_of_the_second_format_keeps_the_columns_that_its_parts_have(stack, models):
+    job = start(stack, "jobs-linear", "rows.csv", "plot;a;b;c;d\n7;1;2;3;oops\n", format="csv")
+    ended(stack, job)
+    stack.python(AS_FORMAT_2.format(uid=job.rpartition("/")[2]))
+    assert stack.http.post(f"{job}/retry").status_code == 202
+    assert ended(stack, job)["status"] == "done"
+    header = stack.http.get(f"{job}/output").text.splitlines()[0]
+    assert header == '"row","status","y_0","y_1","y_2","error_code","error"'
 
 
 def test_background_batches_shrink_beside_live_traffic(stack, gate):

@@ -112,3 +112,10 @@ def test_text_in_csv_cannot_run_as_a_formula():
 def test_a_rows_digits_do_not_depend_on_its_neighbours():
     results = Items(2, [Block([0, 1], {"y": np.float32([0.1, np.nan])})])
     assert b'{"y":0.1}' in written("jsonl", results, [TensorSpec("y", "FP32", ())])
+
+
+def test_contributions_are_named_for_their_classes_and_columns():
+    spec = TensorSpec("contributions", "FP64", (2, 2), columns=("age", "bias"), classes=("a", "b"))
+    results = Items(1, [single(0, {"contributions": np.float64([[1, 2], [3, 4]])})])
+    (row,) = csv.DictReader(io.StringIO(written("csv", results, [spec]).decode()))
+    assert (row["contributions_a_bias"], row["contributions_b_age"]) == ("2", "3")
