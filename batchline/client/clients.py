@@ -30,6 +30,7 @@ from batchline.client.inputs import (
     write_request,
 )
 from batchline.client.jobs import AsyncRemoteJobs, RemoteJobs
+from batchline.client.managed import ManagementCalls
 from batchline.client.management import RemoteRegistry
 from batchline.client.mapping import map_items
 from batchline.client.predicting import Send, predict_all
@@ -52,7 +53,7 @@ _POLL_SECONDS = 30
 _SLACK_SECONDS = 30
 
 
-class AsyncClient:
+class AsyncClient(ManagementCalls):
     """Calls a batchline server from asyncio. It takes the same arguments as `Client`."""
 
     def __init__(
@@ -202,9 +203,10 @@ class AsyncClient:
     ) -> str:
         """Make the next version of `name`, wait until it is ready, and return `name@N`.
 
-        `source` is a path, an address, or a fitted model in memory. `example` is training data,
-        which gives the signature. Some of its rows are sent with the model's answers, which the
-        server must repeat, and with statistics. Without `keep_rows`, only names and dtypes are.
+        `source` is a path or a list of them, an address, or a fitted model in memory. `example` is
+        training data, which gives the signature. Some of its rows are sent with the model's
+        answers, which the server must repeat, and with statistics. Without `keep_rows`, only names
+        and dtypes are.
 
         With `if_changed`, a version that was registered with the same files and config is returned
         instead. It gets the metrics, params, tags, description and alias.
@@ -323,7 +325,7 @@ class AsyncClient:
         )
 
 
-class Client:
+class Client(ManagementCalls):
     """Calls a batchline server, and blocks until it answers. Threads may share one client.
 
     `url` and `api_key` default to BATCHLINE_URL and BATCHLINE_API_KEY. `retries` is how often a
@@ -341,6 +343,7 @@ class Client:
     ) -> None:
         connection = Connection(*_server(url, api_key), retries, timeout)
         self._async = object.__new__(AsyncClient)._attach(connection, binary)
+        self._registry = RemoteRegistry(connection)
         self.jobs = RemoteJobs(connection)
 
     predict = blocking(AsyncClient.predict)

@@ -49,7 +49,7 @@ def send_version(
 ) -> int:
     """Upload a version, and return its number without waiting for its inspection.
 
-    `source` is a path, an address or a model in memory. The server unpacks archives and reads other
+    `source` is paths, an address or a model in memory. The server unpacks archives and reads other
     tools' folders. It also downloads a URL or an `hf:` source itself.
     """
     if isinstance(config, str | os.PathLike):
@@ -64,9 +64,10 @@ def send_version(
         return int(connection.call("POST", route, no_timeout=True, json=body)["version"])
     with TemporaryDirectory() as scratch:
         folder, saved, chosen = Path(scratch), None, given
-        if isinstance(source, str | os.PathLike):
-            link(gather([Path(source)], SourceLimits()), folder)
-            origin = Path(source).resolve().name
+        if isinstance(source, str | os.PathLike | list | tuple):
+            paths = [*map(Path, source)] if isinstance(source, list | tuple) else [Path(source)]
+            link(gather(paths, SourceLimits()), folder)
+            origin = ", ".join(path.resolve().name for path in paths)
         elif isinstance(example, str | os.PathLike):
             raise BadRequest(
                 "a model in memory takes an example in memory; give texts as a list", "example"
