@@ -1,4 +1,4 @@
-"""Recognises XGBoost and LightGBM models by their first bytes, where names do not show it."""
+"""Recognises boosters' models by their first bytes, where names do not show it."""
 
 import re
 
@@ -8,10 +8,11 @@ from batchline.codecs.files.source_files import Files
 from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.config.version_config import VersionConfig
 
-_SUFFIXES = (".json", ".txt", ".model")
+_SUFFIXES = (".json", ".txt", ".model", ".cb")
 _STARTS = {
     "xgboost": re.compile(rb'\{\s*"learner"|\{L\0{7}\x07learner'),
     "lightgbm": re.compile(rb"tree\r?\nversion="),
+    "catboost": re.compile(rb"CBM1"),
 }
 
 

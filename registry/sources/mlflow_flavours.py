@@ -26,6 +26,7 @@ _KNOWN = {
     "lightgbm": {
         "data", "lgb_version", "model_class", "serialization_format", "skops_trusted_types",
     },
+    "catboost": {"data", "catboost_version", "model_type", "save_format"},
     "onnx": {"data", "onnx_version", "providers"},
     "pytorch": {"model_data", "pytorch_version"},
     "tensorflow": {"saved_model_dir", "model_type", "signature_def_key", "meta_graph_tags"},
@@ -63,6 +64,7 @@ def choose_flavour(flavours: Flavours, files: Files) -> tuple[str, dict[str, Any
             "xgboost": ("xgboost", data),
             # LightGBM's scikit-learn classes are saved as any other estimator is.
             "lightgbm": ("lightgbm" if str(data).endswith(".lgb") else "sklearn", data),
+            "catboost": ("catboost", data if _is_plain_catboost(flavour) else None),
             "pytorch": ("pytorch", f"{flavour.get('model_data')}/model.pt2"),
             "tensorflow": ("tensorflow", f"{flavour.get('saved_model_dir')}/saved_model.pb"),
         }.get(name, ("", None))
@@ -111,6 +113,11 @@ def refuse_unknown(settings: Mapping[str, Any], known: Collection[str], place: s
 def not_honoured(setting: str) -> InvalidConfig:
     remedy = "set runtime: mlflow to run the model through MLflow itself"
     return InvalidConfig(f"cannot honour {setting}; {remedy}", MARKER)
+
+
+def _is_plain_catboost(flavour: Mapping[str, Any]) -> bool:
+    """Return whether it is a .cbm file, and not of the base class, which predicts raw sums."""
+    return flavour.get("save_format", "cbm") == "cbm" and flavour.get("model_type") != "CatBoost"
 
 
 def _is_wrapped(flavours: Flavours, name: str) -> bool:

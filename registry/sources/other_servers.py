@@ -30,7 +30,7 @@ _MLSERVER_HARMLESS_PARAMETERS = (
     "inference_pool_gid", "autogenerate_inference_pool_gid",
 )  # fmt: skip
 # MLServer's runtimes that only call the model, as those here do.
-_MLSERVER_PLAIN = re.compile(r"mlserver_(sklearn|xgboost|lightgbm|mlflow)\.[\w.]+")
+_MLSERVER_PLAIN = re.compile(r"mlserver_(sklearn|xgboost|lightgbm|catboost|mlflow)\.[\w.]+")
 
 
 def refuse_dropped_settings(files: Files, config: VersionConfig) -> None:

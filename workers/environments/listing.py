@@ -30,6 +30,7 @@ _FLAVOUR_KEYS = {
     "sklearn_version": "scikit-learn",
     "xgb_version": "xgboost",
     "lgb_version": "lightgbm",
+    "catboost_version": "catboost",
     "pytorch_version": "torch",
 }
 # An option that says where packages come from.

@@ -35,6 +35,7 @@ class ArtifactTensor:
     classes: tuple[str | int | float | bool, ...] = ()
     not_missing: tuple[str, ...] = ()
     booleans: bool = False
+    digits: bool = False
     ignored: bool = False
     dtype: str | None = None
     zone: str | None = None

@@ -12,7 +12,7 @@ from batchline.core.config.version_config import VersionConfig
 from batchline.core.data.estimators import catboost_answer, catboost_columns
 
 # These differ between two trainings that give the same model.
-_RECORDS = ("model_guid", "train_finish_time", "training", "output_options")
+_RECORDS = ("model_guid", "train_finish_time", "training")
 
 
 def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel:

@@ -4,6 +4,7 @@ from copy import deepcopy
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from batchline.client.saving.packages import Packages, environment_of
 from batchline.client.saving.pickles import pickle_model
 from batchline.client.saving.saved_model import SavedModel, not_a_model, not_fitted
-from batchline.core.config.requirements import needs_trust
+from batchline.core.config.requirements import KNOWN_FRAMEWORKS, needs_trust
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.data.estimators import estimator_answer
 from batchline.core.data.tensors import Array
@@ -49,8 +50,9 @@ def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel
             "Without it, pass trust_code=True to send a pickle"
         )
     if not obstacle:
-        # The survey's own pickle may name cloudpickle's helpers.
-        environment = environment_of({m for m in modules if "cloudpickle" not in m} | {"skops"})
+        # Any other module only helped to pickle the model.
+        known = {m for m in modules if m.partition(".")[0] in KNOWN_FRAMEWORKS.values()}
+        environment = environment_of(known | {"skops"})
     elif trust_code:
         pickle_model(copy, folder / "model.pkl")
         environment = environment_of(modules, with_python=True)
@@ -110,13 +112,17 @@ def _for_serving(model: Any) -> Any:
     A search becomes its best estimator, since its own record holds times, splits and scorers.
     """
     model = getattr(model, "best_estimator_", model)
-    # This says why a model cannot be pickled, which is also why it could not be copied.
-    pickle_model(model)
-    copy = deepcopy(model)
+    originals = {id(part): part for part in pickle_model(model).parts}
+    copy = deepcopy(model, {at: m for at, m in originals.items() if isinstance(m, ModuleType)})
     # The server does not share this process's setting.
     if sklearn.get_config().get("transform_output", "default") != "default":
         getattr(copy, "set_output", dict)(transform="pandas")
     for part in pickle_model(copy).parts:
+        # The copy shares its functions' global variables with the caller.
+        if id(part) in originals:
+            continue
+        if getattr(part, "_sklearn_output_config", None) == {"transform": "polars"}:
+            part._sklearn_output_config = {"transform": "pandas"}
         if isinstance(part, Pipeline):
             part.memory = None
             part.steps = [(name, getattr(s, "best_estimator_", s)) for name, s in part.steps]

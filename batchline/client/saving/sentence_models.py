@@ -9,38 +9,35 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from batchline.client.saving.hub_models import hub_config, text_inputs
 from batchline.client.saving.saved_model import SavedModel, not_a_model
-from batchline.client.saving.torch_modules import evaluating
+from batchline.client.saving.torch_modules import evaluating, in_full_precision
 from batchline.core.data.tensors import Tensors
+
+_INPUTS = {
+    "text-embedding": ("text",),
+    "reranking": ("query", "text"),
+    "text-classification": ("text", "text_pair"),
+}
 
 
 def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel:
     if isinstance(model, SentenceTransformer):
-        task, names, answer = "text-embedding", ("text",), _embed
-    elif isinstance(model, CrossEncoder) and model.config.num_labels == 1:
-        task, names, answer = "reranking", ("query", "text"), _rerank  # type: ignore[assignment]
+        task = "text-embedding"
     elif isinstance(model, CrossEncoder):
-        task, names, answer = "text-classification", ("text", "text_pair"), _nothing  # type: ignore[assignment]
+        task = "reranking" if model.config.num_labels == 1 else "text-classification"
     else:
         raise not_a_model(model, "a SentenceTransformer or a CrossEncoder")
     model.save(str(folder), safe_serialization=True, create_model_card=False)
-    inputs = partial(text_inputs, names)
+    inputs = partial(text_inputs, _INPUTS[task])
 
-    def answer_rows(rows: Any) -> Tensors:
+    def answer(rows: Any) -> Tensors:
+        # For several labels, `predict` gives each one's logit, and the server the likeliest.
+        if task == "text-classification" or not in_full_precision(model):
+            return {}
+        columns = [texts.tolist() for texts in inputs(rows).values()]
         with evaluating(model):
-            return answer(model, inputs(rows))
+            if task == "text-embedding":
+                return {"embedding": model.encode(columns[0], show_progress_bar=False)}
+            pairs = list(zip(*columns, strict=True))
+            return {"score": np.asarray(model.predict(pairs, show_progress_bar=False))}
 
-    return SavedModel(hub_config(task, takes_text=True), answer_rows, inputs)
-
-
-def _embed(model: Any, inputs: Tensors) -> Tensors:
-    return {"embedding": model.encode(inputs["text"].tolist(), show_progress_bar=False)}
-
-
-def _rerank(model: Any, inputs: Tensors) -> Tensors:
-    pairs = list(zip(inputs["query"], inputs["text"], strict=True))
-    return {"score": np.asarray(model.predict(pairs, show_progress_bar=False))}
-
-
-def _nothing(model: Any, inputs: Tensors) -> Tensors:
-    """Give no output: `predict` gives logits by class, and the server the likeliest labels."""
-    return {}
+    return SavedModel(hub_config(task, takes_text=True), answer, inputs)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
 from importlib.util import find_spec
-from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -30,6 +29,8 @@ def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel
         raise not_a_model(model, "a torch.nn.Module")
     if example is None:
         raise InvalidConfig("a torch module is saved by running it, so give some inputs", "example")
+    if torch.__version__ < "2.6":
+        raise InvalidConfig(f"saving a module needs PyTorch 2.6, and this is {torch.__version__}")
     module = _on_cpu(model)
     inputs = partial(_inputs, module)
     # With one row, the batch axis would be taken for a constant.
@@ -73,6 +74,11 @@ def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel
     return SavedModel(config, answer, inputs)
 
 
+def in_full_precision(module: Any) -> bool:
+    """Return whether a module computes as a worker will, so that their answers can be compared."""
+    return all(p.dtype == torch.float32 for p in module.parameters() if p.is_floating_point())
+
+
 @contextmanager
 def evaluating(module: Any) -> Iterator[None]:
     """Put a module in evaluation mode, and afterwards each of its parts back in its own mode."""
@@ -108,7 +114,7 @@ class _Named(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
 
 def _on_cpu(model: Any) -> Any:
-    """Return the module inside the wrappers used for training, copied if it is on a GPU."""
+    """Unwrap a module. If it is on a GPU or in half precision, return a copy for the CPU."""
     if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         model = model.module
     model = getattr(model, "_orig_mod", model)
@@ -116,8 +122,10 @@ def _on_cpu(model: Any) -> Any:
         raise InvalidConfig("save TorchScript with torch.jit.save, and register that file")
     if any(map(torch.nn.parameter.is_lazy, model.parameters())):
         raise InvalidConfig(f"the {type(model).__name__} has no weights yet; train it first")
-    here = all(t.device.type == "cpu" for t in chain(model.parameters(), model.buffers()))
-    return model if here else deepcopy(model).cpu()
+    tensors = [*model.parameters(), *model.buffers()]
+    if any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors):
+        return deepcopy(model).cpu().float()
+    return model if all(t.device.type == "cpu" for t in tensors) else deepcopy(model).cpu()
 
 
 def _argument_names(module: Any, count: int) -> list[str]:

@@ -10,7 +10,7 @@ import transformers
 
 from batchline.client.saving.hub_models import hub_config, image_inputs, text_inputs
 from batchline.client.saving.saved_model import SavedModel, cause_of, not_a_model
-from batchline.client.saving.torch_modules import evaluating
+from batchline.client.saving.torch_modules import evaluating, in_full_precision
 from batchline.core.data.tensors import Tensors
 from batchline.core.errors import InvalidConfig
 
@@ -59,7 +59,9 @@ def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel
     inputs = partial(text_inputs, names) if takes_text else image_inputs
 
     def answer(rows: Any) -> Tensors:
-        if not type(model).__name__.endswith(("SequenceClassification", "ImageClassification")):
+        kind = type(model).__name__
+        classifies = kind.endswith(("SequenceClassification", "ImageClassification"))
+        if not (classifies and in_full_precision(model)):
             return {}
         with evaluating(model):
             return _classify(model, preparer, inputs(rows))

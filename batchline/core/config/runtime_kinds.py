@@ -83,6 +83,7 @@ RUNTIME_KINDS: dict[str, RuntimeKind] = {
         _named("*.ubj", "*.xgb", "*.bst"),
     ),
     "lightgbm": RuntimeKind("tabular.lightgbm", runtime_options.LightgbmOptions, _named("*.lgb")),
+    "catboost": RuntimeKind("tabular.catboost", runtime_options.ThreadOptions, _named("*.cbm")),
     "mlflow": RuntimeKind("mlflow", runtime_options.FileOptions, lambda _: [], list),
     "transformers": RuntimeKind(
         "transformers.runtime",

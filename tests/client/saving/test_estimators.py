@@ -148,6 +148,16 @@ def test_a_function_of_ones_own_is_named_and_goes_along_with_trust(save, feature
     saved.assert_serves(NUMERIC, prediction=expected)
 
 
+def test_a_global_that_a_function_uses_is_left_as_it_was(save, tmp_path):
+    notebook = {"__name__": "__main__"}
+    notebook["scaler"] = make_pipeline(StandardScaler(), memory=str(tmp_path)).fit(NUMERIC)
+    scale = FunctionTransformer(eval("lambda rows: scaler.transform(rows)", notebook))
+    model = make_pipeline(scale, Ridge()).fit(NUMERIC, FRAME["ringed"])
+    model[0].library_ = np
+    save(model, trust_code=True).assert_serves(NUMERIC, prediction=model.predict(NUMERIC))
+    assert notebook["scaler"].memory == str(tmp_path)
+
+
 def test_a_local_import_that_the_server_would_lack_is_refused(save, features):
     model = make_pipeline(FunctionTransformer(features.too_late), Ridge())
     with pytest.raises(InvalidConfig, match="too_late imports my_units when it is called"):

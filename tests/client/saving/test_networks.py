@@ -5,7 +5,10 @@ import numpy as np
 import pandas
 import pytest
 
+from batchline.core.config.options import to_data
+from batchline.core.data.checks import check_rows
 from batchline.core.errors import InvalidConfig
+from tests.support.inspected import loaded
 from workers.environments.plan import make_plan
 
 pytestmark = pytest.mark.heavy
@@ -123,6 +126,24 @@ def test_an_image_model_takes_images(save, tmp_path):
     images = [Image.open(io.BytesIO(tiny.noise_png(side, 50))) for side in (40, 60)]
     labels = [[entry["label"] for entry in row] for row in pipeline(images)]
     save(pipeline, images).assert_serves(images, labels=labels)
+
+
+def test_a_module_in_half_precision_is_served_in_full(save):
+    model = network().bfloat16()
+    expected = network().bfloat16().float().eval()(torch.tensor(ROWS).float()).detach()
+    save(model, ROWS).assert_serves(ROWS, output_0=expected)
+    assert model[0].weight.dtype == torch.bfloat16
+
+
+def test_a_language_model_takes_prompts(save):
+    pipeline = transformers.pipeline("text-generation", "distilbert/distilgpt2")
+    (found,) = pipeline(TEXTS[0], do_sample=False, max_new_tokens=5, return_full_text=False)
+    saved = save(pipeline, TEXTS)
+    assert saved.model.inputs(TEXTS)["prompt"].tolist() == TEXTS
+    version = loaded(saved.folder, to_data(saved.config), trusted=False)
+    items = check_rows(version.version.signature, [{"prompt": TEXTS[0]}], [{"max_new_tokens": 5}])
+    (row,) = version.executor().run(items.blocks).rows()
+    assert row["text"] == found["generated_text"]
 
 
 def test_a_pipeline_with_steps_of_its_own_is_refused(save, tmp_path):

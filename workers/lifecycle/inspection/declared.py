@@ -131,6 +131,7 @@ def _with_facts(spec: TensorSpec, tensor: ArtifactTensor) -> TensorSpec:
         classes=spec.classes or tensor.classes,
         not_missing=spec.not_missing or tensor.not_missing,
         booleans=spec.booleans or (tensor.booleans and spec.datatype not in {"BOOL", *TEXTS}),
+        digits=spec.digits or tensor.digits,
         optional=spec.optional or tensor.ignored,
         ignored=tensor.ignored,
     )

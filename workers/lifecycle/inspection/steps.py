@@ -21,6 +21,7 @@ from workers.lifecycle.inspection.footprint import Footprint
 from workers.lifecycle.inspection.independence import Trials, Tried
 from workers.lifecycle.inspection.messages import InspectionOutcome, Report
 from workers.lifecycle.inspection.reference import check_against
+from workers.lifecycle.inspection.table_models import complete_table_model
 from workers.lifecycle.loading import load_translator, load_version, make_runtime, runtime_name
 from workers.processes.messages import Calling
 from workers.runtimes.base import BuiltIn, Description
@@ -85,6 +86,8 @@ def _inspect(
     with footprint.leaving_out():
         if reference := runtime.reference(version, path):
             check_against(reference, executor, tried, device)
+        executor.version = version = complete_table_model(executor, [item for item, _ in tried])
+    config = version.config
 
     def report(found: InspectionResult, final: bool, rows_interact: bool) -> None:
         rolling = isinstance(generating, Rolling)

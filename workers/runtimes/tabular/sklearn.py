@@ -14,13 +14,15 @@ from batchline.core.config.version_config import Example
 from batchline.core.data.checks import listed
 from batchline.core.data.estimators import call_estimator, estimator_methods
 from batchline.core.data.signature import TensorSpec
-from batchline.core.data.tensors import Tensors
+from batchline.core.data.tensors import Array, Tensors
 from batchline.core.errors import InvalidConfig
 from batchline.core.versions import Version
 from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, Reference
+from workers.runtimes.contributions import Explaining
 from workers.runtimes.tabular import features, guesses
 from workers.runtimes.tabular.guesses import Guess, Row, RowSearch
 from workers.runtimes.tabular.releases import check_file
+from workers.runtimes.tabular.sklearn_contributions import columns_of, contributions_of
 from workers.runtimes.tabular.sklearn_feed import Feed
 from workers.runtimes.tabular.sklearn_files import holds_own_code, read_estimator
 from workers.runtimes.tabular.sklearn_release import same_release
@@ -28,7 +30,7 @@ from workers.runtimes.tabular.sklearn_release import same_release
 _CURE = "give an example, such as the table that it was trained on"
 
 
-class SklearnRuntime(BuiltIn):
+class SklearnRuntime(BuiltIn, Explaining):
     """Runs a fitted estimator, giving it each column in the form that it had in training."""
 
     takes_gaps = True
@@ -40,7 +42,10 @@ class SklearnRuntime(BuiltIn):
         self._methods = estimator_methods(self._model)
         self._feed = Feed(self._model, self.config)
         self._declared = {spec.model_name: spec for spec in self.config.signature.inputs}
-        self._wanted = {spec.model_name for spec in self.config.signature.outputs}
+        self._wanted = {spec.model_name: spec for spec in self.config.signature.outputs}
+        # A stored version of CatBoost's regressor calls its prediction `label`.
+        if "label" in self._wanted and "prediction" in self._methods:
+            self._methods = {"label": "predict"}
 
     def column_names(self) -> tuple[str, ...]:
         return self._feed.fitted_names
@@ -72,7 +77,17 @@ class SklearnRuntime(BuiltIn):
         if len(wanted) > 1 and type(model) is Pipeline and len(model) > 1:
             # Both outputs share one pass through the transformers, which is most of the time.
             model, data = model[-1], model[:-1].transform(data)
-        return {name: call_estimator(model, methods[name], data) for name in wanted}
+        outputs = {name: call_estimator(model, methods[name], data) for name in wanted}
+        # A stored version of CatBoost's classifier has each label in a list of its own.
+        if "label" in self._wanted and self._wanted["label"].model_shape == (1,):
+            outputs["label"] = outputs["label"].reshape(-1, 1)
+        return outputs
+
+    def contributions(self, inputs: Tensors) -> Array:
+        return self._feed.run(lambda data: {"": contributions_of(self._model, data)}, inputs)[""]
+
+    def contributing_columns(self) -> tuple[str, ...] | None:
+        return columns_of(self._model, self._feed.features.names)
 
     def gives_probabilities(self, output: str) -> bool:
         return output == "probabilities"
@@ -102,7 +117,7 @@ class SklearnRuntime(BuiltIn):
             # Classes that count from 0 may stand for several labels an item.
             label = replace(label, shape=None)
             with suppress(Exception):
-                given = self._feed.run(lambda data: {"": self._model.predict(data)}, trial)[""]
+                given = self._feed.run(self._answer, trial)["label"]
                 label = replace(label, shape=(-1, *given.shape[1:]))
         shape = (-1, len(classes))
         probabilities = ArtifactTensor(

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+
+from batchline.core.config.options import to_data
+from batchline.core.config.version_config import parse_config
+from tests.support import models
+from tests.support.inspected import loaded
+from tests.workers.runtimes.frames import pickled
+from workers.lifecycle.inspection import table_models
+from workers.runtimes.tabular.sklearn import SklearnRuntime
+
+
+@pytest.fixture
+def limits(tmp_path):
+    file = pickled(Ridge().fit(np.eye(3), [1, 2, 3]), tmp_path)
+
+    def register(**batching):
+        # A config travels as plain data, from the client and into the database.
+        config = loaded(file, to_data(parse_config({"batching": batching}))).config
+        return config.batching.max_items, config.batching.max_queued_items
+
+    return register
+
+
+def test_a_table_model_gets_thousands_of_rows_a_batch_unless_its_config_says(limits):
+    assert limits() == (4096, 65_536)
+    assert limits(max_items=64) == (64, 10_000)
+    assert limits(max_queued_items=10_000) == (4096, 10_000)
+
+
+@pytest.mark.parametrize(("seconds_a_row", "expected"), [(0.001, 256), (1, 64)])
+def test_a_slow_table_model_gets_what_it_runs_briefly(limits, monkeypatch, seconds_a_row, expected):
+    class Clock:
+        now = 0.0
+        monotonic = process_time = staticmethod(lambda: Clock.now)
+
+    def slowly(runtime, inputs, predict=SklearnRuntime.predict):
+        Clock.now += seconds_a_row * len(inputs["x"])
+        return predict(runtime, inputs)
+
+    monkeypatch.setattr(table_models, "time", Clock)
+    monkeypatch.setattr(SklearnRuntime, "predict", slowly)
+    assert limits() == (expected, 10_000)
+
+
+def test_another_kind_of_model_keeps_small_batches(tmp_path):
+    assert loaded(models.linear_onnx(tmp_path)).version.max_items == 64
