@@ -11,6 +11,7 @@ from time import monotonic, sleep
 from typing import Any
 
 import msgspec
+from django.conf import settings
 from django.contrib import messages
 from django.db import DatabaseError, IntegrityError, transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -89,7 +90,8 @@ def for_script(view: View) -> View:
 def _secret_of(request: HttpRequest) -> bytes | None:
     """Derive a secret from all that was posted, which only the browser that sent it can repeat."""
     page = next(filter(None, map(request.POST.get, _PAGE_IDS)), None)
-    if page is None:
+    # A script that sends the cookie's own token, as Try it does, sends the same from every page.
+    if page in (None, request.COOKIES.get(settings.CSRF_COOKIE_NAME)):
         return None
     fields = [pair for pair in request.POST.lists() if pair[0] not in _PAGE_IDS]
     files = [(name, f.name, f.size) for name, sent in request.FILES.lists() for f in sent]

@@ -51,6 +51,12 @@
     say("status", bar, note, stop);
   }
 
+  // A script that sends a form by itself passes its XMLHttpRequest in this event, before sending.
+  document.addEventListener("uploading", ({ detail: request }) => {
+    showProgress(request);
+    request.upload.onloadend = () => say(null);
+  });
+
   // A server that refuses a large body early closes the connection, which hides the cause.
   async function explain(request, files) {
     for (const file of files) {

@@ -204,6 +204,9 @@ def test_a_form_that_is_sent_twice_makes_one_version(admin, onnx_file):
     assert ModelVersion.objects.count() == 1
     send(Tab(admin, UPLOAD))
     assert ModelVersion.objects.count() == 2
+    # The cookie's token names no page.
+    tab.fields["csrfmiddlewaretoken"] = admin.client.cookies["csrftoken"].value
+    assert send(tab)["Location"] != send(tab)["Location"]
 
 
 @pytest.mark.parametrize("rotate", [False, True])
