@@ -35,7 +35,7 @@ def flights(rows, seed=0):
             "departure delay": raw["dep_delay"].astype("Int64"),
             "distance": raw["distance"],
             "air time": raw["air_time"],
-            "weekend": pd.to_datetime(raw[["year", "month", "day"]]).dt.dayofweek >= 5,
+            "weekend": pd.to_datetime(raw[["year", "month", "day"]]).dt.day_of_week >= 5,
             "carrier": raw["carrier"],
             "maker": raw["tailnum"].str[-2:],
             "aéroport": pd.Categorical(raw["origin"].map(airports), sorted(airports.values())),
