@@ -15,6 +15,7 @@ def extremes(datatype):
         low, high = INTEGER_RANGES[datatype]
         return np.array([low, high, high - 1, 1], dtype)
     others = {"BOOL": [True, False, True], "STRING": ["", "é😀"], "BYTES": [b"", b"\xff\0", b"a"]}
+    others["DATETIME"] = ["NaT", "0001-01-01", "9999-12-31T23:59:59.999999999-09:30"]
     return np.array(others[datatype], dtype)
 
 

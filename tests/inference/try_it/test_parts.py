@@ -50,6 +50,8 @@ def figures(outputs, **inputs):
         (tensor("x", "BOOL"), "false", {"x": False}),
         (tensor("x", "STRING"), " 12\r\nb ", {"x": " 12\nb "}),
         (tensor("x", "STRING"), "", {"x": ""}),
+        (tensor("x", "DATETIME"), " 20240301 ", {"x": "20240301"}),
+        (tensor("x", "DATETIME", nullable=True), "", {"x": None}),
         (tensor("x", "STRING", optional=True), "", {}),
     ],
 )

@@ -56,6 +56,16 @@ def test_other_columns_and_stricter_cells_break_callers(old, new, said):
     assert breaking_changes(version(), version(**old)) == []
 
 
+def test_datetime_that_loses_or_changes_its_zone_breaks_callers():
+    def timed(**fields):
+        return version(datatype="DATETIME", dtype="datetime64[ns]", **fields)
+
+    zurich = timed(zone="Europe/Zurich")
+    assert "no longer takes times with an offset" in breaking_changes(zurich, timed())[0]
+    assert "in UTC, not Europe/Zurich" in breaking_changes(zurich, timed(zone="UTC"))[0]
+    assert breaking_changes(timed(), zurich) == breaking_changes(zurich, zurich) == []
+
+
 def test_input_that_is_no_longer_used_breaks_nobody():
     unused = version(datatype="STRING", shape=[], optional=True, ignored=True)
     assert breaking_changes(version(), unused) == []

@@ -187,6 +187,7 @@ def test_column_in_doubt_asks_for_an_example(tmp_path, kind):
 
 
 def test_example_in_the_config_settles_the_doubt(tmp_path):
+    since("sklearn", "1.3")
     frame = TABLE[["fee", "price"]]
     model = make_pipeline(Own(coerced), SimpleImputer(), Ridge()).fit(frame, TARGET)
     version = loaded(pickled(model, tmp_path), {"examples": [{"inputs": rows_of(frame)[0]}]})
@@ -209,6 +210,7 @@ def test_array_with_text_takes_an_input_a_column(tmp_path):
 
 
 def test_row_of_numbers_that_dummy_ones_do_not_suit(tmp_path):
+    since("sklearn", "1.3")
     data = TABLE[["price", "year"]].to_numpy()
     steps = MinMaxScaler((1, 2)), preprocessing.PowerTransformer("box-cox"), Ridge()
     model = make_pipeline(*steps).fit(data, TARGET)

@@ -114,6 +114,7 @@ def test_models_process_gives_the_same_answers_and_refusals(tmp_path, python, re
 
 CORE = ["workers/execution/test_pad"]
 TABLES = [f"workers/runtimes/test_{name}" for name in ("sklearn", "boosters", "tables", "releases")]
+TABLES += ["workers/runtimes/test_trained_dtypes", "workers/runtimes/test_no_example"]
 GRAPHS = ["workers/runtimes/test_onnx"]
 GRAPHS += [f"translators/test_{name}" for name in ("activation", "images", "tables", "texts")]
 SKL2ONNX = "skl2onnx scikit-learn<1.10 pandas"

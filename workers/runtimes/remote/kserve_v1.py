@@ -110,5 +110,6 @@ def _tensor(name: str, info: Any) -> ArtifactTensor:
     datatype = _DATATYPES.get(info["dtype"])
     if datatype == "STRING" and name.endswith("_bytes"):
         datatype = "BYTES"
-    also: tuple[Datatype, ...] = ("STRING", "BYTES") if info["dtype"] == "DT_STRING" else ()
+    texts: tuple[Datatype, ...] = ("STRING", "BYTES", "DATETIME")
+    also = texts if info["dtype"] == "DT_STRING" else ()
     return ArtifactTensor(name, datatype, None if stated.get("unknown_rank") else shape, also=also)

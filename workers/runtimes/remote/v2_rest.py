@@ -123,8 +123,7 @@ def _data(name: str, flat: Array) -> Any:
 def _tensor(given: RemoteTensor) -> ArtifactTensor:
     if given.datatype == "BYTES":
         text = (given.parameters or {}).get("content_type") == "str"
-        return ArtifactTensor(
-            given.name, "STRING" if text else "BYTES", given.shape, also=("STRING", "BYTES")
-        )
+        also: tuple[Datatype, ...] = ("STRING", "BYTES", "DATETIME")
+        return ArtifactTensor(given.name, "STRING" if text else "BYTES", given.shape, also=also)
     datatype = cast(Datatype, given.datatype) if given.datatype in DTYPES else None
     return ArtifactTensor(given.name, datatype, given.shape)
