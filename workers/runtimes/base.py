@@ -1,6 +1,6 @@
 """Defines the base class of the built-in runtimes, and how they describe an artifact."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,8 +89,6 @@ class BuiltIn(Runtime):
     generating: Generating | None = None
     # Whether `predict` takes a masked array for a nullable input that some items lack.
     takes_gaps = False
-    # Real items by input name, which `describe` may try. They are private, and never examples.
-    training_rows: Sequence[Mapping[str, Any]] = ()
 
     def __init__(
         self, options: Any, model: str, config: VersionConfig, trusted: bool = False
@@ -105,10 +103,6 @@ class BuiltIn(Runtime):
     def describe(self) -> Description:
         """Return what the artifact says of itself. Only inspection calls this, after `load`."""
         return Description()
-
-    def column_names(self) -> tuple[str, ...]:
-        """Return the columns that a table model records, if any. Call it after `load`."""
-        return ()
 
     def reference(self, version: Version, path: Path) -> Reference | None:
         """Return the library's own way to run the model, if any. Only inspection calls this."""

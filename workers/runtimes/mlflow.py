@@ -55,7 +55,7 @@ class MlflowRuntime(BuiltIn):
         batched = (self.config.batchifier or STACK) == STACK
         if not (self.takes_gaps and batched) or any(spec.shape for spec in specs.values()):
             return Description(own_code=True)
-        rows = guesses.real_rows(self)
+        rows = guesses.real_rows(self.config)
         options = {
             name: guesses.options(spec, guesses.shown_options(name, rows, spec))
             for name, spec in specs.items()

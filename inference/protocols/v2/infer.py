@@ -74,7 +74,7 @@ def _call(
     outputs: tuple[str, ...] = ()
     if request.outputs:
         outputs = check_output_names(signature, list(request.outputs))
-        request.check_outputs(signature)
+    request.check_outputs(signature)
     parameters = request.parameters
     if parameters:
         parameters = common.declared_parameters(signature, parameters)

@@ -30,7 +30,9 @@ def test_v2(served, datatype):
     assert reply.json()["outputs"] == [sent | described | {"data": KEPT}]
 
     contents = {"bytes_contents": [text.encode() for text in SENT]}
-    request = SCHEMA.ModelInferRequest(model_name="wire-echo", inputs=[sent | {"contents": contents}])
+    request = SCHEMA.ModelInferRequest(
+        model_name="wire-echo", inputs=[sent | {"contents": contents}]
+    )
     stub = Stub(served.grpc, served.key)
     with stub.channel:
         (output,) = stub.call("ModelInfer", request).outputs

@@ -140,6 +140,8 @@ def test_gap_that_the_model_cannot_take_is_refused_by_name(tmp_path):
     model = imputing(LogisticRegression()).fit(FRAME, SPECIES)
     version = loaded(pickled(model, tmp_path))
     assert refusal(version, rows_of(FRAME)[0] | {"ringed": None}).path == "ringed"
+    (error,) = version.run(rows_of(FRAME)[0] | {"ringed": "NaN"})
+    assert (error.code, error.path) == ("invalid_input", "ringed")
 
 
 @pytest.mark.parametrize("name", ["ringed", "wing"])

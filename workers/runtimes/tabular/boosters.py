@@ -29,9 +29,6 @@ class BoosterRuntime(BuiltIn):
     classifies: bool
     takes_gaps = True
 
-    def column_names(self) -> tuple[str, ...]:
-        return self.features.names
-
     def run(self, matrix: Array) -> Array:
         """Return predictions, or a classifier's probabilities, for rows of numbers and codes."""
         raise NotImplementedError

@@ -47,9 +47,6 @@ class CatboostRuntime(BuiltIn, Explaining):
         self._features = features.choose_features(names, len(model.feature_names_), self.config)
         self._frames = Frames(self.config.signature.inputs)
 
-    def column_names(self) -> tuple[str, ...]:
-        return self._features.names
-
     def describe(self) -> Description:
         inputs = self._features.describe()
         if not self._features.row:

@@ -18,11 +18,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from batchline.core.config.version_config import VersionConfig
 from batchline.core.data.columns import TEXTS_OF_DTYPES
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import INTEGER_RANGES, Datatype, Misfit, Tensors
 from batchline.core.data.values import to_array
-from workers.runtimes.base import BuiltIn
 from workers.runtimes.tabular.features import is_raw
 
 _MOST_TRIES = 2000
@@ -139,7 +139,7 @@ class RowSearch:
         """Return the one kind that a column can have had, of those that the model takes."""
         texts = [guess for guess in taken if guess.datatype == "STRING" and not guess.dtype]
         numbers = [guess for guess in taken if guess.datatype == "FP64"]
-        if texts and numbers:
+        if texts and (numbers := numbers or [g for g in taken if g.datatype == "INT64"]):
             # Code that takes any text may turn digits into numbers, and the rest into gaps.
             digits = [_DIGITS] if TEXT in texts else []
             texts = [guess for guess in (*texts, *digits) if self._matters(name, guess)]
@@ -285,14 +285,11 @@ def options(spec: TensorSpec | None, known: Sequence[Guess]) -> list[Guess]:
     return list(dict.fromkeys(filter(None, fitting))) or [Guess("BYTES", (b"a",))]
 
 
-def real_rows(runtime: BuiltIn) -> list[dict[str, Any]]:
-    """Return the training rows and the examples, by the model's names for its inputs."""
-    config = runtime.config
+def real_rows(config: VersionConfig) -> list[dict[str, Any]]:
+    """Return the examples' inputs by the model's names. They may be private training rows."""
     in_model = {spec.name: spec.model_name for spec in config.signature.inputs}
-    given = [*runtime.training_rows, *(example.inputs for example in config.examples)]
-    return [
-        {in_model.get(n, n): cell for n, cell in row.items()} for row in given if is_raw(config)
-    ]
+    examples = config.examples if is_raw(config) else ()
+    return [{in_model.get(name, name): cell for name, cell in e.inputs.items()} for e in examples]
 
 
 def shown_options(

@@ -12,10 +12,11 @@ from sklearn.pipeline import Pipeline
 
 from batchline.core.config.version_config import Example
 from batchline.core.data.checks import listed
+from batchline.core.data.datetimes import NAT
 from batchline.core.data.estimators import call_estimator, estimator_methods
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import Array, Tensors
-from batchline.core.errors import InvalidConfig
+from batchline.core.errors import InvalidConfig, InvalidInput
 from batchline.core.versions import Version
 from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, Reference
 from workers.runtimes.contributions import Explaining
@@ -43,12 +44,14 @@ class SklearnRuntime(BuiltIn, Explaining):
         self._feed = Feed(self._model, self.config)
         self._declared = {spec.model_name: spec for spec in self.config.signature.inputs}
         self._wanted = {spec.model_name: spec for spec in self.config.signature.outputs}
+        self._whole = {
+            name
+            for name, spec in self._declared.items()
+            if not (spec.nullable or spec.shape or spec.datatype == "STRING")
+        }
         # A stored version of CatBoost's regressor calls its prediction `label`.
         if "label" in self._wanted and "prediction" in self._methods:
             self._methods = {"label": "predict"}
-
-    def column_names(self) -> tuple[str, ...]:
-        return self._feed.fitted_names
 
     def describe(self) -> Description:
         feed = self._feed
@@ -59,7 +62,10 @@ class SklearnRuntime(BuiltIn, Explaining):
             trial: Tensors = {feed.text: np.array(["hello"], object)}
         elif row := feed.features.row:
             examples, trial = self._find_numbers(row)
-            nullable = self._takes({row: trial[row] * np.nan})
+            # A row may have gaps if all its columns may, or any one of the first hundred.
+            width = trial[row].shape[1]
+            gaps = [np.ones(width), *np.eye(min(width, 100), width)]
+            nullable = any(self._takes({row: np.where(gap, np.nan, trial[row])}) for gap in gaps)
             inputs = [replace(tensor, nullable=nullable) for tensor in feed.features.describe()]
         else:
             inputs, examples, trial = self._describe_columns()
@@ -69,12 +75,20 @@ class SklearnRuntime(BuiltIn, Explaining):
         )
 
     def predict(self, inputs: Tensors) -> Tensors:
-        return self._feed.run(self._answer, inputs)
+        try:
+            return self._feed.run(self._answer, inputs)
+        except (TypeError, ValueError) as error:
+            # NaN and NaT pass the checks of any input, where null would have been refused by name.
+            for name in self._whole.intersection(inputs):
+                if any(cell != cell or cell == NAT for cell in inputs[name].tolist()):
+                    problem = f"the model fails on this missing value ({str(error)[:200]})"
+                    raise InvalidInput(problem, name) from error
+            raise
 
     def _answer(self, data: Any) -> Tensors:
         model, methods = self._model, self._methods
         wanted = [name for name in methods if name in self._wanted] or list(methods)
-        if len(wanted) > 1 and type(model) is Pipeline and len(model) > 1:
+        if len(wanted) > 1 and _is_chain(model):
             # Both outputs share one pass through the transformers, which is most of the time.
             model, data = model[-1], model[:-1].transform(data)
         outputs = {name: call_estimator(model, methods[name], data) for name in wanted}
@@ -127,13 +141,17 @@ class SklearnRuntime(BuiltIn, Explaining):
 
     def _find_numbers(self, name: str) -> tuple[tuple[Example, ...], Tensors]:
         """Return a row of numbers to try, and examples if the model needs other than dummy ones."""
-        uses, width = self._feed.uses.values(), max(self._feed.features.width, 1)
+        uses, width = self._feed.uses.values(), self._feed.features.width
+        if width == -1:
+            # Its first step did not count them, and may have passed them all on.
+            width = getattr(self._model[-1], "n_features_in_", 1) if _is_chain(self._model) else 1
         typical = [(use.guesses() or guesses.NUMBERS)[0].values[0] for use in uses]
         rows = [[number] * width for number in (0.3, 1, 0, 2000)]
         for row in (rows[0], typical, *rows[1:]):
             with suppress(Exception):
                 self.predict(trial := {name: np.array([row], np.float64)})
-                return () if row is rows[0] else (Example({name: row}),), trial
+                usual = row is rows[0] and width == self._feed.features.width
+                return () if usual else (Example({name: row}),), trial
         if self._feed.opaque and not self._is_told():
             raise InvalidConfig(
                 f"the model does not say what columns it takes; {_CURE}", "examples"
@@ -168,17 +186,18 @@ class SklearnRuntime(BuiltIn, Explaining):
         for name in used:
             by_readers.setdefault(tuple(uses[name].readers), []).append(name)
         gaps = guesses.may_be_missing(self.predict, trial, by_readers.values())
+        self._whole -= gaps
         inputs = [self._column(name, row.get(name), name in gaps) for name in uses]
         return inputs, examples, trial
 
     def _is_told(self) -> bool:
         """Return whether anything but the model says what its inputs are."""
         config = self.config
-        return bool(self._declared or config.examples or config.translator or self.training_rows)
+        return bool(self._declared or config.examples or config.translator)
 
     def _find_real_row(self, names: Sequence[str]) -> Row:
         """Return the columns that real rows show, with values that the model answers if any."""
-        rows = guesses.real_rows(self)
+        rows = guesses.real_rows(self.config)
         shown = {name: guesses.shown_options(name, rows, self._known(name)) for name in names}
         if not any(shown.values()):
             return {}
@@ -238,6 +257,10 @@ class SklearnRuntime(BuiltIn, Explaining):
         except Exception:
             return False
         return True
+
+
+def _is_chain(model: Any) -> bool:
+    return type(model) is Pipeline and len(model) > 1
 
 
 RUNTIME = SklearnRuntime
