@@ -56,11 +56,13 @@ def test_a_user_who_is_given_a_role_can_log_in_unless_staff_is_then_unticked(adm
     assert list(staff.all()) == ["bob"]
 
 
-def test_a_failure_in_try_it_is_listed_under_its_users_name(admin, redis_client):
+def test_a_failure_without_a_key_is_listed_under_its_user_or_job(admin, redis_client):
     noted = FailureBuffer()
     token = logged_in(User.objects.create_user("ann"))
     noted.note("request", "m@1", str(token), {0: ModelError("it broke")})
+    noted.note("other", "m@1", f"job-{'0123abcd' * 4}", {0: ModelError("it broke")})
     add_failures(redis_client, noted.take())
+    assert ">job 0123abcd<" in admin.client.get("/admin/failures/").text
     for path in ("failures/", "lookup/?id=request"):
         assert "ann (Try it)" in admin.client.get(f"/admin/{path}").text
 

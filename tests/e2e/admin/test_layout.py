@@ -1,0 +1,129 @@
+"""What holds for the looks of every page. Links lead to the pages, so a new one is covered."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from django.urls import resolve
+from playwright.sync_api import Error, expect
+
+from tests.support.models import scale_onnx
+from tests.support.processes import wait_until
+
+FAULTS = Path(__file__).with_name("layout_faults.js").read_text()
+# The longest name, with no place to break it.
+LONG = ("wide" * 16)[:63]
+ROWS = f"""
+from django.contrib.auth.models import User
+from registry.auth.keys import create_key
+from registry.models import RegisteredModel, Webhook
+from registry.models.delivery import Delivery
+from registry.releases import aliases, approvals
+from registry.versions.tags import set_tags
+name = {LONG!r}
+reason = "Retrained on the data of May, after the complaints about " + name
+model = RegisteredModel.objects.get(name=name)
+model.set_description(reason)
+for row in (model, *model.versions.all()):
+    set_tags(row, {{"team": name, name: "yes"}})
+approvals.protect(name, name, name)
+aliases.request_move(name, name, 2, name, reason=reason)
+create_key(name, models=[name], owner=name)
+User.objects.create_user(name)
+url = "https://hooks.invalid/" + name
+Webhook.objects.create(name=name, url=url, model_names=["no-such-model"], created_by=name)
+sent = Delivery.objects.create(url=url, event="job.done", subject=name, body=name, status="failed")
+sent.attempts.create(started_at=sent.created_at, milliseconds=1, error=reason)
+"""
+# Those about the long name come first.
+LINKS = """(name) => [...document.querySelectorAll("a[href], form[method=get][action]")]
+    .map((link) => [link.href ?? link.action, (link.closest("tr") ?? link).textContent.includes(name)])
+    .sort((a, b) => b[1] - a[1]).map(([url]) => url)"""
+MUST_BE_FOUND = """
+    index failures lookup model_compare try challenger_set registry_alias_promote
+    registry_registeredmodel_change registry_modelversion_change registry_modelversion_edit
+    registry_aliasmove_change registry_apikey_change registry_delivery_change inference_job_change
+"""
+
+
+@pytest.fixture(scope="module")
+def crowded(stack, tmp_path_factory):
+    """A model with the longest name, and one of everything that the admin shows about it."""
+    folder = tmp_path_factory.mktemp("crowded")
+    scale_onnx(folder)
+    commands = [
+        *[f"register {LONG} {folder}/model.onnx"] * 2,
+        f"alias set {LONG} {LONG} 1",
+        f"canary set {LONG} live 2 --percent 50 --max-p95-ms 60000 --reason {LONG}",
+        f"shadow set {LONG} live 2 --percent 100 --keep-inputs-hours 1",
+    ]
+    lines = [f"main({command.split()!r}, standalone_mode=False)" for command in commands]
+    stack.python("\n".join(["from batchline.cli import main", *lines, ROWS]))
+    for _ in range(8):
+        stack.predict(LONG, {"x": 1}, {LONG: 1})
+    files = {"file": (f"{LONG}.csv", f"x\n1\n{LONG}\n")}
+    job = stack.http.post("/api/v1/jobs", data={"model": LONG}, files=files).raise_for_status().json()
+    wait_until(
+        lambda: stack.http.get(f"/api/v1/jobs/{job['id']}").json()["status"] == "done", "it is done"
+    )
+
+
+def crawl(page):
+    """Open one page of each view that links lead to, and yield the view's name."""
+    waiting = [f"/admin/registry/registeredmodel/?q={LONG}"]
+    seen = {resolve(urlsplit(waiting[0]).path).url_name}
+    while waiting:
+        url = waiting.pop(0)
+        try:
+            assert page.goto(url).ok, url
+        except Error as error:
+            if "Download is starting" in error.message:
+                continue
+            raise
+        yield resolve(urlsplit(url).path).url_name
+        for link in page.evaluate(LINKS, LONG):
+            path = urlsplit(link).path
+            if path.startswith("/admin/") and resolve(path).url_name not in seen:
+                seen.add(resolve(path).url_name)
+                waiting.append(link)
+
+
+def faults_of(page):
+    found = []
+    # A theme changes no size, and a width no colour.
+    for width, theme in ((390, "dark"), (1280, "light")):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=theme)
+        found += [f"{width} px, {theme}: {fault}" for fault in page.evaluate(FAULTS)]
+    return found
+
+
+def test_all_of_every_page_can_be_read_at_both_widths_in_both_themes(page, crowded):
+    faults = {name: faults_of(page) for name in crawl(page)}
+    assert set(MUST_BE_FOUND.split()) <= set(faults)
+    assert {name: found for name, found in faults.items() if found} == {}
+
+
+def test_the_check_sees_what_is_cut_off_or_faint(page):
+    page.set_content(f"""
+        <div style="width: 50px; overflow: auto">{LONG}</div><p style="color: #aaa">faint</p>
+        <input style="margin-left: 1500px">""")
+    assert page.evaluate(FAULTS) == [
+        "the page scrolls sideways",
+        f'div. "{LONG[:24]}" is cut off',
+        'p. "faint" has a contrast of 2.3',
+        'input. "" is cut off',
+    ]
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_api_docs_can_be_read(page, crowded, theme):
+    page.emulate_media(color_scheme=theme)
+    page.goto(f"/api/docs/?model={LONG}")
+    page.locator(".opblock-post .opblock-summary-control").first.click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_role("button", name="Execute").click()
+    expect(page.get_by_text("Server response")).to_be_visible()
+    for width in (390, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(FAULTS) == []
