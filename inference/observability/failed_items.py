@@ -137,9 +137,10 @@ def _fault(failure: Failure) -> ItemFault:
 
 
 def _key_names(ids: set[str]) -> dict[str, str]:
-    """Map key ids to key names. An admin user's id maps to that user's name and "(Try it)"."""
+    """Map key ids to key names, and the ids that stand for an admin user or a job to those."""
     keys = ApiKey.objects.filter(prefix__in=ids).values_list("prefix", "name")
     pks = {int(match[1]): id for id in ids if (match := re.fullmatch(r"user(\d{1,18})", id))}
     users = dict(User.objects.filter(pk__in=pks).values_list("pk", "username"))
     tried = {id: f"{users.get(pk, 'a deleted user')} (Try it)" for pk, id in pks.items()}
-    return {id: id for id in ids} | tried | dict(keys)
+    jobs = {id: f"job {id[4:12]}" for id in ids if id.startswith("job-")}
+    return {id: id for id in ids} | jobs | tried | dict(keys)
