@@ -1,4 +1,5 @@
-// Lists what a reader cannot see on the page: what is off the screen, cut off, or too faint.
+// Lists what a reader cannot see on the page: what is off the screen, cut off or too faint.
+// It also lists the controls that have no label, or that the Tab key does not reach.
 () => {
   for (const panel of document.querySelectorAll("main details")) panel.open = true;
   // The browser sends these only later.
@@ -73,6 +74,14 @@
   }
   for (const field of document.querySelectorAll("input, select, textarea")) {
     check(field, field.getBoundingClientRect(), field.matches("[type=checkbox], [type=radio]") ? "" : field.value);
+  }
+  for (const control of document.querySelectorAll("main :is(a, button, input, select, textarea)")) {
+    if (!control.checkVisibility()) continue;
+    const shown = control.type === "submit" ? control.value : "";
+    const label = control.labels?.length || control.ariaLabel || control.title || control.hasAttribute("aria-labelledby");
+    const html = control.outerHTML.slice(0, 80);
+    if (!label && !shown && !(control.matches("a, button") && control.textContent.trim())) faults.add(`${html} has no label`);
+    if (control.tabIndex < 0) faults.add(`${html} is out of the keyboard's reach`);
   }
   return [...faults];
 };

@@ -50,9 +50,10 @@ MUST_BE_FOUND = """
 def crowded(stack, tmp_path_factory):
     """A model with the longest name, and one of everything that the admin shows about it."""
     folder = tmp_path_factory.mktemp("crowded")
-    scale_onnx(folder)
+    for factor in (2, 3):
+        scale_onnx(folder, factor, name=f"{factor}.onnx")
     commands = [
-        *[f"register {LONG} {folder}/model.onnx"] * 2,
+        *(f"register {LONG} {folder}/{factor}.onnx" for factor in (2, 3)),
         f"alias set {LONG} {LONG} 1",
         f"canary set {LONG} live 2 --percent 50 --max-p95-ms 60000 --reason {LONG}",
         f"shadow set {LONG} live 2 --percent 100 --keep-inputs-hours 1",
@@ -104,15 +105,17 @@ def test_all_of_every_page_can_be_read_at_both_widths_in_both_themes(page, crowd
     assert {name: found for name, found in faults.items() if found} == {}
 
 
-def test_the_check_sees_what_is_cut_off_or_faint(page):
+def test_the_check_sees_what_is_cut_off_faint_or_unlabelled(page):
     page.set_content(f"""
         <div style="width: 50px; overflow: auto">{LONG}</div><p style="color: #aaa">faint</p>
-        <input style="margin-left: 1500px">""")
+        <input style="margin-left: 1500px"><main><button tabindex="-1"></button></main>""")
     assert page.evaluate(FAULTS) == [
         "the page scrolls sideways",
         f'div. "{LONG[:24]}" is cut off',
         'p. "faint" has a contrast of 2.3',
         'input. "" is cut off',
+        '<button tabindex="-1"></button> has no label',
+        """<button tabindex="-1"></button> is out of the keyboard's reach""",
     ]
 
 
@@ -127,3 +130,31 @@ def test_the_api_docs_can_be_read(page, crowded, theme):
     for width in (390, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(FAULTS) == []
+
+
+def test_a_model_is_tried_by_keyboard_alone_on_a_phone(page, crowded):
+    def tab_to(target):
+        expect(target).to_be_visible()
+        for _ in range(200):
+            page.keyboard.press("Tab")
+            if target.evaluate("target => target === document.activeElement"):
+                expect(target).to_be_in_viewport()
+                expect(target).not_to_have_css("outline-style", "none")
+                return
+        pytest.fail(f"Tab never reaches {target}")
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"/admin/registry/registeredmodel/?q={LONG}")
+    for name in (LONG, "Try it"):
+        tab_to(page.get_by_role("link", name=name, exact=True))
+        page.keyboard.press("Enter")
+    tab_to(page.get_by_label("x", exact=True))
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.type("7")
+    page.keyboard.press("ControlOrMeta+Enter")
+    expect(page.locator("#result.answered")).to_be_visible()
+    assert faults_of(page) == []
+
+    page.route("**/run/", lambda route: route.abort())
+    page.keyboard.press("ControlOrMeta+Enter")
+    expect(page.locator("#result")).to_contain_text("The server cannot be reached")

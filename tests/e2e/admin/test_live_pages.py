@@ -53,17 +53,17 @@ def test_a_refresh_updates_all_of_a_page_and_keeps_what_the_user_is_doing(page, 
     command("alias set watched live 2")
     page.set_viewport_size({"width": 1280, "height": 500})
     open_model(page, "watched")
-    page.add_style_tag(content="#versions table { min-width: 2000px }")
+    page.add_style_tag(content="#versions { height: 40px }")
     page.get_by_text("Change the description and tags").click()
     page.get_by_label("Description").press_sequentially("half a sent")
     page.keyboard.press("ArrowLeft")
-    page.evaluate("document.getElementById('versions').scrollLeft = 150")
+    page.evaluate("document.getElementById('versions').scrollTop = 30")
     place = page.locator("#about").bounding_box()["y"]
 
     command("alias rollback watched live")
     refresh(page)
     expect(page.locator("#lineage")).to_contain_text("Of the live version, 1")
-    assert page.evaluate("document.getElementById('versions').scrollLeft") == 150
+    assert page.evaluate("document.getElementById('versions').scrollTop") == 30
     assert page.locator("#about").bounding_box()["y"] == pytest.approx(place, abs=50)
     page.keyboard.type("a")
     expect(page.get_by_label("Description")).to_have_value("half a senat")
