@@ -188,7 +188,9 @@ class LocalRegistry(Registry):
             )
         )
 
-    def consequences(self, name: str, alias: str, action: str, version: int | None) -> list[str]:
+    def consequences(
+        self, name: str, alias: str, action: str, version: int | None = None
+    ) -> list[str]:
         return consequences.of_action(find_model(name), alias, cast(Action, action), version)
 
     def remove_alias(self, name: str, alias: str, reason: str = "") -> None:

@@ -133,5 +133,6 @@ def command(
         click.echo(f"note: each batch holds one key's items: {version['keys_apart']}", err=True)
     if alias and alias not in version["aliases"]:
         options = _records.given(reason=reason, allow_breaking=allow_breaking)
+        _moves.announce(registry, name, alias, "move", False, number)
         _moves.require_live(point_alias(registry, name, alias, number, **options))
     click.echo(f"{name}@{number}")

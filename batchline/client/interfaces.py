@@ -176,7 +176,9 @@ class Registry(Protocol):
     def roll_back(self, name: str, alias: str, **options: Unpack[RollbackOptions]) -> Data:
         """Undo an alias's latest move, and return the move that does so."""
 
-    def consequences(self, name: str, alias: str, action: str, version: int | None) -> list[str]:
+    def consequences(
+        self, name: str, alias: str, action: str, version: int | None = None
+    ) -> list[str]:
         """Return what an action on an alias would do, a sentence for each effect."""
 
     def remove_alias(self, name: str, alias: str, reason: str = "") -> None:

@@ -132,7 +132,9 @@ class RemoteRegistry(Registry):
     def roll_back(self, name: str, alias: str, **options: Unpack[RollbackOptions]) -> Data:
         return self._send("POST", f"{_alias(name, alias)}/rollback", options, no_timeout=True)
 
-    def consequences(self, name: str, alias: str, action: str, version: int | None) -> list[str]:
+    def consequences(
+        self, name: str, alias: str, action: str, version: int | None = None
+    ) -> list[str]:
         query = {"action": action} | ({"version": str(version)} if version else {})
         reply = self._call("GET", f"{_alias(name, alias)}/consequences", params=query)
         return list(reply["consequences"])

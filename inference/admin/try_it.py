@@ -1,10 +1,11 @@
 """Serves the Try it page, which runs one item and can save it as an example."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from django.contrib import messages
 from django.core.handlers.asgi import ASGIRequest
-from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST
@@ -26,7 +27,8 @@ _RECENT_VERSIONS = 8
 
 @page("try/<str:ref>/", "try", "registry.view_modelversion")
 def try_page(request: HttpRequest, ref: str) -> HttpResponse:
-    from inference.try_it.form import TryForm
+    from inference.samples import samples_of
+    from inference.try_it.form import FormItem, TryForm
     from inference.try_it.snippets import snippets
 
     if "@" not in ref and not Alias.objects.filter(model__name=storable(ref), name=LIVE).exists():
@@ -35,8 +37,11 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
     if version.status != ModelVersion.Status.READY:
         messages.warning(request, f"{version} cannot be tried: its status is {version.status}.")
         return redirect(url_of(version))
-    number, example = _example(version, request.GET.get("example", "1"))
-    form = TryForm(version.inspection.caller_signature, example)
+    samples = samples_of(version.snapshot())
+    number, example = _example(samples, request.GET.get("example", "1"))
+    sample = example or next(iter(samples), None)
+    form = TryForm(version.inspection.caller_signature, example, hint=sample)
+    item = sample and FormItem(sample.inputs, sample.parameters)
     return render(
         request,
         "admin/inference/try/page.html",
@@ -48,8 +53,9 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
         targets=_targets(version),
         form=form,
         example=number,
-        examples=range(1, len(version.config.examples) + 1),
-        snippets=snippets(_server(request), ref, form.signature, form.unchanged()),
+        examples=range(1, len(samples) + 1),
+        made_up=not version.config.examples,
+        snippets=item and snippets(_server(request), ref, form.signature, item),
     )
 
 
@@ -57,6 +63,7 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
 @require_POST
 def try_run(request: HttpRequest, ref: str) -> Any:
     from inference.http.django_bridge import from_loop
+    from inference.samples import samples_of
     from inference.serving.streaming import kept_alive
     from inference.try_it.events import TryRun
     from inference.try_it.form import TryForm
@@ -64,7 +71,7 @@ def try_run(request: HttpRequest, ref: str) -> Any:
 
     # The form's fields are those of the version that the page was made for.
     version = _find(request.POST.get("version", ref))
-    _, example = _example(version, request.POST.get("example", ""))
+    _, example = _example(samples_of(version.snapshot()), request.POST.get("example", ""))
     form = TryForm(version.inspection.caller_signature, example, request.POST, request.FILES)
     may_save = request.user.has_perm(_MAY_SAVE)
     tried = TryRun(logged_in(request.user), _server(request), ref, form, may_save)
@@ -74,6 +81,26 @@ def try_run(request: HttpRequest, ref: str) -> Any:
         content_type="application/x-ndjson",
         headers={"X-Accel-Buffering": "no"},
     )
+
+
+@page("try/<str:ref>/row/", "try_row", "registry.view_modelversion")
+@require_POST
+def try_row(request: HttpRequest, ref: str) -> HttpResponse:
+    """Reply with the text of each field that a pasted row fills, or with what is wrong with it."""
+    from inference.try_it.form import TryForm
+
+    form = TryForm(_find(ref).inspection.caller_signature, None)
+    try:
+        return JsonResponse({"fields": form.from_row(request.POST.get("row", ""))})
+    except BatchlineError as error:
+        return JsonResponse({"problem": f"Nothing was filled in: {error.message}."})
+
+
+@page("try/<str:ref>/waiting/", "try_waiting", "registry.view_modelversion")
+def try_waiting(request: HttpRequest, ref: str) -> HttpResponse:
+    from inference.try_it.waiting import why_waiting
+
+    return JsonResponse({"why": why_waiting(_find(ref).snapshot())})
 
 
 @page("try/<str:ref>/save/", "try_save", _MAY_SAVE)
@@ -117,9 +144,9 @@ def _find(ref: str) -> ModelVersion:
         raise Http404(str(error)) from None
 
 
-def _example(version: ModelVersion, number: str) -> tuple[int, Example | None]:
+def _example(samples: Sequence[Example], number: str) -> tuple[int, Example | None]:
     """Return the number and the example that `number` names, from 1, or else (0, None)."""
-    for found, example in enumerate(version.config.examples, 1):
+    for found, example in enumerate(samples, 1):
         if str(found) == number:
             return found, example
     return 0, None

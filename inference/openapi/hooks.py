@@ -22,7 +22,12 @@ def add_other_routes(result: Schema, **_: Any) -> Schema:
     """Put the native inference routes before the viewsets, and other servers' protocols after."""
     info = result["info"] | {"version": version("batchline")}
     first = native.operations(None, "{ref}")
-    whole = document(info, [*first, *protocols.operations()], schemas=native.schemas(None))
+    whole = document(
+        info,
+        [*first, *protocols.operations()],
+        schemas=native.schemas(None),
+        examples=native.examples_of_any_version(),
+    )
     # A dict keeps each path where it first appears.
     paths = dict.fromkeys(operation.path for operation in first) | result["paths"] | whole["paths"]
     tags = [tag for path in paths.values() for each in path.values() for tag in each["tags"]]

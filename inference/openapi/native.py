@@ -1,9 +1,11 @@
 """Describes the native API's inference routes, for any version or for one version's signature."""
 
+from collections.abc import Sequence
+
 from batchline.codecs.generation import EVENT_STREAM
 from batchline.codecs.tensors import formats
 from batchline.codecs.tensors.json_items import main_input
-from batchline.core.config.version_config import DAY_MS, Example
+from batchline.core.config.version_config import DAY_MS, DEFAULT_TIMEOUT_MS, Example
 from batchline.core.data.generation import generates
 from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.versions import Version
@@ -26,25 +28,38 @@ _OBJECT: Schema = {"type": "object"}
 _COUNT: Schema = {"type": "integer", "minimum": 0}
 _TENSORS = dict.fromkeys((formats.NPZ, formats.SAFETENSORS, formats.NDLIST), BINARY)
 _FILES = {"type": "array", "items": BINARY, "minItems": 1, "description": "Each is an item"}
-_FORM = {"parameters": TEXT | {"description": "JSON"}, "outputs": TEXT, "timeout_ms": _COUNT}
+# Swagger UI fills a form's field with its example, or else with "string" or 0.
+_FORM = {
+    "parameters": TEXT | {"description": "JSON", "examples": ["{}"]},
+    "outputs": TEXT | {"examples": [""]},
+    "timeout_ms": _COUNT | {"examples": [DEFAULT_TIMEOUT_MS]},
+}
 _CALLBACK = TEXT | {"description": "A URL to tell when the request has ended"}
+# Without an example, Swagger UI makes one of every field's least value, such as a timeout of 1 ms.
+_NO_INPUTS = Example({})
 _ROUTING = {ROUTING_HEADER.title(): "Requests with one value stay on one side of a canary"}
 
 
-def version_document(version: Version, ref: str) -> Schema:
-    """Return one version's schema, with its examples. `ref` names the version in the paths."""
+def version_document(version: Version, ref: str, samples: Sequence[Example]) -> Schema:
+    """Return one version's schema, with `samples` as examples. `ref` names it in the paths."""
     info = {
         "title": str(version),
         "version": str(version.number),
         "description": "Each item is checked and answered by itself. The status is 200 when any "
         "item succeeded, so read each result's `status`.",
     }
-    numbered = list(enumerate(version.config.examples, 1))
+    numbered = list(enumerate(samples or [_NO_INPUTS], 1))
     bodies = {f"example-{n}": _example_body(example) for n, example in numbered}
     replies = {f"reply-{n}": _example_reply(version, e) for n, e in numbered if e.outputs}
     examples = {name: {"value": value} for name, value in (bodies | replies).items()}
     listed = operations(version, ref, (list(bodies), list(replies)))
     return document(info, listed, schemas=schemas(version), examples=examples)
+
+
+def examples_of_any_version() -> Schema:
+    """Return the examples that the routes of any version refer to, by name."""
+    summary = "Fill in the inputs, or see the docs of one version, which have its own"
+    return {"example": {"summary": summary, "value": _example_body(_NO_INPUTS)}}
 
 
 def operations(
@@ -54,11 +69,11 @@ def operations(
 
     `examples` holds the names of the example bodies, and of the example replies.
     """
-    sent, answered = examples or ([], [])
+    sent, answered = examples or (list(examples_of_any_version()), [])
     request, reply = {JSON: named("Request")}, {JSON: named("Reply")}
     body = request | _other_bodies(version, _FORM)
     to_store = {JSON: named("RequestToStore")}
-    to_store |= _other_bodies(version, _FORM | {"callback_url": _CALLBACK})
+    to_store |= _other_bodies(version, _FORM | {"callback_url": _CALLBACK | {"examples": [""]}})
     errors = {JSON: {"anyOf": [named("Refusal"), named("Reply")]}}
     model, stored = f"/api/v1/models/{ref}", "/api/v1/requests/{id}"
     accepted = {JSON: record({"id": TEXT, "status": {"const": "pending"}})}
@@ -103,9 +118,9 @@ def schemas(version: Version | None) -> Schema:
     if version:
         signature = version.signature
         inputs = tensors.inputs_schema(signature.inputs)
-        outputs = tensors.outputs_schema(signature.outputs)
+        outputs = tensors.outputs_schema(signature.all_outputs)
         parameters = tensors.parameters_schema(signature)
-        names = TEXT | {"enum": [spec.name for spec in signature.outputs]}
+        names = TEXT | {"enum": [spec.name for spec in signature.all_outputs]}
         trace = trace if version.inspection.graph else {"const": False}
     id = TEXT | {"maxLength": 256, "description": "Unique in the request; by default, its index"}
     own = {"parameters": nullable(named("Parameters"))}

@@ -5,11 +5,13 @@ The views import what builds a schema only when they are called, to keep start-u
 
 import asyncio
 from collections.abc import Callable
+from contextlib import closing
 from functools import cache, wraps
 from typing import Any
 
 import msgspec
 from django.contrib.auth.views import redirect_to_login
+from django.db import connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import re_path
 from django.utils.http import urlencode
@@ -20,19 +22,21 @@ from batchline.core.errors import Forbidden
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
 from inference.http.routes import JSON, Reply, Request, Route
-from inference.serving.auth import current_version
+from inference.observability.traffic import MaySee, sees_all
+from inference.serving.auth import cached_caller, current_version
 from registry.api.errors import as_batchline_error
 from registry.auth.keys import bearer_token, find_caller
 from registry.versions.resolve import resolve
 
 
-def _schema_readers_only(view: Callable[[HttpRequest, str], HttpResponse]) -> Any:
+def _schema_readers_only(view: Callable[[HttpRequest, str, MaySee], HttpResponse]) -> Any:
     """Let any key or staff user through; with `?model=REF`, only those who may see that model."""
 
     @require_safe
     @wraps(view)
     def guarded(request: HttpRequest) -> HttpResponse:
         ref, header = request.GET.get("model", ""), request.headers.get("Authorization", "")
+        may_see: MaySee = sees_all
         try:
             if request.user.is_staff:
                 if ref and not request.user.has_perm("registry.view_modelversion"):
@@ -42,9 +46,10 @@ def _schema_readers_only(view: Callable[[HttpRequest, str], HttpResponse]) -> An
             else:
                 caller = find_caller(bearer_token(header))
                 caller.check_current()
+                may_see = caller.may_use
                 if ref:
                     caller.check_model(parse_ref(ref).model)
-            return view(request, ref)
+            return view(request, ref, may_see)
         except Exception as error:
             known = as_batchline_error(error)
             status, headers = STATUS[known.code], error_headers(known)
@@ -54,7 +59,7 @@ def _schema_readers_only(view: Callable[[HttpRequest, str], HttpResponse]) -> An
 
 
 @_schema_readers_only
-def docs(request: HttpRequest, ref: str) -> HttpResponse:
+def docs(request: HttpRequest, ref: str, _: MaySee) -> HttpResponse:
     """Show the schema as a page from which requests can be sent."""
     from drf_spectacular.views import SpectacularSwaggerView
 
@@ -69,10 +74,10 @@ def docs(request: HttpRequest, ref: str) -> HttpResponse:
 
 
 @_schema_readers_only
-def schema(request: HttpRequest, ref: str) -> HttpResponse:
+def schema(request: HttpRequest, ref: str, may_see: MaySee) -> HttpResponse:
     """Reply with the schema of the whole API, or of the version that `ref` names."""
     if ref:
-        return HttpResponse(_version_json(resolve(parse_ref(ref)), ref), content_type=JSON)
+        return HttpResponse(_version_json(resolve(parse_ref(ref)), ref, may_see), content_type=JSON)
     return JsonResponse(whole_document())
 
 
@@ -87,13 +92,20 @@ def whole_document() -> dict[str, Any]:
 async def _version_schema(request: Request) -> Reply:
     ref = request.params["ref"]
     version = await current_version(request.token, ref)
-    return Reply(await asyncio.to_thread(_version_json, version, ref))
+    caller = await cached_caller(request.token)
+
+    def build() -> bytes:
+        with closing(connection):
+            return _version_json(version, ref, caller.may_use)
+
+    return Reply(await asyncio.to_thread(build))
 
 
-def _version_json(version: Version, ref: str) -> bytes:
+def _version_json(version: Version, ref: str, may_see: MaySee) -> bytes:
     from inference.openapi.native import version_document
+    from inference.samples import samples_of
 
-    return msgspec.json.encode(version_document(version, ref))
+    return msgspec.json.encode(version_document(version, ref, samples_of(version, may_see)))
 
 
 ROUTES = [Route("GET", r"/api/v1/models/(?P<ref>[^/]+)/openapi\.json", _version_schema)]

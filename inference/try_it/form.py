@@ -16,10 +16,12 @@ from batchline.codecs.tensors import json_sizes
 from batchline.core.config.options import error_text
 from batchline.core.config.version_config import Example
 from batchline.core.data.checks import listed
+from batchline.core.data.generation import generates
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import TEXTS
 from batchline.core.errors import InvalidInput
+from inference.try_it.pasted_row import read_row
 
 _MAX_FILLED = 2**20
 _BOOLEANS = ("true", "false")
@@ -42,12 +44,15 @@ class FormItem:
 class TryForm(forms.Form):
     """A form with a field for each input and parameter, filled in from an example.
 
-    Fields are named by position, since a tensor's name may be any text.
+    Fields are named by position, since a tensor's name may be any text. An empty field shows what
+    `hint` has for it.
     """
 
     use_required_attribute = False
 
-    def __init__(self, signature: Signature, example: Example | None, *sent: Any) -> None:
+    def __init__(
+        self, signature: Signature, example: Example | None, *sent: Any, hint: Example | None = None
+    ) -> None:
         super().__init__(*sent)
         self.signature = signature
         self.example = example or Example({})
@@ -55,6 +60,9 @@ class TryForm(forms.Form):
         for index, spec in enumerate(signature.inputs):
             value = self.example.inputs.get(spec.name)
             self.fields[f"input-{index}"] = _input_field(spec, value, self.is_row)
+            if hint and spec.required and not (spec.nullable or _is_file(spec)):
+                shown = _text(hint.inputs.get(spec.name), not spec.shape)[:200]
+                self.fields[f"input-{index}"].widget.attrs.setdefault("placeholder", shown)
         for index, parameter in enumerate(signature.parameters):
             value = given.pop(parameter.name, None)
             self.fields[f"parameter-{index}"] = _parameter_field(parameter, value)
@@ -79,14 +87,21 @@ class TryForm(forms.Form):
     def parameter_fields(self) -> list[forms.BoundField]:
         return [bound for bound in self if bound.name.startswith("parameter-")]
 
-    def unchanged(self) -> FormItem:
-        """Return the example as an item, with null for each required input that it lacks."""
-        required = {spec.name: None for spec in self.signature.inputs if spec.required}
-        typed = FormItem(required | self.example.inputs, dict(self.example.parameters))
-        for spec in self.signature.inputs:
-            if _is_file(spec) and spec.name in required and typed.inputs[spec.name] is None:
-                typed.files[spec.name] = "FILE"
-        return typed
+    @property
+    def row_inputs(self) -> tuple[TensorSpec, ...]:
+        """Return the inputs that a pasted row fills: several single values, or one vector."""
+        inputs = self.signature.inputs
+        cells = self.is_row or (len(inputs) == 2 and not any(s.shape for s in inputs))
+        usable = not generates(self.signature) and all(s.datatype != "BYTES" for s in inputs)
+        return inputs if usable and (cells or [len(s.shape) for s in inputs] == [1]) else ()
+
+    def from_row(self, text: str) -> dict[str, str]:
+        """Return the text of each field that a pasted row fills, or raise InvalidInput."""
+        if not (specs := self.row_inputs):
+            raise InvalidInput("this version does not take a table's row")
+        if specs[0].shape:
+            return {"input-0": _text(_vector(text, specs[0]))}
+        return {f"input-{index}": cell for index, cell in enumerate(read_row(text, specs, ""))}
 
     def read(self) -> FormItem:
         """Return the item that was typed, or raise InvalidInput.
@@ -111,6 +126,8 @@ class TryForm(forms.Form):
                     typed.inputs[spec.name] = text
             elif spec.datatype == "DATETIME" and not spec.shape and text.strip():
                 typed.inputs[spec.name] = text.strip()
+            elif len(spec.shape) == 1 and text.strip()[:1] not in ("", "["):
+                typed.inputs[spec.name] = _vector(text, spec)
             elif text.strip():
                 typed.inputs[spec.name] = _json(text, spec.name) if spec.shape else _scalar(text)
         if text := self._typed("parameter-others").strip():
@@ -158,7 +175,7 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
         value = None
     elif spec.shape:
         widget = _box(2 if 0 < math.prod(spec.shape) <= 16 else 5, "code")
-        notes.append("as JSON")
+        notes.append("as JSON or a CSV row" if len(spec.shape) == 1 else "as JSON")
         if (spec.name, spec.shape) == ("messages", (-1, 2)):
             widget.attrs["placeholder"] = '[["system", "Be brief."], ["user", "Hello!"]]'
         if spec.datatype not in TEXTS and abs(math.prod(spec.shape)) <= _MAX_FILLED:
@@ -215,6 +232,13 @@ def _json(text: str, path: str, kind: Any = Any) -> Any:
     except (msgspec.DecodeError, RecursionError) as error:
         syntax = "" if isinstance(error, msgspec.ValidationError) else "this is not valid JSON: "
         raise InvalidInput(syntax + error_text(error), path) from None
+
+
+def _vector(text: str, spec: TensorSpec) -> list[object]:
+    cells = read_row(text, [spec], spec.name)
+    if spec.datatype in TEXTS:
+        return [*cells]
+    return [_scalar(cell) if cell else None for cell in cells]
 
 
 def _scalar(text: str) -> object:

@@ -13,7 +13,7 @@ from batchline.core.pipelines.wiring import WiredJoin, Wiring, can_feed, wire
 from batchline.core.versions import Version
 
 
-class _FedInput(NamedTuple):
+class FedInput(NamedTuple):
     """A step's input that the request feeds."""
 
     step: Step
@@ -28,7 +28,7 @@ def derive_signature(
     A declared input replaces the derived one of the same name.
     """
     given = {spec.name: spec for spec in declared.inputs}
-    uses = _uses(graph, versions)
+    uses = request_uses(graph, versions)
     inputs = {name: given.get(name) or _merged(name, each) for name, each in uses.items()} | given
     notes = []
     for name in _named_in_request([j for s in graph.steps for j in (s.inputs, s.triggers)]):
@@ -57,11 +57,12 @@ def derive_signature(
 
 def fed_by_request(graph: Graph, versions: Mapping[str, Version]) -> list[str]:
     """Return the names of the steps that take an input from the request."""
-    return [use.step.name for each in _uses(graph, versions).values() for use in each]
+    return [use.step.name for each in request_uses(graph, versions).values() for use in each]
 
 
-def _uses(graph: Graph, versions: Mapping[str, Version]) -> dict[str, list[_FedInput]]:
-    uses: dict[str, list[_FedInput]] = {}
+def request_uses(graph: Graph, versions: Mapping[str, Version]) -> dict[str, list[FedInput]]:
+    """Return, for each input of the request, the steps' inputs that it feeds."""
+    uses: dict[str, list[FedInput]] = {}
     for step in graph.steps:
         takes = {spec.name: spec for spec in versions[step.name].signature.inputs}
         for selection in step.inputs.selections:
@@ -73,7 +74,7 @@ def _uses(graph: Graph, versions: Mapping[str, Version]) -> dict[str, list[_FedI
                 names = {name: name for name in takes if name not in fed} | names
             for old, new in names.items():
                 if new in takes:
-                    uses.setdefault(old, []).append(_FedInput(step, takes[new]))
+                    uses.setdefault(old, []).append(FedInput(step, takes[new]))
     return uses
 
 
@@ -94,7 +95,7 @@ def _named_in_request(joins: Sequence[Join]) -> list[str]:
     return [name for selection in selections for name in (*selection.tensors, *selection.renames)]
 
 
-def _merged(name: str, uses: Sequence[_FedInput]) -> TensorSpec:
+def _merged(name: str, uses: Sequence[FedInput]) -> TensorSpec:
     """Return one spec for an input that suits every step that takes it."""
     if all(use.spec.ignored for use in uses):
         return replace(uses[0].spec, name=name, tensor=None)

@@ -4,7 +4,10 @@
   const form = document.getElementById("try");
   const stop = document.getElementById("stop");
   const result = () => document.getElementById("result");
+  const waiting = document.getElementById("waiting");
+  const row = document.getElementById("row");
   let running = null;
+  let filling = null;
 
   function paragraph(className, textContent = "") {
     return Object.assign(document.createElement("p"), { className, textContent });
@@ -13,6 +16,7 @@
   function addText(text) {
     if (result().className !== "streaming") {
       result().className = "streaming";
+      waiting.hidden = true;
       result().replaceChildren(paragraph("prose"));
     }
     result().firstChild.append(text);
@@ -39,9 +43,48 @@
     result().append(paragraph(className, message));
   }
 
+  // A new log-in changes the token.
+  const csrfToken = () => document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1] ?? "";
+  const ask = (url, options) => fetch(url, options).then((reply) => reply.json()).catch(() => ({}));
+
+  async function explainWait(run) {
+    const waits = () => run === running && result().className === "running";
+    for (;;) {
+      await new Promise((resolve) => setTimeout(resolve, 1000));
+      const { why } = waits() ? await ask(form.dataset.waiting) : {};
+      if (!waits()) return;
+      waiting.hidden = !why;
+      if (why !== waiting.textContent) waiting.textContent = why ?? "";
+    }
+  }
+
+  async function fillFromRow() {
+    const text = row.value;
+    if (!text.trim()) return;
+    const body = new URLSearchParams({ row: text, csrfmiddlewaretoken: csrfToken() });
+    const { fields, problem } = await ask(row.dataset.url, { method: "POST", body });
+    if (text !== row.value) return;
+    for (const [name, value] of Object.entries(fields ?? {})) form.elements[name].value = value;
+    row.parentElement.classList.toggle("wrong", !fields);
+    const lost = "Nothing was filled in: the server cannot be reached, or you were logged out.";
+    document.getElementById("row-note").textContent = fields ? "The row is filled in below." : (problem ?? lost);
+  }
+
+  row?.addEventListener("input", () => (filling = fillFromRow()));
+
+  // A row that is pasted into one of its cells is meant for all of them.
+  form.addEventListener("paste", (event) => {
+    const text = event.clipboardData.getData("text");
+    const isRow = event.target.matches(".number") ? /[\t;]|,.*,/ : /\t/;
+    if (!row || !event.target.matches("input[name^=input-]") || !isRow.test(text.trim())) return;
+    event.preventDefault();
+    row.value = text;
+    filling = fillFromRow();
+  });
+
   async function follow(signal) {
-    // A new log-in changes the token.
-    form.elements.csrfmiddlewaretoken.value = document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1] ?? "";
+    await filling;
+    form.elements.csrfmiddlewaretoken.value = csrfToken();
     const reply = await fetch(form.action, { method: "POST", body: new FormData(form), signal });
     if (reply.redirected) throw new Error("You were logged out. Log in in another tab, then press Run again.");
     if (!reply.ok) {
@@ -65,6 +108,7 @@
     const mine = (running = new AbortController());
     result().className = "running";
     stop.hidden = false;
+    explainWait(mine);
     try {
       await follow(mine.signal);
     } catch (error) {
@@ -73,7 +117,7 @@
       const lost = "The server cannot be reached, or the connection was lost. Press Run to try again.";
       mine.signal.aborted ? end("hint", "Stopped.") : end("notice failed", error instanceof TypeError ? lost : error.message);
     }
-    stop.hidden = true;
+    stop.hidden = waiting.hidden = true;
   });
 
   stop.addEventListener("click", () => running.abort());

@@ -136,3 +136,17 @@ def test_the_command_prints_both_arms(cli):
         json.loads(cli("canary", "show", "m", "live", "--json"))["arms"]["canary"]["version"] == 3
     )
     assert re.search(r"REFUSED.*\n2 +0 .*\n3 +0 ", cli("canary", "show", "m", "live"))
+
+
+def test_deleting_says_what_becomes_of_aliases(admin, live):
+    first = live.model.versions.get(number=1)
+    page = admin.client.get(f"/admin/registry/modelversion/{first.pk}/delete/")
+    assert "m@live can no longer be rolled back" in shown(page)[0]
+    page = admin.client.get(f"/admin/registry/registeredmodel/{live.model_id}/delete/")
+    assert f"{CANARY_ENDS}." in shown(page)
+
+
+def test_a_request_shows_its_terms_in_words(admin):
+    move = AliasMove.objects.get(kind="canary")
+    page = admin.client.get(f"/admin/registry/aliasmove/{move.pk}/change/")
+    assert "After 50 of them, it rolls back if over 5% of its valid items fail." in page.text
