@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from batchline.client.example.files import READING_OPTIONS
 from batchline.core.errors import BatchlineError
+from batchline.core.metadata import parse_metric, parse_param, plain_metadata, write_value
 from batchline.core.names import NAME_RULE
 from registry.admin.edit_forms import Edits, Warns
 from registry.auth.keys import DEFAULT_GRACE_HOURS
@@ -162,6 +163,59 @@ class _Tags(forms.Field):
         return self.split(value or "")
 
 
+class _Values(forms.Field):
+    """A version's "metrics" or "params", as one `name=value` a line."""
+
+    def __init__(self, kind: str, sample: str, help_text: str) -> None:
+        widget = forms.Textarea({"rows": 3, "placeholder": sample, "class": "code"})
+        super().__init__(required=False, widget=widget, help_text=help_text)
+        self._kind = kind
+
+    def prepare_value(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        lines = (
+            v if isinstance(v, _Line) else f"{n}={write_value(v)}" for n, v in sorted(value.items())
+        )
+        return "\n".join(lines)
+
+    def split(self, text: str) -> dict[str, str]:
+        cut = str.rsplit if self._kind == "metrics" else str.split
+        return {cut(line, "=", 1)[0].strip(): _Line(line) for line in _lines(text)}
+
+    def clean(self, value: Any) -> dict[str, Any]:
+        parse = parse_metric if self._kind == "metrics" else parse_param
+        try:
+            pairs = [parse(line) for line in _lines(value or "")]
+            checked: dict[str, Any] = plain_metadata(**{self._kind: dict(pairs)})[self._kind]  # type: ignore[arg-type]
+        except BatchlineError as error:
+            name = (error.path or "").partition(".")[2]
+            raise forms.ValidationError(
+                f"{name}: {error.message}" if name else error.message
+            ) from error
+        for name, count in Counter(name for name, _ in pairs).items():
+            if count > 1:
+                raise forms.ValidationError(f"{name[:80]} is given twice. It has one value.")
+        return checked
+
+
+class _Line(str):
+    """A line as it was typed, which is kept as it is when two edits are merged."""
+
+
+def _lines(text: str) -> list[str]:
+    return list(dict.fromkeys(line.strip() for line in text.splitlines() if line.strip()))
+
+
+class _Description(forms.CharField):
+    def __init__(self, placeholder: str) -> None:
+        widget = forms.Textarea({"rows": 4, "placeholder": placeholder})
+        super().__init__(required=False, widget=widget)
+
+    def clean(self, value: Any) -> str:
+        return str(super().clean(value)).replace("\r\n", "\n")
+
+
 class TagsForm(EditForm):
     """Edits tags, as one `name=value` a line."""
 
@@ -171,18 +225,21 @@ class TagsForm(EditForm):
 class ModelAboutForm(TagsForm):
     """Edits a model's description and tags."""
 
-    description = forms.CharField(
-        required=False,
-        widget=forms.Textarea({"rows": 4, "placeholder": "What it is for, and who looks after it"}),
-    )
+    description = _Description("What it is for, and who looks after it")
     field_order = ["description"]
 
-    def clean_description(self) -> str:
-        return str(self.cleaned_data["description"]).replace("\r\n", "\n")
+
+class MetadataForm(PageForm):
+    """Asks for a version's metrics, params, tags and description."""
+
+    metrics = _Values("metrics", "auc=0.91", "One name=number a line.")
+    params = _Values("params", "depth=6", "One name=value a line. A value is JSON, or else text.")
+    tags = _Tags(required=False, help_text="One name=value a line.")
+    description = _Description("What is new in this version")
 
 
-class VersionAboutForm(TagsForm):
-    """Edits a version's tags and the version that it was made from."""
+class VersionAboutForm(Edits, MetadataForm):
+    """Edits a version's metadata, and the version that it was made from."""
 
     parent = forms.CharField(
         label="Made from",

@@ -15,20 +15,21 @@ from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig
 from batchline.core.errors import BatchlineError
 from batchline.core.metadata import Registration
 from registry.admin.config_form import ConfigForm
-from registry.admin.forms import TrustForm, UploadForm, VersionAboutForm
+from registry.admin.forms import MetadataForm, TrustForm, UploadForm, VersionAboutForm
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.sample_page import sample_page
 from registry.admin.starting_point import left_behind, starting_version, uploaded_config
 from registry.admin.tag_lists import TagFilter, tags_column
 from registry.admin.version_log import log_panel
 from registry.admin.version_page import version_page
+from registry.artifacts.downloads import file_response
 from registry.models import ModelVersion
 from registry.queries.search import RefFields
 from registry.releases import consequences
 from registry.versions import edits, samples, uploads
 from registry.versions.choices import choices_of, holder_of_files, starting_config
 from registry.versions.lineage import set_parent
-from registry.versions.tags import set_tags
+from registry.versions.metadata import changes_to, metadata_of, set_metadata
 
 
 @admin.register(ModelVersion)
@@ -56,6 +57,7 @@ class VersionPages(Pages[ModelVersion]):
     def get_urls(self) -> list[URLPattern]:
         return [
             self.route("edit", self.edit_view),
+            self.route("file", self.file_view),
             self.route("sample", self.sample_view),
             *super().get_urls(),
         ]
@@ -78,9 +80,10 @@ class VersionPages(Pages[ModelVersion]):
             may_trust_code=not uploads.why_untrusted(_may_trust(request)),
         )
         config = ConfigForm(starting_config(start) if start else VersionConfig(), post)
-        if form.is_valid():
+        about = MetadataForm(post, initial=metadata_of(start) if start and failed else None)
+        if all([form.is_valid(), about.is_valid()]):
             try:
-                version = self._register(request, form, config, start)
+                version = self._register(request, form, config, start, about.cleaned_data)
             except BatchlineError as error:
                 config.refuse(error, form)
             else:
@@ -88,7 +91,9 @@ class VersionPages(Pages[ModelVersion]):
                     self.log_addition(request, version, "Uploaded.")
                     return redirect(url_of(version))
         title = f"Upload a new version of {start.model}" if start else "Upload a model"
-        return self.render(request, "upload", title, form=form, config=config, start=start)
+        return self.render(
+            request, "upload", title, form=form, config=config, about=about, start=start
+        )
 
     def _starting_version(
         self, request: HttpRequest, name: str, number: str | None
@@ -107,6 +112,7 @@ class VersionPages(Pages[ModelVersion]):
         form: UploadForm,
         settings: ConfigForm,
         start: ModelVersion | None,
+        metadata: dict[str, Any],
     ) -> ModelVersion | None:
         """Register what a valid form holds. Return None if the form has a warning to show first."""
         given = form.cleaned_data
@@ -132,28 +138,27 @@ class VersionPages(Pages[ModelVersion]):
             config,
             trust_code=uploads.grant_trust(given["trust_code"], _may_trust(request)),
             created_by=who(request),
-            registration=Registration(sample=sample),
+            registration=Registration(sample=sample, **metadata),
         )
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         version = self.find(request, object_id, self.has_view_or_change_permission(request))
-        about = {"tags": version.tags, "parent": version.parent}
+        about = metadata_of(version) | {"parent": version.parent}
         form = VersionAboutForm(request.POST if request.method == "POST" else None, initial=about)
         require(self.has_change_permission(request) or not form.is_bound)
         if form.is_valid():
             try:
                 with transaction.atomic():
-                    if "tags" in form.changes:
-                        set_tags(version, form.changes["tags"], replace=True)
+                    set_metadata(version, changes_to(version, form.changes))
                     if "parent" in form.changes:
                         set_parent(version, form.changes["parent"])
             except BatchlineError as error:
                 form.refuse(error)
                 version.refresh_from_db()
             else:
-                self.log_change(request, version, "Changed the tags and lineage.")
+                self.log_change(request, version, "Changed the metrics, params, tags or lineage.")
                 return redirect(url_of(version))
         context = version_page(version)
         # A log can hold callers' inputs, and an error training rows, so a viewer sees neither.
@@ -161,6 +166,15 @@ class VersionPages(Pages[ModelVersion]):
             context["whole_error"] = samples.whole_error(version)
             context["log"] = log_panel(version, whole=request.GET.get("log") == "all")
         return self.render(request, "version", str(version), form=form, **context)
+
+    def file_view(self, request: HttpRequest, object_id: int) -> Any:
+        # Files may hold training rows, so a viewer does not get them.
+        version = self.find(request, object_id, self.has_change_permission(request))
+        try:
+            return file_response(request, version, request.GET.get("path", ""))
+        except BatchlineError as error:
+            messages.error(request, str(error))
+            return redirect(url_of(version))
 
     def sample_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
         version = self.find(request, object_id, self.has_change_permission(request))

@@ -1,5 +1,8 @@
 """Changes a version's description, tags, metrics and params."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from django.db import transaction
 
 from batchline.core.errors import NotFound
@@ -14,6 +17,25 @@ def check_metadata(changes: VersionMetadata) -> VersionMetadata:
     """Return the changes as they will be stored, or raise BadRequest."""
     plain = plain_metadata(changes.description, changes.tags, changes.metrics, changes.params)
     return VersionMetadata(**plain, remove_params=changes.remove_params)
+
+
+def metadata_of(version: ModelVersion) -> dict[str, Any]:
+    return {field: getattr(version, field) for field in FIELDS}
+
+
+def changes_to(version: ModelVersion, wanted: Mapping[str, Any]) -> VersionMetadata:
+    """Return the changes that replace some of a version's FIELDS whole."""
+    gone = {
+        kind: dict.fromkeys(getattr(version, kind).keys() - wanted[kind].keys())
+        for kind in wanted.keys() & {"tags", "metrics", "params"}
+    }
+    return VersionMetadata(
+        description=wanted.get("description"),
+        tags=gone.get("tags", {}) | wanted.get("tags", {}),
+        metrics=gone.get("metrics", {}) | wanted.get("metrics", {}),
+        params=wanted.get("params", {}),
+        remove_params=tuple(gone.get("params", ())),
+    )
 
 
 @transaction.atomic

@@ -120,6 +120,8 @@ def crawl(client):
         url = waiting.pop()
         page = client.get(url, follow=True)
         assert page.status_code == 200, url
+        if page.streaming:
+            continue
         yield resolve(urlsplit(url).path).url_name, page.text
         for link in re.findall(r'<a [^>]*href="([^"]*)"', page.text):
             target = urljoin(url, html.unescape(link))
