@@ -62,7 +62,6 @@ def test_other_addresses_are_refused(allowed, source, target, cause):
 
 
 @pytest.mark.heavy
-@pytest.mark.small
 @pytest.mark.skipif(not seaweed.find_weed(), reason=seaweed.MISSING)
 def test_a_job_reads_and_writes_a_bucket(make_stack, tmp_path):
     with seaweed.s3_bucket(tmp_path) as bucket:
