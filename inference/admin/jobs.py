@@ -173,8 +173,12 @@ def _failures(request: HttpRequest, job: Job) -> dict[str, Any]:
         rows = failed_rows(job, page.start_index() - 1, _FAILED_ROWS_A_PAGE)
     except BatchlineError as error:
         return {"unlisted": str(error)}
-    listed = [row._replace(message=in_form_words(row.message)) for row in rows]
-    return {"page": page, "failed_rows": listed, "labelled": any(row.label for row in rows)}
+    listed = [
+        row._replace(message=in_form_words(row.message)) if "the option `" in row.message else row
+        for row in rows
+    ]
+    labelled = next((row.column for row in rows if row.column), "")
+    return {"page": page, "failed_rows": listed, "labelled": labelled}
 
 
 def _percent(job: Job) -> int:

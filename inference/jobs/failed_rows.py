@@ -13,11 +13,11 @@ _LONGEST_LABEL, _LONGEST_MESSAGE = 80, 500
 
 
 class FailedRow(NamedTuple):
-    """A row's number and its error. `label` is its id, or else its first kept cell, if any."""
+    """A row's number and its error. `label` is its cell of `column`: the id, or a kept one."""
 
     row: int
+    column: str
     label: str
-    code: str
     message: str
 
 
@@ -41,21 +41,25 @@ def _in_part(uid: str, name: str, skip: int, count: int) -> tuple[FailedRow, ...
     table = table.filter(table[ERROR_CODE].is_valid()).slice(skip, count)
     if table.column_names == [ERROR_CODE, LINE]:
         return tuple(_of_line(orjson.loads(line)) for line in table[LINE].to_pylist())
-    labels = table.column_names[1 : table.column_names.index("status")][:1]
+    labels = table.column_names[1 : table.column_names.index("status")][:2]
     return tuple(
-        _failed(row["row"], labels and row[labels[0]], row[ERROR_CODE], row["error"])
-        for row in table.select(["row", *labels, ERROR_CODE, "error"]).to_pylist()
+        _failed(row.pop("row"), row.pop("error"), row)
+        for row in table.select(["row", "error", *labels]).to_pylist()
     )
 
 
 def _of_line(entry: dict[str, Any]) -> FailedRow:
-    row, error = entry["row"], entry["error"]
-    has_id = entry["id"] != str(row - 1)
-    label = entry["id"] if has_id else next(iter(entry.get("kept", {}).values()), None)
+    error = entry["error"]
     message = ": ".join(filter(None, (error.get("path"), error["message"])))
-    return _failed(row, label, error["code"], message)
+    return _failed(entry["row"], message, {"id": entry["id"]} | entry.get("kept", {}))
 
 
-def _failed(row: int, label: object, code: str, message: str) -> FailedRow:
-    text = "" if label in (None, []) else str(label)
-    return FailedRow(row, text[:_LONGEST_LABEL], code, message[:_LONGEST_MESSAGE])
+def _failed(row: int, message: str, cells: dict[str, Any]) -> FailedRow:
+    # The default id only repeats the row's number.
+    if cells.get("id") == str(row - 1) and len(cells) > 1:
+        del cells["id"]
+    column, label = next(iter(cells.items()), ("", None))
+    text = "" if label is None else str(label)
+    return FailedRow(
+        row, column[:_LONGEST_LABEL], text[:_LONGEST_LABEL], message[:_LONGEST_MESSAGE]
+    )

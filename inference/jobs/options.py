@@ -22,7 +22,7 @@ Names = Annotated[tuple[Annotated[str, Meta(max_length=256)], ...], Meta(max_len
 _SUFFIXES: dict[InputFormat, tuple[str, ...]] = {
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "csv": (".csv", ".tsv", ".txt"),
-    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls"),
+    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "parquet": (".parquet", ".pq"),
     "npz": (".npz",),
     "folder": (".zip", ".tar", ".tgz"),

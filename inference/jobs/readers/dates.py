@@ -9,9 +9,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchline.core.data import datetimes
 from batchline.core.data.tensors import Array
 from batchline.core.errors import BadRequest
 from inference.jobs.options import DateOrder
@@ -30,6 +32,8 @@ _ISO = (
     r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
     r"([T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?(Z|[+-][0-9]{2}:?[0-9]{2})?)?$"
 )
+# How a spreadsheet shows a date that has lost its format.
+_DAY_COUNT = re.compile(r"[0-9]{5}([.,][0-9]{1,20})?")
 _FIELD = r"(?:(\d{1,4})(?:st|nd|rd|th)?|([a-z]{3,9}))"
 _BETWEEN = r"(?:[-/.,年月년월] ?| )"
 _DATE = re.compile(
@@ -152,10 +156,7 @@ def _shown(name: str, evidence: _Evidence) -> DateOrder:
 
 
 def as_iso(texts: pa.Array, order: DateOrder | None) -> tuple[pa.Array, dict[int, str]]:
-    """Rewrite a column's dates, and leave any other text as it is.
-
-    Also return why each cell that looks like a date is none, by its position.
-    """
+    """Rewrite a column's dates. Also return the fault of each cell that is none, by position."""
     written, faults = {}, {}
     for _, text in _distinct(texts):
         if date := _parse(text):
@@ -164,11 +165,22 @@ def as_iso(texts: pa.Array, order: DateOrder | None) -> tuple[pa.Array, dict[int
                 written[text] = f"{day.isoformat()}{date.time}"
             else:
                 faults[text] = f"{text.strip()!r} is not a date, read {_ORDERS[read_as]}"
+        elif _DAY_COUNT.fullmatch(text):
+            faults[text] = f"expected a date, got the number {text}; format the column as dates"
+        elif not (text.startswith("[") or _is_iso(text)):
+            faults[text] = f"expected a date such as 2024-03-01 or 1 Mar 2024, got {text[:40]!r}"
     if not (written or faults):
         return texts, {}
     cells = texts.to_pylist()
     rewritten = pa.array([written.get(cell, cell) for cell in cells], texts.type)
     return rewritten, {at: faults[cell] for at, cell in enumerate(cells) if cell in faults}
+
+
+def _is_iso(text: str) -> bool:
+    try:
+        return bool(datetimes.check(np.array([text], object)))
+    except ValueError:
+        return False
 
 
 def all_are_dates(texts: pa.Array) -> bool:

@@ -44,8 +44,9 @@ class _RowBlock(NamedTuple):
 def read(path: Path, reading: Reading, is_sheet: bool = False) -> Rows:
     """Read a delimited file twice: to count its rows and find its notation, then to parse it."""
     options, header = reading.options, find_header(path, reading.signature, is_sheet)
-    numeric = [numeric_share(row[at] for row in header.sample) for at in range(len(header.names))]
-    layout = reading.lay_out(TableHeader(header.names, numeric, header.dialect.headed))
+    numeric = [numeric_share(header.cells(at)) for at in range(len(header.names))]
+    table = TableHeader(header.names, numeric, header.dialect.headed)
+    layout = reading.lay_out(table, header.cells if table.headed else None)
     takes_text = any(feed.spec.datatype in TEXTS for feed in layout.feeds)
 
     # A first pass counts the rows, and finds what would make their results wrong before any is run.

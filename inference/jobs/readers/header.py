@@ -42,6 +42,9 @@ class CsvHeader:
     sample: list[list[str]]
     notes: list[str]
 
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.sample]
+
 
 class _CsvRecord(NamedTuple):
     cells: list[str]

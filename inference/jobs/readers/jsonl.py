@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -116,10 +115,12 @@ class _JsonLinesReader:
         names = [*seen, *sorted(beside - seen.keys())]
         nulls = Counter(key for key, raw in cells if raw == _NULL)
         shares = [numbers[name] / max(seen[name] - nulls[name], 1) for name in names]
+
+        def ids_in(column: int) -> list[str | None]:
+            return [_id(_cell(line, names[column])) for line in lines]
+
         has_ids = any("id" in (line.around or ()) for line in lines)
-        layout = replace(reading, keeps_ids=reading.keeps_ids and not has_ids).lay_out(
-            TableHeader(names, shares)
-        )
+        layout = reading.lay_out(TableHeader(names, shares), None if has_ids else ids_in)
         self._kept = [names[column] for column in layout.kept]
         # A key that is kept by its name is not a misspelling of another.
         self._named = {*reading.kept_by_name}

@@ -9,7 +9,6 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -82,8 +81,7 @@ def read(path: Path, reading: Reading) -> Rows:
         unnamed = {} if f"arr_{len(free)}" in given and vector_input(reading.signature) else unnamed
         names = [unnamed.get(member.name, member.name) for member in members]
         numeric = [float(len(m.shape) == 1 and m.dtype.kind in "iuf") for m in members]
-        # An array that is not used need not have a row for each item.
-        layout = replace(reading, keeps_ids=False).lay_out(TableHeader(names, numeric))
+        layout = reading.lay_out(TableHeader(names, numeric))
         used = {column: members[column] for column in layout.used}
         count = max((member.shape[0] for member in used.values() if member.shape), default=0)
         for member in used.values():

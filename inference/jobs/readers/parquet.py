@@ -31,7 +31,7 @@ def read(path: Path, reading: Reading) -> Rows:
         _numeric(sample[name]) if name in sample else float(is_number(kind))
         for name, kind in zip(names, table.schema.types, strict=True)
     ]
-    layout = reading.lay_out(TableHeader(names, numeric))
+    layout = reading.lay_out(TableHeader(names, numeric), lambda at: _as_ids(sample.get(names[at])))
     used = [names[column] for column in layout.used]
     if twice := [name for name in used if name not in sample]:
         raise BadRequest(f"several columns are named {twice[0][:40]!r}; rename all but one")
@@ -56,6 +56,13 @@ def read(path: Path, reading: Reading) -> Rows:
 
 def _is_text(column: pa.Array) -> bool:
     return bool(types.is_string(column.type) or types.is_large_string(column.type))
+
+
+def _as_ids(column: pa.Array | None) -> list[object]:
+    """Return a column's cells if it is of a type that ids have, and otherwise a null."""
+    if column is None or not (_is_text(column) or types.is_integer(column.type)):
+        return [None]
+    return list(column.to_pylist())
 
 
 def _numeric(column: pa.Array) -> float:

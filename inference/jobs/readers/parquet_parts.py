@@ -85,23 +85,25 @@ class ParquetTable:
         """Yield some columns a few rows at a time. `row_bytes` is a row's size, if known."""
         for part in self._parts:
             with part.open() as file:
-                own = [name for name in names if name in file.schema_arrow.names]
+                stored_names = set(file.schema_arrow.names)
+                own = [name for name in names if name in stored_names]
                 for number in range(file.num_row_groups):
                     group = file.metadata.row_group(number)
                     stored = group.total_byte_size / max(group.num_rows, 1)
                     rows = most or rows_per_chunk(max(row_bytes, stored))
                     for batch in file.iter_batches(rows, [number], own, use_threads=False):
-                        yield [self._column(batch, name, part) for name in names]
+                        columns = {name: batch.column(name) for name in own}
+                        yield [self._column(name, columns, part, len(batch)) for name in names]
 
-    def _column(self, batch: pa.RecordBatch, name: str, part: _ParquetPart) -> pa.Array:
+    def _column(
+        self, name: str, columns: dict[str, pa.Array], part: _ParquetPart, rows: int
+    ) -> pa.Array:
         kind = self.schema.field(name).type
-        if name in batch.schema.names:
-            column = batch.column(name)
+        if name in columns:
+            column = columns[name]
             return column if column.type == kind else decoded(column).cast(kind)
         value = part.partitions.get(name)
-        return (
-            pa.nulls(len(batch), kind) if value is None else pa.repeat(value, len(batch)).cast(kind)
-        )
+        return pa.nulls(rows, kind) if value is None else pa.repeat(value, rows).cast(kind)
 
     def _unpack(self, path: Path, reading: Reading) -> list[_ParquetPart]:
         parts: list[_ParquetPart] = []

@@ -14,7 +14,7 @@ from batchline.core.data.limits import Limits
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Array
 from inference.jobs.options import JobOptions
-from inference.jobs.readers.keeping import EVERY_COLUMN, id_columns
+from inference.jobs.readers.keeping import EVERY_COLUMN, ColumnSample, id_columns
 
 T = TypeVar("T")
 
@@ -47,13 +47,16 @@ class Reading:
         assert self.scratch
         return self.scratch / name
 
-    def lay_out(self, table: TableHeader) -> TableLayout:
-        """Match the columns to the inputs. Only a column that is kept by name affects the match."""
+    def lay_out(self, table: TableHeader, sample: ColumnSample | None = None) -> TableLayout:
+        """Match the columns to the inputs. Only a column that is kept by name affects the match.
+
+        Without a `sample`, no column is kept as an id.
+        """
         options, named = self.options, self.kept_by_name
         layout = lay_out(self.signature, table, options.columns, named)
         if self.keeps_all:
             layout.kept = list(range(len(table.names)))
-        elif self.keeps_ids and not named and (ids := id_columns(layout, table.headed)):
+        elif self.keeps_ids and sample and not named and (ids := id_columns(layout, sample)):
             layout.kept = ids
             layout.notes.append(f"columns that are kept, to tell the rows by: {layout.listed(ids)}")
         return layout

@@ -229,7 +229,7 @@ def _with_nulls(column: pa.Array, spec: TensorSpec) -> pa.Array:
     """Make nulls of the cells that `pandas.read_csv` would, if the input is text that has gaps."""
     if spec.datatype not in TEXTS or not spec.nullable:
         return column
-    gaps = pa.array(NA_VALUES.difference(spec.not_missing), column.type)
+    gaps = pa.array(NA_VALUES.difference(spec.not_missing, spec.categories), column.type)
     return pc.if_else(pc.is_in(column, gaps), None, column)
 
 

@@ -1,5 +1,6 @@
 """Reads a sheet of an Excel workbook. It is written as CSV first, so both follow the same rules."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -14,12 +15,33 @@ from inference.jobs.readers import delimited
 from inference.jobs.readers.rows import Reading, Rows
 
 MAX_WORKBOOK_BYTES = 2**30
+# A formula whose result is text may have an empty one.
+_BARE_FORMULA = re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f>[^<]*</f>(<v></v>|<v ?/>)?</c>')
+_NO_VALUES = (
+    "the workbook has formulas that were never computed, which count as empty cells; "
+    "open it in a spreadsheet and save it, to compute them"
+)
 
 
 def read(path: Path, reading: Reading) -> Rows:
     text, sheet = as_csv(path, reading)
     rows = delimited.read(text, reading, is_sheet=True)
-    return replace(rows, notes=[f"the sheet {sheet!r} is read", *rows.notes])
+    unsaved = [_NO_VALUES] if _lacks_values(path) else []
+    return replace(rows, notes=[f"the sheet {sheet!r} is read", *unsaved, *rows.notes])
+
+
+def _lacks_values(path: Path) -> bool:
+    """Return whether a formula was never computed, which calamine gives as an empty cell."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            if name.startswith("xl/worksheets/") and name.endswith(".xml"):
+                with archive.open(name) as file:
+                    while block := file.read(2**22):
+                        if b"</f>" in block and _BARE_FORMULA.search(block):
+                            return True
+    return False
 
 
 def as_csv(path: Path, reading: Reading) -> tuple[Path, str]:

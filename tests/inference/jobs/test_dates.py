@@ -89,8 +89,9 @@ def test_a_column_that_leaves_doubt_asks(file, cells, question, order, answer):
 
 
 def test_a_cell_that_is_no_date_fails_its_row_alone(file):
-    found = dates(file("02/13/2024", "30/02/2024", "45352", "1/2/2024"), date_order="dmy")
+    found = dates(file("02/13/2024", "30/02/2024", "45352", "1/2/2024", "soon"), date_order="dmy")
     assert found[0] == "when: '02/13/2024' is not a date, read day first"
     assert "is not a date" in found[1]
-    assert "expected a date" in found[2]
+    assert "got the number 45352; format the column as dates" in found[2]
+    assert "got 'soon'" in found[4]
     assert found[3] == "2024-02-01"

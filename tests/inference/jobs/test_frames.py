@@ -113,7 +113,7 @@ def test_real_tables(tmp_path, real, name):
 @pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice's `soffice` on PATH")
 @pytest.mark.parametrize(
     ("kind", "encoding"),
-    [("xlsx", ""), ("xls", ""), ("csv:Text - txt - csv (StarCalc):59,34,1", "cp1252")],
+    [("xlsx", ""), ("xls", ""), ("ods", ""), ("csv:Text - txt - csv (StarCalc):59,34,1", "cp1252")],
 )
 def test_real_tables_that_libreoffice_has_saved(tmp_path, real, kind, encoding):
     without_zones(real).to_excel(source := tmp_path / "rows.xlsx", index=False)

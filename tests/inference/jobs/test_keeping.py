@@ -39,6 +39,14 @@ def test_ids_are_kept_by_default(file, header, expected):
     ]
 
 
+def test_a_first_column_that_repeats_is_no_id(file):
+    assert kept(file("town,x\nBern,1\nBern,2\n"), X) == {}
+    assert kept(file('{"sku": "a", "x": 1}\n{"sku": "b", "x": 1}', "a.jsonl"), X) == {
+        "id": ["0", "1"],
+        "sku": [*"ab"],
+    }
+
+
 def test_columns_that_are_named_replace_the_default(file):
     assert kept(file("customer_id,x,town\n1,2,Bern\n"), X, keep=("town",)) == {"town": ["Bern"]}
 

@@ -81,6 +81,11 @@ def test_a_sheets_own_numbers_do_not_say_how_to_read_its_texts(book):
     assert read(path, PRICE, decimal=",") == [{"price": 2.5}, {"price": 1.25}]
 
 
+def test_formulas_that_were_never_computed_are_noted(book):
+    notes = open_rows(book(Rows=[["n", "price"], [1, "=A2*2"]]), PRICE).notes
+    assert "never computed" in notes[1]
+
+
 def test_a_workbook_that_is_too_large_or_damaged_is_refused(book):
     with pytest.raises(TooLarge, match="unpacks to more than 1000 bytes"):
         read(path := book(Rows=[["price"], [1]]), PRICE, unpacked=1000)
