@@ -16,7 +16,10 @@ _OVERVIEW_METRICS = 3
 
 @register.inclusion_tag("admin/registry/parts/side_by_side.html", takes_context=True)
 def side_by_side_panel(
-    context: Any, model: RegisteredModel, alias: Alias | None = None, candidate: ModelVersion | None = None
+    context: Any,
+    model: RegisteredModel,
+    alias: Alias | None = None,
+    candidate: ModelVersion | None = None,
 ) -> dict[str, Any]:
     """Compare the versions that `?v=` names, or else the champion and the challenger.
 

@@ -108,7 +108,9 @@ class TrackingServer:
                 metrics |= _latest(
                     metric
                     for metric in own.metrics or ()
-                    if metric.step or metric.run_id != run_id or metric.key not in metrics
+                    if metric.step
+                    or metric.run_id != run_id
+                    or metric.key not in metrics
                     or metric.dataset_name
                 )
                 params |= own.params

@@ -136,7 +136,7 @@ def _numbers(cells: pa.Array, spec: TensorSpec, notation: numbers.Notation) -> p
     for at in np.flatnonzero(unread & ~gaps).tolist():
         value = numbers.read_cell(cells[at].as_py(), spec, notation)
         if value is None or (
-            spec.datatype == "INT64" and not (abs(value) < 2**63 and value % 1 == 0)
+            spec.datatype == "INT64" and not (-(2**63) < value < 2**63 and value % 1 == 0)
         ):
             raise Misfit("not of this type")
         values[at] = value
