@@ -85,19 +85,32 @@
   async function follow(signal) {
     await filling;
     form.elements.csrfmiddlewaretoken.value = csrfToken();
-    const reply = await fetch(form.action, { method: "POST", body: new FormData(form), signal });
-    if (reply.redirected) throw new Error("You were logged out. Log in in another tab, then press Run again.");
-    if (!reply.ok) {
-      const refusal = await reply.json().catch(() => null);
-      throw new Error(refusal?.error.message ?? `The server answered ${reply.status}. Load the page again.`);
-    }
-    const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-    let rest = "";
-    for (let chunk; !(chunk = await reader.read()).done; ) {
-      const lines = chunk.value.split("\n");
-      lines[0] = rest + lines[0];
-      rest = lines.pop();
-      for (const line of lines) show(JSON.parse(line));
+    signal.throwIfAborted();
+    // fetch reports no progress of an upload.
+    const request = new XMLHttpRequest();
+    const loggedOut = () => request.responseURL !== form.action;
+    let read = 0;
+    request.onprogress = () => {
+      if (request.status !== 200 || loggedOut()) return;
+      const lines = request.responseText.slice(read).split("\n").slice(0, -1);
+      for (const line of lines) {
+        read += line.length + 1;
+        show(JSON.parse(line));
+      }
+    };
+    if ([...form.elements].some((field) => field.files?.length)) document.dispatchEvent(new CustomEvent("uploading", { detail: request }));
+    await new Promise((resolve, reject) => {
+      request.onload = resolve;
+      request.onerror = () => reject(new Error("The server cannot be reached, or the connection was lost. Press Run to try again."));
+      request.onabort = () => reject(new Error("Stopped."));
+      signal.onabort = () => request.abort();
+      request.open("POST", form.action);
+      request.send(new FormData(form));
+    });
+    if (loggedOut()) throw new Error("You were logged out. Log in in another tab, then press Run again.");
+    if (request.status !== 200) {
+      const refusal = request.getResponseHeader("Content-Type")?.startsWith("application/json") && JSON.parse(request.responseText);
+      throw new Error(refusal?.error?.message ?? `The server answered ${request.status}. Load the page again.`);
     }
     if (result().matches(".running, .streaming")) throw new Error("The connection closed before the result came.");
   }
@@ -113,9 +126,7 @@
       await follow(mine.signal);
     } catch (error) {
       if (mine !== running) return;
-      // Browsers report a lost connection as a TypeError, each in words of its own.
-      const lost = "The server cannot be reached, or the connection was lost. Press Run to try again.";
-      mine.signal.aborted ? end("hint", "Stopped.") : end("notice failed", error instanceof TypeError ? lost : error.message);
+      mine.signal.aborted ? end("hint", "Stopped.") : end("notice failed", error.message);
     }
     stop.hidden = waiting.hidden = true;
   });

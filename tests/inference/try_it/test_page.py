@@ -108,7 +108,10 @@ def test_boxes_lie_on_the_uploaded_image_and_labels_stay_text(page, stack, tmp_p
     page.goto(f"/admin/try/{register_detector(stack, 'try-boxes')}/")
     page.get_by_label("image").set_input_files(file)
     page.get_by_label("suffix").fill(HTML + AWKWARD)
+    note_bar = "() => (window.bar = document.querySelector('#form-status progress'))"
+    page.evaluate(f"document.addEventListener('uploading', {note_bar})")
     result = run(page)
+    assert page.evaluate("[bar.value, bar.isConnected]") == [1, False]
     expect(result.locator(".box")).to_have_text(f"{len(photo())}{HTML}{AWKWARD}")
     expect(result.locator("img")).to_have_js_property("naturalWidth", 400)
     image, box = (result.locator(part).bounding_box() for part in ("img", ".box"))
