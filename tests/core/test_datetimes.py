@@ -10,6 +10,8 @@ from batchline.core.data import datetimes
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import Misfit
 from batchline.core.data.values import to_array
+from tests.support.inspected import loaded
+from tests.support.models import python_model, tensor
 
 
 @pytest.mark.parametrize(
@@ -76,3 +78,18 @@ def test_column_that_had_no_zone_refuses_an_offset_that_would_need_a_guess():
     assert naive.fit("2024-03-01T10:00:00Z").item() == "2024-03-01T10:00:00Z"
     with pytest.raises(Misfit, match="no zone"):
         naive.fit("2024-03-01T10:00:00+02:00")
+
+
+@pytest.mark.parametrize(
+    ("returned", "text"),
+    [
+        ("pandas.to_datetime(x, utc=True).tz_convert('Asia/Tokyo')", "2024-03-01T18:00:00+09:00"),
+        ("pandas.to_datetime(x, utc=True).tz_convert(None).to_numpy()", "2024-03-01T09:00:00"),
+        ("[time.date() for time in pandas.to_datetime(x, utc=True)]", "2024-03-01"),
+    ],
+)
+def test_python_models_output_is_inferred_as_a_datetime(tmp_path, returned, text):
+    folder = python_model(tmp_path, f'import pandas\nreturn {{"y": {returned}}}')
+    version = loaded(folder, {"signature": {"inputs": [tensor("x", "DATETIME")]}})
+    assert version.config.signature.outputs[0].datatype == "DATETIME"
+    assert version.run({"x": "2024-03-01T10:00:00+01:00"})[0]["y"] == text

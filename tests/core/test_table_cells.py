@@ -92,6 +92,17 @@ def test_columns_with_gaps_are_checked_in_one_pass(monkeypatch):
     assert sorted(block.indexes for block in items.blocks) == [[0, 5], [1, 3], [2], [4]]
 
 
+def test_bad_cells_of_a_long_table_fail_only_their_own_rows():
+    columns = {name: np.array(cells * 100, object) for name, cells in CELLS.items()}
+    expected = plain(check_columns(GAPPY, columns, 600))
+    for at in (0, 311, 599):
+        columns["count"][at] = 0.5
+        expected[at] = "count: expected INT64, got 0.5, not a whole number"
+    items = check_columns(GAPPY, columns, 600)
+    assert plain(items) == expected
+    assert len(items.blocks) == 4
+
+
 def test_items_with_different_gaps_share_a_table_models_call():
     items = check_columns(GAPPY, {n: np.array(cells, object) for n, cells in CELLS.items()}, 6)
     batchifier = make_batchifier(STACK, GAPPY, takes_gaps=True)

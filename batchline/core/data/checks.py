@@ -13,6 +13,7 @@ from batchline.core.errors import BadRequest, InvalidInput, ItemError
 
 # Larger items gain nothing from being joined, and their defaults would be copied for each.
 _JOIN_BYTES = 2**24
+_SLICE_ROWS = 32
 _NO_PARAMETERS: Parameters = {}
 
 
@@ -34,9 +35,27 @@ def check_columns(
     except (Misfit, InvalidInput):
         if (spelled := signature.respell(columns)).keys() != columns.keys():
             return check_columns(signature, dict(spelled), count, parameters)
+        if count > _SLICE_ROWS and all(column.ndim == 1 for column in columns.values()):
+            return _check_slices(signature, columns, count, parameters)
         rows = [{name: column[i, ...] for name, column in columns.items()} for i in range(count)]
         return check_rows(signature, rows, [parameters or {}] * count)
     return Items(count, _split_by_absence(block, absent) if absent else [block])
+
+
+def _check_slices(
+    signature: Signature, columns: Tensors, count: int, parameters: Parameters | None
+) -> Items:
+    """Check a table in slices, so that only the neighbours of a bad row are checked one by one."""
+    items, size = Items(count), max(count // 8, _SLICE_ROWS)
+    for start in range(0, count, size):
+        cells = {name: column[start : start + size] for name, column in columns.items()}
+        part = check_columns(signature, cells, min(size, count - start), parameters)
+        items.errors |= {start + index: error for index, error in part.errors.items()}
+        for block in part.blocks:
+            indexes = [start + index for index in block.indexes]
+            items.blocks.append(Block(indexes, block.tensors, block.parameters))
+    items.blocks = join_alike(items.blocks)
+    return items
 
 
 def check_rows(

@@ -66,13 +66,17 @@ def take_apart(texts: Sequence[str]) -> DatetimeParts:
     except ValueError:
         raise ValueError("a day or a time that does not exist") from None
     tails = np.ascontiguousarray(packed.view(np.uint8).reshape(-1, _LONGEST)[:, 19:])
-    digits = tails[:, 1:10] - np.uint8(ord("0"))
-    in_fraction = np.logical_and.accumulate(digits < 10, axis=1) & (tails[:, :1] == ord("."))
-    nanoseconds = (digits * in_fraction) @ 10 ** np.arange(8, -1, -1)
-    ends = np.char.lstrip(tails.view(f"S{_LONGEST - 19}").ravel(), b".0123456789")
-    distinct, which = np.unique(ends, return_inverse=True)
-    offsets = [offset_seconds(end.decode()) if end else np.nan for end in distinct]
-    return DatetimeParts(clock, nanoseconds, np.array(offsets, np.float64)[which])
+    nanoseconds, offset = np.zeros(len(clock), np.int64), np.full(len(clock), np.nan)
+    if (has_fraction := tails[:, :1] == ord(".")).any():
+        digits = tails[:, 1:10] - np.uint8(ord("0"))
+        in_fraction = np.logical_and.accumulate(digits < 10, axis=1) & has_fraction
+        nanoseconds = (digits * in_fraction) @ 10 ** np.arange(8, -1, -1)
+    if tails[:, 0].any():
+        ends = tails.view(f"S{_LONGEST - 19}").ravel()
+        ends = (np.char.lstrip(ends, b".0123456789") if has_fraction.any() else ends).tolist()
+        seconds = {end: offset_seconds(end.decode()) if end else np.nan for end in set(ends)}
+        offset = np.fromiter(map(seconds.get, ends), np.float64, len(ends))
+    return DatetimeParts(clock, nanoseconds, offset)
 
 
 def offset_seconds(text: str) -> int:
