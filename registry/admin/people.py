@@ -27,6 +27,7 @@ class UserPages(UserAdmin):  # type: ignore[type-arg]
     """Lists, adds, edits and deletes users. Whoever is given a role may also log in."""
 
     form: Any = UserForm
+    readonly_fields = ["last_login", "date_joined"]
     add_fieldsets = (*UserAdmin.add_fieldsets, ("Role", {"fields": ["groups"]}))
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:

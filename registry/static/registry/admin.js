@@ -19,6 +19,7 @@ document.addEventListener("click", ({ target }) => {
       for (const cell of table.querySelectorAll(":is(th, td):not([data-label])")) {
         cell.dataset.label = cell.closest("thead") || cell.colSpan > 1 ? "" : (headings[cell.cellIndex] ?? "");
         cell.toggleAttribute("data-long", /\S{28}/.test(cell.textContent));
+        cell.toggleAttribute("data-date", /^\s*\d{4}-\d\d-\d\d/.test(cell.textContent));
         cell.toggleAttribute("data-empty", !cell.textContent.trim() && !cell.querySelector("input, select, textarea, img, .bar"));
       }
     }

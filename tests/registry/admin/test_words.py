@@ -50,8 +50,7 @@ def test_a_user_who_is_given_a_role_can_log_in_unless_staff_is_then_unticked(adm
     assert list(staff.all()) == ["ann"]
 
     for user in User.objects.filter(username__in=["ann", "bob"]):
-        joined = {"date_joined_0": "2020-01-01", "date_joined_1": "00:00"}
-        fields = {"username": user.username, "is_active": "on", "groups": [viewer], **joined}
+        fields = {"username": user.username, "is_active": "on", "groups": [viewer]}
         assert admin.client.post(f"{USERS}/{user.pk}/change/", fields).status_code == 302
     assert list(staff.all()) == ["bob"]
 
