@@ -105,6 +105,9 @@ def make_column(name: str, cells: Array | list[Any], **known: Any) -> Column:
         spec = column.spec
         if spec.shape:
             return column
+        if column.missing.all() and known.get("dtype") in ("object", "float64"):
+            # pandas gives these to any empty column, so they say nothing of the training data.
+            known = known | {"dtype": None}
         # Python's dates and times have no dtype of their own in pandas.
         own = {"dtype": spec.dtype} if spec.dtype and known.get("dtype") == "object" else {}
         return Column(replace(spec, **known | own), column.values, column.missing)

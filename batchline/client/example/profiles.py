@@ -16,22 +16,28 @@ _MIN_COUNT, _MAX_LENGTH = 5, 80
 _MAX_TOP = 100
 # A longer vector gets one profile for all its elements.
 _MAX_ELEMENTS = 1024
-# Past this many columns, a profile has deciles in place of percentiles, and fewer top values.
-_WIDE = 1024
+# Of many profiles, each has deciles in place of percentiles and fewer top values.
+_MANY, _TOO_MANY = 1024, 10_000
 
 
 def profile_columns(columns: Sequence[Column]) -> dict[str, tuple[ColumnProfile, ...]]:
     """Return each column's profile, or one for each element if it holds short vectors."""
-    steps = 100 if len(columns) <= _WIDE else 10
-    return {column.spec.name: _profiles(column, steps) for column in columns}
+    count = sum(column.spec.shape[0] if _by_element(column) else 1 for column in columns)
+    if count > _TOO_MANY:
+        return {}
+    return {c.spec.name: _profiles(c, 100 if count <= _MANY else 10) for c in columns}
+
+
+def _by_element(column: Column) -> bool:
+    shape = column.spec.shape
+    return column.measure == "value" and len(shape) == 1 and shape[0] <= _MAX_ELEMENTS
 
 
 def _profiles(column: Column, steps: int) -> tuple[ColumnProfile, ...]:
     spec, measures = column.spec, column.measures
     if column.measure == "value" and spec.shape:
         assert measures is not None
-        by_element = len(spec.shape) == 1 and spec.shape[0] <= _MAX_ELEMENTS
-        parts = list(measures.T) if by_element else [measures.ravel()]
+        parts = list(measures.T) if _by_element(column) else [measures.ravel()]
         return tuple(_of_numbers(part, spec.datatype not in FLOATS, steps) for part in parts)
     if column.measure == "value" and spec.datatype != "BOOL":
         assert measures is not None

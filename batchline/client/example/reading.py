@@ -47,7 +47,7 @@ def read_columns(
 
     if hasattr(rows, "to_frame") and not is_frame(rows):
         named = isinstance(rows.name, str) and bool(rows.name)
-        return ExampleColumns(_of_frame(rows.to_frame(rows.name if named else UNNAMED)), named)
+        return ExampleColumns(_of_frame(rows.to_frame(name=rows.name if named else UNNAMED)), named)
     if is_frame(rows):
         return ExampleColumns(_of_frame(rows[wanted(list(rows.columns))]))
     if isinstance(rows, np.ndarray) and rows.dtype.names:
@@ -83,7 +83,7 @@ def _mixes_types(rows: Any) -> bool:
 def _of_values(name: str, values: Any) -> Column:
     library = library_of(values)
     if hasattr(values, "to_frame"):
-        return _of_frame(values.to_frame(name))[0]
+        return _of_frame(values.to_frame(name=name))[0]
     if library == "scipy":
         values = values.toarray()
     elif library == "torch":

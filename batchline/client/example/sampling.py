@@ -3,6 +3,8 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
+from numbers import Number
 from typing import Any
 
 import msgspec
@@ -13,6 +15,7 @@ from batchline.client.example.choosing import choose_rows
 from batchline.client.example.profiles import profile_columns
 from batchline.client.example.reading import ExampleColumns, read_columns
 from batchline.client.example.tables import as_rows, count_rows, row_width, take_rows
+from batchline.client.frames import is_array
 from batchline.client.saving import SavedModel
 from batchline.core.data.values import to_plain
 from batchline.core.errors import BadRequest, summarize
@@ -24,6 +27,7 @@ logger = logging.getLogger(__name__)
 MAX_ROWS_READ, _MAX_CELLS_READ = 200_000, 10_000_000
 # Objects such as images, each of which has to be encoded.
 _MAX_OBJECTS_READ = 64
+_PLAIN = (str, Number, Mapping, list, tuple, np.ndarray, np.generic, date, type(None))
 # Of all rows with their answers. Fewer rows are kept if they are large.
 _MAX_ROW_BYTES = 8 * 2**20
 _MAX_ROW_ELEMENTS = 2**19
@@ -35,9 +39,12 @@ Answerer = Callable[[int], Mapping[str, Any]]
 
 def sample_example(example: Any, model: SavedModel | None, keep_rows: bool) -> TrainingSample:
     """Return the sample of an example in memory. Without a `model`, its rows have no answers."""
+    if model and model.inputs and isinstance(example, tuple) and all(map(is_array, example)):
+        # These are a module's arguments, not rows.
+        example = model.inputs(example)
     whole = as_rows(example)
     count = count_rows(whole)
-    encoded = model and model.inputs and isinstance(whole, list) and not isinstance(whole[0], str)
+    encoded = isinstance(whole, list) and not isinstance(whole[0], _PLAIN)
     positions = rows_to_read(
         count, row_width(whole), _MAX_OBJECTS_READ if encoded else MAX_ROWS_READ
     )
@@ -89,12 +96,21 @@ def make_sample(
             {name: to_plain(array) for name, array in outputs.items()},
             {c.spec.name: text for c in columns if c.spelled and (text := c.spelled[at])},
         )
-        if (size := len(msgspec.json.encode(row))) <= room:
+        if (size := _size(row)) <= room:
             rows.append(row)
             room -= size
     if not rows:
         logger.warning("The example's rows are too large to send, so no answers are compared.")
     return replace(sample, row_count=row_count, rows=tuple(rows), profiles=profile_columns(columns))
+
+
+def _size(row: TrainingRow) -> int:
+    """Return a row's bytes as JSON, with more for each list, since a server limits those too."""
+    try:
+        text = msgspec.json.encode(row)
+    except UnicodeError:
+        raise BadRequest("it has text that is not valid Unicode", row.place) from None
+    return len(text) + 32 * text.count(b"[")
 
 
 def _answers(

@@ -118,19 +118,24 @@ def _load(
     config = version.config
     if sample is None or (config.translator or RAW).name != RAW.name:
         return config, *load(config)
+    name = runtime_name(make_runtime(version, path))
     if config.signature.inputs:
         config = training.with_trained_dtypes(config, sample)
-    elif RUNTIME_KINDS[runtime_name(make_runtime(version, path))].module.startswith("tabular."):
+    elif name == "mlflow":
+        config = training.with_inputs(config, Description(), sample)
+    elif RUNTIME_KINDS[name].module.startswith("tabular."):
         # What such a model says of its columns depends on what is declared.
         try:
             description = load(training.all_columns(config, sample))[1]
         except Exception as error:
+            # A CSV's guesses, or a column too many, may be all that is wrong.
             try:
                 description = load(config)[1]
             except Exception:
                 raise error from error.__cause__
         config = training.with_inputs(config, description, sample)
     else:
+        # These load alike whatever is declared, and may be too large to load twice.
         runtime, description = load(config)
         translator = _translator(config.translator, description.translator)
         if translator.name == RAW.name and not runtime.generating:

@@ -81,8 +81,6 @@ def with_inputs(
     if tensors:
         batched = replace(config, batchifier=declared.choose_batchifier(config, description))
         inputs = _of_tensors(batched, tensors, sample)
-    elif not sample.rows:
-        return replace(config, signature=replace(config.signature, inputs=inputs))
     else:
         # Nothing else can say whether such a model takes a gap.
         gaps = {name for row in sample.rows for name, cell in row.cells.items() if cell is None}
