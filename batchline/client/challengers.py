@@ -8,7 +8,7 @@ from batchline.core.errors import NotFound
 
 
 def set_challenger(
-    registry: Registry, name: str, alias: str, kind: str, version: int, **options: Any
+    registry: Registry, /, name: str, alias: str, kind: str, version: int, **options: Any
 ) -> Data:
     """Make a version the "canary" or the "shadow" of an alias, and return the move.
 

@@ -5,13 +5,19 @@ one lives with the code that it calls, and needs Django. A command uses the remo
 BATCHLINE_URL is set.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Any, Protocol, Required, TypedDict, Unpack
+from typing import IO, TYPE_CHECKING, Any, Protocol, TypedDict
 
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.metadata import Registration, TagFilter
+
+if TYPE_CHECKING:
+    # Python 3.10 lacks these.
+    from typing import Required, Unpack
 
 # A model, version, key or the like, with the fields that the management API returns for it.
 Data = dict[str, Any]

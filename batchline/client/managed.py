@@ -40,9 +40,7 @@ class _ManagementCall(Generic[P, T]):
         self._blocking, self._awaited = blocking, awaited
 
     @overload
-    def __get__(  # type: ignore[overload-overlap]
-        self, client: _Awaited, kind: type
-    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, client: _Awaited, kind: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
 
     @overload
     def __get__(self, client: object, kind: type) -> Callable[P, T]: ...

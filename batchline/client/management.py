@@ -1,11 +1,13 @@
 """Implements the `Registry` interface through a server's management API."""
 
+from __future__ import annotations
+
 import secrets
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import msgspec
@@ -29,6 +31,10 @@ from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
 from batchline.core.metadata import Registration, TagFilter, plain_tags, tag_conditions
 from batchline.core.names import check_name, parse_ref
+
+if TYPE_CHECKING:
+    # Python 3.10 lacks it.
+    from typing import Unpack
 
 
 class RemoteRegistry(Registry):

@@ -79,18 +79,19 @@ def side_by_side(versions: Sequence[ModelVersion]) -> dict[str, Any]:
 
     tags = sorted({name for version in versions for name in version.tags})
     params = rows("params")
+    about = [
+        fact("Description", lambda each: each.description),
+        fact("Runtime", lambda each: each.config.runtime),
+        fact("Files", lambda each: each.artifact and str(each.artifact)[:19]),
+        fact("Registered", lambda each: f"{each.created_at:%Y-%m-%d %H:%M}"),
+        fact("By", lambda each: each.created_by),
+    ]
     return {
         "groups": {
             "Metrics": rows("metrics"),
             "Params": [row for row in params if row[2]],
             "Tags": [fact(name, _tag_reader(name)) for name in tags],
-            "About": [
-                fact("Description", lambda each: each.description),
-                fact("Runtime", lambda each: each.config.runtime),
-                fact("Files", lambda each: each.artifact and str(each.artifact)[:19]),
-                fact("Registered", lambda each: f"{each.created_at:%Y-%m-%d %H:%M}"),
-                fact("By", lambda each: each.created_by),
-            ],
+            "About": [row for row in about if any(row[1])],
         },
         "shared": [(name, values[0]) for name, values, differs in params if not differs],
     }

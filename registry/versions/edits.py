@@ -107,7 +107,7 @@ def _with_config(
             edited_by,
             check_model,
             str(row),
-            Registration(sample=inherited_sample(row, config)),
+            Registration(params=row.params, sample=inherited_sample(row, config)),
             choices=replace(choices, edited_from=row.uid),
         )
     if "examples" in differ:

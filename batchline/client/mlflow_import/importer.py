@@ -32,7 +32,7 @@ _MODEL_KEY = "mlflow"
 _REASON = "Imported from MLflow."
 
 
-@dataclass(frozen=True)
+@dataclass
 class _ImportOptions:
     config: VersionConfig
     trust_code: bool
@@ -164,7 +164,7 @@ class _ModelImport:
             notes.append("MLflow no longer has its run, with the metrics and params")
             last = self._records[key].get("fields", {})
             fields |= {k: v for k, v in last.items() if k.startswith(("metrics.", "params."))}
-        in_place = {"config": {}, "new_version": False, "trust_code": False}
+        in_place: dict[str, Any] = {"config": {}, "new_version": False, "trust_code": False}
         edit = partial(self._registry.edit_version, self._name, number, **in_place)
         self._update(key, f"{self._name}@{number}", fields, row, edit, notes)
 
@@ -217,22 +217,22 @@ class _ModelImport:
 
     def _wait(self) -> None:
         """Wait until a worker has tried each imported version, and report those that fail."""
-        timeout = self._options.timeout
         statuses = {number: row["status"] for number, row in self._versions_here().items()}
         for number in self._numbers.values():
             if statuses.get(number) == "ready" and number not in self._sent:
                 continue
             ref = f"{self._name}@{number}"
             note = partial(self._report, ref, "note")
+            timeout = self._options.timeout
             poller = PendingVersionPoller(self._registry, self._name, number, timeout, note)
             with self.failing_alone(ref):
                 while pause := poller.poll():
                     time.sleep(pause)
                 for text in poller.version["notes"]:
                     note(text)
-            if poller.version.get("status") == "pending":
-                # The others would wait for the same worker.
-                timeout = 0
+            if poller.version.get("status") == "pending" and poller.version["warning"]:
+                # There is no worker, and the other versions would wait for one as long.
+                self._options.timeout = 0
 
     def _move_aliases(self, model: Any, versions: Sequence[Any]) -> None:
         wanted = conversion.aliases(model, versions, partial(self._report, self._name, "note"))

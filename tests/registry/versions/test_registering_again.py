@@ -7,6 +7,7 @@ import pytest
 from registry.models import Artifact, ModelVersion, VersionCounter
 from registry.versions import publish
 from tests.registry.frontends import Refused, uploaded
+from tests.registry.sources.test_hub import hub  # noqa: F401
 
 
 def shown(api, number=1):
@@ -21,6 +22,8 @@ def test_the_cli_sets_metadata_at_registration_and_later(cli, api, onnx_file):
     later = "--metric=f1=1e-3", "--remove-metric=n", "--remove-param=loss", "--param=cap=null"
     assert cli("version", "edit", "m", 1, *later) == "m@1\n"
     assert shown(api) == ({"auc": 0.91, "f1": 0.001}, {"cap": None, "depth": 6}, {"a": "b"})
+    assert cli("version", "edit", "m", 1, "--new") == "m@2\n"
+    assert shown(api, 2) == ({}, {"cap": None, "depth": 6}, {})
 
 
 def test_the_api_sets_metadata_at_registration_and_later(api, onnx_file):
@@ -106,3 +109,13 @@ def test_a_chosen_number_is_given_unless_a_version_has_had_it():
     wanted = [None, 5, 3, 3, None, 1, 2, 4, 4, 10]
     assert [VersionCounter.take("m", n) for n in wanted] == [1, 5, 3, 6, 7, 8, 2, 4, 9, 10]
     assert VersionCounter.objects.get().skipped == []
+
+
+def test_a_repository_makes_a_new_version_only_if_its_files_change(hub, api, settings):  # noqa: F811
+    def register():
+        return api("POST", "models/m/versions", {"source": "hf:org/repo", "if_changed": True})
+
+    settings.BATCHLINE_ALLOWED_URLS = [f"{hub.url}/org"]
+    assert [register().status_code for _ in range(2)] == [202, 200]
+    hub.contents["model.onnx"] = b"retrained"
+    assert register().json()["version"] == 2
