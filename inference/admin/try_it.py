@@ -27,7 +27,7 @@ _RECENT_VERSIONS = 8
 
 @page("try/<str:ref>/", "try", "registry.view_modelversion")
 def try_page(request: HttpRequest, ref: str) -> HttpResponse:
-    from inference.samples import samples_of
+    from inference.sample_requests import samples_of
     from inference.try_it.form import FormItem, TryForm
     from inference.try_it.snippets import snippets
 
@@ -63,7 +63,7 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
 @require_POST
 def try_run(request: HttpRequest, ref: str) -> Any:
     from inference.http.django_bridge import from_loop
-    from inference.samples import samples_of
+    from inference.sample_requests import samples_of
     from inference.serving.streaming import kept_alive
     from inference.try_it.events import TryRun
     from inference.try_it.form import TryForm

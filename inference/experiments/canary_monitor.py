@@ -1,4 +1,4 @@
-"""Counts how requests end on each side of a canary, and rolls the canary back if it breaks its policy."""
+"""Counts how requests end on each side of a canary, and rolls it back if it breaks its policy."""
 
 import asyncio
 from collections import Counter

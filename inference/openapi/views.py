@@ -103,7 +103,7 @@ async def _version_schema(request: Request) -> Reply:
 
 def _version_json(version: Version, ref: str, may_see: MaySee) -> bytes:
     from inference.openapi.native import version_document
-    from inference.samples import samples_of
+    from inference.sample_requests import samples_of
 
     return msgspec.json.encode(version_document(version, ref, samples_of(version, may_see)))
 
