@@ -139,8 +139,8 @@ class Edits(Warns):
 
     def _merge_field(self, bound: forms.BoundField, *sides: Any) -> tuple[str, ...]:
         if isinstance(_widget(bound), forms.SelectMultiple):
-            seen, typed, now = map(set, sides)
-            return tuple((now - (seen - typed)) | (typed - seen))
+            seen, typed, latest = map(set, sides)
+            return tuple((latest - (seen - typed)) | (typed - seen))
         if split := getattr(bound.field, "split", None):
             entries, clashes = merge(*(split("".join(side)) for side in sides))
             texts = (bound.field.prepare_value(entries),)

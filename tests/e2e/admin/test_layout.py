@@ -63,7 +63,9 @@ def crowded(stack, tmp_path_factory):
     for _ in range(8):
         stack.predict(LONG, {"x": 1}, {LONG: 1})
     files = {"file": (f"{LONG}.csv", f"x\n1\n{LONG}\n")}
-    job = stack.http.post("/api/v1/jobs", data={"model": LONG}, files=files).raise_for_status().json()
+    job = (
+        stack.http.post("/api/v1/jobs", data={"model": LONG}, files=files).raise_for_status().json()
+    )
     wait_until(
         lambda: stack.http.get(f"/api/v1/jobs/{job['id']}").json()["status"] == "done", "it is done"
     )
