@@ -214,8 +214,9 @@ def test_a_job_of_the_first_format_starts_again_and_keeps_its_files_order(stack,
 
 
 def test_a_job_of_the_second_format_keeps_the_columns_that_its_parts_have(stack, models):
-    job = start(stack, "jobs-linear", "rows.csv", "plot;a;b;c;d\n7;1;2;3;oops\n", format="csv")
-    ended(stack, job)
+    rows = "plot_id;a;b;c;d\np;1;2;3;4\nq;1;2;3;oops\n"
+    job = start(stack, "jobs-linear", "rows.csv", rows, format="csv")
+    assert ended(stack, job)["errors"] == 1
     stack.python(AS_FORMAT_2.format(uid=job.rpartition("/")[2]))
     assert stack.http.post(f"{job}/retry").status_code == 202
     assert ended(stack, job)["status"] == "done"
