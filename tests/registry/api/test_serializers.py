@@ -57,7 +57,7 @@ def test_a_bad_body_is_in_errors_and_in_the_reply(api, body, place, message):
 
 
 def test_the_job_form_has_a_field_for_each_option():
-    own = {"file", "model", "callback_url"}
+    own = {"file", "model", "callback_url", "from_job"}
     assert set(JobFormSerializer().fields) == own | set(JobOptions.__struct_fields__)
 
 
