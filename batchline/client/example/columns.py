@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from batchline.client.frames import cells_of, plain_cell
 from batchline.core.data import datetimes
+from batchline.core.data.columns import NA_VALUES
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import (
     DTYPES,
@@ -108,6 +109,9 @@ def make_column(name: str, cells: Array | list[Any], **known: Any) -> Column:
         if column.missing.all() and known.get("dtype") in ("object", "float64"):
             # pandas gives these to any empty column, so they say nothing of the training data.
             known = known | {"dtype": None}
+        if spec.datatype == "STRING" and known.get("dtype"):
+            # Namibia's NA must not be taken for a gap when it comes in a file.
+            known["not_missing"] = tuple(sorted((NA_VALUES - {""}).intersection(column.counts)))
         # Python's dates and times have no dtype of their own in pandas.
         own = {"dtype": spec.dtype} if spec.dtype and known.get("dtype") == "object" else {}
         return Column(replace(spec, **known | own), column.values, column.missing)

@@ -125,6 +125,8 @@ def _known_to_pandas(series: Any) -> dict[str, Any]:
         known["datatype"] = "DATETIME"
     elif dtype.kind in "biuf":
         known["datatype"] = NUMERIC_DATATYPES[plain]
+        # A sparse column is served dense.
+        known["dtype"] = str(getattr(dtype, "subtype", dtype))
     elif str(dtype) != "object":
         known |= {"datatype": "STRING"} if dtype.kind == "m" or "str" in str(dtype)[:6] else {}
     elif len(gaps := series[series.isna()]):

@@ -81,7 +81,9 @@ def make_sample(
     of the rows that were read.
     """
     columns = table.columns
-    specs = tuple(c.spec if keep_rows else replace(c.spec, categories=()) for c in columns)
+    specs = tuple(
+        c.spec if keep_rows else replace(c.spec, categories=(), not_missing=()) for c in columns
+    )
     sample = TrainingSample(SAMPLE_FORMAT, specs, named=table.named, guessed=table.guessed)
     if not keep_rows:
         return sample

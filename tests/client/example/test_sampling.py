@@ -119,6 +119,12 @@ CATEGORY = {"dtype": "category"}
             {"datatype": "STRING", "dtype": "timedelta64[s]"},
             ["1 days 02:00:00", None],
         ),
+        (pd.arrays.SparseArray([0.0, 2.0]), {"datatype": "FP64", "dtype": "float64"}, [0, 2]),
+        (
+            pd.array(["NA", None], "string"),
+            {"datatype": "STRING", "dtype": "string", "not_missing": ["NA"]},
+            ["NA", None],
+        ),
         ([[1, 2], [3]], {"datatype": "INT64", "shape": [-1]}, [[1, 2], [3]]),
     ],
 )

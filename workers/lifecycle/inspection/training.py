@@ -28,7 +28,15 @@ from workers.lifecycle.inspection.tolerance import tolerance_for
 from workers.runtimes.base import ArtifactTensor, Description
 
 # The fields of a spec that say how its column was in training.
-_TRAINED = ("dtype", "zone", "categories", "ordered", "categories_dtype", "none_is_missing")
+_TRAINED = (
+    "dtype",
+    "zone",
+    "categories",
+    "ordered",
+    "categories_dtype",
+    "none_is_missing",
+    "not_missing",
+)
 
 
 def readings(sample: TrainingSample) -> Iterator[TrainingSample]:
