@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zlib
+from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -42,7 +43,7 @@ def once(view: View) -> View:
         while (claim := _claim(digest)) is None:
             earlier = FormPost.objects.filter(digest=digest).first()
             if earlier and earlier.reply is not None:
-                packed = _crypt(bytes(earlier.reply), secret, earlier)
+                packed = _cipher(secret).decrypt(bytes(earlier.reply))
                 status, headers, body = msgspec.msgpack.decode(zlib.decompress(packed))
                 return HttpResponse(body, status=status, headers=headers)
             if monotonic() > deadline:
@@ -56,7 +57,7 @@ def once(view: View) -> View:
                 response.render()
             if response.status_code < 400 and not response.streaming:
                 parts = (response.status_code, dict(response.items()), response.content)
-                reply = _crypt(zlib.compress(msgspec.msgpack.encode(parts), 1), secret, claim)
+                reply = _cipher(secret).encrypt(zlib.compress(msgspec.msgpack.encode(parts), 1))
             return response
         finally:
             with suppress(DatabaseError):
@@ -109,10 +110,11 @@ def _claim(digest: str) -> FormPost | None:
         return None
     except DatabaseError:
         # On a full disk, the form that deletes unused files must still work.
-        return FormPost(digest=digest, created_at=timezone.now())
+        return FormPost(digest=digest)
 
 
-def _crypt(data: bytes, secret: bytes, post: FormPost) -> bytes:
-    """Encrypt or decrypt a post's reply, with SHAKE-256 as the key stream and a nonce."""
-    stream = hashlib.shake_256(secret + post.created_at.isoformat().encode()).digest(len(data))
-    return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
+def _cipher(secret: bytes) -> Any:
+    # Imported here, since a process that serves no form would hold its megabytes for nothing.
+    from cryptography.fernet import Fernet
+
+    return Fernet(urlsafe_b64encode(secret))
