@@ -98,6 +98,12 @@ def _delimited(
             yield [block.columns[at] for at in wanted]
 
     table = _first(batches(), pa.schema(dict.fromkeys(names, pa.large_string())), max_rows)
+    # A delimiter at the end of each line makes a column with no name and no cell.
+    names = [
+        name
+        for name, given in zip(names, header.names, strict=False)
+        if given or pc.any(pc.not_equal(table[name], "")).as_py()
+    ]
     spelled = {name: table[name].combine_chunks() for name in names}
     gaps, rows = pa.array(NA_VALUES, pa.large_string()), np.array(indexes[: len(table)])
     texts = {

@@ -49,6 +49,11 @@ def test_every_format_gives_the_frames_first_rows(tmp_path):
     pd.testing.assert_frame_equal(table_of(tmp_path / "a.parquet")[0].to_pandas(), frame)
 
 
+def test_a_delimiter_at_the_end_of_each_line_makes_no_column(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("a,b,\n1,2,\n")
+    assert table_of(path)[0].to_pydict() == {"a": [1], "b": [2]}
+
+
 def test_a_ragged_row_is_refused(tmp_path):
     (path := tmp_path / "rows.csv").write_text("a,b\n1,2\n3,4\n5\n")
     with pytest.raises(BadRequest, match="row 3: the row has 1 cells"):
