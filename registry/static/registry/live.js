@@ -131,22 +131,30 @@
   function carryOver(form, fresh) {
     return [...form.querySelectorAll("select, [data-random]")].every((field) => {
       const twin = fieldsOf(fresh).find(({ name }) => name === field.name);
-      if (!twin?.options) return twin && ((twin.defaultValue = field.value), true);
-      for (const option of twin.options) option.defaultSelected = option.value === field.value;
-      return twin.value === field.value;
+      const options = [...(twin?.options ?? [])];
+      if (!twin || (field.options && !options.some(({ value }) => value === field.value))) return false;
+      if (!field.options) twin.defaultValue = field.value;
+      for (const option of options) option.defaultSelected = option.value === field.value;
+      return true;
     });
   }
 
-  // What a form does may change only if the user cannot be misled: it is untouched, and either out
-  // of sight or a button whose label changes too. Otherwise it stays as it was, under a note.
+  // What a form does may change only if the user cannot be misled. It must be untouched, and be out
+  // of sight, or lead to a page and no further, or be a button whose label changes too.
+  function mayChange(form, fresh) {
+    const relabelled = fresh && !takesText(form) && labelsOf(form) !== labelsOf(fresh);
+    return !fresh || relabelled || !form.checkVisibility() || form.getAttribute("method") !== "post";
+  }
+
+  // Leaves a form that may not change as it is, with a note if the server now sends another.
   function protect(form, page) {
     const id = form.getAttribute("id");
     const fresh = byId(page, id);
     const inUse = isInUse(form);
-    const relabelled = fresh && !takesText(form) && labelsOf(form) !== labelsOf(fresh);
-    const replaced = !inUse && (!fresh || !form.checkVisibility() || relabelled);
-    const same = fresh && effectOf(form) === effectOf(fresh);
-    const outdated = !replaced && !(same && carryOver(form, fresh));
+    // The menus of a form that chooses what its own page shows must agree with the page.
+    const choosesPage = !form.hasAttribute("action") && form.getAttribute("method") !== "post";
+    const same = fresh && effectOf(form) === effectOf(fresh) && (choosesPage || carryOver(form, fresh));
+    const outdated = !same && (inUse || !mayChange(form, fresh));
     const note = form.querySelector(".outdated");
     if (!outdated) note?.remove();
     else if (!note && !wasRefused(form)) form.prepend(outdatedNote.cloneNode(true));
@@ -199,6 +207,11 @@
     identify(content());
     identify(page);
     for (const form of formsIn(content())) protect(form, page);
+    // Why a form was refused stays in sight, even where the form itself is gone.
+    const refusal = content().querySelector("#refusal");
+    if (refusal && !byId(page, "refusal") && !formsIn(content()).includes(refusal.closest("form"))) {
+      page.querySelector(":scope > :is(h1, .heading)")?.after(refusal.cloneNode(true));
+    }
     for (const field of page.querySelectorAll("[autofocus]")) field.autofocus = false;
     // Logging in again changes the token, and the forms that were kept need the new one.
     const token = event.detail.ctx.text.match(/name="csrfmiddlewaretoken" value="(\w+)"/)[1];

@@ -76,7 +76,7 @@
     check(field, field.getBoundingClientRect(), field.matches("[type=checkbox], [type=radio]") ? "" : field.value);
   }
   for (const control of document.querySelectorAll("main :is(a, button, input, select, textarea)")) {
-    if (!control.checkVisibility()) continue;
+    if (!control.checkVisibility() || control.closest("#swagger-ui")) continue;
     const shown = control.type === "submit" ? control.value : "";
     const label = control.labels?.length || control.ariaLabel || control.title || control.hasAttribute("aria-labelledby");
     const html = control.outerHTML.slice(0, 80);

@@ -63,6 +63,8 @@ def test_a_refresh_updates_all_of_a_page_and_keeps_what_the_user_is_doing(page, 
     command("alias rollback watched live")
     refresh(page)
     expect(page.locator("#lineage")).to_contain_text("Of the live version, 1")
+    expect(page.locator("#alias-live").get_by_label("Version")).to_have_value("2")
+    expect(page.locator(".outdated")).to_have_count(0)
     assert page.evaluate("document.getElementById('versions').scrollTop") == 30
     assert page.locator("#about").bounding_box()["y"] == pytest.approx(place, abs=50)
     page.keyboard.type("a")
@@ -112,14 +114,14 @@ def test_a_refresh_does_not_change_what_a_form_will_do(page, stack, command, tmp
 
     menu.select_option("3")
     page.locator("#alias-live").get_by_role("button", name="Promote").click()
-    expect(page.locator("[name=expected]")).to_have_value("1")
+    agreed = page.locator("[name=agreed]").input_value()
     command("alias set watched live 2")
     refresh(page)
     expect(page.get_by_role("row").filter(has_text="Now")).to_contain_text("watched@2")
-    expect(page.locator("[name=expected]")).to_have_value("1")
+    expect(page.locator("[name=agreed]")).to_have_value(agreed)
     expect(page.locator(".outdated")).to_contain_text("things have changed since")
     page.get_by_role("button", name="Promote").click()
-    expect(page.locator(".notice.failed")).to_be_visible()
+    expect(page.locator("#refusal")).to_contain_text("Nothing was done")
     assert stack.predict("watched", {"x": 1}).json()["version"] == 2
 
 
@@ -141,6 +143,10 @@ print(aliases.request_move("watched", "guarded", 2, "ann").pk)
     expect(first.locator("#move")).to_contain_text("rejected")
     expect(first.get_by_label("Comment")).to_have_value("I had doubts")
     expect(first.locator(".outdated")).to_be_visible()
+    first.get_by_role("button", name="Approve").click()
+    expect(first.locator("#refusal")).to_be_visible()
+    refresh(first)
+    expect(first.locator("#refusal")).to_be_visible()
 
 
 def test_a_button_that_takes_the_place_of_another_ignores_the_next_click(page, versions):
