@@ -150,7 +150,7 @@ class SklearnRuntime(BuiltIn, Explaining):
         for row in (rows[0], typical, *rows[1:]):
             with suppress(Exception):
                 self.predict(trial := {name: np.array([row], np.float64)})
-                usual = row is rows[0] and width == self._feed.features.width
+                usual = row is rows[0] and width in (1, self._feed.features.width)
                 return () if usual else (Example({name: row}),), trial
         if self._feed.opaque and not self._is_told():
             raise InvalidConfig(

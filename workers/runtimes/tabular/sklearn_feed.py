@@ -157,7 +157,9 @@ class Feed:
         if [(spec.datatype, spec.shape) for spec in declared] not in ([], [("STRING", ())]):
             return False
         with suppress(Exception):
-            return len(self._trace(self._texts(np.array(guesses.TEXT.values, object)))[-1]) == 2
+            given = self._trace(self._texts(np.array(guesses.TEXT.values, object)))[-1]
+            # A transformer that hands texts back would hand anything back.
+            return len(given) == 2 and (given.dtype != object or hasattr(self._model, "predict"))
         return False
 
     def _texts(self, texts: Any) -> Any:
