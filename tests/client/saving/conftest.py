@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from batchline.client.example.sampling import sample_example
 from batchline.client.saving import save_model
 from batchline.core.config.options import to_data
 from batchline.core.data.checks import check_rows
@@ -18,13 +19,14 @@ class Saved:
         folder.mkdir()
         self.folder, self.trusted = folder, trust_code
         self.model = save_model(model, folder, example, trust_code)
+        self.sample = None if example is None else sample_example(example, self.model, True)
         self.config = self.model.config
         self.files = {f.name: f.read_bytes() for f in folder.rglob("*") if f.is_file()}
         self.packages = {pin.partition("==")[0] for pin in self.config.environment.requirements}
 
     def assert_serves(self, rows, **expected):
         """The worker gives `expected` for the rows, and so does the client's own check."""
-        version = loaded(self.folder, to_data(self.config), self.trusted)
+        version = loaded(self.folder, to_data(self.config), self.trusted, sample=self.sample)
         if self.model.inputs:
             inputs = self.model.inputs(rows)
             items = [dict(zip(inputs, r, strict=True)) for r in zip(*inputs.values(), strict=True)]
