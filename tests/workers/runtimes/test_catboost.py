@@ -47,6 +47,14 @@ def test_categories_texts_and_gaps_need_no_config(tmp_path):
     assert str(refusal(version, row | {"year": 2007.5})).startswith("year: expected STRING")
 
 
+@pytest.mark.parametrize("trained_on", [bool, str])
+def test_a_csvs_true_is_the_category_that_the_model_was_trained_on(tmp_path, trained_on):
+    table = TABLE[["heavy", "year", "bill_depth_mm"]].astype({"heavy": trained_on})
+    model = catboost.CatBoostClassifier(cat_features=["heavy", "year"], **QUIET).fit(table, SPECIES)
+    as_in_a_csv = table.astype({"heavy": str, "year": str})
+    assert_gives(served(model, tmp_path), as_in_a_csv, probabilities=model.predict_proba(table))
+
+
 def test_columns_have_the_dtypes_that_the_signature_declares(tmp_path):
     table, late = flights(400)
     table = table[["departure delay", "weekend", "aéroport", "month", "air time"]]

@@ -19,6 +19,8 @@ from workers.runtimes.tabular import features
 from workers.runtimes.tabular.frames import Frames
 
 _SEVERAL_LABELS = ("MultiLogloss", "MultiCrossEntropy")
+_BOOLEANS = {"True": "1", "TRUE": "1", "true": "1", "False": "0", "FALSE": "0", "false": "0"}
+_UNSEEN = "a category that no table has"
 
 
 class CatboostRuntime(BuiltIn, Explaining):
@@ -71,8 +73,32 @@ class CatboostRuntime(BuiltIn, Explaining):
         return output == "probabilities"
 
     def _pool(self, inputs: Tensors) -> Any:
+        data = self._data(inputs)
+        for position, name in enumerate(self._features.names):
+            if (spec := self._frames.specs.get(name)) and spec.digits:
+                data = self._with_booleans(data, data.columns[position])
+        return self._as_pool(data)
+
+    def _as_pool(self, data: Any) -> Any:
         kinds = {kind: places or None for kind, places in self._kinds.items()}
-        return catboost.Pool(self._data(inputs), thread_count=self._threads, **kinds)
+        return catboost.Pool(data, thread_count=self._threads, **kinds)
+
+    def _with_booleans(self, frame: Any, column: str) -> Any:
+        """Read a file's True and False as booleans, unless the model knows them as texts.
+
+        The file does not say which it was trained on. It knows a text if the answer differs from
+        that for a category that it never saw.
+        """
+        cells = frame[column].astype(object)
+        digits = cells.map(_BOOLEANS)
+        if digits.isna().all():
+            return frame
+        given, unseen = (
+            self._model.predict(self._as_pool(data), thread_count=self._threads)
+            for data in (frame, frame.assign(**{column: _UNSEEN}))
+        )
+        unknown = (given == unseen).reshape(len(frame), -1).all(axis=1)
+        return frame.assign(**{column: cells.mask(unknown & digits.notna(), digits)})
 
     def _data(self, inputs: Tensors) -> Any:
         if row := self._features.row:
