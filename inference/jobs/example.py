@@ -33,7 +33,6 @@ from inference.jobs.readers.untyped import read_table
 
 _MAX_ROWS = 1_000_000
 _MAX_NPZ_BYTES = 2**30
-_DAMAGED = (ValueError, MemoryError, *UNPACKING_ERRORS)
 
 
 def main() -> None:
@@ -55,8 +54,9 @@ def _of_arrays(asked: FileToSample) -> TrainingSample:
                 if sum(entry.file_size for entry in archive.infolist()) > _MAX_NPZ_BYTES:
                     raise BadRequest("its arrays are over 1 GiB; give a part of them")
             loaded = loaded["arr_0"] if list(loaded) == ["arr_0"] else dict(loaded)
-    except _DAMAGED as error:
-        raise BadRequest(f"cannot read the file as numpy's arrays: {error!s:.300}") from None
+    except UNPACKING_ERRORS:
+        problem = "expected what numpy.save or numpy.savez writes, with no arrays of objects"
+        raise BadRequest(problem) from None
     return sample_example(loaded, None, asked.keep_rows)
 
 
