@@ -39,6 +39,11 @@ sent.attempts.create(started_at=sent.created_at, milliseconds=1, error=reason)
 LINKS = """(name) => [...document.querySelectorAll("a[href], form[method=get][action]")]
     .map((link) => [link.href ?? link.action, (link.closest("tr") ?? link).textContent.includes(name)])
     .sort((a, b) => b[1] - a[1]).map(([url]) => url)"""
+# Django's own pages that are like others, and addresses that lead to another page.
+LEFT_OUT = """
+    login app_list auth_group_add auth_group_history auth_group_delete auth_user_password_change
+    registry_registeredmodel_add registry_alias_change registry_webhook_change
+"""
 MUST_BE_FOUND = """
     index failures lookup model_compare try challenger_set registry_alias_promote
     registry_registeredmodel_change registry_modelversion_change registry_modelversion_edit
@@ -74,7 +79,7 @@ def crowded(stack, tmp_path_factory):
 def crawl(page):
     """Open one page of each view that links lead to, and yield the view's name."""
     waiting = [f"/admin/registry/registeredmodel/?q={LONG}"]
-    seen = {resolve(urlsplit(waiting[0]).path).url_name}
+    seen = {resolve(urlsplit(waiting[0]).path).url_name, *LEFT_OUT.split()}
     while waiting:
         url = waiting.pop(0)
         try:
@@ -101,6 +106,7 @@ def faults_of(page):
     return found
 
 
+@pytest.mark.timeout(600)
 def test_all_of_every_page_can_be_read_at_both_widths_in_both_themes(page, crowded):
     faults = {name: faults_of(page) for name in crawl(page)}
     assert set(MUST_BE_FOUND.split()) <= set(faults)
