@@ -12,6 +12,7 @@ from batchline.codecs.native import binary_body, binary_form, json_body
 from batchline.codecs.tensors import binding, formats
 from batchline.codecs.tensors.elements import TensorList
 from batchline.codecs.tensors.json_items import main_input
+from batchline.core.config.options import explain
 from batchline.core.config.version_config import Milliseconds
 from batchline.core.data.checks import check_rows
 from batchline.core.data.items import Items
@@ -87,7 +88,7 @@ def read_body(request: HttpRequest) -> Body:
             options.pop("timeout_ms", None), Milliseconds | None, strict=False
         )
     except msgspec.ValidationError as error:
-        raise BadRequest(str(error), "timeout_ms") from None
+        raise BadRequest(explain(error)[0], "timeout_ms") from None
     callback_url = str(options.pop("callback_url")) if "callback_url" in options else None
     for name in options:
         message = "unknown option; expected outputs, parameters, timeout_ms or callback_url"

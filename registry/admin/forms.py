@@ -5,12 +5,14 @@ They only parse text. The registry's functions enforce the rules.
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from datetime import datetime
 from difflib import get_close_matches
 from typing import Any
 
 from django import forms
 from django.conf import settings
+from django.forms.utils import pretty_name
 from django.utils import timezone
 
 from batchline.client.example.files import READING_OPTIONS
@@ -24,30 +26,34 @@ from registry.models.fields import validate_name
 from registry.versions.tags import parse_tags
 from registry.versions.uploads import Upload
 
-# How a message names an option for the CLI, for the API, or for both and the admin.
+# How a message names an option for the CLI or the API. A command in backticks is passed over.
 _OPTION = re.compile(
-    r"(?:(?<![\w-])--([a-z-]+)|`(\w+)`)(?:, `\w+` in the API,? or .+? in the admin)?"
+    r"(?:(?:the option )?`(\w+)`|(?<![\w-])--([a-z-]+)|^(\w+)(?=:)|`[^`]*`)"
+    r"(?:, `\w+` in the API,? or .+? in the admin)?"
 )
+
+
+def with_labels(message: str, fields: Mapping[str, forms.Field]) -> str:
+    """Call each option that a message names by the label of its field, if one is shown."""
+
+    def label(match: re.Match[str]) -> str:
+        name = (match[1] or match[2] or match[3] or "").replace("-", "_")
+        field = fields.get(name)
+        if field is None or field.widget.is_hidden:
+            return match[0]
+        return f"“{field.label or pretty_name(name)}”"
+
+    return _OPTION.sub(label, message)
 
 
 class PageForm(Warns, forms.Form):
     """A form that can warn, and can show the errors that the registry's functions raise."""
 
     def refuse(self, error: BatchlineError) -> None:
-        """Show an error beside the field that it names, or else above the form.
-
-        An option that the message names is called by its field's label, if the form has the field.
-        """
+        """Show an error beside the field that it names, or else above the form."""
         named = error.path in self.fields
-        message = _OPTION.sub(self._label_of, error.message if named else str(error))
+        message = with_labels(error.message if named else str(error), self.fields)
         self.add_error(error.path if named else None, message)
-
-    def _label_of(self, match: re.Match[str]) -> str:
-        name = (match[1] or match[2]).replace("-", "_")
-        # An option that takes a value is part of a command to be typed.
-        kind = forms.BooleanField if match[1] else forms.Field
-        shown = isinstance(self.fields.get(name), kind) and not self[name].is_hidden
-        return f"“{self[name].label}”" if shown else match[0]
 
 
 class EditForm(Edits, PageForm):

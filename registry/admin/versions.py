@@ -15,7 +15,7 @@ from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig
 from batchline.core.errors import BatchlineError
 from batchline.core.metadata import Registration
 from registry.admin.config_form import ConfigForm
-from registry.admin.forms import MetadataForm, TrustForm, UploadForm, VersionAboutForm
+from registry.admin.forms import MetadataForm, TrustForm, UploadForm, VersionAboutForm, with_labels
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.sample_page import sample_page
 from registry.admin.starting_point import left_behind, starting_version, uploaded_config
@@ -103,7 +103,7 @@ class VersionPages(Pages[ModelVersion]):
             return None
         start = starting_version(name, number)
         if start and self.has_change_permission(request):
-            start.error = samples.whole_error(start)
+            start.error = with_labels(samples.whole_error(start), TrustForm.base_fields)
         return start
 
     def _register(
@@ -163,7 +163,7 @@ class VersionPages(Pages[ModelVersion]):
         context = version_page(version)
         # A log can hold callers' inputs, and an error training rows, so a viewer sees neither.
         if self.has_change_permission(request):
-            context["whole_error"] = samples.whole_error(version)
+            context["error"] = with_labels(samples.whole_error(version), TrustForm.base_fields)
             context["log"] = log_panel(version, whole=request.GET.get("log") == "all")
         return self.render(request, "version", str(version), form=form, **context)
 

@@ -37,7 +37,7 @@ sent.attempts.create(started_at=sent.created_at, milliseconds=1, error=reason)
 """
 # Those about the long name come first.
 LINKS = """(name) => [...document.querySelectorAll("a[href], form[method=get][action]")]
-    .map((link) => [link.href ?? link.action, (link.closest("tr") ?? link).textContent.includes(name)])
+    .map((to) => [to.href ?? to.action, (to.closest("tr") ?? to).textContent.includes(name)])
     .sort((a, b) => b[1] - a[1]).map(([url]) => url)"""
 # Django's own pages that are like others, and addresses that lead to another page.
 LEFT_OUT = """

@@ -74,6 +74,7 @@ def test_a_failure_without_a_key_is_listed_under_its_user_or_job(admin, redis_cl
             "if you trust that code, use --trust-code",
             "if you trust that code, use “Trust its code”",
         ),
+        ("run `batchline register --trust-code`", "run `batchline register --trust-code`"),
         ("set `trust_code`, or use --device cpu", "set “Trust its code”, or use --device cpu"),
     ],
 )
