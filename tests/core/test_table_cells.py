@@ -65,7 +65,7 @@ def test_checked_block_with_a_missing_text_passes_a_second_check():
 GAPPY = Signature(
     (
         TensorSpec("count", "INT64", (), nullable=True),
-        TensorSpec("town", "STRING", (), nullable=True),
+        TensorSpec("town", "STRING", (), nullable=True, not_missing=("",)),
         TensorSpec("open", "BOOL", (), nullable=True),
         TensorSpec("since", "DATETIME", (), nullable=True),
         TensorSpec("floor", "INT8", (), default=3),

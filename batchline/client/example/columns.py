@@ -109,9 +109,10 @@ def make_column(name: str, cells: Array | list[Any], **known: Any) -> Column:
         if column.missing.all() and known.get("dtype") in ("object", "float64"):
             # pandas gives these to any empty column, so they say nothing of the training data.
             known = known | {"dtype": None}
-        if spec.datatype == "STRING" and known.get("dtype"):
-            # Namibia's NA must not be taken for a gap when it comes in a file.
-            known["not_missing"] = tuple(sorted((NA_VALUES - {""}).intersection(column.counts)))
+        if spec.datatype == "STRING":
+            # Namibia's NA must not be taken for a gap. Only in a CSV may it have been one.
+            texts = NA_VALUES if known.get("dtype", True) else ()
+            known["not_missing"] = tuple(sorted(text for text in texts if text in column.counts))
         # Python's dates and times have no dtype of their own in pandas.
         own = {"dtype": spec.dtype} if spec.dtype and known.get("dtype") == "object" else {}
         return Column(replace(spec, **known | own), column.values, column.missing)

@@ -6,23 +6,22 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from zipfile import ZipFile, ZipInfo
 
-import skops.io
-
 from batchline.client.saving.saved_model import cause_of
-from batchline.core.config.skops_types import needing_trust
+from batchline.core.config.skops_types import import_skops, needing_trust
 
 _SCHEMA = "schema.json"
 
 
 def write_skops(model: Any, file: Path) -> str:
     """Write the file and return "", or return why a server could not load it without trust."""
+    skops = import_skops()
     try:
-        data = skops.io.dumps(model)
-        types = skops.io.get_untrusted_types(data=data)
+        data = skops.dumps(model)
+        types = skops.get_untrusted_types(data=data)
         if unknown := needing_trust(types):
             return f"it holds {', '.join(unknown[:20])}"
         # skops saves some objects that it cannot restore.
-        skops.io.loads(data, trusted=types)
+        skops.loads(data, trusted=types)
     except Exception as error:
         return f"skops cannot save it ({cause_of(error)})"
     with ZipFile(BytesIO(data)) as source, ZipFile(file, "w") as target:

@@ -1,7 +1,10 @@
 """Says which of the types in a skops file need no trust."""
 
 import re
+import sys
 from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
 
 # What ordinary estimators hold beyond skops' own list. None of it runs a command or opens a file.
 _PLAIN_TYPES = frozenset(
@@ -65,3 +68,18 @@ def needing_trust(types: Iterable[str]) -> list[str]:
     return [
         name for name in types if name not in _PLAIN_TYPES and not _PLAIN_FAMILIES.fullmatch(name)
     ]
+
+
+def import_skops() -> Any:
+    """Return `skops.io`, without the seconds and the memory that importing PyTorch takes.
+
+    skops walks all of scikit-learn's packages, and one of them imports PyTorch if it is installed.
+    """
+    adapter = "sklearn.externals.array_api_compat.torch"
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault(adapter, None)
+    try:
+        return import_module("skops.io")
+    finally:
+        if modules[adapter] is None:
+            del modules[adapter]

@@ -8,7 +8,7 @@ from batchline.core.data.datetimes import NAT
 from batchline.core.data.items import Block, Items, alike_rows, join_alike, single
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature, TensorSpec
-from batchline.core.data.tensors import DTYPES, FLOATS, TEXTS, Array, Misfit, Tensors
+from batchline.core.data.tensors import DTYPES, FLOATS, Array, Misfit, Tensors
 from batchline.core.errors import BadRequest, InvalidInput, ItemError
 
 # Larger items gain nothing from being joined, and their defaults would be copied for each.
@@ -198,7 +198,7 @@ def _gaps(spec: TensorSpec, column: Array) -> Array | None:
         return None
     gaps = np.zeros(len(column), bool)
     if column.dtype.kind in "OUS":
-        nulls = {None, *(_words_for_missing(spec) if spec.nullable else ())}
+        nulls = {None, *(spec.words_for_missing if spec.nullable else ())}
         try:
             gaps = np.fromiter(map(nulls.__contains__, column.tolist()), bool, len(column))
         except TypeError:
@@ -227,17 +227,7 @@ def _is_nan(spec: TensorSpec, value: object) -> bool:
         return False
     if isinstance(value, np.ndarray):
         value = None if value.ndim else value.item()
-    return (spec.datatype not in FLOATS and value != value) or value in _words_for_missing(spec)
-
-
-def _words_for_missing(spec: TensorSpec) -> tuple[str | bytes, ...]:
-    if spec.datatype in FLOATS:
-        return ("",)
-    if spec.datatype == "DATETIME":
-        return "", b"", "NaN", b"NaN", NAT, NAT.encode()
-    if spec.datatype in TEXTS:
-        return () if "NaN" in spec.not_missing else ("NaN", b"NaN")
-    return "", "NaN", b"NaN"
+    return (spec.datatype not in FLOATS and value != value) or value in spec.words_for_missing
 
 
 def _holds_nan(spec: TensorSpec) -> bool:

@@ -20,7 +20,7 @@ from batchline.core.data.tensors import (
     Datatype,
     Misfit,
 )
-from batchline.core.data.values import MAX_RANK, as_digits, as_numbers, to_array
+from batchline.core.data.values import MAX_RANK, as_digits, as_numbers, from_digits, to_array
 
 T = TypeVar("T")
 Shape = Annotated[tuple[Annotated[int, Meta(ge=-1)], ...], Meta(max_length=MAX_RANK)]
@@ -47,7 +47,7 @@ class TensorSpec(Options, frozen=True, dict=True):
     not_missing: tuple[str, ...] = ()
     # Whether true and false count as the numbers 1 and 0.
     booleans: bool = False
-    # Whether a STRING also takes a whole number or a boolean, as its digits.
+    # Whether a STRING also takes a whole number or a boolean, as its digits, or FP64 such a text.
     digits: bool = False
     # Whether the model has no use for this input, so that any value is taken and dropped.
     ignored: bool = False
@@ -68,7 +68,7 @@ class TensorSpec(Options, frozen=True, dict=True):
     def __post_init__(self) -> None:
         if self.zone and self.datatype != "DATETIME":
             raise ValueError(f"{self.datatype} cannot have a zone")
-        if self.digits and self.datatype != "STRING":
+        if self.digits and self.datatype not in ("STRING", "FP64"):
             raise ValueError(f"{self.datatype} cannot take numbers as their digits")
         if self.categories:
             self._check_categories()
@@ -110,6 +110,16 @@ class TensorSpec(Options, frozen=True, dict=True):
     def categorical(self) -> bool:
         """Whether the column had the dtype category. Its categories may be unknown."""
         return bool(self.categories) or self.dtype == "category"
+
+    @cached_property
+    def words_for_missing(self) -> tuple[str | bytes, ...]:
+        """Return the texts that stand for null, if the input is nullable."""
+        if self.datatype in FLOATS:
+            return ("",)
+        words = ["NaN"] if self.datatype == "BYTES" else ["", "NaN"]
+        words += [datetimes.NAT] if self.datatype == "DATETIME" else []
+        words = [word for word in words if word not in (*self.not_missing, *self.categories)]
+        return (*words, *(word.encode() for word in words))
 
     @property
     def required(self) -> bool:
@@ -164,12 +174,13 @@ class TensorSpec(Options, frozen=True, dict=True):
         try:
             return to_array(value, self.datatype, expected)
         except Misfit:
-            if self.digits:
+            if self.digits and self.datatype == "STRING":
                 return to_array(as_digits(value), self.datatype, expected)
             nulls = self.nullable and self.datatype in FLOATS
-            if not (nulls or self.booleans):
+            if not (nulls or self.booleans or self.digits):
                 raise
-        return to_array(as_numbers(value, self.booleans, nulls), self.datatype, expected)
+        numbers = as_numbers(from_digits(value) if self.digits else value, self.booleans, nulls)
+        return to_array(numbers, self.datatype, expected)
 
     def _check(self, array: Array, shape: tuple[int, ...]) -> None:
         if shape != self.shape and not self.accepts_shape(shape):

@@ -3,6 +3,7 @@
 import base64
 import datetime
 import math
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -64,6 +65,16 @@ def as_digits(value: object) -> object:
     elements, shape = _flatten(value.tolist() if isinstance(value, np.ndarray) else value)
     whole = (int, np.integer, np.bool_)
     return object_array([str(int(e)) if isinstance(e, whole) else e for e in elements], shape)
+
+
+def from_digits(value: object) -> object:
+    """Turn each text that spells a number into that number. The rest stays as it is."""
+    elements, shape = _flatten(value.tolist() if isinstance(value, np.ndarray) else value)
+    numbers = list(elements)
+    for at, element in enumerate(elements):
+        with suppress(ValueError):
+            numbers[at] = float(element) if isinstance(element, str) else element
+    return object_array(numbers, shape)
 
 
 def to_plain(array: Array) -> Any:

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from jsonschema import Draft202012Validator
 
 from batchline.codecs import eas
 from batchline.codecs.oip.schema import SCHEMA
 from batchline.codecs.tensors import ndlist
 from batchline.core.data.limits import Limits
+from batchline.core.data.signature import TensorSpec
+from inference.openapi.tensors import inputs_schema
 from tests.inference.protocols.test_grpc import Stub
 from tests.support import wire
 
@@ -55,3 +58,9 @@ def test_v1_djl_and_eas(served):
     reply = served.http.post("/api/predict/wire-echo", content=body)
     output = eas.SCHEMA.PredictResponse.FromString(reply.content).outputs["datetime"]
     assert [text.decode() for text in output.string_val] == KEPT
+
+
+def test_the_schema_takes_what_the_server_takes_and_gives():
+    schema = Draft202012Validator(inputs_schema([TensorSpec("at", "DATETIME", ())]))
+    assert all(schema.is_valid({"at": text}) for text in (*SENT, *KEPT))
+    assert not any(schema.is_valid({"at": cell}) for cell in ("1 March", 1709287200, None))

@@ -17,7 +17,7 @@ from batchline.client.example.files import sample_file
 from batchline.client.example.sampling import sample_example
 from batchline.client.saving import SavedModel
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.errors import BadRequest, InvalidConfig
+from batchline.core.errors import BadRequest, InvalidConfig, InvalidInput
 from tests.support import models
 from tests.support.inspected import loaded
 from workers.lifecycle.proof.answers import take_answers
@@ -276,3 +276,97 @@ def test_the_rows_are_in_the_proof_whose_findings_quote_none_of_them(tmp_path):
     now = [recorded.outputs[1], f"it cannot take {SECRET}"]
     found = Comparison(1e-4, private=True).differences(recorded, now)
     assert [each.text for each in found] == ["'y' differs", "an item fails"]
+
+
+def name_codes(frame):
+    return frame["name"].cat.codes.to_frame()
+
+
+def halved(frame):
+    return frame // 2 + frame.dtypes.map(lambda dtype: dtype.itemsize)
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_no_id_that_an_encoder_knows_is_public(visits, tmp_path, dtype):
+    frame = visits[["name", "zip"]].astype(dtype)
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge()).fit(frame, visits.label)
+    version = loaded(saved(tmp_path, model), sample=answered(frame, model))
+    assert SECRET.encode() not in msgspec.json.encode(version.version)
+    assert version.config.examples
+    served = version.run(*frame.to_dict("records"))
+    assert [row["prediction"] for row in served] == pytest.approx(model.predict(frame))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("with_example", [True, False])
+def test_no_id_that_a_booster_knows_is_public(visits, tmp_path, with_example):
+    xgboost = pytest.importorskip("xgboost", "3.1")
+    frame = visits[["name", "zip"]].astype("category")
+    model = xgboost.XGBRegressor(n_estimators=3, enable_categorical=True, n_jobs=1)
+    model.fit(frame, visits.label).save_model(tmp_path / "model.ubj")
+    version = loaded(tmp_path, sample=answered(frame, model) if with_example else None)
+    assert SECRET.encode() not in msgspec.json.encode(version.version)
+    assert version.config.examples[0].inputs == {"name": None, "zip": "01234"}
+    assert inputs_of(version)["zip"].categories == ("01234", "3000", "8001")
+    *served, refused = version.run(*frame.to_dict("records"), {"name": "new", "zip": "3000"})
+    assert [row["prediction"] for row in served] == pytest.approx(model.predict(frame))
+    assert isinstance(refused, InvalidInput)
+    assert SECRET not in str(refused)
+
+
+def test_ids_stay_in_the_signature_if_the_model_reads_their_codes(visits, tmp_path):
+    frame = visits[["name"]].astype("category")
+    model = make_pipeline(FunctionTransformer(name_codes), Ridge()).fit(frame, visits.label)
+    version = loaded(saved(tmp_path, model), sample=sample_example(frame, None, True))
+    served = version.run(*frame[-3:].to_dict("records"))
+    assert [row["prediction"] for row in served] == pytest.approx(model.predict(frame[-3:]))
+
+
+@pytest.mark.parametrize(("narrow", "wide"), [("int8", "int64"), ("UInt8", "Int64")])
+def test_an_integer_need_not_fit_the_width_of_training(tmp_path, narrow, wide):
+    frame = pd.DataFrame({"seats": range(100)}, dtype=narrow)
+    model = make_pipeline(FunctionTransformer(halved), Ridge()).fit(frame, frame.seats)
+    version = loaded(saved(tmp_path, model), sample=answered(frame, model))
+    served = version.run({"seats": 300}, {"seats": 7}, {"seats": -200})
+    own = [
+        pd.DataFrame({"seats": [n]}, dtype=d) for n, d in ((300, wide), (7, narrow), (-200, wide))
+    ]
+    assert [row["prediction"] for row in served] == pytest.approx(
+        [model.predict(o)[0] for o in own]
+    )
+
+
+@pytest.mark.parametrize("trained_on", ["c", ""])
+def test_an_empty_text_is_missing_unless_training_had_it(tmp_path, trained_on):
+    frame = pd.DataFrame({"plan": ["a", "a", "b", trained_on]})
+    steps = SimpleImputer(strategy="most_frequent"), OneHotEncoder(), Ridge()
+    model = make_pipeline(*steps).fit(frame, [1, 1, 2, 5])
+    version = loaded(saved(tmp_path, model), sample=answered(frame, model))
+    served = [row["prediction"] for row in version.run({"plan": ""}, {"plan": None})]
+    own = model.predict(pd.DataFrame({"plan": [trained_on and np.nan, np.nan]}, dtype=object))
+    assert served == pytest.approx(own)
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset", "dtype"), [(1e-8, 0, float), (1, 1.7e9, float), (0.01, 1, "float16")]
+)
+def test_the_proof_can_fail_whatever_the_size_of_the_answers(tmp_path, scale, offset, dtype):
+    frame = NUMBERS.astype(dtype)
+    model, other = (Ridge().fit(frame, NUMBERS[name] * scale + offset) for name in "ab")
+    folder = saved(tmp_path, model)
+    assert loaded(folder, sample=answered(frame, model)).sample.rows
+    with pytest.raises(InvalidConfig, match="the server's answer is not the model's own"):
+        loaded(folder, sample=answered(frame, other))
+
+
+def test_times_declared_in_another_unit_get_the_examples_zone_and_a_proof(visits, tmp_path):
+    frame = visits[["seen at"]]
+    model = make_pipeline(FunctionTransformer(hours), Ridge()).fit(frame, hours(frame)["seen at"])
+    inputs = [models.tensor("seen at", "DATETIME", dtype="datetime64[s]")]
+    config = {"signature": {"inputs": inputs}}
+    version = loaded(saved(tmp_path, model), config, sample=answered(frame, model))
+    (served,) = version.run({"seen at": "2024-03-01T00:00:00Z"})
+    assert served["prediction"] == pytest.approx(5, abs=0.01)
+    recorded = take_answers(version.executor(), 1e-4, version.sample)
+    times = {item.tensors["seen at"][0] for item in recorded.items}
+    assert {row.cells["seen at"] for row in version.sample.rows} & times

@@ -42,6 +42,7 @@ TABLE = pandas.DataFrame(
 )
 TABLE["band"] = pandas.cut(TABLE["price"], [0, 4000, 9000])
 TABLE["grade"] = TABLE["town"].astype("category")
+TABLE["numeral"] = TABLE["price"].round(1).astype(str)
 TARGET = RANDOM.random(40)
 
 
@@ -108,6 +109,18 @@ def codes(frame):
     return frame["grade"].cat.codes.to_frame()
 
 
+def floats(frame):
+    return frame.astype(float)
+
+
+def seconds(frame):
+    return frame.assign(listed=frame["listed"].astype("int64") // 10**6)
+
+
+def flags(frame):
+    return frame.astype(int)
+
+
 class Picker(TransformerMixin, BaseEstimator):
     def fit(self, frame, target=None):
         return self
@@ -134,6 +147,8 @@ SERVED = {
         by_column((Own(parsed), ["written"]), remainder="passthrough")]),
     "encoded dates and bins": ("month band", lambda: [
         by_column((OneHotEncoder(), ["month"]), (OneHotEncoder(), ["band"]))]),
+    "text that is cast to numbers": ("numeral year", lambda: [Own(floats)]),
+    "booleans that are cast to numbers": ("lift rooms", lambda: [Own(flags)]),
     "get_dummies": ("town price", lambda: [Own(dummies)]),
     "text among columns": ("remark price", lambda: [
         by_column((TfidfVectorizer(), "remark"), (Own(lengths), ["remark"]),
@@ -146,6 +161,7 @@ SERVED = {
 ASKED = {
     "text that is made numbers": ("fee price", lambda: [Own(coerced), SimpleImputer()]),
     "numbers that are made text": ("year", lambda: [Own(as_text), OneHotEncoder()]),
+    "dates that are made integers": ("listed price", lambda: [Own(seconds)]),
     "a comparison": ("town price", lambda: [Own(is_bern)]),
     "codes of categories": ("grade", lambda: [Own(codes)]),
     "a class that records no columns": ("town price", lambda: [Picker()]),

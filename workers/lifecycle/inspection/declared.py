@@ -129,9 +129,9 @@ def _with_facts(spec: TensorSpec, tensor: ArtifactTensor) -> TensorSpec:
         nullable=spec.nullable or tensor.nullable,
         columns=spec.columns or (tensor.columns if spec.shape == (len(tensor.columns),) else ()),
         classes=spec.classes or tensor.classes,
-        not_missing=spec.not_missing or tensor.not_missing,
+        not_missing=tuple(dict.fromkeys(spec.not_missing + tensor.not_missing)),
         booleans=spec.booleans or (tensor.booleans and spec.datatype not in {"BOOL", *TEXTS}),
-        digits=spec.digits or tensor.digits,
+        digits=spec.digits or (tensor.digits and spec.datatype == tensor.datatype),
         optional=spec.optional or tensor.ignored,
         ignored=tensor.ignored,
     )

@@ -18,6 +18,7 @@ from workers.lifecycle.activation import complete_translator
 from workers.lifecycle.examples import INFERRED_INPUTS, example_items, run_example
 from workers.lifecycle.inspection import declared, inferred, training
 from workers.lifecycle.inspection.footprint import Footprint
+from workers.lifecycle.inspection.ids import without_ids
 from workers.lifecycle.inspection.independence import Trials, Tried
 from workers.lifecycle.inspection.messages import InspectionOutcome, Report
 from workers.lifecycle.inspection.reference import check_against
@@ -60,6 +61,7 @@ def _inspect(
     footprint: Footprint,
     sample: TrainingSample | None,
 ) -> None:
+    given = version.config.signature
     config, runtime, description = _load(version, path, device, sample)
     if generating := runtime.generating:
         config = generating.complete(config)
@@ -86,6 +88,8 @@ def _inspect(
     with footprint.leaving_out():
         if reference := runtime.reference(version, path):
             check_against(reference, executor, tried, device)
+        if sample:
+            executor.version = without_ids(version, given, sample, rows, path, device)
         executor.version = version = complete_table_model(executor, [item for item, _ in tried])
     config = version.config
 

@@ -4,14 +4,17 @@ import numpy as np
 
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.data.tensors import FLOATS, Array, datatype_of
+from batchline.core.versions import TABLE_RUNTIMES
 from workers.lifecycle.examples import difference
 
 
 def tolerance_for(config: VersionConfig, device: str) -> float:
     """Return how far rounding can move an output, as a share of its largest value."""
     signature = config.signature
+    # A table's column may be stored in half precision, but its model does not compute in it.
+    specs = signature.outputs + (() if config.runtime in TABLE_RUNTIMES else signature.inputs)
     halves = config.runtime_options.get("precision") in ("fp16", "bf16") or any(
-        spec.datatype in ("FP16", "BF16") for spec in signature.inputs + signature.outputs
+        spec.datatype in ("FP16", "BF16") for spec in specs
     )
     # A batch's size chooses the kernel, and so the rounding. GPUs multiply FP32 in 19 bits.
     return 5e-2 if halves else 1e-4 if device == "cpu" else 5e-3

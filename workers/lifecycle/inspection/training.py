@@ -1,14 +1,16 @@
 """Takes a version's inputs from its training sample, and proves its answers on the rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from batchline.core.config.version_config import RAW, Example, VersionConfig
 from batchline.core.data.columns import only_count
 from batchline.core.data.signature import TensorSpec
-from batchline.core.data.tensors import FLOATS, INTEGER_RANGES, TEXTS
+from batchline.core.data.tensors import FLOATS, INTEGER_RANGES, TEXTS, Tensors
 from batchline.core.errors import InvalidConfig
 from batchline.core.samples.matching import (
     Sources,
@@ -19,6 +21,7 @@ from batchline.core.samples.matching import (
     used_columns,
 )
 from batchline.core.samples.sample import TrainingRow, TrainingSample
+from batchline.core.versions import TABLE_RUNTIMES
 from workers.execution.executor import Executor
 from workers.lifecycle.examples import example_items
 from workers.lifecycle.inspection import declared
@@ -37,6 +40,7 @@ _TRAINED = (
     "none_is_missing",
     "not_missing",
 )
+_NARROW = INTEGER_RANGES.keys() - {"INT64", "UINT64"}
 
 
 def readings(sample: TrainingSample) -> Iterator[TrainingSample]:
@@ -119,6 +123,11 @@ def prove_rows(
         if spec.name not in config.varying_outputs
     }
     tolerance = tolerance_for(config, device)
+    spreads = {
+        spec.name: _spread([row.answer[name] for row in sample.rows if name in row.answer])
+        for name, spec in outputs.items()
+        if spec.datatype in FLOATS and config.runtime in TABLE_RUNTIMES
+    }
     rows: list[TrainingRow] = []
     tried: list[Tried] = []
     refusals: list[InvalidConfig] = []
@@ -134,7 +143,8 @@ def prove_rows(
             continue
         answer = {name: value for name, value in row.answer.items() if name in outputs}
         expected = {outputs[name].name: value for name, value in answer.items()}
-        if found := first_difference(signature, expected, served, tolerance):
+        found = first_difference(signature, expected, served, tolerance)
+        if found := found or _beyond_spread(expected, served, spreads):
             name, text = found
             problem = f"the server's answer is not the model's own: {text}"
             raise InvalidConfig(problem, f"{row.place}, output {name!r}")
@@ -144,6 +154,30 @@ def prove_rows(
         raise refusals[0]
     notes = ("The model refuses some of the example's rows that have gaps.",) if refusals else ()
     return _as_served(replace(sample, rows=tuple(rows)), signature.inputs, sources), tried, notes
+
+
+def _spread(answers: Sequence[Any]) -> float:
+    """Return how far apart the rows' answers lie, or 0 if that cannot be said."""
+    with suppress(ValueError, TypeError):
+        return float(np.nan_to_num(np.ptp(np.array(answers, np.float64), axis=0), posinf=0).max())
+    return 0
+
+
+def _beyond_spread(
+    expected: Mapping[str, Any], served: Tensors, spreads: Mapping[str, float]
+) -> tuple[str, str] | None:
+    """Return an output that is off by much, considering how little the rows' answers differ.
+
+    For tiny answers, or ones as large as timestamps, the usual tolerance would let any pass.
+    """
+    for name in expected.keys() & served.keys():
+        if spread := spreads.get(name):
+            own, got = np.array(expected[name], np.float64), served[name]
+            rounding = 1e-9 if got.dtype == np.float64 else 1e-5
+            allowed = spread / 100 + rounding * np.abs(own[np.isfinite(own)]).max(initial=0)
+            if (off := ~np.isclose(own, got, 0, allowed, equal_nan=True)).any():
+                return name, f"expected {own[off][0]}, got {got[off][0]}"
+    return None
 
 
 def _of_tensors(
@@ -161,6 +195,7 @@ def _of_tensors(
             tensor.min,
             tensor.max,
             optional=tensor.ignored,
+            nullable=tensor.nullable,
             ignored=tensor.ignored,
         )
         specs.append(replace(spec, columns=tensor.columns) if tensor.columns else spec)
@@ -179,6 +214,9 @@ def _of_tensors(
         datatype = shown.pop() if len(shown) == 1 else spec.datatype
         # An array of whole numbers says little of the next caller's, and a graph has its own type.
         is_column = tensor.omissible and not spec.shape and not sample.guessed
+        if is_column and tensor.booleans and datatype in _NARROW:
+            # The next row need not fit the width that training's did. The dtype records it.
+            datatype = "INT64"
         is_floats = bool(tensor.booleans) and datatype in FLOATS and not sample.guessed
         if tensor.datatype is None or (datatype in tensor.also and (is_column or is_floats)):
             unsure = sample.guessed and config.runtime == "pytorch" and datatype == "FP64"
@@ -197,7 +235,10 @@ def _completed(spec: TensorSpec, sample: TrainingSample, sources: Sources) -> Te
         return spec
     if any(row.answer and row.cells[found.name] is None for row in sample.rows):
         spec = replace(spec, nullable=True)
-    if found.datatype != spec.datatype or spec.dtype not in (None, found.dtype):
+    widened = found.datatype in _NARROW and spec.datatype == "INT64"
+    # Times in another unit, as MLflow declares them, are still in the example's zone.
+    kinds = {(each.dtype or found.dtype or "").partition("[")[0] for each in (spec, found)}
+    if not (widened or found.datatype == spec.datatype) or len(kinds) > 1:
         return spec
     if spec.categories and not found.categorical:
         return spec

@@ -1,6 +1,6 @@
 """Maps a version's inputs to a table model's features: an input a column, or one row of numbers."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
@@ -19,8 +19,8 @@ from workers.runtimes.base import ArtifactTensor, Reference
 from workers.runtimes.tabular.categories import Categories, needs_coding, table_categories
 
 NUMBERS = cast(tuple[Datatype, ...], tuple(name for name in DTYPES if name not in TEXTS))
-# A longer list stays in the model, since every web process holds every signature.
-_MOST_CATEGORIES_SHOWN = 1000
+# A column with more values may hold ids or names, so none is shown in a signature or an example.
+MOST_CATEGORIES_SHOWN = 64
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,8 @@ class Features:
         for name in self.names:
             values = self.categories.values.get(name, ())
             datatype = datatype_of_values(values) if len(values) else "FP64"
-            shown = _present(values).tolist() if len(values) <= _MOST_CATEGORIES_SHOWN else []
             tensor = column(name, datatype, values)
-            tensors.append(replace(tensor, nullable=True, categories=tuple(shown)))
+            tensors.append(replace(tensor, nullable=True, categories=self._shown(name)))
         return tuple(tensors)
 
     def examples(self, config: VersionConfig) -> tuple[Example, ...]:
@@ -75,8 +74,9 @@ class Features:
         declared = {spec.model_name: spec.datatype for spec in config.signature.inputs}
         rows: list[dict[str, Any]] = [{}, {}]
         for name in self.names:
-            known = _present(self.categories.values.get(name, ())).tolist()
-            values = known or ([True, False] if declared.get(name) == "BOOL" else [1, 2])
+            values: Sequence[Any] = [True, False] if declared.get(name) == "BOOL" else [1, 2]
+            if len(self.categories.values.get(name, ())):
+                values = self._shown(name) or [None]
             rows[0][name], rows[1][name] = values[0], values[-1]
         return tuple(map(Example, rows))
 
@@ -107,7 +107,11 @@ class Features:
     def _check_known(self, name: str, cells: list[Any]) -> None:
         unknown = set(cells).difference(self._codes[name]) if name in self.categories.closed else ()
         if any(cell is not None and cell == cell for cell in unknown):
-            raise InvalidInput(f"unknown category; expected {listed(self._codes[name])}", name)
+            raise unknown_category(name, self._codes[name])
+
+    def _shown(self, name: str) -> tuple[Any, ...]:
+        values = self.categories.values.get(name, ())
+        return tuple(_present(values).tolist()) if len(values) <= MOST_CATEGORIES_SHOWN else ()
 
     def check_rivals(self, inputs: Tensors) -> None:
         """Refuse items whose answer depends on what a stored version never declared."""
@@ -166,6 +170,12 @@ def column(name: str, datatype: Datatype, known: Iterable[Any] = ()) -> Artifact
         return ArtifactTensor(name, datatype, (-1,), omissible=True, not_missing=texts)
     # These libraries take a boolean wherever they take a number, and record no difference.
     return ArtifactTensor(name, datatype, (-1,), omissible=True, also=NUMBERS, booleans=True)
+
+
+def unknown_category(name: str, known: Collection[Any]) -> InvalidInput:
+    few = len(known) <= MOST_CATEGORIES_SHOWN
+    expected = listed(known) if few else f"one of the {len(known)} that the model was trained on"
+    return InvalidInput(f"unknown category; expected {expected}", name)
 
 
 def count_rows(inputs: Tensors) -> int:

@@ -92,8 +92,8 @@ class Frames:
     ) -> Mapping[str, Any]:
         """Return what `call` gives for a batch, calling it apart for rows that need other dtypes.
 
-        A gap turns a column of integers into floats, and a column has only one zone. Neither may
-        change the answers for the rest of the batch.
+        A gap turns a column of integers into floats, a large one widens it, and a column has only
+        one zone. None of that may change the answers for the rest of the batch.
         """
         keys = [key for name, cells in inputs.items() for key in self._keys(name, cells)]
         if not keys or len(groups := alike_rows(keys)) == 1:
@@ -112,7 +112,17 @@ class Frames:
             return [*offsets, parts.nanoseconds % 1000 > 0]
         dtype = _dtype(spec.dtype) or cells.dtype
         changes = isinstance(dtype, np.dtype) and dtype.kind in "biu"
-        return [split_gaps(cells)[1]] if changes and np.ma.is_masked(cells) else []
+        values, gaps = split_gaps(cells)
+        keys = [gaps] if changes and gaps.any() else []
+        return [*keys, large] if (large := _too_large(values, dtype)).any() else keys
+
+
+def _too_large(values: Array, dtype: Any) -> Array:
+    """Return which integers do not fit the dtype that training's happened to fit."""
+    plain = getattr(dtype, "numpy_dtype", dtype)
+    if plain is None or values.dtype.kind not in "iu" or plain.kind not in "iu":
+        return np.zeros(len(values), bool)
+    return np.asarray(values.astype(plain) != values)
 
 
 def _joined(parts: Sequence[Any], order: Array) -> Any:
@@ -159,6 +169,8 @@ def _column(spec: TensorSpec, name: str | None, values: Array, gaps: Array) -> A
         cells[gaps] = None if spec.none_is_missing else np.nan
         usual = _TEXT if spec.datatype == "STRING" and not spec.none_is_missing else object
         return pandas.Series(cells, dtype=dtype or usual)
+    if _too_large(values, dtype).any():
+        dtype = values.dtype if isinstance(dtype, np.dtype) else pandas.array(values).dtype
     if isinstance(dtype, pandas.api.extensions.ExtensionDtype):
         column = pandas.array(values, dtype)
         column[gaps | (values != values)] = None

@@ -21,7 +21,7 @@ import numpy as np
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.data.columns import TEXTS_OF_DTYPES
 from batchline.core.data.signature import TensorSpec
-from batchline.core.data.tensors import INTEGER_RANGES, Datatype, Misfit, Tensors
+from batchline.core.data.tensors import DTYPES, INTEGER_RANGES, Array, Datatype, Misfit, Tensors
 from batchline.core.data.values import to_array
 from workers.runtimes.tabular.features import is_raw
 
@@ -135,6 +135,16 @@ class RowSearch:
                 in_doubt.append(name)
         return unused, in_doubt
 
+    def numerals(self, names: Sequence[str]) -> list[str]:
+        """Return the columns of numbers that may have been text, which the model converts."""
+        usual, found = self._trace(self.row), []
+        for name in names if usual and len(names) <= _MOST_TRIED_ALONE else ():
+            if self.row[name].datatype == "FP64":
+                text = Guess("STRING", (f"{self.row[name].values[0]:.17g}",))
+                given = self._trace({**self.row, name: text})
+                found += [name] if given and usual and same(given, usual) else []
+        return found
+
     def _choose(self, name: str, taken: Sequence[Guess]) -> Guess | None:
         """Return the one kind that a column can have had, of those that the model takes."""
         texts = [guess for guess in taken if guess.datatype == "STRING" and not guess.dtype]
@@ -149,7 +159,8 @@ class RowSearch:
         if texts:
             return None if any(self._were_numbers(name, guess) for guess in texts) else texts[0]
         if numbers:
-            return None if _DATETIME in taken and _NAMES_A_DATE.search(name) else numbers[0]
+            dates = _DATETIME in taken and (_NAMES_A_DATE.search(name) or self._is_vast(name))
+            return None if dates else numbers[0]
         return taken[0] if len({(guess.datatype, guess.dtype) for guess in taken}) == 1 else None
 
     def _matters(self, name: str, guess: Guess) -> bool:
@@ -157,6 +168,15 @@ class RowSearch:
         tried = guess.each() if len(guess.values) > 1 else [guess, TEXT]
         first, *others = (self._trace({**self.row, name: each}) for each in tried)
         return any(first and other and not same(first, other) for other in others)
+
+    def _is_vast(self, name: str) -> bool:
+        """Return whether a column's numbers only count when they are as large as those of times."""
+        small, large = (self._trace({**self.row, name: Guess("FP64", (n,))}) for n in (1, 1000))
+        with suppress(TypeError, ValueError):
+            pairs = zip(small or (), large or (), strict=True)
+            alike = all(_close(_dense(a), _dense(b)) for a, b in pairs)
+            return alike and self._matters(name, _DATETIME)
+        return False
 
     def _were_numbers(self, name: str, text: Guess) -> bool:
         """Return whether the model's own code may have made this text of a number or a boolean."""
@@ -238,12 +258,27 @@ def same(left: Sequence[Any], right: Sequence[Any]) -> bool:
 
 
 def _shown(array: Any) -> str:
-    return repr(np.asarray(array.toarray() if hasattr(array, "toarray") else array).tolist())
+    return repr(_dense(array).tolist())
+
+
+def _close(left: Array, right: Array) -> bool:
+    # Beside the numbers, a step may pass on text.
+    differs = left != right
+    return bool(np.allclose(*(a[differs].astype(float) for a in (left, right)), 0, 1e-5, True))
+
+
+def _dense(array: Any) -> Array:
+    return np.asarray(array.toarray() if hasattr(array, "toarray") else array)
 
 
 def as_batch(row: Row) -> Tensors:
-    """Return a batch of one item, with each column's first value."""
-    return {name: to_array(guess.values[:1], guess.datatype) for name, guess in row.items()}
+    """Return a batch of one item, with each column's first value. None is a missing one."""
+    return {
+        name: np.ma.MaskedArray(np.zeros(1, DTYPES[guess.datatype]), True)
+        if guess.values[0] is None
+        else to_array(guess.values[:1], guess.datatype)
+        for name, guess in row.items()
+    }
 
 
 def may_be_missing(

@@ -165,6 +165,7 @@ class SklearnRuntime(BuiltIn, Explaining):
         real = self._find_real_row(used)
         options = {name: self._options(name, real.get(name)) for name in used}
         made_up = RowSearch(self._trace, options)
+        numerals: list[str] = []
         if found := made_up.find():
             told = {*self._declared, *real}
             open_names = [name for name in used if uses[name].is_open and name not in told]
@@ -173,12 +174,13 @@ class SklearnRuntime(BuiltIn, Explaining):
                 problem = f"the model's own code does not show what {listed(in_doubt)} may hold"
                 raise InvalidConfig(f"{problem}; {_CURE}", "examples")
             used = [name for name in used if name not in unused]
+            numerals = made_up.numerals([name for name in open_names if name in used])
         elif not self._is_told():
             cause = f"{type(made_up.error).__name__}: {str(made_up.error)[:300]}"
             problem = "the model does not say what its columns hold, and rejected each made-up row"
             raise InvalidConfig(f"{problem} ({cause}); {_CURE}", "examples") from made_up.error
         rows = [made_up.row, made_up.second_row()] if found else []
-        examples = tuple(Example({n: row[n].values[0] for n in used}) for row in rows if row)
+        examples = tuple(self._example({n: row[n] for n in used}) for row in rows if row)
         row = {name: real.get(name, made_up.row[name]) for name in used}
         self._feed.set_inputs(self._specs(row))
         trial = guesses.as_batch(row)
@@ -188,7 +190,22 @@ class SklearnRuntime(BuiltIn, Explaining):
         gaps = guesses.may_be_missing(self.predict, trial, by_readers.values())
         self._whole -= gaps
         inputs = [self._column(name, row.get(name), name in gaps) for name in uses]
+        inputs = [replace(each, digits=each.name in numerals) for each in inputs]
         return inputs, examples, trial
+
+    def _example(self, row: Row) -> Example:
+        """Return a made-up row as an example, with no id of training's that it can do without."""
+        for name, guess in list(row.items()):
+            use, spec = self._feed.uses[name], self._declared.get(name)
+            known = use.values, use.hint.values if use.hint else (), spec.categories if spec else ()
+            if max(map(len, known)) <= features.MOST_CATEGORIES_SHOWN:
+                continue
+            for value in (name if guess.datatype == "STRING" else 0, None):
+                other = row | {name: replace(guess, values=(value,))}
+                if self._answers(other):
+                    row = other
+                    break
+        return Example({name: guess.values[0] for name, guess in row.items()})
 
     def _is_told(self) -> bool:
         """Return whether anything but the model says what its inputs are."""
@@ -237,6 +254,12 @@ class SklearnRuntime(BuiltIn, Explaining):
     def _trace(self, row: Row) -> list[Any]:
         self._feed.set_inputs(self._specs(row))
         return self._feed.trace(guesses.as_batch(row))
+
+    def _answers(self, row: Row) -> bool:
+        with suppress(Exception):
+            self._feed.set_inputs(self._specs(row))
+            return self._takes(guesses.as_batch(row))
+        return False
 
     def _column(self, name: str, guess: Guess | None, nullable: bool) -> ArtifactTensor:
         """Describe one column's input. `guess` is None if the model has no use for it."""

@@ -10,7 +10,7 @@ from zipfile import is_zipfile
 import joblib
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 
-from batchline.core.config.skops_types import needing_trust
+from batchline.core.config.skops_types import import_skops, needing_trust
 from batchline.core.errors import InvalidConfig
 
 # `_loss` is what scikit-learn's compiled losses call their module.
@@ -43,18 +43,17 @@ def holds_own_code(estimator: Any) -> bool:
 
 def _read_skops(file: Path, trusted: bool) -> Any:
     # It imports every estimator that scikit-learn has, which a pickle need not wait for.
-    import skops.io
-
+    skops = import_skops()
     if not is_zipfile(file):
         raise InvalidConfig(
             "not a skops file; a pickle needs the suffix .pkl or .joblib", file.name
         )
-    types = skops.io.get_untrusted_types(file=file)
+    types = skops.get_untrusted_types(file=file)
     unknown = needing_trust(types)
     if unknown and not trusted:
         problem = f"it holds {', '.join(unknown[:20])}; if you trust that code, use --trust-code"
         raise InvalidConfig(problem, file.name)
-    estimator = skops.io.load(file, trusted=types)
+    estimator = skops.load(file, trusted=types)
     if not trusted:
         _visit(estimator, _refuse_file_reader)
     return estimator
