@@ -47,6 +47,7 @@ class _PathOrUrl(click.Path):
     default="-",
     help="Write the results to this file or s3:// address, and not to stdout.",
 )
+@click.option("--overwrite", is_flag=True, help="Replace an object that is at OUT in s3://.")
 @click.option(
     "--format",
     type=click.Choice(["jsonl", "csv", "parquet"]),
@@ -100,6 +101,7 @@ def command(ref: str, file: Path | str, out: Path | str, **options: Any) -> None
     for name in ("keep", "columns", "outputs"):
         options[name] = [each for given in options[name] for each in given.split(",") if each]
     options["format"] = options["format"] or output_format_of(str(out), str(out)) or "jsonl"
+    options["overwrite"] = options["overwrite"] or None
     if isinstance(out, str):
         options["output_url"] = out
     else:
@@ -124,7 +126,10 @@ def command(ref: str, file: Path | str, out: Path | str, **options: Any) -> None
             with click.open_file(str(out), "wb") as stream:
                 jobs.download(job["id"], stream)
         else:
+            existed = out.exists()
             jobs.download(job["id"], out.resolve())
+            if existed:
+                _say(f"replaced {printable(str(out))}")
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -157,6 +162,12 @@ def _is_stream(out: Path) -> bool:
     return out.exists() and not out.is_file()
 
 
+def _lies_among_parts(out: Path, folder: Path | str) -> bool:
+    if not (isinstance(folder, Path) and out.resolve().is_relative_to(folder.resolve())):
+        return False
+    return any(part.resolve() != out.resolve() for part in folder.rglob("*.parquet"))
+
+
 def _check_target(file: Path | str, out: Path, form: str) -> None:
     """Refuse an output that cannot be written, before the job has run."""
     if out == Path("-"):
@@ -164,6 +175,8 @@ def _check_target(file: Path | str, out: Path, form: str) -> None:
             raise BatchlineError("Parquet is not for a terminal; name a file with -o")
     elif isinstance(file, Path) and out.exists() and out.samefile(file):
         raise BatchlineError("the results would replace the input", str(out))
+    elif form == "parquet" and _lies_among_parts(out, file):
+        raise BatchlineError("the results would become a part of the input", str(out))
     elif not _is_stream(out) and not os.access(out.parent, os.W_OK | os.X_OK):
         raise BatchlineError("its folder does not exist, or cannot be written to", str(out))
 

@@ -53,7 +53,10 @@ class StartJobForm(PageForm):
         label="Also write to",
         required=False,
         widget=forms.TextInput({"placeholder": "s3://bucket/scored.csv"}),
-        help_text="A file in a bucket that this server may write. One that is there is replaced.",
+        help_text="A file in a bucket that this server may write.",
+    )
+    overwrite = forms.BooleanField(
+        label="Overwrite", required=False, help_text="Replace a file that is at that address."
     )
     callback_url = forms.CharField(
         label="Callback URL", required=False, help_text="Is told when the job ends."
@@ -103,11 +106,12 @@ class StartJobForm(PageForm):
         if not settings.BATCHLINE_JOB_INPUT_URLS:
             del self.fields["input_url"]
         if not settings.BATCHLINE_JOB_OUTPUT_URLS:
-            del self.fields["output_url"]
+            del self.fields["output_url"], self.fields["overwrite"]
 
     def running(self) -> list[forms.BoundField]:
         """Return the fields that say how to run the rows."""
-        names = ("model", "format", "keep", "outputs", "parameters", "output_url", "callback_url")
+        names = ["model", "format", "keep", "outputs", "parameters"]
+        names += ["output_url", "overwrite", "callback_url"]
         return [self[name] for name in names if name in self.fields]
 
     def reading(self) -> list[forms.BoundField]:

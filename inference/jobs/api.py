@@ -43,6 +43,9 @@ class JobFormSerializer(serializers.Serializer[Any]):
     encoding = TextField(required=False)
     input_url = TextField(required=False, help_text="s3://…, in place of `file`")
     output_url = TextField(required=False, help_text="s3://…")
+    overwrite = serializers.BooleanField(
+        required=False, help_text="Replace what is at that address"
+    )
     outputs = serializers.ListField(child=TextField(), required=False)
     parameters = TextField(required=False, help_text="JSON")
 

@@ -1,5 +1,6 @@
 """Reads a job's input from `s3://`, and writes its output there, where the operator allows it."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,10 +10,19 @@ from typing import IO, Any, NamedTuple
 from django.conf import settings
 
 from batchline.codecs.files.folders import is_hidden, pack
-from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound, TooLarge
+from batchline.core.errors import (
+    BadRequest,
+    BatchlineError,
+    Conflict,
+    Forbidden,
+    NotFound,
+    TooLarge,
+)
 from inference.jobs.options import InputFormat, JobOptions, format_of
 
 MAX_OBJECTS = 100_000
+# An output's metadata holds its job's id under this key, so that a retry may replace it.
+_WRITER = "batchline-job"
 _SETTINGS = {"input_url": "BATCHLINE_JOB_INPUT_URLS", "output_url": "BATCHLINE_JOB_OUTPUT_URLS"}
 
 
@@ -59,20 +69,45 @@ def fetch(options: JobOptions, target: IO[bytes]) -> InputFormat:
             if count == MAX_OBJECTS:
                 raise TooLarge(f"more than {MAX_OBJECTS} objects lie below it", "input_url")
             name = each.key.removeprefix(prefix)
-            if _is_plain(tuple(name.split("/"))) and not is_hidden(name):
-                objects[name] = each
-                _check_size(size := size + each.size)
+            if not name or name.endswith("/") or is_hidden(name):
+                continue
+            if {".", ".."} & {*re.split(r"[/\\]", name)}:
+                raise BadRequest(f"the key {name[:200]!r} has a part `.` or `..`", "input_url")
+            objects[name] = each
+            _check_size(size := size + each.size)
         if not objects:
             raise NotFound(f"there is nothing at {url}")
         pack(((name, objects[name].get()["Body"]) for name in sorted(objects)), target)
         return options.input_format or "folder"
 
 
-def put(url: str, file: IO[bytes]) -> None:
+def check_vacant(options: JobOptions, job: str) -> None:
+    """Raise Conflict if the job's output would replace an object, and was not asked to."""
+    if not options.output_url or options.overwrite:
+        return
+    with _bucket(options.output_url, "output_url") as (address, bucket):
+        try:
+            writer = bucket.Object(address.key).metadata.get(_WRITER)
+        except bucket.meta.client.exceptions.ClientError as error:
+            # Credentials that may not read or list get 403, whether or not there is an object.
+            if error.response["Error"]["Code"] == "403":
+                raise Forbidden(
+                    f"the server may not look whether {options.output_url} exists; to write it "
+                    "all the same, set the option `overwrite`"
+                ) from None
+            if error.response["Error"]["Code"] == "404":
+                return
+            raise
+    if writer != job:
+        raise Conflict(f"{options.output_url} exists; to replace it, set the option `overwrite`")
+
+
+def put(options: JobOptions, job: str, file: IO[bytes]) -> None:
     """Write a job's output. The object appears whole or not at all."""
-    with _bucket(url, "output_url") as (address, bucket):
+    check_vacant(options, job)
+    with _bucket(options.output_url, "output_url") as (address, bucket):
         file.seek(0)
-        bucket.upload_fileobj(file, address.key)
+        bucket.upload_fileobj(file, address.key, {"Metadata": {_WRITER: job}})
 
 
 def _object(bucket: Any, address: _Address) -> dict[str, Any] | None:

@@ -51,8 +51,9 @@ def _of_arrays(asked: FileToSample) -> TrainingSample:
         loaded = np.load(asked.path, mmap_mode="r")
         if not isinstance(loaded, np.ndarray):
             with zipfile.ZipFile(asked.path) as archive:
-                if sum(entry.file_size for entry in archive.infolist()) > _MAX_NPZ_BYTES:
-                    raise BadRequest("its arrays are over 1 GiB; give a part of them")
+                limit = min(_MAX_NPZ_BYTES, asked.max_unpacked_bytes)
+                if sum(entry.file_size for entry in archive.infolist()) > limit:
+                    raise BadRequest(f"its arrays are over {limit} bytes; give a part of them")
             loaded = loaded["arr_0"] if list(loaded) == ["arr_0"] else dict(loaded)
     except UNPACKING_ERRORS:
         problem = "expected what numpy.save or numpy.savez writes, with no arrays of objects"
@@ -63,7 +64,7 @@ def _of_arrays(asked: FileToSample) -> TrainingSample:
 def _of_table(asked: FileToSample) -> TrainingSample:
     kind = format_of(asked.name, "example")
     options = read_options(asked.options | {"input_format": kind})
-    table, spelled = read_table(Path(asked.path), options, _MAX_ROWS)
+    table, spelled = read_table(Path(asked.path), options, _MAX_ROWS, asked.max_unpacked_bytes)
     positions = rows_to_read(len(table), table.num_columns)
     taken = np.asarray(positions)
     typed = kind in ("parquet", "folder")

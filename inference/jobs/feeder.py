@@ -123,6 +123,7 @@ class _Feeder:
 
     def _run_rows(self) -> None:
         job = self._job
+        buckets.check_vacant(self._options, job.uid)
         limits, unpacked = settings.BATCHLINE_LIMITS, settings.BATCHLINE_MAX_UNPACKED_BYTES
         with files.workspace(job.lease_owner) as folder:
             path = (
@@ -221,7 +222,7 @@ class _Feeder:
             files.save(job.uid, name, file)
             if self._options.output_url:
                 self._update(**self._progress())
-                buckets.put(self._options.output_url, file)
+                buckets.put(self._options, job.uid, file)
         # Only a retry needs the input and the parts. The spare files are listed before the job
         # ends, so that they cannot include the files of a retry.
         needed = job.parts.filter(pass_number=job.passes if self._parts.error_counts else 0)

@@ -52,6 +52,8 @@ class JobOptions(Options, frozen=True):
     # Addresses in a bucket: of the input, if none was uploaded, and of a copy of the output.
     input_url: Annotated[str, Meta(max_length=1200)] = ""
     output_url: Annotated[str, Meta(max_length=1200)] = ""
+    # Whether the output may replace an object that is at that address.
+    overwrite: bool = False
 
 
 def read_options(fields: Mapping[str, Any]) -> JobOptions:
@@ -59,6 +61,8 @@ def read_options(fields: Mapping[str, Any]) -> JobOptions:
     given = {name: value for name, value in fields.items() if value}
     if text := given.get("parameters"):
         given["parameters"] = read_parameters(Raw(text.encode(errors="replace")), Limits())
+    if isinstance(text := given.get("overwrite"), str):
+        given["overwrite"] = {"true": True, "false": False}.get(text.lower(), text)
     if url := given.get("output_url"):
         named = output_format_of(url, "output_url")
         if named and given.setdefault("format", named) != named:

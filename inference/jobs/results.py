@@ -20,6 +20,7 @@ from batchline.core.data.values import to_plain
 from inference.jobs.options import OutputFormat
 from inference.jobs.readers import times
 from inference.jobs.readers.jsonl import as_text
+from inference.jobs.readers.keeping import in_full, is_id_name
 from inference.jobs.readers.rows import Chunk
 
 # In every table of results; null for a row that succeeded.
@@ -66,6 +67,8 @@ def render(
         outputs |= _output(name, spec, results, form)
     columns = {"row": pa.array(rows + 1)} | ({} if chunk.ids is None else {"id": ids})
     for name, column in chunk.kept.items():
+        # The parts of a job of format 2, which has no `version`, must stay alike.
+        column = in_full(column) if form == "csv" and version and is_id_name(name) else column
         # Ids that are kept stay as they came, with their type and their gaps, to be joined on.
         if name != "id" and (name in own or name in outputs):
             while (name := f"input.{name}") in chunk.kept:

@@ -102,7 +102,8 @@ def sample_upload(file: Upload, keep_rows: bool, options: Mapping[str, Any]) -> 
     """Return the training sample of an uploaded example. The file itself is not kept."""
     with tempfile.TemporaryDirectory(dir=_scratch()) as folder:
         _place(file, Path(folder), "example")
-        return sample_file(Path(folder, "example"), file.name or "", keep_rows, options)
+        path, limit = Path(folder, "example"), settings.BATCHLINE_MAX_UNPACKED_BYTES
+        return sample_file(path, file.name or "", keep_rows, options, limit, Path(folder))
 
 
 def _scratch() -> Path:

@@ -86,6 +86,10 @@ class _Evidence:
     firsts: set[str] = field(default_factory=set)
     lasts: set[str] = field(default_factory=set)
     short_years: bool = False
+    # Whether some cell's month is a number.
+    numeric: bool = False
+    # The dates in ISO 8601 whose day and month could be swapped; None once a day is above 12.
+    low_days: set[str] | None = field(default_factory=set)
 
 
 class DateOrderFinder:
@@ -97,10 +101,15 @@ class DateOrderFinder:
         self.notes: list[str] = []
 
     def observe(self, column: int, texts: pa.Array, indexes: Array) -> None:
+        evidence = self._columns.setdefault(column, _Evidence())
+        if evidence.low_days is not None:
+            iso = texts.filter(pc.match_substring_regex(texts, _ISO))
+            found = evidence.low_days | {*pc.utf8_slice_codeunits(iso, 0, 10).unique().to_pylist()}
+            low = all(day[8:] <= "12" for day in found)
+            evidence.low_days = {day for day in found if day[8:] != day[5:7]} if low else None
         for at, text in _distinct(texts):
             if not (date := _parse(text)):
                 continue
-            evidence = self._columns.setdefault(column, _Evidence())
             evidence.short_years |= not any(len(f) == 4 and f.isdecimal() for f in date.fields)
             days = {order: date.day(order) for order in _ORDERS}
             if date.own_order or not any(days.values()):
@@ -111,8 +120,11 @@ class DateOrderFinder:
                     evidence.against.setdefault(order, example)
             if days["dmy"] and days["mdy"] and days["dmy"] != days["mdy"]:
                 evidence.swappable = evidence.swappable or example
-            if days["ymd"] and days["ymd"] != days["dmy"]:
+            # No spreadsheet means the year by the 24 of 24-Mar-01.
+            named = date.fields[1].isalpha() and days["dmy"]
+            if days["ymd"] and days["ymd"] != days["dmy"] and not named:
                 evidence.reversible = evidence.reversible or example
+            evidence.numeric |= date.fields[1].isdecimal()
             evidence.firsts.add(date.fields[0])
             evidence.lasts.add(date.fields[2])
 
@@ -122,6 +134,7 @@ class DateOrderFinder:
         for column, evidence in self._columns.items():
             name, how = names[column][:40], []
             if evidence.firsts:
+                _check_not_half_converted(name, evidence)
                 orders[column] = self._given or _shown(name, evidence)
                 how.append(_ORDERS[orders[column]])
             if evidence.short_years:
@@ -129,6 +142,20 @@ class DateOrderFinder:
             if how:
                 self.notes.append(f"the dates in {name} are read {', '.join(how)}")
         return orders
+
+
+def _check_not_half_converted(name: str, evidence: _Evidence) -> None:
+    """Refuse a column that a spreadsheet has opened with the day and the month the wrong way round.
+
+    It then makes dates of the cells whose days are up to 12, and leaves the others as text.
+    """
+    left = evidence.against.get("mdy") or evidence.against.get("dmy")
+    if left and evidence.numeric and not evidence.swappable and len(evidence.low_days or ()) > 1:
+        raise BadRequest(
+            f"row {left[0]}, column {name}: {left[1]} is text, among dates whose days are all 12 "
+            "or less, so a spreadsheet has probably swapped their days and months. Use the file "
+            "that it opened or, if those dates are right, make dates of the texts too"
+        )
 
 
 def _shown(name: str, evidence: _Evidence) -> DateOrder:
@@ -140,10 +167,12 @@ def _shown(name: str, evidence: _Evidence) -> DateOrder:
 
     against, either = evidence.against, "dmy for day first, or mdy for month first"
     year_last = [order for order in _ORDERS if order != "ymd" and order not in against]
-    # Years of two digits seldom come first. Where they do, they vary less than the days.
+    # Years of two digits seldom come first. Where they do, they vary less than the days, or the
+    # days are so low that they would make old years: 24-03-01 is hardly of 2001.
     if evidence.reversible and "ymd" not in against:
         varies_less = len(evidence.firsts) < len(evidence.lasts)
-        if varies_less or not year_last:
+        is_later = min(map(int, evidence.firsts)) >= min(map(int, evidence.lasts))
+        if varies_less or is_later or not year_last:
             raise ask(evidence.reversible, "which is the year in {}?", "dmy, mdy or ymd")
     if not year_last:
         row, text = against["mdy"]

@@ -1,6 +1,7 @@
 """Reads CSV and other delimited text. Each cell is read as text, and the signature types it."""
 
 import codecs
+import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from batchline.codecs.files.table_layout import TableHeader
@@ -15,7 +17,7 @@ from batchline.core.data.tensors import TEXTS, Array
 from batchline.core.errors import InvalidInput
 from inference.jobs.readers.dates import DateOrderFinder
 from inference.jobs.readers.header import CsvHeader, find_header
-from inference.jobs.readers.numbers import NotationFinder, numeric_share
+from inference.jobs.readers.numbers import NotationFinder, looks_numeric, numeric_share
 from inference.jobs.readers.plain import starts_with
 from inference.jobs.readers.records import records
 from inference.jobs.readers.rows import (
@@ -31,6 +33,11 @@ from inference.jobs.readers.tables import TableReader, date_columns
 _LEAST_BLOCK_BYTES = 2**18
 # A number whose point cannot separate thousands.
 _POINTED = re.compile(r"-?[0-9]+\.([0-9]{1,2}|[0-9]{4,})")
+_TOTAL = re.compile(r"(grand )?(totals?|totale|totaal|sum|summe|gesamt):?", re.IGNORECASE)
+_UNCOMPUTED = (
+    "the cell is empty, and may be a formula that was never computed; open the workbook in a "
+    "spreadsheet and save it"
+)
 
 
 class _RowBlock(NamedTuple):
@@ -41,8 +48,11 @@ class _RowBlock(NamedTuple):
     ragged: dict[int, InvalidInput]
 
 
-def read(path: Path, reading: Reading, is_sheet: bool = False) -> Rows:
-    """Read a delimited file twice: to count its rows and find its notation, then to parse it."""
+def read(path: Path, reading: Reading, is_sheet: bool = False, lacks_values: bool = False) -> Rows:
+    """Read a delimited file twice: to count its rows and find its notation, then to parse it.
+
+    If a sheet `lacks_values` of its formulas, an empty cell is not known to be a missing value.
+    """
     options, header = reading.options, find_header(path, reading.signature, is_sheet)
     numeric = [numeric_share(header.cells(at)) for at in range(len(header.names))]
     table = TableHeader(header.names, numeric, header.dialect.headed)
@@ -66,12 +76,16 @@ def read(path: Path, reading: Reading, is_sheet: bool = False) -> Rows:
 
     def chunks() -> Iterator[Chunk]:
         for columns, indexes, ragged in blocks(path, header, layout.used, takes_text):
+            for at in sorted(layout.fed) if lacks_values else ():
+                for row in pc.indices_nonzero(pc.equal(columns[at], "")).to_pylist():
+                    ragged.setdefault(row, InvalidInput(_UNCOMPUTED, header.names[at][:256]))
             yield reader.chunk(columns, len(indexes), ragged, indexes)
 
     notes = [*header.notes, *layout.notes, *dates.notes, *note_empty_rows(count, last)]
     notes += ["numbers are read with a decimal comma"] if notation.mark == "," else []
-    marked = bool(options.encoding) or starts_with(path, codecs.BOM_UTF8)
-    return Rows(count, notes, chunks(), _output_dialect(header, finder.mark, marked))
+    dialect = _output_dialect(header, finder.mark, starts_with(path, codecs.BOM_UTF8))
+    marked = dialect.marked or is_sheet or bool(options.encoding)
+    return Rows(count, notes, chunks(), dialect._replace(marked=marked))
 
 
 def _output_dialect(header: CsvHeader, mark: str | None, marked: bool) -> OutputDialect:
@@ -100,15 +114,32 @@ def blocks(
         count += len(run)
         if not run[0]:
             continue
+        if size >= full:
+            yield _RowBlock(_parse(texts, header, wanted), np.array(indexes), ragged)
+            texts, indexes, ragged, size = [], [], {}, 0
         if fault:
             ragged[len(texts)] = InvalidInput(fault)
         texts += run
         indexes += range(count - len(run), count)
-        if (size := size + sum(map(len, run))) >= full:
-            yield _RowBlock(_parse(texts, header, wanted), np.array(indexes), ragged)
-            texts, indexes, ragged, size = [], [], {}, 0
+        size += sum(map(len, run))
     if texts:
+        if _ends_with_totals(texts, header):
+            ragged[len(texts) - 1] = InvalidInput(
+                "the last row seems to hold totals; delete it or, if it does not, move it up"
+            )
         yield _RowBlock(_parse(texts, header, wanted), np.array(indexes), ragged)
+
+
+def _ends_with_totals(texts: list[str], header: CsvHeader) -> bool:
+    """Return whether the last row begins with a word such as Total, as no row near it does."""
+
+    def is_totals(text: str) -> bool:
+        cells = map(str.strip, next(csv.reader([text], delimiter=header.dialect.delimiter)))
+        return bool(_TOTAL.fullmatch(next(filter(None, cells), ""))) and any(
+            map(looks_numeric, cells)
+        )
+
+    return len(header.sample) > 2 and is_totals(texts[-1]) and not any(map(is_totals, texts[:-1]))
 
 
 def _parse(texts: list[str], header: CsvHeader, wanted: list[int]) -> dict[int, pa.Array]:

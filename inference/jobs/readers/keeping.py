@@ -4,6 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from batchline.codecs.files.table_layout import TableLayout
 from batchline.core.data.columns import is_index
 
@@ -27,11 +30,25 @@ def id_columns(layout: TableLayout, sample: ColumnSample) -> list[int]:
     names, fed = layout.names, layout.fed
     if layout.id is not None:
         return []
-    named = [at for at, name in enumerate(names) if _ID_NAME.search(name)][:_MAX_IDS]
+    named = [at for at, name in enumerate(names) if is_id_name(name)][:_MAX_IDS]
     first = [at for at, name in enumerate(names) if not is_index(name)][:1]
     chosen = [at for at in named if at not in fed]
     chosen = chosen or [at for at in first if at not in fed and _are_ids(sample(at))] or named
     return [at for at in chosen if names.count(names[at]) == 1]
+
+
+def is_id_name(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
+
+
+def in_full(ids: pa.Array) -> pa.Array:
+    """Write out ids that are doubles, as pandas stores those with gaps. Arrow would give 1e+10."""
+    if not pa.types.is_float64(ids.type):
+        return ids
+    ids = pc.if_else(pc.is_nan(ids), None, ids)
+    whole = pc.and_(pc.equal(pc.trunc(ids), ids), pc.less_equal(pc.abs(ids), 2.0**53))
+    digits = pc.if_else(whole, ids, None).cast(pa.int64()).cast(pa.string())
+    return pc.coalesce(digits, ids.cast(pa.string()))
 
 
 def _are_ids(cells: Sequence[object]) -> bool:

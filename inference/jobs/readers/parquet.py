@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from batchline.codecs.files.table_layout import TableHeader
@@ -47,9 +48,15 @@ def read(path: Path, reading: Reading) -> Rows:
     # A dictionary can make the stored size far smaller than the rows are, so the sample counts too.
     row_bytes = sum(sample[name].nbytes / len(sample[name]) for name in used)
 
+    # Spark stores times in UTC without saying so. An input with a zone would take them as local.
+    zoned = [at for feed in layout.feeds if feed.spec.zone for at in feed.columns]
+    in_utc = [at for at in zoned if names[at] in table.int96 and not sample[names[at]].type.tz]
+
     def chunks() -> Iterator[Chunk]:
         for columns in table.batches(used, row_bytes):
-            yield reader.chunk(dict(zip(layout.used, columns, strict=True)), len(columns[0]))
+            by_position = dict(zip(layout.used, columns, strict=True))
+            by_position |= {at: pc.assume_timezone(by_position[at], "UTC") for at in in_utc}
+            yield reader.chunk(by_position, len(columns[0]))
 
     return Rows(table.count, [*table.notes, *layout.notes, *dates.notes], chunks())
 

@@ -28,6 +28,7 @@ class _ParquetPart(NamedTuple):
     # Its path in the folder, or "" for a lone file.
     name: str
     path: Path
+    int96_unit: str
 
     @property
     def partitions(self) -> dict[str, str | None]:
@@ -38,7 +39,12 @@ class _ParquetPart(NamedTuple):
     @contextmanager
     def open(self) -> Iterator[pq.ParquetFile]:
         try:
-            with pq.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False) as file:
+            with pq.ParquetFile(
+                self.path,
+                buffer_size=2**16,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit=self.int96_unit,
+            ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
             if not self.name:
@@ -47,26 +53,29 @@ class _ParquetPart(NamedTuple):
 
 
 class ParquetTable:
-    """The rows of all parts, in the order of their paths, with the columns of all of them."""
+    """The rows of all parts, in the order of their paths, with the columns of all of them.
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    `int96` names the columns in Spark's form of times. In nanoseconds, 9999-12-31 would overflow.
+    """
+
+    def __init__(self, path: Path, reading: Reading, int96_unit: str = "us") -> None:
+        self.int96: set[str] = set()
         self.notes: list[str] = []
         self.count = 0
         self._parts: list[_ParquetPart] = []
         is_folder = reading.options.input_format == "folder" or starts_with(path, b"PK")
-        found = (
-            self._unpack(path, reading)
-            if is_folder
-            else [_ParquetPart("", unzipped(path, reading))]
-        )
+        found = self._unpack(path, reading) if is_folder else [("", path)]
         schemas: list[pa.Schema] = []
-        for part in found:
+        for name, copy in found:
+            part = _ParquetPart(name, copy if name else unzipped(copy, reading), int96_unit)
             with part.open() as file:
                 check_width(file.metadata.num_columns)
                 if file.metadata.num_rows:
                     self.count += file.metadata.num_rows
                     self._parts.append(part)
-                    schemas += [] if file.schema_arrow in schemas else [file.schema_arrow]
+                    if file.schema_arrow not in schemas:
+                        schemas.append(file.schema_arrow)
+                        self.int96 |= {c.path for c in file.schema if c.physical_type == "INT96"}
         self.schema = _with_partitions(_unified(schemas), self._parts)
 
     def check_columns(self, names: Sequence[str]) -> None:
@@ -105,8 +114,8 @@ class ParquetTable:
         value = part.partitions.get(name)
         return pa.nulls(rows, kind) if value is None else pa.repeat(value, rows).cast(kind)
 
-    def _unpack(self, path: Path, reading: Reading) -> list[_ParquetPart]:
-        parts: list[_ParquetPart] = []
+    def _unpack(self, path: Path, reading: Reading) -> list[tuple[str, Path]]:
+        parts: list[tuple[str, Path]] = []
         others = 0
         for file in files_in(path, reading.max_unpacked_bytes):
             if "_delta_log" in file.name.split("/") or file.name.endswith(".metadata.json"):
@@ -121,9 +130,9 @@ class ParquetTable:
                 continue
             if len(parts) == MAX_PARTS:
                 raise TooLarge(f"the folder has more than {MAX_PARTS} parts")
-            parts.append(_ParquetPart(file.name, reading.scratch_file(f"part-{len(parts)}")))
+            parts.append((file.name, target := reading.scratch_file(f"part-{len(parts)}")))
             try:
-                with file.open() as source, parts[-1].path.open("wb") as copy:
+                with file.open() as source, target.open("wb") as copy:
                     shutil.copyfileobj(source, copy, 2**20)
             except InvalidInput as error:
                 raise BadRequest(error.message, file.name) from None
@@ -140,10 +149,17 @@ def holds_parts(path: Path, reading: Reading) -> bool:
     """Return whether an archive is mostly Parquet, and not images with a table beside them."""
     parts = others = 0
     for file in files_in(path, reading.max_unpacked_bytes):
-        if not _is_bookkeeping(file) and not (name := file.name.lower()).endswith(BESIDE_DATA):
-            parts += name.endswith(_SUFFIXES)
-            others += not name.endswith(_SUFFIXES)
+        if not _is_bookkeeping(file) and not file.name.lower().endswith(BESIDE_DATA):
+            parts, others = (parts + 1, others) if _is_part(file) else (parts, others + 1)
     return parts > others
+
+
+def _is_part(file: ArchivedFile) -> bool:
+    # Hive and Athena give their parts no suffix.
+    if "." in (name := file.name.lower().rpartition("/")[2]):
+        return name.removesuffix(".gzip").endswith(_SUFFIXES)
+    with file.open() as content:
+        return content.read(4) == b"PAR1"
 
 
 def _is_bookkeeping(file: ArchivedFile) -> bool:

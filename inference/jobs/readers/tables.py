@@ -22,7 +22,7 @@ from batchline.core.data.tensors import FLOATS, TEXTS, Array, Misfit, cast
 from batchline.core.errors import BadRequest, InvalidInput, TooLarge
 from inference.jobs.options import DateOrder
 from inference.jobs.readers import dates, numbers, times
-from inference.jobs.readers.keeping import distinct_names
+from inference.jobs.readers.keeping import distinct_names, in_full
 from inference.jobs.readers.rows import Chunk, Reading
 
 # Values with a first axis that counts rows, and a mask of the rows whose value is not there.
@@ -277,7 +277,7 @@ def _text_is_odd(column: pa.Array, spec: TensorSpec) -> Array:
 
 def _ids(column: pa.Array) -> pa.Array:
     try:
-        texts = decoded(column).cast(pa.string())
+        texts = in_full(decoded(column)).cast(pa.string())
     except pa.ArrowException:
         raise BadRequest(f"the column id must hold text or numbers, not {column.type}") from None
     return pc.if_else(pc.equal(texts, ""), None, texts)

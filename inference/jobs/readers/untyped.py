@@ -26,24 +26,25 @@ from inference.jobs.readers.keeping import distinct_names
 from inference.jobs.readers.parquet_parts import ParquetTable
 from inference.jobs.readers.rows import Reading
 
-MAX_UNPACKED_BYTES = 4 * 2**30
+_MAX_TABLE_BYTES = 2**29
 
 
 def read_table(
-    path: Path, options: JobOptions, max_rows: int
+    path: Path, options: JobOptions, max_rows: int, max_unpacked_bytes: int
 ) -> tuple[pa.Table, dict[str, pa.Array]]:
-    """Return a file's first `max_rows` rows in typed columns, or raise BadRequest.
+    """Return a file's first `max_rows` rows in typed columns, or fewer if they are large.
 
     Also return the columns that came as text, as the file spells them.
     """
-    given = Reading(Signature(), options, Limits(), MAX_UNPACKED_BYTES)
+    given = Reading(Signature(), options, Limits(), max_unpacked_bytes)
     with opened(path, given) as (kind, path, reading):
         spelled: dict[str, pa.Array] = {}
         if kind == "parquet":
-            parts = ParquetTable(path, reading)
+            # As pandas reads it, and so as the model was trained.
+            parts = ParquetTable(path, reading, int96_unit="ns")
             table = _first(parts.batches(parts.schema.names), parts.schema, max_rows)
         elif kind == "jsonl":
-            table = _json_lines(path, reading, max_rows)
+            table, spelled = _json_lines(path, reading, max_rows)
         elif kind in ("csv", "excel"):
             path = workbooks.as_csv(path, reading)[0] if kind == "excel" else path
             table, spelled = _delimited(path, options, kind == "excel", max_rows)
@@ -55,17 +56,23 @@ def read_table(
 
 
 def _first(batches: Iterable[list[pa.Array]], schema: pa.Schema, max_rows: int) -> pa.Table:
-    read, count = [], 0
+    read, count, size = [], 0, 0
     for columns in batches:
         read.append(pa.record_batch(columns, schema=schema))
-        if (count := count + len(read[-1])) >= max_rows:
+        count, size = count + len(read[-1]), size + read[-1].nbytes
+        if count >= max_rows or size >= _MAX_TABLE_BYTES:
             break
     return pa.Table.from_batches(read, schema).slice(0, max_rows)
 
 
-def _json_lines(path: Path, reading: Reading, max_rows: int) -> pa.Table:
-    rows = []
+def _json_lines(
+    path: Path, reading: Reading, max_rows: int
+) -> tuple[pa.Table, dict[str, pa.Array]]:
+    rows, size = [], 0
     for index, text in islice(jsonl.numbered_lines(path, reading), max_rows):
+        # As Python's objects, a line takes several times its length.
+        if (size := size + 4 * len(text)) >= _MAX_TABLE_BYTES and rows:
+            break
         try:
             row = msgspec.json.decode(jsonl.without_nan(text), type=dict)
         except (msgspec.DecodeError, UnicodeError) as error:
@@ -79,7 +86,9 @@ def _json_lines(path: Path, reading: Reading, max_rows: int) -> pa.Table:
             columns[name] = pa.array([row.get(name) for row in rows])
         except (pa.ArrowException, OverflowError):
             raise BadRequest("its values are not all of one type", name[:256]) from None
-    return pa.table(columns)
+    spelled = {name: cells for name, cells in columns.items() if cells.type == pa.string()}
+    dated = {n: _times(cells, cells) for n, cells in spelled.items() if dates.all_are_dates(cells)}
+    return pa.table(columns | dated), spelled
 
 
 def _delimited(
@@ -133,7 +142,10 @@ def _delimited(
 def _is_numeric(cells: pa.Array) -> bool:
     """Return whether all cells look like numbers. Codes such as 007, and dates, are not."""
     distinct = pc.unique(cells.drop_null())
-    return numbers.numeric_share(distinct.to_pylist()) == 1 and not dates.all_are_dates(distinct)
+    if numbers.numeric_share(distinct.to_pylist()) < 1 or dates.all_are_dates(distinct):
+        return False
+    # An address such as 10.0.0.1 is made of digits and marks, and must not decide the file's mark.
+    return not pc.any(pc.match_substring_regex(distinct, r"\.[0-9]{1,2}\.|,[0-9],")).as_py()
 
 
 def _numbers(cells: pa.Array, spec: TensorSpec, notation: numbers.Notation) -> pa.Array:
@@ -150,12 +162,16 @@ def _numbers(cells: pa.Array, spec: TensorSpec, notation: numbers.Notation) -> p
 
 
 def _dates(name: str, cells: pa.Array, rows: np.ndarray, options: JobOptions) -> pa.Array:
-    """Return dates, or times that are in UTC if they have offsets. Other text stays as it is."""
+    """Return a column as dates or times, if all its cells are. Other text stays as it is."""
     if not dates.all_are_dates(cells):
         return cells
     finder = dates.DateOrderFinder(options.date_order)
     finder.observe(0, cells, rows)
-    iso, _ = dates.as_iso(cells, finder.decide({0: name}).get(0))
+    return _times(dates.as_iso(cells, finder.decide({0: name}).get(0))[0], cells)
+
+
+def _times(iso: pa.Array, cells: pa.Array) -> pa.Array:
+    """Return ISO 8601 as dates, or as times that are in UTC if they have offsets; or `cells`."""
     try:
         checked = datetimes.check(iso.fill_null(datetimes.NAT).to_numpy(zero_copy_only=False))
     except ValueError:

@@ -18,15 +18,16 @@ MAX_WORKBOOK_BYTES = 2**30
 # A formula whose result is text may have an empty one.
 _BARE_FORMULA = re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f>[^<]*</f>(<v></v>|<v ?/>)?</c>')
 _NO_VALUES = (
-    "the workbook has formulas that were never computed, which count as empty cells; "
+    "the workbook has formulas that were never computed, and so are empty; "
     "open it in a spreadsheet and save it, to compute them"
 )
 
 
 def read(path: Path, reading: Reading) -> Rows:
     text, sheet = as_csv(path, reading)
-    rows = delimited.read(text, reading, is_sheet=True)
-    unsaved = [_NO_VALUES] if _lacks_values(path) else []
+    lacks_values = _lacks_values(path)
+    rows = delimited.read(text, reading, is_sheet=True, lacks_values=lacks_values)
+    unsaved = [_NO_VALUES] if lacks_values else []
     return replace(rows, notes=[f"the sheet {sheet!r} is read", *unsaved, *rows.notes])
 
 

@@ -80,7 +80,11 @@ def test_a_job_reads_and_writes_a_bucket(make_stack, tmp_path):
         )
         stack.register("double", scale_onnx(tmp_path))
         put("in/rows 1.csv.gz", gzip.compress(b"x\n1\noops\n"))
-        for key in ("parts/day=2/a.parquet", "parts/day=1/a.parquet", "parts-2/day=3/a.parquet"):
+        for key in (
+            "parts/day=2/a.parquet",
+            "parts/\xa0/day=1/a.parquet",
+            "parts-2/day=3/a.parquet",
+        ):
             put(f"in/{key}", pd.DataFrame({"x": [float(key[-11])]}).to_parquet())
         put("in/parts/_SUCCESS", b"")
 
@@ -93,7 +97,7 @@ def test_a_job_reads_and_writes_a_bucket(make_stack, tmp_path):
             "--keep",
             "*",
         )
-        assert pd.read_csv(get("out/a.csv"))[["day", "y"]].to_numpy().tolist() == [[1, 2], [2, 4]]
+        assert pd.read_csv(get("out/a.csv"))[["day", "y"]].to_numpy().tolist() == [[2, 4], [1, 2]]
 
         with Client(stack.url, stack.key) as client:
 
@@ -109,6 +113,14 @@ def test_a_job_reads_and_writes_a_bucket(make_stack, tmp_path):
             client.jobs.wait(client.jobs.retry(job["id"])["id"])
             pd.testing.assert_frame_equal(pd.read_parquet(get("out/b.parquet")), first)
             assert run(from_job=job["id"])["rows"] == 2
+
+            # Another job replaces an object only if it is asked to.
+            again = ("s3://models/in/rows 1.csv.gz",)
+            job = run(*again, output_url="s3://models/out/b.parquet", overwrite=False)
+            assert (job["rows"], job["error"]["code"]) == (None, "conflict")
+            pd.testing.assert_frame_equal(pd.read_parquet(get("out/b.parquet")), first)
+            stack.cli("predict", "double", *again, "-o", "s3://models/out/b.parquet", "--overwrite")
+            assert pd.read_parquet(get("out/b.parquet"))["y"].tolist() == [10]
 
             assert "there is nothing at" in run("s3://models/in/none.csv")["error"]["message"]
             assert "(NoSuchBucket)" in run("s3://gone/rows.csv")["error"]["message"]

@@ -1,6 +1,8 @@
 """Dates in a file, as spreadsheets spell them."""
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from batchline.core.errors import BadRequest
@@ -55,6 +57,8 @@ def test_spellings_that_need_no_other_cell(file):
         (["01/02/68", "12/31/99"], "1968-01-02"),
         (["1-Mar-24", "2-Mar-24"], "2024-03-01"),
         (["05/05/2024", "2024-01-02"], "2024-05-05"),
+        (["25-Mar-24", "25-Mar-25"], "2024-03-25"),
+        (["13/03/2024", "2024-01-03", "2024-02-03", "2024-02-14"], "2024-03-13"),
     ],
 )
 def test_a_column_shows_its_order(file, cells, first):
@@ -80,6 +84,7 @@ def test_each_column_has_its_own_order_in_parquet_too(tmp_path):
         (["05/05/2024", "01/02/2024"], "row 2, column when: is the day or", "mdy", "2024-01-02"),
         (["13/02/2024", "02/13/2024", "1/2/2024"], "13/02/2024 in row 1", "dmy", "2024-02-01"),
         (["24-03-01", "24-03-15"], "which is the year in 24-03-01", "ymd", "2024-03-15"),
+        (["23-12-01", "24-01-01"], "which is the year in 23-12-01", "ymd", "2024-01-01"),
     ],
 )
 def test_a_column_that_leaves_doubt_asks(file, cells, question, order, answer):
@@ -95,3 +100,18 @@ def test_a_cell_that_is_no_date_fails_its_row_alone(file):
     assert "got the number 45352; format the column as dates" in found[2]
     assert "got 'soon'" in found[4]
     assert found[3] == "2024-02-01"
+
+
+def test_a_column_that_a_spreadsheet_has_half_converted_is_refused(file):
+    # 1, 2 and 13 March, opened where the month comes first.
+    with pytest.raises(BadRequest, match=r"row 3, column when: 13/03/2024 is text.* swapped"):
+        dates(file("2024-01-03", "2024-02-03", "13/03/2024"))
+
+
+def test_sparks_times_are_in_utc_and_do_not_overflow(tmp_path):
+    when = pd.to_datetime(["2024-07-01 10:00", "9999-12-31 00:00"]).as_unit("us")
+    path = tmp_path / "rows.parquet"
+    pq.write_table(pa.table({"when": when}), path, flavor="spark", store_schema=False)
+    assert dates(path) == ["2024-07-01T10:00:00.000000", "9999-12-31T00:00:00.000000"]
+    zoned = [WHEN[0] | {"dtype": "datetime64[us]", "zone": "Europe/Zurich"}]
+    assert read(path, zoned)[0] == {"when": "2024-07-01T10:00:00.000000Z"}

@@ -91,3 +91,12 @@ def test_results_come_back_as_the_same_spreadsheet_reads_them(file, text, start,
     assert output.getvalue().decode().startswith(start)
     (row,) = pd.read_csv(io.BytesIO(output.getvalue()), **dialect).to_dict("records")
     assert (row["n"], row["x"], row["model_version"]) == (-1234.5, 0.5, "m@1")
+
+
+def test_ids_that_are_stored_as_floats_are_written_in_full(tmp_path):
+    ids = [123456789012.0, 1e10, None]
+    pd.DataFrame({"id": ids, "shop_id": ids, "x": 1.0}).to_parquet(path := tmp_path / "a.parquet")
+    (chunk,) = open_rows(path, X, keep=("shop_id",)).chunks
+    table = render(chunk, chunk.items, 0, [], "csv", "m@1")
+    assert table["id"].to_pylist() == ["123456789012", "10000000000", "2"]
+    assert table["shop_id"].to_pylist() == ["123456789012", "10000000000", None]

@@ -6,8 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from batchline.cli import predict
 from batchline.codecs.files.folders import as_one_file
-from batchline.core.errors import BadRequest
+from batchline.core.errors import BadRequest, BatchlineError
 from tests.inference.jobs.reading import kept, read
 
 X = [{"name": "x", "datatype": "FP64", "shape": [], "nullable": True}]
@@ -78,3 +79,14 @@ def test_a_folder_that_would_give_wrong_rows_is_refused(tmp_path, other, cause):
 def test_images_with_a_table_beside_them_are_images(tmp_path):
     with write(tmp_path, {"a.png": b"A", "metadata.parquet": {"x": [1]}}) as path:
         assert read(path, [X[0] | {"datatype": "BYTES"}])[0] == {"x": b"A"}
+
+
+def test_parts_need_no_suffix(tmp_path):
+    with write(tmp_path, {"000000_0": {"x": [1.0]}, "000001_0": {"x": [2.0]}}) as path:
+        assert read(path, X) == [{"x": 1}, {"x": 2}]
+
+
+def test_the_command_writes_no_results_among_the_parts(tmp_path):
+    write(tmp_path, {"a.parquet": {"x": [1.0]}})
+    with pytest.raises(BatchlineError, match="would become a part of the input"):
+        predict.command(["m", str(tmp_path), "-o", str(tmp_path / "b.parquet")])

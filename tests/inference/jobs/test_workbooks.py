@@ -81,9 +81,22 @@ def test_a_sheets_own_numbers_do_not_say_how_to_read_its_texts(book):
     assert read(path, PRICE, decimal=",") == [{"price": 2.5}, {"price": 1.25}]
 
 
-def test_formulas_that_were_never_computed_are_noted(book):
-    notes = open_rows(book(Rows=[["n", "price"], [1, "=A2*2"]]), PRICE).notes
-    assert "never computed" in notes[1]
+def test_a_formula_that_was_never_computed_is_no_missing_value(book):
+    path = book(Rows=[["n", "price"], [1, "=A2*2"], ["=A2", 3]])
+    first, second = read(path, [column("price", "FP64", nullable=True)])
+    assert "price: the cell is empty, and may be a formula that was never computed" in first
+    assert second == {"price": 3}
+
+
+def test_a_row_of_totals_is_not_scored(book):
+    rows = [["town", "price"], ["Bern", 1], ["Oslo", 2]]
+    assert "seems to hold totals" in read(book(Rows=[*rows, [], ["Total", 3]]), PRICE)[2]
+    for others in ([["Total", 3], ["Total", 3]], [["Total, and more", 3]]):
+        assert read(book(Rows=[*rows, *others]), PRICE)[-1] == {"price": 3}
+
+
+def test_results_as_csv_are_marked_as_utf8_for_excel(book):
+    assert open_rows(book(Rows=[["price"], [1]]), PRICE).dialect == (",", ".", True)
 
 
 def test_a_workbook_that_is_too_large_or_damaged_is_refused(book):
