@@ -1,5 +1,6 @@
 """Prints tables and users' text safely on a terminal."""
 
+import re
 from collections.abc import Sequence
 
 import click
@@ -11,6 +12,11 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[object]], empty: str) ->
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     click.echo("\n".join(lines if rows else [empty]))
+
+
+def with_flags(message: str) -> str:
+    """Name the options that a reader of files asks for as the commands spell them."""
+    return re.sub(r"option `(\w+)`", lambda m: f"option --{m[1].replace('_', '-')}", message)
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,6 @@
 """Defines `batchline predict`, which runs a file as a job and writes its results."""
 
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from batchline.cli import setup_django
-from batchline.cli._tables import printable
+from batchline.cli._tables import printable, with_flags
 from batchline.core.errors import BatchlineError
 
 if TYPE_CHECKING:
@@ -119,7 +118,7 @@ def command(ref: str, file: Path | str, out: Path | str, **options: Any) -> None
         if job["status"] != "done":
             reason = job["error"]["message"] if job["error"] else "the job was cancelled"
             name = file if isinstance(file, str) else file.name
-            raise BatchlineError(printable(_with_flags(reason)), printable(name))
+            raise BatchlineError(printable(with_flags(reason)), printable(name))
         if isinstance(out, str):
             _say(f"wrote {printable(out)}")
         elif out == Path("-") or _is_stream(out):
@@ -150,11 +149,6 @@ def _open_jobs() -> "JobService":
     from inference.jobs.local import LocalJobs
 
     return LocalJobs()
-
-
-def _with_flags(message: str) -> str:
-    """Name the options that a job's error asks for as this command spells them."""
-    return re.sub(r"option `(\w+)`", lambda m: f"option --{m[1].replace('_', '-')}", message)
 
 
 def _is_stream(out: Path) -> bool:

@@ -9,6 +9,8 @@ import click
 
 from batchline.cli import _moves, _records
 from batchline.cli._registry import open_registry
+from batchline.cli._tables import with_flags
+from batchline.core.errors import BadRequest
 from batchline.core.names import check_name
 
 
@@ -94,7 +96,10 @@ def command(
         check_name(alias, "alias")
     given = read_config(config.read(MAX_CONFIG_BYTES + 1)) if config else VersionConfig()
     metadata = _records.metadata(description, _records.tag_changes(tag, ()), metric, param)
-    sample = sample_file(example, keep_rows=keep_rows, options=reading) if example else None
+    try:
+        sample = sample_file(example, keep_rows=keep_rows, options=reading) if example else None
+    except BadRequest as error:
+        raise BadRequest(with_flags(error.message), error.path) from None
     registry = open_registry()
     remote = len(source) == 1 and (source[0].startswith("hf:") or "://" in source[0])
     files = source[0] if remote else [Path(path) for path in source]
