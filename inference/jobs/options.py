@@ -60,6 +60,8 @@ def read_options(fields: Mapping[str, Any]) -> JobOptions:
     """Parse the fields of a form or a command line. `parameters` is JSON; empty means unset."""
     given = {name: value for name, value in fields.items() if value}
     if text := given.get("parameters"):
+        if not text.lstrip().startswith("{") and text.strip() != "null":
+            raise BadRequest('expected a JSON object, such as {"top_k": 3}', "parameters")
         given["parameters"] = read_parameters(Raw(text.encode(errors="replace")), Limits())
     if isinstance(text := given.get("overwrite"), str):
         given["overwrite"] = {"true": True, "false": False}.get(text.lower(), text)

@@ -68,7 +68,8 @@ def _first(batches: Iterable[list[pa.Array]], schema: pa.Schema, max_rows: int) 
 def _json_lines(
     path: Path, reading: Reading, max_rows: int
 ) -> tuple[pa.Table, dict[str, pa.Array]]:
-    rows, size = [], 0
+    rows: list[dict[str, object]] = []
+    size = 0
     for index, text in islice(jsonl.numbered_lines(path, reading), max_rows):
         # As Python's objects, a line takes several times its length.
         if (size := size + 4 * len(text)) >= _MAX_TABLE_BYTES and rows:
