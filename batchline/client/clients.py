@@ -92,7 +92,7 @@ class AsyncClient(ManagementCalls):
         order. Many items go in several requests, each of which has `timeout_ms`.
         """
         send = self._sender(columns, outputs, parameters, timeout_ms)
-        return await predict_all(self._connection, send, ref, inputs, routing_key)
+        return await predict_all(self._connection, send, ref, inputs, routing_key, timeout_ms)
 
     async def submit(
         self,

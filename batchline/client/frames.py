@@ -1,5 +1,6 @@
 """Reads the columns and rows of a pandas or polars frame, without importing either library."""
 
+from collections.abc import Iterator
 from datetime import date, time
 from typing import Any
 
@@ -19,6 +20,15 @@ def is_frame(value: object) -> bool:
 def is_array(value: object) -> bool:
     """Return whether a value is an array, a tensor or a series, with at least one axis."""
     return hasattr(value, "__array__") and bool(getattr(value, "shape", ())) and not is_frame(value)
+
+
+def is_sparse(value: object) -> bool:
+    return hasattr(value, "tocsr")
+
+
+def dense_rows(matrix: Any) -> Iterator[Array]:
+    """Yield the rows of one of scipy's sparse matrices, as vectors."""
+    return (row.toarray().ravel() for row in matrix.tocsr())
 
 
 def rows_of(rows: Any, start: int, stop: int) -> Any:
@@ -88,7 +98,11 @@ def _polars_column(series: Any) -> Column:
     if hasattr(kind, "time_zone"):
         utc = np.asarray(series) if kind.time_zone else None
         return list(_date_texts(np.asarray(series.dt.replace_time_zone(None)), utc))
-    if not series.has_nulls() and (kind.is_float() or kind.is_integer() or str(kind) == "Boolean"):
+    # numpy has no integers of 128 bits.
+    plain = (
+        kind.is_float() or str(kind) == "Boolean" or (kind.is_integer() and "128" not in str(kind))
+    )
+    if plain and not series.has_nulls():
         return np.asarray(series)
     return list(series.to_list())
 

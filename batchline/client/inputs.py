@@ -130,10 +130,16 @@ def _sendable(column: Column) -> Any:
     cells = column if {*map(type, column)} <= _PLAIN else _plain(column)
     try:
         return msgspec.Raw(_encode(cells))
-    except TypeError:
-        return [{}] * len(column)
-    except UnicodeError:
-        return cells
+    except (TypeError, UnicodeError):
+        return [cell if _is_json(cell) else {} for cell in cells]
+
+
+def _is_json(cell: Any) -> bool:
+    try:
+        _encode(cell)
+    except (TypeError, UnicodeError):
+        return False
+    return True
 
 
 def _tensor(value: Any) -> Array | None:

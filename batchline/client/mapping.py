@@ -114,5 +114,5 @@ async def _run(predict: Predict, part: Any, first: int, size: RequestSize) -> li
         half = len(part) // 2
         early = await _run(predict, rows_of(part, 0, half), first, size)
         return early + await _run(predict, rows_of(part, half, len(part)), first + half, size)
-    size.answered(len(part), time.monotonic() - started)
+    size.answered(results, time.monotonic() - started)
     return [Result(id, r.version, r.error, r._outputs) for id, r in zip(ids, results, strict=True)]

@@ -24,7 +24,7 @@ def result_frame(
         # An item without this output takes the row -1, which pandas fills as missing.
         rows = np.where(given, np.cumsum(given) - 1, -1)
         values = [item[name] for item in outputs if name in item]
-        for label, column in _spread(name, values, columns.get(name, ())).items():
+        for label, column in _spread(name, values, columns.get(name, ())):
             while label in table or label == ERROR:
                 label = f"output.{label}"
             table[label] = _placed(column, rows)
@@ -32,14 +32,23 @@ def result_frame(
     return pd.DataFrame(table, index=index)
 
 
-def _spread(name: str, values: list[Any], elements: Sequence[str]) -> dict[str, Array]:
+def _spread(name: str, values: list[Any], elements: Sequence[str]) -> list[tuple[str, Array]]:
     """Return a column for each named element of an output, or one column that holds it whole."""
     if elements:
         stacked = np.array(values).reshape(len(values), len(elements))
-        return {f"{name}_{element}": stacked[:, at] for at, element in enumerate(elements)}
+        if stacked.dtype.kind == "U" and _has_floats(values):
+            stacked = stacked.astype(float)
+        return [(f"{name}_{element}", stacked[:, at]) for at, element in enumerate(elements)]
+    if float in map(type, values):
+        return [(name, np.array(values, float))]
     if not any(isinstance(value, np.ndarray | list | str | bytes) for value in values):
-        return {name: np.array(values)}
-    return {name: np.fromiter(values, object, len(values))}
+        return [(name, np.array(values))]
+    return [(name, np.fromiter(values, object, len(values)))]
+
+
+def _has_floats(values: list[Any]) -> bool:
+    """Return whether JSON's values are numbers, among which NaN and infinities come as text."""
+    return float in map(type, np.array(values, object).flat)
 
 
 def _placed(column: Array, rows: Array) -> Any:

@@ -118,7 +118,7 @@ def add_version(
         parent=parent,
         created_by=created_by,
         chosen_json=choices.as_json() if choices else "",
-        fingerprint=fingerprint(artifact, config, registration),
+        fingerprint=fingerprint(artifact, config, trusted, registration),
     )
     earlier = _earlier(version) if registration.if_changed or registration.idempotency_key else None
     if earlier and earlier.status != ModelVersion.Status.FAILED:
@@ -141,10 +141,13 @@ def add_version(
     return version
 
 
-def fingerprint(artifact: Artifact, config: VersionConfig, registration: Registration) -> str:
+def fingerprint(
+    artifact: Artifact, config: VersionConfig, trusted: bool, registration: Registration
+) -> str:
     """Return a digest of what makes two registrations the same one.
 
-    It is of the config as it was sent, which inspection and edits later change.
+    It is of the config as it was sent, which inspection and edits later change. Trust counts,
+    since it decides which of the listed packages are installed.
     """
     sent = to_data(config)
     # The order of options means nothing. Inside an option's value it may.
@@ -152,7 +155,7 @@ def fingerprint(artifact: Artifact, config: VersionConfig, registration: Registr
     for key in sent.keys() & {"translator", "batchifier"}:
         sent[key]["options"] = sorted(sent[key].get("options", {}).items())
     example = [registration.sample.digest] if registration.sample else []
-    same = registration.idempotency_key or [artifact.digest, sent, *example]
+    same = registration.idempotency_key or [artifact.digest, sent, trusted, *example]
     return hashlib.sha256(msgspec.json.encode(same)).hexdigest()
 
 

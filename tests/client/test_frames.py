@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
 
 import batchline
 from batchline.client import predicting
+from batchline.client.result_frame import result_frame
+from batchline.codecs.native.output_columns import output_columns
 from tests.support import models
 from tests.support.models import tensor
 
@@ -98,10 +101,33 @@ def test_names_match_as_in_a_job_and_other_columns_are_ignored_whatever_they_hol
     }
     table = pd.DataFrame({"ROW_NUMBER": [1, 2]} | others)
     assert manager.predict(parity, table).stack("n").tolist() == [1, 2]
-    results = manager.predict(parity, table[["objects"]].set_axis(["Row number"], axis=1))
-    assert [error.path for error in results.errors.values()] == ["Row number"] * 2
+    results = manager.predict(parity, pd.DataFrame({"Row number": [object(), 1, "\ud800"]}))
+    assert {at: e.path for at, e in results.errors.items()} == dict.fromkeys((0, 2), "Row number")
     with pytest.raises(batchline.BadRequest, match=r"^ROW_NUMBER: two columns"):
         manager.predict(parity, table[["ROW_NUMBER", "ROW_NUMBER"]])
+
+
+def test_an_index_that_polars_read_as_a_column_without_a_name_feeds_no_input(manager, parity):
+    csv = pd.DataFrame({"Row number": [7, 8]}).to_csv()
+    table = pl.read_csv(csv.encode()).with_columns(wide=pl.lit(1, pl.Int128))
+    assert manager.predict(parity, table).stack("n").tolist() == [7, 8]
+
+
+def test_classes_that_are_written_alike_each_keep_a_column():
+    frame = result_frame([{"p": [0.1, 0.9]}], [None], {"p": ["1", "1"]}, None)
+    assert frame.drop(columns="error").to_dict("list") == {"p_1": [0.1], "output.p_1": [0.9]}
+
+
+def test_contributions_to_several_targets_have_a_column_each():
+    spec = batchline.TensorSpec("c", "FP64", (2, 2), columns=("a", "bias"))
+    names = output_columns(batchline.Signature(on_request=(spec,)), ["c"])
+    assert names == {"c": ["0_a", "0_bias", "1_a", "1_bias"]}
+
+
+def test_a_nan_in_json_leaves_its_column_numbers():
+    outputs = [{"y": "NaN", "p": [0.5, "-Infinity"]}, {"y": 1.5, "p": [0.25, 1.0]}]
+    frame = result_frame(outputs, [None, None], {"p": ["a", "b"]}, None)
+    assert frame.select_dtypes(float).sum().to_dict() == {"y": 1.5, "p_a": 0.75, "p_b": -np.inf}
 
 
 MOMENTS = pd.Series(
@@ -143,6 +169,12 @@ def test_more_rows_than_a_request_holds_come_back_in_order(manager, linear, kind
     results = manager.predict(linear, kind(ROWS))
     np.testing.assert_array_equal(results.stack("y"), models.linear(ROWS))
     assert results.to_pandas().index.equals(pd.RangeIndex(len(ROWS)))
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.coo_matrix, scipy.sparse.csr_array])
+def test_each_row_of_a_sparse_matrix_is_an_item(manager, linear, kind):
+    results = manager.predict(linear, kind(ROWS[:200]))
+    np.testing.assert_array_equal(results.stack("y"), models.linear(ROWS[:200]))
 
 
 def test_one_item_that_is_too_large_is_not_taken_for_many(manager, tmp_path):

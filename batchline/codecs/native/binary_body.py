@@ -34,7 +34,9 @@ class BinaryRequest:
 
     def check(self, version: Version, limits: Limits) -> tuple[Items, list[str]]:
         """Check the items against the version's signature, and return them and their ids."""
-        items = self._named(version.signature)._check(version, limits)
+        # A table's column without a name is an index, as `to_csv` writes it.
+        named = self if self.layout == "table" else self._named(version.signature)
+        items = named._check(version, limits)
         limits.check_elements(sum(a.size for b in items.blocks for a in b.tensors.values()))
         given = self.layout == "items"
         return items, self.document.ids if given else [str(at) for at in range(items.count)]

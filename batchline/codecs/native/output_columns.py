@@ -1,6 +1,5 @@
 """Names the elements of a version's outputs, so that a client can lay results out as a table."""
 
-import math
 from collections.abc import Sequence
 
 from batchline.core.data.signature import Signature, TensorSpec
@@ -21,12 +20,13 @@ def output_columns(signature: Signature, asked: Sequence[str]) -> dict[str, list
 
 
 def _element_names(spec: TensorSpec) -> list[str]:
-    if spec.columns and spec.shape == (len(spec.classes), len(spec.columns)):
-        return [f"{label}_{column}" for label in spec.classes for column in spec.columns]
+    if spec.columns and len(spec.shape) == 2:
+        labels = spec.classes or range(spec.shape[0])
+        return [f"{label}_{column}" for label in labels for column in spec.columns]
     if spec.columns:
         return list(spec.columns)
     if spec.datatype in FLOATS and spec.shape == (len(spec.classes),):
         return [str(label) for label in spec.classes]
     if spec.name == "probabilities" and len(spec.shape) == 1:
-        return [str(at) for at in range(math.prod(spec.shape))]
+        return [str(at) for at in range(spec.shape[0])]
     return []

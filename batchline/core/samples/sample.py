@@ -82,8 +82,12 @@ class TrainingSample(Options, frozen=True):
 
     @property
     def digest(self) -> str:
-        """Return a digest that is the same for the same example and model."""
-        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
+        """Return a digest that is the same for the same example.
+
+        It leaves out the answers, whose last digits vary with a model's threads and the machine.
+        """
+        rows = tuple(replace(row, answer={}) for row in self.rows)
+        return hashlib.sha256(msgspec.json.encode(replace(self, rows=rows))).hexdigest()
 
     def only(self, names: Collection[str]) -> "TrainingSample":
         """Return the sample with nothing left of its other columns."""

@@ -91,6 +91,13 @@ def test_a_pending_version_is_returned_and_a_failed_one_is_tried_again(api, onnx
     assert shown(api)[0] == {"a": 1}
 
 
+def test_trust_is_a_change_since_it_decides_which_packages_are_installed(cli, onnx_file, settings):
+    settings.BATCHLINE_ALLOW_CODE = True
+    runs = [(), ("--trust-code",), ("--trust-code",)]
+    refs = [cli("register", "m", onnx_file, "--if-changed", *trust).strip() for trust in runs]
+    assert refs == ["m@1", "m@2", "m@2"]
+
+
 def test_a_url_makes_one_version(cli):
     urls = [f"http://127.0.0.1:1/v2/models/{name}" for name in "aab"]
     assert [cli("register", "m", url, "--if-changed") for url in urls] == ["m@1\n"] * 2 + ["m@2\n"]

@@ -39,8 +39,9 @@ def test_an_edit_keeps_the_rows_and_the_answers_unless_it_is_meant_to_change_tho
 
 
 def test_another_example_is_a_change(send):
-    replies = [send(sample_of(text), if_changed=True) for text in ("may", "may", "june")]
-    assert [reply.json()["version"] for reply in replies] == [1, 1, 2]
+    samples = [sample_of(text) for text in ("may", "may", "june")]
+    samples[1]["rows"][0]["answer"] = {MARKUP: "rounded otherwise"}
+    assert [send(sample, if_changed=True).json()["version"] for sample in samples] == [1, 1, 2]
 
 
 def test_a_failure_deletes_the_rows_and_only_the_full_version_gives_its_reason(send, api):
