@@ -12,6 +12,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -312,7 +313,7 @@ class AsyncClient(ManagementCalls):
                 request["timeout"] = _timeout_for(timeout_ms / 1000)
             # The server itself may run an item twice, so a second attempt risks nothing new.
             return await self._connection.exchange(
-                "POST", _model_route(ref, "predict"), read_results, repeatable=True, **request
+                "POST", _model_route(ref, "predict"), _read_timed, repeatable=True, **request
             )
 
         return send
@@ -391,6 +392,10 @@ def _routing_header(routing_key: str | None) -> dict[str, bytes]:
 def _timeout_for(seconds: float) -> httpx.Timeout:
     """Return the HTTP timeout for a call that the server answers within `seconds`."""
     return httpx.Timeout(seconds + _SLACK_SECONDS, connect=CONNECT_SECONDS)
+
+
+def _read_timed(reply: httpx.Response) -> Results:
+    return replace(read_results(reply), _seconds=reply.elapsed.total_seconds())
 
 
 def _read_id(reply: httpx.Response) -> str:

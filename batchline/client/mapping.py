@@ -1,6 +1,5 @@
 """Sends any number of items as a few requests at a time, for `Client.map` and large tables."""
 
-import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sized
 from contextlib import ExitStack, aclosing
@@ -104,7 +103,6 @@ async def _run(predict: Predict, part: Any, first: int, size: RequestSize) -> li
         ids = [str(item.get("id", id)) for id, item in zip(ids, part, strict=True)]
         # Ids stay here, or one that comes twice would fail only if both fell into one request.
         sent = [{key: value for key, value in item.items() if key != "id"} for item in part]
-    started = time.monotonic()
     try:
         results = await predict(sent)
     except TooLarge as error:
@@ -114,5 +112,5 @@ async def _run(predict: Predict, part: Any, first: int, size: RequestSize) -> li
         half = len(part) // 2
         early = await _run(predict, rows_of(part, 0, half), first, size)
         return early + await _run(predict, rows_of(part, half, len(part)), first + half, size)
-    size.answered(results, time.monotonic() - started)
+    size.answered(results, results._seconds)
     return [Result(id, r.version, r.error, r._outputs) for id, r in zip(ids, results, strict=True)]

@@ -63,6 +63,8 @@ class Results(Sequence[Result]):
     _columns: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
     # The index of the caller's pandas frame or series.
     _index: Any = field(default=None, repr=False)
+    # How long the server took, without the pauses before earlier attempts.
+    _seconds: float = field(default=0, repr=False)
 
     @property
     def errors(self) -> dict[int, BatchlineError]:

@@ -36,7 +36,7 @@ class RequestSize:
 class AdaptiveSize(RequestSize):
     """A size that grows with the model's speed, and shrinks only when a deadline comes near.
 
-    A wait for a key's rate, for a queue or for a distant model is as long for a smaller request.
+    A wait in a queue, or for a distant model, is as long for a smaller request.
     """
 
     def __init__(self, timeout_ms: int | None) -> None:

@@ -20,7 +20,7 @@ def sizes(seconds_for, timeout_ms=None, deadline=30):
 @pytest.mark.parametrize(
     "seconds_for",
     [lambda number, items: 0.02 + 1.2 * (number > 0), lambda number, items: 2],
-    ids=["a key's rate", "a distant model"],
+    ids=["a queue that fills", "a distant model"],
 )
 def test_a_wait_that_is_the_same_for_any_size_does_not_shrink_requests(seconds_for):
     assert sizes(seconds_for)[-1] == 4096

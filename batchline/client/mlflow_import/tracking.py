@@ -63,7 +63,8 @@ class TrackingServer:
         self.url = without_credentials(url)
         self._client = client
         self._run = cache(client.get_run)
-        self._logged_model = cache(client.get_logged_model)
+        # The client of MLflow 2 has no such method, and its server no logged models.
+        self._logged_model = cache(lambda id: client.get_logged_model(id))
 
     def model_names(self) -> list[str]:
         search = partial(self._client.search_registered_models, order_by=["name ASC"])
