@@ -30,9 +30,15 @@ _ALWAYS = {"sklearn", "numpy", "scipy"}
 
 def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel:
     _check_fitted(model)
-    copy = _for_serving(model)
+    # scikit-learn's own steps answer alike for a pandas frame.
+    polars = hasattr(example, "lazy") and bool(pickle_model(model).own_code)
+    copy = _for_serving(model, polars)
     contents = pickle_model(copy)
     modules = _ALWAYS | contents.modules
+    if polars:
+        if not (find_spec("pandas") and find_spec("pyarrow")):
+            raise InvalidConfig("code that reads a polars frame needs `pip install pandas pyarrow`")
+        modules |= {"pandas", "polars", "pyarrow"}
     if find_spec("pandas") and any(hasattr(part, "feature_names_in_") for part in contents.parts):
         modules.add("pandas")
     if contents.own_code:
@@ -61,7 +67,7 @@ def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel
             f"the {type(model).__name__} can only be sent as a pickle, since {obstacle}. "
             "Pass trust_code=True to let the server run that code"
         )
-    config = VersionConfig("sklearn", environment=environment)
+    config = VersionConfig("sklearn", {"polars": True} if polars else {}, environment=environment)
     columns = tuple(map(str, getattr(model, "feature_names_in_", ())))
     # LightGBM's stand-ins for no names.
     columns = () if columns[:1] == ("Column_0",) else columns
@@ -106,7 +112,7 @@ def _check_fitted(model: Any) -> None:
         raise not_a_model(model, "an estimator that has predict or transform")
 
 
-def _for_serving(model: Any) -> Any:
+def _for_serving(model: Any, polars: bool) -> Any:
     """Return a copy that answers alike, without what is of use only in this process.
 
     A search becomes its best estimator, since its own record holds times, splits and scorers.
@@ -116,12 +122,12 @@ def _for_serving(model: Any) -> Any:
     copy = deepcopy(model, {at: m for at, m in originals.items() if isinstance(m, ModuleType)})
     # The server does not share this process's setting.
     if sklearn.get_config().get("transform_output", "default") != "default":
-        getattr(copy, "set_output", dict)(transform="pandas")
+        getattr(copy, "set_output", dict)(transform="polars" if polars else "pandas")
     for part in pickle_model(copy).parts:
         # The copy shares its functions' global variables with the caller.
         if id(part) in originals:
             continue
-        if getattr(part, "_sklearn_output_config", None) == {"transform": "polars"}:
+        if not polars and getattr(part, "_sklearn_output_config", None) == {"transform": "polars"}:
             part._sklearn_output_config = {"transform": "pandas"}
         if isinstance(part, Pipeline):
             part.memory = None

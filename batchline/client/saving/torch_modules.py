@@ -63,6 +63,7 @@ def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel
             array.shape[1:],
             tensor=f"#{position}",
             columns=columns,
+            booleans=bool(columns) and array.dtype != bool,
         )
         for position, (name, array) in enumerate(rows.items())
     )

@@ -39,6 +39,7 @@ class SklearnOptions(FileOptions, frozen=True):
 
     categories: Categories = {}
     category_columns: CategoryColumns = ()
+    polars: Annotated[bool, Meta(description="Whether the model takes a polars frame")] = False
 
 
 class XgboostOptions(ThreadOptions, frozen=True):

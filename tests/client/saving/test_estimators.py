@@ -18,8 +18,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from batchline.client.saving import estimators
+from batchline.core.config.options import to_data
 from batchline.core.config.version_config import parse_config
 from batchline.core.errors import Forbidden, InvalidConfig
+from tests.support.inspected import loaded
 from tests.workers.runtimes.frames import NUMBERS, birds, imputing
 from workers.environments.plan import make_plan
 
@@ -212,3 +214,19 @@ def test_a_model_in_memory_is_registered_once_and_served(manager):
     assert refs == ["in-memory@1"] * 2
     results = manager.predict("in-memory", FRAME)
     assert [result["label"] for result in results] == model.predict(FRAME).tolist()
+
+
+def test_own_code_that_was_trained_on_polars_gets_polars(save):
+    import polars as pl
+
+    def prepare(frame):
+        return frame.select(pl.col("age").log().fill_null(0), pl.col("size").to_physical())
+
+    sizes = pl.Series(["S", "L", "M", "L"], dtype=pl.Enum(["S", "M", "L"]))
+    frame = pl.DataFrame({"age": [20.0, None, 61.0, 35.0], "size": sizes})
+    model = make_pipeline(FunctionTransformer(prepare), Ridge()).fit(frame, [1, 2, 3, 5])
+    saved = save(model, frame, trust_code=True)
+    assert {"polars", "pyarrow"} <= saved.packages
+    version = loaded(saved.folder, to_data(saved.config), sample=saved.sample)
+    served = [row["prediction"] for row in version.run(*frame.to_dicts())]
+    assert served == pytest.approx(model.predict(frame))

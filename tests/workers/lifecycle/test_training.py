@@ -370,3 +370,10 @@ def test_times_declared_in_another_unit_get_the_examples_zone_and_a_proof(visits
     recorded = take_answers(version.executor(), 1e-4, version.sample)
     times = {item.tensors["seen at"][0] for item in recorded.items}
     assert {row.cells["seen at"] for row in version.sample.rows} & times
+
+
+def test_a_vector_takes_the_booleans_that_the_example_has_among_its_columns(tmp_path):
+    sample = sample_example(NUMBERS.assign(a=NUMBERS.a > 0), None, True)
+    version = loaded(models.linear_onnx(tmp_path), sample=sample)
+    as_boolean, as_number = version.run({"x": [0.5, 2, 3, True]}, {"x": [0.5, 2, 3, 1]})
+    np.testing.assert_equal(as_boolean, as_number)

@@ -86,7 +86,9 @@ def _inspect(
     # Real rows test a model better than made-up ones, but the owner's own examples come first.
     tried = [*tried, *rows] if own_examples else [*rows, *tried]
     with footprint.leaving_out():
-        if reference := runtime.reference(version, path):
+        # Rows that came with the library's answers have just been compared.
+        proven = sample and not own_examples and any(row.answer for row in sample.rows)
+        if not proven and (reference := runtime.reference(version, path)):
             check_against(reference, executor, tried, device)
         if sample:
             executor.version = without_ids(version, given, sample, rows, path, device)

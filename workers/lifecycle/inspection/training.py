@@ -228,6 +228,8 @@ def _of_tensors(
 def _completed(spec: TensorSpec, sample: TrainingSample, sources: Sources) -> TensorSpec:
     found = sources.get(spec.name)
     if isinstance(found, tuple):
+        if spec.datatype not in {"BOOL", *TEXTS} and any(c.datatype == "BOOL" for c in found):
+            spec = replace(spec, booleans=True)
         names = tuple(column.name for column in found)
         nameable = sample.named and spec.shape == (len(names),) and not names[0].isdecimal()
         return replace(spec, columns=spec.columns or names) if nameable else spec

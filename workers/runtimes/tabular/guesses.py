@@ -264,7 +264,9 @@ def _shown(array: Any) -> str:
 def _close(left: Array, right: Array) -> bool:
     # Beside the numbers, a step may pass on text.
     differs = left != right
-    return bool(np.allclose(*(a[differs].astype(float) for a in (left, right)), 0, 1e-5, True))
+    return bool(
+        np.allclose(left[differs].astype(float), right[differs].astype(float), 0, 1e-5, True)
+    )
 
 
 def _dense(array: Any) -> Array:

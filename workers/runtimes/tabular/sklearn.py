@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -112,7 +113,7 @@ class SklearnRuntime(BuiltIn, Explaining):
         def answer(data: Any) -> Tensors:
             # Each call gets a copy, since the owner's code may change its input.
             return {
-                name: call_estimator(self._model, method, data.copy())
+                name: call_estimator(self._model, method, deepcopy(data))
                 for name, method in self._methods.items()
                 if name in wanted
             }

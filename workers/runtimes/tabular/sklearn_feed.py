@@ -33,6 +33,7 @@ class Feed:
         names, width = fitted_columns(model)
         self.fitted_names, first = tuple(names), first_step(model)
         self._takes_dicts = type(first).__name__ == "DictVectorizer"
+        self._takes_polars = bool(config.runtime_options.get("polars"))
         self.text = ""
         # A vectorizer takes one text an item, and counts no features.
         if hasattr(first, "build_analyzer") or (width == -1 and self._takes_texts(declared)):
@@ -104,6 +105,8 @@ class Feed:
         return self._frames.frame(inputs, names, labels)
 
     def _call(self, call: Callable[[Any], T], frame: Any) -> T:
+        if self._takes_polars:
+            return call(_as_polars(frame))
         if self._takes_dicts:
             return call(frame.to_dict("records"))
         if len(self._as_frame) > 1:
@@ -166,6 +169,13 @@ class Feed:
         """Return a batch's texts, as a Series for code that may call its methods."""
         texts = np.where(np.ma.getmaskarray(texts), np.nan, np.ma.getdata(texts))
         return _pandas().Series(texts) if is_opaque(first_step(self._model)) else texts
+
+
+def _as_polars(frame: Any) -> Any:
+    polars = import_module("polars")
+    ordered = {name: d for name, d in frame.dtypes.items() if getattr(d, "ordered", False)}
+    enums = {name: polars.Enum(dtype.categories.tolist()) for name, dtype in ordered.items()}
+    return polars.from_pandas(frame).cast(dict.fromkeys(enums, polars.String)).cast(enums)
 
 
 def _pandas() -> Any:
