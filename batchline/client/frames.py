@@ -1,4 +1,4 @@
-"""Reads the columns and rows of a pandas or polars frame, without importing either library."""
+"""Reads the columns and rows of a pandas, polars or Arrow table, without importing its library."""
 
 from collections.abc import Iterator
 from datetime import date, time
@@ -14,7 +14,11 @@ Column = Array | list[Any]
 
 
 def is_frame(value: object) -> bool:
-    return _is_pandas(value) or hasattr(value, "get_columns")
+    return _is_pandas(value) or is_arrow(value) or hasattr(value, "get_columns")
+
+
+def is_arrow(value: object) -> bool:
+    return hasattr(value, "column_names") and hasattr(value, "schema")
 
 
 def is_array(value: object) -> bool:
@@ -39,11 +43,13 @@ def rows_of(rows: Any, start: int, stop: int) -> Any:
 def columns_of(frame: Any) -> dict[str, Column]:
     """Return a frame's columns by name. A missing cell is None, or NaN in an array of floats."""
     if _is_pandas(frame):
-        columns = {str(name): _pandas_column(series) for name, series in frame.items()}
+        pairs = [(str(name), _pandas_column(series)) for name, series in frame.items()]
+    elif is_arrow(frame):
+        pairs = [(name, frame.column(at).to_pylist()) for at, name in enumerate(frame.column_names)]
     else:
-        columns = {series.name: _polars_column(series) for series in frame.get_columns()}
-    if len(columns) != len(frame.columns):
-        names = [str(name) for name in frame.columns]
+        pairs = [(series.name, _polars_column(series)) for series in frame.get_columns()]
+    if len(columns := dict(pairs)) != len(pairs):
+        names = [name for name, _ in pairs]
         twice = next(name for name in columns if names.count(name) > 1)
         raise BadRequest("two columns have this name", twice[:256])
     return columns

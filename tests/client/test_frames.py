@@ -6,6 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -137,7 +138,7 @@ NAIVE = ["2024-01-01T10:00:00.000000001", "2000-01-01", "2024-07-01T10:00:00"]
 ZURICH = [f"{NAIVE[0]}+01:00", "2000-01-01", f"{NAIVE[2]}+02:00"]
 
 
-@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas, pa.table])
 @pytest.mark.parametrize(
     ("when", "expected"),
     [

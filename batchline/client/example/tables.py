@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchline.client.frames import is_arrow
 from batchline.core.data.columns import folded
 from batchline.core.errors import BadRequest
 
@@ -31,6 +32,8 @@ def as_rows(example: Any) -> Any:
         example = example.tocsr()
     elif library == "polars" and hasattr(example, "collect"):
         example = example.collect()
+    elif is_arrow(example):
+        example = example.to_pandas()
     elif isinstance(example, Sequence) and not isinstance(example, str | bytes):
         example = list(example)
     elif not hasattr(example, "__array__"):
