@@ -14,7 +14,9 @@ from typing import Any
 import msgspec
 from django.conf import settings
 from django.contrib import messages
+from django.core.exceptions import PermissionDenied
 from django.db import DatabaseError, IntegrityError, transaction
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.response import SimpleTemplateResponse
 from django.utils import timezone
@@ -25,27 +27,31 @@ from registry.models import FormPost
 View = Callable[..., HttpResponse]
 
 KEPT = timedelta(hours=1)
+# Without forms.js, a repeat that comes later than a double click would is meant.
+KEPT_WITHOUT_SCRIPT = timedelta(seconds=10)
 WAIT_SECONDS = 60
 # Each names one showing of a page: forms.js makes the first, and Django masks the second anew.
 _PAGE_IDS = ("_page", "csrfmiddlewaretoken")
+# A digest's first characters stand for the page.
+_PAGE_CHARACTERS = 24
 
 
 def once(view: View) -> View:
-    """Give a post that repeats an earlier one from the same page the earlier one's reply."""
+    """Give a post that repeats its page's last one the same reply, unless that one was refused."""
 
     @wraps(view)
     def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        secret = _secret_of(request)
-        if secret is None:
+        page = next(filter(None, map(request.POST.get, _PAGE_IDS)), None)
+        # The cookie's own token, which Try it sends, is the same on every page.
+        if page is None or page == request.COOKIES.get(settings.CSRF_COOKIE_NAME):
             return view(request, *args, **kwargs)
-        digest = hashlib.sha256(secret).hexdigest()
+        digest, secret = _fingerprint(request, page)
+        kept = KEPT if "_page" in request.POST else KEPT_WITHOUT_SCRIPT
         deadline = monotonic() + WAIT_SECONDS
-        while (claim := _claim(digest)) is None:
+        while (claim := _claim(digest, kept)) is None:
             earlier = FormPost.objects.filter(digest=digest).first()
             if earlier and earlier.reply is not None:
-                packed = _cipher(secret).decrypt(bytes(earlier.reply))
-                status, headers, body = msgspec.msgpack.decode(zlib.decompress(packed))
-                return HttpResponse(body, status=status, headers=headers)
+                return _replay(request, _cipher(secret).decrypt(bytes(earlier.reply)))
             if monotonic() > deadline:
                 message = "This was sent before, and may still be under way or have been saved."
                 return HttpResponse(message, "text/plain", status=409)
@@ -53,16 +59,13 @@ def once(view: View) -> View:
         reply = None
         try:
             response = view(request, *args, **kwargs)
-            if isinstance(response, SimpleTemplateResponse):
-                response.render()
-            if response.status_code < 400 and not response.streaming:
-                parts = (response.status_code, dict(response.items()), response.content)
-                reply = _cipher(secret).encrypt(zlib.compress(msgspec.msgpack.encode(parts), 1))
+            if not (response.streaming or _is_refusal(request, response)):
+                reply = _cipher(secret).encrypt(_record(request, response))
             return response
         finally:
             with suppress(DatabaseError):
                 rows = FormPost.objects.filter(pk=claim.pk)
-                rows.delete() if reply is None else rows.update(reply=reply)
+                rows.update(reply=reply, created_at=timezone.now()) if reply else rows.delete()
 
     return guarded
 
@@ -78,39 +81,77 @@ def for_script(view: View) -> View:
         response = view(request, *args, **kwargs)
         if request.headers.get("X-Sent-By") != "forms.js" or "Location" not in response:
             return response
-        left: Any = messages.get_messages(request)
-        errors = [str(message) for message in left if message.level == messages.ERROR]
-        left.used = bool(errors)
-        if errors:
+        if errors := _errors_left(request):
+            messages.get_messages(request).used = True  # type: ignore[union-attr]
             return JsonResponse({"error": {"message": " ".join(errors)}}, status=422)
         return JsonResponse({"location": response["Location"]})
 
     return answering
 
 
-def _secret_of(request: HttpRequest) -> bytes | None:
-    """Derive a secret from all that was posted, which only the browser that sent it can repeat."""
-    page = next(filter(None, map(request.POST.get, _PAGE_IDS)), None)
-    # A script that sends the cookie's own token, as Try it does, sends the same from every page.
-    if page in (None, request.COOKIES.get(settings.CSRF_COOKIE_NAME)):
-        return None
+def _errors_left(request: HttpRequest) -> list[str]:
+    """Return the error messages that wait for the next page, which still gets them."""
+    left: Any = messages.get_messages(request)
+    errors = [str(message) for message in left if message.level == messages.ERROR]
+    left.used = False
+    return errors
+
+
+def _is_refusal(request: HttpRequest, response: HttpResponse) -> bool:
+    """Return whether the reply is an error, leads to one, or shows the form again."""
+    if "Location" in response:
+        return bool(_errors_left(request))
+    context = getattr(response, "context_data", None) or {}
+    return response.status_code >= 400 or "form" in context or "adminform" in context
+
+
+def _fingerprint(request: HttpRequest, page: str) -> tuple[str, bytes]:
+    """Return a post's digest, and a secret that only the one who sent it can derive again."""
     fields = [pair for pair in request.POST.lists() if pair[0] not in _PAGE_IDS]
-    files = [(name, f.name, f.size) for name, sent in request.FILES.lists() for f in sent]
+    files = [(name, f.name, _sha256(f)) for name, sent in request.FILES.lists() for f in sent]
     posted = json.dumps([page, request.user.pk, request.get_full_path(), fields, files])
-    return salted_hmac("batchline.form-posts", posted, algorithm="sha256").digest()
+    secret = salted_hmac("batchline.form-posts", posted, algorithm="sha256").digest()
+    start = hashlib.sha256(f"{request.user.pk} {page}".encode()).hexdigest()[:_PAGE_CHARACTERS]
+    return start + hashlib.sha256(secret).hexdigest()[_PAGE_CHARACTERS:], secret
 
 
-def _claim(digest: str) -> FormPost | None:
-    """Record a post. Return None if the same one is recorded already."""
+def _sha256(upload: Any) -> str:
+    # A retrained model has the name and the size of the one before it.
+    digest = hashlib.file_digest(upload.file, "sha256").hexdigest()
+    upload.seek(0)
+    return digest
+
+
+def _claim(digest: str, kept: timedelta) -> FormPost | None:
+    """Record a post in place of its page's others. Return None if it is recorded already."""
+    now, posts = timezone.now(), FormPost.objects
+    answered = Q(digest__startswith=digest[:_PAGE_CHARACTERS], reply__isnull=False)
+    outdated = answered & (~Q(digest=digest) | Q(created_at__lt=now - kept))
     try:
-        FormPost.objects.filter(created_at__lt=timezone.now() - KEPT).delete()
+        posts.filter(outdated | Q(created_at__lt=now - KEPT)).delete()
         with transaction.atomic():
-            return FormPost.objects.create(digest=digest)
+            return posts.create(digest=digest)
     except IntegrityError:
         return None
     except DatabaseError:
         # On a full disk, the form that deletes unused files must still work.
         return FormPost(digest=digest)
+
+
+def _record(request: HttpRequest, response: HttpResponse) -> bytes:
+    if isinstance(response, SimpleTemplateResponse):
+        response.render()
+    rights = request.user.get_all_permissions()
+    parts = (rights, response.status_code, dict(response.items()), response.content)
+    return zlib.compress(msgspec.msgpack.encode(parts), 1)
+
+
+def _replay(request: HttpRequest, record: bytes) -> HttpResponse:
+    """Return a recorded reply, to a user who still has every right that they had then."""
+    rights, status, headers, body = msgspec.msgpack.decode(zlib.decompress(record))
+    if not request.user.has_perms(rights):
+        raise PermissionDenied
+    return HttpResponse(body, status=status, headers=headers)
 
 
 def _cipher(secret: bytes) -> Any:

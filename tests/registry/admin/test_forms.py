@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import zlib
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -15,7 +15,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import parse_config
 from registry.auth.keys import create_key
-from registry.models import Alias, ApiKey, Challenger, FormPost, ModelVersion
+from registry.models import Alias, AliasMove, ApiKey, Challenger, FormPost, ModelVersion
 from registry.versions import edits, publish
 from registry.versions.choices import starting_config
 from registry.versions.tags import set_tags
@@ -223,9 +223,53 @@ def test_a_repeated_post_shows_the_same_secret_which_is_not_stored_as_it_is(admi
         zlib.decompress(stored)
 
 
+def test_a_client_that_keeps_one_token_gets_each_change_that_it_asks_for(admin, onnx_file):
+    key = create_key("k")[0]
+    url = f"/admin/registry/apikey/{key.pk}/change/"
+    token = {"csrfmiddlewaretoken": Tab(admin, url).fields["csrfmiddlewaretoken"]}
+
+    def rate_after(rate):
+        admin.client.post(url, token | {"rate": rate})
+        return ApiKey.objects.get().rate
+
+    assert [rate_after(rate) for rate in (5, 7, 5)] == [5, 7, 5]
+    ApiKey.objects.update(rate=9)
+    FormPost.objects.update(created_at=datetime.now(UTC) - timedelta(seconds=11))
+    assert rate_after(5) == 5
+
+    for content in (b"one", b"two"):
+        file = SimpleUploadedFile("model.onnx", content)
+        admin.client.post(UPLOAD, token | {"name": "m", "file": file})
+    assert [version.artifact.size for version in ModelVersion.objects.all()] == [3, 3]
+
+
+def test_a_refused_post_is_tried_again_without_the_script(admin, ready):
+    token = {"csrfmiddlewaretoken": Tab(admin, UPLOAD).fields["csrfmiddlewaretoken"]}
+    url = f"/admin/registry/registeredmodel/{ready().model_id}/move/"
+    fields = token | {"alias": "next", "version": 2}
+    assert 'class="error"' in admin.client.post(url, fields, follow=True).text
+    ready()
+    admin.client.post(url, fields)
+    assert AliasMove.objects.filter(alias="next").exists()
+
+    url, fields = "/admin/registry/apikey/add/", token | {"name": "k", "scope": "predict"}
+    create_key("k")
+    assert admin.client.post(url, fields).context["form"].errors
+    ApiKey.objects.update(name="other")
+    assert ">bl_" in admin.client.post(url, fields).text
+
+
+def test_a_secret_is_not_shown_again_to_a_user_who_has_lost_the_right(admin):
+    url = "/admin/registry/apikey/add/"
+    fields = {"name": "k", "scope": "predict", "_page": "one"}
+    assert ">bl_" in admin.client.post(url, fields).text
+    User.objects.update(is_superuser=False)
+    assert admin.client.post(url, fields).status_code == 403
+
+
 def test_a_repeat_waits_for_the_first_post_and_then_says_that_it_is_under_way(admin, monkeypatch):
     url = "/admin/registry/apikey/add/"
-    fields = Tab(admin, url).fields | {"name": "k", "scope": "predict"}
+    fields = Tab(admin, url).fields | {"name": "k", "scope": "predict", "_page": "one"}
     shown = admin.client.post(url, fields).text
     reply, posts = FormPost.objects.get().reply, FormPost.objects.all()
     posts.update(reply=None)
