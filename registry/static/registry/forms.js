@@ -17,8 +17,9 @@
   const posts = (form) => form.getAttribute("method") === "post";
   const formKey = (form) => `${posts(form)} ${(form.getAttribute("action") ?? "").split("?")[0]}`;
 
-  // The server acts once on the same fields under one id, however often they are sent.
-  let pageId = newId();
+  // The server acts once on the same fields under one id, however often they are sent. A form that a
+  // refresh takes away and brings back has another id, since pressing it then is meant anew.
+  let ids = new WeakMap();
   let sending = null;
   let choosing = null;
   let lastPressed = null;
@@ -58,7 +59,7 @@
   });
 
   // A server that refuses a large body early closes the connection, which hides the cause.
-  async function explain(request, files) {
+  async function explain(request, form, files) {
     for (const file of files) {
       const readable = await file.slice(0, 1).arrayBuffer().catch(() => null);
       if (!readable) return fail(`${file.name} has changed or moved since you chose it. Choose it again.`);
@@ -72,11 +73,12 @@
     const type = request.getResponseHeader("Content-Type") ?? "";
     if (type.startsWith("application/json")) return fail(`Nothing was saved: ${JSON.parse(request.responseText).error.message}`);
     if (request.status === 409) {
-      pageId = newId();
+      ids.delete(form);
       return fail(`${request.responseText} Look in another tab before you press the button again.`);
     }
+    const tooLarge = files.length ? "; the upload may be larger than it allows" : "";
     const cause = {
-      0: probe ? "The connection closed before the server answered; an upload may be larger than it allows." : "The server cannot be reached.",
+      0: probe ? `The connection closed before the server answered${tooLarge}.` : "The server cannot be reached.",
       403: "You may not do this, or no longer may.",
       404: "What this page is about no longer exists.",
     }[request.status] ?? (type.startsWith("text/plain") ? request.responseText : `The server failed, with the status ${request.status}.`);
@@ -117,7 +119,6 @@
     old.replaceWith(fresh);
     document.querySelector(".breadcrumbs")?.replaceWith(page.querySelector(".breadcrumbs") ?? "");
     document.title = page.title;
-    pageId = newId();
     revealErrors();
     // Django's pickers of groups and dates set themselves up on this event.
     window.dispatchEvent(new Event("load"));
@@ -143,7 +144,8 @@
     const files = [...data.values()].filter((value) => value instanceof File && value.name);
     // A new log-in changes the token.
     data.set("csrfmiddlewaretoken", document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1] ?? "");
-    data.set("_page", pageId);
+    if (!ids.has(form)) ids.set(form, newId());
+    data.set("_page", ids.get(form));
     const request = (sending = new XMLHttpRequest());
     const url = new URL(pressed?.getAttribute("formaction") ?? form.getAttribute("action") ?? "", location);
     files.length ? showProgress(request) : say(null);
@@ -177,7 +179,7 @@
           replacePage(page);
           focusOnErrors();
         } else if (stopped) fail(`The upload was stopped. ${KEPT}`);
-        else await explain(request, files);
+        else await explain(request, form, files);
       } finally {
         settle();
       }
@@ -250,7 +252,7 @@
 
   addEventListener("pageshow", ({ persisted }) => {
     if (persisted) {
-      pageId = newId();
+      ids = new WeakMap();
       say(null);
       settle();
     }

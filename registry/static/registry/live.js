@@ -114,7 +114,7 @@
   }
 
   const wasRefused = (form) => form.querySelector(".errorlist, .wrong, [role=alert]");
-  const isInUse = (form) => form.ariaBusy === "true" || wasRefused(form) || fieldsOf(form).some(isEdited);
+  const isInUse = (form) => wasRefused(form) || fieldsOf(form).some(isEdited);
   const takesText = (form) => form.querySelector("textarea, input:not([type=hidden], [type=submit])");
 
   const labelsOf = (form) =>
@@ -201,8 +201,9 @@
   poller.addEventListener("htmx:before:swap", (event) => {
     const page = event.detail.tasks[0]?.fragment.firstElementChild;
     if (!page) fail("error");
-    // A press ends where it began. The next refresh brings what this one would have.
-    if (!page || content().querySelector(":active")) return event.preventDefault();
+    // A press ends where it began, and a form that is being sent is not outdated by its own effect.
+    // The next refresh brings what this one would have.
+    if (!page || content().querySelector(":active, form[aria-busy=true]")) return event.preventDefault();
     afterSwap = [guardButtons(), keepSelection()];
     identify(content());
     identify(page);

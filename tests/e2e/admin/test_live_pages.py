@@ -172,6 +172,34 @@ def test_a_button_that_takes_the_place_of_another_ignores_the_next_click(page, v
     expect(page.get_by_role("button", name="Resume")).to_be_enabled()
 
 
+def test_a_refresh_waits_for_a_post_and_a_form_that_comes_back_acts_anew(page, versions):
+    open_model(page, "watched")
+    original, heading = page.request.get(page.url).text(), '<div class="heading">'
+    form = '<form method="post" action="/stop"><input type="submit" value="Stop it"></form>'
+    shown, posts, button = [form], [], page.get_by_role("button", name="Stop it")
+    page.route(page.url, lambda r: r.fulfill(body=original.replace(heading, shown[0] + heading)))
+    page.route("**/stop", lambda route: posts.append(route))
+
+    def press_and_lose_the_reply(meanwhile):
+        refresh(page)
+        button.click()
+        shown[0] = meanwhile
+        refresh(page)
+        expect(page.locator(".outdated")).to_have_count(0)
+        expect(button).to_be_visible()
+        post = posts.pop()
+        post.abort()
+        expect(page.locator("#form-status")).to_contain_text("before the server answered.")
+        return post.request.post_data_json["_page"]
+
+    first = press_and_lose_the_reply(meanwhile=form)
+    assert press_and_lose_the_reply(meanwhile="") == first
+    refresh(page)
+    expect(button).to_have_count(0)
+    shown[0] = form
+    assert press_and_lose_the_reply(meanwhile=form) != first
+
+
 def test_a_page_that_cannot_refresh_says_why_and_since_when_and_recovers(page, versions):
     open_model(page, "watched")
     banner = page.locator("#stale")
