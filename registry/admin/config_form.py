@@ -58,6 +58,10 @@ LAYOUT = FormLayout(
         "translator.options": "The options that its class declares, as YAML or JSON.",
     },
     hidden={"signature.outputs.default", "signature.on_request"},
+    usual={
+        "signature.inputs": {"name", "datatype", "shape", "min", "max", "default", "optional"},
+        "signature.outputs": {"name", "datatype", "shape", "classes"},
+    },
 )
 
 # The keys of a config that the form shows.

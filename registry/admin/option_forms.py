@@ -27,6 +27,8 @@ class FormLayout:
 
     help: Mapping[str, str]
     hidden: Collection[str]
+    # For a table with many columns, those that it shows even while they are empty.
+    usual: Mapping[str, Collection[str]]
 
 
 class Fields(forms.Form):
@@ -83,6 +85,12 @@ class FormTable:
         bound = post if self._sent else None
         self.rows = [(key, self._row(key, bound)) for key in dict.fromkeys(keys) if key.isalnum()]
         self.blank = self._row("__key__", None)
+        self.folded = [
+            name
+            for name in self.columns
+            if name not in layout.usual.get(path, self.columns)
+            and not any(row[name].value() or row.initial[name] for _, row in self.rows)
+        ]
 
     def read(self, path: str, places: Places) -> list[Any]:
         if not self._sent:

@@ -73,10 +73,15 @@ def test_a_failed_version_is_corrected_and_tried_again(page, tmp_path):
     for label, text in {"Name": "x", "Shape": "[]", "Max": "10"}.items():
         inputs.get_by_label(label, exact=True).fill(text)
     inputs.get_by_label("Datatype").select_option("FP32")
+    expect(inputs.get_by_label("Tensor")).to_be_hidden()
+    inputs.get_by_label("Show all columns").check()
+    inputs.get_by_label("Tensor").fill("x")
     page.get_by_role("button", name="Upload and register").dblclick()
 
     page.get_by_role("link", name="Correct it and try again").click()
     expect(page.locator("#correcting")).to_contain_text("ONNX")
+    expect(inputs.get_by_label("Tensor")).to_be_visible()
+    expect(inputs.get_by_label("Zone")).to_be_hidden()
     page.get_by_label("Files", exact=True).set_input_files(tmp_path / "model.onnx")
     press(page, "Upload and register")
     expect(page.locator("#status")).to_have_text("ready")
