@@ -135,7 +135,7 @@ class OptionsForm:
                 field, value.get(name, []), post, f"{prefix}-{name}", _join(path, name), layout
             )
             for field in shown
-            if _is_table(field) and (name := field.encode_name)
+            if _is_table(field) and _join(path, name := field.encode_name) not in layout.hidden
         ]
         plain = [field for field in shown if not _is_table(field)]
         kept = value if only is None else {name: value[name] for name in only if name in value}

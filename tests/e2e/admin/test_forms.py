@@ -82,6 +82,7 @@ def test_a_failed_version_is_corrected_and_tried_again(page, tmp_path):
     expect(page.locator("#correcting")).to_contain_text("ONNX")
     expect(inputs.get_by_label("Tensor")).to_be_visible()
     expect(inputs.get_by_label("Zone")).to_be_hidden()
+    expect(page.locator("#signature-on_request")).to_have_count(0)
     page.get_by_label("Files", exact=True).set_input_files(tmp_path / "model.onnx")
     press(page, "Upload and register")
     expect(page.locator("#status")).to_have_text("ready")
