@@ -33,6 +33,7 @@ class Excerpt:
 _EXCERPTS = {
     # It draws its own chart, with every round's figure.
     "speed": Excerpt(),
+    "frames": Excerpt(),
     "embeddings": Excerpt(charted=(1,)),
     "generation": Excerpt(charted=(1,)),
     "jobs": Excerpt(table=1, charted=(1,)),
