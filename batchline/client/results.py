@@ -16,8 +16,7 @@ from batchline.core.data.tensors import Array, object_array
 from batchline.core.errors import BatchlineError, Conflict, error_from_code
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Result:
+class Result(msgspec.Struct, frozen=True, eq=False, gc=False):
     """Holds one item's outputs, or its error. `result["y"]` is `result.outputs["y"]`."""
 
     id: str

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import structs
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.pipeline import Pipeline
 
 from batchline.core.config.version_config import Example
@@ -92,6 +93,10 @@ class SklearnRuntime(BuiltIn, Explaining):
         if len(wanted) > 1 and _is_chain(model):
             # Both outputs share one pass through the transformers, which is most of the time.
             model, data = model[-1], model[:-1].transform(data)
+        if len(wanted) > 1 and _is_forest_of_one_label(model):
+            # Its `predict` would only run the trees again, and take the likeliest class.
+            shares = model.predict_proba(data)
+            return {"label": model.classes_[shares.argmax(axis=1)], "probabilities": shares}
         outputs = {name: call_estimator(model, methods[name], data) for name in wanted}
         # A stored version of CatBoost's classifier has each label in a list of its own.
         if "label" in self._wanted and self._wanted["label"].model_shape == (1,):
@@ -285,6 +290,10 @@ class SklearnRuntime(BuiltIn, Explaining):
 
 def _is_chain(model: Any) -> bool:
     return type(model) is Pipeline and len(model) > 1
+
+
+def _is_forest_of_one_label(model: Any) -> bool:
+    return type(model) in (RandomForestClassifier, ExtraTreesClassifier) and model.n_outputs_ == 1
 
 
 RUNTIME = SklearnRuntime
