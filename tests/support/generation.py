@@ -30,10 +30,12 @@ def read_events(response):
     assert response.headers["content-type"] == "text/event-stream"
     fields = {}
     for line in response.iter_lines():
+        if line.startswith(":"):
+            continue
         if line:
             name, _, value = line.partition(": ")
             fields[name] = json.loads(value) if name == "data" else value
-        else:
+        elif fields:
             yield fields
             fields = {}
 

@@ -302,9 +302,14 @@ def test_stored_request_finishes_while_redis_is_too_full_for_new_ones(site, held
     with site.redis_client() as client:
         before = client.config_get("maxmemory")["maxmemory"]
         client.set("ballast", bytes(2**26))
-        try:
+
+        def is_refused():
+            # At first, Redis's buffers hold copies of the ballast.
             client.config_set("maxmemory", int(client.info("memory")["used_memory"] / 0.9))
-            wait_until(lambda: call(site, "six", 1).status_code == 503, "a refusal")
+            return call(site, "six", 1).status_code == 503
+
+        try:
+            wait_until(is_refused, "a refusal")
             held.unlink()
             assert outcomes(fetch(site, location)) == [{"y": 214}]
         finally:

@@ -31,6 +31,7 @@ from inference.serving.dispatch_request import (
 )
 from tests.inference.pipelines.graphs import Models, step
 from tests.store.queues import LANES, stored
+from tests.support.processes import wait_until
 
 FAILS = 13
 MODELS = Models().add("a", ["x"], ["y"]).add("b", ["y"], ["z"])
@@ -198,7 +199,7 @@ def test_a_full_queue_refuses_a_live_call_and_is_waited_out_by_a_job(bench):
     assert outcomes(job) == [10, 12]
     assert len(attempts) >= 3
     assert sorted(bench.seen) == [1, 1, 2, 2, 5, 6]
-    assert list(bench.counts("refused:").values()) == [1]
+    wait_until(lambda: list(bench.counts("refused:").values()) == [1], "one counted refusal")
 
 
 def test_what_is_too_large_is_refused_or_else_halved(bench):

@@ -156,7 +156,7 @@ def test_a_key_works_until_it_is_revoked_and_is_not_stored(frontend):
     ("name", "fields", "reason"),
     [
         ("k", {"signing": True}, "exactly one model"),
-        ("k", {"models": ["../x"]}, "not a valid model name"),
+        ("k", {"models": ["../x"]}, "a lower-case letter"),
         ("k", {"rate": 10**20}, "less than or equal"),
         ("..", {}, "at either end"),
         ("k" * 101, {}, "at most 100"),

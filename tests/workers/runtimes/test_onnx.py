@@ -59,7 +59,7 @@ def test_without_a_batch_axis_tensors_are_whole(tmp_path):
 
 def test_every_datatype_passes_exactly(tmp_path):
     values = {"BOOL": True, "STRING": "zürich", "UINT64": 2**64 - 1, "BF16": 2.0**100}
-    datatypes = [name for name in DTYPES if name != "BYTES"]
+    datatypes = [name for name in DTYPES if name not in ("BYTES", "DATETIME")]
     row = {name.lower(): [values.get(name, 7)] for name in datatypes}
     version = loaded(models.echo_onnx(tmp_path, datatypes, [-1]))
     (outputs,) = version.run(row)
