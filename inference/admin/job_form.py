@@ -1,6 +1,5 @@
 """Defines the form that starts a job."""
 
-import re
 from contextlib import suppress
 from typing import IO, Any, cast
 
@@ -9,11 +8,9 @@ from django import forms
 from django.conf import settings
 from django.http import HttpRequest
 
+from batchline.core.errors import BadRequest, BatchlineError
 from inference.models import Job
-from registry.admin.forms import PageForm
-
-# How a job's errors name an option: for the API, or for the command.
-_OPTION = re.compile(r"(?:the option )?`(\w+)`|--(keep|columns)\b|^(keep|columns)(?=:)")
+from registry.admin.forms import PageForm, with_labels
 
 
 class _ColumnNamesField(forms.CharField):
@@ -108,6 +105,10 @@ class StartJobForm(PageForm):
         if not settings.BATCHLINE_JOB_OUTPUT_URLS:
             del self.fields["output_url"], self.fields["overwrite"]
 
+    def refuse(self, error: BatchlineError) -> None:
+        """Show an error. The files are no field, so one about them stands above the form."""
+        super().refuse(BadRequest(error.message) if error.path == "file" else error)
+
     def running(self) -> list[forms.BoundField]:
         """Return the fields that say how to run the rows."""
         names = ["model", "format", "keep", "outputs", "parameters"]
@@ -143,10 +144,4 @@ def uploads_of(request: HttpRequest) -> list[tuple[str, IO[bytes]]]:
 
 def in_form_words(message: str) -> str:
     """Name the options that a job's error mentions by their labels in the form."""
-
-    def label(match: re.Match[str]) -> str:
-        name = match[1] or match[2] or match[3]
-        field = StartJobForm.base_fields.get(name)
-        return f"“{field.label or forms.utils.pretty_name(name)}”" if field else match[0]
-
-    return _OPTION.sub(label, message)
+    return with_labels(message, StartJobForm.base_fields)

@@ -260,4 +260,4 @@ def read_parameters(raw: Raw, limits: Limits) -> Parameters:
         json_tensors.check_depth(bytes(raw), limits)
         return strict_json.decode(raw, _PARAMETERS) or {}
     except (Misfit, BadRequest) as error:
-        raise BadRequest(str(error), "parameters") from None
+        raise BadRequest(str(error).removeprefix("the body is "), "parameters") from None

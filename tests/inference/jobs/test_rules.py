@@ -228,6 +228,10 @@ def test_the_admin_lists_failed_rows_a_page_at_a_time(admin_client, tmp_path, fo
 def test_the_admin_starts_cancels_resumes_and_downloads(admin_client):
     add = "/admin/inference/job/add/"
     assert "no version 2" in post(admin_client, path=add, format="csv", model="m@2").text
+    refused = post(admin_client, path=add, format="csv", parameters="{top_k: 3}").text
+    assert ("not valid JSON" in refused, "the body" in refused) == (True, False)
+    refused = admin_client.post(add, {"format": "csv", "model": "m@1"}).text
+    assert ("end the file whose rows" in refused, "file: send" in refused) == (True, False)
     page = post(admin_client, name="<b>.csv", path=add, format="csv", keep="a, b").url
     job, actions = Job.objects.get(), page.removesuffix("change/")
     assert job.options.keep == ("a", "b")
