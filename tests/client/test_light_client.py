@@ -15,13 +15,17 @@ ROOT = Path(__file__).parents[2]
 LIBRARY = ROOT / "libs" / "client"
 
 EVERY_MODULE = """
+ONLY_FOR_THEIR_OBJECTS = '''
+    catboost lightgbm mlflow onnx pandas sentence_transformers sklearn skops
+    torch transformers xgboost
+'''
 import importlib, pkgutil, batchline, batchline.client
 [getattr(batchline, name) for name in batchline.__all__]
 for module in pkgutil.walk_packages(batchline.client.__path__, "batchline.client."):
     try:
         importlib.import_module(module.name)
     except ModuleNotFoundError as error:
-        if error.name not in ("pandas", "sklearn", "torch", "transformers"):
+        if error.name not in ONLY_FOR_THEIR_OBJECTS.split():
             raise
 """
 NOTEBOOK = """

@@ -35,8 +35,12 @@ TABLES = {"flights": lambda: flights(1500), "penguins": species}
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param((library, name), id=f"{library}-{name}", marks=marks)
-        for name, marks in (("flights", [pytest.mark.small]), ("penguins", []))
+        pytest.param(
+            (library, name),
+            id=f"{library}-{name}",
+            marks=[pytest.mark.small] if (library, name) == ("LightGBM", "flights") else [],
+        )
+        for name in TABLES
         for library in LIBRARIES
     ],
 )
