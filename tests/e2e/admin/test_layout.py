@@ -113,6 +113,39 @@ def test_all_of_every_page_can_be_read_at_both_widths_in_both_themes(page, crowd
     assert {name: found for name, found in faults.items() if found} == {}
 
 
+# Notes each control that gets the focus, and whether a person can see that it has.
+WATCH_FOCUS = """() => {
+    for (const panel of document.querySelectorAll("details")) panel.open = true;
+    window.reached = new Map();
+    addEventListener("keyup", () => {
+        const at = document.activeElement, style = getComputedStyle(at);
+        const { top, bottom } = at.getBoundingClientRect();
+        const marked = style.outlineStyle !== "none" || style.boxShadow !== "none";
+        // A date's calendar button takes the focus within the same element.
+        reached.set(at, reached.get(at) || (marked && bottom > 0 && top < innerHeight));
+    });
+    return document.querySelectorAll("a, button, input, select, textarea, summary").length;
+}"""
+NOT_REACHED = """() => [...document.querySelectorAll(
+    "main :is(a[href], button, input:not([type=radio]), select, textarea, summary)")]
+    .filter((at) => at.checkVisibility({ visibilityProperty: true }) && !at.disabled)
+    .filter((at) => !reached.get(at)).map((at) => at.outerHTML.slice(0, 100))"""
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("width", [390, 1280])
+def test_tab_reaches_and_marks_every_control_of_every_page(page, crowded, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    missed = {}
+    for name in crawl(page):
+        # A field for a date and time has seven stops.
+        for _ in range(page.evaluate(WATCH_FOCUS) + 14):
+            page.keyboard.press("Tab")
+        missed[name] = page.evaluate(NOT_REACHED)
+    assert {name: found for name, found in missed.items() if found} == {}
+
+
 def test_the_check_sees_what_is_cut_off_faint_or_unlabelled(page):
     page.set_content(f"""
         <div style="width: 50px; overflow: auto">{LONG}</div><p style="color: #aaa">faint</p>
