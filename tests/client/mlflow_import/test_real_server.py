@@ -22,7 +22,6 @@ from tests.support.processes import free_port, wait_until
 
 pytestmark = [
     pytest.mark.heavy,
-    pytest.mark.clients,
     pytest.mark.timeout(1200),
     pytest.mark.xdist_group("mlflow"),
 ]

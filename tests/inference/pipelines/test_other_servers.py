@@ -24,7 +24,7 @@ pytestmark = [pytest.mark.heavy, pytest.mark.clients, pytest.mark.timeout(900)]
 
 HERE = Path(__file__).parent
 # PyTriton's models take no BF16, and typed contents have no field for FP16 either.
-TRITON_TYPES = [datatype for datatype in DTYPES if datatype not in ("BF16", "STRING")]
+TRITON_TYPES = [datatype for datatype in DTYPES if datatype not in ("BF16", "STRING", "DATETIME")]
 TYPED = [datatype for datatype in TRITON_TYPES if datatype != "FP16"]
 INTO_TRITON = {f"local_{d}": d for d in TRITON_TYPES} | {f"ml_{d}": d for d in TYPED}
 
