@@ -12,7 +12,7 @@ and a script includes only those that it uses. A line number in an error from Re
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -38,6 +38,17 @@ def _lines(path: str, included: set[str]) -> Iterator[str]:
             yield line
 
 
+# Before Python 3.12, `cached_property` holds one lock for all instances. A worker's child that is
+# forked while a thread of its parent holds that lock would wait for it forever.
+@cache
+def _read(name: str, shebang: str) -> tuple[str, bytes]:
+    """Return a script's whole text, and the digest by which Redis knows it."""
+    included: set[str] = set()
+    prelude = _lines("lib/prelude.lua", included)
+    source = "\n".join([shebang, *prelude, *_lines(f"{name}.lua", included)])
+    return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest().encode()
+
+
 class Script:
     """The script `lua/<name>.lua`, which Redis runs atomically.
 
@@ -50,16 +61,10 @@ class Script:
         self._shebang = "#!lua" if adds_work else f"#!lua flags={flags}"
         self._name = name
 
-    @cached_property
+    @property
     def source(self) -> str:
         """Return the text that is sent to Redis."""
-        included: set[str] = set()
-        prelude = _lines("lib/prelude.lua", included)
-        return "\n".join([self._shebang, *prelude, *_lines(f"{self._name}.lua", included)])
-
-    @cached_property
-    def _digest(self) -> bytes:
-        return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest().encode()
+        return _read(self._name, self._shebang)[0]
 
     def command(self, args: object, values: Sequence[bytes] = ()) -> Command:
         """Return the EVALSHA command, for a connection that has loaded the script.
@@ -67,7 +72,8 @@ class Script:
         `args` travels as JSON, and `values` as they are. Lua reads a JSON null as true, so pass
         False for what is absent.
         """
-        return (b"EVALSHA", self._digest, b"0", msgspec.json.encode(args), *values)
+        _, digest = _read(self._name, self._shebang)
+        return (b"EVALSHA", digest, b"0", msgspec.json.encode(args), *values)
 
     def run(self, client: redis.Redis, args: object) -> Any:
         """Run the script and return its reply. Send its source if Redis does not have it."""

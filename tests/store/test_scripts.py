@@ -1,6 +1,8 @@
 """Checks the includes. Lua would notice a missing one only on the path that uses it."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,3 +50,29 @@ def test_script_runs_after_redis_has_forgotten_it(redis_client):
     epoch = read_epoch(redis_client)
     redis_client.script_flush()
     assert read_epoch(redis_client) == epoch
+
+
+FORKED_MEANWHILE = """
+import os, signal, threading
+from batchline.store import scripts
+
+reading, lines = threading.Event(), scripts._lines
+
+def never_done(*_):
+    reading.set()
+    threading.Event().wait()
+
+scripts._lines = never_done
+threading.Thread(target=scripts.SWEEP.command, args=[{}], daemon=True).start()
+reading.wait()
+if not os.fork():
+    signal.alarm(20)
+    scripts._lines = lines
+    scripts.CLAIM.command({})
+    os._exit(0)
+raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_child_that_is_forked_while_a_thread_reads_a_script_can_read_its_own():
+    subprocess.run([sys.executable, "-c", FORKED_MEANWHILE], check=True)
