@@ -6,12 +6,13 @@ from contextlib import suppress
 from typing import IO, Any
 
 from django.http import HttpRequest
+from django.http.request import HttpHeaders
 from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
 from batchline.codecs.native import binary_form, json_body
-from batchline.codecs.native.output_columns import output_columns
+from batchline.codecs.native.output_columns import COLUMNS_HEADER, output_columns
 from batchline.codecs.tensors import binding, formats, json_tensors
 from batchline.core.data.items import Items, join_alike
 from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
@@ -28,6 +29,7 @@ from inference.serving.storing import StoreRequest
 from inference.serving.submit import Answer, CheckedRequest, submit, validate
 
 MAX_WAIT_SECONDS = 300
+_COLUMNS_KEY = HttpHeaders.to_wsgi_name(COLUMNS_HEADER)
 
 
 class ItemsParser(BaseParser):
@@ -190,7 +192,7 @@ class RequestView(NativeView):
 
 
 def _wants_columns(request: Request) -> bool:
-    return "HTTP_BATCHLINE_COLUMNS" in request._request.META
+    return _COLUMNS_KEY in request._request.META
 
 
 def _answered(
