@@ -18,7 +18,7 @@ from batchline.core.data.tensors import Array, datatype_of
 from benchmarks import BenchmarkFailed, stacks
 from benchmarks.markdown import spread, table
 from benchmarks.proof.callers import session, share
-from benchmarks.report import Report, Target, benchmark, progress
+from benchmarks.report import Report, benchmark, must_and_aim, progress
 from tests.support.stack import Stack
 from workers.execution.devices import resolve_devices
 from workers.memory.gpu import gpu_of
@@ -132,7 +132,7 @@ def command(
                 progress(f"round {turn}: {name}: bare {bare[-1]:.0f}, served {rate:.0f} items/s")
             rows.append((name, spread(bare[1:]), spread(ours[1:]), loaded))
             ratio = statistics.median(ours[1:]) / statistics.median(bare[1:])
-            targets.append(Target(f"{name}: served ÷ bare loop", ratio, "at least", 0.85))
+            targets += must_and_aim(f"{name}: served ÷ bare loop", ratio, "at least", 0.85, 0.95)
     where = "the CPU" if device == "cpu" else torch.cuda.get_device_name(device)
     blocks = [
         f"On {where}, in {precision}, with batches of {batch} from {callers} callers:",

@@ -15,12 +15,14 @@ from benchmarks.markdown import number, rewrite, table
 
 _NOTABLE_STEAL = 0.03
 
+Rule = Literal["at least", "at most", "above", "under"]
+
 
 @dataclass(frozen=True)
 class Target:
     what: str
     measured: float
-    rule: Literal["at least", "at most", "above", "under"]
+    rule: Rule
     bound: float
     unit: str = ""
     # A target that is not required is shown as missed, but does not fail the command.
@@ -36,6 +38,18 @@ class Target:
         }[self.rule]
 
 
+def must_and_aim(
+    what: str, measured: float, rule: Rule, must: float | None, aim: float | None
+) -> list[Target]:
+    """A required target and one that is only aimed for, on one figure. None leaves one out."""
+    bounds = ((must, True), (aim, False))
+    return [
+        Target(what, measured, rule, bound, required=required)
+        for bound, required in bounds
+        if bound is not None
+    ]
+
+
 @dataclass(frozen=True)
 class Report:
     """Blocks of Markdown, followed by the targets. `files` are charts, by name."""
@@ -49,7 +63,8 @@ class Report:
             (
                 target.what,
                 number(target.measured) + target.unit,
-                f"{target.rule} {target.bound:.3g}{target.unit}",
+                f"{target.rule} {target.bound:.3g}{target.unit}"
+                + " (an aim)" * (not target.required),
                 "met" if target.met else "**missed**",
             )
             for target in self.targets

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from benchmarks import bare, chart
 from benchmarks.markdown import number
 from benchmarks.rounds import Result
-from benchmarks.standings import OURS, TITLES, UNBATCHED, Columns, unit
+from benchmarks.standings import OURS, TITLES, VARIANTS, Columns, unit
 
 
 def draw(columns: Columns) -> str:
@@ -18,7 +18,7 @@ def _panel(name: str, connections: int, column: list[Result]) -> Iterator[str]:
     """An element a line. The bare loop is only named: its bar could flatten all the others."""
     best: dict[str, Result] = {}
     for result in column:
-        if result.row not in UNBATCHED:
+        if result.row not in VARIANTS:
             best.setdefault(result.row, result)
     limit = best.pop(bare.ROW, None)
     note = f"{unit(connections)}, {'lower' if connections == 1 else 'higher'} is better"

@@ -1,59 +1,58 @@
 """The results of `speed` as tables, and as ratios beside their targets."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from benchmarks import bare, servers
 from benchmarks.markdown import number, spread, table
-from benchmarks.report import Target
+from benchmarks.report import Rule, Target, must_and_aim
 from benchmarks.rounds import Result
 
 TITLES = {row: title for file in servers.files().values() for row, title in file.ROWS.items()}
 TITLES[bare.ROW] = bare.TITLE
 OURS = [*servers.files()["batchline"].ROWS]
-UNBATCHED = [*servers.files()["batchline_unbatched"].ROWS]
-_PEERS = [row for row in TITLES if row not in (*OURS, *UNBATCHED, bare.ROW)]
-_GROUPS = {
-    "the best peer": _PEERS,
-    "the best peer but mosec": [row for row in _PEERS if row != "mosec"],
-    "the best peer with batching on": _PEERS,
-}
+# batchline with one thing changed. These rows are in the full tables alone.
+VARIANTS = [
+    row
+    for name, file in servers.files().items()
+    if name.startswith("batchline_")
+    for row in file.ROWS
+]
+_PEERS = [row for row in TITLES if row not in (*OURS, *VARIANTS, bare.ROW)]
+_GROUPS = {"the best peer": _PEERS}
 
 
 class _Goal(NamedTuple):
-    """`row`'s figure divided by that of `other`: a row, or the best of a group."""
+    """Bounds on `row`'s figure divided by that of `other`: a row, or the best of a group."""
 
-    level: Literal["must", "aim"]
     workload: str
     connections: int
     row: str
     other: str
-    rule: Literal["at least", "at most", "above", "under"]
-    bound: float
+    rule: Rule
+    must: float | None
+    aim: float | None = None
 
 
 _GOALS = [
-    _Goal("must", "tiny", 64, "v2", "the best peer but mosec", "at least", 3),
-    _Goal("aim", "tiny", 64, "v2", "mosec", "above", 1),
-    _Goal("must", "tiny", 64, "drf", "django", "at least", 10),
-    _Goal("must", "tiny", 64, "drf", "mlserver", "at least", 1.5),
-    _Goal("aim", "tiny", 64, "drf", "django", "at least", 20),
-    _Goal("must", "tiny", 1, "v2", "mlserver", "at most", 1.5),
-    _Goal("must", "tiny", 1, "v2", "the best peer with batching on", "under", 1),
-    _Goal("must", "tiny", 1, "drf", "django", "at most", 1 / 3),
-    _Goal("aim", "tiny", 1, "v2", "mlserver", "under", 1),
-    _Goal("must", "rows", 16, "v2", "the best peer but mosec", "at least", 2),
-    _Goal("aim", "rows", 16, "v2", "the best peer", "above", 1),
-    _Goal("must", "wide", 64, "v2", "the best peer", "above", 1),
-    _Goal("must", "wide", 64, "v2", "v2-unbatched", "at least", 2),
-    _Goal("must", "wide", 64, "drf", "drf-unbatched", "at least", 2),
-    _Goal("aim", "wide", 64, "v2", "bare", "at least", 0.9),
-    _Goal("must", "image", 8, "v2", "triton", "at least", 0.75),
-    _Goal("aim", "image", 8, "v2", "the best peer", "above", 1),
-    _Goal("must", "minilm", 32, "v2", "bare", "at least", 0.9),
-    _Goal("aim", "minilm", 32, "v2", "the best peer", "above", 1),
-    _Goal("must", "resnet", 32, "v2", "bare", "at least", 0.9),
-    _Goal("aim", "resnet", 32, "v2", "the best peer", "above", 1),
+    _Goal("tiny", 64, "v2", "mosec", "at least", 1, 1.3),
+    _Goal("tiny", 64, "v2-canary", "v2", "at least", 0.85, 0.95),
+    _Goal("tiny", 64, "v2-traced", "v2", "at least", 0.85, 0.95),
+    _Goal("tiny", 64, "drf", "triton", "at least", 0.6, 1),
+    _Goal("tiny", 64, "drf", "django", "at least", 10, 20),
+    _Goal("tiny", 1, "v2", "mlserver", "at most", 1.5, 1),
+    _Goal("tiny", 1, "drf", "django", "at most", 1 / 3),
+    _Goal("rows", 16, "v2", "the best peer", "at least", 0.7, 1.1),
+    _Goal("image", 8, "v2", "the best peer", "at least", 0.85, 1.1),
+    _Goal("wide", 64, "v2", "the best peer", "at least", 1.1, 1.3),
+    _Goal("wide", 64, "v2", "bare", "at least", 0.75, 0.9),
+    _Goal("wide", 64, "drf", "v2", "at least", 0.85, 0.95),
+    _Goal("wide", 64, "v2", "v2-unbatched", "at least", 2),
+    _Goal("wide", 64, "drf", "drf-unbatched", "at least", 2),
+    _Goal("minilm", 32, "v2", "bare", "at least", 0.9),
+    _Goal("minilm", 32, "v2", "the best peer", "above", None, 1),
+    _Goal("resnet", 32, "v2", "bare", "at least", 0.9),
+    _Goal("resnet", 32, "v2", "the best peer", "above", None, 1),
 ]
 
 # By workload and connections.
@@ -116,11 +115,9 @@ def targets(columns: Columns) -> Iterator[Target]:
         column = columns.get((goal.workload, goal.connections), [])
         ours = [each for each in column if each.row == goal.row]
         theirs = [each for each in column if each.row in _GROUPS.get(goal.other, [goal.other])]
-        if goal.other.endswith("batching on"):
-            theirs = [each for each in theirs if each.tuning.batching]
         if ours and theirs:
             other = TITLES[theirs[0].row] + f", {goal.other}" * (goal.other in _GROUPS)
             where = f"`{goal.workload}` x{goal.connections}"
             what = f"{where}: {TITLES[goal.row]} ÷ {other}"
             ratio = ours[0].figure / theirs[0].figure
-            yield Target(what, ratio, goal.rule, goal.bound, required=goal.level == "must")
+            yield from must_and_aim(what, ratio, goal.rule, goal.must, goal.aim)

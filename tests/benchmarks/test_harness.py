@@ -112,11 +112,12 @@ def measured(row, connections, figure, batch=None):
     return Result(row, "tiny", connections, Tuning(batch), rounds=[one])
 
 
-def test_targets_compare_with_the_best_peer_of_their_group():
+def test_targets_divide_by_the_other_rows_best_figure():
     columns = standings.ranked(
         [
             *(measured(row, 64, rate) for row, rate in [("kserve", 200), ("triton", 400)]),
             *(measured(row, 64, rate) for row, rate in [("v2", 1000), ("mosec", 2000)]),
+            *(measured(row, 64, rate) for row, rate in [("v2-canary", 900), ("v2-traced", 800)]),
             measured("bare", 64, 9000),
             measured("v2", 1, 1.0),
             measured("mlserver", 1, 4.0, batch=32),
@@ -125,10 +126,13 @@ def test_targets_compare_with_the_best_peer_of_their_group():
         ]
     )
     assert [(t.measured, t.met, t.required) for t in standings.targets(columns)] == [
-        (2.5, False, True),
+        (0.5, False, True),
         (0.5, False, False),
+        (0.9, True, True),
+        (0.9, False, False),
+        (0.8, False, True),
+        (0.8, False, False),
         (2.0, False, True),
-        (0.5, True, True),
         (2.0, False, False),
     ]
     assert "| MLServer 1.7.1 |  | 0.500 |" in standings.summary(columns)
