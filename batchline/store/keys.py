@@ -1,6 +1,7 @@
 """Lists every Redis key with what bounds it, and builds the names that Python code uses.
 
-Each key starts with `PREFIX`. Q is a queue's name, `uid:lane`.
+Each key starts with `PREFIX`. Q is a queue's name, `uid:lane`. `lua/lib/volatile.lua` says which
+keys do not outlive Redis.
 
 Key                 What it holds                                 What bounds it
 queue:Q             stream of entry bodies                        admission; deleted when idle
@@ -25,7 +26,6 @@ callbacks           zset of those IDs, by when to look            the same
 tokens:S            list of the pieces of a request's items       their limits; expires
 tokens:S:writers    hash: item index -> who may add to it         the same
 idempotency:K       a request's id and its body's digest          expires with the request
-trace:ID            the traceparent of a request that is traced   expires
 rate:K              when a key's allowance is next full           expires
 counters:V, counted a version's metrics; the set of V             expire
 fresh               hash: counts that are in no series yet        folded each second; expires
@@ -38,6 +38,7 @@ canary:U            hash: a canary's tally, in two windows        expires
 canary:U:arms       hash: the counts of its two sides             expires
 comparison:A:B...   a shadow's sums, 25 cases and their inputs    expire
 isolated:UID        set if a version may have killed a worker     expires
+restored            exists only in a copy; see lua/presence.lua   one key
 sweeping            the lease on the next pass of upkeep          expires
 epoch               see epoch.py                                  one key
 celery:*            drain tasks                                   expire

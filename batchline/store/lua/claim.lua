@@ -8,6 +8,7 @@
 
 --#include lib/put_back.lua
 --#include lib/queue_names.lua
+--#include lib/volatile.lua
 --#include lib/wake.lua
 
 local me = P .. 'consumer:' .. args.consumer
@@ -70,7 +71,7 @@ local function claim(queue, capacity, first_always)
   if more then
     wake_one(args.pool, queue)
   else
-    call('ZREM', ready_of(args.pool, queue), queue)
+    writer_of(queue)('ZREM', ready_of(args.pool, queue), queue)
   end
   if entries[1] then call('SADD', me .. ':held', queue) end
   return entries, more
@@ -88,16 +89,17 @@ end
 -- Keeps the lane's clock and the queue's virtual time together, so that a queue saves up no
 -- compute time while it is empty or not loaded.
 local function start_turn(queue, lane, virtual_time)
+  local write = writer_of(queue)
   local time = tonumber(call('HGET', pool .. ':clock', lane) or 0)
   if virtual_time < time then
-    call('HSET', stream_of(queue) .. ':state', 'turn', time)
+    write('HSET', stream_of(queue) .. ':state', 'turn', time)
   elseif virtual_time > time + GRAIN then
-    call('HSET', pool .. ':clock', lane, virtual_time)
-    call('PEXPIRE', pool .. ':clock', '60000')
+    write('HSET', pool .. ':clock', lane, virtual_time)
+    write('PEXPIRE', pool .. ':clock', '60000')
   end
 end
 
-call('HDEL', pool .. ':waiting', args.consumer)
+volatile('HDEL', pool .. ':waiting', args.consumer)
 local cold = {}
 for _, lane in ipairs(args.lanes) do
   local ready = pool .. ':ready:' .. lane
@@ -126,7 +128,7 @@ for _, lane in ipairs(args.lanes) do
     end
   end
 end
-call('DEL', P .. 'wake:' .. args.consumer)
+volatile('DEL', P .. 'wake:' .. args.consumer)
 if call('EXISTS', me) == 0 then return nil end
-if not args.busy then call('HSET', pool .. ':waiting', args.consumer, args.full) end
+if not args.busy then volatile('HSET', pool .. ':waiting', args.consumer, args.full) end
 return {now, '', {}, cold, 0}

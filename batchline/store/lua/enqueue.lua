@@ -13,6 +13,7 @@
 --#include lib/epoch.lua
 --#include lib/queue_names.lua
 --#include lib/ready.lua
+--#include lib/volatile.lua
 
 local epoch = current_epoch()
 
@@ -56,7 +57,7 @@ local function refusal(group, state)
   -- The margin leaves time to run the items, and absorbs the estimate's noise.
   if wait > 0.7 * group.timeout then return 'late', wait end
 
-  if full_at then call('SET', P .. 'rate:' .. group.key, full_at, 'PX', 2000) end
+  if full_at then volatile('SET', P .. 'rate:' .. group.key, full_at, 'PX', 2000) end
 end
 
 local function read_state(group)
@@ -74,7 +75,7 @@ end
 -- Queues the entries and returns their ids.
 -- `values` has each entry's body and then its state, which lacks only the time.
 local function add_entries(group, state, values)
-  local stream = stream_of(group.queue)
+  local stream, write = stream_of(group.queue), writer_of(group.queue)
   if state.pool ~= group.pool then
     if call('SADD', P .. 'queues', group.queue) == 1 then
       redis.pcall('XGROUP', 'CREATE', stream, GROUP, 0, 'MKSTREAM')
@@ -83,15 +84,15 @@ local function add_entries(group, state, values)
   end
   local ids, time = {}, whole(now)
   for at = 1, #values, 2 do
-    local id = call('XADD', stream, '*', 'body', values[at])
-    call('HSET', stream .. ':entries', id, '{"since":' .. time .. ',' .. string.sub(values[at + 1], 2))
+    local id = write('XADD', stream, '*', 'body', values[at])
+    write('HSET', stream .. ':entries', id, '{"since":' .. time .. ',' .. string.sub(values[at + 1], 2))
     ids[#ids + 1] = id
   end
-  call('HSET', state.key, 'version', group.version, 'used', time,
+  write('HSET', state.key, 'version', group.version, 'used', time,
     'items', whole(state.items + group.items), 'bytes', whole(state.bytes + group.bytes),
     'items:' .. group.key, whole(state.own_items + group.items),
     'bytes:' .. group.key, whole(state.own_bytes + group.bytes))
-  if state.items == 0 then end_backlog(state.key, state.window, state.measured) end
+  if state.items == 0 then end_backlog(write, state.key, state.window, state.measured) end
   offer(group.queue, group.pool, state.turn)
   return table.concat(ids, ' ')
 end

@@ -10,6 +10,7 @@
 --#include lib/queue_names.lua
 --#include lib/ready.lua
 --#include lib/replies.lua
+--#include lib/volatile.lua
 --#include lib/wake.lua
 
 for _, address in ipairs(args.replies) do send_reply(address, next_value()) end
@@ -17,7 +18,7 @@ for at = 1, #args.finished, 1000 do
   drop_entries(args.queue, args.finished, at, math.min(at + 999, #args.finished))
 end
 
-local stream = stream_of(args.queue)
+local stream, write = stream_of(args.queue), writer_of(args.queue)
 if args.returned and call('EXISTS', stream) == 1 then
   local mine = {}
   for _, id in ipairs(args.returned) do
@@ -33,21 +34,21 @@ local state = call('HMGET', state_key, 'pool', 'window', 'window_items', 'drain_
 if state[1] then
   local ready = ready_of(state[1], args.queue)
   local turn = string.format('%.6f', (state[6] or 0) + args.seconds)
-  call('HSET', state_key, 'turn', turn)
+  write('HSET', state_key, 'turn', turn)
   local backlog = call('ZSCORE', ready, args.queue)
-  if backlog then call('ZADD', ready, turn, args.queue) end
+  if backlog then write('ZADD', ready, turn, args.queue) end
 
   -- How fast all workers together drain this queue. Only a backlog shows that.
   if not backlog then
-    end_backlog(state_key, state[2], state[5])
+    end_backlog(write, state_key, state[2], state[5])
   elseif not state[2] then
-    call('HSET', state_key, 'window', now, 'window_items', 0)
+    write('HSET', state_key, 'window', now, 'window_items', 0)
   elseif args.ran > 0 and now - state[2] >= 250 then
     local rate = (state[3] + args.ran) / (now - state[2])
     rate = (rate + (state[4] or rate)) / 2
-    call('HSET', state_key, 'drain_rate', rate, 'measured', now, 'window', now, 'window_items', 0)
+    write('HSET', state_key, 'drain_rate', rate, 'measured', now, 'window', now, 'window_items', 0)
   else
-    call('HINCRBY', state_key, 'window_items', args.ran)
+    write('HINCRBY', state_key, 'window_items', args.ran)
   end
 end
 
@@ -57,7 +58,7 @@ if args.resting_in then
   if call('EXISTS', pool .. ':ready:live', pool .. ':ready:background', pool .. ':ready:shadow') > 0 then
     wake(args.consumer)
   else
-    call('HSET', pool .. ':waiting', args.consumer, '')
+    volatile('HSET', pool .. ':waiting', args.consumer, '')
   end
 end
 

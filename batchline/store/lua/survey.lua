@@ -9,7 +9,8 @@ for _, queue in ipairs(args.queues and call('SMEMBERS', P .. 'queues') or {}) do
   local state = call('HMGET', stream .. ':state', 'version', 'pool', 'items', 'bytes')
   local head = call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
   local age = head and now - get_entry(queue, head[1]).since or 0
-  queues[#queues + 1] = {queue, state[1], state[2], state[3], state[4], age}
+  -- After a restart, a volatile queue has no counts.
+  if state[1] then queues[#queues + 1] = {queue, state[1], state[2], state[3], state[4], age} end
 end
 
 local consumers = {}

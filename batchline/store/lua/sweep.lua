@@ -2,11 +2,13 @@
 -- Returns the removed consumers. Any process may call it: a lease allows one pass per interval.
 
 --#include lib/consumers.lua
+--#include lib/delete_queue.lua
 --#include lib/drop.lua
 --#include lib/queue_names.lua
 --#include lib/stored_requests.lua
+--#include lib/volatile.lua
 
-if not call('SET', P .. 'sweeping', 1, 'NX', 'PX', args.interval) then return {} end
+if not volatile('SET', P .. 'sweeping', 1, 'NX', 'PX', args.interval) then return {} end
 
 local dead = args.recover and call('ZRANGE', P .. 'consumers', '-inf', now, 'BYSCORE') or {}
 for _, consumer in ipairs(dead) do remove_consumer(consumer, true) end
@@ -31,11 +33,7 @@ for _, queue in ipairs(call('SRANDMEMBER', P .. 'queues', 500)) do
     if overdue < SAMPLE / 4 then break end
   end
 
-  local state = call('HMGET', stream .. ':state', 'items', 'pool', 'used')
-  if (tonumber(state[1]) or 0) == 0 and now - (state[3] or 0) > args.idle then
-    if state[2] then call('ZREM', ready_of(state[2], queue), queue) end
-    call('DEL', stream, stream .. ':state', stream .. ':entries', stream .. ':returned')
-    call('SREM', P .. 'queues', queue)
-  end
+  local state = call('HMGET', stream .. ':state', 'items', 'used')
+  if (tonumber(state[1]) or 0) == 0 and now - (state[2] or 0) > args.idle then delete_queue(queue) end
 end
 return dead

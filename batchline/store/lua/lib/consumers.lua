@@ -29,7 +29,11 @@ end
 local function remove_consumer(consumer, died, blamed)
   local key = P .. 'consumer:' .. consumer
   local pool = call('HGET', key, 'pool')
-  if pool then call('HDEL', P .. 'pool:' .. pool .. ':waiting', consumer) end
+  if pool then
+    -- Redis passes on only a command that changes something, and a copy may list the consumer.
+    call('HSET', P .. 'pool:' .. pool .. ':waiting', consumer, '')
+    call('HDEL', P .. 'pool:' .. pool .. ':waiting', consumer)
+  end
   call('DEL', key, key .. ':loaded', P .. 'wake:' .. consumer)
   call('ZREM', P .. 'consumers', consumer)
   hand_back(consumer, died, blamed)

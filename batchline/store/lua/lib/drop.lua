@@ -2,11 +2,12 @@
 
 --#include lib/blobs.lua
 --#include lib/queue_names.lua
+--#include lib/volatile.lua
 
 -- Drops ids[first] to ids[last], since Lua can pass only some thousands of ids to one call.
 -- A second drop does nothing, so the counts stay right when an entry is delivered twice.
 local function drop_entries(queue, ids, first, last)
-  local stream = stream_of(queue)
+  local stream, write = stream_of(queue), writer_of(queue)
   local state = stream .. ':state'
   local items, bytes = {}, {}
   for _, text in ipairs(call('HMGET', stream .. ':entries', unpack(ids, first, last))) do
@@ -18,13 +19,13 @@ local function drop_entries(queue, ids, first, last)
     end
   end
   if not next(items) then return end
-  call('HDEL', stream .. ':entries', unpack(ids, first, last))
-  call('XACK', stream, GROUP, unpack(ids, first, last))
-  call('XDEL', stream, unpack(ids, first, last))
+  write('HDEL', stream .. ':entries', unpack(ids, first, last))
+  write('XACK', stream, GROUP, unpack(ids, first, last))
+  write('XDEL', stream, unpack(ids, first, last))
   for key, dropped in pairs(items) do
     local own_items, own_bytes = 'items:' .. key, 'bytes:' .. key
     local old = call('HMGET', state, 'items', 'bytes', own_items, own_bytes)
-    call('HSET', state, 'items', whole(old[1] - dropped), 'bytes', whole(old[2] - bytes[key]),
+    write('HSET', state, 'items', whole(old[1] - dropped), 'bytes', whole(old[2] - bytes[key]),
       own_items, whole(old[3] - dropped), own_bytes, whole(old[4] - bytes[key]))
   end
 end

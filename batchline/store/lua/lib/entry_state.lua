@@ -1,6 +1,7 @@
 -- Reads and writes an entry's state, the JSON that is kept beside its body.
 
 --#include lib/queue_names.lua
+--#include lib/volatile.lua
 
 -- Returns false if the entry has been dropped.
 local function get_entry(queue, id)
@@ -9,7 +10,7 @@ local function get_entry(queue, id)
 end
 
 local function put_entry(queue, id, entry)
-  call('HSET', stream_of(queue) .. ':entries', id, cjson.encode(entry))
+  writer_of(queue)('HSET', stream_of(queue) .. ':entries', id, cjson.encode(entry))
 end
 
 -- Records that an entry no longer runs. If its process `died` it becomes a suspect, which is claimed

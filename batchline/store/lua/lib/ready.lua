@@ -1,11 +1,12 @@
 -- Lists a queue in its pool's ready set, where claim.lua looks for work.
 
 --#include lib/queue_names.lua
+--#include lib/volatile.lua
 --#include lib/wake.lua
 
 -- Lists the queue and wakes a consumer. `turn` is the queue's virtual time: the lowest goes first.
 local function offer(queue, pool, turn)
-  call('ZADD', ready_of(pool, queue), 'NX', turn or '0', queue)
+  writer_of(queue)('ZADD', ready_of(pool, queue), 'NX', turn or '0', queue)
   wake_one(pool, queue)
 end
 

@@ -1,9 +1,12 @@
 -- Sends a message to a web process's reply list.
 
+--#include lib/volatile.lua
+
 -- keys.py has the same value.
 local REPLY_MS = '30000'
 
 local function send_reply(address, message)
-  call('RPUSH', P .. 'replies:' .. address, message)
-  call('PEXPIRE', P .. 'replies:' .. address, REPLY_MS)
+  local key = P .. 'replies:' .. address
+  volatile('RPUSH', key, message)
+  volatile('PEXPIRE', key, REPLY_MS)
 end

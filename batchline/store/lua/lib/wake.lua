@@ -1,10 +1,11 @@
 -- Wakes idle consumers, each of which blocks on a list of its own.
 
 --#include lib/queue_names.lua
+--#include lib/volatile.lua
 
 local function wake(consumer)
   local key = P .. 'wake:' .. consumer
-  if call('RPUSH', key, '1') > 1 then call('LPOP', key) end
+  if volatile('RPUSH', key, '1') > 1 then volatile('LPOP', key) end
 end
 
 -- Wakes one idle consumer of the pool, by preference one that has the queue's version loaded.
@@ -23,7 +24,7 @@ local function wake_one(pool, queue, only_warm)
     end
   end
   if chosen then
-    call('HDEL', waiting_key, chosen)
+    volatile('HDEL', waiting_key, chosen)
     wake(chosen)
   end
 end
