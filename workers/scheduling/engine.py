@@ -274,7 +274,9 @@ class Engine:
         self._capacities = {work.queue: run.quick_items}
         if loaded.cost.seconds > policy.BRIEF_SECONDS:
             self._recent[work.uid] = loaded
-            if work.backlog and policy.wants_instance(loaded.demand, self._cores):
+            # One slow turn may be the machine's doing.
+            slow_again = run.expected.seconds > policy.BRIEF_SECONDS
+            if slow_again and work.backlog and policy.wants_instance(loaded.demand, self._cores):
                 self._model_cache.grow(loaded)
         # Background work goes on, since it may have claimed more entries after registering.
         if work.paused and run.outdated and isinstance(work, Rolling):

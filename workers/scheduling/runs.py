@@ -29,7 +29,7 @@ class Run:
 
     def __init__(self, assignment: Assignment, loaded: LoadedModel, instance: Instance) -> None:
         self.assignment, self.loaded, self.instance = assignment, loaded, instance
-        self.started = time.monotonic()
+        self.started, self.expected = time.monotonic(), loaded.cost
 
     def for_policy(self) -> Running:
         work = self.assignment

@@ -78,7 +78,7 @@ class Slot:
         if self.counters and (at_once or time.monotonic() - self._counted_at > _COUNTS_SECONDS):
             self._counted_at = time.monotonic()
             with suppress(*REDIS_ERRORS):
-                add_counts(self._client, self.counters.take())
+                add_counts(self._client, self.counters.take(everything=at_once))
 
 
 class SlotThreads:

@@ -2,6 +2,4 @@
 
 --#include lib/counters.lua
 
-for version, fields in pairs(args) do
-  for field, amount in pairs(fields) do count(version, field, amount) end
-end
+for version, amounts in pairs(args) do count(version, amounts) end

@@ -1,11 +1,17 @@
 """Gathers each version's counts in a process, and sums them in Redis."""
 
+import time
 from collections import Counter, defaultdict
+from itertools import islice
 
 import redis
 
 from batchline.store import keys
 from batchline.store.scripts import COUNT
+
+# Sending a version's counts costs as much as a small request, so many versions take turns.
+_VERSIONS_AT_ONCE = 16
+_ROUND_SECONDS = 10
 
 
 class Counters:
@@ -13,6 +19,7 @@ class Counters:
 
     def __init__(self) -> None:
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._taken_at = time.monotonic()
 
     def __bool__(self) -> bool:
         return bool(self._counts)
@@ -20,9 +27,16 @@ class Counters:
     def of(self, version: str) -> Counter[str]:
         return self._counts[version]
 
-    def take(self) -> dict[str, Counter[str]]:
-        counts, self._counts = self._counts, defaultdict(Counter)
-        return counts
+    def take(self, everything: bool = False) -> dict[str, Counter[str]]:
+        """Remove and return the counts of the versions that have waited longest.
+
+        That is all of them if they are few, and otherwise enough for none to wait much over
+        `_ROUND_SECONDS`.
+        """
+        last, self._taken_at = self._taken_at, time.monotonic()
+        share = 1 if everything else (self._taken_at - last) / _ROUND_SECONDS
+        most = max(int(len(self._counts) * share), _VERSIONS_AT_ONCE)
+        return {version: self._counts.pop(version) for version in list(islice(self._counts, most))}
 
 
 def add_counts(client: redis.Redis, counts: dict[str, Counter[str]]) -> None:

@@ -37,7 +37,7 @@ local function store_results(id, indexes, outcome, next_result)
   if #won == 0 then return end
   if outcome == 'ok' and open > #won then call('HSET', key, 'bytes', whole(bytes)) end
   if outcome ~= 'ok' then log_stored_failure(id, request, won, outcome, result) end
-  count(request[2], 'items:' .. outcome, #won)
+  count(request[2], {['items:' .. outcome] = #won})
   if request[6] then call('HINCRBY', P .. 'callback:' .. id, 'items:' .. outcome, #won) end
   if call('HINCRBY', key, 'open', -#won) > 0 then return end
   if request[6] then call('ZADD', P .. 'callbacks', now, id) end
