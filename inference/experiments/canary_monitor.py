@@ -46,21 +46,24 @@ class CanaryMonitor:
         self, arm: Arm, request: DispatchRequest, error: BaseException | None, seconds: float
     ) -> None:
         """Count a request that an arm was given. `error` is what `dispatch` raised, if anything."""
-        valid = request.items.count - len(request.items.errors)
+        valid, requests = request.items.count - len(request.items.errors), len(request.ids) or 1
         if isinstance(error, Exception):
-            self.refused(arm, error)
+            # Coalesced requests are tried again one by one, perhaps on the other arm.
+            if request.ids and not isinstance(error, Overloaded):
+                return
+            self.refused(arm, error, requests)
             # Any other refusal would have met the champion too.
             if arm == "canary" and isinstance(error, Overloaded):
-                self._count(valid, valid)
+                self._count(requests, valid, valid)
             return
         if not (valid and request.id):
             if request.items.errors and not error:
                 self.refused(arm, next(iter(request.items.errors.values())))
             return
-        self._arms[arm]["requests", ""] += 1
+        self._arms[arm]["requests", ""] += requests
         if not request.record:
-            self._arms[arm]["ms", latency_step(seconds)] += 1
-            self._count_results(arm, request.results, request.timeout_ms, seconds)
+            self._arms[arm]["ms", latency_step(seconds)] += requests
+            self._count_results(arm, request.results, request.timeout_ms, seconds, requests)
         elif not error and self._followed[arm] < _MAX_FOLLOWED:
             self._followed[arm] += 1
             task = asyncio.create_task(
@@ -69,11 +72,11 @@ class CanaryMonitor:
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
 
-    def refused(self, arm: Arm, error: Exception) -> None:
+    def refused(self, arm: Arm, error: Exception, requests: int = 1) -> None:
         """Count a request of which the arm ran nothing, unless the version played no part."""
         if isinstance(error, BatchlineError) and error.code not in _NOT_THE_VERSIONS:
-            self._arms[arm]["requests", ""] += 1
-            self._arms[arm]["refused", error.code] += 1
+            self._arms[arm]["requests", ""] += requests
+            self._arms[arm]["refused", error.code] += requests
 
     async def report(self) -> None:
         """Add the counts to the totals in Redis, and roll the canary back if they fail it."""
@@ -100,7 +103,9 @@ class CanaryMonitor:
         finally:
             self._followed[arm] -= 1
 
-    def _count_results(self, arm: Arm, results: Items, timeout_ms: int, seconds: float = 0) -> None:
+    def _count_results(
+        self, arm: Arm, results: Items, timeout_ms: int, seconds: float = 0, requests: int = 1
+    ) -> None:
         counts, answered = self._arms[arm], sum(map(len, results.blocks))
         counts["items", ""] += answered + len(results.errors)
         for error in results.errors.values():
@@ -120,13 +125,13 @@ class CanaryMonitor:
         # A caller who gave up after the limit has shown the canary to be slow all the same.
         slow = limit_ms is not None and seconds * 1000 > limit_ms
         if items or slow:
-            self._count(items, errors, slow)
+            self._count(requests, items, errors, slow)
 
-    def _count(self, items: int, errors: int, slow: bool = False) -> None:
-        self._tally.requests += 1
+    def _count(self, requests: int, items: int, errors: int, slow: bool = False) -> None:
+        self._tally.requests += requests
         self._tally.items += items
         self._tally.errors += errors
-        self._tally.slow += slow
+        self._tally.slow += slow * requests
 
 
 def _no_counts() -> ArmCounts:

@@ -59,7 +59,11 @@ class ShadowMirror:
 
     def copy(self, request: DispatchRequest, seconds: float) -> None:
         """Copy some of an answered request's items, in a task so that its reply is not delayed."""
-        self._start(self._take(request, seconds))
+        shares = zip(
+            request.by_caller(request.items), request.by_caller(request.results), strict=True
+        )
+        for (id, inputs), (_, results) in shares:
+            self._start(self._take(id, request.key, inputs, results, seconds))
 
     async def report(self) -> None:
         """Compare the finished samples, and add the evidence to the totals in Redis."""
@@ -86,13 +90,12 @@ class ShadowMirror:
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
-    async def _take(self, request: DispatchRequest, seconds: float) -> None:
+    async def _take(self, id: str, key: str, inputs: Items, results: Items, seconds: float) -> None:
         """Choose the items to copy, within the limits, and start them on the shadow."""
-        results = request.results
         failed = {i: e for i, e in results.errors.items() if e.code not in NOT_ITS_FAULT}
         indexes = [*failed, *(index for block in results.blocks for index in block.indexes)]
         if count := min(len(indexes), MAX_HELD_ITEMS - self._held["items"]):
-            each = size_of([*request.items.blocks, *results.blocks]) // len(indexes) + 1
+            each = size_of([*inputs.blocks, *results.blocks]) // len(indexes) + 1
             room = max(0, MAX_HELD_BYTES - self._held["bytes"])
             count = min(count, _MAX_COPIED_BYTES // each + 1, room // each)
         self._dropped += len(indexes) - count
@@ -101,11 +104,11 @@ class ShadowMirror:
         chosen = set(random.sample(indexes, count))
         errors = {index: failed[index] for index in chosen & failed.keys()}
         champion = Items(count, _copies(results.blocks, chosen), errors)
-        sample = Sample(request.id, _copies(request.items.blocks, chosen), champion, seconds)
+        sample = Sample(id, _copies(inputs.blocks, chosen), champion, seconds)
         load = Counter(items=count, bytes=size_of([*sample.inputs, *champion.blocks]))
         self._held += load
         # In a task of its own, which does not hold the whole request.
-        self._start(self._run(sample, load, request.key, whole=count == len(indexes)))
+        self._start(self._run(sample, load, key, whole=count == len(indexes)))
 
     async def _run(self, sample: Sample, load: _Load, key: str, whole: bool) -> None:
         try:

@@ -1,6 +1,5 @@
 """Chooses which version answers a request to an alias that has a canary or a shadow."""
 
-import os
 import random
 import time
 from collections.abc import Callable
@@ -19,7 +18,7 @@ class TrafficSplit:
     """The choice for one request: `version` answers it, and a shadow may get a copy.
 
     Requests with the same routing key go to the same version. One with no key is assigned at
-    random.
+    random, together with any that it was coalesced with.
     """
 
     version: Version
@@ -37,7 +36,7 @@ class TrafficSplit:
         self._arm: Arm = "champion"
         # A retry of a stored request must be checked by the version that took the first try.
         key = canary and ((routing and routing()) or idempotency_key)
-        if canary and canary.takes(key.encode() if key else os.urandom(8)):
+        if canary and canary.takes(key.encode() if key else random.randbytes(8)):
             self._arm, self.version = "canary", canary.version
         # A stream is not copied: the shadow would write its tokens into the caller's stream.
         elif shadow and not streamed and random.random() * 100 < shadow.policy.percent:

@@ -33,10 +33,10 @@ class Request:
     """An HTTP request to an inference route.
 
     `params` holds the named groups of the route's pattern. `token` is the caller's key, and is
-    empty until the key has been checked.
+    empty until the key has been checked. `trace_id` is set if it is already known to be sampled.
     """
 
-    __slots__ = ("_body", "_headers", "params", "receive", "scope", "token")
+    __slots__ = ("_body", "headers", "params", "receive", "scope", "token", "trace_id")
 
     def __init__(
         self, scope: Scope, receive: Receive, params: Mapping[str, Any], body: bytes | None = None
@@ -45,12 +45,13 @@ class Request:
         self.receive = receive
         self.params = params
         self.token = ""
-        self._headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.trace_id = 0
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self._body = body
 
     def header(self, name: bytes) -> str:
         """Return a header's value, or "" if it is absent. `name` must be in lower case."""
-        return self._headers[name].decode("latin-1") if name in self._headers else ""
+        return self.headers[name].decode("latin-1") if name in self.headers else ""
 
     def routing(self) -> str:
         """Return the caller's routing key, which keeps it on one side of a traffic split."""
@@ -67,7 +68,7 @@ class Request:
         whole.
         """
         if self._body is None:
-            reserve_body(int(self._headers.get(b"content-length", 0)))
+            reserve_body(int(self.headers.get(b"content-length", 0)))
             chunks, size, more = [], 0, True
             while more:
                 message = await self.receive()
@@ -169,12 +170,15 @@ class CoalescedRequest(Protocol):
     """
 
     body: bytes
+    headers_by_name: Mapping[bytes, bytes]
+
+    def request(self) -> Request: ...
 
     def has_left(self) -> bool: ...
 
     def reply(self, reply: Reply) -> None: ...
 
-    def answer_alone(self) -> None: ...
+    def answer_alone(self, trace_id: int = 0) -> None: ...
 
 
 class Coalescing(NamedTuple):

@@ -11,7 +11,7 @@ from batchline.store.queue.submissions import Submission
 from batchline.store.results.stored_requests import OVERDUE
 
 # Returns None when the caller has hung up. Coalesced requests have several callers: it then returns
-# each time that one hangs up, with the indexes of all the items left behind, and None for the last.
+# each time that one hangs up, with the positions of all who have, and None for the last.
 DisconnectWaiter = Callable[[], Awaitable[list[int] | None]]
 
 _HUNG_UP = Cancelled("the caller hung up")
@@ -71,9 +71,6 @@ class DeadlineWatcher:
                 while left := await (
                     disconnected() if disconnected else self._loop.create_future()
                 ):
-                    self._producer.abandon(submission, left)
-                    submission.close(left, _HUNG_UP)
+                    self._producer.abandon(submission, submission.leave(left, _HUNG_UP))
             error = _HUNG_UP
-        if not submission.done.done():
-            submission.results.errors.update(dict.fromkeys(submission.open, error))
-            submission.finish()
+        submission.close(error)

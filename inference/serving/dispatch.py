@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from batchline.core.data.items import Block, Items, without
 from batchline.core.errors import BatchlineError, RetryLater, TooLarge
 from batchline.core.pipelines.plan import Plan
-from batchline.store.queue.messages import Outcome
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.queue.submissions import Submission, new_id
 from batchline.store.results.stored_requests import OVERDUE
@@ -63,7 +62,7 @@ async def dispatch(request: DispatchRequest) -> None:
                 request.epoch = None
         except RetryLater as refusal:
             # Coalesced requests are tried again one by one, and are counted then.
-            if request.requests == 1:
+            if not request.ids:
                 count_refusal(context.counters.of(str(request.version)), refusal)
             raise
         if request.epoch is not None:
@@ -83,8 +82,9 @@ def _on_finished(context: ServingContext, request: DispatchRequest, results: Ite
     version = str(request.version)
     count_results(context.counters.of(version), results)
     if results.errors and not request.root:
-        errors = {request.first_index + index: error for index, error in results.errors.items()}
-        context.failures.note(request.id, version, request.key, errors)
+        for id, own in request.by_caller(results):
+            errors = {request.first_index + index: error for index, error in own.errors.items()}
+            context.failures.note(id, version, request.key, errors)
 
 
 def _submission(request: DispatchRequest, items: Items, timeout_ms: int) -> Submission:
@@ -101,7 +101,7 @@ def _submission(request: DispatchRequest, items: Items, timeout_ms: int) -> Subm
         request.origin.lane,
         root.epoch,
         request.record,
-        request.requests,
+        request.ids,
     )
 
 
@@ -290,7 +290,7 @@ class _StepSubmission(Submission):
     def ignores_memory_limit(self) -> bool:
         return self.lane != "live"
 
-    def receive(self, outcome: Outcome) -> None:
-        Submission.receive(self, outcome)
+    def receive(self, block: Block, error: BatchlineError | None) -> None:
+        Submission.receive(self, block, error)
         results, self.results = self.results, Items(self.results.count)
         _merge(self.request, results)

@@ -1,12 +1,12 @@
 """Describes what `dispatch` is asked to run, and on whose behalf."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
 
-from batchline.core.data.items import Items
+from batchline.core.data.items import Items, split_evenly
 from batchline.core.pipelines.plan import Plan
 from batchline.core.versions import Version
 from batchline.store.keys import Lane
@@ -55,9 +55,10 @@ class DispatchRequest(msgspec.Struct, eq=False):
     timeout_ms: int
     # The outputs to return; empty for all.
     outputs: tuple[str, ...] = ()
-    # The key's limit in requests a second, and how many callers' requests are charged to it.
+    # The key's limit in requests a second.
     rate: int | None = None
-    requests: int = 1
+    # Set if several callers' requests were coalesced, each with as many items: their own ids.
+    ids: Sequence[str] = ()
     # The epoch under which the key and the version were looked up. It is cleared once a queue
     # has found it current.
     epoch: str | None = None
@@ -89,6 +90,12 @@ class DispatchRequest(msgspec.Struct, eq=False):
     results: Items = _SET_BY_DISPATCH
     # The indexes of the items that have no result yet.
     open: set[int] = _SET_BY_DISPATCH
+
+    def by_caller(self, items: Items) -> list[tuple[str, Items]]:
+        """Return each caller's request id, with its own share of these inputs or results."""
+        if not self.ids:
+            return [(self.id, items)]
+        return list(zip(self.ids, split_evenly(items, len(self.ids)), strict=True))
 
     @property
     def seconds_left(self) -> float:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 from django.conf import settings
@@ -47,8 +47,6 @@ class CheckedRequest(msgspec.Struct):
     # Needed only for a stored request.
     item_ids: list[str] = []
     trace: bool = False
-    # How many callers' requests the items come from: more than one if they were coalesced.
-    requests: int = 1
     # Only for a stored request. The protocol handler has checked it.
     callback_url: str = ""
 
@@ -81,6 +79,7 @@ class _IncomingRequest(msgspec.Struct):
     size: int
     routing: Routing | None
     split: TrafficSplit | None
+    ids: Sequence[str]
     # The registry cache's epoch when the request came, or None if it need not be checked.
     epoch: str | None
 
@@ -95,6 +94,7 @@ async def submit(
     size: int = 0,
     routing: Routing | None = None,
     split: TrafficSplit | None = None,
+    ids: Sequence[str] = (),
 ) -> Answer:
     """Run a request, and return when every item has its result.
 
@@ -104,11 +104,12 @@ async def submit(
 
     With `store`, return as soon as the request is stored, with only the invalid items' results.
     `routing` gives the key by which a canary is chosen. A caller that has made its own `split`
-    gives that version's number in `ref`.
+    gives that version's number in `ref`. With `ids`, `prepare` gives the items of that many
+    coalesced requests, which must be tried again one by one if this raises.
     """
     registry_cache = serving_context().registry_cache
     incoming = _IncomingRequest(
-        token, ref, prepare, disconnected, store, size, routing, split, registry_cache.epoch
+        token, ref, prepare, disconnected, store, size, routing, split, ids, registry_cache.epoch
     )
     try:
         return await _attempt(incoming)
@@ -151,7 +152,7 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
     except BatchlineError as error:
         # An out-of-date key or signature may be what refused it.
         await serving_context().registry_cache.confirm(incoming.epoch)
-        if split:
+        if split and not incoming.ids:
             split.refused(error)
         raise
     origin, record, timeout_ms = LIVE, None, version.timeout_ms
@@ -167,7 +168,7 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
         checked.timeout_ms or timeout_ms,
         checked.outputs,
         caller.rate,
-        checked.requests,
+        incoming.ids,
         incoming.epoch,
         incoming.disconnected,
         record,
@@ -203,14 +204,16 @@ async def _plan_and_trace(
 
 def _log(request: DispatchRequest) -> None:
     """Log the request: at INFO if a valid item failed, and otherwise at DEBUG."""
-    errors = request.results.errors
-    level = logging.INFO if len(errors) > len(request.items.errors) else logging.DEBUG
-    if logger.isEnabledFor(level):
-        fields = {
-            "request_id": request.id,
-            "version": str(request.version),
-            "key": request.key,
-            "items": request.items.count,
-            "errors": sorted({error.code for error in errors.values()}),
-        }
-        logger.log(level, "request stored" if request.record else "request answered", extra=fields)
+    for id, results in request.by_caller(request.results):
+        level = logging.INFO if len(results.errors) > len(request.items.errors) else logging.DEBUG
+        if logger.isEnabledFor(level):
+            fields = {
+                "request_id": id,
+                "version": str(request.version),
+                "key": request.key,
+                "items": results.count,
+                "errors": sorted({error.code for error in results.errors.values()}),
+            }
+            logger.log(
+                level, "request stored" if request.record else "request answered", extra=fields
+            )

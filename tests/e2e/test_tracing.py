@@ -92,8 +92,6 @@ def test_two_callers_traces_lead_to_the_batch_that_they_shared(probe):
     other = second.spans(4)["batch double@1"]
     assert field(batch, "batchline.batch.id") == field(other, "batchline.batch.id")
     assert request.start_time_unix_nano < batch.start_time_unix_nano < request.end_time_unix_nano
-    with probe.stack.redis_client() as client:
-        assert client.keys("bl1:trace:*") == []
 
 
 def test_a_trace_that_its_caller_does_not_sample_has_no_spans(probe):

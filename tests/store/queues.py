@@ -44,7 +44,8 @@ def request(id, items=1, *, to=None, width=1, key="k", timeout_ms=60_000, **fiel
 
 
 def requests_in(entries):
-    return [work.request for entry in entries for work in entry.work]
+    claimed = [work for entry in entries for work in entry.work]
+    return [request for work in claimed for request, _ in work.recipients(work.block.indexes)]
 
 
 def answered(claim, value=1.0, seconds=0.0):

@@ -107,15 +107,20 @@ def test_shared_entry_stays_until_its_last_caller_has_gone(queues):
     queues.abandon(a)
     consumer = queues.consumer()
     (entry,) = consumer.claim(LANES, None).entries
-    assert [(work.request, work.abandoned) for work in entry.work] == [("a", True), ("b", False)]
+    assert requests_in([entry]) == ["a", "b"]
+    assert [work.abandoned for work in entry.work] == [True, False]
     queues.abandon(b)
     assert queues.depth() == (0, 0)
     consumer.notice_abandoned("m:live", [entry])
     assert [work.abandoned for work in entry.work] == [True, True]
 
 
-def test_some_items_of_a_request_can_be_abandoned(queues):
-    queues.abandon(queues.send("a", 4), only=[1, 2])
+def test_some_of_the_requests_that_were_coalesced_can_be_abandoned(queues):
+    submission = queues.send("a", 4, ids=["w", "x", "y", "z"])
+    queues.abandon(submission, only=["x"])
+    queues.abandon(submission, only=["x", "y"])
     (entry,) = queues.consumer().claim(LANES, None).entries
     marked = [(work.block.indexes, work.abandoned) for work in entry.work]
     assert marked == [([0], False), ([1, 2], True), ([3], False)]
+    queues.abandon(submission)
+    assert queues.depth() == (0, 0)

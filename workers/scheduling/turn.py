@@ -83,7 +83,7 @@ class Turn:
             COMPUTE_TIME.observe(counts, seconds)
         self._settlement.ran += len(owners)
         if tracing.ON:
-            tracing.ran(self._name, {w.request: w.since for w in wanted}, started, len(owners))
+            tracing.ran(self._name, wanted, started)
 
         for number, error in results.errors.items():
             work = wanted[owners[number]]
@@ -104,8 +104,9 @@ def fail_work(
     """Give some items an error. It is logged unless the caller's input was at fault."""
     if not isinstance(error, InvalidInput):
         uid = settlement.queue.partition(":")[0]
-        fields = {"request_id": work.request, "version": version, "uid": uid, "items": indexes}
-        logger.warning("%s: %s", error.code, error, extra=fields)
+        for request, own in work.shares(indexes):
+            fields = {"request_id": request, "version": version, "uid": uid, "items": own}
+            logger.warning("%s: %s", error.code, error, extra=fields)
     settlement.fail(work, indexes, error)
 
 

@@ -1,6 +1,7 @@
 """Defines blocks, the form in which items travel: stacked arrays, with no object for each item."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import groupby
 from typing import TypeAlias
 
 import msgspec
@@ -88,6 +89,23 @@ def join_alike(blocks: Iterable[Block]) -> list[Block]:
     for block in blocks:
         groups.setdefault(block.layout(), []).append(block)
     return [join(group) for group in groups.values()]
+
+
+def split_evenly(items: Items, parts: int) -> list[Items]:
+    """Split items into runs of equal length, each numbered from 0."""
+    rows = items.count // parts
+    shares = [Items(rows) for _ in range(parts)]
+    for block in items.blocks:
+        stop = 0
+        for part, run in groupby(block.indexes, lambda index: index // rows):
+            own = [index % rows for index in run]
+            start, stop = stop, stop + len(own)
+            shares[part].blocks.append(
+                Block(own, block.slice(start, stop).tensors, block.parameters)
+            )
+    for index, error in items.errors.items():
+        shares[index // rows].errors[index % rows] = error
+    return shares
 
 
 def alike_rows(keys: Sequence[Array]) -> list[Array]:

@@ -49,9 +49,8 @@ class EntryState(msgspec.Struct, gc=False):
     key: str = ""
     # Where results go: a web process's address; if empty, the stored request.
     reply: str = ""
-    # The requests, and the items by request, whose callers no longer wait.
+    # The requests whose callers no longer wait.
     abandoned: str = ""
-    skipped: dict[str, list[int]] = {}
     # Where to find the blobs that are not in Redis.
     shared_blobs: dict[str, SharedBlob] = msgspec.field(default_factory=dict, name="loans")
     # Set once a process has died holding the entry. Items before `position` are done, and the
@@ -225,7 +224,7 @@ class Consumer:
             blobs = (self._blobs(state) if state.blobs else {}) if awaited else None
             since = state.since / 1000 + offset
             work = [_work(part, state, since, blobs) for part in messages.decode_entry(body).parts]
-            if state.abandoned or state.skipped:
+            if state.abandoned:
                 work = _marked(work, state)
             entries.append(ClaimedEntry(entry_id.decode(), state, work))
         return Claim(queue.decode(), entries, [uid.decode() for uid in cold], bool(more))
@@ -248,18 +247,31 @@ def _work(
     block = Block(part.indexes, tensors, parameters)
     deadline = since + part.timeout_ms / 1000
     gone = blobs is None
-    return Work(part.request, state.reply, block, part.outputs, since, deadline, gone, state.key)
+    return Work(
+        part.request,
+        state.reply,
+        block,
+        part.outputs,
+        since,
+        deadline,
+        gone,
+        state.key,
+        part.merged,
+        part.traceparent,
+    )
 
 
 def _marked(claimed: Sequence[Work], state: EntryState | None) -> list[Work]:
     """Return the same items in order, with those that nobody waits for marked as abandoned."""
     marked = []
     for work in claimed:
-        work.abandoned |= not state or work.request in state.abandoned
-        skipped = set(state.skipped.get(work.request, ())) if state else set()
-        start = 0
-        for left, run in groupby(work.block.indexes, skipped.__contains__):
-            block = work.block.slice(start, start + len(list(run)))
+        if not (state and state.abandoned):
+            work.abandoned |= not state
+            marked.append(work)
+            continue
+        stop, shares = 0, work.shares(work.block.indexes)
+        for left, run in groupby(shares, lambda share: share[0] in state.abandoned):
+            start, stop = stop, stop + sum([len(own) for _, own in run])
+            block = work.block.slice(start, stop)
             marked.append(replace(work, block=block, abandoned=work.abandoned or left))
-            start += len(block)
     return marked

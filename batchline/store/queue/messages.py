@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import numpy as np
 
+from batchline.core.data.items import Block
 from batchline.core.data.tensors import (
     DTYPES,
     NUMERIC_DATATYPES,
@@ -33,6 +34,8 @@ TOO_LARGE = InvalidOutput(
 LARGE_MARK = b"#"
 
 Blobs = dict[str, memoryview]
+# A request's id, and the indexes that some of its items have in it.
+Share = tuple[str, list[int]]
 
 
 class PackedTensor(msgspec.Struct, array_like=True, gc=False):
@@ -46,7 +49,11 @@ class PackedTensor(msgspec.Struct, array_like=True, gc=False):
 
 
 class EntryPart(msgspec.Struct, array_like=True, gc=False):
-    """The items of one request within an entry. `timeout_ms` counts from when it was queued."""
+    """A block of items within an entry. `timeout_ms` counts from when it was queued.
+
+    `request` is the submission that gets its results. If the items are several callers', `merged`
+    lists their requests in the order of `indexes`. With no `request`, each of those gets its own.
+    """
 
     request: str
     indexes: list[int]
@@ -54,6 +61,16 @@ class EntryPart(msgspec.Struct, array_like=True, gc=False):
     parameters: bytes
     outputs: tuple[str, ...]
     timeout_ms: int
+    merged: list[Share] = []
+    # Set if its request is traced: the W3C header under which a worker adds its spans.
+    traceparent: str = ""
+
+    def size(self, blobs: Blobs) -> int:
+        """Return the bytes that count against its queue's limit."""
+        size = len(self.parameters)
+        for tensor in self.tensors:
+            size += len(blobs[tensor.blob] if tensor.blob else tensor.data)
+        return size
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
@@ -64,12 +81,32 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
 
 class Outcome(msgspec.Struct, array_like=True, gc=False):
-    """The results of some items of one request: tensors, or one error for them all."""
+    """The results of some items of one request: tensors, or one error for them all.
+
+    Tensors may instead hold the results of several requests, which `merged` then lists in order.
+    """
 
     request: str
     indexes: list[int]
     tensors: list[PackedTensor]
     error: tuple[str, str, str | None] | None = None
+    merged: list[Share] = []
+
+    def blocks(self) -> list[tuple[str, Block]]:
+        """Return each request's id with its own results."""
+        tensors = unpack(self.tensors)
+        if not self.merged:
+            return [(self.request, Block(self.indexes, tensors))]
+        # A view of a message may not be aligned, and each encoder would then copy its rows.
+        arrays = [(name, array.copy()) for name, array in tensors.items()]
+        blocks, stop = [], 0
+        for request, indexes in self.merged:
+            start, stop = stop, stop + len(indexes)
+            rows = {}
+            for name, array in arrays:
+                rows[name] = array[start:stop]
+            blocks.append((request, Block(indexes, rows)))
+        return blocks
 
     def failure(self) -> BatchlineError | None:
         return None if self.error is None else error_from_code(*self.error)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Coroutine, Hashable, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 import redis.asyncio
@@ -11,7 +11,8 @@ import redis.asyncio
 from batchline.core.errors import BatchlineError, Overloaded, RateLimited, Unavailable
 from batchline.store.connection import REDIS_ERRORS, unavailable
 from batchline.store.pipelined import AsyncPipelinedConnection
-from batchline.store.queue.submissions import Submission, SubmissionGroup
+from batchline.store.queue.merging import SubmissionGroup, merge
+from batchline.store.queue.submissions import Submission
 from batchline.store.results.stored_requests import REUSED_KEY
 from batchline.store.scripts import ABANDON, ENQUEUE, Command
 
@@ -51,9 +52,13 @@ class Producer:
         """Enqueue the submission in the background. A refusal arrives through its `done`."""
         self._senders[submission.size > _LARGE_BYTES].send(submission)
 
-    def abandon(self, submission: Submission, only: Sequence[int] = ()) -> None:
-        """Cancel the items of a submission that have not started, or `only` those listed."""
-        self._senders[submission.size > _LARGE_BYTES].abandon(submission, only)
+    def abandon(self, submission: Submission, only: Sequence[str] = ()) -> None:
+        """Cancel a submission's items that have not started, or `only` these requests'."""
+        requests = only or submission.ids or [submission.id]
+        # Redis counts the requests that leave an entry, so it must hear of each once.
+        requests = [id for id in requests if id not in submission.abandoned]
+        submission.abandoned = [*submission.abandoned, *requests]
+        self._senders[submission.size > _LARGE_BYTES].abandon(submission, requests)
 
     def note_memory(self, short: bool) -> None:
         """Record whether Redis is near its memory limit, in which case new work is refused."""
@@ -78,7 +83,7 @@ class _ProducerConnection:
         self._connection = AsyncPipelinedConnection(client, [ENQUEUE, ABANDON])
         self._reply_address = reply_address
         self._pending: list[Submission] = []
-        self._abandoned: list[tuple[str, list[str], str, Sequence[int]]] = []
+        self._abandoned: list[tuple[str, list[str], str]] = []
         self._work = asyncio.Event()
 
     def send(self, submission: Submission) -> None:
@@ -86,9 +91,9 @@ class _ProducerConnection:
             self._work.set()
         self._pending.append(submission)
 
-    def abandon(self, submission: Submission, only: Sequence[int]) -> None:
+    def abandon(self, submission: Submission, requests: Sequence[str]) -> None:
         # Its entries' ids may not have arrived yet. They join this list before it is read.
-        self._abandoned.append((submission.queue, submission.entry_ids, submission.id, only))
+        self._abandoned += [(submission.queue, submission.entry_ids, id) for id in requests]
         self._work.set()
 
     async def run(self) -> None:
@@ -126,22 +131,10 @@ class _ProducerConnection:
             await self._connection.close()
         if self._abandoned:
             abandoned, self._abandoned = self._abandoned, []
-            entries = [(queue, id, *rest) for queue, ids, *rest in abandoned for id in ids]
+            entries = [(queue, id, request) for queue, ids, request in abandoned for id in ids]
             if entries:
                 await self._connection.exchange(ABANDON.command(entries))
-        alike: dict[Hashable, list[Submission]] = {}
-        for s in pending:
-            if not s.done.done():
-                shared = s.record is None and not s.blobs
-                kind = (
-                    (id(s.version), s.lane, s.key, s.epoch, s.rate, s.ignores_memory_limit)
-                    if shared
-                    else s.id
-                )
-                alike.setdefault(kind, []).append(s)
-        refused = await self._offer(
-            [SubmissionGroup(submissions) for submissions in alike.values()]
-        )
+        refused = await self._offer(merge([each for each in pending if not each.done.done()]))
         # A group that was refused as a whole may still have submissions that fit.
         if refused:
             await self._offer([SubmissionGroup([submission]) for submission in refused])

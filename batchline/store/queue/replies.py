@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import redis.asyncio
 
+from batchline.core.data.items import Block
 from batchline.core.errors import Unavailable
 from batchline.store import keys
 from batchline.store.connection import REDIS_ERRORS, unavailable
@@ -64,14 +65,21 @@ class ReplyListener:
                 heard = messages.decode_outcomes(message)
                 small = len(message) < _SMALL_BYTES
                 for outcome in heard.outcomes:
-                    if submission := self.waiting.get(outcome.request):
-                        quick_items[submission.version.uid, submission.lane] = heard.quick_items
-                        if small or submission.reserve_memory(_size(outcome)):
-                            submission.receive(outcome)
+                    self._deliver(outcome, heard.quick_items, small)
             # The callers are answered in the loop's next pass, and written at its end. Only then
             # is Redis asked for more.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
+
+    def _deliver(self, outcome: Outcome, quick: int | None, counted: bool) -> None:
+        """Give each request its results. Their memory is reserved, unless it is `counted`."""
+        error, submission = outcome.failure(), None
+        for request, block in outcome.blocks():
+            submission = self.waiting.get(request)
+            if submission and (counted or submission.reserve_memory(_size(outcome, block))):
+                submission.receive(block, error)
+        if submission and quick is not None:
+            quick_items[submission.version.uid, submission.lane] = quick
 
     async def read_large(self) -> None:
         """Fetch large replies one at a time, on a connection that no other reply waits for."""
@@ -93,7 +101,7 @@ class ReplyListener:
             return
         submission.result_bytes += reply.size
         if submission.result_bytes > MAX_RESULT_BYTES:
-            submission.close(list(submission.open), TOO_LARGE)
+            submission.close(TOO_LARGE)
         if not submission.reserve_memory(reply.size):
             return
         message = bytearray()
@@ -106,7 +114,7 @@ class ReplyListener:
                 submission.finish(Unavailable("Redis lost the results before they were read"))
             message += piece
         for outcome in messages.decode_outcomes(message).outcomes:
-            submission.receive(outcome)
+            self._deliver(outcome, None, True)
 
     @contextmanager
     def watching(self, request_id: str) -> Iterator[asyncio.Event]:
@@ -133,5 +141,7 @@ class ReplyListener:
                 event.set()
 
 
-def _size(outcome: Outcome) -> int:
-    return sum([len(tensor.data) for tensor in outcome.tensors])
+def _size(outcome: Outcome, block: Block) -> int:
+    """Return one request's share of an outcome's bytes."""
+    size = sum([len(tensor.data) for tensor in outcome.tensors])
+    return size * len(block) // max(len(outcome.indexes), 1)

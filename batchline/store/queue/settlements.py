@@ -1,8 +1,9 @@
 """Gathers a worker's results, and sends them to Redis in one command or, if large, in several."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
+from operator import itemgetter
 
 import msgspec
 
@@ -17,6 +18,7 @@ from batchline.store.queue.messages import (
     TOO_LARGE,
     LargeReply,
     Outcome,
+    Share,
 )
 from batchline.store.results.stored_requests import OVERDUE
 from batchline.store.scripts import RESULT_PIECE, SETTLE, SETTLE_STORED, STORE_RESULTS, Command
@@ -28,8 +30,9 @@ _ITEM_TOO_LARGE = InvalidOutput(f"the result is larger than {_MAX_ITEM_BYTES} by
 
 
 class Work(msgspec.Struct, gc=False):
-    """Some claimed items of one request. Times are on this process's monotonic clock.
+    """Some claimed items of an `EntryPart`, which explains `request` and `merged`.
 
+    Times are on this process's monotonic clock.
     `reply` is the address of the web process that waits, and is empty for a stored request.
     """
 
@@ -42,6 +45,20 @@ class Work(msgspec.Struct, gc=False):
     abandoned: bool
     # Whose items they are: an API key's id, or a job's.
     key: str
+    merged: list[Share] = []
+    traceparent: str = ""
+
+    def shares(self, indexes: list[int]) -> list[Share]:
+        """Return whose these items are, in the same order: each request, with its own indexes."""
+        if not self.merged:
+            return [(self.request, indexes)]
+        owned = [(request, index) for request, own in self.merged for index in own]
+        runs = groupby(map(owned.__getitem__, indexes), itemgetter(0))
+        return [(request, [index for _, index in run]) for request, run in runs]
+
+    def recipients(self, indexes: list[int]) -> list[Share]:
+        """Return the submissions that await these items, each with its own indexes."""
+        return [(self.request, indexes)] if self.request else self.shares(indexes)
 
     def reason_to_skip(self, now: float) -> BatchlineError | None:
         """Return the error to give in place of a run, if the items are overdue or abandoned."""
@@ -83,7 +100,11 @@ class Settlement:
             packed = messages.pack(tensors)
             for tensor in packed:
                 self._bytes += len(tensor.data)
-            self._replies.setdefault(work.reply, []).append(Outcome(work.request, indexes, packed))
+            outcome = Outcome(work.request, indexes, packed)
+            if not work.request:
+                whole = indexes == list(range(sum([len(own) for _, own in work.merged])))
+                outcome.merged = work.merged if whole else work.shares(indexes)
+            self._replies.setdefault(work.reply, []).append(outcome)
             return
         values = []
         for at, index in enumerate(indexes):
@@ -98,8 +119,8 @@ class Settlement:
     def fail(self, work: Work, indexes: list[int], error: BatchlineError) -> None:
         """Add one error as the result of some items."""
         if work.reply:
-            outcome = messages.failed(work.request, indexes, error)
-            self._replies.setdefault(work.reply, []).append(outcome)
+            outcomes = [messages.failed(*share, error) for share in work.recipients(indexes)]
+            self._replies.setdefault(work.reply, []).extend(outcomes)
         else:
             self._stored.append(_stored_failure(work.request, indexes, error))
 
@@ -153,7 +174,7 @@ class Settlement:
             if values[count:]:
                 self._stored.append(((request, indexes[count:], code), values[count:]))
         for address, outcomes in list(self._replies.items()):
-            outcomes.sort(key=lambda outcome: outcome.request)
+            outcomes[:] = sorted(_apart(outcomes), key=lambda outcome: outcome.request)
             for run in [list(run) for _, run in groupby(outcomes, lambda each: each.request)]:
                 _send_reply(address, run, send)
                 del outcomes[: len(run)]
@@ -164,8 +185,19 @@ class Settlement:
         """Put `error` in the place of each result that has not been sent."""
         self._stored = [_stored_failure(*heading[:2], error) for heading, _ in self._stored]
         for outcomes in self._replies.values():
-            outcomes[:] = [messages.failed(each.request, each.indexes, error) for each in outcomes]
+            shares = [s for each in outcomes for s in each.merged or [(each.request, each.indexes)]]
+            outcomes[:] = [messages.failed(*share, error) for share in shares]
         self._bytes = 0
+
+
+def _apart(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+    """Yield the same results with one request in each, as the limit on their size is for one."""
+    for outcome in outcomes:
+        if not outcome.merged:
+            yield outcome
+            continue
+        for request, block in outcome.blocks():
+            yield Outcome(request, block.indexes, messages.pack(block.tensors))
 
 
 def _stored_failure(

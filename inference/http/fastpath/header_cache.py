@@ -13,7 +13,6 @@ import httptools
 
 from batchline.core.errors import BatchlineError
 from inference.http.routes import CACHED_PATH_LENGTH, LIMITS, Route, Scope, find_route
-from inference.observability import tracing
 from inference.serving.auth import known_caller
 from inference.urls import ROUTES
 from registry.auth.keys import bearer_token
@@ -30,6 +29,7 @@ class RequestHead:
     route: Route
     params: dict[str, Any]
     scope: Scope
+    headers: dict[bytes, bytes]
     body_bytes: int
     # Equal for requests that may be coalesced; None if the route does not coalesce.
     group_key: Hashable
@@ -40,7 +40,7 @@ class RequestHead:
         That needs a key that is already in the cache, and a length within the limit.
         """
         try:
-            token = bearer_token(dict(self.scope["headers"]).get(b"authorization", b"").decode())
+            token = bearer_token(self.headers.get(b"authorization", b"").decode())
             return self.body_bytes <= LIMITS.max_body_bytes and known_caller(token) is not None
         except (BatchlineError, UnicodeError):
             return False
@@ -70,7 +70,7 @@ class _ParsedHead:
         self.ordinary = parser.get_http_version() == "1.1" and parser.should_keep_alive()
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def read_head(text: bytes) -> RequestHead | None:
     """Return the parsed head, or None if the request must be left to uvicorn.
 
@@ -87,13 +87,12 @@ def read_head(text: bytes) -> RequestHead | None:
         return None
     route, params = found
     scope = {"type": "http", "method": "POST", "path": url.decode(), "raw_path": url}
-    # A trace follows one request, so nothing is coalesced while tracing is on.
-    coalescing = None if tracing.ON else route.coalescing
-    group_key = coalescing and (url, *map(headers.get, coalescing.headers))
+    group_key = route.coalescing and (url, *map(headers.get, route.coalescing.headers))
     return RequestHead(
         route,
         params,
         scope | {"query_string": b"", "headers": parsed.headers},
+        headers,
         int(headers[b"content-length"]),
         group_key,
     )

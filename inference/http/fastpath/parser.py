@@ -6,7 +6,7 @@ unusual request still goes through uvicorn, and one connection may carry both ki
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, Coroutine, Mapping
 from contextlib import aclosing
 from typing import Any
 
@@ -34,6 +34,7 @@ class FastPathProtocol(GeneralProtocol):
     """
 
     body = b""
+    headers_by_name: Mapping[bytes, bytes] = {}
     _head: RequestHead | None = None
     # The body so far, while bytes of it are missing: a small one, or a large one.
     _part = b""
@@ -99,8 +100,13 @@ class FastPathProtocol(GeneralProtocol):
     def has_left(self) -> bool:
         return self._lost.is_set()
 
-    def answer_alone(self) -> None:
-        self.spawn(self.answer())
+    def request(self, body: bytes = b"") -> Request:
+        """Return the current request, as a route takes it."""
+        assert self._head
+        return Request(self._head.scope, self._receive, self._head.params, body)
+
+    def answer_alone(self, trace_id: int = 0) -> None:
+        self.spawn(self.answer(trace_id))
 
     def reply(self, reply: Reply) -> None:
         """Write a whole reply to the socket, and get ready for the next request."""
@@ -169,7 +175,7 @@ class FastPathProtocol(GeneralProtocol):
 
     def _begin(self, head: RequestHead, body: bytes) -> None:
         """Answer a request whose body is complete, alone or coalesced with others."""
-        self.body = body
+        self.body, self.headers_by_name = body, head.headers
         if head.group_key is None or len(body) > _SMALL_BYTES:
             self.answer_alone()
         else:
@@ -181,7 +187,7 @@ class FastPathProtocol(GeneralProtocol):
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
-    async def answer(self) -> None:
+    async def answer(self, trace_id: int = 0) -> None:
         """Run the current request's route, and send its reply."""
         head, body, self.body = self._head, self.body, b""
         assert head
@@ -190,7 +196,8 @@ class FastPathProtocol(GeneralProtocol):
         reservation, self._reservation = self._reservation or Reservation(MEMORY), None
         try:
             with reservation:
-                request = Request(head.scope, self._receive, head.params, body)
+                request = self.request(body)
+                request.trace_id = trace_id
                 reply = await head.route.respond(request)
                 if isinstance(reply.body, AsyncGenerator):
                     await self._stream(reply, reply.body)

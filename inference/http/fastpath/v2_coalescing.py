@@ -1,20 +1,20 @@
-"""Checks and queues small /v2 requests of the same form as one request.
+"""Decodes, checks and encodes small /v2 requests of the same form as one request.
 
-Every item still runs and has its own result. If anything keeps the group from being queued, such as
-one invalid item or the key's rate limit, each request is answered alone and gets its own reply.
+Every request keeps its own id, and every item has its own result. If anything keeps the group from
+being queued, such as one invalid item or the key's rate limit, each request is answered alone.
 """
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from batchline.codecs.oip import common, rest
 from batchline.codecs.tensors import binding
-from batchline.core.data.items import Items, single
+from batchline.core.data.items import Items, split_evenly
 from batchline.core.errors import BatchlineError, Conflict
-from batchline.core.releases.policies import Challenged
+from batchline.core.releases.policies import Canary, Challenged
 from batchline.core.versions import Version
-from batchline.store.queue.submissions import entry_items
+from batchline.store.queue.submissions import entry_items, new_id
 from inference.http.routes import LIMITS, CoalescedRequest, Coalescing, Reply, Request
 from inference.protocols.exchange import ref_of, string_error
 from inference.protocols.v2 import bodies
@@ -33,12 +33,16 @@ Alike = list[tuple[CoalescedRequest, rest.RequestData]]
 
 async def _answer(request: Request, callers: Sequence[CoalescedRequest]) -> None:
     """Group the requests by form, and answer each group. A request that fits none goes alone."""
-    kinds: dict[bytes, Alike] = {}
+    kinds: dict[Hashable, Alike] = {}
     version = _coalescible_version(request)
     json_length = bodies.json_length(request) if version else None
+    canary = _canary_of(version)
     for caller in callers:
         if piece := version and rest.read_piece(caller.body, json_length):
-            kinds.setdefault(piece.form, []).append((caller, piece))
+            kind: Hashable = piece.form
+            if canary and (key := caller.request().routing()):
+                kind = kind, canary.takes(key.encode())
+            kinds.setdefault(kind, []).append((caller, piece))
         else:
             caller.answer_alone()
     groups = []
@@ -61,21 +65,30 @@ def _coalescible_version(request: Request) -> Version | None:
         pair = known_pair(request.token, ref_of(request))
     except BatchlineError:
         return None
-    # A slow item would hold up its whole group, and a canary's traffic is split by request.
-    plain = pair and pair[1].constant_cost and type(pair[1]) is not Challenged
-    return pair[1] if pair and plain and not request.header(b"content-encoding") else None
+    if pair is None or request.header(b"content-encoding"):
+        return None
+    # A slow item would hold up its whole group.
+    if not (version := pair[1]).constant_cost:
+        return None
+    # A request that is refused goes alone and is assigned again, so both must refuse the same.
+    other = canary.version if (canary := _canary_of(version)) else version
+    return version if other.constant_cost and other.signature == version.signature else None
+
+
+def _canary_of(version: Version | None) -> Canary | None:
+    return version.canary if isinstance(version, Challenged) else None
 
 
 async def _answer_alike(request: Request, alike: Alike) -> None:
     """Submit requests of one form as a single request, and give each caller its own rows."""
     callers, pieces = zip(*alike, strict=True)
-    rows, seen = pieces[0].rows, 0
+    seen = 0
 
     def read(version: Version) -> common.InferRequest:
         json_length = bodies.json_length(request)
         first = rest.read_request(callers[0].body, json_length, LIMITS)
         joined = rest.join_pieces(first, pieces, LIMITS)
-        if joined is None or version is not _coalescible_version(request):
+        if joined is None or not _coalescible_version(request):
             raise Conflict("these requests cannot be coalesced")
         return joined
 
@@ -84,8 +97,7 @@ async def _answer_alike(request: Request, alike: Alike) -> None:
         while len(left := [n for n, caller in enumerate(callers) if caller.has_left()]) == seen:
             await asyncio.sleep(_POLL_SECONDS)
         seen = len(left)
-        indexes = [n * rows + row for n in left for row in range(rows)]
-        return None if seen == len(callers) else indexes
+        return None if seen == len(callers) else left
 
     try:
         asked, answer = await ask(
@@ -93,9 +105,9 @@ async def _answer_alike(request: Request, alike: Alike) -> None:
             ref_of(request),
             read,
             0,
-            request.routing,
+            lambda: callers[0].request().routing(),
             disconnected,
-            requests=len(callers),
+            ids=[new_id() for _ in callers],
         )
     except Exception as error:
         if not isinstance(error, BatchlineError):
@@ -107,7 +119,7 @@ async def _answer_alike(request: Request, alike: Alike) -> None:
     try:
         replies = _replies(asked, answer, answer.results, ids)
     except Exception:
-        shares = _shares(answer.results, rows)
+        shares = split_evenly(answer.results, len(callers))
         replies = [_own_reply(asked, answer, *own) for own in zip(shares, ids, strict=True)]
     coding = bodies.coding(request)
     for caller, reply in zip(callers, replies, strict=True):
@@ -132,18 +144,6 @@ def _own_reply(asked: common.InferRequest, answer: Answer, results: Items, id: s
         return _replies(asked, answer, results, [id])[0]
     except Exception as error:
         return string_error(as_batchline_error(error))
-
-
-def _shares(results: Items, rows: int) -> list[Items]:
-    """Split the results by request, with each item numbered as in its own request."""
-    shares = [Items(rows) for _ in range(results.count // rows)]
-    for index, row in enumerate(results.rows()):
-        position, own = divmod(index, rows)
-        if isinstance(row, BatchlineError):
-            shares[position].errors[own] = row
-        elif row is not None:
-            shares[position].blocks.append(single(own, row))
-    return shares
 
 
 COALESCING = Coalescing(

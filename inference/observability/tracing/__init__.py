@@ -3,13 +3,14 @@
 Without BATCHLINE_TRACES_URL each wrapper returns what it was given, so a request pays nothing.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import Any, TypeVar, cast
 
 from django.conf import settings
 
 from batchline.core.errors import BatchlineError
+from batchline.store.queue.settlements import Work
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,9 +33,9 @@ def queued(method: F) -> F:
     return cast(F, spans.queued(method)) if ON else method
 
 
-def ran(version: str, queued_at: Mapping[str, float], started: float, size: int) -> None:
+def ran(version: str, batch: Sequence[Work], started: float) -> None:
     """Add the spans of a batch that has just ended. Call this only if `ON`.
 
-    `queued_at` says when each of its requests was queued. Times are on the monotonic clock.
+    `started` is on the monotonic clock.
     """
-    spans.ran(version, queued_at, started, size)
+    spans.ran(version, batch, started)

@@ -1,6 +1,6 @@
 """Runs the Open Inference Protocol's infer call, for both REST and gRPC."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from batchline.codecs.oip import common
 from batchline.codecs.tensors import binding, json_items
@@ -42,12 +42,12 @@ async def ask(
     routing: Routing,
     disconnected: DisconnectWaiter | None = None,
     deadline_ms: int | None = None,
-    requests: int = 1,
+    ids: Sequence[str] = (),
 ) -> tuple[common.InferRequest, Answer]:
     """Submit a request, and return it with each item's result.
 
-    If an item is invalid, its error is raised and nothing is queued. `requests` is the number of
-    callers' requests that were coalesced into this one.
+    If an item is invalid, its error is raised and nothing is queued. `ids` are those of the
+    requests that were coalesced into this one.
     """
     request: common.InferRequest
 
@@ -57,18 +57,16 @@ async def ask(
             request = read(version)
         except BadElement as error:
             raise binding.at_row(version, error) from None
-        return _call(version, request, deadline_ms, requests)
+        return _call(version, request, deadline_ms)
 
     answer = await submit(
-        token, ref, prepare, disconnected=disconnected, size=size, routing=routing
+        token, ref, prepare, disconnected=disconnected, size=size, routing=routing, ids=ids
     )
     request.steps = answer.steps
     return request, answer
 
 
-def _call(
-    version: Version, request: common.InferRequest, timeout_ms: int | None, requests: int
-) -> CheckedRequest:
+def _call(version: Version, request: common.InferRequest, timeout_ms: int | None) -> CheckedRequest:
     """Check a decoded request against the version, and split its tensors into items."""
     signature = version.signature
     outputs: tuple[str, ...] = ()
@@ -92,4 +90,4 @@ def _call(
             tensors[name] = common.from_base64(tensors[name], name)
     items = binding.bind_by_first_axis(version, tensors, LIMITS, parameters)
     binding.raise_first_error(items)
-    return CheckedRequest(items, outputs, timeout_ms, requests=requests)
+    return CheckedRequest(items, outputs, timeout_ms)

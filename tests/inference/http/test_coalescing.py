@@ -14,6 +14,7 @@ import psutil
 import pytest
 from onnx import helper
 
+from batchline.store.telemetry import failure_log
 from tests.support import models
 from tests.support.probe import results
 from tests.support.processes import wait_until
@@ -117,6 +118,51 @@ def test_each_coalesced_request_gets_its_own_rows_and_id(site, binary):
     assert entries_made(site) - before == 1
 
 
+def post(site, path, body):
+    text = json.dumps(body)
+    head = f"POST {path} HTTP/1.1\r\nAuthorization: Bearer {site.key}\r\n"
+    return f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode()
+
+
+def native(site, *values):
+    items = [{"inputs": {"x": x}} for x in values]
+    return post(site, "/api/v1/models/lookup/predict", {"items": items})
+
+
+def logged_failures(site):
+    with site.redis_client() as client:
+        found = failure_log.read_failures(client, lambda _, code: code == "model_error", 100)
+    return {each.request: each.indexes for each in found}
+
+
+def test_requests_of_several_protocols_share_an_entry_and_keep_their_own_ids_and_errors(site):
+    requests = [native(site, 1), native(site, "no number", 2, 100), native(site, 3)]
+    requests += [post(site, "/v1/models/lookup:predict", {"instances": [4, 5]})]
+    before = entries_made(site)
+    first, second, third, fourth = [json.loads(body) for _, body in together(site, requests)]
+    assert entries_made(site) - before == 1
+    assert [
+        [each.get("outputs") or each["error"]["code"] for each in reply["results"]]
+        for reply in (first, second, third)
+    ] == [[{"y": 10}], ["invalid_input", {"y": 20}, "model_error"], [{"y": 30}]]
+    assert fourth["predictions"] == [40, 50]
+    assert len({first["id"], second["id"], third["id"]}) == 3
+    wait_until(lambda: second["id"] in site.worker.log)
+    assert first["id"] not in site.worker.log
+
+
+def test_each_coalesced_request_that_fails_is_logged_under_an_id_of_its_own(site):
+    rows = [1, 2, 3, 100], [1, 2, 3, 4], [100, 2, 3, 100]
+    together(site, [request(site, values) for values in rows])
+
+    def ids():
+        return [id for id, failed in logged_failures(site).items() if 3 in failed]
+
+    wait_until(lambda: len(ids()) == 2)
+    assert sorted(logged_failures(site)[id] for id in ids()) == [[0, 3], [3]]
+    wait_until(lambda: all(id in site.worker.log for id in ids()))
+
+
 def test_requests_of_every_kind_get_what_they_would_alone(site):
     kinds = [
         {},
@@ -157,7 +203,7 @@ def test_a_coalesced_request_that_hangs_up_is_kept_from_the_model(site):
 
         def skipped():
             states = [s for key in client.keys("*:live:entries") for s in client.hvals(key)]
-            return any(b"skipped" in state for state in states)
+            return any(b"abandoned" in state for state in states)
 
         # A claim that the engine has already sent must end first.
         stopped.enter_context(paused(engine))
