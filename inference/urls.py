@@ -9,8 +9,9 @@ from inference.observability.tracing.http import traced_routes
 from inference.openapi import views as openapi
 
 _MODEL = "/api/v1/models/(?P<ref>[^/]+)"
+PREDICT = f"{_MODEL}/predict"
 _VIEWS: dict[str, type[LoopView]] = {
-    f"{_MODEL}/predict": views.PredictView,
+    PREDICT: views.PredictView,
     f"{_MODEL}/validate": views.ValidateView,
     f"{_MODEL}/requests": views.SubmitView,
     "/api/v1/requests/(?P<id>[^/]+)": views.RequestView,

@@ -50,20 +50,20 @@ class OneParserRequest(Request):
     DRF's choice of a parser and its handling of forms take as long as checking a small request.
     """
 
-    _parsed: Any = None
+    parsed: Any = None
 
     @property
     def data(self) -> Any:
         """Parse the body once, and return the same data or raise the same error each time."""
-        if self._parsed is None:
+        if self.parsed is None:
             (parser,) = self.parsers or ()
             try:
-                self._parsed = parser.parse(self._request, None, self.parser_context)  # type: ignore[arg-type]
+                self.parsed = parser.parse(self._request, None, self.parser_context)  # type: ignore[arg-type]
             except BatchlineError as error:
-                self._parsed = error.bare()
-        if isinstance(self._parsed, BatchlineError):
-            raise self._parsed.bare()
-        return self._parsed
+                self.parsed = error.bare()
+        if isinstance(self.parsed, BatchlineError):
+            raise self.parsed.bare()
+        return self.parsed
 
 
 class ArrayRenderer(BaseRenderer):
@@ -132,7 +132,7 @@ class PredictView(NativeView):
         )
         if self.tensor_format is None:
             binary = accepted == binary_form.MEDIA_TYPE
-            return _answered(answer, binary=binary, with_columns=_wants_columns(request))
+            return answered(answer, binary=binary, with_columns=_wants_columns(request))
         tensors = binding.gather(answer.results, getattr(request.data, "stacked", True))
         content = formats.write(tensors, self.tensor_format, request.body)
         return Payload(content, headers=answer_headers(answer), content_type=self.tensor_format)
@@ -149,7 +149,7 @@ class ValidateView(NativeView):
     """Checks the items against the version's signature, without running them."""
 
     async def on_post(self, request: Request, ref: str) -> Payload:
-        return _answered(await validate(**self.arguments(ref)), with_outputs=False)
+        return answered(await validate(**self.arguments(ref)), with_outputs=False)
 
 
 class SubmitView(NativeView):
@@ -170,7 +170,7 @@ class SubmitView(NativeView):
         if id is None:
             answer = await submit(**self.arguments(ref), store=store, routing=self.routing)
             if not answer.checked.items.blocks:
-                return _answered(answer)
+                return answered(answer)
             id = answer.id
         location = {"Location": f"/api/v1/requests/{id}"}
         return Payload({"id": id, "status": "pending"}, 202, headers=location)
@@ -195,7 +195,7 @@ def _wants_columns(request: Request) -> bool:
     return _COLUMNS_KEY in request._request.META
 
 
-def _answered(
+def answered(
     answer: Answer, with_outputs: bool = True, binary: bool = False, with_columns: bool = False
 ) -> Payload:
     """Build the reply to a request whose results are at hand."""

@@ -74,10 +74,20 @@ class LoopView(APIView):
         response = Response(data, status, headers=headers, content_type=label)
         return self.finalize_response(self.request, response)
 
+    def begin(self, raw: HttpRequest, params: Any) -> None:
+        """Give the view its request, as `APIView.dispatch` does first."""
+        self.args, self.kwargs, self.headers = (), params, {}
+        self.request = self.initialize_request(raw)
+
+    def end(self) -> None:
+        """Undo DRF's reference cycles, which would hold the body until the collector next ran."""
+        vars(self.request).clear()
+        vars(self).clear()
+
     async def answer(self, raw: HttpRequest, params: Any, key_checked: bool) -> Payload:
         """Do what `APIView.dispatch` does, but await the handler and return a `Payload`."""
-        self.args, self.kwargs, self.headers = (), params, {}
-        self.request = request = self.initialize_request(raw)
+        self.begin(raw, params)
+        request = self.request
         try:
             self.initial(request)
             if not key_checked:
@@ -97,22 +107,24 @@ class LoopView(APIView):
         """Return a route for each of the view's methods, to serve it without Django's handler."""
 
         async def handler(request: Request) -> Reply:
-            body = await plain_body(request)
-            raw = ASGIRequest(request.scope, io.BytesIO(body))
-            # DRF reads a body with no declared length, such as a chunked one, as empty.
-            raw.META["CONTENT_LENGTH"] = str(len(body))
-            # It is read already, and within its limit.
-            vars(raw)["_body"] = body
+            raw = django_request(request, await plain_body(request))
             view = cls()
             view.disconnected = request.disconnected
             data, status, headers, label = await view.answer(raw, request.params, True)
             renderer: Any = view.request.accepted_renderer
-            # DRF ties these in cycles, which would hold the body until the collector next ran.
-            vars(view.request).clear()
-            vars(view).clear()
+            view.end()
             return Reply(renderer.render(data), status, label or renderer.media_type, headers or {})
 
         return [Route(method, pattern, handler) for method in cls().allowed_methods]
+
+
+def django_request(request: Request, body: bytes) -> HttpRequest:
+    """Return Django's form of a request whose body has been read, and is within its limit."""
+    raw = ASGIRequest(request.scope, io.BytesIO(body))
+    # DRF reads a body with no declared length, such as a chunked one, as empty.
+    raw.META["CONTENT_LENGTH"] = str(len(body))
+    vars(raw)["_body"] = body
+    return raw
 
 
 def django_view(routes: Sequence[Route]) -> Callable[..., HttpResponseBase]:

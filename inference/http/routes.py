@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 from urllib.parse import parse_qsl
 
 from django.conf import settings
@@ -33,7 +33,8 @@ class Request:
     """An HTTP request to an inference route.
 
     `params` holds the named groups of the route's pattern. `token` is the caller's key, and is
-    empty until the key has been checked. `trace_id` is set if it is already known to be sampled.
+    empty until the key has been checked. `trace_id` is 0 if it is not traced, and None until the
+    sampler has been asked.
     """
 
     __slots__ = ("_body", "headers", "params", "receive", "scope", "token", "trace_id")
@@ -45,7 +46,7 @@ class Request:
         self.receive = receive
         self.params = params
         self.token = ""
-        self.trace_id = 0
+        self.trace_id: int | None = None
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self._body = body
 
@@ -162,36 +163,6 @@ async def bearer(request: Request) -> str:
     return token
 
 
-class CoalescedRequest(Protocol):
-    """One of several requests that the fast path hands to a route together.
-
-    The route must call either `reply`, with a reply that is not a stream, or `answer_alone`, which
-    sends the request through the route's ordinary handler.
-    """
-
-    body: bytes
-    headers_by_name: Mapping[bytes, bytes]
-
-    def request(self) -> Request: ...
-
-    def has_left(self) -> bool: ...
-
-    def reply(self, reply: Reply) -> None: ...
-
-    def answer_alone(self, trace_id: int = 0) -> None: ...
-
-
-class Coalescing(NamedTuple):
-    """How a route answers small concurrent requests together. Only the fast path uses it.
-
-    Requests are coalesced if they have the same path and the same values of `headers`. `handler`
-    gets them, with a `Request` that has only those headers and whose key is not yet checked.
-    """
-
-    handler: Callable[[Request, Sequence[CoalescedRequest]], Awaitable[None]]
-    headers: tuple[bytes, ...]
-
-
 @dataclass(frozen=True)
 class Route:
     """A method and a path pattern, with the handler that answers them.
@@ -206,7 +177,6 @@ class Route:
     handler: Callable[[Request], Awaitable[Reply]]
     error: Callable[[BatchlineError], Reply] = native_error
     credential: Callable[[Request], Awaitable[str]] | None = bearer
-    coalescing: Coalescing | None = None
 
     async def respond(self, request: Request) -> Reply:
         """Check the key and run the handler. Any exception becomes an error reply."""

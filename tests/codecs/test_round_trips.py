@@ -16,7 +16,7 @@ from batchline.codecs.oip import common, grpc, rest
 from batchline.codecs.tensors import binding, formats, json_tensors
 from batchline.core.data.limits import Limits
 from batchline.core.data.tensors import DTYPES, TEXTS, datatype_of, object_array
-from batchline.core.errors import BadRequest
+from batchline.core.errors import BadRequest, BatchlineError
 from tests.support import wire
 from tests.support.wire import assert_same
 
@@ -176,3 +176,28 @@ def test_v2_json_is_strict_and_spells_out_what_is_not_finite():
             ],
         }
     )
+
+
+@pytest.mark.parametrize(
+    ("tensor", "data", "joins"),
+    [
+        ({"datatype": "FP32", "shape": [2, 2]}, [[1, 2, 3, 4], [5, 6, 7, "NaN"]], True),
+        ({"datatype": "FP32", "shape": [2, 2]}, [[[1, 2], [3, 4]], [[5, 6], [7, 8]]], True),
+        ({"datatype": "BYTES", "shape": [1]}, [["Biscoe"], ["[,]"]], True),
+        ({"datatype": "BOOL", "shape": [1, 1]}, [[True], [False]], True),
+        ({"datatype": "FP32", "shape": [1, 2]}, [[1], [2, 3, 4]], False),
+        ({"datatype": "BYTES", "shape": [1, 2]}, [["a"], ["b", "c", "d"]], False),
+        ({"datatype": "FP32", "shape": [2, 3]}, [[[1, 2], [3, 4], [5, 6]]] * 2, False),
+        ({"datatype": "INT8", "shape": [1]}, [[1], [128]], False),
+    ],
+)
+def test_joined_v2_requests_hold_what_each_does_alone_or_are_refused(tensor, data, joins):
+    bodies = [json.dumps({"inputs": [tensor | {"name": "x", "data": d}]}).encode() for d in data]
+    pieces = [rest.read_piece(body, None) for body in bodies]
+    if not joins:
+        with pytest.raises(BatchlineError):
+            rest.join_pieces(pieces, Limits())
+        return
+    alone = [rest.read_request(body, None, Limits()).tensors["x"] for body in bodies]
+    joined = rest.join_pieces(pieces, Limits()).tensors["x"]
+    np.testing.assert_array_equal(joined, np.concatenate(alone), strict=True)

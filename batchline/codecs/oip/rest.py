@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw
+from msgspec.structs import replace
 
 from batchline.codecs import loose_json
 from batchline.codecs.native.json_body import read_parameters
@@ -19,7 +20,6 @@ from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import (
     DTYPES,
     FLOATS,
-    NUMERIC_DATATYPES,
     TEXTS,
     Array,
     Misfit,
@@ -93,6 +93,12 @@ def read_request(body: bytes, json_length: int | None, limits: Limits) -> common
     if position > _SMALL_BYTES:
         _check_sizes(body[:position], limits)
     request = loose_json.decode(body[:position], _REQUEST)
+    return _read_tensors(request, memoryview(body)[position:], limits)
+
+
+def _read_tensors(request: InferBody, binary: memoryview, limits: Limits) -> common.InferRequest:
+    """Decode the inputs of a request, from its JSON and from the bytes that follow that."""
+    position = 0
     parameters = read_parameters(request.parameters, limits) if request.parameters else {}
     budget = SizeBudget(limits, len(request.inputs))
     tensors: Tensors = {}
@@ -110,19 +116,19 @@ def read_request(body: bytes, json_length: int | None, limits: Limits) -> common
             array = _read_data(tensor, count, limits, counted, from_mlserver)
         elif tensor.data and tensor.data != Raw(b"null"):
             raise BadRequest("has both data and binary_data_size", name[:256])
-        elif size > len(body) - position:
+        elif size > len(binary) - position:
             raise BadRequest(
-                f"binary_data_size is {size}, but {len(body) - position} bytes are left after "
+                f"binary_data_size is {size}, but {len(binary) - position} bytes are left after "
                 f"the JSON, whose length the header {LENGTH_HEADER} gives",
                 name[:256],
             )
         else:
-            data = memoryview(body)[position : position + size]
+            data = binary[position : position + size]
             array = from_bytes(data, name, tensor.datatype, tensor.shape)
             position += size
         common.add_input(tensors, name, array, options)
-    if position != len(body):
-        raise BadRequest(f"{len(body) - position} bytes follow the last binary tensor")
+    if position != len(binary):
+        raise BadRequest(f"{len(binary) - position} bytes follow the last binary tensor")
     outputs: dict[str, Parameters] = {
         output.name: msgspec.to_builtins(output.parameters) if output.parameters else {}
         for output in request.outputs or ()
@@ -159,6 +165,8 @@ class RequestData(msgspec.Struct, gc=False):
     form: bytes
     # The length of the first input's first axis.
     rows: int
+    # Without its id and its inputs' data, which follow.
+    request: InferBody
     id: str | None
     data: list[Raw]
     binary: bytes
@@ -176,35 +184,43 @@ def read_piece(body: bytes, json_length: int | None) -> RequestData | None:
     for tensor in request.inputs:
         data.append(tensor.data)
         tensor.data = _ELIDED
-    form = _encode((request, len(binary), (json_length or 0) <= len(body)))
-    return RequestData(form, rows, id, data, binary) if rows > 0 else None
+    if rows < 1 or (json_length or 0) > len(body):
+        return None
+    return RequestData(_encode((request, len(binary))), rows, request, id, data, binary)
 
 
-def join_pieces(
-    first: common.InferRequest, pieces: Sequence[RequestData], limits: Limits
-) -> common.InferRequest | None:
-    """Join coalesced requests into one that has the rows of all.
+def join_pieces(pieces: Sequence[RequestData], limits: Limits) -> common.InferRequest:
+    """Decode requests of one form as one request that has the rows of all.
 
-    The pieces have one form, and `first` is the first of them as `read_request` read it. Return
-    None unless their data is plain numbers that all fit.
+    It raises for all that `read_request` would refuse, and if their data is not nested alike.
     """
-    tensors, position = {}, 0
-    for at, (name, array) in enumerate(first.tensors.items()):
-        datatype = NUMERIC_DATATYPES.get(array.dtype)
-        if datatype is None or array.shape[:1] != (pieces[0].rows,):
-            return None
-        shape = (len(pieces) * len(array), *array.shape[1:])
+    first = pieces[0]
+    inputs, binary, position = [], [], 0
+    for at, tensor in enumerate(first.request.inputs):
+        if tensor.shape[:1] != (first.rows,):
+            raise BadRequest("the inputs differ in their number of rows")
+        # An axis for the requests keeps each one's elements apart from the next one's.
+        joined = replace(tensor, shape=(len(pieces), *tensor.shape))
+        size = tensor.parameters and tensor.parameters.binary_data_size
         texts = [piece.data[at] for piece in pieces]
-        if not any(texts):
-            start, position = position, position + array.nbytes
-            data = b"".join([piece.binary[start:position] for piece in pieces])
-            tensors[name] = from_bytes(data, name, datatype, shape)
-            continue
-        numbers = json_tensors.read_numbers(b"[%b]" % b",".join(texts), datatype, limits)
-        if numbers is None or numbers.size != math.prod(shape):
-            return None
-        tensors[name] = numbers.reshape(shape)
-    return common.InferRequest(None, tensors, first.parameters, first.outputs)
+        if tensor.parameters is None or size is None:
+            if not all(texts):
+                raise BadRequest("an input has no data")
+            joined.data = Raw(b"[%b]" % b",".join(texts))
+        elif any(texts) or tensor.datatype in TEXTS:
+            raise BadRequest("an input's binary data cannot be joined")
+        else:
+            start, position = position, position + size
+            binary += [piece.binary[start:position] for piece in pieces]
+            joined.parameters = replace(tensor.parameters, binary_data_size=size * len(pieces))
+        inputs.append(joined)
+    if position != len(first.binary):
+        raise BadRequest("the binary data does not match its sizes")
+    whole = replace(first.request, inputs=inputs)
+    request = _read_tensors(whole, memoryview(b"".join(binary)), limits)
+    for name, array in request.tensors.items():
+        request.tensors[name] = array.reshape(len(pieces) * first.rows, *array.shape[2:])
+    return request
 
 
 def write_responses(

@@ -7,13 +7,14 @@ first waits a moment for more requests.
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Hashable
-from typing import Any, Protocol
+from collections.abc import Hashable
 
 from batchline.core.errors import BatchlineError
 from batchline.core.system.reservations import Reservation
 from inference.http.fastpath.header_cache import RequestHead
-from inference.http.routes import MEMORY, CoalescedRequest, Request
+from inference.http.fastpath.joining import Caller
+from inference.http.routes import MEMORY, Request
+from inference.observability import tracing
 
 logger = logging.getLogger(__name__)
 
@@ -24,27 +25,17 @@ _MAX_WAIT_SECONDS = 0.003
 _MAX_GROUP_SIZE = 32
 
 
-class CoalescingConnection(CoalescedRequest, Protocol):
-    """What a group needs from a connection whose request it holds."""
-
-    transport: asyncio.Transport
-
-    async def answer(self) -> None: ...
-
-    def spawn(self, job: Coroutine[Any, Any, None]) -> None: ...
-
-
 class _RequestGroup:
     """Collects the requests that share a group key, and decides when to send them."""
 
     def __init__(self, head: RequestHead) -> None:
         self._head = head
-        self._waiting: list[CoalescingConnection] = []
+        self._waiting: list[Caller] = []
         self._in_flight = 0
         self._scheduled = False
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, connection: CoalescingConnection) -> None:
+    def add(self, connection: Caller) -> None:
         self._waiting.append(connection)
         if not self._scheduled:
             self._schedule_or_wait()
@@ -81,12 +72,13 @@ class _RequestGroup:
             elif not self._waiting and not self._in_flight:
                 del _groups[self._head.group_key]
 
-    async def _answer(self, connections: list[CoalescingConnection]) -> None:
-        """Pass the requests to the route's coalescing handler, or singly if memory is short."""
-        head, coalescing = self._head, self._head.route.coalescing
-        assert coalescing
-        headers = [header for header in head.scope["headers"] if header[0] in coalescing.headers]
+    async def _answer(self, connections: list[Caller]) -> None:
+        """Pass the requests to the route's joiner, or singly if memory is short."""
+        head, joiner = self._head, self._head.joiner
+        assert joiner
+        headers = [header for header in head.scope["headers"] if header[0] in joiner.HEADERS]
         request = Request({**head.scope, "headers": headers}, asyncio.Future, head.params, b"")
+        tracing.pass_over()
         with Reservation(MEMORY) as reservation:
             try:
                 reservation.admit(sum([len(connection.body) for connection in connections]))
@@ -95,7 +87,7 @@ class _RequestGroup:
                     connection.answer_alone()
                 return
             try:
-                await coalescing.handler(request, connections)
+                await joiner(request).answer(connections)
             except Exception:
                 # Nothing says which of them have been answered.
                 logger.exception("could not answer coalesced requests")
@@ -106,7 +98,7 @@ class _RequestGroup:
 _groups: dict[Hashable, _RequestGroup] = {}
 
 
-def coalesce(head: RequestHead, connection: CoalescingConnection) -> None:
+def coalesce(head: RequestHead, connection: Caller) -> None:
     """Add the connection's request to the group for its key, which will answer it."""
     group = _groups.get(head.group_key)
     if group is None:

@@ -3,7 +3,6 @@
 A client sends the same few heads again and again, so each is parsed only once.
 """
 
-from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,14 +11,19 @@ from typing import Any
 import httptools
 
 from batchline.core.errors import BatchlineError
+from inference.http.fastpath.joining import Joiner
+from inference.http.fastpath.native import PredictJoiner
+from inference.http.fastpath.v2 import InferJoiner
 from inference.http.routes import CACHED_PATH_LENGTH, LIMITS, Route, Scope, find_route
+from inference.protocols.v2.rest import INFER
 from inference.serving.auth import known_caller
-from inference.urls import ROUTES
+from inference.urls import PREDICT, ROUTES
 from registry.auth.keys import bearer_token
 
 # A longer head is left to uvicorn.
 MAX_BYTES = 2**12
 _UNUSUAL_HEADERS = {b"expect", b"transfer-encoding"}
+_JOINERS: dict[str, type[Joiner[Any]]] = {PREDICT: PredictJoiner, INFER: InferJoiner}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +35,9 @@ class RequestHead:
     scope: Scope
     headers: dict[bytes, bytes]
     body_bytes: int
-    # Equal for requests that may be coalesced; None if the route does not coalesce.
-    group_key: Hashable
+    # Set if the route coalesces. Requests with equal keys may share a group.
+    joiner: type[Joiner[Any]] | None
+    group_key: str | None
 
     def may_read_body(self) -> bool:
         """Return whether the body may be read before the route runs.
@@ -87,13 +92,15 @@ def read_head(text: bytes) -> RequestHead | None:
         return None
     route, params = found
     scope = {"type": "http", "method": "POST", "path": url.decode(), "raw_path": url}
-    group_key = route.coalescing and (url, *map(headers.get, route.coalescing.headers))
+    joiner = _JOINERS.get(route.pattern)
+    group_key = joiner and repr((url, *map(headers.get, joiner.HEADERS)))
     return RequestHead(
         route,
         params,
         scope | {"query_string": b"", "headers": parsed.headers},
         headers,
         int(headers[b"content-length"]),
+        joiner,
         group_key,
     )
 

@@ -6,7 +6,7 @@ unusual request still goes through uvicorn, and one connection may carry both ki
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing
 from typing import Any
 
@@ -20,6 +20,8 @@ from inference.http.fastpath.header_cache import RequestHead
 from inference.http.routes import MEMORY, Reply, Request
 from inference.http.stalls import Awaited
 from inference.http.uvicorn_protocol import GeneralProtocol
+from inference.observability import tracing
+from inference.observability.tracing.http import sample
 
 # A larger request is not coalesced. A larger reply is written apart from its head, to save a copy.
 _SMALL_BYTES = 2**15
@@ -34,7 +36,6 @@ class FastPathProtocol(GeneralProtocol):
     """
 
     body = b""
-    headers_by_name: Mapping[bytes, bytes] = {}
     _head: RequestHead | None = None
     # The body so far, while bytes of it are missing: a small one, or a large one.
     _part = b""
@@ -43,6 +44,7 @@ class FastPathProtocol(GeneralProtocol):
     # For a large body while it arrives, or for a large reply until it has been read.
     _reservation: Reservation | None = None
     _closing = False
+    _trace_id: int | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -105,8 +107,8 @@ class FastPathProtocol(GeneralProtocol):
         assert self._head
         return Request(self._head.scope, self._receive, self._head.params, body)
 
-    def answer_alone(self, trace_id: int = 0) -> None:
-        self.spawn(self.answer(trace_id))
+    def answer_alone(self) -> None:
+        self.spawn(self.answer())
 
     def reply(self, reply: Reply) -> None:
         """Write a whole reply to the socket, and get ready for the next request."""
@@ -175,8 +177,10 @@ class FastPathProtocol(GeneralProtocol):
 
     def _begin(self, head: RequestHead, body: bytes) -> None:
         """Answer a request whose body is complete, alone or coalesced with others."""
-        self.body, self.headers_by_name = body, head.headers
-        if head.group_key is None or len(body) > _SMALL_BYTES:
+        self.body = body
+        self._trace_id = sample(head.route, head.headers) if tracing.ON else None
+        # A trace follows one request.
+        if head.group_key is None or len(body) > _SMALL_BYTES or self._trace_id:
             self.answer_alone()
         else:
             coalescing.coalesce(head, self)
@@ -187,7 +191,7 @@ class FastPathProtocol(GeneralProtocol):
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
-    async def answer(self, trace_id: int = 0) -> None:
+    async def answer(self) -> None:
         """Run the current request's route, and send its reply."""
         head, body, self.body = self._head, self.body, b""
         assert head
@@ -197,7 +201,7 @@ class FastPathProtocol(GeneralProtocol):
         try:
             with reservation:
                 request = self.request(body)
-                request.trace_id = trace_id
+                request.trace_id, self._trace_id = self._trace_id, None
                 reply = await head.route.respond(request)
                 if isinstance(reply.body, AsyncGenerator):
                     await self._stream(reply, reply.body)

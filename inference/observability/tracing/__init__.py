@@ -33,6 +33,12 @@ def queued(method: F) -> F:
     return cast(F, spans.queued(method)) if ON else method
 
 
+def pass_over() -> None:
+    """Say that the current task serves requests that were not sampled, and must start no trace."""
+    if ON:
+        spans.unsampled.set(True)
+
+
 def ran(version: str, batch: Sequence[Work], started: float) -> None:
     """Add the spans of a batch that has just ended. Call this only if `ON`.
 

@@ -1,12 +1,12 @@
 """Gives HTTP routes a span for each request that is sampled, if tracing is on."""
 
 import re
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import cache
 
 from batchline.core.errors import BatchlineError
-from inference.http.routes import CoalescedRequest, Reply, Request, Route
+from inference.http.routes import Reply, Request, Route
 from inference.observability.tracing import ON
 
 if ON:
@@ -18,19 +18,28 @@ def traced_routes(routes: list[Route]) -> list[Route]:
     return [_traced(route) if ON and route.method == "POST" else route for route in routes]
 
 
+def sample(route: Route, headers: Mapping[bytes, bytes]) -> int:
+    """Return a request's trace id if it is sampled, and otherwise 0. Call this only if `ON`."""
+    return spans.sample(f"{route.method} {_template(route.pattern)}", spans.parent_of(headers))
+
+
+@cache
+def _template(pattern: str) -> str:
+    return re.sub(r"\(\?P<(\w+)>[^)]*\)", r"{\1}", pattern)
+
+
 def _traced(route: Route) -> Route:
-    template = re.sub(r"\(\?P<(\w+)>[^)]*\)", r"{\1}", route.pattern)
+    template = _template(route.pattern)
     name = f"{route.method} {template}"
     fields = {"http.request.method": route.method, "http.route": template}
 
     def handler(request: Request) -> Awaitable[Reply]:
-        parent = spans.parent_of(request.headers)
-        trace_id = request.trace_id or spans.sample(name, parent)
+        trace_id = sample(route, request.headers) if request.trace_id is None else request.trace_id
         spans.unsampled.set(not trace_id)
-        return in_span(request, parent, trace_id) if trace_id else route.handler(request)
+        return in_span(request, trace_id) if trace_id else route.handler(request)
 
-    async def in_span(request: Request, parent: Any, trace_id: int) -> Reply:
-        with spans.server_span(name, parent, trace_id, fields) as span:
+    async def in_span(request: Request, trace_id: int) -> Reply:
+        with spans.server_span(name, spans.parent_of(request.headers), trace_id, fields) as span:
             try:
                 reply = await route.handler(request)
             except BatchlineError as error:
@@ -43,17 +52,4 @@ def _traced(route: Route) -> Route:
                 spans.mark_failed(span)
             return reply
 
-    async def coalesced(request: Request, callers: Sequence[CoalescedRequest]) -> None:
-        """Answer each sampled request alone, since a trace follows one request."""
-        others = []
-        for caller in callers:
-            if trace_id := spans.sample(name, spans.parent_of(caller.headers_by_name)):
-                caller.answer_alone(trace_id)
-            else:
-                others.append(caller)
-        spans.unsampled.set(True)
-        assert route.coalescing
-        await route.coalescing.handler(request, others)
-
-    coalescing = route.coalescing and route.coalescing._replace(handler=coalesced)
-    return replace(route, handler=handler, coalescing=coalescing)
+    return replace(route, handler=handler)

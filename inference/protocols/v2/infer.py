@@ -1,6 +1,6 @@
 """Runs the Open Inference Protocol's infer call, for both REST and gRPC."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from batchline.codecs.oip import common
 from batchline.codecs.tensors import binding, json_items
@@ -11,7 +11,7 @@ from batchline.core.versions import Version
 from inference.experiments.traffic_split import Routing
 from inference.http.routes import LIMITS
 from inference.serving.cancellation import DisconnectWaiter
-from inference.serving.submit import Answer, CheckedRequest, submit
+from inference.serving.submit import CheckedRequest, submit
 
 
 async def infer(
@@ -28,27 +28,6 @@ async def infer(
     `read` decodes the request once the version is known. If any item fails, the first item's error
     is raised, since the protocol has no place for one item's error.
     """
-    request, answer = await ask(token, ref, read, size, routing, disconnected, deadline_ms)
-    stacked = not answer.version.whole_tensors
-    tensors = binding.gather(answer.results, stacked)
-    return request, answer.version, common.present(request, tensors, stacked)
-
-
-async def ask(
-    token: str,
-    ref: str,
-    read: Callable[[Version], common.InferRequest],
-    size: int,
-    routing: Routing,
-    disconnected: DisconnectWaiter | None = None,
-    deadline_ms: int | None = None,
-    ids: Sequence[str] = (),
-) -> tuple[common.InferRequest, Answer]:
-    """Submit a request, and return it with each item's result.
-
-    If an item is invalid, its error is raised and nothing is queued. `ids` are those of the
-    requests that were coalesced into this one.
-    """
     request: common.InferRequest
 
     def prepare(version: Version) -> CheckedRequest:
@@ -57,16 +36,20 @@ async def ask(
             request = read(version)
         except BadElement as error:
             raise binding.at_row(version, error) from None
-        return _call(version, request, deadline_ms)
+        return check_request(version, request, deadline_ms)
 
     answer = await submit(
-        token, ref, prepare, disconnected=disconnected, size=size, routing=routing, ids=ids
+        token, ref, prepare, disconnected=disconnected, size=size, routing=routing
     )
     request.steps = answer.steps
-    return request, answer
+    stacked = not answer.version.whole_tensors
+    tensors = binding.gather(answer.results, stacked)
+    return request, answer.version, common.present(request, tensors, stacked)
 
 
-def _call(version: Version, request: common.InferRequest, timeout_ms: int | None) -> CheckedRequest:
+def check_request(
+    version: Version, request: common.InferRequest, timeout_ms: int | None
+) -> CheckedRequest:
     """Check a decoded request against the version, and split its tensors into items."""
     signature = version.signature
     outputs: tuple[str, ...] = ()

@@ -6,7 +6,6 @@ from batchline.codecs import strict_json
 from batchline.codecs.oip import common, rest
 from batchline.core.versions import Version
 from inference.api.operations import readiness
-from inference.http.fastpath.v2_coalescing import COALESCING
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
 from inference.protocols.exchange import plain_body, ref_of, string_error, unsupported
 from inference.protocols.listing import answering_version
@@ -15,6 +14,7 @@ from inference.protocols.v2.infer import infer
 from inference.serving.auth import current_caller
 
 _MODEL = "/v2/(?:models|pipelines)/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
+INFER = f"{_MODEL}/infer"
 
 
 class IndexRequest(msgspec.Struct):
@@ -90,7 +90,7 @@ _OTHER_EXTENSIONS = (
 )
 
 ROUTES = [
-    Route("POST", f"{_MODEL}/infer", _infer, string_error, coalescing=COALESCING),
+    Route("POST", INFER, _infer, string_error),
     Route("GET", "/v2/health/live", _live, string_error, credential=None),
     Route("GET", "/v2/health/ready", _ready, string_error, credential=None),
     Route("GET", "/v2", _server, string_error),

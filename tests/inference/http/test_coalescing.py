@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import json
+import re
 import signal
 import socket
 import sys
@@ -14,11 +15,13 @@ import psutil
 import pytest
 from onnx import helper
 
+from batchline.codecs.native.output_columns import COLUMNS_HEADER
 from batchline.store.telemetry import failure_log
 from tests.support import models
 from tests.support.probe import results
 from tests.support.processes import wait_until
 
+AS_JSON = "Content-Type: application/json"
 TABLE = np.arange(100, dtype=np.float32) * 10
 WORKER_ELSEWHERE = """
 from batchline.cli import main
@@ -118,15 +121,49 @@ def test_each_coalesced_request_gets_its_own_rows_and_id(site, binary):
     assert entries_made(site) - before == 1
 
 
-def post(site, path, body):
+def post(site, path, body, headers=()):
     text = json.dumps(body)
-    head = f"POST {path} HTTP/1.1\r\nAuthorization: Bearer {site.key}\r\n"
-    return f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode()
+    lines = [f"POST {path} HTTP/1.1", f"Authorization: Bearer {site.key}", *headers]
+    return "\r\n".join([*lines, f"Content-Length: {len(text)}", "", text]).encode()
 
 
-def native(site, *values):
-    items = [{"inputs": {"x": x}} for x in values]
-    return post(site, "/api/v1/models/lookup/predict", {"items": items})
+def native(site, *values, headers=(), **more):
+    items = [x if isinstance(x, dict) else {"inputs": {"x": x}} for x in values]
+    return post(site, "/api/v1/models/lookup/predict", {"items": items, **more}, headers)
+
+
+def without_ids(replies):
+    ids = [id for _, body in replies for id in re.findall(rb"[0-9a-f]{32}", body)]
+    assert len(set(ids)) == len(ids)
+    return [(status, re.sub(rb"[0-9a-f]{32}", b"", body)) for status, body in replies]
+
+
+def test_native_requests_share_one_entry_and_get_their_own_items(site):
+    items = [[{"id": f"r{n}", "inputs": {"x": n}}, n + 50] for n in range(30)]
+    before = entries_made(site)
+    replies = together(site, [native(site, *each, headers=[AS_JSON]) for each in items])
+    assert entries_made(site) - before == 1
+    assert [
+        [(each["id"], each["outputs"]["y"]) for each in json.loads(body)["results"]]
+        for _, body in replies
+    ] == [[(f"r{n}", n * 10), ("1", n * 10 + 500)] for n in range(30)]
+
+
+@pytest.mark.parametrize("odd", [7, 100, "no number", {"id": "1", "inputs": {"x": 7}}, {"y": 1}])
+def test_native_requests_of_every_kind_get_what_they_would_alone(site, odd):
+    kinds = [
+        {},
+        {"outputs": ["y"]},
+        {"outputs": ["unknown"]},
+        {"parameters": {"unknown": 1}},
+        {"trace": True},
+        {"callback_url": "https://example.com/"},
+        {"headers": [AS_JSON, f"{COLUMNS_HEADER}: 1"]},
+        {"headers": [AS_JSON, "Accept: tensor/safetensors"]},
+    ]
+    values = [[1], [odd], [3, 4], [odd, 6], [odd, odd], [], []]
+    requests = [native(site, *x, **{"headers": [AS_JSON]} | kind) for kind in kinds for x in values]
+    assert without_ids(together(site, requests)) == without_ids(alone(site, requests))
 
 
 def logged_failures(site):
@@ -237,3 +274,22 @@ def test_large_tensors_go_around_redis_or_through_it_for_a_worker_elsewhere(site
     site.worker.terminate()
     site.start_python(WORKER_ELSEWHERE)
     assert bytes_to_redis() > 2 * size
+
+
+def test_coalesced_requests_follow_their_routing_keys_and_count_for_the_canary(site):
+    site.register("lookup", site.folder / "lookup")
+    path, manage = "/api/v1/models/lookup/aliases/live/canary", site.manage_headers
+    policy = {"version": 2, "percent": 50, "min_requests": 1000}
+    assert site.http.put(path, json=policy, headers=manage).status_code == 200
+    requests = [request(site, [n], headers=[f"Batchline-Routing-Key: {n}"]) for n in range(24)]
+    before = entries_made(site)
+    replies = together(site, requests)
+    assert entries_made(site) - before == 2
+    assert replies == alone(site, requests)
+    taken = [json.loads(body)["model_version"] for _, body in replies].count("2")
+
+    def counted():
+        return site.http.get(path, headers=manage).json()["recent"]["requests"]
+
+    wait_until(lambda: counted() == 2 * taken, counted)
+    site.http.delete(path, headers=manage)

@@ -1,0 +1,181 @@
+"""Answers a group of small requests by decoding, checking and encoding them as one.
+
+Every request keeps its own id, and every item has its own result. If anything keeps the group from
+being queued, such as one invalid item or the key's rate limit, each request is answered alone.
+"""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine, Hashable, Sequence
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from batchline.core.errors import BatchlineError, Conflict
+from batchline.core.releases.policies import Canary, Challenged
+from batchline.core.versions import Version
+from batchline.store.queue.submissions import entry_items, new_id
+from inference.http.routes import Reply, Request
+from inference.serving.auth import known_pair
+from inference.serving.submit import Answer, Prepare, submit
+from registry.auth.keys import bearer_token
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+
+
+class Caller(Protocol):
+    """A connection whose request is in a group. It must get a `reply`, or `answer_alone`."""
+
+    transport: asyncio.Transport
+    body: bytes
+
+    def request(self) -> Request: ...
+
+    def has_left(self) -> bool: ...
+
+    def reply(self, reply: Reply) -> None: ...
+
+    def answer_alone(self) -> None: ...
+
+    async def answer(self) -> None: ...
+
+    def spawn(self, job: Coroutine[Any, Any, None]) -> None: ...
+
+
+class Piece(Protocol):
+    """One request, read far enough to be joined. Those of one `form` differ only in their data."""
+
+    @property
+    def form(self) -> Hashable: ...
+
+    @property
+    def rows(self) -> int: ...
+
+
+P = TypeVar("P", bound=Piece)
+
+
+class Joiner(ABC, Generic[P]):
+    """Joins the requests of one route. They have the same path, and the same `HEADERS`.
+
+    `request` stands for them all, and has only those headers.
+    """
+
+    HEADERS: ClassVar[tuple[bytes, ...]] = (b"authorization", b"content-encoding")
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+    @abstractmethod
+    def ref(self) -> str | None:
+        """Return the version's reference, or None if these headers rule joining out."""
+
+    @abstractmethod
+    def read(self, body: bytes) -> P | None:
+        """Return a request as a piece, or None if it must be answered alone."""
+
+    @abstractmethod
+    async def replies(self, group: "Group", pieces: Sequence[P]) -> list[Reply]:
+        """Submit the pieces through `group`, and return a reply for each.
+
+        If it raises, each request is answered alone.
+        """
+
+    async def answer(self, callers: Sequence[Caller]) -> None:
+        """Sort the requests by form, and answer those of each form together."""
+        if (version := self.version()) is None:
+            for caller in callers:
+                caller.answer_alone()
+            return
+        canary = _canary_of(version)
+        kinds: dict[Hashable, list[tuple[Caller, P]]] = {}
+        for caller in callers:
+            if (piece := self.read(caller.body)) is None:
+                caller.answer_alone()
+                continue
+            kind = piece.form
+            if canary and (key := caller.request().routing()):
+                kind = kind, canary.takes(key.encode())
+            kinds.setdefault(kind, []).append((caller, piece))
+        groups = []
+        for alike in kinds.values():
+            # A group is answered as a whole, so it holds no more than one turn of one worker.
+            size = max(entry_items(version, "live") // alike[0][1].rows, 1)
+            groups += [alike[at : at + size] for at in range(0, len(alike), size)]
+        if len(groups) == 1:
+            await self._answer_alike(groups[0])
+        else:
+            await asyncio.gather(*map(self._answer_alike, groups))
+
+    def version(self) -> Version | None:
+        """Return the version, if it and the key are cached and its requests may be joined."""
+        request = self.request
+        try:
+            request.token, ref = bearer_token(request.header(b"authorization")), self.ref()
+            pair = known_pair(request.token, ref) if ref else None
+        except BatchlineError:
+            return None
+        # A slow item would hold up its whole group.
+        if not pair or not pair[1].constant_cost or request.header(b"content-encoding"):
+            return None
+        version = pair[1]
+        if canary := _canary_of(version):
+            # A refused request goes alone and is assigned again, so both must refuse the same.
+            other = canary.version
+            return version if other.constant_cost and other.signature == version.signature else None
+        return version
+
+    async def _answer_alike(self, alike: list[tuple[Caller, P]]) -> None:
+        callers, pieces = zip(*alike, strict=True)
+        try:
+            replies = await self.replies(Group(self, callers), pieces)
+        except Exception as error:
+            if not isinstance(error, BatchlineError):
+                logger.exception("coalesced requests failed")
+            for caller in callers:
+                caller.answer_alone()
+            return
+        for caller, reply in zip(callers, replies, strict=True):
+            caller.reply(reply)
+
+
+class Group:
+    """The callers whose requests are submitted as one. `ids` are those of their requests."""
+
+    def __init__(self, joiner: Joiner[Any], callers: Sequence[Caller]) -> None:
+        self._joiner = joiner
+        self.callers = callers
+        self.ids = [new_id() for _ in callers]
+        self._left = 0
+
+    async def submit(self, prepare: Prepare) -> Answer:
+        """Run the items that `prepare` gives for all the callers. It must refuse an invalid one."""
+        joiner = self._joiner
+
+        def checked(version: Version) -> Any:
+            # The registry may have changed since the group was formed.
+            if joiner.version() is None:
+                raise Conflict("these requests cannot be coalesced")
+            return prepare(version)
+
+        return await submit(
+            joiner.request.token,
+            joiner.ref() or "",
+            checked,
+            disconnected=self._disconnected,
+            routing=lambda: self.callers[0].request().routing(),
+            ids=self.ids,
+        )
+
+    async def _disconnected(self) -> list[int] | None:
+        while True:
+            left = [at for at, caller in enumerate(self.callers) if caller.has_left()]
+            if len(left) > self._left:
+                self._left = len(left)
+                return left if len(left) < len(self.callers) else None
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+def _canary_of(version: Version) -> Canary | None:
+    return version.canary if isinstance(version, Challenged) else None
