@@ -12,7 +12,7 @@ from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.pipelines.graph import Graph
 
-TABLE_RUNTIMES = ("sklearn", "xgboost", "lightgbm", "catboost")
+TABLE_RUNTIMES = ("sklearn", "xgboost", "lightgbm", "catboost", "onnx-table")
 # How the `text-embedding` translator says that it cut a text.
 TRUNCATED = TensorSpec("truncated", "BOOL", (), optional=True)
 REPORT_TRUNCATION = ParameterSpec(

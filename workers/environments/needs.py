@@ -24,6 +24,7 @@ _PANDAS = "pandas>=1.5"
 
 _RUNTIMES = {
     "onnx": ("onnxruntime>=1.16", "onnx>=1.15"),
+    "onnx-table": ("onnxruntime>=1.21",),
     "pytorch": ("torch>=2.1",),
     "tensorflow": ("tensorflow>=2.15",),
     "sklearn": ("scikit-learn>=1.0.2", _PANDAS),
@@ -68,7 +69,9 @@ def needs(config: VersionConfig, runtime: str, model: str) -> list[str]:
     """
     translator = _TRANSLATORS.get((config.translator or RAW).name, ())
     reader = ("skops>=0.9",) if runtime == "sklearn" and model.lower().endswith(".skops") else ()
-    return list(dict.fromkeys((*_BASE, *_RUNTIMES.get(runtime, ()), *reader, *translator)))
+    converted = _RUNTIMES["onnx-table"] if config.runtime_options.get("converted") else ()
+    own = _RUNTIMES.get(runtime, ())
+    return list(dict.fromkeys((*_BASE, *own, *reader, *converted, *translator)))
 
 
 def ceilings(pins: Iterable[str]) -> list[str]:

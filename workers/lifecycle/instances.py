@@ -24,7 +24,7 @@ from workers.lifecycle.loading import generator_of, imported_modules, load_versi
 from workers.processes.instance import ProcessInstance
 
 # These load no code, and release the GIL while they compute or wait.
-_SHARING_RUNTIMES = ("onnx", "xgboost", "lightgbm", "remote")
+_SHARING_RUNTIMES = ("onnx", "onnx-table", "xgboost", "lightgbm", "remote")
 _REMOTE_CONCURRENCY = 4
 _cores = cache(usable_cores)
 
@@ -76,8 +76,9 @@ def instance_counts(version: Version, device: str) -> tuple[int, int]:
         return _REMOTE_CONCURRENCY, _REMOTE_CONCURRENCY
     if device != "cpu":
         return 1, 1
-    # scikit-learn mostly computes on one core. The others use all, unless `threads` says fewer.
-    threads = 1 if config.runtime == "sklearn" else config.runtime_options.get("threads")
+    # These mostly compute on one core. The others use all, unless `threads` says fewer.
+    on_one_core = config.runtime in ("sklearn", "onnx-table")
+    threads = 1 if on_one_core else config.runtime_options.get("threads")
     return 1, max(_cores() // threads, 1) if threads else 1
 
 

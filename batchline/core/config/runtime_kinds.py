@@ -83,7 +83,10 @@ RUNTIME_KINDS: dict[str, RuntimeKind] = {
         _named("*.ubj", "*.xgb", "*.bst"),
     ),
     "lightgbm": RuntimeKind("tabular.lightgbm", runtime_options.LightgbmOptions, _named("*.lgb")),
-    "catboost": RuntimeKind("tabular.catboost", runtime_options.ThreadOptions, _named("*.cbm")),
+    "catboost": RuntimeKind("tabular.catboost", runtime_options.CatboostOptions, _named("*.cbm")),
+    "onnx-table": RuntimeKind(
+        "tabular.converted.runtime", runtime_options.FileOptions, lambda _: []
+    ),
     "mlflow": RuntimeKind("mlflow", runtime_options.FileOptions, lambda _: [], list),
     "transformers": RuntimeKind(
         "transformers.runtime",

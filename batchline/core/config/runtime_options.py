@@ -33,6 +33,10 @@ CategoryColumns = Annotated[
     tuple[str, ...], Meta(description="LightGBM: the columns that had the dtype category")
 ]
 
+ConvertedFile = Annotated[
+    str, Meta(description="The file in which optimize put the converted model")
+]
+
 
 class SklearnOptions(FileOptions, frozen=True):
     """The options of the `sklearn` runtime."""
@@ -40,6 +44,7 @@ class SklearnOptions(FileOptions, frozen=True):
     categories: Categories = {}
     category_columns: CategoryColumns = ()
     polars: Annotated[bool, Meta(description="Whether the model takes a polars frame")] = False
+    converted: ConvertedFile | None = None
 
 
 class XgboostOptions(ThreadOptions, frozen=True):
@@ -48,6 +53,7 @@ class XgboostOptions(ThreadOptions, frozen=True):
     classes: Classes = ()
     categories: Categories = {}
     missing: Annotated[float, Meta(description="The number that meant missing")] | None = None
+    converted: ConvertedFile | None = None
 
 
 class LightgbmOptions(ThreadOptions, frozen=True):
@@ -55,6 +61,13 @@ class LightgbmOptions(ThreadOptions, frozen=True):
 
     classes: Classes = ()
     category_columns: CategoryColumns = ()
+    converted: ConvertedFile | None = None
+
+
+class CatboostOptions(ThreadOptions, frozen=True):
+    """The options of the `catboost` runtime."""
+
+    converted: ConvertedFile | None = None
 
 
 class OnnxOptions(ThreadOptions, frozen=True):

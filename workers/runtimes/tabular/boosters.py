@@ -4,30 +4,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
 from batchline.core.data.tensors import TEXTS, Array, Datatype, Tensors, datatype_of
 from batchline.core.errors import InvalidConfig
 from batchline.core.versions import Version
-from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, Reference
+from workers.runtimes.base import ArtifactTensor, Description, Reference
 from workers.runtimes.tabular import features
+from workers.runtimes.tabular.converted.shortcut import Convertible
 from workers.runtimes.tabular.features import Features
+
+if TYPE_CHECKING:
+    from workers.runtimes.tabular.converted.conversion import Conversion
 
 _CLASSES = "runtime_options.classes"
 
 
-class BoosterRuntime(BuiltIn):
+class BoosterRuntime(Convertible):
     """The base class of the XGBoost and LightGBM runtimes.
 
-    A subclass's `load` sets `features` and `classifies`, and calls `name_classes`.
+    A subclass's `load` sets `features` and `classifies`, and calls `name_classes` and
+    `load_conversion`. A conversion stands in for `run`.
     """
 
     library: ClassVar[str]
     features: Features
     classifies: bool
-    takes_gaps = True
 
     def run(self, matrix: Array) -> Array:
         """Return predictions, or a classifier's probabilities, for rows of numbers and codes."""
@@ -46,7 +50,10 @@ class BoosterRuntime(BuiltIn):
         named = self.classes.size or any(spec.model_name == "label" for spec in outputs)
         self._likeliest = "label" if named else "class_index"
 
-    def predict(self, inputs: Tensors) -> Tensors:
+    def predict_converted(self, conversion: "Conversion", inputs: Tensors) -> Tensors:
+        return self.outputs(conversion.run(self.features.matrix(inputs))["prediction"])
+
+    def predict_in_library(self, inputs: Tensors) -> Tensors:
         return self.outputs(self.run(self.features.matrix(inputs)))
 
     def outputs(self, values: Array) -> Tensors:

@@ -13,9 +13,10 @@ from batchline.core.data.estimators import catboost_answer, catboost_columns, ca
 from batchline.core.data.tensors import TEXTS, Array, Tensors
 from batchline.core.errors import InvalidConfig
 from batchline.core.system.machine import usable_cores
-from workers.runtimes.base import ArtifactTensor, BuiltIn, Description
+from workers.runtimes.base import ArtifactTensor, Description
 from workers.runtimes.contributions import Explaining
 from workers.runtimes.tabular import features
+from workers.runtimes.tabular.converted.shortcut import Convertible
 from workers.runtimes.tabular.frames import Frames
 
 _SEVERAL_LABELS = ("MultiLogloss", "MultiCrossEntropy")
@@ -23,13 +24,11 @@ _BOOLEANS = {"True": "1", "TRUE": "1", "true": "1", "False": "0", "FALSE": "0", 
 _UNSEEN = "a category that no table has"
 
 
-class CatboostRuntime(BuiltIn, Explaining):
+class CatboostRuntime(Convertible, Explaining):
     """Runs a CatBoost model on the CPU. CatBoost itself reads its categories and texts."""
 
-    takes_gaps = True
-
     def load(self, path: Path, device: str) -> None:
-        model = self._model = catboost.CatBoost()
+        model = self.booster = catboost.CatBoost()
         try:
             model.load_model(str(path / self.model))
         except catboost.CatBoostError as error:
@@ -46,35 +45,36 @@ class CatboostRuntime(BuiltIn, Explaining):
         if self._not_numbers and not (names or self.config.signature.inputs):
             # A row of numbers could not hold them.
             names = tuple(model.feature_names_)
-        self._features = features.choose_features(names, len(model.feature_names_), self.config)
+        self.features = features.choose_features(names, len(model.feature_names_), self.config)
         self._frames = Frames(self.config.signature.inputs)
+        self.load_conversion(path)
 
     def describe(self) -> Description:
-        inputs = self._features.describe()
-        if not self._features.row:
+        inputs = self.features.describe()
+        if not self.features.row:
             inputs = tuple(self._column(at, tensor) for at, tensor in enumerate(inputs))
         elif self._not_numbers:
-            inputs = (ArtifactTensor(self._features.row, None, (-1, self._features.width)),)
+            inputs = (ArtifactTensor(self.features.row, None, (-1, self.features.width)),)
         return Description(inputs, self._outputs())
 
-    def predict(self, inputs: Tensors) -> Tensors:
-        return catboost_answer(self._model, self._pool(inputs), thread_count=self._threads)
+    def predict_in_library(self, inputs: Tensors) -> Tensors:
+        return catboost_answer(self.booster, self._pool(inputs), thread_count=self._threads)
 
     def contributions(self, inputs: Tensors) -> Array:
-        values = self._model.get_feature_importance(
+        values = self.booster.get_feature_importance(
             self._pool(inputs), type="ShapValues", thread_count=self._threads
         )
         return np.asarray(values)
 
     def contributing_columns(self) -> tuple[str, ...]:
-        return self._features.names
+        return self.features.names
 
     def gives_probabilities(self, output: str) -> bool:
         return output == "probabilities"
 
     def _pool(self, inputs: Tensors) -> Any:
         data = self._data(inputs)
-        for position, name in enumerate(self._features.names):
+        for position, name in enumerate(self.features.names):
             if (spec := self._frames.specs.get(name)) and spec.digits:
                 data = self._with_booleans(data, data.columns[position])
         return self._as_pool(data)
@@ -94,17 +94,17 @@ class CatboostRuntime(BuiltIn, Explaining):
         if digits.isna().all():
             return frame
         given, unseen = (
-            self._model.predict(self._as_pool(data), thread_count=self._threads)
+            self.booster.predict(self._as_pool(data), thread_count=self._threads)
             for data in (frame, frame.assign(**{column: _UNSEEN}))
         )
         unknown = (given == unseen).reshape(len(frame), -1).all(axis=1)
         return frame.assign(**{column: cells.mask(unknown & digits.notna(), digits)})
 
     def _data(self, inputs: Tensors) -> Any:
-        if row := self._features.row:
+        if row := self.features.row:
             return inputs[row]
         rows, columns = features.count_rows(inputs), {}
-        for position, name in enumerate(self._features.names):
+        for position, name in enumerate(self.features.names):
             spec, cells = self._frames.specs.get(name), inputs.get(name)
             if position in self._not_numbers or (spec and spec.datatype in TEXTS):
                 columns[position] = self._frames.column(name, cells, rows)
@@ -112,7 +112,7 @@ class CatboostRuntime(BuiltIn, Explaining):
                 # CatBoost takes NaN for a gap, and not the NA of pandas' own dtypes.
                 gaps = np.full(rows, np.nan)
                 columns[position] = gaps if cells is None else np.ma.filled(cells * 1.0, np.nan)
-        return pandas.DataFrame(columns).set_axis(self._model.feature_names_, axis=1)
+        return pandas.DataFrame(columns).set_axis(self.booster.feature_names_, axis=1)
 
     def _column(self, position: int, as_number: ArtifactTensor) -> ArtifactTensor:
         """Describe one column. Only a column of numbers may have gaps."""
@@ -130,7 +130,7 @@ class CatboostRuntime(BuiltIn, Explaining):
         return replace(text, digits=kind == "cat_features" and not declared)
 
     def _outputs(self) -> tuple[ArtifactTensor, ...]:
-        model = self._model
+        model = self.booster
         width = np.size(model.get_scale_and_bias()[1])
         shape = (-1, width) if width > 1 else (-1,)
         numbers = ArtifactTensor("prediction", "FP64", shape, also=features.NUMBERS)

@@ -11,6 +11,7 @@ import numpy as np
 from batchline.core.config.version_config import RAW, Example, VersionConfig
 from batchline.core.data.checks import listed
 from batchline.core.data.columns import NA_VALUES
+from batchline.core.data.datetimes import NAT
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.tensors import DTYPES, TEXTS, Array, Datatype, Tensors, datatype_of
 from batchline.core.errors import InvalidConfig, InvalidInput, ModelError
@@ -87,8 +88,10 @@ class Features:
         self.check_rivals(inputs)
         matrix = np.full((count_rows(inputs), self.width), np.nan)
         for position, name in enumerate(self.names):
-            if name in inputs:
-                values, gaps = split_gaps(inputs[name])
+            if type(cells := inputs.get(name)) is np.ndarray:
+                matrix[:, position] = self.codes(name, cells) if name in self._codes else cells
+            elif cells is not None:
+                values, gaps = split_gaps(cells)
                 given = values[~gaps]
                 matrix[~gaps, position] = self.codes(name, given) if name in self._codes else given
         return matrix
@@ -176,6 +179,19 @@ def unknown_category(name: str, known: Collection[Any]) -> InvalidInput:
     few = len(known) <= MOST_CATEGORIES_SHOWN
     expected = listed(known) if few else f"one of the {len(known)} that the model was trained on"
     return InvalidInput(f"unknown category; expected {expected}", name)
+
+
+def blame_gaps(error: Exception, config: VersionConfig, inputs: Tensors) -> None:
+    """Raise InvalidInput for a batch that failed, if it has a gap where an input takes none.
+
+    NaN and NaT pass the checks of any input, where null would have been refused by name.
+    """
+    for spec in config.signature.inputs:
+        whole = not (spec.nullable or spec.shape or spec.datatype == "STRING")
+        cells = inputs[spec.model_name].tolist() if whole and spec.model_name in inputs else ()
+        if any(cell != cell or cell == NAT for cell in cells):
+            problem = f"the model fails on this missing value ({str(error)[:200]})"
+            raise InvalidInput(problem, spec.model_name) from error
 
 
 def count_rows(inputs: Tensors) -> int:

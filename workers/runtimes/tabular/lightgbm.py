@@ -25,7 +25,7 @@ class LightgbmRuntime(BoosterRuntime, Explaining):
         try:
             # Read as text, since Windows line ends would shift the offsets of the trees.
             text = (path / self.model).read_text("utf-8-sig")
-            booster = self._booster = lightgbm.Booster(model_str=text)
+            booster = self.booster = lightgbm.Booster(model_str=text)
         except (lightgbm.basic.LightGBMError, ValueError) as error:
             raise InvalidConfig(f"not a LightGBM model: {error}", self.model) from error
         objective = re.search(r"^objective=(\w+)", text, re.MULTILINE)
@@ -39,20 +39,21 @@ class LightgbmRuntime(BoosterRuntime, Explaining):
         self.features = features.with_categories(found, self.config)
         # LGBMClassifier numbers any classes from 0, and the file does not keep them.
         self.name_classes()
+        self.load_conversion(path)
 
     def run(self, matrix: Array) -> Array:
-        return np.asarray(self._booster.predict(matrix, num_threads=self._threads))
+        return np.asarray(self.booster.predict(matrix, num_threads=self._threads))
 
     def contributions(self, inputs: Tensors) -> Array:
         matrix = self.features.matrix(inputs)
-        values = self._booster.predict(matrix, pred_contrib=True, num_threads=self._threads)
+        values = self.booster.predict(matrix, pred_contrib=True, num_threads=self._threads)
         return by_class(values, self.features.width)
 
     def contributing_columns(self) -> tuple[str, ...]:
         return self.features.names
 
     def run_library(self, data: Any) -> Tensors:
-        return self.outputs(np.asarray(self._booster.predict(data)))
+        return self.outputs(np.asarray(self.booster.predict(data)))
 
 
 RUNTIME = LightgbmRuntime

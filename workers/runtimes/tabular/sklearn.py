@@ -4,25 +4,27 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import structs
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.pipeline import Pipeline
 
 from batchline.core.config.version_config import Example
 from batchline.core.data.checks import listed
-from batchline.core.data.datetimes import NAT
 from batchline.core.data.estimators import call_estimator, estimator_methods
 from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import Array, Tensors
-from batchline.core.errors import InvalidConfig, InvalidInput
+from batchline.core.errors import InvalidConfig
 from batchline.core.versions import Version
-from workers.runtimes.base import ArtifactTensor, BuiltIn, Description, Reference
+from workers.runtimes.base import ArtifactTensor, Description, Reference
 from workers.runtimes.contributions import Explaining
 from workers.runtimes.tabular import features, guesses
+from workers.runtimes.tabular.converted.shortcut import Convertible
 from workers.runtimes.tabular.guesses import Guess, Row, RowSearch
 from workers.runtimes.tabular.releases import check_file
 from workers.runtimes.tabular.sklearn_contributions import columns_of, contributions_of
@@ -30,33 +32,30 @@ from workers.runtimes.tabular.sklearn_feed import Feed
 from workers.runtimes.tabular.sklearn_files import holds_own_code, read_estimator
 from workers.runtimes.tabular.sklearn_release import same_release
 
+if TYPE_CHECKING:
+    from workers.runtimes.tabular.converted.conversion import Conversion
+
 _CURE = "give an example, such as the table that it was trained on"
 
 
-class SklearnRuntime(BuiltIn, Explaining):
+class SklearnRuntime(Convertible, Explaining):
     """Runs a fitted estimator, giving it each column in the form that it had in training."""
-
-    takes_gaps = True
 
     def load(self, path: Path, device: str) -> None:
         check_file(path / self.model)
         with same_release():
-            self._model = read_estimator(path / self.model, self.trusted)
-        self._methods = estimator_methods(self._model)
-        self._feed = Feed(self._model, self.config)
+            self.estimator = read_estimator(path / self.model, self.trusted)
+        self._methods = estimator_methods(self.estimator)
+        self.feed = Feed(self.estimator, self.config)
         self._declared = {spec.model_name: spec for spec in self.config.signature.inputs}
         self._wanted = {spec.model_name: spec for spec in self.config.signature.outputs}
-        self._whole = {
-            name
-            for name, spec in self._declared.items()
-            if not (spec.nullable or spec.shape or spec.datatype == "STRING")
-        }
         # A stored version of CatBoost's regressor calls its prediction `label`.
         if "label" in self._wanted and "prediction" in self._methods:
             self._methods = {"label": "predict"}
+        self.load_conversion(path, self.estimator, self.answer)
 
     def describe(self) -> Description:
-        feed = self._feed
+        feed = self.feed
         feed.features.check_declared(self.config)
         examples: tuple[Example, ...] = ()
         if feed.text:
@@ -71,32 +70,37 @@ class SklearnRuntime(BuiltIn, Explaining):
             inputs = [replace(tensor, nullable=nullable) for tensor in feed.features.describe()]
         else:
             inputs, examples, trial = self._describe_columns()
-        own_code = holds_own_code(self._model)
+        own_code = holds_own_code(self.estimator)
         return Description(
             tuple(inputs), self._outputs(trial), examples=examples, own_code=own_code
         )
 
-    def predict(self, inputs: Tensors) -> Tensors:
+    def predict_converted(self, conversion: "Conversion", inputs: Tensors) -> Tensors:
+        if conversion.takes_frame:
+            return self.feed.run(conversion.run, inputs)
+        if not self.feed.features.row:
+            self.feed.features.check_categories(inputs)
+        return conversion.predict(inputs)
+
+    def predict_in_library(self, inputs: Tensors) -> Tensors:
         try:
-            return self._feed.run(self._answer, inputs)
+            return self.feed.run(partial(self.answer, self.estimator), inputs)
         except (TypeError, ValueError) as error:
-            # NaN and NaT pass the checks of any input, where null would have been refused by name.
-            for name in self._whole.intersection(inputs):
-                if any(cell != cell or cell == NAT for cell in inputs[name].tolist()):
-                    problem = f"the model fails on this missing value ({str(error)[:200]})"
-                    raise InvalidInput(problem, name) from error
+            features.blame_gaps(error, self.config, inputs)
             raise
 
-    def _answer(self, data: Any) -> Tensors:
-        model, methods = self._model, self._methods
+    def answer(self, model: Any, data: Any) -> Tensors:
+        """Return the outputs of the estimator, or of its last step for the data that reaches it."""
+        methods = self._methods
         wanted = [name for name in methods if name in self._wanted] or list(methods)
-        if len(wanted) > 1 and _is_chain(model):
+        if len(wanted) > 1:
             # Both outputs share one pass through the transformers, which is most of the time.
-            model, data = model[-1], model[:-1].transform(data)
-        if len(wanted) > 1 and _is_forest_of_one_label(model):
-            # Its `predict` would only run the trees again, and take the likeliest class.
-            shares = model.predict_proba(data)
-            return {"label": model.classes_[shares.argmax(axis=1)], "probabilities": shares}
+            while _is_chain(model := best_of(model)):
+                model, data = model[-1], model[:-1].transform(data)
+            if _labels_the_likeliest(model):
+                # Its `predict` would only do all the work again.
+                shares = model.predict_proba(data)
+                return {"label": model.classes_[shares.argmax(axis=1)], "probabilities": shares}
         outputs = {name: call_estimator(model, methods[name], data) for name in wanted}
         # A stored version of CatBoost's classifier has each label in a list of its own.
         if "label" in self._wanted and self._wanted["label"].model_shape == (1,):
@@ -104,10 +108,10 @@ class SklearnRuntime(BuiltIn, Explaining):
         return outputs
 
     def contributions(self, inputs: Tensors) -> Array:
-        return self._feed.run(lambda data: {"": contributions_of(self._model, data)}, inputs)[""]
+        return self.feed.run(lambda data: {"": contributions_of(self.estimator, data)}, inputs)[""]
 
     def contributing_columns(self) -> tuple[str, ...] | None:
-        return columns_of(self._model, self._feed.features.names)
+        return columns_of(self.estimator, self.feed.features.names)
 
     def gives_probabilities(self, output: str) -> bool:
         return output == "probabilities"
@@ -118,26 +122,26 @@ class SklearnRuntime(BuiltIn, Explaining):
         def answer(data: Any) -> Tensors:
             # Each call gets a copy, since the owner's code may change its input.
             return {
-                name: call_estimator(self._model, method, deepcopy(data))
+                name: call_estimator(self.estimator, method, deepcopy(data))
                 for name, method in self._methods.items()
                 if name in wanted
             }
 
-        name = type(self._model).__name__
-        return features.reference(name, version, lambda inputs: self._feed.run(answer, inputs))
+        name = type(self.estimator).__name__
+        return features.reference(name, version, lambda inputs: self.feed.run(answer, inputs))
 
     def _outputs(self, trial: Tensors) -> tuple[ArtifactTensor, ...]:
         """Describe the outputs. Inspection infers what is left open here from a later trial."""
         if "label" not in self._methods:
             return tuple(map(ArtifactTensor, self._methods))
-        classes = tuple(self._model.classes_.tolist())
+        classes = tuple(self.estimator.classes_.tolist())
         label = features.column("label", features.datatype_of_values(classes))
         label = replace(label, classes=classes, booleans=False)
         if label.datatype == "INT64":
             # Classes that count from 0 may stand for several labels an item.
             label = replace(label, shape=None)
             with suppress(Exception):
-                given = self._feed.run(self._answer, trial)["label"]
+                given = self.predict(trial)["label"]
                 label = replace(label, shape=(-1, *given.shape[1:]))
         shape = (-1, len(classes))
         probabilities = ArtifactTensor(
@@ -147,18 +151,20 @@ class SklearnRuntime(BuiltIn, Explaining):
 
     def _find_numbers(self, name: str) -> tuple[tuple[Example, ...], Tensors]:
         """Return a row of numbers to try, and examples if the model needs other than dummy ones."""
-        uses, width = self._feed.uses.values(), self._feed.features.width
+        uses, width = self.feed.uses.values(), self.feed.features.width
         if width == -1:
             # Its first step did not count them, and may have passed them all on.
-            width = getattr(self._model[-1], "n_features_in_", 1) if _is_chain(self._model) else 1
+            width = (
+                getattr(self.estimator[-1], "n_features_in_", 1) if _is_chain(self.estimator) else 1
+            )
         typical = [(use.guesses() or guesses.NUMBERS)[0].values[0] for use in uses]
         rows = [[number] * width for number in (0.3, 1, 0, 2000)]
         for row in (rows[0], typical, *rows[1:]):
             with suppress(Exception):
                 self.predict(trial := {name: np.array([row], np.float64)})
-                usual = row is rows[0] and width in (1, self._feed.features.width)
+                usual = row is rows[0] and width in (1, self.feed.features.width)
                 return () if usual else (Example({name: row}),), trial
-        if self._feed.opaque and not self._is_told():
+        if self.feed.opaque and not self._is_told():
             raise InvalidConfig(
                 f"the model does not say what columns it takes; {_CURE}", "examples"
             )
@@ -166,7 +172,7 @@ class SklearnRuntime(BuiltIn, Explaining):
 
     def _describe_columns(self) -> tuple[list[ArtifactTensor], tuple[Example, ...], Tensors]:
         """Return the inputs, made-up examples if the model takes any, and a row that it takes."""
-        uses = self._feed.uses
+        uses = self.feed.uses
         used = [name for name, use in uses.items() if use.readers]
         real = self._find_real_row(used)
         options = {name: self._options(name, real.get(name)) for name in used}
@@ -188,13 +194,12 @@ class SklearnRuntime(BuiltIn, Explaining):
         rows = [made_up.row, made_up.second_row()] if found else []
         examples = tuple(self._example({n: row[n] for n in used}) for row in rows if row)
         row = {name: real.get(name, made_up.row[name]) for name in used}
-        self._feed.set_inputs(self._specs(row))
+        self.feed.set_inputs(self._specs(row))
         trial = guesses.as_batch(row)
         by_readers: dict[tuple[int, ...], list[str]] = {}
         for name in used:
             by_readers.setdefault(tuple(uses[name].readers), []).append(name)
         gaps = guesses.may_be_missing(self.predict, trial, by_readers.values())
-        self._whole -= gaps
         inputs = [self._column(name, row.get(name), name in gaps) for name in uses]
         inputs = [replace(each, digits=each.name in numerals) for each in inputs]
         return inputs, examples, trial
@@ -202,7 +207,7 @@ class SklearnRuntime(BuiltIn, Explaining):
     def _example(self, row: Row) -> Example:
         """Return a made-up row as an example, with no id of training's that it can do without."""
         for name, guess in list(row.items()):
-            use, spec = self._feed.uses[name], self._declared.get(name)
+            use, spec = self.feed.uses[name], self._declared.get(name)
             known = use.values, use.hint.values if use.hint else (), spec.categories if spec else ()
             if max(map(len, known)) <= features.MOST_CATEGORIES_SHOWN:
                 continue
@@ -230,7 +235,7 @@ class SklearnRuntime(BuiltIn, Explaining):
 
     def _options(self, name: str, like: Guess | None = None) -> list[Guess]:
         """Return made-up values for a column, likeliest first. `like` shows its real type."""
-        use = self._feed.uses[name]
+        use = self.feed.uses[name]
         hinted = use.hint.guesses() if use.hint else []
         # The model's own code may have rounded what a later step saw as integers.
         hinted = [*(replace(g, datatype="FP64") for g in hinted if g.datatype == "INT64"), *hinted]
@@ -241,7 +246,7 @@ class SklearnRuntime(BuiltIn, Explaining):
 
     def _known(self, name: str) -> TensorSpec | None:
         """Return a column's input, if the signature or the model's record shows it."""
-        spec, use = self._declared.get(name), self._feed.uses[name]
+        spec, use = self._declared.get(name), self.feed.uses[name]
         if use.values and not (spec and spec.dtype):
             return guesses.as_spec(name, use.guesses()[0])
         return spec
@@ -258,18 +263,18 @@ class SklearnRuntime(BuiltIn, Explaining):
         return list(specs.values())
 
     def _trace(self, row: Row) -> list[Any]:
-        self._feed.set_inputs(self._specs(row))
-        return self._feed.trace(guesses.as_batch(row))
+        self.feed.set_inputs(self._specs(row))
+        return self.feed.trace(guesses.as_batch(row))
 
     def _answers(self, row: Row) -> bool:
         with suppress(Exception):
-            self._feed.set_inputs(self._specs(row))
+            self.feed.set_inputs(self._specs(row))
             return self._takes(guesses.as_batch(row))
         return False
 
     def _column(self, name: str, guess: Guess | None, nullable: bool) -> ArtifactTensor:
         """Describe one column's input. `guess` is None if the model has no use for it."""
-        spec, use = self._declared.get(name), self._feed.uses[name]
+        spec, use = self._declared.get(name), self.feed.uses[name]
         if guess is None:
             return ArtifactTensor(name, spec.datatype if spec else "STRING", (-1,), ignored=True)
         known = [
@@ -292,8 +297,18 @@ def _is_chain(model: Any) -> bool:
     return type(model) is Pipeline and len(model) > 1
 
 
-def _is_forest_of_one_label(model: Any) -> bool:
-    return type(model) in (RandomForestClassifier, ExtraTreesClassifier) and model.n_outputs_ == 1
+def best_of(model: Any) -> Any:
+    """Return the estimator to which one of scikit-learn's searches hands its calls, or `model`."""
+    searches = type(model).__module__.startswith("sklearn.model_selection")
+    return getattr(model, "best_estimator_", model) if searches else model
+
+
+def _labels_the_likeliest(model: Any) -> bool:
+    """Return whether a classifier's `predict` is the likeliest class of its `predict_proba`."""
+    if type(model) in (RandomForestClassifier, ExtraTreesClassifier):
+        return bool(model.n_outputs_ == 1)
+    # A VotingClassifier has probabilities only if it votes by them.
+    return type(model) in (CalibratedClassifierCV, VotingClassifier)
 
 
 RUNTIME = SklearnRuntime

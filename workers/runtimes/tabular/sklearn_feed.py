@@ -66,6 +66,10 @@ class Feed:
 
             self._frames = Frames(self._trained(s) for s in specs if s.model_name in self.uses)
 
+    def trained_inputs(self) -> dict[str, TensorSpec]:
+        """Return the input of each column, with what the estimator shows of its dtype."""
+        return {} if self.text or self.features.row else self._frames.specs
+
     def run(self, call: Callable[[Any], Tensors], inputs: Tensors) -> Tensors:
         """Return what `call` gives for the estimator's input."""
         if self.text:

@@ -24,7 +24,7 @@ class XgboostRuntime(BoosterRuntime, Explaining):
 
     def load(self, path: Path, device: str) -> None:
         check_file(path / self.model)
-        booster = self._booster = xgboost.Booster()
+        booster = self.booster = xgboost.Booster()
         try:
             # From bytes, XGBoost tells the format by the content instead of the suffix.
             booster.load_model(bytearray((path / self.model).read_bytes()))
@@ -52,28 +52,29 @@ class XgboostRuntime(BoosterRuntime, Explaining):
         # The scikit-learn classes stop at the best round of early stopping; a Booster does not.
         wrapper = booster.attr("scikit_learn")
         best = booster.attr("best_iteration") if wrapper else None
-        self._rounds = (0, int(best) + 1 if best and not self._linear else 0)
+        self.rounds = (0, int(best) + 1 if best and not self._linear else 0)
         # Before 2.0 those classes saved their settings there, with NaN, which is not strict JSON.
         saved = json.loads(wrapper or "{}")
         missing = saved.get("missing") if self.options.missing is None else self.options.missing
-        self._missing = np.nan if missing is None else missing
+        self.missing = np.nan if missing is None else missing
         features = choose_features(booster.feature_names or (), booster.num_features(), self.config)
         found = categories.of_xgboost(booster, features.names, self.config)
         self.features = features.with_categories(found, self.config)
         # XGBoost trains only on classes that count from 0. Releases that took others saved them.
         classes = saved.get("classes_") or range(int(sizes["num_class"]) or 2)
         self.name_classes(classes if self.classifies else ())
+        self.load_conversion(path)
 
     def run(self, matrix: Array) -> Array:
         values: Array
         if self._linear:
             values = self._predict(matrix, self._margins)
         else:
-            values = self._booster.inplace_predict(
+            values = self.booster.inplace_predict(
                 matrix,
-                iteration_range=self._rounds,
+                iteration_range=self.rounds,
                 predict_type="margin" if self._margins else "value",
-                missing=self._missing,
+                missing=self.missing,
             )
         if self._margins:
             values = np.exp(values - values.max(axis=1, keepdims=True))
@@ -83,12 +84,12 @@ class XgboostRuntime(BoosterRuntime, Explaining):
     def contributions(self, inputs: Tensors) -> Array:
         matrix = xgboost.DMatrix(
             self.features.matrix(inputs),
-            missing=self._missing,
-            feature_types=self._booster.feature_types,
+            missing=self.missing,
+            feature_types=self.booster.feature_types,
             enable_categorical=True,
         )
-        values = self._booster.predict(
-            matrix, pred_contribs=True, iteration_range=self._rounds, validate_features=False
+        values = self.booster.predict(
+            matrix, pred_contribs=True, iteration_range=self.rounds, validate_features=False
         )
         return np.asarray(values)
 
@@ -102,9 +103,9 @@ class XgboostRuntime(BoosterRuntime, Explaining):
         )
 
     def _predict(self, data: Any, margins: bool) -> Array:
-        matrix = xgboost.DMatrix(data, missing=self._missing, enable_categorical=True)
-        values = self._booster.predict(
-            matrix, output_margin=margins, iteration_range=self._rounds, validate_features=False
+        matrix = xgboost.DMatrix(data, missing=self.missing, enable_categorical=True)
+        values = self.booster.predict(
+            matrix, output_margin=margins, iteration_range=self.rounds, validate_features=False
         )
         return np.asarray(values)
 
