@@ -91,9 +91,9 @@ def command(
         report = tune_subject(subject, p99, sizes, threads, seconds, apply, say)
     show(report, as_json, _print)
     if not report["chosen"]:
-        least = min(point["item_p99_ms"] for point in report["points"])
+        least = min(point["item_p99_ms"] for point in report["points"] if point["load_items"])
         raise click.ClickException(
-            f"nothing meets a p99 of {p99} ms; the least is {least:,.1f} ms. "
+            f"nothing meets a p99 of {p99} ms; the least measured is {least:,.1f} ms. "
             "Raise --p99, or use a faster device or a smaller model"
         )
 
@@ -120,7 +120,8 @@ def _print(report: Any) -> None:
         (
             point["threads"] or "",
             point["max_items"],
-            *(f"{point[key]:,.2f}" for key in ("batch_p50_ms", "batch_p99_ms", "item_p99_ms")),
+            *(f"{point[key]:,.2f}" for key in ("batch_p50_ms", "batch_p99_ms")),
+            "~" * (not point["load_items"]) + f"{point['item_p99_ms']:,.2f}",
             f"{point['items_per_second']:,.1f}",
             "#" * round(point["items_per_second"] / fastest * _BAR),
             "proposed"
@@ -130,12 +131,14 @@ def _print(report: Any) -> None:
         for point in report["points"]
     ]
     table(("THREADS", "BATCH", "P50 MS", "P99 MS", "ITEM P99 MS", "ITEMS/S", "", ""), rows, "")
-    click.echo(
-        "\nITEM P99 is an estimate: the batch that an item just missed, and then its own. "
-        "It holds while traffic stays well under ITEMS/S for each worker."
-    )
+    click.echo("\n~ marks an estimate: the batch that an item just missed, and then its own.")
     if not chosen:
         return
+    click.echo(
+        "The proposal had a p99 of {item_p99_ms:,.2f} ms over {load_items:,} items that arrived "
+        "at random, {load_per_second:,.1f} a second. More traffic than that on one worker "
+        "may miss the p99.".format(**chosen)
+    )
     click.echo(f"\nFor a p99 of {report['p99_ms']} ms:\n\n{yaml.safe_dump(report['proposal'])}")
     applied = report["applied_to"]
     if applied is None:

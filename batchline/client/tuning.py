@@ -1,6 +1,7 @@
 """Lets `batchline tune` time a version on a remote server, through its API."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -65,7 +66,7 @@ class RemoteSubject:
         items = cycle(
             [{"inputs": e["inputs"], "parameters": e.get("parameters", {})} for e in self._examples]
         )
-        return lambda size: lambda: self._predict(list(islice(items, size)))
+        return lambda size: partial(self._predict, list(islice(items, size)))
 
     def apply(self, changes: dict[str, Any]) -> str:
         self._call("PATCH", self._path, json={"config": changes})

@@ -81,20 +81,12 @@ class LocalSubject:
 
         provider = Provider(version, folder, self._device, say=partial(print, file=sys.stderr))
         self._instance = instance = provider.restore(start).result
-        items = self._items(instance)
+        # Batches take the examples in turn, so that small ones meet every example too.
+        items = cycle(self._items(instance))
 
         def prepare(size: int) -> Callable[[], object]:
-            # Batches take the examples in turn, so that a small one meets every example too.
-            turns = cycle(items)
-            batches = cycle(
-                [
-                    join_alike(
-                        replace(item, indexes=[n]) for n, item in enumerate(islice(turns, size))
-                    )
-                    for _ in range(-(-len(items) // size))
-                ]
-            )
-            return lambda: _run(instance, next(batches))
+            batch = (replace(item, indexes=[n]) for n, item in enumerate(islice(items, size)))
+            return partial(_run, instance, join_alike(batch))
 
         return prepare
 
