@@ -31,9 +31,12 @@ def draw_bars(name: str, panels: Mapping[str, Sequence[tuple[str, float]]]) -> s
     drawn = []
     for heading, bars in panels.items():
         lines = [title(heading)]
+        # Where no bar is named as batchline's, all are.
+        ours = [label for label, _ in bars if label.startswith("batchline")]
         for line, (label, figure) in enumerate(bars, 1):
             value = number(int(figure) if figure.is_integer() else figure)
-            lines.append(bar(line, label, value, [figure / longest] * 3, True, _WIDE_LABEL))
+            marked = not ours or label in ours
+            lines.append(bar(line, label, value, [figure / longest] * 3, marked, _WIDE_LABEL))
         drawn.append(lines)
     return picture(name, drawn, abreast=1)
 

@@ -1,14 +1,14 @@
 """One workload on every server: start each tuning, keep the best of a trial, and measure those."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
 from batchline.core.system.machine import usable_cores
-from benchmarks import bare, rounds, servers, wrk
+from benchmarks import bare, rounds, wrk
 from benchmarks.report import progress
 from benchmarks.rounds import Cell, Result
 from benchmarks.servers import Server, ServerFile
@@ -22,6 +22,7 @@ _CLOSE = 0.2
 
 
 def hold(
+    files: Mapping[str, ServerFile],
     rows: Sequence[str],
     each: Prepared,
     connections: Sequence[int],
@@ -35,7 +36,7 @@ def hold(
     """
     with ExitStack() as running:
         owners: dict[Cell, ExitStack] = {}
-        for server, tuning, owner in _start(rows, each, folder, running):
+        for server, tuning, owner in _start(files, rows, each, folder, running):
             for route, n in product(server.routes, connections):
                 if route.row in rows:
                     owners[rounds.served(server, route, each, n, tuning)] = owner
@@ -51,7 +52,11 @@ def hold(
 
 
 def _start(
-    rows: Sequence[str], each: Prepared, folder: Path, running: ExitStack
+    files: Mapping[str, ServerFile],
+    rows: Sequence[str],
+    each: Prepared,
+    folder: Path,
+    running: ExitStack,
 ) -> list[tuple[Server, Tuning, ExitStack]]:
     """A server for every tuning, its answers checked, with what stops it."""
 
@@ -67,7 +72,7 @@ def _start(
 
     wanted = [
         (file, tuning, folder / f"{name}-{index}")
-        for name, file in servers.files().items()
+        for name, file in files.items()
         if file.ROWS.keys() & rows
         for index, tuning in enumerate(file.tunings(each))
     ]

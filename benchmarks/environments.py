@@ -13,8 +13,13 @@ from filelock import FileLock
 from benchmarks import BenchmarkFailed
 from benchmarks.report import progress
 
-# Every server runs the model with the same release.
-ONNX_RUNTIME = f"onnxruntime=={version('onnxruntime')}"
+
+def as_here(*packages: str) -> list[str]:
+    """Requirements for the releases that are installed here, so that all servers run the same."""
+    return [f"{name}=={version(name).partition('+')[0]}" for name in packages]
+
+
+[ONNX_RUNTIME] = as_here("onnxruntime")
 
 
 def environment(name: str, requirements: Sequence[str]) -> Path:
@@ -27,7 +32,9 @@ def environment(name: str, requirements: Sequence[str]) -> Path:
         if not complete.exists():
             progress(f"Installing {name} into {folder}")
             _uv(folder, "venv", "--clear", "--python", sys.executable, str(folder))
-            _uv(folder, "pip", "install", "--python", str(folder), *requirements)
+            # As in scripts/test-heavy, a PyTorch for the CPU may lie where pip would look.
+            links = [f"--find-links={at}" for at in os.environ.get("PIP_FIND_LINKS", "").split()]
+            _uv(folder, "pip", "install", "--python", str(folder), *links, *requirements)
             complete.touch()
     return folder / "bin"
 

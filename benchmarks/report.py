@@ -83,6 +83,16 @@ def progress(message: str) -> None:
     click.echo(message, err=True)
 
 
+def several(choices: Sequence[str], *names: str) -> Callable[[Any], Any]:
+    """An option that takes some of `choices`, with commas between, and all by default."""
+
+    def split(context: click.Context, option: click.Parameter, text: str) -> list[str]:
+        chosen = dict.fromkeys(text.split(","))
+        return [click.Choice(choices).convert(name, option, context) for name in chosen]
+
+    return click.option(*names, default=",".join(choices), callback=split, metavar="A,B")
+
+
 def with_steal(report: Report, busy: float, stolen: float) -> Report:
     """Say so if the host of a virtual machine kept the cores from it for long."""
     share = stolen / ((busy + stolen) or 1)

@@ -2,31 +2,21 @@
 
 import signal
 import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 import msgspec
 
-from benchmarks import contest, speed_chart, stacks, standings, startup, workloads
-from benchmarks.report import Report, benchmark, progress
+from benchmarks import contest, servers, speed_chart, stacks, standings, startup, workloads
+from benchmarks.report import Report, benchmark, progress, several
 from benchmarks.rounds import Result
 
 _CHART = "speed.svg"
 
 
-def _several(choices: Sequence[str], *names: str) -> Callable[[Any], Any]:
-    def split(context: click.Context, option: click.Parameter, text: str) -> list[str]:
-        chosen = dict.fromkeys(text.split(","))
-        return [click.Choice(choices).convert(name, option, context) for name in chosen]
-
-    return click.option(*names, default=",".join(choices), callback=split, metavar="A,B")
-
-
 @benchmark("speed")
-@_several(list(standings.TITLES), "--only", "--servers", "rows")
-@_several(workloads.names(), "--workloads", "names")
+@several(list(standings.TITLES), "--only", "--servers", "rows")
+@several(workloads.names(), "--workloads", "names")
 @click.option("--connections", type=click.IntRange(1), help="In place of each workload's own.")
 @click.option("--rounds", type=click.IntRange(1), default=3)
 @click.option("--seconds", type=click.FloatRange(0.1), default=2, help="Of load, a cell and round.")
@@ -60,7 +50,9 @@ def command(
             (folder / name).mkdir()
             each = workloads.prepare(name, folder / name)
             counts = [connections] if connections else each.workload.connections
-            results[name] = contest.hold(rows, each, counts, folder / name, rounds, seconds)
+            results[name] = contest.hold(
+                servers.files(), rows, each, counts, folder / name, rounds, seconds
+            )
             progress(f"{name} took {time.monotonic() - began:.0f} s")
             if keep:
                 keep.write_bytes(msgspec.json.encode(results))
@@ -68,7 +60,7 @@ def command(
     blocks = [
         standings.summary(columns),
         "In full, each as the median of the rounds, with the lowest and the highest:",
-        *standings.details(columns),
+        *standings.details(columns, standings.TITLES),
         *started.blocks,
     ]
     targets = [*standings.targets(columns), *started.targets]

@@ -3,14 +3,18 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import httpx
 import psutil
 
+from batchline import Client
+from benchmarks import BenchmarkFailed
 from benchmarks.report import progress
 from tests.support.processes import Process
 from tests.support.stack import Stack
@@ -42,6 +46,16 @@ def up(folder: Path, *options: object, **variables: object) -> Iterator[Stack]:
         yield stack
 
 
+def optimized(client: Client, ref: str, **options: Any) -> str:
+    """Run `optimize`, and return the version that it makes."""
+    began, result = time.monotonic(), client.optimize(ref, **options)
+    outcome = result["error"] or result["report"]["summary"]
+    if not result["version"]:
+        raise BenchmarkFailed(f"optimizing {ref} made no version: {outcome}")
+    progress(f"Optimized {ref} in {time.monotonic() - began:.0f} s: {outcome}")
+    return f"{result['model']}@{result['version']}"
+
+
 @contextmanager
 def peer(
     command: Sequence[object], log: Path, variables: dict[str, str], ready_url: str = ""
@@ -49,6 +63,7 @@ def peer(
     """Another server's process, which can import `benchmarks.peers`. It gets 200 at `ready_url`."""
     # Its temporary files go with the run's. Without cached bytecode it would start slowly.
     ours = {"PYTHONPATH": str(ROOT), "TMPDIR": str(log.parent), "PYTHONDONTWRITEBYTECODE": ""}
+    ours |= {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     process = Process(command, log, env=os.environ | ours | variables, cwd=log.parent)
     try:
         if ready_url:

@@ -85,7 +85,7 @@ def summary(columns: Columns) -> str:
     return table(["server", *head], body)
 
 
-def details(columns: Columns) -> Iterator[str]:
+def details(columns: Columns, titles: dict[str, str]) -> Iterator[str]:
     """A table for each column."""
     for (name, n), column in columns.items():
         head = [
@@ -97,7 +97,7 @@ def details(columns: Columns) -> Iterator[str]:
             "MB",
             "settings",
         ]
-        yield table(head, map(_line, column))
+        yield table(head, ([titles[result.row], *_line(result)] for result in column))
 
 
 def _line(result: Result) -> list[str]:
@@ -106,7 +106,7 @@ def _line(result: Result) -> list[str]:
         for field in ("items_per_second", "p50_ms", "p99_ms", "cpu_us", "megabytes")
     ]
     settings = ", ".join(filter(None, [str(result.tuning), "JSON" * result.as_json]))
-    return [TITLES[result.row], *(spread(each) if each else "" for each in figures), settings]
+    return [*(spread(each) if each else "" for each in figures), settings]
 
 
 def targets(columns: Columns) -> Iterator[Target]:

@@ -1,4 +1,4 @@
-"""Writes the short tables and charts of docs/benchmarks.md from the full tables.
+"""Writes the short tables and charts of docs/benchmarks.md and the README from the full tables.
 
 Every `--write` runs this, and so does `python -m benchmarks.summary`.
 """
@@ -13,6 +13,7 @@ from benchmarks.markdown import read_section, read_tables, rewrite, table
 DOCS = Path(__file__).parents[1] / "docs"
 TABLES_PAGE = DOCS / "benchmark-tables.md"
 SUMMARY_PAGE = DOCS / "benchmarks.md"
+README = DOCS.parent / "README.md"
 CHARTS = DOCS / "charts"
 _SPREAD = re.compile(r" \([\d,.]+ to [\d,.]+\)$")
 
@@ -31,6 +32,7 @@ class Excerpt:
 
 
 _EXCERPTS = {
+    "penguins": Excerpt(charted=(2,)),
     # It draws its own chart, with every round's figure.
     "speed": Excerpt(),
     "frames": Excerpt(),
@@ -45,6 +47,12 @@ _EXCERPTS = {
     "overload": Excerpt(columns=(0, 1, 2, 4), charted=(2, 3)),
     "large_calls": Excerpt(charted=(5,)),
     "chaos": Excerpt(),
+}
+# The README's tables, and how the headings of the columns that it keeps begin.
+_IN_README: dict[str, str | tuple[str, ...]] = {
+    "penguins": "",
+    "embeddings": "",
+    "speed": ("server", "`tiny` x64", "`wide`"),
 }
 
 
@@ -74,12 +82,22 @@ def _label(head: list[str], row: list[str]) -> str:
     return ", ".join(f"{of}: {cell}" if numeric(cell) else cell for of, cell in cells)
 
 
-def write(page: Path = SUMMARY_PAGE, charts: Path = CHARTS) -> None:
-    """Bring the summary page and its charts up to date."""
+def _narrowed(text: str, headings: str | tuple[str, ...]) -> str:
+    """Keep the columns whose headings begin so, if the text is a table."""
+    for head, *rows in read_tables(text):
+        kept = [column for column, heading in enumerate(head) if heading.startswith(headings)]
+        return table([head[n] for n in kept], ([row[n] for n in kept] for row in rows))
+    return text
+
+
+def write(page: Path = SUMMARY_PAGE, charts: Path = CHARTS, readme: Path = README) -> None:
+    """Bring the summary page, its charts and the README up to date."""
     tables_page = TABLES_PAGE.read_text()
     for name in _EXCERPTS:
         text, picture = summarise(name, tables_page)
         rewrite(page, name, text)
+        if name in _IN_README:
+            rewrite(readme, name, _narrowed(text, _IN_README[name]))
         if picture:
             (charts / f"{name}.svg").write_text(picture)
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Message = tuple[dict[str, str], bytes]
 
-_JSON = {"Content-Type": "application/json"}
+JSON = {"Content-Type": "application/json"}
 _BYTES = {"Content-Type": "application/octet-stream"}
 _BOUNDARY = "a-line-that-no-tensor-holds"
 
@@ -30,7 +30,7 @@ class Wire:
 
 
 def _encode_native(x: Array) -> Message:
-    return _JSON, orjson.dumps({"items": [{"inputs": {"x": item}} for item in x.tolist()]})
+    return JSON, orjson.dumps({"items": [{"inputs": {"x": item}} for item in x.tolist()]})
 
 
 def _decode_native(body: bytes) -> Array:
@@ -42,7 +42,7 @@ def _tensor(x: Array) -> dict[str, Any]:
 
 
 def _encode_v2(x: Array) -> Message:
-    return _JSON, orjson.dumps({"inputs": [_tensor(x) | {"data": x.ravel().tolist()}]})
+    return JSON, orjson.dumps({"inputs": [_tensor(x) | {"data": x.ravel().tolist()}]})
 
 
 def _encode_v2_binary(x: Array) -> Message:
@@ -69,6 +69,6 @@ NATIVE = Wire(_encode_native, _decode_native)
 V2 = Wire(_encode_v2, _decode_v2)
 V2_BINARY = Wire(_encode_v2_binary, _decode_v2, binary=True)
 # For the peers that leave the format to their user: the least that can be sent.
-PLAIN = Wire(lambda x: (_JSON, orjson.dumps({"x": x.tolist()})), _decode_plain)
+PLAIN = Wire(lambda x: (JSON, orjson.dumps({"x": x.tolist()})), _decode_plain)
 RAW = Wire(lambda x: (_BYTES, x.tobytes()), _decode_plain, binary=True)
 FORM = Wire(_encode_form, _decode_plain, binary=True)

@@ -19,7 +19,6 @@ from benchmarks.wires import Array, Wire
 from benchmarks.workloads import Prepared
 
 PATIENCE_SECONDS = 30
-_CHECKED_AT_ONCE = 4
 
 
 class Load(msgspec.Struct, frozen=True):
@@ -36,10 +35,10 @@ class Load(msgspec.Struct, frozen=True):
 
 
 def check(route: Route, each: Prepared) -> None:
-    """Send a few requests at once, so that they can share a batch. Each must get its own answer."""
+    """Send requests at once, so that they can share a batch. Each must get its own answer."""
     with httpx.Client(timeout=120, trust_env=False) as http, ThreadPoolExecutor() as pool:
         send = functools.partial(check_one, route, http)
-        list(pool.map(send, each.requests[:_CHECKED_AT_ONCE], each.answers))
+        list(pool.map(send, each.requests[: each.workload.checked], each.answers))
 
 
 def check_one(route: Route, http: httpx.Client, x: Array, answer: Array) -> None:

@@ -7,9 +7,11 @@ server with that one model. Code that runs inside a peer is in `benchmarks/peers
 
 import importlib
 import pkgutil
+import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Protocol, cast
 
 from benchmarks.tunings import Tuning
@@ -46,8 +48,9 @@ class ServerFile(Protocol):
     ) -> AbstractContextManager[Server]: ...
 
 
-def files() -> dict[str, ServerFile]:
+def files(package: ModuleType = sys.modules[__name__]) -> dict[str, ServerFile]:
+    """Those of this package, or of another like it."""
     return {
-        module.name: cast(ServerFile, importlib.import_module(f"{__name__}.{module.name}"))
-        for module in pkgutil.iter_modules(__path__)
+        module.name: cast(ServerFile, importlib.import_module(f"{package.__name__}.{module.name}"))
+        for module in pkgutil.iter_modules(package.__path__)
     }

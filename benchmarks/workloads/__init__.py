@@ -12,6 +12,11 @@ import onnxruntime
 from benchmarks.wires import Array
 
 
+def answers(model: Path, requests: list[Array]) -> list[Array]:
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return [session.run(["y"], {"x": x})[0] for x in requests]
+
+
 @dataclass(frozen=True)
 class Workload:
     """A model from `x` to `y`, and how it is called."""
@@ -27,11 +32,16 @@ class Workload:
     heavy: bool = False
     # ONNX Runtime's, on every server. None is one a core.
     threads: int | None = 1
+    # The ending of the model's file, and what the model's own library answers to some requests.
+    suffix: str = ".onnx"
+    answers: Callable[[Path, list[Array]], list[Array]] = answers
+    # How many requests are compared with their own answers before any load.
+    checked: int = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """A workload with its model on disk, differing requests, and ONNX Runtime's own answers."""
+    """A workload with its model on disk, differing requests, and its library's own answers."""
 
     name: str
     workload: Workload
@@ -63,13 +73,8 @@ def load(name: str) -> Workload:
 def prepare(name: str, folder: Path, workload: Workload | None = None) -> Prepared:
     """With twice as many requests as connections, so that those open at one time differ."""
     workload = workload or load(name)
-    model = folder / f"{name}.onnx"
+    model = folder / f"{name}{workload.suffix}"
     workload.save_model(model)
     random = np.random.default_rng(1)
     requests = [workload.request(random) for _ in range(2 * max(workload.connections))]
-    return Prepared(name, workload, model, requests, answers(model, requests))
-
-
-def answers(model: Path, requests: list[Array]) -> list[Array]:
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    return [session.run(["y"], {"x": x})[0] for x in requests]
+    return Prepared(name, workload, model, requests, workload.answers(model, requests))

@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from xml.etree import ElementTree
 
 import click
@@ -13,7 +14,9 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks import BenchmarkFailed, speed_chart, standings, summary, workloads, wrk
+from benchmarks.embeddings.callers import timed
 from benchmarks.markdown import rewrite
+from benchmarks.penguins import wires as penguin_wires
 from benchmarks.report import Report, Target, benchmark, with_steal
 from benchmarks.rounds import Result, Round
 from benchmarks.servers import Route
@@ -107,6 +110,25 @@ def test_any_error_under_load_fails_the_run(server, each, status, body, message)
         wrk.drive(server.route, each, 1, 0.1)
 
 
+def test_a_penguins_label_that_disagrees_with_its_probabilities_is_refused():
+    def reply(label):
+        outputs = {"label": label, "probabilities": [0.1, 0.2, 0.7]}
+        return json.dumps({"results": [{"outputs": outputs}]}).encode()
+
+    assert penguin_wires.NATIVE.decode(reply("Gentoo")).tolist() == [[0.1, 0.2, 0.7]]
+    with pytest.raises(ValueError, match="not the likeliest"):
+        penguin_wires.NATIVE.decode(reply("Adelie"))
+
+
+def test_embeddings_report_their_cosine_and_fail_if_they_are_crossed():
+    expected = np.eye(2)
+    near = timed("a side", lambda: np.array([[2, 0], [0.28, 0.96]]), expected)
+    assert near.mean_cosine == pytest.approx(0.98)
+    for wrong in (expected[::-1], np.full((2, 2), np.nan)):
+        with pytest.raises(BenchmarkFailed, match="a side gave a wrong vector"):
+            timed("a side", wrong.copy, expected)
+
+
 def measured(row, connections, figure, batch=None):
     one = Round(items_per_second=figure, p50_ms=figure, p99_ms=9, cpu_us=9)
     return Result(row, "tiny", connections, Tuning(batch), rounds=[one])
@@ -180,11 +202,11 @@ def test_the_docs_get_each_figure_once_and_no_verdict():
     ]
 
 
-def test_the_summary_page_and_its_charts_show_the_full_tables_figures(tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text(summary.SUMMARY_PAGE.read_text())
-    summary.write(page, tmp_path)
+def test_the_summary_its_charts_and_the_readme_show_the_full_tables_figures(tmp_path):
+    page, readme = (Path(shutil.copy(p, tmp_path)) for p in (summary.SUMMARY_PAGE, summary.README))
+    summary.write(page, tmp_path, readme)
     assert page.read_text() == summary.SUMMARY_PAGE.read_text()
+    assert readme.read_text() == summary.README.read_text()
     charts = {chart.name: chart.read_text() for chart in tmp_path.glob("*.svg")}
     assert charts
     assert charts == {name: (summary.CHARTS / name).read_text() for name in charts}

@@ -1,0 +1,1 @@
+"""MiniLM from text: batchline, plain and optimized, beside sentence-transformers and Infinity."""

@@ -1,0 +1,1 @@
+"""A scikit-learn pipeline on a real table, on batchline, MLflow and MLServer."""
