@@ -31,7 +31,7 @@ from registry.queries import describe, listing
 from registry.releases import aliases, approvals, challengers, consequences, evidence, history
 from registry.releases.consequences import Action
 from registry.sources import prepare
-from registry.versions import edits, import_records, publish
+from registry.versions import edits, import_records, optimizations, publish
 from registry.versions.lineage import lineage_of
 from registry.versions.logs import read_log
 from registry.versions.resolve import find_model, find_version
@@ -143,6 +143,32 @@ class LocalRegistry(Registry):
 
     def delete_version(self, name: str, number: int) -> None:
         edits.delete_version(find_version(Ref(name, number)))
+
+    def start_optimization(
+        self,
+        name: str,
+        number: int,
+        data: Path | None,
+        allow_loss: bool,
+        options: Mapping[str, str],
+    ) -> Data:
+        row = optimizations.request_optimization(
+            find_version(Ref(name, number)),
+            data,
+            options=options,
+            allow_loss=allow_loss,
+            may_trust_code=True,
+            created_by=self._who,
+        )
+        return dict(describe.describe_optimization(row))
+
+    def optimization(self, name: str, optimization: int) -> Data:
+        row = optimizations.find_optimization(find_model(name), optimization)
+        return dict(describe.describe_optimization(row))
+
+    def cancel_optimization(self, name: str, optimization: int) -> Data:
+        optimizations.cancel(optimizations.find_optimization(find_model(name), optimization))
+        return self.optimization(name, optimization)
 
     def collect(self, **options: Unpack[CollectOptions]) -> Data:
         return dict(collection.collect(**options))

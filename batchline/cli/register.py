@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import click
 
-from batchline.cli import _moves, _records
+from batchline.cli import _moves, _options, _records
 from batchline.cli._registry import open_registry
 from batchline.cli._tables import with_flags
 from batchline.core.errors import BadRequest
@@ -29,12 +29,7 @@ from batchline.core.names import check_name
     default=True,
     help="Whether the version keeps some of the example's rows, its categories and statistics.",
 )
-@click.option("--sheet", metavar="NAME", help="The example's sheet, if several have data.")
-@click.option("--encoding", metavar="NAME", help="The example's, if it is not UTF-8.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The example's decimal mark.")
-@click.option(
-    "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="Of the example's dates."
-)
+@_options.reading("example")
 @_records.metric
 @_records.param
 @_records.tag

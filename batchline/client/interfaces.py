@@ -162,6 +162,22 @@ class Registry(Protocol):
     def delete_version(self, name: str, number: int) -> None:
         """Delete a version that nothing uses, and its files unless another version has them."""
 
+    def start_optimization(
+        self,
+        name: str,
+        number: int,
+        data: Path | None,
+        allow_loss: bool,
+        options: Mapping[str, str],
+    ) -> Data:
+        """Ask a worker to optimize a version, without waiting. `options` say how to read `data`."""
+
+    def optimization(self, name: str, optimization: int) -> Data:
+        """Return an optimization by its id, with its progress or its report."""
+
+    def cancel_optimization(self, name: str, optimization: int) -> Data:
+        """Stop an optimization unless it has ended, and return it."""
+
     def collect(self, **options: Unpack[CollectOptions]) -> Data:
         """Delete the artifacts that no version uses, and return their list and total size."""
 

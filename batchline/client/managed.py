@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from batchline.client import challengers, downloading, reports, tuning
+from batchline.client import challengers, downloading, optimizing, reports, tuning
 from batchline.client.management import RemoteRegistry
 from batchline.client.mlflow_import import importer
 from batchline.client.versions import delete_version, edit_version, version
@@ -65,6 +65,9 @@ class ManagementCalls:
     delete_version = _ManagementCall(delete_version)
     download = _ManagementCall(downloading.download)
     tune = _ManagementCall(tuning.tune)
+    optimize = _ManagementCall(optimizing.optimize)
+    optimization = _ManagementCall(RemoteRegistry.optimization)
+    cancel_optimization = _ManagementCall(RemoteRegistry.cancel_optimization)
     collect = _ManagementCall(RemoteRegistry.collect)
 
     aliases = _ManagementCall(RemoteRegistry.aliases)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +28,7 @@ from batchline.client.interfaces import (
 )
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
+from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound, encodable
 from batchline.core.metadata import Registration, TagFilter, plain_tags, tag_conditions
 from batchline.core.names import check_name, parse_ref
 
@@ -118,6 +118,29 @@ class RemoteRegistry(Registry):
 
     def delete_version(self, name: str, number: int) -> None:
         self._call("DELETE", f"{_model(name)}/versions/{number}")
+
+    def start_optimization(
+        self,
+        name: str,
+        number: int,
+        data: Path | None,
+        allow_loss: bool,
+        options: Mapping[str, str],
+    ) -> Data:
+        fields = {"version": str(number), "allow_loss": str(int(allow_loss)), **options}
+        route = f"{_model(name)}/optimizations"
+        # Learn that the key or the version is wrong before sending the data, not after.
+        self.version(name, number)
+        with data.open("rb") if data else nullcontext() as file:
+            parts: dict[str, Any] = {key: (None, encodable(text)) for key, text in fields.items()}
+            parts |= {"data": (encodable(data.name), file)} if data else {}
+            return dict(self._call("POST", route, no_timeout=True, files=parts))
+
+    def optimization(self, name: str, optimization: int) -> Data:
+        return dict(self._call("GET", f"{_model(name)}/optimizations/{optimization}"))
+
+    def cancel_optimization(self, name: str, optimization: int) -> Data:
+        return dict(self._call("POST", f"{_model(name)}/optimizations/{optimization}/cancel"))
 
     def collect(self, **options: Unpack[CollectOptions]) -> Data:
         return self._send("POST", "artifacts/collect", options, no_timeout=True)

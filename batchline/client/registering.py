@@ -34,7 +34,7 @@ from batchline.core.samples.matching import for_config
 from batchline.core.samples.sample import TrainingSample
 
 # How long a worker has to appear, unless the caller has a timeout of its own.
-_WORKER_WAIT_SECONDS = 60
+WORKER_WAIT_SECONDS = 60
 
 
 def send_version(
@@ -174,7 +174,7 @@ class PendingVersionPoller:
         waited = now - self._started
         if not warning:
             self._worker_seen = now
-        no_worker = now - self._worker_seen >= _WORKER_WAIT_SECONDS
+        no_worker = now - self._worker_seen >= WORKER_WAIT_SECONDS
         timed_out = no_worker if self._timeout is None else waited >= self._timeout
         if timed_out:
             reason = warning or "a worker has yet to finish loading it"

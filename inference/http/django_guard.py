@@ -26,7 +26,7 @@ from registry.models import ApiKey
 
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
-_API_UPLOADS = re.compile(r"/api/v1/models/[^/]+/versions/?")
+_API_UPLOADS = re.compile(r"/api/v1/models/[^/]+/(versions|optimizations)/?")
 # Enough for the log-in form, which is all that an anonymous caller may send.
 _ANONYMOUS_BYTES = 2**16
 # Django gives each request a thread, and most a connection to the database.

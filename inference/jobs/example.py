@@ -5,7 +5,7 @@
 
 import sys
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,8 +19,15 @@ from pyarrow import types
 
 from batchline.client.example.columns import Column, make_column
 from batchline.client.example.files import FileToSample
+from batchline.client.example.items import MAX_CHECKED_ROWS, draw_rows
 from batchline.client.example.reading import ExampleColumns
-from batchline.client.example.sampling import make_sample, rows_to_read, sample_example
+from batchline.client.example.sampling import (
+    MAX_ROWS_READ,
+    make_sample,
+    rows_to_read,
+    sample_example,
+)
+from batchline.client.example.tables import as_rows, count_rows
 from batchline.codecs.files.unpacking import UNPACKING_ERRORS
 from batchline.core.data import datetimes
 from batchline.core.data.columns import is_index
@@ -39,14 +46,28 @@ def main() -> None:
     asked = msgspec.json.decode(sys.stdin.buffer.read(), type=FileToSample)
     reply: TrainingSample | str
     try:
-        arrays = asked.name.lower().endswith((".npy", ".npz"))
-        reply = _of_arrays(asked) if arrays else _of_table(asked)
+        if _has_arrays(asked):
+            reply = sample_example(_arrays(asked), None, asked.keep_rows)
+        else:
+            reply = make_sample(*_columns(asked, MAX_ROWS_READ), asked.keep_rows)
     except BatchlineError as error:
         reply = error.message if error.path == "example" else str(error).removeprefix("example, ")
     sys.stdout.buffer.write(msgspec.json.encode(reply))
 
 
-def _of_arrays(asked: FileToSample) -> TrainingSample:
+def columns_of_file(asked: FileToSample) -> tuple[ExampleColumns, Sequence[int], int]:
+    """Return the columns of rows drawn from a file, those rows' positions, and how many it has."""
+    if _has_arrays(asked):
+        arrays = as_rows(_arrays(asked))
+        return *draw_rows(arrays), count_rows(arrays)
+    return _columns(asked, MAX_CHECKED_ROWS)
+
+
+def _has_arrays(asked: FileToSample) -> bool:
+    return asked.name.lower().endswith((".npy", ".npz"))
+
+
+def _arrays(asked: FileToSample) -> Any:
     try:
         loaded = np.load(asked.path, mmap_mode="r")
         if not isinstance(loaded, np.ndarray):
@@ -58,14 +79,14 @@ def _of_arrays(asked: FileToSample) -> TrainingSample:
     except UNPACKING_ERRORS:
         problem = "expected what numpy.save or numpy.savez writes, with no arrays of objects"
         raise BadRequest(problem) from None
-    return sample_example(loaded, None, asked.keep_rows)
+    return loaded
 
 
-def _of_table(asked: FileToSample) -> TrainingSample:
+def _columns(asked: FileToSample, most: int) -> tuple[ExampleColumns, Sequence[int], int]:
     kind = format_of(asked.name, "example")
     options = read_options(asked.options | {"input_format": kind})
     table, spelled = read_table(Path(asked.path), options, _MAX_ROWS, asked.max_unpacked_bytes)
-    positions = rows_to_read(len(table), table.num_columns)
+    positions = rows_to_read(len(table), table.num_columns, most)
     taken = np.asarray(positions)
     typed = kind in ("parquet", "folder")
     saved = table.schema.pandas_metadata or {}
@@ -81,8 +102,7 @@ def _of_table(asked: FileToSample) -> TrainingSample:
                 columns.append(_guessed(name, cells, texts))
     if not columns or len({column.spec.name for column in columns}) < len(columns):
         raise BadRequest("each column needs a name of its own")
-    read = ExampleColumns(columns, guessed=not typed)
-    return make_sample(read, positions, len(table), asked.keep_rows)
+    return ExampleColumns(columns, guessed=not typed), positions, len(table)
 
 
 def _guessed(name: str, column: pa.Array, texts: list[str | None]) -> Column:

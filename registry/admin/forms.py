@@ -82,7 +82,26 @@ class TrustForm(PageForm):
     )
 
 
-class UploadForm(TrustForm):
+class ReadingFields(forms.Form):
+    """Asks how to read an uploaded table."""
+
+    sheet = forms.CharField(required=False, help_text="If several of a workbook's have data.")
+    encoding = forms.CharField(required=False, help_text="If it is not UTF-8, such as cp1252.")
+    decimal = forms.ChoiceField(
+        required=False, choices=[("", "detect"), (".", "point: 1.5"), (",", "comma: 1,5")]
+    )
+    date_order = forms.ChoiceField(
+        required=False,
+        choices=[
+            ("", "detect"),
+            ("dmy", "day first"),
+            ("mdy", "month first"),
+            ("ymd", "year first"),
+        ],
+    )
+
+
+class UploadForm(ReadingFields, TrustForm):
     """Asks for a new version's model name, its files or source, and an optional config file."""
 
     name = forms.CharField(
@@ -119,21 +138,7 @@ class UploadForm(TrustForm):
         help_text="Take only names and types from it. Otherwise a few rows and statistics are "
         "kept, for those who may change the version.",
     )
-    sheet = forms.CharField(required=False, help_text="If several of a workbook's have data.")
-    encoding = forms.CharField(required=False, help_text="If it is not UTF-8, such as cp1252.")
-    decimal = forms.ChoiceField(
-        required=False, choices=[("", "detect"), (".", "point: 1.5"), (",", "comma: 1,5")]
-    )
-    date_order = forms.ChoiceField(
-        required=False,
-        choices=[
-            ("", "detect"),
-            ("dmy", "day first"),
-            ("mdy", "month first"),
-            ("ymd", "year first"),
-        ],
-    )
-    field_order = ["name", "file", "source", "example", "config", "trust_code"]
+    field_order = ["name", "file", "source", "example", "config", "trust_code", "keep_no_rows"]
     # These are folded away, under the others.
     example_options = ("keep_no_rows", *READING_OPTIONS)
 

@@ -8,6 +8,7 @@ from django.utils.text import Truncator
 from batchline.core.config.version_config import Choice
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.versions import why_keys_apart
+from registry.admin.optimization_page import optimization_panels
 from registry.admin.option_fields import label_of
 from registry.admin.pages import url_of
 from registry.admin.pipeline_graph import drawing
@@ -38,6 +39,7 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
         "proof": describe_proof(version),
         "sample": describe_sample(version),
         "lineage": lineage_rows(version),
+        **optimization_panels(version),
         "graph": drawing(version),
         "signatures": _signatures(version, inspection.caller_signature, config.signature),
         "parts": [

@@ -16,6 +16,7 @@ from batchline.core.errors import BatchlineError
 from batchline.core.metadata import Registration
 from registry.admin.config_form import ConfigForm
 from registry.admin.forms import MetadataForm, TrustForm, UploadForm, VersionAboutForm, with_labels
+from registry.admin.optimization_page import OptimizeForm
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.sample_page import sample_page
 from registry.admin.starting_point import left_behind, starting_version, uploaded_config
@@ -24,9 +25,10 @@ from registry.admin.version_log import log_panel
 from registry.admin.version_page import version_page
 from registry.artifacts.downloads import file_response
 from registry.models import ModelVersion
+from registry.models.fields import storable
 from registry.queries.search import RefFields
 from registry.releases import consequences
-from registry.versions import edits, samples, uploads
+from registry.versions import edits, optimizations, samples, uploads
 from registry.versions.choices import choices_of, holder_of_files, starting_config
 from registry.versions.lineage import set_parent
 from registry.versions.metadata import changes_to, metadata_of, set_metadata
@@ -58,6 +60,8 @@ class VersionPages(Pages[ModelVersion]):
         return [
             self.route("edit", self.edit_view),
             self.route("file", self.file_view),
+            self.route("optimize", self.optimize_view),
+            self.route("stop_optimizing", self.stop_optimizing_view),
             self.route("sample", self.sample_view),
             *super().get_urls(),
         ]
@@ -182,6 +186,35 @@ class VersionPages(Pages[ModelVersion]):
             raise Http404
         title = f"Training sample of {version}"
         return self.render(request, "sample", title, version=version, **sample_page(sample))
+
+    def optimize_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
+        version = self.find(request, object_id, self._may_optimize(request))
+        posted = request.method == "POST"
+        form = OptimizeForm(request.POST, request.FILES) if posted else OptimizeForm()
+        if form.is_valid():
+            try:
+                optimizations.request_from_upload(
+                    version,
+                    form.cleaned_data["data"],
+                    form.cleaned_data,
+                    may_trust_code=not uploads.why_untrusted(_may_trust(request)),
+                    created_by=who(request),
+                )
+            except BatchlineError as error:
+                form.refuse(error)
+            else:
+                self.log_change(request, version, "Asked for an optimization.")
+                return redirect(url_of(version))
+        return self.render(request, "optimize", f"Optimize {version}", version=version, form=form)
+
+    def stop_optimizing_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
+        version = self.find(request, object_id, self._may_optimize(request))
+        for row in version.optimizations.filter(uid=storable(request.POST.get("optimization", ""))):
+            optimizations.cancel(row)
+        return redirect(url_of(version))
+
+    def _may_optimize(self, request: HttpRequest) -> bool:
+        return self.has_add_permission(request) and self.has_view_or_change_permission(request)
 
     def edit_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
         version = self.find(request, object_id, self.has_change_permission(request))

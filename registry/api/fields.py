@@ -75,6 +75,19 @@ class TypedField(serializers.Field[Any, Any, Any, Any]):
         return msgspec.to_builtins(value)
 
 
+class FormFlagField(serializers.BooleanField):
+    """Takes `true`, `false`, `1` or `0`. DRF's own also takes `yes`, `on` and an empty value."""
+
+    def get_value(self, dictionary: Mapping[Any, Any]) -> Any:
+        return dictionary.get(self.field_name, self.default)
+
+    def to_internal_value(self, data: Any) -> bool:
+        try:
+            return msgspec.convert(data, bool, strict=False)
+        except msgspec.ValidationError:
+            raise serializers.ValidationError("expected true or false") from None
+
+
 class QueryFlagField(serializers.BooleanField):
     """Takes a flag in a query: `true` and `1` turn it on, and anything else leaves it off."""
 

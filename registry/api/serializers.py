@@ -1,4 +1,4 @@
-"""Defines the base of the serializers that validate JSON bodies."""
+"""Defines the bases of the serializers that validate JSON bodies and forms."""
 
 from typing import Annotated, Any, Literal
 
@@ -29,6 +29,23 @@ class StrictSerializer(serializers.Serializer[Any]):
         except BadRequest as error:
             raise as_validation_error(error) from error
         return super().run_validation(data)
+
+
+class StrictFormSerializer(serializers.Serializer[Any]):
+    """A serializer of a multipart form that refuses unknown fields, and files in place of text."""
+
+    file_fields: tuple[str, ...] = ()
+
+    def to_internal_value(self, data: Any) -> Any:
+        for name, values in data.lists():
+            if name not in self.fields:
+                expected = ", ".join(self.fields)
+                raise serializers.ValidationError(
+                    {name[:80]: [f"unknown field; expected {expected}"]}
+                )
+            if name not in self.file_fields and not all(isinstance(v, str) for v in values):
+                raise serializers.ValidationError({name: ["expected text, got a file"]})
+        return super().to_internal_value(data)
 
 
 def as_validation_error(error: BadRequest) -> serializers.ValidationError:

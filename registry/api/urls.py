@@ -12,6 +12,7 @@ from registry.api.imports import ImportRecordViewSet
 from registry.api.keys import KeyViewSet
 from registry.api.logs import LogViewSet
 from registry.api.models import RegisteredModelViewSet
+from registry.api.optimizations import OptimizationViewSet
 from registry.api.versions import VersionViewSet
 from registry.api.webhooks import WebhookViewSet
 
@@ -22,6 +23,7 @@ _ALIAS = f"{_MODEL}/aliases/(?P<alias>[^/]+)"
 router = Router()
 router.register("models", RegisteredModelViewSet, "model")
 router.register(f"{_MODEL}/versions", VersionViewSet, "version")
+router.register(f"{_MODEL}/optimizations", OptimizationViewSet, "optimization")
 router.register(f"{_MODEL}/aliases", AliasViewSet, "alias")
 router.register(f"{_MODEL}/moves", MoveViewSet, "move")
 router.register(f"{_MODEL}/comparisons/(?P<champion>[^/]+)", ComparisonViewSet, "comparison")

@@ -19,9 +19,9 @@ from batchline.core.names import Ref, check_name
 from batchline.core.samples.sample import parse_sample
 from registry.api.base import NUMBER_REGEX, ManagementViewSet
 from registry.api.bodies import FORM, is_form, read_form
-from registry.api.fields import TagChanges, TextField, TypedField, UploadsField
+from registry.api.fields import FormFlagField, TagChanges, TextField, TypedField, UploadsField
 from registry.api.models import TagQuerySerializer
-from registry.api.serializers import StrictSerializer
+from registry.api.serializers import StrictFormSerializer, StrictSerializer
 from registry.models import ModelVersion
 from registry.queries import listing
 from registry.queries.describe import (
@@ -69,19 +69,6 @@ class _ConfigField(serializers.Field[Any, Any, Any, Any]):
         return data.read(MAX_CONFIG_BYTES + 1) if isinstance(data, UploadedFile) else data
 
 
-class _FormFlagField(serializers.BooleanField):
-    """Takes `true`, `false`, `1` or `0`. DRF's own also takes `yes`, `on` and an empty value."""
-
-    def get_value(self, dictionary: Mapping[Any, Any]) -> Any:
-        return dictionary.get(self.field_name, self.default)
-
-    def to_internal_value(self, data: Any) -> bool:
-        try:
-            return msgspec.convert(data, bool, strict=False)
-        except msgspec.ValidationError:
-            raise serializers.ValidationError("expected true or false") from None
-
-
 @extend_schema_field(str)
 class _JsonTextField(serializers.Field[Any, Any, Any, Any]):
     """Takes JSON as the text of a form's field."""
@@ -93,8 +80,10 @@ class _JsonTextField(serializers.Field[Any, Any, Any, Any]):
             raise BadRequest(f"not valid JSON: {error}", self.field_name) from None
 
 
-class VersionFormSerializer(serializers.Serializer[Any]):
+class VersionFormSerializer(StrictFormSerializer):
     """A form that uploads a version's files."""
+
+    file_fields = ("file", "config", "example", "sample")
 
     file = UploadsField(required=False)
     path = serializers.ListField(
@@ -105,35 +94,22 @@ class VersionFormSerializer(serializers.Serializer[Any]):
     config = _ConfigField(default="", help_text="YAML or JSON, as text or as a file")
     source = TextField(default="")  # type: ignore[assignment]
     origin = TextField(default="")
-    trust_code = _FormFlagField(default=False)
+    trust_code = FormFlagField(default=False)
     description = TextField(default=None)
     tags = _JsonTextField(default=None, help_text="A JSON object of texts")
     metrics = _JsonTextField(default=None, help_text="A JSON object of numbers")
     params = _JsonTextField(default=None, help_text="A JSON object")
-    if_changed = _FormFlagField(default=False)
+    if_changed = FormFlagField(default=False)
     idempotency_key = TextField(default="")
     number = serializers.IntegerField(default=None)
     inferred = _JsonTextField(default=None, help_text="A JSON list of the config's keys")
     example = serializers.FileField(default=None, help_text="A table of training data")
-    keep_rows = _FormFlagField(default=True)
+    keep_rows = FormFlagField(default=True)
     sheet = TextField(default="")
     encoding = TextField(default="")
     decimal = TextField(default="")
     date_order = TextField(default="")
     sample = _ConfigField(default="", help_text="In place of `example`: its sample, as JSON")
-
-    def to_internal_value(self, data: Any) -> Any:
-        for name, values in data.lists():
-            if name not in self.fields:
-                expected = ", ".join(self.fields)
-                raise serializers.ValidationError(
-                    {name[:80]: [f"unknown field; expected {expected}"]}
-                )
-            if name not in ("file", "config", "example", "sample") and not all(
-                isinstance(v, str) for v in values
-            ):
-                raise serializers.ValidationError({name: ["expected text, got a file"]})
-        return super().to_internal_value(data)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         """Give each file a path, which is its own name unless the form has paths."""

@@ -10,6 +10,7 @@ from registry.models.installation import Installation
 from registry.models.key import ApiKey, OldSecret
 from registry.models.login import LoginAttempt
 from registry.models.model import RegisteredModel, VersionCounter
+from registry.models.optimization import Optimization
 from registry.models.proof import Proof
 from registry.models.sample import StoredSample
 from registry.models.version import Artifact, ModelVersion
@@ -30,6 +31,7 @@ __all__ = [
     "LoginAttempt",
     "ModelVersion",
     "OldSecret",
+    "Optimization",
     "Proof",
     "RegisteredModel",
     "StoredSample",

@@ -14,6 +14,7 @@ from registry.models import (
     AliasMove,
     ApiKey,
     ModelVersion,
+    Optimization,
     Proof,
     RegisteredModel,
     StoredSample,
@@ -92,6 +93,24 @@ class SampleSummary(TypedDict):
     answers: int
 
 
+class OptimizationData(TypedDict):
+    """A search for a faster form of the version `original`. `version` is the one that it made."""
+
+    id: int
+    model: str
+    original: int
+    allow_loss: bool
+    status: str
+    progress: str | None
+    warning: str | None
+    error: str | None
+    report: Data | None
+    version: int | None
+    created_by: str
+    created_at: Time
+    finished_at: Time | None
+
+
 class VersionData(VersionSummary):
     """A version in full. Both signatures are null until the version is ready."""
 
@@ -105,6 +124,7 @@ class VersionData(VersionSummary):
     lock: LockData | None
     proof: ProofData | None
     sample: SampleSummary | None
+    optimization: OptimizationData | None
     artifact: ArtifactData | None
 
 
@@ -240,6 +260,7 @@ def describe_version(version: ModelVersion) -> VersionData:
     """Describe a version in full, for a caller who may manage it."""
     config, inspection, artifact = version.config, version.inspection, version.artifact
     ready = version.status == ModelVersion.Status.READY
+    made_by = version.made_by.order_by("pk").last()
     return {
         **summarize_version(version),
         "error": whole_error(version) or None,
@@ -253,6 +274,7 @@ def describe_version(version: ModelVersion) -> VersionData:
         "lock": describe_lock(version),
         "proof": describe_proof(version),
         "sample": describe_sample(version),
+        "optimization": describe_optimization(made_by) if made_by else None,
         "artifact": None
         if artifact is None
         else {
@@ -266,6 +288,24 @@ def describe_version(version: ModelVersion) -> VersionData:
 
 def describe_registered(version: ModelVersion) -> RegisteredData:
     return {**describe_version(version), "unchanged": version.unchanged}
+
+
+def describe_optimization(row: Optimization) -> OptimizationData:
+    return {
+        "id": row.pk,
+        "model": row.model.name,
+        "original": row.original_number,
+        "allow_loss": row.allow_loss,
+        "status": row.status,
+        "progress": row.progress or None,
+        "warning": why_unserved(row.original.pool) if row.is_open and row.original else None,
+        "error": row.error or None,
+        "report": msgspec.to_builtins(row.report),
+        "version": row.version.number if row.version else None,
+        "created_by": row.created_by,
+        "created_at": describe_time(row.created_at),
+        "finished_at": describe_time(row.finished_at) if row.finished_at else None,
+    }
 
 
 def describe_lock(version: ModelVersion) -> LockData | None:

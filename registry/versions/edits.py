@@ -13,10 +13,11 @@ from batchline.core.data.signature import Signature
 from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
 from batchline.core.metadata import Registration, VersionMetadata
 from registry.artifacts import version_files
-from registry.models import AliasMove, Artifact, ModelVersion, RegisteredModel
+from registry.models import AliasMove, Artifact, ModelVersion, Optimization, RegisteredModel
 from registry.releases import history
 from registry.releases.aliases import expire_moves
 from registry.signals import deleting
+from registry.versions import optimizations
 from registry.versions.choices import after_edit
 from registry.versions.lineage import set_parent
 from registry.versions.metadata import set_metadata
@@ -170,6 +171,7 @@ def _refuse_if_needed(row: ModelVersion | RegisteredModel, users: list[str]) -> 
 
 
 def _delete(row: ModelVersion | RegisteredModel, artifacts: list[Artifact]) -> None:
+    optimizations.end(row.optimizations.all(), Optimization.Status.FAILED, f"{row} was deleted")
     row.delete()
     for artifact in artifacts:
         version_files.delete_if_unused(artifact)

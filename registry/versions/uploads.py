@@ -1,7 +1,8 @@
 """Registers a version from an upload to the admin or the management API."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -72,9 +73,8 @@ def register_upload(
     if not files and not source:
         raise BadRequest("send the model's files, or an hf:org/repo source", "file")
     check_upload_size(sum(file.size or 0 for _, file in files))
-    scratch = _scratch()
     limits = SourceLimits(settings.BATCHLINE_MAX_UNPACKED_BYTES, settings.BATCHLINE_MAX_FILES)
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+    with tempfile.TemporaryDirectory(dir=scratch()) as folder:
         for path, file in files:
             _place(file, Path(folder), path)
         with prepare(
@@ -82,7 +82,7 @@ def register_upload(
             config,
             allowed_urls=settings.BATCHLINE_ALLOWED_URLS,
             limits=limits,
-            scratch=scratch,
+            scratch=scratch(),
         ) as prepared:
             uploaded = origin or ", ".join(path for path, _ in files)
             inferred = registration.inferred + inferred_settings(config, prepared.config)
@@ -100,17 +100,24 @@ def register_upload(
 
 def sample_upload(file: Upload, keep_rows: bool, options: Mapping[str, Any]) -> TrainingSample:
     """Return the training sample of an uploaded example. The file itself is not kept."""
-    with tempfile.TemporaryDirectory(dir=_scratch()) as folder:
-        _place(file, Path(folder), "example")
-        path, limit = Path(folder, "example"), settings.BATCHLINE_MAX_UNPACKED_BYTES
-        return sample_file(path, file.name or "", keep_rows, options, limit, Path(folder))
+    with as_file(file) as path:
+        limit = settings.BATCHLINE_MAX_UNPACKED_BYTES
+        return sample_file(path, file.name or "", keep_rows, options, limit, path.parent)
 
 
-def _scratch() -> Path:
-    # In the home, since the system's temporary folder is often small or in memory.
-    scratch: Path = settings.BATCHLINE_HOME.path / "scratch"
-    scratch.mkdir(exist_ok=True)
-    return scratch
+@contextmanager
+def as_file(file: Upload) -> Iterator[Path]:
+    """Provide an upload as a temporary file, in a folder of its own."""
+    with tempfile.TemporaryDirectory(dir=scratch()) as folder:
+        _place(file, Path(folder), "upload")
+        yield Path(folder, "upload")
+
+
+def scratch() -> Path:
+    """Return the folder for temporary files. The system's own is often small or in memory."""
+    folder: Path = settings.BATCHLINE_HOME.path / "scratch"
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 def _place(file: Upload, folder: Path, path: str) -> None:

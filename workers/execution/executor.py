@@ -107,6 +107,10 @@ class Executor:
         self._run_part(part, watch)
         return part.finish()
 
+    def batches_of(self, blocks: Sequence[Block]) -> list[Tensors]:
+        """Return the inputs with which `run` would call the model for these items."""
+        return [self.model_inputs(batch) for batch, _ in self._prepare(blocks).batches]
+
     def _run_overlapped(self, blocks: Sequence[Block], count: int, watch: Watch) -> Items:
         """Run in parts, so that a helper thread prepares and finishes items while the GPU works."""
         # Without a translator the shapes are known, so items are grouped across the whole run.

@@ -194,6 +194,22 @@ class ModelCache:
             uids, _ = self._evictions(needed, self._ledger.available)
         self.drop(_logged(uids))
 
+    def can_spare(self, held: Memory) -> bool:
+        """Return whether background work may hold this much, evicting idle versions if need be.
+
+        Loads do not wait for such work. It must end when it no longer fits.
+        """
+        self._ledger.refresh()
+        limit = self._ledger.limit_beside(held)
+        with self._lock:
+            entries = self._idle_entries()
+            if not total(each.memory for each in entries if not each.evictable).fits(limit):
+                return False
+            # With this entry, not even a last version may exceed the limit.
+            entries.append(CacheEntry("", Memory(*map(bool, held)), False))
+        self.drop(_logged(choose_evictions(entries, limit, len(entries)).uids))
+        return True
+
     def versions(self) -> dict[str, Version]:
         """Return the loaded versions, by uid."""
         with self._lock:
@@ -231,9 +247,7 @@ class ModelCache:
                     self.discard(loaded, instance)
         self._ledger.refresh()
         with self._lock:
-            before = time.monotonic() - _IDLE_SECONDS
-            idle = {m.version.uid for m in self._loaded.values() if m.idle_since(before)}
-            entries = [entry._replace(evictable=entry.uid in idle) for entry in self._entries()]
+            entries = self._idle_entries()
         self.drop(_logged(choose_evictions(entries, self._ledger.limit, len(entries)).uids))
         for loaded in models:
             self._resize(loaded)
@@ -408,6 +422,12 @@ class ModelCache:
         return entries + [
             CacheEntry(load.uid, load.memory, False) for load in coming if load.memory
         ]
+
+    def _idle_entries(self) -> list[CacheEntry]:
+        """Return the entries, of which only versions that have lately been idle may be evicted."""
+        before = time.monotonic() - _IDLE_SECONDS
+        idle = {m.version.uid for m in self._loaded.values() if m.idle_since(before)}
+        return [entry._replace(evictable=entry.uid in idle) for entry in self._entries()]
 
     def _failed(self, load: _Load, error: BaseException) -> None:
         """Record a failed load, and when to try again. An outage does not count as a failure."""

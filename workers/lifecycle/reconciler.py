@@ -16,9 +16,9 @@ from batchline.core.errors import BatchlineError, Cancelled, Unavailable
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import read_epoch
 from registry.artifacts.version_files import local_folder
-from registry.models import AliasMove, ModelVersion
+from registry.models import AliasMove, ModelVersion, Optimization
 from registry.models.fields import Leased
-from registry.versions import publish
+from registry.versions import optimizations, publish
 from workers.environments.collection import collect
 from workers.lifecycle.examples import examples_digest
 from workers.lifecycle.gate import Gate
@@ -27,6 +27,7 @@ from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.pipeline_gate import try_pipeline
 from workers.lifecycle.preparation import environment_of, inspect_new
 from workers.logs import version_log
+from workers.optimization.supervisor import delete_leftovers, supervise
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +43,9 @@ _OUTAGES = (DatabaseError, InterfaceError, redis.RedisError)
 class Reconciler:
     """A thread that watches the registry, and does the work that waits there for this pool.
 
-    It inspects pending versions, runs the gates of alias moves, applies edits to loaded versions
-    and unloads deleted ones. A lease on each row keeps two workers from doing the same job.
+    It inspects pending versions, runs the gates of alias moves and optimizations, applies edits to
+    loaded versions and unloads deleted ones. A lease on each row keeps two workers from doing the
+    same job.
     """
 
     def __init__(
@@ -90,7 +92,7 @@ class Reconciler:
                     if latest != epoch or ended or loaded != followed:
                         self._follow_edits()
                     epoch, followed = latest, set(loaded)
-                    self._collect_environments()
+                    self._collect()
                     # Each loads its model a second time, so they take turns.
                     for row in self._retests:
                         if not self._jobs and row.leased_until <= timezone.now():
@@ -105,14 +107,14 @@ class Reconciler:
             for row in self._jobs:
                 row.drop_lease(self._owner)
 
-    def _collect_environments(self) -> None:
+    def _collect(self) -> None:
         if time.monotonic() > self._collect_at:
             self._collect_at = time.monotonic() + _COLLECT_SECONDS
-            job = [lambda _: collect(), "unused environments"]
-            threading.Thread(target=_do, args=job, daemon=True).start()
+            for job in (lambda _: collect(), lambda _: delete_leftovers()):
+                threading.Thread(target=_do, args=[job, "unused files"], daemon=True).start()
 
     def _take_jobs(self) -> None:
-        """Renew the leases of running jobs, and start jobs for pending versions and moves."""
+        """Renew the leases of running jobs, and start jobs for what waits in the registry."""
         for row in self._jobs:
             row.take_lease(self._owner)
         waiting = {"status": "pending", "pool": self._pool, "leased_until__lte": timezone.now()}
@@ -126,6 +128,10 @@ class Reconciler:
                 kind.objects.filter(**waiting).select_related("model").order_by("pk")[:capacity]
             ):
                 self._start(job, row)
+        # Two at once would disturb each other's measurements.
+        if not any(isinstance(row, Optimization) for row in self._jobs):
+            for row in optimizations.waiting_for(self._pool)[:1]:
+                self._start(self._optimize, row)
 
     def _start(self, job: Callable[[Any], None], row: Leased) -> None:
         if row not in self._jobs and row.take_lease(self._owner):
@@ -168,6 +174,9 @@ class Reconciler:
                 found = retest_version(version, folder, self._device, self._keep_going, environment)
                 publish.record_retest(row, found)
         row.drop_lease(self._owner)
+
+    def _optimize(self, row: Optimization) -> None:
+        supervise(row, self._device, self._model_cache.can_spare, self._keep_going)
 
     def _keep_going(self) -> bool:
         return not self._stopped.is_set()

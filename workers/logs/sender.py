@@ -48,6 +48,9 @@ class _Buffer:
 class LogSender:
     """Sends each version's lines at a bounded rate. Its thread runs only while lines wait."""
 
+    # Set in a process whose lines could quote private rows. They are then dropped.
+    muted = False
+
     def __init__(self) -> None:
         self._reset()
         # A worker's child has neither its parent's thread nor the duty to send its lines.
@@ -65,7 +68,7 @@ class LogSender:
         self, uid: str, text: str, repeat_as: str | None = None, progress: bool = False
     ) -> None:
         """Buffer the lines of `text`. With `repeat_as`, the worker's log gets them by that name."""
-        if not text:
+        if not text or self.muted:
             return
         now, text = time.time(), text.removesuffix("\n")
         lines = [

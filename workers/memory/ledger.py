@@ -105,6 +105,11 @@ class Ledger:
             chosen = self._accounts if instances is None else instances
             return total(self._accounts[each].charge for each in chosen if each in self._accounts)
 
+    def limit_beside(self, held: Memory) -> Memory:
+        """Return the limit while processes that are no instances hold this much of the budget."""
+        left = (allowed - taken for allowed, taken in zip(self._budget.allowed, held, strict=True))
+        return Memory(*map(min, left, self.available))
+
     def has_others(self, instances: Iterable[Instance]) -> bool:
         """Return whether any instance but these has yet to end."""
         with self._lock:

@@ -52,6 +52,10 @@ def main(end: int, lifeline: int) -> NoReturn:
             first = channel.receive()
         if isinstance(first, messages.Inspect):
             _inspect(first, channel)
+        elif isinstance(first, messages.Convert):
+            from workers.optimization import converting
+
+            converting.serve(first, channel)
         else:
             _Server(first, channel).serve()
     except BatchlineError as error:
@@ -137,11 +141,12 @@ class _Server:
             self._executor = self._executor.edited(_version(request.version))
         self._executor.max_items = request.max_items
         calls, cpu = Calls(self._sign), time.process_time()
-        self._signed_at = time.monotonic()
+        self._signed_at = began = time.monotonic()
         results = self._executor.run(messages.unpack_blocks(request.blocks), calls)
+        seconds = time.monotonic() - began
         errors = {index: Failure.of(error) for index, error in results.errors.items()}
         blocks = messages.pack_blocks(results.blocks)
-        return messages.Ran(blocks, errors, calls.timings, time.process_time() - cpu)
+        return messages.Ran(blocks, errors, calls.timings, time.process_time() - cpu, seconds)
 
     def _sign(self) -> None:
         if time.monotonic() - self._signed_at > _SIGN_SECONDS:

@@ -68,6 +68,12 @@ class ProcessInstance(Instance):
         errors = {index: failure.error() for index, failure in ran.errors.items()}
         return Items(sum(map(len, blocks)), messages.unpack_blocks(ran.blocks), errors)
 
+    def time(self, blocks: Sequence[Block]) -> float:
+        """Run items, and return the seconds that this took inside the process."""
+        ran = self.ask(messages.Run(messages.pack_blocks(blocks), self.max_items, b""))
+        assert isinstance(ran, messages.Ran)
+        return ran.seconds
+
     def modules(self) -> list[str]:
         return list(self._process.ask(messages.ListModules(), self._timeout).names)
 

@@ -101,12 +101,13 @@ class Run(Message):
 
 
 class Ran(Message):
-    """The reply to `Run`: the results, each call's size and seconds, and the CPU time used."""
+    """The reply to `Run`: the results, each call's size and seconds, and the time used."""
 
     blocks: list[PackedBlock]
     errors: dict[int, Failure]
     calls: list[tuple[int, float]]
     cpu_seconds: float
+    seconds: float
 
 
 class Open(Message):
@@ -148,9 +149,50 @@ class Advanced(Message):
     cpu_seconds: float
 
 
+class Convert(Message):
+    """A request to load a ready version for a converter. It comes first, and once."""
+
+    version: bytes
+    path: str
+    device: str
+    # The converter's module, and folders with the packages that it needs.
+    converter: str
+    packages: list[str]
+    # Items for it to try the model on.
+    blocks: list[PackedBlock]
+    allow_loss: bool
+    # Whether no error may quote those items.
+    private: bool
+
+
+class Offered(Message):
+    """The reply to `Convert`: whether each candidate is lossy, and the converter's probes."""
+
+    lossy: dict[str, bool]
+    probes: list[PackedBlock]
+    # Why there is no candidate, if the converter says.
+    unfit: str
+
+
+class WriteCandidate(Message):
+    """A request to write a candidate's files into an empty folder."""
+
+    name: str
+    path: str
+
+
+class Written(Message):
+    """The reply to `WriteCandidate`: the candidate's config as JSON, and notes on it."""
+
+    config: bytes
+    notes: tuple[str, ...]
+
+
 # A remote version's process is sent its `Grant` before all else.
-Request = Grant | Inspect | Load | ListModules | Run | Open | Advance | Close
-Reply = Failure | Calling | Inspected | Loaded | Modules | Ran | Advanced
+Request = (
+    Grant | Inspect | Load | ListModules | Run | Open | Advance | Close | Convert | WriteCandidate
+)
+Reply = Failure | Calling | Inspected | Loaded | Modules | Ran | Advanced | Offered | Written
 
 
 def pack_blocks(blocks: Sequence[Block]) -> list[PackedBlock]:

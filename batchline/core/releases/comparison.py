@@ -56,7 +56,7 @@ class Case(msgspec.Struct):
     format: int = CASE_FORMAT
 
 
-class Candidate(NamedTuple):
+class RankedCase(NamedTuple):
     """An item that the comparison may list, unless others rank higher."""
 
     rank: float
@@ -73,7 +73,7 @@ class Evidence:
     def __init__(self, signature: Signature, samples: Iterable[Sample], dropped: int = 0) -> None:
         self.sums: defaultdict[str, float] = defaultdict(float, dropped=dropped)
         self.peaks: defaultdict[str, float] = defaultdict(float)
-        self.candidates: dict[str, list[Candidate]] = {kind: [] for kind in MAX_CASES}
+        self.candidates: dict[str, list[RankedCase]] = {kind: [] for kind in MAX_CASES}
         self._label = label_output(signature)
         for sample in samples:
             self._add(sample)
@@ -110,7 +110,7 @@ class Evidence:
         if rank and (len(listed) < MAX_CASES[kind] or rank > listed[-1].rank):
             shown = _cut(f"{new.code}: {new}") if isinstance(new, BatchlineError) else _show(new)
             case = Case(request, item.indexes[0], _show(old), shown, label_differs, largest)
-            listed.append(Candidate(rank, case, item))
+            listed.append(RankedCase(rank, case, item))
             listed.sort(key=lambda candidate: -candidate.rank)
             del listed[MAX_CASES[kind] :]
 

@@ -38,6 +38,10 @@ class Installed:
         """Return the release of a package, or None if it is not installed."""
         return _release(self.folders, name)
 
+    def releases(self) -> dict[str, str]:
+        """Return the release of every package, by its normalized name."""
+        return {name: found for name in _modules(self.folders) if (found := self.release(name))}
+
     def providing(self, modules: Iterable[str]) -> dict[str, str]:
         """Return the release of each package that provides one of these top-level modules."""
         # Private modules are imported by their package's public ones, or by hooks at start-up.
