@@ -7,12 +7,14 @@ import sys
 from django.db import connections
 
 from batchline.celery import app
+from batchline.core.system.startup import importing
 
 
 def run_worker(device: str, pool: str) -> None:
     """Run until SIGTERM or SIGINT, then finish the current batch."""
     # Imported before the fork, so that a replacement child starts at once and shares the pages.
-    import workers.supervision.process  # noqa: F401
+    with importing():
+        import workers.supervision.process  # noqa: F401
 
     connections.close_all()
     app.conf.update(batchline_device=device, batchline_pool=pool)

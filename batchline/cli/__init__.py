@@ -16,6 +16,7 @@ import click
 
 from batchline.core.errors import BatchlineError
 from batchline.core.system.disk import DISK_FULL, is_disk_full
+from batchline.core.system.startup import BRIEF_SPINNING, importing
 
 
 class OneLineErrors(click.Command):
@@ -69,6 +70,9 @@ def main() -> None:
     Example:
       batchline up --demo
     """
+    # Before any command imports numpy. The processes that it starts inherit this.
+    for name, value in BRIEF_SPINNING.items():
+        os.environ.setdefault(name, value)
 
 
 def setup_django() -> None:
@@ -86,7 +90,8 @@ def setup_django() -> None:
         # The variable may be left over from the user's own Django project.
         os.environ["DJANGO_SETTINGS_MODULE"] = "batchline.settings"
         try:
-            django.setup()
+            with importing():
+                django.setup()
         except ImproperlyConfigured as error:
             if "psycopg" not in str(error):
                 raise

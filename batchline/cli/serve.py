@@ -3,6 +3,7 @@
 import click
 
 from batchline.cli import _options, setup_django
+from batchline.core.system.startup import importing
 
 
 @click.command("serve")
@@ -48,6 +49,8 @@ def command(host: str, port: int, grpc_port: int | None, processes: int, fd: int
     if fd is None:
         logging.getLogger(__name__).info("listening on %s", local_url(listener))
     if processes == 1:
+        with importing():
+            import batchline.asgi  # noqa: F401
         run_web(listener, grpc_port)
     else:
         supervise(web_services(listener, grpc_port, processes))

@@ -5,6 +5,7 @@ import warnings
 import click
 
 from batchline.cli import setup_django
+from batchline.core.system.startup import importing
 
 
 @click.command("worker")
@@ -45,7 +46,8 @@ def command(device: str, pool: str) -> None:
     check_services()
     raise_open_files_limit()
     if len(devices) == 1:
-        from workers.main import run_worker
+        with importing():
+            from workers.main import run_worker
 
         # Celery's warning to root advises an option that this command does not have.
         warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")

@@ -7,7 +7,6 @@ import json
 from collections.abc import Mapping
 from datetime import timedelta
 
-import httpx
 import msgspec
 from django.conf import settings
 from django.utils import timezone
@@ -23,6 +22,9 @@ _PRUNED_AT_ONCE = 500
 
 def check_callback_url(url: str) -> None:
     """Raise unless `url` is valid and BATCHLINE_CALLBACK_URLS allows it."""
+    # Workers and commands import this package, and most never need it.
+    import httpx
+
     if len(url) > MAX_URL_LENGTH:
         raise BadRequest(f"the URL is longer than {MAX_URL_LENGTH} characters")
     check_url(url, settings.BATCHLINE_CALLBACK_URLS, "BATCHLINE_CALLBACK_URLS")

@@ -19,11 +19,18 @@ import msgspec
 
 from batchline.core.errors import BatchlineError
 from batchline.core.samples.sample import TrainingSample
+from batchline.core.system.startup import importing
 from batchline.core.versions import Version
 from workers.execution.calls import Calls
 from workers.execution.model_errors import as_result
 from workers.generation.generator import Generation, Sampling
-from workers.lifecycle.loading import explained, generator_of, imported_modules, load_version
+from workers.lifecycle.loading import (
+    explained,
+    generator_of,
+    imported_modules,
+    load_version,
+    make_runtime,
+)
 from workers.processes import messages
 from workers.processes.channel import Channel
 from workers.processes.messages import Failure, Message
@@ -87,6 +94,7 @@ def _inspect(request: messages.Inspect, channel: Channel) -> None:
     path = Path(request.path)
     with explained(path):
         version = _version(request.version)
+        _import_framework(version, path)
         if request.retest:
             steps.retest(version, path, request.device, send)
         else:
@@ -101,7 +109,9 @@ class _Server:
         self._channel = channel
         path = Path(request.path)
         with explained(path):
-            self._executor = load_version(_version(request.version), path, request.device)
+            version = _version(request.version)
+            _import_framework(version, path)
+            self._executor = load_version(version, path, request.device)
         self._generator = generator_of(self._executor)
         self._generations: dict[int, Generation] = {}
         self._signed_at = 0.0
@@ -172,6 +182,11 @@ class _Server:
             for g, count in zip(generations, known, strict=True)
         ]
         return messages.Advanced(progress, time.process_time() - cpu)
+
+
+def _import_framework(version: Version, path: Path) -> None:
+    with importing():
+        make_runtime(version, path)
 
 
 def _version(text: bytes) -> Version:
