@@ -6,11 +6,15 @@ import shutil
 import tempfile
 from urllib.parse import urlsplit
 
+from batchline.core.system.startup import BRIEF_SPINNING
+
 _home = tempfile.mkdtemp(prefix="bl-test-")
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 for _name in [name for name in os.environ if name.startswith("BATCHLINE_")]:
     del os.environ[_name]
 os.environ["BATCHLINE_HOME"] = _home
+# The tests share the cores, so a library's idle threads must not spin on them.
+os.environ |= BRIEF_SPINNING | {"OMP_WAIT_POLICY": "PASSIVE"}
 
 # The suite runs on PostgreSQL when this names a server, and makes databases of its own there.
 TEST_DATABASE_URL = os.environ.get("TEST_DATABASE_URL", "")

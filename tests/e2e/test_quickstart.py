@@ -39,7 +39,7 @@ def test_the_quickstart_and_a_second_run(make_stack):
     stack = make_stack(start=False)
     (_, first), *steps = BLOCKS
     assert first.startswith("uv run batchline up ")
-    up = stack.start_up(*first.split()[4:])
+    up = stack.start_up(*first.split()[4:], bare=True)
 
     reply = json.loads(shell(stack, printed(up, r"^ +(curl .*)")))
     assert reply["results"][0]["outputs"]["label"] == "setosa"

@@ -1,4 +1,23 @@
-"""Steps that the tests in tests/e2e/admin share."""
+"""The browser, and the steps that the tests in tests/e2e/admin share."""
+
+import shutil
+from contextlib import closing, contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+# The first is the same engine without the browser's own interface, and takes far less time.
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+
+
+@contextmanager
+def open_browser():
+    if not CHROMIUM:
+        pytest.skip("needs `chromium-headless-shell` or `chromium` on PATH")
+    # Otherwise it draws every frame on an emulated GPU.
+    options = {"executable_path": CHROMIUM, "args": ["--disable-gpu"]}
+    with sync_playwright() as playwright, closing(playwright.chromium.launch(**options)) as browser:
+        yield browser
 
 
 def upload(page, name, *files, code_config=None):

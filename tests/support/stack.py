@@ -111,14 +111,8 @@ class Stack:
 
     def migrate(self):
         """Make the tables and the two keys."""
-        database = self.home / "db.sqlite3"
-        if "BATCHLINE_DATABASE_URL" in self.env or database.exists():
+        if not self._copy_tables(self.env):
             self.python(_MIGRATE)
-        elif Stack._empty_database:
-            database.write_bytes(Stack._empty_database)
-        else:
-            self.python(_MIGRATE)
-            Stack._empty_database = database.read_bytes()
         self.use_keys(*self.python(_KEYS).split())
 
     def use_keys(self, key, manage_key):
@@ -132,8 +126,10 @@ class Stack:
     def start_python(self, code):
         return self._start([sys.executable, "-P", "-c", code], "python", {})
 
-    def start_up(self, *options, port=None, **variables):
-        """Returns once `up` says that it is ready."""
+    def start_up(self, *options, port=None, bare=False, **variables):
+        """Returns once `up` says that it is ready. With `bare`, it makes the tables itself."""
+        if not bare:
+            self._copy_tables(self.env | variables)
         port = port or free_port()
         self.up = up = self.start("up", "--port", port, *options, **variables)
         self.url = self.http.base_url = up.url = f"http://127.0.0.1:{port}"
@@ -177,6 +173,18 @@ class Stack:
         for process, folder in self._forkers.values():
             process.kill()
             shutil.rmtree(folder)
+
+    def _copy_tables(self, variables):
+        """Give a new home a migrated SQLite database, which is made once. Says whether it did."""
+        database = self.home / "db.sqlite3"
+        if "BATCHLINE_DATABASE_URL" in variables or database.exists():
+            return False
+        if Stack._empty_database:
+            database.write_bytes(Stack._empty_database)
+        else:
+            self.python(_MIGRATE)
+            Stack._empty_database = database.read_bytes()
+        return True
 
     def _forker(self):
         """The address of one whose settings are those that a new command would get."""

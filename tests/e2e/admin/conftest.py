@@ -1,11 +1,12 @@
 """One browser for the admin's tests, on the shared `stack`. Give each model a name of its own."""
 
 import os
-import shutil
 from functools import cache
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+
+from tests.support.browser import open_browser
 
 expect.set_options(timeout=60_000)
 
@@ -21,11 +22,8 @@ second.groups.add(Group.objects.get(name="approver"))
 # Playwright runs an event loop in this thread, so it must end before other folders' tests begin.
 @pytest.fixture(scope="package")
 def browser():
-    chromium = shutil.which("chromium") or pytest.skip("needs `chromium` on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+    with open_browser() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture(scope="package")
@@ -36,7 +34,8 @@ def logged_in(browser, stack):
 
     @cache
     def log_in(user):
-        context = browser.new_context(base_url=stack.url)
+        # A badge that pulses has the browser paint 60 frames a second.
+        context = browser.new_context(base_url=stack.url, reduced_motion="reduce")
         context.set_default_timeout(60_000)
         with context.new_page() as page:
             page.goto("/admin/")

@@ -1,20 +1,18 @@
 """Try it, in a real browser and against a real worker."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import batchline.demo
 from tests.inference.try_it.models import HTML, add_user, photo, register_detector
+from tests.support.browser import open_browser
 from tests.support.generation import ENDLESS, register_letters
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs `chromium` on PATH")
 expect.set_options(timeout=60_000)
 
 AWKWARD = 'it\'s "$HOME" `id` \\n; é,😀'
@@ -23,8 +21,7 @@ AWKWARD = 'it\'s "$HOME" `id` \\n; é,😀'
 @pytest.fixture(scope="module")
 def logged_in(stack):
     user = add_user(stack, "trier", "view_modelversion", "change_modelversion")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+    with open_browser() as browser:
         page = browser.new_page(base_url=stack.url)
         page.set_default_timeout(60_000)
         page.goto("/admin/login/?next=/admin/password_change/")
@@ -36,7 +33,6 @@ def logged_in(stack):
         page.on("pageerror", problems.append)
         page.on("request", lambda r: r.url.startswith(stack.url) or problems.append(r.url))
         yield page, problems
-        browser.close()
 
 
 @pytest.fixture
