@@ -1,5 +1,5 @@
+from collections import Counter
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from django.conf import settings
@@ -21,13 +21,26 @@ def pytest_xdist_auto_num_workers(config):
     return 0 if named else min(usable_cores() + 1, 8)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The tests of a folder share their models, so one process runs them; in e2e/, a file's."""
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    """Group the tests for xdist, and put first the groups that start installations.
+
+    Those are long and often wait. The others keep every core busy to the end.
+    """
     for item in items:
-        path = item.path.relative_to(Path(__file__).parent)
-        group = path.stem if path.parent.name == "e2e" else str(path.parent)
-        item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    yield
+    if hasattr(config, "workerinput"):
+        stacks = {"stack", "make_stack", "make_module_stack"}
+        served = Counter(_group(item) for item in items if stacks & set(item.fixturenames))
+        sizes = Counter(map(_group, items))
+        items.sort(key=lambda item: (-served[group := _group(item)], -sizes[group], group))
+
+
+def _group(item):
+    """The tests of a folder share their models, so one process runs them; in e2e/, a file's."""
+    folder, _, file = item.nodeid.partition("::")[0].rpartition("/")
+    return file if folder == "tests/e2e" else folder
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,11 @@ from tests.support.generation import ENDLESS, register_letters, streaming
 from tests.support.processes import Process, free_ports, wait_until
 
 NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
-pytestmark = [pytest.mark.heavy, pytest.mark.skipif(not NGINX, reason="needs nginx")]
+pytestmark = [
+    pytest.mark.heavy,
+    pytest.mark.servers,
+    pytest.mark.skipif(not NGINX, reason="needs nginx"),
+]
 
 PASSWORD = "correct horse battery"
 MAIN = """

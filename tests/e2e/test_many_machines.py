@@ -14,6 +14,7 @@ from tests.support.redis_servers import RedisServers
 
 pytestmark = [
     pytest.mark.heavy,
+    pytest.mark.servers,
     pytest.mark.skipif(not postgres.find_initdb(), reason=postgres.MISSING),
     pytest.mark.skipif(not seaweed.find_weed(), reason=seaweed.MISSING),
 ]

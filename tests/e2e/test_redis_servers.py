@@ -22,6 +22,7 @@ def refusal(stack, url):
     return line
 
 
+@pytest.mark.servers
 @pytest.mark.parametrize("tls", TLS_OR_NOT)
 def test_up_uses_a_given_redis_and_checks_who_it_is(make_stack, tmp_path, tls):
     with RedisServers(tmp_path, tls) as redis:
@@ -45,7 +46,9 @@ def test_up_uses_a_given_redis_and_checks_who_it_is(make_stack, tmp_path, tls):
 @pytest.mark.parametrize(
     ("tls", "end"),
     [
-        pytest.param(True, signal.SIGKILL, id="killed-tls", marks=needs_openssl),
+        pytest.param(
+            True, signal.SIGKILL, id="killed-tls", marks=[needs_openssl, pytest.mark.servers]
+        ),
         # As when its machine loses power: no connection is closed, and none answers.
         pytest.param(False, signal.SIGSTOP, id="silent"),
     ],

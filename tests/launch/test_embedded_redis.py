@@ -111,6 +111,7 @@ def test_an_old_redis_and_no_network_names_the_packages(tmp_path, only_on_path, 
 
 
 @pytest.mark.heavy
+@pytest.mark.servers
 def test_up_fetches_valkey_once_for_all_homes(tmp_path, make_stack):
     variables = {"PATH": tmp_path, "XDG_CACHE_HOME": tmp_path / "cache"}
     assert shutil.which("redis-server", path=tmp_path) is None

@@ -12,6 +12,7 @@ from tests.support.models import scale_onnx
 
 pytestmark = [
     pytest.mark.heavy,
+    pytest.mark.servers,
     pytest.mark.skipif(not postgres.find_initdb(), reason=postgres.MISSING),
 ]
 # The bucket hangs up after every 8 MiB.

@@ -59,6 +59,7 @@ def in_bucket(bucket, settings, tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.servers
 def test_a_download_needs_no_temporary_folder(in_bucket, source, monkeypatch):
     (source / "model.bin").write_bytes(content := os.urandom(20 * 2**20))
     artifact = version_files.store_folder(source)
@@ -67,6 +68,7 @@ def test_a_download_needs_no_temporary_folder(in_bucket, source, monkeypatch):
 
 
 @pytest.mark.heavy
+@pytest.mark.servers
 def test_a_bucket_knows_its_owner(in_bucket, source):
     artifact = version_files.store_folder(source)
     Artifact.objects.all().delete()
