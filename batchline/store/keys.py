@@ -50,8 +50,6 @@ from typing import Literal
 PREFIX = "bl1:"
 COUNTED = f"{PREFIX}counted"
 CELERY_PREFIX = f"{PREFIX}celery:"
-# How long replies wait for a web process. `lua/lib/replies.lua` has the same value.
-REPLY_MS = b"30000"
 
 Lane = Literal["live", "background", "shadow"]
 

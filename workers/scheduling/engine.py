@@ -248,8 +248,6 @@ class Engine:
         self._finish(run)
         # If no more work is known to wait, the settlement finds out, which saves an empty claim.
         self._idle = not (work.backlog or self._running or self._paused or (done and done.returned))
-        if self._idle and done and done.ran == 1 and work.lane == "live":
-            self._own.consumer.reply_ahead(done)
 
     def _run_in_slot(self, run: Run, slot: Slot) -> None:
         run.execute(slot, self._model_cache, measure_cores=True)

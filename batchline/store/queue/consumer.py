@@ -25,7 +25,6 @@ from batchline.store.scripts import (
     SETTLE,
     SETTLE_STORED,
     STORE_RESULTS,
-    Command,
 )
 
 # The most bytes in a claim, unless its first entry is larger.
@@ -96,24 +95,9 @@ class Consumer:
         self._failed_tries = 0
         self.consumer = consumer
         self._pool = pool
-        self._may_reply_ahead = True
-        self._replied: Settlement | None = None
         self._wake = keys.wake(consumer)
         self._me = {"consumer": consumer, "pool": pool, "max_bytes": max_bytes}
         self._decode_state = msgspec.json.Decoder(EntryState).decode
-
-    def reply_ahead(self, settlement: Settlement) -> None:
-        """Send waiting callers their results now, before the next claim settles the entries.
-
-        It costs Redis one more wake-up, so it is for a worker that has nothing else to do.
-        """
-        if self._may_reply_ahead and not settlement.is_large:
-            commands: list[Command] = []
-            for address, message in settlement.replies().items():
-                key = keys.replies(address)
-                commands += (b"RPUSH", key, message), (b"PEXPIRE", key, keys.REPLY_MS)
-            self._connection.post(*commands)
-            self._replied = settlement
 
     def claim(
         self,
@@ -130,12 +114,11 @@ class Consumer:
         to take, by queue. A `busy` consumer is not listed as idle, even if it claims nothing.
         Raises Unregistered if Redis does not know the consumer.
         """
-        replied, self._replied = self._replied is settling, None
         commands = []
         if settling:
             if settling.is_large:
                 self._send_ahead(settling)
-            commands.append(settling.command(self.consumer, self._pool if wait else "", replied))
+            commands.append(settling.command(self.consumer, self._pool if wait else ""))
         if wait:
             commands.append((b"BLPOP", self._wake, wait))
         args = self._me | {
@@ -144,12 +127,7 @@ class Consumer:
             "capacities": capacities,
             "busy": busy,
         }
-        try:
-            return self._read(self._connection.exchange(*commands, CLAIM.command(args))[-1])
-        except redis.exceptions.OutOfMemoryError:
-            # Only a script may write to a full Redis.
-            self._may_reply_ahead = False
-            raise
+        return self._read(self._connection.exchange(*commands, CLAIM.command(args))[-1])
 
     def wait(self, seconds: float) -> None:
         """Wait up to `seconds` to be woken, after a claim that found nothing."""

@@ -128,20 +128,14 @@ class Settlement:
         """Note how far a suspect entry has got, so that a crash is blamed on the right item."""
         self.progress = {"id": entry_id, "position": position, "running": running}
 
-    def replies(self) -> dict[str, bytes]:
-        """Return the message for each web process whose callers wait, by its address."""
-        return {
-            address: messages.encode_outcomes(outcomes, self.quick_items)
-            for address, outcomes in self._replies.items()
-        }
-
-    def command(self, consumer: str, resting_in: str = "", replied: bool = False) -> Command:
+    def command(self, consumer: str, resting_in: str = "") -> Command:
         """Return the command that settles all this in one step.
 
-        `resting_in` names the pool in which the consumer will then wait for work. `replied` says
-        that the waiting callers already have their results.
+        `resting_in` names the pool in which the consumer will then wait for work.
         """
-        replies = {} if replied else self.replies()
+        replies = [
+            messages.encode_outcomes(each, self.quick_items) for each in self._replies.values()
+        ]
         args = {
             "consumer": consumer,
             "queue": self.queue,
@@ -150,15 +144,15 @@ class Settlement:
             "ran": self.ran,
             "progress": self.progress or False,
             "resting_in": resting_in or False,
-            "replies": list(replies),
+            "replies": list(self._replies),
         }
         if self.returned:
             args |= {"returned": self.returned, "died": self.died}
         if self._stored:
             args["stored"] = [heading for heading, _ in self._stored]
             values = [value for _, values in self._stored for value in values]
-            return SETTLE_STORED.command(args, [*values, *replies.values()])
-        return SETTLE.command(args, [*replies.values()])
+            return SETTLE_STORED.command(args, [*values, *replies])
+        return SETTLE.command(args, replies)
 
     def send_ahead(self, send: Callable[[Command], object]) -> None:
         """Deliver the results in commands of a few megabytes, so that Redis never stalls on one.

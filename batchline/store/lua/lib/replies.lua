@@ -2,7 +2,7 @@
 
 --#include lib/volatile.lua
 
--- keys.py has the same value.
+-- How long replies wait for a web process.
 local REPLY_MS = '30000'
 
 local function send_reply(address, message)
