@@ -2,20 +2,19 @@
 
 import logging
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from django.db import transaction
+from django.db import DatabaseError, transaction
 
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import raise_epoch
 from batchline.store.membership import move_queues
 from batchline.store.telemetry.version_logs import delete_log
+from registry.models import ModelVersion, UnannouncedChange
 from registry.redis_client import shared_redis
 
-if TYPE_CHECKING:
-    from registry.models import ModelVersion
-
 logger = logging.getLogger(__name__)
+
+_AT_ONCE = 500
 
 
 def announce_change(**_signal: object) -> None:
@@ -23,10 +22,27 @@ def announce_change(**_signal: object) -> None:
 
     Signals call this after `save` and `delete`. After a queryset's `update`, call it yourself.
     """
-    transaction.on_commit(_raise_epoch)
+    UnannouncedChange.objects.create()
+    transaction.on_commit(_try_to_announce)
 
 
-def follow_pool(instance: "ModelVersion", **_signal: object) -> None:
+def announce_pending() -> bool:
+    """Raise the epoch if a committed change has not been announced. Return whether there was one.
+
+    If Redis is away, the change waits for the next call, by any process.
+    """
+    pending = list(UnannouncedChange.objects.values_list("pk", flat=True)[:_AT_ONCE])
+    if pending:
+        try:
+            raise_epoch(shared_redis())
+        except REDIS_ERRORS as error:
+            logger.debug("could not announce a change: %s", error)
+        else:
+            UnannouncedChange.objects.filter(pk__in=pending).delete()
+    return bool(pending)
+
+
+def follow_pool(instance: ModelVersion, **_signal: object) -> None:
     """Move a saved version's queues to its pool, in case the pool was edited."""
 
     def move() -> None:
@@ -38,7 +54,7 @@ def follow_pool(instance: "ModelVersion", **_signal: object) -> None:
         transaction.on_commit(move)
 
 
-def delete_version_log(instance: "ModelVersion", **_signal: object) -> None:
+def delete_version_log(instance: ModelVersion, **_signal: object) -> None:
     """Delete a deleted version's log. If Redis is away, the log is left to expire."""
 
     def delete() -> None:
@@ -48,9 +64,7 @@ def delete_version_log(instance: "ModelVersion", **_signal: object) -> None:
     transaction.on_commit(delete)
 
 
-def _raise_epoch() -> None:
-    try:
-        raise_epoch(shared_redis())
-    except REDIS_ERRORS as error:
-        # Caches are dropped when their process reconnects, and expire in any case.
-        logger.debug("could not announce a change: %s", error)
+def _try_to_announce() -> None:
+    # The change itself has been made, so its caller must get no error.
+    with suppress(DatabaseError):
+        announce_pending()

@@ -17,6 +17,9 @@ from batchline.core.errors import BatchlineError, Unavailable
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import read_epoch_async
 from batchline.store.queue.producer import StaleEpoch
+from registry.changes import announce_pending
+from registry.versions.pipelines import current_plan
+from registry.versions.resolve import resolve
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,9 @@ _MAX_REFUSALS = 2000
 # The epoch announces changes at once. This bounds the harm of an announcement that was lost.
 _REFRESH_SECONDS = 30
 _SQL_RETRY_SECONDS = 2
+# There may be thousands of these, so one query that finds no lost announcement renews them all.
+_RENEWED_TOGETHER = (resolve, current_plan)
+_RENEWAL: CacheKey = (announce_pending,)
 
 
 @dataclass(slots=True)
@@ -74,15 +80,14 @@ class RegistryCache:
         """
         key = (read, *arguments)
         cached = self._values.get(key) or self._refusals.get(key)
-        age = time.monotonic() - cached.read_at if cached else math.inf
-        if (
-            cached is None
-            or cached.generation != self._generation
-            or age > 2 * self._refresh_seconds
-        ):
+        renewal = _RENEWAL if read in _RENEWED_TOGETHER and key in self._values else key
+        if renewal is _RENEWAL and 2 * self._refresh_seconds < self._age(cached) < math.inf:
+            await asyncio.shield(self._refresh(renewal))
+        age = self._age(cached)
+        if cached is None or age > 2 * self._refresh_seconds:
             cached = await asyncio.shield(self._refresh(key))
         elif age > self._refresh_seconds:
-            self._refresh(key)
+            self._refresh(renewal)
         if isinstance(cached.value, BatchlineError):
             raise cached.value.bare()
         value: T = cached.value
@@ -114,6 +119,12 @@ class RegistryCache:
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
+    def _age(self, cached: _CachedValue | None) -> float:
+        """Return the seconds since a value was read or renewed, or infinity if it is outdated."""
+        if cached is None or cached.generation != self._generation:
+            return math.inf
+        return time.monotonic() - cached.read_at
+
     def _refresh(self, key: CacheKey) -> asyncio.Task[_CachedValue]:
         flight = key, self._generation
         if flight not in self._reading:
@@ -130,11 +141,20 @@ class RegistryCache:
                 logger.warning("the database failed: %s", error)
                 self._sql_failed_at = time.monotonic()
             else:
-                return self._keep(key, _CachedValue(value, generation, started))
+                found = _CachedValue(value, generation, started)
+                return self._renew(found) if key is _RENEWAL else self._keep(key, found)
         old = self._values.get(key)
         if old and time.monotonic() - old.read_at <= self._stale_seconds:
             return old
         return _CachedValue(Unavailable("the database cannot be reached"), generation, started)
+
+    def _renew(self, lost: _CachedValue) -> _CachedValue:
+        """Renew the values if `announce_pending` found nothing, and otherwise outdate them."""
+        self._generation += lost.value
+        for (read, *_), cached in self._values.items():
+            if read in _RENEWED_TOGETHER and cached.generation == self._generation:
+                cached.read_at = max(cached.read_at, lost.read_at)
+        return lost
 
     def _keep(self, key: CacheKey, cached: _CachedValue) -> _CachedValue:
         self._values.pop(key, None)

@@ -3,6 +3,7 @@
 from registry.models.alias import Alias, AliasMove, Warming
 from registry.models.archive import ArchivedMove
 from registry.models.challenger import Challenger
+from registry.models.change import UnannouncedChange
 from registry.models.delivery import Delivery, DeliveryAttempt
 from registry.models.form_post import FormPost
 from registry.models.imports import ImportRecord
@@ -35,6 +36,7 @@ __all__ = [
     "Proof",
     "RegisteredModel",
     "StoredSample",
+    "UnannouncedChange",
     "VersionCounter",
     "Warming",
     "Webhook",

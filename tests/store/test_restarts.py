@@ -1,4 +1,4 @@
-"""What a killed Redis leaves in its files and its replica: all of stored requests, and no live item."""
+"""What a killed Redis leaves in its files and its replica: stored requests, and no live item."""
 
 from contextlib import ExitStack, closing
 

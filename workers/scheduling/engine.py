@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 
 import redis
 
@@ -70,8 +71,9 @@ class Engine:
         self._running: list[Run] = []
         self._ended: deque[Run] = deque()
         self._paused: list[Assignment] = []
-        # The versions that may have to wait for an instance or for a core.
-        self._recent: dict[str, LoadedModel] = {}
+        # The versions that may have to wait for a core, and their last turns' starts, oldest first.
+        self._recent: dict[str, policy.Demand] = {}
+        self._recent_at: dict[str, float] = {}
         # How many items to take, should the queue that ran last come next.
         self._capacities: dict[str, int] = {}
         self._idle = False
@@ -171,15 +173,13 @@ class Engine:
         if not (self._running or self._paused):
             return policy.Plan(None, self._lanes.order)
         now, running = time.monotonic(), [run.for_policy() for run in self._running]
-        self._recent = {
-            uid: loaded
-            for uid, loaded in self._recent.items()
-            if now - loaded.used_at < _RECENT_SECONDS and loaded.cost.seconds > policy.BRIEF_SECONDS
-        } | {run.assignment.uid: run.loaded for run in self._running}
+        old = takewhile(lambda uid: now - self._recent_at[uid] > _RECENT_SECONDS, self._recent_at)
+        for uid in list(old):
+            del self._recent[uid], self._recent_at[uid]
         paused = [
             policy.Paused(w.uid, isinstance(w, Rolling), w.due, w.has_room) for w in self._paused
         ]
-        demands = {uid: loaded.demand for uid, loaded in self._recent.items()}
+        demands = self._recent | {run.assignment.uid: run.loaded.demand for run in self._running}
         return policy.plan(running, paused, demands, self._lanes.order, self._cores, now)
 
     def _accept(self, claim: Claim) -> Run | None:
@@ -270,8 +270,10 @@ class Engine:
         if work.lane == "live":
             self._yielding.ran_live()
         self._capacities = {work.queue: run.quick_items}
+        if self._recent.pop(work.uid, None):
+            del self._recent_at[work.uid]
         if loaded.cost.seconds > policy.BRIEF_SECONDS:
-            self._recent[work.uid] = loaded
+            self._recent[work.uid], self._recent_at[work.uid] = loaded.demand, run.started
             # One slow turn may be the machine's doing.
             slow_again = run.expected.seconds > policy.BRIEF_SECONDS
             if slow_again and work.backlog and policy.wants_instance(loaded.demand, self._cores):

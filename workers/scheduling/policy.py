@@ -78,7 +78,7 @@ def plan(
     """
     if len(running) >= MAX_SLOTS:
         return Plan(None, ())
-    full = [uid for uid in demands if not _may_start(uid, demands[uid], running, cores, now)]
+    full = _full(running, demands, cores, now)
     ready = [at for at, work in enumerate(paused) if work.uid not in full]
     if any(not paused[at].rolling for at in ready):
         # The background lane's next work is claimed already.
@@ -99,27 +99,41 @@ def wants_instance(demand: Demand, cores: int) -> bool:
     return cost.seconds > BRIEF_SECONDS and needed <= cores + _ROUGH_CORES
 
 
-def _may_start(
-    uid: str, demand: Demand, running: Sequence[Running], cores: int, now: float
-) -> bool:
-    own = [turn for turn in running if turn.uid == uid]
-    if len(own) >= demand.instances or any(turn.filling for turn in own):
-        return False
-    cost = demand.cost
-    if cost.seconds <= BRIEF_SECONDS or cost.cores < _ROUGH_CORES / 2:
-        return True
+def _full(
+    running: Sequence[Running], demands: Mapping[str, Demand], cores: int, now: float
+) -> list[str]:
+    """Return the versions that must wait, for an instance of their own or for a core."""
     # Nothing waits for a shadow.
     computing = [turn for turn in running if turn.lane != "shadow" and not turn.filling]
     free = cores - sum(turn.cost.cores for turn in computing)
-    if own:
-        return demand.insists or free >= cost.cores - _ROUGH_CORES
-    # Asking for all that it can use would starve a version that can use every core.
-    if free >= _ROUGH_CORES:
-        return True
+    own: dict[str, list[Running]] = {}
+    for turn in running:
+        own.setdefault(turn.uid, []).append(turn)
+    full = [uid for uid, turns in own.items() if not _may_add(demands[uid], turns, free)]
     # A turn that has overrun is expected to run for as long again.
     waits = [
-        max(turn.cost.seconds - (now - turn.started), now - turn.started - turn.cost.seconds)
+        abs(turn.cost.seconds - (now - turn.started))
         for turn in computing
         if turn.cost.cores >= _ROUGH_CORES / 2
     ]
-    return min(waits, default=0) > _PATIENCE * cost.seconds or not waits
+    # Asking for all that it can use would starve a version that can use every core.
+    if free >= _ROUGH_CORES or not waits:
+        return full
+    shortest = min(waits) / _PATIENCE
+    return full + [
+        uid
+        for uid, (_, cost, _) in demands.items()
+        if cost.seconds >= shortest and _needs_core(cost) and uid not in own
+    ]
+
+
+def _may_add(demand: Demand, own: Sequence[Running], free: float) -> bool:
+    """Return whether a version may start a turn beside its `own`, with `free` cores."""
+    if len(own) >= demand.instances or any(turn.filling for turn in own):
+        return False
+    cost = demand.cost
+    return demand.insists or not _needs_core(cost) or free >= cost.cores - _ROUGH_CORES
+
+
+def _needs_core(cost: Cost) -> bool:
+    return cost.seconds > BRIEF_SECONDS and cost.cores >= _ROUGH_CORES / 2
