@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -80,6 +81,12 @@ class Executor:
         self._takes_parameters = "parameters" in inspect.signature(runtime.predict).parameters
         self._capacity = BatchCapacity()
         self._slack = 4096 if self._gpu or getattr(runtime, "skips_padding", False) else 64
+        self._each = (
+            runtime.predict_each if isinstance(runtime, BuiltIn) and runtime.per_item else None
+        )
+        if self._each:
+            # Nothing is padded, so items of any lengths can share a batch.
+            self._slack = sys.maxsize
 
     @property
     def batches_a_claim(self) -> int:
@@ -216,8 +223,16 @@ class Executor:
 
     def _call_model(self, batch: list[Block], inputs: Tensors | None, count: int) -> dict[str, Any]:
         """Call the model, and return each declared output that it gave, with one row an item."""
+        if self._each and count > 1:
+            items = list(split(batch, 1))
+            outputs = self._each([self.model_inputs(item) for item in items])
+            rows = [self._columns(own, item, 1) for own, item in zip(outputs, items, strict=True)]
+            return {name: [row[name][0] for row in rows] for name in rows[0]}
         extra = {"parameters": dict(batch[0].parameters)} if self._takes_parameters else {}
         returned = self.runtime.predict(inputs or self.model_inputs(batch), **extra)
+        return self._columns(returned, batch, count)
+
+    def _columns(self, returned: object, batch: list[Block], count: int) -> dict[str, Any]:
         if not isinstance(returned, Mapping):
             raise InvalidOutput(f"expected a dict of outputs, got {type(returned).__name__}")
         named = {

@@ -1,6 +1,6 @@
 """Defines the base class of the built-in runtimes, and how they describe an artifact."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,6 +89,8 @@ class BuiltIn(Runtime):
     generating: Generating | None = None
     # Whether `predict` takes a masked array for a nullable input that some items lack.
     takes_gaps = False
+    # Whether a batch goes to `predict_each`, so that its items are neither padded nor joined.
+    per_item = False
 
     def __init__(
         self, options: Any, model: str, config: VersionConfig, trusted: bool = False
@@ -99,6 +101,10 @@ class BuiltIn(Runtime):
         self.config = config
         # It can be edited while the version is loaded, so the executor keeps it current.
         self.run_timeout_ms = config.batching.run_timeout_ms
+
+    def predict_each(self, items: Sequence[Tensors]) -> list[Any]:
+        """Return what `predict` does for each of these batches of one item."""
+        return [self.predict(item) for item in items]
 
     def describe(self) -> Description:
         """Return what the artifact says of itself. Only inspection calls this, after `load`."""

@@ -74,6 +74,15 @@ class OnnxOptions(ThreadOptions, frozen=True):
     """The options of the `onnx` runtime."""
 
     optimization: Literal["none", "basic", "extended", "all"] = "all"
+    per_item: Annotated[
+        bool, Meta(description="Run each item of a batch in a call of its own, several at once")
+    ] = False
+    computes_in: Annotated[
+        Literal["int8", "fp16"] | None,
+        Meta(
+            description="What the graph was converted to, which sets how far its answers may vary"
+        ),
+    ] = None
 
 
 class TensorflowOptions(FileOptions, frozen=True):
@@ -82,10 +91,20 @@ class TensorflowOptions(FileOptions, frozen=True):
     signature_key: Annotated[str, Meta(description="Default: serving_default")] | None = None
 
 
+# A number of items, and then the length of each open axis.
+GraphShape = Annotated[
+    tuple[Annotated[int, Meta(ge=1, le=65_536)], ...], Meta(min_length=1, max_length=8)
+]
+
+
 class TorchOptions(ThreadOptions, frozen=True):
     """The options of the `pytorch` runtime."""
 
     precision: Literal["fp32", "fp16", "bf16"] | None = None
+    cuda_graphs: Annotated[
+        tuple[GraphShape, ...],
+        Meta(max_length=64, description="GPU: shapes to compile for, such as [8, 128] for a text"),
+    ] = ()
 
 
 Task = Literal[

@@ -10,10 +10,13 @@ from workers.lifecycle.examples import difference
 
 def tolerance_for(config: VersionConfig, device: str) -> float:
     """Return how far rounding can move an output, as a share of its largest value."""
-    signature = config.signature
+    signature, options = config.signature, config.runtime_options
+    if options.get("computes_in") == "int8":
+        # Another processor or release moves some values to the next of only 256 steps.
+        return 0.15
     # A table's column may be stored in half precision, but its model does not compute in it.
     specs = signature.outputs + (() if config.runtime in TABLE_RUNTIMES else signature.inputs)
-    halves = config.runtime_options.get("precision") in ("fp16", "bf16") or any(
+    halves = (options.get("precision") or options.get("computes_in")) in ("fp16", "bf16") or any(
         spec.datatype in ("FP16", "BF16") for spec in specs
     )
     # A batch's size chooses the kernel, and so the rounding. GPUs multiply FP32 in 19 bits.

@@ -25,13 +25,7 @@ def read_model(file: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not model.graph.output:
         raise InvalidConfig(f"not an ONNX model: {_what_it_is(start)}", file.name)
-    for location in {
-        entry.value
-        for tensor in _tensors(model)
-        if tensor.data_location == TensorProto.EXTERNAL
-        for entry in tensor.external_data
-        if entry.key == "location"
-    }:
+    for location in external_files(model):
         _check_location(location, file)
     if operator := _training_operator(model.graph):
         raise InvalidConfig(
@@ -40,6 +34,17 @@ def read_model(file: Path) -> onnx.ModelProto:
             file.name,
         )
     return model
+
+
+def external_files(model: onnx.ModelProto) -> set[str]:
+    """Return the files that hold a model's external data, relative to its folder."""
+    return {
+        entry.value
+        for tensor in _tensors(model)
+        if tensor.data_location == TensorProto.EXTERNAL
+        for entry in tensor.external_data
+        if entry.key == "location"
+    }
 
 
 def probability_outputs(graph: onnx.GraphProto) -> set[str]:

@@ -1,6 +1,9 @@
 """Runs ONNX models on ONNX Runtime."""
 
 import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +19,7 @@ from workers.runtimes.onnx import graph as onnx_graph
 # ONNX Runtime reads this as it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-import onnxruntime
+import onnxruntime as onnxruntime
 
 onnxruntime.disable_telemetry_events()
 
@@ -47,7 +50,7 @@ _OPTIMIZATIONS = {
 
 
 class OnnxRuntime(BuiltIn):
-    """Runs a model in one session. On a GPU worker it refuses to fall back to the CPU."""
+    """Runs a model in ONNX Runtime. On a GPU worker it refuses to fall back to the CPU."""
 
     def load(self, path: Path, device: str) -> None:
         file = path / self.model
@@ -68,7 +71,14 @@ class OnnxRuntime(BuiltIn):
         source = model.SerializeToString() if rewritten else str(file)
         # The session makes its own copy of the weights.
         del model, graph
-        self._session = self._open(source, file.parent, device)
+        self._threads = threads = self.options.threads or usable_cores()
+        self._session = self._one_thread = self._open(source, file.parent, device, threads)
+        # INT8 takes its scales from all that is in a call, so items must never share one.
+        self.per_item = self.options.per_item or self.options.computes_in == "int8"
+        if self.per_item:
+            self._pool = ThreadPoolExecutor(threads if device == "cpu" else 1, "onnx")
+            if device == "cpu" and threads > 1:
+                self._one_thread = self._open(source, file.parent, device, 1)
         known = [tensor.name for tensor in self._outputs if tensor.datatype]
         declared = {spec.model_name for spec in self.config.signature.outputs}
         self._wanted = [name for name in known if name in declared or not declared]
@@ -107,13 +117,26 @@ class OnnxRuntime(BuiltIn):
         return output in self._probabilities
 
     def predict(self, inputs: Tensors) -> dict[str, Any]:
+        return self._run(self._session, inputs)
+
+    def predict_each(self, items: Sequence[Tensors]) -> list[Any]:
+        sizes = [sum(array.size for array in item.values()) for item in items]
+        # An item to a thread wastes less than all threads on each item, if it keeps them all busy.
+        fills = sum(sizes) >= self._threads * max(sizes)
+        run = partial(self._run, self._one_thread if fills else self._session)
+        largest_first = sorted(range(len(items)), key=sizes.__getitem__, reverse=True)
+        outputs = self._pool.map(run, [items[at] for at in largest_first])
+        by_position = dict(zip(largest_first, outputs, strict=True))
+        return [by_position[at] for at in range(len(items))]
+
+    def _run(self, session: Any, inputs: Tensors) -> dict[str, Any]:
         for name in self._widened.keys() & inputs.keys():
             inputs[self._widened[name]] = inputs.pop(name).astype(np.float32)
-        return dict(zip(self._wanted, self._session.run(self._fetched, inputs), strict=True))
+        return dict(zip(self._wanted, session.run(self._fetched, inputs), strict=True))
 
-    def _open(self, source: str | bytes, folder: Path, device: str) -> Any:
+    def _open(self, source: str | bytes, folder: Path, device: str, threads: int) -> Any:
         settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = self.options.threads or usable_cores()
+        settings.intra_op_num_threads = threads
         settings.graph_optimization_level = _OPTIMIZATIONS[self.options.optimization]
         # Errors reach the caller as exceptions; logged too, they would flood the worker's log.
         settings.log_severity_level = 4

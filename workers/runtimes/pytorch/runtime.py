@@ -12,6 +12,7 @@ from batchline.core.data.tensors import DTYPES, Datatype, Tensors
 from batchline.core.errors import InvalidConfig
 from workers.runtimes.base import ArtifactTensor, BuiltIn, Description
 from workers.runtimes.pytorch import graph
+from workers.runtimes.pytorch.cuda_graphs import graphed
 from workers.runtimes.pytorch.device import Placement
 from workers.runtimes.tabular.features import NUMBERS
 
@@ -31,6 +32,8 @@ class PytorchRuntime(BuiltIn):
         file = path / self.model
         kind = _kind(file)
         self._program = kind(file, self._placement)
+        self.scripted = kind is _Scripted
+        self._call = graphed(self._forward, self, self._placement)
 
     def describe(self) -> Description:
         program = self._program
@@ -50,8 +53,11 @@ class PytorchRuntime(BuiltIn):
     def predict(self, inputs: Tensors) -> Tensors:
         placement = self._placement
         with torch.inference_mode():
-            result = self._program({name: placement.tensor(a) for name, a in inputs.items()})
-            return {name: placement.array(value) for name, value in self._named(result).items()}
+            outputs = self._call({name: placement.tensor(a) for name, a in inputs.items()})
+            return {name: placement.array(value) for name, value in outputs.items()}
+
+    def _forward(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        return self._named(self._program(tensors))
 
     def _named(self, result: Any) -> dict[str, Any]:
         """Return a result's tensors by name. Unnamed ones take the declared names, in order."""

@@ -13,6 +13,7 @@ from batchline.core.data.tensors import Tensors
 from batchline.core.errors import InvalidConfig
 from batchline.core.versions import Version
 from workers.runtimes.base import BuiltIn, Description, Reference
+from workers.runtimes.pytorch.cuda_graphs import graphed
 from workers.runtimes.pytorch.device import Placement
 from workers.runtimes.transformers.decoding import SavedDecoding
 from workers.runtimes.transformers.files import read_config, read_weights
@@ -34,29 +35,16 @@ class TransformersRuntime(BuiltIn):
     def load(self, path: Path, device: str) -> None:
         transformers.logging.disable_progress_bar()
         transformers.logging.set_verbosity_error()
-        self._folder = (path / self.model).parent
+        self._file = path / self.model
+        self._folder = self._file.parent
         self._placement = Placement(device, self.options)
-        config = read_config(path / self.model)
-        self._task = task = (
+        config = read_config(self._file)
+        self.task = task = (
             TASKS[self.options.task]
             if self.options.task
             else recognise_task(config, self._folder, self.config.translator)
         )
-        module, loading = task.model_class(config).from_pretrained(
-            None,
-            config=config,
-            state_dict=read_weights(self._folder),
-            dtype=self._placement.dtype or torch.float32,
-            output_loading_info=True,
-        )
-        # transformers fills in what is missing with random numbers.
-        unused = task.unused_weights
-        if missing := sorted(key for key in loading["missing_keys"] if not key.startswith(unused)):
-            raise InvalidConfig(
-                f"the model was not saved for {task.name}: it lacks {len(missing)} weights, "
-                f"such as {missing[0]}"
-            )
-        module.config.use_cache = False
+        module = self.read_module(self._placement.dtype or torch.float32)
         self._module = self._placement.place(module)
         # Only a built-in translator is sure never to read the outputs for padding.
         translated = self.config.translator is None or self.config.translator.name == task.name
@@ -68,6 +56,30 @@ class TransformersRuntime(BuiltIn):
             self.generate_with(
                 make_generating(self._module, self._folder, self._saved, self.options)
             )
+        # A text may be lengthened to a graph's shape, since the mask hides what is added.
+        pad = max(getattr(config, "pad_token_id", None) or 0, 0)
+        padding = {"input_ids": pad} if task.main_input == "input_ids" else None
+        self._call = graphed(self._forward, self, self._placement, padding)
+
+    def read_module(self, dtype: Any) -> Any:
+        """Read the model from its files, as transformers makes it, onto the CPU."""
+        config, task = read_config(self._file), self.task
+        module, loading = task.model_class(config).from_pretrained(
+            None,
+            config=config,
+            state_dict=read_weights(self._folder),
+            dtype=dtype,
+            output_loading_info=True,
+        )
+        # transformers fills in what is missing with random numbers.
+        unused = task.unused_weights
+        if missing := sorted(key for key in loading["missing_keys"] if not key.startswith(unused)):
+            raise InvalidConfig(
+                f"the model was not saved for {task.name}: it lacks {len(missing)} weights, "
+                f"such as {missing[0]}"
+            )
+        module.config.use_cache = False
+        return module
 
     def stage(self, inputs: Tensors) -> Tensors:
         return {name: self._placement.pin(array) for name, array in inputs.items()}
@@ -77,21 +89,23 @@ class TransformersRuntime(BuiltIn):
             tensors = {name: self._placement.tensor(array) for name, array in inputs.items()}
             if self._packing:
                 self._packing.mask = tensors["attention_mask"].bool()
-            returned = self._module(**tensors, return_dict=True)
-            outputs = self._task.outputs(returned)
+            outputs = self._call(tensors)
             return {name: self._placement.array(tensor) for name, tensor in outputs.items()}
+
+    def _forward(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        return self.task.outputs(self._module(**tensors, return_dict=True))
 
     def describe(self) -> Description:
         if not (self.options.task or self.config.translator):
-            check_recognised(self._task, self._folder)
-        takes_text = self._task.main_input == "input_ids"
+            check_recognised(self.task, self._folder)
+        takes_text = self.task.main_input == "input_ids"
         describe = describe_text_model if takes_text else describe_image_model
-        return describe(self._task, self._folder, self._module.config, self)
+        return describe(self.task, self._folder, self._module.config, self)
 
     def reference(self, version: Version, path: Path) -> Reference | None:
         if self.generating:
             return self._generation_reference()
-        task = self._task
+        task = self.task
         chosen = self.config.translator or Choice(task.name)
         changes_the_answer = chosen.name != task.name or chosen.options.keys() - _LEAVE_THE_ANSWER
         if changes_the_answer or not task.reference:

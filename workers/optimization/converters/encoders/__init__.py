@@ -2,4 +2,10 @@
 
 from workers.optimization.interface import ConverterKind
 
-CONVERTERS: dict[str, ConverterKind] = {}
+_EXPORTER = ("onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5")
+
+CONVERTERS = {
+    "onnx": ConverterKind(f"{__name__}.from_onnx"),
+    "pytorch": ConverterKind(f"{__name__}.from_pytorch", _EXPORTER),
+    "transformers": ConverterKind(f"{__name__}.from_transformers", _EXPORTER),
+}
