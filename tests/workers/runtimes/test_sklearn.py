@@ -180,3 +180,27 @@ def test_answer_that_is_not_the_estimators_fails_the_version(tmp_path, monkeypat
     )
     with pytest.raises(BatchlineError, match="'prediction' would not be what Ridge gives"):
         loaded(file)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model,
+        lambda model: make_pipeline(FunctionTransformer(), model),
+        lambda model: GridSearchCV(model, {}, cv=2),
+        lambda model: VotingClassifier([("a", model)], voting="soft"),
+        lambda model: CalibratedClassifierCV(model, cv=2, ensemble=False),
+    ],
+    ids=["plain", "nested", "a search", "votes", "calibrated"],
+)
+def test_a_classifiers_preprocessing_runs_once_for_both_outputs(wrap, tmp_path, monkeypatch):
+    data, labels = IRIS.data.to_numpy(), IRIS.target
+    model = wrap(make_pipeline(SimpleImputer(), LogisticRegression(max_iter=500))).fit(data, labels)
+    expected = model.predict(data), model.predict_proba(data)
+    runtime = loaded(pickled(model, tmp_path)).executor().runtime
+    calls, transform = [], SimpleImputer.transform
+    monkeypatch.setattr(SimpleImputer, "transform", lambda *a: calls.append(a) or transform(*a))
+    outputs = runtime.predict({"x": data})
+    assert len(calls) == 1
+    assert_same(outputs["label"], expected[0])
+    assert_same(outputs["probabilities"], expected[1])

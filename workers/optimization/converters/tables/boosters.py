@@ -139,18 +139,23 @@ def _splits(roots: list[Any], children: Any) -> Iterator[dict[str, Any]]:
 
 def of_catboost(model: Any) -> Ensemble:
     """Read a model's trees from its own export, and their leaves in FP64 from the model."""
+    scale, bias = model.get_scale_and_bias()
+    base, classes, exported = np.ravel(bias), model.classes_.tolist(), model.copy()
+    if classes:
+        # The export refuses labels that are booleans or floats, and they are not taken from it.
+        metadata = exported.get_metadata()
+        numbered = {"class_label_type": "Integer", "class_names": list(range(len(classes)))}
+        metadata["class_params"] = json.dumps(json.loads(metadata["class_params"]) | numbered)
     with TemporaryDirectory() as folder:
         try:
-            model.save_model(file := str(Path(folder, "model.onnx")), format="onnx")
+            exported.save_model(file := str(Path(folder, "model.onnx")), format="onnx")
         except Exception as error:
             problem = "CatBoost exports only symmetric trees on numbers, with no categories or text"
             raise Stays(problem) from error
         (node,) = (n for n in onnx.load(file).graph.node if n.op_type.startswith("TreeEnsemble"))
     given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    scale, bias = model.get_scale_and_bias()
-    base, classes = np.ravel(bias), model.classes_.tolist()
     settings = {"link": _CATBOOST_LINKS.get(catboost_loss(model), "identity"), "classes": classes}
-    if len(classes) == 2 and model.get_probability_threshold() != 0.5:
+    if float(model.get_metadata().get("binclass_probability_threshold", 0.5)) != 0.5:
         raise Stays("it has a probability threshold of its own")
     ensemble = Ensemble(base=base, compares_single=True, settings=settings)
     attributes = ensemble.attributes

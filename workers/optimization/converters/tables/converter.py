@@ -24,7 +24,7 @@ from workers.runtimes.tabular.converted.conversion import FORMAT, Conversion
 from workers.runtimes.tabular.converted.data import CellColumns, numbers
 from workers.runtimes.tabular.converted.parts import Host
 from workers.runtimes.tabular.converted.transformers import Serial
-from workers.runtimes.tabular.features import count_rows
+from workers.runtimes.tabular.features import count_rows, is_raw
 
 FILE = "model.table"
 _TIMED_SIZES = (16, 64, 256, 1024, 4096)
@@ -51,7 +51,8 @@ def probes(original: Original) -> Iterable[Inputs]:
 
 
 def _write(original: Original, lossy: bool, folder: Path) -> Converted:
-    config, runtime = original.version.config, original.executor.runtime
+    config = original.version.config
+    runtime: Any = original.executor.runtime
     if config.runtime_options.get("converted"):
         raise Unfit("it is converted already")
     with warnings.catch_warnings():
@@ -64,12 +65,13 @@ def _write(original: Original, lossy: bool, folder: Path) -> Converted:
                 conversion, notes = _convert_booster(original), []
         except Stays as error:
             raise Unfit(f"the model stays as it is, since {error}") from error
-        explains = getattr(runtime, "contributing_columns", lambda: None)() is not None
+        explains = runtime.contributing_columns() is not None
         keeps_library = bool(notes) or conversion.takes_frame or explains
         if keeps_library and not lossy:
             conversion.most_rows = _most_rows(original, conversion)
     if not keeps_library:
-        original.copy_files(folder, {runtime.model})  # type: ignore[attr-defined]
+        if not is_raw(config):
+            original.copy_files(folder, {runtime.model})
         config = replace(config, runtime="onnx-table", runtime_options={"file": FILE})
     else:
         original.copy_files(folder)
@@ -85,7 +87,8 @@ def _convert_pipeline(original: Original, lossy: bool) -> tuple[Conversion, list
     from workers.optimization.converters.tables.pipelines import PipelineWalk
 
     runtime: Any = original.executor.runtime
-    feed, host = runtime.feed, Host(original.folder, runtime.estimator, runtime.answer)
+    feed = runtime.feed
+    host = Host(original.folder, runtime.estimator, runtime.answer, keeps_graphs=True)
     labels = dict(zip(feed.features.names, feed.fitted_names, strict=False))
     known = {labels.get(n, n): values for n, values in feed.features.categories.values.items()}
     walk = PipelineWalk(host, known, lossy)
@@ -141,7 +144,7 @@ def _convert_booster(original: Original) -> Conversion:
     estimator = ensemble.estimator(data)
     features = runtime.features
     conversion = Conversion(FORMAT, Serial(), estimator, list(features.names), features.row)
-    conversion.open(Host(original.folder))
+    conversion.open(Host(original.folder, keeps_graphs=True))
 
     def library(matrix: Any) -> Tensors:
         if original.version.config.runtime == "catboost":

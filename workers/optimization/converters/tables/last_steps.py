@@ -29,6 +29,12 @@ def reader_of(model: Any) -> Callable[[Any], Ensemble] | None:
     return sklearn_trees.READERS.get(name)
 
 
+def has_trees(model: Any) -> bool:
+    """Return whether an estimator may hold trees, as one that wraps others does."""
+    wraps = any(hasattr(model, name) for name in ("estimator", "estimators", "regressor"))
+    return wraps or reader_of(model) is not None or library_of(model) != "sklearn"
+
+
 def _of_xgboost(model: Any) -> Ensemble:
     rounds = getattr(model, "best_iteration", -1) + 1
     return _with_classes(boosters.of_xgboost(model.get_booster(), rounds, model.missing), model)
@@ -78,6 +84,8 @@ def graph_estimator(model: Any, data: Any, outputs: Tensors, lossy: bool) -> Gra
     """Convert an estimator with skl2onnx. `outputs` are its own for the data."""
     if library_of(model) != "sklearn":
         raise Stays("it is not one of scikit-learn's own")
+    if hasattr(model, "kneighbors") and not lossy:
+        raise Stays("ONNX Runtime chooses otherwise among neighbours that are equally near")
     samples.require_numbers(data)
     single = lossy or any(values.dtype == np.float32 for values in outputs.values())
     return GraphEstimator(

@@ -73,23 +73,21 @@ class PipelineWalk:
         self.rounded_any = False
         # Whether a step that stays gets the version's own inputs.
         self.takes_frame = False
+        # Trees turn the smallest difference in a step before them into another branch.
+        self._to_the_bit = False
 
     def convert(self, data: Any) -> tuple[Serial, LastStep]:
         *steps, last = PlacedStep(self._host.model).flat()
-        # Trees turn the smallest difference into another branch.
-        self._to_the_bit = last_steps.reader_of(last.step) is not None
+        self._to_the_bit = last_steps.has_trees(last.step)
         if not hasattr(last.step, "predict"):
-            self._to_the_bit = False
             serial, flow = self._serial([*steps, last], Flow(data, "inputs"))
             if not samples.is_numeric(flow.data):
                 raise Stays("it does not give only numbers")
-            dtype = np.asarray(samples.rows_of(flow.data, [0])).dtype
-            dtype = flow.data.dtype if samples.is_sparse(flow.data) else dtype
-            return serial, estimators.Transformed(samples.form_of(np.empty(0, dtype)))
+            given = flow.data.toarray() if samples.is_sparse(flow.data) else np.asarray(flow.data)
+            return serial, estimators.Transformed(samples.form_of(given))
         serial, flow = self._serial(steps, Flow(data, "inputs"))
         with self._trying(last):
             before, estimator = self._estimator(last.step, flow)
-            self.converted_any = True
             return Serial([*serial.steps, *before]), estimator
         return serial, estimators.LibraryEstimator(list(last.path), self._form(flow))
 
@@ -99,6 +97,7 @@ class PipelineWalk:
         before = len(self.notes), self.converted_any
         try:
             yield
+            self.converted_any = True
         except Exception as error:
             why = str(error) if isinstance(error, Stays) else "its converter fails on it"
             what = f"The step {placed.name!r}" if placed.name else "The estimator"
@@ -114,25 +113,26 @@ class PipelineWalk:
         serial, waiting = Serial([]), list(steps)
         while waiting:
             group = _with_its_encoder(waiting)
-            given = deepcopy(flow.data)
-            for placed in group:
-                given = placed.step.transform(given)
-            made = None
-            with self._trying(group[-1]):
-                made = self._transformer(group, flow, given)
-                self.converted_any = True
+            made, given = self._attempt(group, flow)
             if made is None and len(group) > 1:
-                # The imputer gets a turn of its own, and the encoder another.
+                # The imputer and the encoder each get a turn, and a note, of their own.
                 self.notes.pop()
-                group, given = group[:1], group[0].step.transform(deepcopy(flow.data))
-                with self._trying(group[0]):
-                    made = self._transformer(group, flow, given)
+                made, given = self._attempt(group := group[:1], flow)
             path, layout = list(group[0].path), layout_of(given)
             step = made or transformers.LibraryTransformer(path, self._form(flow), layout)
             serial.steps.append(step)
             flow = Flow(given, "converted" if made else "library")
             del waiting[: len(group)]
         return serial, flow
+
+    def _attempt(self, group: Sequence[PlacedStep], flow: Flow) -> tuple[Transformer | None, Any]:
+        """Return the steps as one converted step, or None, and what the library gives for them."""
+        given = deepcopy(flow.data)
+        for placed in group:
+            given = placed.step.transform(given)
+        with self._trying(group[-1]):
+            return self._transformer(group, flow, given), given
+        return None, given
 
     def _transformer(self, group: Sequence[PlacedStep], flow: Flow, given: Any) -> Transformer:
         """Convert a step, or imputers with their encoder. `given` is their own output."""

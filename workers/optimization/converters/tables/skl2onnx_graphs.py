@@ -11,6 +11,10 @@ from workers.optimization.converters.tables.samples import Stays
 # ONNX Runtime 1.21 reads these.
 _OPSETS = {"": 18, "ai.onnx.ml": 3}
 _IR_VERSION = 8
+# Their output jumps at some values, which a sample would rarely hit.
+_AT_EDGES = ("Binarizer", "KBinsDiscretizer", "QuantileTransformer")
+# The operators whose numbers skl2onnx stores in FP32, whatever their input.
+_IN_FP32 = ("TreeEnsemble", "SVM")
 
 
 def import_skl2onnx(module: str = "") -> ModuleType:
@@ -30,10 +34,9 @@ def graph_of(step: Any, width: int, single: bool, lossy: bool = False) -> bytes:
     """Return the step as a graph, which computes in FP32 if `single`."""
     skl2onnx, types = import_skl2onnx(), import_skl2onnx(".common.data_types")
     kind = types.FloatTensorType if single else types.DoubleTensorType
-    options: dict[str, Any] = {"zipmap": False} if hasattr(step, "classes_") else {}
-    if type(step).__name__ in ("StandardScaler", "RobustScaler", "MaxAbsScaler"):
-        # By default it multiplies by the reciprocal, which rounds differently.
-        options["div"] = "div"
+    name, options = type(step).__name__, _options(step)
+    if not lossy and (name in _AT_EDGES or getattr(step, "binarize", 0)):
+        raise Stays("skl2onnx would treat a value on one of its edges differently")
     try:
         model = skl2onnx.convert_sklearn(
             step,
@@ -43,8 +46,8 @@ def graph_of(step: Any, width: int, single: bool, lossy: bool = False) -> bytes:
         )
     except Exception as error:
         raise Stays("skl2onnx cannot convert it") from error
-    if not lossy and any(node.op_type.startswith("TreeEnsemble") for node in model.graph.node):
-        raise Stays("skl2onnx would round the thresholds of the trees within it")
+    if not lossy and any(node.op_type.startswith(_IN_FP32) for node in model.graph.node):
+        raise Stays("skl2onnx would round its numbers to FP32")
     if single:
         model.graph.node.insert(
             0, helper.make_node("Cast", ["X"], ["rounded"], to=TensorProto.FLOAT)
@@ -53,3 +56,14 @@ def graph_of(step: Any, width: int, single: bool, lossy: bool = False) -> bytes:
         model.graph.input[0].type.tensor_type.elem_type = TensorProto.DOUBLE
     model.ir_version = min(model.ir_version, _IR_VERSION)
     return bytes(model.SerializeToString())
+
+
+def _options(step: Any) -> dict[str, Any]:
+    name = type(step).__name__
+    if name in ("StandardScaler", "RobustScaler", "MaxAbsScaler"):
+        # By default it multiplies by the reciprocal, which rounds differently.
+        return {"div": "div"}
+    if name in ("LinearSVC", "RidgeClassifier", "RidgeClassifierCV"):
+        # It has no other scores of theirs in FP64. Only the label is served.
+        return {"raw_scores": True}
+    return {"zipmap": False} if hasattr(step, "classes_") else {}

@@ -43,7 +43,8 @@ class TreeEstimator(GraphPart, tag="trees", kw_only=True):
     def open(self, host: Host) -> None:
         super().open(host)
         self._leaves = np.frombuffer(self.leaves, "<f8").reshape(-1, self.leaf_width)
-        self._classes = np.array(self.classes)
+        texts = any(isinstance(name, str) for name in self.classes)
+        self._classes = np.array(self.classes, object if texts else None)
 
     def run(self, data: Any) -> Tensors:
         matrix = numbers(data if self.positions is None else take(data, self.positions))

@@ -30,6 +30,8 @@ class Host:
     # The model that holds the steps that stayed, and what gives an estimator's outputs.
     model: Any = None
     answer: Callable[[Any, Any], Tensors] | None = None
+    # A session has its own copy of its graph. Only a converter, which stores it, needs the step's.
+    keeps_graphs: bool = False
 
     def find(self, path: Sequence[int]) -> Any:
         """Return a step of the model. Each number of the path picks one of `inner_steps`."""
@@ -99,6 +101,7 @@ class GraphPart(ConvertedPart, kw_only=True):
 
     def open(self, host: Host) -> None:
         session = host.session(self.graph)
+        self.graph = self.graph if host.keeps_graphs else b""
         outputs = [output.name for output in session.get_outputs()]
         vars(self)["call"] = lambda matrix: session.run(outputs, {"X": matrix})
 

@@ -10,7 +10,8 @@ import numpy as np
 from batchline.core.data.batchifiers import split
 from batchline.core.data.checks import check_rows
 from batchline.core.versions import Version
-from tests.support.inspected import Inspected
+from tests.support.inspected import Inspected, loaded
+from tests.workers.runtimes.frames import pickled, rows_of
 from workers.execution.executor import Executor
 from workers.lifecycle.inspection import steps
 from workers.optimization.converters.tables import converter
@@ -92,3 +93,11 @@ def convert(version: Inspected, rows, name="onnx"):
     assert made.signature == version.version.signature
     assert not made.inspection.runs_alone
     return Pair(original, Inspected(made, folder).executor(), written.notes, folder)
+
+
+def converted(model, data, folder, name="onnx", save=pickled, config=None):
+    """Register a fitted model and convert it. Return the pair, and the data as a caller's rows."""
+    (folder := folder / "original").mkdir()
+    save(model, folder)
+    rows = rows_of(data) if hasattr(data, "iloc") else [{"x": row} for row in data.tolist()]
+    return convert(loaded(folder, config), rows, name), rows
