@@ -55,18 +55,19 @@ class Ensemble:
         nodes, coded = self._nodes()
         if len(nodes["values"]) > _MOST_NODES:
             raise Stays(f"it has over {_MOST_NODES:,} nodes")
-        settings = dict(self.settings, coded=coded, trees=int(nodes["treeids"].max()) + 1)
+        trees = int(nodes["treeids"].max()) + 1
+        settings: dict[str, Any] = {**self.settings, "coded": coded, "trees": trees}
         if is_wide(data):
             used, nodes["featureids"] = np.unique(nodes["featureids"], return_inverse=True)
             settings |= {"positions": used.tolist(), "coded": np.searchsorted(used, coded).tolist()}
         targets = self._targets()
         whole = (targets["weights"] % 1 == 0).all() and "divisor" in settings
-        small = np.abs(targets["weights"]).max() * settings["trees"] < _MOST_WHOLE
+        small = np.abs(targets["weights"]).max() * trees < _MOST_WHOLE
         width = len(self.base)
         if not (self.sums_single or (whole and small)):
             targets, table = _as_leaf_numbers(targets, width // settings.get("groups", 1))
             settings |= {"leaves": table.astype("<f8").tobytes(), "leaf_width": table.shape[1]}
-            width = settings["trees"]
+            width = trees
         return TreeEstimator(graph=self._graph(nodes, targets, width), **settings)
 
     def _nodes(self) -> tuple[dict[str, Array], list[int]]:

@@ -35,7 +35,7 @@ def graph_of(step: Any, width: int, single: bool, lossy: bool = False) -> bytes:
     skl2onnx, types = import_skl2onnx(), import_skl2onnx(".common.data_types")
     kind = types.FloatTensorType if single else types.DoubleTensorType
     name, options = type(step).__name__, _options(step)
-    if not lossy and (name in _AT_EDGES or getattr(step, "binarize", 0)):
+    if not lossy and (name in _AT_EDGES or getattr(step, "binarize", None)):
         raise Stays("skl2onnx would treat a value on one of its edges differently")
     try:
         model = skl2onnx.convert_sklearn(
