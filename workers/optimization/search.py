@@ -149,6 +149,7 @@ class _Search:
         no_loss = too_few_real_rows(rows.count_distinct(real, MIN_REAL_ITEMS))
         no_loss = no_loss if subject.allow_loss else "it needs --allow-loss"
         entrants = []
+        subject.say("starting the converter")
         with closing(Conversion(version, environment, request)) as conversion:
             if conversion.unfit:
                 self.report.notes.append(f"Nothing fits: {conversion.unfit}.")

@@ -22,8 +22,8 @@ from workers.memory.eviction import Memory
 from workers.memory.gpu import gpu_of
 from workers.memory.host import own_bytes
 
-# Beside live traffic it gets about a tenth of a core, and so still ends.
-_NICENESS = 10
+# Live traffic comes first, but an optimization that starved would only reach its time limit.
+_NICENESS = 5
 _LOOK_SECONDS = 0.5
 
 
