@@ -3,14 +3,11 @@
 from typing import Any
 
 from django import forms
-from django.db.models import Q
 
 from batchline.client.example.files import READING_OPTIONS
 from batchline.core.optimization import HEADS
 from registry.admin.forms import PageForm, ReadingFields
-from registry.models import ModelVersion, Optimization
-
-_MAX_SHOWN = 5
+from registry.models import ModelVersion
 
 
 class OptimizeForm(ReadingFields, PageForm):
@@ -32,7 +29,6 @@ class OptimizeForm(ReadingFields, PageForm):
 
 
 def optimization_panels(version: ModelVersion) -> dict[str, Any]:
-    """Return the latest optimizations of a version, and the one that made it, newest first."""
-    rows = Optimization.objects.filter(Q(original=version) | Q(version=version))
-    shown = rows.select_related("model", "original", "version").order_by("-pk")[:_MAX_SHOWN]
-    return {"optimizations": list(shown), "optimization_heads": HEADS}
+    """Return a version's latest optimization, and the one that made it."""
+    latest = (rows.order_by("pk").last() for rows in (version.optimizations, version.made_by))
+    return {"optimizations": [*filter(None, latest)], "optimization_heads": HEADS}

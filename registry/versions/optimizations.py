@@ -32,6 +32,7 @@ from registry.versions.choices import Choices, choices_of
 
 MAX_ATTEMPTS = 3
 _DATA = "data"
+_TAG = "optimized"
 _MAX_OPTION = 256
 
 Status = Optimization.Status
@@ -180,8 +181,9 @@ def register_result(
         return
     source = f"optimized from {row.model}@{row.original_number} as {report.chosen}"
     artifact = version_files.store_folder(folder, source)
-    tags: dict[str, str | None] = {"optimized": "exact" if exact else "lossy"}
-    registration = Registration(tags=tags, sample=sample, if_changed=True)
+    # An exact copy of a lossy version has its loss.
+    lossy = not exact or (row.original and row.original.tags.get(_TAG) == "lossy")
+    registration = Registration(tags={_TAG: "lossy" if lossy else "exact"}, sample=sample, if_changed=True)
     try:
         with transaction.atomic():
             RegisteredModel.lock(row.model_id)

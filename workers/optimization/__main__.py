@@ -10,6 +10,8 @@ from pathlib import Path
 
 import django
 
+from batchline.core.system.startup import importing
+
 
 def main(pk: int, number: int, device: str, folder: Path) -> None:
     """Search for the best candidate, and end the optimization with what was found."""
@@ -20,12 +22,13 @@ def main(pk: int, number: int, device: str, folder: Path) -> None:
         os._exit(1)
 
     threading.Thread(target=follow_worker, daemon=True).start()
-    django.setup()
-    from batchline.core.errors import BatchlineError
-    from registry.models import Optimization
-    from registry.versions import optimizations
-    from workers.logs.sender import SENDER
-    from workers.optimization.search import optimize
+    with importing():
+        django.setup()
+        from batchline.core.errors import BatchlineError
+        from registry.models import Optimization
+        from registry.versions import optimizations
+        from workers.logs.sender import SENDER
+        from workers.optimization.search import optimize
 
     # A model prints the rows on which it fails.
     SENDER.muted = True

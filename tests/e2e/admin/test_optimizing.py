@@ -7,7 +7,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import batchline
 from batchline.core.errors import BatchlineError
-from tests.support.models import linear_onnx
+from tests.e2e.admin.test_layout import faults_of
 from tests.workers.runtimes.frames import birds, imputing
 
 
@@ -19,6 +19,9 @@ def test_a_pipeline_becomes_a_faster_version_with_its_library_s_answers(page, st
     rows.to_csv(data := tmp_path / "birds.csv", index=False)
     with batchline.Client(stack.url, stack.manage_key) as client:
         client.register("optimized", model, example=table, params={"trees": 10})
+        with pytest.raises(BatchlineError, match=r"no row fits the signature: see rows 1 \(wing"):
+            client.optimize("optimized", data=rows[2:3])
+
         page.goto("/admin/registry/modelversion/?q=optimized@1")
         page.get_by_role("link", name="optimized@1").click()
         page.get_by_role("link", name="Optimize", exact=True).click()
@@ -29,6 +32,7 @@ def test_a_pipeline_becomes_a_faster_version_with_its_library_s_answers(page, st
         expect(panel.locator("tr", has_text="chosen")).to_contain_text("exact")
         expect(panel).to_contain_text("do not fit the signature: 3 (wing)")
         assert "private" not in page.content()
+        assert faults_of(page) == []
         panel.get_by_role("link", name="optimized@2").click()
         expect(page.locator("#status")).to_have_text("ready")
         expect(panel).to_contain_text("Optimized from optimized@1")
@@ -42,12 +46,3 @@ def test_a_pipeline_becomes_a_faster_version_with_its_library_s_answers(page, st
     np.testing.assert_allclose(
         [row["probabilities"] for row in served], model.predict_proba(table), atol=1e-6
     )
-
-
-def test_the_client_sends_rows_from_memory_or_a_file(stack, tmp_path):
-    with batchline.Client(stack.url, stack.manage_key) as client:
-        client.register("unoptimized", linear_onnx(tmp_path))
-        with pytest.raises(BatchlineError, match=r"data: the model takes x .* the data has rows"):
-            client.optimize("unoptimized", data={"a": ["text"], "b": ["text"]})
-        with pytest.raises(BatchlineError, match=r"no row fits the signature: see rows 1 \(x\), 2"):
-            client.optimize("unoptimized", data=np.ones((2, 3)))

@@ -25,6 +25,7 @@ from tests.workers.queued import enqueue
 from workers.lifecycle import model_cache
 from workers.lifecycle.model_cache import ModelCache
 from workers.memory import budget
+from workers.memory.eviction import Memory
 from workers.memory.host import memory_id
 from workers.supervision.shared_state import SharedState
 
@@ -465,3 +466,15 @@ def test_redis_is_told_again_what_it_has_lost(cache, model, announced, redis_cli
     Membership(redis_client, CONSUMER).hold({model.uid: 0})
     cache.want([model.uid])
     assert (announced(), model.loads) == ({model.uid: 8}, 1)
+
+
+def test_background_work_gets_the_memory_of_idle_versions_only(make_cache, model, monkeypatch):
+    cache = make_cache(3 * SHARE)
+    serve(cache, model)
+    monkeypatch.setattr(model_cache, "_IDLE_SECONDS", 3600)
+    assert [cache.can_spare(Memory(held)) for held in (2 * SHARE, 2 * SHARE + 1)] == [True, False]
+    assert list(cache.versions()) == [model.uid]
+    monkeypatch.setattr(model_cache, "_IDLE_SECONDS", 0)
+    assert cache.can_spare(Memory(2 * SHARE + 1))
+    assert not cache.versions()
+    assert not cache.can_spare(Memory(3 * SHARE + 1))
