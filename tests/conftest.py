@@ -5,6 +5,7 @@ import pytest
 from django.conf import settings
 
 from batchline.core.system.machine import usable_cores
+from batchline.core.system.startup import importing
 from batchline.launch.embedded_redis import redis_answers, redis_command
 from batchline.store.connection import connect
 from tests.support.postgres import fresh_database
@@ -19,6 +20,12 @@ def pytest_xdist_auto_num_workers(config):
     """
     named = config.args_source == config.ArgsSource.ARGS
     return 0 if named else min(usable_cores() + 1, 8)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with importing():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
