@@ -27,17 +27,21 @@ _FLAT = 1.25
 _LARGE_CONNECTIONS = 4
 _CONNECTIONS = 64
 _FEW_MODELS = 10
-# Inspecting a model takes a second, so the copies of one file are given its result instead.
+# Inspecting a model takes a second, so the copies of one file are given its results instead.
 _COPY = """
 from batchline.core.names import Ref
 from django.db import transaction
+from registry.models import Proof
 from registry.versions import publish
 from registry.versions.resolve import find_version
 first = find_version(Ref("tiny", 1))
+proof = Proof.objects.get(version=first)
 with transaction.atomic():
     for name in {names}:
         copy = publish.add_version(name, first.artifact, first.config, False, "benchmark", None)
         publish.mark_ready(copy, first.config, first.inspection)
+        proof.version = copy
+        proof.save(force_insert=True)
 """
 
 # What grows, then the cell before and the cell after.

@@ -52,29 +52,20 @@ class PipelinedConnection:
         self._buffer: Any = bytearray(2**18)
         self._used_at = 0.0
 
-    def post(self, *commands: Command) -> None:
-        """Send without waiting. The next exchange raises if one of these has failed."""
+    def exchange(self, *commands: Command) -> list[Any]:
+        """Send the commands and return their replies. Raise the first reply that is an error."""
         last, self._used_at = self._used_at, time.monotonic()
         if self._used_at - last > _IDLE_SECONDS and self._connection is not None:
             with suppress(redis.ConnectionError, ConnectionError, ssl.SSLError):
                 self.exchange((b"PING",))
+        replies: list[Any] = []
+        sent = commands
         try:
             if self._connection is None:
                 self._connection, self._reader = self._pool.get_connection(), _new_reader()
-                self._unread = 0
-                self.post(*_loading(self._scripts))
-            self._connection._sock.sendall(b"".join(map(hiredis.pack_command, commands)))
-            self._unread += len(commands)
-        except BaseException:
-            self.close()
-            raise
-
-    def exchange(self, *commands: Command) -> list[Any]:
-        """Send the commands and return their replies. Raise the first reply that is an error."""
-        self.post(*commands)
-        replies: list[Any] = []
-        try:
-            while len(replies) < self._unread:
+                sent = (*_loading(self._scripts), *commands)
+            self._connection._sock.sendall(b"".join(map(hiredis.pack_command, sent)))
+            while len(replies) < len(sent):
                 if not (size := self._connection._sock.recv_into(self._buffer)):
                     raise redis.ConnectionError(_CLOSED)
                 self._reader.feed(self._buffer, 0, size)
@@ -82,7 +73,7 @@ class PipelinedConnection:
         except BaseException:
             self.close()
             raise
-        self._unread, self._used_at = 0, time.monotonic()
+        self._used_at = time.monotonic()
         return replies[-len(commands) :]
 
     def close(self) -> None:

@@ -247,7 +247,7 @@ class ModelCache:
                     self.discard(loaded, instance)
         self._ledger.refresh()
         with self._lock:
-            entries = self._idle_entries()
+            entries = [] if self._committed().fits(self._ledger.limit) else self._idle_entries()
         self.drop(_logged(choose_evictions(entries, self._ledger.limit, len(entries)).uids))
         for loaded in models:
             self._resize(loaded)
@@ -408,6 +408,9 @@ class ModelCache:
         return total([self._ledger.charge(), *(load.memory for load in loads if load.memory)])
 
     def _evictions(self, needed: Memory, limit: Memory) -> Evictions:
+        few = len(self._loaded) + len(self._loads) < settings.BATCHLINE_WORKER_MAX_VERSIONS
+        if few and total([self._committed(), needed]).fits(limit):
+            return Evictions([], True)
         entries = [*self._entries(), CacheEntry("", needed, False)]
         return choose_evictions(entries, limit, settings.BATCHLINE_WORKER_MAX_VERSIONS)
 

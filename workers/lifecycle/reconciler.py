@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from batchline.core.errors import BatchlineError, Cancelled, Unavailable
+from batchline.core.versions import Version
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import read_epoch
 from registry.artifacts.version_files import local_folder
@@ -88,9 +89,8 @@ class Reconciler:
                     self._take_jobs()
                     self._follow_gates()
                     # A version that has just loaded may have been edited while it did.
-                    loaded = self._model_cache.versions().keys()
-                    if latest != epoch or ended or loaded != followed:
-                        self._follow_edits()
+                    loaded = self._model_cache.versions()
+                    self._follow_edits(loaded, followed if latest == epoch and not ended else set())
                     epoch, followed = latest, set(loaded)
                     self._collect()
                     # Each loads its model a second time, so they take turns.
@@ -145,10 +145,13 @@ class Reconciler:
             threading.Thread(target=_do, args=[self._gate.follow, move], daemon=True).start()
         self._followed = moves
 
-    def _follow_edits(self) -> None:
-        """Update loaded versions that were edited, drop deleted ones, and list those to retest."""
-        loaded = self._model_cache.versions()
-        self._retests.clear()
+    def _follow_edits(self, versions: Mapping[str, Version], unchanged: set[str]) -> None:
+        """Update loaded versions that were edited, drop deleted ones, and list those to retest.
+
+        The rows of those that are `unchanged` are not read.
+        """
+        loaded = {uid: version for uid, version in versions.items() if uid not in unchanged}
+        self._retests = [r for r in self._retests if r.uid in unchanged and r.uid in versions]
         for row in ModelVersion.objects.filter(uid__in=loaded).select_related("model"):
             if row.status == ModelVersion.Status.FAILED:
                 continue

@@ -17,8 +17,11 @@ local SAMPLE = 64
 local budget = 2000
 for _, queue in ipairs(call('SRANDMEMBER', P .. 'queues', 500)) do
   local stream = stream_of(queue)
+  local state = call('HMGET', stream .. ':state', 'items', 'used')
+  local empty = (state[1] or '0') == '0'
+  if empty and now - (state[2] or 0) > args.idle then delete_queue(queue) end
   -- Deadlines are in no order, so sample, and go on while many in the sample are overdue.
-  while budget > 0 do
+  while not empty and budget > 0 do
     local sample = call('HRANDFIELD', stream .. ':entries', SAMPLE, 'WITHVALUES')
     local overdue = 0
     for at = 1, #sample, 2 do
@@ -32,8 +35,5 @@ for _, queue in ipairs(call('SRANDMEMBER', P .. 'queues', 500)) do
     budget = budget - #sample / 2
     if overdue < SAMPLE / 4 then break end
   end
-
-  local state = call('HMGET', stream .. ':state', 'items', 'used')
-  if (tonumber(state[1]) or 0) == 0 and now - (state[2] or 0) > args.idle then delete_queue(queue) end
 end
 return dead
