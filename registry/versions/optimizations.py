@@ -183,7 +183,9 @@ def register_result(
     artifact = version_files.store_folder(folder, source)
     # An exact copy of a lossy version has its loss.
     lossy = not exact or (row.original and row.original.tags.get(_TAG) == "lossy")
-    registration = Registration(tags={_TAG: "lossy" if lossy else "exact"}, sample=sample, if_changed=True)
+    registration = Registration(
+        tags={_TAG: "lossy" if lossy else "exact"}, sample=sample, if_changed=True
+    )
     try:
         with transaction.atomic():
             RegisteredModel.lock(row.model_id)

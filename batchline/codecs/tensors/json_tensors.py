@@ -5,7 +5,6 @@ A format decodes its envelope with msgspec and leaves each tensor as `msgspec.Ra
 
 import json
 import math
-import struct
 import threading
 from decimal import Decimal
 from functools import lru_cache
@@ -33,15 +32,13 @@ from batchline.core.system.reservations import reserved
 _INTEGER_CHARACTERS = b"0123456789- \t\r\n"
 _NUMBER_CHARACTERS = _INTEGER_CHARACTERS + b"+.eE"
 _ELEMENT_CHARACTERS = _NUMBER_CHARACTERS + b'true false "NaN" "Infinity"'
-# For each datatype: the characters of its numbers, and what simdjson and struct call the buffer.
+# For each datatype: the characters of its numbers, and what simdjson and memoryview call the buffer.
 _PLAIN: dict[str, tuple[bytes, Any, Any]] = {
     **dict.fromkeys(FLOATS, (_NUMBER_CHARACTERS, "d", "d")),
     **dict.fromkeys(INTEGER_RANGES, (_INTEGER_CHARACTERS, "i", "q")),
     "UINT64": (_INTEGER_CHARACTERS, "u", "Q"),
 }
-# For this few numbers, numpy's checks cost more than Python's. struct refuses what does not fit.
 _FEW = 32
-_STRUCT_CODES = {"FP32": "f", "FP64": "d", "INT32": "i", "INT64": "q"}
 _UNNESTED = bytes.maketrans(b"[]", b"  ")
 _NON_FINITE = np.array([b'"NaN"', b'"Infinity"', b'"-Infinity"'], object)
 _MANY = 2**10
@@ -149,11 +146,8 @@ def _read_plain(text: bytes, datatype: str, limits: Limits) -> Array | None:
     try:
         parsed: Any = (_local.parser if len(text) < _KEPT_BYTES else simdjson.Parser()).parse(text)
         numbers = memoryview(parsed.as_buffer(of_type=buffer_type)).cast(code)
-        if count <= _FEW and datatype in _STRUCT_CODES:
-            packed = struct.pack(f"<{count}{_STRUCT_CODES[datatype]}", *numbers)
-            return np.ndarray(shape, DTYPES[datatype], packed)
         return cast(np.asarray(numbers).reshape(shape), datatype)
-    except (ValueError, TypeError, RuntimeError, OverflowError, struct.error):
+    except (ValueError, TypeError, RuntimeError, OverflowError):
         return None
 
 
@@ -181,8 +175,6 @@ def _read_in_pieces(text: bytes, datatype: str, limits: Limits) -> Array | None:
 
 
 def _all_finite(array: Array) -> bool:
-    if array.size <= _FEW and math.isfinite(sum(array.ravel().tolist())):
-        return True
     return bool(np.count_nonzero(np.isfinite(array)) == array.size)
 
 

@@ -34,7 +34,7 @@ STACK = Choice("stack")
 
 
 class Default(IntEnum):
-    """The defaults that registration raises for a model of tables.
+    """The defaults that registration raises for a model of tables, or a quick ONNX one.
 
     Unlike the same number from a user, these are left out when a config is stored or sent.
     """

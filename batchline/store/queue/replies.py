@@ -66,10 +66,6 @@ class ReplyListener:
                 small = len(message) < _SMALL_BYTES
                 for outcome in heard.outcomes:
                     self._deliver(outcome, heard.quick_items, small)
-            # The callers are answered in the loop's next pass, and written at its end. Only then
-            # is Redis asked for more.
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
 
     def _deliver(self, outcome: Outcome, quick: int | None, counted: bool) -> None:
         """Give each request its results. Their memory is reserved, unless it is `counted`."""

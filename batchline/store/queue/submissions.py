@@ -23,17 +23,9 @@ _SMALL_BYTES = 2**15
 quick_items: dict[tuple[str, keys.Lane], int] = {}
 
 
-_ids: list[str] = []
-os.register_at_fork(after_in_child=_ids.clear)
-
-
 def new_id() -> str:
-    """Return a request id of 128 random bits. Many are made at once, to save system calls."""
-    while True:
-        try:
-            return _ids.pop()
-        except IndexError:
-            _ids.extend(os.urandom(16 * 256).hex(" ", 16).split())
+    """Return a request id of 128 random bits."""
+    return os.urandom(16).hex()
 
 
 def entry_items(version: Version, lane: keys.Lane) -> int:

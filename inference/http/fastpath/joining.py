@@ -66,6 +66,7 @@ class Joiner(ABC, Generic[P]):
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.reference = ""
 
     @abstractmethod
     def ref(self) -> str | None:
@@ -104,16 +105,17 @@ class Joiner(ABC, Generic[P]):
             size = max(entry_items(version, "live") // alike[0][1].rows, 1)
             groups += [alike[at : at + size] for at in range(0, len(alike), size)]
         if len(groups) == 1:
-            await self._answer_alike(groups[0])
+            await self._answer_alike(version, groups[0])
         else:
-            await asyncio.gather(*map(self._answer_alike, groups))
+            await asyncio.gather(*[self._answer_alike(version, group) for group in groups])
 
     def version(self) -> Version | None:
         """Return the version, if it and the key are cached and its requests may be joined."""
         request = self.request
         try:
-            request.token, ref = bearer_token(request.header(b"authorization")), self.ref()
-            pair = known_pair(request.token, ref) if ref else None
+            request.token = bearer_token(request.header(b"authorization"))
+            self.reference = self.ref() or ""
+            pair = known_pair(request.token, self.reference) if self.reference else None
         except BatchlineError:
             return None
         # A slow item would hold up its whole group.
@@ -126,10 +128,10 @@ class Joiner(ABC, Generic[P]):
             return version if other.constant_cost and other.signature == version.signature else None
         return version
 
-    async def _answer_alike(self, alike: list[tuple[Caller, P]]) -> None:
+    async def _answer_alike(self, version: Version, alike: list[tuple[Caller, P]]) -> None:
         callers, pieces = zip(*alike, strict=True)
         try:
-            replies = await self.replies(Group(self, callers), pieces)
+            replies = await self.replies(Group(self, version, callers), pieces)
         except Exception as error:
             if not isinstance(error, BatchlineError):
                 logger.exception("coalesced requests failed")
@@ -143,8 +145,9 @@ class Joiner(ABC, Generic[P]):
 class Group:
     """The callers whose requests are submitted as one. `ids` are those of their requests."""
 
-    def __init__(self, joiner: Joiner[Any], callers: Sequence[Caller]) -> None:
+    def __init__(self, joiner: Joiner[Any], version: Version, callers: Sequence[Caller]) -> None:
         self._joiner = joiner
+        self._version = version
         self.callers = callers
         self.ids = [new_id() for _ in callers]
         self._left = 0
@@ -155,13 +158,13 @@ class Group:
 
         def checked(version: Version) -> Any:
             # The registry may have changed since the group was formed.
-            if joiner.version() is None:
+            if version is not self._version and joiner.version() is None:
                 raise Conflict("these requests cannot be coalesced")
             return prepare(version)
 
         return await submit(
             joiner.request.token,
-            joiner.ref() or "",
+            joiner.reference,
             checked,
             disconnected=self._disconnected,
             routing=lambda: self.callers[0].request().routing(),

@@ -142,7 +142,9 @@ def test_a_model_that_exits_on_an_odd_value_batches_within_a_key(tmp_path):
     ],
 )
 def test_keys_share_a_batch_unless_it_runs_its_owners_code(tmp_path, source, across_keys, mixes):
-    version = loaded(source(tmp_path), config(batching={"across_keys": across_keys})).version
+    version = loaded(
+        source(tmp_path), config(batching={"across_keys": across_keys, "max_items": 64})
+    ).version
     assert (version.max_items, version.mixes_keys) == (64, mixes)
 
 

@@ -8,6 +8,7 @@ from tests.support import models
 from tests.support.inspected import loaded
 from tests.workers.runtimes.frames import pickled
 from workers.lifecycle.inspection import table_models
+from workers.runtimes.onnx.runtime import OnnxRuntime
 from workers.runtimes.tabular.sklearn import SklearnRuntime
 
 
@@ -29,20 +30,31 @@ def test_a_table_model_gets_thousands_of_rows_a_batch_unless_its_config_says(lim
     assert limits(max_queued_items=10_000) == (4096, 10_000)
 
 
-@pytest.mark.parametrize(("seconds_a_row", "expected"), [(0.001, 256), (1, 64)])
-def test_a_slow_table_model_gets_what_it_runs_briefly(limits, monkeypatch, seconds_a_row, expected):
+def slowed(monkeypatch, runtime, seconds_a_row):
     class Clock:
         now = 0.0
         monotonic = process_time = staticmethod(lambda: Clock.now)
 
-    def slowly(runtime, inputs, predict=SklearnRuntime.predict):
+    def slowly(runtime, inputs, predict=runtime.predict):
         Clock.now += seconds_a_row * len(inputs["x"])
         return predict(runtime, inputs)
 
     monkeypatch.setattr(table_models, "time", Clock)
-    monkeypatch.setattr(SklearnRuntime, "predict", slowly)
+    monkeypatch.setattr(runtime, "predict", slowly)
+
+
+@pytest.mark.parametrize(("seconds_a_row", "expected"), [(0.001, 256), (1, 64)])
+def test_a_slow_table_model_gets_what_it_runs_briefly(limits, monkeypatch, seconds_a_row, expected):
+    slowed(monkeypatch, SklearnRuntime, seconds_a_row)
     assert limits() == (expected, 10_000)
 
 
-def test_another_kind_of_model_keeps_small_batches(tmp_path):
-    assert loaded(models.linear_onnx(tmp_path)).version.max_items == 64
+@pytest.mark.parametrize(
+    ("seconds_a_row", "width", "expected"),
+    [(0, 4, 4096), (1e-6, 4, 1024), (1e-4, 4, 64), (0, 1024, 256)],
+)
+def test_an_onnx_model_gets_a_batch_that_is_quick_and_small(
+    tmp_path, monkeypatch, seconds_a_row, width, expected
+):
+    slowed(monkeypatch, OnnxRuntime, seconds_a_row)
+    assert loaded(models.scale_onnx(tmp_path, shape=[width])).version.max_items == expected

@@ -92,7 +92,9 @@ def _inspect(
             check_against(reference, executor, tried, device)
         if sample:
             executor.version = without_ids(version, given, sample, rows, path, device)
-        executor.version = version = complete_table_model(executor, [item for item, _ in tried])
+        executor.version = version = complete_table_model(
+            executor, [item for item, _ in tried], device
+        )
     config = version.config
 
     def report(found: InspectionResult, final: bool, rows_interact: bool) -> None:

@@ -17,16 +17,23 @@ from workers.runtimes.contributions import CONTRIBUTIONS, Explaining
 # The first sizes keep the trial of a very slow model short.
 _SIZES = (4, 16, 64, 256, 1024, 4096)
 _BATCH_SECONDS = 0.5
+# ONNX also runs networks, whose callers would wait for a long batch and gain little from it.
+_ONNX_BATCH_SECONDS = 0.002
+_ONNX_BATCH_BYTES = 2**20
 _QUEUED_BATCHES = 16
 # Every web process holds every signature, and a vectorizer can make a million columns.
 _MOST_NEW_NAMES = 1000
 
 
-def complete_table_model(executor: Executor, examples: Sequence[Block]) -> Version:
-    """Return the version with a table model's default batching and its `contributions`."""
+def complete_table_model(executor: Executor, examples: Sequence[Block], device: str) -> Version:
+    """Return the version with a table model's default batching and its `contributions`.
+
+    An ONNX model of fixed shapes on a CPU counts as one.
+    """
     version = executor.version
     item = examples[0] if examples else dummy_item(version.signature)
-    if not (version.config.runtime in TABLE_RUNTIMES and version.constant_cost and item):
+    on_cpu = device == "cpu" or version.config.runtime in TABLE_RUNTIMES
+    if not (version.constant_cost and on_cpu and item):
         return version
     batching = _default_batching(executor, item)
     signature = replace(version.signature, on_request=_contributions(executor, item))
@@ -50,7 +57,13 @@ def _default_batching(executor: Executor, item: Block) -> Batching:
 
 def _largest_brief_batch(executor: Executor, item: Block) -> int:
     largest = int(Default.MAX_ITEMS)
-    for size in _SIZES:
+    sizes: Sequence[int] = _SIZES
+    seconds = _BATCH_SECONDS
+    if executor.version.config.runtime not in TABLE_RUNTIMES:
+        item_bytes = sum([array.nbytes for array in item.tensors.values()])
+        sizes = [size for size in _SIZES if size * item_bytes <= _ONNX_BATCH_BYTES]
+        seconds = _ONNX_BATCH_SECONDS
+    for size in sizes:
         tensors = {name: np.repeat(array, size, axis=0) for name, array in item.tensors.items()}
         started, cpu = time.monotonic(), time.process_time()
         try:
@@ -58,7 +71,7 @@ def _largest_brief_batch(executor: Executor, item: Block) -> int:
         except Exception:
             break
         # A busy machine stretches the first, and threads multiply the second.
-        if min(time.monotonic() - started, time.process_time() - cpu) > _BATCH_SECONDS:
+        if min(time.monotonic() - started, time.process_time() - cpu) > seconds:
             break
         largest = max(largest, size)
     return largest
