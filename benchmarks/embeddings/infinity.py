@@ -82,6 +82,8 @@ def _serve(settings: Sequence[Setting], folder: Path) -> Iterator[dict[Setting, 
         engine, dtype, _ = ENGINES[setting.engine]
         command += [f"--model-id={_model(setting.engine, folder)}", f"--engine={engine}"]
         command += [f"--dtype={dtype}", f"--batch-size={setting.batch}"]
+        # BetterTransformer leaves no layer that PyTorch's INT8 would quantize.
+        command += [f"--{'no-' * (dtype == 'int8')}bettertransformer"]
         command += [f"--served-model-name={setting}"]
     env = {"HF_HOME": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
     env |= {"INFINITY_ANONYMOUS_USAGE_STATS": "false"}
