@@ -81,5 +81,6 @@ def import_skops() -> Any:
     try:
         return import_module("skops.io")
     finally:
-        if modules[adapter] is None:
-            del modules[adapter]
+        # Another thread may have removed it already.
+        if modules.get(adapter) is None:
+            modules.pop(adapter, None)
