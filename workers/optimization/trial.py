@@ -27,6 +27,7 @@ from workers.optimization.baseline import Baseline, answer
 from workers.optimization.checking import MIN_ITEMS, MIN_REAL_ITEMS, Checked, Checker
 from workers.optimization.rows import count_distinct, first_items
 from workers.processes.instance import ProcessInstance
+from workers.runtimes.tabular.converted.shortcut import ALWAYS_CONVERTED_ITEMS
 
 _NEEDS_TRUST = (
     "it keeps the original's code, so it can be registered only by one who may trust code, on a "
@@ -95,7 +96,12 @@ class Trial:
         report.memory_bytes = found.memory_bytes + found.overhead_bytes
         report.device_bytes = found.device_bytes or None
         say(f"checking {report.name}")
+        most = instance.max_items
+        if entrant.config.runtime_options.get("converted"):
+            # Its library may run larger batches, and those would show nothing of the conversion.
+            instance.max_items = min(most, ALWAYS_CONVERTED_ITEMS)
         checked = self._checker.check([answer(instance, each.blocks) for each in baseline.batches])
+        instance.max_items = most
         report.difference, report.made_up_difference = checked.real, checked.made_up
         report.exact = not checked.inexact
         report.reason = self._objection(checked) or self._check_examples(entrant, instance)

@@ -115,6 +115,7 @@ def test_models_process_gives_the_same_answers_and_refusals(tmp_path, python, re
 CORE = ["workers/execution/test_pad"]
 TABLES = [f"workers/runtimes/test_{name}" for name in ("sklearn", "boosters", "tables", "releases")]
 TABLES += ["workers/runtimes/test_trained_dtypes", "workers/runtimes/test_no_example"]
+CONVERTED = ["workers/optimization/converters/tables/test_pipelines"]
 GRAPHS = ["workers/runtimes/test_onnx"]
 GRAPHS += [f"translators/test_{name}" for name in ("activation", "images", "tables", "texts")]
 SKL2ONNX = "skl2onnx scikit-learn<1.10 pandas"
@@ -145,6 +146,12 @@ MATRIX = {
         TABLES,
     ),
     "newest": ("3.14", "scikit-learn pandas xgboost-cpu lightgbm skops mlflow-skinny", TABLES),
+    "converted-oldest": (
+        "3.10",
+        "scikit-learn==1.6.1 pandas skl2onnx==1.20.0 onnxruntime==1.21.0",
+        CONVERTED,
+    ),
+    "converted-newest": ("3.14", "scikit-learn pandas skl2onnx<1.21 onnxruntime", CONVERTED),
     "onnx-1.16": (
         "3.10",
         " ".join(

@@ -77,7 +77,8 @@ class SklearnRuntime(Convertible, Explaining):
 
     def predict_converted(self, conversion: "Conversion", inputs: Tensors) -> Tensors:
         if conversion.takes_frame:
-            return self.feed.run(conversion.run, inputs)
+            # A step may write to its data, which the library gets too if a later one fails.
+            return self.feed.run(conversion.run, deepcopy(inputs))
         if not self.feed.features.row:
             self.feed.features.check_categories(inputs)
         return conversion.predict(inputs)

@@ -23,11 +23,12 @@ from workers.optimization.interface import Candidate, Converted, Inputs, Origina
 from workers.runtimes.tabular.converted.conversion import FORMAT, Conversion
 from workers.runtimes.tabular.converted.data import CellColumns, numbers
 from workers.runtimes.tabular.converted.parts import Host
+from workers.runtimes.tabular.converted.shortcut import ALWAYS_CONVERTED_ITEMS
 from workers.runtimes.tabular.converted.transformers import Serial
 from workers.runtimes.tabular.features import count_rows, is_raw
 
 FILE = "model.table"
-_TIMED_SIZES = (16, 64, 256, 1024, 4096)
+_TIMED_SIZES = (64, 256, 1024, 4096)
 
 
 def candidates(original: Original) -> Iterator[Candidate]:
@@ -122,7 +123,7 @@ def _library_sample(original: Original) -> Any:
         return runtime.answer(runtime.estimator, data)  # type: ignore[no-any-return]
 
     for batch in original.batches[:4]:
-        runtime.feed.run(record, dict(batch))
+        runtime.feed.run(record, deepcopy(batch))
     return max(seen, key=len)
 
 
@@ -200,7 +201,7 @@ def _pipeline_inputs(runtime: Any) -> TreeInputs:
 def _most_rows(original: Original, conversion: Conversion) -> int | None:
     """Return the largest batch that the conversion runs faster than the library, if not all."""
     runtime: Any = copy(original.executor.runtime)
-    batch, largest = original.batches[0], 1
+    batch, largest = original.batches[0], ALWAYS_CONVERTED_ITEMS
     for size in _TIMED_SIZES:
         rows = np.arange(size) % count_rows(batch)
         inputs = {name: array[rows] for name, array in batch.items()}

@@ -11,6 +11,9 @@ from workers.runtimes.base import BuiltIn
 if TYPE_CHECKING:
     from workers.runtimes.tabular.converted.conversion import Conversion
 
+# No batch of up to this size is left to the library for speed, so these are the ones to check.
+ALWAYS_CONVERTED_ITEMS = 16
+
 
 class Convertible(BuiltIn):
     """A runtime of tables whose option `converted` may name a conversion of its model.

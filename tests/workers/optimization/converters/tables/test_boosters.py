@@ -151,8 +151,8 @@ def test_the_library_runs_the_batches_on_which_it_is_faster(penguins, tmp_path, 
     frame = penguins[0].select_dtypes("number")
     pair, rows = converted(booster("lightgbm").fit(frame, penguins[1]), frame, tmp_path)
     runtime = pair.converted.runtime
-    # The seconds of the conversion and of the library, for 16, 64 and 256 rows.
-    monkeypatch.setattr(converter, "_seconds", lambda _, left=[1, 2, 2, 3, 5, 4]: left.pop(0))
+    # The seconds of the conversion and of the library, for 64 and 256 rows.
+    monkeypatch.setattr(converter, "_seconds", lambda _, left=[2, 3, 5, 4]: left.pop(0))
     runtime.conversion.most_rows = converter._most_rows(pair.original, runtime.conversion)
     sizes, library = [], runtime.predict_in_library
     runtime.predict_in_library = lambda inputs: sizes.append(len(inputs["year"])) or library(inputs)

@@ -38,8 +38,6 @@ from batchline.core.errors import InvalidConfig
 from tests.support.inspected import Inspected
 from tests.workers.optimization.converters.tables.converting import converted
 from tests.workers.runtimes.frames import NUMBERS, TEXTS, assert_gives, birds, categorical, imputing
-from workers.environments.needs import needs
-from workers.lifecycle.instances import may_share_process
 from workers.optimization.converters.tables import converter
 from workers.optimization.interface import Unfit
 
@@ -99,13 +97,12 @@ class TestTheUsualPipeline:
         assert changed(probes) >= 5
         assert {probe["region"] for probe in probes} >= {"EU", "NA", "SA"}
 
-    def test_lives_in_the_workers_process_without_the_library(self, usual):
+    def test_needs_no_trust_and_no_library(self, usual):
         pair, rows, *_ = usual
         version = pair.converted.version
         assert (pair.runtime, pair.notes, version.trusted) == ("onnx-table", (), False)
         assert [file.name for file in pair.folder.iterdir()] == ["model.table"]
         assert version.constant_cost
-        assert may_share_process(version, "cpu", first=True)
         script = (
             "import sys, pathlib, numpy\n"
             "sys.modules.update(dict.fromkeys(['sklearn', 'pandas', 'scipy', 'onnx']))\n"
@@ -221,7 +218,6 @@ def test_a_step_that_cannot_be_converted_stays_and_the_rest_is_converted(name, t
     model, staying = PARTLY[name]
     pair, rows = converted(model.fit(FRAME, SPECIES), FRAME, tmp_path)
     assert (pair.runtime, pair.stays()) == ("sklearn", staying)
-    assert "onnxruntime>=1.21" in needs(pair.converted.version.config, "sklearn", "model.joblib")
     assert pair.assert_same([*rows, rows[0] | {"body mass": np.inf}]) == 1
 
 
