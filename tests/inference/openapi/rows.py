@@ -35,6 +35,8 @@ def _rows(stack, model):
     request = api("POST", f"models/{model}/requests", json={"items": [{"inputs": {"x": 1}}]})
     job = api("POST", "jobs", data={"model": model}, files={"file": ("rows.csv", b"x\n1\n")})
     wait(f"jobs/{job['id']}", "done")
+    optimization = api("POST", f"models/{model}/optimizations", json={"version": 1})["id"]
+    api("POST", f"models/{model}/optimizations/{optimization}/cancel")
     return {
         **dict.fromkeys(["model", "name", "ref", "deliveries/{id}"], model),
         **dict.fromkeys(["number", "version", "champion"], 1),
@@ -42,6 +44,7 @@ def _rows(stack, model):
         "alias": "live",
         "any": "any",
         "moves/{number}": api("GET", f"models/{model}/moves")["results"][0]["id"],
+        "optimizations/{id}": optimization,
         "keys/{name}": api("POST", "keys", json={"name": model, "models": [model]})["name"],
         "requests/{id}": request["id"],
         "lookup/{id}": request["id"],
