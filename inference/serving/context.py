@@ -130,10 +130,11 @@ class ServingContext:
         """
         return self.loop.run_in_executor(self._threads, work)
 
-    async def flush_counts(self) -> None:
-        """Send Redis the counts and the failures that were gathered since the last call."""
+    async def flush_counts(self, everything: bool = True) -> None:
+        """Send Redis the failures and counts that were gathered: all, or some versions' counts."""
         if self.counters:
-            await self.in_thread(partial(add_counts, shared_redis(), self.counters.take()))
+            counts = self.counters.take(everything)
+            await self.in_thread(partial(add_counts, shared_redis(), counts))
         if self.failures:
             await self.in_thread(partial(add_failures, shared_redis(), self.failures.take()))
 
@@ -193,7 +194,7 @@ class ServingContext:
                 if self._attached and not await self._listener.announce():
                     self._listener.fail_all(_LOST)
                 self._producer.note_memory(await self.in_thread(sweep))
-                await self.flush_counts()
+                await self.flush_counts(everything=False)
             except REDIS_ERRORS as error:
                 logger.debug("upkeep failed: %s", error)
             except Exception:
