@@ -201,7 +201,7 @@ def join_pieces(pieces: Sequence[RequestData], limits: Limits) -> common.InferRe
             raise BadRequest("the inputs differ in their number of rows")
         # An axis for the requests keeps each one's elements apart from the next one's.
         joined = replace(tensor, shape=(len(pieces), *tensor.shape))
-        size = tensor.parameters and tensor.parameters.binary_data_size
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
         texts = [piece.data[at] for piece in pieces]
         if tensor.parameters is None or size is None:
             if not all(texts):

@@ -32,7 +32,7 @@ from batchline.core.system.reservations import reserved
 _INTEGER_CHARACTERS = b"0123456789- \t\r\n"
 _NUMBER_CHARACTERS = _INTEGER_CHARACTERS + b"+.eE"
 _ELEMENT_CHARACTERS = _NUMBER_CHARACTERS + b'true false "NaN" "Infinity"'
-# For each datatype: the characters of its numbers, and what simdjson and memoryview call the buffer.
+# For each datatype: the characters of its numbers, and simdjson's and memoryview's type codes.
 _PLAIN: dict[str, tuple[bytes, Any, Any]] = {
     **dict.fromkeys(FLOATS, (_NUMBER_CHARACTERS, "d", "d")),
     **dict.fromkeys(INTEGER_RANGES, (_INTEGER_CHARACTERS, "i", "q")),

@@ -93,7 +93,7 @@ def read_head(text: bytes) -> RequestHead | None:
     route, params = found
     scope = {"type": "http", "method": "POST", "path": url.decode(), "raw_path": url}
     joiner = _JOINERS.get(route.pattern)
-    group_key = joiner and repr((url, *map(headers.get, joiner.HEADERS)))
+    group_key = repr((url, *map(headers.get, joiner.HEADERS))) if joiner else None
     return RequestHead(
         route,
         params,
