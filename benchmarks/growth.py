@@ -51,10 +51,14 @@ Pair = tuple[str, Cell, Cell]
 def _serve(
     running: ExitStack, folder: Path, tiny: Prepared, models: int
 ) -> tuple[Stack, list[str]]:
-    """A server whose models have each answered, and so are loaded; and their names."""
-    began = time.monotonic()
     stack = running.enter_context(stacks.up(folder / str(models)))
     stack.register(tiny.name, tiny.model, batchline.config(tiny))
+    return stack, add_copies(stack, tiny, models)
+
+
+def add_copies(stack: Stack, tiny: Prepared, models: int) -> list[str]:
+    """Copy `tiny` until there are so many models, have each load, and return all their names."""
+    began = time.monotonic()
     names = [f"copy{number}" for number in range(models - 1)]
     stack.python(_COPY.format(names=names))
     progress(f"{models:,} models are registered after {time.monotonic() - began:.0f} s")
@@ -66,10 +70,12 @@ def _serve(
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         list(pool.map(call, names))
     progress(f"{models:,} models are loaded after {time.monotonic() - began:.0f} s")
-    return stack, [tiny.name, *names]
+    return [tiny.name, *names]
 
 
-def _cell(stack: Stack, row: str, each: Prepared, connections: int, names: list[str]) -> Cell:
+def cell_in_turn(
+    stack: Stack, row: str, each: Prepared, connections: int, names: list[str]
+) -> Cell:
     """Its requests go to the named models in turn."""
 
     def route(name: str) -> Route:
@@ -96,23 +102,28 @@ def _pairs(running: ExitStack, folder: Path, models: int) -> Iterator[Pair]:
     many, many_names = _serve(running, folder, tiny, models)
     sizes = [_sized(100, folder), _sized(1000, folder)]
     for row, title in (("v2", "`/v2`"), ("drf", "DRF route")):
-        small, large = (_cell(few, row, each, _LARGE_CONNECTIONS, ["tiny"]) for each in sizes)
+        small, large = (
+            cell_in_turn(few, row, each, _LARGE_CONNECTIONS, ["tiny"]) for each in sizes
+        )
         yield f"100 to 1,000 items a request, {title}", small, large
-        small, large = (_cell(few, row, tiny, n, ["tiny"]) for n in (64, 640))
+        small, large = (cell_in_turn(few, row, tiny, n, ["tiny"]) for n in (64, 640))
         yield f"64 to 640 connections, {title}", small, large
     what = f"{_FEW_MODELS} to {models:,} models"
-    small = _cell(few, "v2", tiny, _CONNECTIONS, few_names)
+    small = cell_in_turn(few, "v2", tiny, _CONNECTIONS, few_names)
     yield (
         f"{what}, {_FEW_MODELS} of them called",
         small,
-        _cell(many, "v2", tiny, _CONNECTIONS, few_names),
+        cell_in_turn(many, "v2", tiny, _CONNECTIONS, few_names),
     )
     # With more models than connections no two requests share a batch, so one connection is the
     # like-for-like load.
-    small, large = _cell(few, "v2", tiny, 1, few_names), _cell(many, "v2", tiny, 1, many_names)
+    small, large = (
+        cell_in_turn(few, "v2", tiny, 1, few_names),
+        cell_in_turn(many, "v2", tiny, 1, many_names),
+    )
     yield f"{what}, all called in turn on one connection", small, large
-    small = _cell(few, "v2", tiny, _CONNECTIONS, few_names)
-    large = _cell(many, "v2", tiny, _CONNECTIONS, many_names)
+    small = cell_in_turn(few, "v2", tiny, _CONNECTIONS, few_names)
+    large = cell_in_turn(many, "v2", tiny, _CONNECTIONS, many_names)
     yield f"{what}, all called in turn on {_CONNECTIONS} connections", small, large
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import click
 
 from benchmarks import BenchmarkFailed, rounds, stacks, workloads
+from benchmarks.growth import add_copies, cell_in_turn
 from benchmarks.markdown import spread, table
 from benchmarks.regression import cell
 from benchmarks.report import Report, Target, benchmark, several
@@ -41,6 +42,8 @@ class Case(NamedTuple):
     workload: str
     route: str = "v2"
     beneath: tuple[Edit, ...] = ()
+    # How many copies of `tiny` are called in turn, if several.
+    models: int = 1
 
 
 _NO_COALESCING = Edit(
@@ -97,6 +100,27 @@ CASES = {
         Edit("batchline/store/queue/shared_blobs.py", "_MAX_BLOBS = 256", "_MAX_BLOBS = 0"),
         "image",
     ),
+    "quick-items": Case(
+        "Claims and entries of several batches",
+        Edit("workers/scheduling/batch_sizing.py", "_MAX_BATCHES = 16", "_MAX_BATCHES = 0"),
+        "rows",
+    ),
+    "inline": Case(
+        "A brief turn in the engine's thread",
+        Edit("workers/scheduling/engine.py", "if not (may_run_here and brief):", "if True:"),
+        "tiny",
+        models=100,
+    ),
+    "settle-with-claim": Case(
+        "Settling with the next claim",
+        Edit(
+            "workers/scheduling/engine.py",
+            "self._idle = not (work.backlog",
+            "self._own.settle()\n        self._idle = False and (work.backlog",
+        ),
+        "tiny",
+        models=100,
+    ),
 }
 
 
@@ -122,7 +146,12 @@ def measure(
             source = edited(edits, folder / name)
             stack = running.enter_context(stacks.up(source / "run", PYTHONPATH=source))
             stack.register(each.name, each.model, batchline.config(each))
-            pair.append(cell(stack, source, each, case.route))
+            if case.models == 1:
+                pair.append(cell(stack, source, each, case.route))
+                continue
+            names, connections = add_copies(stack, each, case.models), each.workload.connections
+            pair.append(cell_in_turn(stack, case.route, each, max(connections), names))
+            pair[-1].run(0.5)
         rounds.measure(pair, count, seconds)
     return [[one.items_per_second for one in made.result.rounds] for made in pair]
 
@@ -145,6 +174,7 @@ def command(names: list[str], count: int, seconds: float) -> Report:
             gain = statistics.median(a / b for a, b in zip(kept, removed, strict=True))
             route = batchline.ROWS[case.route].removeprefix("batchline, ")
             where = f"`{each.name}` x{max(each.workload.connections)}, {route}"
+            where += f", {case.models} models in turn" if case.models > 1 else ""
             rows.append((case.title, where, spread(kept), spread(removed)))
             targets.append(Target(f"{case.title}, {where}: with ÷ without", gain, "at least", 1.1))
     head = ("special case", "workload", "with, items/s", "without")
