@@ -35,7 +35,7 @@ ENGINES = {
     "ctranslate2": ("ctranslate2", "float32", None),
 }
 # It sorts waiting texts by length and pads each batch, so small batches can be the fastest.
-_BATCHES = (2, 4, 8, 32)
+_BATCHES = (1, 2, 4, 8, 32)
 _FIRST_BATCH = 4
 
 
