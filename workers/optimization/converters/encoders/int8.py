@@ -19,7 +19,6 @@ from workers.runtimes.onnx.runtime import onnxruntime
 
 # A narrower matrix, such as a classifier's last, saves no time and costs the most precision.
 _MIN_WIDTH = 16
-_MIN_CALIBRATION_ITEMS, _MAX_CALIBRATION_ITEMS = 16, 32
 # How much of an input's unevenness moves into the weights, and which channels count as ordinary.
 _MOVED_SHARE, _ORDINARY_QUANTILE = 0.7, 0.9
 
@@ -57,7 +56,7 @@ def quantize_products(model: onnx.ModelProto, items: Sequence[Tensors], file: Pa
     for number, node in enumerate(products):
         node.name = f"int8_product_{number}"
     names = [node.name for node in products]
-    _smooth(model, products, weights, items[:_MAX_CALIBRATION_ITEMS])
+    _smooth(model, products, weights, items)
     quantize_dynamic(
         model,
         file,
@@ -69,22 +68,11 @@ def quantize_products(model: onnx.ModelProto, items: Sequence[Tensors], file: Pa
     )
 
 
-def quantize_convolutions(model: onnx.ModelProto, items: Sequence[Tensors], file: Path) -> int:
-    """Write the model in INT8 with fixed scales, and return how many items those were taken from.
-
-    ONNX Runtime's convolutions are quick in INT8 only with fixed scales. At least half of the items
-    are left out, so that the check sees some that the scales were not made for.
-    """
+def quantize_convolutions(model: onnx.ModelProto, items: Sequence[Tensors], file: Path) -> None:
+    """Write the model with its convolutions in INT8, which are quick only with fixed scales."""
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
-    distinct = list({b"".join(map(np.ndarray.tobytes, i.values())): i for i in items}.values())
-    chosen = distinct[: min(len(distinct) // 2, _MAX_CALIBRATION_ITEMS)]
-    if len(chosen) < _MIN_CALIBRATION_ITEMS:
-        raise Unfit(
-            "INT8 convolutions take their ranges from real items; "
-            f"give --data with at least {2 * _MIN_CALIBRATION_ITEMS} different ones"
-        )
-    unread = iter(chosen)
+    unread = iter(items)
 
     class Reader(CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> Tensors | None:
@@ -100,7 +88,6 @@ def quantize_convolutions(model: onnx.ModelProto, items: Sequence[Tensors], file
         reduce_range=True,
         use_external_data_format=True,
     )
-    return len(chosen)
 
 
 def _smooth(

@@ -16,6 +16,8 @@ from workers.optimization.interface import Candidate, Converted, Original, Unfit
 
 FILE = "optimized.onnx"
 _KEPT_OPTIONS = ("threads", "optimization")
+# Half of the fewest that a loss is judged on, so that the check also sees items that set no scale.
+_CALIBRATION_ITEMS = 16
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,12 @@ class OnnxCandidates:
         converted = self._prepare(model, folder, {"computes_in": "int8"})
         # The quantizer infers the shapes again, and refuses any that it would have put otherwise.
         del model.graph.value_info[:]
+        items = self._items()[:_CALIBRATION_ITEMS]
         if int8.is_convolutional(model):
-            count = int8.quantize_convolutions(model, self._items(), folder / FILE)
-            note = f"Its convolutions are in INT8, with the ranges that {count} of the items had."
+            int8.quantize_convolutions(model, items, folder / FILE)
+            note = f"Its convolutions are in INT8, with the ranges of the first {len(items)} items."
         else:
-            int8.quantize_products(model, self._items(), folder / FILE)
+            int8.quantize_products(model, items, folder / FILE)
             note = "Its matrix products are in INT8, scaled for each item by itself."
         return Converted(converted.config, (note,))
 

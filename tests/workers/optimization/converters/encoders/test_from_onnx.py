@@ -109,7 +109,7 @@ def test_fp16_is_written_for_a_gpu_and_keeps_the_callers_datatypes(tmp_path):
     assert_alike(answers(on_gpu.executor, TOKENS), halved.run(*TOKENS), 2e-2)
 
 
-def test_convolutions_are_calibrated_on_enough_different_items(tmp_path):
+def test_convolutions_get_fixed_ranges_that_suit_further_items(tmp_path):
     nodes = [
         make_node("Conv", ["x", "k"], ["c"]),
         make_node("Relu", ["c"], ["r"]),
@@ -119,11 +119,8 @@ def test_convolutions_are_calibrated_on_enough_different_items(tmp_path):
     kernel = random.normal(size=(8, 3, 3, 3)).astype(np.float32)
     file = save_onnx(tmp_path / "model", onnx_graph(nodes, [x], [y], {"k": kernel}))
     rows = [{"x": image} for image in random.random((40, 3, 4, 4)).tolist()]
-    (tmp_path / "few").mkdir()
-    few = Converting(file, rows[:4] * 10, tmp_path / "few")
-    assert "--data with at least 32 different" in few.why_unfit("onnx-int8")
-
-    quantized = Converting(file, rows, tmp_path).write("onnx-int8")
+    converting = Converting(file, rows, tmp_path)
+    quantized = converting.write("onnx-int8")
     assert "QuantizeLinear" in operators(quantized)
-    expected, got = answers(few.executor, rows), quantized.run(*rows)
+    expected, got = answers(converting.executor, rows), quantized.run(*rows)
     assert cosines(column(expected, "y"), column(got, "y")).min() > 0.99
