@@ -210,4 +210,8 @@ class _Search:
             f"{chosen.name} is {amount(chosen.latency_gain)} times as fast as {self._version} for "
             f"a lone item, and {amount(chosen.throughput_gain)} times in batches, with {answers}."
         )
+        gains = {"light": chosen.latency_gain, "heavy": chosen.throughput_gain}
+        for traffic, gain in gains.items():
+            if gain and gain * timing.MARGIN < 1:
+                report.summary += f" Under {traffic} traffic, the original is the faster."
         return best
