@@ -87,6 +87,8 @@ def _at_thresholds(
         """Return what reaches the trees for rows of the cells' values."""
         inputs = {name: array[[0] * len(values)] for name, array in batch.items()}
         for (spec, at), column in zip(cells, values.T, strict=True):
+            if spec.datatype in INTEGER_RANGES:
+                column = np.floor(column).astype(np.int64)
             if at is None:
                 inputs[spec.model_name] = column.copy()
             else:

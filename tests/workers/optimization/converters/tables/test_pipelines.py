@@ -5,6 +5,7 @@ import sys
 
 import msgspec
 import numpy as np
+import pandas
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
@@ -32,12 +33,22 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 from sklearn.svm import SVC, LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 from threadpoolctl import threadpool_limits
 
 from batchline.core.errors import InvalidConfig
-from tests.support.inspected import Inspected
-from tests.workers.optimization.converters.tables.converting import converted
-from tests.workers.runtimes.frames import NUMBERS, TEXTS, assert_gives, birds, categorical, imputing
+from tests.support.inspected import Inspected, loaded
+from tests.support.models import tensor
+from tests.workers.optimization.converters.tables.converting import converted, original_of
+from tests.workers.runtimes.frames import (
+    NUMBERS,
+    TEXTS,
+    assert_gives,
+    birds,
+    categorical,
+    imputing,
+    pickled,
+)
 from workers.optimization.converters.tables import converter
 from workers.optimization.interface import Unfit
 
@@ -170,6 +181,23 @@ def test_trees_follow_gaps_and_categories_that_are_rare_unseen_or_numbers(tmp_pa
     assert pair.runtime == "onnx-table"
     changes = [{"region": "Mars"}, {"wing": 7}, {"wing": None}, {"sex": "other"}, {"region": None}]
     pair.assert_exact(rows + [row | change for row in rows[:9] for change in changes], tolerance=0)
+
+
+def test_probes_lie_on_both_sides_of_a_threshold_behind_other_steps(tmp_path):
+    frame = FRAME[NUMBERS].dropna().astype({"wing": "Int64"})
+    labels = ((frame["wing"] > 200) & (frame["body mass"] > 4)).astype(int)
+    steps = FunctionTransformer(doubled), StandardScaler(), DecisionTreeClassifier()
+    model = make_pipeline(*steps).fit(frame, labels)
+    (folder := tmp_path / "original").mkdir()
+    inputs = [tensor("body mass", "FP64"), tensor("wing", "INT64", dtype="Int64")]
+    version = loaded(pickled(model, folder), {"signature": {"inputs": inputs}})
+    probes = converter.probes(original_of(version, [{"body mass": 9.0, "wing": 229}]))
+    probes = pandas.DataFrame(probes).dropna()
+    probes["label"] = model.predict(probes.astype({"wing": "Int64"}))
+    lowest, highest = probes.query("label == 1").min(), probes.query("label == 0")
+    assert highest.query("wing < 229")["wing"].max() + 1 == lowest["wing"]
+    last = highest.query("wing == 229")["body mass"].max()
+    assert np.nextafter(last, 9) == lowest["body mass"]
 
 
 def test_histogram_boosting_splits_by_categories(tmp_path):
