@@ -20,6 +20,7 @@ class LoadedModel:
         self.name = str(version)
         self.version = version
         self.instances = [first]
+        self.max_items = version.max_items
         self.rolling = first.generator is not None
         self.cost = _UNMEASURED
         self.since = time.monotonic()
@@ -35,8 +36,7 @@ class LoadedModel:
     @property
     def claim_items(self) -> int:
         """Return how many of the version's items to claim at once."""
-        batch = self.version.max_items
-        return batch * (self._batches_a_claim if batch > 1 else 1)
+        return self.max_items * (self._batches_a_claim if self.max_items > 1 else 1)
 
     @property
     def max_delay_seconds(self) -> float:
@@ -72,7 +72,7 @@ class LoadedModel:
             instance = self._idle.pop()
             if not self._idle:
                 self.needed_at = self.used_at
-        instance.version, instance.max_items = self.version, self.version.max_items
+        instance.version, instance.max_items = self.version, self.max_items
         return instance
 
     def add(self, instance: Instance) -> None:

@@ -28,6 +28,7 @@ from workers.lifecycle.loaders import Loaders
 from workers.lifecycle.preparation import load_checked
 from workers.memory.eviction import CacheEntry, Evictions, Memory, choose_evictions, total
 from workers.memory.ledger import Ledger
+from workers.scheduling import batch_sizing
 from workers.supervision.shared_state import Deadline, SharedState
 
 logger = logging.getLogger(__name__)
@@ -120,6 +121,26 @@ class ModelCache:
         if idle:
             self._ledger.close(instance)
 
+    def adapt_batch_size(
+        self, loaded: LoadedModel, ran: int, seconds: float, target_seconds: float
+    ) -> int:
+        """Adapt the batch size to a turn in which `ran` items took `seconds`.
+
+        Return how many items would fit in `target_seconds`, or 0 if that cannot be told
+        because the version's items differ in cost.
+        """
+        version = loaded.version
+        if not version.constant_cost:
+            return 0
+        if self._device == "cpu":
+            size = batch_sizing.cpu_batch(loaded.max_items, version.max_items, ran, seconds)
+            if size != loaded.max_items:
+                with self._lock:
+                    if self._loaded.get(version.uid) is loaded and loaded.version is version:
+                        loaded.max_items = size
+                        self._announce({version.uid: loaded.claim_items})
+        return batch_sizing.quick_items(version.max_items, ran, seconds, target_seconds)
+
     def want(self, uids: Iterable[str]) -> None:
         """Start loading versions whose items wait. One whose load has just failed is left out."""
         for uid in uids:
@@ -198,7 +219,7 @@ class ModelCache:
         """Apply an edit of a version's batching, or a new test of it, without loading it again."""
         with self._lock:
             if loaded := self._loaded.get(version.uid):
-                loaded.version = version
+                loaded.version, loaded.max_items = version, version.max_items
                 self._announce({version.uid: loaded.claim_items})
         if loaded:
             self._resize(loaded)

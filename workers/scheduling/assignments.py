@@ -32,7 +32,7 @@ class Assignment(ABC):
     due = False
     # Set until its batch is full, or has waited for `max_delay_ms`.
     filling = False
-    # The target length of a turn, if the next claim's size should follow from this turn.
+    # The target length of a turn, if the version's batch size should adapt to this one's.
     target_seconds = 0.0
 
     def __init__(self, claim: Claim) -> None:

@@ -10,7 +10,6 @@ from workers.execution.model_errors import BrokenProcess
 from workers.lifecycle.loaded_model import LoadedModel
 from workers.lifecycle.model_cache import ModelCache
 from workers.scheduling.assignments import Assignment, Rolling
-from workers.scheduling.batch_sizing import quick_items
 from workers.scheduling.policy import Cost, Running
 from workers.scheduling.slots import Slot
 
@@ -73,9 +72,9 @@ class Run:
         if done is None or done.ran:
             loaded.cost = Cost(seconds, cores)
         if done and done.ran:
-            if work.target_seconds and loaded.version.constant_cost:
-                self.quick_items = done.quick_items = quick_items(
-                    loaded.version.max_items, done.ran, done.seconds, work.target_seconds
+            if work.target_seconds:
+                self.quick_items = done.quick_items = model_cache.adapt_batch_size(
+                    loaded, done.ran, done.seconds, work.target_seconds
                 )
             # Queues compete for cores, so one whose model only waits is charged little.
             done.seconds *= min(cores, 1)
