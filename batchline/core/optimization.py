@@ -70,14 +70,15 @@ class CandidateReport(msgspec.Struct):
             amount(self.items_per_second),
             gains if self.latency_gain else NOTHING,
             memory or NOTHING,
-            self._difference(),
+            self.how_it_differs(),
         )
 
     def remarks(self) -> list[str]:
         """Return the sentences that go below the table."""
         return [f"{self.name}: {text}" for text in (self.reason, *self.notes) if text]
 
-    def _difference(self) -> str:
+    def how_it_differs(self) -> str:
+        """Describe its differences on the real and the made-up rows."""
         real, made_up = self.difference, self.made_up_difference
         if self.exact:
             return f"exact (largest {max(each.largest for each in (real, made_up) if each):.2g})"

@@ -53,7 +53,7 @@ def starting_config(version: ModelVersion) -> VersionConfig:
     Other weights give other outputs, so the examples keep theirs only after a failure.
     """
     config = config_of(choices_of(version).settings)
-    if config.runtime_options:
+    if config.runtime_options and not config.runtime:
         config = replace(config, runtime=version.config.runtime)
     if version.status == ModelVersion.Status.FAILED:
         return config

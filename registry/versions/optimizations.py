@@ -28,7 +28,8 @@ from registry.changes import announce_change
 from registry.models import Artifact, ModelVersion, Optimization, RegisteredModel
 from registry.models.fields import storable
 from registry.versions import publish, uploads
-from registry.versions.choices import Choices, choices_of
+from registry.versions.choices import Choices, choices_of, starting_config
+from registry.versions.tags import set_tags
 
 MAX_ATTEMPTS = 3
 _DATA = "data"
@@ -181,16 +182,16 @@ def register_result(
         return
     source = f"optimized from {row.model}@{row.original_number} as {report.chosen}"
     artifact = version_files.store_folder(folder, source)
-    # An exact copy of a lossy version has its loss.
-    lossy = not exact or (row.original and row.original.tags.get(_TAG) == "lossy")
-    registration = Registration(
-        tags={_TAG: "lossy" if lossy else "exact"}, sample=sample, if_changed=True
-    )
+    registration = Registration(sample=sample, if_changed=True)
     try:
         with transaction.atomic():
             RegisteredModel.lock(row.model_id)
             if row := attempt.select_for_update().first():
-                attempt.update(version=_add_version(row, artifact, config, registration))
+                made = _add_version(row, artifact, config, registration)
+                # It has the original's loss, and any that an earlier check of its files found.
+                known = [each.tags.get(_TAG) for each in (row.original, made) if each]
+                set_tags(made, {_TAG: "exact" if exact and "lossy" not in known else "lossy"})
+                attempt.update(version=made)
                 end(attempt, Status.DONE, report=report)
     finally:
         version_files.delete_if_unused(artifact)
@@ -207,9 +208,9 @@ def _add_version(
     original, trusted = row.original, is_trusted(row)
     assert original
     config = publish.check_version(replace(config, pool=original.pool), artifact.paths, trusted)
-    # The next upload starts from what was chosen for the original, but for how it was run.
-    chosen = choices_of(original)
-    settings = {k: v for k, v in chosen.settings.items() if not k.startswith("runtime")}
+    # The next upload is of files like the original's, so it starts from what was chosen for those.
+    chosen, runtime = choices_of(original), starting_config(original).runtime
+    settings = chosen.settings | ({"runtime": runtime} if runtime else {})
     return publish.add_version(
         row.model.name,
         artifact,

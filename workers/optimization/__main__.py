@@ -6,6 +6,7 @@ import shutil
 import sys
 import threading
 import traceback
+import warnings
 from pathlib import Path
 
 import django
@@ -30,8 +31,9 @@ def main(pk: int, number: int, device: str, folder: Path) -> None:
         from workers.logs.sender import SENDER
         from workers.optimization.search import optimize
 
-    # A model prints the rows on which it fails.
+    # A model prints the rows on which it fails, and a file's reader may warn of a cell.
     SENDER.muted = True
+    warnings.simplefilter("ignore")
     attempt = optimizations.attempt_of(pk, number)
     try:
         optimize(attempt, device, folder)

@@ -38,6 +38,8 @@ class _Scale:
     spread: float
     # Their root mean square, or their standard deviation if they are no shares or embeddings.
     usual: float
+    # The largest of each element, if it is a table model's vector.
+    by_column: Array | None = None
 
 
 @dataclass
@@ -67,6 +69,8 @@ class Checked:
     fault: str
     # False if it fails other items than the original does, so that timing it means nothing.
     fails_alike: bool
+    # On how many of a network's probes it is far off. Those are ordinary items of other sizes.
+    far_off: int
 
 
 class Checker:
@@ -90,10 +94,13 @@ class Checker:
         tallies = {True: _Tally(), False: _Tally()}
         # The items of each kind of difference, by their source.
         found: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        far_off = 0
         for batch, outputs in zip(self._batches, answers, strict=True):
             for number, then, now in zip(batch.numbers, batch.outputs, outputs, strict=True):
                 if then is not None and now is not None:
                     kind = self._compare(then, now, tallies[batch.rows.real])
+                    if kind and batch.rows.probing and not self._is_table:
+                        far_off += self._is_far_off(then, now)
                 else:
                     kind = "" if then is now else "answers" if then is None else "fails"
                 if kind:
@@ -115,7 +122,13 @@ class Checker:
         ]
         fault = next(iter(faults), "") or (self._too_lossy(tallies[True]) if changes else "")
         fails_alike = not found.keys() & {"fails", "answers"}
-        return Checked(real, made_up, next(iter(faults + changes), ""), fault, fails_alike)
+        inexact = next(iter(faults + changes), "")
+        return Checked(real, made_up, inexact, fault, fails_alike, far_off)
+
+    def _is_far_off(self, then: Tensors, now: Tensors) -> bool:
+        # Rounding can flip a label, so labels count only where there are no floats.
+        names = self._scales or then
+        return any(beyond_rounding(then.get(name), now.get(name), MAX_ERROR) for name in names)
 
     def _compare(self, then: Tensors, now: Tensors, tally: _Tally) -> str:
         """Add an item to the tally, and return the worst kind of difference that it shows."""
@@ -158,6 +171,11 @@ class Checker:
         unit = min(scale.largest / _FLOOR, 1) or 1
         if largest <= self._tolerance * _FLOOR * unit:
             return False
+        if scale.by_column is not None and scale.by_column.shape == ours.shape:
+            # One target may be a price and the next a rate, which the price's rounding would hide.
+            sizes = np.maximum(np.abs(ours), np.maximum(scale.by_column, _FLOOR * unit))
+            if (errors > self._tolerance * sizes).any():
+                return True
         return bool(beyond_rounding(ours / unit, theirs / unit, self._tolerance))
 
     def _too_lossy(self, tally: _Tally) -> str:
@@ -189,9 +207,13 @@ class Checker:
         if not (values := values[np.isfinite(values)]).size:
             return _Scale(0, 0, 0)
         uncentred = name in self._embeddings or 0 <= values.min() <= values.max() <= 1
+        by_column = None
+        if self._is_table and len({array.shape for array in arrays}) == 1:
+            by_column = np.abs(arrays).max(0, initial=0, where=np.isfinite(arrays))
         with np.errstate(over="ignore", invalid="ignore"):
             usual = np.sqrt(np.mean(values**2)) if uncentred else values.std()
-            return _Scale(float(np.abs(values).max()), float(np.ptp(values)), float(usual))
+            largest, spread = float(np.abs(values).max()), float(np.ptp(values))
+            return _Scale(largest, spread, float(usual), by_column)
 
 
 def _cosine(ours: Array, theirs: Array) -> float:

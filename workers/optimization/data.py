@@ -64,7 +64,11 @@ def read_data(path: Path, given: Mapping[str, str], signature: Signature) -> Dat
     options = {key: value for key, value in given.items() if key != "name"}
     name = given["name"]
     is_array = name.lower().endswith(".npy")
-    job = read_options(options | {"input_format": "npz" if is_array else format_of(name, "data")})
+    try:
+        kind = "npz" if is_array else format_of(name, "data")
+    except BadRequest as error:
+        raise BadRequest(error.message.removesuffix(", or give its input format"), "data") from None
+    job = read_options(options | {"input_format": kind})
     unpacked = settings.BATCHLINE_MAX_UNPACKED_BYTES
     try:
         reading = Reading(signature, job, settings.BATCHLINE_LIMITS, unpacked, path.parent, False)
@@ -131,6 +135,8 @@ def _without_values(error: BatchlineError, signature: Signature) -> BadRequest:
             n for spec in signature.inputs if spec.required for n in spec.columns or [spec.name]
         ]
         problem = f"it needs a column for each of {listed(wanted)}"
+    elif text.startswith(("the file is one JSON list", "expected one JSON object a line")):
+        problem = "it must be JSON Lines, with one row on each line"
     else:
         problem = "it is damaged, or is not a table of the kind that its name says"
     place = f", {found[0]}" if (found := re.match(r"(row|line) \d+", text)) else ""

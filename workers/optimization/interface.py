@@ -64,7 +64,7 @@ class Converted:
 class Candidate:
     """One way to serve the model faster."""
 
-    # Short, and unique for the model, such as "onnx" or "onnx-int8".
+    # Short, and unique for the model. "onnx-int8" is a variant of "onnx", and falls with it.
     name: str
     # Writes a version's files into an empty folder, or raises Unfit.
     write: Callable[[Path], Converted]

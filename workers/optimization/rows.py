@@ -39,6 +39,8 @@ class CheckedRows:
     blocks: Sequence[Block]
     # False for rows that say nothing of how large a loss is in use.
     real: bool
+    # Whether the converter made them up.
+    probing: bool = False
 
     def __len__(self) -> int:
         return sum(map(len, self.blocks))
@@ -92,8 +94,8 @@ def odd_rows(version: Version, usual: Sequence[Block], device: str) -> list[Bloc
     return [*filter(None, copies), *(Block(b.indexes, b.tensors, EXPLAINED) for b in explained)]
 
 
-def made_up(blocks: Iterable[Block]) -> CheckedRows:
-    return CheckedRows(MADE_UP, join_alike(renumbered(blocks)), False)
+def made_up(blocks: Iterable[Block], probing: bool = False) -> CheckedRows:
+    return CheckedRows(MADE_UP, join_alike(renumbered(blocks)), False, probing)
 
 
 def renumbered(blocks: Iterable[Block]) -> Iterator[Block]:

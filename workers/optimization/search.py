@@ -55,7 +55,7 @@ def optimize(attempt: QuerySet[Optimization], device: str, scratch: Path) -> Non
     search = _Search(row, subject, scratch)
     if best := search.run():
         subject.say(f"registering {best.report.name}")
-        exact, sample = bool(best.report.exact), subject.sample
+        exact, sample = best.is_exact, subject.sample
         sample = sample.without_answers() if sample and not exact else sample
         optimizations.register_result(
             attempt, best.folder, best.config, sample, search.report, exact
@@ -69,7 +69,7 @@ def choose(entrants: Sequence[Entrant]) -> Entrant | None:
 
     def merit(entrant: Entrant) -> float:
         assert entrant.race
-        return entrant.race.gain / (1 if entrant.report.exact else timing.MARGIN)
+        return entrant.race.gain / (1 if entrant.is_exact else timing.MARGIN)
 
     return max((e for e in entrants if e.report.verdict == "faster"), key=merit, default=None)
 
@@ -109,7 +109,7 @@ class _Search:
                     baseline.record(each)
                 usual = rows.first_items(baseline.answered(False))
                 baseline.record(rows.made_up(rows.odd_rows(version, usual, subject.device)))
-                baseline.record(rows.made_up(probes))
+                baseline.record(rows.made_up(probes, probing=True))
                 self._try(entrants, baseline)
         return self._conclude(entrants)
 
@@ -165,7 +165,8 @@ class _Search:
                     report.reason = str(error)
                 else:
                     report.notes = written.notes
-                    entrants.append(Entrant(report, files, self._placed(written.config)))
+                    config = self._placed(written.config)
+                    entrants.append(Entrant(report, files, config, lossy=lossy))
             return entrants, conversion.probes
 
     def _placed(self, config: VersionConfig) -> VersionConfig:
@@ -205,7 +206,9 @@ class _Search:
             return None
         chosen = best.report
         chosen.verdict, report.chosen = "chosen", chosen.name
-        answers = "the same answers" if chosen.exact else f"some loss ({chosen.difference})"
+        answers = "the same answers" if chosen.exact else f"some loss ({chosen.how_it_differs()})"
+        if chosen.exact and best.lossy:
+            answers += " on the checked rows, though less precision"
         report.summary = (
             f"{chosen.name} is {amount(chosen.latency_gain)} times as fast as {self._version} for "
             f"a lone item, and {amount(chosen.throughput_gain)} times in batches, with {answers}."

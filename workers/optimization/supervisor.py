@@ -25,6 +25,7 @@ from workers.memory.host import own_bytes
 # Live traffic comes first, but an optimization that starved would only reach its time limit.
 _NICENESS = 5
 _LOOK_SECONDS = 0.5
+_TIDYING_SECONDS = 10
 
 
 def supervise(
@@ -52,6 +53,7 @@ def supervise(
         ) as process:
             try:
                 failure = _watch(process, attempt, device, fits, keep_going)
+                _let_tidy(process, row)
             finally:
                 # The models' processes that it started end with it.
                 with suppress(ProcessLookupError, PermissionError):
@@ -103,6 +105,14 @@ def _watch(
         with suppress(subprocess.TimeoutExpired):
             process.wait(_LOOK_SECONDS)
     return ""
+
+
+def _let_tidy(process: subprocess.Popen[bytes], row: Optimization) -> None:
+    """Wait for a process that has ended its row: it deletes the data only after that commit."""
+    ended = (Optimization.Status.DONE, Optimization.Status.FAILED)
+    if Optimization.objects.filter(pk=row.pk, status__in=ended).exists():
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_TIDYING_SECONDS)
 
 
 def _with_descendants(pid: int) -> set[int]:

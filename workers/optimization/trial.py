@@ -57,6 +57,13 @@ class Entrant:
     folder: Path
     config: VersionConfig
     race: timing.Race | None = None
+    # Whether it gives up precision by design.
+    lossy: bool = False
+
+    @property
+    def is_exact(self) -> bool:
+        """Return whether it keeps the answers. Lower precision may change some that are unseen."""
+        return bool(self.report.exact) and not self.lossy
 
 
 class Trial:
@@ -64,6 +71,8 @@ class Trial:
 
     def __init__(self, subject: Subject, baseline: Baseline) -> None:
         self._subject, self._baseline = subject, baseline
+        # The candidates that compute something else than the original does.
+        self._wrong: list[str] = []
         self._checker = Checker(subject.version, subject.device, baseline.batches)
         self._items = count_distinct(baseline.answered(False), MIN_ITEMS)
         self._real_items = count_distinct(baseline.answered(True), MIN_REAL_ITEMS)
@@ -79,6 +88,9 @@ class Trial:
         """Fill in a candidate's report. Its verdict becomes rejected, not faster or faster."""
         report = entrant.report
         report.verdict = "rejected"
+        if bases := [name for name in self._wrong if report.name.startswith(f"{name}-")]:
+            report.reason = f"it is made from {bases[0]}, which is wrong"
+            return
         try:
             self._subject.say(f"loading {report.name}")
             with closing(self._load(entrant)) as instance:
@@ -104,6 +116,13 @@ class Trial:
         instance.max_items = most
         report.difference, report.made_up_difference = checked.real, checked.made_up
         report.exact = not checked.inexact
+        if checked.far_off and not entrant.lossy:
+            self._wrong.append(report.name)
+            report.reason = (
+                f"it is wrong, and not just less precise, on {checked.far_off:,} of the made-up "
+                "rows of other lengths or sizes"
+            )
+            return
         report.reason = self._objection(checked) or self._check_examples(entrant, instance)
         if not checked.fails_alike:
             return

@@ -7,9 +7,12 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.test import Client
 
+from batchline.core.config.inferred import settings_of
+from batchline.core.config.version_config import parse_config
 from batchline.core.optimization import CandidateReport, Deviation, OptimizationReport
 from registry.models import Alias, Artifact, ModelVersion, Optimization
 from registry.versions import edits, optimizations
+from registry.versions.choices import Choices, starting_config
 from tests.registry.frontends import Api, Refused, uploaded
 
 REPORT = OptimizationReport(
@@ -33,10 +36,10 @@ def data(tmp_path):
 def finish(onnx_file, worker):
     """Begin the one optimization, and return a function that makes its version."""
 
-    def begin():
+    def begin(config=None, exact=False):
         row = Optimization.objects.get()
         attempt = optimizations.attempt_of(row.pk, optimizations.begin_attempt(row))
-        made = (onnx_file.parent, row.original.config, None, REPORT, False)
+        made = (onnx_file.parent, config or row.original.config, None, REPORT, exact)
         (onnx_file.parent / "converted.txt").touch()
         return lambda: (optimizations.register_result(attempt, *made), worker.work())
 
@@ -133,6 +136,27 @@ def test_the_new_version_keeps_its_report_when_the_original_goes(ready, api, dat
     edits.delete_version(second)
     made = api("GET", "models/m/versions/3").json()
     assert (made["parent"], made["optimization"]["report"]["chosen"]) == ("m@2", "onnx")
+
+
+def test_a_loss_that_was_found_is_not_forgotten_when_other_rows_miss_it(ready, api, data, finish):
+    ready()
+    for exact, tag in [(True, "exact"), (False, "lossy"), (True, "lossy")]:
+        Optimization.objects.all().delete()
+        post(api, data)
+        finish(exact=exact)()
+        assert Optimization.objects.get().version.tags == {"optimized": tag}
+
+
+def test_the_next_upload_starts_from_the_originals_runtime_options(ready, api, data, finish):
+    converted = (original := ready()).config
+    chosen = {"runtime_options": {"missing": -999}}
+    original.config = parse_config({"runtime": "xgboost"} | chosen)
+    original.chosen_json = Choices(settings_of(parse_config(chosen))).as_json()
+    original.save()
+    post(api, data)
+    finish(converted)()
+    start = starting_config(ModelVersion.objects.get(number=2))
+    assert (start.runtime, start.runtime_options) == ("xgboost", {"missing": -999})
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ RANDOM = np.random.default_rng(0)
 VALUES = RANDOM.normal(size=100)
 VECTORS = RANDOM.normal(size=(100, 64))
 NOISE = RANDOM.normal(size=(100, 64))
+TARGETS = VECTORS[:, :2] * [1e6, 1] + [9e6, 0]
 TABLE = [tensor("mass", "FP64", nullable=True), tensor("island", "STRING", nullable=True)]
 
 
@@ -56,6 +57,8 @@ def with_first(values, *first):
         ("y", VALUES, with_first(VALUES, VALUES[0] + 0.001), "rounding: row 1 of the data", ""),
         ("y", VALUES * 1e-7, VALUES * 1.01e-7, "beyond rounding", ""),
         ("y", VALUES + 1e9, np.full(100, 1e9), "beyond rounding", "error in 'y' is over 5%"),
+        ("y", TARGETS, TARGETS.astype(np.float32).astype(float), "", ""),
+        ("y", TARGETS, with_first(TARGETS, TARGETS[0] + [0, 1]), "rounding: row 1 of", ""),
         ("y", VALUES, with_first(VALUES, np.nan), "NaN", "NaN"),
         ("y", VALUES, with_first(VALUES, None), "fails where", "fails where the original answers"),
         ("y", with_first(VALUES, None), VALUES, "answers where", "answers where the original"),
@@ -112,10 +115,12 @@ def test_noise_and_drift_make_no_winner_and_hide_no_real_gain():
 
 
 @pytest.mark.parametrize(("lossy_pace", "chosen"), [(0.48, "exact"), (0.4, "lossy")])
-def test_a_lossy_candidate_must_beat_an_exact_one_by_the_margin(lossy_pace, chosen):
+@pytest.mark.parametrize("shows_no_loss", [False, True])
+def test_a_lossy_candidate_must_beat_an_exact_one_by_the_margin(lossy_pace, chosen, shows_no_loss):
     def entrant(name, pace, verdict="faster"):
         race = timing.Race([timing.Pace(1, 1)], [timing.Pace(pace, pace)])
-        return Entrant(CandidateReport(name, verdict, exact=name == "exact"), None, None, race)
+        report = CandidateReport(name, verdict, exact=name == "exact" or shows_no_loss)
+        return Entrant(report, None, None, race, lossy=name == "lossy")
 
     entrants = [entrant("wrong", 0.1, "rejected"), entrant("exact", 0.5)]
     assert choose([*entrants, entrant("lossy", lossy_pace)]).report.name == chosen
@@ -165,6 +170,8 @@ def test_rows_are_drawn_from_all_of_a_long_file(tmp_path):
         ("a.parquet", "Secret", "it is damaged"),
         ("a.npy", "Secret", "it is damaged"),
         ("a.csv", "", "no rows"),
+        ("a.json", '[{"mass": 1, "island": "Secret"}, {"mass": 2}]', "must be JSON Lines"),
+        ("a.pkl", "Secret", r"save it as one of .*\.tgz$"),
     ],
 )
 def test_a_bad_file_is_refused_without_a_value_of_it(tmp_path, name, text, said):

@@ -1,5 +1,7 @@
 """A whole attempt in this process, with real models' processes and a made-up converter."""
 
+import subprocess
+
 import pytest
 
 from batchline.core.config.version_config import parse_config
@@ -73,6 +75,7 @@ def test_the_exact_candidate_becomes_a_version_and_no_value_is_reported(
             "it changes outputs beyond rounding: 1 of the made-up rows. "
             "Only --allow-loss accepts that",
         ),
+        "off-rounded": ("skipped", "it needs --allow-loss"),
         "exact": ("chosen", ""),
         "rounded": ("skipped", "it needs --allow-loss"),
     }
@@ -98,7 +101,10 @@ def test_with_loss_allowed_the_loss_is_reported_and_examples_give_way(
     original, tmp_path, monkeypatch
 ):
     row = ask(original, tmp_path, range(20, 60), allow_loss=True)
-    found = run(row, tmp_path, monkeypatch, only=["rounded"])["rounded"]
+    tried = run(row, tmp_path, monkeypatch, only=["off", "off-rounded", "rounded"])
+    assert tried["off"].reason.startswith("it is wrong, and not just less precise, on 1 of")
+    assert tried["off-rounded"].reason == "it is made from off, which is wrong"
+    found = tried["rounded"]
     assert (found.verdict, found.exact, found.difference.changed) == ("chosen", False, 41)
     assert found.difference.largest == pytest.approx(0.059)
     assert row.version.tags == {"optimized": "lossy"}
@@ -127,6 +133,20 @@ def test_an_attempt_fails_at_its_limits(original, tmp_path, settings, seconds, f
     assert (row.status, row.data, Artifact.objects.count()) == ("failed", None, 1)
     assert reason in row.error
     assert not list(scratch().iterdir())
+
+
+def test_a_process_that_has_ended_its_row_may_still_delete_the_data(
+    original, tmp_path, monkeypatch
+):
+    row, start, tidied = ask(original, tmp_path, [1]), subprocess.Popen, tmp_path / "tidied"
+
+    def slow_to_tidy(_, **options):
+        Optimization.objects.update(status="done")
+        return start(["sh", "-c", 'sleep 0.2; touch "$0"', tidied], **options)
+
+    monkeypatch.setattr(subprocess, "Popen", slow_to_tidy)
+    supervisor.supervise(row, "cpu", lambda _: True, lambda: True)
+    assert tidied.exists()
 
 
 def test_it_outlasts_two_stopped_workers_and_fails_after_a_third(original, tmp_path):

@@ -21,6 +21,8 @@ from workers.runtimes.onnx.runtime import onnxruntime
 _MIN_WIDTH = 16
 # How much of an input's unevenness moves into the weights, and which channels count as ordinary.
 _MOVED_SHARE, _ORDINARY_QUANTILE = 0.7, 0.9
+# A peak is rounded to such a step, or the version's files would give away a real row's value.
+_STEPS_TO_DOUBLE = 2
 
 
 def save(model: onnx.ModelProto, file: Path) -> None:
@@ -116,6 +118,7 @@ def _smooth(
         heights = np.maximum(heights, heights.max() / 100)
         if not (peaks.all() and heights.all()):
             continue
+        peaks = 2 ** (np.round(np.log2(peaks) * _STEPS_TO_DOUBLE) / _STEPS_TO_DOUBLE)
         factors = (peaks**_MOVED_SHARE / heights ** (1 - _MOVED_SHARE)).astype(np.float32)
         for key, matrix in matrices.items():
             weights[key].CopyFrom(numpy_helper.from_array(matrix * factors[:, None], key))

@@ -63,6 +63,18 @@ def test_int8_item_gets_exactly_what_it_gets_alone(quantized):
     assert_alike(alone[1:3], answers(executor, TOKENS[1:3]), 0)
 
 
+def test_int8_files_do_not_give_away_a_value_of_the_data(tmp_path):
+    x, y = edge("x", shape=["batch", 32]), edge("y", shape=["batch", 24])
+    model = onnx_graph([make_node("MatMul", ["x", "w"], ["y"])], [x], [y], {"w": MATRIX})
+    file, written = save_onnx(tmp_path / "model", model), set()
+    for salary in (61_250, 68_900):
+        (scratch := tmp_path / str(salary)).mkdir()
+        candidates = Converting(file, [{"x": [salary] + [1] * 31}], scratch).candidates
+        candidates["onnx-int8"].write(scratch)
+        written.add(b"".join(each.read_bytes() for each in sorted(scratch.iterdir())))
+    assert len(written) == 1
+
+
 def test_int8_graph_whose_items_would_share_a_call_is_found_out(quantized):
     undeclared = loaded(quantized.folder, {"batchifier": "pad"})
     assert "its rows affect each other" in undeclared.inspection.runs_alone
