@@ -48,13 +48,13 @@ class CanaryMonitor:
         """Count a request that an arm was given. `error` is what `dispatch` raised, if anything."""
         valid, requests = request.items.count - len(request.items.errors), len(request.ids) or 1
         if isinstance(error, Exception):
-            # Coalesced requests are tried again one by one, perhaps on the other arm.
-            if request.ids and not isinstance(error, Overloaded):
+            # Coalesced requests are tried again one by one on this arm, and are counted then.
+            if request.ids:
                 return
-            self.refused(arm, error, requests)
+            self.refused(arm, error)
             # Any other refusal would have met the champion too.
             if arm == "canary" and isinstance(error, Overloaded):
-                self._count(requests, valid, valid)
+                self._count(1, valid, valid)
             return
         if not (valid and request.id):
             if request.items.errors and not error:
@@ -72,11 +72,11 @@ class CanaryMonitor:
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
 
-    def refused(self, arm: Arm, error: Exception, requests: int = 1) -> None:
+    def refused(self, arm: Arm, error: Exception) -> None:
         """Count a request of which the arm ran nothing, unless the version played no part."""
         if isinstance(error, BatchlineError) and error.code not in _NOT_THE_VERSIONS:
-            self._arms[arm]["requests", ""] += requests
-            self._arms[arm]["refused", error.code] += requests
+            self._arms[arm]["requests", ""] += 1
+            self._arms[arm]["refused", error.code] += 1
 
     async def report(self) -> None:
         """Add the counts to the totals in Redis, and roll the canary back if they fail it."""

@@ -15,7 +15,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from batchline.core.data.items import Block, Items, without
-from batchline.core.errors import BatchlineError, RetryLater, TooLarge
+from batchline.core.errors import BatchlineError, Overloaded, RateLimited, RetryLater, TooLarge
 from batchline.core.pipelines.plan import Plan
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.queue.submissions import Submission, new_id
@@ -61,9 +61,10 @@ async def dispatch(request: DispatchRequest) -> None:
                 await context.run(submission, request.disconnected)
                 request.epoch = None
         except RetryLater as refusal:
-            # Coalesced requests are tried again one by one, and are counted then.
-            if not request.ids:
-                count_refusal(context.counters.of(str(request.version)), refusal)
+            # Coalesced requests that met a limit are tried again one by one, and counted then.
+            if not (request.ids and isinstance(refusal, Overloaded | RateLimited)):
+                for _ in request.ids or [request.id]:
+                    count_refusal(context.counters.of(str(request.version)), refusal)
             raise
         if request.epoch is not None:
             await context.registry_cache.confirm(request.epoch)

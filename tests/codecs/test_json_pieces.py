@@ -6,8 +6,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from batchline.codecs.native import json_body
 from batchline.codecs.tensors import json_tensors
 from batchline.core.data.limits import Limits
+from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import DTYPES, Misfit
 
 
@@ -49,3 +51,18 @@ def test_reading_takes_memory_near_the_texts_size():
         assert tracemalloc.get_traced_memory()[1] < 4 * len(text)
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 3), (2, 40), (2000,)])
+def test_a_rows_digits_do_not_depend_on_a_neighbour_that_is_not_finite(shape):
+    array = np.full(shape, 0.1, np.float32)
+    alone = json_tensors.encode(json_tensors.writable(array)[0])
+    array[1] = np.nan
+    assert json_tensors.encode(json_tensors.writable(array)[0]) == alone
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_plain_text_is_not_bytes_however_many_items_there_are(count):
+    body = json.dumps({"items": [{"inputs": {"x": "aGk="}}] * count}).encode()
+    signature = Signature((TensorSpec("x", "BYTES", ()),))
+    assert len(json_body.read_request(body, Limits()).check(signature, Limits()).errors) == count

@@ -1,9 +1,11 @@
 """Spans as a collector receives them, from a real web process and worker."""
 
 import secrets
+import socket
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
@@ -11,7 +13,9 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from batchline.codecs.oip.schema import SCHEMA
+from tests.inference.http.test_coalescing import read_reply, request
 from tests.inference.pipelines.graphs import manifest, step
+from tests.support import models
 from tests.support.probe import HELD, Probe, background, finished, results
 from tests.support.processes import free_port, wait_until
 
@@ -113,6 +117,23 @@ def test_a_failure_is_marked_without_the_items_content(probe):
 
 def test_a_malformed_traceparent_is_ignored(probe):
     assert results(probe.predict(3, headers={"traceparent": "00-zz", "tracestate": "=,="})) == [6]
+
+
+def test_a_large_request_is_traced_after_coalesced_ones_on_its_connection(probe):
+    stack, trace, pad = probe.stack, Trace(), " " * 2**20
+    stack.register("lookup", models.scale_onnx(stack.folder / "lookup"))
+    small = request(stack, [1], headers=[f"traceparent: {Trace(False).headers['traceparent']}"])
+    large = request(stack, [1], headers=[f"traceparent: {trace.headers['traceparent']}"], pad=pad)
+    address = "127.0.0.1", stack.http.base_url.port
+    with ExitStack() as opened:
+        connections = [
+            opened.enter_context(socket.create_connection(address, 60)) for _ in range(16)
+        ]
+        for senders, text in (connections, small), (connections, small), (connections[-1:], large):
+            for connection in senders:
+                connection.sendall(text)
+            assert {read_reply(connection)[0] for connection in senders} == {200}
+    assert trace.parents(4)["batch lookup@1"] == "request lookup@1"
 
 
 def test_a_pipelines_steps_are_in_its_trace(probe):

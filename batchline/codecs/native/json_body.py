@@ -95,7 +95,8 @@ class NativeRequest(msgspec.Struct):
             if len(texts) == len(items):
                 text = b"[%b]" % b",".join(texts)
                 column = json_tensors.read_numbers(text, spec.datatype, limits)
-                if column is None and len(items) > 1:
+                # In a column, a plain text would pass for bytes.
+                if column is None and len(items) > 1 and spec.datatype != "BYTES":
                     column = _read_scalars(text, limits)
                 if column is None:
                     return None

@@ -104,7 +104,9 @@ def writable(array: Array) -> Any:
         reserved().expect_reply(array.nbytes * _TEXT_BYTES_A_BYTE)
     if array.ndim and array.size and (kind in "biu" or (kind == "f" and _all_finite(array))):
         return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
-    return _Spelled(array) if many and datatype_of(array) in FLOATS else to_plain(array)
+    if (many and datatype_of(array) in FLOATS) or (kind == "f" and array.ndim and array.size):
+        return _Spelled(array)
+    return to_plain(array)
 
 
 def encode(value: object) -> bytes:
@@ -113,14 +115,21 @@ def encode(value: object) -> bytes:
 
 
 class _Spelled:
-    """Writes a large array of floats that orjson cannot write: BF16, or some not finite."""
+    """Writes an array of floats that orjson cannot write: BF16, or some not finite.
+
+    A row's digits do not depend on the other rows, which may be other callers'.
+    """
 
     def __init__(self, array: Array) -> None:
         self._array = array
 
     def __getitem__(self, index: int) -> Any:
         row = self._array[index, ...]
-        return _Spelled(row).text() if row.size > _FEW else to_plain(row)
+        if row.size > _FEW:
+            return _Spelled(row).text()
+        if row.dtype.kind == "f" and _all_finite(row):
+            return row.copy()[()]
+        return to_plain(row)
 
     def text(self) -> orjson.Fragment:
         array = self._array

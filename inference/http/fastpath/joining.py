@@ -6,11 +6,13 @@ being queued, such as one invalid item or the key's rate limit, each request is 
 
 import asyncio
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Hashable, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from batchline.core.errors import BatchlineError, Conflict
+from batchline.core.data.tensors import DTYPES
+from batchline.core.errors import BatchlineError, Conflict, Overloaded, Unavailable
 from batchline.core.releases.policies import Canary, Challenged
 from batchline.core.versions import Version
 from batchline.store.queue.submissions import entry_items, new_id
@@ -22,10 +24,12 @@ from registry.auth.keys import bearer_token
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
+# The limits on results are meant for one request, so a group's stay far below them.
+_RESULT_BYTES = 2**22
 
 
 class Caller(Protocol):
-    """A connection whose request is in a group. It must get a `reply`, or `answer_alone`."""
+    """A connection whose request is in a group. It must be replied to, or answered alone."""
 
     transport: asyncio.Transport
     body: bytes
@@ -36,7 +40,9 @@ class Caller(Protocol):
 
     def reply(self, reply: Reply) -> None: ...
 
-    def answer_alone(self) -> None: ...
+    def refuse(self, error: BatchlineError) -> None: ...
+
+    def answer_alone(self, routing: str = "") -> None: ...
 
     async def answer(self) -> None: ...
 
@@ -80,7 +86,7 @@ class Joiner(ABC, Generic[P]):
     async def replies(self, group: "Group", pieces: Sequence[P]) -> list[Reply]:
         """Submit the pieces through `group`, and return a reply for each.
 
-        If it raises, each request is answered alone.
+        If it raises, each request is answered alone, unless the server itself is unavailable.
         """
 
     async def answer(self, callers: Sequence[Caller]) -> None:
@@ -90,9 +96,10 @@ class Joiner(ABC, Generic[P]):
                 caller.answer_alone()
             return
         canary = _canary_of(version)
+        most_rows = _RESULT_BYTES // _result_bytes(version)
         kinds: dict[Hashable, list[tuple[Caller, P]]] = {}
         for caller in callers:
-            if (piece := self.read(caller.body)) is None:
+            if (piece := self.read(caller.body)) is None or piece.rows > most_rows:
                 caller.answer_alone()
                 continue
             kind = piece.form
@@ -102,7 +109,7 @@ class Joiner(ABC, Generic[P]):
         groups = []
         for alike in kinds.values():
             # A group is answered as a whole, so it holds no more than one turn of one worker.
-            size = max(entry_items(version, "live") // alike[0][1].rows, 1)
+            size = max(min(entry_items(version, "live"), most_rows) // alike[0][1].rows, 1)
             groups += [alike[at : at + size] for at in range(0, len(alike), size)]
         if len(groups) == 1:
             await self._answer_alike(version, groups[0])
@@ -123,33 +130,43 @@ class Joiner(ABC, Generic[P]):
             return None
         version = pair[1]
         if canary := _canary_of(version):
-            # A refused request goes alone and is assigned again, so both must refuse the same.
+            # A group is formed before it is assigned, so it must suit both.
             other = canary.version
             return version if other.constant_cost and other.signature == version.signature else None
         return version
 
     async def _answer_alike(self, version: Version, alike: list[tuple[Caller, P]]) -> None:
         callers, pieces = zip(*alike, strict=True)
+        group = Group(self, version, callers)
         try:
-            replies = await self.replies(Group(self, version, callers), pieces)
+            replies = await self.replies(group, pieces)
         except Exception as error:
             if not isinstance(error, BatchlineError):
                 logger.exception("coalesced requests failed")
             for caller in callers:
-                caller.answer_alone()
+                # Its items may have run, and its key's rate may have been charged.
+                if isinstance(error, Unavailable) and not isinstance(error, Overloaded):
+                    caller.refuse(error)
+                else:
+                    caller.answer_alone(group.routing)
             return
         for caller, reply in zip(callers, replies, strict=True):
             caller.reply(reply)
 
 
 class Group:
-    """The callers whose requests are submitted as one. `ids` are those of their requests."""
+    """The callers whose requests are submitted as one. `ids` are those of their requests.
+
+    `routing` is a random routing key for callers who have none. It keeps them on their side of a
+    canary if they are tried again alone, so that a refusal changes neither side's share.
+    """
 
     def __init__(self, joiner: Joiner[Any], version: Version, callers: Sequence[Caller]) -> None:
         self._joiner = joiner
         self._version = version
         self.callers = callers
         self.ids = [new_id() for _ in callers]
+        self.routing = self.ids[0] if _canary_of(version) else ""
         self._left = 0
 
     async def submit(self, prepare: Prepare) -> Answer:
@@ -157,8 +174,8 @@ class Group:
         joiner = self._joiner
 
         def checked(version: Version) -> Any:
-            # The registry may have changed since the group was formed.
-            if version is not self._version and joiner.version() is None:
+            # The registry may have changed since the group was formed, and its canary with it.
+            if version is not self._version and joiner.version() is not self._version:
                 raise Conflict("these requests cannot be coalesced")
             return prepare(version)
 
@@ -167,7 +184,7 @@ class Group:
             joiner.reference,
             checked,
             disconnected=self._disconnected,
-            routing=lambda: self.callers[0].request().routing(),
+            routing=lambda: self.callers[0].request().routing() or self.routing,
             ids=self.ids,
         )
 
@@ -178,6 +195,12 @@ class Group:
                 self._left = len(left)
                 return left if len(left) < len(self.callers) else None
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _result_bytes(version: Version) -> int:
+    """Return about how large one item's results are. An axis of any length counts as one."""
+    specs = version.signature.all_outputs
+    return sum([DTYPES[s.datatype].itemsize * abs(math.prod(s.shape)) for s in specs]) or 1
 
 
 def _canary_of(version: Version) -> Canary | None:

@@ -13,6 +13,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from batchline.core.errors import BatchlineError
+from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.system.reservations import UNRESERVED_BYTES, Reservation
 from inference.http.fastpath import coalescing, header_cache
 from inference.http.fastpath.body_reader import BodyReader
@@ -27,6 +28,7 @@ from inference.observability.tracing.http import sample
 _SMALL_BYTES = 2**15
 # With more than this still to come, a body is read by a `BodyReader`.
 _BODY_READER_BYTES = 2**16
+_ROUTING = ROUTING_HEADER.encode()
 
 
 class FastPathProtocol(GeneralProtocol):
@@ -102,13 +104,21 @@ class FastPathProtocol(GeneralProtocol):
     def has_left(self) -> bool:
         return self._lost.is_set()
 
-    def request(self, body: bytes = b"") -> Request:
-        """Return the current request, as a route takes it."""
+    def request(self, body: bytes = b"", routing: str = "") -> Request:
+        """Return the current request, as a route takes it. `routing` is its default routing key."""
         assert self._head
-        return Request(self._head.scope, self._receive, self._head.params, body)
+        scope = self._head.scope
+        if routing and not self._head.headers.get(_ROUTING):
+            others = [header for header in scope["headers"] if header[0] != _ROUTING]
+            scope = {**scope, "headers": [*others, (_ROUTING, routing.encode())]}
+        return Request(scope, self._receive, self._head.params, body)
 
-    def answer_alone(self) -> None:
-        self.spawn(self.answer())
+    def answer_alone(self, routing: str = "") -> None:
+        self.spawn(self.answer(routing))
+
+    def refuse(self, error: BatchlineError) -> None:
+        assert self._head
+        self.reply(self._head.route.error(error))
 
     def reply(self, reply: Reply) -> None:
         """Write a whole reply to the socket, and get ready for the next request."""
@@ -191,7 +201,7 @@ class FastPathProtocol(GeneralProtocol):
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
-    async def answer(self) -> None:
+    async def answer(self, routing: str = "") -> None:
         """Run the current request's route, and send its reply."""
         head, body, self.body = self._head, self.body, b""
         assert head
@@ -200,8 +210,8 @@ class FastPathProtocol(GeneralProtocol):
         reservation, self._reservation = self._reservation or Reservation(MEMORY), None
         try:
             with reservation:
-                request = self.request(body)
-                request.trace_id, self._trace_id = self._trace_id, None
+                request = self.request(body, routing)
+                request.trace_id = self._trace_id
                 reply = await head.route.respond(request)
                 if isinstance(reply.body, AsyncGenerator):
                     await self._stream(reply, reply.body)
@@ -243,7 +253,7 @@ class FastPathProtocol(GeneralProtocol):
         return b"%b%bcontent-type: %b\r\n%b\r\n\r\n" % (status, more, label, length)
 
     def _end(self) -> None:
-        self._head, self.body = None, b""
+        self._head, self.body, self._trace_id = None, b"", None
         if self._closing:
             self.transport.close()
         elif self._early:

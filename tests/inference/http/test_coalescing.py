@@ -9,6 +9,7 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import numpy as np
 import psutil
@@ -45,13 +46,13 @@ def site(make_module_stack):
     return site
 
 
-def request(site, values, key=None, binary=False, headers=(), **more):
+def request(site, values, key=None, binary=False, headers=(), model="lookup", **more):
     tensor = {"name": "x", "datatype": "INT64", "shape": [len(values)]}
     tail = np.array(values, np.int64).tobytes() if binary else b""
     tensor |= {"parameters": {"binary_data_size": len(tail)}} if binary else {"data": values}
     body = json.dumps({"inputs": [tensor], **more}).encode()
     lines = [
-        "POST /v2/models/lookup/infer HTTP/1.1",
+        f"POST /v2/models/{model}/infer HTTP/1.1",
         f"Authorization: Bearer {key or site.key}",
         f"Content-Length: {len(body + tail)}",
         *[f"Inference-Header-Content-Length: {len(body)}"] * binary,
@@ -80,23 +81,24 @@ def paused(process):
 
 
 @contextmanager
-def sent_together(site, requests, key=None):
+def sent_together(site, requests, key=None, model="lookup", meanwhile=lambda: None):
     """The connections. The web process is stopped until every request waits for it."""
     with ExitStack() as stack:
         address = ("127.0.0.1", site.web.port)
         connections = [stack.enter_context(socket.create_connection(address, 60)) for _ in requests]
         for connection in connections:
             # The connection is accepted, and the key and the version are in the cache.
-            connection.sendall(request(site, ["no number"], key))
+            connection.sendall(request(site, ["no number"], key, model=model))
             assert read_reply(connection)[0] == 400
+        meanwhile()
         with paused(psutil.Process(site.web.pid)):
             for connection, text in zip(connections, requests, strict=True):
                 connection.sendall(text)
         yield connections
 
 
-def together(site, requests, key=None):
-    with sent_together(site, requests, key) as connections:
+def together(site, requests, key=None, model="lookup"):
+    with sent_together(site, requests, key, model) as connections:
         return [read_reply(connection) for connection in connections]
 
 
@@ -276,9 +278,15 @@ def test_large_tensors_go_around_redis_or_through_it_for_a_worker_elsewhere(site
     assert bytes_to_redis() > 2 * size
 
 
-def test_coalesced_requests_follow_their_routing_keys_and_count_for_the_canary(site):
+@pytest.fixture(scope="module")
+def canary(site):
+    """The path of the canary of `lookup`, which has a second version."""
     site.register("lookup", site.folder / "lookup")
-    path, manage = "/api/v1/models/lookup/aliases/live/canary", site.manage_headers
+    return "/api/v1/models/lookup/aliases/live/canary"
+
+
+def test_coalesced_requests_follow_their_routing_keys_and_count_for_the_canary(site, canary):
+    path, manage = canary, site.manage_headers
     policy = {"version": 2, "percent": 50, "min_requests": 1000}
     assert site.http.put(path, json=policy, headers=manage).status_code == 200
     requests = [request(site, [n], headers=[f"Batchline-Routing-Key: {n}"]) for n in range(24)]
@@ -293,3 +301,41 @@ def test_coalesced_requests_follow_their_routing_keys_and_count_for_the_canary(s
 
     wait_until(lambda: counted() == 2 * taken, counted)
     site.http.delete(path, headers=manage)
+
+
+def test_a_new_canary_divides_the_first_group_by_its_routing_keys(site, canary):
+    requests = [request(site, [n], headers=[f"Batchline-Routing-Key: {n}"]) for n in range(24)]
+    policy = {"version": 2, "percent": 50}
+    start = partial(site.http.put, canary, json=policy, headers=site.manage_headers)
+    # The cache hears of the change only when the queue refuses the group.
+    with sent_together(site, requests, meanwhile=start) as connections:
+        replies = [read_reply(connection) for connection in connections]
+    assert replies == alone(site, requests)
+    assert {json.loads(body)["model_version"] for _, body in replies} == {"1", "2"}
+    site.http.delete(canary, headers=site.manage_headers)
+
+
+def test_a_refused_group_stays_on_its_side_of_a_canary(site, canary):
+    path, manage = canary, site.manage_headers
+    policy = {"version": 2, "percent": 50, "min_requests": 1000}
+    assert site.http.put(path, json=policy, headers=manage).status_code == 200
+    *replies, bad = together(site, [request(site, [n]) for n in [*range(23), 1.5]])
+    assert bad[0] == 400
+    assert len({json.loads(body)["model_version"] for _, body in replies}) == 1
+    site.http.delete(path, headers=manage)
+
+
+def test_requests_with_large_results_do_not_share_the_limits_on_results(site):
+    graph = models.onnx_graph(
+        [helper.make_node("Expand", ["x", "shape"], ["y"])],
+        [models.edge("x", "INT64", ["batch", 1])],
+        [models.edge("y", "INT64", ["batch", 2**18])],
+        {"shape": np.array([1, 2**18])},
+    )
+    site.register("spread", models.save_onnx(site.folder / "spread", graph))
+    tensor = {"name": "x", "datatype": "INT64", "shape": [1, 1], "data": [7]}
+    body = {"inputs": [tensor], "parameters": {"binary_data_output": True}}
+    before = entries_made(site)
+    replies = together(site, [post(site, "/v2/models/spread/infer", body)] * 6, model="spread")
+    assert {(status, body[-8]) for status, body in replies} == {(200, 7)}
+    assert entries_made(site) - before == 3

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
@@ -5,9 +7,9 @@ from sklearn.linear_model import Ridge
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import parse_config
 from tests.support import models
-from tests.support.inspected import loaded
+from tests.support.inspected import loaded, pending
 from tests.workers.runtimes.frames import pickled
-from workers.lifecycle.inspection import table_models
+from workers.lifecycle.inspection import steps, table_models
 from workers.runtimes.onnx.runtime import OnnxRuntime
 from workers.runtimes.tabular.sklearn import SklearnRuntime
 
@@ -58,3 +60,11 @@ def test_an_onnx_model_gets_a_batch_that_is_quick_and_small(
 ):
     slowed(monkeypatch, OnnxRuntime, seconds_a_row)
     assert loaded(models.scale_onnx(tmp_path, shape=[width])).version.max_items == expected
+
+
+def test_an_onnx_model_that_exits_on_a_dummy_input_is_still_registered(tmp_path, monkeypatch):
+    monkeypatch.setattr(OnnxRuntime, "predict", lambda *_: sys.exit(1))
+    reports = []
+    steps.inspect(pending(), models.scale_onnx(tmp_path, shape=[4]).parent, "cpu", reports.append)
+    *_, outcome = [report for report in reports if hasattr(report, "inspection")]
+    assert "exited or hung on a dummy input" in outcome.inspection.runs_alone

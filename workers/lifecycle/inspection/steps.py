@@ -22,7 +22,7 @@ from workers.lifecycle.inspection.ids import without_ids
 from workers.lifecycle.inspection.independence import Trials, Tried
 from workers.lifecycle.inspection.messages import InspectionOutcome, Report
 from workers.lifecycle.inspection.reference import check_against
-from workers.lifecycle.inspection.table_models import complete_table_model
+from workers.lifecycle.inspection.table_models import complete_table_model, onnx_batching
 from workers.lifecycle.loading import load_translator, load_version, make_runtime, runtime_name
 from workers.processes.messages import Calling
 from workers.runtimes.base import BuiltIn, Description
@@ -92,9 +92,8 @@ def _inspect(
             check_against(reference, executor, tried, device)
         if sample:
             executor.version = without_ids(version, given, sample, rows, path, device)
-        executor.version = version = complete_table_model(
-            executor, [item for item, _ in tried], device
-        )
+        items = [item for item, _ in tried]
+        executor.version = version = complete_table_model(executor, items)
     config = version.config
 
     def report(found: InspectionResult, final: bool, rows_interact: bool) -> None:
@@ -107,6 +106,9 @@ def _inspect(
         unproven = rows_interact or found.untested_with is not None
         left_open = unproven and not axis_known and _takes_tensors(config)
         completed = replace(config, batchifier=None) if left_open else config
+        if final and not found.runs_alone:
+            # Only now is it known that a dummy input neither ends the process nor hangs it.
+            completed = replace(completed, batching=onnx_batching(executor, items, device))
         send(InspectionOutcome(completed, found, final, sample))
 
     _test_batching(executor, tried, device, send, report, private=bool(rows))

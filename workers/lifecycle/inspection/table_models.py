@@ -25,15 +25,11 @@ _QUEUED_BATCHES = 16
 _MOST_NEW_NAMES = 1000
 
 
-def complete_table_model(executor: Executor, examples: Sequence[Block], device: str) -> Version:
-    """Return the version with a table model's default batching and its `contributions`.
-
-    An ONNX model of fixed shapes on a CPU counts as one.
-    """
+def complete_table_model(executor: Executor, examples: Sequence[Block]) -> Version:
+    """Return the version with a table model's default batching and its `contributions`."""
     version = executor.version
     item = examples[0] if examples else dummy_item(version.signature)
-    on_cpu = device == "cpu" or version.config.runtime in TABLE_RUNTIMES
-    if not (version.constant_cost and on_cpu and item):
+    if not (version.config.runtime in TABLE_RUNTIMES and version.constant_cost and item):
         return version
     batching = _default_batching(executor, item)
     signature = replace(version.signature, on_request=_contributions(executor, item))
@@ -42,6 +38,14 @@ def complete_table_model(executor: Executor, examples: Sequence[Block], device: 
         config=replace(version.config, batching=batching),
         inspection=replace(version.inspection, caller_signature=signature),
     )
+
+
+def onnx_batching(executor: Executor, examples: Sequence[Block], device: str) -> Batching:
+    """Return the version's batching, with larger defaults for a quick ONNX model on a CPU."""
+    version = executor.version
+    fits = version.config.runtime == "onnx" and version.constant_cost and device == "cpu"
+    item = fits and (examples[0] if examples else dummy_item(version.signature))
+    return _default_batching(executor, item) if item else version.config.batching
 
 
 def _default_batching(executor: Executor, item: Block) -> Batching:
