@@ -175,7 +175,8 @@ class Group:
 
         def checked(version: Version) -> Any:
             # The registry may have changed since the group was formed, and its canary with it.
-            if version is not self._version and joiner.version() is not self._version:
+            now = version if version is self._version else joiner.version()
+            if now is None or _canary_of(now) != _canary_of(self._version):
                 raise Conflict("these requests cannot be coalesced")
             return prepare(version)
 

@@ -256,6 +256,18 @@ def test_a_coalesced_request_that_hangs_up_is_kept_from_the_model(site):
     assert site.worker.log.count("model_error") == failures
 
 
+def test_a_group_that_redis_loses_is_not_queued_again(site):
+    (engine,) = psutil.Process(site.worker.pid).children()
+    before = entries_made(site)
+    with site.redis_client() as client, paused(engine):
+        wait_until(lambda: all(c["cmd"] != "blpop" for c in client.client_list()))
+        with sent_together(site, [request(site, [n]) for n in range(3)]) as connections:
+            wait_until(lambda: entries_made(site) > before)
+            client.delete(*client.keys("*:web:*"))
+            assert [read_reply(connection)[0] for connection in connections] == [503] * 3
+    assert entries_made(site) - before == 1
+
+
 def test_large_tensors_go_around_redis_or_through_it_for_a_worker_elsewhere(site):
     source = models.scale_onnx(site.folder / "double", shape=[2**15])
     site.register("double", source, {"batching": {"max_items": 1}})
