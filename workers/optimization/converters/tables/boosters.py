@@ -154,7 +154,8 @@ def of_catboost(model: Any) -> Ensemble:
             raise Stays(problem) from error
         (node,) = (n for n in onnx.load(file).graph.node if n.op_type.startswith("TreeEnsemble"))
     given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    settings = {"link": _CATBOOST_LINKS.get(catboost_loss(model), "identity"), "classes": classes}
+    link = _CATBOOST_LINKS.get(catboost_loss(model), "identity")
+    settings = {"link": link, "classes": classes, "picks_by": "score"}
     if float(model.get_metadata().get("binclass_probability_threshold", 0.5)) != 0.5:
         raise Stays("it has a probability threshold of its own")
     ensemble = Ensemble(base=base, compares_single=True, settings=settings)

@@ -75,10 +75,14 @@ class PipelineWalk:
         self.takes_frame = False
         # Trees turn the smallest difference in a step before them into another branch.
         self._to_the_bit = False
+        # XGBoost tells a zero that a sparse matrix stores from one that it leaves out.
+        self._keeps_stored_zeros = False
 
     def convert(self, data: Any) -> tuple[Serial, LastStep]:
         *steps, last = PlacedStep(self._host.model).flat()
         self._to_the_bit = last_steps.has_trees(last.step)
+        may_wrap = self._to_the_bit and not last_steps.reader_of(last.step)
+        self._keeps_stored_zeros = may_wrap or library_of(last.step) == "xgboost"
         if not hasattr(last.step, "predict"):
             serial, flow = self._serial([*steps, last], Flow(data, "inputs"))
             if not samples.is_numeric(flow.data):
@@ -153,6 +157,8 @@ class PipelineWalk:
                 raise Stays("a table of its categories would give other numbers")
             return made  # type: ignore[no-any-return]
         samples.require_numbers(data)
+        if self._keeps_stored_zeros and samples.is_sparse(given):
+            raise Stays("the estimator may tell which zeros its sparse matrix stores")
         precision: Any = "float32" if samples.form_of(given).dtypes[0] == "float32" else "float64"
         if kind == "SimpleImputer":
             made = _imputation(step, precision)
@@ -180,7 +186,8 @@ class PipelineWalk:
                 raise Stays("a branch does not give a table")
             branches.append(Branch(positions, serial))
         # Sparse matrices are joined by scipy, which only comes with scikit-learn.
-        return Branches(branches, sparse=samples.is_wide(given) and bool(self.notes))
+        sparse = samples.is_sparse(given) if self._keeps_stored_zeros else samples.is_wide(given)
+        return Branches(branches, sparse=sparse and bool(self.notes))
 
     def _estimator(self, model: Any, flow: Flow) -> tuple[list[Transformer], LastStep]:
         """Convert the last step. Return it after any steps that prepare its own columns."""
@@ -193,6 +200,7 @@ class PipelineWalk:
             try:
                 made = last_steps.graph_estimator(model, data, outputs, lossy=False)
                 self._check(made, made.run, library, data, tolerance)
+                samples.require_same_labels(made.run, library, data)
             except Stays:
                 if not self._lossy:
                     raise

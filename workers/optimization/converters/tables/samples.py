@@ -14,7 +14,7 @@ from workers.runtimes.tabular.converted.data import DataForm, numbers
 from workers.runtimes.tabular.converted.transformers import MOST_DENSE_COLUMNS
 
 _ODD_NUMBERS = {"missing": np.nan, "infinite": np.inf, "too_large": 1e39}
-_VARIED_ROWS = 200
+_VARIED_ROWS, _FAR_ROWS = 200, 64
 
 Call = Callable[[Any], Any]
 
@@ -140,6 +140,23 @@ def require_same(converted: Call, library: Call, data: Any, tolerance: float) ->
             raise Stays("in ONNX it would not refuse the same items")
         if not (failed[0] or same(expected, got, tolerance)):
             raise Stays("in ONNX it would give other numbers")
+
+
+def require_same_labels(converted: Call, library: Call, data: Any) -> None:
+    """Raise Stays unless both give the same labels for rows that lie far out in any direction.
+
+    There several probabilities round to 0 or 1. A library that picks by scores still tells them
+    apart, and skl2onnx may pick by the probabilities.
+    """
+    random = np.random.default_rng(0)
+    sizes = np.nan_to_num(np.abs(numbers(data)), posinf=0).max(axis=0, initial=1)
+    far = random.normal(0, 1, (_FAR_ROWS, len(sizes))) * np.geomspace([10], [1e6], _FAR_ROWS)
+    form = form_of(data)
+    form = replace(form, dtypes=[d if d == "float32" else "float64" for d in form.dtypes])
+    expected, got = (outcome(call, form.restore(far * sizes)) for call in (library, converted))
+    answered = isinstance(expected, dict) and isinstance(got, dict) and "label" in expected
+    if answered and expected["label"].tolist() != got["label"].tolist():
+        raise Stays("in ONNX it would pick other labels where probabilities tie")
 
 
 def same(expected: Any, got: Any, tolerance: float) -> bool:

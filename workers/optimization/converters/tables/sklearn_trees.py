@@ -29,6 +29,9 @@ def _of_gradient_boosting(model: Any) -> Ensemble:
     classes, groups = _classes(model), model.estimators_.shape[1]
     base = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0]
     settings = {"classes": classes, "groups": groups, "link": _link_of(classes)}
+    # Before 1.4 its losses had no links, and it picked the likeliest class.
+    if hasattr(getattr(model, "_loss", None), "link"):
+        settings["picks_by"] = "sign"
     if model.loss == "exponential":
         settings["divisor"] = 0.5
     ensemble = Ensemble(base=base, compares_single=True, settings=settings)
@@ -40,7 +43,7 @@ def _of_gradient_boosting(model: Any) -> Ensemble:
 def _of_histograms(model: Any) -> Ensemble:
     classes, groups = _classes(model), model.n_trees_per_iteration_
     link = "exp" if model.loss in ("poisson", "gamma") else _link_of(classes)
-    settings = {"classes": classes, "groups": groups, "link": link}
+    settings = {"classes": classes, "groups": groups, "link": link, "picks_by": "score"}
     ensemble = Ensemble(base=np.ravel(model._baseline_prediction), settings=settings)
     attributes = ensemble.attributes
     add = import_skl2onnx(

@@ -74,7 +74,7 @@ def read_conversion(name: str, host: Host) -> Conversion:
             problem = f"it has format {found}, and this release of batchline reads {FORMAT}"
             raise InvalidConfig(problem, name)
         conversion = msgspec.msgpack.decode(content, type=Conversion)
-    except msgspec.DecodeError as error:
+        conversion.open(host)
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
         raise InvalidConfig(f"not a file that batchline optimize wrote: {error}", name) from error
-    conversion.open(host)
     return conversion

@@ -6,12 +6,17 @@ array, a sparse matrix or a DataFrame. Neither pandas nor scipy is imported for 
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
 from batchline.core.data.tensors import Array
+
+# numpy would also take a dtype of which one element fills the memory.
+NumberType = Annotated[str, msgspec.Meta(pattern=r"^(bool|object|(u?int|float)\d+)$")]
+# FP64 holds every whole number below this.
+_MOST_WHOLE = 2.0**53
 
 
 @dataclass(slots=True)
@@ -65,7 +70,7 @@ class DataForm(msgspec.Struct, frozen=True):
 
     kind: Literal["array", "frame", "series", "csr_matrix", "csr_array"]
     # One for each of a frame's columns, and otherwise one for all.
-    dtypes: list[str]
+    dtypes: list[NumberType]
     labels: list[str | int] = []
 
     def restore(self, matrix: Any) -> Any:
@@ -87,6 +92,8 @@ def _as(values: Array, dtype: str) -> Array:
     """Return a copy in this dtype. Integers with a gap stay floats, as they do in pandas."""
     with np.errstate(all="ignore"):
         cast = values.astype(dtype)
+    if cast.dtype.kind in "iu" and (np.abs(values) >= _MOST_WHOLE).any():
+        raise ValueError("an integer is too large for the converted steps, which round it")
     return values.copy() if cast.dtype.kind in "biu" and (cast != values).any() else cast
 
 

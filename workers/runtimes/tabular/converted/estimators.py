@@ -1,7 +1,8 @@
 """Defines the last steps of a converted model, which give its outputs."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 
 from batchline.core.data.tensors import Array, Tensors
@@ -10,6 +11,7 @@ from workers.runtimes.tabular.converted.parts import ConvertedPart, GraphPart, H
 
 Link = Literal["identity", "exp", "sigmoid", "softmax"]
 Label = str | int | float | bool
+OutputType = Annotated[str, msgspec.Meta(pattern=r"^[<|][biufOSU]\d{0,4}$")]
 
 # Adding up leaves takes this many numbers at a time, so that they stay in the CPU's cache.
 _MOST_LEAF_VALUES = 2**17
@@ -31,9 +33,13 @@ class TreeEstimator(GraphPart, tag="trees", kw_only=True):
     divisor: float = 1
     link: Link = "identity"
     classes: list[Label] = []
+    # What the library picks a label by, since scores that differ can round to one probability.
+    # Of two classes, "sign" picks the second also for a score of zero.
+    picks_by: Literal["probability", "score", "sign"] = "probability"
     # The columns that the graph takes, if not all.
     positions: list[int] | None = None
-    # A number that means a gap once it is in FP32, and whether zero does, as in a sparse matrix.
+    # A number that means a gap once it is in FP32, and whether a cell does that a sparse matrix
+    # leaves out. A dense matrix then stands for one that leaves out its zeros.
     missing: float | None = None
     zero_is_missing: bool = False
     # The columns that hold categories' codes, and how the library makes a fraction whole.
@@ -47,19 +53,30 @@ class TreeEstimator(GraphPart, tag="trees", kw_only=True):
         self._classes = np.array(self.classes, object if texts else None)
 
     def run(self, data: Any) -> Tensors:
-        matrix = numbers(data if self.positions is None else take(data, self.positions))
-        self.refusals.check(matrix)
-        scores = self._scores(self._as_the_library_reads(matrix))
+        data = data if self.positions is None else take(data, self.positions)
+        self.refusals.check(matrix := numbers(data))
+        scores = self._scores(self._as_the_library_reads(matrix, data))
         values = _linked(self.link, scores if self.divisor == 1 else scores / self.divisor)
         if not self.classes:
             return {"prediction": values[:, 0] if values.shape[1] == 1 else values}
         if values.shape[1] < len(self.classes):
             values = np.concatenate([1 - values, values], axis=1)
-        return {"label": self._classes.take(values.argmax(axis=1)), "probabilities": values}
+        return {"label": self._classes.take(self._picked(scores, values)), "probabilities": values}
 
-    def _as_the_library_reads(self, matrix: Array) -> Array:
+    def _picked(self, scores: Array, probabilities: Array) -> Any:
+        if self.picks_by == "probability":
+            return probabilities.argmax(axis=1)
+        if scores.shape[1] > 1:
+            return scores.argmax(axis=1)
+        return (scores[:, 0] >= 0 if self.picks_by == "sign" else scores[:, 0] > 0).astype(np.intp)
+
+    def _as_the_library_reads(self, matrix: Array, data: Any) -> Array:
         if self.zero_is_missing:
-            matrix = np.where(matrix == 0, np.nan, matrix)
+            stored = matrix != 0
+            if hasattr(data, "tocoo"):
+                cells = data.tocoo()
+                stored[cells.row, cells.col] = True
+            matrix = np.where(stored, matrix, np.nan)
         if self.missing is not None:
             with np.errstate(over="ignore"):
                 gaps = matrix.astype(np.float32) == np.float32(self.missing)
@@ -80,8 +97,9 @@ class TreeEstimator(GraphPart, tag="trees", kw_only=True):
             return np.concatenate([self._scores(matrix[at : at + size]) for at in starts])
         reached = self.call(matrix)[0].T.astype(np.intp, order="C")
         values = self._leaves.take(reached, 0)
-        # Along the first axis numpy adds one row after the other.
-        sums = values.reshape(-1, self.groups, len(matrix), self.leaf_width).sum(axis=0)
+        values = values.reshape(-1, self.groups, len(matrix), self.leaf_width)
+        # Along the first axis `sum` adds one row after the other, unless a row is one number.
+        sums = values.sum(axis=0) if values[0].size > 1 else values.cumsum(axis=0)[-1]
         return np.asarray(sums.transpose(1, 0, 2).reshape(len(matrix), -1))
 
 
@@ -99,7 +117,7 @@ class GraphEstimator(GraphPart, tag="graph", kw_only=True):
     """Runs an estimator that skl2onnx has converted."""
 
     # For each of the graph's first outputs: its name, and its dtype and shape in the library.
-    outputs: list[tuple[str, str, list[int]]]
+    outputs: list[tuple[str, OutputType, list[int]]]
 
     def run(self, data: Any) -> Tensors:
         self.refusals.check(matrix := numbers(data))

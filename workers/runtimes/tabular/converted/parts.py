@@ -41,15 +41,17 @@ class Host:
         return step
 
     def session(self, graph: bytes) -> Any:
+        # This key names a file, or an address in memory, from which a tensor would be read.
+        if b"location" in graph:
+            raise ValueError("a graph may not name data outside itself")
         settings = onnxruntime.SessionOptions()
         # Threads would add up the trees in another order than the library does.
         settings.intra_op_num_threads = 1
         settings.log_severity_level = 4
         # A model has several small sessions, and an arena for each would never shrink.
         settings.enable_cpu_mem_arena = False
-        # Otherwise a graph could name a file of the working directory as its data.
-        key = "session.model_external_initializers_file_folder_path"
-        settings.add_session_config_entry(key, str(self.folder))
+        # ONNX Runtime's own format has other ways to name such data.
+        settings.add_session_config_entry("session.load_model_format", "ONNX")
         return onnxruntime.InferenceSession(graph, settings, ["CPUExecutionProvider"])
 
 

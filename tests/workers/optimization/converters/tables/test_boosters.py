@@ -6,6 +6,8 @@ import numpy as np
 import pandas
 import pytest
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
@@ -129,6 +131,23 @@ def test_the_last_step_of_a_pipeline_that_gives_a_sparse_matrix(library, tmp_pat
     pair, rows = converted(model, table, tmp_path)
     assert not pair.stays()
     pair.assert_exact([*rows, rows[0] | {"maker": "??"}], TOLERANCES[library])
+
+
+def test_xgboost_tells_a_zero_that_a_sparse_matrix_stores_from_a_gap(tmp_path):
+    frame = pandas.DataFrame({"a": [0, 1, 2, np.nan] * 25, "kind": list("abcdefghij") * 10})
+    columns = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
+    model = make_pipeline(columns, SimpleImputer(strategy="constant"), booster("xgboost"))
+    pair, rows = converted(model.fit(frame, frame["a"].isna()), frame, tmp_path)
+    assert pair.stays() == ["SimpleImputer"]
+    pair.assert_same(rows, TOLERANCES["xgboost"])
+
+
+def test_xgboost_reads_the_zeros_of_a_dict_vectorizer(tmp_path):
+    frame = pandas.DataFrame({"a": [0.0, 1, 2, 3] * 25})
+    model = make_pipeline(DictVectorizer(), booster("xgboost"))
+    pair, _ = converted(model.fit(frame.to_dict("records"), frame["a"] > 0), frame[1:4], tmp_path)
+    ((own, got),) = pair.results([{"a": 0}])
+    assert (pair.stays(), own["label"], got["label"]) == (["DictVectorizer"], 0, 0)
 
 
 @pytest.mark.parametrize("table", ["penguins", "flights"])

@@ -6,7 +6,9 @@ import sys
 import msgspec
 import numpy as np
 import pandas
+import pandas
 import pytest
+from onnx import TensorProto, helper
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
@@ -23,6 +25,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import (
     Binarizer,
@@ -65,6 +68,22 @@ def _one_thread():
 
 def forest(**options):
     return RandomForestClassifier(6, random_state=0, **options)
+
+
+def table(steps, dtype="float64"):
+    """The content of a file that someone wrote by hand."""
+    last = {"type": "transformed", "form": {"kind": "array", "dtypes": [dtype]}}
+    return {"format": 1, "transformer": {"type": "serial", "steps": steps}, "estimator": last}
+
+
+def reading(file):
+    """A graph that adds the first bytes of a file to its input."""
+    data = TensorProto(name="W", data_type=TensorProto.DOUBLE, dims=[1], data_location="EXTERNAL")
+    data.external_data.add(key="location", value=file)
+    x, y = (helper.make_tensor_value_info(name, TensorProto.DOUBLE, None) for name in "XY")
+    graph = helper.make_graph([helper.make_node("Add", ["X", "W"], ["Y"])], "g", [x], [y], [data])
+    opsets = [helper.make_opsetid("", 18)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +146,12 @@ class TestTheUsualPipeline:
 
     @pytest.mark.parametrize(
         ("content", "problem"),
-        [(b"text", "not a file that batchline optimize wrote"), ({"format": 2}, "has format 2")],
+        [
+            (b"text", "not a file that batchline optimize wrote"),
+            ({"format": 2}, "has format 2"),
+            (table([], "U200000000"), "matching regex"),
+            (table([{"type": "graph", "graph": reading("../other")}]), "data outside itself"),
+        ],
     )
     def test_another_file_is_refused(self, usual, tmp_path, content, problem):
         (tmp_path / "model.table").write_bytes(msgspec.msgpack.encode(content))
@@ -254,6 +278,34 @@ def test_a_step_that_skl2onnx_gets_wrong_on_its_edge_stays(tmp_path):
     pair, _ = converted(model, X, tmp_path)
     assert pair.stays() == ["Binarizer"]
     pair.assert_same([{"x": [2.25] * 4}])
+
+
+def test_boosting_picks_the_second_class_for_a_score_of_zero(tmp_path):
+    data, labels = np.array([[0.0], [1], [2], [2]] * 20), [0, 1, 0, 1] * 20
+    model = GradientBoostingClassifier(n_estimators=3).fit(data, labels)
+    pair, _ = converted(model, data[:2], tmp_path)
+    ((own, got),) = pair.results([{"x": [2]}])
+    assert (own["label"], got["label"], got["probabilities"].tolist()) == (1, 1, [0.5, 0.5])
+
+
+def test_a_classifier_whose_probabilities_tie_far_out_keeps_its_label(tmp_path):
+    model = make_pipeline(StandardScaler(), OneVsRestClassifier(LogisticRegression())).fit(X, Y)
+    pair, _ = converted(model, X, tmp_path)
+    pair.assert_same([{"x": row} for row in np.random.default_rng(1).normal(0, 999, (40, 4))])
+
+
+def last_digit(frame):
+    return frame % 10
+
+
+def test_a_step_that_stays_gets_large_integers_unrounded(tmp_path):
+    frame = pandas.DataFrame({"id": np.arange(40)})
+    columns = make_column_transformer(("passthrough", ["id"])).set_output(transform="pandas")
+    model = make_pipeline(columns, FunctionTransformer(last_digit), Ridge())
+    config = {"signature": {"inputs": [{"name": "id", "datatype": "INT64", "shape": []}]}}
+    pair, _ = converted(model.fit(frame, frame["id"] % 10), frame, tmp_path, config=config)
+    ((own, got),) = pair.results([{"id": 10**17 + 7}])
+    assert got["prediction"] == own["prediction"] == pytest.approx(7, abs=0.1)
 
 
 def test_a_wide_sparse_matrix_is_never_made_dense(tmp_path):
