@@ -6,6 +6,7 @@ import joblib
 import numpy as np
 import pytest
 import sklearn
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_iris
@@ -182,6 +183,16 @@ def test_answer_that_is_not_the_estimators_fails_the_version(tmp_path, monkeypat
         loaded(file)
 
 
+class Capped(BaseEstimator):
+    """A step that learns nothing, so that scikit-learn takes it for not fitted."""
+
+    def fit(self, data, _=None):
+        return self
+
+    def transform(self, data):
+        return np.minimum(data, 6)
+
+
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -195,7 +206,8 @@ def test_answer_that_is_not_the_estimators_fails_the_version(tmp_path, monkeypat
 )
 def test_a_classifiers_preprocessing_runs_once_for_both_outputs(wrap, tmp_path, monkeypatch):
     data, labels = IRIS.data.to_numpy(), IRIS.target
-    model = wrap(make_pipeline(SimpleImputer(), LogisticRegression(max_iter=500))).fit(data, labels)
+    steps = SimpleImputer(), "passthrough", Capped(), LogisticRegression(max_iter=500)
+    model = wrap(make_pipeline(*steps)).fit(data, labels)
     expected = model.predict(data), model.predict_proba(data)
     runtime = loaded(pickled(model, tmp_path)).executor().runtime
     calls, transform = [], SimpleImputer.transform

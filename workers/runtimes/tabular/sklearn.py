@@ -28,7 +28,7 @@ from workers.runtimes.tabular.converted.shortcut import Convertible
 from workers.runtimes.tabular.guesses import Guess, Row, RowSearch
 from workers.runtimes.tabular.releases import check_file
 from workers.runtimes.tabular.sklearn_contributions import columns_of, contributions_of
-from workers.runtimes.tabular.sklearn_feed import Feed
+from workers.runtimes.tabular.sklearn_feed import Feed, prepared
 from workers.runtimes.tabular.sklearn_files import holds_own_code, read_estimator
 from workers.runtimes.tabular.sklearn_release import same_release
 
@@ -97,7 +97,7 @@ class SklearnRuntime(Convertible, Explaining):
         if len(wanted) > 1:
             # Both outputs share one pass through the transformers, which is most of the time.
             while _is_chain(model := best_of(model)):
-                model, data = model[-1], model[:-1].transform(data)
+                model, data = model[-1], prepared(model, data)
             if _labels_the_likeliest(model):
                 # Its `predict` would only do all the work again.
                 shares = model.predict_proba(data)

@@ -125,7 +125,7 @@ class Feed:
     def _trace(self, data: Any) -> list[Any]:
         model, seen = self._model, []
         if isinstance(model, Pipeline) and len(model) > 1:
-            model, data = model[-1], model[:-1].transform(data)
+            model, data = model[-1], prepared(model, data)
             seen.append(data)
         return [*seen, call_estimator(model, [*estimator_methods(model).values()][-1], data)]
 
@@ -173,6 +173,17 @@ class Feed:
         """Return a batch's texts, as a Series for code that may call its methods."""
         texts = np.where(np.ma.getmaskarray(texts), np.nan, np.ma.getdata(texts))
         return _pandas().Series(texts) if is_opaque(first_step(self._model)) else texts
+
+
+def prepared(pipeline: Any, data: Any) -> Any:
+    """Return the data as it reaches a pipeline's last step.
+
+    `pipeline[:-1]` would count as not fitted if it ended in a step that learns nothing.
+    """
+    for _, step in pipeline.steps[:-1]:
+        if step is not None and step != "passthrough":
+            data = step.transform(data)
+    return data
 
 
 def _as_polars(frame: Any) -> Any:

@@ -6,7 +6,6 @@ import sys
 import msgspec
 import numpy as np
 import pandas
-import pandas
 import pytest
 from onnx import TensorProto, helper
 from sklearn.compose import make_column_transformer
