@@ -5,7 +5,7 @@ Weights get a scale for each column, and 7 bits: without VNNI, an x86 processor 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -90,6 +90,22 @@ def quantize_convolutions(model: onnx.ModelProto, items: Sequence[Tensors], file
         reduce_range=True,
         use_external_data_format=True,
     )
+
+
+def keep_nans(file: Path, spoiled: Mapping[str, Sequence[str]]) -> None:
+    """Make a NaN in an input spoil these outputs. INT8 has no NaN, and would give numbers."""
+    model = onnx.load(file, load_external_data=False)
+    nodes = model.graph.node
+    for name, outputs in spoiled.items():
+        zeros, total = f"{name}:zeros", f"{name}:zero_or_nan"
+        nodes.append(helper.make_node("Sub", [name, name], [zeros]))
+        nodes.append(helper.make_node("ReduceSum", [zeros], [total], keepdims=0))
+        for output in outputs:
+            before = f"{output}:before_{name}"
+            for edges in (side for node in nodes for side in (node.input, node.output)):
+                edges[:] = [before if each == output else each for each in edges]
+            nodes.append(helper.make_node("Add", [before, total], [output]))
+    onnx.save(model, file)
 
 
 def _smooth(

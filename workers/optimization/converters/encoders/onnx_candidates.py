@@ -1,10 +1,12 @@
 """Offers the ways to serve one ONNX graph: as it is, an item to a call, in INT8 and in FP16."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from msgspec.structs import replace
 
@@ -61,7 +63,24 @@ class OnnxCandidates:
         else:
             int8.quantize_products(model, items, folder / FILE)
             note = "Its matrix products are in INT8, scaled for each item by itself."
+        int8.keep_nans(folder / FILE, self._spoiled_by_nan(items[0]))
         return Converted(converted.config, (note,))
+
+    def _spoiled_by_nan(self, item: Tensors) -> dict[str, list[str]]:
+        """Return, for each input in which a caller may send NaN, the outputs that are then NaN."""
+        executor, found = self.original.executor, {}
+        for spec in () if executor.translator else executor.version.config.signature.inputs:
+            name = spec.model_name
+            if name in item and item[name].dtype == np.float32:
+                inputs = {key: array.copy() for key, array in item.items()}
+                inputs[name].flat[:1] = np.nan
+                # A model may refuse a NaN.
+                with suppress(Exception):
+                    outputs = executor.runtime.predict(inputs).items()
+                    found[name] = [
+                        key for key, a in outputs if a.dtype == np.float32 and np.isnan(a).all()
+                    ]
+        return found
 
     def _write_fp16(self, folder: Path) -> Converted:
         if self.original.device == "cpu":

@@ -75,6 +75,17 @@ def test_int8_files_do_not_give_away_a_value_of_the_data(tmp_path):
     assert len(written) == 1
 
 
+def test_int8_answers_a_nan_with_nans_as_the_original_does(tmp_path):
+    nodes = [make_node("MatMul", ["x", "w"], ["y"]), make_node("Softmax", ["y"], ["p"])]
+    outputs = [edge(name, shape=["batch", 24]) for name in "yp"]
+    model = onnx_graph(nodes, [edge("x", shape=["batch", 32])], outputs, {"w": MATRIX})
+    rows = [{"x": row} for row in TABLE[:16].tolist()]
+    converting = Converting(save_onnx(tmp_path / "model", model), rows, tmp_path)
+    gap, whole = converting.write("onnx-int8").run({"x": [1] * 5 + ["NaN"] + [1] * 26}, rows[0])
+    assert np.isnan([gap["y"], gap["p"]]).all()
+    assert cosines(TABLE[:1] @ MATRIX, whole["y"][None]) > 0.995
+
+
 def test_int8_graph_whose_items_would_share_a_call_is_found_out(quantized):
     undeclared = loaded(quantized.folder, {"batchifier": "pad"})
     assert "its rows affect each other" in undeclared.inspection.runs_alone
