@@ -35,6 +35,8 @@ _SQL_RETRY_SECONDS = 2
 # There may be thousands of these, so one query that finds no lost announcement renews them all.
 _RENEWED_TOGETHER = (resolve, current_plan)
 _RENEWAL: CacheKey = (announce_pending,)
+# This bounds the harm of a change that left no announcement, such as a database's failover.
+_RENEWABLE_SECONDS = 300
 
 
 @dataclass(slots=True)
@@ -42,6 +44,7 @@ class _CachedValue:
     value: Any
     generation: int
     read_at: float
+    renewable_until: float = -math.inf
 
 
 class RegistryCache:
@@ -80,7 +83,7 @@ class RegistryCache:
         """
         key = (read, *arguments)
         cached = self._values.get(key) or self._refusals.get(key)
-        renewal = _RENEWAL if read in _RENEWED_TOGETHER and key in self._values else key
+        renewal = _RENEWAL if cached and time.monotonic() < cached.renewable_until else key
         if renewal is _RENEWAL and 2 * self._refresh_seconds < self._age(cached) < math.inf:
             await asyncio.shield(self._refresh(renewal))
         age = self._age(cached)
@@ -151,8 +154,8 @@ class RegistryCache:
     def _renew(self, lost: _CachedValue) -> _CachedValue:
         """Renew the values if `announce_pending` found nothing, and otherwise outdate them."""
         self._generation += lost.value
-        for (read, *_), cached in self._values.items():
-            if read in _RENEWED_TOGETHER and cached.generation == self._generation:
+        for cached in self._values.values():
+            if lost.read_at < cached.renewable_until and cached.generation == self._generation:
                 cached.read_at = max(cached.read_at, lost.read_at)
         return lost
 
@@ -163,6 +166,8 @@ class RegistryCache:
         kept, limit = (self._refusals, _MAX_REFUSALS) if refused else (self._values, _MAX_VALUES)
         if len(kept) >= limit:
             del kept[next(iter(kept))]
+        if key[0] in _RENEWED_TOGETHER and not refused:
+            cached.renewable_until = cached.read_at + _RENEWABLE_SECONDS
         kept[key] = cached
         return cached
 

@@ -42,6 +42,7 @@ def read_after(redis_url):
         async def read(seconds, function, arguments):
             for cached in cache._values.values():
                 cached.read_at -= seconds
+                cached.renewable_until -= seconds
             values = [await cache.get(function, argument) for argument in arguments]
             await asyncio.gather(*cache._reading.values())
             return values
@@ -53,7 +54,7 @@ def read_after(redis_url):
         cache.close()
 
 
-@pytest.mark.parametrize("seconds", [40, 4000])
+@pytest.mark.parametrize("seconds", [40, 200])
 def test_one_query_renews_every_version(queries, read_after, seconds):
     assert not UnannouncedChange.objects.exists()
     first = read_after(0)
@@ -80,10 +81,19 @@ def test_change_whose_announcement_was_lost_is_found_and_announced(
     assert not UnannouncedChange.objects.exists()
 
 
+def test_change_that_left_no_announcement_is_found_within_minutes(queries, read_after):
+    read_after(0)
+    ModelVersion.objects.update(trusted=True)
+    for _ in range(10):
+        read_after(35)
+    assert all(version.trusted for version in read_after(0))
+    assert queries.count(resolve) == 2 * len(REFS)
+
+
 def test_key_is_read_again_by_itself(queries, read_after):
     key, token = create_key("caller")
     read_after(0, find_caller, [token])
     type(key).objects.update(rate=5)
     read_after(0)
-    read_after(4000)
+    read_after(200)
     assert read_after(0, find_caller, [token])[0].rate == 5
