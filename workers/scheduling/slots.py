@@ -108,7 +108,7 @@ class SlotThreads:
             try:
                 function = inbox.get(timeout=_COUNTS_SECONDS if slot.counters else None)
             except queue.Empty:
-                slot.send_counts()
+                slot.send_counts(at_once=True)
                 continue
             function(slot)
             del function

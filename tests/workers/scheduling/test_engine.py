@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401, F811
 
+import queue
 from functools import partial
 from unittest.mock import Mock
 
@@ -60,6 +61,19 @@ def test_entries_that_fill_a_batch_after_a_reconnection_are_finished(
     monkeypatch.setattr(Yielding, "expects_live", True)
     assert engine.connect()
     drain(engine, redis_client, f"{model.uid}:background")
+
+
+def test_idle_slot_keeps_no_counts_that_a_stop_would_lose(redis_client, state, monkeypatch):
+    sent = queue.SimpleQueue()
+    monkeypatch.setattr(slots, "add_counts", lambda _, counts: sent.put(len(counts)))
+
+    def count(slot):
+        for number in range(100):
+            slot.counters.of(f"m@{number}")["items:ok"] += 1
+
+    slots.SlotThreads(lambda: slots.Slot(redis_client, Mock(), state.runs[0], bool)).run(count)
+    first = sent.get(timeout=30)
+    assert first == 100 or first + sent.get(timeout=30) == 100
 
 
 def test_stopping_worker_gives_up_delivering_to_a_redis_that_is_away(
