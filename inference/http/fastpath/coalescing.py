@@ -8,11 +8,12 @@ first waits a moment for more requests.
 import asyncio
 import logging
 from collections.abc import Hashable
+from typing import Any
 
 from batchline.core.errors import BatchlineError
 from batchline.core.system.reservations import Reservation
 from inference.http.fastpath.header_cache import RequestHead
-from inference.http.fastpath.joining import Caller
+from inference.http.fastpath.joining import Caller, Joiner
 from inference.http.routes import MEMORY, Request
 from inference.observability import tracing
 
@@ -44,7 +45,17 @@ class _RequestGroup:
         if self._in_flight < _MAX_IN_FLIGHT or len(self._waiting) >= _MAX_GROUP_SIZE:
             self._schedule()
         elif self._timer is None:
+            # Requests that will each be answered alone have nothing to wait for.
+            if self._joiner().version() is None:
+                self._schedule()
+                return
             self._timer = asyncio.get_running_loop().call_later(_MAX_WAIT_SECONDS, self._schedule)
+
+    def _joiner(self) -> Joiner[Any]:
+        head, joiner = self._head, self._head.joiner
+        assert joiner
+        headers = [header for header in head.scope["headers"] if header[0] in joiner.HEADERS]
+        return joiner(Request({**head.scope, "headers": headers}, asyncio.Future, head.params, b""))
 
     def _schedule(self) -> None:
         if self._timer:
@@ -74,10 +85,6 @@ class _RequestGroup:
 
     async def _answer(self, connections: list[Caller]) -> None:
         """Pass the requests to the route's joiner, or singly if memory is short."""
-        head, joiner = self._head, self._head.joiner
-        assert joiner
-        headers = [header for header in head.scope["headers"] if header[0] in joiner.HEADERS]
-        request = Request({**head.scope, "headers": headers}, asyncio.Future, head.params, b"")
         tracing.pass_over()
         with Reservation(MEMORY) as reservation:
             try:
@@ -87,7 +94,7 @@ class _RequestGroup:
                     connection.answer_alone()
                 return
             try:
-                await joiner(request).answer(connections)
+                await self._joiner().answer(connections)
             except Exception:
                 # Nothing says which of them have been answered.
                 logger.exception("could not answer coalesced requests")
