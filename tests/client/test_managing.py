@@ -39,6 +39,7 @@ METHODS = {
     "model delete": "delete_model",
     "model edit": "edit_model",
     "model list": "models",
+    "optimize": "optimize",
     "predict": "jobs",
     "register": "register",
     "shadow set": "set_challenger",

@@ -12,7 +12,7 @@ from tests.support.processes import wait_until
 
 @pytest.fixture(scope="module")
 def probe(stack):
-    return Probe(stack, "watched", seconds=0.02)
+    return Probe(stack, "observed", seconds=0.02)
 
 
 def read(stack, path):
@@ -33,10 +33,10 @@ def test_each_item_is_counted_and_each_failure_logged_once(stack, probe):
     stored = location.rpartition("/")[2]
 
     def total():
-        return read(stack, "models/watched/traffic").json()["total"]
+        return read(stack, "models/observed/traffic").json()["total"]
 
     def failures():
-        return json.loads(cli(stack, "failures", "watched", "--json"))
+        return json.loads(cli(stack, "failures", "observed", "--json"))
 
     wait_until(lambda: total()["items"] >= 7 and total()["batch_size"] and len(failures()) >= 4)
     assert [total()[field] for field in ("items", "errors", "failed")] == [7, 4, 2]
@@ -57,9 +57,9 @@ def test_each_item_is_counted_and_each_failure_logged_once(stack, probe):
         record = read(stack, f"lookup/{request}").json()
         assert (record["status"], record["items"], len(record["errors"])) == ("done", items, 2)
         assert "cannot take [15]" in cli(stack, "lookup", request)
-    assert "Problem: watched: 2 of 7 items failed" in cli(stack, "traffic")
-    assert "%" in cli(stack, "traffic", "watched", "--period", "day")
-    assert "watched@1" in read(stack, "overview").json()["workers"][0]["loaded"]
+    assert "Problem: observed: 2 of 7 items failed" in cli(stack, "traffic")
+    assert "%" in cli(stack, "traffic", "observed", "--period", "day")
+    assert "observed@1" in read(stack, "overview").json()["workers"][0]["loaded"]
 
 
 def test_a_queued_request_is_pending_and_a_cancelled_one_says_so(stack, probe):
@@ -69,11 +69,11 @@ def test_a_queued_request_is_pending_and_a_cancelled_one_says_so(stack, probe):
         request = location.rpartition("/")[2]
         assert "pending, with 2 of 2 items left" in cli(stack, "lookup", request)
         models = {model["name"]: model for model in read(stack, "overview").json()["models"]}
-        assert models["watched"]["queued_items"] == 3
+        assert models["observed"]["queued_items"] == 3
         stack.http.delete(location)
     finally:
         probe.release()
     finished(stack, held)
-    (failure,) = read(stack, "models/watched/failures?code=cancelled").json()["results"]
+    (failure,) = read(stack, "models/observed/failures?code=cancelled").json()["results"]
     assert (failure["request_id"], failure["items"]) == (request, 2)
     assert failure["message"] == "the request was cancelled"

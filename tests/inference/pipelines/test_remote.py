@@ -143,6 +143,7 @@ import batchline
 
 class Translator(batchline.Translator):
     def load(self, path, model):
+        gc.unfreeze()
         held = [each for each in gc.get_objects() if type(each).__name__ == "Grant"]
         assert "theirs" not in str(held) and "own" in str(held)
         assert not [name for name in os.environ if name.startswith("BATCHLINE")]

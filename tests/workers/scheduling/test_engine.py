@@ -2,7 +2,6 @@
 
 # ruff: noqa: F401, F811
 
-import queue
 from functools import partial
 from unittest.mock import Mock
 
@@ -64,16 +63,21 @@ def test_entries_that_fill_a_batch_after_a_reconnection_are_finished(
 
 
 def test_idle_slot_keeps_no_counts_that_a_stop_would_lose(redis_client, state, monkeypatch):
-    sent = queue.SimpleQueue()
-    monkeypatch.setattr(slots, "add_counts", lambda _, counts: sent.put(len(counts)))
+    sent = []
+
+    def add_counts(_, counts):
+        # Idle slots of earlier tests send theirs too.
+        if own := [version for version in counts if version.startswith("idle@")]:
+            sent.append(len(own))
 
     def count(slot):
         for number in range(100):
-            slot.counters.of(f"m@{number}")["items:ok"] += 1
+            slot.counters.of(f"idle@{number}")["items:ok"] += 1
 
+    monkeypatch.setattr(slots, "add_counts", add_counts)
     slots.SlotThreads(lambda: slots.Slot(redis_client, Mock(), state.runs[0], bool)).run(count)
-    first = sent.get(timeout=30)
-    assert first == 100 or first + sent.get(timeout=30) == 100
+    wait_until(lambda: sum(sent) == 100)
+    assert len(sent) <= 2
 
 
 def test_stopping_worker_gives_up_delivering_to_a_redis_that_is_away(
