@@ -44,6 +44,8 @@ class Case(NamedTuple):
     beneath: tuple[Edit, ...] = ()
     # How many copies of `tiny` are called in turn, if several.
     models: int = 1
+    # The version's `max_items`, if not its default.
+    max_items: int | None = None
 
 
 _NO_COALESCING = Edit(
@@ -66,11 +68,6 @@ CASES = {
     ),
     "coalescing": Case("Coalescing", _NO_COALESCING, "tiny"),
     "coalescing-drf": Case("Coalescing", _NO_COALESCING, "tiny", "drf"),
-    "waiting": Case(
-        "A group's wait while two are in flight",
-        Edit("inference/http/fastpath/coalescing.py", "_IN_FLIGHT = 2", "_IN_FLIGHT = 10**6"),
-        "tiny",
-    ),
     "parser": Case(
         "The fast path's parser, with coalescing off",
         Edit(
@@ -91,8 +88,12 @@ CASES = {
         "rows",
     ),
     "body-reader": Case(
-        "Reading a large body into its final buffer",
-        Edit("inference/http/fastpath/parser.py", "READER_BYTES = 2**16", "READER_BYTES = 2**40"),
+        "Reading a large body into its final buffer, not through uvicorn",
+        Edit(
+            "inference/http/fastpath/parser.py",
+            "(missing > 0 and self._admit",
+            "(0 < missing <= _BODY_READER_BYTES and self._admit",
+        ),
         "image",
     ),
     "shared-memory": Case(
@@ -104,6 +105,7 @@ CASES = {
         "Claims and entries of several batches",
         Edit("workers/scheduling/batch_sizing.py", "_MAX_BATCHES = 16", "_MAX_BATCHES = 0"),
         "rows",
+        max_items=64,
     ),
     "inline": Case(
         "A brief turn in the engine's thread",
@@ -145,7 +147,8 @@ def measure(
         for name, edits in (("with", case.beneath), ("without", (*case.beneath, case.edit))):
             source = edited(edits, folder / name)
             stack = running.enter_context(stacks.up(source / "run", PYTHONPATH=source))
-            stack.register(each.name, each.model, batchline.config(each))
+            batching = {"batching": {"max_items": case.max_items}} if case.max_items else {}
+            stack.register(each.name, each.model, batchline.config(each) | batching)
             if case.models == 1:
                 pair.append(cell(stack, source, each, case.route))
                 continue
@@ -175,6 +178,7 @@ def command(names: list[str], count: int, seconds: float) -> Report:
             route = batchline.ROWS[case.route].removeprefix("batchline, ")
             where = f"`{each.name}` x{max(each.workload.connections)}, {route}"
             where += f", {case.models} models in turn" if case.models > 1 else ""
+            where += f", `max_items: {case.max_items}`" if case.max_items else ""
             rows.append((case.title, where, spread(kept), spread(removed)))
             targets.append(Target(f"{case.title}, {where}: with ÷ without", gain, "at least", 1.1))
     head = ("special case", "workload", "with, items/s", "without")

@@ -13,7 +13,11 @@ def family(pids: Iterable[int]) -> list[psutil.Process]:
 
 def pss_bytes(pids: Iterable[int]) -> int:
     """Proportional set size: a page that several processes share counts once in the sum."""
-    return sum(process.memory_full_info().pss for process in family(pids))
+    total = 0
+    for process in family(pids):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total
 
 
 def cpu_seconds(pids: Iterable[int]) -> dict[int, float]:
@@ -33,7 +37,13 @@ def signal_all(pids: Iterable[int], number: int) -> None:
 
 def role(pid: int) -> str:
     """A word for what the process does, read from its command line."""
-    process = psutil.Process(pid)
+    try:
+        return _role(psutil.Process(pid))
+    except psutil.NoSuchProcess:
+        return "ended"
+
+
+def _role(process: psutil.Process) -> str:
     words = process.cmdline()
     if process.name().startswith(("redis", "valkey")):
         return "redis"
