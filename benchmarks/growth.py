@@ -144,8 +144,7 @@ def command(rounds: int, seconds: float, models: int) -> Report:
         before, after = ([1e6 / r.items_per_second for r in cell.result.rounds] for cell in both)
         rows.append((what, spread(before), spread(after)))
         ratio = float(np.median(after) / np.median(before))
-        like_for_like, name = what != pairs[-1][0], f"{what}: after ÷ before"
-        targets.append(Target(name, ratio, "at most", _FLAT, required=like_for_like))
+        targets.append(Target(f"{what}: after ÷ before", ratio, "at most", _FLAT))
     return Report([table(("growth", "µs an item, before", "after"), rows)], targets)
 
 

@@ -68,6 +68,11 @@ CASES = {
     ),
     "coalescing": Case("Coalescing", _NO_COALESCING, "tiny"),
     "coalescing-drf": Case("Coalescing", _NO_COALESCING, "tiny", "drf"),
+    "waiting": Case(
+        "A group's wait while two are in flight",
+        Edit("inference/http/fastpath/coalescing.py", "_IN_FLIGHT = 2", "_IN_FLIGHT = 10**6"),
+        "tiny",
+    ),
     "parser": Case(
         "The fast path's parser, with coalescing off",
         Edit(
