@@ -165,6 +165,8 @@ def test_a_grpc_stream_that_is_not_read_gives_its_memory_back(stack, web):
         unread = stub.stream(iter([request] * 18))
         time.sleep(1)
         wait_until(lambda: is_refused(send(stack, hasty, npz(6))), timeout=20)
+        # Memory can also be free for a moment before the stream's silence has lasted.
+        time.sleep(4)
         wait_until(lambda: send(stack, hasty, npz(6)).status_code == 200, timeout=20)
         code, text = failure(list, unread)
         assert (code, "SILENCE_SECONDS" in text) == (grpc.StatusCode.UNAVAILABLE, True)

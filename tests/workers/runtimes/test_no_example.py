@@ -1,5 +1,7 @@
 """With no example, a version takes the data that it was trained on, or asks for an example."""
 
+import gc
+
 import numpy as np
 import pandas
 import pytest
@@ -20,6 +22,7 @@ from batchline.core.errors import BatchlineError
 from tests.support.inspected import loaded
 from tests.workers.runtimes.frames import pickled, since
 from tests.workers.runtimes.served import assert_same
+from workers.runtimes.tabular import guesses
 
 RANDOM = np.random.default_rng(0)
 DAYS = pandas.Timestamp("2020-01-01") + pandas.to_timedelta(RANDOM.integers(0, 900, 40), "D")
@@ -259,3 +262,20 @@ def test_texts_that_pass_another_step_first(tmp_path, first):
     texts = TABLE["remark"]
     model = make_pipeline(*steps, Ridge()).fit(texts, TARGET)
     assert_serves(model, tmp_path, [{"x": text} for text in texts], texts)
+
+
+def test_code_that_the_collector_runs_does_not_count_as_the_models_progress():
+    def fails(row):
+        cycles = [[] for _ in range(5000)]
+        raise ValueError(len(cycles))
+
+    def noisy(phase, info):
+        return phase
+
+    search = guesses.RowSearch(fails, {"x": [guesses.TEXT]})
+    quiet = search._progress(search.row)[0]
+    gc.callbacks.append(noisy)
+    try:
+        assert search._progress(search.row)[0] == quiet
+    finally:
+        gc.callbacks.remove(noisy)

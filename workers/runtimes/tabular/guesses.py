@@ -5,6 +5,7 @@ is tried with values of each kind. Where that leaves a column in doubt, registra
 example, since a wrong guess would refuse the data that the model was trained on.
 """
 
+import gc
 import re
 import sys
 import traceback
@@ -232,7 +233,9 @@ class RowSearch:
             count += began or (own and event == "line")
             return trace if own else None
 
-        usual = sys.gettrace()
+        usual, collects = sys.gettrace(), gc.isenabled()
+        # A collection runs other code at random, whose lines would count too.
+        gc.disable()
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -245,6 +248,8 @@ class RowSearch:
             return (count, places[-1] if places else 0), error
         finally:
             sys.settrace(usual)
+            if collects:
+                gc.enable()
         return (count, 0), None
 
 
