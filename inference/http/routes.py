@@ -23,6 +23,7 @@ Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 
 JSON = "application/json"
+ROUTING = ROUTING_HEADER.encode()
 # Routes are cached only for paths up to this long, since any caller chooses the path.
 CACHED_PATH_LENGTH = 256
 LIMITS: Limits = settings.BATCHLINE_LIMITS
@@ -56,7 +57,7 @@ class Request:
 
     def routing(self) -> str:
         """Return the caller's routing key, which keeps it on one side of a traffic split."""
-        return self.header(ROUTING_HEADER.encode())
+        return self.header(ROUTING)
 
     @property
     def query(self) -> dict[str, str]:

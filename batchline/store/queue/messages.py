@@ -98,13 +98,11 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
         if not self.merged:
             return [(self.request, Block(self.indexes, tensors))]
         # A view of a message may not be aligned, and each encoder would then copy its rows.
-        arrays = [(name, array.copy()) for name, array in tensors.items()]
+        tensors = {name: array.copy() for name, array in tensors.items()}
         blocks, stop = [], 0
         for request, indexes in self.merged:
             start, stop = stop, stop + len(indexes)
-            rows = {}
-            for name, array in arrays:
-                rows[name] = array[start:stop]
+            rows = {name: array[start:stop] for name, array in tensors.items()}
             blocks.append((request, Block(indexes, rows)))
         return blocks
 

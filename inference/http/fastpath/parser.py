@@ -13,12 +13,11 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from batchline.core.errors import BatchlineError
-from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.system.reservations import UNRESERVED_BYTES, Reservation
 from inference.http.fastpath import coalescing, header_cache
 from inference.http.fastpath.body_reader import BodyReader
 from inference.http.fastpath.header_cache import RequestHead
-from inference.http.routes import MEMORY, Reply, Request
+from inference.http.routes import MEMORY, ROUTING, Reply, Request
 from inference.http.stalls import Awaited
 from inference.http.uvicorn_protocol import GeneralProtocol
 from inference.observability import tracing
@@ -28,7 +27,6 @@ from inference.observability.tracing.http import sample
 _SMALL_BYTES = 2**15
 # With more than this still to come, a body is read by a `BodyReader`.
 _BODY_READER_BYTES = 2**16
-_ROUTING = ROUTING_HEADER.encode()
 
 
 class FastPathProtocol(GeneralProtocol):
@@ -108,9 +106,9 @@ class FastPathProtocol(GeneralProtocol):
         """Return the current request, as a route takes it. `routing` is its default routing key."""
         assert self._head
         scope = self._head.scope
-        if routing and not self._head.headers.get(_ROUTING):
-            others = [header for header in scope["headers"] if header[0] != _ROUTING]
-            scope = {**scope, "headers": [*others, (_ROUTING, routing.encode())]}
+        if routing and not self._head.headers.get(ROUTING):
+            others = [header for header in scope["headers"] if header[0] != ROUTING]
+            scope = {**scope, "headers": [*others, (ROUTING, routing.encode())]}
         return Request(scope, self._receive, self._head.params, body)
 
     def answer_alone(self, routing: str = "") -> None:
