@@ -11,7 +11,7 @@ import numpy as np
 
 from batchline.core.data.generation import generating_signature
 from workers.generation import runtime
-from workers.generation.tokens import TokenGenerator
+from workers.generation.token_generator import TokenGenerator
 
 END = 256
 

@@ -5,8 +5,31 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchline.core.data.tensors import Array
-from batchline.core.errors import ModelError
+from batchline.core.errors import ItemError, ModelError
 from workers.generation.generator import Sampling
+from workers.generation.tokens import Decoding, Logprobs
+
+
+def extend(decoding: Decoding, logits: Array) -> None:
+    """Add the next token to a generation, or give it an error."""
+    generation, tokens, scores = decoding.generation, decoding.tokens, logits
+    try:
+        if (allowed := decoding.allowed()) is not None:
+            bits = np.unpackbits(allowed.view(np.uint8), count=len(logits), bitorder="little")
+            scores = np.where(bits, logits, -np.inf)
+        # A seed for each position lets another worker go on with the same sample.
+        token = choose(scores, generation.sampling, tokens, (decoding.seed, len(tokens)))
+        decoding.add(token, logprobs(logits, token, generation.sampling))
+    except ItemError as error:
+        generation.error = error.bare()
+
+
+def logprobs(logits: Array, token: int, sampling: Sampling) -> Logprobs | None:
+    if not sampling.logprobs:
+        return None
+    row = log_probabilities(logits)
+    top = [(other, float(row[other])) for other in likeliest(row, sampling.top_logprobs)]
+    return Logprobs(float(row[token]), top)
 
 
 def choose(logits: Array, sampling: Sampling, seen: Sequence[int], seed: Sequence[int]) -> int:

@@ -365,6 +365,6 @@ def test_other_ways_to_generate_are_refused_by_name(tmp_path, keys, stored_serve
 
 @pytest.mark.small
 def test_registration_fails_on_a_text_unlike_generates(llama, monkeypatch):
-    monkeypatch.setattr("workers.generation.tokens.choose", lambda logits, *_: int(logits.argmin()))
+    monkeypatch.setattr("workers.generation.sampling.choose", lambda row, *_: int(row.argmin()))
     with pytest.raises(BatchlineError, match="would not be what transformers' generate gives"):
         loaded(llama)

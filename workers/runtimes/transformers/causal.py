@@ -16,7 +16,7 @@ from batchline.core.config.runtime_options import TransformersOptions
 from batchline.core.data.generation import generating_signature
 from batchline.core.data.tensors import Array
 from workers.generation.generator import Generation
-from workers.generation.tokens import TokenGenerator
+from workers.generation.token_generator import TokenGenerator
 from workers.runtimes.transformers.causal_cache import ATTENTION, Cache, PackedPass
 from workers.runtimes.transformers.decoding import RULES
 from workers.runtimes.transformers.text import ChatTokenizer

@@ -13,6 +13,7 @@ from batchline.core.data.generation import generating_signature
 from batchline.core.errors import InvalidConfig
 from workers.generation.generator import Generation, Sampling
 from workers.generation.runtime import Generating, Rolling
+from workers.generation.sampling import extend, logprobs
 from workers.generation.tokens import Decoding, read_prompt
 from workers.runtimes.transformers.causal import CannotRoll, CausalGenerator
 from workers.runtimes.transformers.decoding import FILE, RULES, SavedDecoding
@@ -105,7 +106,8 @@ class Batched(Generating):
             logits = self._logits(prompt, tokens)[start - 1 :] if sampling.logprobs else None
             for at, token in enumerate(tokens[start:].tolist()):
                 if not generation.ended:
-                    decoding.add(token, None if logits is None else logits[at])
+                    scored = None if logits is None else logprobs(logits[at], token, sampling)
+                    decoding.add(token, scored)
 
     def _logits(self, prompt: list[int], tokens: Any) -> Any:
         """Compute the logits after each token of a sequence, as a beam search keeps none."""
@@ -120,7 +122,7 @@ class Batched(Generating):
             for at, logits in enumerate(scores.float().cpu().numpy()):
                 generation, decoding = rows[at]
                 if not generation.ended:
-                    decoding.extend(logits)
+                    extend(decoding, logits)
                 forced[at, self._pad if generation.ended else decoding.tokens[-1]] = 0
             return forced
 
