@@ -60,7 +60,11 @@ class LocalRegistry(Registry):
         return dict(describe.describe_model(publish.create_model(name)))
 
     def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
-        return dict(describe.describe_model(edits.edit_model(find_model(name), **changes)))
+        model = edits.edit_model(find_model(name), edited_by=self._who, **changes)
+        return dict(describe.describe_model(model))
+
+    def name_changes(self, name: str) -> list[Data]:
+        return [dict(describe.describe_name_change(row)) for row in listing.name_changes(name)]
 
     def delete_model(self, name: str) -> None:
         edits.delete_model(find_model(name), self._who)

@@ -8,7 +8,7 @@ from batchline.cli._registry import open_registry
 
 @click.group("model")
 def command() -> None:
-    """List, describe, tag or delete models.
+    """List, describe, tag, name or delete models.
 
     \b
     Example:
@@ -20,13 +20,14 @@ def command() -> None:
 @_records.having_tags
 @_records.as_json
 def list_(tags: tuple[str, ...], as_json: bool) -> None:
-    """List the models, with their aliases and tags.
+    """List the models, with their aliases, tags and other names.
 
     \b
     Example:
       batchline model list --tag team=search
     """
-    _records.show(open_registry().models(tags), "name aliases tags", as_json, "No models.")
+    models = open_registry().models(tags)
+    _records.show(models, "name aliases tags other_names", as_json, "No models.")
 
 
 @command.command()
@@ -34,14 +35,44 @@ def list_(tags: tuple[str, ...], as_json: bool) -> None:
 @click.option("--description", metavar="TEXT", help="Replace the description.")
 @_records.tag
 @_records.untag
-def edit(name: str, description: str | None, tag: tuple[str, ...], untag: tuple[str, ...]) -> None:
-    """Change the description or the tags of the model NAME.
+@click.option("--add-name", multiple=True, metavar="OTHER", help="Add an other name; repeatable.")
+@click.option("--remove-name", multiple=True, metavar="OTHER", help="Remove one; repeatable.")
+def edit(
+    name: str,
+    description: str | None,
+    tag: tuple[str, ...],
+    untag: tuple[str, ...],
+    add_name: tuple[str, ...],
+    remove_name: tuple[str, ...],
+) -> None:
+    """Change the description, the tags or the other names of the model NAME.
+
+    The routes of OpenAI, Cohere, vLLM and TEI also find a model by its other names.
 
     \b
     Example:
       batchline model edit iris --tag team=search
+      batchline model edit embed --add-name sentence-transformers/all-MiniLM-L6-v2
     """
-    open_registry().edit_model(name, description=description, tags=_records.tag_changes(tag, untag))
+    names = _records.given(
+        add_other_names=list(add_name) or None, remove_other_names=list(remove_name) or None
+    )
+    tags = _records.tag_changes(tag, untag)
+    open_registry().edit_model(name, description=description, tags=tags, **names)
+
+
+@command.command()
+@click.argument("name")
+@_records.as_json
+def names(name: str, as_json: bool) -> None:
+    """List who gave the model NAME its other names and who removed them, newest first.
+
+    \b
+    Example:
+      batchline model names embed
+    """
+    changes = open_registry().name_changes(name)
+    _records.show(changes, "name change changed_by changed_at", as_json, "It has had none.")
 
 
 @command.command()

@@ -28,6 +28,8 @@ class ModelEdit(TypedDict, total=False):
 
     description: str | None
     tags: Mapping[str, str | None]
+    add_other_names: list[str]
+    remove_other_names: list[str]
 
 
 class VersionEdit(TypedDict, total=False):
@@ -100,13 +102,16 @@ class Registry(Protocol):
         """List the models that have all of `tags`: a dict, or NAME or NAME=VALUE for each."""
 
     def model(self, name: str) -> Data:
-        """Return a model with its description, tags and aliases."""
+        """Return a model with its description, tags, aliases and other names."""
 
     def create_model(self, name: str) -> Data:
         """Create a model that has no version yet. Raise Conflict if the name is taken."""
 
     def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
-        """Change a model's description or tags, and return the model."""
+        """Change a model's description, tags or other names, and return the model."""
+
+    def name_changes(self, name: str) -> list[Data]:
+        """List who gave a model its other names and who removed them, newest first."""
 
     def delete_model(self, name: str) -> None:
         """Delete a model with its versions, files and aliases. Its history is archived."""

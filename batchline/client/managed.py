@@ -56,6 +56,7 @@ class ManagementCalls:
     models = _ManagementCall(RemoteRegistry.models)
     model = _ManagementCall(RemoteRegistry.model)
     edit_model = _ManagementCall(RemoteRegistry.edit_model)
+    name_changes = _ManagementCall(RemoteRegistry.name_changes)
     delete_model = _ManagementCall(RemoteRegistry.delete_model)
     import_mlflow = _ManagementCall(importer.import_mlflow)
 

@@ -57,6 +57,9 @@ class RemoteRegistry(Registry):
         tags = {"tags": plain_tags(changes["tags"])} if "tags" in changes else {}
         return self._send("PATCH", _model(name), {**changes, **tags})
 
+    def name_changes(self, name: str) -> list[Data]:
+        return self._all(f"{_model(name)}/name-changes")
+
     def delete_model(self, name: str) -> None:
         self._call("DELETE", _model(name))
 

@@ -17,13 +17,15 @@ from inference.protocols.exchange import (
     string_error,
     unsupported,
 )
-from inference.protocols.listing import answering_version, ready_models
+from inference.protocols.listing import answering_version, other_names_of, ready_models
 from inference.protocols.openai import model_objects
 from inference.protocols.v2.metadata import wire_shape
-from inference.serving.auth import current_version
+from inference.serving.auth import AnyName, current_version
 from inference.serving.submit import CheckedRequest, submit
 
 _MODEL = "/v1/models/(?P<name>[^/:]+)(?:/(?:versions|labels)/(?P<version>[^/:]+))?"
+# An other name may hold slashes and colons.
+_OTHER_NAME = "/v1/models/(?P<name>(?!.*:(?:predict|classify|regress|explain)/?$).+?)"
 _DTYPES = {
     "FP16": "HALF", "BF16": "BFLOAT16", "FP32": "FLOAT", "FP64": "DOUBLE", "BYTES": "STRING",
     "DATETIME": "STRING",
@@ -61,18 +63,23 @@ async def _root(request: Request) -> Reply:
 
 async def _models(request: Request) -> Reply:
     names = await ready_models(request.token)
-    return json_reply({"models": names, "object": "list", "data": await model_objects(names)})
+    objects = dict(zip(names, await model_objects(names), strict=True))
+    for other, own in (await other_names_of(names)).items():
+        objects[other] = objects[own] | {"id": other, "root": own}
+    return json_reply({"models": names, "object": "list", "data": list(objects.values())})
 
 
 async def _status(request: Request) -> Reply:
-    version = await answering_version(request.token, ref_of(request))
+    ref = ref_of(request) if "version" in request.params else request.params["name"]
+    version = await answering_version(request.token, AnyName(ref))
     status = {
         "version": str(version.number),
         "state": "AVAILABLE",
         "status": {"error_code": "OK", "error_message": ""},
     }
+    name = ref.partition("@")[0]
     ours = {"name": version.model, "ready": True, "model_version_status": [status]}
-    return json_reply(ours | (await model_objects([version.model]))[0])
+    return json_reply(ours | (await model_objects([version.model]))[0] | {"id": name})
 
 
 async def _metadata(request: Request) -> Reply:
@@ -105,4 +112,5 @@ ROUTES = [
     Route("GET", "/v1/models", _models, string_error),
     Route("GET", _MODEL, _status, string_error),
     Route("GET", f"{_MODEL}/metadata", _metadata, string_error),
+    Route("GET", _OTHER_NAME, _status, string_error),
 ]

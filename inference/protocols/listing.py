@@ -10,6 +10,7 @@ from inference.serving.auth import current_caller, current_version
 from inference.serving.context import serving_context
 from registry.models import ModelVersion
 from registry.redis_client import shared_redis
+from registry.versions.other_names import all_other_names
 
 
 class Listed(NamedTuple):
@@ -38,6 +39,12 @@ async def visible_versions(token: str) -> list[Listed]:
 async def ready_models(token: str) -> list[str]:
     """Return the names of the models that the key may use and that have a ready version."""
     return list(dict.fromkeys(row.model for row in await visible_versions(token) if row.ready))
+
+
+async def other_names_of(models: list[str]) -> dict[str, str]:
+    """Return the other names of these models, each with its model's own name."""
+    wanted, names = set(models), await serving_context().registry_cache.get(all_other_names)
+    return {other: own for other, own in names.items() if own in wanted}
 
 
 async def answering_version(token: str, ref: str) -> Version:

@@ -9,11 +9,14 @@ whether the registry has changed, so it is up to date at the price of a round tr
 out-of-date cache.
 """
 
-from batchline.core.errors import BatchlineError, Unauthenticated
-from batchline.core.names import parse_ref
+import re
+
+from batchline.core.errors import BatchlineError, NotFound, Unauthenticated
+from batchline.core.names import NAME_PATTERN, parse_ref
 from batchline.core.versions import Version
 from inference.serving.context import serving_context
 from registry.auth.keys import Caller, find_caller
+from registry.versions.other_names import all_other_names
 from registry.versions.resolve import resolve
 
 _MAX_TOKEN_LENGTH = 200
@@ -26,6 +29,14 @@ class LoggedIn(str):
     """
 
     caller: Caller
+
+
+class AnyName(str):
+    """A reference from a language route, which may name its model by an other name.
+
+    Give `AnyName(text)` to `submit`, or to a getter here, in place of `text`. The name is then
+    looked up with the version, so a change of names holds as soon as a move of an alias would.
+    """
 
 
 async def authenticate(token: str) -> Caller:
@@ -75,8 +86,10 @@ def known_pair(token: str, ref: str) -> tuple[Caller, Version] | None:
     """Return the caller and the version if both are in the cache, else None. This never waits.
 
     The answer may be out of date. It is None too if the key may not use the model, for which
-    `cached_pair` raises the error.
+    `cached_pair` raises the error, and for an `AnyName`.
     """
+    if type(ref) is AnyName:
+        return None
     parsed, registry_cache = parse_ref(ref), serving_context().registry_cache
     caller = registry_cache.peek(find_caller, token)
     if caller is None:
@@ -114,6 +127,25 @@ async def cached_version(caller: Caller, ref: str) -> Version:
 
     The answer may be out of date. Raise if the caller may not use the model.
     """
+    if type(ref) is AnyName:
+        ref = await _with_own_name(caller, ref)
     parsed = parse_ref(ref)
     caller.check_model(parsed.model)
     return await serving_context().registry_cache.get(resolve, parsed)
+
+
+async def _with_own_name(caller: Caller, ref: str) -> str:
+    """Return the reference with its model's own name.
+
+    The other name of a model that the caller may not use fares as a name that nothing has.
+    """
+    name, at, target = ref.partition("@")
+    own = (await serving_context().registry_cache.get(all_other_names)).get(name)
+    if own and caller.may_use(own):
+        return own + at + target
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise NotFound(
+            f"no model {name[:80]!r}; `batchline model edit NAME --add-name OTHER` gives a model "
+            "an other name"
+        )
+    return ref

@@ -233,10 +233,29 @@ class TagsForm(EditForm):
     tags = _Tags(required=False, help_text="One name=value a line.")
 
 
+class _Names(forms.Field):
+    """A set of names, one a line."""
+
+    widget = forms.Textarea({"rows": 2, "placeholder": "org/repo", "class": "code"})
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(sorted(value)) if isinstance(value, list | dict) else value
+
+    def split(self, text: str) -> dict[str, str]:
+        return {name: name for name in _lines(text)}
+
+    def clean(self, value: Any) -> list[str]:
+        return _lines(value or "")
+
+
 class ModelAboutForm(TagsForm):
-    """Edits a model's description and tags."""
+    """Edits a model's description, tags and other names."""
 
     description = _Description("What it is for, and who looks after it")
+    other_names = _Names(
+        required=False,
+        help_text="One a line. The routes of OpenAI, Cohere, vLLM and TEI also find it by these.",
+    )
     field_order = ["description"]
 
 

@@ -17,9 +17,11 @@ from registry.admin.pages import RECENT, Pages, badge, moment, one_line, require
 from registry.admin.tag_lists import TagFilter, tags_column
 from registry.admin.version_page import lineage_rows
 from registry.models import Alias, ModelVersion, RegisteredModel
+from registry.queries import listing
 from registry.queries.search import RefFields
 from registry.releases import consequences
 from registry.versions import edits
+from registry.versions.other_names import change_other_names
 from registry.versions.tags import set_tags
 
 
@@ -66,12 +68,16 @@ class ModelPages(Pages[RegisteredModel]):
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         model = self.find(request, object_id, self.has_view_or_change_permission(request))
-        about = {"description": model.description, "tags": model.tags}
+        names = [row.name for row in model.other_names.all()]
+        about = {"description": model.description, "tags": model.tags, "other_names": names}
         form = ModelAboutForm(request.POST if request.method == "POST" else None, initial=about)
         require(self.has_change_permission(request) or not form.is_bound)
         if form.is_valid():
             try:
                 with transaction.atomic():
+                    if (wanted := form.changes.get("other_names")) is not None:
+                        gone = [name for name in names if name not in wanted]
+                        change_other_names(model, who(request), wanted, gone)
                     if "tags" in form.changes:
                         set_tags(model, form.changes["tags"], replace=True)
                     if "description" in form.changes:
@@ -80,8 +86,8 @@ class ModelPages(Pages[RegisteredModel]):
                 form.refuse(error)
                 model.refresh_from_db()
             else:
-                self.log_change(request, model, "Changed the description and tags.")
-                messages.success(request, "Saved the description and tags.")
+                self.log_change(request, model, "Changed the description, tags or other names.")
+                messages.success(request, "Saved the description, tags and other names.")
                 return redirect(url_of(model))
         live = ModelVersion.objects.filter(model=model, aliases__name=LIVE).first()
         return self.render(
@@ -91,6 +97,8 @@ class ModelPages(Pages[RegisteredModel]):
             model=model,
             tab="overview",
             form=form,
+            other_names=names,
+            name_changes=listing.name_changes(model.name)[:RECENT],
             live=live,
             lineage=lineage_rows(live) if live else [],
             versions=ModelVersion.brief().filter(model=model)[:RECENT],
@@ -104,6 +112,7 @@ class ModelPages(Pages[RegisteredModel]):
             f"All its versions ({model.count}) and their files",
         ]
         gone += [f"The alias {alias}" for alias in model.aliases.all()]
+        gone += [f"The other name {name}" for name in model.other_names.all()]
         lacking = set() if request.user.has_perm("registry.delete_modelversion") else {"version"}
         return gone, {}, lacking, edits.model_needed_by(model)
 

@@ -7,11 +7,17 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from batchline.core.errors import Forbidden
 from registry.api.base import ManagementViewSet
 from registry.api.fields import RepeatedField, TagChanges, TextField, TypedField
 from registry.api.serializers import StrictSerializer
 from registry.queries import listing
-from registry.queries.describe import ModelData, describe_model
+from registry.queries.describe import (
+    ModelData,
+    NameChangeData,
+    describe_model,
+    describe_name_change,
+)
 from registry.versions import edits, publish
 from registry.versions.resolve import find_model
 
@@ -28,6 +34,8 @@ class ModelChangesSerializer(StrictSerializer):
 
     description = TextField(allow_null=True, default=None)
     tags = TypedField(TagChanges, default=dict)
+    add_other_names = TypedField(list[str], default=list)
+    remove_other_names = TypedField(list[str], default=list)
 
 
 class TagQuerySerializer(serializers.Serializer[Any]):
@@ -65,12 +73,25 @@ class RegisteredModelViewSet(ManagementViewSet):
 
     @extend_schema(request=ModelChangesSerializer, responses=ModelData)
     def partial_update(self, request: Request, model: str) -> Response:
-        """Change a model's description or tags."""
+        """Change a model's description, tags or other names."""
         row, body = find_model(model), self.validated_body(ModelChangesSerializer)
-        return Response(describe_model(edits.edit_model(row, body["description"], body["tags"])))
+        # All models share the names, so whoever sets one decides where others' callers go.
+        if self.caller.models and (body["add_other_names"] or body["remove_other_names"]):
+            raise Forbidden("only a key that is not limited to some models can change other names")
+        return Response(describe_model(edits.edit_model(row, edited_by=self.who, **body)))
 
     @extend_schema(responses={204: None})
     def destroy(self, request: Request, model: str) -> Response:
         """Delete a model with its versions, files and aliases. Its history is archived."""
         edits.delete_model(find_model(model), self.who)
         return Response(status=204)
+
+
+@extend_schema(tags=["Models"])
+class NameChangeViewSet(ManagementViewSet):
+    """Lists the history of a model's other names."""
+
+    @extend_schema(responses=NameChangeData)
+    def list(self, request: Request, model: str) -> Response:
+        """List who gave a model its other names and who removed them, newest first."""
+        return self.page(listing.name_changes(model), describe_name_change)

@@ -11,7 +11,7 @@ from registry.api.files import FileViewSet
 from registry.api.imports import ImportRecordViewSet
 from registry.api.keys import KeyViewSet
 from registry.api.logs import LogViewSet
-from registry.api.models import RegisteredModelViewSet
+from registry.api.models import NameChangeViewSet, RegisteredModelViewSet
 from registry.api.optimizations import OptimizationViewSet
 from registry.api.versions import VersionViewSet
 from registry.api.webhooks import WebhookViewSet
@@ -28,6 +28,7 @@ router.register(f"{_MODEL}/aliases", AliasViewSet, "alias")
 router.register(f"{_MODEL}/moves", MoveViewSet, "move")
 router.register(f"{_MODEL}/comparisons/(?P<champion>[^/]+)", ComparisonViewSet, "comparison")
 router.register(f"{_MODEL}/import-records", ImportRecordViewSet, "import-record")
+router.register(f"{_MODEL}/name-changes", NameChangeViewSet, "name-change")
 router.register("artifacts", ArtifactViewSet, "artifact")
 router.register("webhooks", WebhookViewSet, "webhook")
 router.register("deliveries", DeliveryViewSet, "delivery")

@@ -12,6 +12,7 @@ from registry.models.key import ApiKey, OldSecret
 from registry.models.login import LoginAttempt
 from registry.models.model import RegisteredModel, VersionCounter
 from registry.models.optimization import Optimization
+from registry.models.other_name import NameChange, OtherName
 from registry.models.proof import Proof
 from registry.models.sample import StoredSample
 from registry.models.version import Artifact, ModelVersion
@@ -31,8 +32,10 @@ __all__ = [
     "Installation",
     "LoginAttempt",
     "ModelVersion",
+    "NameChange",
     "OldSecret",
     "Optimization",
+    "OtherName",
     "Proof",
     "RegisteredModel",
     "StoredSample",

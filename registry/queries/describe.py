@@ -14,6 +14,7 @@ from registry.models import (
     AliasMove,
     ApiKey,
     ModelVersion,
+    NameChange,
     Optimization,
     Proof,
     RegisteredModel,
@@ -35,7 +36,17 @@ class ModelData(TypedDict):
     description: str
     tags: dict[str, str]
     aliases: dict[str, int]
+    other_names: list[str]
     created_at: Time
+
+
+class NameChangeData(TypedDict):
+    """A record that the other name `name` was `added` to a model, or `removed` from it."""
+
+    name: str
+    change: str
+    changed_by: str
+    changed_at: Time
 
 
 class VersionSummary(TypedDict):
@@ -231,7 +242,17 @@ def describe_model(model: RegisteredModel) -> ModelData:
         "description": model.description,
         "tags": model.tags,
         "aliases": {alias.name: alias.version.number for alias in model.aliases.all()},
+        "other_names": [row.name for row in model.other_names.all()],
         "created_at": describe_time(model.created_at),
+    }
+
+
+def describe_name_change(row: NameChange) -> NameChangeData:
+    return {
+        "name": row.name,
+        "change": row.change,
+        "changed_by": row.changed_by,
+        "changed_at": describe_time(row.changed_at),
     }
 
 

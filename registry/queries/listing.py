@@ -10,7 +10,15 @@ from django.db.models import Prefetch, QuerySet
 
 from batchline.core.errors import BadRequest
 from batchline.core.names import check_name
-from registry.models import Alias, AliasMove, ApiKey, ArchivedMove, ModelVersion, RegisteredModel
+from registry.models import (
+    Alias,
+    AliasMove,
+    ApiKey,
+    ArchivedMove,
+    ModelVersion,
+    NameChange,
+    RegisteredModel,
+)
 from registry.releases import history
 from registry.releases.aliases import expire_moves
 from registry.versions.resolve import find_model
@@ -19,7 +27,12 @@ from registry.versions.tags import with_tags
 
 def models(tags: Sequence[str] = ()) -> QuerySet[RegisteredModel]:
     rows = with_tags(RegisteredModel.objects.all(), tags)
-    return rows.prefetch_related(Prefetch("aliases", Alias.brief()))
+    return rows.prefetch_related(Prefetch("aliases", Alias.brief()), "other_names")
+
+
+def name_changes(model: str) -> QuerySet[NameChange]:
+    """Return the history of a model's other names, newest first. It outlives the model."""
+    return NameChange.objects.filter(model_name=check_name(model, "model"))
 
 
 def versions(model: str, tags: Sequence[str] = ()) -> QuerySet[ModelVersion]:

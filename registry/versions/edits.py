@@ -1,6 +1,6 @@
 """Edits and deletes models and versions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.db import transaction
@@ -17,7 +17,7 @@ from registry.models import AliasMove, Artifact, ModelVersion, Optimization, Reg
 from registry.releases import history
 from registry.releases.aliases import expire_moves
 from registry.signals import deleting
-from registry.versions import optimizations
+from registry.versions import optimizations, other_names
 from registry.versions.choices import after_edit
 from registry.versions.lineage import set_parent
 from registry.versions.metadata import set_metadata
@@ -44,9 +44,16 @@ def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> Version
 
 @transaction.atomic
 def edit_model(
-    model: RegisteredModel, description: str | None = None, tags: Tags | None = None
+    model: RegisteredModel,
+    description: str | None = None,
+    tags: Tags | None = None,
+    add_other_names: Sequence[str] = (),
+    remove_other_names: Sequence[str] = (),
+    edited_by: str = "",
 ) -> RegisteredModel:
-    """Change a model's description and tags. An argument that is None changes nothing."""
+    """Change a model's description, tags and other names. None changes nothing."""
+    if add_other_names or remove_other_names:
+        other_names.change_other_names(model, edited_by, add_other_names, remove_other_names)
     if description is not None:
         model.set_description(description)
     if tags:
@@ -162,6 +169,7 @@ def delete_model(model: RegisteredModel, deleted_by: str = "") -> None:
     RegisteredModel.lock(model.pk)
     _refuse_if_needed(model, model_needed_by(model))
     history.archive(model, deleted_by)
+    other_names.record_deletion(model, deleted_by)
     _delete(model, list(Artifact.objects.filter(versions__model=model).distinct()))
 
 

@@ -37,6 +37,7 @@ from registry.releases import history
 from registry.versions import samples
 from registry.versions.choices import Choices
 from registry.versions.metadata import FIELDS, check_metadata, set_metadata
+from registry.versions.other_names import get_or_create_model
 from registry.versions.pipelines import CheckModel, complete_pipeline
 
 
@@ -54,7 +55,7 @@ def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool)
 @transaction.atomic
 def create_model(name: str, description: str = "") -> RegisteredModel:
     """Create a model that has no version yet. Registering a version also creates its model."""
-    model, created = RegisteredModel.objects.get_or_create(name=check_name(name, "model"))
+    model, created = get_or_create_model(check_name(name, "model"))
     if not created:
         raise Conflict(f"a model named {name!r} exists")
     model.set_description(description)
@@ -109,7 +110,7 @@ def add_version(
     A repeated registration returns the earlier version, with the new metadata merged in. If that
     version failed, it is tried again under its number, since the cause may have passed.
     """
-    model = RegisteredModel.objects.get_or_create(name=name)[0]
+    model = get_or_create_model(name)[0]
     RegisteredModel.lock(model.pk)
     version = ModelVersion(
         model=model,

@@ -39,6 +39,7 @@ METHODS = {
     "model delete": "delete_model",
     "model edit": "edit_model",
     "model list": "models",
+    "model names": "name_changes",
     "optimize": "optimize",
     "predict": "jobs",
     "register": "register",

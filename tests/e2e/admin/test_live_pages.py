@@ -54,7 +54,7 @@ def test_a_refresh_updates_all_of_a_page_and_keeps_what_the_user_is_doing(page, 
     page.set_viewport_size({"width": 1280, "height": 500})
     open_model(page, "watched")
     page.add_style_tag(content="#versions { height: 40px }")
-    page.get_by_text("Change the description and tags").click()
+    page.get_by_text("Change the description, tags and other names").click()
     page.get_by_label("Description").press_sequentially("half a sent")
     page.keyboard.press("ArrowLeft")
     page.evaluate("document.getElementById('versions').scrollTop = 30")

@@ -1,0 +1,107 @@
+"""Gives models other names, such as `org/repo`, by which the language routes also find them.
+
+A name belongs to one model only, whether as its own or as an other name.
+"""
+
+import re
+from collections.abc import Sequence
+
+from django.db import transaction
+
+from batchline.core.errors import BadRequest, Conflict
+from batchline.core.names import NAME_PATTERN
+from registry.models import NameChange, OtherName, RegisteredModel, VersionCounter
+from registry.models.other_name import MAX_LENGTH
+
+MAX_OTHER_NAMES = 32
+
+_PART = "[A-Za-z0-9][A-Za-z0-9._:+-]*"
+_NAME = re.compile(f"{_PART}(?:/{_PART})*")
+# In a base URL of TEI's, these would be taken for a route of the model that the rest names.
+_ROUTE = re.compile(r".*(/(?:embed|health|info|rerank|tokenize))")
+
+
+def all_other_names() -> dict[str, str]:
+    """Return the own name of the model that each other name stands for."""
+    return dict(OtherName.objects.values_list("name", "model__name"))
+
+
+@transaction.atomic
+def change_other_names(
+    model: RegisteredModel, by: str, add: Sequence[str] = (), remove: Sequence[str] = ()
+) -> None:
+    """Remove and then add other names, and record each change. What is so already is no error."""
+    if len(add) > MAX_OTHER_NAMES:
+        raise _too_many()
+    # Names are locked before their model, as when a model is created.
+    for name in sorted(add):
+        _lock(_checked(name))
+    RegisteredModel.lock(model.pk)
+    for row in model.other_names.all():
+        if row.name in remove:
+            _check_unprotected(model, row.name)
+            row.delete()
+            _record(model, row.name, by, is_removal=True)
+    for name in add:
+        if RegisteredModel.objects.filter(name=name).exists():
+            raise Conflict(f"{name!r} is a model's own name", "other_names")
+        row, created = OtherName.objects.get_or_create(name=name, defaults={"model": model})
+        if row.model_id != model.pk:
+            raise Conflict(f"{name!r} stands for {row.model}; remove it there first", "other_names")
+        if created:
+            _record(model, name, by)
+    if model.other_names.count() > MAX_OTHER_NAMES:
+        raise _too_many()
+
+
+def get_or_create_model(name: str) -> tuple[RegisteredModel, bool]:
+    """Return the model of this name, and whether it is new. Call it inside a transaction.
+
+    Raise Conflict if the name is an other name, whose callers a new model would take over.
+    """
+    if model := RegisteredModel.objects.filter(name=name).first():
+        return model, False
+    _lock(name)
+    if OtherName.objects.filter(name=name).exists():
+        raise Conflict(f"{name!r} is taken, as an other name of a model")
+    return RegisteredModel.objects.get_or_create(name=name)
+
+
+def record_deletion(model: RegisteredModel, by: str) -> None:
+    """Record that a model which is being deleted loses its other names."""
+    for row in model.other_names.all():
+        _record(model, row.name, by, is_removal=True)
+
+
+def _checked(name: str) -> str:
+    if len(name) > MAX_LENGTH or not _NAME.fullmatch(name):
+        raise BadRequest(
+            f"{name[:80]!r} is not valid: use up to {MAX_LENGTH} letters, digits and . _ : + - /, "
+            "with a letter or a digit first and after each /",
+            "other_names",
+        )
+    if route := _ROUTE.fullmatch(name):
+        raise BadRequest(f"a name cannot end in {route[1]}, which is a route", "other_names")
+    return name
+
+
+def _check_unprotected(model: RegisteredModel, name: str) -> None:
+    # One person alone could otherwise send the name's callers to another model.
+    if alias := model.aliases.filter(protected=True).first():
+        raise Conflict(f"{name!r} cannot be removed while {alias} is protected", "other_names")
+
+
+def _lock(name: str) -> None:
+    """Keep others from taking a name that could be a model's own, until the transaction ends."""
+    if re.fullmatch(NAME_PATTERN, name):
+        VersionCounter.objects.select_for_update().get_or_create(name=name)
+
+
+def _record(model: RegisteredModel, name: str, by: str, is_removal: bool = False) -> None:
+    NameChange.objects.create(
+        model_name=model.name, name=name, is_removal=is_removal, changed_by=by
+    )
+
+
+def _too_many() -> BadRequest:
+    return BadRequest(f"a model can have at most {MAX_OTHER_NAMES}", "other_names")
