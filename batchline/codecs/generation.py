@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from batchline.codecs.tensors import json_tensors
 from batchline.core.data.checks import check_rows
-from batchline.core.data.generation import Piece, generates, takes
+from batchline.core.data.generation import CallPart, Piece, generates, takes
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
@@ -58,6 +58,9 @@ def pieces_of(outputs: Tensors) -> list[Piece]:
     pieces[-1].text = outputs["text"].item()
     pieces[-1].finish_reason = outputs["finish_reason"].item()
     pieces[-1].reasoning = outputs["reasoning"].item() if "reasoning" in outputs else ""
+    pieces[-1].calls = [
+        CallPart(at, *call) for at, call in enumerate(outputs.get("tool_calls", ()))
+    ]
     return pieces
 
 

@@ -92,6 +92,8 @@ def _number(spec: TensorSpec, bounded: bool) -> Schema:
 
 def _parameter(spec: ParameterSpec) -> Schema:
     schema = {"type": "array", "items": TEXT} if spec.type == "strings" else {"type": spec.type}
+    if spec.type == "json":
+        schema = {"anyOf": [{"type": "object"}, {"type": "array", "items": {}}, TEXT]}
     low, high = INTEGER_RANGES["INT64"] if spec.type == "integer" else (None, None)
     limits = {
         "minimum": low if spec.min is None else spec.min,

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from django.utils.crypto import salted_hmac
+
 from batchline.core.data.generation import STREAM_PARAMETER, Piece
 from batchline.core.data.items import single
 from batchline.core.errors import BatchlineError, Cancelled, InvalidInput
@@ -20,6 +22,7 @@ from workers.execution.instance import Instance
 from workers.execution.model_errors import as_result
 from workers.generation.generator import Generation, read_item
 from workers.generation.scheduler import Scheduler
+from workers.lifecycle.examples import EXAMPLES_KEY
 from workers.scheduling.slots import Slot
 
 logger = logging.getLogger(__name__)
@@ -88,6 +91,7 @@ class RollingBatch:
             generation.pieces = self._slot.streams.join(queue, place)
         # Whatever killed the last process may be this item, so it gets calls of its own.
         generation.deadline, generation.alone = work.deadline, entry.state.suspect
+        generation.owner = _owner(work.key)
         earlier = len(generation.pieces)
         self._items[generation] = _RunningItem(queue, entry, work, place, earlier, earlier)
         metrics.QUEUE_TIME.observe(self._counts, max(now - work.since, 0))
@@ -184,6 +188,18 @@ class RollingBatch:
             settlement = Settlement(item.queue)
             settlement.record_progress(item.entry.id, 0, running)
             self._slot.consumer.settle(settlement)
+
+
+def _owner(key: str) -> str:
+    """Return what stands for an entry's key in a generator's cache.
+
+    Only the server names an entry's key. A pipeline's steps and a shadow's copies have their
+    caller's, and a job has one of its own. The gate's examples use no cache, which can change a
+    near tie. A remote server is sent the owner, so nobody may be able to work it out.
+    """
+    if key in ("", EXAMPLES_KEY):
+        return ""
+    return salted_hmac("batchline.prefix-owner", key, algorithm="sha256").hexdigest()
 
 
 def _max_sequences(version: Version) -> int:

@@ -2,23 +2,37 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import numpy as np
+from msgspec import Meta
 
-from batchline.core.data.generation import Piece
-from batchline.core.data.parameters import Parameters
+from batchline.core.data import chat, json_text
+from batchline.core.data.generation import Piece, joined_calls
+from batchline.core.data.parameters import MAX_JSON_CHARACTERS, Parameters
 from batchline.core.data.signature import Signature
-from batchline.core.data.tensors import Tensors, object_array
+from batchline.core.data.tensors import Misfit, Tensors, object_array
 from batchline.core.errors import InvalidInput, ItemError
 
 MAX_STOPS, MAX_STOP_LENGTH = 16, 256
+MAX_SCHEMA_CHARACTERS, MAX_CONVERSATION_CHARACTERS = 2**17, 2**25
+# Counted by their commas and brackets, before any is decoded.
+MAX_CONVERSATION_VALUES = 2**21
+MAX_BIASES = 1024
+# The values of `tool_choice` that name no function.
+TOOL_MODES = ("auto", "none", "required")
 
-# A text to continue, or a chat's messages, each with a `role` and a `content`.
-Prompt: TypeAlias = str | list[dict[str, str]]
+_INPUTS = ("prompt", "messages", "conversation")
+_Biases = Annotated[
+    dict[Annotated[int, Meta(ge=0, lt=2**31)], Annotated[float, Meta(ge=-100, le=100)]],
+    Meta(max_length=MAX_BIASES),
+]
+
+# A text to continue, or a chat's messages.
+Prompt: TypeAlias = str | list[chat.Message]
 
 
 class Sampling(msgspec.Struct, frozen=True):
@@ -35,6 +49,18 @@ class Sampling(msgspec.Struct, frozen=True):
     logprobs: bool = False
     top_logprobs: int = 0
     min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: dict[int, float] = {}
+    # Each is {"type": "function", "function": {"name", …}}, and no two have one name.
+    tools: list[dict[str, Any]] = []
+    # One of TOOL_MODES, or the name of a function to call exactly once.
+    tool_choice: str = "auto"
+    parallel_tool_calls: bool = True
+    # What the text must fit. `response_format` says the same to a server of OpenAI's protocol.
+    json_schema: dict[str, Any] | None = None
+    response_format: dict[str, Any] | None = None
+    reasoning_effort: Annotated[str, Meta(pattern=r"^[a-z]{1,16}\Z")] | None = None
 
 
 @dataclass(eq=False)
@@ -51,10 +77,15 @@ class Generation:
     # It shares no call of the generator with another.
     alone: bool = False
     error: ItemError | None = None
+    # Stands for the caller's key. Only one owner's prompts share a cached prefix, and "" has none.
+    owner: str = ""
 
     # The generator keeps the rest.
     prompt_tokens: int = 0
     generated_tokens: int = 0
+    # How many of the prompt's came from a cache, and how many of the generated were reasoning.
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
     # The most that it will ever hold in the cache.
     cache_tokens: int = 0
     # Tokens that the model must read before the next piece: the prompt's at first, and then one.
@@ -64,6 +95,10 @@ class Generation:
     @property
     def ended(self) -> bool:
         return self.error is not None or bool(self.pieces and self.pieces[-1].finish_reason)
+
+    @property
+    def image_urls(self) -> list[str]:
+        return [] if isinstance(self.prompt, str) else chat.image_urls(self.prompt)
 
     def outputs(self) -> Tensors:
         """Return the outputs of a generation that has finished."""
@@ -76,6 +111,12 @@ class Generation:
         }
         if reasoning := "".join([piece.reasoning for piece in pieces]):
             outputs["reasoning"] = object_array([reasoning], ())
+        if calls := joined_calls(pieces):
+            cells = [cell for call in calls for cell in (call.id, call.name, call.arguments)]
+            outputs["tool_calls"] = object_array(cells, (len(calls), 3))
+        for name in ("cached_tokens", "reasoning_tokens"):
+            if tokens_counted := getattr(self, name):
+                outputs[name] = np.array(tokens_counted, np.int32)
         if self.sampling.logprobs:
             outputs["token_ids"] = np.array([piece.token_id for piece in pieces], np.int32)
             outputs["tokens"] = object_array([piece.token for piece in pieces], (count,))
@@ -89,23 +130,70 @@ class Generation:
 
 def read_item(inputs: Tensors, parameters: Parameters) -> Generation:
     """Turn an item into a generation. Raise InvalidInput for what a signature cannot check."""
-    if ("prompt" in inputs) == ("messages" in inputs):
-        raise InvalidInput("expected either prompt or messages", "prompt")
-    prompt: Prompt
-    if "prompt" in inputs:
-        prompt = inputs["prompt"].item()
-    else:
-        prompt = [{"role": role, "content": text} for role, text in inputs["messages"].tolist()]
+    prompt = _read_prompt(inputs)
+    sampling = _read_sampling(parameters)
+    if sampling.tools and isinstance(prompt, str):
+        raise InvalidInput("they need messages, not a prompt", "parameters.tools")
+    return Generation(prompt, sampling)
+
+
+def _read_prompt(inputs: Tensors) -> Prompt:
+    given = [name for name in _INPUTS if name in inputs]
+    if len(given) != 1:
+        raise InvalidInput("expected either prompt or messages or conversation", "prompt")
+    (name,) = given
+    prompt: Prompt = inputs[name].tolist()
+    if name == "messages":
+        prompt = [{"role": role, "content": text} for role, text in inputs[name].tolist()]
+    elif name == "conversation" and (text := inputs[name].item()):
+        if sum(map(text.count, ",[{")) > MAX_CONVERSATION_VALUES:
+            raise InvalidInput(f"it has over {MAX_CONVERSATION_VALUES} commas and brackets", name)
+        prompt = chat.read_messages(_decoded(text, MAX_CONVERSATION_CHARACTERS, name), name)
     if not prompt:
-        raise InvalidInput("it is empty", input_name(prompt))
-    sampling = msgspec.convert(parameters, Sampling)
+        raise InvalidInput("it is empty", name)
+    return prompt
+
+
+def _read_sampling(parameters: Parameters) -> Sampling:
+    fields = dict(parameters)
+
+    def read(name: str, limit: int, check: Callable[[object, str], Any]) -> None:
+        if name in fields:
+            place = f"parameters.{name}"
+            fields[name] = check(_decoded(fields[name], limit, place), place)
+
+    read("tools", MAX_JSON_CHARACTERS, chat.read_tools)
+    read("logit_bias", MAX_JSON_CHARACTERS, lambda v, place: chat.convert(v, _Biases, place))
+    read("json_schema", MAX_SCHEMA_CHARACTERS, lambda v, place: chat.convert(v, dict, place))
+    read("response_format", MAX_SCHEMA_CHARACTERS, chat.read_format)
+    if form := fields.get("response_format"):
+        if "json_schema" in fields:
+            raise InvalidInput("expected either it or response_format", "parameters.json_schema")
+        named = form.get("json_schema")
+        fields["json_schema"] = named["schema"] if named else {"type": "object"}
+    elif "json_schema" in fields:
+        named = {"name": "response", "schema": fields["json_schema"]}
+        fields["response_format"] = {"type": "json_schema", "json_schema": named}
+    sampling: Sampling = chat.convert(fields, Sampling, "parameters")
+    choice, names = sampling.tool_choice, [tool["function"]["name"] for tool in sampling.tools]
+    if choice == "required" and not names:
+        raise InvalidInput("it needs tools", "parameters.tool_choice")
+    if choice not in (*TOOL_MODES, *names):
+        raise InvalidInput(f"no tool is named {choice[:128]!r}", "parameters.tool_choice")
     lengths = [len(stop) for stop in sampling.stop]
     if len(lengths) > MAX_STOPS or not all(0 < length <= MAX_STOP_LENGTH for length in lengths):
         problem = f"expected at most {MAX_STOPS} texts of 1 to {MAX_STOP_LENGTH} characters"
         raise InvalidInput(problem, "parameters.stop")
     if sampling.top_logprobs and not sampling.logprobs:
         raise InvalidInput("it needs logprobs to be true", "parameters.top_logprobs")
-    return Generation(prompt, sampling)
+    return sampling
+
+
+def _decoded(text: str, max_characters: int, place: str) -> Any:
+    try:
+        return json_text.from_text(text, max_characters)
+    except Misfit as error:
+        raise InvalidInput(str(error), place) from None
 
 
 def input_name(prompt: Prompt) -> str:

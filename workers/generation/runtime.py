@@ -37,15 +37,15 @@ class Generating(Runtime):
             if generation.error:
                 raise generation.error
         outputs = [generation.outputs() for generation in generations]
-        # Only `reasoning` can be in some rows and not in others.
+        # An optional output can be in some rows and not in others.
         names = {name: None for row in outputs for name in row}
-        return {name: [row.get(name, "") for row in outputs] for name in names}
+        return {name: [row.get(name) for row in outputs] for name in names}
 
     def complete(self, config: VersionConfig) -> VersionConfig:
         """Return the config with the signature of generation, and defaults that suit it."""
         ours, given = self.signature, config.signature
         for field, value, allowed in (
-            ("signature.inputs", given.inputs, ours.inputs),
+            ("signature.inputs", given.inputs, ours.inputs[: len(given.inputs)]),
             ("signature.outputs", given.outputs, ours.outputs[: len(given.outputs)]),
             ("signature.any_parameters", given.any_parameters, False),
             ("translator", config.translator, RAW),

@@ -134,7 +134,7 @@ class _Server:
         assert self._generator
         if isinstance(request, messages.Open):
             sampling = msgspec.json.decode(request.sampling, type=Sampling)
-            generation = Generation(request.prompt, sampling, request.pieces)
+            generation = Generation(request.prompt, sampling, request.pieces, owner=request.owner)
             reply = self._generate(partial(self._generator.open, generation), [generation])
             if not isinstance(reply, Failure):
                 self._generations[request.number] = generation
@@ -178,6 +178,8 @@ class _Server:
                 g.generated_tokens,
                 g.cache_tokens,
                 g.unread,
+                g.cached_tokens,
+                g.reasoning_tokens,
             )
             for g, count in zip(generations, known, strict=True)
         ]

@@ -107,7 +107,9 @@ class _ProcessGenerator(Generator):
     def open(self, generation: Generation) -> None:
         generation.state = number = next(self._numbers)
         sampling = msgspec.json.encode(generation.sampling)
-        request = messages.Open(number, generation.prompt, sampling, generation.pieces)
+        request = messages.Open(
+            number, generation.prompt, sampling, generation.pieces, generation.owner
+        )
         self._follow(request, [generation])
 
     def advance(self, steps: Sequence[Step]) -> None:
@@ -124,6 +126,8 @@ class _ProcessGenerator(Generator):
             generation.pieces += progress.pieces
             generation.prompt_tokens = progress.prompt_tokens
             generation.generated_tokens = progress.generated_tokens
+            generation.cached_tokens = progress.cached_tokens
+            generation.reasoning_tokens = progress.reasoning_tokens
             generation.cache_tokens, generation.unread = progress.cache_tokens, progress.unread
             if error := progress.error and progress.error.error():
                 generation.error = error if isinstance(error, ItemError) else ModelError(str(error))

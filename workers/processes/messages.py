@@ -117,6 +117,7 @@ class Open(Message):
     prompt: Prompt
     sampling: bytes
     pieces: list[Piece]
+    owner: str
 
 
 class Advance(Message):
@@ -140,6 +141,8 @@ class Progress(msgspec.Struct, array_like=True, gc=False):
     generated_tokens: int
     cache_tokens: int
     unread: int
+    cached_tokens: int
+    reasoning_tokens: int
 
 
 class Advanced(Message):

@@ -15,7 +15,7 @@ from batchline.core.data.tensors import Array, Tensors
 from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
 
-_REASONS = {None: None, "length": "length", "eos_token": "stop", "stop_sequence": "stop"}
+_REASONS = {"eos_token": "stop", "stop_sequence": "stop"}
 
 
 class Writer:
@@ -61,7 +61,7 @@ class Writer:
             "index": index,
             **({key: role | {"content": text} | said} if self._chat else {"text": text}),
             "logprobs": logprobs,
-            "finish_reason": _REASONS[pieces[-1].finish_reason],
+            "finish_reason": _REASONS.get(reason := pieces[-1].finish_reason or "", reason or None),
         }
 
     def _usage(self, rows: Sequence[Tensors]) -> dict[str, int]:

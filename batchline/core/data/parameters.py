@@ -6,9 +6,12 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from batchline.core.config.options import Options, explain
+from batchline.core.data import json_text
 from batchline.core.data.tensors import Misfit
 
 Parameters = dict[str, Any]
+
+MAX_JSON_CHARACTERS = 2**19
 
 _TYPES: dict[str, Any] = {
     "boolean": bool,
@@ -20,10 +23,13 @@ _TYPES: dict[str, Any] = {
 
 
 class ParameterSpec(Options, frozen=True):
-    """Declares one parameter that an item may carry. With no default, it is absent unless sent."""
+    """Declares one parameter that an item may carry. With no default, it is absent unless sent.
+
+    A `json` parameter takes a list or an object, or a text that holds one. The model gets the text.
+    """
 
     name: str
-    type: Literal["boolean", "integer", "number", "string", "strings"]
+    type: Literal["boolean", "integer", "number", "string", "strings", "json"]
     default: Any = None
     min: int | float | None = None
     max: int | float | None = None
@@ -39,6 +45,11 @@ class ParameterSpec(Options, frozen=True):
 
     def check(self, value: object) -> Any:
         """Return the value as this parameter's type. Raise Misfit if it does not fit."""
+        if self.type == "json":
+            text = value if isinstance(value, str) else json_text.to_text(value)
+            if not isinstance(json_text.from_text(text, MAX_JSON_CHARACTERS), dict | list):
+                raise Misfit("expected a list or an object")
+            return text
         if self.type == "integer" and isinstance(value, float) and value.is_integer():
             value = int(value)
         try:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta
 
 from batchline.core.config.options import Options
-from batchline.core.data import datetimes
+from batchline.core.data import datetimes, json_text
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.tensors import (
     FLOATS,
@@ -49,6 +49,8 @@ class TensorSpec(Options, frozen=True, dict=True):
     booleans: bool = False
     # Whether a STRING also takes a whole number or a boolean, as its digits, or FP64 such a text.
     digits: bool = False
+    # Whether a single STRING also takes a list or an object, as its JSON.
+    json: bool = False
     # Whether the model has no use for this input, so that any value is taken and dropped.
     ignored: bool = False
     # The shape inside the model, if that differs. Axes of any length pair up in order.
@@ -70,6 +72,8 @@ class TensorSpec(Options, frozen=True, dict=True):
             raise ValueError(f"{self.datatype} cannot have a zone")
         if self.digits and self.datatype not in ("STRING", "FP64"):
             raise ValueError(f"{self.datatype} cannot take numbers as their digits")
+        if self.json and (self.datatype != "STRING" or self.shape):
+            raise ValueError("only a single STRING can take JSON")
         if self.categories:
             self._check_categories()
         if self.ignored and not self.optional:
@@ -155,6 +159,9 @@ class TensorSpec(Options, frozen=True, dict=True):
 
     def fit(self, value: object) -> Array:
         """Convert an array or nested values to one item's tensor. Raise Misfit if it cannot."""
+        if self.json:
+            plain = value.tolist() if isinstance(value, np.ndarray) else value
+            value = json_text.to_text(plain) if isinstance(plain, list | dict) else value
         array = self._convert(value, str(self))
         if not array.size and not isinstance(value, np.ndarray):
             # An empty list cannot show the axes below it.

@@ -135,6 +135,7 @@ def _merged(name: str, uses: Sequence[FedInput]) -> TensorSpec:
             not_missing=tuple(dict.fromkeys(text for spec in specs for text in spec.not_missing)),
             booleans=all(spec.booleans for spec in specs),
             digits=all(spec.digits and spec.datatype == datatype for spec in specs),
+            json=all(spec.json for spec in specs),
         )
     except ValueError as error:
         steps = " and ".join(use.step.name for use in uses)

@@ -13,10 +13,9 @@ from urllib.parse import unquote
 
 import httpx
 import msgspec
-from msgspec.structs import replace
 
 from batchline.core.config.remote_options import RemoteOptions, parse_address
-from batchline.core.data.generation import REASONING, FinishReason, Piece, generating_signature
+from batchline.core.data.generation import FinishReason, Piece, generating_signature
 from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError, WorkerCrashed
 from workers.generation.generator import Generation, Generator, Sampling, Step, input_name
 from workers.runtimes.remote.access import admit, reply_limits
@@ -71,7 +70,7 @@ class OpenAIGenerator(Generator):
     pieces that have arrived.
     """
 
-    signature = replace(_SIGNATURE, outputs=(*_SIGNATURE.outputs, REASONING))
+    signature = _SIGNATURE
 
     def __init__(self, options: RemoteOptions) -> None:
         address = parse_address(options.url)
