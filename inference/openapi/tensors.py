@@ -91,7 +91,9 @@ def _number(spec: TensorSpec, bounded: bool) -> Schema:
 
 
 def _parameter(spec: ParameterSpec) -> Schema:
-    schema = {"type": "array", "items": TEXT} if spec.type == "strings" else {"type": spec.type}
+    schema: Schema = {"type": spec.type}
+    if spec.type == "strings":
+        schema = {"type": "array", "items": TEXT}
     if spec.type == "json":
         schema = {"anyOf": [{"type": "object"}, {"type": "array", "items": {}}, TEXT]}
     low, high = INTEGER_RANGES["INT64"] if spec.type == "integer" else (None, None)

@@ -51,7 +51,9 @@ async def _generate(kind: type[Generate], request: Request) -> Reply:
 
     if asked.stream:
         stream = await Stream.open(request, asked.model, prepare)
-        return await stream.reply(_chunks(stream, asked), EVENT_STREAM, lambda e: event(_body(e)))
+        return await stream.reply(
+            _chunks(stream, asked), EVENT_STREAM, lambda e: event(error_body(e))
+        )
     answer = await submit(
         request.token,
         asked.model,
@@ -95,7 +97,8 @@ async def _embed(request: Request) -> Reply:
     return json_reply(content, headers=answer_headers(answer))
 
 
-def _body(error: BatchlineError) -> dict[str, Any]:
+def error_body(error: BatchlineError) -> dict[str, Any]:
+    """Return an error in OpenAI's form."""
     status = status_of(error)
     error = renamed(error, _NAMES)
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
@@ -103,14 +106,14 @@ def _body(error: BatchlineError) -> dict[str, Any]:
     return {"error": {"message": text_of(error), "type": kind, "param": param, "code": error.code}}
 
 
-def _error(error: BatchlineError) -> Reply:
+def error_reply(error: BatchlineError) -> Reply:
     # The client would else repeat an item that failed, or one that crashed a worker.
     retry = {"X-Should-Retry": "true" if isinstance(error, RetryLater) else "false"}
-    return json_reply(_body(error), status_of(error), error_headers(error) | retry)
+    return json_reply(error_body(error), status_of(error), error_headers(error) | retry)
 
 
 ROUTES = [
-    Route("POST", "/v1/completions", partial(_generate, Completion), _error),
-    Route("POST", "/v1/chat/completions", partial(_generate, Chat), _error),
-    Route("POST", "/v1/embeddings", _embed, _error),
+    Route("POST", "/v1/completions", partial(_generate, Completion), error_reply),
+    Route("POST", "/v1/chat/completions", partial(_generate, Chat), error_reply),
+    Route("POST", "/v1/embeddings", _embed, error_reply),
 ]

@@ -158,6 +158,7 @@ class RollingBatch:
             return
         made = max(generation.generated_tokens - item.resumed, 0)
         self._counts["tokens:prompt"] += generation.prompt_tokens
+        self._counts["tokens:cached"] += generation.cached_tokens
         self._counts["tokens:generated"] += made
         if made > 1:
             speed = (made - 1) / max(time.monotonic() - item.first_at, 1e-6)

@@ -15,6 +15,7 @@ from batchline.core.data.generation import Piece, joined_calls
 from batchline.core.data.parameters import MAX_JSON_CHARACTERS, Parameters
 from batchline.core.data.signature import Signature
 from batchline.core.data.tensors import Misfit, Tensors, object_array
+from batchline.core.data.transcription import AUDIO, Recording, read_recording, transcript_outputs
 from batchline.core.errors import InvalidInput, ItemError
 
 MAX_STOPS, MAX_STOP_LENGTH = 16, 256
@@ -79,6 +80,8 @@ class Generation:
     error: ItemError | None = None
     # Stands for the caller's key. Only one owner's prompts share a cached prefix, and "" has none.
     owner: str = ""
+    # Set for speech to transcribe, which has no prompt or sampling.
+    recording: Recording | None = None
 
     # The generator keeps the rest.
     prompt_tokens: int = 0
@@ -103,8 +106,11 @@ class Generation:
     def outputs(self) -> Tensors:
         """Return the outputs of a generation that has finished."""
         pieces, count = self.pieces, len(self.pieces)
+        text = "".join([piece.text for piece in pieces])
+        if self.recording:
+            return transcript_outputs(self.recording, text, [p.window for p in pieces if p.window])
         outputs = {
-            "text": object_array(["".join([piece.text for piece in pieces])], ()),
+            "text": object_array([text], ()),
             "finish_reason": object_array([pieces[-1].finish_reason], ()),
             "prompt_tokens": np.array(self.prompt_tokens, np.int32),
             "generated_tokens": np.array(self.generated_tokens, np.int32),
@@ -130,6 +136,8 @@ class Generation:
 
 def read_item(inputs: Tensors, parameters: Parameters) -> Generation:
     """Turn an item into a generation. Raise InvalidInput for what a signature cannot check."""
+    if AUDIO.name in inputs:
+        return Generation("", Sampling(0), recording=read_recording(inputs, parameters))
     prompt = _read_prompt(inputs)
     sampling = _read_sampling(parameters)
     if sampling.tools and isinstance(prompt, str):
@@ -210,6 +218,8 @@ class Generator(ABC):
     signature: Signature
     # The sum of `cache_tokens` over the running generations. No single one may need more.
     max_cache_tokens: int = 0
+    # The memory that its cache takes when it is full.
+    cache_bytes: int = 0
     # How many tokens of prompts one tick reads.
     prefill_tokens: int = 256
 

@@ -135,6 +135,7 @@ class _Server:
         if isinstance(request, messages.Open):
             sampling = msgspec.json.decode(request.sampling, type=Sampling)
             generation = Generation(request.prompt, sampling, request.pieces, owner=request.owner)
+            generation.alone, generation.recording = request.alone, request.recording
             reply = self._generate(partial(self._generator.open, generation), [generation])
             if not isinstance(reply, Failure):
                 self._generations[request.number] = generation

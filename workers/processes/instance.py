@@ -108,7 +108,13 @@ class _ProcessGenerator(Generator):
         generation.state = number = next(self._numbers)
         sampling = msgspec.json.encode(generation.sampling)
         request = messages.Open(
-            number, generation.prompt, sampling, generation.pieces, generation.owner
+            number,
+            generation.prompt,
+            sampling,
+            generation.pieces,
+            generation.owner,
+            generation.alone,
+            generation.recording,
         )
         self._follow(request, [generation])
 

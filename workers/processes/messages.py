@@ -9,6 +9,7 @@ import msgspec
 
 from batchline.core.data.generation import Piece
 from batchline.core.data.items import Block
+from batchline.core.data.transcription import Recording
 from batchline.core.errors import BatchlineError, encodable, error_from_code
 from batchline.store.queue.messages import PackedTensor, pack, unpack
 from workers.generation.generator import Prompt
@@ -118,6 +119,8 @@ class Open(Message):
     sampling: bytes
     pieces: list[Piece]
     owner: str
+    alone: bool
+    recording: Recording | None
 
 
 class Advance(Message):

@@ -7,6 +7,7 @@ import msgspec
 
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.data.transcription import Window
 
 FinishReason = Literal["length", "eos_token", "stop_sequence", "tool_calls"]
 
@@ -92,6 +93,8 @@ class Piece(msgspec.Struct, array_like=True, gc=False):
     # The model's thinking and its tool calls, neither of which is in `text`.
     reasoning: str = ""
     calls: list[CallPart] = []
+    # What was heard, if the item is a recording.
+    window: Window | None = None
 
 
 def joined_calls(pieces: Iterable[Piece]) -> list[CallPart]:
