@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from batchline.codecs.generation import EVENT_STREAM, check_generates, pieces_of
 from batchline.core.data.generation import STREAM_PARAMETER, Piece
+from batchline.core.data.transcription import transcribes
 from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge
 from batchline.core.names import parse_ref
 from batchline.core.releases.policies import Challenged
@@ -47,7 +48,8 @@ class Stream:
         if isinstance(version, Challenged):
             self._split = TrafficSplit(version, request.routing, streamed=True)
             version = self._split.version
-        check_generates(version)
+        if not transcribes(version.signature):
+            check_generates(version)
         self.id = id
         self.version = version
         self._request = request
