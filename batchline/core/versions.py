@@ -41,6 +41,8 @@ class InspectionResult(msgspec.Struct, frozen=True, omit_defaults=True):
     overhead_bytes: int = 0
     # The GPU's memory that its process holds, with its CUDA context. 0 if inspected on a CPU.
     device_bytes: int = 0
+    # What its KV cache, with the prefixes in it, takes besides when it is full.
+    cache_bytes: int = 0
     notes: tuple[str, ...] = ()
     # Its items join a rolling batch one by one, and can be streamed.
     rolling: bool = False

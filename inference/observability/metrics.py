@@ -101,7 +101,9 @@ class _TotalsCollector(Collector):
         for histogram in (QUEUE_TIME, COMPUTE_TIME, BATCH_SIZE):
             yield histogram.family(totals)
         rolling = {version: counts for version, counts in totals.items() if counts["tokens:prompt"]}
-        yield _counter("tokens", "kind", "Tokens of rolling batches: prompt or generated.", rolling)
+        yield _counter(
+            "tokens", "kind", "Tokens of prompts, of those cached, and generated.", rolling
+        )
         yield from (FIRST_TOKEN_TIME.family(rolling), TOKEN_RATE.family(rolling))
         yield from self._gauges(totals)
 

@@ -34,9 +34,10 @@ class Letters(TokenGenerator):
     vocabulary = Bytes()
     context = 20_000
     max_cache_tokens = 100_000
+    caches_prefixes = True
 
     def __init__(self):
-        self.cache = {}
+        self.stored = np.zeros(2 * self.max_cache_tokens, np.int64)
         self.calls = []
 
     def forward(self, chunks):
@@ -44,7 +45,9 @@ class Letters(TokenGenerator):
         logits = np.zeros((len(chunks), END + 1), np.float32)
         logits[:, 128:] = -30
         for row, (generation, start, tokens) in zip(logits, chunks, strict=True):
-            cached = self.cache[generation] = self.cache.get(generation, [])[:start] + tokens
+            slots = self.slots.take(generation, start + len(tokens))
+            self.stored[slots[start:]] = tokens
+            cached = self.stored[slots].tolist()
             size = generation.prompt_tokens
             prompt = bytes(cached[:size])
             if prompt.startswith(b"raise") and len(cached) > size + 2:
@@ -56,10 +59,6 @@ class Letters(TokenGenerator):
         if any(str(generation.prompt).startswith("slow") for generation, *_ in chunks):
             time.sleep(0.01)
         return logits
-
-    def close(self, generation):
-        super().close(generation)
-        self.cache.pop(generation, None)
 
 
 class Model(runtime.Rolling):

@@ -63,8 +63,10 @@ class Ledger:
         self._read_seconds = _GPU_READ_SECONDS if gpu else _READ_SECONDS
         self._lock = threading.RLock()
         self._accounts: dict[Instance, _Account] = {}
-        # By uid: what a version's last process held once loaded, and how its processes have leaked.
+        # By uid: what a version's last process held once loaded, how large its KV cache may grow,
+        # and how its processes have leaked.
         self._loaded_with: dict[str, Memory] = {}
+        self._cache_bytes: dict[str, int] = {}
         self._leaks: dict[tuple[str, int], LeakHistory] = defaultdict(LeakHistory)
         self._shared_out_at = time.monotonic()
         if gpu:
@@ -81,7 +83,9 @@ class Ledger:
         needed = Memory(max(found.memory_bytes, file_bytes) + overhead)
         if self._gpu:
             needed = Memory(found.memory_bytes + overhead, found.device_bytes or file_bytes)
-        return Memory(*map(max, needed, measured or needed))
+        cache = self._cache_bytes.get(version.uid, found.cache_bytes)
+        loaded = Memory(*map(max, needed, measured or needed))
+        return total([loaded, Memory(0, cache) if self._gpu else Memory(cache)])
 
     def open(self, instance: Instance, file_bytes: int) -> None:
         """Start the account of an instance that has just loaded."""
@@ -91,6 +95,8 @@ class Ledger:
             if instance.pid:
                 account.growths = tuple(map(Growth, self._read(instance.pid, account, use)))
                 self._loaded_with[instance.version.uid] = account.held
+            if instance.generator:
+                self._cache_bytes[instance.version.uid] = instance.generator.cache_bytes
             account.expected = self.expect(instance.version, file_bytes, not instance.pid)
 
     def close(self, instance: Instance) -> None:

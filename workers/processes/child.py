@@ -118,7 +118,9 @@ class _Server:
 
     def serve(self) -> NoReturn:
         generator = self._generator
-        limits = (generator.max_cache_tokens, generator.prefill_tokens) if generator else None
+        limits = None
+        if generator:
+            limits = generator.max_cache_tokens, generator.cache_bytes, generator.prefill_tokens
         self._channel.send(messages.Loaded(self._executor.batches_a_claim, limits))
         while True:
             if reply := self._answer(self._channel.receive()):

@@ -47,7 +47,7 @@ class ProcessInstance(Instance):
             raise
         self.batches_a_claim = loaded.batches_a_claim
         if loaded.limits:
-            self.generator = _ProcessGenerator(self, *loaded.limits)
+            self.generator = _ProcessGenerator(self, loaded.limits)
 
     @property
     def alive(self) -> bool:
@@ -99,8 +99,8 @@ class ProcessInstance(Instance):
 class _ProcessGenerator(Generator):
     """Passes each call to the generator in a model's process, and copies what it changed."""
 
-    def __init__(self, instance: ProcessInstance, cache_tokens: int, prefill_tokens: int) -> None:
-        self.max_cache_tokens, self.prefill_tokens = cache_tokens, prefill_tokens
+    def __init__(self, instance: ProcessInstance, limits: tuple[int, int, int]) -> None:
+        self.max_cache_tokens, self.cache_bytes, self.prefill_tokens = limits
         self._instance = instance
         self._numbers = itertools.count()
 

@@ -77,10 +77,10 @@ class Load(Message):
 
 
 class Loaded(Message):
-    """The reply to `Load`. `limits` is set for a rolling batch: its cache and prefill tokens."""
+    """The reply to `Load`. A rolling batch has `limits`: cache tokens and bytes, prefill tokens."""
 
     batches_a_claim: int
-    limits: tuple[int, int] | None
+    limits: tuple[int, int, int] | None
 
 
 class ListModules(Message):

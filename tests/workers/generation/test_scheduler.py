@@ -1,8 +1,5 @@
 """The scheduler, sampling and text, with no framework and no server."""
 
-from collections import Counter
-
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +9,6 @@ from batchline.core.errors import InvalidConfig, ModelError
 from tests.support.letters import Bytes, Letters
 from workers.generation.generator import Generation, Sampling
 from workers.generation.runtime import Rolling
-from workers.generation.sampling import choose
 from workers.generation.scheduler import Scheduler
 from workers.generation.text import Detokenizer, Stops
 
@@ -30,7 +26,7 @@ def run(*generations, **limits):
     scheduler, model = start(*generations, **limits)
     while scheduler:
         scheduler.tick()
-    assert not model.cache
+    assert not model.slots.size
     return model.calls
 
 
@@ -64,7 +60,7 @@ def test_overdue_sequences_leave_whether_running_or_waiting():
     scheduler.tick(4)
     scheduler.tick(5)
     assert running.error.code == waiting.error.code == "deadline_exceeded"
-    assert (len(scheduler), model.cache, len(running.pieces)) == (0, {}, 1)
+    assert (len(scheduler), model.slots.size, len(running.pieces)) == (0, 0, 1)
 
 
 @pytest.mark.parametrize("place", range(3))
@@ -97,32 +93,6 @@ def test_seeded_sample_is_the_same_in_any_batch_and_after_resuming():
     resumed.pieces = alone.pieces[:11]
     run(other, beside, resumed)
     assert alone.pieces == beside.pieces == resumed.pieces != other.pieces
-
-
-@pytest.mark.parametrize(
-    ("options", "weights"),
-    [
-        ({}, [5, 3, 1.5, 0.5]),
-        ({"temperature": 0.5}, [25, 9, 2.25, 0.25]),
-        ({"temperature": 1e-300}, [1, 0, 0, 0]),
-        ({"top_k": 2}, [5, 3, 0, 0]),
-        ({"top_p": 0.85}, [5, 3, 1.5, 0]),
-        ({"top_p": 0}, [1, 0, 0, 0]),
-        ({"repetition_penalty": 2}, [2.5, 3, 1.5, 0.5]),
-    ],
-)
-def test_samples_follow_their_distribution(options, weights):
-    logits = np.log(np.float32([0.5, 0.3, 0.15, 0.05]))
-    sampling = Sampling(1, **{"temperature": 1} | options)
-    counts = Counter(choose(logits, sampling, [0], [seed]) for seed in range(2000))
-    assert {token for token in range(4) if weights[token]} == counts.keys()
-    shares = [counts[token] / 2000 for token in range(4)]
-    assert shares == pytest.approx(np.divide(weights, sum(weights)), abs=0.03)
-
-
-def test_broken_logits_are_an_error_and_not_a_token():
-    with pytest.raises(ModelError):
-        choose(np.float32([1, np.nan]), Sampling(1), [], [0])
 
 
 @settings(derandomize=True, deadline=None)

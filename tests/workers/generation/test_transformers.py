@@ -148,7 +148,42 @@ def test_cache_stays_in_its_budget_and_is_freed_after_1000_requests(llama):
         sizes.append(generator.cache.nbytes)
     # Two layers' keys and values, of two heads of eight FP32 each.
     assert (max(sizes), sizes[-1]) == (300 * 2 * 2 * 2 * 8 * 4, 0)
+    assert generator.cache_bytes == max(sizes)
     assert all(each.pieces == generations[n % 35].pieces for n, each in enumerate(generations))
+
+
+@pytest.mark.small
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "mistral"])
+def test_cached_prefix_gives_the_text_of_generate(tmp_path, kind):
+    generating = load(save_tiny(tmp_path, kind), prefill_tokens=40, max_cache_tokens=360)
+    generate, shared = reference(tmp_path), PROMPTS[1]
+
+    def cached(*prompts):
+        generations = [Generation(p, Sampling(8, logprobs=True), owner="a") for p in prompts]
+        generating.generate(generations)
+        for generation in generations:
+            (tokens, _, logprobs), outputs = generate(generation.prompt, 8), generation.outputs()
+            assert outputs["token_ids"].tolist() == tokens
+            np.testing.assert_allclose(outputs["logprobs"], logprobs, atol=2e-3)
+        return [generation.cached_tokens for generation in generations]
+
+    assert cached(shared + "A", shared + "Once upon", shared[:40] + "!" * 60) == [0, 80, 32]
+    assert cached(shared + "Why?") == [80]
+    assert cached("x" * 320) + cached(shared) == [0, 32]
+    assert generating.generator.cache.nbytes == generating.generator.cache_bytes
+
+
+@pytest.mark.small
+@pytest.mark.parametrize(("kind", "keys"), [("llama", {}), ("t5", {}), ("t5", {"num_beams": 3})])
+def test_bias_and_penalty_apply_whether_or_not_the_model_rolls(tmp_path, kind, keys):
+    generating = load(save_generation(save_tiny(tmp_path, kind), **keys))
+    biased = Sampling(6, logit_bias={40: 100.0})
+    generations = [Generation("A", s) for s in (biased, replace(biased, logit_bias={257: 1.0}))]
+    generating.generate(generations)
+    assert [piece.token_id for piece in generations[0].pieces] == [40] * 6
+    assert "the model has no token 257" in str(generations[1].error)
+    generating.generate([varied := Generation("A", Sampling(20, presence_penalty=100.0))])
+    assert len({piece.token_id for piece in varied.pieces}) == len(varied.pieces) > 5
 
 
 @pytest.mark.gpu
@@ -157,8 +192,10 @@ def test_gpu_gives_the_tokens_of_the_cpu(llama):
 
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
-    generations, generate = [Generation(p, Sampling(12)) for p in PROMPTS], reference(llama)
+    generations = [Generation(prompt, Sampling(12), owner="a") for prompt in PROMPTS * 2]
     load(llama, "cuda:0").generate(generations)
+    assert sum(generation.cached_tokens for generation in generations) == 80
+    generate = reference(llama)
     for generation in generations:
         assert [piece.token_id for piece in generation.pieces] == generate(generation.prompt, 12)[0]
 
@@ -365,6 +402,7 @@ def test_other_ways_to_generate_are_refused_by_name(tmp_path, keys, stored_serve
 
 @pytest.mark.small
 def test_registration_fails_on_a_text_unlike_generates(llama, monkeypatch):
-    monkeypatch.setattr("workers.generation.sampling.choose", lambda row, *_: int(row.argmin()))
+    rows = "workers.runtimes.transformers.sampling.DeviceSampler.rows"
+    monkeypatch.setattr(rows, lambda _, logits: -logits.numpy())
     with pytest.raises(BatchlineError, match="would not be what transformers' generate gives"):
         loaded(llama)

@@ -1,5 +1,11 @@
-import pytest
+import os
+from unittest.mock import Mock
 
+import pytest
+from msgspec.structs import replace
+
+from batchline.core.config.version_config import VersionConfig
+from batchline.core.versions import InspectionResult, Version
 from workers.memory import budget
 from workers.memory.ledger import Ledger
 from workers.supervision.shared_state import MemoryUse
@@ -13,3 +19,14 @@ def test_models_may_use_what_other_programs_leave(settings, monkeypatch, size, f
     monkeypatch.setattr(budget, "usable_memory", lambda: size * GIB)
     monkeypatch.setattr(budget.host, "free_bytes", lambda _: free * GIB)
     assert Ledger(None, "worker", "cpu", MemoryUse()).limit.host == limit * GIB
+
+
+def test_kv_cache_is_charged_in_full_before_it_is_used():
+    ledger = Ledger(None, "worker", "cpu", MemoryUse())
+    found = InspectionResult(memory_bytes=50 * GIB, overhead_bytes=GIB, cache_bytes=2 * GIB)
+    version = Version("uid", "chat", 1, VersionConfig(), found)
+    assert ledger.expect(version, 0, shared=False) == (53 * GIB, 0)
+    # Where registration recorded no size, the loaded model tells it.
+    version = replace(version, inspection=replace(found, cache_bytes=0))
+    ledger.open(Mock(version=version, pid=os.getpid(), generator=Mock(cache_bytes=3 * GIB)), 0)
+    assert ledger.charge() == ledger.expect(version, 0, shared=False) == (54 * GIB, 0)

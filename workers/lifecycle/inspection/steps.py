@@ -100,9 +100,9 @@ def _inspect(
         rolling = isinstance(generating, Rolling)
         added, overhead = footprint.measure(), footprint.overhead_bytes
         found = replace(found, memory_bytes=added, overhead_bytes=overhead, rolling=rolling)
-        if rolling:
-            # Its sequences have a cache each, whatever is found about its outputs.
-            found = replace(found, keys_apart="")
+        if isinstance(generating, Rolling):
+            # No sequence sees another key's tokens, whatever is found about its outputs.
+            found = replace(found, keys_apart="", cache_bytes=generating.generator.cache_bytes)
         unproven = rows_interact or found.untested_with is not None
         left_open = unproven and not axis_known and _takes_tensors(config)
         completed = replace(config, batchifier=None) if left_open else config

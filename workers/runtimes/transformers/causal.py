@@ -4,7 +4,6 @@ transformers' own continuous batching has one seed for all requests and no penal
 runs a loop of its own, between whose steps no other version would get a turn.
 """
 
-import threading
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,11 +13,12 @@ import torch
 
 from batchline.core.config.runtime_options import TransformersOptions
 from batchline.core.data.generation import generating_signature
-from batchline.core.data.tensors import Array
 from workers.generation.generator import Generation
+from workers.generation.sampling import Rows
 from workers.generation.token_generator import TokenGenerator
 from workers.runtimes.transformers.causal_cache import ATTENTION, Cache, PackedPass
 from workers.runtimes.transformers.decoding import RULES
+from workers.runtimes.transformers.sampling import DeviceSampler
 from workers.runtimes.transformers.text import ChatTokenizer
 
 
@@ -38,22 +38,22 @@ class CausalGenerator(TokenGenerator):
         self.max_cache_tokens = options.max_cache_tokens
         self.prefill_tokens = options.prefill_tokens
         self.context = min(text.context, options.max_cache_tokens)
-        self.cache = Cache(options.max_cache_tokens)
+        self.caches_prefixes = True
+        self.cache = Cache(self.slots)
+        self.sampler = DeviceSampler(module.device)
         self._module = module
         self._usual = module.config._attn_implementation
         self._windows: set[int | None] = set()
-        # A promotion gate runs examples from another thread, between ticks.
-        self._lock = threading.Lock()
         self._take_over_attention()
 
-    def forward(self, chunks: Sequence[tuple[Hashable, int, list[int]]]) -> Array:
+    def forward(self, chunks: Sequence[tuple[Hashable, int, list[int]]]) -> Rows:
         order = sorted(range(len(chunks)), key=lambda at: (len(chunks[at][2]), chunks[at][1]))
         packed = [chunks[at] for at in order]
         ends = np.empty(len(chunks), np.int64)
         ends[order] = np.cumsum([len(tokens) for *_, tokens in packed]) - 1
         device = self._module.device
-        with self._lock, torch.inference_mode():
-            spans = [(self.cache.slots(who, at + len(new)), len(new)) for who, at, new in packed]
+        with torch.inference_mode():
+            spans = [(self.slots.take(who, at + len(new)), len(new)) for who, at, new in packed]
             packing = PackedPass(self.cache, spans, device)
             output = self._module(
                 input_ids=torch.tensor([[t for *_, new in packed for t in new]], device=device),
@@ -63,23 +63,26 @@ class CausalGenerator(TokenGenerator):
                 packing=packing,
             )
         self._windows = packing.windows
-        logits: Array = output.logits[0].float().cpu().numpy()
-        return logits
+        return output.logits[0]
+
+    def can_spare(self, slots: int) -> bool:
+        # A GPU that is too small for the whole cache must still have room for a forward pass.
+        device = self._module.device
+        needed = 2 * slots * self.cache.bytes_a_token
+        return bool(device.type != "cuda" or needed < torch.cuda.mem_get_info(device)[0])
 
     def close(self, generation: Generation) -> None:
         super().close(generation)
-        with self._lock:
-            self.cache.release(generation)
+        self.cache.trim()
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
         """Let the module run as transformers made it, for the length of the block."""
-        with self._lock:
-            self._module.set_attn_implementation(self._usual)
-            try:
-                yield
-            finally:
-                self._module.set_attn_implementation(ATTENTION)
+        self._module.set_attn_implementation(self._usual)
+        try:
+            yield
+        finally:
+            self._module.set_attn_implementation(ATTENTION)
 
     def _take_over_attention(self) -> None:
         module, config = self._module, self._module.config.get_text_config()
@@ -112,10 +115,16 @@ class CausalGenerator(TokenGenerator):
         module.set_attn_implementation(ATTENTION)
         if module.config._attn_implementation != ATTENTION:
             raise CannotRoll("its attention cannot be replaced")
+        self.slots.open("first", first)
+        self.slots.open("second", second)
         self.forward([("first", 0, first[:6]), ("second", 0, second[:3])])
-        got = self.forward([("first", 6, first[6:]), ("second", 3, second[3:])])
-        self.cache.release("first")
-        self.cache.release("second")
+        got = (
+            self.forward([("first", 6, first[6:]), ("second", 3, second[3:])]).float().cpu().numpy()
+        )
+        self.cache_bytes = self.cache.bytes_a_token * self.max_cache_tokens
+        self.slots.close("first")
+        self.slots.close("second")
+        self.cache.trim()
         tolerance = 1e-3 if module.dtype == torch.float32 else 5e-2
         if not np.abs(got - expected).max() <= tolerance * np.abs(expected).max():
             raise CannotRoll("its logits change when sequences are packed")

@@ -14,52 +14,36 @@ import torch
 import transformers
 
 from batchline.core.data.tensors import Array
+from workers.generation.prefix_cache import CacheSlots
 
 ATTENTION = "batchline_cached"
-_FIRST_SLOTS = 1024
 
 
 class Cache:
-    """The keys and values of all running sequences, in one slot for each token.
+    """The keys and values of all sequences and prefixes, in tensors that grow with `slots`."""
 
-    It grows as sequences do, and frees its memory when the last one leaves.
-    """
-
-    def __init__(self, max_slots: int) -> None:
-        self._max_slots = max_slots
-        self._size = 0
-        self._free: list[int] = []
-        self._slots: dict[Hashable, Array] = {}
+    def __init__(self, slots: CacheSlots) -> None:
+        self._slots = slots
         self._tensors: dict[Hashable, Any] = {}
 
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self._tensors.values())
 
-    def slots(self, owner: Hashable, length: int) -> Array:
-        """Return the slots of a sequence's first `length` tokens, allocating any that it lacks."""
-        owned = self._slots.get(owner, np.empty(0, np.int64))
-        if (missing := length - len(owned)) > 0:
-            if missing > len(self._free):
-                doubled = min(max(2 * self._size, _FIRST_SLOTS), self._max_slots)
-                size = max(doubled, self._size + missing - len(self._free))
-                self._free[:0] = reversed(range(self._size, size))
-                self._size = size
-            owned = self._slots[owner] = np.append(owned, self._free[: -missing - 1 : -1])
-            del self._free[-missing:]
-        return owned[:length]
+    @property
+    def bytes_a_token(self) -> int:
+        return sum(tensor[0].nbytes for tensor in self._tensors.values())
 
-    def release(self, owner: Hashable) -> None:
-        if owner in self._slots:
-            self._free += self._slots.pop(owner)[::-1].tolist()
-        if not self._slots:
-            self._size, self._free, self._tensors = 0, [], {}
+    def trim(self) -> None:
+        """Free the memory if no slot is in use."""
+        if not self._slots.size:
+            self._tensors = {}
 
     def write(self, name: Hashable, slots: Any, states: Any) -> Any:
         """Store a row of `states` in each slot, and return all that is stored under `name`."""
         stored = self._tensors.get(name)
-        if stored is None or len(stored) < self._size:
-            grown = states.new_empty((self._size, *states.shape[1:]))
+        if stored is None or len(stored) < self._slots.size:
+            grown = states.new_empty((self._slots.size, *states.shape[1:]))
             if stored is not None:
                 grown[: len(stored)] = stored
             stored = self._tensors[name] = grown

@@ -13,10 +13,10 @@ from batchline.core.data.generation import generating_signature
 from batchline.core.errors import InvalidConfig
 from workers.generation.generator import Generation, Sampling
 from workers.generation.runtime import Generating, Rolling
-from workers.generation.sampling import extend, logprobs
 from workers.generation.tokens import Decoding, read_prompt
 from workers.runtimes.transformers.causal import CannotRoll, CausalGenerator
 from workers.runtimes.transformers.decoding import FILE, RULES, SavedDecoding
+from workers.runtimes.transformers.sampling import DeviceSampler
 from workers.runtimes.transformers.text import ChatTokenizer
 
 Rows = Sequence[tuple[Generation, Decoding]]
@@ -52,14 +52,15 @@ def make_generating(
 class Batched(Generating):
     """Generates in ordinary batches, through transformers' `generate`.
 
-    `generate` does a beam search itself. Otherwise tokens are chosen by the same code as in a
-    rolling batch.
+    `generate` does a beam search itself, unless an item samples or steers its tokens. Otherwise
+    tokens are chosen by the same code as in a rolling batch.
     """
 
     def __init__(self, module: Any, text: ChatTokenizer) -> None:
         self.signature = generating_signature(text.chats)
         self._module = module
         self._text = text
+        self._sampler = DeviceSampler(module.device)
         self.context = text.context
         self._continues = not module.config.is_encoder_decoder
         self._pad = module.generation_config.pad_token_id or 0
@@ -92,7 +93,7 @@ class Batched(Generating):
                 )
                 for g, prompt in group
             ]
-            searches = self._searches and not group[0][0].sampling.temperature
+            searches = self._searches and not any(_steers(g.sampling) for g, _ in group)
             with torch.inference_mode():
                 (self._search if searches else self._sample)(rows, prompts, capacity)
 
@@ -103,27 +104,29 @@ class Batched(Generating):
         )
         for (generation, decoding), prompt, tokens in zip(rows, prompts, made, strict=True):
             start = len(prompt) if self._continues else 1
-            logits = self._logits(prompt, tokens)[start - 1 :] if sampling.logprobs else None
-            for at, token in enumerate(tokens[start:].tolist()):
+            chosen = dict(enumerate(tokens[start:].tolist()))
+            logprobs = {}
+            if sampling.logprobs:
+                logits = self._sampler.rows(self._logits(prompt, tokens)[start - 1 : -1])
+                logprobs = self._sampler.logprobs(dict.fromkeys(chosen, decoding), logits, chosen)
+            for at, token in chosen.items():
                 if not generation.ended:
-                    scored = None if logits is None else logprobs(logits[at], token, sampling)
-                    decoding.add(token, scored)
+                    decoding.add(token, logprobs.get(at))
 
     def _logits(self, prompt: list[int], tokens: Any) -> Any:
         """Compute the logits after each token of a sequence, as a beam search keeps none."""
         inputs = {"input_ids": tokens[None]}
         if not self._continues:
             inputs = {"input_ids": tokens.new_tensor([prompt]), "decoder_input_ids": tokens[None]}
-        return self._module(**inputs).logits[0].float().cpu().numpy()
+        return self._module(**inputs).logits[0]
 
     def _sample(self, rows: Rows, prompts: Sequence[list[int]], capacity: int) -> None:
         def choose(_: Any, scores: Any) -> Any:
+            if going := [at for at, (generation, _) in enumerate(rows) if not generation.ended]:
+                self._sampler.extend([rows[at][1] for at in going], scores[going])
+            tokens = [self._pad if g.ended else decoding.tokens[-1] for g, decoding in rows]
             forced = torch.full_like(scores, -torch.inf)
-            for at, logits in enumerate(scores.float().cpu().numpy()):
-                generation, decoding = rows[at]
-                if not generation.ended:
-                    extend(decoding, logits)
-                forced[at, self._pad if generation.ended else decoding.tokens[-1]] = 0
+            forced[list(range(len(rows))), tokens] = 0
             return forced
 
         def ended(tokens: Any, *_: Any, **__: Any) -> Any:
@@ -155,3 +158,10 @@ class Batched(Generating):
         side = "left" if self._continues else "right"
         tensors = [torch.tensor(row, device=self._module.device) for row in rows]
         return torch.nn.utils.rnn.pad_sequence(tensors, True, value, side)
+
+
+def _steers(sampling: Sampling) -> bool:
+    """Return whether an item chooses its tokens in a way that a beam search cannot follow."""
+    penalized = sampling.presence_penalty or sampling.frequency_penalty or sampling.logit_bias
+    formed = sampling.json_schema is not None or (sampling.tools and sampling.tool_choice != "none")
+    return bool(sampling.temperature or penalized or formed)
