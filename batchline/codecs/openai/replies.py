@@ -15,7 +15,7 @@ from batchline.core.data.tensors import Array, Tensors
 from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
 
-_REASONS = {"eos_token": "stop", "stop_sequence": "stop"}
+_REASONS: dict[str | None, str] = {"eos_token": "stop", "stop_sequence": "stop"}
 
 
 class Writer:

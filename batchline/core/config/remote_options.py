@@ -53,6 +53,15 @@ class RemoteOptions(Options, frozen=True):
     ) = None
     timeout_ms: Annotated[Milliseconds, Meta(description="For one call, with its retries")] = 30_000
     retries: Annotated[int, Meta(ge=0, le=10, description="While the server is unavailable")] = 2
+    image_urls: Annotated[
+        tuple[str, ...],
+        Meta(
+            max_length=100, description="With openai: where it may fetch callers' images; * is any"
+        ),
+    ] = ()
+    share_prefixes: Annotated[
+        bool, Meta(description="With openai: let keys reuse each other's cached prompts")
+    ] = False
 
     def __post_init__(self) -> None:
         address = parse_address(self.url)
@@ -64,5 +73,11 @@ class RemoteOptions(Options, frozen=True):
             raise ValueError(f"the protocol is {self.protocol}, but url has /{address.api}/models")
         if self.protocol == "grpc-v2" and address.server.count("/") > 2:
             raise ValueError("with gRPC, url has nothing between the port and /v2/models")
+        if self.protocol != "openai" and (self.image_urls or self.share_prefixes):
+            raise ValueError("image_urls and share_prefixes need the protocol openai")
+        if not all(
+            url == "*" or url.startswith(("http://", "https://")) for url in self.image_urls
+        ):
+            raise ValueError("each of image_urls must be * or begin with http:// or https://")
         if self.contents == "raw" and address.api == "v1":
             raise ValueError("the v1 protocol has no raw contents")

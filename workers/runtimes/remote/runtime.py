@@ -19,7 +19,7 @@ from workers.runtimes.base import BuiltIn, Description
 from workers.runtimes.remote.access import admit
 from workers.runtimes.remote.calls import Down, TimedOut, within_run_timeout
 from workers.runtimes.remote.kserve_v1 import V1Predictor
-from workers.runtimes.remote.openai import OpenAIGenerator
+from workers.runtimes.remote.openai import OpenAIGenerator, remote_server
 from workers.runtimes.remote.v2_rest import RestPredictor
 
 # A failed batch is halved down to single items. While the server is down, those calls are not made.
@@ -48,7 +48,7 @@ class RemoteRuntime(BuiltIn):
 
     def load(self, path: Path, device: str) -> None:
         if self.options.protocol == "openai":
-            self.generate_with(Rolling(OpenAIGenerator(self.options)))
+            self.generate_with(Rolling(OpenAIGenerator(remote_server(self.options))))
             return
         try:
             with _reading():
