@@ -8,6 +8,7 @@ from batchline.codecs.tensors.json_items import main_input
 from batchline.core.config.version_config import DAY_MS, DEFAULT_TIMEOUT_MS, Example
 from batchline.core.data.generation import generates
 from batchline.core.releases.policies import ROUTING_HEADER
+from batchline.core.data.transcription import transcribes
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS
 from inference.openapi import tensors
@@ -104,7 +105,7 @@ def operations(
         Operation("GET", stored, "Read a stored request", {200: reply}, query=wait, tag=_TAG),
         Operation("DELETE", stored, "Cancel a stored request's open items", {200: reply}, tag=_TAG),
     ]
-    if version is None or generates(version.signature):
+    if version is None or generates(version.signature) or transcribes(version.signature):
         events: dict[int, Schema] = {200: {EVENT_STREAM: {}}}
         listed.append(post("stream", "Stream text as it is generated", events, **resume))
     return listed

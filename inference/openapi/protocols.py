@@ -4,17 +4,30 @@ Each protocol's own specification has the details.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from batchline.codecs.djl.generation import JSON_LINES
 from batchline.codecs.generation import EVENT_STREAM
 from batchline.codecs.openai.requests import Chat, Completion, Embed
 from batchline.codecs.tensors import formats as tensor_formats
+from batchline.codecs.transcriptions import ResponseFormat
 from inference.openapi import shapes
 from inference.openapi.document import BINARY, JSON, TEXT, Content, Operation, Refusal
 from inference.protocols.v2.rest import IndexRequest
 
 _OCTETS = "application/octet-stream"
+_TRANSCRIBE = {
+    "type": "object",
+    "required": ["file", "model"],
+    "properties": {
+        "file": BINARY,
+        **dict.fromkeys(("model", "language", "prompt"), TEXT),
+        "temperature": {"type": "number", "minimum": 0, "maximum": 1},
+        "response_format": {"type": "string", "enum": list(get_args(ResponseFormat))},
+        "stream": {"type": "boolean"},
+        "timestamp_granularities[]": {"type": "array", "items": {"enum": ["segment"]}},
+    },
+}
 
 
 class _Protocol:
@@ -111,6 +124,9 @@ def _openai() -> _Protocol:
     openai.add("POST /v1/completions", "Continue a text", choices, Completion)
     openai.add("POST /v1/chat/completions", "Answer a chat", choices, Chat)
     openai.add("POST /v1/embeddings", "Embed texts", shapes.Embeddings, Embed)
+    form = {"multipart/form-data": _TRANSCRIBE}
+    transcript: Content = {JSON: shapes.Fields, "text/plain": TEXT, EVENT_STREAM: {}}
+    openai.add("POST /v1/audio/transcriptions", "Turn speech into text", transcript, form)
     return openai
 
 

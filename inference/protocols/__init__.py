@@ -3,7 +3,7 @@
 Each protocol handler decodes a request with a codec, calls `submit`, and encodes the results.
 """
 
-from inference.protocols import djl, eas, kserve_v1, openai
+from inference.protocols import djl, eas, kserve_v1, openai, transcriptions
 from inference.protocols.v2 import generate, rest
 
 ROUTES = [
@@ -11,6 +11,7 @@ ROUTES = [
     *generate.ROUTES,
     *kserve_v1.ROUTES,
     *openai.ROUTES,
+    *transcriptions.ROUTES,
     *djl.ROUTES,
     *eas.ROUTES,
 ]

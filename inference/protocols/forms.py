@@ -1,6 +1,8 @@
-"""Reads a body from inside a form, as DJL Serving's examples send it: `curl -F data=@file`."""
+"""Reads multipart forms, and a body inside a form as DJL Serving takes it: `-F data=@file`."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.core.exceptions import SuspiciousOperation
@@ -34,20 +36,33 @@ def is_form(body: bytes, content_type: str) -> bool:
     return encoded or label == _MULTIPART
 
 
+def read_multipart(body: bytes, content_type: str) -> tuple[Any, Any]:
+    """Return a multipart form's texts and its uploads, as Django's request holds them."""
+    if media_type(content_type) != _MULTIPART:
+        raise BadRequest(f"expected a body of the type {_MULTIPART}")
+    meta = {"CONTENT_TYPE": content_type, "CONTENT_LENGTH": len(body)}
+    with _explained():
+        return MultiPartParser(meta, io.BytesIO(body), [_InMemory()], "utf-8").parse()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (MultiPartParserError, SuspiciousOperation, ValueError, LookupError) as error:
+        raise BadRequest(f"the form cannot be read: {str(error)[:200]}") from None
+
+
 def read(body: bytes, content_type: str) -> tuple[bytes, str, dict[str, str]]:
     """Return the content of the field `data`, its content type, and the other fields.
 
     Without a field of that name, the first field that does not name the model is used.
     """
-    files: Any = {}
-    try:
-        if media_type(content_type) == _MULTIPART:
-            meta = {"CONTENT_TYPE": content_type, "CONTENT_LENGTH": len(body)}
-            fields, files = MultiPartParser(meta, io.BytesIO(body), [_InMemory()], "utf-8").parse()
-        else:
-            fields = QueryDict(body)
-    except (MultiPartParserError, SuspiciousOperation, ValueError, LookupError) as error:
-        raise BadRequest(f"the form cannot be read: {str(error)[:200]}") from None
+    if media_type(content_type) == _MULTIPART:
+        fields, files = read_multipart(body, content_type)
+    else:
+        with _explained():
+            fields, files = QueryDict(body), {}
     names = [name for name in (*files, *fields) if name not in MODEL_FIELDS]
     if not names:
         raise BadRequest("the form has no field named data")

@@ -12,6 +12,7 @@ from batchline.core.errors import Forbidden, InvalidConfig
 
 # The frameworks whose exact releases need no trust, each with the module that it installs.
 KNOWN_FRAMEWORKS = {
+    "av": "av",
     "catboost": "catboost",
     "joblib": "joblib",
     "lightgbm": "lightgbm",

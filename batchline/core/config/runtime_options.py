@@ -110,6 +110,7 @@ class TorchOptions(ThreadOptions, frozen=True):
 Task = Literal[
     "text-classification", "text-embedding", "reranking", "token-classification",
     "image-classification", "object-detection", "image", "text-generation",
+    "automatic-speech-recognition",
 ]  # fmt: skip
 
 
@@ -125,3 +126,6 @@ class TransformersOptions(TorchOptions, frozen=True):
     prefill_tokens: Annotated[
         int, Meta(ge=1, le=2**20, description="Generation: tokens of prompts read in one tick")
     ] = 256
+    max_audio_seconds: Annotated[
+        int, Meta(ge=1, le=86_400, description="Speech: the length of the longest recording")
+    ] = 14_400

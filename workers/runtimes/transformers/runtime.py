@@ -51,7 +51,12 @@ class TransformersRuntime(BuiltIn):
         packable = config.model_type in ENCODERS and not getattr(config, "is_decoder", False)
         self.skips_padding = device == "cpu" and translated and packable
         self._packing = EncoderPacking(module) if self.skips_padding else None
-        if task.generates:
+        if task.main_input == "input_features":
+            # Only these models need PyAV. A version that lacks it gets an environment.
+            from workers.runtimes.transformers.speech.generator import Transcribing
+
+            self.generate_with(Transcribing(self._module, self._folder, self.options))
+        elif task.generates:
             self._saved = SavedDecoding(self._module, self._folder)
             self.generate_with(
                 make_generating(self._module, self._folder, self._saved, self.options)
@@ -103,9 +108,9 @@ class TransformersRuntime(BuiltIn):
         return describe(self.task, self._folder, self._module.config, self)
 
     def reference(self, version: Version, path: Path) -> Reference | None:
-        if self.generating:
-            return self._generation_reference()
         task = self.task
+        if task.name == "text-generation":
+            return self._generation_reference()
         chosen = self.config.translator or Choice(task.name)
         changes_the_answer = chosen.name != task.name or chosen.options.keys() - _LEAVE_THE_ANSWER
         if changes_the_answer or not task.reference:

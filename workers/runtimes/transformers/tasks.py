@@ -1,7 +1,7 @@
 """Describes each task that the transformers runtime serves, and tells which one a model is for.
 
-To add a task, add a row to `TASKS` and its name to `Task` in `runtime_options.py`. It also needs a
-built-in translator of the same name.
+To add a task, add a row to `TASKS` and its name to `Task` in `runtime_options.py`. Unless it
+generates text, it also needs a built-in translator of the same name.
 """
 
 from collections.abc import Callable, Mapping
@@ -28,19 +28,21 @@ class TaskSpec:
 
     # The value of `runtime_options.task`, and the name of the task's built-in translator.
     name: str
-    # "input_ids" for a task on text, and "pixel_values" for one on images.
-    main_input: Literal["input_ids", "pixel_values"]
+    # "input_ids" for a task on text, "pixel_values" on images, and "input_features" on speech.
+    main_input: Literal["input_ids", "pixel_values", "input_features"]
     # The name of the table in transformers that gives the model's class for its config.
     auto_mapping: str
     # The table for an encoder-decoder model, where that is another one.
     encoder_decoder_mapping: str | None = None
     # A model is for this task if the architecture in its config.json has one of these endings.
     architectures: tuple[str, ...] = ()
+    # The only kinds of model that it can run, if not all those in the table.
+    model_types: tuple[str, ...] = ()
     # Picks the runtime's outputs, by name, from what the model returns.
     outputs: Callable[[Any], dict[str, Any]] = lambda returned: {"logits": returned["logits"]}
     # Prefixes of the weights that the task never uses, which the files may therefore lack.
     unused_weights: tuple[str, ...] = ()
-    # Whether it generates text. It then has no translator, and `generate.py` runs it.
+    # Whether it generates text. It then has no translator, and `generate.py` or `speech` runs it.
     generates: bool = False
     # Whether its translator needs the names of the model's labels.
     has_labels: bool = False
@@ -59,8 +61,9 @@ class TaskSpec:
         found = getattr(transformers, mapping).get(type(config), ())
         kinds = found if isinstance(found, tuple) else (found,)
         saved_as = config.architectures or ()
+        is_known = not self.model_types or config.model_type in self.model_types
         for kind in sorted(kinds, key=lambda kind: kind.__name__ not in saved_as):
-            if kind.main_input_name == self.main_input:
+            if is_known and kind.main_input_name == self.main_input:
                 return kind
         problem = f"a {config.model_type} model cannot do {self.name}"
         raise InvalidConfig(problem, "runtime_options.task")
@@ -142,6 +145,14 @@ _ROWS = (
         main_input="pixel_values",
         auto_mapping="MODEL_MAPPING",
         outputs=lambda returned: {"embedding": returned["pooler_output"].flatten(1)},
+    ),
+    TaskSpec(
+        name="automatic-speech-recognition",
+        main_input="input_features",
+        auto_mapping="MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING",
+        architectures=("WhisperForConditionalGeneration",),
+        model_types=("whisper",),
+        generates=True,
     ),
     TaskSpec(
         name="text-generation",

@@ -1,0 +1,153 @@
+"""Decodes an audio file into mono samples at 16 kHz, a little at a time."""
+
+import io
+from collections.abc import Iterator
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+import av
+import numpy as np
+
+from batchline.core.data.tensors import Array
+from batchline.core.errors import InvalidInput
+
+RATE = 16_000
+
+_FORMATS = "wav, mp3, flac, ogg, m4a or webm"
+# FFmpeg has hundreds of other demuxers, and some, such as playlists, open what a file names.
+_DEMUXERS = "wav,mp3,flac,ogg,mov,matroska"
+_MIN_RATE, _MAX_RATE, _MAX_CHANNELS = 1_000, 768_000, 64
+# Tags at the end of an MP3 file, or between two joined ones, look like damaged packets.
+_MAX_BAD_PACKETS = 4
+# A WAV file that was written to a pipe states at least this size.
+_UNKNOWN_SIZE = 0x7FFF_0000
+
+
+class Samples:
+    """Reads a recording forwards, and holds only the samples from the last read's start on.
+
+    Reading raises InvalidInput if the file is damaged, of another format, or over `max_seconds`.
+    """
+
+    def __init__(self, file: bytes, max_seconds: float) -> None:
+        self._chunks = _decode(file, max_seconds)
+        self._held = np.zeros(0, np.float32)
+        # How many samples have been decoded so far.
+        self.length = 0
+
+    def read(self, start: int, end: int) -> Array:
+        """Return the samples from `start` to `end`, or to the recording's end if that is sooner."""
+        first, parts = self.length - len(self._held), [self._held]
+        assert first <= start
+        while self.length < end and (chunk := next(self._chunks, None)) is not None:
+            parts.append(chunk)
+            self.length += len(chunk)
+        self._held = np.concatenate(parts)[start - first :]
+        return self._held[: end - start]
+
+
+def _decode(file: bytes, max_seconds: float) -> Iterator[Array]:
+    with _open(file) as container:
+        if not container.streams.audio:
+            raise _refusal("the file has no audio track")
+        frames = _frames(container, max_seconds)
+        try:
+            # Joined recordings may differ in all of these, and a resampler takes one form.
+            for _, alike in groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate)):
+                resampler = av.AudioResampler("flt", None, RATE)
+                for frame in alike:
+                    yield from map(_mono, resampler.resample(frame))
+                yield from map(_mono, resampler.resample(None))
+        except av.FFmpegError as error:
+            raise _refusal(f"the file is damaged: {error.strerror}") from None
+
+
+def _open(file: bytes) -> Any:
+    if not file:
+        raise _refusal("the file is empty")
+    if file.startswith(b"RIFF"):
+        stated = int.from_bytes(file[4:8], "little")
+        # Some writers are a few bytes out.
+        if len(file) + 1024 < stated < _UNKNOWN_SIZE:
+            raise _refusal(f"the file is cut off: it has {len(file)} of its {stated + 8} bytes")
+    options = {
+        "format_whitelist": _DEMUXERS,
+        "protocol_whitelist": "none",
+        # Otherwise opening would decode the first picture of a video, of any size.
+        "codec_whitelist": _audio_decoders(),
+    }
+    try:
+        return av.open(io.BytesIO(file), "r", container_options=options, metadata_errors="ignore")
+    except (av.FFmpegError, ValueError, OverflowError):
+        raise _refusal(f"expected a {_FORMATS} file, {_seen(file)}") from None
+
+
+def _frames(container: Any, max_seconds: float) -> Iterator[Any]:
+    """Yield the first audio track's frames, each checked before it is resampled."""
+    stream = container.streams.audio[0]
+    if stream.codec_context is None:
+        raise _refusal("its audio is in an encoding that FFmpeg cannot decode")
+    seconds, reached, bad = 0.0, 0.0, 0
+    for packet in container.demux(stream):
+        try:
+            frames = packet.decode()
+        except av.FFmpegError as error:
+            if (bad := bad + 1) > _MAX_BAD_PACKETS:
+                problem = f"the file is damaged at {seconds:.1f} s: {error.strerror}"
+                raise _refusal(problem) from None
+            continue
+        for frame in frames:
+            channels = frame.layout.nb_channels
+            if not (_MIN_RATE <= frame.rate <= _MAX_RATE and channels <= _MAX_CHANNELS):
+                raise _refusal(
+                    f"expected {_MIN_RATE} to {_MAX_RATE} Hz and at most {_MAX_CHANNELS} channels, "
+                    f"got {frame.rate} Hz and {channels}"
+                )
+            seconds += frame.samples / frame.rate
+            reached = max(seconds, (frame.time or 0) + frame.samples / frame.rate)
+            if seconds > max_seconds + 1e-3:
+                raise _refusal(
+                    f"the recording is longer than {max_seconds} s "
+                    "(runtime_options.max_audio_seconds)"
+                )
+            yield frame
+    if bad and not seconds:
+        raise _refusal("the file is damaged: none of its audio can be decoded")
+    # The other containers' lengths may be estimates.
+    if container.format.name.startswith(("flac", "mov")) and stream.duration:
+        stated = float(stream.duration * stream.time_base)
+        if reached < stated - 1:
+            raise _refusal(f"the file is cut off: it has {reached:.1f} of its {stated:.1f} s")
+
+
+def _mono(frame: Any) -> Array:
+    mixed: Array = frame.to_ndarray().reshape(frame.samples, -1).mean(axis=1)
+    # A file of floats can hold anything. This bound leaves room for 16-bit values saved as floats.
+    if not np.abs(mixed).max(initial=0) < 1e6:
+        raise _refusal("the file is damaged: it has samples that are huge, or not numbers")
+    return mixed
+
+
+@cache
+def _audio_decoders() -> str:
+    return ",".join(name for name in av.codecs_available if _decodes_audio(name))
+
+
+def _decodes_audio(name: str) -> bool:
+    try:
+        return av.Codec(name, "r").type == "audio"
+    except ValueError:
+        return False
+
+
+def _seen(file: bytes) -> str:
+    if file.startswith((b"UklGR", b"SUQz", b"ZkxhQ", b"T2dnU", b"GkXf", b"data:")):
+        return 'got its base64 text; send the bytes, or in JSON {"b64": "…"}, encoded once'
+    if file.startswith((b"http://", b"https://")):
+        return "got a URL; send the file itself"
+    return f"got {len(file)} bytes that are of another format, damaged or cut off"
+
+
+def _refusal(problem: str) -> InvalidInput:
+    return InvalidInput(problem, "audio")
