@@ -38,6 +38,7 @@ _EXCERPTS = {
     "frames": Excerpt(),
     "embeddings": Excerpt(charted=(1,)),
     "generation": Excerpt(charted=(1,)),
+    "prefix_cache": Excerpt(),
     "jobs": Excerpt(table=1, charted=(1,)),
     "pipelines": Excerpt(columns=(0, 1, 2), charted=(1, 2)),
     "scaling": Excerpt(charted=(1,)),

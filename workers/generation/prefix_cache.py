@@ -16,7 +16,7 @@ _FIRST_SLOTS = 1024
 
 
 @dataclass(eq=False)
-class _Block:
+class _PrefixBlock:
     """Slots that hold some tokens of a prefix. They are never written again."""
 
     # The block before it or, for the first, its owner; and its tokens.
@@ -31,7 +31,7 @@ class _Sequence:
     tokens: list[int]
     slots: Array = field(default_factory=lambda: np.empty(0, np.int64))
     # Its first slots are those of these blocks, and the rest are its own.
-    blocks: list[_Block] = field(default_factory=list)
+    blocks: list[_PrefixBlock] = field(default_factory=list)
 
     @property
     def shared(self) -> int:
@@ -59,8 +59,8 @@ class CacheSlots:
         self._can_spare = can_spare
         self._free: list[int] = []
         self._sequences: dict[Hashable, _Sequence] = {}
-        self._blocks: dict[Hashable, _Block] = {}
-        self._unused: OrderedDict[_Block, None] = OrderedDict()
+        self._blocks: dict[Hashable, _PrefixBlock] = {}
+        self._unused: OrderedDict[_PrefixBlock, None] = OrderedDict()
 
     def open(self, sequence: Hashable, tokens: list[int], owner: str = "") -> None:
         """Add a sequence, whose list of tokens may grow. With no owner, it shares nothing."""
@@ -96,7 +96,7 @@ class CacheSlots:
         while key := state.next_key(length):
             if key not in self._blocks:
                 own = state.slots[state.shared : state.shared + BLOCK_TOKENS]
-                self._blocks[key] = _Block(key, own.copy())
+                self._blocks[key] = _PrefixBlock(key, own.copy())
             self._use(state, self._blocks[key])
 
     def close(self, sequence: Hashable) -> None:
@@ -111,7 +111,7 @@ class CacheSlots:
         if not self._sequences and (not self._blocks or self.size > self._max_slots):
             self.size, self._free, self._blocks, self._unused = 0, [], {}, OrderedDict()
 
-    def _use(self, state: _Sequence, block: _Block) -> None:
+    def _use(self, state: _Sequence, block: _PrefixBlock) -> None:
         """Make this a sequence's next block, and free the slots that it replaces."""
         before, own, after = np.split(state.slots, [state.shared, state.shared + BLOCK_TOKENS])
         if not np.array_equal(own, block.slots):
