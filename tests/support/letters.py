@@ -4,6 +4,7 @@ It repeats its prompt without end, and gives its end token in place of a "$". A 
 starts with "slow" takes 10 ms a tick, and one that starts with "raise" or "exit" soon does that.
 """
 
+import json
 import os
 import time
 
@@ -11,16 +12,27 @@ import numpy as np
 
 from batchline.core.data.generation import generating_signature
 from workers.generation import runtime
+from workers.generation.structured.dialect import ChatDialect
+from workers.generation.structured.matching import GrammarCompiler
 from workers.generation.token_generator import TokenGenerator
 
 END = 256
+_WORDS = {f"<0x{byte:02X}>": byte for byte in range(END)} | {"<end>": END}
+_FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+_TOKENIZER = {
+    "added_tokens": [{"id": END, "content": "<end>", "special": True, **_FLAGS}],
+    "decoder": {"type": "ByteFallback"},
+    "model": {"type": "BPE", "vocab": _WORDS, "merges": [], "byte_fallback": True},
+}
 
 
 class Bytes:
     end_tokens = (END,)
     stop_strings = ()
+    dialect = ChatDialect()
+    compiler = GrammarCompiler(json.dumps(_TOKENIZER), end_tokens)
 
-    def encode(self, prompt):
+    def encode(self, prompt, **_):
         if not isinstance(prompt, str):
             prompt = "".join(f"{turn['role']}:{turn['content']};" for turn in prompt)
         return list(prompt.encode())

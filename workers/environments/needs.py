@@ -33,7 +33,7 @@ _RUNTIMES = {
     "catboost": ("catboost>=1.2",),
     "mlflow": ("mlflow-skinny>=2.6", _PANDAS),
     # It alone suggests a translator at inspection, so it needs what any of them does.
-    "transformers": (*TRANSFORMERS_RELEASES, *_IMAGES, *_TEXTS),
+    "transformers": (*TRANSFORMERS_RELEASES, "llguidance>=1.8,<2", *_IMAGES, *_TEXTS),
 }
 _TRANSLATORS = {
     "image": _IMAGES,

@@ -1,13 +1,18 @@
 """Turns a generation's prompt into tokens, and the tokens chosen for it into pieces."""
 
+import json
 import secrets
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from batchline.core.data.generation import FinishReason, Piece
 from batchline.core.data.tensors import Array
 from batchline.core.errors import InvalidInput
 from workers.generation.generator import Generation, Prompt, input_name
+from workers.generation.structured.conversation import for_template
+from workers.generation.structured.dialect import ChatDialect
+from workers.generation.structured.matching import GrammarCompiler
+from workers.generation.structured.reply import StructuredReply
 from workers.generation.text import Detokenizer, Stops
 
 # Far above any real text, and low enough that no prompt takes long to split into tokens.
@@ -20,8 +25,11 @@ class Vocabulary(Protocol):
     end_tokens: Collection[int]
     # Texts that end every generation, beside an item's own.
     stop_strings: Sequence[str]
+    dialect: ChatDialect
+    compiler: GrammarCompiler
 
-    def encode(self, prompt: Prompt) -> list[int]: ...
+    def encode(self, prompt: Prompt, **variables: Any) -> list[int]:
+        """Return a prompt's tokens. `variables`, such as `tools`, are for the chat template."""
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Return the tokens' text, without special tokens."""
@@ -30,11 +38,17 @@ class Vocabulary(Protocol):
 def read_prompt(generation: Generation, vocabulary: Vocabulary, limit: int) -> list[int]:
     """Return the prompt's tokens. Raise InvalidInput if there are none, or more than `limit`."""
     prompt, name = generation.prompt, input_name(generation.prompt)
-    texts = [prompt] if isinstance(prompt, str) else [t for m in prompt for t in m.values()]
-    size = sum(map(len, texts)) + len(texts)
+    if generation.image_urls:
+        raise InvalidInput("this model takes no images", name)
+    variables: dict[str, Any] = {}
+    if isinstance(prompt, str):
+        size = len(prompt)
+    else:
+        prompt, variables = for_template(prompt, generation.sampling, vocabulary.dialect)
+        size = len(json.dumps([prompt, variables], ensure_ascii=False))
     if size > limit * _MAX_CHARACTERS_A_TOKEN:
         raise InvalidInput(f"it has about {size} characters; the context fits {limit} tokens", name)
-    tokens = vocabulary.encode(prompt)
+    tokens = vocabulary.encode(prompt, **variables)
     if not 0 < len(tokens) <= limit:
         raise InvalidInput(f"it has {len(tokens)} tokens; the context fits 1 to {limit}", name)
     generation.prompt_tokens = len(tokens)
@@ -61,7 +75,12 @@ class Decoding:
         self._vocabulary = vocabulary
         self.seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
         self._text = Detokenizer(vocabulary.decode, tokens)
-        self._stops = Stops((*sampling.stop, *vocabulary.stop_strings))
+        # A stop sequence would leave JSON that does not fit its schema.
+        free = sampling.json_schema is None
+        self._stops = Stops((*sampling.stop, *vocabulary.stop_strings) if free else ())
+        self._reply = StructuredReply(
+            generation, tokens, vocabulary.dialect, vocabulary.compiler, vocabulary.decode
+        )
         for piece in generation.pieces:
             assert piece.token_id is not None
             self._take(piece.token_id)
@@ -71,7 +90,7 @@ class Decoding:
 
         They are a row of int32 in which token i is bit i % 32 of word i // 32.
         """
-        return None
+        return self._reply.allowed()
 
     def add(self, token: int, logprobs: Logprobs | None = None) -> None:
         """Add a chosen token and its piece to the generation."""
@@ -82,16 +101,35 @@ class Decoding:
         self.generation.pieces.append(piece)
 
     def _take(self, token: int) -> Piece:
+        generation, reply = self.generation, self._reply
+        reply.advance(token)
         self.tokens.append(token)
-        self.generation.generated_tokens += 1
-        reason: FinishReason | None = "length" if len(self.tokens) >= self.max_length else None
-        if token in self._vocabulary.end_tokens and not self.generation.sampling.ignore_eos:
-            reason, own = "eos_token", ""
-        else:
-            own = self._text.add(token)
-        if reason:
-            own += self._text.rest()
-        text = self._stops.add(own)
+        generation.generated_tokens += 1
+        is_end = token in self._vocabulary.end_tokens
+        ends = (
+            reply.complete if reply.constrained else is_end and not generation.sampling.ignore_eos
+        )
+        last = ends or len(self.tokens) >= self.max_length
+        own, marked = self._decode(None if ends and is_end else token, last)
+        was_thinking = reply.reader.thinking
+        parts = reply.read(marked, last)
+        generation.reasoning_tokens += was_thinking or reply.reader.thinking
+        text = self._stops.add(parts.text)
         if self._stops.found:
-            return Piece(text, "stop_sequence", token, own)
-        return Piece(text + self._stops.withheld if reason else text, reason, token, own)
+            return Piece(text, "stop_sequence", token, own, reasoning=parts.reasoning)
+        if last or parts.calls:
+            text, self._stops.withheld = text + self._stops.withheld, ""
+        reason: FinishReason | None = "length" if last else None
+        if ends:
+            reason = "tool_calls" if reply.reader.count else "eos_token"
+        return Piece(text, reason, token, own, reasoning=parts.reasoning, calls=parts.calls)
+
+    def _decode(self, token: int | None, last: bool) -> tuple[str, str]:
+        """Return a token's share of the text, and the same with a marker written as its sign."""
+        if token in self._reply.signs:
+            before, decode = self._text.rest(), self._vocabulary.decode
+            self._text = Detokenizer(decode, self.tokens)
+            return before + decode([token]), before + self._reply.signs[token]
+        own = "" if token is None else self._text.add(token)
+        own += self._text.rest() if last else ""
+        return own, own

@@ -1,6 +1,7 @@
 """Tokenizes prompts and chats for a Hugging Face model that generates text."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ import transformers
 
 from batchline.core.errors import InvalidInput
 from workers.generation.generator import Prompt, input_name
+from workers.generation.structured.dialect import ChatDialect, Json, recognise
+from workers.generation.structured.matching import GrammarCompiler
 
 _USUAL_CONTEXT = 2048
 
@@ -28,12 +31,21 @@ class ChatTokenizer:
         # "No limit" is saved as a huge number.
         limits = [getattr(config, "max_position_embeddings", 0), tokenizer.model_max_length]
         self.context: int = next((n for n in limits if n and 0 < n < 2**30), _USUAL_CONTEXT)
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        self.compiler = GrammarCompiler(backend.to_str() if backend else "", self.end_tokens)
+        self.dialect = ChatDialect()
+        if self.chats:
+            added = tokenizer.get_added_vocab()
+            self.dialect = recognise(str(tokenizer.chat_template), self._render, added)
+        special = [t.content for t in tokenizer.added_tokens_decoder.values() if t.special]
+        self._control = re.compile("|".join(map(re.escape, [*special, *self.dialect.tokens])))
 
-    def encode(self, prompt: Prompt) -> list[int]:
-        # A chat template writes the special tokens itself.
-        plain = isinstance(prompt, str)
-        text = prompt if plain else self._render(prompt)
-        tokens: list[int] = self._tokenizer(text, add_special_tokens=plain)["input_ids"]
+    def encode(self, prompt: Prompt, **variables: Any) -> list[int]:
+        tokens: list[int]
+        if isinstance(prompt, str):
+            tokens = self._tokenizer(prompt)["input_ids"]
+        else:
+            tokens = self._encode_chat(prompt, variables)
         # An id outside its table would break a GPU's context, and with it the whole batch.
         if max(tokens, default=0) >= self._size:
             raise InvalidInput("it holds a token that the model lacks", input_name(prompt))
@@ -45,11 +57,39 @@ class ChatTokenizer:
         )
         return text
 
-    def _render(self, messages: Prompt) -> Any:
+    def _render(self, messages: list[Json], tools: list[Json] | None) -> str:
+        return str(self._tokenizer.apply_chat_template(messages, tools, tokenize=False))
+
+    def _encode_chat(self, messages: list[Json], variables: Json) -> list[int]:
+        """Return a chat's tokens, of which only those that the template writes are control tokens.
+
+        Otherwise a message or a tool's result could spell the end of its turn, and forge others.
+        """
+        # transformers keeps them out of the values, but not out of the keys.
+        for key in _keys([messages, variables]):
+            if (found := self._control.search(key)) and found[0]:
+                problem = f"a key in a call or a tool spells the control token {found[0]}"
+                raise InvalidInput(problem, "messages")
         try:
-            return self._tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False
+            tokens: list[int] = self._tokenizer.apply_chat_template(
+                messages,
+                add_generation_prompt=True,
+                return_dict=False,
+                sanitize_control_tokens=True,
+                **variables,
             )
         except Exception as error:
             problem = f"the model's chat template refused them: {str(error)[:300]}"
             raise InvalidInput(problem, "messages") from error
+        return tokens
+
+
+def _keys(value: Any) -> Iterator[str]:
+    """Yield the keys of every object in a JSON value."""
+    left = [value]
+    while left:
+        if isinstance(value := left.pop(), dict):
+            yield from value
+            left += value.values()
+        elif isinstance(value, list):
+            left += value
