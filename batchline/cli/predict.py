@@ -78,16 +78,17 @@ class _PathOrUrl(click.Path):
 @click.option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
 @click.option(
     "--input-format",
-    type=click.Choice(["jsonl", "csv", "excel", "parquet", "npz", "images"]),
+    type=click.Choice(["jsonl", "csv", "excel", "parquet", "npz", "images", "recordings"]),
     help="By default FILE's suffix says.",
 )
 @click.option("--callback-url", default="", metavar="URL", help="Is told when the job ends.")
 def command(ref: str, file: Path | str, out: Path | str, **options: Any) -> None:
     """Run every row of FILE on REF as a job, and write one result a row, in order.
 
-    FILE is CSV or JSON Lines (gzip too), Excel, Parquet or npz, or a folder or an archive of
-    Parquet parts or images. It may be an s3:// address that the server allows. For several columns
-    or outputs, repeat the option or use commas. Ctrl-C cancels the job.
+    FILE is CSV or JSON Lines (gzip too), Excel, Parquet or npz, an image or a recording, or a
+    folder or an archive of Parquet parts, images or recordings. It may be an s3:// address that the
+    server allows. For several columns or outputs, repeat the option or use commas. Ctrl-C cancels
+    the job.
 
     The exit status is 0 if every row succeeded, 3 if some failed, and 1 if there is no output.
 

@@ -1,10 +1,12 @@
 """Encodes a caller's inputs as a request body. The server checks them against the signature."""
 
+import io
 import math
 import secrets
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import msgspec
@@ -19,7 +21,7 @@ from batchline.core.data.tensors import NUMERIC_DATATYPES, Array, object_array
 from batchline.core.errors import BadRequest
 
 # A DataFrame counts as an Iterable, which spares those who have no pandas its import.
-Inputs: TypeAlias = Mapping[str, Any] | Iterable[Any] | Array
+Inputs: TypeAlias = Mapping[str, Any] | Iterable[Any] | Array | Path
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _PLAIN = frozenset({str, int, bool, type(None)})
@@ -95,8 +97,9 @@ def _write_body(
 def as_item(value: Any) -> dict[str, Any]:
     """Return an entry of `items`, given one, a dict of inputs or the only input's value."""
     if not isinstance(value, Mapping):
-        return {"inputs": {UNNAMED: value}}
-    return dict(value) if _is_item(value) else {"inputs": value}
+        value = {UNNAMED: value}
+    item = value if _is_item(value) else {"inputs": value}
+    return {**item, "inputs": {name: _content(each) for name, each in item["inputs"].items()}}
 
 
 def _is_item(value: Mapping[str, Any]) -> bool:
@@ -112,11 +115,18 @@ def _find_items(inputs: Any, binary: bool) -> tuple[list[dict[str, Any]], Layout
         return [{"inputs": dict(zip(columns, row, strict=True))} for row in rows], "items"
     if isinstance(inputs, Mapping):
         return [as_item(inputs)], "items" if _is_item(inputs) else "by_rank"
-    if isinstance(inputs, str | bytes) or hasattr(inputs, "__array__"):
+    if isinstance(inputs, str | bytes | Path | io.BufferedIOBase) or hasattr(inputs, "__array__"):
         return [as_item(inputs)], "by_rank"
     return [
         as_item(value) for value in (inputs if isinstance(inputs, Iterable) else [inputs])
     ], "items"
+
+
+def _content(value: Any) -> Any:
+    """Return the bytes of a path or of an open binary file, and any other value as it is."""
+    if isinstance(value, io.BufferedIOBase):
+        return value.read()
+    return value.read_bytes() if isinstance(value, Path) else value
 
 
 def _sendable(column: Column) -> Any:

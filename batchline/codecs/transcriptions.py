@@ -48,7 +48,7 @@ class Transcribe(msgspec.Struct, frozen=True):
             "prompt": self.prompt,
             "temperature": self.temperature,
             "subtitles": form if form in ("srt", "vtt") else None,
-            "details": form == "verbose_json",
+            "details": True if form == "verbose_json" else None,
         }
         parameters = {name: value for name, value in given.items() if value is not None}
         items = check_rows(version.signature, [{AUDIO.name: self.file}], [parameters])
@@ -92,7 +92,8 @@ def read_form(fields: Mapping[str, Sequence[str]], files: Mapping[str, Sequence[
     try:
         asked = msgspec.convert(given, Transcribe, strict=False)
     except msgspec.ValidationError as error:
-        raise BadRequest(*explain(error)) from None
+        problem, path = explain(error)
+        raise BadRequest(problem, path.lstrip(".") or None) from None
     if asked.timestamp_granularities and asked.response_format != "verbose_json":
         raise BadRequest("it needs the response_format verbose_json", _GRANULARITIES)
     if asked.stream and asked.response_format not in ("json", "text"):

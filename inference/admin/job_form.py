@@ -95,6 +95,7 @@ class StartJobForm(PageForm):
             ("jsonl", "JSON Lines"),
             ("npz", "npz"),
             ("images", "Images"),
+            ("recordings", "Recordings"),
         ],
     )
 

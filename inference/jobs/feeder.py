@@ -21,6 +21,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from batchline.core.data.items import Items, without
+from batchline.core.data.transcription import transcribes
 from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.names import Ref, parse_ref
 from batchline.core.system.disk import DiskFull
@@ -100,6 +101,7 @@ class _Feeder:
         self._outputs = asked or signature.outputs
         self._parts = Parts(job, mine)
         self._window = JobWindow(self._version.config.batching, time.monotonic())
+        self._window.leaves_room = transcribes(self._version.signature)
         self._sent: deque[_Sent] = deque()
         self._result_bytes = 0.0
         self._over = threading.Event()

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from batchline.codecs.files.folders import is_hidden, pack
 from batchline.core.data.checks import check_output_names, check_parameters
+from batchline.core.data.transcription import AUDIO_SUFFIXES
 from batchline.core.errors import (
     BadRequest,
     BatchlineError,
@@ -44,6 +45,7 @@ from registry.versions.resolve import find_model, resolve
 
 MAX_OPEN_JOBS = 100
 _IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_MEDIA_SUFFIXES = _IMAGE_SUFFIXES + AUDIO_SUFFIXES
 
 
 class Maker(NamedTuple):
@@ -237,14 +239,15 @@ def _as_one(
 ) -> Iterator[tuple[str, IO[bytes] | None, JobOptions]]:
     """Provide the one file to store, with its name and with options that give its format.
 
-    Several files, or one image, are packed into an archive, unless they are `as_stored` by a job.
+    Several files, or one image or recording, are packed into an archive, unless they are
+    `as_stored` by a job.
     """
     if not sent:
         yield options.input_url, None, options
         return
     name, file = sent[0]
     # A lone part that has a folder may get columns from that folder's name.
-    is_packed = name.lower().endswith(_IMAGE_SUFFIXES) or ("=" in name and "/" in name)
+    is_packed = name.lower().endswith(_MEDIA_SUFFIXES) or ("=" in name and "/" in name)
     if len(sent) == 1 and (as_stored or not is_packed):
         yield name, file, replace(options, input_format=options.input_format or format_of(name))
         return
@@ -259,7 +262,7 @@ def _as_one(
             each.seek(0)
         pack(sorted(shown, key=lambda pair: pair[0]), archive)
         label = f"{len(sent)} files" if sent[1:] else name
-        stated = options.input_format in ("images", "parquet")
+        stated = options.input_format in ("images", "recordings", "parquet")
         yield label, archive, options if stated else replace(options, input_format="folder")
 
 

@@ -13,8 +13,8 @@ from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.errors import BadRequest
 
-# A folder comes as an archive, and holds Parquet parts or else images.
-InputFormat = Literal["jsonl", "csv", "excel", "parquet", "npz", "images", "folder"]
+# A folder comes as an archive, and holds Parquet parts or else images or recordings.
+InputFormat = Literal["jsonl", "csv", "excel", "parquet", "npz", "images", "recordings", "folder"]
 OutputFormat = Literal["jsonl", "csv", "parquet"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Names = Annotated[tuple[Annotated[str, Meta(max_length=256)], ...], Meta(max_length=10_000)]

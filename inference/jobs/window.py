@@ -13,12 +13,16 @@ _PIECES = 4
 class JobWindow:
     """A flow-control window, sized to the rows that the workers finish in `_QUEUED_SECONDS`.
 
-    It holds two batches for each worker or more, but never over half of the queue's limits.
+    It holds two batches for each worker or more, unless it `leaves_room`, but never over half of
+    the queue's limits.
     """
 
     def __init__(self, batching: Batching, now: float) -> None:
         self.batching = batching
         self.workers = 1
+        # Set if a row may hold its place in a rolling batch for minutes. The job then takes only
+        # half of the places, so that a live item need not wait for one.
+        self.leaves_room = False
         # The larger of a row's inputs and its result.
         self.row_bytes = 1.0
         self._rate = 0.0
@@ -36,6 +40,8 @@ class JobWindow:
         """Return how many rows may be queued at once."""
         batching = self.batching
         wanted = max(self._rate * _QUEUED_SECONDS, 2 * batching.max_items * max(self.workers, 1))
+        if self.leaves_room:
+            wanted = batching.max_items / 2 * max(self.workers, 1)
         fit = min(batching.max_queued_bytes / 2, _MAX_BYTES) / self.row_bytes
         return max(int(min(wanted, fit, batching.max_queued_items / 2, _MAX_ROWS)), 1)
 

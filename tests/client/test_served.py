@@ -46,6 +46,13 @@ def outcomes(results, name="n_out"):
     return [result[name] if result.ok else result.error.code for result in results]
 
 
+def test_a_path_or_an_open_file_is_sent_as_its_bytes(client, echo, tmp_path):
+    (path := tmp_path / "talk.wav").write_bytes(b"RIFF\n\xff\0")
+    with path.open("rb") as file:
+        results = client.predict(echo, [{"n": 1, "blob": path}, {"n": 2, "blob": file}])
+    assert outcomes(results, "blob_out") == [b"RIFF\n\xff\0"] * 2
+
+
 @pytest.mark.parametrize(
     "inputs",
     [

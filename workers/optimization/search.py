@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from batchline.core.config.version_config import RAW, VersionConfig
 from batchline.core.data.generation import generates
 from batchline.core.data.items import Block
+from batchline.core.data.transcription import transcribes
 from batchline.core.errors import BatchlineError
 from batchline.core.formatting import amount, percent
 from batchline.core.optimization import CandidateReport, OptimizationReport
@@ -87,9 +88,10 @@ class _Search:
         subject, version, original = self._subject, self._version, self._row.original
         assert original
         assert original.artifact
-        runtime = version.config.runtime
-        if runtime not in CONVERTERS or generates(version.signature):
-            what = "text generation" if runtime in CONVERTERS else f"the runtime {runtime}"
+        runtime, signature = version.config.runtime, version.signature
+        if runtime not in CONVERTERS or generates(signature) or transcribes(signature):
+            task = "text generation" if generates(signature) else "speech to text"
+            what = task if runtime in CONVERTERS else f"the runtime {runtime}"
             self.report.summary = f"There is no converter for {what}, so no version was made."
             return None
         given = self._read_data()

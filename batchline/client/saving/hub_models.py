@@ -11,7 +11,7 @@ from batchline.client.saving.packages import Packages
 from batchline.core.config.environment import EnvironmentConfig
 from batchline.core.config.requirements import TRANSFORMERS_RELEASES
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.data.tensors import Tensors
+from batchline.core.data.tensors import Tensors, object_array
 from batchline.core.errors import InvalidConfig
 
 
@@ -51,6 +51,14 @@ def text_inputs(names: tuple[str, ...], rows: Any) -> Tensors:
 def image_inputs(rows: Any) -> Tensors:
     """Return the input for a list of Pillow images, paths, or files' contents."""
     return {"image": np.array([_image_file(image) for image in rows], object)}
+
+
+def audio_inputs(rows: Any) -> Tensors:
+    """Return the input for a list of recordings' paths, or their files' contents."""
+    if not all(isinstance(row, bytes | str | Path) for row in rows):
+        raise InvalidConfig("expected the paths of recordings", "example")
+    files = [row if isinstance(row, bytes) else Path(row).read_bytes() for row in rows]
+    return {"audio": object_array(files, [len(files)])}
 
 
 def _image_file(image: Any) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import transformers
 
-from batchline.client.saving.hub_models import hub_config, image_inputs, text_inputs
+from batchline.client.saving.hub_models import audio_inputs, hub_config, image_inputs, text_inputs
 from batchline.client.saving.saved_model import SavedModel, cause_of, not_a_model
 from batchline.client.saving.torch_modules import evaluating, in_full_precision
 from batchline.core.data.tensors import Tensors
@@ -24,6 +24,7 @@ _TASKS = {
     "ImageClassificationPipeline": "image-classification",
     "ImageFeatureExtractionPipeline": "image",
     "ObjectDetectionPipeline": "object-detection",
+    "AutomaticSpeechRecognitionPipeline": "automatic-speech-recognition",
 }
 # The translators' default `top_k`.
 _TOP_K = 5
@@ -48,7 +49,8 @@ def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel
             f"{type(model).__name__} is not one of transformers' own classes, and the server "
             "would run it without its code; serve it as a python version"
         )
-    takes_text = model.main_input_name == "input_ids"
+    # A speech model too needs only its tokenizer.
+    takes_text = model.main_input_name in ("input_ids", "input_features")
     preparer = _loaded_with(model, takes_text) if preparer is None else preparer
     preparer = getattr(preparer, "tokenizer" if takes_text else "image_processor", preparer)
     if not hasattr(preparer, "save_pretrained"):
@@ -57,6 +59,8 @@ def save(model: Any, folder: Path, example: Any, trust_code: bool) -> SavedModel
     preparer.save_pretrained(folder)
     names = ("prompt",) if model.can_generate() else ("text", "text_pair")
     inputs = partial(text_inputs, names) if takes_text else image_inputs
+    if model.main_input_name == "input_features":
+        inputs = audio_inputs
 
     def answer(rows: Any) -> Tensors:
         kind = type(model).__name__

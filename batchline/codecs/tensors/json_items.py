@@ -17,6 +17,7 @@ from batchline.core.data.limits import Limits
 from batchline.core.data.parameters import Parameters
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import TEXTS, Misfit
+from batchline.core.data.transcription import AUDIO, transcribes
 from batchline.core.data.values import to_array
 from batchline.core.errors import BadRequest, InvalidInput
 from batchline.core.versions import Version
@@ -41,8 +42,10 @@ def main_output(signature: Signature, returned: Collection[str]) -> str | None:
     return always[0] if len(always) == 1 and list(returned) == always else None
 
 
-def encoded_images(version: Version) -> Sequence[str]:
-    """Return the names of an image translator's inputs, whose JSON strings must be base64."""
+def encoded_files(version: Version) -> Sequence[str]:
+    """Return the names of the inputs for images or recordings, whose JSON strings are base64."""
+    if transcribes(version.signature):
+        return [AUDIO.name]
     translator = version.config.translator
     if translator is None or translator.name == "raw":
         return ()
@@ -140,7 +143,7 @@ def _read(
         value = value[0]
     if spec.datatype not in TEXTS or value is None:
         return value
-    if isinstance(value, str) and spec.name in encoded_images(version):
+    if isinstance(value, str) and spec.name in encoded_files(version):
         return common.from_base64(to_array(value, "STRING"), spec.name)
     return _as_bytes(value)
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from batchline.codecs.files.unpacking import UNPACKING_ERRORS
 from batchline.core.errors import BadRequest
 from batchline.core.system.disk import DISK_FULL, DiskFull, is_disk_full
-from inference.jobs.readers import delimited, images, jsonl, npz, parquet, plain, workbooks
+from inference.jobs.readers import delimited, jsonl, media, npz, parquet, plain, workbooks
 from inference.jobs.readers.parquet_parts import holds_parts
 from inference.jobs.readers.rows import Chunk, Reading, Rows
 
@@ -22,12 +22,13 @@ _READERS = {
     "excel": workbooks.read,
     "parquet": parquet.read,
     "npz": npz.read,
-    "images": images.read,
+    "images": media.read,
+    "recordings": media.read,
 }
 # What the libraries raise for a file that is damaged, or is not what its name says.
 _DAMAGED = (pa.ArrowException, csv.Error, *UNPACKING_ERRORS)
 _ARCHIVE = "a zip or tar archive"
-_DESCRIBED = {"images": _ARCHIVE, "folder": _ARCHIVE, "excel": "an Excel workbook"}
+_DESCRIBED = {"images": _ARCHIVE, "recordings": _ARCHIVE, "folder": _ARCHIVE, "excel": "an Excel workbook",}
 
 
 def read_rows(path: Path, reading: Reading) -> Rows:

@@ -68,7 +68,7 @@ def check_request(
         known = name in [spec.name for spec in signature.inputs]
         if not known and (main := json_items.main_input(signature)):
             tensors = {main.name: array}
-    for name in json_items.encoded_images(version):
+    for name in json_items.encoded_files(version):
         if name in tensors and datatype_of(tensors[name]) == "STRING":
             tensors[name] = common.from_base64(tensors[name], name)
     items = binding.bind_by_first_axis(version, tensors, LIMITS, parameters)

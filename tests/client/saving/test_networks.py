@@ -9,6 +9,7 @@ from batchline.core.config.options import to_data
 from batchline.core.data.checks import check_rows
 from batchline.core.errors import InvalidConfig
 from tests.support.inspected import loaded
+from tests.support.speech import wav
 from workers.environments.plan import make_plan
 
 pytestmark = pytest.mark.heavy
@@ -144,6 +145,12 @@ def test_a_language_model_takes_prompts(save):
     items = check_rows(version.version.signature, [{"prompt": TEXTS[0]}], [{"max_new_tokens": 5}])
     (row,) = version.executor().run(items.blocks).rows()
     assert row["text"] == found["generated_text"]
+
+
+def test_a_speech_pipeline_takes_recordings(save, tmp_path):
+    (path := tmp_path / "quiet.wav").write_bytes(wav(np.zeros(8000)))
+    pipeline = transformers.pipeline("automatic-speech-recognition", "openai/whisper-tiny")
+    save(pipeline, [path]).assert_serves([path], duration=[0.5])
 
 
 def test_a_pipeline_with_steps_of_its_own_is_refused(save, tmp_path):

@@ -230,6 +230,14 @@ def test_a_folder_gives_its_images_by_path(tmp_path):
             open_rows(path, VECTOR)
 
 
+def test_a_folder_gives_its_recordings_and_not_their_subtitles_or_covers(tmp_path):
+    files = {"b.MP3": b"B", "b.srt": b"", "a/c.wav": b"C", "a/Cover.JPG": b"", "d.amr": b"D"}
+    with as_one_file(write_files(tmp_path / "calls", files)) as path:
+        rows = open_rows(path, [tensor("audio", "BYTES")])
+        assert ids(rows) == ["a/c.wav", "b.MP3", "d.amr"]
+        assert rows.notes == ["files that are left out, since they are not recordings: 2"]
+
+
 def test_no_file_of_a_folder_is_passed_over_in_silence(tmp_path):
     folder = write_files(tmp_path / "pictures", {"a.png": b"A"})
     (folder / "more").symlink_to(write_files(tmp_path / "elsewhere", {"b.png": b"B"}))

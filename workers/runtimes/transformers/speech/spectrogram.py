@@ -12,6 +12,9 @@ from workers.runtimes.transformers.speech.audio import RATE, Samples
 _HOP, _SPAN = 160, 400
 # A window whose loudest sample is below this, which is -60 dB, holds no speech.
 _SILENT = 1e-3
+# Nor does one that is as steady as a hum or a hiss, to which the model would make up words. That is
+# one in which, in each band of pitch, no block of frames has twice the power of the usual one.
+_BANDS, _BLOCK, _FEWEST_BLOCKS = 8, 20, 5
 
 
 class Spectrogram:
@@ -41,12 +44,12 @@ class Spectrogram:
             self._samples = Samples(self._file, self._max_seconds)
 
     def window(self, seek: int) -> Any | None:
-        """Return the model's input from frame `seek` on, or None if that stretch is silent.
+        """Return the model's input from frame `seek` on, or None if it clearly holds no speech.
 
         `seek` must not be less than in the last call.
         """
         log_mel, silent = self._log_mel(seek)
-        if silent:
+        if silent or _is_steady(log_mel[:, : self.frames - seek]):
             return None
         scaled = (log_mel.clamp(min=self._peak - 8) + 4) / 4
         return torch.nn.functional.pad(scaled, (0, self.width - scaled.shape[1]))
@@ -71,3 +74,11 @@ class Spectrogram:
         )
         power = spectrum[:, :count].abs() ** 2
         return (self._filters @ power).clamp(min=1e-10).log10(), silent
+
+
+def _is_steady(log_mel: Any) -> bool:
+    if log_mel.shape[1] < _BLOCK * _FEWEST_BLOCKS:
+        return False
+    power = 10 ** log_mel.clamp(min=float(log_mel.max()) - 6)
+    blocks = torch.nn.functional.avg_pool2d(power[None], (len(power) // _BANDS, _BLOCK))[0]
+    return bool((blocks.amax(1) < 2 * blocks.median(1).values).all())

@@ -54,7 +54,7 @@ class Transcript:
         return self.spectrogram.frames - self._seek
 
     def begin_window(self, row: int) -> None:
-        """Start on the next window in this row of the cache. A silent window ends at once."""
+        """Start on the next window in this row of the cache. One with no speech may end at once."""
         vocabulary = self._vocabulary
         window = self.spectrogram.window(self._seek) if self.frames_left else None
         if window is None:
@@ -75,9 +75,8 @@ class Transcript:
         attempt.extend(logits)
         if not attempt.ended:
             return
-        if self._temperature or (self._compression(attempt) <= _REPETITIVE and not self._earlier):
-            self._accept(attempt)
-        elif self._compression(attempt) <= _REPETITIVE and attempt.avg_logprob > _UNSURE_LOGPROB:
+        unsure_retry = self._earlier and attempt.avg_logprob < _UNSURE_LOGPROB
+        if self._temperature or not (self._compression(attempt) > _REPETITIVE or unsure_retry):
             self._accept(attempt)
         elif len(self._earlier) < len(_RETRIES):
             self._begin_attempt(self.row, _RETRIES[len(self._earlier)])

@@ -1,4 +1,7 @@
-"""Reads a zip or tar archive in which each file is a row. Nothing is unpacked to disk."""
+"""Reads a zip or tar archive in which each file, such as an image or a recording, is a row.
+
+Nothing is unpacked to disk.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +17,15 @@ from batchline.core.errors import BadRequest, InvalidInput
 from inference.jobs.readers.archives import BESIDE_DATA, ArchivedFile, files_in
 from inference.jobs.readers.rows import Chunk, Reading, Rows, in_chunks
 
+# By an input's name: what its files are called, and the suffixes of others that lie beside them.
+_KINDS = {
+    "image": ("images", BESIDE_DATA),
+    "audio": (
+        "recordings",
+        (*BESIDE_DATA, ".cue", ".jpeg", ".jpg", ".m3u", ".m3u8", ".png", ".srt", ".tsv", ".vtt"),
+    ),
+}
+
 
 def read(path: Path, reading: Reading) -> Rows:
     spec = main_input(reading.signature)
@@ -21,18 +33,20 @@ def read(path: Path, reading: Reading) -> Rows:
         takes = ", ".join(f"{each.name} ({each})" for each in reading.signature.inputs[:20])
         raise BadRequest(
             "a folder or an archive needs a version that takes one file an item, as one with an "
-            f"image translator does, unless it holds Parquet parts; this one takes {takes}"
+            "image translator or a speech model does, unless it holds Parquet parts; "
+            f"this one takes {takes}"
         )
     if reading.kept_by_name or reading.options.columns:
         raise BadRequest("a folder has no columns; each result's id is its file's path")
     # Any other file is a row, even if it then fails.
-    others, limit = BESIDE_DATA if spec.name == "image" else (), reading.max_unpacked_bytes
+    what, others = _KINDS.get(spec.name, ("", ()))
+    limit = reading.max_unpacked_bytes
     count = skipped = 0
     for file in files_in(path, limit):
         skipped += file.name.lower().endswith(others)
         count += 1
     rows = (file for file in files_in(path, limit) if not file.name.lower().endswith(others))
-    notes = [f"files that are left out, since they are not images: {skipped}"] if skipped else []
+    notes = [f"files that are left out, since they are not {what}: {skipped}"] if skipped else []
     return Rows(count - skipped, notes, _chunks(rows, spec, reading))
 
 
