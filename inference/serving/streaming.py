@@ -48,7 +48,7 @@ class Stream:
         if isinstance(version, Challenged):
             self._split = TrafficSplit(version, request.routing, streamed=True)
             version = self._split.version
-        if not transcribes(version.signature):
+        if not (version.inspection.rolling and transcribes(version.signature)):
             check_generates(version)
         self.id = id
         self.version = version
