@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -21,6 +22,8 @@ class Token:
     logprob: float | None = None
     finish_reason: str | None = None
     reasoning: str = ""
+    # Parts of tool calls: `index`, `arguments`, and in a call's first part `id` and `name`.
+    tool_calls: tuple[dict[str, Any], ...] = ()
 
 
 async def read_tokens(

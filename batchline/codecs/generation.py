@@ -29,8 +29,10 @@ def prompt_items(
     """Check prompts against the signature and return them as items. Raise the first error."""
     check_generates(version)
     limits.check_items(len(rows))
-    if "messages" in rows[0] and not takes(version.signature, "messages"):
+    if "prompt" not in rows[0] and not takes(version.signature, "messages"):
         raise BadRequest(f"{version} has no chat template; send it a prompt", "messages")
+    if "conversation" in rows[0] and not takes(version.signature, "conversation"):
+        raise BadRequest(f"{version} takes no tool calls, images or names", "messages")
     items = check_rows(version.signature, rows, parameters)
     if first := items.first_error():
         raise first[1]

@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+from msgspec.structs import asdict
+
 from batchline.codecs.generation import EVENT_STREAM, event
 from batchline.codecs.native import json_body
 from batchline.codecs.native.errors import error_body
@@ -56,6 +58,7 @@ def _token(id: str, piece: Piece) -> dict[str, Any]:
         "id": id,
         "text": piece.text,
         "reasoning": piece.reasoning or None,
+        "tool_calls": [*map(asdict, piece.calls)] or None,
         "token_id": piece.token_id,
         "logprob": piece.logprob,
         "finish_reason": piece.finish_reason,

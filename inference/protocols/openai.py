@@ -1,29 +1,47 @@
-"""Serves OpenAI's routes for completions, chat and embeddings.
+"""Serves OpenAI's routes for completions, chat, responses and embeddings.
 
 `/v1/models` is also a path of KServe's, so `kserve_v1` serves it with the keys of both.
 """
 
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from batchline.codecs.generation import EVENT_STREAM, event, finished_rows, renamed
 from batchline.codecs.native.errors import error_headers
 from batchline.codecs.openai import replies, requests
-from batchline.codecs.openai.requests import Chat, Completion, Embed, Generate
+from batchline.codecs.openai.requests import Chat, Completion, Embed, Generate, OpenAIRequest
+from batchline.codecs.openai.response_replies import Event, ResponseWriter
+from batchline.codecs.openai.response_requests import Respond
 from batchline.codecs.tensors import json_sizes
 from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
 from inference.protocols.exchange import answer_headers, plain_body, status_of, text_of
+from inference.serving.auth import AnyName
 from inference.serving.context import serving_context
 from inference.serving.streaming import Stream
-from inference.serving.submit import CheckedRequest, submit
+from inference.serving.submit import Answer, CheckedRequest, submit
 from registry.models import RegisteredModel
 
-_NAMES = {"parameters.max_new_tokens": "max_tokens", "text": "input"}
+T = TypeVar("T", bound=OpenAIRequest)
+
+_NAMES = {
+    "conversation": "messages",
+    "parameters.json_schema": "response_format",
+    "parameters.max_new_tokens": "max_tokens",
+    "text": "input",
+}
+_RESPONSE_NAMES = {
+    "conversation": "input",
+    "messages": "input",
+    "parameters.json_schema": "text.format",
+    "parameters.max_new_tokens": "max_output_tokens",
+    "parameters.reasoning_effort": "reasoning.effort",
+    "parameters.response_format": "text.format",
+}
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -41,27 +59,39 @@ def _creation_times() -> dict[str, int]:
     return {name: int(moment.timestamp()) for name, moment in rows}
 
 
-async def _generate(kind: type[Generate], request: Request) -> Reply:
+async def _read(request: Request, kind: type[T]) -> tuple[T, int]:
+    """Return what a request asks, and the size of its body."""
     body = await plain_body(request)
     json_sizes.check_values(body, LIMITS)
-    asked = requests.read(body, kind)
+    return requests.read(body, kind), len(body)
 
-    def prepare(version: Version) -> CheckedRequest:
-        return CheckedRequest(asked.items(version, LIMITS))
 
-    if asked.stream:
-        stream = await Stream.open(request, asked.model, prepare)
-        return await stream.reply(
-            _chunks(stream, asked), EVENT_STREAM, lambda e: event(error_body(e))
-        )
-    answer = await submit(
+async def _answer(request: Request, asked: Generate | Embed, size: int) -> Answer:
+    return await submit(
         request.token,
-        asked.model,
-        prepare,
+        AnyName(asked.model),
+        partial(_checked, asked),
         disconnected=request.disconnected,
-        size=len(body),
+        size=size,
         routing=request.routing,
     )
+
+
+async def _open_stream(request: Request, asked: Generate) -> Stream:
+    return await Stream.open(request, AnyName(asked.model), partial(_checked, asked))
+
+
+def _checked(asked: Generate | Embed, version: Version) -> CheckedRequest:
+    return CheckedRequest(asked.items(version, LIMITS))
+
+
+async def _generate(kind: type[Generate], request: Request) -> Reply:
+    asked, size = await _read(request, kind)
+    if asked.stream:
+        stream = await _open_stream(request, asked)
+        chunks = _chunks(stream, asked)
+        return await stream.reply(chunks, EVENT_STREAM, lambda error: event(error_body(error)))
+    answer = await _answer(request, asked, size)
     writer = replies.Writer(asked, answer.version, answer.id, int(time.time()))
     return json_reply(writer.whole(finished_rows(answer.results)), headers=answer_headers(answer))
 
@@ -77,22 +107,39 @@ async def _chunks(stream: Stream, asked: Generate) -> AsyncGenerator[bytes, None
     yield b"data: [DONE]\n\n"
 
 
+async def _respond(request: Request) -> Reply:
+    asked, size = await _read(request, Respond)
+    if not asked.stream:
+        answer = await _answer(request, asked, size)
+        (row,) = finished_rows(answer.results)
+        writer = ResponseWriter(asked, answer.version, answer.id, int(time.time()))
+        return json_reply(writer.whole(row), headers=answer_headers(answer))
+    stream = await _open_stream(request, asked)
+    writer = ResponseWriter(asked, stream.version, stream.id, int(time.time()))
+
+    def failure(error: BatchlineError) -> bytes:
+        code = "invalid_prompt" if status_of(error) == 400 else "server_error"
+        return _named(writer.fail(code, text_of(renamed(error, _RESPONSE_NAMES))))
+
+    return await stream.reply(_response_events(stream, writer), EVENT_STREAM, failure)
+
+
+async def _response_events(stream: Stream, writer: ResponseWriter) -> AsyncGenerator[bytes, None]:
+    async with aclosing(stream.pieces()) as pieces:
+        async for _, piece in pieces:
+            if chunk := _named(writer.add(piece)):
+                yield chunk
+    (row,) = finished_rows(stream.answer.results)
+    yield _named(writer.finish(row))
+
+
+def _named(events: Iterable[Event]) -> bytes:
+    return b"".join([event(each, event=each["type"]) for each in events])
+
+
 async def _embed(request: Request) -> Reply:
-    body = await plain_body(request)
-    json_sizes.check_values(body, LIMITS)
-    asked = requests.read(body, Embed)
-
-    def prepare(version: Version) -> CheckedRequest:
-        return CheckedRequest(asked.items(version, LIMITS))
-
-    answer = await submit(
-        request.token,
-        asked.model,
-        prepare,
-        disconnected=request.disconnected,
-        size=len(body),
-        routing=request.routing,
-    )
+    asked, size = await _read(request, Embed)
+    answer = await _answer(request, asked, size)
     content = replies.embeddings(asked, answer.version, finished_rows(answer.results))
     return json_reply(content, headers=answer_headers(answer))
 
@@ -112,8 +159,13 @@ def error_reply(error: BatchlineError) -> Reply:
     return json_reply(error_body(error), status_of(error), error_headers(error) | retry)
 
 
+def _response_error(error: BatchlineError) -> Reply:
+    return error_reply(renamed(error, _RESPONSE_NAMES))
+
+
 ROUTES = [
     Route("POST", "/v1/completions", partial(_generate, Completion), error_reply),
     Route("POST", "/v1/chat/completions", partial(_generate, Chat), error_reply),
+    Route("POST", "/v1/responses", _respond, _response_error),
     Route("POST", "/v1/embeddings", _embed, error_reply),
 ]

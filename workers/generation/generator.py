@@ -23,8 +23,7 @@ MAX_SCHEMA_CHARACTERS, MAX_CONVERSATION_CHARACTERS = 2**17, 2**25
 # Counted by their commas and brackets, before any is decoded.
 MAX_CONVERSATION_VALUES = 2**21
 MAX_BIASES = 1024
-# The values of `tool_choice` that name no function.
-TOOL_MODES = ("auto", "none", "required")
+TOOL_MODES = chat.TOOL_MODES
 
 _INPUTS = ("prompt", "messages", "conversation")
 _Biases = Annotated[

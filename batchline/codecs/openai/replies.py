@@ -10,7 +10,7 @@ import numpy as np
 from batchline.codecs.generation import pieces_of
 from batchline.codecs.openai.requests import Chat, Embed, Generate
 from batchline.codecs.tensors import json_tensors
-from batchline.core.data.generation import Piece
+from batchline.core.data.generation import CallPart, Piece, joined_calls
 from batchline.core.data.tensors import Array, Tensors
 from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
@@ -51,23 +51,50 @@ class Writer:
         for piece in pieces:
             offsets.append(self._offsets[index])
             self._offsets[index] += len(piece.token)
-        # Servers differ in what they call it, and clients in which name they read.
-        reasoning = "".join([piece.reasoning for piece in pieces])
-        said = dict.fromkeys(("reasoning", "reasoning_content"), reasoning) if reasoning else {}
         logprobs = None
         if pieces[0].logprob is not None:
             logprobs = _chat_logprobs(pieces) if self._chat else _logprobs(pieces, offsets)
+        reason = pieces[-1].finish_reason
         return {
             "index": index,
-            **({key: role | {"content": text} | said} if self._chat else {"text": text}),
+            **({key: role | _message(pieces, text, key)} if self._chat else {"text": text}),
             "logprobs": logprobs,
-            "finish_reason": _REASONS.get(reason := pieces[-1].finish_reason or "", reason or None),
+            "finish_reason": _REASONS.get(reason, reason),
         }
 
-    def _usage(self, rows: Sequence[Tensors]) -> dict[str, int]:
-        prompt = sum(int(row["prompt_tokens"]) for row in rows[:: self._n])
-        made = sum(int(row["generated_tokens"]) for row in rows)
-        return {"prompt_tokens": prompt, "completion_tokens": made, "total_tokens": prompt + made}
+    def _usage(self, rows: Sequence[Tensors]) -> dict[str, Any]:
+        def total(name: str, step: int = 1) -> int:
+            return sum(int(row.get(name, 0)) for row in rows[::step])
+
+        # A prompt counts once, however many choices it has.
+        prompt, made = total("prompt_tokens", self._n), total("generated_tokens")
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": made,
+            "total_tokens": prompt + made,
+            "prompt_tokens_details": {"cached_tokens": total("cached_tokens", self._n)},
+            "completion_tokens_details": {"reasoning_tokens": total("reasoning_tokens")},
+        }
+
+
+def _message(pieces: Sequence[Piece], text: str, key: str) -> dict[str, Any]:
+    """Return the fields of a `message` or a `delta`, whichever `key` names."""
+    message: dict[str, Any] = {"content": text}
+    # Servers differ in what they call it, and clients in which name they read.
+    if reasoning := "".join([piece.reasoning for piece in pieces]):
+        message |= dict.fromkeys(("reasoning", "reasoning_content"), reasoning)
+    if calls := joined_calls(pieces):
+        if key == "delta":
+            return message | {"tool_calls": [{"index": c.index} | _call(c) for c in calls]}
+        return message | {"content": text or None, "tool_calls": [*map(_call, calls)]}
+    return message
+
+
+def _call(part: CallPart) -> dict[str, Any]:
+    if not part.name:
+        return {"function": {"arguments": part.arguments}}
+    function = {"name": part.name, "arguments": part.arguments}
+    return {"id": part.id, "type": "function", "function": function}
 
 
 def embeddings(asked: Embed, version: Version, rows: Sequence[Tensors]) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from batchline.core.config.options import explain
 from batchline.core.errors import InvalidInput
 
 MAX_MESSAGES, MAX_TOOLS, MAX_PARTS = 10_000, 256, 1024
+# The values of `tool_choice` that name no function.
+TOOL_MODES = ("auto", "none", "required")
 
 # Has a `role` and a `content`, which is a text unless it holds an image. An assistant's may have
 # `tool_calls` and then `reasoning_content`, and a tool's has `tool_call_id`. Any may have a `name`.

@@ -99,6 +99,7 @@ def test_requests_that_succeed_and_their_replies_fit_the_whole_schema(fuzzed):
         "/v1/models/{ref}:predict": {"instances": [1]},
         "/v1/completions": asked | {"prompt": "a"},
         "/v1/chat/completions": asked | {"messages": [{"role": "user", "content": "a"}]},
+        "/v1/responses": {"model": letters, "input": "a$"},
     }
     for path, body in bodies.items():
         reply = fuzzed.http.post(path.format(ref=letters if "gen" in path else "kept"), json=body)
