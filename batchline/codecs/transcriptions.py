@@ -70,7 +70,9 @@ class Transcribe(msgspec.Struct, frozen=True):
         return json_tensors.encode(body), JSON
 
 
-def read_form(fields: Mapping[str, Sequence[str]], files: Mapping[str, Sequence[bytes]]) -> Transcribe:
+def read_form(
+    fields: Mapping[str, Sequence[str]], files: Mapping[str, Sequence[bytes]]
+) -> Transcribe:
     """Read a form's texts and files, each listed by its field's name. An empty text is absent."""
     if list(files) != ["file"] or len(files["file"]) != 1 or "file" in fields:
         raise BadRequest("expected one upload, in the field file: curl -F file=@talk.mp3", "file")

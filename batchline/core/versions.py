@@ -51,6 +51,10 @@ class InspectionResult(msgspec.Struct, frozen=True, omit_defaults=True):
     # What it was inspected on in an environment. Any other version gets a lock from the first
     # worker whose own packages do not fit it, and only such workers use that lock.
     lock: Lock | None = None
+    # The inputs, outputs and parameters that an upgrade added to its signature.
+    gained: tuple[str, ...] = ()
+    # Set for a pipeline from before that upgrade, in which those names could clash.
+    ignores_gains: bool = False
 
 
 def why_keys_apart(batching: Batching, inspection: InspectionResult) -> str:

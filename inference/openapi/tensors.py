@@ -23,6 +23,7 @@ _OTHER_ELEMENTS: dict[str, Schema] = {
     "DATETIME": TEXT | {"pattern": _DATETIME, "examples": ["2024-03-01T10:00:00Z"]},
     "BYTES": record({"b64": TEXT | {"contentEncoding": "base64", "pattern": _BASE64}}),
 }
+_JSON: Schema = {"anyOf": [{"type": "object"}, {"type": "array", "items": {}}, TEXT]}
 
 
 def inputs_schema(specs: Sequence[TensorSpec]) -> Schema:
@@ -57,6 +58,8 @@ def parameters_schema(signature: Signature) -> Schema:
 
 def _tensor(spec: TensorSpec, bounded: bool) -> Schema:
     schema = _OTHER_ELEMENTS.get(spec.datatype) or _number(spec, bounded)
+    if spec.json:
+        schema = _JSON
     if spec.booleans:
         schema = {"anyOf": [schema, _OTHER_ELEMENTS["BOOL"]]}
     if spec.nullable and spec.shape and spec.datatype in FLOATS:
@@ -95,7 +98,7 @@ def _parameter(spec: ParameterSpec) -> Schema:
     if spec.type == "strings":
         schema = {"type": "array", "items": TEXT}
     if spec.type == "json":
-        schema = {"anyOf": [{"type": "object"}, {"type": "array", "items": {}}, TEXT]}
+        schema = _JSON
     low, high = INTEGER_RANGES["INT64"] if spec.type == "integer" else (None, None)
     limits = {
         "minimum": low if spec.min is None else spec.min,

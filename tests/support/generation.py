@@ -11,10 +11,10 @@ import openai
 ENDLESS = 19_000
 
 
-def register_letters(stack, name, **config):
+def register_letters(stack, name, model="letters.py", **config):
     folder = stack.folder / f"{name}-source"
     folder.mkdir(exist_ok=True)
-    shutil.copy(Path(__file__).with_name("letters.py"), folder / "model.py")
+    shutil.copy(Path(__file__).with_name(model), folder / "model.py")
     stack.register(name, folder, config, trust_code=True)
     return name
 

@@ -167,7 +167,9 @@ class ResponseWriter:
 
     def _state(self, name: str, status: str, **fields: Any) -> Event:
         output = [item.fields() for item in self._items]
-        return self._event(name, response=self._head | {"status": status, "output": output} | fields)
+        return self._event(
+            name, response=self._head | {"status": status, "output": output} | fields
+        )
 
     def _event(self, kind: str, /, **fields: Any) -> Event:
         self._sent += 1

@@ -7,6 +7,7 @@ import msgspec
 
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.data.tensors import Tensors
 from batchline.core.data.transcription import Window
 
 FinishReason = Literal["length", "eos_token", "stop_sequence", "tool_calls"]
@@ -127,6 +128,13 @@ def generating_signature(chats: bool, without: Collection[str] = ()) -> Signatur
 def generates(signature: Signature) -> bool:
     """Return whether this is the signature of a version that generates text."""
     return signature.outputs[: len(_OUTPUTS)] == _OUTPUTS and takes(signature, "prompt")
+
+
+def comparable(outputs: Tensors) -> Tensors:
+    """Return a generation's outputs without what differs between equal answers."""
+    kept = {name: array for name, array in outputs.items() if name != "cached_tokens"}
+    # The first column holds the calls' ids.
+    return kept | ({"tool_calls": kept["tool_calls"][:, 1:]} if "tool_calls" in kept else {})
 
 
 def takes(signature: Signature, name: str) -> bool:

@@ -148,6 +148,8 @@ def _plan(version: Version, find: Find, prefix: str, above: tuple[str, ...]) -> 
     if len(chain) > MAX_DEPTH:
         raise InvalidConfig(f"pipelines are nested over {MAX_DEPTH} deep: {' -> '.join(chain)}")
     versions = _look_up(graph, find, prefix)
+    if version.inspection.ignores_gains:
+        versions = {name: _without_gains(step) for name, step in versions.items()}
     inner = {
         name: _plan(step, find, f"{prefix}{name}/", chain)
         for name, step in versions.items()
@@ -166,6 +168,17 @@ def _look_up(graph: Graph, find: Find, prefix: str) -> dict[str, Version]:
         except (NotFound, Conflict, RetryLater) as error:
             raise InvalidConfig(str(error), f"step {prefix}{step.name}") from error
     return versions
+
+
+def _without_gains(version: Version) -> Version:
+    """Return a version with the signature that it was registered with."""
+    signature, gained = version.signature, version.inspection.gained
+    kept = {
+        kind: tuple(spec for spec in getattr(signature, kind) if spec.name not in gained)
+        for kind in ("inputs", "outputs", "parameters")
+    }
+    inspection = replace(version.inspection, caller_signature=replace(signature, **kept))
+    return replace(version, inspection=inspection) if gained else version
 
 
 def _check_outputs(wiring: Wiring, promised: Sequence[TensorSpec]) -> None:

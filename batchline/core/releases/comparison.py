@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from batchline.core.data.generation import comparable, generates
 from batchline.core.data.items import Block, Items
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import FLOATS, Array, Tensors
@@ -75,6 +76,7 @@ class Evidence:
         self.peaks: defaultdict[str, float] = defaultdict(float)
         self.candidates: dict[str, list[RankedCase]] = {kind: [] for kind in MAX_CASES}
         self._label = label_output(signature)
+        self._generates = generates(signature)
         for sample in samples:
             self._add(sample)
 
@@ -100,6 +102,8 @@ class Evidence:
         if isinstance(new, BatchlineError):
             kind, rank, label_differs, largest = "failing", 1.0, False, None
         else:
+            if self._generates:
+                old, new = comparable(old), comparable(new)
             label_differs = self._label_differs(old, new)
             gaps = [self._difference(name, array, new.get(name)) for name, array in old.items()]
             largest = max((gap for gap in gaps if gap and gap < math.inf), default=None)

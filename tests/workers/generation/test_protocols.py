@@ -59,9 +59,12 @@ def test_openai_chat_streams_what_it_answers_whole(client):
 @pytest.mark.parametrize(
     ("options", "param"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-        ({"presence_penalty": 0.5}, "presence_penalty"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"functions": [{"name": "f"}]}, "functions"),
+        ({"presence_penalty": 2.5}, "presence_penalty"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type"),
+        ({"tool_choice": {"type": "function", "function": {"name": "f"}}}, "tool_choice"),
+        ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
+        ({"messages": [HELLO[0] | {"audio": {"id": "a"}}]}, "messages[0].audio"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"top_p": 2}, "top_p"),
         ({"top_logprobs": 2}, "top_logprobs"),

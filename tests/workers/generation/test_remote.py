@@ -1,10 +1,11 @@
 """A remote version of an OpenAI-compatible server, which here is the same installation."""
 
+import json
 from itertools import islice
 
 import pytest
 
-from tests.support.generation import ENDLESS, register_letters, streaming, text_of
+from tests.support.generation import ENDLESS, openai_client, register_letters, streaming, text_of
 from tests.support.processes import free_port, wait_until
 
 CONFIG = {"runtime_options": {"protocol": "openai"}}
@@ -35,6 +36,57 @@ def test_items_are_forwarded_each_with_its_own_result(own):
     assert forwarded[1]["outputs"]["text"] == "user:é"
     assert [each["error"]["code"] for each in forwarded[2:]] == ["invalid_input", "model_error"]
     assert "asked to" in forwarded[3]["error"]["message"]
+
+
+def test_tools_schemas_and_images_arrive_as_they_were_sent(own):
+    register_letters(own, "actor", "actor.py")
+    own.register("relay", f"{own.url}/v1/models/actor", CONFIG)
+    tools = [{"type": "function", "function": {"name": name, "strict": True}} for name in "fg"]
+    image = {
+        "type": "image_url",
+        "image_url": {"url": "data:image/png;base64,AA==", "detail": "low"},
+    }
+    with openai_client(own) as client:
+
+        def both(*messages, **options):
+            create = client.chat.completions.create
+            return [
+                create(model=m, messages=messages, tools=tools, **options)
+                for m in ("actor", "relay")
+            ]
+
+        direct, relayed = both(first := {"role": "user", "content": [image]})
+        assert (relayed.choices, relayed.usage) == (direct.choices, direct.usage)
+        assert [call.function.name for call in relayed.choices[0].message.tool_calls] == ["f", "g"]
+        schema = {"name": "s", "schema": {"properties": {"z": {}, "a": {}}}, "strict": True}
+        replies = both(
+            first,
+            relayed.choices[0].message,
+            {"role": "tool", "tool_call_id": "call_0", "content": "echo"},
+            response_format={"type": "json_schema", "json_schema": schema},
+            parallel_tool_calls=False,
+            presence_penalty=0.5,
+            frequency_penalty=-1,
+            logit_bias={"7": -100},
+            reasoning_effort="low",
+        )
+    direct, relayed = (reply.choices[0].message.content for reply in replies)
+    assert relayed == direct
+    sent = json.loads(relayed)
+    assert sent["prompt"][0] == first
+    assert sent["prompt"][1]["reasoning_content"] == "Let me think."
+    assert (
+        sent["sampling"].items()
+        >= {
+            "tools": tools,
+            "response_format": {"type": "json_schema", "json_schema": schema},
+            "parallel_tool_calls": False,
+            "presence_penalty": 0.5,
+            "frequency_penalty": -1,
+            "logit_bias": {"7": -100},
+            "reasoning_effort": "low",
+        }.items()
+    )
 
 
 @pytest.mark.parametrize("name", ["letters", "forward"])

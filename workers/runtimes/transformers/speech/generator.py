@@ -51,7 +51,9 @@ class WhisperGenerator(Generator):
     def __init__(self, module: Any, folder: Path, options: TransformersOptions) -> None:
         config = module.config
         self._vocabulary = vocabulary = Vocabulary(folder, config)
-        self.signature = transcribing_signature([*vocabulary.languages], vocabulary.language or None)
+        self.signature = transcribing_signature(
+            [*vocabulary.languages], vocabulary.language or None
+        )
         row_tokens = config.max_source_positions + config.max_target_positions
         self._rows = range(max(options.max_cache_tokens // row_tokens, 1))
         self._network = Network(module, len(self._rows))
