@@ -1,11 +1,12 @@
 """Keeps a job's columns as they were where its version has gained outputs, so its parts stay alike."""
 
 import json
+from typing import Any
 
 from django.db import migrations
 
 
-def pin_outputs(apps, schema_editor):
+def pin_outputs(apps: Any, schema_editor: Any) -> None:
     versions = apps.get_model("registry", "ModelVersion").objects
     for version in versions.filter(findings_json__contains='"gained":').select_related("model"):
         found = json.loads(version.findings_json)

@@ -7,8 +7,8 @@ from batchline.codecs.tensors import formats
 from batchline.codecs.tensors.json_items import main_input
 from batchline.core.config.version_config import DAY_MS, DEFAULT_TIMEOUT_MS, Example
 from batchline.core.data.generation import generates
-from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.data.transcription import transcribes
+from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS
 from inference.openapi import tensors

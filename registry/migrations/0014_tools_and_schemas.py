@@ -5,15 +5,16 @@ clash with one of theirs.
 """
 
 import json
+from typing import Any
 
 from django.db import migrations
 
 
-def tensor(name, datatype, shape, **more):
+def tensor(name: str, datatype: str, shape: list[int], **more: Any) -> dict[str, Any]:
     return {"name": name, "datatype": datatype, "shape": shape, "optional": True, **more}
 
 
-def parameter(name, type, description, **more):
+def parameter(name: str, type: str, description: str, **more: Any) -> dict[str, Any]:
     return {"name": name, "type": type, "description": description, **more}
 
 
@@ -47,11 +48,11 @@ FOR_CHATS = {
 }
 
 
-def names(signature, kind):
+def names(signature: dict[str, Any], kind: str) -> list[str]:
     return [spec["name"] for spec in signature.get(kind, [])]
 
 
-def extend(signature):
+def extend(signature: dict[str, Any]) -> list[str]:
     """Add what the signature lacks, and return the names of it."""
     added = []
     for group in [FOR_ALL, FOR_CHATS] if "messages" in names(signature, "inputs") else [FOR_ALL]:
@@ -62,7 +63,7 @@ def extend(signature):
     return added
 
 
-def upgrade(apps, schema_editor):
+def upgrade(apps: Any, schema_editor: Any) -> None:
     versions = apps.get_model("registry", "ModelVersion").objects
     gained = False
     for row in versions.filter(findings_json__contains='"generated_tokens"'):
@@ -81,7 +82,7 @@ def upgrade(apps, schema_editor):
             row.save(update_fields=["findings_json"])
 
 
-def dumps(value):
+def dumps(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 

@@ -36,10 +36,11 @@ def script(generation):
         return [Piece("So"), ModelError("asked to")]
     pieces = [Piece("", reasoning=part) for part in thirds("Let me think.")]
     if sampling.tools and sampling.tool_choice != "none" and last["role"] != "tool":
+        earlier = sum(message["role"] == "tool" for message in prompt)
         functions = [tool["function"] for tool in sampling.tools]
         functions = [f for f in functions if sampling.tool_choice in (*TOOL_MODES, f["name"])]
         for at, function in enumerate(functions[: None if sampling.parallel_tool_calls else 1]):
-            pieces += [Piece("", calls=[CallPart(at, f"call_{at}", function["name"])])]
+            pieces += [Piece("", calls=[CallPart(at, f"call_{at + earlier}", function["name"])])]
             parts = thirds(fitting(function.get("parameters", {})))
             pieces += [Piece("", calls=[CallPart(at, arguments=part)]) for part in parts]
         return [*pieces, Piece("", "tool_calls")]

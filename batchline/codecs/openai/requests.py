@@ -82,7 +82,7 @@ class Generate(OpenAIRequest, kw_only=True):
         raise NotImplementedError
 
     def parameters(self) -> dict[str, Any]:
-        """Return the item's parameters. One that asks for nothing is None, as a version may lack it."""
+        """Return the parameters. One that asks for nothing is None, as a version may lack it."""
         plain = self.response_format == {"type": "text"}
         return {
             "max_new_tokens": self.max_tokens,

@@ -49,14 +49,14 @@ class _OutputItem:
         return {"logprobs": []} if self.kind == "message" else {}
 
     def part(self) -> dict[str, Any]:
-        more = {"annotations": []} if self.kind == "message" else {}
+        more: dict[str, Any] = {"annotations": []} if self.kind == "message" else {}
         return {"type": _TEXT_NAMES[self.kind], "text": self.text, **more, **self.logprobs}
 
     def fields(self) -> dict[str, Any]:
         head = {"type": self.kind, "id": self.id, "status": self.status}
         if self.call:
             return head | {"call_id": self.call.id, "name": self.call.name, "arguments": self.text}
-        own = {"role": "assistant"} if self.kind == "message" else {"summary": []}
+        own: dict[str, Any] = {"role": "assistant"} if self.kind == "message" else {"summary": []}
         return head | own | {"content": [self.part()] if self.texts else []}
 
 
