@@ -1,21 +1,19 @@
 """Finds a Redis or Valkey server on this machine, or downloads one."""
 
-import os
 import re
 import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from batchline.core.errors import BatchlineError
+from batchline.launch.conda_programs import CondaProgram
 
 _OLDEST = (7, 0)
 _FETCH_SECONDS = 300
+_VALKEY = CondaProgram("valkey-9", "valkey-server", "valkey-server>=9,<10")
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Program:
 
 def installed_programs() -> Iterator[Program]:
     """Yield the servers on PATH, then the one downloaded earlier. Skip any that is too old."""
-    for name in ("valkey-server", "redis-server", _cache() / "valkey-9/bin/valkey-server"):
+    for name in ("valkey-server", "redis-server", _VALKEY.path):
         path = shutil.which(name)
         program = _identify(path) if path else None
         if program and program.version >= _OLDEST:
@@ -39,38 +37,23 @@ def installed_programs() -> Iterator[Program]:
 
 def fetch_program() -> Program:
     """Download Valkey from conda-forge, once for each user. All homes share it."""
-    prefix = _cache() / "valkey-9"
-    path = str(prefix / "bin/valkey-server")
-    reason = ""
     try:
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(prefix.parent / "valkey.lock"):
-            # The installer crashes now and then, so it runs apart and gets a second try.
-            for _ in range(2):
-                if not _identify(path):
-                    reason = _install(prefix)
-            if program := _identify(path):
-                return program
-    except (OSError, subprocess.TimeoutExpired) as error:
-        reason = str(error)
-    raise BatchlineError(
-        f"found no Redis 7 or later, and could not fetch Valkey ({reason}); install one "
-        "(`apt install redis-server` or `brew install valkey`), or set BATCHLINE_REDIS_URL"
-    )
+        program = _identify(str(_VALKEY.fetch(_install)))
+    except BatchlineError as error:
+        raise BatchlineError(
+            f"found no Redis 7 or later, and could not fetch Valkey ({error}); install one "
+            "(`apt install redis-server` or `brew install valkey`), or set BATCHLINE_REDIS_URL"
+        ) from None
+    assert program
+    return program
 
 
-def _install(prefix: Path) -> str:
-    """Run the installer, and return the reason to report if the program is then missing."""
-    print(f"Fetching Valkey, a Redis server, from conda-forge into {prefix}", file=sys.stderr)
-    with tempfile.TemporaryDirectory(dir=prefix.parent) as scratch:
-        command = [sys.executable, "-P", "-m", "batchline.launch.fetch_conda"]
-        command += [f"{scratch}/prefix", scratch, "valkey-server>=9,<10"]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=_FETCH_SECONDS)
-        if _identify(f"{scratch}/prefix/bin/valkey-server"):
-            shutil.rmtree(prefix, ignore_errors=True)
-            Path(scratch, "prefix").rename(prefix)
-    lines = result.stderr.strip().splitlines()
-    return lines[-1].strip() if lines else "it does not run on this machine"
+def _install(command: Sequence[str], scratch: Path) -> None:
+    notice = f"Fetching Valkey, a Redis server, from conda-forge into {_VALKEY.prefix}"
+    print(notice, file=sys.stderr)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=_FETCH_SECONDS)
+    if lines := result.stderr.strip().splitlines():
+        raise BatchlineError(lines[-1].strip())
 
 
 def _identify(path: str) -> Program | None:
@@ -83,7 +66,3 @@ def _identify(path: str) -> Program | None:
         return None
     server = "redis" if output.startswith(b"Redis") else "valkey"
     return Program(path, server, (int(match[1]), int(match[2])))
-
-
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "batchline"

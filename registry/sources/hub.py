@@ -1,4 +1,7 @@
-"""Downloads one model from a Hugging Face repository, given as `hf:org/repo[@revision]`."""
+"""Downloads one model from a Hugging Face repository, given as `hf:org/repo[@revision]`.
+
+In a repository of GGUF files, `hf:org/repo:Q4_K_M` chooses the quantization.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from huggingface_hub import HfApi, constants, errors
 
 from batchline.codecs.files.source_files import Files, SourceLimits, is_litter
+from batchline.core.config.gguf_files import gguf_models, gguf_parts, quantization_of
 from batchline.core.config.hub_files import INDEX, ShardIndex, refuse_adapter, weight_files
 from batchline.core.config.runtime_kinds import RUNTIME_KINDS, choose_model
 from batchline.core.config.version_config import VersionConfig
@@ -21,7 +25,7 @@ from registry.sources import hub_guard
 constants.HF_HUB_DISABLE_TELEMETRY = True
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
-_SOURCE = re.compile(rf"hf:((?:{_NAME}/)?{_NAME})(?:@({_NAME}(?:/{_NAME}){{0,4}}))?")
+_SOURCE = re.compile(rf"hf:((?:{_NAME}/)?{_NAME})(?::({_NAME}))?(?:@({_NAME}(?:/{_NAME}){{0,4}}))?")
 # Configs, tokenizers and labels, which translators read.
 _SMALL = (".json", ".txt", ".model", ".jinja")
 
@@ -44,9 +48,10 @@ def download(
     match = _SOURCE.fullmatch(source)
     if not match:
         raise InvalidConfig(
-            "expected hf:org/repo or hf:org/repo@revision; send any other model as files", "source"
+            "expected hf:org/repo[:quantization][@revision]; send any other model as files",
+            "source",
         )
-    repo, revision = match.groups()
+    repo, quantization, revision = match.groups()
     api = HfApi()
     if allowed_urls is not None:
         check_url(f"{api.endpoint}/{repo}", allowed_urls)
@@ -62,7 +67,8 @@ def download(
                 path = api.hf_hub_download(repo, name, revision=info.sha, local_dir=target)
             return Path(path).resolve()
 
-        sizes = {name: sizes[name] for name in needed_files(sorted(sizes), config, fetch)}
+        needed = needed_files(sorted(sizes), config, fetch, quantization)
+        sizes = {name: sizes[name] for name in needed}
         files: Files = {}
         for name in sizes:
             limits.check(len(sizes), sum(sizes.values()))
@@ -89,18 +95,25 @@ def download(
         cause = f"{type(error).__name__}: {error}".splitlines()[0][:300]
         raise InvalidConfig(f"the download from {api.endpoint} failed: {cause}", source) from error
     limits.check(len(sizes), sum(sizes.values()))
-    return files, f"hf:{repo}@{info.sha}"
+    chosen = f":{quantization}" if quantization else ""
+    return files, f"hf:{repo}{chosen}@{info.sha}"
 
 
-def needed_files(names: Sequence[str], config: VersionConfig, fetch: Fetch) -> list[str]:
+def needed_files(
+    names: Sequence[str], config: VersionConfig, fetch: Fetch, quantization: str | None = None
+) -> list[str]:
     """Choose the files of one model, since a repository often has it in many formats.
 
     The small files beside it, such as configs and tokenizers, are included.
     """
+    if quantization:
+        return gguf_parts(_choose_gguf(names, quantization), names)
     if config.runtime == "python" or {"MLmodel", "config.pbtxt"} & set(names):
         return list(names)
     code = [name for name in names if name.endswith(".py")]
     runtime, model = choose_model(config, _candidates([n for n in names if n not in code], config))
+    if runtime == "gguf":
+        return gguf_parts(model, names)
     home = PurePosixPath(model).parent
     small = [
         name
@@ -134,11 +147,39 @@ def _candidates(names: list[str], config: VersionConfig) -> list[str]:
     for usual in ("model.onnx", "onnx/model.onnx") if config.runtime in (None, "onnx") else ():
         if usual in names:
             return [usual]
+    others = (kind.find_models(names) for name, kind in RUNTIME_KINDS.items() if name != "gguf")
+    if config.runtime == "gguf" or (not config.runtime and gguf_models(names) and not any(others)):
+        return [_choose_gguf(names, None)]
     if config.runtime in (None, "transformers"):
         refuse_adapter(names)
     if config.runtime is None and any(fnmatchcase(name, "pytorch_model*.bin") for name in names):
         raise InvalidConfig("its weights are only pickled; use a revision that has safetensors")
     return names
+
+
+def _choose_gguf(names: Sequence[str], wanted: str | None) -> str:
+    """Return the GGUF model with this quantization or file name, or else the only one."""
+    models = gguf_models(names)
+    if not models:
+        raise InvalidConfig("the repository has no GGUF model")
+    labels = [quantization_of(model) for model in models]
+    choices = {
+        model: label if labels.count(label) == 1 else PurePosixPath(model).name
+        for model, label in zip(models, labels, strict=True)
+    }
+    found = [
+        model
+        for model, choice in choices.items()
+        if not wanted or wanted.lower() in (choice.lower(), PurePosixPath(model).name.lower())
+    ]
+    if len(found) == 1:
+        return found[0]
+    problem = f"has no single GGUF model {wanted!r}" if wanted else "has several GGUF models"
+    example = "Q4_K_M" if "Q4_K_M" in choices.values() else choices[models[0]]
+    raise InvalidConfig(
+        f"the repository {problem}; choose one as in hf:org/repo:{example}, "
+        f"from {', '.join(choices.values()):.2000}"
+    )
 
 
 def _safetensors(names: Sequence[str], home: PurePosixPath, fetch: Fetch) -> list[str]:

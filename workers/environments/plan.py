@@ -70,7 +70,7 @@ def make_plan(
     """
     check_trust(config, trusted)
     runtime, model = choose_model(config, files := list_files(folder))
-    if runtime in ("pipeline", "remote"):
+    if runtime in ("pipeline", "remote", "gguf"):
         return Plan(Request(None, (), trusted), (), (), ())
     device = device if runtime in _GPU_BUILDS else "cpu"
     given = config.environment or EnvironmentConfig()

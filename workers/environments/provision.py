@@ -17,6 +17,7 @@ from batchline.core.versions import Version
 from workers.environments.building import open_environment
 from workers.environments.environment import Environment
 from workers.environments.installed import why_unmet
+from workers.environments.llama_server import provide_server
 from workers.environments.plan import Plan, make_plan, request_for_gpu, request_for_releases
 from workers.environments.pythons import OWN_PYTHON
 from workers.environments.resolution import resolve
@@ -63,6 +64,8 @@ class Provider:
         If it fails for want of a known framework, as one that a model.py imports, it is called
         again with that too. Without `heed_listed`, what the artifact lists is no reason to build.
         """
+        if self._version.config.runtime == "gguf":
+            provide_server(self._device, Steps(self._say, self._keep_going))
         found: dict[str, str] = {}
         plan = self._plan(found)
         while True:

@@ -23,6 +23,8 @@ class Instance(ABC):
     generator: Generator | None = None
     # Set if it has a process of its own, which also enforces its time limit.
     pid: int | None = None
+    # Set if that process has started a server, which holds the model.
+    server_pid: int | None = None
 
     @property
     def alive(self) -> bool:

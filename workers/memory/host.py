@@ -11,13 +11,16 @@ import psutil
 _ACCOUNTS = {"memory.current": "", "memory.usage_in_bytes": "total_"}
 
 
-def own_bytes(pid: int) -> int:
-    """Return a process's resident bytes, less its libraries and the other files that it maps."""
+def own_bytes(pid: int, file_bytes: int = 0) -> int:
+    """Return a process's resident bytes, less its libraries and the other files that it maps.
+
+    Up to `file_bytes` of those do count, for a process that maps its model.
+    """
     try:
         memory = psutil.Process(pid).memory_info()
     except psutil.Error:
         return 0
-    return int(memory.rss - getattr(memory, "shared", 0))
+    return int(memory.rss - max(getattr(memory, "shared", 0) - file_bytes, 0))
 
 
 def free_bytes(limits: Mapping[Path, int]) -> int:

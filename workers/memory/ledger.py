@@ -93,7 +93,7 @@ class Ledger:
         with self._lock:
             self._accounts[instance] = account = _Account()
             if instance.pid:
-                account.growths = tuple(map(Growth, self._read(instance.pid, account, use)))
+                account.growths = tuple(map(Growth, self._read(instance, account, use)))
                 self._loaded_with[instance.version.uid] = account.held
             if instance.generator:
                 self._cache_bytes[instance.version.uid] = instance.generator.cache_bytes
@@ -150,9 +150,8 @@ class Ledger:
             return [each for each, account in due if self._must_replace(each, account, use)]
 
     def _must_replace(self, instance: Instance, account: _Account, use: GpuUse | None) -> bool:
-        assert instance.pid
         version, budget = instance.version, self._budget
-        reading = self._read(instance.pid, account, use)
+        reading = self._read(instance, account, use)
         for kind, growth in enumerate(account.growths):
             if not growth.rose_to(reading[kind]):
                 continue
@@ -172,14 +171,17 @@ class Ledger:
                 return True
         return False
 
-    def _read(self, pid: int, account: _Account, use: GpuUse | None) -> Memory:
+    def _read(self, instance: Instance, account: _Account, use: GpuUse | None) -> Memory:
         """Record what a process is known to hold, and return what it may hold.
 
         They differ where NVML lists none of the worker's processes. Any of them may then hold all
         the use of the GPU that the other accounts do not explain.
         """
-        account.held = Memory(own_bytes(pid), use.by_pid.get(pid, 0) if use else 0)
-        if use is None or any(each.pid in use.by_pid for each in self._accounts):
+        assert instance.pid
+        pid = instance.server_pid or instance.pid
+        host = sum(map(own_bytes, {instance.pid, pid}))
+        account.held = Memory(host, use.by_pid.get(pid, 0) if use else 0)
+        if use is None or any((i.server_pid or i.pid) in use.by_pid for i in self._accounts):
             return account.held
         others = self.charge().device - account.charge.device
         return Memory(account.held.host, use.held_by(pid, others))

@@ -214,4 +214,4 @@ def _die_with_worker(lifeline: int) -> None:
 
 
 def _exit(*_: object) -> None:
-    os._exit(1)
+    os.killpg(os.getpgrp(), signal.SIGKILL)

@@ -45,6 +45,7 @@ class ProcessInstance(Instance):
         except BaseException:
             process.close()
             raise
+        self.server_pid = process.find_server()
         self.batches_a_claim = loaded.batches_a_claim
         if loaded.limits:
             self.generator = _ProcessGenerator(self, loaded.limits)

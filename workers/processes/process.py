@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import msgspec
+import psutil
 
 from batchline.core.versions import Version
 from workers.environments.environment import Environment
@@ -49,6 +50,7 @@ class ModelProcess:
         self.printed = b""
         # An environment is not collected while this refers to it.
         self._environment = environment
+        self._has_server = version.config.runtime == "gguf"
         self._closing = threading.Lock()
         grant = grant_for(version.config) if version.config.runtime == "remote" else None
         python = [environment.python, "-I"] if environment else [sys.executable, "-P"]
@@ -80,6 +82,13 @@ class ModelProcess:
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
+
+    def find_server(self) -> int | None:
+        """Return the id of the llama.cpp server that holds its model, once that is loaded."""
+        with suppress(psutil.Error, IndexError):
+            if self._has_server:
+                return psutil.Process(self.pid).children(recursive=True)[-1].pid
+        return None
 
     def check(self) -> None:
         """Raise ProcessEnded if the process has died or is overdue. A wait calls this often."""

@@ -33,6 +33,8 @@ def model_variables(threads: int, workers_packages: bool) -> dict[str, str]:
     patterns = [*_PASSED, *settings.BATCHLINE_MODEL_VARIABLES]
     variables = {n: v for n, v in os.environ.items() if any(fnmatchcase(n, p) for p in patterns)}
     variables = _DEFAULTS | variables
+    if settings.BATCHLINE_LLAMA_SERVER:
+        variables["BATCHLINE_LLAMA_SERVER"] = settings.BATCHLINE_LLAMA_SERVER
     if threads < (os.cpu_count() or 1):
         variables = dict.fromkeys(_THREAD_COUNTS, str(threads)) | variables
     if workers_packages:

@@ -91,6 +91,8 @@ class BuiltIn(Runtime):
     takes_gaps = False
     # Whether a batch goes to `predict_each`, so that its items are neither padded nor joined.
     per_item = False
+    # Whether its engine gives each item state of its own, so that trials would find only rounding.
+    keeps_items_apart = False
 
     def __init__(
         self, options: Any, model: str, config: VersionConfig, trusted: bool = False

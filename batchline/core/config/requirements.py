@@ -82,6 +82,8 @@ def configured_requirements(config: VersionConfig) -> list[Requirement]:
         raise InvalidConfig(problem, "environment.python")
     if config.runtime in ("pipeline", "remote") and (python or texts):
         raise InvalidConfig(f"a {config.runtime} version loads no model here", "environment")
+    if config.runtime == "gguf" and (python or texts):
+        raise InvalidConfig("a gguf version runs in llama.cpp, not in Python", "environment")
     return [parse_requirement(t, f"environment.requirements[{i}]") for i, t in enumerate(texts)]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from batchline.core.config import runtime_options
+from batchline.core.config.gguf_files import gguf_models
 from batchline.core.config.options import Options, parse_options
 from batchline.core.config.remote_options import RemoteOptions
 from batchline.core.config.version_config import VersionConfig
@@ -93,6 +94,7 @@ RUNTIME_KINDS: dict[str, RuntimeKind] = {
         runtime_options.TransformersOptions,
         _transformers,
     ),
+    "gguf": RuntimeKind("gguf.runtime", runtime_options.GgufOptions, gguf_models),
     "remote": RuntimeKind("remote.runtime", RemoteOptions, lambda _: []),
     "pipeline": RuntimeKind("", runtime_options.FileOptions, _lone_yaml),
 }
@@ -127,6 +129,9 @@ def choose_model(
     ]
     found += [pair for pair in recognised if config.runtime in (None, pair[0])]
     chosen = config.runtime_options.get("file")
+    if chosen is None:
+        # GGUF files beside another model are copies of it.
+        found = [pair for pair in found if pair[0] != "gguf"] or found
     if config.runtime == "remote":
         # The model is elsewhere, and any files are its translator's.
         found = [("remote", "")]

@@ -129,3 +129,19 @@ class TransformersOptions(TorchOptions, frozen=True):
     max_audio_seconds: Annotated[
         int, Meta(ge=1, le=86_400, description="Speech: the length of the longest recording")
     ] = 14_400
+
+
+class GgufOptions(ThreadOptions, frozen=True):
+    """The options of the `gguf` runtime."""
+
+    slots: Annotated[int, Meta(ge=1, le=256, description="Sequences that run at once")] = 4
+    context_tokens: (
+        Annotated[
+            int,
+            Meta(ge=256, le=2**22, description="Of one sequence. Default: up to 8,192"),
+        ]
+        | None
+    ) = None
+    gpu_layers: (
+        Annotated[int, Meta(ge=0, le=10_000, description="Layers on the GPU. Default: all")] | None
+    ) = None

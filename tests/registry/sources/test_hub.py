@@ -144,6 +144,51 @@ def test_adapter_is_refused_by_name_before_any_download(hub, base):
     assert not [path for path in hub.paths if "/resolve/" in path]
 
 
+QUANTIZED = [
+    "README.md",
+    "config.json",
+    "chat-Q4_K_M.gguf",
+    "chat.q4_k.gguf",
+    "chat-UD-Q4_K_M.gguf",
+    "Q8_0/chat-Q8_0-00001-of-00002.gguf",
+    "Q8_0/chat-Q8_0-00002-of-00002.gguf",
+    "mmproj-Q8_0.gguf",
+]
+
+
+@pytest.mark.parametrize(
+    ("choice", "config", "files"),
+    [
+        (":q4_k_m", None, QUANTIZED[2:3]),
+        (":Q4_K", None, QUANTIZED[3:4]),
+        (":Q8_0@v1", None, QUANTIZED[5:7]),
+        (":chat-UD-Q4_K_M.gguf", None, QUANTIZED[4:5]),
+        ("", {"runtime_options": {"file": QUANTIZED[5]}}, QUANTIZED[5:7]),
+    ],
+)
+def test_only_the_chosen_quantization_is_downloaded(hub, choice, config, files):
+    hub.names = QUANTIZED
+    source, allowed = f"hf:org/repo{choice}", [f"{hub.url}/org"]
+    with prepare(source, parse_config(config), allowed_urls=allowed) as prepared:
+        assert prepared.label == f"{source.removesuffix('@v1')}@{COMMIT}"
+        assert all((prepared.folder / name).read_bytes() == b"weights" for name in files)
+    assert {path.partition(f"{COMMIT}/")[2] for path in hub.paths[1:]} == set(files)
+
+
+@pytest.mark.parametrize("choice", [None, "Q5_K"])
+def test_quantizations_are_listed_until_one_is_chosen(choice):
+    listed = "hf:org/repo:Q4_K_M, from Q4_K_M, Q4_K, UD-Q4_K_M, Q8_0$"
+    with pytest.raises(BatchlineError, match=listed):
+        needed_files(QUANTIZED, VersionConfig(), pytest.fail, choice)
+
+
+def test_a_lone_gguf_is_taken_unless_the_repository_has_another_format():
+    assert needed_files(QUANTIZED[:3], VersionConfig(), pytest.fail) == QUANTIZED[2:3]
+    names = [*QUANTIZED[:3], "model.safetensors"]
+    assert needed_files(names, VersionConfig(), pytest.fail) == ["config.json", "model.safetensors"]
+    assert needed_files(names, VersionConfig(), pytest.fail, "Q4_K_M") == QUANTIZED[2:3]
+
+
 def test_only_hugging_faces_own_storage_comes_with_its_hub():
     hub, storage = "https://huggingface.co", "https://cas-bridge.xethub.hf.co/a?Signature=b"
     check_target(storage, hub, [])

@@ -28,5 +28,6 @@ def test_kv_cache_is_charged_in_full_before_it_is_used():
     assert ledger.expect(version, 0, shared=False) == (53 * GIB, 0)
     # Where registration recorded no size, the loaded model tells it.
     version = replace(version, inspection=replace(found, cache_bytes=0))
-    ledger.open(Mock(version=version, pid=os.getpid(), generator=Mock(cache_bytes=3 * GIB)), 0)
+    generator = Mock(cache_bytes=3 * GIB)
+    ledger.open(Mock(version=version, pid=os.getpid(), server_pid=None, generator=generator), 0)
     assert ledger.charge() == ledger.expect(version, 0, shared=False) == (54 * GIB, 0)

@@ -77,7 +77,8 @@ class Trials:
 
     def run(self, examples: Sequence[Tried]) -> InspectionResult:
         """Run the trials, and return the inspection result with what they showed."""
-        if self._inspection.runs_alone and examples:
+        apart = getattr(self._executor.runtime, "keeps_items_apart", False)
+        if apart or (self._inspection.runs_alone and examples):
             return self._inspection
         self._if_lost(self._untested("the model exited or hung on a dummy input"))
         tried = list(examples[:3]) or self._first_dummy()

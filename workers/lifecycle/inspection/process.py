@@ -16,6 +16,7 @@ from workers.environments.environment import Environment
 from workers.lifecycle.inspection.independence import untested
 from workers.lifecycle.inspection.messages import InspectionOutcome
 from workers.memory.gpu import gpu_of
+from workers.memory.host import own_bytes
 from workers.processes.messages import Calling, Inspect
 from workers.processes.process import ModelProcess, ProcessEnded
 
@@ -90,8 +91,10 @@ class _Inspection(ModelProcess):
                     seconds = min(seconds, report.seconds or seconds)
                 else:
                     outcome = msgspec.json.decode(report.outcome, type=InspectionOutcome)
+                    if server := self.find_server():
+                        outcome = _with_server(outcome, server, path)
                     if gpu and before and (use := gpu.read()):
-                        held = use.held_by(self.pid, others=before.used)
+                        held = use.held_by(server or self.pid, others=before.used)
                         inspection = replace(outcome.inspection, device_bytes=held)
                         outcome = replace(outcome, inspection=inspection)
                 self.deadline = min(last, time.monotonic() + seconds)
@@ -102,3 +105,10 @@ class _Inspection(ModelProcess):
                 problem = f"{reason}. It last printed: {printed}" if printed else reason
                 raise InvalidConfig(problem) from None
         return outcome
+
+
+def _with_server(outcome: InspectionOutcome, server: int, folder: Path) -> InspectionOutcome:
+    """Add the memory of the server that a model's process has started."""
+    files = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    held = outcome.inspection.memory_bytes + own_bytes(server, files)
+    return replace(outcome, inspection=replace(outcome.inspection, memory_bytes=held))

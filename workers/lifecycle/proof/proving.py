@@ -63,7 +63,8 @@ def load_proved(
     packages that were recorded. Raise BatchlineError if it can do neither. A version with no proof
     runs in `inherited`, if that is given.
     """
-    if version.config.runtime == "remote":
+    # No Python package computes these versions' answers.
+    if version.config.runtime in ("remote", "gguf"):
         return start(environment)
     return _Load(version, folder, device, start, deadline).load(environment, inherited)
 
