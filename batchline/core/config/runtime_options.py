@@ -126,6 +126,9 @@ class TransformersOptions(TorchOptions, frozen=True):
     prefill_tokens: Annotated[
         int, Meta(ge=1, le=2**20, description="Generation: tokens of prompts read in one tick")
     ] = 256
+    prefix_cache: Annotated[
+        bool, Meta(description="Generation: reuse the start of a key's earlier prompts")
+    ] = True
     max_audio_seconds: Annotated[
         int, Meta(ge=1, le=86_400, description="Speech: the length of the longest recording")
     ] = 14_400

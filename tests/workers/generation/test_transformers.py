@@ -174,6 +174,14 @@ def test_cached_prefix_gives_the_text_of_generate(tmp_path, kind):
 
 
 @pytest.mark.small
+def test_prefix_cache_can_be_turned_off(llama):
+    generating = load(llama, prefix_cache=False)
+    generations = [Generation(PROMPTS[1], Sampling(1), owner="a") for _ in range(2)]
+    generating.generate(generations)
+    assert (generations[1].cached_tokens, generating.generator.cache.nbytes) == (0, 0)
+
+
+@pytest.mark.small
 @pytest.mark.parametrize(("kind", "keys"), [("llama", {}), ("t5", {}), ("t5", {"num_beams": 3})])
 def test_bias_and_penalty_apply_whether_or_not_the_model_rolls(tmp_path, kind, keys):
     generating = load(save_generation(save_tiny(tmp_path, kind), **keys))

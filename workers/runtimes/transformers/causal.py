@@ -38,7 +38,7 @@ class CausalGenerator(TokenGenerator):
         self.max_cache_tokens = options.max_cache_tokens
         self.prefill_tokens = options.prefill_tokens
         self.context = min(text.context, options.max_cache_tokens)
-        self.caches_prefixes = True
+        self.caches_prefixes = options.prefix_cache
         self.cache = Cache(self.slots)
         self.sampler = DeviceSampler(module.device)
         self._module = module
