@@ -28,7 +28,12 @@ _READERS = {
 # What the libraries raise for a file that is damaged, or is not what its name says.
 _DAMAGED = (pa.ArrowException, csv.Error, *UNPACKING_ERRORS)
 _ARCHIVE = "a zip or tar archive"
-_DESCRIBED = {"images": _ARCHIVE, "recordings": _ARCHIVE, "folder": _ARCHIVE, "excel": "an Excel workbook",}
+_DESCRIBED = {
+    "images": _ARCHIVE,
+    "recordings": _ARCHIVE,
+    "folder": _ARCHIVE,
+    "excel": "an Excel workbook",
+}
 
 
 def read_rows(path: Path, reading: Reading) -> Rows:
