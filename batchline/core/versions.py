@@ -8,16 +8,11 @@ from msgspec.structs import replace
 
 from batchline.core.config.environment import Lock
 from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching, VersionConfig
-from batchline.core.data.parameters import ParameterSpec
-from batchline.core.data.signature import Signature, TensorSpec
+from batchline.core.data.signature import Signature
+from batchline.core.data.text_extras import EXTRAS
 from batchline.core.pipelines.graph import Graph
 
 TABLE_RUNTIMES = ("sklearn", "xgboost", "lightgbm", "catboost", "onnx-table")
-# How the `text-embedding` translator says that it cut a text.
-TRUNCATED = TensorSpec("truncated", "BOOL", (), optional=True)
-REPORT_TRUNCATION = ParameterSpec(
-    "report_truncation", "boolean", False, description="Also return truncated"
-)
 
 
 class InspectionResult(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -87,16 +82,19 @@ class Version(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def reporting_signature(self) -> Signature:
-        """Return the signature, adding `truncated` and its parameter to an embedder that lacks
-        them.
+        """Return the signature, with the extras that the language routes ask its translator for.
 
         The stored one is left as it is, since a further output could clash in a stored pipeline.
         """
         own, translator = self.signature, self.config.translator
-        if not translator or translator.name != "text-embedding" or TRUNCATED in own.outputs:
+        if not translator or translator.name not in EXTRAS:
             return own
-        parameters = (*own.parameters, REPORT_TRUNCATION)
-        return replace(own, outputs=(*own.outputs, TRUNCATED), parameters=parameters)
+        outputs, parameters = EXTRAS[translator.name]
+        return replace(
+            own,
+            outputs=(*(spec for spec in own.outputs if spec not in outputs), *outputs),
+            parameters=(*(spec for spec in own.parameters if spec not in parameters), *parameters),
+        )
 
     @cached_property
     def whole_tensors(self) -> bool:

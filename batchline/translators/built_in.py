@@ -1,6 +1,9 @@
 """Defines the base class of the built-in translators."""
 
-from batchline.core.interfaces.translator import Translator
+from collections.abc import Mapping
+from typing import Any
+
+from batchline.core.interfaces.translator import Item, Translator
 from batchline.translators.scores import Classes
 
 
@@ -15,3 +18,10 @@ class BuiltInTranslator(Translator):
 
         It is called after `load`, at registration only, so a stored version is asked nothing new.
         """
+
+    def answer(self, item: Item) -> Mapping[str, Any]:
+        """Return the answer to an item's question, which needs no call of the model.
+
+        `batchline.core.data.text_extras` lists the questions.
+        """
+        raise NotImplementedError

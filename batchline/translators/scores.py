@@ -89,6 +89,8 @@ class Classes:
     ) -> None:
         self.output, self.labels, self.activation = output, tuple(labels), activation
         self._for_logits, self._raw = for_logits, raw
+        # Whether the model's graph ends in an activation. It is set when a version is loaded.
+        self.in_graph = False
         width = output.shape[-1] if output.shape else 1
         if width != -1 and not self._matches(width):
             message = f"there are {len(labels)} labels, but {output.name} has {width} classes"

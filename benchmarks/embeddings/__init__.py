@@ -1,1 +1,1 @@
-"""MiniLM from text: batchline, plain and optimized, beside sentence-transformers and Infinity."""
+"""MiniLM from text, as an embedder and as a reranker, beside sentence-transformers and Infinity."""

@@ -1,7 +1,7 @@
 """Embeds the same texts on each side, in interleaved rounds."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
@@ -13,12 +13,11 @@ import orjson
 from batchline import Client
 from benchmarks import BenchmarkFailed, stacks
 from benchmarks.embeddings import infinity
-from benchmarks.embeddings.callers import CALLERS, Endpoint, Pass, timed
-from benchmarks.embeddings.infinity import REPOSITORY
+from benchmarks.embeddings.callers import CALLERS, Endpoint, Pass, interleaved, timed
+from benchmarks.embeddings.infinity import EMBEDDER
 from benchmarks.embeddings.texts import texts
-from benchmarks.markdown import number, spread, table
-from benchmarks.report import Report, Target, benchmark, must_and_aim, progress, several
-from benchmarks.wires import Array
+from benchmarks.markdown import spread, table
+from benchmarks.report import Report, Target, benchmark, must_and_aim, several
 from tests.support.stack import Stack
 
 _DIRECT = "sentence-transformers, the whole list in one call"
@@ -40,15 +39,16 @@ def command(
 ) -> Report:
     """Embed texts of mixed length with MiniLM on the CPU, served and directly."""
     try:
-        model = import_module("sentence_transformers").SentenceTransformer(REPOSITORY, device="cpu")
+        library = import_module("sentence_transformers")
     except ModuleNotFoundError as error:
         raise BenchmarkFailed(f"needs {error.name}; run it with .venv-heavy/bin/python") from error
+    model = library.SentenceTransformer(EMBEDDER.repository, device="cpu")
     given, measured = (every := texts(_GIVEN + count))[:_GIVEN], every[_GIVEN:]
     expected = model.encode(measured)
 
     def trial(endpoint: Endpoint) -> Pass:
-        endpoint.embed(measured[:8], per_request)
-        embed = partial(endpoint.embed, measured[:_TRIED], per_request)
+        endpoint.ask(measured[:8], per_request)
+        embed = partial(endpoint.ask, measured[:_TRIED], per_request)
         return timed(endpoint.url, embed, expected[:_TRIED])
 
     served: dict[str, Endpoint] = {}
@@ -56,7 +56,7 @@ def command(
     with stacks.scratch() as folder, ExitStack() as running:
         if {"plain", "optimized"} & set(sides):
             stack = running.enter_context(stacks.up(folder, CUDA_VISIBLE_DEVICES=""))
-            ref = stack.register("minilm", f"hf:{REPOSITORY}")
+            ref = stack.register("minilm", f"hf:{EMBEDDER.repository}")
             if "optimized" in sides:
                 served[_OPTIMIZED] = _endpoint(stack, _optimize(stack, ref, given))
             if "plain" in sides:
@@ -64,12 +64,17 @@ def command(
             for endpoint in served.values():
                 trial(endpoint)
         if "infinity" in sides:
-            best, endpoint, trials = running.enter_context(infinity.fastest(engines, folder, trial))
+            contest = infinity.fastest(EMBEDDER, engines, folder, trial)
+            best, endpoint, trials = running.enter_context(contest)
             served[f"{infinity.TITLE}, {best}"] = endpoint
             tried = {str(setting): [one] for setting, one in trials.items()}
             blocks.append(_table(f"Infinity's trial, on {min(_TRIED, count)} texts", tried))
-        embedders = {row: partial(to.embed, measured, per_request) for row, to in served.items()}
-        passes = _measure(embedders | {_DIRECT: partial(model.encode, measured)}, expected, rounds)
+        embedders = {row: partial(to.ask, measured, per_request) for row, to in served.items()}
+        embedders[_DIRECT] = partial(model.encode, measured)
+        runs = {row: partial(timed, row, embed, expected) for row, embed in embedders.items()}
+        passes = interleaved(runs, rounds)
+    if any(one.largest_difference > _EXACT for one in passes.get(_PLAIN, ())):
+        raise BenchmarkFailed(f"{_PLAIN} gave other vectors than the library")
     heading = f"MiniLM, {CALLERS} callers, {per_request} text{'s' * (per_request > 1)} a request"
     return Report([_table(heading, passes), *blocks], list(targets(passes)))
 
@@ -88,19 +93,6 @@ def _optimize(stack: Stack, ref: str, given: Sequence[str]) -> str:
     data.write_bytes(b"".join(orjson.dumps({"text": text}) + b"\n" for text in given))
     with Client(stack.url, stack.manage_key) as client:
         return stacks.optimized(client, ref, data=data, allow_loss=True)
-
-
-def _measure(
-    embedders: dict[str, Callable[[], Array]], expected: Array, rounds: int
-) -> dict[str, list[Pass]]:
-    passes: dict[str, list[Pass]] = {row: [] for row in embedders}
-    for turn in range(rounds):
-        for row in list(embedders)[:: -1 if turn % 2 else 1]:
-            passes[row].append(one := timed(row, embedders[row], expected))
-            if row == _PLAIN and one.largest_difference > _EXACT:
-                raise BenchmarkFailed(f"{row} gave other vectors than the library")
-            progress(f"round {turn + 1}: {row}: {number(one.per_second)} texts/s")
-    return passes
 
 
 def _cosine(passes: Sequence[Pass]) -> float:

@@ -9,6 +9,8 @@ from typing import Any, get_args
 from batchline.codecs.djl.generation import JSON_LINES
 from batchline.codecs.generation import EVENT_STREAM
 from batchline.codecs.openai.requests import Chat, Completion, Embed
+from batchline.codecs.retrieval.cohere import Rerank
+from batchline.codecs.retrieval.tei import TeiEmbed, TeiRerank, TeiTokenize
 from batchline.codecs.tensors import formats as tensor_formats
 from batchline.codecs.transcriptions import ResponseFormat
 from inference.openapi import shapes
@@ -52,7 +54,7 @@ def _content(kind: Any) -> Content:
 
 def operations() -> Iterator[Operation]:
     """Yield the operations of every protocol."""
-    for protocol in (_monitoring, _v2, _v1, _openai, _djl, _eas):
+    for protocol in (_monitoring, _v2, _v1, _openai, _rerank, _tei, _djl, _eas):
         yield from protocol().operations
 
 
@@ -128,6 +130,27 @@ def _openai() -> _Protocol:
     transcript: Content = {JSON: shapes.Fields, "text/plain": TEXT, EVENT_STREAM: {}}
     openai.add("POST /v1/audio/transcriptions", "Turn speech into text", transcript, form)
     return openai
+
+
+def _rerank() -> _Protocol:
+    rerank = _Protocol("Cohere and vLLM", shapes.RerankError)
+    for path in ("/v1/rerank", "/v2/rerank", "/rerank"):
+        rerank.add(f"POST {path}", "Order documents by a query", shapes.Reranked, Rerank)
+    return rerank
+
+
+def _tei() -> _Protocol:
+    tei, base = _Protocol("Text Embeddings Inference", shapes.TeiError), "/tei/{ref}"
+    vectors, ranks = list[list[float]], list[shapes.TeiRank]
+    tei.add(f"POST {base}/embed", "Embed texts", vectors, TeiEmbed)
+    tei.add(f"POST {base}/rerank", "Order texts by a query", ranks, TeiRerank)
+    tei.add(f"POST {base}/tokenize", "Tokenize texts", list[list[shapes.TeiToken]], TeiTokenize)
+    text = "Embed or rerank\n\nA body with `texts` is that of `/rerank`."
+    tei.add(f"POST {base}", text, list[list[float] | shapes.TeiRank], TeiEmbed)
+    tei.add(f"GET {base}/info", "Describe a model", shapes.Fields)
+    for path in (base, f"{base}/health"):
+        tei.add(f"GET {path}", "Whether a model can answer", None)
+    return tei
 
 
 def _djl() -> _Protocol:

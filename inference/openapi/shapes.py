@@ -194,6 +194,56 @@ class Embeddings(TypedDict):
     usage: dict[str, int]
 
 
+class RerankError(TypedDict):
+    """An error in Cohere's form (`message`) and in vLLM's (`error`)."""
+
+    message: str
+    error: Fields
+
+
+class RankedDocument(TypedDict):
+    """A document's position in its request, and how well it answers the query."""
+
+    index: int
+    relevance_score: float
+    document: NotRequired[Fields]
+
+
+class Reranked(TypedDict):
+    """The reply to a rerank request. The best document is the first of `results`."""
+
+    id: str
+    model: str
+    results: list[RankedDocument]
+    meta: Fields
+    usage: dict[str, int]
+
+
+class TeiError(TypedDict):
+    """An error in TEI's form."""
+
+    error: str
+    error_type: str
+
+
+class TeiRank(TypedDict):
+    """A text's position in its request, and its score."""
+
+    index: int
+    score: float
+    text: NotRequired[str]
+
+
+class TeiToken(TypedDict):
+    """A token. `start` and `stop` count bytes of UTF-8, and are null if it is `special`."""
+
+    id: int
+    text: str
+    special: bool
+    start: int | None
+    stop: int | None
+
+
 class DjlError(TypedDict):
     """An error in DJL Serving's form.
 

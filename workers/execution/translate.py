@@ -8,9 +8,11 @@ from batchline.core.data.checks import fit_row
 from batchline.core.data.items import Block, Items, join_alike, single
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import Tensors
+from batchline.core.data.text_extras import ANSWERS, QUESTION
 from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError
 from batchline.core.interfaces.translator import Item, Translator
 from batchline.core.versions import Version
+from batchline.translators.built_in import BuiltInTranslator
 from workers.execution.model_errors import as_result
 
 # `map`, or a thread pool's.
@@ -26,6 +28,8 @@ class Translation:
         self._translator = translator
         self._model = model
         self._items: dict[int, Item] = {}
+        # The results of items that the translator answered alone.
+        self._answered: list[Block] = []
 
     def preprocess(self, blocks: Sequence[Block], results: Items, each: Map = map) -> list[Block]:
         """Return the model's inputs, a block an item. A failed item's error goes in `results`."""
@@ -38,7 +42,10 @@ class Translation:
                 # Items of one request share their parameters, and a translator may change them.
                 parameters = copy.deepcopy(block.parameters) if block.parameters else {}
                 self._items[index] = Item(block.row(position), parameters)
-                waiting.append((index, for_model))
+                if QUESTION.name in parameters:
+                    self._answer(index, results)
+                else:
+                    waiting.append((index, for_model))
         ready = []
         rows = each(self._inputs, [self._items[index] for index, _ in waiting])
         for (index, for_model), row in zip(waiting, rows, strict=True):
@@ -50,7 +57,7 @@ class Translation:
 
     def postprocess(self, results: Items) -> None:
         """Replace the model's outputs in `results` with the caller's."""
-        finished = []
+        finished = self._answered
         for block in results.blocks:
             for position, index in enumerate(block.indexes):
                 try:
@@ -61,6 +68,15 @@ class Translation:
                 else:
                     finished.append(single(index, row))
         results.blocks = join_alike(finished)
+
+    def _answer(self, index: int, results: Items) -> None:
+        try:
+            assert isinstance(self._translator, BuiltInTranslator)
+            row = _checked(self._translator.answer(self._items[index]), ANSWERS, InvalidOutput)
+        except Exception as error:
+            results.errors[index] = as_result(error, self._version)
+        else:
+            self._answered.append(single(index, row))
 
     def _inputs(self, item: Item) -> Tensors | ItemError:
         try:

@@ -54,6 +54,9 @@ def complete_translator(executor: Executor, device: str) -> VersionConfig:
 
 def correct_translator(executor: Executor, device: str) -> None:
     """Decide the activation of a version that was stored without one, where it can be decided."""
+    translator = executor.translator
+    if isinstance(translator, BuiltInTranslator) and translator.classes:
+        translator.classes.in_graph = _in_graph(executor, translator.classes)
     if classes := _undecided(executor):
         version = executor.version
         use_dummies = version.inspection.takes_dummy_inputs or version.config.runtime not in _OPAQUE
@@ -68,11 +71,16 @@ def _undecided(executor: Executor) -> Classes | None:
     )
 
 
-def _decide(executor: Executor, classes: Classes, device: str, use_dummies: bool) -> str | None:
+def _in_graph(executor: Executor, classes: Classes) -> bool:
     name, runtime = classes.output.name, executor.runtime
     in_model = {spec.name: spec.model_name for spec in executor.version.config.signature.outputs}
-    if isinstance(runtime, BuiltIn) and runtime.gives_probabilities(in_model[name]):
+    return isinstance(runtime, BuiltIn) and runtime.gives_probabilities(in_model[name])
+
+
+def _decide(executor: Executor, classes: Classes, device: str, use_dummies: bool) -> str | None:
+    if _in_graph(executor, classes):
         return "none"
+    name = classes.output.name
     trials = _trials(executor, device, use_dummies)
     return classes.activation_shown_by([row[name] for row in trials if name in row])
 

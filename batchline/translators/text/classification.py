@@ -1,7 +1,11 @@
 """Implements `text-classification`, `reranking`, and the base class of the text translators."""
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from batchline.core.data import text_extras as extras
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import Tensors
@@ -44,9 +48,20 @@ class TextTranslator(BuiltInTranslator):
         return texts
 
     def preprocess(self, item: Item) -> Tensors:
-        encoding = self.tokens.encode(self.texts(item), item.parameters["truncation"])
+        limit = item.parameters.get(extras.MAX_TOKENS.name)
+        encoding = self.tokens.encode(self.texts(item), item.parameters["truncation"], limit)
         item.state["encoding"] = encoding
         return self.tokens.tensors(encoding)
+
+    def answer(self, item: Item) -> dict[str, Any]:
+        question = item.parameters[extras.QUESTION.name]
+        if question == "info":
+            return self.info()
+        return self.tokens.describe("text", self.texts(item)["text"], question == "tokens")
+
+    def info(self) -> dict[str, Any]:
+        """Return the answer to the question `info`."""
+        return {extras.TOKEN_LIMIT.name: self.tokens.max_tokens}
 
 
 class TextClassification(TextTranslator):
@@ -80,7 +95,9 @@ class Reranking(TextTranslator):
         if self._output.name == "logits":
             check_no_steps(path)
         self.prompt = read_sentence_model(path).prompt
-        activation = self.options.activation or _reranking_activation(saved_activation(path))
+        saved = saved_activation(path)
+        activation = self.options.activation or _reranking_activation(saved)
+        self._named_logit = self._output.name == "logits" or saved is not None
         self.classes = self._score = Classes(
             self._output, (), activation, for_logits=activation, raw=True
         )
@@ -96,11 +113,27 @@ class Reranking(TextTranslator):
                 "or `activation: none` to return it as it is",
             )
 
+    def texts(self, item: Item) -> dict[str, str]:
+        texts = super().texts(item)
+        limit = item.parameters.get(extras.MAX_TEXT_TOKENS.name)
+        if limit and limit < self.tokens.max_tokens:
+            texts["text"] = self.tokens.first_tokens("text", texts["text"], limit)
+        return texts
+
     def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
         score = outputs[self._output.name]
         if score.size != 1:
             raise InvalidOutput(f"expected one score, got {score.size}", self._output.name)
-        return {"score": self._score.scores(outputs).reshape(())}
+        results = {"score": self._score.scores(outputs).reshape(())}
+        if item.parameters.get(extras.DETAILS.name):
+            encoding = item.state["encoding"]
+            results[extras.TOKENS_READ.name] = np.array(len(encoding))
+            results[extras.WAS_CUT.name] = np.array(bool(encoding.overflowing))
+            # The activation `none` suits a logit that is wanted raw, and a probability too.
+            raw = self._named_logit and not self._score.in_graph
+            if raw or self._score.activation == "sigmoid":
+                results[extras.LOGIT.name] = score.reshape(())
+        return results
 
 
 def saved_activation(folder: Path) -> str | None:

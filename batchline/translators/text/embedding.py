@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from batchline.core.data import text_extras as extras
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import Array, Tensors
 from batchline.core.errors import InvalidInput
 from batchline.core.interfaces.translator import Item
-from batchline.core.versions import REPORT_TRUNCATION, TRUNCATED
 from batchline.translators.model import bad_option, choose_output
 from batchline.translators.options import TextEmbeddingOptions
 from batchline.translators.text.classification import TextTranslator
@@ -44,6 +45,7 @@ class TextEmbedding(TextTranslator):
                 "the model was saved with truncate_dim; "
                 f"register it with `dimensions: {whole.truncate_dim}`",
             )
+        self._prompts = whole.prompts
         self._saved = saved = read_sentence_modules(path)
         # A version that was stored with neither is pooled by the mean.
         self._pooling = options.pooling or saved.pooling or "mean"
@@ -61,11 +63,11 @@ class TextEmbedding(TextTranslator):
         return self.take_texts(
             path,
             model,
-            (TensorSpec("embedding", "FP32", (width,)), _USAGE, TRUNCATED),
+            (TensorSpec("embedding", "FP32", (width,)), _USAGE, extras.TRUNCATED),
             ParameterSpec("normalize", "boolean", normalize, description="Scale to length 1"),
             ParameterSpec("prefix", "string", prefix, description="Put before the text"),
             ParameterSpec("usage", "boolean", False, description="Also return prompt_tokens"),
-            REPORT_TRUNCATION,
+            extras.REPORT_TRUNCATION,
         )
 
     def check_declared(self) -> None:
@@ -88,9 +90,21 @@ class TextEmbedding(TextTranslator):
             )
 
     def texts(self, item: Item) -> dict[str, str]:
-        if item.parameters["prefix"] and not self._saved.pools_prefix:
-            raise InvalidInput("this model takes no prefix", "parameters.prefix")
-        return {"text": item.parameters["prefix"] + item.inputs["text"].item()}
+        prefix, place = item.parameters["prefix"], "parameters.prefix"
+        if (name := item.parameters.get(extras.PROMPT_NAME.name)) is not None:
+            place = f"parameters.{extras.PROMPT_NAME.name}"
+            if name not in self._prompts:
+                known = ", ".join(self._prompts)[:300] or "none"
+                raise InvalidInput(f"no prompt {name[:80]!r}; the model has {known}", place)
+            prefix = self._prompts[name] or ""
+        if prefix and not self._saved.pools_prefix:
+            raise InvalidInput("this model takes no prefix", place)
+        return {"text": prefix + item.inputs["text"].item()}
+
+    def info(self) -> dict[str, Any]:
+        pools_here = len(self._output.shape) == 2
+        pooling = self._pooling if pools_here else self._saved.pooling or "model"
+        return super().info() | {extras.POOLING.name: pooling}
 
     def postprocess(self, item: Item, outputs: Tensors) -> Tensors:
         saved, encoding, asked = self._saved, item.state["encoding"], item.parameters
@@ -107,6 +121,6 @@ class TextEmbedding(TextTranslator):
         if asked["usage"]:
             results[_USAGE.name] = np.array(len(encoding))
         # A stored version's signature may lack this parameter.
-        if asked.get(REPORT_TRUNCATION.name):
-            results[TRUNCATED.name] = np.array(bool(encoding.overflowing))
+        if asked.get(extras.REPORT_TRUNCATION.name):
+            results[extras.TRUNCATED.name] = np.array(bool(encoding.overflowing))
         return results

@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Encoding
 
+from batchline.core.data import text_extras as extras
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
-from batchline.core.data.tensors import DTYPES, Tensors, cast
+from batchline.core.data.tensors import DTYPES, Tensors, cast, object_array
 from batchline.core.errors import InvalidConfig, InvalidInput
 from batchline.translators.model import bad_option, listed
 from batchline.translators.options import TextOptions
@@ -55,32 +56,57 @@ class TextEncoder:
             problem = "no file says where to cut a long text; add a line such as `max_tokens: 512`"
             raise bad_option("max_tokens", problem)
 
-    def encode(self, texts: dict[str, str], truncation: str) -> Encoding:
-        """Tokenize one or two texts, keyed by their inputs' names, into at most `max_tokens`."""
-        for name, text in texts.items():
-            if len(text) > MAX_CHARACTERS:
-                raise InvalidInput(f"the text has more than {MAX_CHARACTERS} characters", name)
-        parts = [text.lower() if self._lower else text for text in texts.values()]
+    def encode(self, texts: dict[str, str], truncation: str, limit: int | None = None) -> Encoding:
+        """Tokenize one or two texts, keyed by their inputs' names, into at most `max_tokens`.
+
+        A caller's `limit` may lower that.
+        """
+        most = min(self.max_tokens, limit or self.max_tokens)
+        if most <= self._tokenizer.num_special_tokens_to_add(True) + 1:
+            place = f"parameters.{extras.MAX_TOKENS.name}"
+            raise InvalidInput(f"{most} leaves no room for text", place)
+        parts = [self._as_read(name, text) for name, text in texts.items()]
         encoding = self._tokenizer.encode(parts[0], parts[1] if parts[1:] else None)
         longest = max(texts, key=lambda name: len(texts[name]))
         if not len(encoding):
             raise InvalidInput("the text has no tokens", longest)
-        if len(encoding) <= self.max_tokens:
+        if len(encoding) <= most:
             return encoding
         if truncation == "error":
             raise InvalidInput(
-                f"{len(encoding)} tokens are more than the model's {self.max_tokens}; shorten the "
+                f"{len(encoding)} tokens are more than the model's {most}; shorten the "
                 'text, or set the parameter truncation to "end" or "start"',
                 longest,
             )
         if len(parts) == 2:
             parts = self._shortened(parts, encoding, truncation)
         side = "right" if truncation == "end" else "left"
-        self._tokenizer.enable_truncation(self.max_tokens, direction=side)
+        self._tokenizer.enable_truncation(most, direction=side)
         try:
             return self._tokenizer.encode(parts[0], parts[1] if parts[1:] else None)
         finally:
             self._tokenizer.no_truncation()
+
+    def first_tokens(self, name: str, text: str, count: int) -> str:
+        """Return the part of an input's text that its first `count` tokens cover."""
+        text = self._as_read(name, text)
+        spans = self._tokenizer.encode(text, add_special_tokens=False).offsets
+        return text[: spans[count - 1][1]] if len(spans) > count else text
+
+    def describe(self, name: str, text: str, add_special_tokens: bool) -> Tensors:
+        """Return all the tokens of an input's text, as the answer to a question."""
+        text = self._as_read(name, text)
+        encoding = self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        # The tokenizer counts characters. In UTF-8, each begins at a byte that is not 10xxxxxx.
+        data = np.frombuffer(text.encode() + b"\0", np.uint8)
+        spans = np.flatnonzero(data >> 6 != 2)[np.array(encoding.offsets, int).reshape(-1, 2)]
+        added = np.flatnonzero(encoding.special_tokens_mask)
+        spans[added] = -1
+        return {
+            extras.READ_TEXT.name: object_array([text], []),
+            extras.TOKENS.name: np.column_stack([np.array(encoding.ids, int), spans]),
+            extras.ADDED_TOKENS.name: np.array(encoding.tokens, object)[added],
+        }
 
     def tensors(self, encoding: Encoding) -> Tensors:
         """Return the model's inputs for an encoding, padded if the model's length is fixed."""
@@ -93,6 +119,11 @@ class TextEncoder:
                 array = np.append(array, np.zeros(self._fixed - len(array), DTYPES[spec.datatype]))
             tensors[spec.name] = array
         return tensors
+
+    def _as_read(self, name: str, text: str) -> str:
+        if len(text) > MAX_CHARACTERS:
+            raise InvalidInput(f"the text has more than {MAX_CHARACTERS} characters", name)
+        return text.lower() if self._lower else text
 
     def _shortened(self, pair: list[str], encoding: Encoding, truncation: str) -> list[str]:
         """Cut both texts to a little more than is kept, with the longer one still the longer.

@@ -8,6 +8,7 @@ import pytest
 from onnx import helper
 
 from batchline.core.data.tensors import DTYPES
+from tests.inference.protocols import retrieval_models
 from tests.support import models
 from tests.support.models import tensor
 from tests.support.processes import free_ports
@@ -77,6 +78,29 @@ def served(stack, tmp_path_factory):
         grpc = f"127.0.0.1:{grpc_port}"
         yield SimpleNamespace(url=url, grpc=grpc, http=http, key=stack.key, hold=hold)
     web.terminate()
+
+
+@pytest.fixture(scope="session")
+def retrieval(stack, tmp_path_factory):
+    """The stack, with `ranker`, also named `acme/Rank-v1`, and `embedder`, also `acme/embed:1`.
+
+    `ranker` gives raw logits and refuses long texts. `embedder` cuts them.
+    """
+    folder, config = tmp_path_factory.mktemp("retrieval"), retrieval_models.config
+    for name, other, make, chosen in (
+        ("ranker", "acme/Rank-v1", "reranker", config("reranking", activation="none")),
+        (
+            "embedder",
+            "acme/embed:1",
+            "embedder",
+            config("text-embedding", pooling="mean", truncation="end"),
+        ),
+    ):
+        stack.register(name, getattr(retrieval_models, make)(folder / name), chosen)
+        names = {"add_other_names": [other]}
+        path = f"/api/v1/models/{name}"
+        stack.http.patch(path, json=names, headers=stack.manage_headers).raise_for_status()
+    return stack
 
 
 @pytest.fixture(scope="session")
