@@ -1,7 +1,7 @@
 """Declares what the language routes may ask of an embedder or a reranker beyond its signature.
 
-A version of any age has these, since they are added to its stored signature. Those whose names begin
-with `_` are never stored, and the native API neither shows nor takes them.
+A version of any age has these, since they are added to its stored signature. Those whose names
+begin with `_` are never stored, and the native API neither shows nor takes them.
 """
 
 from batchline.core.data.parameters import ParameterSpec

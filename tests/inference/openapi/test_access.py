@@ -26,7 +26,8 @@ FOR_PREDICT_KEYS = re.compile(
     r"\w+ /api/v1/(models/\{ref\}/(predict|validate|requests|stream|openapi\.json)|requests/\{id\})"
     r"|\w+ /api/v1/jobs(/\{id\}(/(cancel|retry|output))?)?"
     r"|GET /(metrics|api/v1/status|api/docs|api/schema)"
-    r"|\w+ /(v1|v2|rerank|tei|predictions|invocations|api/predict)(/.*)?|POST /models/\{name\}/invoke"
+    r"|\w+ /(v1|v2|rerank|tei|predictions|invocations|api/predict)(/.*)?"
+    r"|POST /models/\{name\}/invoke"
 )
 # They name no model, and leave out those that the key may not use.
 LISTS = re.compile(
@@ -45,7 +46,8 @@ REQUESTS = {
     r".*/generate(_stream)?": {"json": {"text_input": "a"}},
     r"POST /v1/completions": {"json": {"model": MODEL, "prompt": "a"}},
     r"POST /v1/chat/completions": {"json": {"model": MODEL, "messages": _CHAT}},
-    r"POST /v1/embeddings": {"json": {"model": MODEL, "input": "a"}},
+    r"POST /v1/audio/.*": {"data": {"model": MODEL}, "files": {"file": ("a.wav", b"a")}},
+    r"POST /v1/(embeddings|responses)": {"json": {"model": MODEL, "input": "a"}},
     r"POST /tei/.*/rerank": {"json": {"query": "a", "texts": ["a"]}},
     r"POST /tei/.*": {"json": {"inputs": "a"}},
     r"POST .*/rerank": {"json": {"model": MODEL, "query": "a", "documents": ["a"]}},

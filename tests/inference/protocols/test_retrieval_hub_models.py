@@ -47,7 +47,7 @@ def test_scores_are_the_cross_encoders(stack, library):
 def test_vectors_and_tokens_are_the_sentence_transformers(stack, library):
     repository = "sentence-transformers/all-MiniLM-L6-v2"
     model, ref = library.SentenceTransformer(repository), stack.register("st", f"hf:{repository}")
-    client = InferenceClient(f"{stack.url}/tei/{ref}", token=stack.key)
+    client = InferenceClient(f"{stack.url}/tei/{ref}", provider="hf-inference", token=stack.key)
     for width in (None, 64):
         expected = model.encode(DOCUMENTS, truncate_dim=width, normalize_embeddings=True)
         vectors = client.feature_extraction(DOCUMENTS, dimensions=width)
