@@ -57,9 +57,9 @@ def test_files_as_recorders_write_them_are_read_whole(kind, options):
 def test_a_wav_from_a_pipe_and_joined_mp3_files_with_odd_tags_are_read_whole():
     file = wav(tone(1))
     assert_is_tone(decoded(file[:4] + b"\xff" * 4 + file[8:40] + b"\xff" * 4 + file[44:]), 1)
-    parts = [encoded(tone(1), "mp3", rate, write_xing="0") for rate in (44_100, 22_050)]
+    parts = [encoded(tone(1), "mp3", rate, write_xing="0") for rate in (44_100, 22_050)] * 4
     joined = decoded(b"".join(parts) + b"TAG" + "Café".encode("latin-1").ljust(125))
-    assert len(joined) / RATE == pytest.approx(2, abs=0.2)
+    assert len(joined) / RATE == pytest.approx(8, abs=0.5)
 
 
 def test_reads_give_the_same_samples_however_they_are_cut():

@@ -1,6 +1,7 @@
 """Decodes an audio file into mono samples at 16 kHz, a little at a time."""
 
 import io
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import groupby
@@ -18,8 +19,10 @@ _FORMATS = "wav, mp3, flac, ogg, m4a or webm"
 # FFmpeg has hundreds of other demuxers, and some, such as playlists, open what a file names.
 _DEMUXERS = "wav,mp3,flac,ogg,mov,matroska"
 _MIN_RATE, _MAX_RATE, _MAX_CHANNELS = 1_000, 768_000, 64
-# Tags at the end of an MP3 file, or between two joined ones, look like damaged packets.
+# Files that play well often end in a packet or two of something else.
 _MAX_BAD_PACKETS = 4
+# The tags between MP3 files that were joined come as packets that cannot be decoded.
+_TAG = re.compile(b"ID3|TAG")
 # A WAV file that was written to a pipe states at least this size.
 _UNKNOWN_SIZE = 0x7FFF_0000
 
@@ -93,7 +96,8 @@ def _frames(container: Any, max_seconds: float) -> Iterator[Any]:
         try:
             frames = packet.decode()
         except av.FFmpegError as error:
-            if (bad := bad + 1) > _MAX_BAD_PACKETS:
+            bad += not (container.format.name == "mp3" and _TAG.search(bytes(packet)))
+            if bad > _MAX_BAD_PACKETS:
                 problem = f"the file is damaged at {seconds:.1f} s: {error.strerror}"
                 raise _refusal(problem) from None
             continue

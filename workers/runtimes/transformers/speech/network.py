@@ -32,7 +32,7 @@ class Network:
         self._audio = cache(config.max_source_positions)
         self._text = cache(config.max_target_positions)
 
-    @torch.inference_mode()
+    @torch.inference_mode()  # type: ignore[untyped-decorator, unused-ignore]
     def encode(self, row: int, window: Any) -> None:
         """Run the encoder on a window of a spectrogram, and keep what it gives in `row`."""
         module = self._module
@@ -43,12 +43,12 @@ class Network:
         # A mask does not hide a NaN that the row's last window left.
         self._text[:, :, row] = 0
 
-    @torch.inference_mode()
+    @torch.inference_mode()  # type: ignore[untyped-decorator, unused-ignore]
     def start(self, row: int, tokens: Sequence[int], after: Sequence[int]) -> Array:
         """Read a row's first tokens, and return the logits after each position in `after`."""
         return self._logits(self._forward([row], [tokens], [0])[0, list(after)])
 
-    @torch.inference_mode()
+    @torch.inference_mode()  # type: ignore[untyped-decorator, unused-ignore]
     def step(self, rows: Sequence[int], tokens: Sequence[int], positions: Sequence[int]) -> Array:
         """Read one token in each of the `rows`, which ascend, and return each one's logits."""
         return self._logits(self._forward(rows, [[token] for token in tokens], positions)[:, 0])
