@@ -9,6 +9,7 @@ from typing import Any, get_args
 from batchline.codecs.djl.generation import JSON_LINES
 from batchline.codecs.generation import EVENT_STREAM
 from batchline.codecs.openai.requests import Chat, Completion, Embed
+from batchline.codecs.openai.response_requests import Respond
 from batchline.codecs.retrieval.cohere import Rerank
 from batchline.codecs.retrieval.tei import TeiEmbed, TeiRerank, TeiTokenize
 from batchline.codecs.tensors import formats as tensor_formats
@@ -125,6 +126,8 @@ def _openai() -> _Protocol:
     )
     openai.add("POST /v1/completions", "Continue a text", choices, Completion)
     openai.add("POST /v1/chat/completions", "Answer a chat", choices, Chat)
+    response = {JSON: shapes.ResponseObject, EVENT_STREAM: {}}
+    openai.add("POST /v1/responses", "Answer a chat, storing nothing", response, Respond)
     openai.add("POST /v1/embeddings", "Embed texts", shapes.Embeddings, Embed)
     form = {"multipart/form-data": _TRANSCRIBE}
     transcript: Content = {JSON: shapes.Fields, "text/plain": TEXT, EVENT_STREAM: {}}

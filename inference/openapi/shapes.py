@@ -182,7 +182,19 @@ class Choices(TypedDict):
     created: int
     model: str
     choices: list[Fields]
-    usage: dict[str, int]
+    usage: Fields
+
+
+class ResponseObject(TypedDict):
+    """The reply of the Responses API. It also repeats the request's options."""
+
+    id: str
+    object: Literal["response"]
+    created_at: int
+    model: str
+    status: Literal["completed", "incomplete"]
+    output: list[Fields]
+    usage: Fields
 
 
 class Embeddings(TypedDict):

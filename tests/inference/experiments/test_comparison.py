@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from batchline.core.config.version_config import parse_config
+from batchline.core.data.generation import generating_signature
 from batchline.core.data.items import Items, single
 from batchline.core.data.tensors import DTYPES
 from batchline.core.errors import ModelError
@@ -141,3 +142,14 @@ def test_kept_inputs_expire_and_large_ones_are_not_kept(redis_client):
     shadowed.add(([0], [2]), keep_ms=50)
     wait_until(lambda: not redis_client.keys("*inputs*"), "the inputs to expire")
     assert [case["item"] for case in shadowed.read()["differing"]] == [None, None]
+
+
+@pytest.mark.parametrize(("arguments", "differing"), [("{}", 0), ("[]", 1)])
+def test_generations_do_not_differ_by_their_cache_or_their_calls_ids(arguments, differing):
+    def answer(cached, *call):
+        outputs = {"cached_tokens": np.array(cached), "tool_calls": np.array([call], object)}
+        return Items(1, [single(0, outputs)])
+
+    old, new = answer(16, "a", "f", "{}"), answer(32, "b", "f", arguments)
+    sample = Sample("r", [single(0, {"prompt": np.array("a", object)})], old, 0.1, new, 0.1)
+    assert len(Evidence(generating_signature(True), [sample]).candidates["differing"]) == differing
