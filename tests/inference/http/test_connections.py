@@ -1,13 +1,14 @@
 """What a connection may send, hold and wait for."""
 
 import json
+import socket
 import time
 from contextlib import ExitStack
 
 import psutil
 import pytest
 
-from tests.support.generation import register_letters
+from tests.support.generation import ENDLESS, register_letters
 from tests.support.processes import free_port, wait_until
 from tests.support.raw_http import connect, head, read_reply, read_to_end
 
@@ -132,3 +133,27 @@ def test_a_stream_that_waits_sends_keep_alives(stack, web):
             running.close()
             first.close()
             assert "event: done" in list(lines)
+
+
+@pytest.mark.parametrize("more", [(), H2C], ids=["fast path", "uvicorn"])
+def test_a_caller_that_stops_reading_its_stream_is_dropped(stack, web, more):
+    name = register_letters(stack, f"unread-{len(more)}")
+    # Left to run, this would take three minutes and send over 100 MB.
+    asked = {"model": name, "prompt": "slow", "max_tokens": ENDLESS, "n": 8, "logprobs": 20}
+    body = json.dumps(asked | {"stream": True, "temperature": 0}).encode()
+    process = psutil.Process(web.pid)
+    before = peak = process.memory_info().rss
+
+    def is_queued():
+        nonlocal peak
+        peak = max(peak, process.memory_info().rss)
+        queues = stack.http.get("/api/v1/status").json()["queues"]
+        return any(queue["version"] == f"{name}@1" for queue in queues)
+
+    with connect(web) as connection:
+        connection.sendall(post(stack, len(body), *more, path="/v1/completions") + body)
+        assert connection.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 200"
+        assert is_queued()
+        wait_until(lambda: not is_queued(), "the request is cancelled", timeout=120)
+        assert b"[DONE]" not in read_to_end(connection)
+    assert peak - before < 64 * 2**20
