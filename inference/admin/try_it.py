@@ -30,6 +30,7 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
     from inference.sample_requests import samples_of
     from inference.try_it.form import FormItem, TryForm
     from inference.try_it.snippets import snippets
+    from inference.try_it.tasks import task_form
 
     if "@" not in ref and not Alias.objects.filter(model__name=storable(ref), name=LIVE).exists():
         return _without_live(request, ref)
@@ -38,9 +39,12 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
         messages.warning(request, f"{version} cannot be tried: its status is {version.status}.")
         return redirect(url_of(version))
     samples = samples_of(version.snapshot())
-    number, example = _example(samples, request.GET.get("example", "1"))
+    signature = version.inspection.caller_signature
+    own = task_form(signature)
+    chosen = request.GET.get("example", "" if own.task else "1")
+    number, example = _example(samples, chosen)
     sample = example or next(iter(samples), None)
-    form = TryForm(version.inspection.caller_signature, example, hint=sample)
+    form = (TryForm if chosen else own)(signature, example, hint=sample)
     item = sample and FormItem(sample.inputs, sample.parameters)
     return render(
         request,
@@ -52,6 +56,7 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
         tab="try",
         targets=_targets(version),
         form=form,
+        task=own.task,
         example=number,
         examples=range(1, len(samples) + 1),
         made_up=not version.config.examples,
@@ -68,13 +73,17 @@ def try_run(request: HttpRequest, ref: str) -> Any:
     from inference.try_it.events import TryRun
     from inference.try_it.form import TryForm
     from inference.try_it.run import logged_in
+    from inference.try_it.tasks import task_form
 
     # The form's fields are those of the version that the page was made for.
     version = _find(request.POST.get("version", ref))
     _, example = _example(samples_of(version.snapshot()), request.POST.get("example", ""))
-    form = TryForm(version.inspection.caller_signature, example, request.POST, request.FILES)
+    signature = version.inspection.caller_signature
+    kind = task_form(signature) if request.POST.get("task") else TryForm
+    form = kind(signature, example, request.POST, request.FILES)
     may_save = request.user.has_perm(_MAY_SAVE)
-    tried = TryRun(logged_in(request.user), _server(request), ref, form, may_save)
+    streamed = version.inspection.rolling
+    tried = TryRun(logged_in(request.user), _server(request), ref, form, may_save, streamed)
     events = kept_alive(tried.events(), b" ")
     return StreamingHttpResponse(
         events if isinstance(request, ASGIRequest) else from_loop(events),

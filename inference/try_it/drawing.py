@@ -9,6 +9,7 @@ from PIL import ExifTags, Image
 
 from batchline.core.data.generation import generates
 from batchline.core.data.signature import Signature
+from batchline.core.data.transcription import transcribes
 
 Values = dict[str, Any]
 
@@ -40,7 +41,9 @@ class Picture(NamedTuple):
 def draw(signature: Signature, inputs: Values, outputs: Values) -> list[Figure]:
     """Return figures that show all of the outputs. Inputs and outputs are plain JSON values."""
     left = dict(outputs)
-    figures = [Figure("text", "", left.pop("text"))] if generates(signature) else []
+    figures = _generated(left) if generates(signature) else []
+    if transcribes(signature):
+        figures += _transcript(left)
     if shown := next(filter(None, map(picture, inputs.values())), None):
         figures.append(Figure("picture", "", {"picture": shown, "boxes": _boxes(left, shown)}))
     if spans := _spans(inputs.get("text"), left):
@@ -52,6 +55,33 @@ def draw(signature: Signature, inputs: Values, outputs: Values) -> list[Figure]:
     if single:
         figures.append(Figure("values", "", [(name, _cell(v)) for name, v in single.items()]))
     return figures + [_tensor(name, value) for name, value in left.items() if name not in single]
+
+
+def ranking(texts: list[str], scores: list[float]) -> Figure:
+    """Return a figure of documents, the best first. Its bars start at 0, or at a lower score."""
+    low, high = min([0.0, *scores]), max([1.0, *scores])
+    ranked = sorted(zip(texts, scores, strict=True), key=lambda pair: -pair[1])
+    rows = [(_cut(text), f"{s:.4f}", _percent((s - low) / (high - low))) for text, s in ranked]
+    return Figure("bars", "", {"rows": rows, "wide": True})
+
+
+def _generated(outputs: Values) -> list[Figure]:
+    """Take the reasoning, the text and the tool calls out of `outputs`, as figures."""
+    figures = [Figure("text", "", outputs.pop("text"))]
+    if reasoning := outputs.pop("reasoning", ""):
+        figures.insert(0, Figure("reasoning", "", reasoning))
+    for _, name, arguments in outputs.pop("tool_calls", ()):
+        figures.append(Figure("json", f"It calls {name}", arguments))
+    return figures
+
+
+def _transcript(outputs: Values) -> list[Figure]:
+    """Take the text, its segments and any subtitles out of `outputs`, as figures."""
+    starts, ends, texts = (outputs.pop(f"segment_{name}") for name in ("starts", "ends", "texts"))
+    rows = [(f"{a:.2f} to {b:.2f} s", text) for a, b, text in zip(starts, ends, texts, strict=True)]
+    figures = [Figure("text", "", outputs.pop("text")), Figure("values", "Segments", rows)]
+    long = [Figure("json", n, outputs.pop(n)) for n in ("subtitles", "details") if n in outputs]
+    return figures[: 2 if rows else 1] + long
 
 
 def picture(value: object) -> Picture | None:

@@ -20,7 +20,9 @@ from batchline.core.data.generation import generates
 from batchline.core.data.parameters import ParameterSpec
 from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import TEXTS
+from batchline.core.data.transcription import AUDIO, AUDIO_SUFFIXES
 from batchline.core.errors import InvalidInput
+from inference.try_it.drawing import Figure, Values, draw
 from inference.try_it.pasted_row import read_row
 
 _MAX_FILLED = 2**20
@@ -34,11 +36,17 @@ class FormItem:
     inputs: dict[str, Any] = field(default_factory=dict)
     parameters: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
+    # The inputs of further items, which share the parameters.
+    others: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def all_inputs(self) -> list[dict[str, Any]]:
+        return [self.inputs, *self.others]
 
     @property
     def body(self) -> dict[str, Any]:
         parameters = {"parameters": self.parameters} if self.parameters else {}
-        return {"items": [{"inputs": self.inputs}], **parameters}
+        return {"items": [{"inputs": inputs} for inputs in self.all_inputs], **parameters}
 
 
 class TryForm(forms.Form):
@@ -49,6 +57,9 @@ class TryForm(forms.Form):
     """
 
     use_required_attribute = False
+    # What a form for one use of a model is called, and what its button says.
+    task = ""
+    verb = "Run"
 
     def __init__(
         self, signature: Signature, example: Example | None, *sent: Any, hint: Example | None = None
@@ -56,24 +67,28 @@ class TryForm(forms.Form):
         super().__init__(*sent)
         self.signature = signature
         self.example = example or Example({})
+        self._hint = hint
+        self.add_inputs()
         given = dict(self.example.parameters)
-        for index, spec in enumerate(signature.inputs):
-            value = self.example.inputs.get(spec.name)
-            self.fields[f"input-{index}"] = _input_field(spec, value, self.is_row)
-            if hint and spec.required and not (spec.nullable or _is_file(spec)):
-                shown = _text(hint.inputs.get(spec.name), not spec.shape)[:200]
-                self.fields[f"input-{index}"].widget.attrs.setdefault("placeholder", shown)
         for index, parameter in enumerate(signature.parameters):
             value = given.pop(parameter.name, None)
             self.fields[f"parameter-{index}"] = _parameter_field(parameter, value)
         if signature.any_parameters:
-            self.fields["parameter-others"] = _field(
+            self.fields["parameter-others"] = text_field(
                 "Other parameters" if signature.parameters else "Parameters",
                 "parameters",
-                _box(2, "code"),
+                text_box(2, "code"),
                 _text(given or None),
                 'A JSON object, such as {"name": 1}.',
             )
+
+    def add_inputs(self) -> None:
+        for index, spec in enumerate(self.signature.inputs):
+            value = self.example.inputs.get(spec.name)
+            made = self.fields[f"input-{index}"] = _input_field(spec, value, self.is_row)
+            if self._hint and spec.required and not (spec.nullable or _is_file(spec)):
+                shown = _text(self._hint.inputs.get(spec.name), not spec.shape)[:200]
+                made.widget.attrs.setdefault("placeholder", shown)
 
     @property
     def is_row(self) -> bool:
@@ -92,7 +107,8 @@ class TryForm(forms.Form):
         """Return the inputs that a pasted row fills: several single values, or one vector."""
         inputs = self.signature.inputs
         cells = self.is_row or (len(inputs) == 2 and not any(s.shape for s in inputs))
-        usable = not generates(self.signature) and all(s.datatype != "BYTES" for s in inputs)
+        special = self.task or generates(self.signature)
+        usable = not special and all(s.datatype != "BYTES" for s in inputs)
         return inputs if usable and (cells or [len(s.shape) for s in inputs] == [1]) else ()
 
     def from_row(self, text: str) -> dict[str, str]:
@@ -104,7 +120,17 @@ class TryForm(forms.Form):
         return {f"input-{index}": cell for index, cell in enumerate(read_row(text, specs, ""))}
 
     def read(self) -> FormItem:
-        """Return the item that was typed, or raise InvalidInput.
+        """Return the item that was typed, or raise InvalidInput."""
+        typed = self.read_inputs()
+        if text := self.typed("parameter-others").strip():
+            typed.parameters = decode_json(text, "parameters", dict[str, Any])
+        for index, parameter in enumerate(self.signature.parameters):
+            if text := self.typed(f"parameter-{index}"):
+                typed.parameters[parameter.name] = _parameter(parameter, text)
+        return typed
+
+    def read_inputs(self) -> FormItem:
+        """Return the item without its parameters.
 
         An empty field is null if its input is nullable, and empty text if its input is a required
         string. Any other empty field is left out.
@@ -112,7 +138,7 @@ class TryForm(forms.Form):
         typed = FormItem()
         for index, spec in enumerate(self.signature.inputs):
             name = f"input-{index}"
-            text = self._typed(name)
+            text = self.typed(name)
             if upload := self.files.get(name):
                 typed.inputs[spec.name] = _encoded(upload)
                 typed.files[spec.name] = upload.name or "file"
@@ -129,15 +155,20 @@ class TryForm(forms.Form):
             elif len(spec.shape) == 1 and text.strip()[:1] not in ("", "["):
                 typed.inputs[spec.name] = _vector(text, spec)
             elif text.strip():
-                typed.inputs[spec.name] = _json(text, spec.name) if spec.shape else _scalar(text)
-        if text := self._typed("parameter-others").strip():
-            typed.parameters = _json(text, "parameters", dict[str, Any])
-        for index, parameter in enumerate(self.signature.parameters):
-            if text := self._typed(f"parameter-{index}"):
-                typed.parameters[parameter.name] = _parameter(parameter, text)
+                typed.inputs[spec.name] = (
+                    decode_json(text, spec.name) if spec.shape else _scalar(text)
+                )
         return typed
 
-    def _typed(self, name: str) -> str:
+    def figures(self, signature: Signature, typed: FormItem, outputs: list[Values]) -> list[Figure]:
+        """Return the figures that show the items' outputs, by the signature that answered."""
+        return draw(signature, typed.inputs, outputs[0])
+
+    def turns(self, outputs: Values | None) -> Values | None:
+        """Return a chat's turns to show and those to keep, before or after its answer."""
+        return None
+
+    def typed(self, name: str) -> str:
         # A browser sends each line break as CR LF.
         return str(self.data.get(name, "")).replace("\r\n", "\n")
 
@@ -146,13 +177,13 @@ def _is_file(spec: TensorSpec) -> bool:
     return spec.datatype == "BYTES" and not spec.shape
 
 
-def _field(label: str, path: str, widget: forms.Widget, initial: str, hint: str) -> forms.Field:
+def text_field(label: str, path: str, widget: forms.Widget, initial: str, hint: str) -> forms.Field:
     # The page marks the field whose path an error names.
     widget.attrs["data-path"] = path
     return forms.Field(label=label, widget=widget, initial=initial, help_text=hint, required=False)
 
 
-def _box(rows: int, kind: str = "") -> forms.Widget:
+def text_box(rows: int, kind: str = "") -> forms.Widget:
     return forms.Textarea({"rows": rows, "class": kind, "spellcheck": "false"})
 
 
@@ -170,11 +201,12 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     notes += ["as 2024-03-01 or 2024-03-01T10:00:00"] if spec.datatype == "DATETIME" else []
     notes += [f"in {spec.zone} unless it has an offset"] if spec.zone else []
     if _is_file(spec):
-        widget: forms.Widget = forms.FileInput()
+        accepted = {"accept": ",".join(("audio/*", *AUDIO_SUFFIXES))} if spec == AUDIO else {}
+        widget: forms.Widget = forms.FileInput(accepted)
         notes += ["the example's file is sent unless you choose another"] if value else []
         value = None
     elif spec.shape:
-        widget = _box(2 if 0 < math.prod(spec.shape) <= 16 else 5, "code")
+        widget = text_box(2 if 0 < math.prod(spec.shape) <= 16 else 5, "code")
         notes.append("as JSON or a CSV row" if len(spec.shape) == 1 else "as JSON")
         if (spec.name, spec.shape) == ("messages", (-1, 2)):
             widget.attrs["placeholder"] = '[["system", "Be brief."], ["user", "Hello!"]]'
@@ -184,20 +216,22 @@ def _input_field(spec: TensorSpec, value: object, in_row: bool) -> forms.Field:
     elif spec.datatype == "BOOL":
         widget = _select(_BOOLEANS, spec.default)
     elif spec.datatype == "STRING" and not in_row:
-        widget = _box(5)
+        widget = text_box(5)
     else:
         widget = forms.TextInput({"class": "" if spec.datatype in TEXTS else "number"})
     if spec.default is not None:
         widget.attrs["placeholder"] = _text(spec.default, not spec.shape)[:200]
-    made = _field(spec.name, spec.name, widget, _text(value, not spec.shape), ", ".join(notes))
+    made = text_field(spec.name, spec.name, widget, _text(value, not spec.shape), ", ".join(notes))
     made.required = spec.required and not spec.nullable
     return made
 
 
 def _parameter_field(spec: ParameterSpec, value: object) -> forms.Field:
     notes = [spec.description, ", ".join(_bounds(spec)).capitalize()]
-    if spec.type == "strings":
-        widget = _box(2)
+    if spec.type == "json":
+        widget = text_box(2, "code")
+    elif spec.type == "strings":
+        widget = text_box(2)
         value = "\n".join(value) if isinstance(value, list) else value
         notes.append("One on each line")
     elif spec.type == "boolean" or spec.choices:
@@ -206,7 +240,7 @@ def _parameter_field(spec: ParameterSpec, value: object) -> forms.Field:
         widget = forms.TextInput({"class": "" if spec.type == "string" else "number"})
         widget.attrs["placeholder"] = _text(spec.default, True)
     hint = " ".join(f"{note.rstrip('.')}." for note in notes if note)
-    return _field(spec.name, f"parameters.{spec.name}", widget, _text(value, True), hint)
+    return text_field(spec.name, f"parameters.{spec.name}", widget, _text(value, True), hint)
 
 
 def _bounds(spec: TensorSpec | ParameterSpec) -> list[str]:
@@ -225,7 +259,7 @@ def _encoded(upload: "UploadedFile[Any]") -> dict[str, str]:
     return {"b64": base64.b64encode(upload.read()).decode()}
 
 
-def _json(text: str, path: str, kind: Any = Any) -> Any:
+def decode_json(text: str, path: str, kind: Any = Any) -> Any:
     json_sizes.check_values(text.encode(errors="replace"), settings.BATCHLINE_LIMITS)
     try:
         return msgspec.json.decode(text, type=kind)
@@ -257,4 +291,6 @@ def _scalar(text: str) -> object:
 def _parameter(spec: ParameterSpec, text: str) -> object:
     if spec.type == "strings":
         return [line for line in text.split("\n") if line]
+    if spec.type == "json":
+        return decode_json(text, f"parameters.{spec.name}")
     return text if spec.type == "string" else _scalar(text)

@@ -11,6 +11,7 @@ from django.db import transaction
 from batchline.codecs.native import json_body
 from batchline.core.config.options import error_text, to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, Example
+from batchline.core.data.generation import Piece
 from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.names import Ref
 from batchline.core.versions import Version
@@ -40,8 +41,8 @@ def logged_in(user: Any) -> LoggedIn:
 
 async def run(
     token: LoggedIn, ref: str, body: bytes, streamed: bool
-) -> AsyncGenerator[str | Answer, None]:
-    """Submit a body of the native API. Yield any text as it is generated, and then the answer."""
+) -> AsyncGenerator[Piece | Answer, None]:
+    """Submit a body of the native API. Yield any pieces as they are generated, and then the answer."""
 
     def prepare(version: Version) -> CheckedRequest:
         data = json_body.read_request(body, LIMITS)
@@ -57,7 +58,7 @@ async def run(
     stream = await Stream.open(request, ref, prepare)
     async with aclosing(stream.pieces()) as pieces:
         async for _, piece in pieces:
-            yield piece.text
+            yield piece
     yield stream.answer
 
 

@@ -60,14 +60,17 @@ def _python(url: str, ref: str, typed: FormItem, streamed: bool) -> tuple[str, b
     values = {
         name: _literal(value) for name, value in typed.inputs.items() if name not in typed.files
     }
-    reads_body = sum(map(len, values.values())) > _INLINE_CHARACTERS
+    others = "".join(f",\n    {_literal(inputs)}" for inputs in typed.others)
+    reads_body = sum(map(len, values.values())) + len(others) > _INLINE_CHARACTERS
     if reads_body:
         imports = ["import json", "from pathlib import Path"]
-        inputs = f'json.loads(Path("{BODY_FILE}").read_text())["items"][0]["inputs"]'
+        items = f'json.loads(Path("{BODY_FILE}").read_text())["items"]'
+        inputs = f'[item["inputs"] for item in {items}]' if others else f'{items}[0]["inputs"]'
     else:
         imports = ["from pathlib import Path"] if typed.files else []
         values |= {name: f"Path({_literal(f)}).read_bytes()" for name, f in typed.files.items()}
         inputs = "{" + ", ".join(f"{_literal(name)}: {v}" for name, v in values.items()) + "}"
+        inputs = f"[\n    {inputs}{others},\n]" if others else inputs
     arguments = f'"{ref}", inputs'
     arguments += f", parameters={_literal(typed.parameters)}" if typed.parameters else ""
     lines = [*imports, *([""] if imports else []), "import batchline", ""]
@@ -78,7 +81,8 @@ def _python(url: str, ref: str, typed: FormItem, streamed: bool) -> tuple[str, b
             '    print(token.text, end="", flush=True)',
         ]
     else:
-        lines += [f"results = client.predict({arguments})", "print(results[0].outputs)"]
+        shown = "[result.outputs for result in results]" if others else "results[0].outputs"
+        lines += [f"results = client.predict({arguments})", f"print({shown})"]
     return "\n".join(lines), reads_body
 
 

@@ -6,6 +6,8 @@
   const result = () => document.getElementById("result");
   const waiting = document.getElementById("waiting");
   const row = document.getElementById("row");
+  const message = form.elements["input-message"];
+  let sent = "";
   let running = null;
   let filling = null;
 
@@ -13,22 +15,24 @@
     return Object.assign(document.createElement("p"), { className, textContent });
   }
 
-  function addText(text) {
+  function addText(text, reasoning) {
     if (result().className !== "streaming") {
       result().className = "streaming";
       waiting.hidden = true;
-      result().replaceChildren(paragraph("prose"));
+      result().replaceChildren(paragraph("prose reasoning"), paragraph("prose"));
     }
-    result().firstChild.append(text);
+    result().children[0].append(reasoning);
+    result().children[1].append(text);
   }
 
   // The server has escaped everything in these parts. Generated text never becomes HTML.
-  function show({ text, ...parts }) {
-    if (text !== undefined) return addText(text);
-    const streamed = result().className === "streaming" && result().firstChild;
+  function show({ text, reasoning, ...parts }) {
+    if (text !== undefined) return addText(text, reasoning);
+    const streamed = result().className === "streaming" ? [...result().children] : [];
     for (const [id, html] of Object.entries(parts)) document.getElementById(id).outerHTML = html;
     if (!parts.result) return;
-    if (streamed && result().className === "failed") result().prepend(streamed);
+    if (result().className === "failed") result().prepend(...streamed);
+    else if (message?.value === sent) message.value = "";
     result().querySelector("form")?.append(form.elements.csrfmiddlewaretoken.cloneNode());
     for (const field of form.querySelectorAll("[data-path]")) {
       const wrong = field.dataset.path === result().dataset.wrong;
@@ -101,13 +105,13 @@
     if ([...form.elements].some((field) => field.files?.length)) document.dispatchEvent(new CustomEvent("uploading", { detail: request }));
     await new Promise((resolve, reject) => {
       request.onload = resolve;
-      request.onerror = () => reject(new Error("The server cannot be reached, or the connection was lost. Press Run to try again."));
+      request.onerror = () => reject(new Error("The server cannot be reached, or the connection was lost. Try again."));
       request.onabort = () => reject(new Error("Stopped."));
       signal.onabort = () => request.abort();
       request.open("POST", form.action);
       request.send(new FormData(form));
     });
-    if (loggedOut()) throw new Error("You were logged out. Log in in another tab, then press Run again.");
+    if (loggedOut()) throw new Error("You were logged out. Log in in another tab, then try again.");
     if (request.status !== 200) {
       const refusal = request.getResponseHeader("Content-Type")?.startsWith("application/json") && JSON.parse(request.responseText);
       throw new Error(refusal?.error?.message ?? `The server answered ${request.status}. Load the page again.`);
@@ -119,6 +123,9 @@
     event.preventDefault();
     running?.abort();
     const mine = (running = new AbortController());
+    sent = message?.value ?? "";
+    // The last answer becomes one of the chat's turns.
+    if (message) result().replaceChildren();
     result().className = "running";
     stop.hidden = false;
     explainWait(mine);

@@ -5,6 +5,8 @@ import os
 
 from PIL import Image
 
+from batchline.core.config.options import to_data
+from batchline.core.data.transcription import transcribing_signature
 from tests.support.models import python_model, tensor
 
 HTML = '<img src=x onerror="window.hacked=1">'
@@ -20,6 +22,24 @@ return {
     "boxes": [np.float32([[200, 0, 400, 200]]) for _ in notes],
     "labels": [np.array([note + parameters["suffix"]], object) for note in notes],
     "scores": [np.float32([0.75]) for _ in notes],
+}
+"""
+# The words in common, less one.
+_RERANK = """
+pairs = zip(inputs["query"], inputs["text"])
+return {"score": np.float32([len({*a.split()} & {*b.split()}) - 1 for a, b in pairs])}
+"""
+# It hears the file's own text.
+_TRANSCRIBE = """
+texts = np.array([audio.decode(errors="replace") for audio in inputs["audio"]], object)
+ends = np.full((len(texts), 1), 1.5)
+return {
+    "text": texts,
+    "language": ["en"] * len(texts),
+    "duration": ends[:, 0],
+    "segment_starts": ends * 0,
+    "segment_ends": ends,
+    "segment_texts": texts[:, None],
 }
 """
 
@@ -46,6 +66,22 @@ def register_detector(stack, name):
         ],
         "parameters": [{"name": "suffix", "type": "string", "default": ""}],
     }
-    folder = python_model(stack.folder / f"{name}-source", _DETECT, parameters=True)
+    return _register(stack, name, _DETECT, signature)
+
+
+def register_reranker(stack, name):
+    signature = {
+        "inputs": [tensor("query", "STRING"), tensor("text", "STRING")],
+        "outputs": [tensor("score")],
+    }
+    return _register(stack, name, _RERANK, signature)
+
+
+def register_transcriber(stack, name):
+    return _register(stack, name, _TRANSCRIBE, to_data(transcribing_signature(["en"])))
+
+
+def _register(stack, name, code, signature):
+    folder = python_model(stack.folder / f"{name}-source", code, parameters=True)
     stack.register(name, folder, {"signature": signature}, trust_code=True)
     return name

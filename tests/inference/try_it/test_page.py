@@ -9,7 +9,14 @@ import pytest
 from playwright.sync_api import expect
 
 import batchline.demo
-from tests.inference.try_it.models import HTML, add_user, photo, register_detector
+from tests.inference.try_it.models import (
+    HTML,
+    add_user,
+    photo,
+    register_detector,
+    register_reranker,
+    register_transcriber,
+)
 from tests.support.browser import open_browser
 from tests.support.generation import ENDLESS, register_letters
 
@@ -52,8 +59,8 @@ def iris(stack):
     return "try-iris"
 
 
-def run(page, outcome="answered"):
-    page.get_by_role("button", name="Run").click()
+def run(page, outcome="answered", button="Run"):
+    page.get_by_role("button", name=button).click()
     result = page.locator(f"#result.{outcome}")
     expect(result).to_be_visible()
     return result
@@ -120,6 +127,7 @@ def test_boxes_lie_on_the_uploaded_image_and_labels_stay_text(page, stack, tmp_p
 
 def test_text_is_shown_as_it_is_generated_and_can_be_stopped(page, stack, tmp_path):
     page.goto(f"/admin/try/{register_letters(stack, 'try-letters')}/")
+    page.get_by_role("link", name="Each input").click()
     page.get_by_label("prompt").fill(f"slow{HTML}")
     page.get_by_label("max_new_tokens").fill(str(ENDLESS))
     expect(run(page, "streaming")).to_contain_text(f"slow{HTML}slow")
@@ -133,6 +141,48 @@ def test_text_is_shown_as_it_is_generated_and_can_be_stopped(page, stack, tmp_pa
     page.get_by_label("max_new_tokens").fill("5")
     expect(run(page).locator(".prose")).to_have_text("ababa")
     assert all("ababa" in text for text in copied(page, stack, tmp_path))
+
+
+def test_a_chat_remembers_its_answered_turns(page, stack, tmp_path):
+    def send(message, tokens, outcome="answered"):
+        page.get_by_label("Message").fill(message)
+        page.get_by_label("max_new_tokens").fill(str(tokens))
+        return run(page, outcome, "Send")
+
+    page.goto(f"/admin/try/{register_letters(stack, 'try-chat')}/")
+    page.get_by_text("Parameters", exact=True).click()
+    page.get_by_label("System prompt").fill("s")
+    # The model repeats all that it was sent.
+    expect(send(HTML, 8).locator(".prose")).to_have_text("system:s")
+    expect(page.get_by_label("Message")).to_have_value("")
+    send("lost", 0, "failed")
+    expect(page.get_by_label("Message")).to_have_value("lost")
+    sent = f"system:s;user:{HTML};assistant:system:s;user:b;"
+    expect(send("b", len(sent)).locator(".prose")).to_have_text(sent)
+    expect(page.locator(".turn")).to_have_text([HTML, "system:s", "b"])
+    assert sent in copied(page, stack, tmp_path)[1]
+
+    page.get_by_role("link", name="New chat").click()
+    page.get_by_text("Parameters", exact=True).click()
+    expect(send("c", 8).locator(".prose")).to_have_text("user:c;u")
+
+
+def test_documents_are_ranked(page, stack, tmp_path):
+    page.goto(f"/admin/try/{register_reranker(stack, 'try-rerank')}/")
+    page.get_by_label("Query").fill("green tea")
+    page.get_by_label("Documents").fill(f"black tea\n\n{HTML}\ngreen tea\n")
+    cells = run(page).locator(".bars > span:not(.bar)")
+    expect(cells).to_have_text(["green tea", "1.0000", "black tea", "0.0000", HTML, "-1.0000"])
+    assert [text.count("score") for text in copied(page, stack, tmp_path)] == [3, 3]
+
+
+def test_a_recording_is_shown_as_its_text_and_segments(page, stack, tmp_path):
+    (tmp_path / "talk.wav").write_text(f"Hello. {HTML}")
+    page.goto(f"/admin/try/{register_transcriber(stack, 'try-speech')}/")
+    page.get_by_label("audio").set_input_files(tmp_path / "talk.wav")
+    result = run(page)
+    expect(result.locator(".prose")).to_have_text(f"Hello. {HTML}")
+    expect(result.locator("dt").first).to_have_text("0.00 to 1.50 s")
 
 
 def queues(stack):
