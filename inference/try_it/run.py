@@ -42,7 +42,7 @@ def logged_in(user: Any) -> LoggedIn:
 async def run(
     token: LoggedIn, ref: str, body: bytes, streamed: bool
 ) -> AsyncGenerator[Piece | Answer, None]:
-    """Submit a body of the native API. Yield any pieces as they are generated, and then the answer."""
+    """Submit a body of the native API. Yield any generated pieces, and then the answer."""
 
     def prepare(version: Version) -> CheckedRequest:
         data = json_body.read_request(body, LIMITS)
