@@ -17,11 +17,13 @@ from benchmarks.embeddings.callers import CALLERS, Endpoint, Pass, interleaved, 
 from benchmarks.embeddings.infinity import RERANKER
 from benchmarks.embeddings.texts import pairs
 from benchmarks.markdown import spread, table
-from benchmarks.report import Report, Target, benchmark, several
+from benchmarks.report import Report, Target, benchmark, progress, several
 from benchmarks.wires import Array
+from tests.support.stack import Stack
 
 _PLAIN, _OPTIMIZED = "batchline", "batchline, optimized"
-_TRIED_REQUESTS = 16
+_GIVEN_REQUESTS = 4
+_TRIED_REQUESTS = 12
 
 
 @benchmark("rerank")
@@ -38,7 +40,9 @@ def command(
         library = import_module("sentence_transformers")
     except ModuleNotFoundError as error:
         raise BenchmarkFailed(f"needs {error.name}; run it with .venv-heavy/bin/python") from error
-    measured = pairs(requests, per_request)
+    # `optimize` judges by pairs of its own, which are not among the measured ones.
+    every = pairs(requests + _GIVEN_REQUESTS, per_request)
+    measured, given = every[: requests * per_request], every[requests * per_request :]
     logits = library.CrossEncoder(RERANKER.repository, device="cpu").predict(measured, batch_size=4)
 
     def timed(endpoint: Endpoint, count: int = requests) -> Pass:
@@ -57,10 +61,9 @@ def command(
             stack = running.enter_context(stacks.up(folder, CUDA_VISIBLE_DEVICES=""))
             ref = stack.register("reranker", f"hf:{RERANKER.repository}")
             endpoint_of = partial(rerank_endpoint, f"{stack.url}/v1/rerank", key=stack.key)
-            if "optimized" in sides:
-                with Client(stack.url, stack.manage_key) as client:
-                    served[_OPTIMIZED] = endpoint_of(stacks.optimized(client, ref))
-            if "plain" in sides:
+            if "optimized" in sides and (faster := _optimized(stack, ref, given)):
+                served[_OPTIMIZED] = endpoint_of(faster)
+            if "plain" in sides or not served:
                 served[_PLAIN] = endpoint_of(ref)
             for endpoint in served.values():
                 timed(endpoint, 4)
@@ -73,6 +76,17 @@ def command(
         passes = interleaved({row: partial(timed, to) for row, to in served.items()}, rounds)
     heading = f"A MiniLM cross-encoder, {CALLERS} callers, {per_request} documents a request"
     return Report([_table(heading, passes), *blocks], list(targets(passes)))
+
+
+def _optimized(stack: Stack, ref: str, given: Sequence[tuple[str, str]]) -> str | None:
+    """The version that `optimize` makes with no loss allowed, or None if nothing was faster."""
+    began, rows = time.monotonic(), [{"query": query, "text": text} for query, text in given]
+    with Client(stack.url, stack.manage_key) as client:
+        result = client.optimize(ref, data=rows)
+    if result["error"]:
+        raise BenchmarkFailed(f"optimizing {ref} failed: {result['error']}")
+    progress(f"Optimized {ref} in {time.monotonic() - began:.0f} s: {result['report']['summary']}")
+    return f"{result['model']}@{result['version']}" if result["version"] else None
 
 
 def _compared(scores: Array, logits: Array, seconds: float) -> Pass:
