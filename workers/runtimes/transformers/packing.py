@@ -4,7 +4,7 @@ On a CPU a padding token costs as much as a real one, and each extra call as muc
 the texts end to end, with attention kept within each, lets any lengths share one call.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +22,21 @@ ENCODERS = {
     "roberta": "encoder",
     "xlm-roberta": "encoder",
 }
+
+
+def first_tokens_only(module: Any, pick: Callable[[Any], Any]) -> list[Any]:
+    """Have a classifier's last layer go on, after its attention, with only each text's first token.
+
+    The head reads no other token. `pick` takes those from the hidden states. Return the hook, or
+    none for a model of another kind.
+    """
+    config = module.config
+    classifies = type(module).__name__.endswith("ForSequenceClassification")
+    like_bert = ENCODERS.get(config.model_type) == "encoder" and not config.is_decoder
+    if not (classifies and like_bert) or config.chunk_size_feed_forward:
+        return []
+    step = module.base_model.encoder.layer[-1].attention.output
+    return [step.register_forward_pre_hook(lambda _, given: tuple(map(pick, given)))]
 
 
 class EncoderPacking:
@@ -51,7 +66,9 @@ class EncoderPacking:
         module = self._module
         module.set_attn_implementation(_ATTENTION)
         layers = getattr(module.base_model, ENCODERS[module.config.model_type])
+        self._first_only = first_tokens_only(module, self._first_tokens)
         self._hooks = (
+            *self._first_only,
             layers.register_forward_pre_hook(self._pack, with_kwargs=True),
             layers.register_forward_hook(self._unpack),
         )
@@ -61,8 +78,15 @@ class EncoderPacking:
         # The layers hand their mask to `_attend` unread, so it can carry the lengths.
         return (hidden[self.mask][None],), named | {"attention_mask": self.mask.sum(1).tolist()}
 
+    def _first_tokens(self, packed: Any) -> Any:
+        lengths = self.mask.sum(1)
+        return packed[:, lengths.cumsum(0) - lengths]
+
     def _unpack(self, _: Any, given: Any, output: Any) -> None:
         packed = output.last_hidden_state[0]
+        if self._first_only:
+            output.last_hidden_state = packed[:, None]
+            return
         output.last_hidden_state = packed.new_zeros(*self.mask.shape, packed.shape[-1])
         output.last_hidden_state[self.mask] = packed
 

@@ -16,6 +16,7 @@ from workers.optimization.converters.encoders.torch_candidates import (
 )
 from workers.optimization.interface import Candidate, Original, Unfit
 from workers.runtimes.transformers.files import find_weights
+from workers.runtimes.transformers.packing import first_tokens_only
 from workers.runtimes.transformers.runtime import TransformersRuntime
 
 __all__ = ["candidates", "probes"]
@@ -43,6 +44,7 @@ class _Outputs(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         super().__init__()
         # The served one may be on a GPU, or have hooks that skip padding.
         self.model = runtime.read_module(torch.float32)
+        first_tokens_only(self.model, lambda hidden: hidden[:, :1])
         self._pick = runtime.task.outputs
 
     def forward(self, inputs: dict[str, Any]) -> dict[str, Any]:
