@@ -1,1 +1,4 @@
-"""MiniLM from text, as an embedder and as a reranker, beside sentence-transformers and Infinity."""
+"""MiniLM from text: batchline, plain and optimized, beside sentence-transformers and Infinity.
+
+`benchmarks.rerank` uses the same texts, callers and set-up of Infinity.
+"""
