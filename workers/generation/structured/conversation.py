@@ -17,8 +17,8 @@ To call one, write this and then wait for its result:
 <tool_call>
 {{"name": "the tool's name", "arguments": {{"an argument's name": "its value"}}}}
 </tool_call>"""
-_CALL = "<tool_call>\n{}\n</tool_call>"
-_RESULT = "{} returned this:\n{}"
+_CALL = "You called the tool {} with {}."
+_RESULT = "{} returned this: {}"
 
 
 def functions(sampling: Sampling) -> list[Json]:
@@ -93,21 +93,27 @@ def _one_call_each(message: Json) -> list[Json]:
 
 
 def _in_words(messages: list[Json], offered: list[Json]) -> list[Json]:
-    """Write tools, calls and results into the text of messages, and add no role or turn."""
+    """Tell of the tools in the first message, and of calls and results in the user's turns.
+
+    A small model that is shown a call in a turn of its own only repeats it.
+    """
     told: list[Json] = []
-    after_result = False
+    after_note = False
     for message in messages:
-        calls = [_CALL.format(_json(call["function"])) for call in message.pop("tool_calls", ())]
-        message["content"] = "\n".join(filter(None, [message["content"], *calls]))
-        is_result = message["role"] == "tool" and "tool_call_id" in message
-        if is_result:
-            result = _RESULT.format(message.get("name", "The tool"), message["content"])
-            message = {"role": "user", "content": result}
-        if after_result and message["role"] == "user":
-            told[-1]["content"] += "\n" + message["content"]
-        else:
+        made = [call["function"] for call in message.pop("tool_calls", ())]
+        notes = [_CALL.format(each["name"], _json(each["arguments"])) for each in made]
+        if "tool_call_id" in message:
+            notes = [_RESULT.format(message.get("name", "The tool"), message["content"])]
+        elif after_note and message["role"] == "user":
+            notes = [message["content"]]
+        elif message["content"] or not notes:
             told.append(message)
-        after_result = is_result
+        # Many templates demand that the roles alternate.
+        if notes and told and told[-1]["role"] == "user":
+            told[-1]["content"] += "\n\n" + "\n".join(notes)
+        elif notes:
+            told.append({"role": "user", "content": "\n".join(notes)})
+        after_note = bool(notes)
     if offered:
         instructions = _INSTRUCTIONS.format(tools="\n".join(map(_json, offered)))
         told[0]["content"] = f"{instructions}\n\n{told[0]['content']}"

@@ -91,7 +91,7 @@ def test_smollm2_calls_a_tool_and_reads_its_result_though_its_template_knows_non
     folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
     generating = load(Path(folder))
     assert check_a_schema_and_a_forced_call(generating)["city"] == "Paris"
-    after = Generation(history({"city": "Paris"}, "It is 23 degrees."), Sampling(30))
+    after = Generation(history({"city": "Paris"}, '{"temp": 23}'), Sampling(30, tools=TOOLS))
     required = Generation([QUESTION], Sampling(80, tools=TOOLS, tool_choice="required"))
     generating.generate([after, required])
     assert "23" in after.outputs()["text"].item()
