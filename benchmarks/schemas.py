@@ -98,25 +98,26 @@ def _valid(schema: Json, text: str) -> bool:
 @click.option("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
 @click.option("--schemas", "count", type=click.IntRange(CALLERS), default=200)
 @click.option("--timed", type=click.IntRange(1), default=32, help="Requests that are timed.")
-def command(model: str, count: int, timed: int) -> Report:
+@click.option("--temperature", default=1.0, help="1 is the default of OpenAI's routes.")
+def command(model: str, count: int, timed: int, temperature: float) -> Report:
     """Generate JSON under seeded schemas."""
     schemas = [seeded_schema(seed) for seed in range(count)]
-    asked = [(s, {"json_schema": s, "max_new_tokens": MAX_TOKENS}) for s in schemas]
+    samplings: list[Json] = [{"temperature": temperature, "seed": seed} for seed in range(count)]
+    asked = [
+        (schema, sampling | {"json_schema": schema, "max_new_tokens": MAX_TOKENS})
+        for schema, sampling in zip(schemas, samplings, strict=True)
+    ]
     with stacks.scratch() as folder, stacks.up(folder) as stack:
         stack.register("model", f"hf:{model}")
         outputs, _ = _serve(stack, asked)
-        finished = [
-            (schema, output)
-            for schema, output in zip(schemas, outputs, strict=True)
-            if output["finish_reason"] != "length"
-        ]
-        invalid = sum(not _valid(schema, output["text"]) for schema, output in finished)
+        finished = [at for at in range(count) if outputs[at]["finish_reason"] != "length"]
+        invalid = sum(not _valid(schemas[at], outputs[at]["text"]) for at in finished)
         progress(f"{len(finished)} of {count} finished, of which {invalid} are invalid")
-        held = [(s, {"json_schema": s, "max_new_tokens": MAX_TOKENS}) for s, _ in finished[:timed]]
-        free = [
-            (schema, {"max_new_tokens": output["generated_tokens"], "ignore_eos": True})
-            for schema, output in finished[:timed]
-        ]
+        held, free = [], []
+        for at in finished[:timed]:
+            as_many = {"max_new_tokens": outputs[at]["generated_tokens"], "ignore_eos": True}
+            held.append(asked[at])
+            free.append((schemas[at], samplings[at] | as_many))
         # In this order, a machine that slows or speeds up favours neither.
         rates = [_serve(stack, each)[1] for each in (held, free, free, held)]
     with_schema, without = (rates[0] + rates[3]) / 2, (rates[1] + rates[2]) / 2

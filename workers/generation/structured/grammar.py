@@ -13,8 +13,8 @@ from workers.generation.structured.dialect import MARKER, SPACE, ChatDialect, Js
 MAX_PATTERN_PROPERTIES = 64
 MAX_CALLS = 16
 
-# One space, or one line break and its indentation.
-_WHITESPACE = r" |\n[ \t]{0,20}"
+# Line breaks and indentation would take a third of a reply's tokens, or more.
+_WHITESPACE = " "
 _SIMPLE_OBJECT = {"type", "properties", "required", "title", "description", "$defs", "$schema"}
 
 
