@@ -95,8 +95,8 @@ class Matcher:
         """Raise InvalidInput if llguidance has given up. `places` name the grammar's lines."""
         if not self._matcher.is_error():
             return
-        # The cause is followed by the grammar's line, or by a note that the rest is left out.
-        cause = re.split(r"\n +\d+ \||<non-verbose/>", self._matcher.get_error())[0]
+        # After the cause come the grammar's line, or advice that a caller cannot follow.
+        cause = re.split(r"\n +\d+ \||<non-verbose/>|Enable 'coerce", self._matcher.get_error())[0]
         cause = cause.replace("NoExtensionBias", "no text can go on from here and fit it")
         problem, place = " ".join(cause.split()), self._place
         if found := re.match(r"at (\d+)\(\d+\): (failed to compile JSON schema: )?", problem):
