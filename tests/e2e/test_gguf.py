@@ -72,8 +72,8 @@ def test_stored_requests_and_jobs_give_what_a_call_does(site):
     rows = {"file": ("rows.csv", "prompt\nabc\nabc\n")}
     job = site.http.post("/api/v1/jobs", data=fields, files=rows).headers["Location"]
     wait_until(lambda: site.http.get(job).json()["status"] == "done", "the job")
-    lines = site.http.get(f"{job}/results").text.splitlines()
-    assert [json.loads(line)["text"] for line in lines] == [expected] * 2
+    lines = site.http.get(f"{job}/output").text.splitlines()
+    assert [json.loads(line)["outputs"]["text"] for line in lines] == [expected] * 2
 
 
 def test_hanging_up_frees_the_only_slot(site):
@@ -110,6 +110,19 @@ def test_the_log_says_why_a_server_ended_and_quotes_no_caller(site):
     wait_until(lambda: "llama.cpp's server exited" in site.worker.log, "the server's end")
     assert "llama.cpp's server exited" in site.cli("logs", "chat@1").stdout
     assert not [word for word in ("SECRET", "parse input") if word in site.worker.log]
+
+
+def test_it_can_be_a_canary(site):
+    site.register("chat", site.file, SMALL)
+    site.cli("alias", "set", "chat", "live", 1)
+    site.cli("canary", "set", "chat", "live", 2, "--percent", 50)
+    answered = set()
+
+    def both_answered():
+        answered.add(site.predict("chat@live", {"prompt": "a"}, **SHORT).json()["version"])
+        return answered == {1, 2}
+
+    wait_until(both_answered, "both arms")
 
 
 def test_a_servers_memory_counts_and_an_eviction_ends_it(site):

@@ -46,12 +46,13 @@ class Answer:
             function, place = tool["function"], f"parameters.tools[{at}].function.parameters"
             name, given = function["name"], function.get("parameters") or _NO_ARGUMENTS
             given, lenient = {"type": "object"} | given, Schemas(lenient=True)
-            validator = _validator(given, place)
+            chosen = choice in ("auto", "required", name)
+            binding = chosen and bool(self.forced or function.get("strict"))
+            validator = _validator(given, place, binding)
             shown = lenient.whole(lenient.rewrite(given, place))
             self.tools.append(tool | {"function": function | {"parameters": shown}})
-            if self.forced and choice not in ("required", name):
+            if not chosen:
                 continue
-            binding = self.forced or function.get("strict")
             if binding:
                 self._validators[name] = validator
             schemas.lenient = not binding
@@ -127,14 +128,18 @@ def _call_schema(name: str, arguments: Schema) -> Schema:
     return {"type": "object", "properties": properties, "required": [*properties]}
 
 
-def _validator(schema: Schema, place: str) -> Any:
-    """Return a validator that fetches nothing, and whose patterns take linear time."""
+def _validator(schema: Schema, place: str, used: bool = True) -> Any:
+    """Check a schema, and return a validator that fetches nothing.
+
+    One that will be `used` takes only patterns that match in linear time.
+    """
+    patterns = jsonschema_rs.RegexOptions() if used else jsonschema_rs.FancyRegexOptions()
     try:
         return jsonschema_rs.validator_for(
             schema,
             validate_formats=True,
             retriever=_refuse_address,
-            pattern_options=jsonschema_rs.RegexOptions(),
+            pattern_options=patterns,
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         cause = str(error).partition("\n")[0]

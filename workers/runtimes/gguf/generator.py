@@ -46,7 +46,7 @@ class LlamaGenerator(OpenAIGenerator):
     llama_cpp = True
     # The server computes meanwhile, and each tick takes a core from it. So only an item's first and
     # last pieces end a tick early.
-    tick_seconds = 0.04
+    tick_seconds = 0.06
 
     def __init__(self, llama: LlamaServer, header: Header, slots: int) -> None:
         headers: dict[str, dict[str, str]] = {path: {} for path in PATHS.values()}

@@ -49,6 +49,8 @@ def test_a_tools_schema_must_be_enforceable_only_if_it_is_strict_or_forced():
     assert Answer(Sampling(9, tools=tools(SCORE))).tools[0]["function"]["parameters"][
         "properties"
     ] == {"n": {"type": "number", "maximum": 1}}
+    looks_ahead = {"properties": {"mail": {"type": "string", "pattern": r"^(?!\.).+@.+$"}}}
+    assert Answer(Sampling(9, tools=tools(looks_ahead))).tools
     for sampling in (
         Sampling(9, tools=tools(SCORE, strict=True)),
         Sampling(9, tools=tools(SCORE), tool_choice="f"),
