@@ -70,6 +70,7 @@ def command(
     """Make the next version of NAME, wait until it is ready, and print NAME@N.
 
     SOURCE is a file, several files, a folder, an archive or hf:org/repo[@revision].
+    In a repository of GGUF files, hf:org/repo:Q4_K_M chooses the quantization.
 
     \b
     Example:

@@ -119,7 +119,8 @@ class UploadForm(ReadingFields, TrustForm):
         label="Or a source",
         required=False,
         widget=forms.TextInput({"placeholder": "hf:org/repo[@revision], or a URL"}),
-        help_text="A Hugging Face repository, or the URL of a model on another server.",
+        help_text="A Hugging Face repository, or the URL of a model on another server. Among GGUF "
+        "files, hf:org/repo:Q4_K_M chooses the quantization.",
     )
     config = forms.FileField(
         label="Config file",
