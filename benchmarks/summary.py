@@ -37,6 +37,7 @@ _EXCERPTS = {
     "speed": Excerpt(),
     "frames": Excerpt(),
     "embeddings": Excerpt(charted=(1,)),
+    "rerank": Excerpt(),
     "generation": Excerpt(charted=(1,)),
     "prefix_cache": Excerpt(),
     "schemas": Excerpt(table=-1),
