@@ -123,7 +123,7 @@ def _output(name: str, spec: TensorSpec, results: Items, form: str) -> dict[str,
         return pa.concat_arrays(list(parts)).take(positions)
 
     if form == "parquet":
-        return {name: column(_nested(array, spec.datatype) for array in arrays)}
+        return {name: column(nested(array, spec.datatype) for array in arrays)}
     if -1 in spec.shape or not 0 < math.prod(spec.shape) <= _MAX_SPREAD:
         texts = ([*map(_json, json_tensors.writable(array))] for array in arrays)
         return {name: column(pa.array(each, pa.large_string()) for each in texts)}
@@ -132,20 +132,21 @@ def _output(name: str, spec: TensorSpec, results: Items, form: str) -> dict[str,
         axes = [*[spec.classes or axis for axis in axes[:-1]], spec.columns]
     return {
         "_".join([name, *(str(axis[i]) for axis, i in zip(axes, at, strict=True))]): _for_csv(
-            column(_nested(array[:, *at], spec.datatype) for array in arrays)
+            column(nested(array[:, *at], spec.datatype) for array in arrays)
         )
         for at in np.ndindex(spec.shape)
     }
 
 
-def _nested(array: Array, datatype: str) -> pa.Array:
+def nested(array: Array, datatype: str) -> pa.Array:
+    """Return many items' stacked tensors as a column of values, or of nested lists."""
     if datatype in TEXTS:
         kind = pa.large_binary() if datatype == "BYTES" else pa.large_string()
         column = pa.array(array.ravel(), kind)
     else:
         # Few readers of Parquet know 16-bit floats.
         column = pa.array(
-            array.ravel().astype("f4" if datatype in ("FP16", "BF16") else array.dtype)
+            array.ravel().astype("f4") if datatype in ("FP16", "BF16") else array.ravel()
         )
     for axis in reversed(range(1, array.ndim)):
         offsets = np.arange(math.prod(array.shape[:axis]) + 1, dtype=np.int32) * array.shape[axis]

@@ -8,9 +8,15 @@ from typing import TypedDict
 from django.core.files.storage import storages
 from django.utils import timezone
 
-from batchline.core.errors import BadRequest
+from batchline.core.errors import BadRequest, Unavailable
 from registry.artifacts import version_files as artifacts
-from registry.artifacts.ownership import artifact_folders, check_owner
+from registry.artifacts.ownership import (
+    LOG_FOLDER,
+    artifact_folders,
+    check_owner,
+    logs_of_no_version,
+    may_delete,
+)
 from registry.artifacts.storage import bucket_errors, listing
 from registry.models import Artifact
 
@@ -47,7 +53,7 @@ def collect(*, dry_run: bool = False, older_than_hours: int = DEFAULT_HOURS) -> 
         # Read after the listing, so that an upload which ends meanwhile is among them.
         rows = Artifact.objects.values_list("uid", flat=True)
         unused = set(rows.filter(versions=None, created_at__lt=before))
-        for uid in sorted(unused | (folders - set(rows))):
+        for uid in sorted(unused | (folders - set(rows)) | (logs_of_no_version() - spared)):
             # Another collection may be deleting the same files.
             with suppress(FileNotFoundError):
                 paths = list(_files(uid))
@@ -57,9 +63,17 @@ def collect(*, dry_run: bool = False, older_than_hours: int = DEFAULT_HOURS) -> 
                     found.append({"folder": uid, "size": sum(map(storage.size, paths))})
                     if not dry_run:
                         # Delete the files first, to free disk space for the database's write.
-                        artifacts.delete_files(uid, [path.partition("/")[2] for path in paths])
+                        artifacts.delete_files(uid, [p.removeprefix(f"{uid}/") for p in paths])
                         Artifact.objects.filter(uid=uid).delete()
     return {"dry_run": dry_run, "size": sum(one["size"] for one in found), "artifacts": found}
+
+
+def delete_log(uid: str) -> None:
+    """Delete the prediction log of a deleted version. What fails is left for a later clean-up."""
+    folder = f"{LOG_FOLDER}/{uid}"
+    with suppress(Unavailable), bucket_errors():
+        if (names := listing(folder)[1]) and may_delete():
+            artifacts.delete_files(folder, names)
 
 
 def _files(folder: str) -> Iterator[str]:

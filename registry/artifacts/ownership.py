@@ -18,10 +18,12 @@ from django.db import connection
 from batchline.core.errors import Conflict, Unavailable
 from batchline.core.system.disk import replace_text
 from registry.artifacts.storage import bucket_errors, listing, open_stored
-from registry.models import Artifact, Installation
+from registry.models import Artifact, Installation, ModelVersion
 
 logger = logging.getLogger(__name__)
 
+# It holds a folder for the prediction log of each version, named by the version's uid.
+LOG_FOLDER = "log"
 _RECORD = "owner.json"
 _UID = re.compile(r"[0-9a-f]{32}")
 _REMEDY = (
@@ -34,7 +36,7 @@ class _Owner(msgspec.Struct):
     format: int
     installation: str
     database: str
-    # Folders that were there before the claim and may be another's: `UID` or `jobs/ID`.
+    # Folders that were there before the claim and may be another's: `UID`, `jobs/ID`, `log/UID`.
     spared: frozenset[str]
 
 
@@ -86,6 +88,14 @@ def artifact_folders() -> set[str]:
     return {uid for uid in listing("")[0] if _UID.fullmatch(uid)}
 
 
+def logs_of_no_version() -> set[str]:
+    """Return the folders of prediction logs whose versions this database does not know."""
+    uids = set(listing(LOG_FOLDER)[0]).difference(
+        ModelVersion.objects.values_list("uid", flat=True)
+    )
+    return {f"{LOG_FOLDER}/{uid}" for uid in uids if _UID.fullmatch(uid)}
+
+
 def _check(owner: _Owner, to_delete: bool) -> None:
     if owner.installation != Installation.own_uid():
         raise Conflict(f"the artifact store belongs to another installation; {_REMEDY}")
@@ -116,7 +126,7 @@ def _known() -> set[str]:
 
 def _unknown_folders() -> frozenset[str]:
     jobs = {f"jobs/{uid}" for uid in listing("jobs")[0]}
-    return frozenset(jobs | (artifact_folders() - _known()))
+    return frozenset(jobs | logs_of_no_version() | (artifact_folders() - _known()))
 
 
 def _read() -> _Owner | None:

@@ -28,7 +28,7 @@ def make_groups(using: str, **signal: Any) -> None:
     views = shared.filter(codename__startswith="view_")
     for name, permissions in {
         "viewer": views,
-        "publisher": shared.exclude(codename__in=[_APPROVE, "trust_code"]),
+        "publisher": shared.exclude(codename__in=[_APPROVE, "trust_code", "read_log"]),
         "approver": views | shared.filter(codename=_APPROVE),
     }.items():
         group, created = Group.objects.using(using).get_or_create(name=name)

@@ -27,18 +27,19 @@ from registry.versions.publish import add_version, check_version
 from registry.versions.samples import inherited_sample
 from registry.versions.tags import Tags, set_tags
 
-EDITABLE = frozenset({"batching", "pool", "examples", "varying_outputs"})
+EDITABLE = frozenset({"batching", "pool", "examples", "varying_outputs", "log"})
 
 
 def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> VersionConfig:
     """Return `config` with `changes` applied.
 
-    Each key is replaced whole, except `batching`, whose keys are merged. None resets a key.
+    Each key is replaced whole, except `batching` and `log`, whose keys are merged. None resets a key.
     """
     data = to_data(config) | dict(changes)
-    if isinstance(changes.get("batching"), dict):
-        merged = to_data(config.batching) | changes["batching"]
-        data["batching"] = {key: value for key, value in merged.items() if value is not None}
+    for name in ("batching", "log"):
+        if isinstance(changes.get(name), dict):
+            merged = (to_data(getattr(config, name)) or {}) | changes[name]
+            data[name] = {key: value for key, value in merged.items() if value is not None}
     return parse_config(data)
 
 
@@ -120,8 +121,10 @@ def _with_config(
         )
     if "examples" in differ:
         _check_examples(row, config)
-    if "varying_outputs" in differ and row.status == ModelVersion.Status.READY:
-        check_varying_outputs(config, row.inspection.caller_signature)
+    if "log" in differ and config.log and config.log.exclude and not _is_ready(row):
+        raise Conflict(f"the inputs of {row} are not known until it is ready", "log.exclude")
+    if differ & {"varying_outputs", "log"} and _is_ready(row):
+        check_names(config, row.inspection.caller_signature)
     if "pool" in differ:
         _check_pool(row, config.pool)
     row.config, row.chosen_json = config, choices.as_json()
@@ -129,13 +132,21 @@ def _with_config(
     return row
 
 
-def check_varying_outputs(config: VersionConfig, signature: Signature) -> None:
-    """Raise InvalidConfig unless each name in `varying_outputs` is an output that callers get."""
-    known = [spec.name for spec in signature.outputs]
-    for index, name in enumerate(config.varying_outputs):
-        if name not in known:
-            problem = f"unknown output {name!r:.80}; expected {listed(known)}"
-            raise InvalidConfig(problem, f"varying_outputs[{index}]")
+def check_names(config: VersionConfig, signature: Signature) -> None:
+    """Raise InvalidConfig if a config names an input or an output that callers do not know."""
+    for place, names, kind, specs in (
+        ("varying_outputs", config.varying_outputs, "output", signature.outputs),
+        ("log.exclude", config.log.exclude if config.log else (), "input", signature.inputs),
+    ):
+        known = [spec.name for spec in specs]
+        for index, name in enumerate(names):
+            if name not in known:
+                problem = f"unknown {kind} {name!r:.80}; expected {listed(known)}"
+                raise InvalidConfig(problem, f"{place}[{index}]")
+
+
+def _is_ready(version: ModelVersion) -> bool:
+    return version.status == ModelVersion.Status.READY
 
 
 def version_needed_by(version: ModelVersion) -> list[str]:

@@ -181,7 +181,11 @@ def mark_ready(version: ModelVersion, config: VersionConfig, inspection: Inspect
     # The worker may have chosen defaults that suit the model, but an edit made meanwhile wins.
     batching = config.batching if edited.batching == version.config.batching else edited.batching
     row.config = replace(
-        config, batching=batching, pool=edited.pool, varying_outputs=edited.varying_outputs
+        config,
+        batching=batching,
+        pool=edited.pool,
+        varying_outputs=edited.varying_outputs,
+        log=edited.log,
     )
     row.inspection = inspection
     row.status = ModelVersion.Status.READY

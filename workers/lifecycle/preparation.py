@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.versions import InspectionResult, Version
 from registry.versions import publish, samples
-from registry.versions.edits import check_varying_outputs
+from registry.versions.edits import check_names
 from workers.environments.environment import Environment
 from workers.environments.provision import Provider
 from workers.execution.instance import Instance
@@ -38,7 +38,7 @@ def inspect_new(
     config, inspection = provided.result.config, provided.result.inspection
     if provided.result.sample:
         samples.replace_sample(version.uid, provided.result.sample)
-    check_varying_outputs(config, inspection.caller_signature)
+    check_names(config, inspection.caller_signature)
     return config, replace(
         inspection,
         inspected_in="environment" if provided.lock else "worker",

@@ -69,6 +69,15 @@ class Example(Options, frozen=True):
     tolerance: Annotated[float, Meta(ge=0)] = 1e-4
 
 
+class LogConfig(Options, frozen=True, omit_defaults=False):
+    """Sets what share of a version's requests the prediction log keeps, and for how long."""
+
+    percent: Annotated[float, Meta(ge=0, le=100)] = 100
+    keep_days: Annotated[float, Meta(gt=0, le=3650)] = 30
+    # The inputs to leave out.
+    exclude: tuple[str, ...] = ()
+
+
 class VersionConfig(Options, frozen=True):
     """Says how a version is loaded and served.
 
@@ -86,6 +95,7 @@ class VersionConfig(Options, frozen=True):
     environment: EnvironmentConfig | None = None
     # Outputs that a clock or a database changes, which are not compared with recorded ones.
     varying_outputs: tuple[str, ...] = ()
+    log: LogConfig | None = None
 
 
 def parse_config(data: object) -> VersionConfig:

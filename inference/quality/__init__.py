@@ -1,0 +1,1 @@
+"""Tells whether a model is still right: evaluation, the prediction log, feedback and drift."""
