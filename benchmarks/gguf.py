@@ -66,6 +66,8 @@ async def run(
 ) -> tuple[float, Sequence[str]]:
     """Return the tokens a second and the texts. A caller sends its next when its last has ended."""
     turns, headers = asyncio.Semaphore(callers), {"Authorization": f"Bearer {endpoint.key}"}
+    # llama-server closes a connection after a stream, without saying that it will.
+    headers["Connection"] = "close"
     http = httpx.AsyncClient(base_url=endpoint.url, headers=headers, timeout=600, trust_env=False)
 
     async def call(at: int) -> str:

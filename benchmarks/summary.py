@@ -41,6 +41,7 @@ _EXCERPTS = {
     "generation": Excerpt(charted=(1,)),
     "prefix_cache": Excerpt(),
     "schemas": Excerpt(table=-1),
+    "gguf": Excerpt(),
     "speech": Excerpt(charted=(1,)),
     "jobs": Excerpt(table=1, charted=(1,)),
     "pipelines": Excerpt(columns=(0, 1, 2), charted=(1, 2)),

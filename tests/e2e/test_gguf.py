@@ -109,7 +109,7 @@ def test_the_log_says_why_a_server_ended_and_quotes_no_caller(site):
     servers(site)[0].terminate()
     wait_until(lambda: "llama.cpp's server exited" in site.worker.log, "the server's end")
     assert "llama.cpp's server exited" in site.cli("logs", "chat@1").stdout
-    assert not [word for word in ("SECRET", "parse input") if word in site.worker.log]
+    assert not [word for word in ("SECRET", "parse input", "httpx") if word in site.worker.log]
 
 
 def test_it_can_be_a_canary(site):

@@ -1,6 +1,7 @@
 """Starts llama.cpp's server on a private socket, and ends this process when that server fails."""
 
 import fcntl
+import logging
 import os
 import re
 import secrets
@@ -65,6 +66,8 @@ class LlamaServer:
         )
         self._reader = threading.Thread(target=self._read, name="llama output", daemon=True)
         self._reader.start()
+        # It would write a line to the version's log for each call.
+        logging.getLogger("httpx").setLevel(logging.WARNING)
         self._http = httpx.Client(**self._options(httpx.HTTPTransport))
         self.client = httpx.AsyncClient(**self._options(httpx.AsyncHTTPTransport))
         self._await_load()

@@ -38,10 +38,12 @@ class ServerSlots:
         await self._available.acquire()
 
         def worth(slot: ServerSlot) -> tuple[int, bool]:
-            own = owner and slot.owner == owner
-            shared = len(commonprefix([slot.text, text])) if own else 0  # noqa: RUF071 (no path)
+            if not owner or slot.owner != owner:
+                return 0, not slot.owner
+            shared = len(commonprefix([slot.text, text]))  # noqa: RUF071 (these are no paths)
             useful = shared >= min(_USEFUL_SHARE * len(text), _USEFUL_CHARACTERS)
-            return shared if useful else 0, not slot.owner
+            # A short prompt is no loss, and its slot holds the start of the chat template.
+            return shared + 1 if useful or len(slot.text) < _USEFUL_CHARACTERS else 0, False
 
         slot = max(self._free, key=worth)
         self._free.remove(slot)
