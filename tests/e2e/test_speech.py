@@ -81,5 +81,4 @@ def test_the_client_takes_a_file_and_a_job_a_file_or_a_folder(stack, transcribe,
     assert call["outputs"]["subtitles"].startswith("1\n00:00:00,000 --> ")
     assert (damaged["id"], damaged["error"]["code"]) == ("b.wav", "invalid_input")
     alone = stack.cli("predict", "ears", folder / "a/call.flac", "--format", "csv")
-    print(alone.stdout)
     assert text in alone.stdout

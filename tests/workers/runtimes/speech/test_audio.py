@@ -1,6 +1,8 @@
 import base64
+import io
 import tracemalloc
 
+import av
 import numpy as np
 import pytest
 
@@ -62,6 +64,20 @@ def test_a_wav_from_a_pipe_and_joined_mp3_files_with_odd_tags_are_read_whole():
     assert len(joined) / RATE == pytest.approx(8, abs=0.5)
 
 
+def test_a_gap_in_a_calls_recording_stays_as_silence_and_counts_as_length():
+    with av.open(io.BytesIO(encoded(tone(2), "webm", 48_000))) as whole:
+        with av.open(file := io.BytesIO(), "w", "webm") as gapped:
+            stream = gapped.add_stream_from_template(whole.streams.audio[0])
+            for packet in (each for each in whole.demux() if each.size):
+                packet.pts = packet.dts = packet.pts + 5000 * (packet.pts > 1000)
+                packet.stream = stream
+                gapped.mux(packet)
+    samples = decoded(file.getvalue())
+    assert not samples[2 * RATE : 5 * RATE].any()
+    assert_is_tone(samples[6 * RATE :], 1)
+    assert "longer than 4 s" in refusal(file.getvalue(), 4)
+
+
 def test_reads_give_the_same_samples_however_they_are_cut():
     whole, samples = decoded(file := wav(tone(2))), Samples(file, 60)
     for start, end in [(0, 10), (5, 9000), (5, 7), (20_000, 40_000)]:
@@ -103,6 +119,7 @@ def test_a_file_that_cannot_be_used_says_why():
     for file in whole.values():
         assert "cut off" in refusal(file[: len(file) // 2])
     assert "cut off" in refusal(flac[:9000] + noise(len(flac) - 9000))
+    assert "missing" in refusal(flac[:12_000] + flac[-4000:])
     m4a = whole["m4a"]
     assert "damaged at" in refusal(m4a[:3000] + noise(6000) + m4a[9000:])
     assert "not numbers" in refusal(encoded(tone(1) * np.nan, "wav", codec="pcm_f32le"))

@@ -1,6 +1,7 @@
 """Decodes an audio file into mono samples at 16 kHz, a little at a time."""
 
 import io
+import math
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -23,6 +24,8 @@ _MIN_RATE, _MAX_RATE, _MAX_CHANNELS = 1_000, 768_000, 64
 _MAX_BAD_PACKETS = 4
 # The tags between MP3 files that were joined come as packets that cannot be decoded.
 _TAG = re.compile(b"ID3|TAG")
+# A gap in a file's times is filled with silences of this many seconds.
+_PAUSE = 0.1
 # A WAV file that was written to a pipe states at least this size.
 _UNKNOWN_SIZE = 0x7FFF_0000
 
@@ -88,41 +91,59 @@ def _open(file: bytes) -> Any:
 
 def _frames(container: Any, max_seconds: float) -> Iterator[Any]:
     """Yield the first audio track's frames, each checked before it is resampled."""
-    stream = container.streams.audio[0]
+    stream, kind = container.streams.audio[0], container.format.name
     if stream.codec_context is None:
         raise _refusal("its audio is in an encoding that FFmpeg cannot decode")
-    seconds, reached, bad = 0.0, 0.0, 0
+    # How much has been yielded, and when the next frame is due by the file's own clock.
+    seconds, due, bad = 0.0, math.inf, 0
     for packet in container.demux(stream):
         try:
             frames = packet.decode()
         except av.FFmpegError as error:
-            bad += not (container.format.name == "mp3" and _TAG.search(bytes(packet)))
+            bad += not (kind == "mp3" and _TAG.search(bytes(packet)))
             if bad > _MAX_BAD_PACKETS:
                 problem = f"the file is damaged at {seconds:.1f} s: {error.strerror}"
                 raise _refusal(problem) from None
             continue
         for frame in frames:
-            channels = frame.layout.nb_channels
-            if not (_MIN_RATE <= frame.rate <= _MAX_RATE and channels <= _MAX_CHANNELS):
-                raise _refusal(
-                    f"expected {_MIN_RATE} to {_MAX_RATE} Hz and at most {_MAX_CHANNELS} channels, "
-                    f"got {frame.rate} Hz and {channels}"
-                )
-            seconds += frame.samples / frame.rate
-            reached = max(seconds, (frame.time or 0) + frame.samples / frame.rate)
+            _check_form(frame)
+            length = frame.samples / frame.rate
+            gap = 0 if frame.time is None else frame.time - due
+            due = math.inf if frame.time is None else frame.time + length
+            pauses = round(gap / _PAUSE) if gap > 2 * _PAUSE else 0
+            if pauses and kind == "flac":
+                raise _refusal(f"the file is damaged at {seconds:.1f} s: {gap:.1f} s are missing")
+            seconds += pauses * _PAUSE + length
             if seconds > max_seconds + 1e-3:
                 raise _refusal(
                     f"the recording is longer than {max_seconds} s "
                     "(runtime_options.max_audio_seconds)"
                 )
+            # A call's recording has no packets while nobody speaks, and later times must hold.
+            yield from (_pause() for _ in range(pauses))
             yield frame
     if bad and not seconds:
         raise _refusal("the file is damaged: none of its audio can be decoded")
     # The other containers' lengths may be estimates.
-    if container.format.name.startswith(("flac", "mov")) and stream.duration:
+    if kind.startswith(("flac", "mov")) and stream.duration:
         stated = float(stream.duration * stream.time_base)
-        if reached < stated - 1:
-            raise _refusal(f"the file is cut off: it has {reached:.1f} of its {stated:.1f} s")
+        if max(seconds, due if seconds else 0) < stated - 1:
+            raise _refusal(f"the file is cut off: it has {seconds:.1f} of its {stated:.1f} s")
+
+
+def _check_form(frame: Any) -> None:
+    channels = frame.layout.nb_channels
+    if not (_MIN_RATE <= frame.rate <= _MAX_RATE and channels <= _MAX_CHANNELS):
+        raise _refusal(
+            f"expected {_MIN_RATE} to {_MAX_RATE} Hz and at most {_MAX_CHANNELS} channels, "
+            f"got {frame.rate} Hz and {channels}"
+        )
+
+
+def _pause() -> Any:
+    frame = av.AudioFrame.from_ndarray(np.zeros((1, round(_PAUSE * RATE)), "f4"), "flt", "mono")
+    frame.rate = RATE
+    return frame
 
 
 def _mono(frame: Any) -> Array:
