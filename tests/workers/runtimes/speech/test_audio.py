@@ -65,13 +65,13 @@ def test_a_wav_from_a_pipe_and_joined_mp3_files_with_odd_tags_are_read_whole():
 
 
 def test_a_gap_in_a_calls_recording_stays_as_silence_and_counts_as_length():
-    with av.open(io.BytesIO(encoded(tone(2), "webm", 48_000))) as whole:
-        with av.open(file := io.BytesIO(), "w", "webm") as gapped:
-            stream = gapped.add_stream_from_template(whole.streams.audio[0])
-            for packet in (each for each in whole.demux() if each.size):
-                packet.pts = packet.dts = packet.pts + 5000 * (packet.pts > 1000)
-                packet.stream = stream
-                gapped.mux(packet)
+    source, file = io.BytesIO(encoded(tone(2), "webm", 48_000)), io.BytesIO()
+    with av.open(source) as whole, av.open(file, "w", "webm") as gapped:
+        stream = gapped.add_stream_from_template(whole.streams.audio[0])
+        for packet in (each for each in whole.demux() if each.size):
+            packet.pts = packet.dts = packet.pts + 5000 * (packet.pts > 1000)
+            packet.stream = stream
+            gapped.mux(packet)
     samples = decoded(file.getvalue())
     assert not samples[2 * RATE : 5 * RATE].any()
     assert_is_tone(samples[6 * RATE :], 1)
@@ -119,7 +119,7 @@ def test_a_file_that_cannot_be_used_says_why():
     for file in whole.values():
         assert "cut off" in refusal(file[: len(file) // 2])
     assert "cut off" in refusal(flac[:9000] + noise(len(flac) - 9000))
-    assert "missing" in refusal(flac[:12_000] + flac[-4000:])
+    assert "missing" in refusal(flac[: len(flac) // 2] + flac[-len(flac) // 4 :])
     m4a = whole["m4a"]
     assert "damaged at" in refusal(m4a[:3000] + noise(6000) + m4a[9000:])
     assert "not numbers" in refusal(encoded(tone(1) * np.nan, "wav", codec="pcm_f32le"))

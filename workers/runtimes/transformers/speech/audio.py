@@ -109,7 +109,7 @@ def _frames(container: Any, max_seconds: float) -> Iterator[Any]:
             _check_form(frame)
             length = frame.samples / frame.rate
             gap = 0 if frame.time is None else frame.time - due
-            due = math.inf if frame.time is None else frame.time + length
+            due = (due if frame.time is None else frame.time) + length
             pauses = round(gap / _PAUSE) if gap > 2 * _PAUSE else 0
             if pauses and kind == "flac":
                 raise _refusal(f"the file is damaged at {seconds:.1f} s: {gap:.1f} s are missing")
