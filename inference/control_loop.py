@@ -16,6 +16,7 @@ from batchline.store.connection import REDIS_ERRORS
 from inference.jobs import lifecycle
 from inference.jobs.feeders import Feeders
 from inference.observability import traffic
+from inference.quality.evaluation import lifecycle as evaluations
 from inference.serving.callbacks import tell_ended
 from registry import deliveries
 from registry.deliveries.sender import DeliverySender
@@ -31,6 +32,7 @@ STEPS: dict[Step, float] = {
     deliveries.prune: 600,
     Feeders().tend: 0.4,
     lifecycle.prune: min(settings.BATCHLINE_JOB_TTL_SECONDS, 600),
+    evaluations.clean_up: 60,
     traffic.record: 1,
 }
 

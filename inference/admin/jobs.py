@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.core.paginator import Paginator
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.shortcuts import redirect
 from django.urls import URLPattern
@@ -34,6 +35,9 @@ class JobPages(Pages[Job]):
     search_fields = ["uid", "model_name", "input_name", "created_by"]
     search_refs = RefFields("model_name", ["version_number"])
     ordering = ["-pk"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
+        return super().get_queryset(request).exclude(owner=Job.EVALUATIONS)
 
     def get_urls(self) -> list[URLPattern]:
         views = {"cancel": self.cancel_view, "retry": self.retry_view, "output": self.output_view}

@@ -1,5 +1,6 @@
 """Runs one job: reads its rows, queues them a piece at a time, and saves their results in order."""
 
+import dataclasses
 import logging
 import tempfile
 import threading
@@ -31,13 +32,16 @@ from inference.jobs import buckets, files, lifecycle, writers
 from inference.jobs.feeders import leased_by
 from inference.jobs.parts import EarlierPass, LeaseLost, Parts, tables_of, upgrade
 from inference.jobs.readers import read_rows
-from inference.jobs.readers.rows import Chunk, OutputDialect, Reading
+from inference.jobs.readers.rows import Chunk, OutputDialect, Reading, Rows
 from inference.jobs.results import ERROR_CODE, render
 from inference.jobs.sender import JobSender
 from inference.jobs.window import JobWindow
 from inference.models import Job
+from inference.quality.evaluation import datasets, scoring
+from inference.quality.evaluation import lifecycle as evaluations
 from registry.artifacts.ownership import may_delete
 from registry.artifacts.storage import bucket_errors
+from registry.models import Evaluation
 from registry.models.fields import storable
 from registry.redis_client import shared_redis
 from registry.versions.pools import why_unserved
@@ -58,7 +62,7 @@ def feed(job: Job, sender: JobSender) -> None:
     try:
         if job.format == 1:
             upgrade(job, mine)
-        _Feeder(job, mine, sender).run()
+        (_EvaluationFeeder if job.is_evaluation else _Feeder)(job, mine, sender).run()
     except LeaseLost:
         logger.info("stopped feeding a job", extra={"job": job.uid})
     except DiskFull as error:
@@ -74,6 +78,8 @@ def feed(job: Job, sender: JobSender) -> None:
     except Exception:
         logger.exception("a job failed", extra={"job": job.uid})
         lifecycle.fail(mine, BatchlineError("an unexpected error; see the server's log"))
+    if job.is_evaluation:
+        evaluations.clean_up()
 
 
 class _Sent(NamedTuple):
@@ -126,14 +132,8 @@ class _Feeder:
     def _run_rows(self) -> None:
         job = self._job
         buckets.check_vacant(self._options, job.uid)
-        limits, unpacked = settings.BATCHLINE_LIMITS, settings.BATCHLINE_MAX_UNPACKED_BYTES
         with files.workspace(job.lease_owner) as folder:
-            path = (
-                files.local_copy(job.uid, job.input, folder) if job.input else self._fetch(folder)
-            )
-            signature = self._version.signature
-            reading = Reading(signature, self._options, limits, unpacked, folder, self._is_current)
-            rows = read_rows(path, reading)
+            rows = self._read(folder)
             job.dialect = rows.dialect._asdict() if self._is_current else {}
             self._began = time.monotonic()
             self._update(
@@ -156,6 +156,16 @@ class _Feeder:
         self._parts.save()
         if self._parts.rows != rows.count:
             raise BatchlineError(f"the file declares {rows.count} rows, but has {self._parts.rows}")
+
+    def _read(self, folder: Path) -> Rows:
+        job = self._job
+        path = files.local_copy(job.uid, job.input, folder) if job.input else self._fetch(folder)
+        return read_rows(path, self._reading(folder))
+
+    def _reading(self, folder: Path, label: str = "") -> Reading:
+        limits, unpacked = settings.BATCHLINE_LIMITS, settings.BATCHLINE_MAX_UNPACKED_BYTES
+        signature = self._version.signature
+        return Reading(signature, self._options, limits, unpacked, folder, self._is_current, label)
 
     def _fetch(self, folder: Path) -> Path:
         """Copy the input from its bucket to the store, so that a resumed job has the same rows."""
@@ -280,3 +290,41 @@ class _Feeder:
         with suppress(*REDIS_ERRORS):
             self._window.workers = sum(w.pool in pools for w in list_workers(shared_redis()))
         return next(filter(None, map(why_unserved, sorted(pools))), "")
+
+
+class _EvaluationFeeder(_Feeder):
+    """One run of an evaluation's job, which reads a data set and ends with metrics, not a file."""
+
+    def __init__(self, job: Job, mine: QuerySet[Job], sender: JobSender) -> None:
+        super().__init__(job, mine, sender)
+        found = Evaluation.objects.select_related("version", "dataset__artifact")
+        evaluation = found.filter(uid=job.uid).first()
+        if evaluation is None or evaluation.dataset is None:
+            raise LeaseLost
+        self._evaluation, self._file = evaluation, evaluation.dataset.artifact
+
+    def _read(self, folder: Path) -> Rows:
+        label = self._evaluation.label
+        rows = read_rows(datasets.local_copy(self._file, folder), self._reading(folder, label))
+        if not label:
+            return rows
+        scoring.check_rows(rows.count)
+
+        def renamed(chunk: Chunk) -> Chunk:
+            kept = zip((scoring.LABEL, scoring.GROUP), chunk.kept.values(), strict=False)
+            return dataclasses.replace(chunk, kept=dict(kept))
+
+        return dataclasses.replace(rows, chunks=map(renamed, rows.chunks))
+
+    def _write_output(self) -> None:
+        job = self._job
+
+        def end_job() -> None:
+            if not lifecycle.end(self._mine, Job.Status.DONE, **self._progress()):
+                raise LeaseLost
+
+        self._update(status=Job.Status.RUNNING, **self._progress())
+        job.refresh_from_db(fields=["notes", "rows"])
+        with files.workspace(job.lease_owner) as folder:
+            path = datasets.local_copy(self._file, folder)
+            scoring.finish(self._evaluation, job, path, tables_of(job, job.passes), end_job)

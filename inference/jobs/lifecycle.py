@@ -23,6 +23,7 @@ from batchline.core.data.transcription import AUDIO_SUFFIXES
 from batchline.core.errors import (
     BadRequest,
     BatchlineError,
+    Cancelled,
     Conflict,
     InvalidInput,
     NotFound,
@@ -31,6 +32,7 @@ from batchline.core.errors import (
     Unavailable,
 )
 from batchline.core.names import Ref, parse_ref
+from batchline.core.versions import Version
 from batchline.reserve import release_reserve
 from inference.jobs import buckets, files
 from inference.jobs.describe import describe_job, kept_for
@@ -38,7 +40,7 @@ from inference.jobs.options import JobOptions, format_of
 from inference.models import Job
 from registry import deliveries
 from registry.artifacts.ownership import check_owner, may_delete
-from registry.models import RegisteredModel
+from registry.models import Evaluation, RegisteredModel
 from registry.models.fields import storable
 from registry.versions.pipelines import current_plan, plan_of
 from registry.versions.resolve import find_model, resolve
@@ -72,11 +74,7 @@ def create_job(
     earlier job.
     """
     version = resolve(parse_ref(ref))
-    check_output_names(version.signature, options.outputs)
-    try:
-        check_parameters(version.signature, options.parameters)
-    except InvalidInput as error:
-        raise BadRequest(error.message, error.path) from None
+    _check_options(version, options)
     if callback_url:
         deliveries.check_callback_url(callback_url)
     buckets.check_addresses(options)
@@ -85,7 +83,7 @@ def create_job(
     if sent and options.input_url:
         raise BadRequest("give a file or an address, not both", "input_url")
     check_size(sum(file.seek(0, os.SEEK_END) for _, file in sent))
-    with _as_one(sent, options, as_stored) as (name, file, options):
+    with as_one(sent, options, as_stored) as (name, file, options):
         job = Job(
             owner=maker.key,
             created_by=storable(maker.name)[:200],
@@ -136,6 +134,26 @@ def create_job_again(
         )
 
 
+def create_evaluation_job(version: Version, evaluation: Evaluation, options: JobOptions) -> Job:
+    """Create the job that runs an evaluation's data set, in the caller's transaction."""
+    _check_options(version, options)
+    job = Job(
+        uid=evaluation.uid,
+        owner=Job.EVALUATIONS,
+        created_by=evaluation.created_by,
+        model_name=version.model,
+        version_number=version.number,
+        steps=plan_of(version).steps if version.inspection.graph else {},
+        input_name=evaluation.file_name,
+        input="",
+        options_json=msgspec.json.encode(options).decode(),
+    )
+    _check_open_jobs(job)
+    _lock_versions(job)
+    job.save()
+    return job
+
+
 def check_size(size: int) -> None:
     limit = settings.BATCHLINE_MAX_JOB_BYTES
     if size > limit:
@@ -150,6 +168,13 @@ def end(jobs: QuerySet[Job], status: Job.Status, **fields: Any) -> bool:
             return False
         fields |= {"status": status, "ended_at": timezone.now(), "lease_owner": "", "warning": ""}
         Job.objects.filter(pk=job.pk).update(**fields)
+        if job.is_evaluation and status != Job.Status.DONE:
+            Evaluation.objects.filter(uid=job.uid).update(
+                status=Evaluation.Status.FAILED,
+                error_code=fields.get("error_code", Cancelled.code),
+                error=fields.get("error", "it was cancelled"),
+                ended_at=fields["ended_at"],
+            )
         if job.callback_url:
             job.refresh_from_db()
             deliveries.send(job.callback_url, f"job.{status}", describe_job(job), f"job {job.uid}")
@@ -219,6 +244,14 @@ def prune() -> None:
         files.delete_leftovers(known, feeders, before=now - timedelta(days=1))
 
 
+def _check_options(version: Version, options: JobOptions) -> None:
+    check_output_names(version.signature, options.outputs)
+    try:
+        check_parameters(version.signature, options.parameters)
+    except InvalidInput as error:
+        raise BadRequest(error.message, error.path) from None
+
+
 def _refresh(job: Job, jobs: QuerySet[Job]) -> None:
     try:
         job.refresh_from_db(from_queryset=jobs)
@@ -234,8 +267,8 @@ def _delete_files(job: Job) -> None:
 
 
 @contextmanager
-def _as_one(
-    sent: Sequence[tuple[str, IO[bytes]]], options: JobOptions, as_stored: bool
+def as_one(
+    sent: Sequence[tuple[str, IO[bytes]]], options: JobOptions, as_stored: bool = False
 ) -> Iterator[tuple[str, IO[bytes] | None, JobOptions]]:
     """Provide the one file to store, with its name and with options that give its format.
 
@@ -285,7 +318,8 @@ def _earlier(job: Job) -> Job | None:
 
 def _check_open_jobs(job: Job) -> None:
     if Job.objects.filter(owner=job.owner, status__in=Job.OPEN).count() >= MAX_OPEN_JOBS:
-        message = f"{MAX_OPEN_JOBS} of your jobs have yet to end; wait for one, or cancel it"
+        what = "evaluations" if job.is_evaluation else "of your jobs"
+        message = f"{MAX_OPEN_JOBS} {what} have yet to end; wait for one, or cancel it"
         raise RateLimited(message, retry_after=30)
 
 

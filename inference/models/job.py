@@ -26,6 +26,8 @@ class Job(Leased):
         CANCELLED = "cancelled"
 
     OPEN = (Status.PENDING, Status.RUNNING)
+    # The `owner` of the jobs that run evaluations. No list shows them: their rows are private.
+    EVALUATIONS = "(evaluation)"
 
     uid = models.CharField(max_length=32, unique=True, default=new_uid)
     format = models.PositiveSmallIntegerField(default=JOB_FORMAT)
@@ -82,7 +84,12 @@ class Job(Leased):
         ]
 
     def __str__(self) -> str:
-        return f"job {self.uid[:8]}"
+        return f"{'evaluation' if self.is_evaluation else 'job'} {self.uid[:8]}"
+
+    @property
+    def is_evaluation(self) -> bool:
+        """Whether it runs the evaluation that has the same `uid`."""
+        return self.owner == self.EVALUATIONS
 
     @property
     def ref(self) -> str:

@@ -52,7 +52,7 @@ def collect(*, dry_run: bool = False, older_than_hours: int = DEFAULT_HOURS) -> 
         folders = artifact_folders() - spared
         # Read after the listing, so that an upload which ends meanwhile is among them.
         rows = Artifact.objects.values_list("uid", flat=True)
-        unused = set(rows.filter(versions=None, created_at__lt=before))
+        unused = set(Artifact.unused().filter(created_at__lt=before).values_list("uid", flat=True))
         for uid in sorted(unused | (folders - set(rows)) | (logs_of_no_version() - spared)):
             # Another collection may be deleting the same files.
             with suppress(FileNotFoundError):

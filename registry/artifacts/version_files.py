@@ -4,10 +4,10 @@ import hashlib
 import io
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import IO, BinaryIO, cast
 
 from django.conf import settings
 from django.core.files import File
@@ -20,14 +20,14 @@ from batchline.reserve import release_reserve
 from registry.artifacts.ownership import check_owner, may_delete
 from registry.artifacts.storage import bucket_errors as bucket_errors
 from registry.artifacts.storage import download
-from registry.models import Artifact
+from registry.models import Artifact, Dataset, Evaluation
 from registry.models.fields import storable
 
 
 class _HashingReader(io.BufferedIOBase):
     """Hashes what is read. It cannot seek, so a store reads each byte once, in order."""
 
-    def __init__(self, file: BinaryIO, progress: Callable[[int], object] | None) -> None:
+    def __init__(self, file: IO[bytes], progress: Callable[[int], object] | None) -> None:
         self._file, self._progress = file, progress
         self.digest = hashlib.sha256()
         self.count = 0
@@ -55,14 +55,28 @@ def store_folder(
 
     `progress` is called with each chunk's size. On any error, what was stored is deleted.
     """
+    opened = ((path, (folder / path).open("rb")) for path in list_files(folder))
+    return _store(opened, source, progress)
+
+
+def store_file(path: str, file: IO[bytes]) -> Artifact:
+    """Store the rest of an open file as `store_folder` would."""
+    return _store([(path, nullcontext(file))], "", None)
+
+
+def _store(
+    files: Iterable[tuple[str, AbstractContextManager[IO[bytes]]]],
+    source: str,
+    progress: Callable[[int], object] | None,
+) -> Artifact:
     artifact = Artifact(files=[], size=0, source=storable(source)[:500])
     try:
         check_owner()
-        for path in list_files(folder):
+        for path, opened in files:
             entry: dict[str, object] = {"path": path}
             # Listed first, so that a file cut short is deleted with the rest.
             artifact.files.append(entry)
-            with bucket_errors(), (folder / path).open("rb") as file:
+            with bucket_errors(), opened as file:
                 reader = _HashingReader(file, progress)
                 storages["default"].save(f"{artifact.uid}/{path}", File(cast(BinaryIO, reader)))
             entry |= {"size": reader.count, "sha256": reader.digest.hexdigest()}
@@ -80,12 +94,19 @@ def store_folder(
 
 
 def delete_if_unused(artifact: Artifact) -> None:
-    """Delete an artifact that no version uses. Its files are deleted at commit."""
+    """Delete an artifact that nothing uses. Its files are deleted at commit."""
     release_reserve(settings.BATCHLINE_HOME)
     with transaction.atomic():
-        deleted, _ = Artifact.objects.filter(pk=artifact.pk, versions=None).delete()
+        deleted, _ = Artifact.unused().filter(pk=artifact.pk).delete()
         if deleted:
             transaction.on_commit(lambda: _delete_own_files(artifact))
+
+
+def delete_file_of(instance: Dataset | Evaluation, **_signal: object) -> None:
+    """Delete the file of a data set or an evaluation that has been deleted."""
+    pk = instance.artifact_id if isinstance(instance, Dataset) else instance.results_id
+    for artifact in Artifact.objects.filter(pk=pk or 0):
+        delete_if_unused(artifact)
 
 
 def _delete_own_files(artifact: Artifact) -> None:

@@ -5,6 +5,7 @@ from registry.models.archive import ArchivedMove
 from registry.models.challenger import Challenger
 from registry.models.change import UnannouncedChange
 from registry.models.delivery import Delivery, DeliveryAttempt
+from registry.models.evaluation import Dataset, Evaluation
 from registry.models.form_post import FormPost
 from registry.models.imports import ImportRecord
 from registry.models.installation import Installation
@@ -25,8 +26,10 @@ __all__ = [
     "ArchivedMove",
     "Artifact",
     "Challenger",
+    "Dataset",
     "Delivery",
     "DeliveryAttempt",
+    "Evaluation",
     "FormPost",
     "ImportRecord",
     "Installation",

@@ -34,6 +34,11 @@ class Artifact(models.Model):
     def __str__(self) -> str:
         return f"sha256:{self.digest}"
 
+    @classmethod
+    def unused(cls) -> models.QuerySet["Artifact"]:
+        """Return the artifacts that no version, data set or evaluation uses."""
+        return cls.objects.filter(versions=None, dataset=None, evaluation=None)
+
     @property
     def paths(self) -> list[str]:
         return [file["path"] for file in self.files]

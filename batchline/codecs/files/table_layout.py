@@ -74,18 +74,23 @@ def vector_input(signature: Signature) -> TensorSpec | None:
 
 
 def lay_out(
-    signature: Signature, table: TableHeader, columns: Sequence[str] = (), keep: Sequence[str] = ()
+    signature: Signature,
+    table: TableHeader,
+    columns: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    label: str = "",
 ) -> TableLayout:
     """Match a table's columns to the inputs. Raises BadRequest where that would take a guess.
 
-    `columns` names those that fill the one vector input, in the model's order.
+    `columns` names those that fill the one vector input, in the model's order. `label` names a
+    column that holds the right answers, and so may feed no input.
     """
     check_width(len(table.names))
-    return _Matcher(signature, table).match(tuple(columns), keep)
+    return _Matcher(signature, table, label).match(tuple(columns), keep)
 
 
 class _Matcher:
-    def __init__(self, signature: Signature, table: TableHeader) -> None:
+    def __init__(self, signature: Signature, table: TableHeader, label: str) -> None:
         self._signature, self._table = signature, table
         self._layout = TableLayout(table.names)
         self._vector = vector_input(signature)
@@ -95,11 +100,13 @@ class _Matcher:
             self._by_folded.setdefault(folded(name), []).append(column)
         known = {name for spec in signature.inputs for name in (spec.name, *spec.columns)}
         self._spellings = Counter(map(folded, known))
+        self._label = self._chosen(label, "label") if label else None
 
     def match(self, columns: tuple[str, ...], keep: Sequence[str]) -> TableLayout:
         layout, vector = self._layout, self._vector
         layout.id = self._find("id")
-        layout.kept = list(dict.fromkeys(self._chosen(name, "keep") for name in keep))
+        option = "keep" if self._label is None else "by"
+        layout.kept = list(dict.fromkeys(self._chosen(name, option) for name in keep))
         stated = () if columns == IN_ORDER else columns
         if stated and vector is None:
             raise BadRequest("only for a version whose one input is a vector of numbers", "columns")
@@ -114,6 +121,14 @@ class _Matcher:
             self._fill_by_position(vector, columns == IN_ORDER)
         elif missing:
             raise self._missing([spec.name for spec in missing])
+        for feed in layout.feeds:
+            if self._label in feed.columns:
+                raise BadRequest(
+                    f"the column {layout.listed([self._label])} would feed the input "
+                    f"{feed.spec.name}, and a model must not see its labels; rename or choose "
+                    "another column",
+                    "label",
+                )
         unused = self._unused()
         self._check_unused(unused, [spec for spec in absent if not spec.required])
         if absent and not layout.feeds:
@@ -155,7 +170,7 @@ class _Matcher:
     def _fill_by_position(self, spec: TensorSpec, in_order: bool) -> None:
         """Fill the vector from the numeric columns, if their names do not suggest another order."""
         layout, names, numeric = self._layout, self._table.names, self._table.numeric
-        taken = {layout.id, *layout.fed}
+        taken = {layout.id, self._label, *layout.fed}
         free = [at for at, name in enumerate(names) if at not in taken and not is_index(name)]
         unkept = sorted({*free} - {*layout.kept})
         counting = self._table.headed and only_count([names[at] for at in free])

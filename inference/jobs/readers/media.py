@@ -4,7 +4,7 @@ Nothing is unpacked to disk.
 """
 
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 
@@ -17,6 +17,8 @@ from batchline.core.errors import BadRequest, InvalidInput
 from inference.jobs.readers.archives import BESIDE_DATA, ArchivedFile, files_in
 from inference.jobs.readers.rows import Chunk, Reading, Rows, in_chunks
 
+# In an evaluation, the column that holds the name of each file's folder.
+FOLDER = "folder"
 # By an input's name: what its files are called, and the suffixes of others that lie beside them.
 _KINDS = {
     "image": ("images", BESIDE_DATA),
@@ -36,7 +38,11 @@ def read(path: Path, reading: Reading) -> Rows:
             "image translator or a speech model does, unless it holds Parquet parts; "
             f"this one takes {takes}"
         )
-    if reading.kept_by_name or reading.options.columns:
+    if reading.label and {*reading.kept_by_name} != {FOLDER}:
+        raise BadRequest(
+            f"a folder's only column is `{FOLDER}`, the name of the folder that holds each file"
+        )
+    if (reading.kept_by_name and not reading.label) or reading.options.columns:
         raise BadRequest("a folder has no columns; each result's id is its file's path")
     # Any other file is a row, even if it then fails.
     what, others = _KINDS.get(spec.name, ("", ()))
@@ -72,4 +78,6 @@ def _chunks(files: Iterator[ArchivedFile], spec: TensorSpec, reading: Reading) -
     for chunk in in_chunks(map(row, files), lambda pair: pair[0].size):
         parameters = [reading.options.parameters] * len(chunk)
         items = check_rows(reading.signature, [row for _, row in chunk], parameters)
-        yield Chunk(items, pa.array([file.name for file, _ in chunk], pa.string()))
+        names = [file.name for file, _ in chunk]
+        folders = pa.array([PurePosixPath(name).parent.name for name in names], pa.string())
+        yield Chunk(items, pa.array(names, pa.string()), {FOLDER: folders} if reading.label else {})

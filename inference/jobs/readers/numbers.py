@@ -30,12 +30,12 @@ _AMBIGUOUS = r"[+-]?[1-9][0-9]{{0,2}}[{0}][0-9]{{3}}"
 _CODE = re.compile(r"0[0-9]+")
 _NON_FINITE = re.compile(r"[+-]?(nan|inf|infinity)")
 _ABSENT = frozenset(text.lower() for text in NA_VALUES)
-_BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 # How spreadsheets save them in German, French, Spanish, Italian, Portuguese and Dutch.
-_BOOLEANS |= dict.fromkeys(("wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"), True)
-_BOOLEANS |= dict.fromkeys(("falsch", "faux", "falso", "onwaar"), False)
+BOOLEANS |= dict.fromkeys(("wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"), True)
+BOOLEANS |= dict.fromkeys(("falsch", "faux", "falso", "onwaar"), False)
 # How pandas writes booleans that have become floats.
-_BOOLEANS |= {"1.0": True, "0.0": False}
+BOOLEANS |= {"1.0": True, "0.0": False}
 _MAX_NUMBER_LENGTH = 2000
 
 
@@ -99,8 +99,8 @@ def read_column(texts: pa.Array, spec: TensorSpec, notation: Notation) -> tuple[
     """
     texts = pc.utf8_trim_whitespace(texts)
     if spec.datatype == "BOOL" or spec.booleans:
-        found = pc.index_in(pc.utf8_lower(texts), pa.array(_BOOLEANS))
-        truths = pa.array(_BOOLEANS.values()).take(found)
+        found = pc.index_in(pc.utf8_lower(texts), pa.array(BOOLEANS))
+        truths = pa.array(BOOLEANS.values()).take(found)
         if spec.datatype == "BOOL":
             return _array(truths.fill_null(False)), _array(found.is_null())
         texts = pc.coalesce(truths.cast(pa.uint8()).cast(texts.type), texts)
@@ -135,8 +135,8 @@ def read_cell(cell: str, spec: TensorSpec, notation: Notation) -> bool | float |
         return float(text)
     if text in _ABSENT:
         return None
-    if text in _BOOLEANS and (datatype == "BOOL" or spec.booleans):
-        return _BOOLEANS[text] if datatype == "BOOL" else Decimal(_BOOLEANS[text])
+    if text in BOOLEANS and (datatype == "BOOL" or spec.booleans):
+        return BOOLEANS[text] if datatype == "BOOL" else Decimal(BOOLEANS[text])
     shown = f"expected {datatype}, got {cell.strip()[:40]!r}"
     if datatype == "BOOL" or not looks_numeric(text):
         raise Misfit(shown)

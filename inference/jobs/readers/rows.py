@@ -34,6 +34,8 @@ class Reading:
     scratch: Path | None = None
     # Whether columns that are ids are kept, if the options name none.
     keeps_ids: bool = True
+    # The column of an evaluation's labels, which may feed no input.
+    label: str = ""
 
     @property
     def keeps_all(self) -> bool:
@@ -53,7 +55,7 @@ class Reading:
         Without a `sample`, no column is kept as an id.
         """
         options, named = self.options, self.kept_by_name
-        layout = lay_out(self.signature, table, options.columns, named)
+        layout = lay_out(self.signature, table, options.columns, named, self.label)
         if self.keeps_all:
             layout.kept = list(range(len(table.names)))
         elif self.keeps_ids and sample and not named and (ids := id_columns(layout, sample)):
