@@ -82,13 +82,14 @@ async def run(
 
 
 @contextmanager
-def _direct(stack: Stack, file: Path) -> Iterator[Endpoint]:
-    """Start another of the server that the stack's worker runs."""
+def _direct(stack: Stack) -> Iterator[Endpoint]:
+    """Start another of the server that the stack's worker runs, on the same stored file."""
     children = psutil.Process(stack.up.pid).children(recursive=True)
-    (program,) = [child.exe() for child in children if child.name() == "llama-server"]
+    (running,) = [child.cmdline() for child in children if child.name() == "llama-server"]
+    program, file = running[0], Path(running[running.index("--model") + 1])
     port, flags = free_port(), server_flags(file, read_header(file), OPTIONS, "cpu")
     command, url = [program, *flags, "--port", port], f"http://127.0.0.1:{port}"
-    with stacks.peer(command, file.with_suffix(".log"), {"LLAMA_API_KEY": "k"}, f"{url}/health"):
+    with stacks.peer(command, stack.folder / "direct.log", {"LLAMA_API_KEY": "k"}, f"{url}/health"):
         yield Endpoint(url, "k")
 
 
@@ -97,11 +98,11 @@ def _compare(served: Endpoint, direct: Endpoint, callers: int, rounds: int) -> l
     rates: dict[Endpoint, list[float]] = {served: [], direct: []}
     for at in range(rounds):
         for endpoint in (direct, served) if at % 2 else (served, direct):
+            # The other's threads spin for a while after their last work.
+            time.sleep(0.3)
             # No prompt comes twice, so only the template's start can be cached.
             rate, _ = asyncio.run(run(endpoint, callers, _REQUESTS[callers], f"{at}.{callers}."))
             rates[endpoint].append(rate)
-            # Its threads spin for a while after their last work.
-            time.sleep(0.3)
         progress(f"{callers}: {rates[served][-1]:.0f} against {rates[direct][-1]:.0f} tokens/s")
     return [*rates.values()]
 
@@ -114,7 +115,7 @@ def command(rounds: int) -> Report:
     with stacks.scratch() as folder, stacks.up(folder) as stack:
         file = convert(MODEL, folder / "model.gguf")
         stack.register("chat", file, {"runtime_options": msgspec.to_builtins(OPTIONS)})
-        with _direct(stack, file) as direct:
+        with _direct(stack) as direct:
             served = Endpoint(stack.url, stack.key)
             if asyncio.run(run(served, 1, 1))[1] != asyncio.run(run(direct, 1, 1))[1]:
                 raise BenchmarkFailed("batchline's text differs from llama-server's")

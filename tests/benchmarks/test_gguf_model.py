@@ -16,7 +16,7 @@ QUESTIONS = ["What is the capital of France?", "Count from 1 to 10.", "Who wrote
 @pytest.mark.heavy
 def test_the_converted_model_gives_transformers_greedy_text(tmp_path):
     import torch
-    from transformers import pipeline
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
     from benchmarks.gguf import MODEL
     from benchmarks.gguf_model import convert
@@ -30,7 +30,16 @@ def test_the_converted_model_gives_transformers_greedy_text(tmp_path):
     version = inspected(convert(MODEL, tmp_path / "model.gguf"), config).version
     with closing(ProcessInstance(version, tmp_path, "cpu", None, 1)) as instance:
         rows = instance.run(example_items(version.signature, version.config.examples).blocks).rows()
-    library = pipeline("text-generation", MODEL, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    tokenizer, gaps = AutoTokenizer.from_pretrained(MODEL), []
     for question, row in zip(QUESTIONS, rows, strict=True):
-        (reply,) = library([{"role": "user", "content": question}], do_sample=False, **parameters)
-        assert row["text"].item() == reply["generated_text"][-1]["content"]
+        chat = [{"role": "user", "content": question}]
+        prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+        made = tokenizer.encode(row["text"].item())
+        assert len(prompt) == row["prompt_tokens"]
+        with torch.no_grad():
+            logits = model(torch.tensor([prompt + made])).logits[0, len(prompt) - 1 : -1]
+        gaps += (logits.max(1).values - logits[range(len(made)), made]).tolist()
+    # Q8 may decide a near tie otherwise.
+    assert max(gaps) < 0.5
+    assert gaps.count(0) >= 0.9 * len(gaps) > 20

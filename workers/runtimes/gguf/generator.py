@@ -44,17 +44,17 @@ class LlamaGenerator(OpenAIGenerator):
     """
 
     llama_cpp = True
-    # The server computes meanwhile, and each tick takes a core from it. So only an item's first and
-    # last pieces end a tick early.
-    tick_seconds = 0.06
 
-    def __init__(self, llama: LlamaServer, header: Header, slots: int) -> None:
+    def __init__(self, llama: LlamaServer, header: Header, slots: int, device: str) -> None:
         headers: dict[str, dict[str, str]] = {path: {} for path in PATHS.values()}
         # `LlamaServer.watch` finds a server that hangs, so no call needs a time limit.
         super().__init__(
             Server("/v1", _NAME, lambda: llama.client, headers, DAY_MS, 0, _MAX_REPLY_BYTES, _NAME)
         )
         self.signature = generating_signature(bool(header.template), ("logprobs", "top_logprobs"))
+        # The server computes meanwhile, and on a CPU each tick takes a core from it. So only an
+        # item's first and last pieces end a tick early.
+        self.tick_seconds = 0.1 if device == "cpu" else 0.02
         self.max_cache_tokens = slots
         self.slots = ServerSlots(slots)
         self._llama = llama

@@ -46,7 +46,7 @@ class GgufRuntime(BuiltIn):
             server = LlamaServer(command, _template(header))
         except InvalidConfig as error:
             raise InvalidConfig(error.message.replace(f"{path}/", ""), self.model) from None
-        generator = LlamaGenerator(server, header, self.options.slots)
+        generator = LlamaGenerator(server, header, self.options.slots, device)
         server.watch(lambda: generator.slots.busy, lambda: self.run_timeout_ms / 1000)
         self.generate_with(generating := Rolling(generator))
         context = _context_tokens(header, self.options)
