@@ -51,7 +51,7 @@ class RollingBatch:
 
     def __init__(self, instance: Instance) -> None:
         assert instance.generator
-        self._instance = instance
+        self._instance, self._generator = instance, instance.generator
         self._items: dict[Generation, _RunningItem] = {}
         explain = partial(as_result, version=instance.version)
         self._scheduler = Scheduler(instance.generator, 1, explain, self._watch)
@@ -91,7 +91,7 @@ class RollingBatch:
             generation.pieces = self._slot.streams.join(queue, place)
         # Whatever killed the last process may be this item, so it gets calls of its own.
         generation.deadline, generation.alone = work.deadline, entry.state.suspect
-        generation.owner = _owner(work.key)
+        generation.owner = "" if self._generator.over_budget else _owner(work.key)
         earlier = len(generation.pieces)
         self._items[generation] = _RunningItem(queue, entry, work, place, earlier, earlier)
         metrics.QUEUE_TIME.observe(self._counts, max(now - work.since, 0))

@@ -219,6 +219,8 @@ class Generator(ABC):
     max_cache_tokens: int = 0
     # The memory that its cache takes when it is full.
     cache_bytes: int = 0
+    # The worker sets this if that is more than its budget allows. No prefix is then kept.
+    over_budget: bool = False
     # How many tokens of prompts one tick reads.
     prefill_tokens: int = 256
 

@@ -67,8 +67,10 @@ class Sampler:
                 errors.setdefault(decoding, ModelError("the model rules out every allowed token"))
         good = {row: each for row, each in enumerate(decodings) if each not in errors}
         tokens: dict[int, int] = {}
-        if drawn := {row: d for row, d in good.items() if d.generation.sampling.temperature}:
-            tokens |= self._sample(drawn, scores, peaks)
+        drawn = {row: d for row, d in good.items() if d.generation.sampling.temperature}
+        seeded = {row: d for row, d in drawn.items() if d.generation.sampling.seed is not None}
+        for group in (seeded, {row: d for row, d in drawn.items() if row not in seeded}):
+            tokens |= self._sample(group, scores, peaks) if group else {}
         if greedy := [row for row in good if row not in drawn]:
             tokens |= zip(greedy, self._select(scores, greedy).argmax(1).tolist(), strict=True)
         logprobs = self.logprobs(good, logits, tokens)
@@ -139,6 +141,9 @@ class Sampler:
 
         They apply in transformers' order. top_p needs no sort: a token is drawn, and if the
         likelier ones already make up top_p, the draw is repeated among those.
+
+        All the rows have a caller's seed, or none has. What a seed gives must never change, since
+        stored examples hold it: it fixes one number for each token, with which the tokens race.
         """
         rows, width = list(decodings), scores.shape[1]
         samplings = [each.generation.sampling for each in decodings.values()]
@@ -165,10 +170,14 @@ class Sampler:
             weights *= weights >= self._column([each.min_p for each in samplings])
         # A seed for each position lets another worker go on with the same sample.
         chances = [np.random.default_rng((d.seed, len(d.tokens))) for d in decodings.values()]
+        times = None if samplings[0].seed is None else self._times(chances, side * side)
         tokens: dict[int, int] = {}
         left = list(range(len(rows)))
         while left:
-            drawn = self._draw(weights, side, [chances[at] for at in left])
+            if times is None:
+                drawn = self._draw(weights, side, [chances[at] for at in left])
+            else:
+                drawn = (weights / self._select(times, left)).argmax(1)
             tokens |= zip([rows[at] for at in left], drawn.tolist(), strict=True)
             if not nuclei:
                 break
@@ -184,16 +193,21 @@ class Sampler:
     def _draw(self, weights: Rows, side: int, chances: Sequence[np.random.Generator]) -> Rows:
         """Draw a group of `side` tokens from each row by its weight, and then one of its tokens.
 
-        Each candidate races with a random number of its own. One number against the running sum
-        would change its pick with the rounding of all the other logits, which differs from batch to
-        batch. The numbers come from NumPy, so that every device gets the same.
+        That takes far fewer random numbers than a race of all the tokens.
         """
-        numbers = [chance.standard_exponential((2, side)) for chance in chances]
-        times = self._put(np.array(numbers, np.float32))
+        times = self._times(chances, 2 * side).reshape(-1, 2, side)
         square = weights.reshape(-1, side, side)
         groups = (square.sum(2) / times[:, 0]).argmax(1)
         within = square[self._indexes(range(len(chances))), groups]
         return groups * side + (within / times[:, 1]).argmax(1)
+
+    def _times(self, chances: Sequence[np.random.Generator], count: int) -> Rows:
+        """Return a row of random numbers for each race, which the greatest weight ÷ number wins.
+
+        One number against the running sum would change its pick with the rounding of all the other
+        logits, which differs from batch to batch. NumPy makes them, so every device gets the same.
+        """
+        return self._put(np.array([c.standard_exponential(count) for c in chances], np.float32))
 
     def _select(self, array: Rows, rows: Sequence[int]) -> Rows:
         """Return these rows, which are in order, and copy nothing if they are all."""

@@ -75,9 +75,12 @@ class Decoding:
         self._vocabulary = vocabulary
         self.seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
         self._text = Detokenizer(vocabulary.decode, tokens)
-        # A stop sequence would leave JSON that does not fit its schema.
-        free = sampling.json_schema is None
-        self._stops = Stops((*sampling.stop, *vocabulary.stop_strings) if free else ())
+        # The model's own stop sequences end free text, and would only break JSON.
+        own_stops = vocabulary.stop_strings if sampling.json_schema is None else ()
+        self._stops = Stops((*sampling.stop, *own_stops))
+        if sampling.ignore_eos and (sampling.json_schema is not None or sampling.tools):
+            problem = "a reply with a schema or tools cannot go on past its end"
+            raise InvalidInput(problem, "parameters.ignore_eos")
         self._reply = StructuredReply(
             generation, tokens, vocabulary.dialect, vocabulary.compiler, vocabulary.decode
         )
@@ -101,20 +104,21 @@ class Decoding:
         self.generation.pieces.append(piece)
 
     def _take(self, token: int) -> Piece:
-        generation, reply = self.generation, self._reply
+        generation, sampling, reply = self.generation, self.generation.sampling, self._reply
         reply.advance(token)
         self.tokens.append(token)
         generation.generated_tokens += 1
         is_end = token in self._vocabulary.end_tokens
-        ends = (
-            reply.complete if reply.constrained else is_end and not generation.sampling.ignore_eos
-        )
+        ends = reply.complete if reply.constrained else is_end and not sampling.ignore_eos
         last = ends or len(self.tokens) >= self.max_length
         own, marked = self._decode(None if ends and is_end else token, last)
         was_thinking = reply.reader.thinking
         parts = reply.read(marked, last)
         generation.reasoning_tokens += was_thinking or reply.reader.thinking
         text = self._stops.add(parts.text)
+        if self._stops.found and sampling.json_schema is not None:
+            problem = "one of them occurs in the JSON, which would not fit its schema if cut there"
+            raise InvalidInput(problem, "parameters.stop")
         if self._stops.found:
             return Piece(text, "stop_sequence", token, own, reasoning=parts.reasoning)
         if last or parts.calls:

@@ -98,6 +98,22 @@ class Ledger:
             if instance.generator:
                 self._cache_bytes[instance.version.uid] = instance.generator.cache_bytes
             account.expected = self.expect(instance.version, file_bytes, not instance.pid)
+        generator, version = instance.generator, instance.version
+        kind = 1 if self._gpu else 0
+        needed, allowed = account.expected[kind], self._budget.allowed[kind]
+        if generator and generator.cache_bytes and needed > allowed:
+            # Prefixes would fill the cache, of which running sequences seldom use much.
+            generator.over_budget = True
+            logger.warning(
+                "with its KV cache of %d MiB it needs %d MiB of %s, and the worker's budget is %d "
+                "MiB, so it is loaded alone and caches no prefixes; raise the budget, or register "
+                "it again with a lower max_cache_tokens",
+                generator.cache_bytes >> 20,
+                needed >> 20,
+                _KIND_NAMES[kind],
+                allowed >> 20,
+                extra={"version": str(version), "uid": version.uid},
+            )
 
     def close(self, instance: Instance) -> None:
         """End an instance, and then its account."""

@@ -22,8 +22,10 @@ MIXED = [
 ]
 
 
-def decoding(prompt=(0,), allowed=None, **options):
+def decoding(prompt=(0,), allowed=None, chance=None, **options):
     made = Decoding(Generation("", Sampling(99, **options)), Bytes(), list(prompt), 99)
+    # Stands for the seed that an item without one is given.
+    made.seed = made.seed if chance is None else chance
     if allowed is not None:
         words = np.zeros(max(allowed) // 32 + 1, np.uint32)
         for token in allowed:
@@ -41,7 +43,8 @@ def extend(decodings, row, times=1):
 
 
 def run_mixed(sampler, convert=np.asarray, rows=slice(None)):
-    decodings = [decoding(seed=seed, **options) for seed, options in enumerate(MIXED)][rows]
+    seeds = [{"chance" if at % 3 == 1 else "seed": at} for at in range(len(MIXED))]
+    decodings = [decoding(**seed, **each) for seed, each in zip(seeds, MIXED, strict=True)][rows]
     for logits in np.random.default_rng(0).normal(0, 2, (20, len(MIXED), 200)).astype(np.float32):
         sampler.extend(decodings, convert(logits[rows]))
     assert [len(each.generation.pieces) for each in decodings] == [20] * len(decodings)
@@ -65,13 +68,27 @@ def run_mixed(sampler, convert=np.asarray, rows=slice(None)):
         ({"allowed": [2, 3], "top_k": 2}, [0, 0, 1.5, 0.5]),
     ],
 )
-def test_samples_follow_their_distribution(options, weights):
-    decodings = [decoding(seed=seed, **{"temperature": 1} | options) for seed in range(2000)]
+@pytest.mark.parametrize("seed", ["seed", "chance"])
+def test_samples_follow_their_distribution(options, weights, seed):
+    decodings = [decoding(**{seed: n, "temperature": 1} | options) for n in range(2000)]
     row = [*np.log([0.5, 0.3, 0.15, 0.05]), -np.inf]
     counts = Counter(token for (token,) in extend(decodings, row))
     assert {token for token in range(4) if weights[token]} == counts.keys()
     shares = [counts[token] / 2000 for token in range(4)]
     assert shares == pytest.approx(np.divide(weights, sum(weights)), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "tokens"),
+    [
+        ({}, [62, 156, 195, 164, 76, 151, 17, 5]),
+        ({"top_p": 0.4}, [62, 116, 195, 164, 89, 79, 46, 41]),
+        ({"top_k": 9, "repetition_penalty": 1.5}, [62, 48, 195, 164, 89, 79, 46, 41]),
+    ],
+)
+def test_seed_gives_the_sample_that_examples_stored_by_0_2_0_hold(options, tokens):
+    row = np.random.default_rng(0).normal(0, 2, 200)
+    assert extend([decoding(seed=7, temperature=1.5, **options)], row, times=8) == [tokens]
 
 
 def test_each_row_of_a_mixed_batch_gets_what_it_gets_alone():
@@ -168,7 +185,7 @@ def test_rules_together_give_the_distribution_of_transformers():
     expected = rules(torch.tensor([prompt]), torch.tensor(row)[None])[0].softmax(0).numpy()
     options = {"temperature": 1.3, "top_k": 20, "top_p": 0.8, "min_p": 0.1}
     options |= {"logit_bias": {4: 5.0}, "repetition_penalty": 1.6}
-    tokens = extend([decoding(prompt, seed=seed, **options) for seed in range(4000)], row)
+    tokens = extend([decoding(prompt, chance=seed, **options) for seed in range(4000)], row)
     shares = np.bincount(np.ravel(tokens), minlength=60) / 4000
     assert np.flatnonzero(shares).tolist() == np.flatnonzero(expected).tolist()
     np.testing.assert_allclose(shares, expected, atol=0.02)

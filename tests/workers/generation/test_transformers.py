@@ -11,6 +11,7 @@ from batchline.core.config.runtime_options import TransformersOptions
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.data.checks import check_rows
 from batchline.core.data.generation import STREAM_PARAMETER
+from batchline.core.errors import InvalidInput
 from tests.support.executors import run
 from tests.support.generation import openai_client
 from tests.support.inspected import loaded
@@ -182,9 +183,19 @@ def test_prefix_cache_can_be_turned_off(llama):
 
 
 @pytest.mark.small
-@pytest.mark.parametrize(("kind", "keys"), [("llama", {}), ("t5", {}), ("t5", {"num_beams": 3})])
-def test_bias_and_penalty_apply_whether_or_not_the_model_rolls(tmp_path, kind, keys):
-    generating = load(save_generation(save_tiny(tmp_path, kind), **keys))
+def test_beam_search_refuses_what_it_cannot_follow(tmp_path):
+    generating = load(save_generation(save_tiny(tmp_path, "t5"), num_beams=3))
+    biased = Sampling(6, logit_bias={40: 100.0})
+    with pytest.raises(InvalidInput, match=r"logit_bias: .* beam search"):
+        generating.generate([Generation("A", biased)])
+    generating.generate([greedy := Generation("A", replace(biased, temperature=1, top_k=1))])
+    assert [piece.token_id for piece in greedy.pieces] == [40] * 6
+
+
+@pytest.mark.small
+@pytest.mark.parametrize("kind", ["llama", "t5"])
+def test_bias_and_penalty_apply_whether_or_not_the_model_rolls(tmp_path, kind):
+    generating = load(save_tiny(tmp_path, kind))
     biased = Sampling(6, logit_bias={40: 100.0})
     generations = [Generation("A", s) for s in (biased, replace(biased, logit_bias={257: 1.0}))]
     generating.generate(generations)

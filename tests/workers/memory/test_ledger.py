@@ -31,3 +31,13 @@ def test_kv_cache_is_charged_in_full_before_it_is_used():
     generator = Mock(cache_bytes=3 * GIB)
     ledger.open(Mock(version=version, pid=os.getpid(), server_pid=None, generator=generator), 0)
     assert ledger.charge() == ledger.expect(version, 0, shared=False) == (54 * GIB, 0)
+
+
+@pytest.mark.parametrize(("cache", "over"), [(1, False), (3, True)])
+def test_kv_cache_that_passes_the_budget_keeps_no_prefixes(settings, caplog, cache, over):
+    settings.BATCHLINE_WORKER_MEMORY_BYTES = 52 * GIB
+    version = Version("uid", "chat", 1, VersionConfig(), InspectionResult(memory_bytes=50 * GIB))
+    generator = Mock(cache_bytes=cache * GIB, over_budget=False)
+    instance = Mock(version=version, pid=os.getpid(), server_pid=None, generator=generator)
+    Ledger(None, "worker", "cpu", MemoryUse()).open(instance, 0)
+    assert generator.over_budget == over == ("3072 MiB it needs 54272 MiB" in caplog.text)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from batchline.core.errors import InvalidInput
 from workers.generation.generator import MAX_SCHEMA_CHARACTERS, TOOL_MODES, Sampling
 from workers.generation.structured.conversation import functions
+from workers.generation.structured.corrections import corrected
 from workers.generation.structured.dialect import MARKER, SPACE, ChatDialect, Json
 
 # llguidance compares each of an object's patternProperties with every other.
@@ -38,7 +39,8 @@ class GrammarWriter:
         """Return the grammar of a reply without calls."""
         if (schema := self._sampling.json_schema) is None:
             return self._grammar("TEXT", {})
-        return self._grammar("GAP? schema0", {"parameters.json_schema": _schema(schema, False)})
+        place = "parameters.json_schema"
+        return self._grammar("GAP? schema0", {place: _schema(schema, place, lenient=False)})
 
     def calls(self, in_text: bool, only_strict: bool) -> Grammar:
         """Return the grammar of a reply with calls. With `in_text`, of text and maybe calls.
@@ -57,7 +59,8 @@ class GrammarWriter:
             schema = _arguments(function["parameters"] if strict or not only_strict else {})
             head = self._terms(calls.head + calls.before_arguments, function["name"])
             heads.append(f"{head} schema{len(heads)}")
-            schemas[f"parameters.tools[{at}].function.parameters"] = _schema(schema, not strict)
+            place = f"parameters.tools[{at}].function.parameters"
+            schemas[place] = _schema(schema, place, lenient=not strict)
         if sum(map(len, schemas.values())) > MAX_SCHEMA_CHARACTERS:
             problem = (
                 f"the strict ones' schemas have over {MAX_SCHEMA_CHARACTERS} characters in all"
@@ -129,7 +132,8 @@ def _arguments(parameters: Json) -> Json:
     return parameters | {"type": "object"} | ({"additionalProperties": False} if closed else {})
 
 
-def _schema(schema: Json, lenient: bool) -> str:
+def _schema(schema: Json, place: str, lenient: bool) -> str:
+    schema = corrected(schema, place, lenient)
     # This replaces a caller's own options, which could lift the bound on whitespace.
     options = {"x-guidance": {"whitespace_pattern": _WHITESPACE, "lenient": lenient}}
     return json.dumps(schema | options, ensure_ascii=False, separators=(",", ":"))

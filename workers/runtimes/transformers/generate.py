@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from batchline.core.config.runtime_options import TransformersOptions
 from batchline.core.data.generation import generating_signature
-from batchline.core.errors import InvalidConfig
+from batchline.core.errors import InvalidConfig, InvalidInput
 from workers.generation.generator import Generation, Sampling
 from workers.generation.runtime import Generating, Rolling
 from workers.generation.tokens import Decoding, read_prompt
@@ -52,8 +52,8 @@ def make_generating(
 class Batched(Generating):
     """Generates in ordinary batches, through transformers' `generate`.
 
-    `generate` does a beam search itself, unless an item samples or steers its tokens. Otherwise
-    tokens are chosen by the same code as in a rolling batch.
+    `generate` does a beam search itself, unless an item samples. Otherwise tokens are chosen by the
+    same code as in a rolling batch.
     """
 
     def __init__(self, module: Any, text: ChatTokenizer) -> None:
@@ -76,6 +76,8 @@ class Batched(Generating):
         limit = self.context - self._continues
         groups: dict[int, list[tuple[Generation, list[int]]]] = {}
         for generation in generations:
+            if self._searches and not generation.sampling.temperature:
+                _check_search(generation.sampling)
             prompt = read_prompt(generation, self._text, limit)
             # Each stops where its own context is full, which is not where a padded batch's is.
             fills = len(prompt) + generation.sampling.max_new_tokens > self.context
@@ -93,7 +95,7 @@ class Batched(Generating):
                 )
                 for g, prompt in group
             ]
-            searches = self._searches and not any(_steers(g.sampling) for g, _ in group)
+            searches = self._searches and not any(g.sampling.temperature for g, _ in group)
             with torch.inference_mode():
                 (self._search if searches else self._sample)(rows, prompts, capacity)
 
@@ -160,8 +162,18 @@ class Batched(Generating):
         return torch.nn.utils.rnn.pad_sequence(tensors, True, value, side)
 
 
-def _steers(sampling: Sampling) -> bool:
-    """Return whether an item chooses its tokens in a way that a beam search cannot follow."""
-    penalized = sampling.presence_penalty or sampling.frequency_penalty or sampling.logit_bias
-    formed = sampling.json_schema is not None or (sampling.tools and sampling.tool_choice != "none")
-    return bool(sampling.temperature or penalized or formed)
+def _check_search(sampling: Sampling) -> None:
+    """Raise InvalidInput if an item steers its tokens in a way that a beam search cannot follow."""
+    steering = {
+        "presence_penalty": sampling.presence_penalty,
+        "frequency_penalty": sampling.frequency_penalty,
+        "logit_bias": sampling.logit_bias,
+        "json_schema": sampling.json_schema is not None,
+        "tools": sampling.tools and sampling.tool_choice != "none",
+    }
+    if name := next((name for name, given in steering.items() if given), None):
+        raise InvalidInput(
+            "at temperature 0 this model does a beam search, which cannot follow it; set a "
+            "temperature above 0, and top_k to 1 for the likeliest tokens",
+            f"parameters.{name}",
+        )

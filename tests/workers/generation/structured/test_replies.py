@@ -100,9 +100,31 @@ class TestSchemas:
         generation = Generation(ADA + " and so on", Sampling(99, json_schema=PERSON))
         assert said(run(model("qwen"), generation))[0] == ADA
 
-    @pytest.mark.parametrize("options", [{"stop": ('"', "Ada")}, {"ignore_eos": True}])
-    def test_nothing_but_its_end_ends_it(self, options):
-        assert said(ask("qwen", ADA, json_schema=PERSON, **options)) == (ADA, "", [], "eos_token")
+    @pytest.mark.parametrize("options", [{"stop": ("Ada",)}, {"ignore_eos": True}])
+    def test_an_option_that_would_break_it_is_refused(self, options):
+        error = ask("qwen", ADA, json_schema=PERSON, **options).error
+        assert (error.code, error.path) == ("invalid_input", f"parameters.{next(iter(options))}")
+
+    def test_a_stop_sequence_that_does_not_occur_changes_nothing(self):
+        generation = ask("qwen", ADA, json_schema=PERSON, stop=("Adam", "}\n"))
+        assert said(generation) == (ADA, "", [], "eos_token")
+
+    @pytest.mark.parametrize(
+        ("schema", "wrong", "right"),
+        [
+            ({"type": "number", "exclusiveMinimum": 0, "maximum": 0.5}, 0, 0.5),
+            ({"type": "number", "minimum": -1.5, "exclusiveMaximum": -1}, -1, -1.001),
+            ({"type": "string", "format": "date"}, "2023-02-29", "2024-02-29"),
+            ({"type": "string", "format": "date"}, "1900-02-29", "2000-02-29"),
+            ({"format": "date-time"}, "2023-02-29T10:00:00Z", "2023-12-29T10:00:00Z"),
+        ],
+    )
+    def test_what_llguidance_alone_would_allow_is_kept_out(self, schema, wrong, right):
+        schema = {"type": "object", "properties": {"enum": schema}}
+        for value in (wrong, right):
+            script = json.dumps({"enum": value})
+            text = said(ask("qwen", script, json_schema=schema, tokens=50))[0]
+            assert (text == script) == (value == right)
 
     def test_one_that_ends_with_the_last_token_allowed_is_not_cut_off(self):
         count = ask("qwen", ADA, json_schema=PERSON).generated_tokens
@@ -127,6 +149,8 @@ class TestSchemas:
         ("schema", "why"),
         [
             ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+            ({"items": {"enum": [[2**53 + 1]]}}, "rounded"),
+            ({"type": "object", "minProperties": 2}, "repeating a key"),
             ({"not": {}, "x-guidance": {"lenient": True}}, "not"),
             ({"type": "integer", "minimum": 2, "maximum": 1}, "minimum"),
             ({"type": "string", "pattern": "(?=a)"}, "look-around"),
