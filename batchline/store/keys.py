@@ -40,6 +40,7 @@ comparison:A:B...   a shadow's sums, 25 cases and their inputs    expire
 isolated:UID        set if a version may have killed a worker     expires
 restored            exists only in a copy; see lua/presence.lua   one key
 sweeping            the lease on the next pass of upkeep          expires
+log-upkeep          the lock on upkeep of the prediction log      expires
 epoch               see epoch.py                                  one key
 celery:*            drain tasks                                   expire
 """
@@ -49,6 +50,7 @@ from typing import Literal
 # The digit is the format version of the key layout.
 PREFIX = "bl1:"
 COUNTED = f"{PREFIX}counted"
+LOG_UPKEEP = f"{PREFIX}log-upkeep"
 CELERY_PREFIX = f"{PREFIX}celery:"
 
 Lane = Literal["live", "background", "shadow"]

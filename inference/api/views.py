@@ -17,6 +17,7 @@ from batchline.codecs.tensors import binding, formats, json_tensors
 from batchline.core.data.items import Items, join_alike
 from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFound
 from batchline.core.releases.policies import ROUTING_HEADER
+from batchline.core.request_ids import REQUEST_ID_HEADER
 from batchline.core.versions import Version
 from inference.api.bodies import read_body
 from inference.api.serializers import InferenceSerializer
@@ -172,8 +173,8 @@ class SubmitView(NativeView):
             if not answer.checked.items.blocks:
                 return answered(answer)
             id = answer.id
-        location = {"Location": f"/api/v1/requests/{id}"}
-        return Payload({"id": id, "status": "pending"}, 202, headers=location)
+        headers = {"Location": f"/api/v1/requests/{id}", REQUEST_ID_HEADER: id}
+        return Payload({"id": id, "status": "pending"}, 202, headers=headers)
 
 
 class RequestView(NativeView):
@@ -229,7 +230,8 @@ async def _stored(id: str, request: Request) -> Payload:
             _, version = await cached_pair(str(request.auth), f"{header.model}@{header.version}")
             given = dict.fromkeys(name for block in results.blocks for name in block.tensors)
             body["columns"] = output_columns(version.signature, [*given])
-    return _binary(body, results, 200) if binary else Payload(body)
+    payload = _binary(body, results, 200) if binary else Payload(body)
+    return payload._replace(headers={REQUEST_ID_HEADER: id})
 
 
 def _binary(body: dict[str, Any], results: Items, status: int) -> Payload:

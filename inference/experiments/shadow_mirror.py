@@ -21,7 +21,7 @@ from batchline.store.telemetry.experiment_counts import Pair, add_evidence
 from inference.experiments.canary_monitor import NOT_ITS_FAULT
 from inference.serving.context import serving_context
 from inference.serving.dispatch import dispatch
-from inference.serving.dispatch_request import SHADOW, DispatchRequest
+from inference.serving.dispatch_request import SHADOW, DispatchRequest, Identity
 from registry.redis_client import shared_redis
 from registry.releases.challengers import dismiss
 from registry.versions.pipelines import current_plan
@@ -62,8 +62,9 @@ class ShadowMirror:
         shares = zip(
             request.by_caller(request.items), request.by_caller(request.results), strict=True
         )
-        for (id, inputs), (_, results) in shares:
-            self._start(self._take(id, request.key, inputs, results, seconds))
+        for at, ((id, inputs), (_, results)) in enumerate(shares):
+            identity = request.identity and request.identity.of_caller(at)
+            self._start(self._take(id, request.key, inputs, results, seconds, identity))
 
     async def report(self) -> None:
         """Compare the finished samples, and add the evidence to the totals in Redis."""
@@ -90,7 +91,15 @@ class ShadowMirror:
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
-    async def _take(self, id: str, key: str, inputs: Items, results: Items, seconds: float) -> None:
+    async def _take(
+        self,
+        id: str,
+        key: str,
+        inputs: Items,
+        results: Items,
+        seconds: float,
+        identity: Identity | None,
+    ) -> None:
         """Choose the items to copy, within the limits, and start them on the shadow."""
         failed = {i: e for i, e in results.errors.items() if e.code not in NOT_ITS_FAULT}
         indexes = [*failed, *(index for block in results.blocks for index in block.indexes)]
@@ -108,15 +117,17 @@ class ShadowMirror:
         load = Counter(items=count, bytes=size_of([*sample.inputs, *champion.blocks]))
         self._held += load
         # In a task of its own, which does not hold the whole request.
-        self._start(self._run(sample, load, key, whole=count == len(indexes)))
+        self._start(self._run(sample, load, key, identity, whole=count == len(indexes)))
 
-    async def _run(self, sample: Sample, load: _Load, key: str, whole: bool) -> None:
+    async def _run(
+        self, sample: Sample, load: _Load, key: str, identity: Identity | None, whole: bool
+    ) -> None:
         try:
             items = self._checked(sample.inputs)
             sample.challenger.errors.update(items.errors)
             if items.blocks:
                 began = time.monotonic()
-                sample.challenger = await _run_shadow(self.shadow.version, items, key)
+                sample.challenger = await _run_shadow(self.shadow.version, items, key, identity)
                 if whole:
                     sample.challenger_seconds = time.monotonic() - began
         except (Exception, asyncio.CancelledError) as error:
@@ -146,12 +157,12 @@ class ShadowMirror:
         return items
 
 
-async def _run_shadow(version: Version, items: Items, key: str) -> Items:
+async def _run_shadow(version: Version, items: Items, key: str, identity: Identity | None) -> Items:
     """Run a key's items in the shadow lane, and return their results.
 
     The copies carry no rate, and the lane has shares of its own, so they cost the key nothing.
     """
-    request = DispatchRequest(SHADOW, version, items, key, version.timeout_ms)
+    request = DispatchRequest(SHADOW, version, items, key, version.timeout_ms, identity=identity)
     if version.inspection.graph:
         request.plan = await serving_context().registry_cache.get(
             current_plan, version.model, version.number

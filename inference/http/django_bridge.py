@@ -18,6 +18,7 @@ from rest_framework.request import Request as DrfRequest
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from batchline.core.request_ids import REQUEST_ID_HEADER, begin_request
 from inference.http.routes import Reply, Request, Route, find_route
 from inference.protocols.exchange import plain_body
 from inference.serving.auth import authenticate
@@ -70,7 +71,12 @@ class LoopView(APIView):
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         """Answer a request from Django's handler, by running `answer` on the event loop."""
-        data, status, headers, label = run_from_thread(self.answer(request, kwargs, False))
+
+        async def answer() -> tuple[str, Payload]:
+            return begin_request(), await self.answer(request, kwargs, False)
+
+        id, (data, status, headers, label) = run_from_thread(answer())
+        headers = {REQUEST_ID_HEADER: id} | (headers or {})
         response = Response(data, status, headers=headers, content_type=label)
         return self.finalize_response(self.request, response)
 

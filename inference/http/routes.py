@@ -13,6 +13,7 @@ from batchline.codecs.tensors import json_tensors
 from batchline.core.data.limits import Limits
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.releases.policies import ROUTING_HEADER
+from batchline.core.request_ids import REQUEST_ID_HEADER, begin_request
 from batchline.core.system.reservations import UNRESERVED_BYTES, MemoryBudget, reserved
 from inference.serving.auth import authenticate, known_caller
 from registry.api.errors import as_batchline_error
@@ -181,15 +182,17 @@ class Route:
 
     async def respond(self, request: Request) -> Reply:
         """Check the key and run the handler. Any exception becomes an error reply."""
+        id = begin_request()
         try:
             if self.credential:
                 request.token = await self.credential(request)
             reply = await self.handler(request)
             if (size := reply.size()) > UNRESERVED_BYTES:
                 reserved().keep_only(size)
-            return reply
         except Exception as error:
-            return self.error(as_batchline_error(error))
+            reply = self.error(as_batchline_error(error))
+        reply.headers = {REQUEST_ID_HEADER: id} | reply.headers
+        return reply
 
 
 def find_route(

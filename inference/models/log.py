@@ -1,10 +1,10 @@
 """Defines the list of the prediction log's files, and the record of deletions from it."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import models, transaction
-from django.db.models.signals import post_delete
+from django.db.models.signals import post_delete, post_save
 from django.dispatch import receiver
 
 from registry.artifacts.collection import delete_log
@@ -67,6 +67,12 @@ class LogErasure(models.Model):
     @classmethod
     def since(cls, time: datetime) -> list["LogErasure"]:
         return list(cls.objects.filter(created_at__gte=time))
+
+
+@receiver(post_save, sender=ModelVersion)
+def _follow_keep_days(instance: ModelVersion, update_fields: Any, **_: Any) -> None:
+    if "config_json" in (update_fields or ()) and (log := instance.config.log):
+        instance.log_files.update(keep=timedelta(days=log.keep_days))
 
 
 @receiver(post_delete, sender=ModelVersion)

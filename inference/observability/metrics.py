@@ -98,6 +98,7 @@ class _TotalsCollector(Collector):
         totals = {v: counts for v, counts in read_counts(shared_redis()).items() if self._shows(v)}
         yield _counter("items", "outcome", "Items by their result: ok or an error's code.", totals)
         yield _counter("refused", "code", "Requests told to retry later.", totals)
+        yield _counter("log_items", "outcome", "Items written to the log, or dropped.", totals)
         for histogram in (QUEUE_TIME, COMPUTE_TIME, BATCH_SIZE):
             yield histogram.family(totals)
         rolling = {version: counts for version, counts in totals.items() if counts["tokens:prompt"]}

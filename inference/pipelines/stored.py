@@ -20,11 +20,12 @@ from batchline.store.queue.pipeline_consumer import (
     PipelineConsumer,
     requests_wait,
 )
-from batchline.store.queue.settlements import Settlement
+from batchline.store.queue.settlements import Settlement, Work
 from batchline.store.results.stored_requests import StoredHeader
+from inference.quality.log.buffer import BUFFER
 from inference.serving.context import ServingContext, serving_context
 from inference.serving.dispatch import dispatch
-from inference.serving.dispatch_request import STORED_PIPELINE, DispatchRequest
+from inference.serving.dispatch_request import STORED_PIPELINE, DispatchRequest, Identity
 from registry.redis_client import shared_redis
 from registry.versions.pipelines import current_plan
 
@@ -147,6 +148,9 @@ class StoredPipelineDriver:
 
     def _begin(self, queue: str, entry: ClaimedEntry, pending: Pending | None) -> None:
         key = queue, entry.id
+        for work in entry.work:
+            if work.log_as:
+                BUFFER.await_results(queue, work)
         size = sum(a.nbytes for work in entry.work for a in work.block.tensors.values())
         task = asyncio.create_task(self._drive(queue, entry, pending))
         self._driven[key] = _Driven(task, queue.partition(":")[0], entry.state.items, size)
@@ -167,6 +171,7 @@ class StoredPipelineDriver:
                     pending.owner,
                     math.ceil((work.deadline - time.monotonic()) * 1000),
                     plan=plan,
+                    identity=_identity(work, pending.header),
                     deliver=deliver,
                 )
                 await dispatch(request)
@@ -204,6 +209,12 @@ class StoredPipelineDriver:
     def _settlement(self, queue: str) -> Settlement:
         self.wake()
         return self._outbox.setdefault(queue, Settlement(queue))
+
+
+def _identity(work: Work, header: StoredHeader) -> Identity:
+    came = time.time() - (time.monotonic() - work.since)
+    ids = header.item_ids
+    return Identity([work.request], len(ids), ids, (), came, header.log_excludes)
 
 
 def _exchange(

@@ -36,8 +36,8 @@ async def plain_body(request: Request) -> bytes:
 
 
 def answer_headers(answer: Answer) -> dict[str, str]:
-    """Return headers that name the version and the request, for a body with no place for them."""
-    headers = {"Batchline-Version": str(answer.version), "X-Request-Id": answer.id}
+    """Return headers that name the version, for a body with no place for it."""
+    headers = {"Batchline-Version": str(answer.version)}
     if answer.steps:
         headers["Batchline-Steps"] = ", ".join(map("=".join, answer.steps.items()))
     return headers

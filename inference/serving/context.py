@@ -24,6 +24,7 @@ from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper, short_of_memory
 from batchline.store.telemetry.counters import Counters, add_counts
 from batchline.store.telemetry.failure_log import FailureBuffer, add_failures
 from inference.observability import tracing
+from inference.quality.log.buffer import BUFFER
 from inference.serving.cancellation import DeadlineWatcher, DisconnectWaiter
 from inference.serving.registry_cache import RegistryCache
 from registry.redis_client import shared_redis
@@ -139,12 +140,13 @@ class ServingContext:
             await self.in_thread(partial(add_failures, shared_redis(), self.failures.take()))
 
     async def close(self) -> None:
-        """Stop the background tasks, send the last counts, and close the connections."""
+        """Stop the background tasks, send the last counts and logs, and close connections."""
         # On Python 3.11, redis-py's `wait_for` can swallow one cancellation.
         while running := [task for task in self._tasks if task.cancel()]:
             await asyncio.wait(running, timeout=1)
         with suppress(*REDIS_ERRORS):
             await self.flush_counts()
+        await asyncio.to_thread(BUFFER.flush)
         await self.redis.aclose()
         self.registry_cache.close()
         self._blob_pool.close()

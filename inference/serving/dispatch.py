@@ -17,11 +17,13 @@ from msgspec.structs import replace
 from batchline.core.data.items import Block, Items, without
 from batchline.core.errors import BatchlineError, Overloaded, RateLimited, RetryLater, TooLarge
 from batchline.core.pipelines.plan import Plan
+from batchline.core.request_ids import new_id
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
-from batchline.store.queue.submissions import Submission, new_id
+from batchline.store.queue.submissions import Submission
 from batchline.store.results.stored_requests import OVERDUE
 from inference.observability.metrics import count_refusal, count_results
 from inference.pipelines.run import Deliver, PipelineRun
+from inference.quality.log.requests import log_request
 from inference.serving.context import ServingContext, serving_context
 from inference.serving.dispatch_request import DispatchRequest
 
@@ -41,10 +43,15 @@ async def dispatch(request: DispatchRequest) -> None:
     """
     context = serving_context()
     if request.root or not request.origin.has_caller:
-        await _send_internal(request)
-    else:
         try:
-            submission = _submission(request, request.items, request.timeout_ms)
+            await _send_internal(request)
+        finally:
+            # A step's task is cancelled once it has given its results.
+            log_request(request)
+    else:
+        id = request.identity.request_ids[0] if request.identity and not request.ids else new_id()
+        try:
+            submission = _submission(id, request, request.items, request.timeout_ms)
         except BatchlineError:
             await context.registry_cache.confirm(request.epoch)
             raise
@@ -66,8 +73,13 @@ async def dispatch(request: DispatchRequest) -> None:
                 for _ in request.ids or [request.id]:
                     count_refusal(context.counters.of(str(request.version)), refusal)
             raise
+        except asyncio.CancelledError:
+            if not request.record:
+                log_request(request, hung_up=True)
+            raise
         if request.epoch is not None:
             await context.registry_cache.confirm(request.epoch)
+        log_request(request)
     if not request.deliver:
         _on_finished(context, request, request.results)
 
@@ -88,11 +100,11 @@ def _on_finished(context: ServingContext, request: DispatchRequest, results: Ite
             context.failures.note(id, version, request.key, errors)
 
 
-def _submission(request: DispatchRequest, items: Items, timeout_ms: int) -> Submission:
+def _submission(id: str, request: DispatchRequest, items: Items, timeout_ms: int) -> Submission:
     """Pack items for the version's queue. Raise `TooLarge` if even an empty queue is too small."""
     root = request.root or request
     return (_StepSubmission if request.root else Submission)(
-        new_id(),
+        id,
         request.version,
         items,
         request.outputs,
@@ -199,7 +211,7 @@ async def _send_once(request: DispatchRequest, blocks: Sequence[Block]) -> None:
     count, left_ms = sum(map(len, blocks)), math.ceil(request.seconds_left * 1000)
     if left_ms <= 0:
         return _merge(request, Items(count, [], dict.fromkeys(_indexes(blocks), OVERDUE)))
-    submission = _submission(request, Items(count, list(blocks)), left_ms)
+    submission = _submission(new_id(), request, Items(count, list(blocks)), left_ms)
     if request.root and isinstance(submission, _StepSubmission):
         submission.request = request
         # Only a pipeline's first step is charged to the key's rate.
@@ -220,7 +232,9 @@ def _merge(request: DispatchRequest, results: Items) -> None:
         request.root.epoch = None
     if request.deliver:
         _on_finished(serving_context(), request, results)
-        return request.deliver(results)
+        request.deliver(results)
+        if not (request.root and request.version.config.log):
+            return
     for block in results.blocks:
         names = request.outputs or block.tensors
         tensors = {name: block.tensors[name] for name in names if name in block.tensors}

@@ -13,6 +13,7 @@ from batchline.store.keys import Lane
 from batchline.store.queue.submissions import StorageRecord
 from inference.pipelines.run import Deliver
 from inference.pipelines.trace import Trace
+from inference.quality.log.entry import Source
 from inference.serving.cancellation import DisconnectWaiter
 
 
@@ -26,21 +27,47 @@ class Origin(msgspec.Struct, frozen=True):
     recorded: bool = False
     # The results of its pipeline's steps are counted under the steps' own versions.
     counts_steps: bool = False
+    # Set if this process puts its results in the prediction log, for a version that keeps one.
+    logged_as: Source | None = None
 
 
-LIVE = Origin("live", has_caller=True, recorded=True, counts_steps=True)
+LIVE = Origin("live", has_caller=True, recorded=True, counts_steps=True, logged_as="live")
 # Only the invalid items have results here. Redis records the others when it stores theirs.
-STORED = Origin("background", has_caller=True, recorded=True)
+STORED = Origin("background", has_caller=True, recorded=True, logged_as="stored")
 # The run of a pipeline's stored request, whose results Redis records in the same way.
 STORED_PIPELINE = Origin("background", counts_steps=True)
 JOB = Origin("background", recorded=True, counts_steps=True)
 # No user sent a shadow's copies or a gate's examples, so they are not recorded as traffic.
-SHADOW = Origin("shadow")
+SHADOW = Origin("shadow", logged_as="shadow")
 GATE = Origin("live")
 PIPELINE_GATE = Origin("background")
 
 # The default of fields that `dispatch` fills in. An empty value would cost each live call.
 _SET_BY_DISPATCH: Any = None
+
+
+class Identity(msgspec.Struct, gc=False):
+    """Says by which ids callers know a request and its items. Its steps and copies share them."""
+
+    # Several if requests were coalesced.
+    request_ids: Sequence[str]
+    count: int
+    # Empty if the protocol has none.
+    item_ids: Sequence[str]
+    # The ids that callers of /v2 gave their requests; empty on other protocols.
+    client_ids: Sequence[str | None]
+    # When it came, in seconds since 1970.
+    time: float
+    # The inputs that the version which the caller named keeps out of the prediction log.
+    excluded: Sequence[str] = ()
+
+    def of_caller(self, at: int) -> "Identity":
+        """Return the identity of one of the coalesced requests."""
+        count, one = self.count // len(self.request_ids), slice(at, at + 1)
+        items = self.item_ids[at * count : (at + 1) * count]
+        return Identity(
+            self.request_ids[one], count, items, self.client_ids[one], self.time, self.excluded
+        )
 
 
 class DispatchRequest(msgspec.Struct, eq=False):
@@ -70,10 +97,12 @@ class DispatchRequest(msgspec.Struct, eq=False):
     # Set if the version is a pipeline.
     plan: Plan | None = None
     trace: Trace | None = None
+    # None for a job or a gate, which no caller sent and the prediction log leaves out.
+    identity: Identity | None = None
     # Set for a pipeline's step: the request of the outermost pipeline, and the step's path in it.
     root: "DispatchRequest | None" = None
     step: str = ""
-    # Gets results as they arrive, in which case they are not kept in `results`.
+    # Gets results as they arrive, in which case only a step that is logged keeps them in `results`.
     deliver: Deliver | None = None
 
     # Whether to wait out a full queue and to halve what is too large, rather than raise.

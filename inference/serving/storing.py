@@ -39,11 +39,13 @@ class StoreRequest(NamedTuple):
         await serving_context().commit()
         return found[0]
 
-    def record(self, key: str, ref: str, header: StoredHeader, callback_url: str) -> StorageRecord:
+    def record(
+        self, key: str, ref: str, header: StoredHeader, callback_url: str, logged: bool
+    ) -> StorageRecord:
         """Return what Redis keeps beside the request's items. `key` is the API key's id."""
         keep_ms = settings.BATCHLINE_RESULT_TTL_SECONDS * 1000
         name, digest = (self._name(key), self._digest(ref)) if self.idempotency_key else ("", "")
-        return StorageRecord(messages.encode(header), keep_ms, name, digest, callback_url)
+        return StorageRecord(messages.encode(header), keep_ms, name, digest, callback_url, logged)
 
     def _name(self, key: str) -> str:
         return f"{key}:{hashlib.sha256(self.idempotency_key.encode()).hexdigest()[:32]}"

@@ -15,8 +15,8 @@ from batchline.core.data.transcription import transcribes
 from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge
 from batchline.core.names import parse_ref
 from batchline.core.releases.policies import Challenged
+from batchline.core.request_ids import request_id
 from batchline.core.versions import Version
-from batchline.store.queue.submissions import new_id
 from batchline.store.results.token_streams import PAGE, RESUME_MS, Streamed
 from inference.experiments.traffic_split import TrafficSplit
 from inference.http.routes import Reply, Request
@@ -66,7 +66,7 @@ class Stream:
 
         With `last_event_id`, it resumes after that event, on the version that began it.
         """
-        id, position = new_id(), 0
+        id, position = request_id(), 0
         if last_event_id:
             if not (match := _EVENT_ID.fullmatch(last_event_id)):
                 raise BadRequest("not the id of an event of this route", "Last-Event-ID")

@@ -13,18 +13,19 @@ from batchline.core.data.items import Items
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.pipelines.plan import Plan
 from batchline.core.releases.policies import Challenged
+from batchline.core.request_ids import request_id
 from batchline.core.versions import Version
 from batchline.store.queue.producer import StaleEpoch
-from batchline.store.queue.submissions import new_id
 from batchline.store.results.stored_requests import StoredHeader
 from inference.experiments.traffic_split import Routing, TrafficSplit
 from inference.pipelines.stored import driver
 from inference.pipelines.trace import Trace
+from inference.quality.log.entry import is_sampled
 from inference.serving.auth import cached_pair, current_version, known_pair
 from inference.serving.cancellation import DisconnectWaiter
 from inference.serving.context import serving_context
 from inference.serving.dispatch import dispatch
-from inference.serving.dispatch_request import LIVE, STORED, DispatchRequest
+from inference.serving.dispatch_request import LIVE, STORED, DispatchRequest, Identity
 from inference.serving.storing import StoreRequest
 from registry.auth.keys import Caller
 from registry.versions.pipelines import current_plan
@@ -44,11 +45,13 @@ class CheckedRequest(msgspec.Struct):
     # From `check_output_names`; empty for all.
     outputs: tuple[str, ...] = ()
     timeout_ms: int | None = None
-    # Needed only for a stored request.
+    # Empty if the protocol has none. A stored request needs them.
     item_ids: list[str] = []
     trace: bool = False
     # Only for a stored request. The protocol handler has checked it.
     callback_url: str = ""
+    # The id that a caller of /v2 gave its request, for each one that is coalesced.
+    client_ids: Sequence[str | None] = ()
 
 
 class Answer(msgspec.Struct):
@@ -126,7 +129,7 @@ async def validate(token: str, ref: str, prepare: Prepare, size: int = 0) -> Ans
     checked = (
         await asyncio.to_thread(prepare, version) if size >= _THREAD_BYTES else prepare(version)
     )
-    return Answer(new_id(), version, checked, checked.items)
+    return Answer(request_id(), version, checked, checked.items)
 
 
 async def _attempt(incoming: _IncomingRequest) -> Answer:
@@ -156,9 +159,17 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
             split.refused(error)
         raise
     origin, record, timeout_ms = LIVE, None, version.timeout_ms
+    ids, log = incoming.ids or (request_id(),), version.config.log
+    excluded = log.exclude if log else ()
+    identity = Identity(
+        ids, checked.items.count, checked.item_ids, checked.client_ids, time.time(), excluded
+    )
     if store:
-        header = StoredHeader(version.model, version.number, checked.item_ids, steps=steps)
-        origin, record = STORED, store.record(caller.id, ref, header, checked.callback_url)
+        header = StoredHeader(
+            version.model, version.number, checked.item_ids, steps=steps, log_excludes=excluded
+        )
+        logged = bool(log and is_sampled(ids[0], log.percent))
+        origin, record = STORED, store.record(caller.id, ref, header, checked.callback_url, logged)
         timeout_ms = settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS * 1000
     request = DispatchRequest(
         origin,
@@ -174,6 +185,7 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
         record,
         plan,
         trace,
+        identity,
     )
     try:
         await dispatch(request)

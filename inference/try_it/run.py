@@ -14,6 +14,7 @@ from batchline.core.config.version_config import MAX_CONFIG_BYTES, Example
 from batchline.core.data.generation import Piece
 from batchline.core.errors import BadRequest, TooLarge
 from batchline.core.names import Ref
+from batchline.core.request_ids import begin_request
 from batchline.core.versions import Version
 from inference.api.serializers import InferenceSerializer
 from inference.http.routes import LIMITS, Request
@@ -49,6 +50,7 @@ async def run(
         return InferenceSerializer(data=data, context={"version": version}).checked_request()
 
     LIMITS.check_body(len(body))
+    begin_request()
     if not streamed:
         yield await submit(token, ref, prepare, size=len(body))
         return

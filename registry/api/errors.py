@@ -1,7 +1,6 @@
 """Turns any exception into the native API's error reply."""
 
 import logging
-import secrets
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
@@ -11,6 +10,7 @@ from rest_framework.response import Response
 
 from batchline.codecs.native.errors import STATUS, error_body, error_headers
 from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge, Unavailable
+from batchline.core.request_ids import request_id
 from batchline.core.system.disk import DISK_FULL, DiskFull, is_disk_full
 from batchline.store.connection import REDIS_ERRORS, unavailable
 
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 def as_batchline_error(error: Exception) -> BatchlineError:
     """Return the error as the caller may see it.
 
-    An unexpected exception is logged under an id, and the caller gets only that id.
+    An unexpected exception is logged under the request's id, and the caller gets only that id.
     """
     if is_disk_full(error) and not isinstance(error, DiskFull):
         logger.warning("a write failed: %s", error)
@@ -38,9 +38,9 @@ def as_batchline_error(error: Exception) -> BatchlineError:
     if isinstance(error, REDIS_ERRORS[0]):
         logger.warning("Redis failed: %s", error)
         return unavailable(error)
-    request_id = secrets.token_hex(16)
-    logger.error("unexpected error", exc_info=error, extra={"request_id": request_id})
-    return BatchlineError(f"an unexpected error; the server's log has it under {request_id}")
+    id = request_id()
+    logger.error("unexpected error", exc_info=error, extra={"request_id": id})
+    return BatchlineError(f"an unexpected error; the server's log has it under {id}")
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response:

@@ -33,7 +33,8 @@ EDITABLE = frozenset({"batching", "pool", "examples", "varying_outputs", "log"})
 def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> VersionConfig:
     """Return `config` with `changes` applied.
 
-    Each key is replaced whole, except `batching` and `log`, whose keys are merged. None resets a key.
+    Each key is replaced whole, except `batching` and `log`, whose keys are merged. None resets a
+    key.
     """
     data = to_data(config) | dict(changes)
     for name in ("batching", "log"):

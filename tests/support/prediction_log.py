@@ -7,8 +7,8 @@ import numpy as np
 from batchline.core.config.version_config import parse_config
 from batchline.core.data.items import Block, Items
 from batchline.core.data.tensors import DTYPES
+from batchline.core.request_ids import new_id
 from batchline.core.versions import InspectionResult
-from batchline.store.queue.submissions import new_id
 from inference.quality.log.entry import LogEntry
 from inference.quality.log.writer import write
 from registry.models import ModelVersion, RegisteredModel

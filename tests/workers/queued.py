@@ -5,9 +5,10 @@ import asyncio
 from django.conf import settings
 
 from batchline.core.data.checks import check_rows
+from batchline.core.request_ids import new_id
 from batchline.store.connection import connect_async
 from batchline.store.queue.producer import Producer
-from batchline.store.queue.submissions import StorageRecord, Submission, new_id
+from batchline.store.queue.submissions import StorageRecord, Submission
 
 
 def enqueue(version, *rows, lane="live"):

@@ -12,6 +12,7 @@ from django.conf import settings
 from batchline.store.connection import connect
 from batchline.store.membership import Membership
 from batchline.store.queue.consumer import CLAIM_BYTES, Consumer
+from inference.quality.log.buffer import BUFFER
 from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.reconciler import Reconciler
 from workers.logs.sender import SENDER
@@ -48,9 +49,8 @@ class WorkerProcess:
         client = connect(settings.BATCHLINE_REDIS_URL)
         model_cache = ModelCache(client, Membership(client, name), pool, device, shared_state)
         # A GPU takes several batches at once, to prepare one while it runs another.
-        make_consumer = partial(
-            Consumer, client, name, pool, CLAIM_BYTES * (1 if device == "cpu" else 4)
-        )
+        claim_bytes = CLAIM_BYTES * (1 if device == "cpu" else 4)
+        make_consumer = partial(Consumer, client, name, pool, claim_bytes, BUFFER.await_results)
         self._engine = Engine(client, make_consumer, model_cache, shared_state, self._stopping)
         self._engine.connect()
         shared_state.life += 1
@@ -80,6 +80,7 @@ class WorkerProcess:
             if self._stopping():
                 self._reconciler.stop()
                 self._engine.leave()
+                BUFFER.flush()
                 SENDER.flush()
         except Exception:
             # Its entries would stay claimed for as long as this process lived.

@@ -1,7 +1,7 @@
 """Claims entries from the queues for a worker, and settles them with their results."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, get_args
 
@@ -83,15 +83,22 @@ class Claim(msgspec.Struct, gc=False):
 class Consumer:
     """Claims and settles entries for one registered consumer. Each thread has its own.
 
-    Settling twice is harmless, so a failed call can be made again.
+    Settling twice is harmless, so a failed call can be made again. `log` gets the queue and the work
+    of each claimed part that is meant for the prediction log.
     """
 
     def __init__(
-        self, client: redis.Redis, consumer: str, pool: str, max_bytes: int = CLAIM_BYTES
+        self,
+        client: redis.Redis,
+        consumer: str,
+        pool: str,
+        max_bytes: int = CLAIM_BYTES,
+        log: Callable[[str, Work], None] | None = None,
     ) -> None:
         self._connection = PipelinedConnection(
             client, [CLAIM, CONSUMER, SETTLE, SETTLE_STORED, STORE_RESULTS, RESULT_PIECE]
         )
+        self._log = log
         self._failed_tries = 0
         self.consumer = consumer
         self._pool = pool
@@ -202,6 +209,9 @@ class Consumer:
             blobs = (self._blobs(state) if state.blobs else {}) if awaited else None
             since = state.since / 1000 + offset
             work = [_work(part, state, since, blobs) for part in messages.decode_entry(body).parts]
+            if self._log and work[0].log_as:
+                for each in work:
+                    self._log(queue.decode(), each)
             if state.abandoned:
                 work = _marked(work, state)
             entries.append(ClaimedEntry(entry_id.decode(), state, work))
@@ -236,6 +246,7 @@ def _work(
         state.key,
         part.merged,
         part.traceparent,
+        part.log_as,
     )
 
 

@@ -64,6 +64,8 @@ class EntryPart(msgspec.Struct, array_like=True, gc=False):
     merged: list[Share] = []
     # Set if its request is traced: the W3C header under which a worker adds its spans.
     traceparent: str = ""
+    # Set if its request is stored and goes to the prediction log: the version's name.
+    log_as: str = ""
 
     def size(self, blobs: Blobs) -> int:
         """Return the bytes that count against its queue's limit."""

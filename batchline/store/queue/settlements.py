@@ -30,7 +30,7 @@ _ITEM_TOO_LARGE = InvalidOutput(f"the result is larger than {_MAX_ITEM_BYTES} by
 
 
 class Work(msgspec.Struct, gc=False):
-    """Some claimed items of an `EntryPart`, which explains `request` and `merged`.
+    """Some claimed items of an `EntryPart`, which explains `request`, `merged` and `log_as`.
 
     Times are on this process's monotonic clock.
     `reply` is the address of the web process that waits, and is empty for a stored request.
@@ -47,6 +47,7 @@ class Work(msgspec.Struct, gc=False):
     key: str
     merged: list[Share] = []
     traceparent: str = ""
+    log_as: str = ""
 
     def shares(self, indexes: list[int]) -> list[Share]:
         """Return whose these items are, in the same order: each request, with its own indexes."""

@@ -1,7 +1,6 @@
 """Holds a request's checked items on their way to a queue, and gathers its results."""
 
 import asyncio
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,11 +20,6 @@ _SMALL_BYTES = 2**15
 
 # By uid and lane: how many items a worker last said that it runs in one short turn.
 quick_items: dict[tuple[str, keys.Lane], int] = {}
-
-
-def new_id() -> str:
-    """Return a request id of 128 random bits."""
-    return os.urandom(16).hex()
 
 
 def entry_items(version: Version, lane: keys.Lane) -> int:
@@ -56,6 +50,8 @@ class StorageRecord:
     idempotency: str = ""
     digest: str = ""
     callback_url: str = ""
+    # Whether whoever claims its items is to put them in the prediction log.
+    logged: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -211,6 +207,8 @@ class Submission:
                 tensors = messages.pack(block.tensors, self.blobs)
                 part = EntryPart(self.id, block.indexes, tensors, parameters, self.outputs, 0)
                 part.merged = merged
+                if self.record and self.record.logged:
+                    part.log_as = str(self.version)
                 self.parts.append(part)
                 size += part.size(self.blobs)
                 if size > batching.max_queued_bytes or len(self.open) > batching.max_queued_items:

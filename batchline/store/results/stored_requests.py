@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from typing import Literal
 
 import msgspec
 import redis.asyncio
@@ -14,7 +15,7 @@ from batchline.core.system.reservations import reserved
 from batchline.store import keys
 from batchline.store.queue import messages
 from batchline.store.queue.replies import ReplyListener
-from batchline.store.scripts import REQUEST
+from batchline.store.scripts import REQUEST, TAKE_FOR_LOG
 
 # A watcher's registration lasts 10 s in Redis.
 _REWATCH_SECONDS = 5
@@ -40,6 +41,8 @@ class StoredHeader(msgspec.Struct):
     format: int = messages.FORMAT
     # A pipeline's: the version that each step was fixed to.
     steps: dict[str, str] = {}
+    # The inputs that the prediction log leaves out.
+    log_excludes: tuple[str, ...] = ()
 
 
 class StoredRequests:
@@ -111,6 +114,17 @@ class StoredRequests:
         open_items, left_ms, size = found
         reserved().expect(size)
         return open_items, left_ms
+
+
+def take_for_log(
+    client: redis.Redis, request_id: str, indexes: list[int]
+) -> tuple[StoredHeader, Items] | Literal["open", "taken", "expired"]:
+    """Return the header and these items' results, if they all have one. Only one call gets them."""
+    found = TAKE_FOR_LOG.run(client, {"id": request_id, "indexes": indexes})
+    if not isinstance(found, list):
+        return "expired" if found is None else "open" if found == b"open" else "taken"
+    names = [b"header", *(b"%d" % index for index in indexes)]
+    return decode_request(dict(zip(names, found, strict=True)))
 
 
 def decode_request(fields: dict[bytes, bytes]) -> tuple[StoredHeader, Items]:

@@ -14,8 +14,9 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from batchline.core.data.tensors import DTYPES
 from batchline.core.errors import BatchlineError, Conflict, Overloaded, Unavailable
 from batchline.core.releases.policies import Canary, Challenged
+from batchline.core.request_ids import REQUEST_ID_HEADER, new_id
 from batchline.core.versions import Version
-from batchline.store.queue.submissions import entry_items, new_id
+from batchline.store.queue.submissions import entry_items
 from inference.http.routes import Reply, Request
 from inference.serving.auth import known_pair
 from inference.serving.submit import Answer, Prepare, submit
@@ -40,7 +41,7 @@ class Caller(Protocol):
 
     def reply(self, reply: Reply) -> None: ...
 
-    def refuse(self, error: BatchlineError) -> None: ...
+    def refuse(self, error: BatchlineError, id: str) -> None: ...
 
     def answer_alone(self, routing: str = "") -> None: ...
 
@@ -143,14 +144,15 @@ class Joiner(ABC, Generic[P]):
         except Exception as error:
             if not isinstance(error, BatchlineError):
                 logger.exception("coalesced requests failed")
-            for caller in callers:
+            for caller, id in zip(callers, group.ids, strict=True):
                 # Its items may have run, and its key's rate may have been charged.
                 if isinstance(error, Unavailable) and not isinstance(error, Overloaded):
-                    caller.refuse(error)
+                    caller.refuse(error, id)
                 else:
                     caller.answer_alone(group.routing)
             return
-        for caller, reply in zip(callers, replies, strict=True):
+        for caller, reply, id in zip(callers, replies, group.ids, strict=True):
+            reply.headers[REQUEST_ID_HEADER] = id
             caller.reply(reply)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from batchline.core.errors import BatchlineError
+from batchline.core.request_ids import REQUEST_ID_HEADER
 from batchline.core.system.reservations import UNRESERVED_BYTES, Reservation
 from inference.http.fastpath import coalescing, header_cache
 from inference.http.fastpath.body_reader import BodyReader
@@ -114,9 +115,11 @@ class FastPathProtocol(GeneralProtocol):
     def answer_alone(self, routing: str = "") -> None:
         self.spawn(self.answer(routing))
 
-    def refuse(self, error: BatchlineError) -> None:
+    def refuse(self, error: BatchlineError, id: str) -> None:
         assert self._head
-        self.reply(self._head.route.error(error))
+        reply = self._head.route.error(error)
+        reply.headers[REQUEST_ID_HEADER] = id
+        self.reply(reply)
 
     def reply(self, reply: Reply) -> None:
         """Write a whole reply to the socket, and get ready for the next request."""

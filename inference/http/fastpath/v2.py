@@ -30,14 +30,15 @@ class InferJoiner(Joiner[rest.RequestData]):
 
     async def replies(self, group: Group, pieces: Sequence[rest.RequestData]) -> list[Reply]:
         asked: common.InferRequest
+        ids = [piece.id for piece in pieces]
 
         def prepare(version: Version) -> CheckedRequest:
             nonlocal asked
             asked = rest.join_pieces(pieces, LIMITS)
-            return check_request(version, asked, None)
+            return check_request(version, asked, None, ids)
 
         answer = await group.submit(prepare)
-        ids, version = [piece.id for piece in pieces], answer.version
+        version = answer.version
         try:
             replies = _replies(asked, version, answer.results, ids)
         except Exception:

@@ -1,6 +1,6 @@
 """Runs the Open Inference Protocol's infer call, for both REST and gRPC."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from batchline.codecs.oip import common
 from batchline.codecs.tensors import binding, json_items
@@ -36,7 +36,7 @@ async def infer(
             request = read(version)
         except BadElement as error:
             raise binding.at_row(version, error) from None
-        return check_request(version, request, deadline_ms)
+        return check_request(version, request, deadline_ms, [request.id or None])
 
     answer = await submit(
         token, ref, prepare, disconnected=disconnected, size=size, routing=routing
@@ -48,7 +48,10 @@ async def infer(
 
 
 def check_request(
-    version: Version, request: common.InferRequest, timeout_ms: int | None
+    version: Version,
+    request: common.InferRequest,
+    timeout_ms: int | None,
+    client_ids: Sequence[str | None],
 ) -> CheckedRequest:
     """Check a decoded request against the version, and split its tensors into items."""
     signature = version.signature
@@ -73,4 +76,4 @@ def check_request(
             tensors[name] = common.from_base64(tensors[name], name)
     items = binding.bind_by_first_axis(version, tensors, LIMITS, parameters)
     binding.raise_first_error(items)
-    return CheckedRequest(items, outputs, timeout_ms)
+    return CheckedRequest(items, outputs, timeout_ms, client_ids=client_ids)

@@ -10,6 +10,8 @@ from batchline.core.data.items import Block, Items
 
 # Where an item came from: a waiting caller, a stored request, a pipeline, or a shadow's mirror.
 Source = Literal["live", "stored", "step", "shadow"]
+# The most that a file's rows take in memory, unless one request is larger.
+FILE_BYTES = 32 * 2**20
 
 
 class LogEntry(msgspec.Struct, gc=False):

@@ -6,6 +6,7 @@ So rows that were still in a buffer, or in a file that was being merged, are rem
 
 import hashlib
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import TypedDict
 
 import numpy as np
@@ -94,7 +95,10 @@ def replace(old: Sequence[LogFile], table: pa.Table, level: int | None = None) -
         if not won:
             transaction.set_rollback(True)
         elif new:
-            new.keep, new.level = first.keep, first.level if level is None else level
+            # As it is now, since an edit may have come while the file was written.
+            log = ModelVersion.objects.get(pk=first.version_id).config.log
+            new.keep = timedelta(days=log.keep_days) if log else first.keep
+            new.level = first.level if level is None else level
             new.erased_through = min(file.erased_through for file in old)
             new.save()
     for file in old if won else [new] if new else []:

@@ -18,8 +18,6 @@ from registry.artifacts.ownership import LOG_FOLDER
 from registry.artifacts.storage import bucket_errors, open_stored
 from registry.models import ModelVersion
 
-# The most that a file's rows take in memory, unless one request is larger.
-FILE_BYTES = 32 * 2**20
 # A search reads the row groups that hold its hits.
 _GROUP_BYTES = 4 * 2**20
 _REPETITIVE = ["id", "index", "source", "pipeline", "step", "key", "status", "error_code", "part"]

@@ -19,6 +19,8 @@ from inference.jobs.results import nested
 from inference.quality.log.entry import LogEntry, is_sampled
 
 INPUT, OUTPUT = "input.", "output."
+# A /v2 request's id has no limit, and each of its rows repeats it.
+_LONGEST_ID = 256
 OWN_COLUMNS = pa.schema(
     {
         "request_id": pa.string(),
@@ -105,7 +107,7 @@ def to_table(signature: Signature, entries: Sequence[LogEntry]) -> pa.Table:
         "request_id": request_ids.take(request_of),
         "id": pc.coalesce(pa.array(given, pa.string()).take(rows), indexes.cast(pa.string())),
         "index": indexes,
-        "client_id": pa.array(clients, pa.string()).take(request_of),
+        "client_id": _shortened(pa.array(clients, pa.string())).take(request_of),
         "time": np.array([round(entry.time * 1e6) for entry in entries])[entry_of],
         **{name: by_entry(name) for name in ("source", "pipeline", "step", "key")},
         "status": pc.if_else(code_column.is_null(), "ok", "error"),
@@ -151,6 +153,10 @@ def _indexes(blocks: Sequence[Block]) -> Array:
 
 def _empty(spec: TensorSpec) -> pa.Array:
     return nested(np.empty((0, *map(abs, spec.shape)), DTYPES[spec.datatype]), spec.datatype)
+
+
+def _shortened(ids: pa.Array) -> pa.Array:
+    return pc.utf8_slice_codeunits(ids, 0, _LONGEST_ID)
 
 
 def _hashes(ids: pa.Array) -> pa.Array:

@@ -7,6 +7,7 @@ import grpc
 
 from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.releases.policies import ROUTING_HEADER
+from batchline.core.request_ids import REQUEST_ID_HEADER, begin_request
 from batchline.core.system.reservations import UNRESERVED_BYTES, Reservation
 from inference.http.routes import MEMORY
 from inference.protocols.exchange import text_of
@@ -35,6 +36,7 @@ _CODES = {
 }
 # A status travels escaped in a header, and clients drop headers above 8 kB.
 _MAX_STATUS_BYTES = 2000
+_REQUEST_ID = REQUEST_ID_HEADER.lower()
 
 
 async def key_of(context: Context) -> str:
@@ -82,6 +84,7 @@ def unary(method: Method, public: bool = False) -> Any:
             return reply
 
     async def handler(_: object, context: Context) -> Any:
+        context.set_trailing_metadata([(_REQUEST_ID, begin_request())])
         try:
             return await serve(context)
         except Exception as error:

@@ -6,6 +6,7 @@ from typing import Any
 from batchline.codecs.oip import grpc
 from batchline.codecs.oip.schema import SCHEMA
 from batchline.core.errors import Unavailable
+from batchline.core.request_ids import begin_request
 from batchline.core.system.reservations import Reservation, reserved
 from inference.http.routes import LIMITS, MEMORY
 from inference.protocols.exchange import text_of
@@ -74,6 +75,7 @@ async def _serve(
 
 async def _answer(token: str, data: bytes, context: Context) -> bytes:
     message: Any = SCHEMA.ModelStreamInferResponse()
+    id = begin_request()
     try:
         call = grpc.UnreadInferRequest(data)
         message.infer_response.id = call.id
@@ -82,4 +84,5 @@ async def _answer(token: str, data: bytes, context: Context) -> bytes:
     except Exception as error:
         message.error_message = text_of(as_batchline_error(error))
     message.infer_response.parameters["triton_final_response"].bool_param = True
+    message.infer_response.parameters["request_id"].string_param = id
     return bytes(message.SerializeToString())

@@ -1,0 +1,164 @@
+"""Keeps the log's files few and current: it expires rows, merges small files, and repairs the list.
+
+Every web process runs these steps, and a lock in Redis lets one at a time do the work. That only
+saves work: each change is a compare-and-set.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from functools import wraps
+from operator import methodcaller
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from django.conf import settings
+from django.core.files.storage import storages
+from django.db.models import Count, F
+from django.utils import timezone
+from redis.exceptions import LockError
+
+from batchline.core.errors import BatchlineError
+from batchline.store import keys
+from inference.models import LogErasure, LogFile
+from inference.quality.log import erasure, files, signals, writer
+from inference.quality.log.entry import FILE_BYTES
+from inference.quality.log.reader import conformed, logged_versions
+from inference.quality.log.schema import schema_of
+from registry.artifacts.collection import delete_log
+from registry.artifacts.ownership import LOG_FOLDER, check_owner, logs_of_no_version, may_delete
+from registry.artifacts.storage import bucket_errors, listing
+from registry.models import ModelVersion
+from registry.redis_client import shared_redis
+
+logger = logging.getLogger(__name__)
+
+# This many small files that have been merged equally often become one.
+MERGED_AT_ONCE = 16
+_SMALL_BYTES = FILE_BYTES // 8
+# A file with some expired rows is rewritten at most this often. No reader gets them meanwhile.
+_EXPIRY_SLACK = timedelta(hours=1)
+# An unlisted file that is newer may be about to be listed.
+_UNLISTED_AGE = timedelta(minutes=10)
+_ERASURES_KEPT = timedelta(days=35, seconds=settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS)
+_LOCK_SECONDS = 120
+
+
+def _alone(step: Callable[[], None]) -> Callable[[], None]:
+    """Run a step unless another process runs one."""
+
+    @wraps(step)
+    def locked() -> None:
+        lock = shared_redis().lock(keys.LOG_UPKEEP, _LOCK_SECONDS, blocking_timeout=1)
+        try:
+            with suppress(LockError), lock:
+                step()
+        except (BatchlineError, OSError) as error:
+            logger.warning("upkeep of the prediction log must wait: %s", error)
+
+    return locked
+
+
+def tend() -> None:
+    """Finish deletions that were interrupted, expire rows, and merge small files."""
+    if LogFile.objects.exists():
+        _tend()
+
+
+@_alone
+def _tend() -> None:
+    if not may_delete():
+        return
+    erasure.catch_up()
+    _expire()
+    small = LogFile.objects.filter(memory__lt=_SMALL_BYTES)
+    crowded = small.values("version", "level").annotate(files=Count("pk"))
+    for place in crowded.filter(files__gte=MERGED_AT_ONCE).order_by("level"):
+        listed = small.filter(version=place["version"], level=place["level"])
+        for group in _groups(list(listed.prefetch_related("version__model").order_by("pk"))):
+            # A file that has gone was rewritten, or else `repair` takes it off the list.
+            with suppress(FileNotFoundError):
+                _merge(group)
+
+
+def _expire() -> None:
+    now = timezone.now()
+    for expired in _with_expired_rows():
+        version, before = expired[0].version, now - expired[0].keep
+        for file in expired:
+            if file.last_time < before:
+                erasure.replace([file], pa.table({}))
+            elif file.first_time < before - min(_EXPIRY_SLACK, file.keep / 10):
+                with suppress(FileNotFoundError):
+                    erasure.rewrite(file, methodcaller("filter", pc.field("time") >= before))
+        signals.expired.send(LogFile, version=version, before=before)
+
+
+def _with_expired_rows() -> Iterator[list[LogFile]]:
+    by_version = defaultdict(list)
+    expired = LogFile.objects.filter(first_time__lt=timezone.now() - F("keep"))
+    for file in expired.prefetch_related("version__model"):
+        by_version[file.version_id].append(file)
+    return iter(by_version.values())
+
+
+def _groups(small: list[LogFile]) -> Iterator[list[LogFile]]:
+    group: list[LogFile] = []
+    for file in small:
+        group.append(file)
+        if sum(each.memory for each in group) > FILE_BYTES - _SMALL_BYTES:
+            yield group
+            group = []
+    if len(group) >= MERGED_AT_ONCE:
+        yield group
+
+
+def _merge(group: list[LogFile]) -> None:
+    schema = schema_of(group[0].version.inspection.caller_signature)
+    table = pa.concat_tables(conformed(files.read_all(file.path), schema) for file in group)
+    erasure.replace(group, table, group[0].level + 1)
+
+
+@_alone
+def repair() -> None:
+    """Make the list agree with the store, after a crash or the restore of a backup.
+
+    Rows that only an unlisted file has are added again. The logs of deleted versions are deleted.
+    """
+    old = LogErasure.objects.filter(created_at__lt=timezone.now() - _ERASURES_KEPT)
+    old.exclude(pk=LogErasure.last_key()).delete()
+    with bucket_errors():
+        if not (uids := listing(LOG_FOLDER)[0]):
+            return
+        for folder in logs_of_no_version() - check_owner(to_delete=True):
+            delete_log(folder.rpartition("/")[2])
+        versions = ModelVersion.objects.filter(uid__in=uids).select_related("model")
+        for version in {*versions, *logged_versions()}:
+            _repair(version)
+
+
+def _repair(version: ModelVersion) -> None:
+    folder, before = files.folder_of(version), timezone.now() - _UNLISTED_AGE
+    listed = set(version.log_files.values_list("path", flat=True))
+    stored = {f"{folder}/{name}" for name in listing(folder)[1]}
+    for path in listed - stored:
+        version.log_files.filter(path=path).delete()
+    for path in sorted(stored - listed):
+        with suppress(FileNotFoundError):
+            if storages["default"].get_modified_time(path) < before:
+                # What a crash cut short is no Parquet file.
+                with suppress(pa.ArrowInvalid):
+                    writer.add(version, _unlisted_rows(version, files.read_all(path)))
+                files.delete(path)
+
+
+def _unlisted_rows(version: ModelVersion, table: pa.Table) -> pa.Table:
+    """Return the rows that no listed file has."""
+    times = pc.min_max(table["time"]).as_py()
+    for file in version.log_files.filter(first_time__lte=times["max"], last_time__gte=times["min"]):
+        with files.opened(file.path) as parquet:
+            parts = pc.unique(parquet.read(["part"], use_threads=False)["part"])
+        table = table.filter(pc.invert(pc.is_in(table["part"], parts)))
+    return table
