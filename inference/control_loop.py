@@ -17,6 +17,7 @@ from inference.jobs import lifecycle
 from inference.jobs.feeders import Feeders
 from inference.observability import traffic
 from inference.quality.evaluation import lifecycle as evaluations
+from inference.quality.log import upkeep as log_upkeep
 from inference.serving.callbacks import tell_ended
 from registry import deliveries
 from registry.deliveries.sender import DeliverySender
@@ -34,6 +35,8 @@ STEPS: dict[Step, float] = {
     lifecycle.prune: min(settings.BATCHLINE_JOB_TTL_SECONDS, 600),
     evaluations.clean_up: 60,
     traffic.record: 1,
+    log_upkeep.tend: 5,
+    log_upkeep.repair: 600,
 }
 
 

@@ -47,6 +47,7 @@ def command() -> None:
 @_expires
 @click.option("--may-trust-code", is_flag=True, help="Let a manage key register code.")
 @click.option("--may-approve", is_flag=True, help="Let a manage key approve others' moves.")
+@click.option("--may-read-log", is_flag=True, help="Let a manage key use the prediction log.")
 @click.option("--owner", metavar="USER", help="The person whose key it is. By default, you.")
 def create(
     name: str,
@@ -57,6 +58,7 @@ def create(
     expires: datetime | None,
     may_trust_code: bool,
     may_approve: bool,
+    may_read_log: bool,
     owner: str | None,
 ) -> None:
     """Print a new key. It cannot be shown again.
@@ -73,7 +75,7 @@ def create(
         rate=rate,
         expires_at=expires,
         may_trust_code=may_trust_code,
-        **_records.given(may_approve=may_approve, owner=owner),
+        **_records.given(may_approve=may_approve, may_read_log=may_read_log, owner=owner),
     )
     click.echo(created["key"])
 

@@ -81,6 +81,7 @@ class KeyOptions(KeyLimits, total=False):
     signing: bool
     may_trust_code: bool
     may_approve: bool
+    may_read_log: bool
     owner: str
 
 

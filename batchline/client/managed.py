@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from batchline.client import challengers, downloading, optimizing, reports, tuning
+from batchline.client import challengers, downloading, optimizing, prediction_log, reports, tuning
 from batchline.client.management import RemoteRegistry
 from batchline.client.mlflow_import import importer
 from batchline.client.versions import delete_version, edit_version, version
@@ -99,3 +99,7 @@ class ManagementCalls:
     traffic = _ManagementCall(reports.traffic)
     failures = _ManagementCall(reports.failures)
     lookup = _ManagementCall(reports.lookup)
+
+    log_status = _ManagementCall(prediction_log.log_status)
+    export_log = _ManagementCall(prediction_log.export_log)
+    delete_from_log = _ManagementCall(prediction_log.delete_from_log)

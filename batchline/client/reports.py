@@ -30,7 +30,10 @@ def failures(
 
 
 def lookup(registry: RemoteRegistry, request_id: str) -> Data:
-    """Return what is known of a request: its version, its key, and why items failed."""
+    """Return what is known of a request: its version, its key, and why items failed.
+
+    If the key may read the prediction log, `logged` has its items, and an item's own id works too.
+    """
     return dict(_read(registry, ["lookup", request_id]))
 
 

@@ -9,8 +9,15 @@ from django.shortcuts import get_object_or_404, redirect
 
 from batchline.core.errors import NotFound
 from batchline.store.connection import REDIS_ERRORS, unavailable
-from inference.models import Job
-from inference.observability.failed_items import SHORT_ID, failing_codes, look_up, recent_failures
+from inference.models import Job, LogFile
+from inference.models.log import READ_LOG
+from inference.observability.failed_items import (
+    SHORT_ID,
+    RequestRecord,
+    failing_codes,
+    look_up,
+    recent_failures,
+)
 from registry.admin.pages import page, render, url_of
 from registry.admin_site import VIEW_MODELS
 from registry.models import ApiKey, Delivery, ModelVersion, RegisteredModel
@@ -38,11 +45,12 @@ def request_page(request: HttpRequest) -> HttpResponse:
     # As it is copied from a list, a log line or a reply.
     request_id = storable(typed).strip("\"'…. ").lower().removeprefix("job ")
     context: dict[str, Any] = {"request_id": typed}
+    in_log = context["in_log"] = request.user.has_perm(READ_LOG) and LogFile.objects.exists()
     try:
         if row := _row_with_id(request, request_id, Job, ApiKey):
             return redirect(url_of(row))
         if typed:
-            record = context["record"] = look_up(request_id)
+            record = context["record"] = _look_up(request_id, storable(typed), in_log)
             versions = ModelVersion.objects.filter(model__name=record["model"])
             context["version"] = versions.filter(number=record["version"]).first()
     except NotFound as error:
@@ -53,6 +61,16 @@ def request_page(request: HttpRequest) -> HttpResponse:
     except REDIS_ERRORS as error:
         context["trouble"] = unavailable(error)
     return render(request, "admin/inference/lookup.html", "Look up", **context)
+
+
+def _look_up(request_id: str, typed: str, in_log: bool) -> RequestRecord:
+    """Look up a request's id or, failing that, an item's own id, which must be as it was typed."""
+    try:
+        return look_up(request_id, in_log=in_log)
+    except NotFound:
+        if not in_log or typed == request_id:
+            raise
+    return look_up(typed, in_log=True)
 
 
 def _row_with_id(request: HttpRequest, id: str, *tables: type[Model]) -> Model | None:

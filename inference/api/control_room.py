@@ -85,10 +85,13 @@ class ControlRoomViewSet(ManagementViewSet):
         return self._failures(find_model(model).name)
 
     @extend_schema(responses=failed_items.RequestRecord)
-    @action(detail=False, url_path="lookup/(?P<id>[^/]+)")
+    @action(detail=False, url_path="lookup/(?P<id>.+?)")
     def look_up(self, request: Request, id: str) -> Response:
-        """Show what is known of a request, whichever key made it. Outputs are never shown."""
-        return Response(failed_items.look_up(id, self._may_see()))
+        """Show what is known of a request, whichever key made it.
+
+        A key that may read the prediction log also gets its items there, and may give an item's id.
+        """
+        return Response(failed_items.look_up(id, self._may_see(), self.caller.may_read_log))
 
     def _may_see(self) -> traffic.MaySee:
         return self.caller.may_use if self.caller.models else traffic.sees_all

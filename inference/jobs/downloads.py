@@ -9,7 +9,7 @@ from inference.jobs.lifecycle import open_output
 from inference.models import Job
 from registry.artifacts.downloads import attachment
 
-_MEDIA_TYPES = {
+MEDIA_TYPES = {
     "jsonl": "application/jsonl",
     "csv": "text/csv; charset=utf-8",
     "parquet": "application/vnd.apache.parquet",
@@ -19,4 +19,4 @@ _MEDIA_TYPES = {
 def download(request: HttpRequest, job: Job) -> StreamingHttpResponse:
     (size, blocks), form = open_output(job), job.options.format
     stem = slugify(PurePath(job.input_name).stem)[:100] or "job"
-    return attachment(request, blocks, size, f"{stem}-results.{form}", _MEDIA_TYPES[form])
+    return attachment(request, blocks, size, f"{stem}-results.{form}", MEDIA_TYPES[form])

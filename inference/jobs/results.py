@@ -32,7 +32,7 @@ VERSION = "model_version"
 
 _OWN_COLUMNS = frozenset({"row", "id", "status", ERROR_CODE, "error"})
 # In CSV, a larger output is one cell of JSON.
-_MAX_SPREAD = 1024
+MAX_SPREAD = 1024
 _FORMULA = r"^[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-][0-9.,]*[0-9]([eE][+-]?[0-9]+)?$"
 
@@ -77,7 +77,7 @@ def render(
     columns["status"] = pc.if_else(codes.is_null(), "ok", "error")
     messages = _sparse(count, {index: str(error) for index, error in results.errors.items()})
     table = pa.table(columns | outputs | {ERROR_CODE: codes, "error": messages} | scored_by)
-    return _escape_formulas(table) if form == "csv" else table
+    return escape_formulas(table) if form == "csv" else table
 
 
 def _finite_apart(block: Block) -> list[Block]:
@@ -105,7 +105,7 @@ def _lines(chunk: Chunk, results: Items, ids: pa.Array, rows: Array, version: st
     for entry in entries if version else ():
         entry[VERSION] = version
     return pa.array(
-        (_json(entry, orjson.OPT_APPEND_NEWLINE) for entry in entries), pa.large_binary()
+        (as_json(entry, orjson.OPT_APPEND_NEWLINE) for entry in entries), pa.large_binary()
     )
 
 
@@ -124,14 +124,14 @@ def _output(name: str, spec: TensorSpec, results: Items, form: str) -> dict[str,
 
     if form == "parquet":
         return {name: column(nested(array, spec.datatype) for array in arrays)}
-    if -1 in spec.shape or not 0 < math.prod(spec.shape) <= _MAX_SPREAD:
-        texts = ([*map(_json, json_tensors.writable(array))] for array in arrays)
+    if -1 in spec.shape or not 0 < math.prod(spec.shape) <= MAX_SPREAD:
+        texts = ([*map(as_json, json_tensors.writable(array))] for array in arrays)
         return {name: column(pa.array(each, pa.large_string()) for each in texts)}
     axes: list[Sequence[object]] = [range(length) for length in spec.shape]
     if spec.name == "contributions" and 0 < len(spec.columns) == len(set(spec.columns)):
         axes = [*[spec.classes or axis for axis in axes[:-1]], spec.columns]
     return {
-        "_".join([name, *(str(axis[i]) for axis, i in zip(axes, at, strict=True))]): _for_csv(
+        "_".join([name, *(str(axis[i]) for axis, i in zip(axes, at, strict=True))]): for_csv(
             column(nested(array[:, *at], spec.datatype) for array in arrays)
         )
         for at in np.ndindex(spec.shape)
@@ -157,21 +157,22 @@ def nested(array: Array, datatype: str) -> pa.Array:
 def _kept(column: pa.Array, is_json: bool, form: str) -> pa.Array:
     if is_json:
         return pa.array([text and as_text(text) for text in column.to_pylist()], pa.large_string())
-    return _for_csv(column) if form == "csv" else column
+    return for_csv(column) if form == "csv" else column
 
 
-def _for_csv(column: pa.Array) -> pa.Array:
+def for_csv(column: pa.Array) -> pa.Array:
+    """Return a column as CSV can hold it: bytes as base64, and lists as JSON."""
     kind = column.type
     if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
         cells = [cell and base64.b64encode(cell) for cell in column.to_pylist()]
     elif types.is_nested(kind):
-        cells = [cell if cell is None else _json(cell) for cell in column.to_pylist()]
+        cells = [cell if cell is None else as_json(cell) for cell in column.to_pylist()]
     else:
         return times.as_text(column) if types.is_duration(kind) else column
     return pa.array(cells, pa.large_string())
 
 
-def _escape_formulas(table: pa.Table) -> pa.Table:
+def escape_formulas(table: pa.Table) -> pa.Table:
     """Put an apostrophe before each text that a spreadsheet would run as a formula."""
 
     def guard(column: Any) -> Any:
@@ -196,7 +197,7 @@ def _values(column: pa.Array) -> Any:
     return (times.as_text(column) if types.is_temporal(column.type) else column).to_pylist()
 
 
-def _json(value: object, option: int = 0) -> bytes:
+def as_json(value: object, option: int = 0) -> bytes:
     return orjson.dumps(value, _unusual, orjson.OPT_SERIALIZE_NUMPY | option)
 
 

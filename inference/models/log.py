@@ -11,6 +11,7 @@ from registry.artifacts.collection import delete_log
 from registry.models import ModelVersion
 
 LOG_FORMAT = 1
+READ_LOG = "inference.read_log"
 
 
 class LogFile(models.Model):

@@ -1,6 +1,8 @@
 """Lists the items that failed recently, and looks up one request by its id."""
 
 import re
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Annotated, Literal, TypedDict
 
 from django.contrib.auth.models import User
@@ -9,7 +11,8 @@ from msgspec import Meta
 from batchline.core.errors import NotFound
 from batchline.store.telemetry.failure_log import Failure, failing, read_failures, read_stored
 from inference.observability.traffic import MaySee, sees_all, time_text
-from registry.models import ApiKey
+from inference.quality.log.lookup import LoggedItem, find
+from registry.models import ApiKey, ModelVersion
 from registry.queries.describe import Time
 from registry.redis_client import shared_redis
 
@@ -18,6 +21,8 @@ MAX_FAILURES = 500
 SHORT_ID = 8
 Limit = Annotated[int, Meta(ge=1, le=MAX_FAILURES)]
 _REQUEST_ID = re.compile(r"[0-9A-Za-z]{1,64}")
+_OF_REQUEST = itemgetter("request_id", "model", "version", "key")
+_WITHHELD = "not shown, since it may quote an input in `log.exclude`"
 
 
 class ItemFault(TypedDict):
@@ -44,9 +49,11 @@ class FailedItems(ItemFault):
 
 
 class RequestRecord(TypedDict):
-    """The state of one request and the errors of its items, without its outputs.
+    """The state of one request and the errors of its items.
 
-    `items` and `pending` are known only while the request is stored.
+    `items` and `pending` are known only while the request is stored. `logged` has its items in the
+    prediction log, for a caller who may read that, and `more_logged` says that some are left out.
+    For an item's own id, it has those of every request, and the rest describes the latest.
     """
 
     id: str
@@ -59,6 +66,8 @@ class RequestRecord(TypedDict):
     pending: int
     failed_at: Time | None
     errors: list[ItemFault]
+    logged: list[LoggedItem]
+    more_logged: bool
 
 
 def recent_failures(
@@ -71,6 +80,7 @@ def recent_failures(
 
     failures = read_failures(shared_redis(), wanted, limit)
     names = _key_names({failure.key for failure in failures})
+    private = _with_private_inputs(failures)
     return [
         {
             "time": time_text(failure.at_ms / 1000),
@@ -78,7 +88,7 @@ def recent_failures(
             "model": failure.model,
             "version": failure.number,
             "key": names[failure.key],
-            **_fault(failure),
+            **_fault(failure, private),
         }
         for failure in failures
     ]
@@ -89,11 +99,12 @@ def failing_codes(model: str = "") -> list[str]:
     return sorted({code for name, code in failing(shared_redis()) if model in ("", name)})
 
 
-def look_up(request_id: str, may_see: MaySee = sees_all) -> RequestRecord:
+def look_up(request_id: str, may_see: MaySee = sees_all, in_log: bool = False) -> RequestRecord:
     """Return what is known of a request, or raise NotFound.
 
     A stored request is known until it expires. Any other is known only while its failures are in
-    the log, where the first `SHORT_ID` characters of its id are enough to find it.
+    the failure log, where the first `SHORT_ID` characters of its id are enough to find it. With
+    `in_log`, the prediction log is searched too.
     """
     logged: list[Failure] = []
     stored = None
@@ -106,30 +117,54 @@ def look_up(request_id: str, may_see: MaySee = sees_all) -> RequestRecord:
             (request_id,) = ids
         logged = [failure for failure in logged if failure.request == request_id]
         stored = read_stored(shared_redis(), request_id)
+    items, more = find(request_id, may_see) if in_log else ([], False)
     known = stored or next(iter(logged), None)
-    if known is None or not may_see(known.model):
+    if known and may_see(known.model):
+        model, number, key = known.model, known.number, known.key
+    elif items:
+        stored, logged = None, []
+        request_id, model, number, key = _OF_REQUEST(items[0])
+    else:
         raise NotFound(
             "nothing is known of this request: a stored one is kept until its results expire, "
             "and one whose caller waited only if an item failed lately"
+            + (", or its version has a prediction log" if in_log else "")
         )
+    names = _key_names({key, *(item["key"] for item in items)})
+    for item in items:
+        item["key"] = names[item["key"]]
+    failures = stored.failures if stored else logged
+    private = _with_private_inputs(failures)
     return {
         "id": request_id,
-        "model": known.model,
-        "version": known.number,
-        "key": _key_names({known.key})[known.key],
+        "model": model,
+        "version": number,
+        "key": names[key],
         "status": "pending" if stored and stored.pending else "done",
         "stored": stored is not None,
         "items": stored.items if stored else None,
         "pending": stored.pending if stored else 0,
         "failed_at": time_text(logged[0].at_ms / 1000) if logged else None,
-        "errors": [_fault(failure) for failure in (stored.failures if stored else logged)],
+        "errors": [_fault(failure, private) for failure in failures],
+        "logged": items,
+        "more_logged": more,
     }
 
 
-def _fault(failure: Failure) -> ItemFault:
+def _with_private_inputs(failures: Sequence[Failure]) -> set[tuple[str, int]]:
+    """Return the names and numbers of the failures' versions that keep inputs out of their logs."""
+    versions = ModelVersion.objects.select_related("model").filter(
+        model__name__in={failure.model for failure in failures},
+        number__in={failure.number for failure in failures},
+        config_json__contains='"exclude":["',
+    )
+    return {(v.model.name, v.number) for v in versions if (log := v.config.log) and log.exclude}
+
+
+def _fault(failure: Failure, private: set[tuple[str, int]]) -> ItemFault:
     return {
         "code": failure.code,
-        "message": failure.message,
+        "message": _WITHHELD if (failure.model, failure.number) in private else failure.message,
         "path": failure.path or None,
         "items": failure.items,
         "indexes": failure.indexes,

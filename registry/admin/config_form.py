@@ -16,6 +16,7 @@ from batchline.core.config.version_config import (
     DEFAULT_TIMEOUT_MS,
     Batching,
     Choice,
+    LogConfig,
     VersionConfig,
     parse_config,
     read_config,
@@ -55,6 +56,9 @@ LAYOUT = FormLayout(
         "unless they give the outputs written here.",
         "varying_outputs": "Outputs that a clock or a database changes. A worker with other "
         "packages does not compare them with the recorded ones.",
+        "log.percent": "The share of requests whose inputs and outputs are kept.",
+        "log.keep_days": "Older rows are removed.",
+        "log.exclude": "The names of inputs that are never stored.",
         "translator.options": "The options that its class declares, as YAML or JSON.",
     },
     hidden={"signature.outputs.default", "signature.on_request"},
@@ -67,7 +71,7 @@ LAYOUT = FormLayout(
 # The keys of a config that the form shows.
 _KEYS = (
     "runtime", "runtime_options", "signature", "translator", "batchifier", "environment",
-    "batching", "pool", "examples", "varying_outputs",
+    "batching", "pool", "examples", "varying_outputs", "log",
 )  # fmt: skip
 
 
@@ -151,6 +155,7 @@ class ConfigForm:
         self.signature = part(Signature, "signature")
         self.environment = part(EnvironmentConfig, "environment")
         self.batching = part(Batching, "batching")
+        self.log = part(LogConfig, "log")
         self.pool, self.examples, self.varying_outputs = (
             OptionsForm(VersionConfig, old, post, path="", layout=LAYOUT, only=[key])
             for key in ("pool", "examples", "varying_outputs")
@@ -164,7 +169,7 @@ class ConfigForm:
         """Return the changes that turn any config into the one in the form."""
         typed = self._read()
         batching = dict.fromkeys(Batching.__struct_fields__) | typed.get("batching", {})
-        return dict.fromkeys(_KEYS) | typed | {"batching": batching}
+        return _with_whole_log(dict.fromkeys(_KEYS) | typed | {"batching": batching})
 
     def changes_to(self, stored: VersionConfig, form: Warns) -> Data:
         """Return the user's changes, merged with others' since. `form` warns where they clash."""
@@ -189,6 +194,7 @@ class ConfigForm:
             "examples": self.examples.read(places).get("examples"),
             "varying_outputs": self.varying_outputs.read(places).get("varying_outputs"),
             "batching": self.batching.read(places),
+            "log": self.log.read(places),
         }
         return {key: value for key, value in new.items() if value}
 
@@ -208,7 +214,16 @@ class ConfigForm:
 
 
 def _in_form(config: VersionConfig) -> Data:
-    return {key: value for key, value in to_data(config).items() if key in _KEYS and value}
+    data = to_data(config)
+    if config.log and not config.log.exclude:
+        del data["log"]["exclude"]
+    return {key: value for key, value in data.items() if key in _KEYS and value}
+
+
+def _with_whole_log(changes: Data) -> Data:
+    """Reset the log's keys that are missing, which an edit would otherwise leave as they are."""
+    log = changes.get("log")
+    return changes | {"log": dict.fromkeys(LogConfig.__struct_fields__) | log} if log else changes
 
 
 def _differences(old: Data, new: Data) -> Data:
@@ -218,4 +233,4 @@ def _differences(old: Data, new: Data) -> Data:
         return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
 
     batching = differing(old.get("batching", {}), new.get("batching", {}))
-    return differing(old, new) | {"batching": batching}
+    return _with_whole_log(differing(old, new) | {"batching": batching})

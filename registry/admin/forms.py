@@ -368,4 +368,8 @@ class KeyForm(_KeyLimitFields):
     may_approve = forms.BooleanField(
         required=False, help_text="A manage key that may approve other people's moves in your name."
     )
+    may_read_log = forms.BooleanField(
+        required=False,
+        help_text="A manage key that may read the prediction log, and delete from it.",
+    )
     field_order = ["name", "scope", "models", "rate", "expires_at"]

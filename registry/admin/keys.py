@@ -41,6 +41,8 @@ class KeyPages(Pages[ApiKey]):
             del form.fields["may_trust_code"]
         if not request.user.has_perm("registry.approve_aliasmove"):
             del form.fields["may_approve"]
+        if not request.user.has_perm("inference.read_log"):
+            del form.fields["may_read_log"]
         if form.is_valid():
             try:
                 key, token = keys.create_key(**form.cleaned_data, owner=who(request))
@@ -78,6 +80,7 @@ class KeyPages(Pages[ApiKey]):
         key = self.find(request, object_id, allowed)
         require(not key.may_trust_code or request.user.has_perm("registry.trust_code"))
         require(not key.may_approve or request.user.has_perm("registry.approve_aliasmove"))
+        require(not key.may_read_log or request.user.has_perm("inference.read_log"))
         form = RotationForm(request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:

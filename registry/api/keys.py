@@ -27,6 +27,7 @@ class NewKeySerializer(StrictSerializer):
     signing = serializers.BooleanField(default=False)
     may_trust_code = serializers.BooleanField(default=False)
     may_approve = serializers.BooleanField(default=False)
+    may_read_log = serializers.BooleanField(default=False)
     rate = serializers.IntegerField(allow_null=True, default=None)
     expires_at = TypedField(Moment | None, default=None)
 

@@ -41,6 +41,7 @@ class Caller:
     may_trust_code: bool = False
     may_approve: bool = False
     owner: str = ""
+    may_read_log: bool = False
 
     def may_use(self, model: str) -> bool:
         return not self.models or model in self.models
@@ -68,6 +69,8 @@ class Caller:
             limit = "no trust in code"
         elif key.may_approve and not self.may_approve:
             limit = "no right to approve"
+        elif key.may_read_log and not self.may_read_log:
+            limit = "no right to read the prediction log"
         elif self.rate is not None and (key.rate or math.inf) > self.rate:
             limit = f"a rate of at most {self.rate}"
         elif self.expires_at is not None and ends > self.expires_at:
@@ -90,6 +93,7 @@ def create_key(
     expires_at: datetime | None = None,
     by: Caller | None = None,
     may_approve: bool = False,
+    may_read_log: bool = False,
     owner: str = "",
 ) -> tuple[ApiKey, str]:
     """Create a key, and return its row and its secret token, which cannot be shown again.
@@ -107,6 +111,7 @@ def create_key(
         signing=signing,
         may_trust_code=may_trust_code,
         may_approve=may_approve,
+        may_read_log=may_read_log,
         owner=by.owner if by else owner,
         rate=rate,
         expires_at=expires_at,
@@ -217,6 +222,7 @@ def find_caller(token: str) -> Caller:
         may_trust_code=key.may_trust_code,
         may_approve=key.may_approve,
         owner=key.owner,
+        may_read_log=key.may_read_log,
     )
 
 
@@ -255,6 +261,8 @@ def _check(key: ApiKey, by: Caller | None) -> None:
         raise BadRequest("a signing key needs the scope predict and exactly one model")
     if key.may_trust_code and key.scope != ApiKey.Scope.MANAGE:
         raise BadRequest("only a key with the scope manage can trust code")
+    if key.may_read_log and key.scope != ApiKey.Scope.MANAGE:
+        raise BadRequest("only a key with the scope manage can read the prediction log")
     if not key.owner.isprintable() or key.owner != key.owner.strip():
         raise BadRequest("use printable text with no space at either end", "owner")
     if by:

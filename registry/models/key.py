@@ -25,6 +25,7 @@ class ApiKey(models.Model):
     signing = models.BooleanField(default=False, editable=False)
     may_trust_code = models.BooleanField(default=False)
     may_approve = models.BooleanField(default=False)
+    may_read_log = models.BooleanField(default=False, db_default=False)
     # The person whose key it is, for approvals. Empty if that is not known.
     owner = models.CharField(max_length=200, blank=True)
     rate = models.PositiveIntegerField(

@@ -83,8 +83,8 @@ class Claim(msgspec.Struct, gc=False):
 class Consumer:
     """Claims and settles entries for one registered consumer. Each thread has its own.
 
-    Settling twice is harmless, so a failed call can be made again. `log` gets the queue and the work
-    of each claimed part that is meant for the prediction log.
+    Settling twice is harmless, so a failed call can be made again. `log` gets the queue and the
+    work of each claimed part that is meant for the prediction log.
     """
 
     def __init__(

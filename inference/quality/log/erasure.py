@@ -47,7 +47,7 @@ def erase(model: RegisteredModel, ids: Sequence[str], erased_by: str = "") -> Er
         LogErasure.objects.create(
             model=model.name, digests={_digest(id): hash_of(id) for id in ids}, created_by=erased_by
         )
-    signals.erased.send(LogFile, model=model.name, ids=ids, items=[])
+    signals.erased.send(LogFile, model=model.name, ids=ids, items=[], own=[])
     return {"rows": catch_up()}
 
 
@@ -122,7 +122,8 @@ def without_erased(
         if pc.any(gone).as_py():
             ids = (table[name].filter(gone).to_pylist() for name in ("request_id", "id"))
             items = list(zip(*ids, strict=True))
-            signals.erased.send(LogFile, model=version.model.name, ids=[], items=items)
+            own = own_ids(table).filter(gone).to_pylist()
+            signals.erased.send(LogFile, model=version.model.name, ids=[], items=items, own=own)
             table = table.filter(pc.invert(gone))
     return table
 

@@ -1,7 +1,9 @@
 """Reads a version's log, a file at a time, while other processes add to it and merge it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +23,9 @@ SERVED: tuple[Source, ...] = ("live", "stored", "step")
 ALL: tuple[Source, ...] = (*SERVED, "shadow")
 # From a bucket, more columns than this are quicker to fetch with the whole file.
 _FEW_COLUMNS = 8
+_SEARCHED_AT_ONCE = 4
+# Its threads are kept, since each makes its own connection to a bucket.
+_SEARCHERS = ThreadPoolExecutor(_SEARCHED_AT_ONCE, "log-search")
 
 
 def logged_versions(model: str | None = None) -> QuerySet[ModelVersion]:
@@ -28,6 +33,14 @@ def logged_versions(model: str | None = None) -> QuerySet[ModelVersion]:
     versions = ModelVersion.objects.filter(pk__in=LogFile.objects.values("version"))
     versions = versions.filter(model__name=model) if model else versions
     return versions.select_related("model").order_by("pk")
+
+
+def files_between(
+    version: ModelVersion, since: datetime | None, until: datetime | None
+) -> QuerySet[LogFile]:
+    """Return the files that may have rows of a period."""
+    listed = version.log_files.filter(last_time__gte=since) if since else version.log_files.all()
+    return listed.filter(first_time__lt=until) if until else listed
 
 
 def read(
@@ -51,19 +64,19 @@ def read(
     wanted = pa.schema([schema.field(name) for name in columns or schema.names])
     search = None if request_ids is None and own is None else Search(request_ids or (), own or ())
     needed = {*wanted.names, "time", "source", "part", *(Search.COLUMNS if search else ())}
-    listed = version.log_files.order_by("-last_time" if newest_first else "first_time", "pk")
-    listed = listed.filter(last_time__gte=since) if since else listed
-    listed = listed.filter(first_time__lt=until) if until else listed
+    listed = files_between(version, since, until)
+    listed = listed.order_by("-last_time" if newest_first else "first_time", "pk")
     # A file that has gone was merged or rewritten. Its rows are in one that a new list has.
     seen: set[str] = set()
     parts: set[int] = set()
     stale = True
     while stale:
         stale, earlier = False, pa.array(parts, pa.int64())
-        for file in [file for file in listed.all() if file.path not in seen]:
+        unread = [file for file in listed.all() if file.path not in seen]
+        for file, load in _loads(unread, needed, search):
             seen.add(file.path)
             try:
-                table = _load(file, needed, search)
+                table = load()
             except FileNotFoundError:
                 stale = True
                 continue
@@ -119,6 +132,17 @@ def groups_with(file: pq.ParquetFile, hashes: dict[str, np.ndarray]) -> list[int
     ends = np.cumsum([file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)])
     groups: list[int] = np.unique(np.searchsorted(ends, found, "right")).tolist()
     return groups
+
+
+def _loads(
+    listed: list[LogFile], needed: set[str], search: Search | None
+) -> Iterator[tuple[LogFile, Callable[[], pa.Table | None]]]:
+    """Yield each file with a function that returns its rows. A search runs on several at once."""
+    for start in range(0, len(listed), _SEARCHED_AT_ONCE):
+        some = listed[start : start + _SEARCHED_AT_ONCE]
+        loads = [partial(_load, file, needed, search) for file in some]
+        started = [_SEARCHERS.submit(load).result for load in loads] if search else loads
+        yield from zip(some, started, strict=True)
 
 
 def _load(file: LogFile, needed: set[str], search: Search | None) -> pa.Table | None:

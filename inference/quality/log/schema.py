@@ -17,6 +17,7 @@ from batchline.core.data.tensors import DTYPES, Array
 from batchline.core.errors import encodable
 from inference.jobs.results import nested
 from inference.quality.log.entry import LogEntry, is_sampled
+from registry.models import ModelVersion
 
 INPUT, OUTPUT = "input.", "output."
 # A /v2 request's id has no limit, and each of its rows repeats it.
@@ -60,6 +61,14 @@ def tensor_columns(signature: Signature) -> dict[str, TensorSpec]:
     """Return the inputs and outputs by the names of their columns."""
     inputs = {INPUT + spec.name: spec for spec in signature.inputs if not spec.ignored}
     return inputs | {OUTPUT + spec.name: spec for spec in signature.all_outputs}
+
+
+def shown_tensors(version: ModelVersion) -> dict[str, TensorSpec]:
+    """Return `tensor_columns` without the inputs that are left out now. Old rows may have them."""
+    log = version.config.log
+    excluded = {INPUT + name for name in (log.exclude if log else ())}
+    columns = tensor_columns(version.inspection.caller_signature)
+    return {name: spec for name, spec in columns.items() if name not in excluded}
 
 
 def own_ids(table: pa.Table) -> pa.ChunkedArray:

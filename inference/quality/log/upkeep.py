@@ -5,7 +5,6 @@ saves work: each change is a compare-and-set.
 """
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -23,7 +22,7 @@ from redis.exceptions import LockError
 from batchline.core.errors import BatchlineError
 from batchline.store import keys
 from inference.models import LogErasure, LogFile
-from inference.quality.log import erasure, files, signals, writer
+from inference.quality.log import erasure, files, writer
 from inference.quality.log.entry import FILE_BYTES
 from inference.quality.log.reader import conformed, logged_versions
 from inference.quality.log.schema import schema_of
@@ -85,23 +84,14 @@ def _tend() -> None:
 
 def _expire() -> None:
     now = timezone.now()
-    for expired in _with_expired_rows():
-        version, before = expired[0].version, now - expired[0].keep
-        for file in expired:
-            if file.last_time < before:
-                erasure.replace([file], pa.table({}))
-            elif file.first_time < before - min(_EXPIRY_SLACK, file.keep / 10):
-                with suppress(FileNotFoundError):
-                    erasure.rewrite(file, methodcaller("filter", pc.field("time") >= before))
-        signals.expired.send(LogFile, version=version, before=before)
-
-
-def _with_expired_rows() -> Iterator[list[LogFile]]:
-    by_version = defaultdict(list)
-    expired = LogFile.objects.filter(first_time__lt=timezone.now() - F("keep"))
+    expired = LogFile.objects.filter(first_time__lt=now - F("keep"))
     for file in expired.prefetch_related("version__model"):
-        by_version[file.version_id].append(file)
-    return iter(by_version.values())
+        before = now - file.keep
+        if file.last_time < before:
+            erasure.replace([file], pa.table({}))
+        elif file.first_time < before - min(_EXPIRY_SLACK, file.keep / 10):
+            with suppress(FileNotFoundError):
+                erasure.rewrite(file, methodcaller("filter", pc.field("time") >= before))
 
 
 def _groups(small: list[LogFile]) -> Iterator[list[LogFile]]:

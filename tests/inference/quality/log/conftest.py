@@ -16,6 +16,7 @@ def store(settings, tmp_path, transactional_db, redis_client):
     """An empty artifact store. Threads may use the database."""
     default = settings.STORAGES["default"] | {"OPTIONS": {"location": tmp_path / "store"}}
     settings.STORAGES = settings.STORAGES | {"default": default}
+    settings.MIDDLEWARE = [name for name in settings.MIDDLEWARE if "whitenoise" not in name]
     return tmp_path / "store"
 
 
