@@ -1,6 +1,7 @@
 """Defines the database models of the inference app."""
 
+from inference.models.assessment import Assessment
 from inference.models.job import Job, JobPart
 from inference.models.log import LogErasure, LogFile
 
-__all__ = ["Job", "JobPart", "LogErasure", "LogFile"]
+__all__ = ["Assessment", "Job", "JobPart", "LogErasure", "LogFile"]
