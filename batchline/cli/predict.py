@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from batchline.cli import setup_django
+from batchline.cli._progress import JobProgress
 from batchline.cli._tables import printable, with_flags
 from batchline.core.errors import BatchlineError
 
@@ -178,31 +179,12 @@ def _check_target(file: Path | str, out: Path, form: str) -> None:
 
 def _follow(fetch: Callable[[], Job]) -> Job:
     """Poll a job until it ends, and show its progress and notes meanwhile."""
-    from tqdm import tqdm
-
-    told = set()
-    # A log gets a line now and then, where a terminal gets a moving bar.
-    pause = 0.2 if sys.stderr.isatty() else 10
-    bar = None
-    try:
+    with JobProgress() as progress:
         while True:
-            job = fetch()
-            for news in [*(f"note: {note}" for note in job["notes"]), job["warning"]]:
-                if news and news not in told:
-                    told.add(news)
-                    tqdm.write(printable(news), sys.stderr)
-            if job["rows"]:
-                if bar is None:
-                    bar = tqdm(total=job["rows"], unit=" rows", mininterval=pause, smoothing=0.1)
-                if job["errors"]:
-                    bar.set_postfix(failed=job["errors"], refresh=False)
-                bar.update(job["done_rows"] - bar.n)
+            progress.show(job := fetch())
             if job["status"] not in ("pending", "running"):
                 return job
             time.sleep(0.1)
-    finally:
-        if bar is not None:
-            bar.close()
 
 
 def _say(text: str) -> None:

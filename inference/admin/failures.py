@@ -81,7 +81,7 @@ def _row_with_id(request: HttpRequest, id: str, *tables: type[Model]) -> Model |
             field, start = "prefix", id.removeprefix("bl_").partition("_")[0]
         pages = admin.site.get_model_admin(table)
         if len(start) >= SHORT_ID and pages.has_view_or_change_permission(request):
-            rows = table._default_manager.filter(**{f"{field}__startswith": start})[:2]
+            rows = pages.get_queryset(request).filter(**{f"{field}__startswith": start})[:2]
             if len(rows) == 1:
                 return rows[0]
     return None

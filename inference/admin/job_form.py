@@ -13,51 +13,19 @@ from inference.models import Job
 from registry.admin.forms import PageForm, with_labels
 
 
-class _ColumnNamesField(forms.CharField):
+class ColumnNamesField(forms.CharField):
+    """Takes names that are separated by commas."""
+
     def prepare_value(self, value: Any) -> Any:
-        return ", ".join(value) if isinstance(value, tuple) else value
+        return ", ".join(value) if isinstance(value, tuple | list) else value
 
     def clean(self, value: Any) -> list[str]:
         return [name.strip() for name in super().clean(value).split(",") if name.strip()]
 
 
-class StartJobForm(PageForm):
-    """Asks for a new job's version and options. `uploads_of` reads the files."""
+class JobReadingFields(forms.Form):
+    """Asks how to read a job's file."""
 
-    input_url = forms.CharField(
-        label="Or an address",
-        required=False,
-        widget=forms.TextInput({"placeholder": "s3://bucket/rows.parquet"}),
-        help_text="A file or a folder in a bucket that this server may read.",
-    )
-    model = forms.CharField(
-        widget=forms.TextInput({"list": "refs", "autocomplete": "off"}),
-        help_text="As iris, iris@staging or iris@3. The job stays on the version that this is now.",
-    )
-    format = forms.ChoiceField(
-        label="Results as",
-        choices=[("csv", "CSV"), ("jsonl", "JSON Lines"), ("parquet", "Parquet")],
-    )
-    keep = _ColumnNamesField(
-        label="Columns to keep",
-        required=False,
-        help_text="Written beside each result. Separate names with commas, or write * for all. "
-        "If this is empty, the columns that are ids are kept.",
-    )
-    outputs = _ColumnNamesField(required=False, help_text="Empty for all.")
-    parameters = forms.CharField(required=False, help_text='For every row, as {"top_k": 3}.')
-    output_url = forms.CharField(
-        label="Also write to",
-        required=False,
-        widget=forms.TextInput({"placeholder": "s3://bucket/scored.csv"}),
-        help_text="A file in a bucket that this server may write.",
-    )
-    overwrite = forms.BooleanField(
-        label="Overwrite", required=False, help_text="Replace a file that is at that address."
-    )
-    callback_url = forms.CharField(
-        label="Callback URL", required=False, help_text="Is told when the job ends."
-    )
     sheet = forms.CharField(required=False, help_text="If several sheets of a workbook have data.")
     encoding = forms.CharField(
         required=False,
@@ -79,7 +47,7 @@ class StartJobForm(PageForm):
             ("ymd", "Year first (ymd): 24/12/31"),
         ],
     )
-    columns = _ColumnNamesField(
+    columns = ColumnNamesField(
         label="Vector's columns",
         required=False,
         help_text="For a model that takes one vector and does not name its elements: the columns "
@@ -99,6 +67,50 @@ class StartJobForm(PageForm):
         ],
     )
 
+    def reading(self) -> list[forms.BoundField]:
+        """Return the fields that say how to read the file."""
+        names = ("sheet", "encoding", "decimal", "date_order", "columns", "input_format")
+        return [self[name] for name in names]
+
+
+class StartJobForm(JobReadingFields, PageForm):
+    """Asks for a new job's version and options. `uploads_of` reads the files."""
+
+    input_url = forms.CharField(
+        label="Or an address",
+        required=False,
+        widget=forms.TextInput({"placeholder": "s3://bucket/rows.parquet"}),
+        help_text="A file or a folder in a bucket that this server may read.",
+    )
+    model = forms.CharField(
+        widget=forms.TextInput({"list": "refs", "autocomplete": "off"}),
+        help_text="As iris, iris@staging or iris@3. The job stays on the version that this is now.",
+    )
+    format = forms.ChoiceField(
+        label="Results as",
+        choices=[("csv", "CSV"), ("jsonl", "JSON Lines"), ("parquet", "Parquet")],
+    )
+    keep = ColumnNamesField(
+        label="Columns to keep",
+        required=False,
+        help_text="Written beside each result. Separate names with commas, or write * for all. "
+        "If this is empty, the columns that are ids are kept.",
+    )
+    outputs = ColumnNamesField(required=False, help_text="Empty for all.")
+    parameters = forms.CharField(required=False, help_text='For every row, as {"top_k": 3}.')
+    output_url = forms.CharField(
+        label="Also write to",
+        required=False,
+        widget=forms.TextInput({"placeholder": "s3://bucket/scored.csv"}),
+        help_text="A file in a bucket that this server may write.",
+    )
+    overwrite = forms.BooleanField(
+        label="Overwrite", required=False, help_text="Replace a file that is at that address."
+    )
+    callback_url = forms.CharField(
+        label="Callback URL", required=False, help_text="Is told when the job ends."
+    )
+
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         if not settings.BATCHLINE_JOB_INPUT_URLS:
@@ -115,11 +127,6 @@ class StartJobForm(PageForm):
         names = ["model", "format", "keep", "outputs", "parameters"]
         names += ["output_url", "overwrite", "callback_url"]
         return [self[name] for name in names if name in self.fields]
-
-    def reading(self) -> list[forms.BoundField]:
-        """Return the fields that say how to read the file."""
-        names = ("sheet", "encoding", "decimal", "date_order", "columns", "input_format")
-        return [self[name] for name in names]
 
 
 def initial_of(job: Job) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from registry.models import ApiKey
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 _API_UPLOADS = re.compile(r"/api/v1/models/[^/]+/(versions|optimizations)/?")
+_LABELLED = re.compile(r"/api/v1/models/[^/]+/(evaluations|datasets)/?")
 # Enough for the log-in form, which is all that an anonymous caller may send.
 _ANONYMOUS_BYTES = 2**16
 # Django gives each request a thread, and most a connection to the database.
@@ -114,7 +115,8 @@ async def _limit(request: Request, size: int) -> tuple[int, str]:
     path = request.scope["path"]
     if path.startswith("/api/v1/"):
         caller = await cached_caller(await bearer(request))
-        if path.rstrip("/") == "/api/v1/jobs":
+        is_labelled = caller.scope == ApiKey.Scope.MANAGE and _LABELLED.fullmatch(path)
+        if is_labelled or path.rstrip("/") == "/api/v1/jobs":
             return settings.BATCHLINE_MAX_JOB_BYTES, "BATCHLINE_MAX_JOB_BYTES"
         uploads = caller.scope == ApiKey.Scope.MANAGE and _API_UPLOADS.fullmatch(path)
         return upload if uploads else ordinary

@@ -22,10 +22,7 @@ class LocalJobs:
     ) -> JobData:
         url = {"input_url": path} if is_bucket_url(path) else {}
         options, maker = read_options(fields | url), lifecycle.Maker("cli")
-        try:
-            shared_redis().ping()
-        except REDIS_ERRORS:
-            raise Unavailable("Redis cannot be reached; start `batchline up`") from None
+        check_redis()
         if url:
             return describe_job(lifecycle.create_job(ref, [], options, maker, callback_url))
         with as_one_file(Path(path)) as one, one.open("rb") as file:
@@ -48,6 +45,14 @@ class LocalJobs:
     def cancel(self, id: str) -> JobData:
         lifecycle.cancel(job := _find(id))
         return describe_job(job)
+
+
+def check_redis() -> None:
+    """Raise Unavailable if Redis is away, since a new job would then wait for ever."""
+    try:
+        shared_redis().ping()
+    except REDIS_ERRORS:
+        raise Unavailable("Redis cannot be reached; start `batchline up`") from None
 
 
 def _find(id: str) -> Job:

@@ -1,5 +1,7 @@
 """Defines a model's versions, and the stored files that they run."""
 
+from typing import Any
+
 import msgspec
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -143,6 +145,11 @@ class ModelVersion(Leased):
     @inspection.setter
     def inspection(self, inspection: InspectionResult) -> None:
         self.findings_json = msgspec.json.encode(inspection).decode()
+
+    def latest_evaluations(self) -> list[Any]:
+        """Return the evaluations whose metrics the version has: the latest of each prefix."""
+        done = self.evaluations.filter(status="done").exclude(prefix="").defer("report_json")
+        return list({each.prefix: each for each in done.order_by("prefix", "ended_at")}.values())
 
     def snapshot(self) -> Version:
         """Return a frozen copy, which web processes and workers use without the database."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import msgspec
 from django.core.files.storage import FileSystemStorage, storages
 from django.db import transaction
-from django.db.models import ProtectedError, RestrictedError
+from django.db.models import ProtectedError, QuerySet, RestrictedError
 from django.utils.text import slugify
 
 from batchline.core.errors import BadRequest, BatchlineError, Conflict, NotFound
@@ -30,12 +31,20 @@ def keep_dataset(
 ) -> Dataset:
     """Keep a file with a model, or return the data set that has that file and those options.
 
-    Without a `name` it gets the file's, and a part of its digest if that is taken.
+    Without a `name` it gets the file's, and a number if that is taken.
     """
     if not fields.get("label"):
-        raise BadRequest("name the column that holds the labels", "label")
+        raise BadRequest("name the column that holds the labels, with the option `label`")
     with uploaded(model, sent, fields, who, name) as dataset, transaction.atomic():
-        return save_kept(dataset, may_rename=not name)
+        RegisteredModel.lock(model.pk)
+        kept = [] if name else list(kept_by(model))
+        for each in kept:
+            if (each.digest, each.options) == (dataset.digest, dataset.options):
+                return each
+        stem, taken = dataset.name[:58], {each.name for each in kept}
+        names = chain([dataset.name], (f"{stem}-{number}" for number in count(2)))
+        dataset.name = next(each for each in names if each not in taken)
+        return save_kept(dataset)
 
 
 @contextmanager
@@ -47,7 +56,7 @@ def uploaded(
     if name:
         check_name(name, "data set")
     if not sent:
-        raise BadRequest("send the file of labelled rows", "file")
+        raise BadRequest("give a file of labelled rows, or a kept data set", "file")
     jobs.check_size(sum(file.seek(0, 2) for _, file in sent))
     with jobs.as_one(sent, parse(given).job) as (file_name, file, options):
         assert file
@@ -68,36 +77,41 @@ def uploaded(
         version_files.delete_if_unused(artifact)
 
 
-def save_kept(dataset: Dataset, may_rename: bool = False) -> Dataset:
+def save_kept(dataset: Dataset) -> Dataset:
     """Save a data set as kept, in the caller's transaction, or return the one that it repeats."""
+    if earlier := check_name_free(dataset):
+        return earlier
+    dataset.kept = True
+    dataset.save()
+    return dataset
+
+
+def check_name_free(dataset: Dataset) -> Dataset | None:
+    """Raise Conflict unless a data set can be kept by its name. Return the one that it repeats."""
     RegisteredModel.lock(dataset.model_id)
-    kept = {each.name: each for each in dataset.model.datasets.filter(kept=True)}
-    others = [f"{dataset.name[:50]}-{dataset.digest[:6]}"] if may_rename else []
-    others += [f"{name}-{number}" for name in others for number in range(2, MAX_DATASETS + 2)]
-    for name in (dataset.name, *others):
-        earlier = kept.get(name)
-        if earlier is None:
-            if len(kept) >= MAX_DATASETS:
-                raise Conflict(f"{dataset.model} has {MAX_DATASETS} data sets; delete one")
-            dataset.name, dataset.kept = name, True
-            dataset.save()
-            return dataset
-        if (earlier.digest, earlier.options) == (dataset.digest, dataset.options):
-            return earlier
-    other = "options" if kept[dataset.name].digest == dataset.digest else "rows"
-    raise Conflict(
-        f"{dataset.model} has a data set {dataset.name} with other {other}; choose another name, "
-        "or delete that one"
-    )
+    kept = kept_by(dataset.model)
+    earlier = kept.filter(name=dataset.name).first()
+    if earlier is None and kept.count() >= MAX_DATASETS:
+        raise Conflict(f"{dataset.model} keeps {MAX_DATASETS} data sets; delete one")
+    if earlier and (earlier.digest, earlier.options) != (dataset.digest, dataset.options):
+        other = "options" if earlier.digest == dataset.digest else "rows"
+        raise Conflict(
+            f"{dataset.model} keeps a data set {dataset.name} with other {other}; choose another "
+            "name, or delete that one"
+        )
+    return earlier
+
+
+def kept_by(model: RegisteredModel) -> QuerySet[Dataset]:
+    return model.datasets.filter(kept=True).select_related("artifact")
 
 
 def find_dataset(model: RegisteredModel, name: str) -> Dataset:
-    kept = model.datasets.filter(kept=True).select_related("artifact", "model")
-    found = kept.filter(name=name).first() if name.isprintable() else None
-    if found is None:
-        has = ", ".join(each.name for each in kept) or "none"
-        raise NotFound(f"{model} keeps no data set {name[:80]!r}; it has {has}")
-    return found
+    kept = {each.name: each for each in kept_by(model)}
+    if name not in kept:
+        has = ", ".join(kept) or "none"
+        raise NotFound(f"no file or data set {name[:80]!r}; the data sets of {model} are: {has}")
+    return kept[name]
 
 
 @transaction.atomic

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 from django.db import transaction
+from django.db.models import QuerySet
 
 from batchline.core.errors import BadRequest, Conflict, InvalidInput, NotFound
 from batchline.core.names import Ref
@@ -16,7 +17,7 @@ from inference.jobs import files
 from inference.jobs import lifecycle as jobs
 from inference.models import Job
 from inference.quality.evaluation import datasets, records
-from inference.quality.evaluation.options import given_options, parse
+from inference.quality.evaluation.options import PASSING_OPTIONS, given_options, parse
 from inference.quality.evaluation.scoring import answers_in
 from inference.quality.metrics.answers import Answers
 from registry.models import Dataset, Evaluation, RegisteredModel
@@ -28,22 +29,34 @@ from registry.versions.resolve import find_model, find_version
 _TERMS = ("label", "sheet", "positive", "parameters")
 
 
+def start(version: Version, sent: datasets.Sent, fields: Mapping[str, Any], who: str) -> Evaluation:
+    """Start an evaluation on a labelled file, or on the kept data set that `fields` name."""
+    fields = dict(fields)
+    if not (name := fields.pop("dataset", "")):
+        if sent and not fields.get("label"):
+            raise BadRequest("name the column that holds the labels, with the option `label`")
+        return evaluate_file(version, sent, fields, who)
+    if sent:
+        raise BadRequest("give a file or a kept data set, not both", "dataset")
+    if fields.get("save_as"):
+        raise BadRequest("only a file can be saved; this data set is kept already", "save_as")
+    return evaluate(version, datasets.find_dataset(find_model(version.model), name), who, fields)
+
+
 def evaluate_file(
-    version: Version, sent: datasets.Sent, fields: Mapping[str, Any], who: str, save_as: str = ""
+    version: Version, sent: datasets.Sent, fields: Mapping[str, Any], who: str
 ) -> Evaluation:
-    """Start an evaluation on a file, which is deleted at the end unless it is saved by a name.
+    """Start an evaluation on a file, which is then deleted, unless it succeeds and has `save_as`.
 
     Without the field `label` the rows are only run, for the receivers of `scoring.rows_ran`.
     """
-    parse(given_options(fields)).for_job(version.signature)
-    model = find_model(version.model)
-    # A split is a question about one evaluation, and no part of the data set.
-    own = {**fields, "by": ""}
-    with datasets.uploaded(model, sent, own, who, save_as) as dataset, transaction.atomic():
-        if save_as:
-            dataset = datasets.save_kept(dataset)
-        else:
-            dataset.save()
+    options = parse(given_options(fields))
+    options.for_job(version.signature)
+    model, name = find_model(version.model), options.save_as
+    with datasets.uploaded(model, sent, _lasting(fields), who, name) as new, transaction.atomic():
+        dataset = (name and datasets.check_name_free(new)) or new
+        if dataset is new:
+            new.save()
         return evaluate(version, dataset, who, fields)
 
 
@@ -85,9 +98,8 @@ def find_or_evaluate(version: Version, dataset: Dataset, who: str) -> Evaluation
     steps = plan_of(version).steps if version.inspection.graph else {}
     earlier = dataset.evaluations.filter(version__uid=version.uid)
     for each in earlier.exclude(status=Evaluation.Status.FAILED):
-        same = {name: v for name, v in each.options.items() if name != "by"} == dataset.options
         whole = each.report.get("error_counts", {}).keys() <= {InvalidInput.code}
-        if same and whole and each.steps == steps:
+        if whole and each.steps == steps and _lasting(each.options) == dataset.options:
             return each
     return evaluate(version, dataset, who)
 
@@ -101,15 +113,25 @@ def read_answers(evaluation: Evaluation) -> Answers:
     return answers_in(table, evaluation)
 
 
+def evaluations_of(
+    model: RegisteredModel, version: int | None = None, dataset: str = ""
+) -> QuerySet[Evaluation]:
+    """Return a model's evaluations that have labels, newest first."""
+    rows = Evaluation.objects.filter(version__model=model).exclude(prefix="")
+    rows = rows.filter(version__number=version) if version else rows
+    rows = rows.filter(dataset_name=storable(dataset)) if dataset else rows
+    large = ("version__config_json", "version__findings_json", "version__chosen_json")
+    return rows.select_related("version__model", "dataset").defer(*large)
+
+
 def find_evaluation(model: RegisteredModel, uid: str) -> Evaluation:
     """Return an evaluation by its id, or by the first 8 characters of it."""
-    rows = Evaluation.objects.filter(version__model=model).exclude(prefix="")
-    rows = rows.select_related("version__model", "dataset")
+    rows = evaluations_of(model)
     found = list(rows.filter(uid__startswith=uid)[:2]) if uid.isalnum() and uid[7:] else []
     if not found:
         raise NotFound(f"{model} has no evaluation {uid[:80]!r}")
     if found[1:]:
-        raise BadRequest(f"several evaluations begin with {uid}; give the whole id")
+        raise NotFound(f"several evaluations begin with {uid}; give the whole id")
     return found[0]
 
 
@@ -130,5 +152,10 @@ def clean_up() -> None:
     for job in Job.objects.filter(owner=Job.EVALUATIONS).exclude(status__in=Job.OPEN):
         jobs.delete(job)
     spare = Dataset.objects.filter(kept=False)
+    # Each is read first, since a deletion would lock SQLite's file even if it finds nothing.
     for dataset in spare.exclude(evaluations__status=Evaluation.Status.RUNNING):
-        datasets.delete_dataset(dataset)
+        dataset.delete()
+
+
+def _lasting(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in PASSING_OPTIONS}

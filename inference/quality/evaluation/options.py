@@ -18,6 +18,8 @@ Name = Annotated[str, Meta(max_length=256)]
 JOB_OPTIONS = (
     "input_format", "columns", "decimal", "date_order", "sheet", "encoding", "parameters",
 )  # fmt: skip
+# Those of one evaluation, which a data set does not remember.
+PASSING_OPTIONS = ("by", "save_as")
 # A version that ranks its classes is asked for all their scores, unless it has more than these.
 MAX_RANKED_CLASSES = 100
 
@@ -33,6 +35,8 @@ class EvaluationOptions(Options, frozen=True):
     positive: Name = ""
     # The labels that stand for the model's classes, in the model's order.
     classes: Names = ()
+    # The name by which the file is kept, if its evaluation succeeds.
+    save_as: Name = ""
     job: JobOptions = JobOptions()
 
     def task_of(self, signature: Signature) -> Task:

@@ -65,7 +65,7 @@ class RowFailure(TypedDict):
 class Report(RowCounts):
     """All that an evaluation found. `undefined` has the reason for each metric that is absent."""
 
-    task: TaskKind
+    task: TaskKind | None
     outputs: list[str]
     # Those of the confusion matrix.
     classes: list[str]
@@ -80,17 +80,42 @@ class Report(RowCounts):
     notes: list[str]
 
 
+def empty_report() -> Report:
+    """Return the report of an evaluation that is not done."""
+    return {
+        "rows": 0,
+        "evaluated": 0,
+        "failed": 0,
+        "unlabelled": 0,
+        "unknown": 0,
+        "task": None,
+        "outputs": [],
+        "classes": [],
+        "average": None,
+        "positive": None,
+        "metrics": {},
+        "undefined": {},
+        "error_counts": {},
+        "failures": [],
+        "unknown_labels": {},
+        "groups": [],
+        "notes": [],
+    }
+
+
 def make_report(answers: Answers, split: pa.Array | None) -> Report:
     """Return a report that lacks only what the job knows: its errors and notes."""
     values, undefined = measure(answers)
     metrics: MetricValues = {**values}  # type: ignore[typeddict-item]
-    classifies, classes = answers.task.kind == "classification", []
+    classifies = answers.task.kind == "classification"
+    classes: list[str] = []
     if classifies and (matrix := confusion_matrix(answers)):
         classes, metrics["confusion_matrix"] = matrix
     elif classifies:
         undefined["confusion_matrix"] = f"more than {MAX_MATRIX_CLASSES} classes occur"
     positive = None if answers.positive is None else answers.classes[answers.positive]
     return {
+        **empty_report(),
         **_counts(answers),
         "task": answers.task.kind,
         "outputs": list(answers.task.outputs),
@@ -99,19 +124,18 @@ def make_report(answers: Answers, split: pa.Array | None) -> Report:
         "positive": positive,
         "metrics": metrics,
         "undefined": undefined,
-        "error_counts": {},
-        "failures": [],
         "unknown_labels": {
             label[:_LONGEST_VALUE]: count
             for label, count in answers.unknown_labels.most_common(_MOST_LISTED)
         },
         "groups": [] if split is None else _groups(answers, split),
-        "notes": [],
     }
 
 
 def check_labels(answers: Answers, column: str) -> None:
     """Raise BadRequest, with the likely cause, if no row's label can be judged."""
+    if answers.task.kind == "classification" and not answers.task.classes:
+        _check_overlap(answers, column)
     if answers.count(Outcome.JUDGED):
         return
     if not answers.unknown_labels:
@@ -129,6 +153,18 @@ def check_labels(answers: Answers, column: str) -> None:
         "order with the option `classes`",
         "label",
     )
+
+
+def _check_overlap(answers: Answers, column: str) -> None:
+    """Refuse labels that have nothing in common with the answers of a version without classes."""
+    judged = answers.outcomes == Outcome.JUDGED
+    given, said = np.unique(answers.truth[judged]), np.unique(answers.predicted[judged])
+    if min(len(given), len(said)) > 1 and not np.isin(given, said).any():
+        labels, classes = (listed(answers.classes[at] for at in each) for each in (given, said))
+        raise BadRequest(
+            f"the version answers {classes}, and no label is one of those; {column} has {labels}",
+            "label",
+        )
 
 
 def _counts(answers: Answers) -> RowCounts:

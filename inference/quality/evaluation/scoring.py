@@ -19,7 +19,7 @@ from inference.jobs.readers.numbers import NotationFinder
 from inference.jobs.readers.rows import OutputDialect
 from inference.jobs.results import ERROR_CODE
 from inference.models import Job
-from inference.quality.evaluation import records
+from inference.quality.evaluation import datasets, records
 from inference.quality.evaluation.options import parse
 from inference.quality.evaluation.report import Report, check_labels, make_report
 from inference.quality.metrics.answers import Answers, Outcome, line_up
@@ -54,18 +54,22 @@ def finish(
     """Compute and store the metrics, in one transaction with `end_job`."""
     rows_ran.send(Evaluation, evaluation=evaluation, job=job, path=path)
     report = results = None
+    dataset, saves = evaluation.dataset, "save_as" in evaluation.options
+    assert dataset
     if evaluation.label:
         table = _joined(tables).replace_schema_metadata(
             {"delimiter": OutputDialect(**job.dialect).delimiter}
         )
         report = _report(evaluation, table)
         report["notes"] = list(job.notes)
-        if evaluation.dataset and evaluation.dataset.kept:
+        if dataset.kept or saves:
             results = _store(table)
     try:
         with transaction.atomic():
             RegisteredModel.lock(evaluation.version.model_id)
             end_job()
+            if saves:
+                evaluation.dataset = datasets.save_kept(dataset)
             if report:
                 metrics = report["metrics"].items()
                 evaluation.metrics = {name: v for name, v in metrics if isinstance(v, float)}
@@ -94,6 +98,8 @@ def answers_in(table: pa.Table, evaluation: Evaluation) -> Answers:
     finder = NotationFinder(options.job.decimal, delimiter, options.job.input_format == "excel")
     if task.kind == "regression" and labels.type in (pa.string(), pa.large_string()):
         finder.observe([(options.label, labels)], table["row"].to_numpy() - 1)
+        # A job has these delimiters only if the inputs' cells have decimal commas.
+        finder.mark = finder.mark or ("," if delimiter in "\t|" else None)
     return line_up(task, labels, outputs, finder.decide())
 
 

@@ -23,7 +23,7 @@ from inference.quality.metrics.labels import (
     key_of,
     text_of,
 )
-from inference.quality.metrics.tasks import Task, positive_class
+from inference.quality.metrics.tasks import Task, is_score_name, positive_class
 
 MAX_UNLISTED_CLASSES = 1000
 # How far rounding, to 16 bits at worst, may move a sum of probabilities.
@@ -98,8 +98,12 @@ def line_up(
     Labels may be of any type, or their texts. `notation` is that of numbers that are text.
     """
     given = as_arrow(labels)
+    if pa.types.is_fixed_size_list(given.type) and given.type.list_size == 1:
+        given = _first(given)
     columns = {name: as_arrow(outputs[name]) for name in task.outputs}
     if task.kind == "classification":
+        if _gives_classes_as_floats(task, columns):
+            task = Task(task.kind, task.scores, names=task.names, positive=task.positive)
         return _classified(task, given, columns)
     predicted = as_numbers(_first(columns[task.prediction]))[0]
     truth, empty = as_numbers(given, notation)
@@ -110,9 +114,18 @@ def line_up(
     )
 
 
+def _gives_classes_as_floats(task: Task, columns: Mapping[str, pa.Array]) -> bool:
+    """Return whether the one number that was taken for a score is always a whole number."""
+    if task.prediction or is_score_name(task.scores):
+        return False
+    scores = _matrix(columns[task.scores])
+    return scores is not None and scores.shape[1] == 1 and not np.nan_to_num(scores % 1).any()
+
+
 def _classified(task: Task, labels: pa.Array, columns: Mapping[str, pa.Array]) -> Answers:
     spellings, codes = distinct(labels)
-    scores, unscored = None, "the version gives no probabilities"
+    scores: Array | None = None
+    unscored = "the version gives no probabilities"
     if task.scores and not task.ranked:
         scores, unscored = _matrix(columns[task.scores]), "the rows differ in their scores' number"
     is_single = scores is not None and scores.shape[1] == 1
@@ -135,7 +148,8 @@ def _classified(task: Task, labels: pa.Array, columns: Mapping[str, pa.Array]) -
     else:
         own = own or range(scores.shape[1])
         # A logit is on the second class's side from 0, and a probability from one half.
-        is_logit = is_single and "logit" in task.scores.lower()
+        is_outside = (np.abs(scores - 0.5) > 0.5 + _ROUNDING).any()
+        is_logit = is_single and (is_outside or "logit" in task.scores.lower())
         predicted = (scores[:, 1] > 0).astype(int) if is_logit else scores.argmax(1)
     if task.names and len(task.names) != len(own):
         raise BadRequest(f"the version has {len(own)} classes", "classes")
@@ -189,7 +203,7 @@ def _unlisted_classes(
         return range(width), True
     index = ClassIndex(said)
     others = {key_of(text): text.strip() for text in labels if not is_absent(text)}
-    unsaid = [text for text in others.values() if index.find(text) is None]
+    unsaid = [] if task.names else [text for text in others.values() if index.find(text) is None]
     if scores is not None:
         # Either of two scores that tie may have been the best.
         clear = (picks >= 0) & ((scores == scores.max(1, keepdims=True)).sum(1) == 1)
@@ -201,8 +215,14 @@ def _unlisted_classes(
             rest = [name for name in (*said, *unsaid) if name not in seen.values()]
             if len(seen) == width or (len(seen) == width - 1 and len(rest) == 1):
                 return [seen[at] if at in seen else rest[0] for at in range(width)], True
+    if task.names:
+        raise BadRequest(
+            "the version's classes have no known order; list them as `classes` of its output, in "
+            "its signature",
+            "classes",
+        )
     classes = [*said, *unsaid]
-    if len(classes) > MAX_UNLISTED_CLASSES:
+    if len(classes) > MAX_UNLISTED_CLASSES and not task.ranked:
         raise BadRequest(
             f"the labels and answers have over {MAX_UNLISTED_CLASSES} different values; if they "
             "are amounts, set the option `task` to regression"

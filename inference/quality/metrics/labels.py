@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from inference.jobs.readers.keeping import in_full
 from inference.jobs.readers.tables import decoded, is_number
 
 Label = str | int | float | bool
-Column = pa.Array | pa.ChunkedArray | Array | Sequence[object]
+Column: TypeAlias = pa.Array | pa.ChunkedArray | Array | Sequence[object]
 
 # A comma before three digits may separate thousands, so it is no decimal mark here.
 _NUMBER = re.compile(r"[+-]?[0-9]{1,40}(\.[0-9]{0,40}|,[0-9]{1,2})?(e[+-]?[0-9]{1,3})?")

@@ -100,6 +100,10 @@ def positive_class(classes: Sequence[Label], chosen: str = "") -> int | None:
     return found
 
 
+def is_score_name(output: str) -> bool:
+    return bool(_SCORE_NAME.search(output))
+
+
 def _choose(specs: dict[str, TensorSpec], kind: TaskKind | None) -> TensorSpec:
     """Return the output that holds the prediction."""
     if {"labels", "scores"} <= specs.keys():
@@ -192,7 +196,7 @@ def _is_label(spec: TensorSpec) -> bool:
 
 
 def _holds_scores(spec: TensorSpec) -> bool:
-    named = bool(_SCORE_NAME.search(spec.name) or (spec.classes and not _is_label(spec)))
+    named = is_score_name(spec.name) or bool(spec.classes and not _is_label(spec))
     return spec.datatype in FLOATS and len(spec.shape) <= 1 and named
 
 

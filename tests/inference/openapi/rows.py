@@ -37,6 +37,10 @@ def _rows(stack, model):
     wait(f"jobs/{job['id']}", "done")
     optimization = api("POST", f"models/{model}/optimizations", json={"version": 1})["id"]
     api("POST", f"models/{model}/optimizations/{optimization}/cancel")
+    labelled = {"data": {"label": "y"}, "files": {"file": ("rows.csv", b"x,y\n1,2\n")}}
+    api("POST", f"models/{model}/datasets", **labelled)
+    evaluation = api("POST", f"models/{model}/evaluations", json={"version": 1, "dataset": "rows"})
+    wait(f"models/{model}/evaluations/{evaluation['id']}", "done")
     return {
         **dict.fromkeys(["model", "name", "ref", "deliveries/{id}"], model),
         **dict.fromkeys(["number", "version", "champion"], 1),
@@ -45,6 +49,8 @@ def _rows(stack, model):
         "any": "any",
         "moves/{number}": api("GET", f"models/{model}/moves")["results"][0]["id"],
         "optimizations/{id}": optimization,
+        "evaluations/{id}": evaluation["id"],
+        "datasets/{name}": "rows",
         "keys/{name}": api("POST", "keys", json={"name": model, "models": [model]})["name"],
         "requests/{id}": request["id"],
         "lookup/{id}": request["id"],

@@ -142,3 +142,11 @@ def test_logits_choose_the_class_and_give_no_log_loss():
     assert measure(one).values == {"accuracy": 1, "f1": 1, "roc_auc": 1}
     two = line_up(task_of([("y", "FP32", (2,))]), [1, 0], {"y": [[0, 0.2], [9.0, 5]]})
     assert measure(two).values == {"accuracy": 1, "f1": 1}
+
+
+@pytest.mark.parametrize("said", [[0.0, 1.0, 2.0], [-0.3, 0.2, 1.5], [0.2, 0.6, 0.9]])
+def test_one_float_is_a_class_a_margin_or_a_probability_by_its_values(said):
+    labels = [0, 1, 2 if said[2] == 2 else 1]
+    answers = line_up(task_of([("y", "FP32", ())], kind=C), np.array([labels]).T, {"y": said})
+    assert measure(answers).values["accuracy"] == 1
+    assert ("log_loss" in measure(answers).values) == (said[0] > 0)
