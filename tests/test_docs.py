@@ -51,7 +51,7 @@ def test_the_config_page_names_every_key():
     )
 
 
-def test_the_metrics_page_lists_every_metric_with_its_type(redis_client):
+def test_the_metrics_page_lists_every_metric_with_its_type(db, redis_client):
     served = re.findall(r"^# TYPE (\w+) (\w+)", exposition(lambda _: True).decode(), re.MULTILINE)
     listed = re.findall(r"^\| `(\w+)` \| (\w+) \|", reference("metrics"), re.MULTILINE)
     assert sorted(listed) == sorted(served)

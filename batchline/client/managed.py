@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from batchline.client import challengers, downloading, optimizing, prediction_log, reports, tuning
+from batchline.client import challengers, downloading, drift, optimizing, prediction_log, reports, tuning
 from batchline.client.management import RemoteRegistry
 from batchline.client.mlflow_import import importer
 from batchline.client.versions import delete_version, edit_version, version
@@ -84,6 +84,12 @@ class ManagementCalls:
     stop_challenger = _ManagementCall(RemoteRegistry.stop_challenger)
     comparison = _ManagementCall(RemoteRegistry.comparison)
     forget_comparison = _ManagementCall(RemoteRegistry.forget_comparison)
+
+    reference = _ManagementCall(drift.reference)
+    set_reference = _ManagementCall(drift.set_reference)
+    remove_reference = _ManagementCall(drift.remove_reference)
+    ignore_drift = _ManagementCall(drift.ignore_drift)
+    drift = _ManagementCall(drift.drift)
 
     keys = _ManagementCall(RemoteRegistry.keys)
     create_key = _ManagementCall(RemoteRegistry.create_key)

@@ -45,7 +45,7 @@ def optimize(
     name, number = number_of(registry, ref)
     given = {"sheet": sheet, "encoding": encoding, "decimal": decimal, "date_order": date_order}
     options = {key: value for key, value in given.items() if value}
-    with _as_file(registry, name, number, data) as file:
+    with as_file(registry, name, number, data) as file:
         started = registry.start_optimization(name, number, file, allow_loss, options)
     try:
         ended = _wait(registry, started, progress)
@@ -84,7 +84,8 @@ def _wait(registry: Registry, found: Data, progress: Callable[[str], object]) ->
 
 
 @contextmanager
-def _as_file(registry: Registry, name: str, number: int, data: Any) -> Iterator[Path | None]:
+def as_file(registry: Registry, name: str, number: int, data: Any) -> Iterator[Path | None]:
+    """Provide a path as one file, or rows that are drawn from data in memory as JSON Lines."""
     if data is None:
         yield None
     elif isinstance(data, str | os.PathLike):
@@ -94,7 +95,7 @@ def _as_file(registry: Registry, name: str, number: int, data: Any) -> Iterator[
             yield file
     else:
         if (signature := registry.version(name, number)["signature"]) is None:
-            raise Conflict(f"{name}@{number} is not ready; only a ready version can be optimized")
+            raise Conflict(f"{name}@{number} is not ready; only a ready version can run data")
         try:
             rows = as_inputs(draw_rows(data)[0], parse_options(signature, Signature).inputs)
         except BadRequest as error:

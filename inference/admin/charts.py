@@ -61,7 +61,7 @@ def _chart(
 ) -> Chart:
     points = series["points"]
     stacks = [[measure(point) or 0 for _, _, measure in measures] for point in points]
-    top = _round_up(max(map(sum, stacks)))
+    top = round_up(max(map(sum, stacks)))
     layers = []
     for level, (label, colour, _) in enumerate(measures):
         bars = (
@@ -83,7 +83,7 @@ def _chart(
     return Chart(title, layers, marks, [times[0], times[len(times) // 2], "now"], tips)
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float) -> float:
     """Round up to a number whose half is round too, for the marks of the axis."""
     if not value:
         return 1

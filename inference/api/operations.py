@@ -50,9 +50,15 @@ async def _status(request: Request) -> Reply:
 
 
 async def _metrics(request: Request) -> Reply:
+    def expose(caller: Caller) -> bytes:
+        try:
+            return metrics.exposition(caller.may_use)
+        finally:
+            connection.close()
+
     caller = await current_caller(request.token)
     await serving_context().flush_counts()
-    text = await asyncio.to_thread(metrics.exposition, caller.may_use)
+    text = await asyncio.to_thread(expose, caller)
     return Reply(text, content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -37,6 +37,7 @@ from inference.jobs.results import ERROR_CODE, render
 from inference.jobs.sender import JobSender
 from inference.jobs.window import JobWindow
 from inference.models import Job
+from inference.quality.drift import reference
 from inference.quality.evaluation import datasets, scoring
 from inference.quality.evaluation import lifecycle as evaluations
 from registry.artifacts.ownership import may_delete
@@ -51,6 +52,8 @@ logger = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 0.4
 _BEATS_PER_SURVEY = 5
+
+scoring.rows_ran.connect(reference.keep_profiles)
 
 
 def feed(job: Job, sender: JobSender) -> None:

@@ -1,7 +1,17 @@
 """Defines the database models of the inference app."""
 
 from inference.models.assessment import Assessment
+from inference.models.drift import DriftScore, DriftWatch, Reference
 from inference.models.job import Job, JobPart
 from inference.models.log import LogErasure, LogFile
 
-__all__ = ["Assessment", "Job", "JobPart", "LogErasure", "LogFile"]
+__all__ = [
+    "Assessment",
+    "DriftScore",
+    "DriftWatch",
+    "Job",
+    "JobPart",
+    "LogErasure",
+    "LogFile",
+    "Reference",
+]

@@ -3,9 +3,11 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
+from django.db import DatabaseError, InterfaceError
 from prometheus_client import generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -20,6 +22,7 @@ from batchline.core.errors import BatchlineError
 from batchline.store.membership import survey
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.telemetry.counters import read_counts
+from inference.quality.drift import watch as drift
 from registry.redis_client import shared_redis
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 60, 600)
@@ -107,6 +110,9 @@ class _TotalsCollector(Collector):
         )
         yield from (FIRST_TOKEN_TIME.family(rolling), TOKEN_RATE.family(rolling))
         yield from self._gauges(totals)
+        # Only these need the database, and the others matter most when it is down.
+        with suppress(DatabaseError, InterfaceError):
+            yield from drift.gauges(self._may_see)
 
     def _gauges(self, totals: dict[str, Counter[str]]) -> Iterator[Metric]:
         workers, queues = survey(shared_redis())

@@ -8,7 +8,13 @@ from batchline.core.names import LIVE
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.telemetry.series import Counts
 from inference.observability import health
-from inference.observability.problems import Problem, of_deliveries, of_releases, of_traffic
+from inference.observability.problems import (
+    Problem,
+    of_deliveries,
+    of_drift,
+    of_releases,
+    of_traffic,
+)
 from inference.observability.traffic import (
     RECENT_SECONDS,
     MaySee,
@@ -68,7 +74,9 @@ def overview(may_see: MaySee = sees_all) -> Overview:
     ]
     for model in models:
         problems += of_traffic(model["name"], model["traffic"], model["oldest_seconds"])
-    problems += (problem for problem in of_releases() if may_see(problem["model"] or ""))
+    problems += (
+        problem for problem in (*of_releases(), *of_drift()) if may_see(problem["model"] or "")
+    )
     if may_see is sees_all:
         problems += of_deliveries()
     troubled = {problem["model"] for problem in problems}

@@ -14,6 +14,7 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from inference.observability.traffic import RECENT_SECONDS, Traffic
+from inference.quality.drift.watch import drifting
 from registry.models import AliasMove, ModelVersion
 from registry.models.delivery import Delivery
 
@@ -35,6 +36,7 @@ class Problem(TypedDict):
         "canary",
         "approval",
         "deliveries",
+        "drift",
     ]
     model: str | None
     message: str
@@ -90,6 +92,12 @@ def of_releases() -> Iterator[Problem]:
     ):
         message = f"version {number} failed: {_brief(error)}"
         yield {"kind": "version", "model": model, "message": message}
+
+
+def of_drift() -> Iterator[Problem]:
+    """Yield each version that had drifted at its last check."""
+    for model, message in drifting():
+        yield {"kind": "drift", "model": model, "message": message}
 
 
 def of_deliveries() -> Iterator[Problem]:

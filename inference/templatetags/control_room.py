@@ -58,5 +58,6 @@ def _remedy_url(problem: Problem, ids: dict[str, int]) -> str:
         return reverse("admin:registry_delivery_changelist") + "?status__exact=failed"
     if (pk := ids.get(problem["model"] or "")) is None:
         return ""
-    page = "model_failures" if problem["kind"] == "failures" else "registry_registeredmodel_change"
+    own = {"failures": "model_failures", "drift": "model_drift"}
+    page = own.get(problem["kind"], "registry_registeredmodel_change")
     return reverse(f"admin:{page}", args=[pk])

@@ -1,6 +1,6 @@
-"""Manages webhooks, which tell other systems when an alias changes."""
+"""Manages webhooks, which tell other systems when an alias changes or a version drifts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from django.db import IntegrityError, transaction
 
@@ -15,7 +15,7 @@ MAX_WEBHOOKS = 100
 
 
 def add_webhook(name: str, url: str, models: Sequence[str] = (), created_by: str = "") -> Webhook:
-    """Create a webhook for the moves of `models`, or of all models if that is empty."""
+    """Create a webhook for the events of `models`, or of all models if that is empty."""
     check_name(name, "webhook")
     names = sorted({check_name(model, "model") for model in models})
     deliveries.check_callback_url(url)
@@ -38,8 +38,12 @@ def find_webhook(name: str) -> Webhook:
 
 
 def announce_move(move: AliasMove) -> None:
+    event, subject = f"{move.kind}.{move.status}", f"{move.model}@{move.alias}"
+    announce(move.model.name, event, describe_move(move), subject)
+
+
+def announce(model: str, event: str, payload: Mapping[str, object], subject: str) -> None:
     """Queue a delivery to each matching webhook. They go out only if the transaction commits."""
     for webhook in Webhook.objects.all():
-        if not webhook.model_names or move.model.name in webhook.model_names:
-            event, subject = f"{move.kind}.{move.status}", f"{move.model}@{move.alias}"
-            deliveries.send(webhook.url, event, describe_move(move), subject)
+        if not webhook.model_names or model in webhook.model_names:
+            deliveries.send(webhook.url, event, payload, subject)

@@ -49,7 +49,7 @@ def test_the_image_asks_for_real_extras_and_is_sent_every_package():
     assert set(project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]) <= set(sent)
 
 
-def test_queries_use_real_metrics_labels_and_codes(stack, redis_client):
+def test_queries_use_real_metrics_labels_and_codes(db, stack, redis_client):
     counts = Counter({"items:ok": 1, "refused:unavailable": 1, "tokens:prompt": 1})
     add_counts(redis_client, {"iris@1": counts})
     on_gpu = Membership(redis_client, "gpu.1")

@@ -12,7 +12,7 @@ from batchline.core.data.tensors import FLOATS, Array
 from batchline.core.samples.sample import ColumnProfile
 
 # A value is listed only if this many rows have it, and a text only up to this length.
-_MIN_COUNT, _MAX_LENGTH = 5, 80
+MIN_COUNT, MAX_LENGTH = 5, 80
 _MAX_TOP = 100
 # A longer vector gets one profile for all its elements.
 _MAX_ELEMENTS = 1024
@@ -26,6 +26,19 @@ def profile_columns(columns: Sequence[Column]) -> dict[str, tuple[ColumnProfile,
     if count > _TOO_MANY:
         return {}
     return {c.spec.name: _profiles(c, 100 if count <= _MANY else 10) for c in columns}
+
+
+def rounding_of(profile: ColumnProfile) -> float:
+    """Return the step to which a profile's quantiles may have been rounded, or 0 if to none."""
+    quantiles = profile.quantiles
+    repeats = profile.distinct * MIN_COUNT <= profile.count - profile.missing
+    if profile.measure != "value" or repeats or not quantiles:
+        return 0
+    # Rounding may have narrowed the range a little.
+    half = (quantiles[-1] / 2 - quantiles[0] / 2) * 1.01
+    widest = math.floor(math.log10(half)) - 2 if half > 0 else 0
+    steps = (10.0**power for power in (widest, widest - 1) if power > 0)
+    return next((step for step in steps if all(each % step == 0 for each in quantiles)), 0)
 
 
 def _by_element(column: Column) -> bool:
@@ -58,7 +71,7 @@ def _of_numbers(numbers: Array, whole: bool, steps: int) -> ColumnProfile:
     commonest = np.argsort(-counts, kind="stable")[: min(steps, _MAX_TOP)]
     top = _top([((int if whole else float)(values[at]), int(counts[at])) for at in commonest])
     spread = _spread(numbers, steps)
-    if len(values) > 1 and len(values) * _MIN_COUNT > counts.sum() and (values % 1 == 0).all():
+    if len(values) > 1 and len(values) * MIN_COUNT > counts.sum() and (values % 1 == 0).all():
         # These may be ids, so no quantile is more exact than a thousandth of their range.
         digits = 2 - math.floor(math.log10(values[-1] / 2 - values[0] / 2))
         spread["quantiles"] = tuple(round(each, digits) for each in spread["quantiles"])
@@ -82,5 +95,5 @@ def _top(commonest: Sequence[tuple[Any, int]]) -> tuple[tuple[Any, int], ...]:
     return tuple(
         (value, count)
         for value, count in commonest
-        if count >= _MIN_COUNT and len(str(value)) <= _MAX_LENGTH
+        if count >= MIN_COUNT and len(str(value)) <= MAX_LENGTH
     )
