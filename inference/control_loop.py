@@ -18,6 +18,8 @@ from inference.jobs.feeders import Feeders
 from inference.observability import traffic
 from inference.quality.evaluation import lifecycle as evaluations
 from inference.quality.log import upkeep as log_upkeep
+from inference.quality.requirements import enforcement
+from inference.quality.requirements.assessments import Assessors
 from inference.serving.callbacks import tell_ended
 from registry import deliveries
 from registry.deliveries.sender import DeliverySender
@@ -34,6 +36,9 @@ STEPS: dict[Step, float] = {
     Feeders().tend: 0.4,
     lifecycle.prune: min(settings.BATCHLINE_JOB_TTL_SECONDS, 600),
     evaluations.clean_up: 60,
+    enforcement.judge_moves: 0.4,
+    enforcement.look_ahead: 2,
+    Assessors().tend: 0.4,
     traffic.record: 1,
     log_upkeep.tend: 5,
     log_upkeep.repair: 600,

@@ -28,7 +28,15 @@ from registry.changes import announce_change
 from registry.deliveries import webhooks
 from registry.models import AliasMove, Webhook
 from registry.queries import describe, listing
-from registry.releases import aliases, approvals, challengers, consequences, evidence, history
+from registry.releases import (
+    aliases,
+    approvals,
+    challengers,
+    consequences,
+    evidence,
+    history,
+    requirements,
+)
 from registry.releases.consequences import Action
 from registry.sources import prepare
 from registry.versions import edits, import_records, optimizations, publish
@@ -231,6 +239,17 @@ class LocalRegistry(Registry):
 
     def unprotect(self, name: str, alias: str, reason: str = "") -> Data:
         return _outcome(approvals.request_unprotect(name, alias, self._who, reason))
+
+    def requirements(self, name: str, alias: str = "") -> list[Data]:
+        rows = requirements.of_model(name, alias)
+        return [dict(requirements.describe_requirement(row)) for row in rows]
+
+    def add_requirement(self, name: str, alias: str, **fields: Any) -> Data:
+        row = requirements.add(name, alias, self._who, **fields)
+        return dict(requirements.describe_requirement(row))
+
+    def remove_requirement(self, name: str, requirement: int, reason: str = "") -> Data:
+        return _outcome(requirements.request_removal(name, requirement, self._who, reason))
 
     def decide(self, name: str, move: int, verdict: str, comment: str = "") -> Data:
         row = history.find_move(find_model(name), move)

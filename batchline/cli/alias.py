@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from batchline.cli import _moves, _records
+from batchline.cli import _moves, _records, _requirements
 from batchline.cli._records import NUMBER, given, show
 from batchline.cli._registry import open_registry
 
@@ -21,12 +21,16 @@ _comment = click.option("--comment", default="", metavar="TEXT", help="Why, for 
 
 @click.group("alias")
 def command() -> None:
-    """Move aliases, protect them, and read their history.
+    """Move aliases, guard them, and read their history.
 
     \b
     Example:
       batchline alias set iris live 2
     """
+
+
+for each in _requirements.COMMANDS:
+    command.add_command(each)
 
 
 @command.command("set")

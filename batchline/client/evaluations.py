@@ -135,7 +135,7 @@ def keep_dataset(
     registry: RemoteRegistry, model: str, data: Any, *, label: str, name: str = "", **options: Any
 ) -> Data:
     """Keep a labelled file, folder or DataFrame with a model, and return the data set."""
-    with _as_file(data) as file:
+    with as_file(data) as file:
         return RemoteEvaluations(registry).keep(model, file, options | {"label": label}, name)
 
 
@@ -160,7 +160,7 @@ def run(
     if names_dataset(data):
         found = service.start(ref, None, {**options, "dataset": data})
     else:
-        with _as_file(data) as file:
+        with as_file(data) as file:
             found = service.start(ref, file, options)
     started, warning = time.monotonic(), None
     try:
@@ -202,7 +202,7 @@ def as_fields(options: Mapping[str, Any]) -> dict[str, str | list[str]]:
 
 
 @contextmanager
-def _as_file(data: Any) -> Iterator[Path]:
+def as_file(data: Any) -> Iterator[Path]:
     if isinstance(data, str | os.PathLike):
         if not Path(data).exists():
             raise BadRequest(f"no file {str(data)[:200]!r}")

@@ -218,6 +218,15 @@ class Registry(Protocol):
     def unprotect(self, name: str, alias: str, reason: str = "") -> Data:
         """Ask to lift an alias's protection, and return the move, which awaits approval."""
 
+    def requirements(self, name: str, alias: str = "") -> list[Data]:
+        """List the requirements of one alias, or of all of the model's."""
+
+    def add_requirement(self, name: str, alias: str, **fields: Any) -> Data:
+        """Add a requirement to an alias, and return it. `fields` are its terms and a `reason`."""
+
+    def remove_requirement(self, name: str, requirement: int, reason: str = "") -> Data:
+        """Remove a requirement by its id, and return the move, which may await approval."""
+
     def decide(self, name: str, move: int, verdict: str, comment: str = "") -> Data:
         """Approve, reject or withdraw a move, and return it. `verdict` is one of those verbs."""
 

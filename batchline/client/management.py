@@ -180,6 +180,16 @@ class RemoteRegistry(Registry):
     def unprotect(self, name: str, alias: str, reason: str = "") -> Data:
         return self._send("POST", f"{_alias(name, alias)}/unprotect", {"reason": reason})
 
+    def requirements(self, name: str, alias: str = "") -> list[Data]:
+        return self._all(f"{_model(name)}/requirements", alias=alias)
+
+    def add_requirement(self, name: str, alias: str, **fields: Any) -> Data:
+        return self._send("POST", f"{_model(name)}/requirements", {"alias": alias, **fields})
+
+    def remove_requirement(self, name: str, requirement: int, reason: str = "") -> Data:
+        route = f"{_model(name)}/requirements/{requirement}"
+        return dict(self._call("DELETE", route, params={"reason": reason}))
+
     def decide(self, name: str, move: int, verdict: str, comment: str = "") -> Data:
         route = f"{_model(name)}/moves/{move}/{verdict}"
         return self._send("POST", route, {"comment": comment}, no_timeout=True)

@@ -106,14 +106,18 @@ def point_alias(registry: Registry, name: str, alias: str, number: int, **option
     """
     try:
         return registry.set_alias(name, alias, number, **options)
-    except Conflict:
+    except Conflict as refusal:
+        followed = False
         while True:
             moves = [move for move in registry.moves(name, alias) if move["kind"] == "move"]
             if not moves or moves[0]["version"] != number:
                 raise
             if moves[0]["status"] in ("done", "awaiting"):
                 return moves[0]
-            if moves[0]["status"] != "pending":
+            if followed and moves[0]["error"]:
+                cause = f"was not moved to version {number}: {moves[0]['error']}"
+                raise Conflict(f"{name}@{alias} {cause}") from refusal
+            if not (followed := moves[0]["status"] in ("evaluating", "pending")):
                 raise
             time.sleep(0.2)
 

@@ -121,18 +121,21 @@ class MovePages(ReadOnlyPages[AliasMove]):
                     form.refuse(error)
                 else:
                     return redirect(request.path)
-        if awaiting and move.kind != AliasMove.Kind.UNPROTECT:
+        if awaiting and move.changes_answers:
             alias = aliases.find_alias(move.model, move.alias)
             shown |= evidence(alias, move.model.versions.get(number=move.candidate))
+        if move.status == AliasMove.Status.EVALUATING:
+            shown["evaluated"] = move.model.versions.get(number=move.candidate)
+        policy = POLICIES.get(move.kind)
         return self.render(
             request,
             "move",
             f"{move.model}@{move.alias}: {move.summary}",
             move=move,
             form=form,
-            terms=move.details and parse_options(move.details, POLICIES[move.kind]).in_words(),
+            terms=policy and parse_options(move.details, policy).in_words(),
             warmings=move.warmings.all(),
-            warning=move.status == AliasMove.Status.PENDING and why_unserved(move.pool),
+            warning=move.status in AliasMove.UNDER_WAY and why_unserved(move.pool),
             may_approve=may_approve,
             may_withdraw=mover and approvals.is_requester(move, user),
             **shown,

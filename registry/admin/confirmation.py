@@ -55,7 +55,7 @@ def confirm(
     consequences: Callable[[], Sequence[str]],
     act: Callable[..., str | None],
     back: str,
-    form_class: type[PageForm] = ReasonForm,
+    form_class: Callable[[Any], PageForm] = ReasonForm,
     danger: bool = False,
     **context: Any,
 ) -> HttpResponse:

@@ -13,6 +13,7 @@ from registry.api.keys import KeyViewSet
 from registry.api.logs import LogViewSet
 from registry.api.models import NameChangeViewSet, RegisteredModelViewSet
 from registry.api.optimizations import OptimizationViewSet
+from registry.api.requirements import RequirementViewSet
 from registry.api.versions import VersionViewSet
 from registry.api.webhooks import WebhookViewSet
 
@@ -25,6 +26,7 @@ router.register("models", RegisteredModelViewSet, "model")
 router.register(f"{_MODEL}/versions", VersionViewSet, "version")
 router.register(f"{_MODEL}/optimizations", OptimizationViewSet, "optimization")
 router.register(f"{_MODEL}/aliases", AliasViewSet, "alias")
+router.register(f"{_MODEL}/requirements", RequirementViewSet, "requirement")
 router.register(f"{_MODEL}/moves", MoveViewSet, "move")
 router.register(f"{_MODEL}/comparisons/(?P<champion>[^/]+)", ComparisonViewSet, "comparison")
 router.register(f"{_MODEL}/import-records", ImportRecordViewSet, "import-record")

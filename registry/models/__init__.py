@@ -15,6 +15,7 @@ from registry.models.model import RegisteredModel, VersionCounter
 from registry.models.optimization import Optimization
 from registry.models.other_name import NameChange, OtherName
 from registry.models.proof import Proof
+from registry.models.requirement import Requirement
 from registry.models.sample import StoredSample
 from registry.models.version import Artifact, ModelVersion
 from registry.models.webhook import Webhook
@@ -41,6 +42,7 @@ __all__ = [
     "OtherName",
     "Proof",
     "RegisteredModel",
+    "Requirement",
     "StoredSample",
     "UnannouncedChange",
     "VersionCounter",

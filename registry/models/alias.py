@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 from django.db import models
 
 from batchline.core.errors import Conflict
+from batchline.core.releases.requirements import RequirementTerms
 from registry.models.fields import Leased, validate_name
 from registry.models.model import RegisteredModel
 from registry.models.version import ModelVersion
@@ -35,15 +36,17 @@ class Alias(models.Model):
 
 
 class AliasMove(Leased):
-    """One attempt to change an alias. It may await approval, and is pending during its gate.
+    """One attempt to change an alias. It is pending during its gate.
 
+    Before that it may await approval, and then be evaluated against the alias's requirements.
     Once it has ended it is history, and nothing changes it.
     """
 
     class Status(models.TextChoices):
-        """Where a move stands. It is open while it awaits approval or its gate is pending."""
+        """Where a move stands. The first three are open."""
 
         AWAITING = "awaiting"
+        EVALUATING = "evaluating"
         PENDING = "pending"
         DONE = "done"
         FAILED = "failed"
@@ -54,7 +57,8 @@ class AliasMove(Leased):
         """What a move changes.
 
         Only MOVE changes the alias's version. The other kinds have the alias's current version in
-        both `from_number` and `to_number`.
+        both `from_number` and `to_number`. A requirement's alias may not exist, and `to_number` is
+        then 0.
         """
 
         MOVE = "move"
@@ -65,8 +69,12 @@ class AliasMove(Leased):
         CANARY_ROLLBACK = "canary_rollback", "Canary rolled back"
         SHADOW = "shadow"
         SHADOW_END = "shadow_end", "Shadow ended"
+        REQUIRE = "require", "Requirement added"
+        UNREQUIRE = "unrequire", "Requirement removed"
 
-    OPEN = (Status.AWAITING, Status.PENDING)
+    # An alias has at most one move in these.
+    UNDER_WAY = (Status.EVALUATING, Status.PENDING)
+    OPEN = (Status.AWAITING, *UNDER_WAY)
 
     model = models.ForeignKey(RegisteredModel, models.CASCADE, related_name="moves")
     alias = models.CharField(max_length=63, validators=[validate_name])
@@ -77,7 +85,7 @@ class AliasMove(Leased):
     # The alias was taken away from `to_number`. No gate runs for that.
     is_removal = models.BooleanField(default=False)
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.MOVE)
-    # A canary's or a shadow's version, and its options.
+    # A challenger's version, and its options; or a requirement's `id`, `terms` and `digest`.
     challenger = models.PositiveIntegerField(null=True)
     details = models.JSONField(default=dict)
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
@@ -103,7 +111,9 @@ class AliasMove(Leased):
         indexes = [models.Index(fields=["status", "pool"])]
         constraints = [
             models.UniqueConstraint(
-                fields=["model", "alias"], condition=models.Q(status="pending"), name="one_move"
+                fields=["model", "alias"],
+                condition=models.Q(status__in=["evaluating", "pending"]),
+                name="one_move",
             )
         ]
 
@@ -124,13 +134,18 @@ class AliasMove(Leased):
         return self.challenger or self.to_number
 
     @property
+    def changes_answers(self) -> bool:
+        """Whether the alias's callers would get the candidate's answers."""
+        return self.kind in (self.Kind.MOVE, self.Kind.CANARY)
+
+    @property
     def refusal(self) -> str:
         """Say what became of the alias if the move did not go through."""
         if self.kind == self.Kind.MOVE:
             return f"was not moved to version {self.to_number}"
         if self.challenger:
             return f"did not get version {self.challenger} as its {self.kind}"
-        return "stays protected"
+        return "keeps its requirement" if self.kind == self.Kind.UNREQUIRE else "stays protected"
 
     @property
     def cause(self) -> str:
@@ -152,6 +167,9 @@ class AliasMove(Leased):
     @property
     def summary(self) -> str:
         """Describe the change in a few words, for the history."""
+        if self.kind in (self.Kind.REQUIRE, self.Kind.UNREQUIRE):
+            terms = RequirementTerms(**self.details["terms"]).in_words()
+            return f"{self.get_kind_display().lower()}: {terms}"
         if self.kind != self.Kind.MOVE:
             challenger = f": version {self.challenger}" if self.challenger else ""
             share = f" at {self.details['percent']:g}%" if "percent" in self.details else ""

@@ -155,7 +155,7 @@ class AliasData(TypedDict):
 
 
 class MoveData(TypedDict):
-    """An entry in an alias's history: a move, or a change of its protection, canary or shadow."""
+    """An entry in an alias's history: a move, or another change of the alias."""
 
     id: int
     model: str
@@ -378,7 +378,7 @@ def describe_move(move: AliasMove) -> MoveData:
         "alias": move.alias,
         "kind": move.kind,
         "summary": move.summary,
-        "version": None if move.is_removal else move.to_number,
+        "version": None if move.is_removal else move.to_number or None,
         "previous_version": move.from_number,
         "rollback": move.is_rollback,
         "challenger": move.challenger,

@@ -1,7 +1,7 @@
 """Moves aliases from one version to another.
 
-A move is requested, then approved if the alias is protected. Workers then run its gate, and the
-alias switches only if the gate passes.
+A move is requested, then approved if the alias is protected, and then evaluated if the alias has
+requirements. Workers then run its gate, and the alias switches only if the gate passes.
 """
 
 import time
@@ -13,7 +13,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from batchline.core.errors import Conflict, Forbidden, NotFound
-from batchline.core.names import Ref, check_name
+from batchline.core.names import FIRST_READY, LIVE, Ref, check_name
 from registry.auth.people import person_of
 from registry.changes import announce_change
 from registry.models import Alias, AliasMove, Challenger, ModelVersion, RegisteredModel
@@ -21,6 +21,7 @@ from registry.models.fields import new_uid, storable
 from registry.releases import history
 from registry.releases.compatibility import breaking_changes
 from registry.versions.pipelines import refuse_if_needed, why_move_breaks
+from registry.versions.pools import why_unserved
 from registry.versions.resolve import find_model, find_version
 
 Kind, Status = AliasMove.Kind, AliasMove.Status
@@ -58,13 +59,29 @@ def request_rollback(
 ) -> AliasMove:
     """Request a move that undoes the latest one not yet undone.
 
-    Breaking changes are recorded on the move, and do not stop it.
+    Breaking changes are recorded on the move, and do not stop it. Nor do the alias's requirements,
+    or a move that is under way, which fails.
     """
     expire_moves()
     with transaction.atomic():
-        row = lock_for_change(model, alias, expected)
+        row = lock_for_change(model, alias, expected, is_rollback=True)
         number = earlier_version(find_alias(row, alias)).number
         return _start(row, alias, number, requested_by, reason, True, is_rollback=True)
+
+
+def set_first_live(version: ModelVersion) -> None:
+    """Give `live` to a version that has just become ready, if the model has never had that alias.
+
+    If `live` has requirements, this only starts a move. The caller must hold the model's lock.
+    """
+    model, by = version.model, version.created_by
+    if model.moves.filter(alias=LIVE, kind=Kind.MOVE, status=Status.DONE).exists():
+        return
+    if not model.requirements.filter(alias=LIVE).exists():
+        alias = Alias.objects.create(model=model, name=LIVE, version=version)
+        history.record(alias, by=by, reason=FIRST_READY, from_number=None)
+    elif not model.moves.filter(alias=LIVE, status__in=AliasMove.UNDER_WAY).exists():
+        _start(model, LIVE, version.number, by, FIRST_READY, False)
 
 
 def request_trial(
@@ -170,7 +187,7 @@ def wait_for_move(move: AliasMove) -> AliasMove:
     A move that awaits approval is returned immediately.
     """
     pause = 0.02
-    while move.status == Status.PENDING:
+    while move.status in AliasMove.UNDER_WAY:
         time.sleep(pause)
         pause = min(pause * 1.3, 0.5)
         expire_moves()
@@ -195,7 +212,7 @@ def finish_move(move: AliasMove, error: str = "") -> None:
     version = pending.model.versions.filter(number=move.candidate).first()
     if version is None:
         error = f"version {move.candidate} was deleted"
-    elif not error and move.kind in (Kind.MOVE, Kind.CANARY):
+    elif not error and move.changes_answers:
         # A pipeline may have been saved while the gate ran.
         error = why_move_breaks(move.model.name, move.alias, move.candidate)
     history.advance(pending, Status.FAILED if error else Status.DONE, error=storable(error)[:4000])
@@ -204,21 +221,58 @@ def finish_move(move: AliasMove, error: str = "") -> None:
     history.notify(pending)
 
 
+@transaction.atomic
+def finish_evaluation(move: AliasMove, error: str = "") -> None:
+    """Start the gate of a move that meets its requirements, or fail it. Later calls do nothing."""
+    RegisteredModel.lock(move.model_id)
+    if row := AliasMove.objects.filter(pk=move.pk, status=Status.EVALUATING).first():
+        if error:
+            _fail(row, error)
+        else:
+            history.advance(row, Status.PENDING, **gate_fields(row))
+
+
+def gate_fields(move: AliasMove) -> dict[str, Any]:
+    """Return the fields with which a move that has waited goes on."""
+    # The version may have changed pools meanwhile.
+    pool = move.model.versions.get(number=move.candidate).pool
+    return {"pool": pool, "lease_owner": "", "leased_until": timezone.now()}
+
+
+def set_off(model: RegisteredModel, alias: str, kind: str, is_rollback: bool) -> str:
+    """Clear the way for a move that needs no more approval, and return its first status."""
+    if is_rollback:
+        for move in model.moves.filter(alias=alias, status__in=AliasMove.UNDER_WAY):
+            _fail(move, "a rollback overtook it")
+    elif kind != Kind.SHADOW and model.requirements.filter(alias=alias).exists():
+        return Status.EVALUATING
+    return Status.PENDING
+
+
 def expire_moves() -> None:
-    """Fail the pending moves that no worker has held a lease on for `UNCLAIMED`."""
+    """Fail the moves under way that no process has held a lease on for `UNCLAIMED`."""
     overdue = timezone.now() - UNCLAIMED
-    for move in AliasMove.objects.filter(status=Status.PENDING, leased_until__lt=overdue):
-        finish_move(move, f"no worker of the pool {move.pool!r} took it; start `batchline worker`")
+    for move in AliasMove.objects.filter(status__in=AliasMove.UNDER_WAY, leased_until__lt=overdue):
+        if move.status == Status.PENDING:
+            remedy = "start `batchline worker`"
+            finish_move(move, f"no worker of the pool {move.pool!r} took it; {remedy}")
+        else:
+            cause = why_unserved(move.pool) or "no web process ran it; start `batchline serve`"
+            finish_evaluation(move, f"its evaluation could not go on: {cause}")
 
 
-def lock_for_change(model: str, alias: str, expected: int | None = None) -> RegisteredModel:
+def lock_for_change(
+    model: str, alias: str, expected: int | None = None, is_rollback: bool = False
+) -> RegisteredModel:
     """Lock the model for this transaction, so that one of its aliases can change, and return it.
 
-    Raise Conflict if a gate of the alias is running, or if the alias is not at version `expected`.
+    Raise Conflict if a move of the alias is under way, or if the alias is not at version
+    `expected`. Only another rollback is in a rollback's way.
     """
     row = find_model(model)
     RegisteredModel.lock(row.pk)
-    if row.moves.filter(alias=storable(alias), status=Status.PENDING).exists():
+    under_way = row.moves.filter(alias=storable(alias), status__in=AliasMove.UNDER_WAY)
+    if (under_way.filter(is_rollback=True) if is_rollback else under_way).exists():
         raise Conflict(f"{model}@{alias} is being moved already; wait for that to end")
     if expected is not None:
         numbers = row.aliases.filter(name=storable(alias)).values_list("version__number", flat=True)
@@ -262,7 +316,7 @@ def _start(
     change: dict[str, Any] = {"kind": kind, "to_number": number, "challenger": None}
     if kind != Kind.MOVE:
         change |= {"to_number": current, "challenger": number}
-    breaking, status = [], Status.PENDING
+    breaking, status = [], ""
     if kind != Kind.SHADOW:
         refused = f"{model}@{name} cannot move to version {number}"
         if cause := why_move_breaks(model.name, name, number):
@@ -283,7 +337,7 @@ def _start(
         is_rollback=is_rollback,
         details=details or {},
         breaking=[storable(sentence) for sentence in breaking],
-        status=status,
+        status=status or set_off(model, name, kind, is_rollback),
         pool=version.pool,
         requested_by=requested_by,
         reason=reason,
@@ -315,6 +369,9 @@ def _start_challenger(move: AliasMove, version: ModelVersion) -> None:
 def _outdate_requests(switch: AliasMove) -> None:
     """Fail the requests that await approval, because the alias changed after they were made."""
     for move in switch.model.moves.filter(alias=switch.alias, status=Status.AWAITING):
-        error = f"while it awaited approval, the alias changed: {switch.summary}"
-        history.advance(move, Status.FAILED, error=error)
-        history.notify(move)
+        _fail(move, f"while it awaited approval, the alias changed: {switch.summary}")
+
+
+def _fail(move: AliasMove, error: str) -> None:
+    history.advance(move, Status.FAILED, error=storable(error)[:4000])
+    history.notify(move)

@@ -43,20 +43,22 @@ def request_unprotect(model: str, alias: str, by: str, reason: str = "") -> Alia
 def approve(move: AliasMove, by: str, comment: str = "") -> AliasMove:
     """Approve a request and start its gate. `aliases.wait_for_move` waits for the outcome.
 
-    A request to lift protection has no gate, and is done immediately.
+    A request to lift protection or to remove a requirement has no gate, and is done immediately.
     """
     aliases.expire_moves()
     with transaction.atomic():
         _expect(move, Status.AWAITING)
         if cause := why_not_approver(move, by):
             raise Forbidden(cause)
-        model = aliases.lock_for_change(move.model.name, move.alias)
+        model = aliases.lock_for_change(move.model.name, move.alias, is_rollback=move.is_rollback)
         if move.kind == Kind.UNPROTECT:
             model.aliases.filter(name=move.alias).update(protected=False)
             return _decide(move, Status.DONE, by, comment)
-        # The version may have changed pools while the request waited.
-        pool = model.versions.get(number=move.candidate).pool
-        return _decide(move, Status.PENDING, by, comment, pool=pool, leased_until=timezone.now())
+        if move.kind == Kind.UNREQUIRE:
+            model.requirements.filter(pk=move.details["id"]).delete()
+            return _decide(move, Status.DONE, by, comment)
+        status = aliases.set_off(model, move.alias, move.kind, move.is_rollback)
+        return _decide(move, status, by, comment, **aliases.gate_fields(move))
 
 
 @transaction.atomic

@@ -9,7 +9,7 @@ from typing import Literal
 
 from batchline.core.errors import BadRequest
 from batchline.core.names import LIVE, check_name
-from registry.models import Alias, AliasMove, Challenger, ModelVersion, RegisteredModel
+from registry.models import Alias, AliasMove, Challenger, ModelVersion, RegisteredModel, Requirement
 from registry.releases import aliases
 from registry.releases.challengers import find_challenger
 from registry.releases.compatibility import breaking_changes
@@ -27,6 +27,11 @@ Action = Literal[
     "shadow_end",
 ]
 _APPROVAL = "Nothing changes until a second person approves."
+OF_REQUIRING = [
+    "Each move and each canary of the alias must meet this first. A rollback need not.",
+    "A canary that runs now is judged too, and ends if it fails.",
+    "If the alias is protected, removing the requirement takes a second person.",
+]
 
 
 def of_action(
@@ -36,20 +41,31 @@ def of_action(
     if number is None and action in ("move", *Challenger.Kind.values):
         raise BadRequest(f"a {action} needs one", "version")
     if action == "move" and not model.aliases.filter(name=check_name(name, "alias")).exists():
-        return [f"The new alias {model}@{name} answers with version {number}."]
+        made = f"The new alias {model}@{name} answers with version {number}."
+        return [made, *_required(model, name, number)]
     alias = aliases.find_alias(model, name)
     asks = alias.protected and action in ("move", "canary", "unprotect")
     if action == "rollback":
         asks = aliases.rollback_needs_approval(alias)
-    return [*[_APPROVAL] * asks, *_effects(alias, action, number or 0)]
+    required = _required(model, name, number) if action in ("move", "canary") else []
+    return [*[_APPROVAL] * asks, *_effects(alias, action, number or 0), *required]
+
+
+def of_unrequiring(requirement: Requirement) -> list[str]:
+    """Return what asking to remove a requirement would do."""
+    return [*[_APPROVAL] * bool(requirement.protected_alias), _unrequired(requirement)]
 
 
 def of_approval(move: AliasMove) -> list[str]:
     """Return what approving a request would do, which is nothing unless it awaits approval."""
     if move.status != AliasMove.Status.AWAITING:
         return []
+    if move.kind == AliasMove.Kind.UNREQUIRE:
+        return [*map(_unrequired, move.model.requirements.filter(pk=move.details["id"]))]
     alias = aliases.find_alias(move.model, move.alias)
-    return list(_effects(alias, move.kind, move.candidate))
+    is_judged = move.changes_answers and not move.is_rollback
+    required = _required(move.model, move.alias, move.candidate) if is_judged else []
+    return [*_effects(alias, move.kind, move.candidate), *required]
 
 
 def of_forgetting(champion: ModelVersion, challenger: ModelVersion) -> list[str]:
@@ -79,11 +95,16 @@ def _effects(alias: Alias, action: str, number: int) -> Iterator[str]:
     elif action == "rollback":
         earlier = aliases.earlier_version(alias)
         yield from _move(alias, earlier.number)
+        moves = alias.model.moves.filter(alias=alias.name, status__in=AliasMove.UNDER_WAY)
+        for move in moves.filter(is_rollback=False):
+            yield f"The move that is under way ({move.summary}) fails."
         for change in breaking_changes(alias.version.snapshot(), earlier.snapshot()):
             yield f"This may break callers: {change}."
     elif action == "remove":
         yield from _losses(alias)
         yield "Its history is kept, but an alias that takes its name cannot roll back into it."
+        if alias.model.requirements.filter(alias=alias.name).exists():
+            yield "Its requirements stay, and hold for an alias that takes its name."
     elif action == "protect":
         yield f"A second person must approve each move and each canary of {alias}."
         yield "Lifting the protection takes a second person too, so you cannot undo this alone."
@@ -98,6 +119,17 @@ def _effects(alias: Alias, action: str, number: int) -> Iterator[str]:
                 yield "The canary's counts start again from zero."
     else:
         yield from _stop(find_challenger(alias.model.name, alias.name, action.removesuffix("_end")))
+
+
+def _required(model: RegisteredModel, alias: str, number: int | None) -> list[str]:
+    return [
+        f"First, version {number} must have {row.terms.in_words()}."
+        for row in model.requirements.filter(alias=alias)
+    ]
+
+
+def _unrequired(row: Requirement) -> str:
+    return f"A version can then get {row.model}@{row.alias} without {row.terms.in_words()}."
 
 
 def _stop(row: Challenger) -> Iterator[str]:

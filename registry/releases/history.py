@@ -76,7 +76,7 @@ def notify(move: AliasMove) -> None:
 
     Call it inside the transaction that set the status.
     """
-    if move.status != AliasMove.Status.PENDING:
+    if move.status not in AliasMove.UNDER_WAY:
         announce_move(move)
 
 

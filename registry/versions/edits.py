@@ -248,7 +248,7 @@ def _check_example(signature: Signature, example: Example, place: str) -> None:
 
 def _check_pool(version: ModelVersion, pool: str) -> None:
     for move in _open_moves(version.model, version.number):
-        if move.status == AliasMove.Status.PENDING:
+        if move.status in AliasMove.UNDER_WAY:
             raise Conflict(f"wait for a move of {move.alias} that is under way", "pool")
     if (version.aliases.exists() or version.challenges.exists()) and (reason := why_unserved(pool)):
         raise Conflict(f"an alias points at {version}, and {reason}", "pool")

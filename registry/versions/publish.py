@@ -19,21 +19,14 @@ from batchline.core.config.runtime_kinds import choose_runtime, runs_code
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.errors import Conflict, Forbidden
 from batchline.core.metadata import Registration
-from batchline.core.names import FIRST_READY, LIVE, check_name
+from batchline.core.names import check_name
 from batchline.core.versions import InspectionResult
 from batchline.translators import translator_is_code
 from registry.artifacts import version_files
-from registry.models import (
-    Alias,
-    AliasMove,
-    Artifact,
-    ModelVersion,
-    RegisteredModel,
-    VersionCounter,
-)
+from registry.models import Artifact, ModelVersion, RegisteredModel, VersionCounter
 from registry.models.fields import storable
 from registry.models.version import check_choices
-from registry.releases import history
+from registry.releases.aliases import set_first_live
 from registry.versions import samples
 from registry.versions.choices import Choices
 from registry.versions.metadata import FIELDS, check_metadata, set_metadata
@@ -190,9 +183,7 @@ def mark_ready(version: ModelVersion, config: VersionConfig, inspection: Inspect
     row.inspection = inspection
     row.status = ModelVersion.Status.READY
     row.save()
-    if not row.model.moves.filter(alias=LIVE, status=AliasMove.Status.DONE).exists():
-        alias = Alias.objects.create(model=row.model, name=LIVE, version=row)
-        history.record(alias, by=row.created_by, reason=FIRST_READY, from_number=None)
+    set_first_live(row)
     return True
 
 

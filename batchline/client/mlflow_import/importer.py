@@ -267,7 +267,8 @@ class _ModelImport:
         """Move `live`, if it is on an imported version only because that one was ready first."""
         if LIVE in self._records[_MODEL_KEY].get("aliases", {}):
             return
-        moves = self._registry.moves(self._name, LIVE, "done")
+        done = self._registry.moves(self._name, LIVE, "done")
+        moves = [move for move in done if move["kind"] not in ("require", "unrequire")]
         if [move["reason"] for move in moves] != [FIRST_READY]:
             return
         if (now := moves[0]["version"]) == number:
