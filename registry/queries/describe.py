@@ -122,6 +122,17 @@ class OptimizationData(TypedDict):
     finished_at: Time | None
 
 
+class EvaluationSummary(TypedDict):
+    """The evaluation that gave a version its metrics `prefix/name`, and its data set's SHA-256."""
+
+    id: str
+    prefix: str
+    dataset: str
+    digest: str
+    label: str
+    metrics: dict[str, float]
+
+
 class VersionData(VersionSummary):
     """A version in full. Both signatures are null until the version is ready."""
 
@@ -136,6 +147,7 @@ class VersionData(VersionSummary):
     proof: ProofData | None
     sample: SampleSummary | None
     optimization: OptimizationData | None
+    evaluations: list[EvaluationSummary]
     artifact: ArtifactData | None
 
 
@@ -296,6 +308,17 @@ def describe_version(version: ModelVersion) -> VersionData:
         "proof": describe_proof(version),
         "sample": describe_sample(version),
         "optimization": describe_optimization(made_by) if made_by else None,
+        "evaluations": [
+            {
+                "id": each.uid,
+                "prefix": each.prefix,
+                "dataset": each.dataset_name,
+                "digest": each.digest,
+                "label": each.label,
+                "metrics": dict(sorted(each.metrics.items())),
+            }
+            for each in version.latest_evaluations()
+        ],
         "artifact": None
         if artifact is None
         else {
