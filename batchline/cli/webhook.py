@@ -8,7 +8,7 @@ from batchline.cli._registry import open_registry
 
 @click.group("webhook")
 def command() -> None:
-    """Have moves of aliases announced to other systems.
+    """Announce moves and drift to other systems.
 
     \b
     Example:
