@@ -114,3 +114,19 @@ def test_agent_runs_its_tools_and_answers(responses, streamed, output_type, expe
     outputs = [i.output for i in first.new_items if isinstance(i, agents.ToolCallOutputItem)]
     assert outputs == ["sun in Paris", "240 euros"]
     assert second.final_output
+
+
+def test_agent_hands_off(responses, streamed):
+    async def run():
+        async with openai.AsyncOpenAI(**ADDRESS) as client:
+            kind = agents.OpenAIResponsesModel if responses else agents.OpenAIChatCompletionsModel
+            planner = agents.Agent(name="Planner", model=kind(MODEL, client), output_type=Trip)
+            desk = agents.Agent(name="Desk", model=kind(MODEL, client), handoffs=[planner])
+            if not streamed:
+                return await agents.Runner.run(desk, "hi")
+            result = agents.Runner.run_streamed(desk, "hi")
+            assert [event async for event in result.stream_events()]
+            return result
+
+    result = asyncio.run(run())
+    assert (result.last_agent.name, result.final_output) == ("Planner", Trip(to="Paris", days=3))
