@@ -35,6 +35,8 @@ class Translation:
         """Return the model's inputs, a block an item. A failed item's error goes in `results`."""
         own = {spec.name for spec in self._caller.parameters}
         own -= {spec.name for spec in self._model.parameters}
+        # A version that takes any parameters may have one of that name for a purpose of its own.
+        answers = QUESTION in self._caller.parameters
         waiting = []
         for block in blocks:
             for_model = {name: v for name, v in block.parameters.items() if name not in own}
@@ -42,7 +44,7 @@ class Translation:
                 # Items of one request share their parameters, and a translator may change them.
                 parameters = copy.deepcopy(block.parameters) if block.parameters else {}
                 self._items[index] = Item(block.row(position), parameters)
-                if QUESTION.name in parameters:
+                if answers and QUESTION.name in parameters:
                     self._answer(index, results)
                 else:
                     waiting.append((index, for_model))

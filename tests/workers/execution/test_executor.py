@@ -127,6 +127,12 @@ def test_only_items_with_equal_parameters_share_a_call():
     assert Scaled.seen == [(2, {"by": 2}), (1, {}), (1, {"by": 3})]
 
 
+def test_only_a_text_translator_takes_a_parameter_for_a_question():
+    signature = {"inputs": SCALAR[0], "outputs": SCALAR[1], "any_parameters": True}
+    executor = executor_for(double, *SCALAR, own=Translator({}), signature=signature)
+    assert run(executor, {"x": 5}, parameters=[{"_question": "info"}]) == [{"y": 10}]
+
+
 def test_output_that_does_not_fit_its_datatype_fails_alone():
     executor = executor_for(
         lambda inputs: {"y": inputs["x"].astype(int) + 2}, specs(x=("UINT8",)), specs(y=("UINT8",))
