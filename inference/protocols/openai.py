@@ -3,6 +3,7 @@
 `/v1/models` is also a path of KServe's, so `kserve_v1` serves it with the keys of both.
 """
 
+import re
 import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
@@ -12,7 +13,14 @@ from typing import Any, TypeVar
 from batchline.codecs.generation import EVENT_STREAM, event, finished_rows, renamed
 from batchline.codecs.native.errors import error_headers
 from batchline.codecs.openai import replies, requests
-from batchline.codecs.openai.requests import Chat, Completion, Embed, Generate, OpenAIRequest
+from batchline.codecs.openai.requests import (
+    Chat,
+    Completion,
+    Embed,
+    Generate,
+    OpenAIRequest,
+    UnsupportedOption,
+)
 from batchline.codecs.openai.response_replies import Event, ResponseWriter
 from batchline.codecs.openai.response_requests import Respond
 from batchline.codecs.tensors import json_sizes
@@ -32,7 +40,6 @@ _NAMES = {
     "conversation": "messages",
     "parameters.json_schema": "response_format",
     "parameters.max_new_tokens": "max_tokens",
-    "text": "input",
 }
 _RESPONSE_NAMES = {
     "conversation": "input",
@@ -40,8 +47,10 @@ _RESPONSE_NAMES = {
     "parameters.json_schema": "text.format",
     "parameters.max_new_tokens": "max_output_tokens",
     "parameters.reasoning_effort": "reasoning.effort",
-    "parameters.response_format": "text.format",
 }
+# The start of a place within a chat's option, which a request for a response has one level higher.
+_NESTED_FORMAT = re.compile(r"^parameters\.response_format(\.json_schema)?")
+_NESTED_TOOL = re.compile(r"^(tools\[\d+]|tool_choice)\.(function|allowed_tools)\b")
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -119,7 +128,7 @@ async def _respond(request: Request) -> Reply:
 
     def failure(error: BatchlineError) -> bytes:
         code = "invalid_prompt" if status_of(error) == 400 else "server_error"
-        return _named(writer.fail(code, text_of(renamed(error, _RESPONSE_NAMES))))
+        return _named(writer.fail(code, text_of(_as_in_response(error))))
 
     return await stream.reply(_response_events(stream, writer), EVENT_STREAM, failure)
 
@@ -147,7 +156,7 @@ async def _embed(request: Request) -> Reply:
 def error_body(error: BatchlineError) -> dict[str, Any]:
     """Return an error in OpenAI's form."""
     status = status_of(error)
-    error = renamed(error, _NAMES)
+    error = _renamed(error, _NAMES)
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
     param = error.path and error.path.removeprefix("parameters.")
     return {"error": {"message": text_of(error), "type": kind, "param": param, "code": error.code}}
@@ -159,13 +168,27 @@ def error_reply(error: BatchlineError) -> Reply:
     return json_reply(error_body(error), status_of(error), error_headers(error) | retry)
 
 
+def _renamed(error: BatchlineError, names: dict[str, str]) -> BatchlineError:
+    return error if isinstance(error, UnsupportedOption) else renamed(error, names)
+
+
+def _as_in_response(error: BatchlineError) -> BatchlineError:
+    path = error.path or ""
+    flat = _NESTED_TOOL.sub(r"\1", _NESTED_FORMAT.sub("text.format", path))
+    return _renamed(error, ({path: flat} if flat != path else {}) | _RESPONSE_NAMES)
+
+
 def _response_error(error: BatchlineError) -> Reply:
-    return error_reply(renamed(error, _RESPONSE_NAMES))
+    return error_reply(_as_in_response(error))
+
+
+def _embedding_error(error: BatchlineError) -> Reply:
+    return error_reply(_renamed(error, {"text": "input"}))
 
 
 ROUTES = [
     Route("POST", "/v1/completions", partial(_generate, Completion), error_reply),
     Route("POST", "/v1/chat/completions", partial(_generate, Chat), error_reply),
     Route("POST", "/v1/responses", _respond, _response_error),
-    Route("POST", "/v1/embeddings", _embed, error_reply),
+    Route("POST", "/v1/embeddings", _embed, _embedding_error),
 ]

@@ -44,6 +44,10 @@ _TOKEN_IDS = re.compile(rb"\[\s*(\[\s*)?[0-9]")
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
+class UnsupportedOption(BadRequest):
+    """A request has an option that cannot be honoured. Its path is as the caller spelled it."""
+
+
 class OpenAIRequest(msgspec.Struct):
     """The fields that every OpenAI request has."""
 
@@ -253,7 +257,7 @@ def read(body: bytes, kind: type[T]) -> T:
         if name not in kind.__struct_fields__ and name not in _IGNORED:
             value = strict_json.decode(raw, msgspec.json.Decoder()) if len(raw) < 100 else raw
             if value is not None and value not in _NEUTRAL.get(name, []):
-                raise BadRequest("this option is not supported", name[:256])
+                raise UnsupportedOption("this option is not supported", name[:256])
     return strict_json.decode(body, msgspec.json.Decoder(kind))
 
 

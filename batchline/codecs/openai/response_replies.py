@@ -8,6 +8,7 @@ import msgspec
 
 from batchline.codecs.generation import pieces_of
 from batchline.codecs.openai.response_requests import Respond
+from batchline.codecs.tensors.json_tensors import repeated
 from batchline.core.data.generation import CallPart, Piece
 from batchline.core.data.tensors import Tensors
 from batchline.core.versions import Version
@@ -74,7 +75,7 @@ class ResponseWriter:
             "incomplete_details": None,
             "usage": None,
             "store": False,
-            **_echoed(asked),
+            **{name: repeated(value) for name, value in _echoed(asked).items()},
         }
         self._items: list[_OutputItem] = []
         self._calls: dict[int, _OutputItem] = {}

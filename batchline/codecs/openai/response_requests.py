@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from batchline.codecs.openai.requests import Converse
-from batchline.core.data import chat
+from batchline.codecs.openai.requests import Converse, UnsupportedOption
+from batchline.core.data import chat, json_text
+from batchline.core.data.tensors import Misfit
 from batchline.core.errors import BadRequest
 
 _STATELESS = "this server stores no responses; send the whole conversation as input"
@@ -19,8 +20,13 @@ class _TextOptions(msgspec.Struct, forbid_unknown_fields=True):
     verbosity: Literal["medium"] | None = None
 
 
-class _ReasoningOptions(msgspec.Struct):
+class _ReasoningOptions(msgspec.Struct, forbid_unknown_fields=True):
     effort: str | None = None
+    context: Literal["auto"] | None = None
+    mode: Literal["standard"] | None = None
+    # These two change no answer.
+    summary: str | None = None
+    generate_summary: str | None = None
 
 
 class _InputPart(msgspec.Struct):
@@ -73,7 +79,7 @@ class Respond(Converse, kw_only=True):
     def chat_messages(self) -> list[chat.Message]:
         for name in ("previous_response_id", "conversation"):
             if getattr(self, name):
-                raise BadRequest(_STATELESS, name)
+                raise UnsupportedOption(_STATELESS, name)
         given = self.input
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
         first = [{"role": "system", "content": self.instructions}] if self.instructions else []
@@ -83,7 +89,8 @@ class Respond(Converse, kw_only=True):
         for at, tool in enumerate(self.tools or ()):
             if tool.get("type") != "function":
                 raise BadRequest("only the type function is supported", f"tools[{at}].type")
-        return [_nested(tool) for tool in self.tools or ()]
+        # `output_schema` describes what the caller's own function returns.
+        return [_nested(tool | {"output_schema": None}) for tool in self.tools or ()]
 
     def chat_tool_choice(self) -> str | dict[str, Any] | None:
         choice = self.tool_choice
@@ -97,6 +104,12 @@ class Respond(Converse, kw_only=True):
     def parameters(self) -> dict[str, Any]:
         if "message.output_text.logprobs" in (self.include or ()):
             raise BadRequest("log-probabilities come only with chat completions", "include")
+        # The response repeats these.
+        for name in ("metadata", "tools", "tool_choice"):
+            try:
+                json_text.check_depth(getattr(self, name))
+            except Misfit as error:
+                raise BadRequest(str(error), name) from None
         form = self.text and self.text.format
         if form and form.get("type") == "json_schema":
             form = _nested(form)

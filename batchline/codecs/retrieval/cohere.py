@@ -12,9 +12,12 @@ from batchline.codecs.retrieval.texts import (
     ranks,
     text_results,
 )
+from batchline.codecs.tensors.json_tensors import repeated
+from batchline.core.data import json_text
 from batchline.core.data import text_extras as extras
 from batchline.core.data.items import Items
 from batchline.core.data.limits import Limits
+from batchline.core.data.tensors import Misfit
 from batchline.core.errors import BadRequest
 from batchline.core.versions import Version
 
@@ -46,6 +49,10 @@ class Rerank(msgspec.Struct, forbid_unknown_fields=True):
         if self.priority:
             raise BadRequest("only 0 is supported", "priority")
         limits.check_items(len(self.documents))
+        try:
+            json_text.check_depth(self.documents)
+        except Misfit as error:
+            raise BadRequest(str(error), "documents") from None
         texts = [self._text(index) for index in range(len(self.documents))]
         return pair_items(version, self.query, texts, self._options(version), "documents", limits)
 
@@ -57,7 +64,8 @@ class Rerank(msgspec.Struct, forbid_unknown_fields=True):
             entry: dict[str, Any] = {"index": index, "relevance_score": score}
             if self.return_documents is not False:
                 document = self.documents[index]
-                entry["document"] = {"text": document} if isinstance(document, str) else document
+                is_text = isinstance(document, str)
+                entry["document"] = {"text": document} if is_text else repeated(document)
             entries.append(entry)
         tokens = sum(int(row.get(extras.TOKENS_READ.name, 0)) for row in rows)
         meta: dict[str, Any] = {"tokens": {"input_tokens": tokens}}

@@ -10,6 +10,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 import orjson
 import simdjson
@@ -112,6 +113,11 @@ def writable(array: Array) -> Any:
 def encode(value: object) -> bytes:
     """Encode strict JSON. A float gets the fewest digits that read back to it in its datatype."""
     return orjson.dumps(value, _Spelled.text, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def repeated(value: object) -> orjson.Fragment:
+    """Return a caller's decoded JSON for `encode`, which cannot write integers past 64 bits."""
+    return orjson.Fragment(msgspec.json.encode(value))
 
 
 class _Spelled:

@@ -33,10 +33,16 @@ def from_text(text: str, max_characters: int) -> Any:
     except ValueError as error:
         cause = str(error).removeprefix("JSON is malformed: ")
         raise Misfit(f"it is not valid JSON: {cause}") from None
+    check_depth(value)
+    return value
+
+
+def check_depth(value: object) -> None:
+    """Raise Misfit if decoded JSON is nested too deep."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         nested = [each for each in level if isinstance(each, dict | list)]
         if not nested:
-            return value
+            return
         level = [v for each in nested for v in (each.values() if isinstance(each, dict) else each)]
     raise Misfit(_TOO_DEEP)

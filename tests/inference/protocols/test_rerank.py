@@ -1,5 +1,6 @@
 """The rerank routes of Cohere and vLLM, and other names on the language routes."""
 
+import json
 import math
 
 import pytest
@@ -11,6 +12,7 @@ from tests.support.models import python_model, tensor
 DOCUMENTS = ["bad", "good good", "so", "good"]
 # With the query, only its first six words fit.
 LONG = "good " * 6 + "bad " * 6
+DEEP = json.loads("[" * 64 + "]" * 64)
 
 
 def sigmoid(logit):
@@ -80,6 +82,11 @@ def test_a_long_document_is_cut_as_asked(retrieval, options, logit):
     assert ranked(retrieval, documents=[LONG], **options) == [(0, sigmoid(logit))]
 
 
+def test_a_document_comes_back_as_it_was_sent(retrieval):
+    document = {"text": "so", "id": 2**100}
+    assert send(retrieval, documents=[document]).json()["results"][0]["document"] == document
+
+
 def test_the_reply_says_which_documents_were_cut(retrieval):
     (warning,) = send(retrieval, documents=["so", LONG]).json()["meta"]["warnings"]
     assert warning.endswith(": [1]")
@@ -90,6 +97,7 @@ def test_the_reply_says_which_documents_were_cut(retrieval):
     [
         ({"documents": ["so", LONG], "truncation": "error"}, 400, "documents[1]: 16 tokens"),
         ({"documents": ["so", {"title": "so"}]}, 400, "documents[1]: expected a text in 'text'"),
+        ({"documents": [{"text": "so", "more": DEEP}]}, 400, "documents: nested more than 64"),
         ({"documents": []}, 400, "the request has no items"),
         ({"documents": [""] * 10_001}, 413, "the request has 10001 items"),
         ({"documents": [""] * 1000, "query": "a" * 70_000}, 413, "query: a copy for each"),
@@ -114,10 +122,10 @@ def test_any_version_with_a_rerankers_signature_answers_with_its_own_scores(retr
     texts = [tensor(name, "STRING", []) for name in ("query", "text")]
     signature = {"inputs": texts, "outputs": [tensor("score", "FP32", [])]}
     source = python_model(tmp_path, 'return {"score": [len(text) for text in inputs["text"]]}')
-    retrieval.register("lengths", source, {"signature": signature}, True)
-    assert ranked(retrieval, model="lengths", top_n=2) == [(1, 9), (3, 4)]
-    refusal = send(retrieval, model="lengths", max_tokens_per_doc=1).json()["message"]
-    assert refusal.startswith("max_tokens_per_doc: lengths@1 cannot do this")
+    retrieval.register("longest", source, {"signature": signature}, True)
+    assert ranked(retrieval, model="longest", top_n=2) == [(1, 9), (3, 4)]
+    refusal = send(retrieval, model="longest", max_tokens_per_doc=1).json()["message"]
+    assert refusal.startswith("max_tokens_per_doc: longest@1 cannot do this")
 
 
 def test_a_change_of_other_names_holds_at_once(retrieval):

@@ -12,6 +12,7 @@ from tests.support.generation import openai_client, read_events
 
 HELLO = [{"role": "user", "content": "hi"}]
 ECHO = [{"role": "user", "content": "echo"}]
+DEEP = json.loads('{"a":' * 65 + "1" + "}" * 65)
 PARIS = '{"city": "Paris"}'
 
 
@@ -111,9 +112,9 @@ def test_response_calls_tools_and_takes_its_own_output_back(client):
         model="actor",
         instructions="Be brief.",
         input=[*HELLO, *first.output, result],
-        tools=FLAT_TOOLS,
+        tools=[tool | {"output_schema": {"type": "object"}} for tool in FLAT_TOOLS],
         tool_choice={"type": "function", "name": "Trip"},
-        reasoning={"effort": "low"},
+        reasoning={"effort": "low", "summary": "auto"},
         max_output_tokens=9,
         store=True,
     )
@@ -132,6 +133,13 @@ def test_response_calls_tools_and_takes_its_own_output_back(client):
     ]
     asked = {"tools": TOOLS, "tool_choice": "Trip", "reasoning_effort": "low", "max_new_tokens": 9}
     assert sent["sampling"].items() >= asked.items()
+
+
+def test_response_repeats_a_schema_as_it_was_sent(client):
+    schema = {"type": "object", "properties": {"id": {"type": "integer", "maximum": 2**128 - 1}}}
+    tool = {"type": "function", "name": "find", "parameters": schema}
+    reply = client.responses.create(model="actor", input="hi", tools=[tool])
+    assert reply.tools[0].parameters == schema
 
 
 def response_events(stack, **body):
@@ -182,6 +190,14 @@ def test_response_that_is_cut_or_fails_says_so(stack, actor):
     ("options", "param"),
     [
         ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"conversation": "conv_1"}, "conversation"),
+        ({"extra_body": {"messages": HELLO}}, "messages"),
+        ({"text": "json"}, "text"),
+        ({"text": {"format": {"type": "json_schema", "schema": 1}}}, "text.format.schema"),
+        ({"tools": [{"type": "function", "name": "a b"}]}, "tools[0].name"),
+        ({"reasoning": {"mode": "pro"}}, "reasoning.mode"),
+        ({"reasoning": {"max_tokens": 9}}, "reasoning"),
+        ({"metadata": DEEP}, "metadata"),
         ({"background": True}, "background"),
         ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "input[0].type"),
