@@ -10,7 +10,15 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from batchline.client import challengers, downloading, drift, optimizing, prediction_log, reports, tuning
+from batchline.client import (
+    challengers,
+    downloading,
+    drift,
+    optimizing,
+    prediction_log,
+    reports,
+    tuning,
+)
 from batchline.client.management import RemoteRegistry
 from batchline.client.mlflow_import import importer
 from batchline.client.versions import delete_version, edit_version, version

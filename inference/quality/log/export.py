@@ -71,7 +71,9 @@ def export(
     try:
         tensors = pa.unify_schemas(fields, promote_options="permissive")
     except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
-        raise BadRequest(f"export one version at a time, as their columns differ: {error}") from None
+        raise BadRequest(
+            f"export one version at a time, as their columns differ: {error}"
+        ) from None
     # An input keeps its name, so that a job finds it.
     taken = set(map(folded, tensors.names))
     own = {name: f"log.{name}" if name in taken else name for name in (*_FIRST, *_LAST)}
@@ -118,7 +120,9 @@ def _versions(model: RegisteredModel, selection: Selection) -> list[ModelVersion
     logging = [v for v in ready if v.config.log or v.log_files.exists()]
     if not logging:
         name = model.name if selection.version is None else f"{model.name}@{selection.version}"
-        raise NotFound(f"{name} has no prediction log; `log: {{}}` in a version's config starts one")
+        raise NotFound(
+            f"{name} has no prediction log; `log: {{}}` in a version's config starts one"
+        )
     period = selection.since, selection.until
     return [v for v in logging if reader.files_between(v, *period).exists()] or logging[-1:]
 

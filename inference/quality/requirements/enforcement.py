@@ -1,25 +1,48 @@
-"""Holds moves and canaries to their aliases' requirements, as steps of the control loop.
+"""Holds moves and canaries to their aliases' requirements, as a step of the control loop.
 
-Nothing is kept in memory and nothing waits, so any web process goes on where another has stopped.
+All progress is in the database and nothing waits, so any web process goes on where another has stopped.
 """
 
+import logging
+import time
 from contextlib import suppress
 from datetime import timedelta
 
+from django.db import DatabaseError, InterfaceError
 from django.db.models import F, Max
 from django.utils import timezone
 
 from batchline.core.errors import BatchlineError, RetryLater
+from batchline.store.connection import REDIS_ERRORS
+from inference.quality.requirements.assessments import Assessors
 from inference.quality.requirements.checks import Asker, CheckData, check, why_refused
 from registry.models import AliasMove, Challenger
 from registry.releases import aliases, challengers
 from registry.releases.history import MAX_REASON
+
+logger = logging.getLogger(__name__)
 
 Status = AliasMove.Status
 
 # How long a move's evaluation may stand still, for want of a worker or a web process.
 PATIENCE = timedelta(minutes=5)
 _RENEWAL = timedelta(seconds=20)
+_LOOK_SECONDS = 2
+
+
+class Enforcer:
+    """One web process's part in judging moves and canaries."""
+
+    def __init__(self) -> None:
+        self._assessors = Assessors()
+        self._look_at = 0.0
+
+    def tend(self) -> None:
+        self._assessors.tend()
+        judge_moves()
+        if time.monotonic() > self._look_at:
+            self._look_at = time.monotonic() + _LOOK_SECONDS
+            look_ahead()
 
 
 def judge_moves() -> None:
@@ -57,6 +80,12 @@ def _judge(move: AliasMove) -> None:
         return _renew(move)
     except BatchlineError as error:
         return aliases.finish_evaluation(move, str(error))
+    except (DatabaseError, InterfaceError, *REDIS_ERRORS):
+        raise
+    except Exception:
+        # Otherwise this move would hold up all later ones.
+        logger.exception("could not judge %s", move)
+        return aliases.finish_evaluation(move, "an unexpected error; see the server's log")
     if found["status"] != "waiting":
         aliases.finish_evaluation(move, why_refused(found))
     elif not found["warning"] or not move.lease_owner:

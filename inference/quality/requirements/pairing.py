@@ -51,10 +51,11 @@ def pair(candidate: Answers, baseline: Answers | None) -> Pairing:
     for name in METRICS[candidate.task.kind]:
         failed = _failed(candidate, name)
         metric = metrics[name] = PairedMetric(
-            own.values.get(name),
-            theirs.get(name),
-            own.undefined.get(name, ""),
-            *[int(failed.sum())] * 2,
+            candidate=own.values.get(name),
+            baseline=theirs.get(name),
+            problem=own.undefined.get(name, ""),
+            failed_rows=int(failed.sum()),
+            newly_failed_rows=int(failed.sum()),
         )
         if not baseline or metric.candidate is None:
             continue
