@@ -17,6 +17,7 @@ from inference.jobs import lifecycle
 from inference.jobs.feeders import Feeders
 from inference.observability import traffic
 from inference.quality.evaluation import lifecycle as evaluations
+from inference.quality.feedback import child as feedback
 from inference.quality.log import upkeep as log_upkeep
 from inference.quality.requirements import enforcement
 from inference.quality.requirements.assessments import Assessors
@@ -40,6 +41,8 @@ STEPS: dict[Step, float] = {
     enforcement.look_ahead: 2,
     Assessors().tend: 0.4,
     traffic.record: 1,
+    feedback.tend: 1,
+    feedback.prune: 600,
     log_upkeep.tend: 5,
     log_upkeep.repair: 600,
 }

@@ -19,6 +19,7 @@ from batchline.client import (
     reports,
     tuning,
 )
+from batchline.client.feedback import feedback, feedback_file, quality
 from batchline.client.management import RemoteRegistry
 from batchline.client.mlflow_import import importer
 from batchline.client.versions import delete_version, edit_version, version
@@ -98,6 +99,10 @@ class ManagementCalls:
     remove_reference = _ManagementCall(drift.remove_reference)
     ignore_drift = _ManagementCall(drift.ignore_drift)
     drift = _ManagementCall(drift.drift)
+
+    feedback = _ManagementCall(feedback)
+    feedback_file = _ManagementCall(feedback_file)
+    quality = _ManagementCall(quality)
 
     keys = _ManagementCall(RemoteRegistry.keys)
     create_key = _ManagementCall(RemoteRegistry.create_key)

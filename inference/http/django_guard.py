@@ -28,6 +28,7 @@ Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 _API_UPLOADS = re.compile(r"/api/v1/models/[^/]+/(versions|optimizations)/?")
 _LABELLED = re.compile(r"/api/v1/models/[^/]+/(evaluations|datasets)/?")
+_JOB_UPLOADS = re.compile(r"/api/v1/(jobs|models/[^/]+/feedback/file)/?")
 # Enough for the log-in form, which is all that an anonymous caller may send.
 _ANONYMOUS_BYTES = 2**16
 # Django gives each request a thread, and most a connection to the database.
@@ -116,7 +117,7 @@ async def _limit(request: Request, size: int) -> tuple[int, str]:
     if path.startswith("/api/v1/"):
         caller = await cached_caller(await bearer(request))
         is_labelled = caller.scope == ApiKey.Scope.MANAGE and _LABELLED.fullmatch(path)
-        if is_labelled or path.rstrip("/") == "/api/v1/jobs":
+        if is_labelled or _JOB_UPLOADS.fullmatch(path):
             return settings.BATCHLINE_MAX_JOB_BYTES, "BATCHLINE_MAX_JOB_BYTES"
         uploads = caller.scope == ApiKey.Scope.MANAGE and _API_UPLOADS.fullmatch(path)
         return upload if uploads else ordinary

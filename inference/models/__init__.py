@@ -2,6 +2,7 @@
 
 from inference.models.assessment import Assessment
 from inference.models.drift import DriftScore, DriftWatch, Reference
+from inference.models.feedback import FeedbackLabel, ModelQuality
 from inference.models.job import Job, JobPart
 from inference.models.log import LogErasure, LogFile
 
@@ -9,9 +10,11 @@ __all__ = [
     "Assessment",
     "DriftScore",
     "DriftWatch",
+    "FeedbackLabel",
     "Job",
     "JobPart",
     "LogErasure",
     "LogFile",
+    "ModelQuality",
     "Reference",
 ]
