@@ -23,6 +23,7 @@ urlpatterns = [
     path("api/v1/", include("inference.quality.log.api")),
     path("api/v1/", include("inference.quality.requirements.api")),
     path("api/v1/", include("inference.quality.feedback.api")),
+    path("api/v1/", include("inference.quality.drift.api")),
     # It ends with the route that answers every unknown path.
     path("api/v1/", include("registry.api.urls")),
 ]

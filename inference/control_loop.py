@@ -16,6 +16,7 @@ from batchline.store.connection import REDIS_ERRORS
 from inference.jobs import lifecycle
 from inference.jobs.feeders import Feeders
 from inference.observability import traffic
+from inference.quality.drift import monitor as drift
 from inference.quality.evaluation import lifecycle as evaluations
 from inference.quality.feedback import child as feedback
 from inference.quality.log import upkeep as log_upkeep
@@ -41,6 +42,8 @@ STEPS: dict[Step, float] = {
     enforcement.look_ahead: 2,
     Assessors().tend: 0.4,
     traffic.record: 1,
+    drift.check_next: 1,
+    drift.prune: 3600,
     feedback.tend: 1,
     feedback.prune: 600,
     log_upkeep.tend: 5,
