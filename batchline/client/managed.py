@@ -19,6 +19,7 @@ from batchline.client import (
     reports,
     tuning,
 )
+from batchline.client import evaluations as evaluating
 from batchline.client.feedback import feedback, feedback_file, quality
 from batchline.client.management import RemoteRegistry
 from batchline.client.mlflow_import import importer
@@ -79,6 +80,14 @@ class ManagementCalls:
     optimization = _ManagementCall(RemoteRegistry.optimization)
     cancel_optimization = _ManagementCall(RemoteRegistry.cancel_optimization)
     collect = _ManagementCall(RemoteRegistry.collect)
+
+    evaluate = _ManagementCall(evaluating.evaluate)
+    evaluation = _ManagementCall(evaluating.evaluation)
+    evaluations = _ManagementCall(evaluating.evaluations)
+    delete_evaluation = _ManagementCall(evaluating.delete_evaluation)
+    keep_dataset = _ManagementCall(evaluating.keep_dataset)
+    datasets = _ManagementCall(evaluating.datasets)
+    delete_dataset = _ManagementCall(evaluating.delete_dataset)
 
     aliases = _ManagementCall(RemoteRegistry.aliases)
     moves = _ManagementCall(RemoteRegistry.moves)
