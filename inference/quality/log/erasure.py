@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from django.db import transaction
+from django.db.models import QuerySet
 
 from batchline.core.errors import BadRequest, encodable
 from inference.models import LogErasure, LogFile
@@ -51,12 +52,16 @@ def erase(model: RegisteredModel, ids: Sequence[str], erased_by: str = "") -> Er
     return {"rows": catch_up()}
 
 
+def behind() -> QuerySet[LogFile]:
+    """Return the files that have not had every deletion."""
+    return LogFile.objects.filter(erased_through__lt=LogErasure.last_key())
+
+
 def catch_up() -> int:
     """Apply every deletion to the files that have not had it. Return the number of rows removed."""
-    behind = LogFile.objects.filter(erased_through__lt=LogErasure.last_key())
     removed = 0
     # Again, for the files that were merged meanwhile.
-    while listed := list(behind.prefetch_related("version__model")):
+    while listed := list(behind().prefetch_related("version__model")):
         removed += sum(map(scrub, listed))
     return removed
 

@@ -105,6 +105,9 @@ class _Ranges(io.RawIOBase):
         self._object = stored.obj
         self._position = 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._object.content_length)[whence]
         return self._position

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from functools import wraps
-from operator import methodcaller
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from django.conf import settings
 from django.core.files.storage import storages
-from django.db.models import Count, F
+from django.db.models import Count, F, Q, QuerySet
 from django.utils import timezone
 from redis.exceptions import LockError
 
@@ -62,7 +62,7 @@ def _alone(step: Callable[[], None]) -> Callable[[], None]:
 
 def tend() -> None:
     """Finish deletions that were interrupted, expire rows, and merge small files."""
-    if LogFile.objects.exists():
+    if erasure.behind().exists() or _expired().exists() or _crowded().exists():
         _tend()
 
 
@@ -71,27 +71,40 @@ def _tend() -> None:
     if not may_delete():
         return
     erasure.catch_up()
-    _expire()
-    small = LogFile.objects.filter(memory__lt=_SMALL_BYTES)
-    crowded = small.values("version", "level").annotate(files=Count("pk"))
-    for place in crowded.filter(files__gte=MERGED_AT_ONCE).order_by("level"):
-        listed = small.filter(version=place["version"], level=place["level"])
+    for file in _expired().prefetch_related("version__model"):
+        _expire(file)
+    for place in _crowded():
+        listed = _small().filter(version=place["version"], level=place["level"])
         for group in _groups(list(listed.prefetch_related("version__model").order_by("pk"))):
             # A file that has gone was rewritten, or else `repair` takes it off the list.
             with suppress(FileNotFoundError):
                 _merge(group)
 
 
-def _expire() -> None:
-    now = timezone.now()
-    expired = LogFile.objects.filter(first_time__lt=now - F("keep"))
-    for file in expired.prefetch_related("version__model"):
-        before = now - file.keep
-        if file.last_time < before:
-            erasure.replace([file], pa.table({}))
-        elif file.first_time < before - min(_EXPIRY_SLACK, file.keep / 10):
-            with suppress(FileNotFoundError):
-                erasure.rewrite(file, methodcaller("filter", pc.field("time") >= before))
+def _expired() -> QuerySet[LogFile]:
+    before = timezone.now() - F("keep")
+    return LogFile.objects.filter(
+        Q(last_time__lt=before) | Q(first_time__lt=before - _EXPIRY_SLACK)
+    )
+
+
+def _small() -> QuerySet[LogFile]:
+    return LogFile.objects.filter(memory__lt=_SMALL_BYTES)
+
+
+def _crowded() -> QuerySet[LogFile, Any]:
+    """Return each version and level that has enough small files to merge."""
+    counted = _small().values("version", "level").annotate(files=Count("pk"))
+    return counted.filter(files__gte=MERGED_AT_ONCE).order_by("level")
+
+
+def _expire(file: LogFile) -> None:
+    before = timezone.now() - file.keep
+    if file.last_time < before:
+        erasure.replace([file], pa.table({}))
+        return
+    with suppress(FileNotFoundError):
+        erasure.rewrite(file, lambda table: table.filter(pc.field("time") >= before))
 
 
 def _groups(small: list[LogFile]) -> Iterator[list[LogFile]]:
