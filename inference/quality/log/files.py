@@ -35,6 +35,7 @@ def save(version: ModelVersion, table: pa.Table) -> LogFile:
         content,
         row_group_size=max(len(table) * _GROUP_BYTES // table.nbytes, 1),
         compression="snappy",
+        write_batch_size=2**16,
         use_dictionary=[*_REPETITIVE, "own_hash", "parameters"],
         write_statistics=["time"],
     )
