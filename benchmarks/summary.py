@@ -42,6 +42,7 @@ _EXCERPTS = {
     "prefix_cache": Excerpt(),
     "schemas": Excerpt(table=-1),
     "gguf": Excerpt(),
+    "log_rate": Excerpt(columns=(0, 1, 2)),
     "speech": Excerpt(charted=(1,)),
     "jobs": Excerpt(table=1, charted=(1,)),
     "pipelines": Excerpt(columns=(0, 1, 2), charted=(1, 2)),

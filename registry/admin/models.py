@@ -111,6 +111,8 @@ class ModelPages(Pages[RegisteredModel]):
             f"Model {model}; its history is kept among the archived moves",
             f"All its versions ({model.count}) and their files",
         ]
+        if model.versions.exclude(log_files=None).exists():
+            gone.append("Their prediction logs")
         gone += [f"The data set {each.name}" for each in model.datasets.filter(kept=True)]
         gone += [f"The alias {alias}" for alias in model.aliases.all()]
         gone += [f"The other name {name}" for name in model.other_names.all()]

@@ -260,6 +260,7 @@ class VersionPages(Pages[ModelVersion]):
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         (version,) = objs
         gone = [f"Version {version}", "Its files, unless another version has them"]
+        gone += ["Its prediction log"] * version.log_files.exists()
         return gone, {}, set(), edits.version_needed_by(version)
 
     def consequences_of_deleting(self, row: ModelVersion) -> list[str]:

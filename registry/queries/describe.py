@@ -223,6 +223,7 @@ class KeyData(TypedDict):
     signing: bool
     may_trust_code: bool
     may_approve: bool
+    may_read_log: bool
     owner: str | None
     rate: int | None
     expires_at: Time | None
@@ -438,6 +439,7 @@ def describe_key(key: ApiKey) -> KeyData:
         "signing": key.signing,
         "may_trust_code": key.may_trust_code,
         "may_approve": key.may_approve,
+        "may_read_log": key.may_read_log,
         "owner": key.owner or None,
         "rate": key.rate,
         "expires_at": _time_if_any(key.expires_at),
