@@ -1,6 +1,6 @@
 """Holds moves and canaries to their aliases' requirements, as a step of the control loop.
 
-All progress is in the database and nothing waits, so any web process goes on where another has stopped.
+All progress is in the database, so any web process goes on where another has stopped.
 """
 
 import logging
