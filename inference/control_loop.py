@@ -20,8 +20,7 @@ from inference.quality.drift import monitor as drift
 from inference.quality.evaluation import lifecycle as evaluations
 from inference.quality.feedback import child as feedback
 from inference.quality.log import upkeep as log_upkeep
-from inference.quality.requirements import enforcement
-from inference.quality.requirements.assessments import Assessors
+from inference.quality.requirements.enforcement import Enforcer
 from inference.serving.callbacks import tell_ended
 from registry import deliveries
 from registry.deliveries.sender import DeliverySender
@@ -38,9 +37,7 @@ STEPS: dict[Step, float] = {
     Feeders().tend: 0.4,
     lifecycle.prune: min(settings.BATCHLINE_JOB_TTL_SECONDS, 600),
     evaluations.clean_up: 60,
-    enforcement.judge_moves: 0.4,
-    enforcement.look_ahead: 2,
-    Assessors().tend: 0.4,
+    Enforcer().tend: 0.3,
     traffic.record: 1,
     drift.check_next: 1,
     drift.prune: 3600,

@@ -23,6 +23,7 @@ from batchline.client import evaluations as evaluating
 from batchline.client.feedback import feedback, feedback_file, quality
 from batchline.client.management import RemoteRegistry
 from batchline.client.mlflow_import import importer
+from batchline.client.requirements import check_alias, require
 from batchline.client.versions import delete_version, edit_version, version
 
 P = ParamSpec("P")
@@ -96,6 +97,10 @@ class ManagementCalls:
     protect = _ManagementCall(RemoteRegistry.protect)
     unprotect = _ManagementCall(RemoteRegistry.unprotect)
     decide = _ManagementCall(RemoteRegistry.decide)
+    require = _ManagementCall(require)
+    requirements = _ManagementCall(RemoteRegistry.requirements)
+    remove_requirement = _ManagementCall(RemoteRegistry.remove_requirement)
+    check_alias = _ManagementCall(check_alias)
 
     challenger = _ManagementCall(RemoteRegistry.challenger)
     set_challenger = _ManagementCall(challengers.set_challenger)

@@ -13,14 +13,18 @@ from tests.support import models
 # Each command, with the client's method that does the same.
 METHODS = {
     "alias approve": "decide",
+    "alias check": "check_alias",
     "alias history": "moves",
     "alias list": "aliases",
     "alias protect": "protect",
     "alias reject": "decide",
     "alias remove": "remove_alias",
+    "alias require": "require",
+    "alias requirements": "requirements",
     "alias rollback": "roll_back",
     "alias set": "set_alias",
     "alias unprotect": "unprotect",
+    "alias unrequire": "remove_requirement",
     "alias withdraw": "decide",
     "canary set": "set_challenger",
     "canary show": "challenger",

@@ -41,6 +41,8 @@ def _rows(stack, model):
     api("POST", f"models/{model}/datasets", **labelled)
     evaluation = api("POST", f"models/{model}/evaluations", json={"version": 1, "dataset": "rows"})
     wait(f"models/{model}/evaluations/{evaluation['id']}", "done")
+    terms = {"alias": "strict", "dataset": "rows", "metric": "mae", "max": 1}
+    requirement = api("POST", f"models/{model}/requirements", json=terms)
     return {
         **dict.fromkeys(["model", "name", "ref", "deliveries/{id}"], model),
         **dict.fromkeys(["number", "version", "champion"], 1),
@@ -50,6 +52,7 @@ def _rows(stack, model):
         "moves/{number}": api("GET", f"models/{model}/moves")["results"][0]["id"],
         "optimizations/{id}": optimization,
         "evaluations/{id}": evaluation["id"],
+        "requirements/{number}": requirement["id"],
         "datasets/{name}": "rows",
         "keys/{name}": api("POST", "keys", json={"name": model, "models": [model]})["name"],
         "requests/{id}": request["id"],
