@@ -15,6 +15,8 @@ from batchline.core.errors import BadRequest, TooLarge
 
 Predict = Callable[[Any], Awaitable[Results]]
 
+_LONGEST_ID = 256
+
 
 async def map_items(
     connection: BaseConnection,
@@ -101,8 +103,7 @@ async def _run(predict: Predict, part: Any, first: int, size: RequestSize) -> li
     sent = part
     if isinstance(part, list):
         ids = [str(item.get("id", id)) for id, item in zip(ids, part, strict=True)]
-        # Ids stay here, or one that comes twice would fail only if both fell into one request.
-        sent = [{key: value for key, value in item.items() if key != "id"} for item in part]
+        sent = _with_usable_ids(part)
     try:
         results = await predict(sent)
     except TooLarge as error:
@@ -113,4 +114,19 @@ async def _run(predict: Predict, part: Any, first: int, size: RequestSize) -> li
         early = await _run(predict, rows_of(part, 0, half), first, size)
         return early + await _run(predict, rows_of(part, half, len(part)), first + half, size)
     size.answered(results, results._seconds)
-    return [Result(id, r.version, r.error, r._outputs) for id, r in zip(ids, results, strict=True)]
+    return [
+        Result(id, r.version, r.error, r._outputs, r.request_id, r.id)
+        for id, r in zip(ids, results, strict=True)
+    ]
+
+
+def _with_usable_ids(part: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the items with their ids as text, or with none if the server would refuse those.
+
+    Otherwise an id that comes twice would fail only if both fell into one request.
+    """
+    ids = [str(item.get("id", at)) for at, item in enumerate(part)]
+    if len({*ids}) == len(ids) and all(len(id) <= _LONGEST_ID and id.isprintable() for id in ids):
+        pairs = zip(part, ids, strict=True)
+        return [item | {"id": id} if "id" in item else item for item, id in pairs]
+    return [{key: value for key, value in item.items() if key != "id"} for item in part]

@@ -24,6 +24,10 @@ class Result(msgspec.Struct, frozen=True, eq=False, gc=False):
     version: int | None
     error: BatchlineError | None = None
     _outputs: dict[str, Any] | None = None
+    # The request that held it, and its id in there, by which the log and feedback know it. They
+    # differ from `Results.id` and `id` if the items went in several requests.
+    request_id: str | None = None
+    item_id: str | None = None
 
     @property
     def status(self) -> Literal["ok", "error", "pending"]:
@@ -152,7 +156,10 @@ def read_document(document: bytes, blocks: Sequence[Block] = ()) -> Results:
         columns = {name: list(array.copy()) for name, array in block.tensors.items()}
         for position, index in enumerate(block.indexes):
             reply.results[index].outputs = {name: c[position] for name, c in columns.items()}
-    results = [Result(e.id, reply.version, _error(e.error), e.outputs) for e in reply.results]
+    results = [
+        Result(e.id, reply.version, _error(e.error), e.outputs, reply.id, e.id)
+        for e in reply.results
+    ]
     return Results(reply.id, reply.model, reply.version, reply.status, results, reply.columns)
 
 

@@ -45,7 +45,8 @@ class Matches:
 class Matcher:
     """Matches a model's labels to its versions' logs, and remembers which ones it has found.
 
-    A label is ambiguous if it names several items of one version, and then counts for none.
+    A label is ambiguous if it names several items of one version, and then counts for none. So is
+    an id alone that is only an item's position, unless a single request has such ids.
     """
 
     def __init__(self, model: RegisteredModel) -> None:
@@ -73,11 +74,14 @@ class Matcher:
         matches, parts = Matches(), []
         # The item that each label has named in this version.
         named = np.full(len(self.keys), -1)
+        by_position, numbered_requests = np.zeros(len(self.keys), bool), 0
         columns = [*_COLUMNS, *(OUTPUT + name for name in outputs)]
         for table in _batches(reader.read(version, columns, sources=reader.ALL, newest_first=True)):
             hours, counts = np.unique(hours_of(table["time"]), return_counts=True)
             matches.logged.update(dict(zip(hours.tolist(), counts.tolist(), strict=True)))
-            rows = self._labelled(table, named)
+            rows = self._labelled(table, named, by_position)
+            firsts = table.select(["id", "client_id"]).filter(pc.equal(table["index"], 0))
+            numbered_requests += pc.sum(pc.equal(own_ids(firsts), "0")).as_py() or 0
             fitting = min(len(rows), len(rows) * self._room // max(rows.nbytes, 1))
             if fitting < len(rows):
                 matches.left_out += len(rows) - fitting
@@ -87,6 +91,7 @@ class Matcher:
                 )
             self._room = max(self._room - rows.nbytes, 0)
             parts.append(rows)
+        self.ambiguous |= by_position & (numbered_requests > 1)
         matches.rows = pa.concat_tables(parts) if parts else None
         return matches
 
@@ -97,13 +102,17 @@ class Matcher:
         order = order[np.argsort(-labels[order], kind="stable")]
         return rows.take(order[np.unique(places[order], return_index=True)[1]])
 
-    def _labelled(self, table: pa.Table, named: Array) -> pa.Table:
+    def _labelled(self, table: pa.Table, named: Array, by_position: Array) -> pa.Table:
         """Return a row for each label that names a row of the table."""
         found = [(np.empty(0, np.int64),) * 2]
         for way, (places, names) in self._ways.items():
             own = table["id"] if "request_id" in way else own_ids(table)
             at = pc.index_in(_joined(own if n == "item_id" else table[n] for n in way), names)
-            found.append((np.flatnonzero(at.is_valid()), places[at.drop_null().to_numpy()]))
+            rows, labels = np.flatnonzero(at.is_valid()), places[at.drop_null().to_numpy()]
+            found.append((rows, labels))
+            if "request_id" not in way:
+                positions = table["index"].take(rows).cast(pa.string())
+                by_position[labels[pc.equal(own.take(rows), positions).to_numpy()]] = True
         rows, labels = (np.concatenate(each) for each in zip(*found, strict=True))
         items = _item_numbers(table.select(["request_id", "index"]).take(rows))
         self.found[labels] = True

@@ -194,9 +194,7 @@ def find(model: RegisteredModel, matcher: Matcher) -> Findings:
 
 
 def _nothing() -> LabelledItems:
-    return {
-        "labelled": 0, "evaluated": 0, "failed": 0, "without_output": 0, "unknown": 0, "metrics": {},
-    }  # fmt: skip
+    return LabelledItems(labelled=0, evaluated=0, failed=0, without_output=0, unknown=0, metrics={})
 
 
 def _blank(number: int) -> VersionQuality:

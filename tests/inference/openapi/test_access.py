@@ -25,6 +25,7 @@ ROUTES = api_routes()
 FOR_PREDICT_KEYS = re.compile(
     r"\w+ /api/v1/(models/\{ref\}/(predict|validate|requests|stream|openapi\.json)|requests/\{id\})"
     r"|\w+ /api/v1/jobs(/\{id\}(/(cancel|retry|output))?)?"
+    r"|POST /api/v1/models/\{model\}/feedback(/file)?"
     r"|GET /(metrics|api/v1/status|api/docs|api/schema)"
     r"|\w+ /(v1|v2|rerank|tei|predictions|invocations|api/predict)(/.*)?"
     r"|POST /models/\{name\}/invoke"

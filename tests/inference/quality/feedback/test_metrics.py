@@ -114,6 +114,15 @@ def test_one_id_is_enough_only_if_it_tells_the_item():
     assert found["versions"][0]["metrics"]["accuracy"] == 1
 
 
+def test_a_position_is_no_id_once_several_requests_have_such_ids():
+    version = classifier()
+    answer(version, ["yes"] * 3, request_ids=[new_id()])
+    send(version, [None], ["yes"], id="2")
+    assert counts(quality(version)) == (1, 0, 0)
+    answer(version, ["yes"])
+    assert counts(quality(version)) == (0, 0, 1)
+
+
 def test_a_key_that_only_predicts_names_by_an_id_alone_only_its_own_items():
     version = classifier()
     answer(version, ["yes"], item_ids=["7"], key="first")
