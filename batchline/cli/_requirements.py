@@ -10,7 +10,7 @@ from batchline.cli import _evaluation, _monitoring, _moves, _records
 from batchline.cli._records import NUMBER, show
 from batchline.cli._registry import open_registry
 from batchline.cli._tables import printable, table
-from batchline.core.errors import Conflict
+from batchline.core.errors import Conflict, Unavailable
 
 _FIELDS = "id alias summary label created_by created_at"
 
@@ -53,8 +53,11 @@ def require(
     current = registry.model(name)["aliases"].get(alias)
     with kept(_evaluation.open_evaluations(), name, dataset, options) as stored:
         terms["dataset"] = stored
-        if current and not no_check:
-            _try_out(name, alias, current, stored, terms["metric"])
+        try:
+            if current and not no_check:
+                _try_out(name, alias, current, stored, terms["metric"])
+        except Unavailable as error:
+            click.echo(f"note: the data set was not tried: {error}", err=True)
         added = registry.add_requirement(name, alias, reason=reason, **terms)
     if not current:
         click.echo(f"note: {name}@{alias} does not exist yet", err=True)
@@ -119,6 +122,8 @@ COMMANDS = (require, requirements, unrequire, check)
 
 def _try_out(name: str, alias: str, version: int, dataset: str, metric: str) -> None:
     """Print the alias's own metric. Raise if it has none, which would refuse every move."""
+    if warning := open_registry().version(name, version)["warning"]:
+        raise Unavailable(warning)
     click.echo(f"evaluating {name}@{version} on {dataset}", err=True)
     found = _check(name, alias, version, dataset)
     (one,) = (each for each in found["datasets"] if each["dataset"] == dataset)

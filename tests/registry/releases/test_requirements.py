@@ -127,6 +127,19 @@ def test_a_move_whose_evaluation_nobody_takes_up_fails(ready):
     assert newest().error.startswith("its evaluation could not go on: no worker")
 
 
+def test_the_command_takes_a_kept_data_set_by_its_name_and_with_its_own_label(ready, cli):
+    ready(), keep()
+    command = "alias", "require", "m", "live", "--metric", "mae", "--max", 1, "--dataset"
+    with pytest.raises(Refused, match="no such data set; m keeps holdout"):
+        cli(*command, "holdot")
+    with pytest.raises(Refused, match="was kept with 'y'"):
+        cli(*command, "holdout", "--label", "x")
+    number = cli(*command, "holdout", "--label", "y").strip()
+    assert Requirement.objects.get(pk=number).terms.max == 1
+    cli("alias", "unrequire", "m", number)
+    assert not Requirement.objects.exists()
+
+
 def test_the_admin_adds_and_removes_a_requirement(ready, admin):
     page = f"registeredmodel/{ready().model_id}/require"
     fields = {"alias": "live", "dataset": keep().name, "metric": "mae"}
