@@ -51,10 +51,11 @@ def _print(report: Any) -> None:
         table(("COLUMN", "SIDE", "SCORE", "THRESHOLD", "DRIFTED", "NOTE"), rows, "")
         if more := len(columns[_MAX_LISTED:]):
             click.echo(f"And {more:,} more, which --json lists.")
+        since = report["since"][:16].replace("T", " ")
         drifted = sum(column["drifted"] for column in columns)
         click.echo(
             f"\n{report['model']}@{report['version']}: {drifted} of {len(columns)} columns "
-            f"drifted, in {report['rows']:,} rows since {report['since'][:16].replace('T', ' ')} UTC."
+            f"drifted, in {report['rows']:,} rows since {since} UTC."
         )
     for note in report["notes"]:
         click.echo(printable(note))

@@ -26,7 +26,7 @@ _PRECISIONS, _FP32 = {"FP16": 2.0**-10, "BF16": 2.0**-7}, 2.0**-23
 # Of the elements of a large tensor, about this many are counted in each batch.
 _MAX_ELEMENTS = 2**18
 _TIME_NAME = re.compile(r"(?i)time|date|epoch|created|updated|(^|[\W_])(ts|dt|at|day)$")
-_MANY_VALUES = 100
+_FEW_VALUES, _MANY_VALUES = 30, 100
 # Serial numbers in texts may gain this many digits.
 _SERIAL_DIGITS = 4
 # Gaps are one more test of each column, so they get a small part of its chance of a false alarm.
@@ -193,7 +193,9 @@ def _tallies(spec: TensorSpec, profile: ColumnProfile) -> Iterator[Tally]:
         is_boolean = spec.datatype == "BOOL" or any(type(value) is bool for value in values)
         exact = spec.datatype not in FLOATS or spec.datatype == "FP64"
         countable = whole and (exact or max(map(abs, quantiles)) * precision < 1)
-        if not (countable and (is_boolean or spec.categorical or spec.classes)):
+        coded = countable and (is_boolean or spec.categorical or spec.classes)
+        if not coded:
             yield SpreadTally(profile, precision)
-        if countable and (values or is_boolean or spec.categorical or spec.classes):
+        # Among many numbers, it is a small change if each becomes its neighbour.
+        if coded or (countable and values and profile.distinct <= _FEW_VALUES):
             yield CategoryTally(profile, "boolean" if is_boolean else "number")

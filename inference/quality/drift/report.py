@@ -1,7 +1,7 @@
 """Compares a period of a version's log with its reference."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import reduce
 from typing import Literal, NotRequired, TypedDict
 
@@ -63,8 +63,10 @@ def measure(
     if (reference := find_reference(version)) is None:
         raise Conflict(f"{version} has no reference data; give it some with {_command(version)}")
     end, state = until or timezone.now(), watch.find_watch(version)
-    if end.year < 2000 or (since and since >= end):
-        raise BadRequest("the period must end after it begins, and after the year 1999", "until")
+    if not all(1900 <= time.year < 9999 for time in (since or end, end)):
+        raise BadRequest("the period must lie between the years 1900 and 9998")
+    if since and since >= end:
+        raise BadRequest("the period must begin before it ends", "since")
     log = version.config.log
     for start in [since] if since else [end - window for window in _WINDOWS]:
         comparison = Comparison(version.snapshot().signature, reference, log.exclude if log else ())
@@ -82,8 +84,8 @@ def measure(
         "status": "drifted" if drifted else "stable" if judged else "too_few_rows",
         "drifted": drifted,
         "score": max(scores, default=None),
-        "since": start.isoformat(),
-        "until": end.isoformat(),
+        "since": start.astimezone(UTC).isoformat(),
+        "until": end.astimezone(UTC).isoformat(),
         "rows": comparison.rows,
         "notes": [*_notes(version, reference, comparison), *notes],
         "columns": columns,

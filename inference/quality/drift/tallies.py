@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from batchline.client.example.profiles import MAX_LENGTH, MIN_COUNT, rounding_of
 from batchline.core.samples.sample import ColumnProfile
-from inference.quality.drift.shifts import Noise, Shift
+from inference.quality.drift.shifts import Aspect, Noise, Shift
 
 DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./-]\d\d?[./-]\d{4}")
 # Numbers are also compared in this many ranges, each with an equal share of the reference.
@@ -43,9 +43,7 @@ class SpreadTally:
     def __init__(self, profile: ColumnProfile, precision: float, leeway: float = 0) -> None:
         self.profile = profile
         self.count = 0
-        self._aspect: Literal["lengths", "values"] = (
-            "lengths" if profile.measure == "length" else "values"
-        )
+        self._aspect: Aspect = "lengths" if profile.measure == "length" else "values"
         quantiles = np.array(profile.quantiles)
         # The least and the greatest say nothing of the next sample's.
         self._levels = np.linspace(0, 1, len(quantiles))[1:-1]
@@ -167,7 +165,8 @@ class CategoryTally:
             # Many small changes can add up, though no one category stands out.
             noise.overall(before, now, groups) if common.sum() > 3 else 0,
         )
-        return Shift("categories", score, noise.threshold(groups))
+        aspect: Aspect = "values" if self._kind == "number" else "categories"
+        return Shift(aspect, score, noise.threshold(groups))
 
     def bars(self) -> list[Bar]:
         before = self._expected / (self.profile.count - self.profile.missing)

@@ -103,6 +103,11 @@ def test_a_small_shift_is_no_drift_however_many_rows_show_it():
     assert found["score"] == pytest.approx(0.08, abs=0.02)
 
 
+def test_prices_that_all_rise_a_little_are_no_new_categories():
+    prices = np.random.default_rng(0).integers(100, size=N) * 10
+    assert not judge({"x": prices}, {"x": prices + 1})["x"]["drifted"]
+
+
 def test_few_rows_raise_the_threshold_and_fewer_tell_nothing():
     rng = np.random.default_rng(0)
 
