@@ -10,11 +10,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
 from batchline.core.errors import BatchlineError
+from batchline.core.releases.requirements import LOWER_IS_BETTER
 from inference.jobs.lifecycle import check_size
 from inference.models.log import READ_LOG
 from inference.quality.feedback import child, labels
 from inference.quality.feedback.describe import describe_quality
-from inference.quality.metrics.tasks import LOWER_IS_BETTER
 from registry.admin.forms import PageForm, ReadingFields
 from registry.admin.pages import page, render
 from registry.models import RegisteredModel

@@ -18,7 +18,6 @@ METRICS: dict[TaskKind, tuple[str, ...]] = {
     "classification": ("accuracy", "f1", "roc_auc", "log_loss"),
     "regression": ("mae", "rmse", "r2"),
 }
-LOWER_IS_BETTER = frozenset({"log_loss", "mae", "rmse"})
 
 _LABEL_NAMES = ("label", "output_label", "class_index")
 _SCORE_NAME = re.compile(r"prob|score|logit|softmax|sigmoid", re.IGNORECASE)
