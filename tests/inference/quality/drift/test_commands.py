@@ -1,6 +1,7 @@
 """Drift from end to end: a real model, real traffic, the commands and the client."""
 
 import json
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,7 @@ def test_traffic_is_compared_with_the_example_and_then_with_a_file(stack, tmp_pa
         client.predict("drifter", customers(1, older=10)).raise_for_errors()
         stack.up.wait_until(lambda: client.drift("drifter")["rows"] == 600, "the rows are logged")
         assert drifted(client.drift("drifter")) == ["age"]
+        assert client.drift("drifter", until=datetime(2020, 1, 1))["rows"] == 0
 
         file = tmp_path / "test.csv"
         text = customers(2).to_csv(index=False, sep=";", decimal=",") + "old;a;1\n"
