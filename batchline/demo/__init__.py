@@ -8,7 +8,10 @@ import logging
 import time
 from pathlib import Path
 
+from django.conf import settings
+
 from batchline.core.config.version_config import VersionConfig, read_config
+from batchline.demo.flowers import write_files
 from registry.models import ModelVersion
 from registry.versions.publish import create_version
 
@@ -19,7 +22,11 @@ _FOLDER = Path(__file__).parent
 
 
 def register() -> None:
-    """Register the demo model, unless it has a version that is ready or pending."""
+    """Register the demo model, unless it has a version that is ready or pending.
+
+    It also writes sample files into the home's folder `demo`.
+    """
+    write_files(settings.BATCHLINE_HOME.path / "demo", _config().signature.inputs[0].columns)
     versions = ModelVersion.objects.filter(model__name=NAME)
     if not versions.exclude(status=ModelVersion.Status.FAILED).exists():
         create_version(NAME, _FOLDER / "model", _config(), created_by="batchline up --demo")
