@@ -8,11 +8,13 @@ from django.utils import timezone
 
 from batchline.core.errors import Conflict
 from inference.quality.evaluation import datasets
+from inference.quality.requirements import enforcement
 from registry.models import Alias, AliasMove, Dataset, Requirement
 from registry.releases import aliases, approvals, challengers, requirements
 from registry.versions import edits, publish
 from registry.versions.resolve import find_model
 from tests.registry.frontends import Api, Refused
+from tests.support.models import config
 
 
 def keep():
@@ -116,6 +118,24 @@ def test_a_required_data_set_goes_only_with_its_model(ready):
         datasets.delete_dataset(row.dataset)
     edits.delete_model(row.model)
     assert not Dataset.objects.exists()
+
+
+def test_a_version_that_cannot_be_evaluated_loses_its_canary_and_its_move(ready, admin):
+    ready(), ready(**config("FP32", [2, 2]))
+    aliases.wait_for_move(
+        challengers.request_challenger("m", "live", "canary", "ann", version=2, allow_breaking=True)
+    )
+    approvals.protect("m", "live", "root")
+    move = aliases.request_move("m", "live", 2, "ann", allow_breaking=True)
+    require()
+    enforcement.look_ahead()
+    assert newest().kind == "canary_rollback"
+    approvals.approve(move, "bob")
+    refusal = "version 2 cannot be judged on holdout"
+    assert refusal in admin.client.get(f"/admin/registry/aliasmove/{move.pk}/change/").text
+    enforcement.judge_moves()
+    with pytest.raises(Conflict, match=refusal):
+        aliases.wait_for_move(move)
 
 
 def test_a_move_whose_evaluation_nobody_takes_up_fails(ready):
