@@ -6,9 +6,11 @@ from django.conf import settings
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
+from rest_framework.fields import empty
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from batchline.core.config.options import Options, parse_options
 from batchline.core.errors import BadRequest
 from inference.jobs.lifecycle import check_size
 from inference.jobs.options import InputFormat
@@ -25,16 +27,20 @@ from registry.versions.resolve import find_model
 _MODEL = "models/(?P<model>[^/]+)"
 
 
+class _Envelope(Options, frozen=True):
+    items: list[Any]
+
+
 class FeedbackSerializer(StrictSerializer):
     """The true labels of some items."""
 
     items = TypedField(list[labels.FeedbackItem])
 
-
-class _EnvelopeSerializer(StrictSerializer):
-    """The same body, with each item left to be checked alone."""
-
-    items = TypedField(list[Any])
+    def run_validation(self, data: Any = empty) -> Any:
+        """Check only the envelope, since a bad item fails alone."""
+        items = parse_options(data, _Envelope).items
+        settings.BATCHLINE_LIMITS.check_items(len(items))
+        return {"items": items}
 
 
 class FeedbackFileSerializer(StrictFormSerializer):
@@ -62,8 +68,7 @@ class FeedbackViewSet(ManagementViewSet):
     @action(detail=False, methods=["post"], url_path=f"{_MODEL}/feedback")
     def send(self, request: Request, model: str) -> Response:
         """Send the true labels of items. A later label replaces an earlier one."""
-        row, items = find_model(model), self.validated_body(_EnvelopeSerializer)["items"]
-        settings.BATCHLINE_LIMITS.check_items(len(items))
+        row, items = find_model(model), self.validated_body(FeedbackSerializer)["items"]
         return Response(labels.take_items(row, items, self._key))
 
     @extend_schema(request={FORM: FeedbackFileSerializer}, responses=FeedbackFileReply)

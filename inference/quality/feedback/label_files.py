@@ -67,8 +67,13 @@ def take_file(
     options = read_options({each: value for each, value in fields.items() if each != "label"})
     options = replace(options, input_format=options.input_format or format_of(name))
     rows = _read(path, options, column, scratch or files.scratch())
-    table = pa.concat_tables(_tables(rows, column))
-    table = _with_plain_labels(table, _newest_task(model), options, rows.dialect.delimiter, column)
+    task = _newest_task(model)
+    may_be_answer = not fields.get("label") and task is not None and column in task.outputs
+    table = pa.concat_tables(_tables(rows, column, may_be_answer))
+    table = _with_plain_labels(table, task, options, rows.dialect.delimiter, column)
+    # pandas writes integers that have gaps as 3.0.
+    if pc.all(pc.match_substring_regex(table["id"], r"^(-?[0-9]+[.,]0)?$")).as_py():
+        table = table.set_column(2, "id", pc.utf8_slice_codeunits(table["id"], 0, -2))
     # In the index's order, a large file is stored several times as fast. The sort is stable.
     table = table.sort_by("request_id")
     accepted = empty = revision = 0
@@ -117,10 +122,15 @@ def _read(path: Path, options: JobOptions, column: str, scratch: Path) -> Rows:
     return rows
 
 
-def _tables(rows: Rows, column: str) -> Iterator[pa.Table]:
+def _tables(rows: Rows, column: str, may_be_answer: bool) -> Iterator[pa.Table]:
     """Yield each row's number, its ids and label as text, and its fault."""
     start, names = 0, dict[str, str | None]()
     for chunk in rows.chunks:
+        if may_be_answer and {"version", "status", "time", column} <= chunk.kept.keys():
+            raise BadRequest(
+                f"the file looks like an export of the log, whose column {column} holds the model's "
+                "own answers; name the column of true labels with the option `label`"
+            )
         names = names or _find_columns([*chunk.kept], column)
         numbered = np.arange(start, start := start + len(chunk))
         faults: list[str | None] = [None] * len(chunk)

@@ -15,7 +15,7 @@ from inference.models import FeedbackLabel, LogFile, ModelQuality
 from inference.quality.metrics.labels import text_of
 from registry.models import RegisteredModel
 
-MAX_LABELS = 5_000_000
+MAX_LABELS = 3_000_000
 MAX_CHARACTERS = 256
 # A reply in OpenAI's form has a word before it, such as `chatcmpl-`.
 _REQUEST_ID = re.compile(r"(?:[a-z]{1,10}_?)?([0-9a-f]{32})")

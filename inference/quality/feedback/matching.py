@@ -17,7 +17,7 @@ from registry.models import ModelVersion, RegisteredModel
 MAX_MATCHED_BYTES = 256 * 2**20
 # Each look-up first hashes all the labels, so it is made for many rows at once.
 _BATCH_BYTES = 48 * 2**20
-_PAGE_ROWS = 50_000
+_PAGE_ROWS = 10_000
 _COLUMNS = ("request_id", "id", "client_id", "key", "index", "time", "source", "status")
 _LABELS = pa.schema(
     {

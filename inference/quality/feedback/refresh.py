@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from django.db.models import F, Max, Q, Sum
 from django.utils import timezone
 
@@ -42,7 +43,12 @@ def may_change(state: ModelQuality) -> bool:
 
 
 def bring_up_to_date(model: RegisteredModel) -> None:
-    """Compute the metrics if they are outdated, and wait for the items of labels that just came."""
+    """Compute the metrics if they are outdated, and wait for the items of labels that just came.
+
+    Call it in a process that serves no requests.
+    """
+    # Arrow's own allocator would hold on to hundreds of megabytes more.
+    pa.set_memory_pool(pa.system_memory_pool())
     if (state := state_of(model)) and is_outdated(state):
         compute(model)
     if (state := state_of(model)) and (seconds := _seconds_to_wait(state)) > 0:
@@ -56,18 +62,16 @@ def compute(model: RegisteredModel) -> None:
 
     Any number of processes may do so at once. The one that began last wins.
     """
-    state, began, sources = (
-        ModelQuality.objects.get(model=model),
-        timezone.now(),
-        _sources(model.pk),
-    )
+    row, began = ModelQuality.objects.filter(model=model), timezone.now()
+    if not (state := row.first()):
+        return
+    sources = _sources(model.pk)
     matcher = Matcher(model)
     findings = report.find(model, matcher)
     deleted = _delete_orphans(model, state, matcher.keys[~matcher.found])
     findings["labels"]["total"] -= deleted
     findings["labels"]["unmatched"] -= deleted
     matched = np.diff(np.sort(matcher.keys[matcher.found]), prepend=0).astype("<i8")
-    row = ModelQuality.objects.filter(model=model)
     row.filter(Q(computed_at=None) | Q(computed_at__lt=began)).update(
         computed_at=began,
         computed_revision=state.revision,

@@ -15,7 +15,7 @@ FRAME = pd.DataFrame(
     {"note": "x", "request_id": [B, A, C, B], "id": [0, 7, 1, 0], "label": [2.5, 1250.75, None, 3]}
 )
 SAVERS = {
-    "a.csv": lambda frame, path: frame.to_csv(path),
+    "a.csv": lambda frame, path: frame.astype({"id": float}).to_csv(path),
     "a.csv.gz": lambda frame, path: frame.to_csv(path, index=False, na_rep="NA"),
     "german.csv": lambda frame, path: frame.rename(columns=str.title).to_csv(
         path, sep=";", decimal=",", index=False, encoding="utf-8-sig", lineterminator="\r\n"
@@ -86,6 +86,14 @@ def test_a_bad_file_says_why_and_stores_nothing(tmp_path, text, message):
     with pytest.raises(BadRequest, match=message):
         take(version, tmp_path / "a.csv", text)
     assert not version.model.labels.exists()
+
+
+def test_the_answers_in_an_export_of_the_log_are_not_taken_for_labels(tmp_path):
+    version, path = classifier(), tmp_path / "a.csv"
+    path.write_text(f"request_id,id,time,version,status,label,truth\n{A},0,,1,ok,yes,no\n")
+    with pytest.raises(BadRequest, match="the model's own answers"):
+        take(version, path)
+    assert take(version, path, label="truth")[1] == {(A, "0"): "no"}
 
 
 def test_too_many_rows_are_refused(tmp_path, monkeypatch):
