@@ -35,7 +35,12 @@ def export_log(
 
     A time with no zone is in UTC.
     """
-    query = {"format": format_of(path), "version": version, "source": source, "status": status}
+    query: Data = {
+        "format": format_of(path),
+        "version": version,
+        "source": source,
+        "status": status,
+    }
     for field, time in (("since", since), ("until", until)):
         query[field] = time and time.replace(tzinfo=time.tzinfo or timezone.utc).isoformat()
     given = {field: value for field, value in query.items() if value is not None}

@@ -10,6 +10,7 @@ import pytest
 
 import batchline
 from batchline.codecs.oip.schema import SCHEMA
+from batchline.store.results.stored_requests import take_for_log
 from tests.support import generation, seaweed
 from tests.support.models import scale_onnx, write_files
 from tests.support.probe import finished
@@ -128,6 +129,9 @@ def test_steps_and_shadows_are_found_by_the_id_that_the_caller_got(site):
             (name, source, "bad", "invalid_input"),
             last,
         ]
+    with site.stack.redis_client() as redis:
+        # As for a process that claims the same items after another has died.
+        assert take_for_log(redis, stored, [0]) == "taken"
     assert client.delete_from_log("chain", [live]) == 3
     assert client.delete_from_log("chain", "good") == 2
     assert len(logged(copied)) == 3

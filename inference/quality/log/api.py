@@ -29,7 +29,7 @@ class LogExportQuerySerializer(serializers.Serializer[Any]):
     version = serializers.IntegerField(min_value=1, max_value=MAX_NUMBER, required=False)
     since = TypedField(Moment, required=False)
     until = TypedField(Moment, required=False)
-    source = serializers.ChoiceField(get_args(Source), required=False)
+    source = serializers.ChoiceField(get_args(Source), required=False)  # type: ignore[assignment]
     status = serializers.ChoiceField(["ok", "error"], required=False)
 
 

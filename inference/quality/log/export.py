@@ -25,7 +25,13 @@ from inference.jobs.downloads import MEDIA_TYPES
 from inference.jobs.options import OutputFormat
 from inference.quality.log import reader
 from inference.quality.log.entry import Source
-from inference.quality.log.schema import INPUT, OWN_COLUMNS, schema_of, shown_tensors
+from inference.quality.log.schema import (
+    INPUT,
+    OWN_COLUMNS,
+    schema_of,
+    shown_tensors,
+    with_short_floats,
+)
 from registry.artifacts.downloads import attachment
 from registry.models import ModelVersion, RegisteredModel
 
@@ -220,7 +226,8 @@ def _json_lines(tables: Iterator[pa.Table], parameters: str) -> Generator[bytes,
 def _pieces(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     for table in filter(len, tables):
         rows = math.ceil(len(table) * _TEXT_BYTES / table.nbytes)
-        yield from (table.slice(start, rows) for start in range(0, len(table), rows))
+        for start in range(0, len(table), rows):
+            yield with_short_floats(table.slice(start, rows))
 
 
 def _drained(sink: io.BytesIO) -> bytes:

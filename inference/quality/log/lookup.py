@@ -10,7 +10,7 @@ from batchline.core.errors import encodable
 from inference.jobs.results import as_json
 from inference.quality.log import reader
 from inference.quality.log.entry import Source
-from inference.quality.log.schema import INPUT, OUTPUT, shown_tensors
+from inference.quality.log.schema import INPUT, OUTPUT, shown_tensors, with_short_floats
 from registry.models import ModelVersion
 from registry.queries.describe import Time
 
@@ -71,7 +71,7 @@ def _in_order(items: list[LoggedItem]) -> list[LoggedItem]:
 
 def _items(version: ModelVersion, table: pa.Table) -> list[LoggedItem]:
     tensors, items = shown_tensors(version), []
-    for row in orjson.loads(as_json(table.to_pylist(), orjson.OPT_UTC_Z)):
+    for row in orjson.loads(as_json(with_short_floats(table).to_pylist(), orjson.OPT_UTC_Z)):
         row |= {"model": version.model.name, "version": version.number}
         row["parameters"] = orjson.loads(row["parameters"] or "{}")
         for field, prefix in (("inputs", INPUT), ("outputs", OUTPUT)):

@@ -3,7 +3,7 @@
 import secrets
 import zlib
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 import pyarrow as pa
@@ -76,6 +76,23 @@ def own_ids(table: pa.Table) -> pa.ChunkedArray:
     return pc.coalesce(table["client_id"], table["id"])
 
 
+def with_short_floats(table: pa.Table) -> pa.Table:
+    """Widen each FP32 by its shortest digits, so that JSON shows 6.2 and not 6.199999809265137."""
+    columns = [
+        column.cast(_with_leaf(column.type, pa.string())).cast(
+            _with_leaf(column.type, pa.float64())
+        )
+        if column.type == _with_leaf(column.type, pa.float32())
+        else column
+        for column in table.columns
+    ]
+    return pa.table(columns, table.column_names)
+
+
+def _with_leaf(kind: pa.DataType, leaf: pa.DataType) -> pa.DataType:
+    return pa.list_(_with_leaf(kind.value_type, leaf)) if pa.types.is_list(kind) else leaf
+
+
 def to_table(signature: Signature, entries: Sequence[LogEntry]) -> pa.Table:
     """Return a row for each item that has a result, if its request is sampled."""
     # All the entries' items are numbered together, so that each column is built in one go.
@@ -102,13 +119,13 @@ def to_table(signature: Signature, entries: Sequence[LogEntry]) -> pa.Table:
     def by_entry(name: str) -> pa.Array:
         return pa.array([getattr(entry, name) for entry in entries], pa.string()).take(entry_of)
 
-    def by_item(indexes: Sequence[int], values: pa.Array) -> pa.Array:
+    def by_item(indexes: Sequence[int] | Array, values: pa.Array) -> pa.Array:
         if np.array_equal(indexes, rows):
             return values
         return values.take(pc.index_in(rows, pa.array(indexes, pa.int64())))
 
     indexes = pa.array(rows - (np.cumsum(sizes) - sizes)[request_of], pa.int32())
-    given = [*chain.from_iterable(entry.item_ids or [None] * entry.count for entry in entries)]
+    given = [*chain.from_iterable(e.item_ids or repeat(None, e.count) for e in entries)]
     clients = [*chain.from_iterable(e.client_ids or [None] * len(e.request_ids) for e in entries)]
     request_ids = pa.array([id for _, id in requests], pa.string())
     code_column = by_item([*codes], pa.array(codes.values(), pa.string()))

@@ -1,18 +1,24 @@
 import io
 import json
 from datetime import timedelta
+from urllib.parse import urlencode
 
 import pandas as pd
 import pytest
 from click.testing import CliRunner
 from django.contrib.auth.models import Group, Permission
+from django.http import QueryDict
 from django.utils import timezone
 
 from batchline.cli import main
+from batchline.core.config.version_config import LogConfig, VersionConfig
 from batchline.core.errors import BadRequest, ModelError
 from inference.quality.log.export import Selection, export
+from inference.quality.log.lookup import find
+from registry.admin.config_form import ConfigForm
 from registry.auth.groups import make_groups
 from registry.auth.keys import create_key
+from registry.versions.edits import changed_config
 from tests.inference.quality.log.test_log_files import log, names_in
 from tests.support.models import tensor
 from tests.support.prediction_log import bare_version, log_items
@@ -124,3 +130,23 @@ def test_the_commands_work_on_the_home(version, tmp_path):
     assert json.loads(run("log", "status", "m", "--json"))[0]["rows"] == 1
     run("log", "export", "m", "-o", tmp_path / "out.parquet", "--since", "2001-01-01")
     assert list(pd.read_parquet(tmp_path / "out.parquet")["name"]) == ["Quixote"]
+
+
+def test_the_admins_form_starts_changes_and_stops_the_log():
+    def edited(config, **fields):
+        post = QueryDict(urlencode({f"log-{name}": text for name, text in fields.items()}))
+        return changed_config(config, ConfigForm(config, post).changes())
+
+    private = edited(VersionConfig(), percent="10", exclude="name")
+    assert private.log == LogConfig(10, 30, ("name",))
+    assert edited(private, keep_days="7").log == LogConfig(10, 7, ("name",))
+    assert edited(private, exclude="").log == LogConfig(10, 30)
+    assert edited(private, percent="", keep_days="", exclude="").log is None
+
+
+def test_text_has_the_digits_that_a_reply_has(store):
+    version = bare_version("m", {"inputs": [tensor("x", shape=[1, 2])], "outputs": [tensor("y")]})
+    (id,) = log_items(version, {"x": [[[6.2, float("nan")]]]}, {"y": [0.1]})
+    ((item,), _) = find(id, bool)
+    assert (item["inputs"], item["outputs"]) == ({"x": [[6.2, None]]}, {"y": 0.1})
+    assert b'"x":[[6.2,null]],"y":0.1,' in b"".join(export(version.model, "jsonl", Selection()))
