@@ -110,6 +110,37 @@ def test_a_playlist_opens_nothing(tmp_path, monkeypatch):
         assert "expected a wav, mp3" in refusal(playlist.encode())
 
 
+@pytest.mark.parametrize(
+    ("kind", "options", "shows_its_end"),
+    [
+        ("mp3", {}, True),
+        ("ogg", {}, True),
+        ("webm", {}, True),
+        ("mp3", {"write_xing": "0"}, False),
+        ("webm", {"live": "1"}, False),
+    ],
+)
+def test_a_file_that_has_lost_a_part_is_refused(kind, options, shows_its_end):
+    file = encoded(tone(4), kind, 48_000, **options)
+    third = len(file) // 3
+    for filling in (bytes(third), np.random.default_rng(0).bytes(third)):
+        assert "damaged" in refusal(file[:third] + filling + file[2 * third :])
+    if shows_its_end:
+        assert "cut off" in refusal(file[:third])
+        assert "damaged" in refusal(file[:third].ljust(len(file), b"\0"))
+        assert_is_tone(decoded(file + b"TAG".ljust(128)), 4)
+    else:
+        assert len(decoded(file[:third])) > RATE
+
+
+def test_an_mp4_file_that_claims_millions_of_packets_is_not_indexed():
+    file = bytearray(encoded(tone(1), "m4a"))
+    for box, at, value in [(b"stsz", 8, 1), (b"stsz", 12, 10**7), (b"stts", 12, 10**7 - 1)]:
+        start = file.find(box) + at
+        file[start : start + 4] = value.to_bytes(4, "big")
+    assert "none of its audio can be found" in refusal(bytes(file))
+
+
 def test_a_file_that_cannot_be_used_says_why():
     whole = {kind: encoded(tone(4), kind) for kind in ("wav", "flac", "m4a")}
     flac, noise = whole["flac"], np.random.default_rng(0).bytes

@@ -133,13 +133,15 @@ def test_an_english_only_checkpoint_gives_what_the_pipeline_gives():
     assert (language.default, language.choices) == ("en", ("en",))
 
 
-def test_silence_hiss_and_hum_have_no_words_and_speech_in_noise_keeps_its_own():
+def test_silence_hiss_and_hum_have_no_words_and_faint_or_noisy_speech_keeps_its_own():
     hiss = np.random.default_rng(0).normal(0, 0.01, 35 * RATE)
     quiet = [np.zeros(0), np.zeros(40 * RATE), hiss, tone(3, pitch=50) / 9 + hiss[: 3 * RATE]]
     generations = [recording(samples) for samples in quiet]
     speech = spoken(GERMAN, "de")
     late = recording(hiss + np.pad(speech, (30 * RATE, 5 * RATE - len(speech))) * 0.9)
-    transcribe(load(max_cache_tokens=6000), *generations, late)
+    faint = recording(spoken(SENTENCES[1]) / 2000)
+    transcribe(load(max_cache_tokens=6000), *generations, late, faint)
+    assert "about the meeting" in outputs_of(faint)["text"]
     for generation, samples in zip(generations, quiet, strict=True):
         got = outputs_of(generation)
         assert (got["text"], got["language"], got["segment_starts"]) == ("", "", [])

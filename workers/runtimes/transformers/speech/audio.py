@@ -1,5 +1,6 @@
 """Decodes an audio file into mono samples at 16 kHz, a little at a time."""
 
+import ctypes
 import io
 import math
 import re
@@ -13,6 +14,7 @@ import numpy as np
 
 from batchline.core.data.tensors import Array
 from batchline.core.errors import InvalidInput
+from workers.runtimes.transformers.speech.framing import check_framing, stated_mp3_frames
 
 RATE = 16_000
 
@@ -26,8 +28,15 @@ _MAX_BAD_PACKETS = 4
 _TAG = re.compile(b"ID3|TAG")
 # A gap in a file's times is filled with silences of this many seconds.
 _PAUSE = 0.1
-# A WAV file that was written to a pipe states at least this size.
-_UNKNOWN_SIZE = 0x7FFF_0000
+# An MP3 packet that is larger than any frame holds something else too.
+_MP3_FRAME_BYTES = 4096
+# About a second's worth, by which an MP3 file's own count may be out.
+_SPARE_MP3_FRAMES = 40
+# Opening an MP4 file indexes every packet that each track claims to have, in 24 bytes each.
+_MAX_TRACKS, _MAX_ALLOCATION_BYTES = 16, 2**26
+
+# PyAV has no name for this limit of FFmpeg's, which holds for the whole process.
+ctypes.CDLL(av._core.__file__).av_max_alloc(ctypes.c_size_t(_MAX_ALLOCATION_BYTES))
 
 
 class Samples:
@@ -57,7 +66,7 @@ def _decode(file: bytes, max_seconds: float) -> Iterator[Array]:
     with _open(file) as container:
         if not container.streams.audio:
             raise _refusal("the file has no audio track")
-        frames = _frames(container, max_seconds)
+        frames = _frames(container, file, max_seconds)
         try:
             # Joined recordings may differ in all of these, and a resampler takes one form.
             for _, alike in groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate)):
@@ -72,14 +81,11 @@ def _decode(file: bytes, max_seconds: float) -> Iterator[Array]:
 def _open(file: bytes) -> Any:
     if not file:
         raise _refusal("the file is empty")
-    if file.startswith(b"RIFF"):
-        stated = int.from_bytes(file[4:8], "little")
-        # Some writers are a few bytes out.
-        if len(file) + 1024 < stated < _UNKNOWN_SIZE:
-            raise _refusal(f"the file is cut off: it has {len(file)} of its {stated + 8} bytes")
+    check_framing(file)
     options = {
         "format_whitelist": _DEMUXERS,
         "protocol_whitelist": "none",
+        "max_streams": str(_MAX_TRACKS),
         # Otherwise opening would decode the first picture of a video, of any size.
         "codec_whitelist": _audio_decoders(),
     }
@@ -89,46 +95,61 @@ def _open(file: bytes) -> Any:
         raise _refusal(f"expected a {_FORMATS} file, {_seen(file)}") from None
 
 
-def _frames(container: Any, max_seconds: float) -> Iterator[Any]:
+def _frames(container: Any, file: bytes, max_seconds: float) -> Iterator[Any]:
     """Yield the first audio track's frames, each checked before it is resampled."""
     stream, kind = container.streams.audio[0], container.format.name
     if stream.codec_context is None:
         raise _refusal("its audio is in an encoding that FFmpeg cannot decode")
     # How much has been yielded, and when the next frame is due by the file's own clock.
-    seconds, due, bad = 0.0, math.inf, 0
-    for packet in container.demux(stream):
-        try:
-            frames = packet.decode()
-        except av.FFmpegError as error:
-            bad += not (kind == "mp3" and _TAG.search(bytes(packet)))
-            if bad > _MAX_BAD_PACKETS:
-                problem = f"the file is damaged at {seconds:.1f} s: {error.strerror}"
-                raise _refusal(problem) from None
-            continue
-        for frame in frames:
-            _check_form(frame)
-            length = frame.samples / frame.rate
-            gap = 0 if frame.time is None else frame.time - due
-            due = (due if frame.time is None else frame.time) + length
-            pauses = round(gap / _PAUSE) if gap > 2 * _PAUSE else 0
-            if pauses and kind == "flac":
-                raise _refusal(f"the file is damaged at {seconds:.1f} s: {gap:.1f} s are missing")
-            seconds += pauses * _PAUSE + length
-            if seconds > max_seconds + 1e-3:
-                raise _refusal(
-                    f"the recording is longer than {max_seconds} s "
-                    "(runtime_options.max_audio_seconds)"
-                )
-            # A call's recording has no packets while nobody speaks, and later times must hold.
-            yield from (_pause() for _ in range(pauses))
-            yield frame
-    if bad and not seconds:
-        raise _refusal("the file is damaged: none of its audio can be decoded")
+    seconds, due, count = 0.0, math.inf, 0
+    for frame in _decoded(container.demux(stream), kind == "mp3"):
+        _check_form(frame)
+        length = frame.samples / frame.rate
+        gap = 0 if frame.time is None else frame.time - due
+        due = (due if frame.time is None else frame.time) + length
+        pauses = round(gap / _PAUSE) if gap > 2 * _PAUSE else 0
+        if pauses and kind == "flac":
+            raise _refusal(f"the file is damaged at {seconds:.1f} s: {gap:.1f} s are missing")
+        seconds, count = seconds + pauses * _PAUSE + length, count + 1
+        if seconds > max_seconds + 1e-3:
+            raise _refusal(
+                f"the recording is longer than {max_seconds} s (runtime_options.max_audio_seconds)"
+            )
+        # A call's recording has no packets while nobody speaks, and later times must hold.
+        yield from (_pause() for _ in range(pauses))
+        yield frame
+    if kind == "mp3" and count + _SPARE_MP3_FRAMES < (frames := stated_mp3_frames(file)):
+        raise _refusal(f"the file is cut off or damaged: it has {count} of its {frames} frames")
+    if not count and stream.frames:
+        raise _refusal("the file is damaged: none of its audio can be found")
     # The other containers' lengths may be estimates.
     if kind.startswith(("flac", "mov")) and stream.duration:
         stated = float(stream.duration * stream.time_base)
         if max(seconds, due if seconds else 0) < stated - 1:
             raise _refusal(f"the file is cut off: it has {seconds:.1f} of its {stated:.1f} s")
+
+
+def _decoded(packets: Iterator[Any], mp3: bool) -> Iterator[Any]:
+    """Yield the packets' frames, passing over an MP3 file's tags and a few bad packets."""
+    seconds, bad, in_tag, skipped = 0.0, 0, False, False
+    for packet in packets:
+        try:
+            frames, cause = packet.decode(), ""
+        except av.FFmpegError as error:
+            frames, cause = [], error.strerror or "it cannot be decoded"
+        if frames and skipped:
+            raise _refusal(f"the file is damaged at {seconds:.1f} s: a part of it is not audio")
+        # A tag with a picture comes in several packets.
+        in_tag = bool(mp3 and cause and (in_tag or _TAG.search(bytes(packet))))
+        if not in_tag:
+            bad += bool(cause)
+            skipped |= mp3 and packet.size > _MP3_FRAME_BYTES
+        if bad > _MAX_BAD_PACKETS:
+            raise _refusal(f"the file is damaged at {seconds:.1f} s: {cause}")
+        seconds += sum(frame.samples / (frame.rate or 1) for frame in frames)
+        yield from frames
+    if bad and not seconds:
+        raise _refusal("the file is damaged: none of its audio can be decoded")
 
 
 def _check_form(frame: Any) -> None:

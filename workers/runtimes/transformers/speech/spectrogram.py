@@ -10,8 +10,8 @@ from workers.runtimes.transformers.speech.audio import RATE, Samples
 
 # The samples between two frames, and in one.
 _HOP, _SPAN = 160, 400
-# A window whose loudest sample is below this, which is -60 dB, holds no speech.
-_SILENT = 1e-3
+# A window whose loudest sample is below this, which is -80 dB, holds no speech.
+_SILENT = 1e-4
 # Nor does one that is as steady as a hum or a hiss, to which the model would make up words. That is
 # one in which, in each band of pitch, no block of frames has twice the power of the usual one.
 _BANDS, _BLOCK, _FEWEST_BLOCKS = 8, 20, 5
