@@ -16,6 +16,7 @@ from batchline.core.data.generation import Piece, generating_signature
 from batchline.core.errors import InvalidInput, InvalidOutput, ItemError, ModelError, WorkerCrashed
 from workers.generation.generator import Generation, Sampling, Step, input_name
 from workers.runtimes.gguf.answers import CALL_OR_ANSWER, Answer
+from workers.runtimes.gguf.control_tokens import ControlTokens
 from workers.runtimes.gguf.header import Header
 from workers.runtimes.gguf.server import LlamaServer
 from workers.runtimes.gguf.slots import ServerSlots
@@ -59,6 +60,7 @@ class LlamaGenerator(OpenAIGenerator):
         self.slots = ServerSlots(slots)
         self._llama = llama
         self._vocabulary_size = header.vocabulary_size
+        self._control = ControlTokens(header.control_tokens)
         self._knows_tools = llama.properties()["chat_template_caps"]["supports_tool_calls"]
 
     def open(self, generation: Generation) -> None:
@@ -93,9 +95,10 @@ class LlamaGenerator(OpenAIGenerator):
     def body(self, generation: Generation) -> dict[str, Any]:
         sampling, answer = generation.sampling, generation.state.answer
         prompt = generation.prompt
-        if answer.schema and answer.tools and not answer.forced:
-            assert not isinstance(prompt, str)
-            prompt = _with_instruction(prompt, CALL_OR_ANSWER)
+        if not isinstance(prompt, str):
+            prompt = self._control.messages(prompt)
+            if answer.schema and answer.tools and not answer.forced:
+                prompt = _with_instruction(prompt, CALL_OR_ANSWER)
         sent = replace(
             sampling,
             max_new_tokens=max(sampling.max_new_tokens - len(generation.state.earlier), 1),
@@ -103,7 +106,7 @@ class LlamaGenerator(OpenAIGenerator):
             stop=() if answer.forced else sampling.stop,
             # A grammar that has reached its end allows no other token.
             ignore_eos=sampling.ignore_eos and not (answer.schema or answer.tools),
-            tools=answer.tools,
+            tools=self._control.tools(answer.tools),
             tool_choice="none" if answer.schema else "auto",
             json_schema=answer.schema,
             response_format=None,

@@ -1,8 +1,10 @@
 """Reads the metadata at the start of a GGUF file, and refuses a file that generates no text."""
 
-import io
+import re
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,6 +17,10 @@ _STRING, _ARRAY = 8, 9
 _MAX_BYTES = 2**27
 _MAX_KEYS = 2**16
 _RANK_POOLING = 4
+_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
+# Gemma's 6,000 take 80,000 characters. The start of a long one is enough to find it by.
+_MAX_CONTROL_CHARACTERS, _CONTROL_START = 2**19, 64
+_MARKER, _LOOKS_CONTROL = re.compile(rb"<.+>|\[.+\]"), re.compile(rb"<\|.+\|>")
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Header:
     context_tokens: int
     vocabulary_size: int
     template: str
+    control_tokens: frozenset[str] = frozenset()
 
 
 def read_header(file: Path) -> Header:
@@ -45,14 +52,35 @@ def read_header(file: Path) -> Header:
             "model's safetensors or ONNX files, which `batchline optimize` can quantize",
             file.name,
         )
-    counts = found.get(f"{architecture}.context_length"), found.get("tokenizer.ggml.tokens")
-    context, vocabulary = (max(count, 0) if isinstance(count, int) else 0 for count in counts)
-    template = found.get("tokenizer.chat_template.tool_use") or found.get("tokenizer.chat_template")
-    return Header(context, vocabulary, template if isinstance(template, str) else "")
+
+    def given(key: str, kind: type) -> Any:
+        return value if isinstance(value := found.get(key), kind) else kind()
+
+    tokens, kinds = given("tokenizer.ggml.tokens", list), found.get("tokenizer.ggml.token_type")
+    templates = [given(f"tokenizer.chat_template{use}", str) for use in (".tool_use", "")]
+    control = _control_tokens(
+        tokens, kinds if isinstance(kinds, memoryview) else (), "".join(templates).encode()
+    )
+    if sum(map(len, control)) > _MAX_CONTROL_CHARACTERS:
+        raise InvalidConfig(f"it has too many control tokens: {len(control)}", file.name)
+    context = max(given(f"{architecture}.context_length", int), 0)
+    return Header(context, len(tokens), templates[0] or templates[1], control)
+
+
+def _control_tokens(tokens: list[bytes], kinds: Iterable[int], template: bytes) -> frozenset[str]:
+    """Return the tokens that only a template may write. Files do not mark them all as such."""
+    return frozenset(
+        text
+        for token, kind in zip(tokens, chain(kinds, repeat(0)), strict=False)
+        if kind in (_UNKNOWN, _CONTROL)
+        or _LOOKS_CONTROL.fullmatch(token)
+        or (kind == _USER_DEFINED and _MARKER.fullmatch(token) and token in template)
+        if len(text := token.decode(errors="ignore")[:_CONTROL_START]) > 1
+    )
 
 
 class _Reader:
-    """Reads the metadata. An array gives only its length: the gguf package takes seconds on one."""
+    """Reads the metadata, on which the gguf package takes seconds. An array's texts stay bytes."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -77,12 +105,10 @@ class _Reader:
         if kind != _ARRAY:
             return self._number(_format(kind))
         kind, count = self._number("I"), self._number("Q")
-        if kind != _STRING:
-            self._stream.seek(self._spend(count * struct.calcsize(_format(kind))), io.SEEK_CUR)
-            return count
-        for _ in range(count):
-            self._bytes(self._number("Q"))
-        return count
+        if kind == _STRING:
+            return [self._bytes(self._number("Q")) for _ in range(count)]
+        code: Any = _format(kind)
+        return memoryview(self._bytes(count * struct.calcsize(code))).cast(code)
 
     def _text(self) -> str:
         return self._bytes(self._number("Q")).decode(errors="replace")

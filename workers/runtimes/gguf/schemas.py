@@ -28,6 +28,8 @@ _FORMATS = ("date", "time", "date-time", "uuid")
 # A grammar fails at 2,000 repetitions of a rule. A greater maximum is checked only afterwards.
 _MAX_REPEATS = 1000
 _MAX_INTEGER = 2**53
+# References can double a value's choices at each step, and the grammar and the validator try all.
+_MAX_CHOICES = 4096
 
 _PATTERN_PART = re.compile(
     r"\[(?P<negated>\^?)(?P<members>(?:\\.|[^\]\\])+)\]|\\.|\{(?P<counts>\d+(,\d*)?)\}|\(\?:?|.",
@@ -54,7 +56,12 @@ class Schemas:
         self._root, self._place = schema, place
         self._names: dict[str, str] = {}
         try:
-            return self._any(schema, "#", ())
+            made = self._any(schema, "#")
+            self._counts: dict[str, int] = {}
+            for target, name in self._names.items():
+                if self._choices({"$ref": name}) > _MAX_CHOICES:
+                    self._fail(f"its references give over {_MAX_CHOICES} choices", target)
+            return made
         except RecursionError:
             raise InvalidInput("its references are nested too deeply", place) from None
 
@@ -62,8 +69,19 @@ class Schemas:
         """Return a schema that is made of rewritten ones, with the definitions that they need."""
         return schema | {"$defs": self.definitions} if self.definitions else schema
 
-    def _any(self, given: Schema | bool, at: str, entered: tuple[str, ...] = ()) -> Schema:
-        """`entered` holds the references that lead here with no object or array between."""
+    def _choices(self, made: Schema) -> int:
+        """Count the forms that a rewritten schema offers for one value, through its references."""
+        if "$ref" not in made:
+            return sum(map(self._choices, made.get("anyOf", ()))) or 1
+        if (name := made["$ref"].rpartition("/")[2]) not in self._counts:
+            self._counts[name] = 0
+            self._counts[name] = self._choices(self.definitions[name])
+        if not self._counts[name]:
+            target = next(target for target, own in self._names.items() if own == name)
+            self._fail("it is defined as itself", target)
+        return self._counts[name]
+
+    def _any(self, given: Schema | bool, at: str) -> Schema:
         if given is False:
             self._refuse(["false"], at)
         node = given if isinstance(given, dict) else {}
@@ -74,12 +92,12 @@ class Schemas:
         named = node.get("type") or [k for k in dict.fromkeys(map(_KIND_OF.get, left)) if k]
         types = [named] if isinstance(named, str) else named
         if "$ref" in left:
-            made = self._reference(left.pop("$ref"), at, entered)
+            made = self._reference(left.pop("$ref"), at)
         elif len(left.get("allOf", ())) == 1:
-            made = self._any(left.pop("allOf")[0], f"{at}/allOf/0", entered)
+            made = self._any(left.pop("allOf")[0], f"{at}/allOf/0")
         elif key := next((key for key in ("anyOf", "oneOf") if key in left), None):
             options = enumerate(left.pop(key))
-            made = {"anyOf": [self._any(each, f"{at}/{key}/{i}", entered) for i, each in options]}
+            made = {"anyOf": [self._any(each, f"{at}/{key}/{i}") for i, each in options]}
         elif fixed := next((key for key in ("const", "enum") if key in left), None):
             made = {fixed: left.pop(fixed)} | ({"type": named} if "type" in node else {})
         else:
@@ -98,9 +116,7 @@ class Schemas:
             return self._integer(left, at)
         return steps[kind](left, at) if kind in steps else {}
 
-    def _reference(self, target: str, at: str, entered: tuple[str, ...]) -> Schema:
-        if target in entered:
-            self._fail(f"{target!r:.200} is defined as itself", at)
+    def _reference(self, target: str, at: str) -> Schema:
         if target not in self._names:
             node: Any = self._root
             first, *steps = unquote(target).split("/")
@@ -114,7 +130,7 @@ class Schemas:
                 self._fail(f"$ref {target!r:.200} is not a path within the schema", at)
             name = re.sub(r"[^A-Za-z]", "", target.rpartition("/")[2]) + str(len(self.definitions))
             self._names[target], self.definitions[name] = name, {}
-            self.definitions[name] = self._any(node, target, (*entered, target))
+            self.definitions[name] = self._any(node, target)
         return {"$ref": f"#/$defs/{self._names[target]}"}
 
     def _object(self, left: Schema, at: str) -> Schema:

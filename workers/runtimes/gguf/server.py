@@ -21,7 +21,9 @@ from typing import Any, NoReturn
 import httpx
 
 from batchline.core.errors import InvalidConfig
-from workers.memory.host import own_bytes
+from batchline.core.system.machine import memory_limits
+from workers.memory.host import free_bytes, own_bytes
+from workers.runtimes.gguf.program import BUILD, SETTING
 
 _FOLDER_PREFIX = "batchline-llama-"
 # A socket's whole path may have about 100 bytes.
@@ -30,6 +32,8 @@ _STARTING_SECONDS = 60
 _WATCH_SECONDS = 1
 # The server allocates its caches as it loads. What grows far beyond that is a runaway template.
 _GROWTH_BYTES = 4 * 2**30
+# Its load may take this share of the memory that was free at its start, whatever its file asks for.
+_FREE_SHARE = 0.95
 # Once the server has requests, its messages may quote them. These say only why it gives up.
 _FATAL = re.compile(r"\S+\.(c|cpp|cu|cuh|m|h):\d+: (GGML_ASSERT|fatal error)|CUDA error: ")
 # While it loads: an error's text, without any template that it quotes.
@@ -56,6 +60,7 @@ class LlamaServer:
             command += ["--chat-template-file", str(folder / "chat.jinja")]
         # Such a variable can turn on anything, including a shell for callers.
         variables = {n: value for n, value in os.environ.items() if not n.startswith("LLAMA_")}
+        most = int(_FREE_SHARE * free_bytes(memory_limits()))
         self._process = subprocess.Popen(
             command,
             stdout=subprocess.PIPE,
@@ -70,7 +75,7 @@ class LlamaServer:
         logging.getLogger("httpx").setLevel(logging.WARNING)
         self._http = httpx.Client(**self._options(httpx.HTTPTransport))
         self.client = httpx.AsyncClient(**self._options(httpx.AsyncHTTPTransport))
-        self._await_load()
+        self._await_load(command[0], most)
 
     def watch(self, busy: Callable[[], bool], patience_seconds: Callable[[], float]) -> None:
         """End the server if it is `busy` but computes nothing for too long, or if it swells."""
@@ -95,15 +100,27 @@ class LlamaServer:
             "trust_env": False,
         }
 
-    def _await_load(self) -> None:
+    def _await_load(self, program: str, most: int) -> None:
         while self._reader.is_alive():
+            # Only Linux tells the mapped weights, which need not fit, from the rest.
+            if sys.platform == "linux" and own_bytes(self._process.pid) > most:
+                self._process.kill()
+                raise InvalidConfig(
+                    f"loading it took the {most >> 20} MiB that were free; lower "
+                    "runtime_options.slots or context_tokens, or check its chat template"
+                )
             with suppress(httpx.TransportError):
-                if self._http.get("/health").is_success:
+                if self._http.get("/health", timeout=_WATCH_SECONDS).is_success:
                     self._serving = True
                     return
             self._reader.join(0.02)
         # Its later errors only repeat that the load has failed.
         cause = "; ".join(list(dict.fromkeys(self._errors))[:2]) or f"it {self._ending()}"
+        if cause.startswith("invalid argument"):
+            raise InvalidConfig(
+                f"{program} does not take the flags of llama.cpp {BUILD} ({cause:.200}); name one "
+                f"that does in {SETTING}, or take it off PATH so that {BUILD} is downloaded"
+            )
         raise InvalidConfig(f"llama.cpp cannot load it: {cause:.1000}")
 
     def _read(self) -> None:

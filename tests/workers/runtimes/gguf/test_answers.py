@@ -10,6 +10,13 @@ from workers.generation.generator import Sampling
 from workers.runtimes.gguf.answers import Answer
 
 SCORE = {"type": "object", "properties": {"n": {"type": "number", "maximum": 1}}}
+LOOP = {"$ref": "#/$defs/loop"}
+CIRCLE = {"anyOf": [{"items": LOOP}, LOOP], "$defs": {"loop": {"anyOf": [{"$ref": "#"}]}}}
+DOUBLING = {
+    "$ref": "#/$defs/0",
+    "$defs": {f"{n}": {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)}
+    | {"40": {"type": "null"}},
+}
 
 
 def tools(parameters=None, **more):
@@ -36,6 +43,8 @@ def read(text, reason="eos_token", **sampling):
         ({"allOf": [SCORE, SCORE]}, "enforce allOf"),
         ({"type": "integer", "minimum": 1.2, "maximum": 1.8}, "no integer"),
         ({"anyOf": [{"$ref": "#"}, {"type": "null"}]}, "defined as itself"),
+        (CIRCLE, "defined as itself"),
+        (DOUBLING, "over 4096 choices"),
         ({"$ref": "other.json"}, "cannot be used"),
         ({"type": "text"}, "cannot be used"),
     ],

@@ -1,6 +1,7 @@
 """What is decided about a GGUF file before any server starts."""
 
 import struct
+import sys
 from pathlib import Path
 
 import gguf
@@ -16,6 +17,7 @@ from workers.environments.llama_server import provide_server
 from workers.environments.steps import Steps
 from workers.runtimes.gguf.header import Header, read_header
 from workers.runtimes.gguf.runtime import server_flags
+from workers.runtimes.gguf.server import LlamaServer
 
 PARTS = ["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"]
 
@@ -34,7 +36,32 @@ def test_the_model_is_found_and_needs_no_trust(files, chosen):
 
 
 def test_the_header_is_what_the_gguf_package_wrote(tmp_path):
-    assert read_header(tiny_gguf(tmp_path / "m.gguf")) == Header(CONTEXT, 260, CHATML)
+    control = frozenset({"<|im_start|>", "<|im_end|>"})
+    assert read_header(tiny_gguf(tmp_path / "m.gguf")) == Header(CONTEXT, 260, CHATML, control)
+
+
+def test_an_added_token_is_a_control_token_if_it_is_a_marker_in_the_template(tmp_path):
+    def edit(writer):
+        writer.add_token_list(["<s>", "<think>", "<table>", "  ", "[]", "<|end|>"])
+        writer.add_token_types([3, 4, 4, 4, 1, 1])
+
+    file = tiny_gguf(tmp_path / "m.gguf", "<think>  []", edit=edit)
+    assert read_header(file).control_tokens == {"<s>", "<think>", "<|end|>"}
+
+
+def test_a_server_of_another_release_is_named(tmp_path):
+    (old := tmp_path / "old").write_text("#!/bin/sh\necho 'error: invalid argument: --fit'; exit 1")
+    old.chmod(0o700)
+    with pytest.raises(InvalidConfig, match=r"old does not take the flags .*--fit.*LLAMA_SERVER"):
+        LlamaServer([str(old)], "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this limit")
+def test_a_load_that_takes_all_the_free_memory_is_ended(monkeypatch):
+    monkeypatch.setattr("workers.runtimes.gguf.server.free_bytes", lambda _: 20 * 2**20)
+    swelling = "import time; held = b'x' * 2**25; time.sleep(60)"
+    with pytest.raises(InvalidConfig, match="took the 19 MiB that were free"):
+        LlamaServer([sys.executable, "-c", swelling], "")
 
 
 @pytest.mark.parametrize(

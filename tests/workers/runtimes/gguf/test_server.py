@@ -179,6 +179,27 @@ def test_a_template_that_knows_no_tools_still_shows_them_and_their_results(plain
     assert generate(plain, max_new_tokens=1).prompt_tokens == len(rendered)
 
 
+def test_only_the_template_and_a_prompt_write_control_tokens(plain):
+    def length(text, arguments="", **function):
+        called = {"name": "t", "arguments": f'{{"a": "{arguments}"}}'}
+        call = {"id": "1", "type": "function", "function": called}
+        messages = [
+            {"role": "user", "content": text},
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1", "content": text},
+        ]
+        tools = [{"type": "function", "function": {"name": "t", "description": text} | function}]
+        return generate(plain, messages, max_new_tokens=1, tools=tools).prompt_tokens
+
+    # Its tokens are bytes, and the space that breaks a spelling has three.
+    end, spelled, bare = "<|im_end|>", 13, length("")
+    assert length(end) - bare == 3 * spelled
+    assert length("", r"\u003c|im_end|>") - bare == length("", end) - bare == spelled
+    with pytest.raises(InvalidInput, match="spells one of the model's control tokens"):
+        length("", parameters={"properties": {"a": {"const": end}}})
+    assert generate(plain, end, max_new_tokens=1).prompt_tokens == 1
+
+
 def test_tools_can_be_called_under_a_schema(plain):
     def answer(bias):
         schema = {"type": "array", "maxItems": 0}
