@@ -27,12 +27,11 @@ def wine(stack, tmp_path_factory):
     rows = data[["ash", "hue"]].assign(label=np.where(data["target"] == 1, "sweet", "dry"))
     model = LogisticRegression().fit(rows[::2][["ash", "hue"]], rows["label"][::2])
     folder = tmp_path_factory.mktemp("evaluated")
-    scale_onnx(folder, name="twice.onnx")
     ready(
         stack,
         upload(stack, "eval-wine", "model.pkl", pickle.dumps(model), trust_code="true"),
         add_model(stack, "eval-linear", linear_onnx(folder)),
-        add_model(stack, "eval-twice", folder / "twice.onnx"),
+        add_model(stack, "eval-twice", scale_onnx(folder, name="twice.onnx")),
     )
     return model, rows[1::2].assign(cellar=data["target"] % 2).reset_index(drop=True)
 
