@@ -13,9 +13,12 @@ from batchline.core.versions import Version
 from inference.models import Job
 from inference.serving.context import serving_context
 from inference.serving.dispatch import dispatch
-from inference.serving.dispatch_request import JOB, DispatchRequest
+from inference.serving.dispatch_request import JOB, DispatchRequest, Origin
 from registry.versions.pipelines import current_plan
 from registry.versions.resolve import resolve
+
+# A data set's rows are not recorded as traffic, since every viewer may read the failed items.
+_EVALUATION = Origin(JOB.lane)
 
 
 class JobSender:
@@ -32,7 +35,7 @@ class JobSender:
         cancelled, rows that have not started never run.
         """
         request = DispatchRequest(
-            JOB,
+            _EVALUATION if job.is_evaluation else JOB,
             version,
             items,
             # A share of the queue of its own, so that its key's stored requests keep theirs.

@@ -143,8 +143,8 @@ def check_labels(answers: Answers, column: str) -> None:
     found = listed(label for label, _ in answers.unknown_labels.most_common(13))
     if answers.task.kind == "regression":
         raise BadRequest(
-            f"the version gives a number, but the column {column} has {found}; if the version is "
-            "a classifier, set the options `task` and `classes`",
+            f"the version gives a number, but no label is a plain one: the column {column} has "
+            f"{found}; if the version is a classifier, set the options `task` and `classes`",
             "label",
         )
     raise BadRequest(

@@ -18,6 +18,7 @@ from batchline.cli import main
 from tests.inference.pipelines.graphs import step
 from tests.inference.pipelines.served import add_model, add_pipeline, ready, upload
 from tests.support.models import linear, linear_onnx, scale_onnx
+from tests.support.processes import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +79,7 @@ def test_the_command_stores_scikit_learn_s_metrics_on_the_version(stack, wine, c
     assert client.datasets("eval-wine") == []
 
 
-def test_bad_rows_and_labels_are_counted_and_shown(stack, wine, tmp_path):
+def test_bad_rows_and_labels_are_counted_and_shown(stack, wine, client, tmp_path):
     rows = wine[1].astype({"ash": object})
     rows["label"] = " " + rows["label"].str.upper()
     rows.loc[0, "ash"], rows.loc[1, "label"], rows.loc[2, "label"] = "oops", "", "rosé"
@@ -92,6 +93,10 @@ def test_bad_rows_and_labels_are_counted_and_shown(stack, wine, tmp_path):
     assert "Rows whose label is empty, and are left out: 1." in shown
     assert "accuracy and f1 only: 1 (1 'rosé')" in shown
     assert "The positive class, which f1 and roc_auc are about, is sweet." in shown
+    # Every viewer may read the failed items. This one comes after the evaluation's would have.
+    stack.predict("eval-wine", {"ash": "public", "hue": 1})
+    failures = wait_until(lambda: client.failures("eval-wine"), "a failure is logged")
+    assert ["oops" in str(each) for each in failures] == [False]
 
 
 def test_a_kept_data_set_is_used_again_by_a_pipeline_and_split(stack, wine, client):
