@@ -126,10 +126,10 @@ def _tables(rows: Rows, column: str, may_be_answer: bool) -> Iterator[pa.Table]:
     """Yield each row's number, its ids and label as text, and its fault."""
     start, names = 0, dict[str, str | None]()
     for chunk in rows.chunks:
-        if may_be_answer and {"version", "status", "time", column} <= chunk.kept.keys():
+        if may_be_answer and {"model_version", "error_code", column} <= chunk.kept.keys():
             raise BadRequest(
-                f"the file looks like an export of the log, whose column {column} holds the model's "
-                "own answers; name the column of true labels with the option `label`"
+                f"the file looks like an export of the log, whose column {column} holds the "
+                "model's own answers; name the column of true labels with the option `label`"
             )
         names = names or _find_columns([*chunk.kept], column)
         numbered = np.arange(start, start := start + len(chunk))

@@ -90,7 +90,7 @@ def test_a_bad_file_says_why_and_stores_nothing(tmp_path, text, message):
 
 def test_the_answers_in_an_export_of_the_log_are_not_taken_for_labels(tmp_path):
     version, path = classifier(), tmp_path / "a.csv"
-    path.write_text(f"request_id,id,time,version,status,label,truth\n{A},0,,1,ok,yes,no\n")
+    path.write_text(f"request_id,id,model_version,error_code,label,truth\n{A},0,m@1,,yes,no\n")
     with pytest.raises(BadRequest, match="the model's own answers"):
         take(version, path)
     assert take(version, path, label="truth")[1] == {(A, "0"): "no"}
