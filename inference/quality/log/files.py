@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from django.core.files.base import ContentFile
+from django.core.files import File
 from django.core.files.storage import FileSystemStorage, storages
 
 from inference.models import LogFile
@@ -34,16 +34,16 @@ def save(version: ModelVersion, table: pa.Table) -> LogFile:
         table.replace_schema_metadata({"format": str(LOG_FORMAT), "version": str(version)}),
         content,
         row_group_size=max(len(table) * _GROUP_BYTES // table.nbytes, 1),
-        compression="snappy",
+        compression=dict.fromkeys(_compressible(table.schema), "snappy"),
         write_batch_size=2**16,
         use_dictionary=[*_REPETITIVE, "own_hash", "parameters"],
         write_statistics=["time"],
     )
-    data, times = content.getvalue().to_pybytes(), pc.min_max(table["time"]).as_py()
+    data, times = content.getvalue(), pc.min_max(table["time"]).as_py()
     path = f"{folder_of(version)}/{times['min']:%Y%m%dT%H%M%S}-{secrets.token_hex(8)}.parquet"
     try:
         with bucket_errors():
-            storages["default"].save(path, ContentFile(data))
+            storages["default"].save(path, File(pa.BufferReader(data)))
     except Exception:
         # What was written of it would keep a disk full.
         if isinstance(storages["default"], FileSystemStorage):
@@ -58,6 +58,15 @@ def save(version: ModelVersion, table: pa.Table) -> LogFile:
         first_time=times["min"],
         last_time=times["max"],
     )
+
+
+def _compressible(schema: pa.Schema) -> Iterator[str]:
+    """Yield Parquet's paths of the columns that hold no floats. Those would hardly shrink."""
+    for path, kind in zip(schema.names, schema.types, strict=True):
+        while pa.types.is_list(kind):
+            path, kind = f"{path}.list.element", kind.value_type
+        if not pa.types.is_floating(kind):
+            yield path
 
 
 def delete(path: str) -> None:
