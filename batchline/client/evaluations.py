@@ -95,6 +95,7 @@ class RemoteEvaluations(EvaluationService):
 
 def evaluate(
     registry: RemoteRegistry,
+    /,
     ref: str,
     data: Any,
     *,
@@ -132,7 +133,14 @@ def delete_evaluation(registry: RemoteRegistry, name: str, evaluation_id: str) -
 
 
 def keep_dataset(
-    registry: RemoteRegistry, model: str, data: Any, *, label: str, name: str = "", **options: Any
+    registry: RemoteRegistry,
+    /,
+    model: str,
+    data: Any,
+    *,
+    label: str,
+    name: str = "",
+    **options: Any,
 ) -> Data:
     """Keep a labelled file, folder or DataFrame with a model, and return the data set."""
     with as_file(data) as file:

@@ -159,7 +159,8 @@ def _classified(task: Task, labels: pa.Array, columns: Mapping[str, pa.Array]) -
         unscored = f"the version gave only its best classes, not all {len(own)}; raise `top_k`"
         scores = None if np.isnan(scores[~failed]).any() else scores
     if scores is not None and scores.shape[1] != len(own):
-        scores, unscored = None, f"there are {scores.shape[1]} scores for {len(own)} classes"
+        unscored = f"there are {scores.shape[1]} scores for {len(own)} classes"
+        scores = None
     if scores is not None:
         failed |= ~np.isfinite(scores).all(1)
         scores = np.where(failed[:, None], 0, scores)
