@@ -140,6 +140,7 @@ def _findings(request: HttpRequest, version: ModelVersion) -> dict[str, Any]:
         context["drawn"] = [
             (column["name"], column["distribution"]["of"], bar_pairs(column["distribution"]))
             for column in chosen or columns[:_DRAWN]
+            if "distribution" in column
         ]
     listed = Paginator(columns, _COLUMNS_A_PAGE).get_page(request.GET.get("page"))
     return context | {"page": listed, "chosen": name}

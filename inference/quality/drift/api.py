@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.data.columns import MAX_COLUMNS
-from batchline.core.errors import BadRequest
+from batchline.core.errors import BadRequest, Forbidden
 from batchline.core.names import parse_ref
 from inference.jobs import lifecycle
 from inference.quality.drift import reference, report, watch
@@ -58,6 +58,10 @@ class DriftViewSet(ManagementViewSet):
     def retrieve(self, request: Request, model: str, version: str) -> Response:
         """Show how far each input and output has moved. `version` is a number or an alias."""
         row, query = _find(model, version), self.validated_query(DriftQuerySerializer)
+        is_chosen = "since" in query or "until" in query
+        if query["details"] and is_chosen and not self.caller.may_read_log:
+            # Two periods that differ by one request would show its values.
+            raise Forbidden("the details of a chosen period need a key made with --may-read-log")
         found = report.measure(row, **query)
         if query["details"]:
             found["history"] = watch.history(row)

@@ -13,6 +13,7 @@ from batchline.core.data.signature import TensorSpec
 from batchline.core.data.tensors import FLOATS, TEXTS
 from batchline.core.samples.sample import ColumnProfile
 from inference.jobs.readers.keeping import is_id_name
+from inference.quality.drift.profiles import as_compared
 from inference.quality.drift.shifts import Noise, Shift
 from inference.quality.drift.tallies import DATE, Bar, CategoryTally, SpreadTally
 
@@ -46,6 +47,8 @@ class ColumnComparison:
         # Why its values are not compared, if that is so.
         self.note = _why_not_compared(name, spec, profile) if side == "input" else ""
         self._tallies = [] if self.note else list(_tallies(spec, profile))
+        if not (self.note or self._tallies):
+            self.note = "the reference has no statistics that suit its type"
 
     def add(self, values: pa.Array, rows: int) -> None:
         """Count the values of `rows` rows. Nulls and NaN are gaps."""
@@ -109,6 +112,7 @@ class TensorComparison:
 
     def add(self, cells: pa.Array) -> None:
         """Count a batch of the log's cells."""
+        cells = as_compared(self.spec, cells)
         if self.side == "output" or not _may_be_absent(self.spec):
             # Such a null is no gap: the tensor was not asked for, or not logged.
             cells = cells.drop_null()

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from batchline.core.data.signature import Signature, TensorSpec
 from inference.quality.drift.columns import ColumnComparison, Side, TensorComparison
-from inference.quality.drift.profiles import Profiles, ReferenceProfiles
+from inference.quality.drift.profiles import Profiles, ReferenceProfiles, compared_outputs
 from inference.quality.drift.shifts import Aspect
 from inference.quality.drift.tallies import Bar
 
@@ -59,7 +59,7 @@ class Comparison:
         inputs = [s for s in signature.inputs if not s.ignored and s.name not in unlogged]
         sides: list[tuple[Side, Sequence[TensorSpec], Profiles]] = [
             ("input", inputs, reference.inputs),
-            ("output", signature.outputs, reference.outputs),
+            ("output", compared_outputs(signature), reference.outputs),
         ]
         # By the names of the log's columns.
         self.tensors = {
@@ -104,7 +104,8 @@ class Comparison:
                 "rows": column.rows,
                 "note": "ignored" if name in ignored else note if shift else "too few rows to tell",
             }
-            if details:
+            # That of a few rows would show what each of them holds.
+            if details and column.rows >= MIN_ROWS:
                 of, bars = column.bars(shift)
                 gaps = [round(share, 6) for share in column.gaps]
                 verdict["distribution"] = {"of": of, "bars": bars, "gaps": gaps}

@@ -17,6 +17,7 @@ from inference.models import DriftScore, DriftWatch, LogFile
 from inference.models.drift import DRIFT_FORMAT
 from inference.quality.drift import watch
 from inference.quality.drift.report import DriftReport, measure
+from inference.quality.log.reader import files_between
 from registry.deliveries.webhooks import announce
 from registry.models import ModelVersion
 from registry.models.fields import storable
@@ -79,9 +80,14 @@ def _check(mine: QuerySet[DriftWatch]) -> None:
     with transaction.atomic():
         if state := mine.select_for_update().first():
             state.due_at = timezone.now() + pause
+            # As the rows of a version that serves no more leave its period, its verdict may change.
+            since = state.checked_at and state.checked_at - 2 * _QUIET
+            is_serving = files_between(version, since, None).exists()
             state.checked_at = state.report = state.summary = None
             if report and report["rows"]:
                 _record(state, report)
+                if is_serving and report["status"] != "too_few_rows":
+                    _announce(state, report)
             state.save()
 
 
@@ -109,6 +115,10 @@ def _record(state: DriftWatch, report: DriftReport) -> None:
         hour=now.replace(minute=0, second=0, microsecond=0),
         defaults={"score": report["score"] or 0, "drifted": report["drifted"], "columns": scores},
     )
+
+
+def _announce(state: DriftWatch, report: DriftReport) -> None:
+    now, drifted = timezone.now(), report["drifted"]
     is_news = set(state.drifted).difference(state.announced) or (state.announced and not drifted)
     if is_news and not (state.announced_at and now < state.announced_at + _QUIET):
         state.announced = sorted({*state.announced, *state.drifted}) if drifted else []

@@ -14,7 +14,7 @@ from batchline.client.example.columns import Column
 from batchline.client.example.profiles import profile_columns
 from batchline.client.example.sampling import rows_to_read
 from batchline.core.data.datetimes import NAT
-from batchline.core.data.signature import TensorSpec
+from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.errors import InvalidConfig
 from batchline.core.samples.matching import match_columns, named_by_position
 from batchline.core.samples.sample import ColumnProfile, TrainingSample
@@ -28,6 +28,22 @@ class ReferenceProfiles(msgspec.Struct, frozen=True):
 
     inputs: Profiles
     outputs: Profiles = {}
+
+
+def compared_outputs(signature: Signature) -> list[TensorSpec]:
+    """Return a version's outputs. Ranked classes and their scores become just the best of each."""
+    specs = signature.outputs
+    # With `boxes` or `starts` beside them, they list findings, whose number is what matters.
+    if {spec.name: spec.shape for spec in specs} != {"labels": (-1,), "scores": (-1,)}:
+        return [*specs]
+    return [TensorSpec(spec.name, spec.datatype, ()) for spec in specs]
+
+
+def as_compared(spec: TensorSpec, cells: pa.Array) -> pa.Array:
+    """Return the first element of each list, if `compared_outputs` has made it a single value."""
+    if spec.shape or not pa.types.is_nested(cells.type):
+        return cells
+    return pc.list_element(pc.list_slice(cells, 0, 1, return_fixed_size_list=True), 0)
 
 
 def of_sample(sample: TrainingSample, inputs: Sequence[TensorSpec]) -> Profiles:
@@ -65,7 +81,8 @@ def of_tables(tables: Iterable[pa.Table], rows: int, specs: Sequence[TensorSpec]
     # A column that a whole table lacks has no type there.
     whole = pa.concat_tables(drawn, promote_options="default")
     specs = [spec for spec in specs if whole[spec.name].null_count < len(whole)]
-    profiles = profile_columns([_column(spec, whole[spec.name].combine_chunks()) for spec in specs])
+    columns = [_column(s, as_compared(s, whole[s.name].combine_chunks())) for s in specs]
+    profiles = profile_columns(columns)
     return {spec.name: _by_row(spec, profiles[spec.name]) for spec in specs if profiles}
 
 

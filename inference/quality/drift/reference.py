@@ -166,7 +166,7 @@ def _profile_outputs(
             names = [spec.name for spec in signature.outputs]
             yield pa.table({n: good[f"output.{n}" if f"output.{n}" in has else n] for n in names})
 
-    outputs = profiles.of_tables(answered(), rows, signature.outputs)
+    outputs = profiles.of_tables(answered(), rows, profiles.compared_outputs(signature))
     # What is left of such a file would be no fair picture of it.
     if failed * 2 > rows:
         raise BadRequest(f"{failed:,} of its {rows:,} rows failed; {first}")

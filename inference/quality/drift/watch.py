@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from batchline.core.data.checks import listed
-from inference.models import DriftScore, DriftWatch
-from registry.models import ModelVersion
+from inference.models import DriftScore, DriftWatch, LogFile
+from registry.models import Alias, ModelVersion
 from registry.queries.describe import Time
 
 KEPT = timedelta(days=30)
@@ -50,8 +50,14 @@ def history(version: ModelVersion, column: str = "") -> list[DriftPoint]:
 
 
 def drifting() -> Iterator[tuple[str, str]]:
-    """Yield the model of each version that has drifted, with a sentence that says in what."""
-    for model, number, summary in _summaries(DriftWatch.objects.filter(summary__drifted=True)):
+    """Yield the model of each version that has drifted, with a sentence that says in what.
+
+    A version that has no alias and has logged nothing for a day is out of use, and is left out.
+    """
+    recent = LogFile.objects.filter(last_time__gte=timezone.now() - timedelta(days=1))
+    in_use = Q(pk__in=recent.values("version")) | Q(pk__in=Alias.objects.values("version"))
+    drifted = DriftWatch.objects.filter(in_use, summary__drifted=True)
+    for model, number, summary in _summaries(drifted):
         yield model, f"version {number} has drifted in {listed(summary['drifted_columns'])}"
 
 

@@ -8,9 +8,15 @@ from msgspec.structs import replace
 
 from batchline.client.example.sampling import sample_example
 from batchline.core.data.signature import Signature, TensorSpec
+from batchline.translators.scores import LABELS, SCORES
 from inference.jobs.results import nested
 from inference.quality.drift.comparison import Comparison
-from inference.quality.drift.profiles import ReferenceProfiles, of_sample, of_tables
+from inference.quality.drift.profiles import (
+    ReferenceProfiles,
+    compared_outputs,
+    of_sample,
+    of_tables,
+)
 
 N = 2000
 
@@ -200,3 +206,28 @@ def test_a_file_gives_the_profiles_that_the_same_example_does():
     table = pa.table(cells | {"day": example["day"].astype(str)})
     found = of_tables([table[:0], table[:700], table[700:]], N, sample.columns)
     assert found == of_sample(sample, sample.columns)
+
+
+def test_a_ranking_is_compared_by_its_best_class_however_many_are_asked_for():
+    def answers(glad, best=0.9, top_k=2):
+        labels = [["glad", "sad"]] * glad + [["sad", "glad"]] * (N - glad)
+        scores = [[best, 1 - best][:top_k]] * N
+        cells = {"labels": [each[:top_k] for each in labels], "scores": scores}
+        return pa.table({name: [*rows, None, []] for name, rows in cells.items()})
+
+    def drifted(table):
+        comparison = Comparison(signature, ReferenceProfiles({}, profiles))
+        comparison.add(table.rename_columns(["output.labels", "output.scores"]))
+        return [column["name"] for column in comparison.judge() if column["drifted"]]
+
+    signature = Signature((), (LABELS, SCORES))
+    profiles = of_tables([answers(1000)], N + 2, compared_outputs(signature))
+    assert drifted(answers(1000, top_k=1)) == []
+    assert drifted(answers(1400)) == ["labels"]
+    assert drifted(answers(1000, best=0.6)) == ["scores"]
+
+
+def test_a_column_whose_values_cannot_be_compared_says_so():
+    spec = TensorSpec("x", "STRING", ())
+    found = judge({"x": np.tile([1.5, 2.5], 500)}, {"x": ["9"] * 500}, inputs=(spec,))["x"]
+    assert found["note"].startswith("only its gaps are compared")

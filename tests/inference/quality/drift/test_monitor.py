@@ -16,7 +16,7 @@ from inference.observability.metrics import exposition
 from inference.observability.overview import overview
 from inference.quality.drift import monitor, report, watch
 from registry.auth.keys import create_key
-from registry.models import Delivery, Webhook
+from registry.models import Alias, Delivery, Webhook
 from registry.versions.samples import add_sample
 from tests.support.prediction_log import bare_version, log_items
 
@@ -191,3 +191,28 @@ def test_a_key_learns_new_values_only_if_it_may_read_the_log(version, client, ma
     assert "Bergen" not in client.get(url, headers=headers).text
     text = client.get(url, {"details": "true"}, headers=headers).text
     assert ("Bergen" in text, "Secret" in text) == (True, may_read_log)
+
+
+def test_the_distributions_give_away_no_single_row(version, client):
+    log(version, rows(count=2))
+    headers = {"Authorization": f"Bearer {create_key('key', scope='manage')[1]}"}
+    url = "/api/v1/models/m/versions/1/drift?details=true"
+    assert "distribution" not in client.get(url, headers=headers).text
+    assert client.get(f"{url}&since=2020-01-01T00:00:00Z", headers=headers).status_code == 403
+    monitor.check_next()
+    client.force_login(User.objects.create_superuser("ann"))
+    page = client.get(reverse("admin:model_drift", args=[version.model_id]))
+    assert "too few rows to draw" in page.text
+
+
+def test_a_version_that_serves_no_more_is_no_news_as_its_rows_age(version):
+    assert check(version, rows()) == []
+    version.log_files.all().delete()
+    log(version, rows(0.9), at=timezone.now() - timedelta(days=5))
+    DriftWatch.objects.update(due_at=timezone.now())
+    monitor.check_next()
+    assert monitor.last_report(version)["drifted"]
+    assert (Delivery.objects.count(), problems()) == (0, [])
+    Alias.objects.create(model=version.model, name="live", version=version)
+    assert problems() == ["version 1 has drifted in rate"]
+    assert check(version, rows(0.9)) == ["drift.detected"]
