@@ -28,7 +28,7 @@ class FeedbackLabel(models.Model):
     # Only without a request id: the API key that sent the item, or empty for any.
     key = models.CharField(max_length=12, blank=True)
     value = models.TextField()
-    # The model's revision when it came. A higher one wins, whatever the machines' clocks say.
+    # Its place in the order of arrival. A higher one wins, whatever the machines' clocks say.
     revision = models.PositiveBigIntegerField()
     received_at = models.DateTimeField()
 
@@ -88,7 +88,7 @@ def _erase_labels(
     model: str,
     ids: Sequence[str],
     items: Sequence[tuple[str, str]],
-    own: Sequence[str] = (),
+    own: Sequence[str],
     **_: Any,
 ) -> None:
     """Delete the labels of items that are deleted from the log, however they name them."""
@@ -97,7 +97,7 @@ def _erase_labels(
     labels = FeedbackLabel.objects.filter(model__name=model)
     for some in in_parts(ids):
         labels.filter(models.Q(request_id__in=some) | models.Q(item_id__in=some)).delete()
-    for some in in_parts([*{*own, *(id for _, id in items)}]):
+    for some in in_parts([*{*own}]):
         labels.filter(request_id="", item_id__in=some).delete()
     for pairs in in_parts(items):
         gone = {*pairs, *((request_id, "") for request_id, _ in pairs)}

@@ -74,12 +74,13 @@ def take_file(
     # pandas writes integers that have gaps as 3.0.
     if pc.all(pc.match_substring_regex(table["id"], r"^(-?[0-9]+[.,]0)?$")).as_py():
         table = table.set_column(2, "id", pc.utf8_slice_codeunits(table["id"], 0, -2))
-    # In the index's order, a large file is stored several times as fast. The sort is stable.
+    # In the index's order, a large file is stored several times as fast.
     table = table.sort_by("request_id")
-    accepted = empty = revision = 0
+    reserved = labels.reserve(model, pc.max(table["row"]).as_py())
+    accepted = empty = 0
     failures: list[tuple[int, str]] = []
     for part in table.to_batches(_PART_ROWS):
-        good = []
+        good, revisions = [], []
         for row, request_id, id, label, fault in zip(*part.to_pydict().values(), strict=True):
             try:
                 if fault:
@@ -88,11 +89,12 @@ def take_file(
                     empty += 1
                 else:
                     good.append(labels.checked(request_id, id, label))
+                    revisions.append(reserved[row - 1])
             except InvalidInput as error:
                 failures.append((row, str(error)))
         failures = sorted(failures)[:_MOST_FAILURES]
         if good:
-            revision = labels.store(model, good, key, revision)
+            labels.store(model, good, key, revisions)
             accepted += len(good)
     return {
         "model": model.name,
@@ -149,7 +151,9 @@ def _find_columns(given: list[str], label: str) -> dict[str, str | None]:
             raise BadRequest(f"several columns are named {name[:80]}; rename all but one")
         return name if name in alike else next(iter(alike), None)
 
-    names = {"request_id": find("request_id"), "id": find("id"), "label": find(label)}
+    # In an export of the log, an input of the same name pushes an id to `log.id`.
+    names = {name: find(f"log.{name}") or find(name) for name in ("request_id", "id")}
+    names["label"] = find(label)
     has = f"the file has {listed(given)}"
     if not names["label"]:
         raise BadRequest(f"no column {label[:80]!r}; {has}. Name it with the option `label`")

@@ -22,7 +22,7 @@ _REQUEST_ID = re.compile(r"(?:[a-z]{1,10}_?)?([0-9a-f]{32})")
 _TABLE = FeedbackLabel._meta.db_table
 # Django's `bulk_create` cannot make the update conditional.
 _UPSERT = f"""
-    INSERT INTO {_TABLE} (request_id, item_id, value, "key", model_id, revision, received_at)
+    INSERT INTO {_TABLE} (request_id, item_id, value, "key", revision, model_id, received_at)
     VALUES (%s, %s, %s, %s, %s, %s, %s)
     ON CONFLICT (model_id, request_id, item_id, "key") DO UPDATE
     SET value = excluded.value, revision = excluded.revision, received_at = excluded.received_at
@@ -126,21 +126,35 @@ def take_items(model: RegisteredModel, items: Sequence[Any], key: str = "") -> F
 
 
 @transaction.atomic
-def store(
-    model: RegisteredModel, labels: Sequence[CheckedLabel], key: str = "", revision: int = 0
-) -> int:
-    """Store labels, each in the place of an earlier one for the same ids. Return their revision.
+def reserve(model: RegisteredModel, count: int) -> range:
+    """Return the next revisions, one for each of so many labels."""
+    state = ModelQuality.objects.select_for_update().only("revision")
+    last = state.get_or_create(model=model)[0].revision
+    state.filter(model=model).update(revision=last + count)
+    return range(last + 1, last + count + 1)
 
-    With a `key`, a label that has no request id names only items that this key sent. Give a
-    file's first revision with its other parts, so that they replace no label that came meanwhile.
+
+@transaction.atomic
+def store(
+    model: RegisteredModel,
+    labels: Sequence[CheckedLabel],
+    key: str = "",
+    revisions: Sequence[int] = (),
+) -> None:
+    """Store labels, each in the place of an earlier one for the same ids.
+
+    With a `key`, a label that has no request id names only items that this key sent. A file's
+    parts give `revisions` that were reserved together, and so replace no label that came meanwhile.
     """
-    now = timezone.now()
-    state = ModelQuality.objects.select_for_update().only("revision", "most_labels")
-    before = state.get_or_create(model=model)[0]
-    revision = revision or before.revision + 1
-    shared = (model.pk, revision, connection.ops.adapt_datetimefield_value(now))
+    now, revisions = timezone.now(), revisions or reserve(model, len(labels))
+    state = ModelQuality.objects.select_for_update().only("most_labels")
+    before = state.get(model=model)
+    shared = (model.pk, connection.ops.adapt_datetimefield_value(now))
+    rows = [
+        (*label, "" if label.request_id else key, revision, *shared)
+        for label, revision in zip(labels, revisions, strict=True)
+    ]
     with connection.cursor() as cursor:
-        rows = [(*label, "" if label.request_id else key, *shared) for label in labels]
         cursor.executemany(_UPSERT, rows)
     most = before.most_labels + len(labels)
     if most > MAX_LABELS and (most := model.labels.count()) > MAX_LABELS:
@@ -149,4 +163,3 @@ def store(
             "or lower `log.keep_days`"
         )
     state.filter(model=model).update(revision=F("revision") + 1, revised_at=now, most_labels=most)
-    return revision

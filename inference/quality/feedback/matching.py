@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from django.db.models import Case, When
 
 from batchline.core.data.tensors import Array
 from inference.quality.log import reader
@@ -18,12 +19,16 @@ MAX_MATCHED_BYTES = 256 * 2**20
 # Each look-up first hashes all the labels, so it is made for many rows at once.
 _BATCH_BYTES = 48 * 2**20
 _PAGE_ROWS = 10_000
+# An id alone names no item that came this long after its label, since callers use ids again.
+_EARLY = np.timedelta64(1, "h")
 _COLUMNS = ("request_id", "id", "client_id", "key", "index", "time", "source", "status")
 _LABELS = pa.schema(
     {
         "pk": pa.int64(),
         "revision": pa.int64(),
         **dict.fromkeys(("request_id", "item_id", "key", "value"), pa.string()),
+        # Only of a label that has no request id.
+        "received": pa.timestamp("us", "UTC"),
     }
 )
 
@@ -46,7 +51,7 @@ class Matcher:
     """Matches a model's labels to its versions' logs, and remembers which ones it has found.
 
     A label is ambiguous if it names several items of one version, and then counts for none. So is
-    an id alone that is only an item's position, unless a single request has such ids.
+    an id alone that is only an item's position, unless a single request of the model has such ids.
     """
 
     def __init__(self, model: RegisteredModel) -> None:
@@ -57,6 +62,10 @@ class Matcher:
         self.values = labels["value"].combine_chunks().dictionary_encode()
         self.found = np.zeros(len(labels), bool)
         self.ambiguous = np.zeros(len(labels), bool)
+        self._deadlines = labels["received"].to_numpy() + _EARLY
+        self._by_position = np.zeros(len(labels), bool)
+        # Some of the requests whose items have only their positions for ids.
+        self._numbered: set[str] = set()
         self._room = MAX_MATCHED_BYTES
         self._rows_read = 0
         # The labels that give the same ids, by the names of those ids.
@@ -74,14 +83,14 @@ class Matcher:
         matches, parts = Matches(), []
         # The item that each label has named in this version.
         named = np.full(len(self.keys), -1)
-        by_position, numbered_requests = np.zeros(len(self.keys), bool), 0
         columns = [*_COLUMNS, *(OUTPUT + name for name in outputs)]
         for table in _batches(reader.read(version, columns, sources=reader.ALL, newest_first=True)):
             hours, counts = np.unique(hours_of(table["time"]), return_counts=True)
             matches.logged.update(dict(zip(hours.tolist(), counts.tolist(), strict=True)))
-            rows = self._labelled(table, named, by_position)
-            firsts = table.select(["id", "client_id"]).filter(pc.equal(table["index"], 0))
-            numbered_requests += pc.sum(pc.equal(own_ids(firsts), "0")).as_py() or 0
+            rows = self._labelled(table, named)
+            if len(self._numbered) < 2:
+                numbered = pc.and_(pc.equal(table["index"], 0), pc.equal(own_ids(table), "0"))
+                self._numbered.update(table["request_id"].filter(numbered).unique()[:2].to_pylist())
             fitting = min(len(rows), len(rows) * self._room // max(rows.nbytes, 1))
             if fitting < len(rows):
                 matches.left_out += len(rows) - fitting
@@ -91,7 +100,7 @@ class Matcher:
                 )
             self._room = max(self._room - rows.nbytes, 0)
             parts.append(rows)
-        self.ambiguous |= by_position & (numbered_requests > 1)
+        self.ambiguous |= self._by_position & (len(self._numbered) > 1)
         matches.rows = pa.concat_tables(parts) if parts else None
         return matches
 
@@ -102,17 +111,19 @@ class Matcher:
         order = order[np.argsort(-labels[order], kind="stable")]
         return rows.take(order[np.unique(places[order], return_index=True)[1]])
 
-    def _labelled(self, table: pa.Table, named: Array, by_position: Array) -> pa.Table:
+    def _labelled(self, table: pa.Table, named: Array) -> pa.Table:
         """Return a row for each label that names a row of the table."""
         found = [(np.empty(0, np.int64),) * 2]
         for way, (places, names) in self._ways.items():
             own = table["id"] if "request_id" in way else own_ids(table)
             at = pc.index_in(_joined(own if n == "item_id" else table[n] for n in way), names)
             rows, labels = np.flatnonzero(at.is_valid()), places[at.drop_null().to_numpy()]
-            found.append((rows, labels))
             if "request_id" not in way:
+                in_time = table["time"].take(rows).to_numpy() <= self._deadlines[labels]
+                rows, labels = rows[in_time], labels[in_time]
                 positions = table["index"].take(rows).cast(pa.string())
-                by_position[labels[pc.equal(own.take(rows), positions).to_numpy()]] = True
+                self._by_position[labels[pc.equal(own.take(rows), positions).to_numpy()]] = True
+            found.append((rows, labels))
         rows, labels = (np.concatenate(each) for each in zip(*found, strict=True))
         items = _item_numbers(table.select(["request_id", "index"]).take(rows))
         self.found[labels] = True
@@ -143,7 +154,8 @@ def hours_of(times: pa.ChunkedArray) -> Array:
 
 def _pages(model: RegisteredModel) -> Iterator[pa.Table]:
     yield _LABELS.empty_table()
-    labels, last = model.labels.order_by("pk").values_list(*_LABELS.names), 0
+    timed = model.labels.annotate(received=Case(When(request_id="", then="received_at")))
+    labels, last = timed.order_by("pk").values_list(*_LABELS.names), 0
     while page := list(labels.filter(pk__gt=last)[:_PAGE_ROWS]):
         yield pa.table([*map(list, zip(*page, strict=True))], schema=_LABELS)
         last = page[-1][0]

@@ -23,6 +23,9 @@ from registry.models import AliasMove, Evaluation, RegisteredModel
 _OLDEST = timedelta(hours=1)
 # About how long an item takes to reach the log.
 _LOG_DELAY = timedelta(seconds=3)
+# Labels that find no item, as most do if few requests are logged, must leave room for the others.
+# Beyond this many the oldest go, once they have waited this long.
+MAX_UNMATCHED, _LEAST_WAIT = 1_000_000, timedelta(minutes=10)
 
 
 def state_of(model: RegisteredModel) -> ModelQuality | None:
@@ -105,14 +108,15 @@ def _sources(model: int) -> str:
 def _delete_orphans(model: RegisteredModel, state: ModelQuality, unmatched: Array) -> int:
     """Delete the labels that had an item and have lost it, or have waited as long as a log keeps.
 
-    Return their number. A label that has been sent again meanwhile stays.
+    `unmatched` has the oldest first. Return how many went. One sent again meanwhile stays.
     """
     if not len(unmatched):
         return 0
     keeps = [timedelta(log.keep_days) for each in model.versions.all() if (log := each.config.log)]
     keeps += LogFile.objects.filter(version__model=model).values_list("keep", flat=True).distinct()
-    before = timezone.now() - max(keeps, default=timedelta())
-    old = np.fromiter(model.labels.filter(received_at__lt=before).values_list("pk", flat=True), int)
+    old = _older_than(model, max(keeps, default=timedelta()))
+    if len(surplus := unmatched[:-MAX_UNMATCHED]):
+        old = np.append(old, np.intersect1d(surplus, _older_than(model, _LEAST_WAIT)))
     had = np.frombuffer(zlib.decompress(state.matched) if state.matched else b"", "<i8").cumsum()
     doomed = [
         (state.computed_revision, np.intersect1d(unmatched, had)),
@@ -126,3 +130,8 @@ def _delete_orphans(model: RegisteredModel, state: ModelQuality, unmatched: Arra
         for revision, keys in doomed
         for some in in_parts(keys.tolist())
     )
+
+
+def _older_than(model: RegisteredModel, age: timedelta) -> Array:
+    labels = model.labels.filter(received_at__lt=timezone.now() - age)
+    return np.fromiter(labels.values_list("pk", flat=True), int)

@@ -96,6 +96,11 @@ def test_the_answers_in_an_export_of_the_log_are_not_taken_for_labels(tmp_path):
     assert take(version, path, label="truth")[1] == {(A, "0"): "no"}
 
 
+def test_an_input_named_id_in_an_export_is_not_taken_for_the_items_id(tmp_path):
+    text = f"request_id,log.id,id,truth\n{A},0,1,no\n"
+    assert take(classifier(), tmp_path / "a.csv", text, label="truth")[1] == {(A, "0"): "no"}
+
+
 def test_too_many_rows_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(label_files, "MAX_ROWS", 1)
     with pytest.raises(TooLarge, match="has 2 rows"):

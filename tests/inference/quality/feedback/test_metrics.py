@@ -1,8 +1,10 @@
 """The metrics that labels give, with scikit-learn as the judge."""
 
 from datetime import timedelta
+from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from django.utils import timezone
 from sklearn import metrics
@@ -13,7 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from batchline.core.errors import ModelError
 from batchline.core.request_ids import new_id
 from inference.models import FeedbackLabel, LogFile, ModelQuality
-from inference.quality.feedback import child, labels, matching, refresh
+from inference.quality.feedback import child, label_files, labels, matching, refresh
 from inference.quality.log.erasure import erase
 from registry.models import AliasMove, Evaluation
 from tests.support.feedback import answer, classifier, quality, regressor, send
@@ -123,6 +125,55 @@ def test_a_position_is_no_id_once_several_requests_have_such_ids():
     assert counts(quality(version)) == (0, 0, 1)
 
 
+def test_a_position_is_no_id_either_if_each_version_has_one_such_request():
+    first, second = classifier(), classifier()
+    ids = answer(first, ["yes"])
+    answer(second, ["no"], request_ids=ids, source="shadow")
+    send(first, [None], ["yes"])
+    assert counts(quality(first)) == (1, 0, 0)
+    answer(classifier(), ["no"])
+    assert counts(quality(first)) == (0, 0, 1)
+
+
+def test_a_label_does_not_pass_to_a_later_item_that_has_the_same_id():
+    version = classifier()
+    answer(version, ["yes"], item_ids=["ann"], at=ago(days=9))
+    send(version, [None], ["yes"], id="ann")
+    FeedbackLabel.objects.update(received_at=ago(days=8))
+    answer(version, ["no"], item_ids=["ann"])
+    assert quality(version)["versions"][0]["metrics"]["accuracy"] == 1
+    LogFile.objects.update(keep=timedelta(days=5))
+    assert quality(version)["versions"][0]["labelled"] == 0
+    assert not FeedbackLabel.objects.exists()
+
+
+def test_the_later_of_two_items_or_rows_wins_however_each_names_the_item(tmp_path):
+    version, path = classifier(), tmp_path / "a.csv"
+    (id,) = answer(version, ["yes"], item_ids=["a"])
+    for last in ("yes", "no"):
+        for ways in permutations([(id, "a"), (id, ""), ("", "a")]):
+            rows = zip(ways, ("maybe", "maybe", last), strict=True)
+            items = [{"request_id": r, "id": i, "label": label} for (r, i), label in rows]
+            if last == "yes":
+                labels.take_items(version.model, items)
+            else:
+                pd.DataFrame(items).to_csv(path, index=False)
+                label_files.take_file(version.model, path, path.name, {})
+            (found,) = quality(version)["versions"]
+            assert (found["unknown"], found["metrics"]["accuracy"]) == (0, last == "yes")
+
+
+def test_labels_that_find_no_item_leave_room_for_those_that_do(monkeypatch):
+    monkeypatch.setattr(refresh, "MAX_UNMATCHED", 2)
+    version, strays = classifier(), [new_id() for _ in range(4)]
+    ids = answer(version, ["yes"])
+    send(version, ids + strays, ["yes"] * 5)
+    assert counts(quality(version)) == (1, 4, 0)
+    FeedbackLabel.objects.update(received_at=ago(hours=1))
+    assert counts(quality(version)) == (1, 2, 0)
+    assert {label.request_id for label in FeedbackLabel.objects.all()} == {*ids, *strays[2:]}
+
+
 def test_a_key_that_only_predicts_names_by_an_id_alone_only_its_own_items():
     version = classifier()
     answer(version, ["yes"], item_ids=["7"], key="first")
@@ -141,7 +192,7 @@ def test_the_later_label_wins_however_each_names_the_item():
         send(version, request_ids, [label], id=id)
         (found,) = quality(version)["versions"]
         assert (found["evaluated"], found["metrics"]["accuracy"]) == (1, label == "yes")
-    labels.store(version.model, [labels.checked(ids[0], "a", "yes")], revision=1)
+    labels.store(version.model, [labels.checked(ids[0], "a", "yes")], revisions=[1])
     assert quality(version)["versions"][0]["metrics"]["accuracy"] == 0
 
 
@@ -241,7 +292,7 @@ def test_the_background_computes_what_is_outdated_and_then_rests(monkeypatch):
     for _ in range(2):
         assert child.tend()
         assert len(ran) == 1
-        assert ModelQuality.objects.get().computed_revision == 1
+        assert not refresh.is_outdated(ModelQuality.objects.get())
         ModelQuality.objects.update(due_at=ago(seconds=1))
     send(version, [new_id()], ["yes"])
     ModelQuality.objects.update(due_at=ago(seconds=-60))
