@@ -13,12 +13,13 @@ from django.db import connection
 
 from batchline.core.data.checks import check_rows, with_nulls
 from batchline.core.data.items import Block, Items
-from batchline.core.errors import BatchlineError, WorkerCrashed
+from batchline.core.errors import BatchlineError, WorkerCrashed, error_from_code
 from batchline.core.releases.comparison import Evidence, Sample, size_of
 from batchline.core.releases.policies import Shadow
 from batchline.core.versions import Version
 from batchline.store.telemetry.experiment_counts import Pair, add_evidence
 from inference.experiments.canary_monitor import NOT_ITS_FAULT
+from inference.quality.log.entry import WITHHELD
 from inference.serving.context import serving_context
 from inference.serving.dispatch import dispatch
 from inference.serving.dispatch_request import SHADOW, DispatchRequest, Identity
@@ -136,6 +137,10 @@ class ShadowMirror:
             self._dropped += load["items"]
             self._held -= load
         else:
+            log = self.shadow.version.config.log
+            _leave_out(
+                sample, {*(log.exclude if log else ()), *(identity.excluded if identity else ())}
+            )
             self._samples.append((sample, load))
             if any(isinstance(error, WorkerCrashed) for error in sample.challenger.errors.values()):
                 # The copies that still wait would each bring the worker down again.
@@ -169,6 +174,18 @@ async def _run_shadow(version: Version, items: Items, key: str, identity: Identi
         )
     await dispatch(request)
     return request.results
+
+
+def _leave_out(sample: Sample, names: set[str]) -> None:
+    """Take out of a sample the inputs that are never stored, and messages that may quote them."""
+    if not names:
+        return
+    sample.inputs = [
+        Block(b.indexes, {n: a for n, a in b.tensors.items() if n not in names}, b.parameters)
+        for b in sample.inputs
+    ]
+    errors = sample.challenger.errors
+    errors |= {index: error_from_code(error.code, WITHHELD) for index, error in errors.items()}
 
 
 def _copies(blocks: list[Block], chosen: set[int]) -> list[Block]:

@@ -7,6 +7,7 @@ from django.db import models, transaction
 from django.db.models.signals import post_delete, post_save
 from django.dispatch import receiver
 
+from batchline.core.config.version_config import LogConfig
 from registry.artifacts.collection import delete_log
 from registry.models import ModelVersion
 
@@ -68,6 +69,18 @@ class LogErasure(models.Model):
     @classmethod
     def since(cls, time: datetime) -> list["LogErasure"]:
         return list(cls.objects.filter(created_at__gte=time))
+
+
+def keep_of(version: ModelVersion) -> timedelta:
+    """Return how long a version's rows are kept: as its config says now, or else as it last did.
+
+    The version is read again, since an edit may have come while a file was written.
+    """
+    now = ModelVersion.objects.filter(pk=version.pk).first()
+    if log := now and now.config.log:
+        return timedelta(days=log.keep_days)
+    last = LogFile.objects.filter(version=version.pk).last()
+    return last.keep if last else timedelta(days=(version.config.log or LogConfig()).keep_days)
 
 
 @receiver(post_save, sender=ModelVersion)

@@ -11,6 +11,7 @@ from msgspec import Meta
 from batchline.core.errors import NotFound
 from batchline.store.telemetry.failure_log import Failure, failing, read_failures, read_stored
 from inference.observability.traffic import MaySee, sees_all, time_text
+from inference.quality.log.entry import WITHHELD
 from inference.quality.log.lookup import LoggedItem, find
 from registry.models import ApiKey, ModelVersion
 from registry.queries.describe import Time
@@ -22,7 +23,6 @@ SHORT_ID = 8
 Limit = Annotated[int, Meta(ge=1, le=MAX_FAILURES)]
 _REQUEST_ID = re.compile(r"[0-9A-Za-z]{1,64}")
 _OF_REQUEST = itemgetter("request_id", "model", "version", "key")
-_WITHHELD = "not shown, since it may quote an input in `log.exclude`"
 
 
 class ItemFault(TypedDict):
@@ -164,7 +164,7 @@ def _with_private_inputs(failures: Sequence[Failure]) -> set[tuple[str, int]]:
 def _fault(failure: Failure, private: set[tuple[str, int]]) -> ItemFault:
     return {
         "code": failure.code,
-        "message": _WITHHELD if (failure.model, failure.number) in private else failure.message,
+        "message": WITHHELD if (failure.model, failure.number) in private else failure.message,
         "path": failure.path or None,
         "items": failure.items,
         "indexes": failure.indexes,

@@ -57,7 +57,7 @@ async def _info(request: Request) -> Reply:
     answer = await submit(
         request.token,
         str(await current_version(request.token, ref)),
-        lambda version: CheckedRequest(tei.info_items(version, LIMITS)),
+        lambda version: CheckedRequest(tei.info_items(version, LIMITS), from_caller=False),
     )
     content = tei.info(ref.partition("@")[0], answer.version, answer.results, LIMITS)
     return json_reply(content, headers=answer_headers(answer))

@@ -253,16 +253,17 @@ def _still_open(request: DispatchRequest, blocks: Sequence[Block]) -> Sequence[B
 
 def _pipeline_run(request: DispatchRequest, deliver: Deliver) -> PipelineRun:
     assert request.plan
-    steps = _StepDispatcher(request.root or request, request.plan, request.step)
+    steps = _StepDispatcher(request, request.plan)
     return PipelineRun(request.plan, steps, deliver, serving_context().counters, steps.root.trace)
 
 
 class _StepDispatcher:
     """Sends the steps of one pipeline's run back through `dispatch`, each as a request."""
 
-    def __init__(self, root: DispatchRequest, plan: Plan, path: str) -> None:
-        self.root = root
-        self.prefix = f"{path}/" if path else ""
+    def __init__(self, pipeline: DispatchRequest, plan: Plan) -> None:
+        self.root = pipeline.root or pipeline
+        self.prefix = f"{pipeline.step}/" if pipeline.step else ""
+        self._excluded = pipeline.private_inputs
         self._plan = plan
 
     async def run(self, step: str, items: Items, deliver: Deliver) -> None:
@@ -288,6 +289,7 @@ class _StepDispatcher:
             plan=self._plan.inner.get(step),
             root=root,
             step=self.prefix + step,
+            excluded=self._excluded,
             deliver=deliver,
             # Outside the live lane nobody waits, and earlier steps' work should not be lost.
             retries=root.origin.lane != "live",

@@ -102,6 +102,8 @@ class DispatchRequest(msgspec.Struct, eq=False):
     # Set for a pipeline's step: the request of the outermost pipeline, and the step's path in it.
     root: "DispatchRequest | None" = None
     step: str = ""
+    # For a step: the inputs that the pipelines around it keep out of the prediction log.
+    excluded: Sequence[str] = ()
     # Gets results as they arrive, in which case only a step that is logged keeps them in `results`.
     deliver: Deliver | None = None
 
@@ -125,6 +127,13 @@ class DispatchRequest(msgspec.Struct, eq=False):
         if not self.ids:
             return [(self.id, items)]
         return list(zip(self.ids, split_evenly(items, len(self.ids)), strict=True))
+
+    @property
+    def private_inputs(self) -> tuple[str, ...]:
+        """Return the inputs that its version, a pipeline around it or its champion leaves out."""
+        log, identity = self.version.config.log, self.identity
+        own, called = log.exclude if log else (), identity.excluded if identity else ()
+        return (*own, *called, *self.excluded)
 
     @property
     def seconds_left(self) -> float:

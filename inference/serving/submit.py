@@ -52,6 +52,8 @@ class CheckedRequest(msgspec.Struct):
     callback_url: str = ""
     # The id that a caller of /v2 gave its request, for each one that is coalesced.
     client_ids: Sequence[str | None] = ()
+    # False if the items are the server's own question, which the prediction log leaves out.
+    from_caller: bool = True
 
 
 class Answer(msgspec.Struct):
@@ -185,7 +187,7 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
         record,
         plan,
         trace,
-        identity,
+        identity if checked.from_caller else None,
     )
     try:
         await dispatch(request)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from batchline.core.config.options import to_data
 from batchline.core.config.version_config import Example, VersionConfig, parse_config
 from batchline.core.data.checks import check_parameters, fit_row, listed
+from batchline.core.data.generation import takes
 from batchline.core.data.signature import Signature
 from batchline.core.errors import Conflict, InvalidConfig, InvalidInput, NotFound
 from batchline.core.metadata import Registration, VersionMetadata
@@ -144,6 +145,11 @@ def check_names(config: VersionConfig, signature: Signature) -> None:
             if name not in known:
                 problem = f"unknown {kind} {name!r:.80}; expected {listed(known)}"
                 raise InvalidConfig(problem, f"{place}[{index}]")
+    chat = {"messages", "conversation"}
+    left_out = chat.intersection(config.log.exclude if config.log else ())
+    if len(left_out) == 1 and chat <= signature.input_names and takes(signature, "prompt"):
+        problem = "a chat comes as `messages` or as `conversation`, so name both"
+        raise InvalidConfig(problem, "log.exclude")
 
 
 def _is_ready(version: ModelVersion) -> bool:

@@ -137,6 +137,30 @@ def test_steps_and_shadows_are_found_by_the_id_that_the_caller_got(site):
     assert len(logged(copied)) == 3
 
 
+def test_an_exclusion_reaches_an_inner_pipelines_steps_and_a_shadows_comparison(site):
+    client, private = site.client, {"log": {"exclude": ["x"]}}
+
+    def pipeline(name, step, config):
+        spec = f"{{steps: [{{name: {step}}}], output: {{steps: [{step}]}}}}"
+        manifest = f"kind: Pipeline\nspec: {spec}"
+        source = write_files(site.stack.folder / name, {"pipeline.yaml": manifest})
+        client.register(name, source, config=config)
+
+    client.register("leaf", scale_onnx(site.stack.folder / "leaf"), config=LOG)
+    client.register("leaf", scale_onnx(site.stack.folder / "leaf3", 3), config=private)
+    pipeline("inner", "leaf", private)
+    pipeline("outer", "inner", {})
+    client.set_challenger("leaf", "live", "shadow", 2, percent=100, keep_inputs_hours=1)
+    site.stack.predict("leaf", {"x": 1})
+    site.stack.predict("outer", {"x": 7})
+    step = site.rows("leaf", 3, source="step", version=1)
+    assert (list(step["y"]), list(step["x"].isna())) == ([14], [True])
+    key = {"Authorization": f"Bearer {site.stack.manage_key}"}
+    route = "/api/v1/models/leaf/comparisons/1/2"
+    (case,) = wait_until(lambda: site.stack.http.get(route, headers=key).json().get("differing"))
+    assert (case["challenger"], case["item"]) == ({"y": "3"}, None)
+
+
 def test_a_stream_is_logged_whole_under_its_id(site):
     generation.register_letters(site.stack, "letters", **LOG)
     body = {"items": [{"inputs": {"prompt": "ab"}}], "parameters": {"max_new_tokens": 3}}

@@ -17,6 +17,8 @@ from batchline.core.near_match import near_match
 # As the option `columns`, it says that the numeric columns stand in the model's order.
 IN_ORDER = ("*",)
 _MAX_SPELLED_OUT = 40
+# An export of the prediction log is known by these columns.
+_OF_EXPORT = frozenset({"request_id", "model_version", "error_code", "client_id", "parameters"})
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class TableLayout:
     kept: list[int] = field(default_factory=list)
     feeds: list[ColumnFeed] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Only in an export of the prediction log: the column of each row's parameters.
+    parameters: int | None = None
 
     @property
     def fed(self) -> set[int]:
@@ -59,7 +63,8 @@ class TableLayout:
 
     @property
     def used(self) -> list[int]:
-        return sorted({*self.fed, *self.kept, *([] if self.id is None else [self.id])})
+        single = [column for column in (self.id, self.parameters) if column is not None]
+        return sorted({*self.fed, *self.kept, *single})
 
     def listed(self, columns: Iterable[int]) -> str:
         return _listed([self.names[column] for column in columns])
@@ -129,6 +134,9 @@ class _Matcher:
                     "another column",
                     "label",
                 )
+        if self._table.is_file and _OF_EXPORT.issubset(layout.names):
+            at = layout.names.index("parameters")
+            layout.parameters = None if at in layout.fed else at
         unused = self._unused()
         self._check_unused(unused, [spec for spec in absent if not spec.required])
         if absent and not layout.feeds:

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Raw
 from pyarrow import types
 
 from batchline.codecs.files.table_layout import ColumnFeed, TableLayout
+from batchline.codecs.native.json_body import read_parameters
 from batchline.codecs.tensors import json_tensors
-from batchline.core.data.checks import check_columns, check_rows
+from batchline.core.data.checks import check_columns, check_parameters, check_rows
 from batchline.core.data.columns import NA_VALUES
 from batchline.core.data.items import Block, Items
 from batchline.core.data.signature import TensorSpec
@@ -67,7 +69,31 @@ class TableReader:
                     broken.setdefault(row, InvalidInput(fault, feed.spec.name))
         ids = None if layout.id is None else _ids(columns[layout.id])
         kept = {name: decoded(columns[at]) for at, name in self._kept.items()}
-        return Chunk(self._check(fed, count, broken), ids, kept, indexes=indexes)
+        items = self._check(fed, count, broken)
+        if layout.parameters is not None:
+            items = self._with_parameters(items, decoded(columns[layout.parameters]).to_pylist())
+        return Chunk(items, ids, kept, indexes=indexes)
+
+    def _with_parameters(self, items: Items, cells: list[object]) -> Items:
+        """Give each item the parameters that its cell holds as JSON, over those of the job."""
+        reading, changed = self._reading, Items(items.count, [], items.errors)
+        for block in items.blocks:
+            alike: dict[str, list[int]] = {}
+            for row, index in enumerate(block.indexes):
+                alike.setdefault(str(cells[index] or "{}"), []).append(row)
+            for text, rows in alike.items():
+                indexes = [block.indexes[row] for row in rows]
+                try:
+                    own = read_parameters(Raw(text.encode()), reading.limits)
+                    own = check_parameters(reading.signature, reading.options.parameters | own)
+                except (BadRequest, InvalidInput) as error:
+                    changed.errors |= dict.fromkeys(
+                        indexes, InvalidInput(error.message, error.path)
+                    )
+                else:
+                    tensors = {name: array[rows] for name, array in block.tensors.items()}
+                    changed.blocks.append(Block(indexes, tensors, own))
+        return changed
 
     def _prepare(
         self, at: int, column: pa.Array, spec: TensorSpec

@@ -162,6 +162,9 @@ class LogBuffer:
             # A worker loads Arrow only if it logs.
             from inference.quality.log.writer import write
 
+            # The database may have closed it since the last write, which may be long ago.
+            if connection.connection and not connection.is_usable():
+                connection.close()
             if time.monotonic() - self._owner_checked > _OWNER_SECONDS:
                 check_owner()
                 self._owner_checked = time.monotonic()

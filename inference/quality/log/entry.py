@@ -12,6 +12,10 @@ from batchline.core.data.items import Block, Items
 Source = Literal["live", "stored", "step", "shadow"]
 # The most that a file's rows take in memory, unless one request is larger.
 FILE_BYTES = 32 * 2**20
+# A /v2 request's id has no limit, and each of its rows repeats it. So only its start is kept.
+LONGEST_ID = 256
+# It stands for an error's message wherever one is shown.
+WITHHELD = "not shown, since it may quote an input in `log.exclude`"
 
 
 class LogEntry(msgspec.Struct, gc=False):

@@ -6,7 +6,6 @@ So rows that were still in a buffer, or in a file that was being merged, are rem
 
 import hashlib
 from collections.abc import Callable, Sequence
-from datetime import timedelta
 from typing import TypedDict
 
 import numpy as np
@@ -17,8 +16,9 @@ from django.db.models import QuerySet
 
 from batchline.core.errors import BadRequest, encodable
 from inference.models import LogErasure, LogFile
+from inference.models.log import keep_of
 from inference.quality.log import files, signals
-from inference.quality.log.entry import hash_of
+from inference.quality.log.entry import LONGEST_ID, hash_of
 from inference.quality.log.reader import groups_with
 from inference.quality.log.schema import own_ids
 from registry.artifacts.ownership import check_owner
@@ -40,7 +40,7 @@ def erase(model: RegisteredModel, ids: Sequence[str], erased_by: str = "") -> Er
     """
     if not 1 <= len(ids) <= MAX_IDS:
         raise BadRequest(f"expected 1 to {MAX_IDS} ids", "ids")
-    ids = [encodable(id) for id in ids]
+    ids = [encodable(id)[:LONGEST_ID] for id in ids]
     check_owner(to_delete=True)
     with transaction.atomic():
         # One at a time, so that the records appear in the order of their keys.
@@ -78,6 +78,9 @@ def scrub(file: LogFile) -> int:
         file.erased_through = latest
         if hit:
             removed = rewrite(file, lambda table: without_erased(file.version, table, erasures))
+    except files.DamagedFile:
+        # What is left of it may hold the rows.
+        replace([file], pa.table({}))
     except FileNotFoundError:
         # It was replaced, and its row with it. Or it is lost, and has nothing to remove.
         pass
@@ -96,13 +99,12 @@ def replace(old: Sequence[LogFile], table: pa.Table, level: int | None = None) -
     first = old[0]
     new = files.save(first.version, table) if len(table) else None
     with transaction.atomic():
+        keep = keep_of(first.version)
         won = LogFile.objects.filter(path__in=[file.path for file in old]).delete()[0] == len(old)
         if not won:
             transaction.set_rollback(True)
         elif new:
-            # As it is now, since an edit may have come while the file was written.
-            log = ModelVersion.objects.get(pk=first.version_id).config.log
-            new.keep = timedelta(days=log.keep_days) if log else first.keep
+            new.keep = keep
             new.level = first.level if level is None else level
             new.erased_through = min(file.erased_through for file in old)
             new.save()

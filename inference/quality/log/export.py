@@ -31,6 +31,7 @@ from inference.quality.log.schema import (
     schema_of,
     shown_tensors,
     with_short_floats,
+    without_quotes,
 )
 from registry.artifacts.downloads import attachment
 from registry.models import ModelVersion, RegisteredModel
@@ -181,6 +182,7 @@ def _rows(version: ModelVersion, selection: Selection) -> Iterator[pa.Table]:
     for table in reader.read(
         version, since=selection.since, until=selection.until, sources=sources
     ):
+        table = without_quotes(version, table)
         yield table.filter(pc.field("status") == selection.status) if selection.status else table
 
 

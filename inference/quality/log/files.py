@@ -1,6 +1,7 @@
 """Saves, opens and deletes the log's files, which lie under `log/UID/` in the artifact store."""
 
 import io
+import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -18,9 +19,15 @@ from registry.artifacts.ownership import LOG_FOLDER
 from registry.artifacts.storage import bucket_errors, open_stored
 from registry.models import ModelVersion
 
+logger = logging.getLogger(__name__)
+
 # A search reads the row groups that hold its hits.
 _GROUP_BYTES = 4 * 2**20
 _REPETITIVE = ["id", "index", "source", "pipeline", "step", "key", "status", "error_code", "part"]
+
+
+class DamagedFile(FileNotFoundError):
+    """A file of the log is no Parquet file. To a reader, it is as good as lost."""
 
 
 def folder_of(version: ModelVersion) -> str:
@@ -90,7 +97,12 @@ def opened(path: str, whole: bool = False) -> Iterator[pq.ParquetFile]:
         else:
             source = _Ranges(storage.open(path))
         with closing(source):
-            yield pq.ParquetFile(source, pre_buffer=False)
+            try:
+                parquet = pq.ParquetFile(source, pre_buffer=False)
+            except pa.ArrowInvalid as error:
+                logger.warning("%s in the artifact store is damaged: %s", path, error)
+                raise DamagedFile(path) from error
+            yield parquet
 
 
 def read_all(path: str) -> pa.Table:

@@ -9,8 +9,14 @@ import pyarrow as pa
 from batchline.core.errors import encodable
 from inference.jobs.results import as_json
 from inference.quality.log import reader
-from inference.quality.log.entry import Source
-from inference.quality.log.schema import INPUT, OUTPUT, shown_tensors, with_short_floats
+from inference.quality.log.entry import LONGEST_ID, Source
+from inference.quality.log.schema import (
+    INPUT,
+    OUTPUT,
+    shown_tensors,
+    with_short_floats,
+    without_quotes,
+)
 from registry.models import ModelVersion
 from registry.queries.describe import Time
 
@@ -45,7 +51,7 @@ def find(id: str, may_see: Callable[[str], bool]) -> tuple[list[LoggedItem], boo
 
     The latest request comes first, and in it what its caller got, before steps and copies.
     """
-    ids, room = [encodable(id)], _MAX_BYTES
+    ids, room = [encodable(id)[:LONGEST_ID]], _MAX_BYTES
     found: list[LoggedItem] = []
     versions = [v for v in reader.logged_versions().reverse() if may_see(v.model.name)]
     for version in versions:
@@ -71,7 +77,8 @@ def _in_order(items: list[LoggedItem]) -> list[LoggedItem]:
 
 def _items(version: ModelVersion, table: pa.Table) -> list[LoggedItem]:
     tensors, items = shown_tensors(version), []
-    for row in orjson.loads(as_json(with_short_floats(table).to_pylist(), orjson.OPT_UTC_Z)):
+    table = with_short_floats(without_quotes(version, table))
+    for row in orjson.loads(as_json(table.to_pylist(), orjson.OPT_UTC_Z)):
         row |= {"model": version.model.name, "version": version.number}
         row["parameters"] = orjson.loads(row["parameters"] or "{}")
         for field, prefix in (("inputs", INPUT), ("outputs", OUTPUT)):

@@ -39,7 +39,7 @@ def log_request(request: DispatchRequest, hung_up: bool = False) -> None:
         identity.client_ids,
         str(root.version) if request.root else None,
         request.step or None,
-        (*log.exclude, *identity.excluded),
+        request.private_inputs,
         log.percent,
     )
     BUFFER.add(version.uid, str(version), entry)

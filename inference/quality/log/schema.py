@@ -16,12 +16,10 @@ from batchline.core.data.signature import Signature, TensorSpec
 from batchline.core.data.tensors import DTYPES, Array
 from batchline.core.errors import encodable
 from inference.jobs.results import nested
-from inference.quality.log.entry import LogEntry, is_sampled
+from inference.quality.log.entry import LONGEST_ID, LogEntry, is_sampled
 from registry.models import ModelVersion
 
 INPUT, OUTPUT = "input.", "output."
-# A /v2 request's id has no limit, and each of its rows repeats it.
-_LONGEST_ID = 256
 OWN_COLUMNS = pa.schema(
     {
         "request_id": pa.string(),
@@ -69,6 +67,14 @@ def shown_tensors(version: ModelVersion) -> dict[str, TensorSpec]:
     excluded = {INPUT + name for name in (log.exclude if log else ())}
     columns = tensor_columns(version.inspection.caller_signature)
     return {name: spec for name, spec in columns.items() if name not in excluded}
+
+
+def without_quotes(version: ModelVersion, table: pa.Table) -> pa.Table:
+    """Return rows without their errors' messages, if those may quote an input that is left out."""
+    if not (version.config.log and version.config.log.exclude):
+        return table
+    at = table.schema.get_field_index("error")
+    return table.set_column(at, "error", pa.nulls(len(table), pa.string()))
 
 
 def own_ids(table: pa.Table) -> pa.ChunkedArray:
@@ -182,7 +188,7 @@ def _empty(spec: TensorSpec) -> pa.Array:
 
 
 def _shortened(ids: pa.Array) -> pa.Array:
-    return pc.utf8_slice_codeunits(ids, 0, _LONGEST_ID)
+    return pc.utf8_slice_codeunits(ids, 0, LONGEST_ID)
 
 
 def _hashes(ids: pa.Array) -> pa.Array:

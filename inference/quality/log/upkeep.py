@@ -120,8 +120,11 @@ def _groups(small: list[LogFile]) -> Iterator[list[LogFile]]:
 
 def _merge(group: list[LogFile]) -> None:
     schema = schema_of(group[0].version.inspection.caller_signature)
-    table = pa.concat_tables(conformed(files.read_all(file.path), schema) for file in group)
-    erasure.replace(group, table, group[0].level + 1)
+    tables = [schema.empty_table()]
+    for file in group:
+        with suppress(files.DamagedFile):
+            tables.append(conformed(files.read_all(file.path), schema))
+    erasure.replace(group, pa.concat_tables(tables), group[0].level + 1)
 
 
 @_alone
@@ -152,7 +155,7 @@ def _repair(version: ModelVersion) -> None:
         with suppress(FileNotFoundError):
             if storages["default"].get_modified_time(path) < before:
                 # What a crash cut short is no Parquet file.
-                with suppress(pa.ArrowInvalid):
+                with suppress(files.DamagedFile):
                     writer.add(version, _unlisted_rows(version, files.read_all(path)))
                 files.delete(path)
 
@@ -161,7 +164,7 @@ def _unlisted_rows(version: ModelVersion, table: pa.Table) -> pa.Table:
     """Return the rows that no listed file has."""
     times = pc.min_max(table["time"]).as_py()
     for file in version.log_files.filter(first_time__lte=times["max"], last_time__gte=times["min"]):
-        with files.opened(file.path) as parquet:
+        with suppress(files.DamagedFile), files.opened(file.path) as parquet:
             parts = pc.unique(parquet.read(["part"], use_threads=False)["part"])
-        table = table.filter(pc.invert(pc.is_in(table["part"], parts)))
+            table = table.filter(pc.invert(pc.is_in(table["part"], parts)))
     return table

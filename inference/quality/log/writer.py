@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.db import IntegrityError
 
-from batchline.core.config.version_config import LogConfig
 from inference.models import LogErasure
+from inference.models.log import keep_of
 from inference.quality.log import erasure, files
 from inference.quality.log.entry import LogEntry
 from inference.quality.log.schema import to_table
@@ -34,8 +34,8 @@ def add(version: ModelVersion, table: pa.Table) -> None:
         return
     file = files.save(version, table)
     file.erased_through = applied
-    file.keep = timedelta(days=(version.config.log or LogConfig()).keep_days)
     try:
+        file.keep = keep_of(version)
         file.save()
     except IntegrityError:
         # The version was deleted meanwhile.

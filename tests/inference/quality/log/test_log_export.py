@@ -1,8 +1,10 @@
 import io
 import json
 from datetime import timedelta
+from time import time
 from urllib.parse import urlencode
 
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -12,13 +14,21 @@ from django.utils import timezone
 
 from batchline.cli import main
 from batchline.core.config.version_config import LogConfig, VersionConfig
-from batchline.core.errors import BadRequest, ModelError
+from batchline.core.data.generation import generating_signature
+from batchline.core.data.items import Block, Items
+from batchline.core.data.limits import Limits
+from batchline.core.errors import BadRequest, InvalidConfig, ModelError
+from inference.jobs.options import JobOptions
+from inference.jobs.readers import delimited, jsonl, parquet
+from inference.jobs.readers.rows import Reading
+from inference.quality.log.entry import LogEntry
 from inference.quality.log.export import Selection, export
 from inference.quality.log.lookup import find
+from inference.quality.log.writer import write
 from registry.admin.config_form import ConfigForm
 from registry.auth.groups import make_groups
 from registry.auth.keys import create_key
-from registry.versions.edits import changed_config
+from registry.versions.edits import changed_config, check_names
 from tests.inference.quality.log.test_log_files import log, names_in
 from tests.support.models import tensor
 from tests.support.prediction_log import bare_version, log_items
@@ -150,3 +160,38 @@ def test_text_has_the_digits_that_a_reply_has(store):
     ((item,), _) = find(id, bool)
     assert (item["inputs"], item["outputs"]) == ({"x": [[6.2, None]]}, {"y": 0.1})
     assert b'"x":[[6.2,null]],"y":0.1,' in b"".join(export(version.model, "jsonl", Selection()))
+
+
+def test_an_exclusion_hides_the_errors_of_earlier_rows(version):
+    (id,) = log(version, "Zaphod", errors={0: ModelError("who is Zaphod?")})
+    version.config = changed_config(version.config, {"log": {"exclude": ["name"]}})
+    version.save(update_fields=["config_json"])
+    shown = [find(id, lambda _: True), *export(version.model, "jsonl", Selection())]
+    assert str(shown).count("model_error") == 2
+    assert "Zaphod" not in str(shown)
+
+
+def test_a_chat_is_left_out_in_both_its_forms_or_not_at_all():
+    chats = generating_signature(chats=True)
+    check_names(VersionConfig(log=LogConfig(exclude=("messages", "conversation"))), chats)
+    with pytest.raises(InvalidConfig, match="name both"):
+        check_names(VersionConfig(log=LogConfig(exclude=("messages",))), chats)
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv", "jsonl"])
+def test_a_job_runs_each_row_of_an_export_with_its_own_parameters(store, tmp_path, form):
+    top_k = {"name": "top_k", "type": "integer", "default": 1}
+    signature = {"inputs": [tensor("x")], "outputs": [tensor("y")], "parameters": [top_k]}
+    version, x = bare_version("m", signature), np.arange(4, dtype="f4")
+    given = [{"top_k": 5}, {}, {"top_k": 5}, {"gone": 1}]
+    inputs = [Block([at], {"x": x[at : at + 1]}, each) for at, each in enumerate(given)]
+    write(version, [LogEntry(["r"], 4, inputs, Items(4, [Block([0, 1, 2, 3], {"y": x})]), time())])
+    path = tmp_path / f"log.{form}"
+    path.write_bytes(b"".join(export(version.model, form, Selection())))
+    reading = Reading(version.config.signature, JobOptions(), Limits(), 2**30, tmp_path)
+    (chunk,) = (
+        {"parquet": parquet, "csv": delimited, "jsonl": jsonl}[form].read(path, reading).chunks
+    )
+    run = {x: b.parameters["top_k"] for b in chunk.items.blocks for x in b.tensors["x"].tolist()}
+    assert run == {0: 5, 1: 1, 2: 5}
+    assert chunk.items.errors[3].path == "parameters.gone"

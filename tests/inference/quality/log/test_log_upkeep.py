@@ -145,3 +145,33 @@ def test_a_store_that_hangs_holds_up_no_caller_and_fills_no_memory(
     (shown,) = status(version.model)["versions"]
     assert 1 < shown["rows"] < 10
     assert shown["rows"] + shown["dropped"] == 101
+
+
+@pytest.mark.parametrize("step", ["deletion", "merge"])
+def test_a_file_that_is_cut_short_holds_up_nothing(version, store, monkeypatch, step):
+    monkeypatch.setattr(upkeep, "MERGED_AT_ONCE", 3)
+    log(version, "Quixote", item_ids=["q"])
+    path = next(store.rglob("*.parquet"))
+    path.write_bytes(path.read_bytes()[:-20])
+    log(version, "a")
+    log(version, "b")
+    assert names_in(version) == ["a", "b"]
+    erasure.erase(version.model, ["q"]) if step == "deletion" else upkeep.tend()
+    assert b"Quixote" not in stored_bytes(store)
+    assert names_in(version) == ["a", "b"]
+
+
+def test_rows_that_arrive_after_the_log_is_turned_off_expire_with_the_others(version, held):
+    version.config = changed_config(version.config, {"log": {"keep_days": 2}})
+    version.save(update_fields=["config_json"])
+    log(version, "a")
+    held.add(version.uid, "m@1", entry("late"))
+    version.config = changed_config(version.config, {"log": None})
+    version.save(update_fields=["config_json"])
+    held.flush()
+    assert [file.keep.days for file in LogFile.objects.all()] == [2, 2]
+
+
+def test_a_v2_id_that_is_too_long_to_keep_still_deletes_its_rows(version):
+    log(version, "a", client_ids=["x" * 300])
+    assert erasure.erase(version.model, ["x" * 300]) == {"rows": 1}
