@@ -134,7 +134,7 @@ class _Matcher:
                     "another column",
                     "label",
                 )
-        if self._table.is_file and _OF_EXPORT.issubset(layout.names):
+        if self._table.is_file and layout.feeds and _OF_EXPORT.issubset(layout.names):
             at = layout.names.index("parameters")
             layout.parameters = None if at in layout.fed else at
         unused = self._unused()

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from huggingface_hub import InferenceClient
 
-from tests.inference.protocols.retrieval_models import WORDS
+from tests.inference.protocols.retrieval_models import WORDS, config, embedder
+from tests.support.processes import wait_until
 
 LONG = "good " * 8 + "bad " * 8
 
@@ -116,3 +117,16 @@ def test_a_key_may_come_without_bearer(retrieval):
     for key, status in ((retrieval.key, 200), (retrieval.key[:-1], 401)):
         reply = retrieval.http.get("/tei/ranker/health", headers={"Authorization": key})
         assert reply.status_code == status
+
+
+def test_the_prediction_log_has_what_callers_sent_and_not_the_question_of_info(stack, tmp_path):
+    logged = config("text-embedding", pooling="mean") | {"log": {}}
+    stack.register("tei-log", embedder(tmp_path / "m"), logged)
+    stack.http.get("/tei/tei-log/info").raise_for_status()
+    post(stack, "tei-log/embed", inputs=["good", "bad"])
+
+    def rows():
+        reply = stack.http.get("/api/v1/models/tei-log/log", headers=stack.manage_headers)
+        return reply.json()["versions"][0]["rows"]
+
+    assert wait_until(rows) == 2

@@ -21,6 +21,7 @@ from batchline.core.errors import BadRequest, InvalidConfig, ModelError
 from inference.jobs.options import JobOptions
 from inference.jobs.readers import delimited, jsonl, parquet
 from inference.jobs.readers.rows import Reading
+from inference.quality.feedback import label_files
 from inference.quality.log.entry import LogEntry
 from inference.quality.log.export import Selection, export
 from inference.quality.log.lookup import find
@@ -195,3 +196,6 @@ def test_a_job_runs_each_row_of_an_export_with_its_own_parameters(store, tmp_pat
     run = {x: b.parameters["top_k"] for b in chunk.items.blocks for x in b.tensors["x"].tolist()}
     assert run == {0: 5, 1: 1, 2: 5}
     assert chunk.items.errors[3].path == "parameters.gone"
+    # As a file of labels it runs nothing, so its parameters do not matter.
+    labelled = label_files._read(path, JobOptions(input_format=form), "y", tmp_path)
+    assert not next(labelled.chunks).items.errors
