@@ -112,7 +112,7 @@ def _read(path: Path, options: JobOptions, column: str, scratch: Path) -> Rows:
     names = dict.fromkeys(("request_id", "id", column[:256]))
     inputs = tuple(TensorSpec(name, "STRING", (), optional=True, ignored=True) for name in names)
     reading = Reading(
-        Signature(inputs, (TensorSpec("none", "BOOL", ()),)),
+        Signature(inputs, (TensorSpec("none", "BOOL", ()),), any_parameters=True),
         replace(options, keep=(EVERY_COLUMN,)),
         settings.BATCHLINE_LIMITS,
         settings.BATCHLINE_MAX_UNPACKED_BYTES,
