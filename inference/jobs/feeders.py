@@ -18,6 +18,8 @@ from inference.models import Job
 
 logger = logging.getLogger(__name__)
 
+# The name of a feeder that takes only evaluations starts with this.
+_SPARE = "spare-"
 _MAX_CRASHES = 3
 _CRASHED = BatchlineError(
     f"the process that reads the file died {_MAX_CRASHES} times at the same place; "
@@ -25,9 +27,10 @@ _CRASHED = BatchlineError(
 )
 
 
-def waiting_jobs() -> QuerySet[Job]:
-    """Return the open jobs on which no feeder has a current lease."""
-    return Job.objects.filter(status__in=Job.OPEN, leased_until__lte=timezone.now())
+def waiting_jobs(feeder: str) -> QuerySet[Job]:
+    """Return the open jobs that this feeder may take: those on which none has a current lease."""
+    jobs = Job.objects.filter(status__in=Job.OPEN, leased_until__lte=timezone.now())
+    return jobs.filter(owner=Job.EVALUATIONS) if feeder.startswith(_SPARE) else jobs
 
 
 def leased_by(feeder: str) -> QuerySet[Job]:
@@ -40,14 +43,14 @@ def take_job(feeder: str) -> Job | None:
 
     The key with the fewest running jobs goes first, and among its jobs the oldest.
     """
-    waiting = list(waiting_jobs().order_by("pk").values_list("pk", "owner"))
+    waiting = list(waiting_jobs(feeder).order_by("pk").values_list("pk", "owner"))
     if not waiting:
         return None
     fed = Job.objects.filter(status__in=Job.OPEN, leased_until__gt=timezone.now())
     busy = list(fed.values_list("owner", flat=True))
     for pk, _ in sorted(waiting, key=lambda job: busy.count(job[1])):
         until = timezone.now() + Job.LEASE
-        if waiting_jobs().filter(pk=pk).update(lease_owner=feeder, leased_until=until):
+        if waiting_jobs(feeder).filter(pk=pk).update(lease_owner=feeder, leased_until=until):
             return leased_by(feeder).filter(pk=pk).first()
     return None
 
@@ -58,9 +61,10 @@ def release_jobs(feeder: str) -> None:
 
 
 class Feeders:
-    """The feeder processes of one web process, up to BATCHLINE_JOBS_AT_ONCE of them.
+    """The feeder processes of one web process, up to BATCHLINE_JOBS_AT_ONCE of them and a spare.
 
     A feeder runs one job at a time. It exits when it has long been idle, or when its parent exits.
+    The spare takes only evaluations, so that a release does not wait for hours behind other jobs.
     """
 
     def __init__(self) -> None:
@@ -75,13 +79,15 @@ class Feeders:
                 if child.returncode:
                     logger.warning("a feeder of jobs died with the status %s", child.returncode)
                     record_crash(name)
-        if len(self._children) >= settings.BATCHLINE_JOBS_AT_ONCE or not waiting_jobs().exists():
+        usual = [name for name in self._children if not name.startswith(_SPARE)]
+        is_full = len(usual) >= settings.BATCHLINE_JOBS_AT_ONCE
+        new = (_SPARE if is_full else "") + secrets.token_hex(8)
+        if len(self._children) > settings.BATCHLINE_JOBS_AT_ONCE or not waiting_jobs(new).exists():
             return
         # One that is idle, or still starting, will take the job.
-        if all(leased_by(name).filter(leased_until__gt=timezone.now()) for name in self._children):
-            name = secrets.token_hex(8)
-            command = [sys.executable, "-P", "-m", "inference.jobs", name]
-            self._children[name] = subprocess.Popen(command, stdin=subprocess.PIPE)
+        if all(leased_by(name).filter(leased_until__gt=timezone.now()) for name in usual):
+            command = [sys.executable, "-P", "-m", "inference.jobs", new]
+            self._children[new] = subprocess.Popen(command, stdin=subprocess.PIPE)
 
 
 def record_crash(feeder: str) -> None:

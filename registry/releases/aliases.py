@@ -112,14 +112,15 @@ def rollback_target(model: RegisteredModel, alias: str) -> int | None:
     """Return the version number that a rollback would move this alias to, if there is one."""
     moves = history.switches(model).filter(alias=alias)
     stack: list[int] = []
-    for number, is_rollback, is_removal in moves.values_list(
-        "to_number", "is_rollback", "is_removal"
+    for before, number, is_rollback, is_removal in moves.values_list(
+        "from_number", "to_number", "is_rollback", "is_removal"
     ):
         if is_removal:
             stack.clear()
         elif is_rollback:
             stack.pop()
-        elif stack[-1:] != [number]:
+        # A move to the alias's own version may have been approved before an earlier request was.
+        elif not stack or number not in (before, stack[-1]):
             stack.append(number)
     return stack[-2] if len(stack) > 1 else None
 

@@ -101,7 +101,10 @@ def baseline_number(model: RegisteredModel, alias: str) -> int | None:
 
     That is the alias's version or, if the alias was removed, the last that it had.
     """
-    return history.switches(model).filter(alias=alias).values_list("to_number", flat=True).last()
+    # The history is in the order of the requests, which may have been approved in another.
+    now = model.aliases.filter(name=alias).values_list("version__number", flat=True).first()
+    past = history.switches(model).filter(alias=alias).values_list("to_number", flat=True)
+    return now or past.last()
 
 
 def _add(

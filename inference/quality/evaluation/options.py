@@ -10,6 +10,7 @@ from batchline.core.config.options import Options, parse_options
 from batchline.core.data.signature import Signature
 from batchline.core.errors import BadRequest
 from inference.jobs.options import JobOptions, Names, read_options
+from inference.jobs.readers.keeping import EVERY_COLUMN
 from inference.quality.metrics.tasks import Task, TaskKind, find_task
 
 Name = Annotated[str, Meta(max_length=256)]
@@ -57,6 +58,9 @@ class EvaluationOptions(Options, frozen=True):
         if task.ranked and takes_top_k and len(task.classes) <= MAX_RANKED_CLASSES:
             parameters = {"top_k": len(task.classes) or MAX_RANKED_CLASSES} | parameters
         keep = (self.label, self.by) if self.by else (self.label,)
+        if EVERY_COLUMN in keep:
+            place = "label" if self.label == EVERY_COLUMN else "by"
+            raise BadRequest(f"expected the name of one column, not {EVERY_COLUMN}", place)
         return replace(
             self.job, format="parquet", keep=keep, outputs=task.outputs, parameters=parameters
         )

@@ -137,7 +137,7 @@ def check_labels(answers: Answers, column: str) -> None:
     if answers.task.kind == "classification" and not answers.task.classes:
         _check_overlap(answers, column)
     if answers.count(Outcome.JUDGED):
-        return
+        return _check_numbering(answers, column)
     if not answers.unknown_labels:
         raise BadRequest(f"the column {column} is empty in every row that has an answer", "label")
     found = listed(label for label, _ in answers.unknown_labels.most_common(13))
@@ -153,6 +153,22 @@ def check_labels(answers: Answers, column: str) -> None:
         "order with the option `classes`",
         "label",
     )
+
+
+def _check_numbering(answers: Answers, column: str) -> None:
+    """Refuse labels that count from 1, or are -1 and 1, if the version's classes count from 0."""
+    count = len(answers.classes)
+    if answers.task.names or not count or [*map(key_of, answers.classes)] != [*range(count)]:
+        return
+    known = np.unique(answers.truth[answers.outcomes == Outcome.JUDGED]).tolist()
+    given = {*known, *map(key_of, answers.unknown_labels)}
+    if given == {*range(1, count + 1)} or (count == 2 and given == {-1, 1}):
+        raise BadRequest(
+            f"the version's classes are {listed(answers.classes)}, and the column {column} has "
+            f"{listed(map(str, sorted(given)))}; list the labels that stand for the classes, in "
+            "the classes' order, with the option `classes`",
+            "label",
+        )
 
 
 def _check_overlap(answers: Answers, column: str) -> None:

@@ -23,7 +23,7 @@ from inference.quality.evaluation import datasets, records
 from inference.quality.evaluation.options import parse
 from inference.quality.evaluation.report import Report, check_labels, make_report
 from inference.quality.metrics.answers import Answers, Outcome, line_up
-from inference.quality.metrics.labels import as_arrow
+from inference.quality.metrics.labels import as_arrow, key_of
 from registry.artifacts import version_files
 from registry.models import Artifact, Evaluation, RegisteredModel
 
@@ -33,6 +33,8 @@ _MOST_FAILURES, _LONGEST_MESSAGE = 20, 500
 # The results' names for the column of labels, and for that of the split.
 LABEL, GROUP = "@label", "@group"
 _NOT_FINITE = "the answer is missing, or is not finite"
+# The boosters also give a plain number for objectives such as binary:logitraw and cross_entropy.
+_KNOW_REGRESSORS = {*TABLE_RUNTIMES} - {"xgboost", "lightgbm"}
 
 # Sent in the feeder when every row has a saved result, with `evaluation`, `job`, and the `path` of
 # the data set's file. It may be sent again after a crash. A BatchlineError fails the evaluation.
@@ -118,8 +120,12 @@ def _report(evaluation: Evaluation, table: pa.Table) -> Report:
     answers = answers_in(table, evaluation)
     if answers.count(Outcome.FAILED) == len(answers):
         raise BadRequest(f"in every row, {_NOT_FINITE}")
+    is_guessed = "task" not in evaluation.options
+    if is_guessed and answers.task.kind == "classification":
+        _check_classifies(evaluation, answers)
     check_labels(answers, evaluation.label)
-    _check_task(evaluation, answers)
+    if is_guessed and answers.task.kind == "regression":
+        _check_regresses(evaluation, answers)
     # A split by the labels themselves has no column of its own.
     split = GROUP if GROUP in table.column_names else LABEL
     report = make_report(answers, as_arrow(table[split]) if "by" in evaluation.options else None)
@@ -133,20 +139,27 @@ def _report(evaluation: Evaluation, table: pa.Table) -> Report:
     return report
 
 
-def _check_task(evaluation: Evaluation, answers: Answers) -> None:
-    """Refuse to take for a regression what looks like the probability of one of two classes."""
-    if answers.task.kind != "regression" or "task" in evaluation.options:
+def _check_classifies(evaluation: Evaluation, answers: Answers) -> None:
+    """Refuse to take an output such as `risk_score` for a class's, if the labels are amounts."""
+    task, specs = answers.task, evaluation.version.inspection.caller_signature.outputs
+    if task.prediction or task.names:
         return
-    truth, predicted = answers.truth[answers.usable], answers.predicted[answers.usable]
-    is_known = evaluation.version.config.runtime in TABLE_RUNTIMES
-    if (
-        not is_known
-        and np.isin(truth, (0, 1)).all()
-        and 0 <= predicted.min() <= predicted.max() <= 1
-    ):
+    spec = next(each for each in specs if each.name == task.scores)
+    amounts = {key for key in map(key_of, answers.unknown_labels) if not isinstance(key, str)}
+    if spec.shape in ((), (1,)) and not spec.classes and len(amounts) > 1:
+        raise BadRequest(
+            f"the labels are not only 0 and 1, so the output {spec.name} may be a number or the "
+            "score of a class; set the option `task` to regression or classification"
+        )
+
+
+def _check_regresses(evaluation: Evaluation, answers: Answers) -> None:
+    """Refuse to take for a regression what may be the score of one of two classes."""
+    is_known = evaluation.version.config.runtime in _KNOW_REGRESSORS
+    if not is_known and np.isin(answers.truth[answers.usable], (0, 1)).all():
         raise BadRequest(
             f"every label is 0 or 1, so the output {answers.task.prediction} may be a number or "
-            "the probability of 1; set the option `task` to regression or classification"
+            "the score of class 1; set the option `task` to regression or classification"
         )
 
 

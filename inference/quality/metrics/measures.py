@@ -8,6 +8,7 @@ import numpy as np
 
 from batchline.core.data.tensors import Array
 from inference.quality.metrics.answers import Answers, Outcome
+from inference.quality.metrics.labels import key_of
 from inference.quality.metrics.tasks import METRICS, listed
 
 MAX_MATRIX_CLASSES = 100
@@ -108,7 +109,8 @@ def _roc_auc(answers: Answers, weights: Array) -> float:
         raise _Undefined(f"it needs labels of every class, and none is {listed(absent)}")
     if len(classes) < 2:
         raise _Undefined("it needs two classes")
-    judged = range(len(classes)) if answers.positive is None else [answers.positive]
+    # Two classes have one area, but for rounding. It is the greater one's, as in scikit-learn.
+    judged = range(len(classes)) if len(classes) > 2 else [int([*map(key_of, classes)] != [1, 0])]
     if "ranks" not in answers.cache:
         answers.cache["ranks"] = [np.unique(scores[:, at], return_inverse=True)[1] for at in judged]
     areas = []

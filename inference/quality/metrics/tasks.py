@@ -87,10 +87,10 @@ def find_task(
 def positive_class(classes: Sequence[Label], chosen: str = "") -> int | None:
     """Return the index of the positive one of two classes, or None if there are more.
 
-    By default it is the one that means 1, true or yes where the other means 0, or else the second.
+    By default it is the one that means 1, true or yes, as in scikit-learn, or else the second.
     """
     if not chosen:
-        return None if len(classes) != 2 else int([*map(key_of, classes)] != [1, 0])
+        return None if len(classes) != 2 else int(key_of(classes[0]) != 1)
     found = ClassIndex(classes).find(chosen)
     if found is None or len(classes) != 2:
         raise BadRequest(

@@ -3,6 +3,7 @@
 import json
 import os
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -137,6 +138,23 @@ def test_a_feeder_that_lost_its_job_saves_nothing():
     with pytest.raises(LeaseLost):
         parts.save()
     assert not job.parts.exists()
+
+
+def test_an_evaluation_does_not_wait_for_other_jobs(settings, monkeypatch):
+    settings.BATCHLINE_JOBS_AT_ONCE, taken = 1, []
+
+    def start(command, **_):
+        taken.append(feeders.take_job(command[-1]).uid)
+        return SimpleNamespace(poll=lambda: None)
+
+    monkeypatch.setattr(feeders.subprocess, "Popen", start)
+    ann, children = caller(), feeders.Feeders()
+    ids = [post(ann).json()["id"] for _ in range(4)]
+    children.tend(), children.tend()
+    assert taken == [ids[0]]
+    Job.objects.filter(uid__in=ids[2:]).update(owner=Job.EVALUATIONS)
+    children.tend(), children.tend()
+    assert taken == [ids[0], ids[2]]
 
 
 def test_a_file_that_keeps_killing_its_feeder_fails_the_job():

@@ -75,6 +75,15 @@ def test_requirements_and_the_baseline_outlive_their_alias(ready):
     assert requirements.baseline_number(find_model("m"), "live") == 1
 
 
+def test_the_baseline_is_the_alias_s_version_in_whatever_order_moves_were_approved(ready, worker):
+    ready(), ready()
+    approvals.protect("m", "live", "root")
+    for move in reversed([aliases.request_move("m", "live", number, "ann") for number in (2, 1)]):
+        aliases.wait_for_move(approvals.approve(move, "bob"))
+    assert requirements.baseline_number(find_model("m"), "live") == live() == 2
+    assert aliases.rollback_target(find_model("m"), "live") == 1
+
+
 def test_a_rollback_overtakes_a_move_that_waits_and_is_not_evaluated(frontend, ready, worker):
     ready(), ready(), ready()
     aliases.wait_for_move(aliases.request_move("m", "live", 2))

@@ -152,7 +152,7 @@ def test_the_label_never_reaches_the_model(client, tmp_path):
 @pytest.mark.parametrize(
     ("labels", "message", "remedy"),
     [
-        ([0, 1], "may be a number or the probability of 1; set the option --task", []),
+        ([0, 1], "may be a number or the score of class 1; set the option --task", []),
         (["cat", "dog"], "has cat, dog; if .* a classifier", ["--classes", "cat,dog"]),
     ],
 )

@@ -53,7 +53,7 @@ def start(version, text=b"rows", **fields):
     return lifecycle.start(version.snapshot(), sent(text), {"label": "y"} | fields, "ann")
 
 
-def finish(evaluation, labels="ab", said="aa", code="invalid_input", groups=None):
+def finish(evaluation, labels="ab", said="aa", code="invalid_input", groups=None, **outputs):
     """End its job as the feeder would. A row whose answer is `!` has failed."""
     job = Job.objects.filter(uid=evaluation.uid)
     table = {
@@ -63,7 +63,7 @@ def finish(evaluation, labels="ab", said="aa", code="invalid_input", groups=None
         "error_code": pa.array([code if each == "!" else None for each in said], pa.string()),
         "error": [SECRET] * len(said),
     } | ({scoring.GROUP: groups} if groups else {})
-    tables = iter([pa.table(table)])
+    tables = iter([pa.table(table | outputs)])
     scoring.finish(evaluation, job.get(), None, tables, lambda: jobs.end(job, Job.Status.DONE))
     lifecycle.clean_up()
     return Evaluation.objects.get(pk=evaluation.pk)
@@ -224,3 +224,40 @@ def test_the_admin_starts_one_and_hides_its_rows_from_a_viewer(version, admin_cl
     admin_user.groups.add(Group.objects.get(name="publisher"))
     Admin(admin_client, None).confirm(f"registeredmodel/{version.model_id}/datasets/holdout/delete")
     assert not Dataset.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("labels", "message", "remedy", "metric"),
+    [
+        (["0", "0.5", "0.75"], "risk_score may be a number", {"task": "regression"}, {"mae": 0}),
+        (["1", "1", "2"], "the column y has 1, 2; list", {"classes": ["1", "2"]}, {"f1": 1}),
+        (["-1", "-1", "1"], "the column y has -1, 1; list", {"classes": ["-1", "1"]}, {"f1": 1}),
+    ],
+)
+def test_labels_that_only_happen_to_match_a_class_are_refused(
+    version, labels, message, remedy, metric
+):
+    outputs = (TensorSpec("risk_score", "FP64", ()),)
+    version.inspection = InspectionResult(Signature((TensorSpec("x", "FP32", ()),), outputs))
+    version.save()
+    scores = {"risk_score": [0, 0.5, 0.75]}
+    with pytest.raises(BadRequest, match=message):
+        finish(start(version), labels, "aaa", **scores)
+    assert (
+        finish(start(version, **remedy), labels, "aaa", **scores).metrics.items() >= metric.items()
+    )
+
+
+def test_a_logit_is_not_taken_for_a_regression(version):
+    outputs = (TensorSpec("output", "FP64", ()),)
+    version.inspection = InspectionResult(Signature((TensorSpec("x", "FP32", ()),), outputs))
+    version.save()
+    with pytest.raises(BadRequest, match="may be a number or the score of class 1"):
+        finish(start(version), "01", "aa", output=[-2.5, 3.0])
+    done = finish(start(version, task="classification"), "01", "aa", output=[-2.5, 3.0])
+    assert done.metrics["accuracy"] == 1
+
+
+def test_a_star_does_not_make_the_first_column_the_label(version):
+    with pytest.raises(BadRequest, match="by: expected the name of one column"):
+        start(version, by="*")

@@ -110,7 +110,14 @@ def test_a_regressor_s_labels_are_read_in_the_file_s_notation():
 
 @pytest.mark.parametrize(
     ("classes", "chosen", "positive"),
-    [(("ham", "spam"), "", 1), (("yes", "no"), "", 0), ((0, 1), "false", 0), ((0, 1, 2), "", None)],
+    [
+        (("ham", "spam"), "", 1),
+        (("yes", "no"), "", 0),
+        ((1, 2), "", 0),
+        ((-1, 1), "", 1),
+        ((0, 1), "false", 0),
+        ((0, 1, 2), "", None),
+    ],
 )
 def test_the_positive_class(classes, chosen, positive):
     task = Task(C, "y", classes=classes, positive=chosen)

@@ -107,3 +107,13 @@ def test_an_unknown_label_is_a_wrong_answer_and_has_its_own_row_in_the_matrix():
         ["a", "b", "c", "(unknown)"],
         [[1, 1, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [2, 0, 0, 0]],
     )
+
+
+def test_the_classes_1_and_2_get_scikit_learn_s_defaults():
+    truth, predicted = [1, 2, 2, 1], [1, 1, 2, 1]
+    # The first column cannot tell the first two rows apart.
+    second = np.array([1e-30, 1e-20, 0.9, 0.2])
+    outputs = {"label": predicted, "p": np.column_stack([1 - second, second])}
+    ours = measure(line_up(classifier(1, 2), truth, outputs)).values
+    assert ours["f1"] == pytest.approx(sk.f1_score(truth, predicted))
+    assert ours["roc_auc"] == pytest.approx(sk.roc_auc_score(truth, second))
