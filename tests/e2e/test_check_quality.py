@@ -2,7 +2,7 @@
 
 import re
 
-import pyarrow.parquet
+import duckdb
 
 from tests.e2e.test_quickstart import ROOT, shell
 
@@ -21,4 +21,7 @@ def test_the_demo_drifts_and_loses_accuracy_as_the_page_says(make_stack):
     assert re.findall(r"^(\S+) +input .* yes", drift, re.M) == ["petal_length"]
     assert re.search(r"^label +output .* yes", drift, re.M)
     assert re.search(r"^1 +all( +300){3} +0 +0\.80* ", quality, re.M)
-    assert pyarrow.parquet.read_table(stack.home / "demo/served.parquet").num_rows == 300
+    served = duckdb.read_parquet(str(stack.home / "demo/served.parquet"))
+    assert served.aggregate("count(distinct id)").fetchone() == (300,)
+    row = served.filter("id = 'flower-2'").select("label, round(petal_length * 10)")
+    assert row.fetchall() == [("versicolor", 51)]
