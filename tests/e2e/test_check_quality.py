@@ -22,6 +22,6 @@ def test_the_demo_drifts_and_loses_accuracy_as_the_page_says(make_stack):
     assert re.search(r"^label +output .* yes", drift, re.M)
     assert re.search(r"^1 +all( +300){3} +0 +0\.80* ", quality, re.M)
     served = duckdb.read_parquet(str(stack.home / "demo/served.parquet"))
-    assert served.aggregate("count(distinct id)").fetchone() == (300,)
+    assert served.aggregate("count(distinct id)").fetchall() == [(300,)]
     row = served.filter("id = 'flower-2'").select("label, round(petal_length * 10)")
     assert row.fetchall() == [("versicolor", 51)]

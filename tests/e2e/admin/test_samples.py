@@ -81,7 +81,7 @@ def test_the_docs_and_the_snippet_show_one_request_and_it_works(stack, sampled, 
     reply = stack.http.post(f"/api/v1/models/{name}/predict", json=body)
     assert (reply.status_code, reply.json()["errors"]) == (200, 0), reply.text
 
-    page.goto(f"/admin/try/{name}/")
+    page.goto(f"/admin/try/{name}/?example=1")
     first = page.locator("#curl").text_content()
     expect(run(page)).to_have_class("answered")
     assert page.locator("#curl").text_content() == first

@@ -101,7 +101,7 @@ def test_status_and_metadata(served):
     assert served.http.post("/v1/models/wire-linear:explain").status_code == 501
 
 
-@pytest.mark.parametrize("path", ["/v1/models/a/versions/1:", "/v1/model/a", "/v2/models/a/b/c"])
+@pytest.mark.parametrize("path", ["/v1/models/a/b:predict", "/v1/model/a", "/v2/models/a/b/c"])
 def test_an_unknown_path_gets_a_json_error(served, path):
     response = served.http.get(path)
     assert (response.status_code, response.json()) == (404, {"error": f"no route {path!r}"})
