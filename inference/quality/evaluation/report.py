@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from batchline.core.errors import BadRequest
 from inference.quality.metrics.answers import Answers, Outcome
+from inference.quality.metrics.doubts import check_numbering
 from inference.quality.metrics.labels import distinct, key_of
 from inference.quality.metrics.measures import MAX_MATRIX_CLASSES, confusion_matrix, measure
 from inference.quality.metrics.tasks import TaskKind, listed
@@ -137,7 +138,7 @@ def check_labels(answers: Answers, column: str) -> None:
     if answers.task.kind == "classification" and not answers.task.classes:
         _check_overlap(answers, column)
     if answers.count(Outcome.JUDGED):
-        return _check_numbering(answers, column)
+        return check_numbering(answers)
     if not answers.unknown_labels:
         raise BadRequest(f"the column {column} is empty in every row that has an answer", "label")
     found = listed(label for label, _ in answers.unknown_labels.most_common(13))
@@ -153,22 +154,6 @@ def check_labels(answers: Answers, column: str) -> None:
         "order with the option `classes`",
         "label",
     )
-
-
-def _check_numbering(answers: Answers, column: str) -> None:
-    """Refuse labels that count from 1, or are -1 and 1, if the version's classes count from 0."""
-    count = len(answers.classes)
-    if answers.task.names or not count or [*map(key_of, answers.classes)] != [*range(count)]:
-        return
-    known = np.unique(answers.truth[answers.outcomes == Outcome.JUDGED]).tolist()
-    given = {*known, *map(key_of, answers.unknown_labels)}
-    if given == {*range(1, count + 1)} or (count == 2 and given == {-1, 1}):
-        raise BadRequest(
-            f"the version's classes are {listed(answers.classes)}, and the column {column} has "
-            f"{listed(map(str, sorted(given)))}; list the labels that stand for the classes, in "
-            "the classes' order, with the option `classes`",
-            "label",
-        )
 
 
 def _check_overlap(answers: Answers, column: str) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from django.db import transaction
@@ -13,7 +12,6 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from batchline.core.errors import BadRequest, TooLarge
-from batchline.core.versions import TABLE_RUNTIMES
 from inference.jobs import files
 from inference.jobs.readers.numbers import NotationFinder
 from inference.jobs.readers.rows import OutputDialect
@@ -23,7 +21,8 @@ from inference.quality.evaluation import datasets, records
 from inference.quality.evaluation.options import parse
 from inference.quality.evaluation.report import Report, check_labels, make_report
 from inference.quality.metrics.answers import Answers, Outcome, line_up
-from inference.quality.metrics.labels import as_arrow, key_of
+from inference.quality.metrics.doubts import check_guessed_task
+from inference.quality.metrics.labels import as_arrow
 from registry.artifacts import version_files
 from registry.models import Artifact, Evaluation, RegisteredModel
 
@@ -33,8 +32,6 @@ _MOST_FAILURES, _LONGEST_MESSAGE = 20, 500
 # The results' names for the column of labels, and for that of the split.
 LABEL, GROUP = "@label", "@group"
 _NOT_FINITE = "the answer is missing, or is not finite"
-# The boosters also give a plain number for objectives such as binary:logitraw and cross_entropy.
-_KNOW_REGRESSORS = {*TABLE_RUNTIMES} - {"xgboost", "lightgbm"}
 
 # Sent in the feeder when every row has a saved result, with `evaluation`, `job`, and the `path` of
 # the data set's file. It may be sent again after a crash. A BatchlineError fails the evaluation.
@@ -120,12 +117,9 @@ def _report(evaluation: Evaluation, table: pa.Table) -> Report:
     answers = answers_in(table, evaluation)
     if answers.count(Outcome.FAILED) == len(answers):
         raise BadRequest(f"in every row, {_NOT_FINITE}")
-    is_guessed = "task" not in evaluation.options
-    if is_guessed and answers.task.kind == "classification":
-        _check_classifies(evaluation, answers)
+    if "task" not in evaluation.options:
+        check_guessed_task(answers, evaluation.version)
     check_labels(answers, evaluation.label)
-    if is_guessed and answers.task.kind == "regression":
-        _check_regresses(evaluation, answers)
     # A split by the labels themselves has no column of its own.
     split = GROUP if GROUP in table.column_names else LABEL
     report = make_report(answers, as_arrow(table[split]) if "by" in evaluation.options else None)
@@ -137,30 +131,6 @@ def _report(evaluation: Evaluation, table: pa.Table) -> Report:
         for each in failed.slice(0, _MOST_FAILURES).to_pylist()
     ]
     return report
-
-
-def _check_classifies(evaluation: Evaluation, answers: Answers) -> None:
-    """Refuse to take an output such as `risk_score` for a class's, if the labels are amounts."""
-    task, specs = answers.task, evaluation.version.inspection.caller_signature.outputs
-    if task.prediction or task.names:
-        return
-    spec = next(each for each in specs if each.name == task.scores)
-    amounts = {key for key in map(key_of, answers.unknown_labels) if not isinstance(key, str)}
-    if spec.shape in ((), (1,)) and not spec.classes and len(amounts) > 1:
-        raise BadRequest(
-            f"the labels are not only 0 and 1, so the output {spec.name} may be a number or the "
-            "score of a class; set the option `task` to regression or classification"
-        )
-
-
-def _check_regresses(evaluation: Evaluation, answers: Answers) -> None:
-    """Refuse to take for a regression what may be the score of one of two classes."""
-    is_known = evaluation.version.config.runtime in _KNOW_REGRESSORS
-    if not is_known and np.isin(answers.truth[answers.usable], (0, 1)).all():
-        raise BadRequest(
-            f"every label is 0 or 1, so the output {answers.task.prediction} may be a number or "
-            "the score of class 1; set the option `task` to regression or classification"
-        )
 
 
 def _store(table: pa.Table) -> Artifact:

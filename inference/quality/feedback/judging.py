@@ -12,6 +12,7 @@ _MOST_TRIED = 20
 class Judging(NamedTuple):
     """A version's task, with the id of the evaluation whose options chose it, if any did."""
 
+    version: ModelVersion
     task: Task
     evaluation: str | None = None
 
@@ -29,5 +30,5 @@ def judging_of(version: ModelVersion) -> Judging:
         if evaluation.version.inspection.caller_signature.outputs == signature.outputs:
             if not evaluation.options.keys() & {"task", "output", "positive", "classes"}:
                 break
-            return Judging(parse(evaluation.options).task_of(signature), evaluation.uid)
-    return Judging(find_task(signature))
+            return Judging(version, parse(evaluation.options).task_of(signature), evaluation.uid)
+    return Judging(version, find_task(signature))

@@ -17,6 +17,7 @@ from inference.quality.feedback.matching import Matcher, Matches, hours_of
 from inference.quality.log.reader import logged_versions
 from inference.quality.log.schema import OUTPUT
 from inference.quality.metrics.answers import Outcome, line_up
+from inference.quality.metrics.doubts import check_guessed_task, check_numbering
 from inference.quality.metrics.measures import measure
 from inference.quality.metrics.tasks import Task, TaskKind
 from registry.models import AliasMove, RegisteredModel
@@ -236,6 +237,9 @@ def _fill(
         return None
     try:
         judged = _Judged(entry["version"], task, rows, matcher.values)
+        if not judging.evaluation:
+            check_guessed_task(judged.answers, judging.version)
+        check_numbering(judged.answers)
     except BadRequest as error:
         notes.append(_cannot_judge(error))
         return None

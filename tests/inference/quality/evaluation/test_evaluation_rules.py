@@ -230,8 +230,8 @@ def test_the_admin_starts_one_and_hides_its_rows_from_a_viewer(version, admin_cl
     ("labels", "message", "remedy", "metric"),
     [
         (["0", "0.5", "0.75"], "risk_score may be a number", {"task": "regression"}, {"mae": 0}),
-        (["1", "1", "2"], "the column y has 1, 2; list", {"classes": ["1", "2"]}, {"f1": 1}),
-        (["-1", "-1", "1"], "the column y has -1, 1; list", {"classes": ["-1", "1"]}, {"f1": 1}),
+        (["1", "1", "2"], "the labels are 1, 2; list", {"classes": ["1", "2"]}, {"f1": 1}),
+        (["-1", "-1", "1"], "the labels are -1, 1; list", {"classes": ["-1", "1"]}, {"f1": 1}),
     ],
 )
 def test_labels_that_only_happen_to_match_a_class_are_refused(

@@ -86,6 +86,22 @@ def test_a_regressors_metrics_leave_out_and_show_a_label_that_is_no_number():
     assert [(odd["problem"], odd["label"]) for odd in found["odd_labels"]] == [("unknown", "high")]
 
 
+@pytest.mark.parametrize(
+    ("output", "said", "sent", "option"),
+    [
+        (tensor("y"), [-2.5, 3.0], [0, 1], "task"),
+        (tensor("risk_score"), [120.0, 7.5, 1.0], [118, 9, 1], "task"),
+        (tensor("probabilities", shape=[2]), [[0.9, 0.1], [0.2, 0.8]], [1, 2], "classes"),
+    ],
+)
+def test_labels_that_leave_a_doubt_give_no_metrics_and_say_why(output, said, sent, option):
+    version = bare_version("m", {"inputs": [tensor("x")], "outputs": [output]})
+    send(version, log_items(version, {}, {output["name"]: said}), sent)
+    (found,) = quality(version)["versions"]
+    assert (found["labelled"], found["metrics"]) == (len(sent), {})
+    assert f"the option `{option}`" in found["notes"][0]
+
+
 def test_a_label_waits_for_its_item_and_is_shown_until_then():
     version, id = classifier(), new_id()
     send(version, [id], [True])
