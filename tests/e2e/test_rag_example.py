@@ -21,7 +21,7 @@ def test_a_question_is_answered_from_its_paragraph(make_stack):
     [commands] = re.findall(r"```sh\n(.*?)```", (EXAMPLE / "README.md").read_text(), re.DOTALL)
     env = stack.env | {
         "BATCHLINE_URL": stack.url,
-        "BATCHLINE_API_KEY": stack.key,
+        "BATCHLINE_API_KEY": stack.manage_key,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "no_proxy": "127.0.0.1",
     }
