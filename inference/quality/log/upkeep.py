@@ -42,6 +42,8 @@ _EXPIRY_SLACK = timedelta(hours=1)
 # An unlisted file that is newer may be about to be listed.
 _UNLISTED_AGE = timedelta(minutes=10)
 _ERASURES_KEPT = timedelta(days=35, seconds=settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS)
+# A newer deletion is left to its caller, who is told how many rows it has removed.
+_ERASURE_TIME = timedelta(minutes=1)
 _LOCK_SECONDS = 120
 
 
@@ -62,7 +64,7 @@ def _alone(step: Callable[[], None]) -> Callable[[], None]:
 
 def tend() -> None:
     """Finish deletions that were interrupted, expire rows, and merge small files."""
-    if erasure.behind().exists() or _expired().exists() or _crowded().exists():
+    if _is_interrupted() or _expired().exists() or _crowded().exists():
         _tend()
 
 
@@ -70,7 +72,8 @@ def tend() -> None:
 def _tend() -> None:
     if not may_delete():
         return
-    erasure.catch_up()
+    if _is_interrupted():
+        erasure.catch_up()
     for file in _expired().prefetch_related("version__model"):
         _expire(file)
     for place in _crowded():
@@ -79,6 +82,13 @@ def _tend() -> None:
             # A file that has gone was rewritten, or else `repair` takes it off the list.
             with suppress(FileNotFoundError):
                 _merge(group)
+
+
+def _is_interrupted() -> bool:
+    """Return whether some file lacks a deletion that is no longer new."""
+    old = LogErasure.objects.filter(created_at__lt=timezone.now() - _ERASURE_TIME)
+    last = old.order_by("pk").values_list("pk", flat=True).last()
+    return LogFile.objects.filter(erased_through__lt=last or 0).exists()
 
 
 def _expired() -> QuerySet[LogFile]:

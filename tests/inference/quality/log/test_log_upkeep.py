@@ -8,7 +8,7 @@ import pytest
 from django.utils import timezone
 
 from batchline.core.data.items import Block, Items
-from inference.models import LogFile
+from inference.models import LogErasure, LogFile
 from inference.quality.log import buffer, erasure, files, upkeep, writer
 from inference.quality.log.entry import LogEntry
 from inference.quality.log.status import status
@@ -48,6 +48,21 @@ def test_small_files_are_merged_and_rows_can_still_be_deleted(version, store, mo
     assert len(list(store.rglob("*.parquet"))) == LogFile.objects.count() == 1
     assert erasure.erase(version.model, ["4"]) == {"rows": 1}
     assert names_in(version) == [f"name{number}" for number in range(9) if number != 4]
+
+
+def test_upkeep_leaves_a_deletion_to_its_caller_unless_it_was_interrupted(
+    version, store, monkeypatch
+):
+    log(version, "Quixote", item_ids=["q"], at=timezone.now() - timedelta(hours=1))
+    with monkeypatch.context() as patch:
+        patch.setattr(erasure, "catch_up", lambda: 0)
+        erasure.erase(version.model, ["q"])
+    upkeep.tend()
+    assert b"Quixote" in stored_bytes(store)
+    LogErasure.objects.update(created_at=timezone.now() - timedelta(minutes=2))
+    LogErasure.objects.create(model="other", digests={})
+    upkeep.tend()
+    assert b"Quixote" not in stored_bytes(store)
 
 
 def test_expired_rows_leave_the_store_by_the_keep_days_of_now(version, store):
