@@ -15,9 +15,16 @@ from batchline.core.versions import Version
 from inference.api.operations import readiness
 from inference.http.routes import JSON, LIMITS, Reply, Request, Route, bearer, json_reply
 from inference.protocols import djl_text, forms
-from inference.protocols.exchange import answer_headers, make_ref, plain_body, status_of, text_of
+from inference.protocols.exchange import (
+    answer_headers,
+    answer_to,
+    make_ref,
+    plain_body,
+    status_of,
+    text_of,
+)
 from inference.protocols.listing import ready_models
-from inference.serving.submit import CheckedRequest, submit
+from inference.serving.submit import CheckedRequest
 
 _EXCEPTIONS = {
     400: "BadRequestException",
@@ -54,14 +61,7 @@ async def _predict(request: Request) -> Reply:
 
     ref = await _ref(request, fields)
     try:
-        answer = await submit(
-            request.token,
-            ref,
-            prepare,
-            disconnected=request.disconnected,
-            size=len(body),
-            routing=request.routing,
-        )
+        answer = await answer_to(request, ref, prepare, len(body))
     except djl_text.Generates:
         return await djl_text.generate(request, ref, body)
     outputs = binding.gather(answer.results, stacked)

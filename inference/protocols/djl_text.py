@@ -8,9 +8,9 @@ from batchline.codecs.generation import finished_rows, renamed
 from batchline.core.errors import BadRequest, InvalidInput, InvalidOutput, ModelError
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, json_reply
-from inference.protocols.exchange import answer_headers, text_of
+from inference.protocols.exchange import answer_headers, answer_to, text_of
 from inference.serving.streaming import Stream
-from inference.serving.submit import CheckedRequest, submit
+from inference.serving.submit import CheckedRequest
 
 
 class Generates(Exception):
@@ -29,14 +29,7 @@ async def generate(request: Request, ref: str, body: bytes) -> Reply:
             stream = await Stream.open(request, ref, prepare)
             lines = _lines(stream, asked)
             return await stream.reply(lines, JSON_LINES, lambda e: error_line(text_of(e)))
-        answer = await submit(
-            request.token,
-            ref,
-            prepare,
-            disconnected=request.disconnected,
-            size=len(body),
-            routing=request.routing,
-        )
+        answer = await answer_to(request, ref, prepare, len(body))
         content = asked.whole(finished_rows(answer.results))
         return json_reply(content, headers=answer_headers(answer))
     except (BadRequest, InvalidInput, InvalidOutput, ModelError) as error:

@@ -14,10 +14,10 @@ from batchline.core.errors import BatchlineError, Unauthenticated
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, bearer
-from inference.protocols.exchange import answer_headers, plain_body, status_of, text_of
+from inference.protocols.exchange import answer_headers, answer_to, plain_body, status_of, text_of
 from inference.serving.auth import authenticate
 from inference.serving.context import serving_context
-from inference.serving.submit import CheckedRequest, submit
+from inference.serving.submit import CheckedRequest
 from registry.auth.keys import signing_tokens
 
 # The official client sends its local time labelled GMT, and time zones reach 14 hours from it.
@@ -47,14 +47,7 @@ async def _predict(request: Request) -> Reply:
         return CheckedRequest(items, outputs)
 
     ref = request.params["ref"]
-    answer = await submit(
-        request.token,
-        ref,
-        prepare,
-        disconnected=request.disconnected,
-        size=len(body),
-        routing=request.routing,
-    )
+    answer = await answer_to(request, ref, prepare, len(body))
     content = eas.write_response(binding.gather(answer.results, stacked))
     return Reply(content, 200, "application/octet-stream", answer_headers(answer))
 

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable
 
 from batchline.codecs import compression
 from batchline.codecs.native.errors import STATUS, error_headers
+from batchline.codecs.tensors import json_sizes
 from batchline.core.errors import BadRequest, BatchlineError, encodable
 from batchline.core.pipelines.manifest import without_suffix
 from inference.http.routes import LIMITS, Reply, Request, json_reply
-from inference.serving.submit import Answer
+from inference.serving.submit import Answer, Prepare, submit
 
 # None of these protocols uses 422.
 _STATUS = STATUS | {"invalid_input": 400}
@@ -33,6 +34,25 @@ async def plain_body(request: Request) -> bytes:
     if coding := request.header(b"content-encoding"):
         return await asyncio.to_thread(compression.decompress, body, coding, LIMITS)
     return body
+
+
+async def bounded_json(request: Request) -> bytes:
+    """Return a plain body of JSON, which is refused before it is decoded if it holds too much."""
+    body = await plain_body(request)
+    json_sizes.check_values(body, LIMITS)
+    return body
+
+
+async def answer_to(request: Request, ref: str, prepare: Prepare, size: int) -> Answer:
+    """Submit a request whose caller waits. `size` is the length of its plain body."""
+    return await submit(
+        request.token,
+        ref,
+        prepare,
+        disconnected=request.disconnected,
+        size=size,
+        routing=request.routing,
+    )
 
 
 def answer_headers(answer: Answer) -> dict[str, str]:

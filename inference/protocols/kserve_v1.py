@@ -12,6 +12,7 @@ from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
 from inference.protocols.exchange import (
     answer_headers,
+    answer_to,
     plain_body,
     ref_of,
     string_error,
@@ -21,7 +22,7 @@ from inference.protocols.listing import answering_version, other_names_of, ready
 from inference.protocols.openai import model_objects
 from inference.protocols.v2.metadata import wire_shape
 from inference.serving.auth import AnyName, current_version
-from inference.serving.submit import CheckedRequest, submit
+from inference.serving.submit import CheckedRequest
 
 _MODEL = "/v1/models/(?P<name>[^/:]+)(?:/(?:versions|labels)/(?P<version>[^/:]+))?"
 # An other name may hold slashes and colons.
@@ -42,14 +43,7 @@ async def _predict(request: Request) -> Reply:
         raise_first_error(items)
         return CheckedRequest(items)
 
-    answer = await submit(
-        request.token,
-        ref_of(request),
-        prepare,
-        disconnected=request.disconnected,
-        size=len(body),
-        routing=request.routing,
-    )
+    answer = await answer_to(request, ref_of(request), prepare, len(body))
     content = kserve_v1.write_response(answer.results, answer.version, rows)
     return Reply(content, headers=answer_headers(answer))
 

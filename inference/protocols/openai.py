@@ -23,15 +23,20 @@ from batchline.codecs.openai.requests import (
 )
 from batchline.codecs.openai.response_replies import Event, ResponseWriter
 from batchline.codecs.openai.response_requests import Respond
-from batchline.codecs.tensors import json_sizes
 from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
-from inference.protocols.exchange import answer_headers, plain_body, status_of, text_of
+from inference.protocols.exchange import (
+    answer_headers,
+    answer_to,
+    bounded_json,
+    status_of,
+    text_of,
+)
 from inference.serving.auth import AnyName
 from inference.serving.context import serving_context
 from inference.serving.streaming import Stream
-from inference.serving.submit import Answer, CheckedRequest, submit
+from inference.serving.submit import Answer, CheckedRequest
 from registry.models import RegisteredModel
 
 T = TypeVar("T", bound=OpenAIRequest)
@@ -70,20 +75,12 @@ def _creation_times() -> dict[str, int]:
 
 async def _read(request: Request, kind: type[T]) -> tuple[T, int]:
     """Return what a request asks, and the size of its body."""
-    body = await plain_body(request)
-    json_sizes.check_values(body, LIMITS)
+    body = await bounded_json(request)
     return requests.read(body, kind), len(body)
 
 
 async def _answer(request: Request, asked: Generate | Embed, size: int) -> Answer:
-    return await submit(
-        request.token,
-        AnyName(asked.model),
-        partial(_checked, asked),
-        disconnected=request.disconnected,
-        size=size,
-        routing=request.routing,
-    )
+    return await answer_to(request, AnyName(asked.model), partial(_checked, asked), size)
 
 
 async def _open_stream(request: Request, asked: Generate) -> Stream:

@@ -5,31 +5,33 @@ import msgspec
 from batchline.codecs import strict_json
 from batchline.codecs.native.errors import error_headers
 from batchline.codecs.retrieval.cohere import Rerank
-from batchline.codecs.tensors import json_sizes
 from batchline.core.errors import BadRequest, BatchlineError
+from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
-from inference.protocols.exchange import answer_headers, plain_body, status_of, text_of
+from inference.protocols.exchange import (
+    answer_headers,
+    answer_to,
+    bounded_json,
+    status_of,
+    text_of,
+)
 from inference.serving.auth import AnyName
-from inference.serving.submit import CheckedRequest, submit
+from inference.serving.submit import CheckedRequest
 
 _RERANK = msgspec.json.Decoder(Rerank)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 async def _rerank(request: Request) -> Reply:
-    body = await plain_body(request)
-    json_sizes.check_values(body, LIMITS)
+    body = await bounded_json(request)
     if "texts" in strict_json.decode(body, _FIELDS):
         raise BadRequest("this is TEI's form, which goes to /tei/MODEL/rerank", "texts")
     asked = strict_json.decode(body, _RERANK)
-    answer = await submit(
-        request.token,
-        AnyName(asked.model),
-        lambda version: CheckedRequest(asked.items(version, LIMITS)),
-        disconnected=request.disconnected,
-        size=len(body),
-        routing=request.routing,
-    )
+
+    def prepare(version: Version) -> CheckedRequest:
+        return CheckedRequest(asked.items(version, LIMITS))
+
+    answer = await answer_to(request, AnyName(asked.model), prepare, len(body))
     content = asked.reply(answer.id, answer.version, answer.results)
     return json_reply(content, headers=answer_headers(answer))
 

@@ -9,10 +9,16 @@ from functools import partial
 
 from batchline.codecs.native.errors import error_headers
 from batchline.codecs.retrieval import tei
-from batchline.codecs.tensors import json_sizes
 from batchline.core.errors import BatchlineError, Overloaded
+from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, bearer, json_reply
-from inference.protocols.exchange import answer_headers, plain_body, status_of, text_of
+from inference.protocols.exchange import (
+    answer_headers,
+    answer_to,
+    bounded_json,
+    status_of,
+    text_of,
+)
 from inference.protocols.listing import answering_version
 from inference.serving.auth import AnyName, authenticate, current_version
 from inference.serving.submit import CheckedRequest, submit
@@ -34,17 +40,13 @@ _ERRORS = {
 
 
 async def _run(kind: type[tei.TeiRequest] | None, request: Request) -> Reply:
-    body = await plain_body(request)
-    json_sizes.check_values(body, LIMITS)
+    body = await bounded_json(request)
     asked = tei.read(body, kind)
-    answer = await submit(
-        request.token,
-        _ref(request),
-        lambda version: CheckedRequest(asked.items(version, LIMITS)),
-        disconnected=request.disconnected,
-        size=len(body),
-        routing=request.routing,
-    )
+
+    def prepare(version: Version) -> CheckedRequest:
+        return CheckedRequest(asked.items(version, LIMITS))
+
+    answer = await answer_to(request, _ref(request), prepare, len(body))
     write = partial(asked.reply, answer.version, answer.results)
     slow = kind is tei.TeiTokenize and len(body) > _THREAD_BYTES
     content = await asyncio.to_thread(write) if slow else write()

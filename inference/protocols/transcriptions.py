@@ -10,11 +10,11 @@ from batchline.core.errors import BatchlineError
 from batchline.core.versions import Version
 from inference.http.routes import Reply, Request, Route
 from inference.protocols import forms
-from inference.protocols.exchange import answer_headers, plain_body
+from inference.protocols.exchange import answer_headers, answer_to, plain_body
 from inference.protocols.openai import error_body, error_reply
 from inference.serving.auth import AnyName
 from inference.serving.streaming import Stream
-from inference.serving.submit import CheckedRequest, submit
+from inference.serving.submit import CheckedRequest
 
 _NAMES = {"audio": "file"}
 
@@ -29,14 +29,7 @@ async def _transcribe(request: Request) -> Reply:
     if asked.stream:
         stream = await Stream.open(request, AnyName(asked.model), prepare)
         return await stream.reply(_events(stream), EVENT_STREAM, _error_event)
-    answer = await submit(
-        request.token,
-        AnyName(asked.model),
-        prepare,
-        disconnected=request.disconnected,
-        size=len(body),
-        routing=request.routing,
-    )
+    answer = await answer_to(request, AnyName(asked.model), prepare, len(body))
     content, content_type = asked.reply(finished_rows(answer.results)[0])
     return Reply(content, 200, content_type, answer_headers(answer))
 

@@ -61,7 +61,7 @@ def ranking(texts: list[str], scores: list[float]) -> Figure:
     """Return a figure of documents, the best first. Its bars start at 0, or at a lower score."""
     low, high = min([0.0, *scores]), max([1.0, *scores])
     ranked = sorted(zip(texts, scores, strict=True), key=lambda pair: -pair[1])
-    rows = [(_cut(text), f"{s:.4f}", _percent((s - low) / (high - low))) for text, s in ranked]
+    rows = [_bar(_cut(text), score, high, low) for text, score in ranked]
     return Figure("bars", "", {"rows": rows, "wide": True})
 
 
@@ -79,9 +79,11 @@ def _transcript(outputs: Values) -> list[Figure]:
     """Take the text, its segments and any subtitles out of `outputs`, as figures."""
     starts, ends, texts = (outputs.pop(f"segment_{name}") for name in ("starts", "ends", "texts"))
     rows = [(f"{a:.2f} to {b:.2f} s", text) for a, b, text in zip(starts, ends, texts, strict=True)]
-    figures = [Figure("text", "", outputs.pop("text")), Figure("values", "Segments", rows)]
+    figures = [Figure("text", "", outputs.pop("text"))]
+    if rows:
+        figures.append(Figure("values", "Segments", rows))
     long = [Figure("json", n, outputs.pop(n)) for n in ("subtitles", "details") if n in outputs]
-    return figures[: 2 if rows else 1] + long
+    return figures + long
 
 
 def picture(value: object) -> Picture | None:
@@ -154,8 +156,8 @@ def _bars(labels: list[Any], scores: list[float], spans: list[Values]) -> Values
     return {"rows": rows, "more": len(ranked) - len(rows)}
 
 
-def _bar(name: str, score: float, top: float) -> tuple[str, str, float]:
-    return name, f"{score:.4f}", _percent(score / top)
+def _bar(name: str, score: float, top: float, bottom: float = 0) -> tuple[str, str, float]:
+    return name, f"{score:.4f}", _percent((score - bottom) / (top - bottom))
 
 
 def _tensor(name: str, value: Any) -> Figure:

@@ -14,9 +14,16 @@ from batchline.codecs.tensors import json_sizes
 from batchline.core.errors import BatchlineError
 from batchline.core.versions import Version
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
-from inference.protocols.exchange import answer_headers, plain_body, ref_of, string_error, text_of
+from inference.protocols.exchange import (
+    answer_headers,
+    answer_to,
+    plain_body,
+    ref_of,
+    string_error,
+    text_of,
+)
 from inference.serving.streaming import Stream
-from inference.serving.submit import CheckedRequest, submit
+from inference.serving.submit import CheckedRequest
 
 _MODEL = "/v2/models/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 # As Triton's vLLM and TensorRT-LLM backends spell them.
@@ -66,14 +73,7 @@ class _ParsedGenerate:
 async def _generate(request: Request) -> Reply:
     body = await plain_body(request)
     asked = _ParsedGenerate(body)
-    answer = await submit(
-        request.token,
-        ref_of(request),
-        asked.prepare,
-        disconnected=request.disconnected,
-        size=len(body),
-        routing=request.routing,
-    )
+    answer = await answer_to(request, ref_of(request), asked.prepare, len(body))
     (outputs,) = finished_rows(answer.results)
     content = asked.response(answer.version, outputs["text"].item())
     return json_reply(content, headers=answer_headers(answer))

@@ -52,16 +52,16 @@ def erase(model: RegisteredModel, ids: Sequence[str], erased_by: str = "") -> Er
     return {"rows": catch_up()}
 
 
-def behind() -> QuerySet[LogFile]:
-    """Return the files that have not had every deletion."""
-    return LogFile.objects.filter(erased_through__lt=LogErasure.last_key())
+def behind(erasure: int) -> QuerySet[LogFile]:
+    """Return the files that have not had the deletion with this key."""
+    return LogFile.objects.filter(erased_through__lt=erasure)
 
 
 def catch_up() -> int:
     """Apply every deletion to the files that have not had it. Return the number of rows removed."""
     removed = 0
     # Again, for the files that were merged meanwhile.
-    while listed := list(behind().prefetch_related("version__model")):
+    while listed := list(behind(LogErasure.last_key()).prefetch_related("version__model")):
         removed += sum(map(scrub, listed))
     return removed
 

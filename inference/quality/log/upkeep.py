@@ -88,7 +88,7 @@ def _is_interrupted() -> bool:
     """Return whether some file lacks a deletion that is no longer new."""
     old = LogErasure.objects.filter(created_at__lt=timezone.now() - _ERASURE_TIME)
     last = old.order_by("pk").values_list("pk", flat=True).last()
-    return LogFile.objects.filter(erased_through__lt=last or 0).exists()
+    return erasure.behind(last or 0).exists()
 
 
 def _expired() -> QuerySet[LogFile]:
