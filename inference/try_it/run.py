@@ -23,6 +23,7 @@ from inference.serving.streaming import Stream
 from inference.serving.submit import Answer, CheckedRequest, submit
 from registry.auth.keys import Caller
 from registry.models import ApiKey, RegisteredModel
+from registry.teams.reach import reach_of
 from registry.versions.edits import edit_version
 from registry.versions.resolve import find_version
 
@@ -31,12 +32,12 @@ MAX_EXAMPLE_BYTES = 4 * 2**20
 
 
 def logged_in(user: Any) -> LoggedIn:
-    """Return the token with which an admin user may predict on any model.
+    """Return the token with which an admin user may predict on the models that they reach.
 
     Its id starts with "user", which no key's id does.
     """
     token = LoggedIn(f"user{user.pk}")
-    token.caller = Caller(str(token), user.get_username(), ApiKey.Scope.PREDICT, frozenset())
+    token.caller = Caller(str(token), user.get_username(), ApiKey.Scope.PREDICT, reach_of(user))
     return token
 
 

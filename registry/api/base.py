@@ -94,8 +94,8 @@ class InstallationViewSet(ManagementViewSet):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        if self.caller.models:
-            raise Forbidden("this route needs a key that is not limited to some models")
+        if not self.caller.reach.everything:
+            raise Forbidden("this route needs a key that is not limited to some models or teams")
 
 
 class Router(SimpleRouter):

@@ -6,9 +6,10 @@ from django.apps import apps
 from django.contrib.auth.management import create_permissions
 from django.contrib.auth.models import Group, Permission
 
+ROLES = ("viewer", "publisher", "approver")
 _APPS = ("registry", "inference")
 # These hold or grant credentials, so they are left to superusers.
-_PRIVATE = ("apikey", "webhook", "delivery")
+_PRIVATE = ("apikey", "webhook", "delivery", "team")
 _APPROVE = "approve_aliasmove"
 
 

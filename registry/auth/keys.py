@@ -21,6 +21,8 @@ from batchline.core.errors import BadRequest, Conflict, Forbidden, NotFound, Una
 from batchline.core.names import check_name
 from registry.models import ApiKey, OldSecret
 from registry.models.fields import storable
+from registry.teams.reach import EVERYTHING, Reach, reach_of
+from registry.teams.teams import find_team
 
 _TOKEN = re.compile(r"bl_([0-9a-f]{12})_[0-9a-f]{48}")
 _UNKNOWN = "this API key is unknown or revoked; `batchline key create` makes one"
@@ -35,21 +37,27 @@ class Caller:
     id: str
     name: str
     scope: str
-    models: frozenset[str]
+    reach: Reach
     rate: int | None = None
     expires_at: float | None = None
     may_trust_code: bool = False
     may_approve: bool = False
     owner: str = ""
     may_read_log: bool = False
+    # The name of the key's team. Empty if it has none.
+    team: str = ""
+
+    @property
+    def models(self) -> frozenset[str]:
+        """The names that the key is limited to, if any. Use `reach` to filter by."""
+        return self.reach.models
 
     def may_use(self, model: str) -> bool:
-        return not self.models or model in self.models
+        return self.reach.may_use(model)
 
     def check_model(self, model: str) -> None:
         """Raise Forbidden unless this key may use the model."""
-        if not self.may_use(model):
-            raise Forbidden(f"this key may not use the model {model[:80]!r}")
+        self.reach.check_model(model)
 
     def check_current(self) -> None:
         """Raise Unauthenticated if this key has expired."""
@@ -57,13 +65,16 @@ class Caller:
             raise Unauthenticated("this API key has expired")
 
     def oversees(self, key: ApiKey) -> bool:
-        """Return whether this key may use every model that `key` may."""
-        return not self.models or (bool(key.model_names) and self.models >= set(key.model_names))
+        """Return whether `key` is within this key's teams and models."""
+        within = not self.models or (bool(key.model_names) and self.models >= set(key.model_names))
+        return within and self.reach.covers_key(key)
 
     def check_not_wider(self, key: ApiKey) -> None:
         """Raise Forbidden if `key` has a right that this key lacks, or a looser limit."""
         ends = key.expires_at.timestamp() if key.expires_at else math.inf
-        if not self.oversees(key):
+        if not self.reach.covers_key(key):
+            limit = f"the team {self.team}" if self.team else "no team"
+        elif not self.oversees(key):
             limit = f"models among {', '.join(sorted(self.models))}"
         elif key.may_trust_code and not self.may_trust_code:
             limit = "no trust in code"
@@ -95,13 +106,17 @@ def create_key(
     may_approve: bool = False,
     may_read_log: bool = False,
     owner: str = "",
+    team: str | None = None,
+    all_teams: bool = False,
 ) -> tuple[ApiKey, str]:
     """Create a key, and return its row and its secret token, which cannot be shown again.
 
-    A key that is created `by` another key has the same owner, and no wider rights.
+    A key that is created `by` another key has the same owner, and no wider rights. Unless it is
+    given a `team`, it has that key's.
     """
     prefix = secrets.token_hex(6)
     token = _new_token(prefix, signing)
+    team = team or (by.team if by and not all_teams else "")
     key = ApiKey(
         name=name,
         prefix=prefix,
@@ -115,6 +130,8 @@ def create_key(
         owner=by.owner if by else owner,
         rate=rate,
         expires_at=expires_at,
+        team=find_team(team, by.reach if by else EVERYTHING) if team else None,
+        all_teams=all_teams,
     )
     _check(key, by)
     if name.endswith("/rotate"):
@@ -134,8 +151,15 @@ def edit_key(key: ApiKey, changes: Mapping[str, Any], by: Caller | None = None) 
     key.model_names = changes.get("models", key.model_names)
     key.rate = changes.get("rate", key.rate)
     key.expires_at = changes.get("expires_at", key.expires_at)
+    if "team" in changes:
+        team, reach = changes["team"], by.reach if by else EVERYTHING
+        key.team = find_team(team, reach) if team else None
+        key.all_teams = key.all_teams and not team
+    if "all_teams" in changes:
+        key.all_teams = changes["all_teams"]
+        key.team = None if key.all_teams and "team" not in changes else key.team
     _check(key, by)
-    key.save(update_fields=["model_names", "rate", "expires_at"])
+    key.save(update_fields=["model_names", "rate", "expires_at", "team", "all_teams"])
     return key
 
 
@@ -201,7 +225,8 @@ def find_caller(token: str) -> Caller:
     that secret does.
     """
     match = _TOKEN.fullmatch(token)
-    key = ApiKey.objects.filter(prefix=match[1], revoked_at=None).first() if match else None
+    in_use = ApiKey.objects.select_related("team").filter(revoked_at=None)
+    key = in_use.filter(prefix=match[1]).first() if match else None
     if key is None:
         raise Unauthenticated(_UNKNOWN)
     expires_at = key.expires_at
@@ -216,13 +241,14 @@ def find_caller(token: str) -> Caller:
         id=key.prefix,
         name=key.name,
         scope=key.scope,
-        models=frozenset(key.model_names),
+        reach=reach_of(key),
         rate=key.rate,
         expires_at=expires_at.timestamp() if expires_at else None,
         may_trust_code=key.may_trust_code,
         may_approve=key.may_approve,
         owner=key.owner,
         may_read_log=key.may_read_log,
+        team=key.team.name if key.team else "",
     )
 
 
@@ -259,6 +285,8 @@ def _check(key: ApiKey, by: Caller | None) -> None:
         raise BadRequest("expected a year between 1971 and 9998", "expires_at")
     if key.signing and (len(key.model_names) != 1 or key.scope != ApiKey.Scope.PREDICT):
         raise BadRequest("a signing key needs the scope predict and exactly one model")
+    if key.team and key.all_teams:
+        raise BadRequest("a key has one team or all teams, not both", "team")
     if key.may_trust_code and key.scope != ApiKey.Scope.MANAGE:
         raise BadRequest("only a key with the scope manage can trust code")
     if key.may_read_log and key.scope != ApiKey.Scope.MANAGE:

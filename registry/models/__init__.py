@@ -17,6 +17,7 @@ from registry.models.other_name import NameChange, OtherName
 from registry.models.proof import Proof
 from registry.models.requirement import Requirement
 from registry.models.sample import StoredSample
+from registry.models.team import RetiredName, Team
 from registry.models.version import Artifact, ModelVersion
 from registry.models.webhook import Webhook
 
@@ -43,7 +44,9 @@ __all__ = [
     "Proof",
     "RegisteredModel",
     "Requirement",
+    "RetiredName",
     "StoredSample",
+    "Team",
     "UnannouncedChange",
     "VersionCounter",
     "Warming",

@@ -4,6 +4,8 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 
+from registry.models.team import Team
+
 
 class ApiKey(models.Model):
     """A caller's credential. Only its prefix, which is its identity, and a hash are stored."""
@@ -22,6 +24,9 @@ class ApiKey(models.Model):
     scope = models.CharField(max_length=8, choices=Scope, default=Scope.PREDICT)
     # Names, not rows: deleting a key's only model must not widen the key to all.
     model_names = models.JSONField(default=list, blank=True)
+    # With neither of these, the key reaches only the models that have no team.
+    team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="keys")
+    all_teams = models.BooleanField(default=False, db_default=False)
     signing = models.BooleanField(default=False, editable=False)
     may_trust_code = models.BooleanField(default=False)
     may_approve = models.BooleanField(default=False)

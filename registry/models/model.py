@@ -4,6 +4,7 @@ from django.db import models
 
 from batchline.core.metadata import MAX_DESCRIPTION, check_description
 from registry.models.fields import storable, validate_name
+from registry.models.team import Team
 
 
 class RegisteredModel(models.Model):
@@ -12,6 +13,9 @@ class RegisteredModel(models.Model):
     name = models.CharField(max_length=63, unique=True, validators=[validate_name])
     description = models.TextField(blank=True, max_length=MAX_DESCRIPTION)
     tags = models.JSONField(default=dict, editable=False)
+    team = models.ForeignKey(Team, models.PROTECT, null=True, related_name="models", editable=False)
+    # The other teams whose pipelines may call it.
+    shared_with = models.ManyToManyField(Team, related_name="shared_models", editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
