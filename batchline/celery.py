@@ -17,7 +17,7 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 
 def broker_settings(url: str) -> dict[str, Any]:
-    """Convert BATCHLINE_REDIS_URL to Celery's broker settings."""
+    """Convert a Redis URL to Celery's broker settings."""
     transport: dict[str, Any] = {
         "global_keyprefix": CELERY_PREFIX,
         "socket_connect_timeout": 1,

@@ -13,6 +13,7 @@ import msgspec
 
 from batchline.core.data.limits import Limits
 from batchline.core.errors import BatchlineError
+from batchline.core.names import NAME_PATTERN
 from batchline.home import Home
 
 BATCHLINE_HOME = Home.from_environment()
@@ -70,6 +71,22 @@ def _secrets(name: str) -> list[bytes]:
     return [base64.b64decode(text.removeprefix("whsec_")) for text in texts]
 
 
+def _pool_urls(name: str) -> dict[str, str]:
+    """Return the URL of each pool in `POOL=URL,POOL=URL`. No error quotes a URL's password."""
+    urls: dict[str, str] = {}
+    # A Sentinel URL has commas of its own.
+    parts = re.split(r",[,\s]*(?=[^,=/:@?]*=|[\w+]+://|$)", _text(name))
+    for position, part in enumerate(filter(None, parts), 1):
+        found = re.fullmatch(rf"({NAME_PATTERN})\s*=\s*(\S+)\s*", part)
+        if not found or not re.match(r"(rediss?(\+sentinel)?|unix)://", found[2]):
+            message = f"entry {position} is not a pool's name, '=' and a Redis URL, as in "
+            raise BatchlineError(f"{message}gpu=redis://HOST:6379/0", f"BATCHLINE_{name}")
+        if found[1] in urls:
+            raise BatchlineError(f"names the pool {found[1]!r} twice", f"BATCHLINE_{name}")
+        urls[found[1]] = found[2]
+    return urls
+
+
 def _database(url: str) -> dict[str, Any]:
     if not url:
         database = {
@@ -123,6 +140,7 @@ def _bucket(url: str, name: str) -> dict[str, Any]:
 
 BATCHLINE_OWN_REDIS = not _text("REDIS_URL")
 BATCHLINE_REDIS_URL = _text("REDIS_URL") or f"unix://{BATCHLINE_HOME.redis_socket}"
+BATCHLINE_POOL_REDIS_URLS = _pool_urls("POOL_REDIS_URLS")
 BATCHLINE_RESULT_TTL_SECONDS = _count("RESULT_TTL_SECONDS", 24 * 3600)
 BATCHLINE_REQUEST_TIMEOUT_SECONDS = _count("REQUEST_TIMEOUT_SECONDS", 6 * 3600)
 BATCHLINE_STALE_SECONDS = _count("STALE_SECONDS", 300)

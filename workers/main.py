@@ -6,8 +6,9 @@ import sys
 
 from django.db import connections
 
-from batchline.celery import app
+from batchline.celery import app, broker_settings
 from batchline.core.system.startup import importing
+from registry.redis_client import pool_url
 
 
 def run_worker(device: str, pool: str) -> None:
@@ -17,7 +18,7 @@ def run_worker(device: str, pool: str) -> None:
         import workers.supervision.process  # noqa: F401
 
     connections.close_all()
-    app.conf.update(batchline_device=device, batchline_pool=pool)
+    app.conf.update(broker_settings(pool_url(pool)), batchline_device=device, batchline_pool=pool)
     worker = app.Worker(
         hostname=f"batchline-{os.getpid()}@{socket.gethostname()}",
         quiet=True,

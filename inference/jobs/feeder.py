@@ -27,7 +27,6 @@ from batchline.core.errors import BatchlineError, RetryLater
 from batchline.core.names import Ref, parse_ref
 from batchline.core.system.disk import DiskFull
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.membership import list_workers
 from inference.jobs import buckets, files, lifecycle, writers
 from inference.jobs.feeders import leased_by
 from inference.jobs.parts import EarlierPass, LeaseLost, Parts, tables_of, upgrade
@@ -44,7 +43,7 @@ from registry.artifacts.ownership import may_delete
 from registry.artifacts.storage import bucket_errors
 from registry.models import Evaluation
 from registry.models.fields import storable
-from registry.redis_client import shared_redis
+from registry.redis_client import workers_of
 from registry.versions.pools import why_unserved
 from registry.versions.resolve import resolve
 
@@ -291,7 +290,7 @@ class _Feeder:
             (version.config.batching for version in versions), key=lambda b: b.max_queued_items
         )
         with suppress(*REDIS_ERRORS):
-            self._window.workers = sum(w.pool in pools for w in list_workers(shared_redis()))
+            self._window.workers = len(workers_of(pools))
         return next(filter(None, map(why_unserved, sorted(pools))), "")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import redis
 from django.conf import settings
 from django.core.files.storage import FileSystemStorage, storages
 from django.db import InterfaceError, OperationalError, connection
@@ -13,11 +14,11 @@ from batchline.core.names import LIVE
 from batchline.core.system.disk import DISK_FULL, DiskFull
 from batchline.reserve import is_full
 from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
-from batchline.store.membership import QueueDepth, WorkerReport, list_workers, survey
+from batchline.store.membership import QueueDepth, WorkerReport, survey
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.sweeper import short_of_memory
 from registry.models import Alias, ModelVersion, RegisteredModel
-from registry.redis_client import shared_redis
+from registry.redis_client import all_workers, ask_each, pools_at
 
 
 def readiness() -> dict[str, bool]:
@@ -33,7 +34,7 @@ def readiness() -> dict[str, bool]:
     finally:
         connection.close_if_unusable_or_obsolete()
     try:
-        checks["worker"] = any(worker.takes_work for worker in list_workers(shared_redis()))
+        checks["worker"] = any(worker.takes_work for worker in all_workers())
     except REDIS_ERRORS:
         checks["redis"] = False
     return checks
@@ -44,15 +45,16 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
     problems: list[str] = []
     workers: list[WorkerReport] = []
     queues: list[QueueDepth] = []
-    try:
-        workers, queues = survey(shared_redis())
-        if short_of_memory(shared_redis()):
-            problems.append("Redis is near its memory limit, so new requests are refused")
-        # Redis refuses this while it cannot write.
-        shared_redis().ping()
-    except REDIS_ERRORS as error:
-        away = "Redis cannot be reached; start `batchline up` or check BATCHLINE_REDIS_URL"
-        problems.append(DISK_FAILS if isinstance(unavailable(error), DiskFull) else away)
+    for url, answer in ask_each(_examine).items():
+        own = ", ".join(pools_at(url))
+        if isinstance(answer, Exception):
+            remedy = "start `batchline up` or check BATCHLINE_REDIS_URL"
+            remedy = "start it or check BATCHLINE_POOL_REDIS_URLS" if own else remedy
+            answer = [], [], f"Redis cannot be reached; {remedy}"
+        workers += answer[0]
+        queues += answer[1]
+        if answer[2]:
+            problems.append(f"the pool {own}: {answer[2]}" if own else answer[2])
     problems += _full_disks()
     queues = [queue for queue in queues if queue.items and may_see(queue.version.split("@")[0])]
     try:
@@ -77,6 +79,22 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
         "queues": msgspec.to_builtins(queues),
         "problems": problems,
     }
+
+
+def _examine(client: redis.Redis) -> tuple[list[WorkerReport], list[QueueDepth], str]:
+    """Return the workers and queues of one Redis, and its problem if it has one."""
+    workers: list[WorkerReport] = []
+    queues: list[QueueDepth] = []
+    try:
+        workers, queues = survey(client)
+        # Redis refuses this while it cannot write.
+        client.ping()
+    except REDIS_ERRORS as error:
+        if not isinstance(unavailable(error), DiskFull):
+            raise
+        return workers, queues, DISK_FAILS
+    short = "Redis is near its memory limit, so new requests are refused"
+    return workers, queues, short if short_of_memory(client) else ""
 
 
 def _full_disks() -> list[str]:

@@ -19,11 +19,10 @@ from prometheus_client.registry import Collector
 
 from batchline.core.data.items import Items
 from batchline.core.errors import BatchlineError
-from batchline.store.membership import survey
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.telemetry.counters import read_counts
 from inference.quality.drift import watch as drift
-from registry.redis_client import shared_redis
+from registry.redis_client import shared_redis, survey_all
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 60, 600)
 _VERSION = ["model", "version"]
@@ -115,7 +114,7 @@ class _TotalsCollector(Collector):
             yield from drift.gauges(self._may_see)
 
     def _gauges(self, totals: dict[str, Counter[str]]) -> Iterator[Metric]:
-        workers, queues = survey(shared_redis())
+        workers, queues = survey_all()
         for name, field, text in (
             ("items", "items", "Items that wait or run."),
             ("bytes", "bytes", "Their tensors' size."),

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from batchline.core.errors import Unavailable
 from batchline.core.versions import Version
-from batchline.store.membership import list_workers
 from inference.serving.auth import current_caller, current_version
 from inference.serving.context import serving_context
 from registry.models import ModelVersion
-from registry.redis_client import shared_redis
+from registry.redis_client import all_workers
 from registry.versions.other_names import all_other_names
 
 
@@ -51,7 +50,7 @@ async def answering_version(token: str, ref: str) -> Version:
     """Return the ready version that `ref` names. Raises Unavailable if no worker would run it."""
     version = await current_version(token, ref)
     pool = version.config.pool
-    workers = await asyncio.to_thread(list_workers, shared_redis())
+    workers = await asyncio.to_thread(all_workers)
     if not any(worker.takes_work and worker.pool == pool for worker in workers):
         raise Unavailable(f"{version} is not ready: no worker takes work in the pool {pool}")
     return version

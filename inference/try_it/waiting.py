@@ -3,8 +3,7 @@
 from batchline.core.errors import BatchlineError
 from batchline.core.versions import Version
 from batchline.store.connection import REDIS_ERRORS, unavailable
-from batchline.store.membership import survey
-from registry.redis_client import shared_redis
+from registry.redis_client import survey_all
 from registry.releases.gates import models_of
 from registry.versions.pools import why_unserved
 
@@ -13,7 +12,7 @@ def why_waiting(version: Version) -> str:
     """Return the likeliest cause, as a sentence. For a pipeline, that is the cause of a step."""
     try:
         models = models_of(version)
-        workers, queues = survey(shared_redis())
+        workers, queues = survey_all()
     except BatchlineError as error:
         return f"It waits because {error}."
     except REDIS_ERRORS as error:

@@ -2,18 +2,20 @@
 
 from batchline.core.names import parse_ref
 from batchline.store.connection import REDIS_ERRORS, unavailable
-from batchline.store.membership import list_workers, survey
+from batchline.store.membership import survey
 from registry.models import ModelVersion
-from registry.redis_client import shared_redis
+from registry.redis_client import ask_each, pool_url, pools_at, workers_of
 
 
 def why_unserved(pool: str) -> str | None:
     """Return why no worker serves this pool, with the remedy, or None if one does."""
     try:
-        workers = list_workers(shared_redis())
+        workers = workers_of([pool])
     except REDIS_ERRORS:
+        if pools_at(pool_url(pool)):
+            return f"the Redis of the pool {pool!r} cannot be reached, so no worker of it can run"
         return "Redis cannot be reached, so no worker can run; start `batchline up`"
-    if any(worker.pool == pool for worker in workers):
+    if workers:
         return None
     option = "" if pool == "default" else f" --pool {pool}"
     return f"no worker of the pool {pool!r} is running; start `batchline worker{option}`"
@@ -27,11 +29,15 @@ def queued_work(model: str, number: int | None) -> list[str]:
     ready = ModelVersion.objects.filter(model__name=model, status=ModelVersion.Status.READY)
     if not (ready if number is None else ready.filter(number=number)).exists():
         return []
-    try:
-        _, queues = survey(shared_redis())
-    except REDIS_ERRORS as error:
-        remedy = "start `batchline up`, or check BATCHLINE_REDIS_URL"
-        return [f"any queued items, which cannot be counted now ({unavailable(error)}; {remedy})"]
+    queues = []
+    for url, answer in ask_each(survey).items():
+        if not isinstance(answer, Exception):
+            queues += answer[1]
+        elif not (own := pools_at(url)) or ready.filter(pool__in=own).exists():
+            remedy = "start `batchline up`, or check BATCHLINE_REDIS_URL"
+            remedy = "check BATCHLINE_POOL_REDIS_URLS" if own else remedy
+            cause = f"{unavailable(answer)}; {remedy}"
+            return [f"any queued items, which cannot be counted now ({cause})"]
     refs = ((parse_ref(queue.version), queue.items) for queue in queues)
     count = sum(items for ref, items in refs if ref.model == model and number in (None, ref.target))
     return [f"{count} queued item{'s' * (count > 1)}"] if count else []

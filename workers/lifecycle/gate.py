@@ -7,12 +7,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-import redis
-
 from batchline.core.errors import BatchlineError, Conflict, RetryLater
 from batchline.core.versions import Version
-from batchline.store.membership import list_workers
 from registry.models import AliasMove, Warming
+from registry.redis_client import workers_of
 from registry.releases import aliases, gates
 from workers.lifecycle.examples import check_examples
 from workers.lifecycle.gate_runner import GateRunner
@@ -28,10 +26,7 @@ _SILENT_SECONDS = 15
 class Gate:
     """Does one worker's part in the gates of alias moves, as their leader or as a follower."""
 
-    def __init__(
-        self, client: redis.Redis, worker: str, pool: str, model_cache: ModelCache
-    ) -> None:
-        self._client = client
+    def __init__(self, worker: str, pool: str, model_cache: ModelCache) -> None:
         self._worker = worker
         self._pool = pool
         self._model_cache = model_cache
@@ -94,8 +89,8 @@ class Gate:
         started, pause = time.monotonic(), 0.02
         patience = _SILENT_SECONDS + sum(m.config.batching.load_timeout_ms for m in models) / 1000
         while gates.is_pending(move):
-            workers = list_workers(self._client)
-            live = {worker.id for worker in workers if worker.pool in pools and worker.takes_work}
+            workers = workers_of(pools)
+            live = {worker.id for worker in workers if worker.takes_work}
             reports = {report.worker: report for report in move.warmings.all()}
             for name, report in reports.items():
                 if report.status == Warming.Status.FAILED:

@@ -59,7 +59,7 @@ class Reconciler:
         self._model_cache = model_cache
         self._jobs: dict[Leased, threading.Thread] = {}
         # The owner is one life of the worker's process, named WORKER.LIFE.
-        self._gate = Gate(client, owner.rpartition(".")[0], pool, model_cache)
+        self._gate = Gate(owner.rpartition(".")[0], pool, model_cache)
         self._followed: set[AliasMove] = set()
         self._retests: list[ModelVersion] = []
         self._collect_at = time.monotonic() + _COLLECT_SECONDS

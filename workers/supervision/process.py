@@ -7,12 +7,11 @@ import signal
 import time
 from functools import partial
 
-from django.conf import settings
-
 from batchline.store.connection import connect
 from batchline.store.membership import Membership
 from batchline.store.queue.consumer import CLAIM_BYTES, Consumer
 from inference.quality.log.buffer import BUFFER
+from registry.redis_client import pool_url
 from workers.lifecycle.model_cache import ModelCache
 from workers.lifecycle.reconciler import Reconciler
 from workers.logs.sender import SENDER
@@ -46,7 +45,7 @@ class WorkerProcess:
         shared_state.slots = 0
         shared_state.pid = os.getpid()
         name = f"{worker}.{shared_state.life + 1}"
-        client = connect(settings.BATCHLINE_REDIS_URL)
+        client = connect(pool_url(pool))
         model_cache = ModelCache(client, Membership(client, name), pool, device, shared_state)
         # A GPU takes several batches at once, to prepare one while it runs another.
         claim_bytes = CLAIM_BYTES * (1 if device == "cpu" else 4)

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
-from django.conf import settings
 from kombu import Exchange, Queue
 from kombu.exceptions import OperationalError
 
@@ -24,6 +23,7 @@ from batchline.core.system.machine import memory_limits
 from batchline.store import membership as store
 from batchline.store.connection import REDIS_ERRORS, connect
 from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper
+from registry.redis_client import pool_url
 from workers.memory.host import memory_id
 from workers.supervision.shared_state import create_shared_state
 
@@ -53,7 +53,7 @@ class Watchdog:
             "pool": pool,
             "shared_state": str(path),
         }
-        self._redis = connect(settings.BATCHLINE_REDIS_URL)
+        self._redis = connect(pool_url(pool))
         self._sweeper = Sweeper(self._redis)
         self._memory_id = memory_id(memory_limits())
         self._life = 0

@@ -31,20 +31,20 @@ class ModelCache:
 def move(ready, monkeypatch):
     """In a pool of the workers a and b."""
     workers = [SimpleNamespace(id=name, pool="default", takes_work=True) for name in "ab"]
-    monkeypatch.setattr("workers.lifecycle.gate.list_workers", lambda _: workers)
+    monkeypatch.setattr("workers.lifecycle.gate.workers_of", lambda _: workers)
     monkeypatch.setattr("workers.lifecycle.gate._SILENT_SECONDS", 0)
     ready(), ready()
     return aliases.request_move("m", "live", 2)
 
 
 def lead(move, model_cache=None):
-    Gate(None, "a", "default", model_cache or ModelCache()).lead(AliasMove.objects.get(pk=move.pk))
+    Gate("a", "default", model_cache or ModelCache()).lead(AliasMove.objects.get(pk=move.pk))
     move.refresh_from_db()
     return move.status, dict(move.warmings.values_list("worker", "status"))
 
 
 def test_a_full_worker_evicts_nothing_and_holds_nothing_up(move):
-    Gate(None, "b", "default", full := ModelCache(room=False)).follow(move)
+    Gate("b", "default", full := ModelCache(room=False)).follow(move)
     assert (lead(move), full.loaded) == (("done", {"a": "warm", "b": "no_room"}), [])
 
 
@@ -53,7 +53,7 @@ def test_a_silent_worker_is_skipped(move):
 
 
 def test_a_failure_on_another_worker_fails_the_gate_and_names_it(move):
-    Gate(None, "b", "default", ModelCache(error=ModelError("no such device"))).follow(move)
+    Gate("b", "default", ModelCache(error=ModelError("no such device"))).follow(move)
     assert (lead(move)[0], move.error) == ("failed", "on the worker b: no such device")
 
 
