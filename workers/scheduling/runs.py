@@ -67,6 +67,9 @@ class Run:
         cpu = instance.cpu_seconds if measure_cores else 0
         work.run(slot, loaded, instance)
         self.seconds = seconds = max(time.monotonic() - self.started, 1e-9)
+        # A worker does as many of the version's turns at once as it has instances.
+        share = seconds / max(len(loaded.instances), 1)
+        slot.counters.of(loaded.name)["worker_microseconds"] += round(share * 1e6)
         cores = (instance.cpu_seconds - cpu) / seconds if measure_cores else 1
         done = slot.settlement
         if done is None or done.ran:

@@ -3,7 +3,7 @@
 local COLUMNS = {
   ['items:ok'] = 1, ['items:invalid_input'] = 2, ['items:cancelled'] = 2, items = 3, refused = 4,
   queue_seconds = 5, ['queue_seconds:sum'] = 6, batch_size = 7, ['batch_size:sum'] = 8,
-  ['compute_seconds:sum'] = 9,
+  ['compute_seconds:sum'] = 9, worker_microseconds = 10,
 }
 
 local fresh = call('HGETALL', P .. 'fresh')
@@ -13,7 +13,7 @@ for at = 1, #fresh, 2 do
   local version, field, family = string.match(fresh[at], '^(%S+) (([^:]*).*)')
   local column = COLUMNS[field] or COLUMNS[family]
   if column then
-    sums[version] = sums[version] or {0, 0, 0, 0, 0, 0, 0, 0, 0}
+    sums[version] = sums[version] or {0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
     sums[version][column] = sums[version][column] + fresh[at + 1]
   end
 end

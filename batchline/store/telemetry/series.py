@@ -31,6 +31,8 @@ class Counts(NamedTuple):
     batches: int = 0
     batched: int = 0
     compute_microseconds: int = 0
+    # The time of whole turns, translators included, divided by the turns that can run at once.
+    worker_microseconds: int = 0
 
 
 class SeriesWindow(NamedTuple):
@@ -72,6 +74,12 @@ def read_series(
     rings = zip(versions, pipeline.execute(), strict=True)
     found = {version: list(map(_counts_at, slots, ring)) for version, ring in rings}
     return SeriesWindow(slots[0] * step, step, now, found)
+
+
+def lately_active(client: redis.Redis, seconds: float) -> list[str]:
+    """Return each `model@number` that has counted anything in the last `seconds`."""
+    active: Any = client.zrangebyscore(f"{PREFIX}active", fold_counts(client) - seconds, "+inf")
+    return [name.decode() for name in active]
 
 
 def _counts_at(slot: int, packed: bytes | None) -> Counts:
