@@ -18,6 +18,7 @@ from batchline.client.interfaces import (
     RotationOptions,
 )
 from batchline.core.config.inferred import inferred_settings
+from batchline.core.config.options import to_data
 from batchline.core.config.version_config import VersionConfig
 from batchline.core.metadata import Registration, TagFilter, VersionMetadata, tag_conditions
 from batchline.core.names import Ref
@@ -39,7 +40,7 @@ from registry.releases import (
 )
 from registry.releases.consequences import Action
 from registry.sources import prepare
-from registry.versions import edits, import_records, optimizations, publish
+from registry.versions import edits, import_records, optimizations, publish, samples
 from registry.versions.lineage import lineage_of
 from registry.versions.logs import read_log
 from registry.versions.resolve import find_model, find_version
@@ -123,6 +124,9 @@ class LocalRegistry(Registry):
 
     def read_file(self, name: str, number: int, path: str) -> Generator[bytes, None, None]:
         return downloads.open_file(find_version(Ref(name, number)), path)
+
+    def sample(self, name: str, number: int) -> Data:
+        return dict(to_data(samples.sample_of(find_version(Ref(name, number)))))
 
     def lineage(self, name: str, number: int) -> Data:
         return dict(lineage_of(find_version(Ref(name, number))))

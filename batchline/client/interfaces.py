@@ -150,6 +150,9 @@ class Registry(Protocol):
     def read_file(self, name: str, number: int, path: str) -> Generator[bytes, None, None]:
         """Yield one of a version's files in pieces. The caller checks its digest."""
 
+    def sample(self, name: str, number: int) -> Data:
+        """Return what a version keeps of its example, or raise NotFound."""
+
     def lineage(self, name: str, number: int) -> Data:
         """Return where a version came from."""
 

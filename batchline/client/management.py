@@ -108,6 +108,9 @@ class RemoteRegistry(Registry):
         route = f"{_model(name)}/versions/{number}/file"
         return finish_each(self.connection.chunks("GET", route, params={"path": path}))
 
+    def sample(self, name: str, number: int) -> Data:
+        return dict(self._call("GET", f"{_model(name)}/versions/{number}/sample"))
+
     def lineage(self, name: str, number: int) -> Data:
         return dict(self._call("GET", f"{_model(name)}/versions/{number}/lineage"))
 

@@ -55,6 +55,8 @@ class Registration(VersionMetadata, frozen=True):
     idempotency_key: Annotated[str, Meta(max_length=200)] = ""
     # The number to give the version, unless a version has had it.
     number: Annotated[int, Meta(ge=1, le=MAX_CHOSEN_NUMBER)] | None = None
+    # Refuse the files unless they have this digest, as `sha256:…`.
+    digest: Annotated[str, Meta(max_length=100)] = ""
     # What is kept of the example.
     sample: TrainingSample | None = None
     # The config's settings that the user did not choose. The next version does not start from them.

@@ -14,7 +14,6 @@ from registry.admin.pages import url_of
 from registry.admin.pipeline_graph import drawing
 from registry.models import ModelVersion, RegisteredModel
 from registry.queries.describe import (
-    describe_batching,
     describe_lock,
     describe_proof,
     describe_sample,
@@ -49,8 +48,7 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
         ],
         "keys_apart": why_keys_apart(config.batching, inspection),
         "batching": [
-            (label_of(key), _setting(value))
-            for key, value in describe_batching(config.batching).items()
+            (label_of(key), _setting(value)) for key, value in config.batching.whole().items()
         ],
         "examples": [
             [*map(_short, (e.inputs, e.parameters or None, e.outputs or None)), e.tolerance]

@@ -13,7 +13,7 @@ from rest_framework.response import Response
 
 from batchline.core.config.options import parse_options, to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, parse_config, read_yaml
-from batchline.core.errors import BadRequest, NotFound
+from batchline.core.errors import BadRequest
 from batchline.core.metadata import Registration, VersionMetadata
 from batchline.core.names import Ref, check_name
 from batchline.core.samples.sample import parse_sample
@@ -35,7 +35,7 @@ from registry.queries.describe import (
 from registry.versions import edits, uploads
 from registry.versions.lineage import Lineage, lineage_of
 from registry.versions.resolve import find_model, find_version
-from registry.versions.samples import find_sample
+from registry.versions.samples import sample_of
 
 
 class MetadataSerializer(StrictSerializer):
@@ -52,6 +52,7 @@ class NewVersionSerializer(MetadataSerializer):
 
     if_changed = serializers.BooleanField(default=False)
     idempotency_key = TextField(default="")
+    digest = TextField(default="")
     number = serializers.IntegerField(allow_null=True, default=None)
     inferred = TypedField(list[str] | None, default=None)
     sample = TypedField(dict[str, Any] | None, default=None)
@@ -101,6 +102,7 @@ class VersionFormSerializer(StrictFormSerializer):
     params = _JsonTextField(default=None, help_text="A JSON object")
     if_changed = FormFlagField(default=False)
     idempotency_key = TextField(default="")
+    digest = TextField(default="")
     number = serializers.IntegerField(default=None)
     inferred = _JsonTextField(default=None, help_text="A JSON list of the config's keys")
     example = serializers.FileField(default=None, help_text="A table of training data")
@@ -214,10 +216,7 @@ class VersionViewSet(ManagementViewSet):
     @action(detail=True)
     def sample(self, request: Request, model: str, number: str) -> Response:
         """Read what a version keeps of its example: columns, some rows, and statistics."""
-        version = _find(model, number)
-        if (sample := find_sample(version.uid)) is None:
-            raise NotFound(f"{version} has no training sample")
-        return Response(to_data(sample))
+        return Response(to_data(sample_of(_find(model, number))))
 
     @extend_schema(responses=Lineage)
     @action(detail=True)

@@ -7,15 +7,13 @@ from django.core.exceptions import ValidationError
 from django.db import models
 
 from batchline.core.config.options import parse_options
-from batchline.core.config.requirements import configured_requirements
 from batchline.core.config.runtime_kinds import choose_runtime
 from batchline.core.config.version_config import CONFIG_FORMAT, VersionConfig
-from batchline.core.data.batchifiers import batchifier_options
 from batchline.core.errors import BatchlineError
 from batchline.core.versions import InspectionResult, Version
-from batchline.translators import check_translator
 from registry.models.fields import Leased, new_uid
 from registry.models.model import RegisteredModel
+from registry.versions.checks import check_choices
 
 
 class Artifact(models.Model):
@@ -156,12 +154,3 @@ class ModelVersion(Leased):
         return Version(
             self.uid, self.model.name, self.number, self.config, self.inspection, self.trusted
         )
-
-
-def check_choices(config: VersionConfig) -> None:
-    """Raise InvalidConfig for a batchifier, translator or environment that cannot be used."""
-    configured_requirements(config)
-    if config.batchifier:
-        batchifier_options(config.batchifier)
-    if config.translator:
-        check_translator(config.translator)

@@ -7,7 +7,6 @@ import msgspec
 
 from batchline.core.config.options import to_data
 from batchline.core.config.requirements import without_credentials
-from batchline.core.config.version_config import DEFAULT_TIMEOUT_MS, Batching
 from batchline.core.versions import why_keys_apart
 from registry.models import (
     Alias,
@@ -21,6 +20,7 @@ from registry.models import (
     StoredSample,
     Webhook,
 )
+from registry.versions.choices import choices_of, given_settings
 from registry.versions.pools import why_unserved
 from registry.versions.samples import whole_error
 
@@ -57,6 +57,7 @@ class VersionSummary(TypedDict):
     status: str
     error: str | None
     aliases: list[str]
+    digest: str | None
     pool: str
     trusted: bool
     description: str
@@ -133,12 +134,20 @@ class EvaluationSummary(TypedDict):
     metrics: dict[str, float]
 
 
+class GivenData(TypedDict):
+    """What a version was given, before its inspection: settings, and its sample's digest."""
+
+    settings: Data
+    sample: str | None
+
+
 class VersionData(VersionSummary):
     """A version in full. Both signatures are null until the version is ready."""
 
     signature: Data | None
     model_signature: Data | None
     config: Data
+    given: GivenData
     runs_alone: str | None
     keys_apart: str | None
     warning: str | None
@@ -277,6 +286,7 @@ def summarize_version(version: ModelVersion) -> VersionSummary:
         "status": version.status,
         "error": version.error or None,
         "aliases": sorted(alias.name for alias in version.aliases.all()),
+        "digest": str(version.artifact) if version.artifact else None,
         "pool": version.pool,
         "trusted": version.trusted,
         "description": version.description,
@@ -300,7 +310,11 @@ def describe_version(version: ModelVersion) -> VersionData:
         "error": whole_error(version) or None,
         "signature": to_data(inspection.caller_signature) if ready else None,
         "model_signature": to_data(config.signature) if ready else None,
-        "config": to_data(config) | {"batching": describe_batching(config.batching)},
+        "config": to_data(config) | {"batching": config.batching.whole()},
+        "given": {
+            "settings": given_settings(version),
+            "sample": choices_of(version).sample or None,
+        },
         "runs_alone": inspection.runs_alone or None,
         "keys_apart": why_keys_apart(config.batching, inspection) or None,
         "warning": why_unserved(version.pool) if artifact else None,
@@ -378,12 +392,6 @@ def describe_proof(version: ModelVersion) -> ProofData | None:
 def describe_sample(version: ModelVersion) -> SampleSummary | None:
     counts = StoredSample.objects.filter(version=version, failure="").values_list("rows", "answers")
     return {"rows": found[0], "answers": found[1]} if (found := counts.first()) else None
-
-
-def describe_batching(batching: Batching) -> Data:
-    """Return all of a version's batching settings, with the defaults filled in."""
-    timeout_ms = batching.timeout_ms or DEFAULT_TIMEOUT_MS
-    return msgspec.structs.asdict(batching) | {"timeout_ms": timeout_ms}
 
 
 def describe_alias(alias: Alias) -> AliasData:

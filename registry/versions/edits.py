@@ -19,12 +19,13 @@ from registry.releases import history
 from registry.releases.aliases import expire_moves
 from registry.signals import deleting
 from registry.versions import optimizations, other_names
+from registry.versions.checks import check_version
 from registry.versions.choices import after_edit
 from registry.versions.lineage import set_parent
 from registry.versions.metadata import set_metadata
 from registry.versions.pipelines import CheckModel, pipelines_needing
 from registry.versions.pools import queued_work, why_unserved
-from registry.versions.publish import add_version, check_version
+from registry.versions.publish import add_version
 from registry.versions.samples import inherited_sample
 from registry.versions.tags import Tags, set_tags
 

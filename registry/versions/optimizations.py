@@ -28,6 +28,7 @@ from registry.changes import announce_change
 from registry.models import Artifact, ModelVersion, Optimization, RegisteredModel
 from registry.models.fields import storable
 from registry.versions import publish, uploads
+from registry.versions.checks import check_version
 from registry.versions.choices import Choices, choices_of, starting_config
 from registry.versions.tags import set_tags
 
@@ -207,7 +208,7 @@ def _add_version(
 ) -> ModelVersion:
     original, trusted = row.original, is_trusted(row)
     assert original
-    config = publish.check_version(replace(config, pool=original.pool), artifact.paths, trusted)
+    config = check_version(replace(config, pool=original.pool), artifact.paths, trusted)
     # The next upload is of files like the original's, so it starts from what was chosen for those.
     chosen, runtime = choices_of(original), starting_config(original).runtime
     settings = chosen.settings | ({"runtime": runtime} if runtime else {})

@@ -4,7 +4,7 @@ The admin, the management API and the CLI all create versions through this modul
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -12,37 +12,22 @@ from django.db import transaction
 from msgspec.structs import replace
 
 from batchline.core.config.environment import Lock
-from batchline.core.config.inferred import chosen_settings
 from batchline.core.config.options import to_data
-from batchline.core.config.requirements import HOW_TO_TRUST, check_trust
-from batchline.core.config.runtime_kinds import choose_runtime, runs_code
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.errors import Conflict, Forbidden
+from batchline.core.errors import BadRequest, Conflict
 from batchline.core.metadata import Registration
 from batchline.core.names import check_name
 from batchline.core.versions import InspectionResult
-from batchline.translators import translator_is_code
 from registry.artifacts import version_files
 from registry.models import Artifact, ModelVersion, RegisteredModel, VersionCounter
 from registry.models.fields import storable
-from registry.models.version import check_choices
 from registry.releases.aliases import set_first_live
 from registry.versions import samples
-from registry.versions.choices import Choices
+from registry.versions.checks import check_version
+from registry.versions.choices import Choices, new_choices
 from registry.versions.metadata import FIELDS, check_metadata, set_metadata
 from registry.versions.other_names import get_or_create_model
 from registry.versions.pipelines import CheckModel, complete_pipeline
-
-
-def check_version(config: VersionConfig, files: Sequence[str], trust_code: bool) -> VersionConfig:
-    """Run every check that opens no file, and return the config with its runtime set."""
-    chosen = replace(config, runtime=choose_runtime(config, files))
-    check_choices(chosen)
-    own_translator = config.translator is not None and translator_is_code(config.translator)
-    if (own_translator or runs_code(config, files)) and not trust_code:
-        raise Forbidden(f"this version runs code when it is loaded. {HOW_TO_TRUST}")
-    check_trust(chosen, trust_code)
-    return chosen
 
 
 @transaction.atomic
@@ -73,12 +58,13 @@ def create_version(
     """
     check_name(name, "model")
     check_metadata(registration)
-    fetched = source if source.startswith("hf:") or "://" in source else ""
-    chosen = chosen_settings(config, registration.inferred)
-    choices = Choices(chosen, storable(fetched), had_example=registration.sample is not None)
+    choices = new_choices(config, source, registration)
     config = check_version(config, version_files.list_files(folder), trust_code)
     artifact = version_files.store_folder(folder, source, progress)
     try:
+        if registration.digest not in ("", str(artifact)):
+            problem = f"expected {registration.digest}, but the files that came have {artifact}"
+            raise BadRequest(problem, "digest")
         return add_version(
             name, artifact, config, trust_code, created_by, check_model, "", registration, choices
         )

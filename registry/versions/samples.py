@@ -5,7 +5,7 @@ import re
 from django.db import transaction
 
 from batchline.core.config.version_config import VersionConfig
-from batchline.core.errors import InvalidConfig
+from batchline.core.errors import InvalidConfig, NotFound
 from batchline.core.samples.sample import TrainingSample
 from registry.models import ModelVersion, StoredSample
 
@@ -18,6 +18,12 @@ def find_sample(uid: str) -> TrainingSample | None:
     """Return the sample of the version with this uid, if it has one."""
     stored = StoredSample.objects.filter(version__uid=uid).first()
     return stored.sample if stored else None
+
+
+def sample_of(version: ModelVersion) -> TrainingSample:
+    if (sample := find_sample(version.uid)) is None:
+        raise NotFound(f"{version} has no training sample")
+    return sample
 
 
 def has_rows(uid: str) -> bool:

@@ -10,7 +10,7 @@ from batchline.core.versions import Version
 from registry.artifacts.version_files import list_files, local_folder
 from registry.models import ModelVersion
 from registry.sources import prepare
-from registry.versions.publish import check_version
+from registry.versions.checks import check_version
 from registry.versions.resolve import find_version
 from workers.environments.building import AHEAD
 from workers.environments.environment import Environment

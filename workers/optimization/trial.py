@@ -14,7 +14,7 @@ from batchline.core.optimization import CandidateReport
 from batchline.core.samples.sample import TrainingSample
 from batchline.core.versions import Version
 from registry.artifacts.version_files import list_files
-from registry.versions.publish import check_version
+from registry.versions.checks import check_version
 from workers.environments.environment import Environment
 from workers.environments.provision import Provider
 from workers.execution.instance import Instance

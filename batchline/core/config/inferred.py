@@ -4,7 +4,7 @@ A setting is a key of the config, or one key of a part that is filled in key by 
 `batching.max_items`.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from batchline.core.config.options import to_data
@@ -35,7 +35,3 @@ def config_of(settings: Mapping[str, Any]) -> VersionConfig:
 def inferred_settings(given: VersionConfig, completed: VersionConfig) -> tuple[str, ...]:
     """Name the settings that `completed` has, and that `given` left out."""
     return tuple(sorted(settings_of(completed).keys() - settings_of(given).keys()))
-
-
-def chosen_settings(config: VersionConfig, inferred: Collection[str]) -> dict[str, Any]:
-    return {name: value for name, value in settings_of(config).items() if name not in inferred}

@@ -59,6 +59,10 @@ class Batching(Options, frozen=True):
     # Whether two keys' items may share a batch. None leaves it to what registration found.
     across_keys: bool | None = None
 
+    def whole(self) -> dict[str, Any]:
+        """Return all the settings, with the defaults filled in."""
+        return msgspec.structs.asdict(self) | {"timeout_ms": self.timeout_ms or DEFAULT_TIMEOUT_MS}
+
 
 class Example(Options, frozen=True):
     """One item as a caller sends it, optionally with the outputs that it must give."""

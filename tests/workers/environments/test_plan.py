@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression
 from batchline.core.config.environment import Lock
 from batchline.core.config.version_config import parse_config, read_config
 from batchline.core.errors import Forbidden, InvalidConfig, TooLarge
-from registry.versions.publish import check_version
+from registry.versions.checks import check_version
 from workers.environments.plan import make_plan, request_for_gpu, request_for_releases
 from workers.environments.pythons import OWN_PYTHON
 
