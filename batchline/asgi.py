@@ -16,6 +16,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "batchline.settings")
 _django: Any = get_asgi_application()
 
 from batchline.core.system.reservations import Reservation  # noqa: E402
+from batchline.path_prefix import PREFIX, prefixed, unprefixed  # noqa: E402
 from inference import control_loop  # noqa: E402
 from inference.http.django_guard import guard  # noqa: E402
 from inference.http.routes import (  # noqa: E402
@@ -43,6 +44,8 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] == "lifespan":
         await _lifespan(receive, send)
     elif scope["type"] == "http":
+        if PREFIX:
+            scope["path"] = unprefixed(scope["path"])
         find = _cached_route if len(scope["path"]) <= CACHED_PATH_LENGTH else _find_route
         with Reservation(MEMORY) as reservation:
             # `GeneralProtocol.reserved_bytes` reads it there.
@@ -51,7 +54,12 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
                 reply = await found[0].respond(Request(scope, receive, found[1]))
                 await reply.send(send)
             else:
-                await guard(_django, scope, receive, send)
+                await guard(_call_django, scope, receive, send)
+
+
+async def _call_django(scope: Scope, receive: Receive, send: Send) -> None:
+    """Call Django with the whole path, from which it makes its redirects and links."""
+    await _django({**scope, "path": prefixed(scope["path"])}, receive, send)
 
 
 async def _lifespan(receive: Receive, send: Send) -> None:

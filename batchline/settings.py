@@ -87,6 +87,33 @@ def _pool_urls(name: str) -> dict[str, str]:
     return urls
 
 
+def _path_prefix(text: str) -> str:
+    """Return a prefix as `/a/b`, or "" for none."""
+    if not (text := text.strip("/")):
+        return ""
+    if not all(re.fullmatch(r"[\w~-][\w.~-]*", part, re.ASCII) for part in text.split("/")):
+        raise BatchlineError(f"expected a path such as /ml, got {text!r}", "BATCHLINE_PATH_PREFIX")
+    return f"/{text}"
+
+
+def _issuer(url: str) -> str:
+    if url and not re.fullmatch(
+        r"(https://[^/?#@\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/[^?#\s]*)?", url
+    ):
+        message = "expected an https:// address, or http:// on localhost"
+        raise BatchlineError(message, "BATCHLINE_OIDC_ISSUER")
+    return url.removesuffix("/.well-known/openid-configuration").rstrip("/")
+
+
+def _group_pair(entry: str) -> tuple[str, str]:
+    """Return a provider's group and the role or team that it gives, from `THEIRS=OURS`."""
+    theirs, _, ours = (unquote(part.strip()) for part in entry.rpartition("="))
+    if not (theirs and ours and ours.count("*") <= theirs.count("*") <= 1):
+        message = f"expected GROUP=ROLE, GROUP=TEAM or a pattern such as ml-*=*, got {entry!r}"
+        raise BatchlineError(message, "BATCHLINE_OIDC_GROUPS")
+    return theirs, ours
+
+
 def _database(url: str) -> dict[str, Any]:
     if not url:
         database = {
@@ -154,6 +181,22 @@ BATCHLINE_CALLBACK_SECRETS = _secrets("CALLBACK_SECRETS")
 BATCHLINE_REMOTE_TOKENS = _list("REMOTE_TOKENS")
 BATCHLINE_TRUSTED_PROXIES = _networks("TRUSTED_PROXIES")
 BATCHLINE_TRACES_URL = _text("TRACES_URL")
+BATCHLINE_PATH_PREFIX = _path_prefix(_text("PATH_PREFIX"))
+
+BATCHLINE_OIDC_ISSUER = _issuer(_text("OIDC_ISSUER"))
+BATCHLINE_OIDC_CLIENT_ID = _text("OIDC_CLIENT_ID")
+BATCHLINE_OIDC_CLIENT_SECRET = _text("OIDC_CLIENT_SECRET")
+BATCHLINE_OIDC_GROUPS = [_group_pair(entry) for entry in _list("OIDC_GROUPS")]
+BATCHLINE_OIDC_SUPERUSERS = [unquote(group) for group in _list("OIDC_SUPERUSERS")]
+BATCHLINE_OIDC_GROUPS_CLAIM = _text("OIDC_GROUPS_CLAIM", "groups")
+BATCHLINE_OIDC_SCOPES = ["openid", "profile", "email", *_list("OIDC_EXTRA_SCOPES")]
+BATCHLINE_OIDC_SESSION_SECONDS = _count("OIDC_SESSION_SECONDS", 8 * 3600)
+BATCHLINE_PASSWORDS = _flag("PASSWORDS", "1")
+if BATCHLINE_OIDC_ISSUER and not (BATCHLINE_OIDC_CLIENT_ID and BATCHLINE_OIDC_CLIENT_SECRET):
+    _needs = "it needs BATCHLINE_OIDC_CLIENT_ID and BATCHLINE_OIDC_CLIENT_SECRET too"
+    raise BatchlineError(_needs, "BATCHLINE_OIDC_ISSUER")
+if not (BATCHLINE_PASSWORDS or BATCHLINE_OIDC_ISSUER):
+    raise BatchlineError("nobody could log in: set BATCHLINE_OIDC_ISSUER", "BATCHLINE_PASSWORDS")
 
 BATCHLINE_LIMITS = Limits(
     max_body_bytes=_count("MAX_BODY_BYTES", Limits.max_body_bytes),
@@ -198,6 +241,10 @@ if _flag("HTTPS"):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+if BATCHLINE_PATH_PREFIX:
+    FORCE_SCRIPT_NAME = SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = BATCHLINE_PATH_PREFIX
+    # A Django site at the host's root sends its cookies here too, and they would win.
+    SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "batchline_sessionid", "batchline_csrftoken"
 # HSTS for subdomains and for browsers' preload lists binds a whole domain, so its owner decides.
 SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
@@ -250,13 +297,17 @@ TEMPLATES = [
         },
     }
 ]
+AUTHENTICATION_BACKENDS = [
+    *(["django.contrib.auth.backends.ModelBackend"] if BATCHLINE_PASSWORDS else []),
+    *(["registry.auth.sso.backend.SsoBackend"] if BATCHLINE_OIDC_ISSUER else []),
+]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 MESSAGE_STORAGE = "registry.messages.MessageStorage"
-LOGIN_URL = "/admin/login/"
-STATIC_URL = "/static/"
+LOGIN_URL = f"{BATCHLINE_PATH_PREFIX}/admin/login/"
+STATIC_URL = f"{BATCHLINE_PATH_PREFIX}/static/"
 WHITENOISE_USE_FINDERS = True
 USE_I18N = False
 TIME_ZONE = "UTC"
@@ -273,7 +324,8 @@ REST_FRAMEWORK = {
 SPECTACULAR_SETTINGS = {
     "TITLE": "batchline",
     "DESCRIPTION": "Press Authorize and give an API key to send requests from this page. "
-    "For one version's real inputs and examples, open `/api/docs/?model=NAME`.",
+    "For one version's real inputs and examples, open "
+    f"`{BATCHLINE_PATH_PREFIX}/api/docs/?model=NAME`.",
     "OAS_VERSION": "3.1.0",
     "PREPROCESSING_HOOKS": ["inference.openapi.hooks.choose_endpoints"],
     "POSTPROCESSING_HOOKS": [

@@ -9,6 +9,7 @@ import msgspec
 
 from batchline.codecs.native.errors import STATUS
 from batchline.core.names import NAME_PATTERN
+from batchline.path_prefix import PREFIX
 
 Schema = dict[str, Any]
 # From a media type to a Schema, or to a type that msgspec knows.
@@ -84,6 +85,7 @@ def document(info: Schema, operations: Sequence[Operation], **components: Schema
     return {
         "openapi": "3.1.0",
         "info": info,
+        **({"servers": [{"url": PREFIX}]} if PREFIX else {}),
         "security": [{"key": []}],
         "tags": [{"name": tag} for tag in dict.fromkeys(each.tag for each in operations)],
         "paths": paths,

@@ -9,6 +9,7 @@ from batchline.codecs import kserve_v1
 from batchline.codecs.tensors.binding import raise_first_error
 from batchline.core.data.signature import TensorSpec
 from batchline.core.versions import Version
+from batchline.path_prefix import prefixed
 from inference.http.routes import LIMITS, Reply, Request, Route, json_reply
 from inference.protocols.exchange import (
     answer_headers,
@@ -51,7 +52,8 @@ async def _predict(request: Request) -> Reply:
 async def _root(request: Request) -> Reply:
     """Answer KServe's liveness check, or redirect a browser to the admin."""
     if "text/html" in request.header(b"accept"):
-        return Reply(status=302, content_type="text/html", headers={"Location": "/admin/"})
+        headers = {"Location": prefixed("/admin/")}
+        return Reply(status=302, content_type="text/html", headers=headers)
     return json_reply({"status": "alive"})
 
 

@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.names import Ref
+from batchline.path_prefix import prefixed
 from registry.api.base import NUMBER_REGEX, ManagementViewSet
 from registry.api.bodies import FORM, is_form, read_form
 from registry.api.fields import MAX_NUMBER, FormFlagField, TextField
@@ -72,7 +73,7 @@ class OptimizationViewSet(ManagementViewSet):
             may_trust_code=not uploads.why_untrusted(self.caller.may_trust_code),
             created_by=self.who,
         )
-        location = f"/api/v1/models/{name}/optimizations/{row.pk}"
+        location = prefixed(f"/api/v1/models/{name}/optimizations/{row.pk}")
         return Response(describe_optimization(row), 202, headers={"Location": location})
 
     @extend_schema(responses=OptimizationData)

@@ -11,6 +11,7 @@ from typing import Any
 import httptools
 
 from batchline.core.errors import BatchlineError
+from batchline.path_prefix import unprefixed
 from inference.http.fastpath.joining import Joiner
 from inference.http.fastpath.native import PredictJoiner
 from inference.http.fastpath.v2 import InferJoiner
@@ -91,7 +92,7 @@ def read_head(text: bytes) -> RequestHead | None:
     if not found or b"content-length" not in headers or headers.keys() & _UNUSUAL_HEADERS:
         return None
     route, params = found
-    scope = {"type": "http", "method": "POST", "path": url.decode(), "raw_path": url}
+    scope = {"type": "http", "method": "POST", "path": unprefixed(url.decode()), "raw_path": url}
     joiner = _JOINERS.get(route.pattern)
     group_key = repr((url, *map(headers.get, joiner.HEADERS))) if joiner else None
     return RequestHead(
@@ -109,4 +110,4 @@ def read_head(text: bytes) -> RequestHead | None:
 def _plain_route(url: bytes) -> tuple[Route, dict[str, Any]] | None:
     if not url.isascii() or any(mark in url for mark in b"?%#"):
         return None
-    return find_route(ROUTES, "POST", url.decode())
+    return find_route(ROUTES, "POST", unprefixed(url.decode()))

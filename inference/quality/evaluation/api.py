@@ -9,6 +9,7 @@ from rest_framework.response import Response
 
 from batchline.core.errors import BadRequest
 from batchline.core.names import Ref
+from batchline.path_prefix import prefixed
 from inference.jobs.lifecycle import check_size
 from inference.jobs.options import DateOrder, InputFormat
 from inference.quality.evaluation import datasets, lifecycle
@@ -102,7 +103,7 @@ class EvaluationViewSet(ManagementViewSet):
             body = self.validated_body(NewEvaluationSerializer)
         version, sent = resolve(Ref(name, body.pop("version"))), _sent(body)
         row = lifecycle.start(version, sent, body, self.who)
-        location = f"/api/v1/models/{name}/evaluations/{row.uid}"
+        location = prefixed(f"/api/v1/models/{name}/evaluations/{row.uid}")
         return Response(describe_evaluation(row), 202, headers={"Location": location})
 
     @extend_schema(responses=EvaluationData)
@@ -137,7 +138,7 @@ class DatasetViewSet(ManagementViewSet):
         form = self.validated(DatasetFormSerializer, read_form(request, check_size))
         sent, name = _sent(form), form.pop("name")
         dataset = datasets.keep_dataset(row, sent, form, self.who, name)
-        location = f"/api/v1/models/{row.name}/datasets/{dataset.name}"
+        location = prefixed(f"/api/v1/models/{row.name}/datasets/{dataset.name}")
         return Response(describe_dataset(dataset), 201, headers={"Location": location})
 
     @extend_schema(responses=DatasetData)

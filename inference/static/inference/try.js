@@ -48,7 +48,7 @@
   }
 
   // A new log-in changes the token.
-  const csrfToken = () => document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1] ?? "";
+  const csrfToken = () => document.cookie.match(/(?:^|; )(?:batchline_)?csrftoken=(\w+)/)?.[1] ?? "";
   const ask = (url, options) => fetch(url, options).then((reply) => reply.json()).catch(() => ({}));
 
   async function explainWait(run) {

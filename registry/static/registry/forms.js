@@ -5,7 +5,7 @@
 (() => {
   const probeUrl = document.currentScript.dataset.probe;
   // Django's own script must see the replies to these.
-  const LEFT_TO_THE_BROWSER = "#login-form, #changelist-form, .popup form";
+  const LEFT_TO_THE_BROWSER = "#login-form, #sso-form, #changelist-form, .popup form";
   const TEXT = "textarea, input:not([type=hidden], [type=checkbox], [type=radio], [type=submit])";
   const KEPT = "What you typed is still here.";
 
@@ -143,7 +143,7 @@
     const data = new FormData(form, pressed);
     const files = [...data.values()].filter((value) => value instanceof File && value.name);
     // A new log-in changes the token.
-    data.set("csrfmiddlewaretoken", document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1] ?? "");
+    data.set("csrfmiddlewaretoken", document.cookie.match(/(?:^|; )(?:batchline_)?csrftoken=(\w+)/)?.[1] ?? "");
     if (!ids.has(form)) ids.set(form, newId());
     data.set("_page", ids.get(form));
     const request = (sending = new XMLHttpRequest());
