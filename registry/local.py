@@ -241,6 +241,9 @@ class LocalRegistry(Registry):
     def protect(self, name: str, alias: str, reason: str = "") -> Data:
         return _outcome(approvals.protect(name, alias, self._who, reason))
 
+    def pin_steps(self, name: str, alias: str, reason: str = "") -> Data:
+        return _outcome(approvals.pin_steps(name, alias, self._who, reason))
+
     def unprotect(self, name: str, alias: str, reason: str = "") -> Data:
         return _outcome(approvals.request_unprotect(name, alias, self._who, reason))
 

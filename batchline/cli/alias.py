@@ -149,6 +149,24 @@ def protect(name: str, alias: str, reason: str, dry_run: bool) -> None:
 @click.argument("name")
 @click.argument("alias")
 @_moves.reason
+@_moves.dry_run
+def pin(name: str, alias: str, reason: str, dry_run: bool) -> None:
+    """Make the protected ALIAS pin its pipelines' steps, so that they follow no alias.
+
+    \b
+    Example:
+      batchline alias pin screening live
+    """
+    registry = open_registry()
+    _moves.announce(registry, name, alias, "pin", dry_run)
+    registry.pin_steps(name, alias, reason)
+    click.echo(f"pinned the steps of {name}@{alias}", err=True)
+
+
+@command.command()
+@click.argument("name")
+@click.argument("alias")
+@_moves.reason
 def unprotect(name: str, alias: str, reason: str) -> None:
     """Ask for the protection of ALIAS to be lifted. Exits with 3, since that awaits approval.
 

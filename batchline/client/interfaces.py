@@ -218,6 +218,9 @@ class Registry(Protocol):
     def protect(self, name: str, alias: str, reason: str = "") -> Data:
         """Make an alias's moves need a second person's approval. This takes effect at once."""
 
+    def pin_steps(self, name: str, alias: str, reason: str = "") -> Data:
+        """Make a protected alias pin its pipelines' steps, so that they follow no alias."""
+
     def unprotect(self, name: str, alias: str, reason: str = "") -> Data:
         """Ask to lift an alias's protection, and return the move, which awaits approval."""
 

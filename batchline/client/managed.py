@@ -95,6 +95,7 @@ class ManagementCalls:
     consequences = _ManagementCall(RemoteRegistry.consequences)
     remove_alias = _ManagementCall(RemoteRegistry.remove_alias)
     protect = _ManagementCall(RemoteRegistry.protect)
+    pin_steps = _ManagementCall(RemoteRegistry.pin_steps)
     unprotect = _ManagementCall(RemoteRegistry.unprotect)
     decide = _ManagementCall(RemoteRegistry.decide)
     require = _ManagementCall(require)

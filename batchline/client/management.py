@@ -180,6 +180,9 @@ class RemoteRegistry(Registry):
     def protect(self, name: str, alias: str, reason: str = "") -> Data:
         return self._send("POST", f"{_alias(name, alias)}/protect", {"reason": reason})
 
+    def pin_steps(self, name: str, alias: str, reason: str = "") -> Data:
+        return self._send("POST", f"{_alias(name, alias)}/pin", {"reason": reason})
+
     def unprotect(self, name: str, alias: str, reason: str = "") -> Data:
         return self._send("POST", f"{_alias(name, alias)}/unprotect", {"reason": reason})
 

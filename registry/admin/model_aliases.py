@@ -105,6 +105,17 @@ def protect_view(request: HttpRequest, pk: int) -> HttpResponse:
     return confirm_action(request, alias, "protect", f"Protect {alias}?", "Protect", act)
 
 
+@page("registry/alias/<int:pk>/pin/", "registry_alias_pin", "registry.change_alias")
+def pin_view(request: HttpRequest, pk: int) -> HttpResponse:
+    alias = get_object_or_404(Alias.brief(), pk=pk)
+
+    def act(reason: str) -> None:
+        approvals.pin_steps(alias.model.name, alias.name, who(request), reason)
+        messages.success(request, f"From now on, the steps of {alias} follow no alias.")
+
+    return confirm_action(request, alias, "pin", f"Pin the steps of {alias}?", "Pin steps", act)
+
+
 @page("registry/alias/<int:pk>/unprotect/", "registry_alias_unprotect", "registry.change_alias")
 def unprotect_view(request: HttpRequest, pk: int) -> HttpResponse:
     alias = get_object_or_404(Alias.brief(), pk=pk)

@@ -70,7 +70,8 @@ def drawing(version: ModelVersion) -> dict[str, Any] | None:
         into = sorted((r for r in routes if r[-1] is route[-1]), key=lambda r: r[-2].middle)
         rank = next(place for place, other in enumerate(into) if other is route)
         edge["path"] = _path(route, route[-1].x + _WIDTH * (rank + 1) // (len(into) + 1))
-    return {"width": width, "height": height, "boxes": boxes.values(), "edges": edges}
+    size = {"width": width, "height": height}
+    return size | {"boxes": boxes.values(), "edges": edges, "pinned": bool(graph.pins)}
 
 
 def _counts(version: ModelVersion) -> Counter[str] | None:
@@ -83,11 +84,11 @@ def _boxes(graph: Graph, counts: Counter[str] | None) -> dict[str, Box]:
     boxes = {_REQUEST: Box("request", 0, _WIDTH, _END_HEIGHT)}
     for step in graph.steps:
         row = 1 + max((boxes[name].row for name in step.after), default=0)
-        box = boxes[step.name] = Box(step.name, row, _WIDTH, version=step.ref)
+        box = boxes[step.name] = Box(step.name, row, _WIDTH, version=graph.ref_of(step))
         triggers = _joined(step.triggers)
         box.joins = " ".join([_joined(step.inputs), triggers and f"triggers: {triggers}"]).strip()
         with suppress(BatchlineError):
-            found = find_version(parse_ref(step.ref))
+            found = find_version(parse_ref(box.version))
             box.version, box.url = Truncator(str(found)).chars(30), url_of(found)
         if counts is not None:
             succeeded, box.errors, seconds = step_figures(counts, step.name)

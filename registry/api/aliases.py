@@ -152,6 +152,13 @@ class AliasViewSet(ManagementViewSet):
         reason = self.validated_body(ReasonSerializer, optional=True)["reason"]
         return reply_with(approvals.protect(model, alias, self.who, reason))
 
+    @extend_schema(request=ReasonSerializer, responses=MoveData)
+    @action(detail=True, methods=["post"])
+    def pin(self, request: Request, model: str, alias: str) -> Response:
+        """Make a protected alias pin the steps of the pipelines that it serves."""
+        reason = self.validated_body(ReasonSerializer, optional=True)["reason"]
+        return reply_with(approvals.pin_steps(model, alias, self.who, reason))
+
     @extend_schema(request=ReasonSerializer, responses={202: MoveData})
     @action(detail=True, methods=["post"])
     def unprotect(self, request: Request, model: str, alias: str) -> Response:

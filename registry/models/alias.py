@@ -19,6 +19,8 @@ class Alias(models.Model):
     version = models.ForeignKey(ModelVersion, models.RESTRICT, related_name="aliases")
     # A second person must approve what changes the answers that its callers get.
     protected = models.BooleanField(default=False)
+    # Each pipeline that it serves has its steps pinned. Only a protected alias has this.
+    pins_steps = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         verbose_name_plural = "aliases"
@@ -64,6 +66,7 @@ class AliasMove(Leased):
         MOVE = "move"
         PROTECT = "protect", "Protected"
         UNPROTECT = "unprotect", "Unprotected"
+        PIN = "pin", "Steps pinned"
         CANARY = "canary"
         CANARY_END = "canary_end", "Canary ended"
         CANARY_ROLLBACK = "canary_rollback", "Canary rolled back"

@@ -173,6 +173,7 @@ class AliasData(TypedDict):
     alias: str
     version: int
     protected: bool
+    pins_steps: bool
 
 
 class MoveData(TypedDict):
@@ -400,6 +401,7 @@ def describe_alias(alias: Alias) -> AliasData:
         "alias": alias.name,
         "version": alias.version.number,
         "protected": alias.protected,
+        "pins_steps": alias.pins_steps,
     }
 
 

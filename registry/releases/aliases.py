@@ -20,7 +20,7 @@ from registry.models import Alias, AliasMove, Challenger, ModelVersion, Register
 from registry.models.fields import new_uid, storable
 from registry.releases import history
 from registry.releases.compatibility import breaking_changes
-from registry.versions.pipelines import refuse_if_needed, why_move_breaks
+from registry.versions.pipelines import pin_pipeline, refuse_if_needed, why_move_breaks
 from registry.versions.pools import why_unserved
 from registry.versions.resolve import find_model, find_version
 
@@ -152,6 +152,22 @@ def rollback_needs_approval(alias: Alias) -> bool:
         and not last.is_rollback
         and last.from_number != last.to_number
     )
+
+
+def versions_in_reach(alias: Alias) -> list[ModelVersion]:
+    """Return the versions that can answer an alias's callers with no new request for approval.
+
+    Those are its own, its canary's, those of its open moves, and the one that a rollback restores.
+    """
+    moves = alias.model.moves.filter(alias=alias.name, status__in=AliasMove.OPEN)
+    canaries = alias.challengers.filter(kind=Challenger.Kind.CANARY)
+    numbers = {
+        alias.version.number,
+        *canaries.values_list("version__number", flat=True),
+        *(move.candidate for move in moves if move.changes_answers),
+        rollback_target(alias.model, alias.name) or 0,
+    }
+    return list(alias.model.versions.filter(number__in=numbers).order_by("number"))
 
 
 def remove_alias(model: str, alias: str, requested_by: str = "", reason: str = "") -> None:
@@ -319,6 +335,9 @@ def _start(
         change |= {"to_number": current, "challenger": number}
     breaking, status = [], ""
     if kind != Kind.SHADOW:
+        if alias and alias.pins_steps:
+            # At the request, so that what is approved is what will be served.
+            pin_pipeline(version)
         refused = f"{model}@{name} cannot move to version {number}"
         if cause := why_move_breaks(model.name, name, number):
             raise Conflict(f"{refused}: {cause}")

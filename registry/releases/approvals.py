@@ -11,6 +11,7 @@ from batchline.core.errors import Conflict, Forbidden
 from registry.auth.people import person_of
 from registry.models import AliasMove, RegisteredModel
 from registry.releases import aliases, history
+from registry.versions.pipelines import pin_pipeline
 
 Kind, Status = AliasMove.Kind, AliasMove.Status
 
@@ -25,6 +26,25 @@ def protect(model: str, alias: str, by: str, reason: str = "") -> AliasMove:
         row.protected = True
         row.save(update_fields=["protected"])
         return history.record(row, by=by, reason=reason, kind=Kind.PROTECT)
+
+
+def pin_steps(model: str, alias: str, by: str, reason: str = "") -> AliasMove:
+    """Make a protected alias serve only pipelines whose steps are pinned.
+
+    This takes effect immediately, without approval, and lasts as long as the protection.
+    """
+    aliases.expire_moves()
+    with transaction.atomic():
+        row = aliases.find_alias(aliases.lock_for_change(model, alias), alias)
+        if not row.protected:
+            raise Conflict(f"{row} is not protected; protect it first")
+        if row.pins_steps:
+            raise Conflict(f"{row} pins its steps already")
+        for version in aliases.versions_in_reach(row):
+            pin_pipeline(version)
+        row.pins_steps = True
+        row.save(update_fields=["pins_steps"])
+        return history.record(row, by=by, reason=reason, kind=Kind.PIN)
 
 
 def request_unprotect(model: str, alias: str, by: str, reason: str = "") -> AliasMove:
@@ -52,7 +72,7 @@ def approve(move: AliasMove, by: str, comment: str = "") -> AliasMove:
             raise Forbidden(cause)
         model = aliases.lock_for_change(move.model.name, move.alias, is_rollback=move.is_rollback)
         if move.kind == Kind.UNPROTECT:
-            model.aliases.filter(name=move.alias).update(protected=False)
+            model.aliases.filter(name=move.alias).update(protected=False, pins_steps=False)
             return _decide(move, Status.DONE, by, comment)
         if move.kind == Kind.UNREQUIRE:
             model.requirements.filter(pk=move.details["id"]).delete()

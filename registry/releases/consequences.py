@@ -13,13 +13,14 @@ from registry.models import Alias, AliasMove, Challenger, ModelVersion, Register
 from registry.releases import aliases
 from registry.releases.challengers import find_challenger
 from registry.releases.compatibility import breaking_changes
-from registry.versions.pipelines import pipelines_needing
+from registry.versions.pipelines import pipelines_needing, plan_of
 
 Action = Literal[
     "move",
     "rollback",
     "remove",
     "protect",
+    "pin",
     "unprotect",
     "canary",
     "canary_end",
@@ -109,9 +110,20 @@ def _effects(alias: Alias, action: str, number: int) -> Iterator[str]:
         yield f"A second person must approve each move and each canary of {alias}."
         yield "Lifting the protection takes a second person too, so you cannot undo this alone."
         yield "Until then, nobody can remove the alias or delete its model."
+        if alias.version.inspection.graph:
+            yield "One person can still move the alias of a step, unless you also pin the steps."
+    elif action == "pin":
+        for version in aliases.versions_in_reach(alias):
+            yield from _pins(version)
+        yield f"Each pipeline that is proposed for {alias} is pinned when it is proposed."
+        yield "Newer steps then take a new version of the pipeline, and a second person."
     elif action == "unprotect":
         yield f"One person alone can then move or remove {alias}."
+        if alias.pins_steps:
+            yield "It pins no further pipeline. Those that are pinned stay so."
     elif action in Challenger.Kind.values:
+        if action == Challenger.Kind.CANARY:
+            yield from _proposed_pins(alias, number)
         for row in alias.challengers.filter(kind=action):
             if row.version.number != number:
                 yield f"{_running(row)} ends, since an alias has only one {action}."
@@ -150,6 +162,7 @@ def _move(alias: Alias, number: int) -> Iterator[str]:
         f"Callers of {_names(alias)} get version {number} in place of version "
         f"{alias.version.number}, once it has passed the gate."
     )
+    yield from _proposed_pins(alias, number)
     for pipeline in pipelines_needing(alias.model.name, alias.name):
         yield f"So does {pipeline}, which calls this alias."
     yield from _endings(alias)
@@ -157,6 +170,18 @@ def _move(alias: Alias, number: int) -> Iterator[str]:
     others = waiting.exclude(kind=AliasMove.Kind.MOVE, to_number=number)
     for move in others.order_by("pk"):
         yield f"The request of {move.requested_by} that awaits approval ({move.summary}) fails."
+
+
+def _proposed_pins(alias: Alias, number: int) -> Iterator[str]:
+    if alias.pins_steps and (version := alias.model.versions.filter(number=number).first()):
+        yield from _pins(version)
+
+
+def _pins(version: ModelVersion) -> Iterator[str]:
+    if version.inspection.graph:
+        steps = plan_of(version.snapshot()).steps
+        listed = ", ".join(f"{path} to {ref}" for path, ref in steps.items())
+        yield f"The steps of {version} are pinned for good, under any alias: {listed}."
 
 
 def _losses(alias: Alias) -> Iterator[str]:

@@ -23,7 +23,7 @@ from registry.models.fields import storable
 from registry.queries.describe import describe_move
 
 MAX_REASON = 2000
-_PROTECTIONS = (AliasMove.Kind.PROTECT, AliasMove.Kind.UNPROTECT)
+_PROTECTIONS = (AliasMove.Kind.PROTECT, AliasMove.Kind.PIN, AliasMove.Kind.UNPROTECT)
 
 
 @transaction.atomic
@@ -158,5 +158,6 @@ def aliases_at(model: RegisteredModel, moment: datetime) -> list[Alias]:
             alias.version = ModelVersion(model=model, number=move.to_number)
         # Machines' clocks differ, so it may seem to have come before the alias did.
         elif move.kind in _PROTECTIONS and move.alias in found:
-            found[move.alias].protected = move.kind == AliasMove.Kind.PROTECT
+            found[move.alias].protected = move.kind != AliasMove.Kind.UNPROTECT
+            found[move.alias].pins_steps = move.kind == AliasMove.Kind.PIN
     return [alias for _, alias in sorted(found.items())]

@@ -19,7 +19,7 @@ class Lineage(TypedDict):
     digest: str | None
     parent: str | None
     children: list[str]
-    # A pipeline's steps, as its manifest names them.
+    # A pipeline's steps, as its manifest names them or as they are pinned.
     steps: list[str]
     # The pipelines that call it, by number or through an alias.
     used_by: list[str]
@@ -40,7 +40,7 @@ def lineage_of(version: ModelVersion, may_see: Callable[[str], bool] = bool) -> 
             for name, number in children.values_list("model__name", "number")
             if may_see(name)
         ],
-        "steps": list(dict.fromkeys(step.ref for step in graph.steps)) if graph else [],
+        "steps": graph.refs if graph else [],
         "used_by": [str(pipeline) for pipeline in users if may_see(pipeline.model)],
     }
 

@@ -1,6 +1,8 @@
-"""Saves and plans pipelines, and finds the changes that would break one."""
+"""Saves, plans and pins pipelines, and finds the changes that would break one."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+
+from msgspec.structs import replace
 
 from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.errors import BatchlineError, Conflict, InvalidConfig
@@ -54,6 +56,25 @@ def current_plan(model: str, number: int, pinned: tuple[tuple[str, str], ...] = 
     return plan_of(resolve(Ref(model, number)), dict(pinned))
 
 
+def pin_pipeline(row: ModelVersion) -> None:
+    """Fix a pipeline's steps, for good, to the versions that they resolve to now.
+
+    A model, or a pipeline that is pinned already, is left alone. The caller must hold the lock of
+    the version's model.
+    """
+    graph = row.inspection.graph
+    if graph is None or graph.pins:
+        return
+    steps = plan_of(row.snapshot()).steps
+    names = {parse_ref(ref).model for ref in steps.values()}
+    for model in RegisteredModel.objects.filter(name__in=names).order_by("pk"):
+        RegisteredModel.lock(model.pk)
+    # This raises if a step was deleted before its model was locked.
+    plan_of(row.snapshot(), steps)
+    row.inspection = replace(row.inspection, graph=replace(graph, pins=steps, format=2))
+    row.save(update_fields=["findings_json"])
+
+
 def pipelines_needing(model: str, target: str | int | None = None) -> list[str]:
     """List, in words, the pipelines that call this alias or version number of a model.
 
@@ -103,7 +124,7 @@ def why_move_breaks(model: str, alias: str, number: int) -> str:
 
 
 def _refs(graph: Graph) -> list[Ref]:
-    return [parse_ref(step.ref) for step in graph.steps]
+    return [parse_ref(ref) for ref in graph.refs]
 
 
 def _pipelines() -> Iterator[tuple[Version, Graph]]:

@@ -59,8 +59,22 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Graph(msgspec.Struct, frozen=True):
-    """A pipeline's steps and output. Each step comes after those that it waits for."""
+    """A pipeline's steps and output. Each step comes after those that it waits for.
+
+    Once it is pinned, `pins` has each step's `model@number` by its path, with the steps of inner
+    pipelines, and its format is 2.
+    """
 
     steps: tuple[Step, ...]
     output: Join
     format: int = 1
+    pins: dict[str, str] = {}
+
+    def ref_of(self, step: Step) -> str:
+        """Return what a step calls: its pin, or else what the manifest names."""
+        return self.pins.get(step.name, step.ref)
+
+    @property
+    def refs(self) -> list[str]:
+        """Return all that it calls, without repeats."""
+        return list(dict.fromkeys(self.pins.values() or [step.ref for step in self.steps]))

@@ -147,6 +147,8 @@ def _plan(version: Version, find: Find, prefix: str, above: tuple[str, ...]) -> 
         raise InvalidConfig(f"the pipelines form a cycle, {' -> '.join(chain)}")
     if len(chain) > MAX_DEPTH:
         raise InvalidConfig(f"pipelines are nested over {MAX_DEPTH} deep: {' -> '.join(chain)}")
+    if graph.pins:
+        find = _pinned(find, graph.pins, prefix)
     versions = _look_up(graph, find, prefix)
     if version.inspection.ignores_gains:
         versions = {name: _without_gains(step) for name, step in versions.items()}
@@ -158,6 +160,11 @@ def _plan(version: Version, find: Find, prefix: str, above: tuple[str, ...]) -> 
     wiring = wire(graph, versions, version.signature.inputs)
     _check_outputs(wiring, version.signature.outputs)
     return Plan(version, versions, inner, wiring.joins | {OUTPUT: (wiring.output,)})
+
+
+def _pinned(find: Find, pins: Mapping[str, str], prefix: str) -> Find:
+    """Return a `find` that looks up the pins. Those of a pipeline further out take precedence."""
+    return lambda path, _: find(path, parse_ref(pins[path.removeprefix(prefix)]))
 
 
 def _look_up(graph: Graph, find: Find, prefix: str) -> dict[str, Version]:
