@@ -283,7 +283,11 @@ class LocalRegistry(Registry):
         return [dict(describe.describe_webhook(row)) for row in Webhook.objects.all()]
 
     def add_webhook(self, name: str, url: str, models: Sequence[str] = ()) -> Data:
-        return dict(describe.describe_webhook(webhooks.add_webhook(name, url, models, self._who)))
+        webhook = webhooks.add_webhook(name, url, models, self._who)
+        return dict(describe.describe_new_webhook(webhook))
+
+    def rotate_webhook(self, name: str, **options: Unpack[RotationOptions]) -> Data:
+        return dict(describe.describe_new_webhook(webhooks.rotate_webhook(name, **options)))
 
     def remove_webhook(self, name: str) -> None:
         webhooks.find_webhook(name).delete()

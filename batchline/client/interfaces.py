@@ -276,7 +276,13 @@ class Registry(Protocol):
         """List the webhooks."""
 
     def add_webhook(self, name: str, url: str, models: Sequence[str] = ()) -> Data:
-        """Add a webhook that is told about the moves of `models`, or of all if none is named."""
+        """Add a webhook that is told about the moves of `models`, or of all if none is named.
+
+        Return it with its secret, which cannot be read again.
+        """
+
+    def rotate_webhook(self, name: str, **options: Unpack[RotationOptions]) -> Data:
+        """Give a webhook a new secret, and return both. The old one signs for `grace_hours`."""
 
     def remove_webhook(self, name: str) -> None:
         """Delete a webhook."""

@@ -127,6 +127,7 @@ class ManagementCalls:
 
     webhooks = _ManagementCall(RemoteRegistry.webhooks)
     add_webhook = _ManagementCall(RemoteRegistry.add_webhook)
+    rotate_webhook = _ManagementCall(RemoteRegistry.rotate_webhook)
     remove_webhook = _ManagementCall(RemoteRegistry.remove_webhook)
 
     status = _ManagementCall(reports.status)

@@ -240,6 +240,9 @@ class RemoteRegistry(Registry):
     def add_webhook(self, name: str, url: str, models: Sequence[str] = ()) -> Data:
         return self._send("POST", "webhooks", {"name": name, "url": url, "models": models})
 
+    def rotate_webhook(self, name: str, **options: Unpack[RotationOptions]) -> Data:
+        return self._send("POST", f"webhooks/{check_name(name, 'webhook')}/rotate", options)
+
     def remove_webhook(self, name: str) -> None:
         self._call("DELETE", f"webhooks/{check_name(name, 'webhook')}")
 

@@ -42,7 +42,7 @@ class DeliveryData(TypedDict):
 
 
 class SecretData(TypedDict):
-    """The secret with which deliveries are signed."""
+    """The installation's secret, with which callbacks are signed."""
 
     secret: str
 
@@ -84,7 +84,7 @@ class DeliveryViewSet(InstallationViewSet):
     @extend_schema(responses=SecretData)
     @action(detail=False)
     def secret(self, request: Request) -> Response:
-        """Show the secret with which receivers check signatures."""
+        """Show the secret that signs callbacks, and webhooks that have none of their own."""
         return Response({"secret": signing.secret()}, headers={"Cache-Control": "no-store"})
 
 

@@ -15,6 +15,7 @@ from batchline.core.errors import BadRequest, Conflict, Forbidden
 from batchline.core.urls import check_url
 from registry.models.delivery import MAX_URL_LENGTH, Delivery
 from registry.models.fields import new_uid, storable
+from registry.models.webhook import Webhook
 
 KEPT = timedelta(days=7)
 _PRUNED_AT_ONCE = 500
@@ -35,19 +36,26 @@ def check_callback_url(url: str) -> None:
 
 
 def send(
-    url: str, event: str, payload: Mapping[str, object], subject: str, *, uid: str = ""
+    url: str,
+    event: str,
+    payload: Mapping[str, object],
+    subject: str,
+    *,
+    uid: str = "",
+    webhook: Webhook | None = None,
 ) -> Delivery:
     """Queue `{"type": event, "timestamp", "data": payload}` to be POSTed to `url`, at least once.
 
     This only writes a row, so inside a transaction the message goes out only if that commits. A URL
     that is no longer allowed raises nothing here: its delivery fails, and says why. `subject` is
     the text that people search for, such as `job 12ab`. Calls with the same `uid` make one
-    delivery.
+    delivery. It is signed with the secret of `webhook`, or else with the installation's.
     """
     message = {"type": event, "timestamp": timezone.now(), "data": payload}
     fields = {
         "url": url,
         "origin": "/".join(url.partition("?")[0].split("/")[:3]).lower(),
+        "webhook": webhook,
         "event": event,
         "subject": storable(subject)[:200],
         # As ASCII, which every database stores whatever the payload's text holds.

@@ -13,9 +13,9 @@ import httpx
 from django.db import transaction
 from django.utils import timezone
 
-from batchline.core.errors import BatchlineError
+from batchline.core.errors import BatchlineError, NotFound
 from registry.deliveries import check_callback_url
-from registry.deliveries.signing import signed_headers
+from registry.deliveries.signing import keys_of, signed_headers
 from registry.models.delivery import Delivery, DeliveryAttempt
 from registry.models.fields import storable
 
@@ -81,18 +81,22 @@ class DeliverySender:
                 unclaimed = due.filter(pk=delivery.pk, tries=delivery.tries)
                 delivery.tries += 1
                 if unclaimed.update(tries=delivery.tries, due_at=timezone.now() + _LEASE):
-                    self._in_flight[self._loop.create_task(self._attempt(delivery))] = delivery
+                    keys = keys_of(delivery)
+                    task = self._loop.create_task(self._attempt(delivery, keys))
+                    self._in_flight[task] = delivery
                     urls[delivery.url] += 1
                     origins[delivery.origin] += 1
 
-    async def _attempt(self, delivery: Delivery) -> Outcome:
+    async def _attempt(self, delivery: Delivery, keys: list[bytes]) -> Outcome:
         attempt = DeliveryAttempt(delivery=delivery, started_at=timezone.now())
         start = time.monotonic()
         pause: float | None = 0
         try:
+            if not keys:
+                raise NotFound("its webhook was removed")
             check_callback_url(delivery.url)
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                pause = await self._post(delivery, attempt)
+                pause = await self._post(delivery, keys, attempt)
         except BatchlineError as error:
             attempt.error, pause = str(error), None
         except TimeoutError:
@@ -104,9 +108,11 @@ class DeliverySender:
         attempt.milliseconds = round((time.monotonic() - start) * 1000)
         return attempt, pause
 
-    async def _post(self, delivery: Delivery, attempt: DeliveryAttempt) -> float | None:
+    async def _post(
+        self, delivery: Delivery, keys: list[bytes], attempt: DeliveryAttempt
+    ) -> float | None:
         body = delivery.body.encode()
-        headers = signed_headers(delivery.uid, int(time.time()), body)
+        headers = signed_headers(keys, delivery.uid, int(time.time()), body)
         headers |= {"Content-Type": "application/json", "User-Agent": "batchline"}
         request = httpx.Request("POST", delivery.url, headers=headers, content=body)
         async with aclosing(await self._transport.handle_async_request(request)) as reply:

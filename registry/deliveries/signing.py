@@ -1,21 +1,44 @@
-"""Signs deliveries by the Standard Webhooks convention, so that its libraries can verify them."""
+"""Signs deliveries by the Standard Webhooks convention, so that its libraries can verify them.
+
+A webhook's messages are signed with its own secret, and callbacks with the installation's.
+"""
 
 import hmac
-from base64 import b64encode
+from base64 import b64decode, b64encode
+from secrets import token_bytes
 
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
+from registry.models import Delivery, Webhook
+
+_MARK = "whsec_"
+
 
 def secret() -> str:
-    """Return the secret that a receiver needs in order to verify a message."""
-    return f"whsec_{b64encode(_keys()[0]).decode()}"
+    """Return the installation's secret, with which a receiver verifies a callback."""
+    return _MARK + b64encode(_installation_keys()[0]).decode()
 
 
-def signed_headers(message_id: str, timestamp: int, body: bytes) -> dict[str, str]:
-    """Return a message's `webhook-*` headers, with one signature for each signing key."""
+def new_secret() -> str:
+    return _MARK + b64encode(token_bytes(32)).decode()
+
+
+def keys_of(delivery: Delivery) -> list[bytes]:
+    """Return the keys that sign a delivery now, or none if its webhook was removed."""
+    if delivery.webhook_id is None:
+        return _installation_keys()
+    webhook = Webhook.objects.filter(pk=delivery.webhook_id).first()
+    stored = [webhook.secret, *(old.secret for old in webhook.valid_old_secrets)] if webhook else []
+    return [key for text in stored for key in _decode(text)]
+
+
+def signed_headers(
+    keys: list[bytes], message_id: str, timestamp: int, body: bytes
+) -> dict[str, str]:
+    """Return a message's `webhook-*` headers, with one signature for each key."""
     content = f"{message_id}.{timestamp}.".encode() + body
-    digests = [b64encode(hmac.digest(key, content, "sha256")).decode() for key in _keys()]
+    digests = [b64encode(hmac.digest(key, content, "sha256")).decode() for key in keys]
     return {
         "webhook-id": message_id,
         "webhook-timestamp": str(timestamp),
@@ -23,7 +46,11 @@ def signed_headers(message_id: str, timestamp: int, body: bytes) -> dict[str, st
     }
 
 
-def _keys() -> list[bytes]:
+def _decode(stored: str) -> list[bytes]:
+    return [b64decode(stored.removeprefix(_MARK))] if stored else _installation_keys()
+
+
+def _installation_keys() -> list[bytes]:
     """Return the configured signing keys or, without any, one derived from the secret key."""
     given: list[bytes] = settings.BATCHLINE_CALLBACK_SECRETS
     return given or [salted_hmac("batchline.deliveries", "secret", algorithm="sha256").digest()]

@@ -7,6 +7,7 @@ from registry.models.change import UnannouncedChange
 from registry.models.delivery import Delivery, DeliveryAttempt
 from registry.models.evaluation import Dataset, Evaluation
 from registry.models.form_post import FormPost
+from registry.models.identity import Identity
 from registry.models.imports import ImportRecord
 from registry.models.installation import Installation
 from registry.models.key import ApiKey, OldSecret
@@ -19,7 +20,7 @@ from registry.models.requirement import Requirement
 from registry.models.sample import StoredSample
 from registry.models.team import RetiredName, Team
 from registry.models.version import Artifact, ModelVersion
-from registry.models.webhook import Webhook
+from registry.models.webhook import OldWebhookSecret, Webhook
 
 __all__ = [
     "Alias",
@@ -33,12 +34,14 @@ __all__ = [
     "DeliveryAttempt",
     "Evaluation",
     "FormPost",
+    "Identity",
     "ImportRecord",
     "Installation",
     "LoginAttempt",
     "ModelVersion",
     "NameChange",
     "OldSecret",
+    "OldWebhookSecret",
     "Optimization",
     "OtherName",
     "Proof",

@@ -4,6 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from registry.models.fields import new_uid
+from registry.models.webhook import Webhook
 
 MAX_URL_LENGTH = 2000
 
@@ -24,6 +25,10 @@ class Delivery(models.Model):
     url = models.CharField("URL", max_length=MAX_URL_LENGTH)
     # The URL's scheme, host and port.
     origin = models.CharField(max_length=MAX_URL_LENGTH)
+    # Null for a callback. It outlives its webhook, so that no other secret signs it afterwards.
+    webhook = models.ForeignKey(
+        Webhook, models.DO_NOTHING, null=True, db_constraint=False, related_name="+"
+    )
     event = models.CharField(max_length=100)
     subject = models.CharField(max_length=200, db_index=True)
     body = models.TextField()

@@ -1,6 +1,7 @@
 """Defines the addresses that subscribe to the events of aliases."""
 
 from django.db import models
+from django.utils import timezone
 
 from registry.models.fields import validate_name
 
@@ -14,12 +15,35 @@ class Webhook(models.Model):
     url = models.CharField("URL", max_length=2000)
     # Empty for all. Names, as a key has.
     model_names = models.JSONField(default=list, blank=True)
+    # As `whsec_…`. Empty for the installation's, which the oldest webhooks keep until a rotation.
+    secret = models.CharField(max_length=100, blank=True, db_default="", editable=False)
     created_by = models.CharField(max_length=200, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
-        default_permissions = ("view", "add", "delete")
+        default_permissions = ("view", "add", "change", "delete")
         ordering = ["name"]
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def valid_old_secrets(self) -> list["OldWebhookSecret"]:
+        return [old for old in self.old_secrets.all() if old.valid_until > timezone.now()]
+
+
+class OldWebhookSecret(models.Model):
+    """A secret that a rotation replaced, and that goes on signing for a while."""
+
+    announces_changes = False
+
+    webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="old_secrets")
+    secret = models.CharField(max_length=100, blank=True)
+    valid_until = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"an old secret of {self.webhook}"

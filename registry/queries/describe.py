@@ -250,13 +250,25 @@ class NewKeyData(KeyData):
 
 
 class WebhookData(TypedDict):
-    """A webhook that is called when an alias changes."""
+    """A webhook that is called when an alias changes.
+
+    Without `own_secret`, the installation's secret signs. Old secrets sign too, until the times in
+    `old_secrets_until`.
+    """
 
     name: str
     url: str
     models: list[str]
+    own_secret: bool
+    old_secrets_until: list[Time]
     created_by: str
     created_at: Time
+
+
+class NewWebhookData(WebhookData):
+    """A webhook with its new secret, which is not shown again."""
+
+    secret: str
 
 
 def describe_model(model: RegisteredModel) -> ModelData:
@@ -475,9 +487,15 @@ def describe_webhook(webhook: Webhook) -> WebhookData:
         "name": webhook.name,
         "url": webhook.url,
         "models": webhook.model_names,
+        "own_secret": bool(webhook.secret),
+        "old_secrets_until": [describe_time(old.valid_until) for old in webhook.valid_old_secrets],
         "created_by": webhook.created_by,
         "created_at": describe_time(webhook.created_at),
     }
+
+
+def describe_new_webhook(webhook: Webhook) -> NewWebhookData:
+    return {**describe_webhook(webhook), "secret": webhook.secret}
 
 
 def describe_time(moment: datetime) -> str:

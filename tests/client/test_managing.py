@@ -78,6 +78,7 @@ METHODS = {
     "webhook add": "add_webhook",
     "webhook list": "webhooks",
     "webhook remove": "remove_webhook",
+    "webhook rotate": "rotate_webhook",
 }
 ON_THE_SERVERS_MACHINE = {"claim", "environment", "manage", "serve", "up", "worker"}
 

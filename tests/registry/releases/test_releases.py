@@ -13,7 +13,6 @@ from batchline.core.config.version_config import VersionConfig, parse_config
 from batchline.core.errors import Conflict
 from batchline.core.versions import InspectionResult, Version
 from registry.artifacts import version_files
-from registry.deliveries import signing
 from registry.deliveries.sender import DeliverySender
 from registry.models import Alias, AliasMove, Artifact, Delivery, ModelVersion
 from registry.releases.compatibility import breaking_changes
@@ -131,13 +130,13 @@ def test_a_webhook_is_posted_and_signed(api, ready, settings):
     ready(), ready()
     with Receiver() as receiver:
         settings.BATCHLINE_CALLBACK_URLS = [receiver.url]
-        assert api("POST", "webhooks", {"name": "all", "url": receiver.url}).status_code == 201
+        secret = api("POST", "webhooks", {"name": "all", "url": receiver.url}).json()["secret"]
         moved = api("PUT", "models/m/aliases/live", {"version": 2, "reason": "é"}).json()
         api("DELETE", "models/m")
         delivery_sender = DeliverySender()
         while delivery_sender.deliver():
             pass
-    checked = [Webhook(signing.secret()).verify(m.body, m.headers) for m in receiver.messages]
+    checked = [Webhook(secret).verify(m.body, m.headers) for m in receiver.messages]
     first, second = sorted(checked, key=lambda message: message["data"]["id"])
     assert (first["type"], first["data"]) == ("move.done", moved)
     assert (second["type"], second["data"]["summary"]) == ("move.done", "removed from 2")
