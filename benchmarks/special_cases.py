@@ -61,7 +61,7 @@ _PLAIN_PIPELINE = """
 CASES = {
     "merging": Case(
         "Merging below `submit`, with coalescing off",
-        Edit("batchline/store/queue/merging.py", "if not (s.record or s.blobs or s.ids)", "if 0"),
+        Edit("batchline/store/queue/merging.py", "if not (s.blobs or s.ids)", "if 0"),
         "tiny",
         "drf",
         (_NO_COALESCING,),

@@ -11,6 +11,7 @@ import redis
 
 from batchline.core.system.disk import DiskFull, sync_path
 from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
+from batchline.store.shared_calls import SharedCalls
 
 
 class Gap(DiskFull):
@@ -56,22 +57,18 @@ class GroupCommit:
     def __init__(self, sync: Callable[[], None]) -> None:
         self._sync = sync
         self._thread = ThreadPoolExecutor(1, "sync")
-        self._lock = asyncio.Lock()
-        self._next: asyncio.Task[None] | None = None
+        self._calls = SharedCalls(self._run)
 
     async def wait(self) -> None:
         """Return after a sync that began after this call."""
-        if self._next is None:
-            self._next = asyncio.create_task(self._run())
         try:
-            await asyncio.shield(self._next)
+            await self._calls.ask(None)
         except REDIS_ERRORS as error:
             raise unavailable(error) from error
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
 
-    async def _run(self) -> None:
-        async with self._lock:
-            self._next = None
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._sync)
+    async def _run(self, callers: list[None]) -> list[None]:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._sync)
+        return callers

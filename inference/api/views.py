@@ -19,6 +19,7 @@ from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFoun
 from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.request_ids import REQUEST_ID_HEADER
 from batchline.core.versions import Version
+from batchline.store.results.stored_requests import StoredHeader
 from inference.api.bodies import read_body
 from inference.api.serializers import InferenceSerializer
 from inference.http.django_bridge import LoopView, Payload
@@ -183,13 +184,13 @@ class RequestView(NativeView):
     async def on_get(self, request: Request, id: str) -> Payload:
         caller = await current_caller(str(request.auth))
         seconds = _seconds(request.query_params.get("wait", "0"))
-        await serving_context().requests.wait(id, caller.id, seconds, self.disconnected)
-        return await _stored(id, request)
+        found = await serving_context().requests.wait(id, caller.id, seconds, self.disconnected)
+        return await _stored(id, request, *found)
 
     async def on_delete(self, request: Request, id: str) -> Payload:
         caller = await current_caller(str(request.auth))
-        await serving_context().requests.cancel(id, caller.id)
-        return await _stored(id, request)
+        found = await serving_context().requests.cancel(id, caller.id)
+        return await _stored(id, request, *found)
 
 
 def _wants_columns(request: Request) -> bool:
@@ -216,10 +217,9 @@ def answered(
     return _binary(body, results, status) if binary else Payload(body, status)
 
 
-async def _stored(id: str, request: Request) -> Payload:
+async def _stored(id: str, request: Request, header: StoredHeader, results: Items) -> Payload:
     """Build the reply from what a stored request has so far."""
     binary = request._request.META.get("HTTP_ACCEPT") == binary_form.MEDIA_TYPE
-    header, results = await serving_context().requests.read(id)
     item_results = json_body.item_results_of(header.item_ids, results, not binary)
     body = _body(id, header.model, header.version, results, item_results)
     if header.steps:

@@ -97,8 +97,8 @@ class CanaryMonitor:
         """Wait for a stored request, and count its errors. Nobody waits, so its time is ignored."""
         try:
             with suppress(NotFound, *REDIS_ERRORS):
-                await serving_context().requests.wait(request_id, owner, timeout_ms / 1000)
-                _, results = await serving_context().requests.read(request_id)
+                requests = serving_context().requests
+                _, results = await requests.wait(request_id, owner, timeout_ms / 1000)
                 self._count_results(arm, results, timeout_ms)
         finally:
             self._followed[arm] -= 1

@@ -17,6 +17,7 @@ from batchline.core.errors import BatchlineError, Unavailable
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.epoch import read_epoch_async
 from batchline.store.queue.producer import StaleEpoch
+from batchline.store.shared_calls import SharedCalls
 from registry.changes import announce_pending
 from registry.versions.pipelines import current_plan
 from registry.versions.resolve import resolve
@@ -57,6 +58,7 @@ class RegistryCache:
     def __init__(self, client: redis.asyncio.Redis) -> None:
         self.epoch = ""
         self._client = client
+        self._epoch_reads = SharedCalls(self._read_epoch)
         # Counts changes of epoch. A value that was read in an earlier generation is out of date.
         self._generation = 0
         self._values: dict[CacheKey, _CachedValue] = {}
@@ -100,7 +102,7 @@ class RegistryCache:
         """Read the epoch from Redis. Return True if it changed, and False if not or on an error."""
         before = self._generation
         try:
-            self.observe(await read_epoch_async(self._client))
+            await self._epoch_reads.ask(None)
         except REDIS_ERRORS:
             return False
         return self._generation != before
@@ -121,6 +123,10 @@ class RegistryCache:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
+
+    async def _read_epoch(self, callers: list[None]) -> list[None]:
+        self.observe(await read_epoch_async(self._client))
+        return callers
 
     def _age(self, cached: _CachedValue | None) -> float:
         """Return the seconds since a value was read or renewed, or infinity if it is outdated."""

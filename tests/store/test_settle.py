@@ -3,6 +3,7 @@ from batchline.store import keys
 from batchline.store.queue import messages
 from batchline.store.queue.settlements import Settlement
 from batchline.store.results.callbacks import forget, take_ended
+from batchline.store.results.stored_requests import Look
 from batchline.store.scripts import REQUEST
 from batchline.store.telemetry.counters import read_counts
 from batchline.store.telemetry.failure_log import read_failures
@@ -69,9 +70,9 @@ def test_cancelled_request_keeps_its_results_and_takes_no_more(queues):
     queues.send("a", 3, to=version(max_items=1), record=stored(3))
     consumer = queues.consumer(loaded={"m": 1})
     running = consumer.claim(LANES, answered(consumer.claim(LANES, None), 5))
-    assert REQUEST.run(queues.client, {"id": "a", "owner": "other", "cancel": True}) is None
+    assert REQUEST.run(queues.client, [Look("a", "other", cancel=True)]) == [None]
     assert queues.results("a") == [5, None, None]
-    REQUEST.run(queues.client, {"id": "a", "owner": "k", "cancel": True})
+    REQUEST.run(queues.client, [Look("a", "k", cancel=True)])
     assert queues.depth() == (0, 0)
     consumer.settle(answered(running))
     assert queues.results("a") == [5, "cancelled", "cancelled"]
@@ -79,7 +80,7 @@ def test_cancelled_request_keeps_its_results_and_takes_no_more(queues):
 
 def test_last_result_tells_the_watcher_and_makes_the_callback_due(queues):
     queues.send("a", record=stored(callback_url="https://example.com/done"))
-    REQUEST.run(queues.client, {"id": "a", "owner": "k", "watcher": WEB})
+    REQUEST.run(queues.client, [Look("a", "k", WEB)])
     assert take_ended(queues.client) == []
     consumer = queues.consumer()
     (entry,) = consumer.claim(LANES, None).entries

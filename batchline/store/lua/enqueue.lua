@@ -3,7 +3,7 @@
 -- Returns {verdict, detail} for each group:
 --   queued             the ids of its entries
 --   stale              the current epoch: the registry has changed since the caller read it
---   repeated           the id and the digest of the earlier request with this idempotency key
+--   repeated           the id and the digest of an earlier request with one of its idempotency keys
 --   memory, rate       nothing: Redis is short of memory, or the API key is over its rate
 --   full, share, late  the expected wait in milliseconds: the queue is full, the API key has its
 --                      share of it, or the items would miss their deadline
@@ -11,6 +11,7 @@
 --#include lib/blobs.lua
 --#include lib/drain_rate.lua
 --#include lib/epoch.lua
+--#include lib/pieces.lua
 --#include lib/queue_names.lua
 --#include lib/ready.lua
 --#include lib/volatile.lua
@@ -18,19 +19,31 @@
 local epoch = current_epoch()
 
 -- Once a lane is half full, an API key that is already in it must leave capacity for the others.
-local function over_share(all, mine, added, limit)
+-- With `as_if_in`, what is added counts as already there.
+local function over_share(all, mine, added, limit, as_if_in)
+  if as_if_in then all, mine, added = all + added, mine + added, 0 end
   if mine == 0 or all * 2 < limit then return false end
   return mine + added > limit - math.floor(limit / (all > mine and 2 or 5))
+end
+
+-- Returns what is known of an earlier request that one of these repeats, if there is one.
+local function repeated(records)
+  local seen = {}
+  for _, record in ipairs(records) do
+    local name = record.idempotency
+    if name ~= '' then
+      local earlier = seen[name] or call('GET', P .. 'idempotency:' .. name)
+      if earlier then return earlier end
+      seen[name] = record.id .. ' ' .. record.digest
+    end
+  end
 end
 
 -- Returns the verdict and the detail of a refusal. If there is none, it charges the key's rate.
 local function refusal(group, state)
   if group.epoch and group.epoch ~= epoch then return 'stale', epoch end
-  local record = group.record
-  if record and record.idempotency ~= '' then
-    local earlier = call('GET', P .. 'idempotency:' .. record.idempotency)
-    if earlier then return 'repeated', earlier end
-  end
+  local earlier = group.records and repeated(group.records)
+  if earlier then return 'repeated', earlier end
   if args.short_of_memory and not group.ignores_memory_limit then return 'memory', '' end
   for key in string.gmatch(group.blobs, '%S+') do
     if call('EXISTS', key) == 0 then return 'memory', '' end
@@ -50,8 +63,10 @@ local function refusal(group, state)
   if items + group.items > group.max_items or bytes + group.bytes > group.max_bytes then
     return 'full', wait
   end
-  if over_share(items, state.own_items, group.items, group.max_items)
-      or over_share(bytes, state.own_bytes, group.bytes, group.max_bytes) then
+  -- Stored requests stay long, so several together get no more room than they would one by one.
+  local several = group.records and #group.records > 1
+  if over_share(items, state.own_items, group.items, group.max_items, several)
+      or over_share(bytes, state.own_bytes, group.bytes, group.max_bytes, several) then
     return 'share', wait
   end
   -- The margin leaves time to run the items, and absorbs the estimate's noise.
@@ -82,30 +97,31 @@ local function add_entries(group, state, values)
     end
     set_pool(group.queue, group.pool)
   end
-  local ids, time = {}, whole(now)
+  local ids, states, time = {}, {}, whole(now)
+  local since = '{"since":' .. time .. ','
   for at = 1, #values, 2 do
     local id = write('XADD', stream, '*', 'body', values[at])
-    write('HSET', stream .. ':entries', id, '{"since":' .. time .. ',' .. string.sub(values[at + 1], 2))
-    ids[#ids + 1] = id
+    ids[#ids + 1], states[at], states[at + 1] = id, id, since .. string.sub(values[at + 1], 2)
   end
+  in_pieces(write, 'HSET', stream .. ':entries', states)
   write('HSET', state.key, 'version', group.version, 'used', time,
     'items', whole(state.items + group.items), 'bytes', whole(state.bytes + group.bytes),
     'items:' .. group.key, whole(state.own_items + group.items),
     'bytes:' .. group.key, whole(state.own_bytes + group.bytes))
   if state.items == 0 then end_backlog(write, state.key, state.window, state.measured) end
   offer(group.queue, group.pool, state.turn)
-  return table.concat(ids, ' ')
+  return ids
 end
 
--- Creates a stored request, with the errors of the items that failed validation.
-local function add_record(group, ids, header, errors)
-  local record = group.record
-  local key = P .. 'request:' .. record.id
-  call('HSET', key, 'header', header, 'owner', group.key, 'version', group.version,
-    'queue', group.queue, 'entries', ids, 'count', record.count, 'open', group.items,
-    'deadline', now + group.timeout, 'keep', record.keep, 'idempotency', record.idempotency)
-  for position, index in ipairs(record.failed) do call('HSET', key, index, errors[position]) end
-  local lifetime = group.timeout + record.keep
+-- Creates a stored request. `values` has its header, and the errors of its invalid items.
+local function add_record(group, record, ids, values)
+  local key, deadline = P .. 'request:' .. record.id, whole(now + record.timeout)
+  call('HSET', key, 'header', values[1], 'owner', group.key, 'version', group.version,
+    'queue', group.queue, 'entries', table.concat(ids, ' ', record.first, record.last),
+    'count', whole(record.count), 'open', whole(record.open), 'deadline', deadline,
+    'keep', whole(record.keep), 'idempotency', record.idempotency)
+  for at, index in ipairs(record.failed) do call('HSET', key, index, values[at + 1]) end
+  local lifetime = whole(record.timeout + record.keep)
   call('PEXPIRE', key, lifetime)
   if record.idempotency ~= '' then
     call('SET', P .. 'idempotency:' .. record.idempotency, record.id .. ' ' .. record.digest,
@@ -117,7 +133,7 @@ local function add_record(group, ids, header, errors)
     call('HSET', callback, 'format', 1, 'url', record.callback, 'version', group.version,
       'count', record.count, 'items:invalid_input', #record.failed)
     call('PEXPIRE', callback, lifetime + 7 * 86400000)
-    call('ZADD', P .. 'callbacks', now + group.timeout, record.id)
+    call('ZADD', P .. 'callbacks', deadline, record.id)
   end
 end
 
@@ -130,15 +146,16 @@ end
 local verdicts = {}
 for position, group in ipairs(args.groups) do
   local entries = next_values(2 * group.entries)
-  local header = group.record and next_value()
-  local errors = group.record and next_values(#group.record.failed)
+  local records, values = group.records or {}, {}
+  for at, record in ipairs(records) do values[at] = next_values(1 + #record.failed) end
   local state = read_state(group)
   local verdict, detail = refusal(group, state)
   if verdict then
     delete_blobs(group.blobs)
   else
-    verdict, detail = 'queued', add_entries(group, state, entries)
-    if group.record then add_record(group, detail, header, errors) end
+    local ids = add_entries(group, state, entries)
+    for at, record in ipairs(records) do add_record(group, record, ids, values[at]) end
+    verdict, detail = 'queued', table.concat(ids, ' ')
   end
   verdicts[position] = {verdict, tostring(detail)}
 end

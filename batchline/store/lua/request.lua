@@ -1,26 +1,37 @@
--- Reports on a stored request, after closing it if it is cancelled or overdue.
+-- Reports on stored requests, after closing those that are cancelled or overdue.
 --
--- Returns {open items, milliseconds left, size in bytes}, or nil if the owner has no such request.
--- While items are open, a `watcher` is registered to hear of the end, and gets 0 as the size.
+-- For each look it returns {open items, milliseconds left, size in bytes, values}, or nil if the
+-- owner has no such request. `values` are the header and each item's result, if they are small.
+-- While items are open, a `watcher` is registered to hear of the end, and gets no size or values.
 
 --#include lib/stored_requests.lua
+--#include lib/volatile.lua
 
-local key = P .. 'request:' .. args.id
-local request = call('HMGET', key, 'owner', 'deadline')
-if request[1] ~= args.owner then return nil end
+-- A larger request is read by its caller, who first reserves the memory.
+local SMALL_BYTES, SMALL_ITEMS = 2^14, 1000
 
-local left = request[2] - now
-if left <= 0 then
-  close_request(args.id, 'deadline_exceeded')
-elseif args.cancel then
-  close_request(args.id, 'cancelled')
+local function look(id, owner, watcher, cancel)
+  local key = P .. 'request:' .. id
+  local request = call('HMGET', key, 'owner', 'deadline', 'open', 'count')
+  if request[1] ~= owner then return false end
+
+  local left, open, items = request[2] - now, tonumber(request[3]), tonumber(request[4])
+  if open > 0 and (left <= 0 or cancel) then
+    close_request(id, left <= 0 and 'deadline_exceeded' or 'cancelled')
+    open = 0
+  end
+  if open > 0 and watcher then
+    volatile('SADD', key .. ':watchers', watcher)
+    volatile('PEXPIRE', key .. ':watchers', '10000')
+    return {open, left, 0, false}
+  end
+  local fields, size = {'header'}, 0
+  for index = 1, items do fields[index + 1] = whole(index - 1) end
+  for _, field in ipairs(fields) do size = size + call('HSTRLEN', key, field) end
+  local small = size <= SMALL_BYTES and items <= SMALL_ITEMS
+  return {open, left, size, small and call('HMGET', key, unpack(fields))}
 end
-local open = tonumber(call('HGET', key, 'open'))
-if open > 0 and args.watcher then
-  call('SADD', key .. ':watchers', args.watcher)
-  call('PEXPIRE', key .. ':watchers', 10000)
-  return {open, left, 0}
-end
-local size = 0
-for _, field in ipairs(call('HKEYS', key)) do size = size + call('HSTRLEN', key, field) end
-return {open, left, size}
+
+local reports = {}
+for at, asked in ipairs(args) do reports[at] = look(unpack(asked)) end
+return reports

@@ -3,6 +3,4 @@
 
 --#include lib/stored_requests.lua
 
-for _, stored in ipairs(args.stored) do
-  store_results(stored[1], stored[2], stored[3], next_value)
-end
+store_results(args.stored, next_value)

@@ -3,10 +3,13 @@
 A trip through Redis and a worker costs about the same for one request as for thirty. Requests from
 every protocol, and pipelines' steps, meet here once they are checked. Each keeps its own id, by
 which a worker gives it its results and errors, and by which it is cancelled.
+
+Stored requests are admitted together too. Each keeps entries of its own, which end with it.
 """
 
 import time
 from collections.abc import Hashable, Sequence
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -17,7 +20,7 @@ from batchline.core.data.parameters import parameters_key
 from batchline.store.queue import messages
 from batchline.store.queue.messages import EntryPart
 from batchline.store.queue.shared_blobs import SharedBlob
-from batchline.store.queue.submissions import StorageRecord, Submission, shared_items
+from batchline.store.queue.submissions import Submission, shared_items
 
 # An entry takes no further request once it is this large, since a script copies it.
 _SHARED_BYTES = 2**18
@@ -48,8 +51,9 @@ def merge(submissions: Sequence[Submission]) -> list["SubmissionGroup"]:
     """Group the submissions that can be admitted together: those of one API key to one queue."""
     alike: dict[Hashable, list[Submission]] = {}
     for s in submissions:
-        if not (s.record or s.blobs or s.ids):
-            kind: Hashable = id(s.version), s.lane, s.key, s.epoch, s.rate, s.ignores_memory_limit
+        if not (s.blobs or s.ids):
+            limits = s.epoch, s.rate, s.ignores_memory_limit
+            kind: Hashable = id(s.version), s.lane, s.key, limits, s.record is None
         else:
             kind = s.id
         if kind in alike:
@@ -109,7 +113,7 @@ class SubmissionGroup:
             "timeout": self._ms_until(min([each.deadline for each in self.submissions])),
             "entries": len(self._entries),
             "blobs": "" if first.shared_blobs else " ".join(first.blobs),
-            "record": first.record is not None and _record(first, first.record, values),
+            "records": first.record is not None and self._records(values),
         }
 
     def queued(self, entry_ids: Sequence[str]) -> None:
@@ -117,6 +121,15 @@ class SubmissionGroup:
         for entry_id, entry in zip(entry_ids, self._entries, strict=True):
             for submission in entry.owners:
                 submission.entry_ids.append(entry_id)
+
+    def _records(self, values: list[bytes]) -> list[dict[str, Any]]:
+        """Describe the stored requests. Each has the entries `first` to `last`, counted from 1."""
+        records, last = [], 0
+        for submission, own in groupby(self._entries, lambda entry: entry.owners[0]):
+            first, last = last + 1, last + len(list(own))
+            place = {"first": first, "last": last, "timeout": self._ms_until(submission.deadline)}
+            records.append(_record(submission, values) | place)
+        return records
 
     def _add_packed(self, submission: Submission) -> None:
         """Add a request that has packed its own parts. Only its small ones share an entry."""
@@ -182,14 +195,16 @@ def _state(entry: _NewEntry, reply_address: str) -> _NewEntryState:
     return state
 
 
-def _record(submission: Submission, record: StorageRecord, values: list[bytes]) -> dict[str, Any]:
-    errors = submission.items.errors
+def _record(submission: Submission, values: list[bytes]) -> dict[str, Any]:
+    record, errors = submission.record, submission.items.errors
+    assert record
     values.append(record.header)
     for index, error in errors.items():
         values.append(messages.encode_outcomes([messages.failed("", [index], error)]))
     return {
         "id": submission.id,
         "count": submission.items.count,
+        "open": len(submission.open),
         "failed": list(errors),
         "keep": record.keep_ms,
         "idempotency": record.idempotency,

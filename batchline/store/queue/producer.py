@@ -165,7 +165,8 @@ class _ProducerConnection:
             if verdict == b"queued":
                 group.queued(detail.decode().split())
                 if group.submissions[0].record:
-                    group.submissions[0].finish()
+                    for submission in group.submissions:
+                        submission.finish()
             elif len(group.submissions) > 1 and verdict not in (b"stale", b"memory"):
                 undecided += group.submissions
             else:

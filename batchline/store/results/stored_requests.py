@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
-from typing import Literal
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import redis.asyncio
@@ -16,9 +17,12 @@ from batchline.store import keys
 from batchline.store.queue import messages
 from batchline.store.queue.replies import ReplyListener
 from batchline.store.scripts import REQUEST, TAKE_FOR_LOG
+from batchline.store.shared_calls import SharedCalls
 
 # A watcher's registration lasts 10 s in Redis.
 _REWATCH_SECONDS = 5
+# The most requests in one call, which holds up all others.
+_MOST_LOOKS = 256
 
 OVERDUE = DeadlineExceeded(
     "no result by the request's deadline; "
@@ -45,13 +49,36 @@ class StoredHeader(msgspec.Struct):
     log_excludes: tuple[str, ...] = ()
 
 
+class Look(NamedTuple):
+    """What `request.lua` is asked about one request. `watcher` is a web process's address."""
+
+    id: str
+    owner: str
+    watcher: str | Literal[False] = False
+    cancel: bool = False
+
+
+class _Seen(NamedTuple):
+    """What `request.lua` reports of one request."""
+
+    open_items: int
+    left_ms: int
+    size: int
+    values: list[bytes | None] | None
+
+
 class StoredRequests:
-    """Gives a web process access to stored requests, whichever process queued them."""
+    """Gives a web process access to stored requests, whichever process queued them.
+
+    Callers that arrive together share their calls to Redis.
+    """
 
     def __init__(self, client: redis.asyncio.Redis, listener: ReplyListener) -> None:
         self._client = client
         self._listener = listener
         self._stopping = False
+        self._looks = SharedCalls(partial(REQUEST.run_async, client), _MOST_LOOKS)
+        self._finds: SharedCalls[str, Any] = SharedCalls(client.mget)
 
     async def wait(
         self,
@@ -59,8 +86,8 @@ class StoredRequests:
         owner: str,
         seconds: float = 0,
         gone: Callable[[], Awaitable[object]] | None = None,
-    ) -> bool:
-        """Wait up to `seconds`, and return whether the request has ended.
+    ) -> tuple[StoredHeader, Items]:
+        """Wait up to `seconds` for the request to end. Return its header and its results so far.
 
         An overdue request is closed. The wait is cut short when `gone` returns, and by
         `stop_waiting`. Raises NotFound unless `owner` has such a request.
@@ -73,11 +100,12 @@ class StoredRequests:
             while True:
                 patience = 0 if self._stopping or hung_up.done() else until - time.monotonic()
                 watcher = patience > 0 and self._listener.address
-                open_items, left_ms = await self._look(request_id, owner, watcher=watcher)
-                if not open_items or not watcher:
-                    return not open_items
+                seen = await self._look(Look(request_id, owner, watcher))
+                if not seen.open_items or not watcher:
+                    return await self._read(request_id, seen)
+                seconds = min(patience, seen.left_ms / 1000, _REWATCH_SECONDS)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(min(patience, left_ms / 1000, _REWATCH_SECONDS)):
+                    async with asyncio.timeout(seconds):
                         await ended.wait()
                 ended.clear()
 
@@ -88,32 +116,31 @@ class StoredRequests:
 
     async def find(self, idempotency: str) -> list[str]:
         """Return the id and the digest of the request with this idempotency key, or []."""
-        found: bytes | None = await self._client.get(keys.idempotency(idempotency))  # type: ignore[assignment]
+        found: bytes | None = await self._finds.ask(keys.idempotency(idempotency))
         return (found or b"").decode().split()
 
-    async def cancel(self, request_id: str, owner: str) -> None:
-        """End the request's open items as cancelled. Results that it has already stay."""
-        await self._look(request_id, owner, cancel=True)
+    async def cancel(self, request_id: str, owner: str) -> tuple[StoredHeader, Items]:
+        """End the request's open items as cancelled, and return what `wait` does."""
+        return await self._read(request_id, await self._look(Look(request_id, owner, cancel=True)))
 
-    async def read(self, request_id: str) -> tuple[StoredHeader, Items]:
-        """Return the header and the results so far.
+    async def _look(self, look: Look) -> _Seen:
+        # What Redis cannot parse would fail the looks of other callers too.
+        if not (look.id.isascii() and look.id.isalnum()):
+            raise _unknown()
+        if (found := await self._looks.ask(look)) is None:
+            raise _unknown()
+        return _Seen(*found)
 
-        Call `wait` or `cancel` first: they check the owner and reserve memory, and this does not.
-        """
-        fields: dict[bytes, bytes] = await self._client.hgetall(keys.request(request_id))  # type: ignore[assignment]
-        if not fields:
+    async def _read(self, request_id: str, seen: _Seen) -> tuple[StoredHeader, Items]:
+        reserved().expect(seen.size)
+        fields: Any
+        if seen.values:
+            header, *results = seen.values
+            fields = {b"%d" % index: result for index, result in enumerate(results) if result}
+            fields[b"header"] = header
+        elif not (fields := await self._client.hgetall(keys.request(request_id))):
             raise _unknown()
         return decode_request(fields)
-
-    async def _look(self, request_id: str, owner: str, **options: object) -> tuple[int, int]:
-        if not request_id.isalnum():
-            raise _unknown()
-        found = await REQUEST.run_async(self._client, {"id": request_id, "owner": owner, **options})
-        if found is None:
-            raise _unknown()
-        open_items, left_ms, size = found
-        reserved().expect(size)
-        return open_items, left_ms
 
 
 def take_for_log(

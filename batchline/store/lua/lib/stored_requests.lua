@@ -3,7 +3,9 @@
 --#include lib/counters.lua
 --#include lib/drop.lua
 --#include lib/failure_log.lua
+--#include lib/pieces.lua
 --#include lib/replies.lua
+--#include lib/volatile.lua
 
 -- The limit on all the results of one request. queue/messages.py has the same value.
 local MAX_RESULT_BYTES = 500 * 2^20
@@ -17,34 +19,69 @@ local function log_stored_failure(id, request, indexes, code, result)
   })
 end
 
--- Stores a result for each item that has none: the first result wins. With the last item, it tells
--- the request's watchers and makes its callback due. Nothing else writes a queued item's result.
-local function store_results(id, indexes, outcome, next_result)
+-- Stores a result for each of these items that has none: the first result wins. Returns the
+-- request's fields, the outcome, the number of results stored and whether they were its last.
+local function store_items(id, indexes, outcome, next_result)
   local key = P .. 'request:' .. id
   local request = call('HMGET', key, 'open', 'version', 'keep', 'idempotency', 'owner', 'callback',
-    'bytes')
+    'bytes', 'count')
   local open, bytes = tonumber(request[1]) or 0, tonumber(request[7]) or 0
-  local results, won, result = {}, {}
+  local results, won, fields, result = {}, {}, {}
   for at = 1, #indexes do
     results[at] = next_result()
     bytes = bytes + #results[at]
   end
+  if open == 0 then return end
   if outcome == 'ok' and bytes > MAX_RESULT_BYTES then outcome, results = 'invalid_output', {} end
+  local all_open = request[1] == request[8]
   for at, index in ipairs(indexes) do
+    local field = whole(index)
     result = results[at] or '!too_large'
-    if open > 0 and call('HSETNX', key, index, result) == 1 then won[#won + 1] = index end
+    if all_open or call('HEXISTS', key, field) == 0 then
+      won[#won + 1], fields[#fields + 1], fields[#fields + 2] = index, field, result
+    end
   end
   if #won == 0 then return end
-  if outcome == 'ok' and open > #won then call('HSET', key, 'bytes', whole(bytes)) end
+  open = open - #won
+  fields[#fields + 1], fields[#fields + 2] = 'open', whole(open)
+  if outcome == 'ok' and open > 0 then
+    fields[#fields + 1], fields[#fields + 2] = 'bytes', whole(bytes)
+  end
+  in_pieces(call, 'HSET', key, fields)
   if outcome ~= 'ok' then log_stored_failure(id, request, won, outcome, result) end
-  count(request[2], {['items:' .. outcome] = #won})
   if request[6] then call('HINCRBY', P .. 'callback:' .. id, 'items:' .. outcome, #won) end
-  if call('HINCRBY', key, 'open', -#won) > 0 then return end
+  return request, outcome, #won, open == 0
+end
+
+-- Starts the time for which an ended request is kept, and makes its callback due. Returns the
+-- addresses of its watchers.
+local function end_request(id, request)
+  local key = P .. 'request:' .. id
   if request[6] then call('ZADD', P .. 'callbacks', now, id) end
   call('PEXPIRE', key, request[3])
   if request[4] ~= '' then call('PEXPIRE', P .. 'idempotency:' .. request[4], request[3]) end
-  for _, address in ipairs(call('SMEMBERS', key .. ':watchers')) do send_reply(address, '!' .. id) end
-  call('DEL', key .. ':watchers')
+  return volatile('SPOP', key .. ':watchers', '1000000')
+end
+
+-- Stores results, counts them, and tells the watchers of the requests that they end. Each of
+-- `stored` is {id, indexes, outcome}. Nothing else writes a queued item's result.
+local function store_results(stored, next_result)
+  local counts, notices = {}, {}
+  for _, each in ipairs(stored) do
+    local id = each[1]
+    local request, outcome, items, ended = store_items(id, each[2], each[3], next_result)
+    if request then
+      local version, field = request[2], 'items:' .. outcome
+      local amounts = counts[version] or {}
+      counts[version], amounts[field] = amounts, (amounts[field] or 0) + items
+    end
+    for _, address in ipairs(ended and end_request(id, request) or {}) do
+      notices[address] = notices[address] or {}
+      table.insert(notices[address], '!' .. id)
+    end
+  end
+  for version, amounts in pairs(counts) do count(version, amounts) end
+  for address, messages in pairs(notices) do send_replies(address, messages) end
 end
 
 -- Ends every open item with the error `code`, and takes the request out of its queue.
@@ -53,6 +90,6 @@ local function close_request(id, code)
   if not request[1] or request[4] == '0' then return end
   local indexes = {}
   for index = 1, tonumber(request[1]) do indexes[index] = index - 1 end
-  store_results(id, indexes, code, function() return '!' .. code end)
+  store_results({{id, indexes, code}}, function() return '!' .. code end)
   for entry in string.gmatch(request[3], '%S+') do drop_entry(request[2], entry) end
 end
