@@ -19,6 +19,7 @@ from batchline.core.errors import BadRequest, BatchlineError, Forbidden, NotFoun
 from batchline.core.releases.policies import ROUTING_HEADER
 from batchline.core.request_ids import REQUEST_ID_HEADER
 from batchline.core.versions import Version
+from batchline.path_prefix import prefixed
 from batchline.store.results.stored_requests import StoredHeader
 from inference.api.bodies import read_body
 from inference.api.serializers import InferenceSerializer
@@ -174,7 +175,7 @@ class SubmitView(NativeView):
             if not answer.checked.items.blocks:
                 return answered(answer)
             id = answer.id
-        headers = {"Location": f"/api/v1/requests/{id}", REQUEST_ID_HEADER: id}
+        headers = {"Location": prefixed(f"/api/v1/requests/{id}"), REQUEST_ID_HEADER: id}
         return Payload({"id": id, "status": "pending"}, 202, headers=headers)
 
 

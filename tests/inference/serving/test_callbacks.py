@@ -113,7 +113,8 @@ def test_a_long_poll_ends_when_its_caller_hangs_up(stack, probe):
 
         def looked_for_the_last_time():
             command = monitor.next_command()["command"]
-            return location.rpartition("/")[2] in command and '"watcher":false' in command
+            # The end of a `Look` with no watcher.
+            return location.rpartition("/")[2] in command and ",false,false]" in command
 
         wait_until(looked_for_the_last_time, interval=0)
 
