@@ -38,7 +38,7 @@ first = find_version(Ref("tiny", 1))
 proof = Proof.objects.get(version=first)
 with transaction.atomic():
     for name in {names}:
-        copy = publish.add_version(name, first.artifact, first.config, False, "benchmark", None)
+        copy = publish.add_version(name, first.artifact, first.config, False, "benchmark")
         publish.mark_ready(copy, first.config, first.inspection)
         proof.version = copy
         proof.save(force_insert=True)

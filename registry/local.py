@@ -40,6 +40,7 @@ from registry.releases import (
 )
 from registry.releases.consequences import Action
 from registry.sources import prepare
+from registry.teams import teams
 from registry.versions import edits, import_records, optimizations, publish, samples
 from registry.versions.lineage import lineage_of
 from registry.versions.logs import read_log
@@ -65,8 +66,8 @@ class LocalRegistry(Registry):
     def model(self, name: str) -> Data:
         return dict(describe.describe_model(find_model(name)))
 
-    def create_model(self, name: str) -> Data:
-        return dict(describe.describe_model(publish.create_model(name)))
+    def create_model(self, name: str, team: str = "") -> Data:
+        return dict(describe.describe_model(publish.create_model(name, team=team)))
 
     def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
         model = edits.edit_model(find_model(name), edited_by=self._who, **changes)
@@ -262,6 +263,21 @@ class LocalRegistry(Registry):
         row = history.find_move(find_model(name), move)
         approvals.VERDICTS[verdict](row, self._who, comment)
         return _outcome(row) if verdict == "approve" else dict(describe.describe_move(row))
+
+    def teams(self) -> list[Data]:
+        return [dict(teams.describe_team(row)) for row in teams.list_teams()]
+
+    def create_team(self, name: str) -> Data:
+        return dict(teams.describe_team(teams.create_team(name)))
+
+    def edit_team(
+        self, name: str, add_members: Sequence[str] = (), remove_members: Sequence[str] = ()
+    ) -> Data:
+        teams.change_members(team := teams.find_team(name), add_members, remove_members)
+        return dict(teams.describe_team(team))
+
+    def delete_team(self, name: str) -> None:
+        teams.delete_team(teams.find_team(name))
 
     def keys(self, revoked: bool = False) -> list[Data]:
         return [dict(describe.describe_key(row)) for row in listing.keys(revoked)]

@@ -11,6 +11,8 @@ from batchline.cli._registry import open_registry
 _models = click.option(
     "--model", "models", multiple=True, metavar="M", help="Only this model; repeatable."
 )
+_team = click.option("--team", metavar="TEAM", help="Let it reach this team's models.")
+_all_teams = click.option("--all-teams", is_flag=True, help="Let it reach every team's models.")
 _rate = click.option(
     "--rate", type=click.IntRange(min=1), metavar="N", help="Requests a second, at most."
 )
@@ -42,6 +44,8 @@ def command() -> None:
     help="A manage key can also predict.",
 )
 @_models
+@_team
+@_all_teams
 @click.option("--signing", is_flag=True, help="Make a token for signed EAS requests to one model.")
 @_rate
 @_expires
@@ -53,6 +57,8 @@ def create(
     name: str,
     scope: str,
     models: tuple[str, ...],
+    team: str | None,
+    all_teams: bool,
     signing: bool,
     rate: int | None,
     expires: datetime | None,
@@ -76,6 +82,7 @@ def create(
         expires_at=expires,
         may_trust_code=may_trust_code,
         **_records.given(may_approve=may_approve, may_read_log=may_read_log, owner=owner),
+        **_records.given(team=team, all_teams=all_teams),
     )
     click.echo(created["key"])
 
@@ -90,13 +97,18 @@ def list_(revoked: bool, as_json: bool) -> None:
     Example:
       batchline key list
     """
+    keys = open_registry().keys(revoked)
     fields = "name status scope models rate expires_at last_used_at owner"
-    _records.show(open_registry().keys(revoked), fields, as_json, "No keys.")
+    fields += "".join(f" {f}" for f in ("team", "all_teams") if any(key.get(f) for key in keys))
+    _records.show(keys, fields, as_json, "No keys.")
 
 
 @command.command()
 @click.argument("name")
 @_models
+@_team
+@_all_teams
+@click.option("--no-team", is_flag=True, help="Let it reach only the models that have no team.")
 @_rate
 @_expires
 @click.option(
@@ -108,6 +120,9 @@ def list_(revoked: bool, as_json: bool) -> None:
 def edit(
     name: str,
     models: tuple[str, ...],
+    team: str | None,
+    all_teams: bool,
+    no_team: bool,
     rate: int | None,
     expires: datetime | None,
     lift: tuple[str, ...],
@@ -125,6 +140,10 @@ def edit(
     }
     changes = dict(none[limit] for limit in lift)
     changes |= _records.given(models=models or None, rate=rate, expires_at=expires)
+    if bool(team) + all_teams + no_team > 1:
+        raise click.UsageError("give only one of --team, --all-teams and --no-team")
+    if team or all_teams or no_team:
+        changes |= {"team": team, "all_teams": all_teams}
     open_registry().edit_key(name, **changes)
 
 

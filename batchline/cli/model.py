@@ -24,10 +24,12 @@ def list_(tags: tuple[str, ...], as_json: bool) -> None:
 
     \b
     Example:
-      batchline model list --tag team=search
+      batchline model list --tag stage=beta
     """
     models = open_registry().models(tags)
-    _records.show(models, "name aliases tags other_names", as_json, "No models.")
+    fields = "name aliases tags other_names"
+    fields += "".join(f" {f}" for f in ("team", "shared_with") if any(m.get(f) for m in models))
+    _records.show(models, fields, as_json, "No models.")
 
 
 @command.command()
@@ -37,6 +39,11 @@ def list_(tags: tuple[str, ...], as_json: bool) -> None:
 @_records.untag
 @click.option("--add-name", multiple=True, metavar="OTHER", help="Add an other name; repeatable.")
 @click.option("--remove-name", multiple=True, metavar="OTHER", help="Remove one; repeatable.")
+@click.option("--team", metavar="TEAM", help="Give the model to this team; '' is none.")
+@click.option(
+    "--share-with", multiple=True, metavar="TEAM", help="Let its pipelines call this; repeatable."
+)
+@click.option("--unshare", multiple=True, metavar="TEAM", help="End that, at once; repeatable.")
 def edit(
     name: str,
     description: str | None,
@@ -44,21 +51,34 @@ def edit(
     untag: tuple[str, ...],
     add_name: tuple[str, ...],
     remove_name: tuple[str, ...],
+    team: str | None,
+    share_with: tuple[str, ...],
+    unshare: tuple[str, ...],
 ) -> None:
-    """Change the description, the tags or the other names of the model NAME.
+    """Change the description, the tags, the other names or the team of the model NAME.
 
     The routes of OpenAI, Cohere, vLLM and TEI also find a model by its other names.
 
     \b
     Example:
-      batchline model edit iris --tag team=search
+      batchline model edit iris --tag stage=beta
+      batchline model edit iris --team search --share-with shop
       batchline model edit embed --add-name sentence-transformers/all-MiniLM-L6-v2
     """
-    names = _records.given(
+    changes = _records.given(
         add_other_names=list(add_name) or None, remove_other_names=list(remove_name) or None
     )
     tags = _records.tag_changes(tag, untag)
-    open_registry().edit_model(name, description=description, tags=tags, **names)
+    registry = open_registry()
+    if team is not None:
+        changes["team"] = team
+    if share_with or unshare:
+        now = registry.model(name)
+        kept = now["shared_with"] if team in (None, now["team"]) else []
+        if unknown := set(unshare) - set(now["shared_with"]):
+            raise click.ClickException(f"{name} is not shared with {min(unknown)}")
+        changes["shared_with"] = sorted({*kept, *share_with} - set(unshare))
+    registry.edit_model(name, description=description, tags=tags, **changes)
 
 
 @command.command()

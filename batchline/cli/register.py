@@ -39,6 +39,7 @@ from batchline.core.names import check_name
     is_flag=True,
     help="If a version was registered with the same files and config, use that one.",
 )
+@click.option("--team", metavar="TEAM", help="The team of a new model. By default, the key's.")
 @click.option("--alias", metavar="A", help="Move this alias to the version once it is ready.")
 @_moves.reason
 @_moves.allow_breaking
@@ -60,6 +61,7 @@ def command(
     tag: tuple[str, ...],
     description: str | None,
     if_changed: bool,
+    team: str | None,
     alias: str | None,
     reason: str,
     allow_breaking: bool,
@@ -115,6 +117,7 @@ def command(
                 registration=Registration(
                     **metadata,
                     if_changed=if_changed,
+                    team=team or "",
                     inferred=inferred,
                     sample=sample and for_config(sample, prepared.config),
                 ),

@@ -196,6 +196,7 @@ class AsyncClient(ManagementCalls):
         tags: Mapping[str, Any] | None = None,
         description: str | None = None,
         if_changed: bool = False,
+        team: str = "",
         alias: str | None = None,
         reason: str = "",
         allow_breaking: bool = False,
@@ -211,12 +212,14 @@ class AsyncClient(ManagementCalls):
 
         With `if_changed`, a version that was registered with the same files and config is returned
         instead. It gets the metrics, params, tags, description and alias.
+
+        A new model gets the key's team, unless a key that reaches all teams names a `team`.
         """
         if alias is not None:
             check_name(alias, "alias")
         connection = self._connection
         metadata = plain_metadata(description, tags, metrics, params)
-        registration = Registration(**metadata, if_changed=if_changed)
+        registration = Registration(**metadata, if_changed=if_changed, team=team)
         send = partial(
             send_version,
             connection.blocking,

@@ -30,6 +30,10 @@ class ModelEdit(TypedDict, total=False):
     tags: Mapping[str, str | None]
     add_other_names: list[str]
     remove_other_names: list[str]
+    # An empty name is no team.
+    team: str | None
+    # The teams whose pipelines may call the model, in place of those that may now.
+    shared_with: list[str] | None
 
 
 class VersionEdit(TypedDict, total=False):
@@ -70,6 +74,8 @@ class KeyLimits(TypedDict, total=False):
     """The limits of an API key. None, or no models, means no limit."""
 
     models: Sequence[str]
+    team: str | None
+    all_teams: bool
     rate: int | None
     expires_at: datetime | None
 
@@ -95,7 +101,8 @@ class Registry(Protocol):
     """Manages models, versions, aliases, API keys and webhooks.
 
     `LocalRegistry` and `RemoteRegistry` implement it, return the same data, and raise the same
-    BatchlineErrors. `name` is a model's, except in the calls for keys and webhooks. A call that
+    BatchlineErrors. `name` is a model's, except in the calls for teams, keys and webhooks.
+    A call that
     returns a move first waits until the move is live or awaits approval.
     """
 
@@ -105,11 +112,11 @@ class Registry(Protocol):
     def model(self, name: str) -> Data:
         """Return a model with its description, tags, aliases and other names."""
 
-    def create_model(self, name: str) -> Data:
+    def create_model(self, name: str, team: str = "") -> Data:
         """Create a model that has no version yet. Raise Conflict if the name is taken."""
 
     def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
-        """Change a model's description, tags or other names, and return the model."""
+        """Change a model's description, tags, other names, team or sharing, and return it."""
 
     def name_changes(self, name: str) -> list[Data]:
         """List who gave a model its other names and who removed them, newest first."""
@@ -253,6 +260,20 @@ class Registry(Protocol):
 
     def forget_comparison(self, name: str, champion: str, challenger: str) -> None:
         """Delete a comparison, and the inputs that it kept."""
+
+    def teams(self) -> list[Data]:
+        """List the teams that are within reach, with their members."""
+
+    def create_team(self, name: str) -> Data:
+        """Create a team. A group of that name becomes the team, with its members."""
+
+    def edit_team(
+        self, name: str, add_members: Sequence[str] = (), remove_members: Sequence[str] = ()
+    ) -> Data:
+        """Add and remove a team's members, by their user names, and return the team."""
+
+    def delete_team(self, name: str) -> None:
+        """Delete a team that has no model and no key in use."""
 
     def keys(self, revoked: bool = False) -> list[Data]:
         """List the API keys that are not revoked, or else those that are."""

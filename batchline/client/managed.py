@@ -119,6 +119,11 @@ class ManagementCalls:
     feedback_file = _ManagementCall(feedback_file)
     quality = _ManagementCall(quality)
 
+    teams = _ManagementCall(RemoteRegistry.teams)
+    create_team = _ManagementCall(RemoteRegistry.create_team)
+    edit_team = _ManagementCall(RemoteRegistry.edit_team)
+    delete_team = _ManagementCall(RemoteRegistry.delete_team)
+
     keys = _ManagementCall(RemoteRegistry.keys)
     create_key = _ManagementCall(RemoteRegistry.create_key)
     edit_key = _ManagementCall(RemoteRegistry.edit_key)

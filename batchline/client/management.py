@@ -50,8 +50,8 @@ class RemoteRegistry(Registry):
     def model(self, name: str) -> Data:
         return dict(self._call("GET", _model(name)))
 
-    def create_model(self, name: str) -> Data:
-        return self._send("POST", "models", {"name": name})
+    def create_model(self, name: str, team: str = "") -> Data:
+        return self._send("POST", "models", {"name": name} | ({"team": team} if team else {}))
 
     def edit_model(self, name: str, **changes: Unpack[ModelEdit]) -> Data:
         tags = {"tags": plain_tags(changes["tags"])} if "tags" in changes else {}
@@ -217,6 +217,21 @@ class RemoteRegistry(Registry):
     def forget_comparison(self, name: str, champion: str, challenger: str) -> None:
         self._call("DELETE", _comparison(name, champion, challenger))
 
+    def teams(self) -> list[Data]:
+        return self._all("teams")
+
+    def create_team(self, name: str) -> Data:
+        return self._send("POST", "teams", {"name": name})
+
+    def edit_team(
+        self, name: str, add_members: Sequence[str] = (), remove_members: Sequence[str] = ()
+    ) -> Data:
+        changes = {"add_members": add_members, "remove_members": remove_members}
+        return self._send("PATCH", _team(name), changes)
+
+    def delete_team(self, name: str) -> None:
+        self._call("DELETE", _team(name))
+
     def keys(self, revoked: bool = False) -> list[Data]:
         return self._all("keys", revoked=revoked)
 
@@ -267,6 +282,10 @@ class RemoteRegistry(Registry):
             rows += page["results"]
             if not page["next"]:
                 return rows
+
+
+def _team(name: str) -> str:
+    return f"teams/{quote(name, safe='', errors='replace')}"
 
 
 def _key(name: str) -> str:

@@ -57,6 +57,8 @@ class Registration(VersionMetadata, frozen=True):
     number: Annotated[int, Meta(ge=1, le=MAX_CHOSEN_NUMBER)] | None = None
     # Refuse the files unless they have this digest, as `sha256:…`.
     digest: Annotated[str, Meta(max_length=100)] = ""
+    # The team of the model, if it is new. By default, that of whoever registers it.
+    team: Annotated[str, Meta(max_length=150)] = ""
     # What is kept of the example.
     sample: TrainingSample | None = None
     # The config's settings that the user did not choose. The next version does not start from them.

@@ -18,15 +18,17 @@ from inference.observability.failed_items import (
     look_up,
     recent_failures,
 )
+from inference.observability.traffic import MaySee
 from registry.admin.pages import page, render, url_of
 from registry.admin_site import VIEW_MODELS
 from registry.models import ApiKey, Delivery, ModelVersion, RegisteredModel
 from registry.models.fields import storable
+from registry.teams.reach import reach_of
 
 admin.site.index_template = "admin/inference/home.html"
 
 
-@page("failures/", "failures", VIEW_MODELS)
+@page("failures/", "failures", VIEW_MODELS, filters=True)
 def all_failures(request: HttpRequest) -> HttpResponse:
     return render(request, "admin/inference/failures.html", "Failed items", **_listed(request, ""))
 
@@ -38,7 +40,7 @@ def model_failures(request: HttpRequest, pk: int) -> HttpResponse:
     return render(request, "admin/inference/failures.html", "Failed items", **context)
 
 
-@page("lookup/", "lookup", VIEW_MODELS)
+@page("lookup/", "lookup", VIEW_MODELS, filters=True)
 def request_page(request: HttpRequest) -> HttpResponse:
     """Show the request that has an id, or go to the job, delivery or key that has it."""
     typed = request.GET.get("id", "").strip()
@@ -50,7 +52,8 @@ def request_page(request: HttpRequest) -> HttpResponse:
         if row := _row_with_id(request, request_id, Job, ApiKey):
             return redirect(url_of(row))
         if typed:
-            record = context["record"] = _look_up(request_id, storable(typed), in_log)
+            may_see = reach_of(request.user).may_use
+            record = context["record"] = _look_up(request_id, storable(typed), may_see, in_log)
             versions = ModelVersion.objects.filter(model__name=record["model"])
             context["version"] = versions.filter(number=record["version"]).first()
     except NotFound as error:
@@ -63,14 +66,14 @@ def request_page(request: HttpRequest) -> HttpResponse:
     return render(request, "admin/inference/lookup.html", "Look up", **context)
 
 
-def _look_up(request_id: str, typed: str, in_log: bool) -> RequestRecord:
+def _look_up(request_id: str, typed: str, may_see: MaySee, in_log: bool) -> RequestRecord:
     """Look up a request's id or, failing that, an item's own id, which must be as it was typed."""
     try:
-        return look_up(request_id, in_log=in_log)
+        return look_up(request_id, may_see, in_log)
     except NotFound:
         if not in_log or typed == request_id:
             raise
-    return look_up(typed, in_log=True)
+    return look_up(typed, may_see, in_log=True)
 
 
 def _row_with_id(request: HttpRequest, id: str, *tables: type[Model]) -> Model | None:
@@ -88,9 +91,9 @@ def _row_with_id(request: HttpRequest, id: str, *tables: type[Model]) -> Model |
 
 
 def _listed(request: HttpRequest, model: str) -> dict[str, Any]:
-    code = request.GET.get("code", "")
+    code, may_see = request.GET.get("code", ""), reach_of(request.user).may_use
     try:
-        failures = recent_failures(model=model, code=code)
-        return {"failures": failures, "code": code, "codes": failing_codes(model)}
+        failures = recent_failures(may_see, model, code)
+        return {"failures": failures, "code": code, "codes": failing_codes(may_see, model)}
     except REDIS_ERRORS as error:
         return {"trouble": unavailable(error)}

@@ -12,6 +12,7 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 
 from batchline.core.errors import BatchlineError
+from batchline.core.names import parse_ref
 from inference.admin.job_form import StartJobForm, in_form_words, initial_of, uploads_of
 from inference.jobs import lifecycle
 from inference.jobs.describe import expiry_of, why_it_waits
@@ -21,6 +22,7 @@ from inference.models import Job
 from registry.admin.pages import Pages, badge, moment, one_line, require, url_of, who
 from registry.models import Alias
 from registry.queries.search import RefFields
+from registry.teams.reach import reach_of
 
 _FAILED_ROWS_A_PAGE = 50
 
@@ -29,6 +31,7 @@ _FAILED_ROWS_A_PAGE = 50
 class JobPages(Pages[Job]):
     """Lists, starts, shows, cancels, retries and deletes jobs, and downloads their results."""
 
+    model_name_field = "model_name"
     list_title = "Jobs"
     list_display = ["job", "state", "version", "file", "progress", "failed", "by", "created"]
     list_filter = ["status", "model_name"]
@@ -60,7 +63,8 @@ class JobPages(Pages[Job]):
             else:
                 self.log_addition(request, job, "Started.")
                 return redirect(url_of(job))
-        aliases = Alias.objects.order_by("model__name", "name").values_list("model__name", "name")
+        rows = reach_of(request.user).filter(Alias.objects.order_by("model__name", "name"))
+        aliases = rows.values_list("model__name", "name")
         return self.render(
             request,
             "job_add",
@@ -159,6 +163,7 @@ class JobPages(Pages[Job]):
 def _start(request: HttpRequest, fields: dict[str, Any], earlier: Job | None) -> Job:
     """Create a job on the uploaded files or the address given, or else on `earlier`'s input."""
     ref, callback_url = fields.pop("model"), fields.pop("callback_url")
+    reach_of(request.user).check_model(parse_ref(ref).model)
     options, sent, maker = read_options(fields), uploads_of(request), lifecycle.Maker(who(request))
     if earlier and not (sent or options.input_url):
         return lifecycle.create_job_again(earlier, ref, options, maker, callback_url)

@@ -16,6 +16,7 @@ from batchline.core.names import LIVE, parse_ref
 from registry.admin.pages import page, render, url_of, who
 from registry.models import Alias, ModelVersion, RegisteredModel
 from registry.models.fields import storable
+from registry.teams.reach import reach_of
 from registry.versions.resolve import find_version
 
 # Workers and commands load the admin too. The views import the serving code only when called, so
@@ -38,7 +39,7 @@ def try_page(request: HttpRequest, ref: str) -> HttpResponse:
     if version.status != ModelVersion.Status.READY:
         messages.warning(request, f"{version} cannot be tried: its status is {version.status}.")
         return redirect(url_of(version))
-    samples = samples_of(version.snapshot())
+    samples = samples_of(version.snapshot(), reach_of(request.user).may_use)
     signature = version.inspection.caller_signature
     own = task_form(signature)
     chosen = request.GET.get("example", "" if own.task else "1")
@@ -77,7 +78,10 @@ def try_run(request: HttpRequest, ref: str) -> Any:
 
     # The form's fields are those of the version that the page was made for.
     version = _find(request.POST.get("version", ref))
-    _, example = _example(samples_of(version.snapshot()), request.POST.get("example", ""))
+    may_use = reach_of(request.user).may_use
+    if not may_use(version.model.name):
+        raise Http404
+    _, example = _example(samples_of(version.snapshot(), may_use), request.POST.get("example", ""))
     signature = version.inspection.caller_signature
     kind = task_form(signature) if request.POST.get("task") else TryForm
     form = kind(signature, example, request.POST, request.FILES)

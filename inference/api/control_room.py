@@ -94,7 +94,7 @@ class ControlRoomViewSet(ManagementViewSet):
         return Response(failed_items.look_up(id, self._may_see(), self.caller.may_read_log))
 
     def _may_see(self) -> traffic.MaySee:
-        return self.caller.may_use if self.caller.models else traffic.sees_all
+        return traffic.sees_all if self.caller.reach.everything else self.caller.may_use
 
     def _failures(self, model: str = "") -> Response:
         query = self.validated_query(FailuresQuerySerializer)

@@ -140,8 +140,7 @@ class JobViewSet(ManagementViewSet):
         return download(request._request, self._find(id))
 
     def _jobs(self) -> QuerySet[Job]:
-        jobs = Job.objects.filter(owner=self.caller.id)
-        return jobs.filter(model_name__in=self.caller.models) if self.caller.models else jobs
+        return self.caller.reach.filter(Job.objects.filter(owner=self.caller.id), "model_name")
 
     def _find(self, id: str) -> Job:
         job = self._jobs().filter(uid=id).first() if id.isalnum() else None

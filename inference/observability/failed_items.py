@@ -94,9 +94,10 @@ def recent_failures(
     ]
 
 
-def failing_codes(model: str = "") -> list[str]:
+def failing_codes(may_see: MaySee = sees_all, model: str = "") -> list[str]:
     """Return the error codes in the failure log, for one model or for all."""
-    return sorted({code for name, code in failing(shared_redis()) if model in ("", name)})
+    pairs = failing(shared_redis())
+    return sorted({code for name, code in pairs if model in ("", name) and may_see(name)})
 
 
 def look_up(request_id: str, may_see: MaySee = sees_all, in_log: bool = False) -> RequestRecord:

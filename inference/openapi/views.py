@@ -22,10 +22,11 @@ from batchline.core.errors import Forbidden
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
 from inference.http.routes import JSON, Reply, Request, Route
-from inference.observability.traffic import MaySee, sees_all
+from inference.observability.traffic import MaySee
 from inference.serving.auth import cached_caller, current_version
 from registry.api.errors import as_batchline_error
 from registry.auth.keys import bearer_token, find_caller
+from registry.teams.reach import reach_of
 from registry.versions.resolve import resolve
 
 
@@ -36,20 +37,20 @@ def _schema_readers_only(view: Callable[[HttpRequest, str, MaySee], HttpResponse
     @wraps(view)
     def guarded(request: HttpRequest) -> HttpResponse:
         ref, header = request.GET.get("model", ""), request.headers.get("Authorization", "")
-        may_see: MaySee = sees_all
         try:
             if request.user.is_staff:
                 if ref and not request.user.has_perm("registry.view_modelversion"):
                     raise Forbidden("you may not view versions")
+                reach = reach_of(request.user)
             elif not header and "text/html" in request.headers.get("Accept", ""):
                 return redirect_to_login(request.get_full_path())
             else:
                 caller = find_caller(bearer_token(header))
                 caller.check_current()
-                may_see = caller.may_use
-                if ref:
-                    caller.check_model(parse_ref(ref).model)
-            return view(request, ref, may_see)
+                reach = caller.reach
+            if ref:
+                reach.check_model(parse_ref(ref).model)
+            return view(request, ref, reach.may_use)
         except Exception as error:
             known = as_batchline_error(error)
             status, headers = STATUS[known.code], error_headers(known)

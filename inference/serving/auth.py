@@ -97,7 +97,7 @@ def known_pair(token: str, ref: str) -> tuple[Caller, Version] | None:
     if caller.expires_at:
         caller.check_current()
     version = registry_cache.peek(resolve, parsed)
-    if version is None or not caller.may_use(parsed.model):
+    if version is None or not caller.reach.may_use(parsed.model):
         return None
     return caller, version
 

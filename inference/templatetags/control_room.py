@@ -11,8 +11,9 @@ from batchline.store.telemetry.series import RINGS, Period
 from inference.admin.charts import charts
 from inference.observability.overview import overview
 from inference.observability.problems import Problem
-from inference.observability.traffic import series
+from inference.observability.traffic import sees_all, series
 from registry.models import RegisteredModel
+from registry.teams.reach import reach_of
 
 register = template.Library()
 
@@ -21,7 +22,8 @@ _MODELS_A_PAGE = 50
 
 @register.inclusion_tag("admin/inference/parts/overview.html", takes_context=True)
 def overview_panels(context: template.RequestContext) -> dict[str, Any]:
-    facts = overview()
+    reach = reach_of(context.request.user)
+    facts = overview(sees_all if reach.everything else reach.may_use)
     ids = dict(RegisteredModel.objects.values_list("name", "pk"))
     page = Paginator(facts["models"], _MODELS_A_PAGE).get_page(context.request.GET.get("page"))
     items = sum(model["traffic"]["items"] for model in facts["models"])

@@ -39,13 +39,14 @@ class DecisionForm(PageForm):
 class AliasPages(Pages[Alias]):
     """Lists and removes aliases. An alias's link leads to its model's page."""
 
+    model_name_field = "model__name"
     list_title = "Aliases"
     list_display = ["alias", "target", "protection"]
     search_fields = ["model__name", "name"]
     search_refs = RefFields("model__name", ["version__number"], ["name"])
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Alias]:
-        return Alias.brief()
+        return self.within_reach(request, Alias.brief())
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -88,6 +89,7 @@ class AliasPages(Pages[Alias]):
 class MovePages(ReadOnlyPages[AliasMove]):
     """Lists moves, and lets users approve, reject or withdraw one."""
 
+    model_name_field = "model__name"
     list_title = "Alias moves"
     list_display = ["moved", "change", "state", "by", "when", "why"]
     list_filter = ["status", "kind"]

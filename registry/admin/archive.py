@@ -16,6 +16,7 @@ from registry.queries.search import RefFields
 class ArchivePages(ReadOnlyPages[ArchivedMove]):
     """Lists archived moves, which are read-only."""
 
+    model_name_field = "model_name"
     list_title = "Moves of deleted models"
     list_display = ["moved", "change", "state", "by", "decided_by", "when", "why"]
     list_display_links = None

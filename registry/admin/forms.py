@@ -20,9 +20,12 @@ from batchline.core.errors import BatchlineError
 from batchline.core.metadata import parse_metric, parse_param, plain_metadata, write_value
 from batchline.core.names import NAME_RULE
 from registry.admin.edit_forms import Edits, Warns
+from registry.admin.team_fields import add_key_team_field, add_team_field
 from registry.auth.keys import DEFAULT_GRACE_HOURS
 from registry.models import ApiKey, RegisteredModel
 from registry.models.fields import validate_name
+from registry.teams.ownership import keys_that_lose
+from registry.teams.reach import EVERYTHING, Reach
 from registry.versions.tags import parse_tags
 from registry.versions.uploads import Upload
 
@@ -143,8 +146,10 @@ class UploadForm(ReadingFields, TrustForm):
     # These are folded away, under the others.
     example_options = ("keep_no_rows", *READING_OPTIONS)
 
-    def __init__(self, *args: Any, may_trust_code: bool, **options: Any) -> None:
+    def __init__(self, *args: Any, may_trust_code: bool, reach: Reach, **options: Any) -> None:
         super().__init__(*args, **options)
+        add_team_field(self, reach, "", "Only for a new model. A known one keeps its team.")
+        self.order_fields(["name", "team"])
         self.fields["source"].help_text += (
             " It must lie under one of the addresses in the server's BATCHLINE_ALLOWED_URLS."
             if settings.BATCHLINE_ALLOWED_URLS
@@ -250,14 +255,43 @@ class _Names(forms.Field):
 
 
 class ModelAboutForm(TagsForm):
-    """Edits a model's description, tags and other names."""
+    """Edits a model's description, tags and other names, and where there are teams, its team."""
 
     description = _Description("What it is for, and who looks after it")
     other_names = _Names(
         required=False,
         help_text="One a line. The routes of OpenAI, Cohere, vLLM and TEI also find it by these.",
     )
+    shared_with = _Names(
+        required=False,
+        widget=forms.Textarea({"rows": 2, "class": "code"}),
+        help_text="The teams whose pipelines may call it, one a line. Removing one stops those.",
+    )
     field_order = ["description"]
+
+    def __init__(self, *args: Any, model: RegisteredModel, reach: Reach, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._model = model
+        self.initial["team"] = model.team.name if model.team else ""
+        self.initial["shared_with"] = [team.name for team in model.shared_with.all()]
+        if reach.all_teams:
+            add_team_field(self, reach, "No team", "Only its members and keys reach the model.")
+        shared_with = self.fields.pop("shared_with")
+        if model.team or "team" in self.fields:
+            self.fields["shared_with"] = shared_with
+
+    def clean_team(self) -> str:
+        team: str = self.cleaned_data["team"]
+        if team == self.initial["team"]:
+            return team
+        now = f"the team {team}" if team else "everyone"
+        self.warn(f"{self._model} goes to {now}, with its jobs, logs, failures and history.")
+        if keys := keys_that_lose(self._model, team):
+            more = f" and {len(keys) - 10} more" if len(keys) > 10 else ""
+            self.warn(f"These keys then get 403 for it: {', '.join(keys[:10])}{more}.")
+        if self.initial["shared_with"] and "shared_with" not in self.changed_data:
+            self.warn("It is then shared with no other team.")
+        return team
 
 
 class MetadataForm(PageForm):
@@ -297,9 +331,13 @@ class ModelNamesField(forms.CharField):
 class ModelNamesForm(PageForm):
     """A form with a ModelNamesField called `models`. It warns of a new name that no model has."""
 
+    reach = EVERYTHING
+
     def clean_models(self) -> list[str]:
         names: list[str] = self.cleaned_data["models"]
-        known = set(RegisteredModel.objects.values_list("name", flat=True))
+        known = set(
+            self.reach.filter(RegisteredModel.objects.values_list("name", flat=True), "name")
+        )
         for name in sorted(set(names) - known - set(self.initial.get("models", ())))[:10]:
             validate_name(name)
             close = get_close_matches(name, known, 1)
@@ -326,6 +364,12 @@ class _KeyLimitFields(ModelNamesForm):
         help_text="A date and a time, in UTC. Leave it empty for never.",
     )
 
+    def __init__(self, *args: Any, reach: Reach, key: ApiKey | None = None, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.reach = reach
+        add_key_team_field(self, reach, key)
+        self.order_fields(["name", "scope", "team"])
+
     def clean_expires_at(self) -> datetime | None:
         time: datetime | None = self.cleaned_data["expires_at"]
         if time and time <= timezone.now() and time != self["expires_at"].initial:
@@ -334,7 +378,7 @@ class _KeyLimitFields(ModelNamesForm):
 
 
 class KeyLimitsForm(EditForm, _KeyLimitFields):
-    """Edits an API key's models, rate and expiry."""
+    """Edits an API key's team, models, rate and expiry."""
 
 
 class RotationForm(PageForm):

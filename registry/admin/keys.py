@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib import admin, messages
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern
@@ -11,19 +11,29 @@ from django.urls import URLPattern
 from batchline.core.errors import BatchlineError
 from registry.admin.forms import KeyForm, KeyLimitsForm, RotationForm
 from registry.admin.pages import Pages, badge, moment, require, url_of, who
+from registry.admin.team_fields import with_key_team
 from registry.auth import keys
-from registry.models import ApiKey
+from registry.models import ApiKey, Team
+from registry.teams.reach import reach_of
 
 
 @admin.register(ApiKey)
 class KeyPages(Pages[ApiKey]):
     """Lists, creates, limits, rotates and revokes API keys."""
 
+    is_divided = True
     list_title = "API keys"
     list_display = ["name", "state", "begins", "scope", "models", "limit", "expires", "last_used"]
     list_filter = ["scope"]
+    list_select_related = ["team"]
     ordering = [F("revoked_at").desc(nulls_first=True), "name"]
     search_fields = ["name", "prefix", "owner"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[ApiKey]:
+        return reach_of(request.user).filter_keys(super().get_queryset(request))
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        return [*self.list_display, *["team_name"] * Team.objects.exists()]
 
     def get_urls(self) -> list[URLPattern]:
         own = self.route("rotate", self.rotate_view), self.route("revoke", self.revoke_view)
@@ -36,7 +46,8 @@ class KeyPages(Pages[ApiKey]):
         self, request: HttpRequest, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         require(self.has_add_permission(request))
-        form = KeyForm(request.POST if request.method == "POST" else None)
+        post = request.POST if request.method == "POST" else None
+        form = KeyForm(post, reach=reach_of(request.user))
         if not request.user.has_perm("registry.trust_code"):
             del form.fields["may_trust_code"]
         if not request.user.has_perm("registry.approve_aliasmove"):
@@ -45,7 +56,7 @@ class KeyPages(Pages[ApiKey]):
             del form.fields["may_read_log"]
         if form.is_valid():
             try:
-                key, token = keys.create_key(**form.cleaned_data, owner=who(request))
+                key, token = keys.create_key(**with_key_team(form.cleaned_data), owner=who(request))
             except BatchlineError as error:
                 form.refuse(error)
             else:
@@ -60,11 +71,12 @@ class KeyPages(Pages[ApiKey]):
         key = self.find(request, object_id, self.has_view_or_change_permission(request))
         editable = self.has_change_permission(request) and not key.revoked_at
         limits = {"models": key.model_names, "rate": key.rate, "expires_at": key.expires_at}
-        form = KeyLimitsForm(request.POST if request.method == "POST" else None, initial=limits)
+        post = request.POST if request.method == "POST" else None
+        form = KeyLimitsForm(post, initial=limits, reach=reach_of(request.user), key=key)
         require(editable or not form.is_bound)
         if form.is_valid():
             try:
-                keys.edit_key(key, form.changes)
+                keys.edit_key(key, with_key_team(form.changes))
             except BatchlineError as error:
                 form.refuse(error)
                 key.refresh_from_db()
@@ -111,6 +123,10 @@ class KeyPages(Pages[ApiKey]):
     @admin.display(description="key")
     def begins(self, key: ApiKey) -> str:
         return f"bl_{key.prefix}_…"
+
+    @admin.display(description="team", ordering="team__name", empty_value="")
+    def team_name(self, key: ApiKey) -> str:
+        return key.team.name if key.team else "all" * key.all_teams
 
     def models(self, key: ApiKey) -> str:
         return ", ".join(key.model_names) or "all"

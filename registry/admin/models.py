@@ -16,10 +16,12 @@ from registry.admin.model_aliases import alias_panels
 from registry.admin.pages import RECENT, Pages, badge, moment, one_line, require, url_of, who
 from registry.admin.tag_lists import TagFilter, tags_column
 from registry.admin.version_page import lineage_rows
-from registry.models import Alias, ModelVersion, RegisteredModel
+from registry.models import Alias, ModelVersion, RegisteredModel, Team
 from registry.queries import listing
 from registry.queries.search import RefFields
 from registry.releases import consequences
+from registry.teams.ownership import change_team
+from registry.teams.reach import reach_of
 from registry.versions import edits
 from registry.versions.other_names import change_other_names
 from registry.versions.tags import set_tags
@@ -29,6 +31,7 @@ from registry.versions.tags import set_tags
 class ModelPages(Pages[RegisteredModel]):
     """Lists and deletes models, and shows one's traffic, aliases, versions and history."""
 
+    model_name_field = "name"
     list_title = "Models"
     list_display = [
         "name",
@@ -40,13 +43,14 @@ class ModelPages(Pages[RegisteredModel]):
         "created",
     ]
     list_filter = [TagFilter]
-    search_fields = ["name", "description", "tags"]
+    search_fields = ["name", "description", "tags", "team__name"]
     search_refs = RefFields("name", ["versions__number"], ["aliases__name"])
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[RegisteredModel]:
         newest = ModelVersion.objects.filter(model=OuterRef("pk")).order_by("-number")[:1]
         return (
-            RegisteredModel.objects.annotate(
+            self.within_reach(request, RegisteredModel.objects.select_related("team"))
+            .annotate(
                 count=Count("versions"),
                 newest_number=Subquery(newest.values("number")),
                 newest_status=Subquery(newest.values("status")),
@@ -54,6 +58,10 @@ class ModelPages(Pages[RegisteredModel]):
             .prefetch_related(Prefetch("aliases", Alias.brief()))
             .order_by("name")
         )
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        name, *others = self.list_display
+        return [name, *["team_name"] * Team.objects.exists(), *others]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("registry.add_modelversion")
@@ -70,14 +78,20 @@ class ModelPages(Pages[RegisteredModel]):
         model = self.find(request, object_id, self.has_view_or_change_permission(request))
         names = [row.name for row in model.other_names.all()]
         about = {"description": model.description, "tags": model.tags, "other_names": names}
-        form = ModelAboutForm(request.POST if request.method == "POST" else None, initial=about)
+        post, reach = request.POST if request.method == "POST" else None, reach_of(request.user)
+        form = ModelAboutForm(post, initial=about, model=model, reach=reach)
+        edited = "description, tags and other names"
+        if "shared_with" in form.fields:
+            edited = "description, tags, other names and teams"
         require(self.has_change_permission(request) or not form.is_bound)
         if form.is_valid():
             try:
                 with transaction.atomic():
                     if (wanted := form.changes.get("other_names")) is not None:
                         gone = [name for name in names if name not in wanted]
-                        change_other_names(model, who(request), wanted, gone)
+                        change_other_names(model, who(request), wanted, gone, reach)
+                    if teams := form.changes.keys() & {"team", "shared_with"}:
+                        change_team(model, reach, **{name: form.changes[name] for name in teams})
                     if "tags" in form.changes:
                         set_tags(model, form.changes["tags"], replace=True)
                     if "description" in form.changes:
@@ -86,8 +100,8 @@ class ModelPages(Pages[RegisteredModel]):
                 form.refuse(error)
                 model.refresh_from_db()
             else:
-                self.log_change(request, model, "Changed the description, tags or other names.")
-                messages.success(request, "Saved the description, tags and other names.")
+                self.log_change(request, model, f"Changed the {edited.replace(' and ', ' or ')}.")
+                messages.success(request, f"Saved the {edited}.")
                 return redirect(url_of(model))
         live = ModelVersion.objects.filter(model=model, aliases__name=LIVE).first()
         return self.render(
@@ -97,10 +111,11 @@ class ModelPages(Pages[RegisteredModel]):
             model=model,
             tab="overview",
             form=form,
+            invitation=f"Change the {edited}",
             other_names=names,
             name_changes=listing.name_changes(model.name)[:RECENT],
             live=live,
-            lineage=lineage_rows(live) if live else [],
+            lineage=lineage_rows(live, reach) if live else [],
             versions=ModelVersion.brief().filter(model=model)[:RECENT],
             **alias_panels(request, model),
         )
@@ -124,6 +139,10 @@ class ModelPages(Pages[RegisteredModel]):
 
     def delete_model(self, request: HttpRequest, obj: RegisteredModel) -> None:
         edits.delete_model(obj, who(request))
+
+    @admin.display(description="team", ordering="team__name", empty_value="")
+    def team_name(self, model: RegisteredModel) -> str:
+        return one_line(model.team.name) if model.team else ""
 
     @admin.display(description="aliases")
     def alias_targets(self, model: RegisteredModel) -> str:

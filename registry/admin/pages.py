@@ -1,16 +1,19 @@
 """Provides the base class and the helpers that the admin's pages share."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from datetime import datetime
+from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from django.apps import apps
 from django.contrib import admin, messages
 from django.contrib.auth.decorators import permission_required
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
@@ -19,19 +22,56 @@ from django.utils.safestring import SafeString
 from batchline.core.errors import BatchlineError
 from registry.admin_site import PAGES
 from registry.queries.search import RefFields, search
+from registry.teams.reach import reach_of
 
 Row = TypeVar("Row", bound=Model)
 View = Callable[..., HttpResponse]
 
 # Rows in a panel that links to the whole list.
 RECENT = 15
+_ROW_ROUTE = re.compile(r"(\w+)/(\w+)/<int:pk>/")
 
 if not TYPE_CHECKING:
     # Only django-stubs makes ModelAdmin generic.
     admin.ModelAdmin.__class_getitem__ = classmethod(lambda cls, _: cls)
 
 
-class Pages(admin.ModelAdmin[Row]):
+class TeamRules(admin.ModelAdmin[Row]):
+    """Keeps a ModelAdmin's rows from the users of other teams.
+
+    By default the rows are the installation's, and only for those who reach every model. Rows that
+    belong to models need `model_name_field`. Any others need `is_divided` and a `get_queryset`.
+    """
+
+    # The path from a row to its model's name.
+    model_name_field = ""
+    is_divided = False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Row]:
+        return self.within_reach(request, super().get_queryset(request))
+
+    def within_reach(self, request: HttpRequest, rows: QuerySet[Row]) -> QuerySet[Row]:
+        if self.model_name_field:
+            return reach_of(request.user).filter(rows, self.model_name_field)
+        return rows if self._is_open(request) else rows.none()
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_view_permission(request, obj) and self._is_open(request)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return super().has_add_permission(request) and self._is_open(request)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_change_permission(request, obj) and self._is_open(request)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_delete_permission(request, obj) and self._is_open(request)
+
+    def _is_open(self, request: HttpRequest) -> bool:
+        return bool(self.model_name_field or self.is_divided or reach_of(request.user).everything)
+
+
+class Pages(TeamRules[Row]):
     """The base of every ModelAdmin here, whose pages each have their own form and template.
 
     Rows change only through the registry's functions, so Django's stock forms and bulk actions are
@@ -116,11 +156,30 @@ class ReadOnlyPages(Pages[Row]):
         return False
 
 
-def page(route: str, name: str, permission: str) -> Callable[[View], View]:
-    """Serve a view at /admin/ROUTE, as `admin:NAME`, to staff who have the permission."""
+def page(route: str, name: str, permission: str, filters: bool = False) -> Callable[[View], View]:
+    """Serve a view at /admin/ROUTE, as `admin:NAME`, to staff who have the permission.
+
+    If the route has a `<str:ref>`, or begins with `APP/TABLE/<int:pk>/`, that must be within the
+    user's reach. Any other page is only for those who reach every model, unless it `filters` what
+    it shows by their reach.
+    """
+    table = _ROW_ROUTE.match(route)
 
     def add(view: View) -> View:
-        guarded = permission_required(permission, raise_exception=True)(view)
+        @wraps(view)
+        def within_reach(request: HttpRequest, **parts: Any) -> HttpResponse:
+            reach = reach_of(request.user)
+            if table:
+                rows = apps.get_model(table[1], table[2])._default_manager.only("pk")
+                field = "name" if table[2] == "registeredmodel" else "model__name"
+                get_object_or_404(reach.filter(rows, field), pk=parts["pk"])
+            elif "ref" not in parts:
+                require(filters or reach.everything)
+            elif not reach.may_use(parts["ref"].partition("@")[0]):
+                raise Http404
+            return view(request, **parts)
+
+        guarded = permission_required(permission, raise_exception=True)(within_reach)
         PAGES.append(path(route, admin.site.admin_view(guarded), name=name))
         return view
 

@@ -9,7 +9,12 @@ from django.contrib.auth.forms import UserChangeForm
 from django.contrib.auth.models import Group, User
 from django.http import HttpRequest
 
+from batchline.core.errors import BadRequest
 from registry.admin.edit_forms import Edits
+from registry.admin.pages import TeamRules
+from registry.models import Team
+from registry.teams import teams
+from registry.teams.reach import reach_of
 
 admin.site.unregister([User, Group])
 
@@ -19,11 +24,31 @@ class UserForm(Edits, UserChangeForm):  # type: ignore[type-arg]
 
 
 class GroupForm(Edits, forms.ModelForm):  # type: ignore[type-arg]
-    """Edits a group."""
+    """Edits a group, and makes it a team."""
+
+    is_team = forms.BooleanField(
+        label="Team",
+        required=False,
+        help_text="A team can own models and keys, which other teams then do not reach. Its "
+        "members get their permissions from their other groups.",
+    )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if "is_team" in self.fields and hasattr(self.instance, "team"):
+            self.fields["is_team"].initial = self.fields["is_team"].disabled = True
+
+    def clean(self) -> Any:
+        if self.cleaned_data.get("is_team") and "name" in self.cleaned_data:
+            try:
+                teams.check_team_name(self.cleaned_data["name"])
+            except BadRequest as error:
+                self.add_error("name", f"As the name of a team: {error.message}.")
+        return super().clean()
 
 
 @admin.register(User)
-class UserPages(UserAdmin):  # type: ignore[type-arg]
+class UserPages(TeamRules[User], UserAdmin):  # type: ignore[type-arg]
     """Lists, adds, edits and deletes users. Whoever is given a role may also log in."""
 
     form: Any = UserForm
@@ -44,7 +69,37 @@ class UserPages(UserAdmin):  # type: ignore[type-arg]
 
 
 @admin.register(Group)
-class GroupPages(GroupAdmin):
-    """Lists, adds, edits and deletes groups."""
+class GroupPages(TeamRules[Group], GroupAdmin):
+    """Lists, adds, edits and deletes groups, which are roles or teams."""
 
     form = GroupForm
+    # A team is deleted by its own rules, which the bulk action would pass over.
+    actions = None
+    list_display = ["name", "kind"]
+    list_select_related = ["team"]
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        makes_teams = reach_of(request.user).all_teams and (
+            self.has_change_permission(request) if obj else self.has_add_permission(request)
+        )
+        return ["name", *["is_team"] * makes_teams, "permissions"]
+
+    def save_model(self, request: HttpRequest, obj: Group, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        asked = form.cleaned_data.get("is_team") and reach_of(request.user).all_teams
+        if asked and not hasattr(obj, "team"):
+            teams.create_team(obj.name)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        if team := Team.objects.filter(pk=objs[0].pk).first():
+            return [f"The team {team}"], {}, set(), teams.owned_by(team)
+        return super().get_deleted_objects(objs, request)
+
+    def delete_model(self, request: HttpRequest, obj: Group) -> None:
+        if team := Team.objects.filter(pk=obj.pk).first():
+            teams.delete_team(team)
+        else:
+            super().delete_model(request, obj)
+
+    def kind(self, group: Group) -> str:
+        return "team" if hasattr(group, "team") else "role"

@@ -18,6 +18,7 @@ from batchline.store.telemetry.step_counters import step_figures
 from registry.admin.pages import url_of
 from registry.models import ModelVersion
 from registry.redis_client import shared_redis
+from registry.teams.reach import Reach
 from registry.versions.resolve import find_version
 
 _WIDTH, _HEIGHT, _END_HEIGHT = 220, 78, 34
@@ -50,12 +51,12 @@ class Box:
         return self.x + self.width // 2
 
 
-def drawing(version: ModelVersion) -> dict[str, Any] | None:
+def drawing(version: ModelVersion, reach: Reach) -> dict[str, Any] | None:
     """Return the boxes and edges of a pipeline's graph, or None if the version is no pipeline."""
     graph = version.inspection.graph
     if graph is None:
         return None
-    boxes = _boxes(graph, _counts(version))
+    boxes = _boxes(graph, _counts(version), reach)
     joins = [(s.name, j, j is s.triggers) for s in graph.steps for j in (s.inputs, s.triggers)]
     routes, edges = [], []
     for name, join, triggers in [*joins, (_OUTPUT, graph.output, False)]:
@@ -80,7 +81,7 @@ def _counts(version: ModelVersion) -> Counter[str] | None:
     return None
 
 
-def _boxes(graph: Graph, counts: Counter[str] | None) -> dict[str, Box]:
+def _boxes(graph: Graph, counts: Counter[str] | None, reach: Reach) -> dict[str, Box]:
     boxes = {_REQUEST: Box("request", 0, _WIDTH, _END_HEIGHT)}
     for step in graph.steps:
         row = 1 + max((boxes[name].row for name in step.after), default=0)
@@ -88,7 +89,8 @@ def _boxes(graph: Graph, counts: Counter[str] | None) -> dict[str, Box]:
         triggers = _joined(step.triggers)
         box.joins = " ".join([_joined(step.inputs), triggers and f"triggers: {triggers}"]).strip()
         with suppress(BatchlineError):
-            found = find_version(parse_ref(box.version))
+            reach.check_model((ref := parse_ref(box.version)).model)
+            found = find_version(ref)
             box.version, box.url = Truncator(str(found)).chars(30), url_of(found)
         if counts is not None:
             succeeded, box.errors, seconds = step_figures(counts, step.name)

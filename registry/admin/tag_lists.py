@@ -22,7 +22,7 @@ class TagFilter(admin.SimpleListFilter):
     parameter_name = "tag"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        rows = model_admin.model.objects.order_by()
+        rows = model_admin.within_reach(request, model_admin.model.objects.order_by())
         model = request.GET.get("model__id__exact", "")
         if model.isdecimal() and len(model) < 10 and rows.model is ModelVersion:
             rows = rows.filter(model=model)

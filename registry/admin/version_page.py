@@ -18,6 +18,7 @@ from registry.queries.describe import (
     describe_proof,
     describe_sample,
 )
+from registry.teams.reach import Reach
 from registry.versions.lineage import lineage_of
 from registry.versions.pools import why_unserved
 
@@ -25,7 +26,7 @@ _MAX_FILES = 50
 _MAX_RELATED = 20
 
 
-def version_page(version: ModelVersion) -> dict[str, Any]:
+def version_page(version: ModelVersion, reach: Reach) -> dict[str, Any]:
     config, inspection = version.config, version.inspection
     files = version.artifact.files if version.artifact else []
     runtime = Choice(config.runtime, config.runtime_options) if config.runtime else None
@@ -37,9 +38,9 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
         "lock": describe_lock(version),
         "proof": describe_proof(version),
         "sample": describe_sample(version),
-        "lineage": lineage_rows(version),
+        "lineage": lineage_rows(version, reach),
         **optimization_panels(version),
-        "graph": drawing(version),
+        "graph": drawing(version, reach),
         "signatures": _signatures(version, inspection.caller_signature, config.signature),
         "parts": [
             (label, part.name, [(key, _short(value)) for key, value in part.options.items()])
@@ -59,9 +60,9 @@ def version_page(version: ModelVersion) -> dict[str, Any]:
     }
 
 
-def lineage_rows(version: ModelVersion) -> list[tuple[str, list[tuple[str, str]]]]:
+def lineage_rows(version: ModelVersion, reach: Reach) -> list[tuple[str, list[tuple[str, str]]]]:
     """Return the lineage as rows of a label and (text, URL) pairs. A URL may be empty."""
-    lineage = lineage_of(version)
+    lineage = lineage_of(version, reach.may_use)
     related = {
         "Made from": [lineage["parent"]] if lineage["parent"] else [],
         "Made into": lineage["children"][-_MAX_RELATED:],
@@ -70,7 +71,7 @@ def lineage_rows(version: ModelVersion) -> list[tuple[str, list[tuple[str, str]]
     }
     names = {ref.partition("@")[0] for refs in related.values() for ref in refs}
     models = RegisteredModel.objects.filter(name__in=names).only("name")
-    urls = {model.name: url_of(model) for model in models}
+    urls = {model.name: url_of(model) for model in models if reach.may_use(model.name)}
     rows = [
         (label, [(ref, urls.get(ref.partition("@")[0], "")) for ref in refs])
         for label, refs in related.items()

@@ -28,6 +28,7 @@ from registry.models import ModelVersion
 from registry.models.fields import storable
 from registry.queries.search import RefFields
 from registry.releases import consequences
+from registry.teams.reach import reach_of
 from registry.versions import edits, optimizations, samples, uploads
 from registry.versions.choices import choices_of, holder_of_files, starting_config
 from registry.versions.lineage import set_parent
@@ -38,6 +39,7 @@ from registry.versions.metadata import changes_to, metadata_of, set_metadata
 class VersionPages(Pages[ModelVersion]):
     """Lists, uploads, shows, edits and deletes versions."""
 
+    model_name_field = "model__name"
     list_title = "Versions"
     list_display = [
         "version",
@@ -54,7 +56,7 @@ class VersionPages(Pages[ModelVersion]):
     search_refs = RefFields("model__name", ["number"], ["aliases__name"])
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[ModelVersion]:
-        return ModelVersion.brief()
+        return self.within_reach(request, ModelVersion.brief())
 
     def get_urls(self) -> list[URLPattern]:
         return [
@@ -82,6 +84,7 @@ class VersionPages(Pages[ModelVersion]):
             None if post is None else request.FILES,
             initial={"name": name, "source": choices_of(start).source if start and failed else ""},
             may_trust_code=not uploads.why_untrusted(_may_trust(request)),
+            reach=reach_of(request.user),
         )
         config = ConfigForm(starting_config(start) if start else VersionConfig(), post)
         about = MetadataForm(post, initial=metadata_of(start) if start and failed else None)
@@ -103,7 +106,9 @@ class VersionPages(Pages[ModelVersion]):
         self, request: HttpRequest, name: str, number: str | None
     ) -> ModelVersion | None:
         """Return the version that a form starts from, with as much of it as the user may see."""
-        if not self.has_view_or_change_permission(request):
+        if not (
+            self.has_view_or_change_permission(request) and reach_of(request.user).may_use(name)
+        ):
             return None
         start = starting_version(name, number)
         if start and self.has_change_permission(request):
@@ -119,7 +124,8 @@ class VersionPages(Pages[ModelVersion]):
         metadata: dict[str, Any],
     ) -> ModelVersion | None:
         """Register what a valid form holds. Return None if the form has a warning to show first."""
-        given = form.cleaned_data
+        given, reach = form.cleaned_data, reach_of(request.user)
+        reach.check_model(given["name"])
         file = given["config"].read(MAX_CONFIG_BYTES + 1) if given["config"] else b""
         config = uploaded_config(settings.shown, file, settings.changes())
         typed_name = given["name"] != form.initial["name"]
@@ -142,7 +148,8 @@ class VersionPages(Pages[ModelVersion]):
             config,
             trust_code=uploads.grant_trust(given["trust_code"], _may_trust(request)),
             created_by=who(request),
-            registration=Registration(sample=sample, **metadata),
+            reach=reach,
+            registration=Registration(sample=sample, team=given.get("team", ""), **metadata),
         )
 
     def change_view(
@@ -157,14 +164,14 @@ class VersionPages(Pages[ModelVersion]):
                 with transaction.atomic():
                     set_metadata(version, changes_to(version, form.changes))
                     if "parent" in form.changes:
-                        set_parent(version, form.changes["parent"])
+                        set_parent(version, form.changes["parent"], reach_of(request.user))
             except BatchlineError as error:
                 form.refuse(error)
                 version.refresh_from_db()
             else:
                 self.log_change(request, version, "Changed the metrics, params, tags or lineage.")
                 return redirect(url_of(version))
-        context = version_page(version)
+        context = version_page(version, reach_of(request.user))
         # A log can hold callers' inputs, and an error training rows, so a viewer sees neither.
         if self.has_change_permission(request):
             context["error"] = with_labels(samples.whole_error(version), TrustForm.base_fields)

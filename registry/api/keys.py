@@ -19,11 +19,13 @@ from registry.queries.describe import KeyData, NewKeyData, describe_key, describ
 
 
 class NewKeySerializer(StrictSerializer):
-    """A request to make a key. With no `models`, the key may use all."""
+    """A request to make a key. With no `models`, the key may use all within its team's reach."""
 
     name = TextField()
     scope = serializers.ChoiceField(ApiKey.Scope.values, default="predict")
     models = NamesField(default=list)
+    team = TextField(allow_null=True, default=None, help_text="By default, this key's")
+    all_teams = serializers.BooleanField(default=False)
     signing = serializers.BooleanField(default=False)
     may_trust_code = serializers.BooleanField(default=False)
     may_approve = serializers.BooleanField(default=False)
@@ -36,6 +38,8 @@ class KeyChangesSerializer(StrictSerializer):
     """A request to change a key's limits. What it leaves out stays, and null lifts a limit."""
 
     models = NamesField(required=False)
+    team = TextField(allow_null=True, required=False)
+    all_teams = serializers.BooleanField(required=False)
     rate = serializers.IntegerField(allow_null=True, required=False)
     expires_at = TypedField(Moment | None, required=False)
 
@@ -79,7 +83,7 @@ class KeyViewSet(ManagementViewSet):
 
     @extend_schema(request=KeyChangesSerializer, responses=KeyData)
     def partial_update(self, request: Request, name: str) -> Response:
-        """Change a key's models, rate or expiry."""
+        """Change a key's team, models, rate or expiry."""
         key, changes = self._find(name), self.validated_body(KeyChangesSerializer)
         return Response(describe_key(keys.edit_key(key, changes, self.caller)))
 
@@ -103,5 +107,5 @@ class KeyViewSet(ManagementViewSet):
     def _find(self, name: str) -> ApiKey:
         key = keys.find_key(name)
         if not self.caller.oversees(key):
-            raise Forbidden("this key may manage only keys that are limited to its own models")
+            raise Forbidden("this key may manage only keys within its own team and models")
         return key

@@ -27,6 +27,7 @@ class NewModelSerializer(StrictSerializer):
 
     name = TextField()
     description = TextField(default="")
+    team = TextField(default="", help_text="By default, the key's")
 
 
 class ModelChangesSerializer(StrictSerializer):
@@ -36,6 +37,8 @@ class ModelChangesSerializer(StrictSerializer):
     tags = TypedField(TagChanges, default=dict)
     add_other_names = TypedField(list[str], default=list)
     remove_other_names = TypedField(list[str], default=list)
+    team = TextField(allow_null=True, default=None, help_text="Empty for none")
+    shared_with = TypedField(list[str] | None, default=None)
 
 
 class TagQuerySerializer(serializers.Serializer[Any]):
@@ -54,16 +57,14 @@ class RegisteredModelViewSet(ManagementViewSet):
     def list(self, request: Request) -> Response:
         """List the models, by name."""
         models = listing.models(self.validated_query(TagQuerySerializer)["tag"])
-        if self.caller.models:
-            models = models.filter(name__in=self.caller.models)
-        return self.page(models, describe_model)
+        return self.page(self.caller.reach.filter(models, "name"), describe_model)
 
     @extend_schema(request=NewModelSerializer, responses={201: ModelData})
     def create(self, request: Request) -> Response:
         """Make a model that has no version yet."""
         body = self.validated_body(NewModelSerializer)
         self.caller.check_model(body["name"])
-        model = publish.create_model(body["name"], body["description"])
+        model = publish.create_model(**body, reach=self.caller.reach)
         return Response(describe_model(model), 201)
 
     @extend_schema(responses=ModelData)
@@ -73,12 +74,13 @@ class RegisteredModelViewSet(ManagementViewSet):
 
     @extend_schema(request=ModelChangesSerializer, responses=ModelData)
     def partial_update(self, request: Request, model: str) -> Response:
-        """Change a model's description, tags or other names."""
+        """Change a model's description, tags, other names, team or sharing."""
         row, body = find_model(model), self.validated_body(ModelChangesSerializer)
         # All models share the names, so whoever sets one decides where others' callers go.
         if self.caller.models and (body["add_other_names"] or body["remove_other_names"]):
             raise Forbidden("only a key that is not limited to some models can change other names")
-        return Response(describe_model(edits.edit_model(row, edited_by=self.who, **body)))
+        edits.edit_model(row, edited_by=self.who, reach=self.caller.reach, **body)
+        return Response(describe_model(row))
 
     @extend_schema(responses={204: None})
     def destroy(self, request: Request, model: str) -> Response:

@@ -14,6 +14,7 @@ from registry.api.logs import LogViewSet
 from registry.api.models import NameChangeViewSet, RegisteredModelViewSet
 from registry.api.optimizations import OptimizationViewSet
 from registry.api.requirements import RequirementViewSet
+from registry.api.teams import TeamViewSet
 from registry.api.versions import VersionViewSet
 from registry.api.webhooks import WebhookViewSet
 
@@ -34,6 +35,7 @@ router.register(f"{_MODEL}/name-changes", NameChangeViewSet, "name-change")
 router.register("artifacts", ArtifactViewSet, "artifact")
 router.register("webhooks", WebhookViewSet, "webhook")
 router.register("deliveries", DeliveryViewSet, "delivery")
+router.register("teams", TeamViewSet, "team")
 router.register("keys", KeyViewSet, "key")
 
 # An alias has one canary and one shadow at most, so their paths end in no id.

@@ -53,6 +53,7 @@ class NewVersionSerializer(MetadataSerializer):
     if_changed = serializers.BooleanField(default=False)
     idempotency_key = TextField(default="")
     digest = TextField(default="")
+    team = TextField(default="", help_text="Of a new model. By default, the key's")
     number = serializers.IntegerField(allow_null=True, default=None)
     inferred = TypedField(list[str] | None, default=None)
     sample = TypedField(dict[str, Any] | None, default=None)
@@ -103,6 +104,7 @@ class VersionFormSerializer(StrictFormSerializer):
     if_changed = FormFlagField(default=False)
     idempotency_key = TextField(default="")
     digest = TextField(default="")
+    team = TextField(default="", help_text="Of a new model. By default, the key's")
     number = serializers.IntegerField(default=None)
     inferred = _JsonTextField(default=None, help_text="A JSON list of the config's keys")
     example = serializers.FileField(default=None, help_text="A table of training data")
@@ -179,7 +181,7 @@ class VersionViewSet(ManagementViewSet):
             trust_code=uploads.grant_trust(body["trust_code"], self.caller.may_trust_code),
             created_by=self.who,
             origin=body["origin"],
-            check_model=self.caller.check_model,
+            reach=self.caller.reach,
             registration=parse_options(_given(body, Registration), Registration),
         )
         return _located(describe_registered(version), 200 if version.unchanged else 202)
@@ -199,7 +201,7 @@ class VersionViewSet(ManagementViewSet):
             body["config"],
             trust_code=uploads.grant_trust(body["trust_code"], self.caller.may_trust_code),
             edited_by=self.who,
-            check_model=self.caller.check_model,
+            reach=self.caller.reach,
             as_new=body["new_version"],
             metadata=VersionMetadata(**metadata) if metadata else None,
             parent=body["parent"],

@@ -37,6 +37,8 @@ class ModelData(TypedDict):
     tags: dict[str, str]
     aliases: dict[str, int]
     other_names: list[str]
+    team: str | None
+    shared_with: list[str]
     created_at: Time
 
 
@@ -230,6 +232,8 @@ class KeyData(TypedDict):
     prefix: str
     scope: str
     models: list[str]
+    team: str | None
+    all_teams: bool
     signing: bool
     may_trust_code: bool
     may_approve: bool
@@ -278,6 +282,8 @@ def describe_model(model: RegisteredModel) -> ModelData:
         "tags": model.tags,
         "aliases": {alias.name: alias.version.number for alias in model.aliases.all()},
         "other_names": [row.name for row in model.other_names.all()],
+        "team": model.team.name if model.team else None,
+        "shared_with": [team.name for team in model.shared_with.all()],
         "created_at": describe_time(model.created_at),
     }
 
@@ -458,6 +464,8 @@ def describe_key(key: ApiKey) -> KeyData:
         "prefix": key.prefix,
         "scope": key.scope,
         "models": key.model_names,
+        "team": key.team.name if key.team else None,
+        "all_teams": key.all_teams,
         "signing": key.signing,
         "may_trust_code": key.may_trust_code,
         "may_approve": key.may_approve,

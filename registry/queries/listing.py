@@ -26,8 +26,8 @@ from registry.versions.tags import with_tags
 
 
 def models(tags: Sequence[str] = ()) -> QuerySet[RegisteredModel]:
-    rows = with_tags(RegisteredModel.objects.all(), tags)
-    return rows.prefetch_related(Prefetch("aliases", Alias.brief()), "other_names")
+    rows = with_tags(RegisteredModel.objects.select_related("team"), tags)
+    return rows.prefetch_related(Prefetch("aliases", Alias.brief()), "other_names", "shared_with")
 
 
 def name_changes(model: str) -> QuerySet[NameChange]:
@@ -59,7 +59,7 @@ def archived_moves(model: str, alias: str = "", status: str = "") -> QuerySet[Ar
 
 def keys(revoked: bool = False) -> QuerySet[ApiKey]:
     """Return the keys that are not revoked or, with `revoked`, only those that are."""
-    rows = ApiKey.objects.filter(revoked_at__isnull=not revoked)
+    rows = ApiKey.objects.select_related("team").filter(revoked_at__isnull=not revoked)
     return rows.prefetch_related("old_secrets").order_by("name", "pk")
 
 

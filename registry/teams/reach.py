@@ -53,6 +53,13 @@ class Reach:
             return self.all_teams
         return key.team_id in self.teams if key.team_id else not self.teams
 
+    def filter_keys(self, keys: QuerySet[ApiKey]) -> QuerySet[ApiKey]:
+        """Return the keys that `covers_key` allows."""
+        if self.all_teams:
+            return keys
+        own = keys.filter(team__in=self.teams) if self.teams else keys.filter(team=None)
+        return own.filter(all_teams=False)
+
     def filter(self, rows: Rows, field: str = "model__name") -> Rows:
         """Return the rows within reach. `field` is the path to the name of a row's model."""
         if self.models:

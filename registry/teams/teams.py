@@ -1,7 +1,11 @@
-"""Creates, finds and deletes teams."""
+"""Creates, lists, changes and deletes teams. Callers guard changes with `check_all_teams`."""
 
-from django.contrib.auth.models import Group
+from collections.abc import Sequence
+from typing import TypedDict
+
+from django.contrib.auth.models import Group, User
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 
 from batchline.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from registry.auth.groups import ROLES
@@ -10,6 +14,21 @@ from registry.models.fields import storable
 from registry.teams.reach import EVERYTHING, Reach
 
 MAX_NAME_LENGTH = 150
+
+
+class TeamData(TypedDict):
+    """A team, with the user names of its members."""
+
+    name: str
+    members: list[str]
+
+
+def describe_team(team: Team) -> TeamData:
+    return {"name": team.name, "members": sorted(user.username for user in team.user_set.all())}
+
+
+def list_teams(by: Reach = EVERYTHING) -> QuerySet[Team]:
+    return by.team_rows().prefetch_related("user_set")
 
 
 def check_team_name(name: str) -> str:
@@ -27,9 +46,8 @@ def check_team_name(name: str) -> str:
     return name
 
 
-def create_team(name: str, by: Reach = EVERYTHING) -> Team:
+def create_team(name: str) -> Team:
     """Create a team. If a group has the name, it becomes the team, and keeps its members."""
-    check_all_teams(by, "create a team")
     check_team_name(name)
     try:
         with transaction.atomic():
@@ -49,17 +67,35 @@ def find_team(name: str, by: Reach = EVERYTHING) -> Team:
 
 
 @transaction.atomic
-def delete_team(team: Team, by: Reach = EVERYTHING) -> None:
+def change_members(
+    team: Team, add_members: Sequence[str] = (), remove_members: Sequence[str] = ()
+) -> None:
+    """Remove and then add members, by their user names. What is so already is no error."""
+    for field, names, change in (
+        ("remove_members", remove_members, team.user_set.remove),
+        ("add_members", add_members, team.user_set.add),
+    ):
+        for name in set(names):
+            if (user := User.objects.filter(username=storable(name)).first()) is None:
+                raise BadRequest(f"no user is named {name[:150]!r}", field)
+            change(user)
+
+
+@transaction.atomic
+def delete_team(team: Team) -> None:
     """Delete a team and its group. Raise Conflict while it has a model or a key in use."""
-    check_all_teams(by, "delete a team")
     list(Team.objects.select_for_update().filter(pk=team.pk))
-    owned = [f"the model {model}" for model in team.models.all()[:5]]
-    owned += [f"the key {key}" for key in team.keys.filter(revoked_at=None)[:5]]
-    if owned:
+    if owned := owned_by(team):
         raise Conflict(f"the team {team} cannot be deleted: it has {' and '.join(owned)}")
     # With no team, its revoked keys would be listed to everyone.
     team.keys.update(team=None, all_teams=True)
     team.delete()
+
+
+def owned_by(team: Team) -> list[str]:
+    """List, in words, the first of the models and keys that prevent a team's deletion."""
+    models = [f"the model {model}" for model in team.models.all()[:5]]
+    return models + [f"the key {key}" for key in team.keys.filter(revoked_at=None)[:5]]
 
 
 def check_all_teams(by: Reach, action: str) -> None:

@@ -18,12 +18,14 @@ from registry.models import AliasMove, Artifact, ModelVersion, Optimization, Reg
 from registry.releases import history
 from registry.releases.aliases import expire_moves
 from registry.signals import deleting
+from registry.teams import ownership
+from registry.teams.reach import EVERYTHING, Reach
 from registry.versions import optimizations, other_names
 from registry.versions.checks import check_version
 from registry.versions.choices import after_edit
 from registry.versions.lineage import set_parent
 from registry.versions.metadata import set_metadata
-from registry.versions.pipelines import CheckModel, pipelines_needing
+from registry.versions.pipelines import pipelines_needing
 from registry.versions.pools import queued_work, why_unserved
 from registry.versions.publish import add_version
 from registry.versions.samples import inherited_sample
@@ -54,10 +56,15 @@ def edit_model(
     add_other_names: Sequence[str] = (),
     remove_other_names: Sequence[str] = (),
     edited_by: str = "",
+    team: str | None = None,
+    shared_with: Sequence[str] | None = None,
+    reach: Reach = EVERYTHING,
 ) -> RegisteredModel:
-    """Change a model's description, tags and other names. None changes nothing."""
+    """Change a model's description, tags, other names, team and sharing. None changes nothing."""
     if add_other_names or remove_other_names:
-        other_names.change_other_names(model, edited_by, add_other_names, remove_other_names)
+        other_names.change_other_names(model, edited_by, add_other_names, remove_other_names, reach)
+    if team is not None or shared_with is not None:
+        ownership.change_team(model, reach, team, shared_with)
     if description is not None:
         model.set_description(description)
     if tags:
@@ -72,7 +79,7 @@ def edit_version(
     *,
     trust_code: bool,
     edited_by: str,
-    check_model: CheckModel | None = None,
+    reach: Reach = EVERYTHING,
     as_new: bool = False,
     metadata: VersionMetadata | None = None,
     parent: str | None = None,
@@ -85,11 +92,11 @@ def edit_version(
     """
     row = _locked(version)
     if changes or as_new or (metadata is None and parent is None):
-        row = _with_config(row, changes, as_new, trust_code, edited_by, check_model)
+        row = _with_config(row, changes, as_new, trust_code, edited_by, reach)
     if metadata is not None:
         set_metadata(row, metadata)
     if parent is not None:
-        set_parent(row, parent, check_model)
+        set_parent(row, parent, reach)
     return row
 
 
@@ -99,7 +106,7 @@ def _with_config(
     as_new: bool,
     trust_code: bool,
     edited_by: str,
-    check_model: CheckModel | None,
+    reach: Reach,
 ) -> ModelVersion:
     if row.artifact is None:
         raise Conflict(f"{row} failed and has no files; register them again")
@@ -117,7 +124,7 @@ def _with_config(
             config,
             trust_code,
             edited_by,
-            check_model,
+            reach,
             str(row),
             Registration(params=row.params, sample=inherited_sample(row, config)),
             choices=replace(choices, edited_from=row.uid),
@@ -189,6 +196,7 @@ def delete_model(model: RegisteredModel, deleted_by: str = "") -> None:
     _refuse_if_needed(model, model_needed_by(model))
     history.archive(model, deleted_by)
     other_names.record_deletion(model, deleted_by)
+    ownership.retire_name(model)
     _delete(model, list(Artifact.objects.filter(versions__model=model).distinct()))
 
 

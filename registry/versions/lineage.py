@@ -6,6 +6,7 @@ from typing import TypedDict
 from batchline.core.errors import BadRequest
 from batchline.core.names import parse_ref
 from registry.models import ModelVersion
+from registry.teams.reach import EVERYTHING, Reach
 from registry.versions.pipelines import pipelines_using
 from registry.versions.resolve import find_version
 
@@ -45,15 +46,12 @@ def lineage_of(version: ModelVersion, may_see: Callable[[str], bool] = bool) -> 
     }
 
 
-def set_parent(
-    version: ModelVersion, ref: str, check_model: Callable[[str], object] | None = None
-) -> None:
+def set_parent(version: ModelVersion, ref: str, reach: Reach = EVERYTHING) -> None:
     """Record which version this one was made from, as by fine-tuning. An empty `ref` clears it."""
     name = ""
     if ref:
         parsed = parse_ref(ref)
-        if check_model:
-            check_model(parsed.model)
+        reach.check_model(parsed.model)
         parent = find_version(parsed)
         # This also rules out cycles.
         if parent.pk >= version.pk:

@@ -12,6 +12,8 @@ from batchline.core.errors import BadRequest, Conflict
 from batchline.core.names import NAME_PATTERN
 from registry.models import NameChange, OtherName, RegisteredModel, VersionCounter
 from registry.models.other_name import MAX_LENGTH
+from registry.teams.ownership import check_team, team_of_new
+from registry.teams.reach import EVERYTHING, Reach
 
 MAX_OTHER_NAMES = 32
 
@@ -28,7 +30,11 @@ def all_other_names() -> dict[str, str]:
 
 @transaction.atomic
 def change_other_names(
-    model: RegisteredModel, by: str, add: Sequence[str] = (), remove: Sequence[str] = ()
+    model: RegisteredModel,
+    by: str,
+    add: Sequence[str] = (),
+    remove: Sequence[str] = (),
+    reach: Reach = EVERYTHING,
 ) -> None:
     """Remove and then add other names, and record each change. What is so already is no error."""
     if len(add) > MAX_OTHER_NAMES:
@@ -43,28 +49,37 @@ def change_other_names(
             row.delete()
             _record(model, row.name, by, is_removal=True)
     for name in add:
-        if RegisteredModel.objects.filter(name=name).exists():
+        # The name of another team's deleted model may still have callers.
+        if name in reach.barred or RegisteredModel.objects.filter(name=name).exists():
             raise Conflict(f"{name!r} is a model's own name", "other_names")
         row, created = OtherName.objects.get_or_create(name=name, defaults={"model": model})
         if row.model_id != model.pk:
-            raise Conflict(f"{name!r} stands for {row.model}; remove it there first", "other_names")
+            other = row.model if reach.may_use(row.model.name) else "another team's model"
+            raise Conflict(f"{name!r} stands for {other}; remove it there first", "other_names")
         if created:
             _record(model, name, by)
     if model.other_names.count() > MAX_OTHER_NAMES:
         raise _too_many()
 
 
-def get_or_create_model(name: str) -> tuple[RegisteredModel, bool]:
+def get_or_create_model(
+    name: str, reach: Reach = EVERYTHING, team: str = ""
+) -> tuple[RegisteredModel, bool]:
     """Return the model of this name, and whether it is new. Call it inside a transaction.
 
-    Raise Conflict if the name is an other name, whose callers a new model would take over.
+    Raise Conflict if the name is an other name, whose callers a new model would take over. Raise
+    Forbidden if it is another team's, as it may have become during an upload. The model is locked.
     """
-    if model := RegisteredModel.objects.filter(name=name).first():
+    locked = RegisteredModel.objects.select_for_update().filter(name=name)
+    if (model := locked.first()) is None:
+        _lock(name)
+        model = locked.first()
+    if model:
+        check_team(model, reach, team)
         return model, False
-    _lock(name)
     if OtherName.objects.filter(name=name).exists():
         raise Conflict(f"{name!r} is taken, as an other name of a model")
-    return RegisteredModel.objects.get_or_create(name=name)
+    return RegisteredModel.objects.create(name=name, team=team_of_new(name, reach, team)), True
 
 
 def record_deletion(model: RegisteredModel, by: str) -> None:

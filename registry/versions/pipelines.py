@@ -1,11 +1,11 @@
 """Saves, plans and pins pipelines, and finds the changes that would break one."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from batchline.core.config.runtime_kinds import choose_model
-from batchline.core.errors import BatchlineError, Conflict, InvalidConfig
+from batchline.core.errors import BatchlineError, Conflict, Forbidden, InvalidConfig
 from batchline.core.names import Ref, parse_ref
 from batchline.core.pipelines.graph import Graph
 from batchline.core.pipelines.manifest import MAX_MANIFEST_BYTES, read_manifest
@@ -13,13 +13,12 @@ from batchline.core.pipelines.plan import Plan, complete, make_plan
 from batchline.core.versions import Version
 from registry.artifacts.version_files import local_folder
 from registry.models import ModelVersion, RegisteredModel
+from registry.teams.consent import check_consent, has_consent, stranger
+from registry.teams.reach import EVERYTHING, Reach
 from registry.versions.resolve import find_version, resolve
 
-# Raises Forbidden for the name of a model that whoever is saving may not use.
-CheckModel = Callable[[str], object]
 
-
-def complete_pipeline(row: ModelVersion, check_model: CheckModel | None = None) -> None:
+def complete_pipeline(row: ModelVersion, reach: Reach = EVERYTHING) -> None:
     """Give a new, unsaved pipeline its graph and its signature, or raise InvalidConfig."""
     assert row.artifact
     _, file = choose_model(row.config, row.artifact.paths)
@@ -27,9 +26,9 @@ def complete_pipeline(row: ModelVersion, check_model: CheckModel | None = None) 
         graph, notes = read_manifest(manifest.read(MAX_MANIFEST_BYTES + 1), row.model.name)
     names = {ref.model for ref in _refs(graph)}
     # Otherwise a key could reach any model, by making it a step of one that it may use.
-    if check_model:
-        for name in sorted(names):
-            check_model(name)
+    for name in sorted(names):
+        Reach(models=reach.models).check_model(name)
+        check_consent(row.model.name, name, Forbidden)
     for model in RegisteredModel.objects.filter(name__in=names).order_by("pk"):
         RegisteredModel.lock(model.pk)
     version = complete(row.snapshot(), graph, notes, lambda _, ref: resolve(ref))
@@ -39,11 +38,16 @@ def complete_pipeline(row: ModelVersion, check_model: CheckModel | None = None) 
 def plan_of(version: Version, pinned: Mapping[str, str] | None = None) -> Plan:
     """Return a pipeline's plan, with each step resolved to a version.
 
-    Steps resolve as they do now, unless `pinned` gives the `steps` of an earlier plan.
+    Steps resolve as they do now, unless `pinned` gives the `steps` of an earlier plan. Raise
+    Conflict if a step is no longer shared with the pipeline that names it.
     """
+    models = {"": version.model}
 
     def find(path: str, ref: Ref) -> Version:
-        return resolve(parse_ref(pinned[path]) if pinned else ref)
+        ref = parse_ref(pinned[path]) if pinned else ref
+        models[path] = ref.model
+        check_consent(models[path.rpartition("/")[0]], ref.model, Conflict)
+        return resolve(ref)
 
     try:
         return make_plan(version, find)
@@ -78,14 +82,28 @@ def pin_pipeline(row: ModelVersion) -> None:
 def pipelines_needing(model: str, target: str | int | None = None) -> list[str]:
     """List, in words, the pipelines that call this alias or version number of a model.
 
-    With no `target`, list the pipelines of other models that call any of its versions.
+    With no `target`, list the pipelines of other models that call any of its versions. Another
+    team's pipeline is not named, and does not count once it has lost a step's consent.
     """
-    return [
-        f"the pipeline {version}"
+    users = []
+    for version, graph in _pipelines():
+        calls = any(ref.model == model and target in (None, ref.target) for ref in _refs(graph))
+        if calls and (target is not None or version.model != model):
+            if not (unnamed := stranger(version.model, model)):
+                users.append(f"the pipeline {version}")
+            elif all(has_consent(version.model, step) for step in _named(graph)):
+                users.append(unnamed)
+    return list(dict.fromkeys(users))
+
+
+def calls_without_consent(model: str) -> set[tuple[str, str]]:
+    """Return each pipeline and step that lack consent, where either is of this model."""
+    return {
+        (str(version), step)
         for version, graph in _pipelines()
-        if (target is not None or version.model != model)
-        and any(ref.model == model and target in (None, ref.target) for ref in _refs(graph))
-    ]
+        for step in _named(graph)
+        if model in (version.model, step) and not has_consent(version.model, step)
+    }
 
 
 def pipelines_using(model: str, targets: Collection[str | int]) -> list[Version]:
@@ -119,8 +137,24 @@ def why_move_breaks(model: str, alias: str, number: int) -> str:
         try:
             make_plan(version, find)
         except BatchlineError as error:
-            return f"that would break the pipeline {version}: {error}"
+            # One that cannot run anyway, as after an end of sharing, holds nobody up.
+            if not _can_run(version):
+                continue
+            unnamed = stranger(version.model, model)
+            return f"that would break {unnamed or f'the pipeline {version}: {error}'}"
     return ""
+
+
+def _can_run(version: Version) -> bool:
+    try:
+        return bool(plan_of(version))
+    except Conflict:
+        return False
+
+
+def _named(graph: Graph) -> set[str]:
+    """Return the models that a manifest itself names, without those of inner pipelines."""
+    return {parse_ref(step.ref).model for step in graph.steps}
 
 
 def _refs(graph: Graph) -> list[Ref]:

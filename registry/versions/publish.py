@@ -22,18 +22,21 @@ from registry.artifacts import version_files
 from registry.models import Artifact, ModelVersion, RegisteredModel, VersionCounter
 from registry.models.fields import storable
 from registry.releases.aliases import set_first_live
+from registry.teams.reach import EVERYTHING, Reach
 from registry.versions import samples
 from registry.versions.checks import check_version
 from registry.versions.choices import Choices, new_choices
 from registry.versions.metadata import FIELDS, check_metadata, set_metadata
 from registry.versions.other_names import get_or_create_model
-from registry.versions.pipelines import CheckModel, complete_pipeline
+from registry.versions.pipelines import complete_pipeline
 
 
 @transaction.atomic
-def create_model(name: str, description: str = "") -> RegisteredModel:
+def create_model(
+    name: str, description: str = "", team: str = "", reach: Reach = EVERYTHING
+) -> RegisteredModel:
     """Create a model that has no version yet. Registering a version also creates its model."""
-    model, created = get_or_create_model(check_name(name, "model"))
+    model, created = get_or_create_model(check_name(name, "model"), reach, team)
     if not created:
         raise Conflict(f"a model named {name!r} exists")
     model.set_description(description)
@@ -49,7 +52,7 @@ def create_version(
     created_by: str = "",
     source: str = "",
     progress: Callable[[int], object] | None = None,
-    check_model: CheckModel | None = None,
+    reach: Reach = EVERYTHING,
     registration: Registration = Registration(),  # noqa: B008 (it is frozen)
 ) -> ModelVersion:
     """Store `folder` as the next version of `name`, pending until a worker tries it.
@@ -66,7 +69,7 @@ def create_version(
             problem = f"expected {registration.digest}, but the files that came have {artifact}"
             raise BadRequest(problem, "digest")
         return add_version(
-            name, artifact, config, trust_code, created_by, check_model, "", registration, choices
+            name, artifact, config, trust_code, created_by, reach, "", registration, choices
         )
     finally:
         version_files.delete_if_unused(artifact)
@@ -79,7 +82,7 @@ def add_version(
     config: VersionConfig,
     trusted: bool,
     created_by: str,
-    check_model: CheckModel | None = None,
+    reach: Reach = EVERYTHING,
     parent: str = "",
     registration: Registration = Registration(),  # noqa: B008 (it is frozen)
     choices: Choices | None = None,
@@ -89,8 +92,7 @@ def add_version(
     A repeated registration returns the earlier version, with the new metadata merged in. If that
     version failed, it is tried again under its number, since the cause may have passed.
     """
-    model = get_or_create_model(name)[0]
-    RegisteredModel.lock(model.pk)
+    model = get_or_create_model(name, reach, registration.team)[0]
     version = ModelVersion(
         model=model,
         artifact=artifact,
@@ -113,7 +115,7 @@ def add_version(
         version.number = VersionCounter.take(name, registration.number)
     version.config = config
     if config.runtime == "pipeline":
-        complete_pipeline(version, check_model)
+        complete_pipeline(version, reach)
     version.save()
     if registration.sample:
         samples.add_sample(version, registration.sample)

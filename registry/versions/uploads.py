@@ -20,7 +20,7 @@ from batchline.core.names import check_name
 from batchline.core.samples.sample import TrainingSample
 from registry.models import ModelVersion
 from registry.sources import SourceLimits, prepare
-from registry.versions.pipelines import CheckModel
+from registry.teams.reach import EVERYTHING, Reach
 from registry.versions.publish import create_version
 
 Upload: TypeAlias = "UploadedFile[bytes]"
@@ -60,14 +60,14 @@ def register_upload(
     trust_code: bool,
     created_by: str,
     origin: str = "",
-    check_model: CheckModel | None = None,
+    reach: Reach = EVERYTHING,
     registration: Registration = Registration(),  # noqa: B008 (it is frozen)
 ) -> ModelVersion:
     """Create the next version of `name`, from files under their relative paths or from `source`.
 
     `origin` is where the sender says that the files came from. It is recorded, and never fetched.
     """
-    check_name(name, "model")
+    reach.check_model(check_name(name, "model"))
     if files and source:
         raise BadRequest("send files or a source, not both")
     if not files and not source:
@@ -93,7 +93,7 @@ def register_upload(
                 trust_code=trust_code,
                 created_by=created_by,
                 source=prepared.label if source else uploaded,
-                check_model=check_model,
+                reach=reach,
                 registration=replace(registration, inferred=inferred),
             )
 

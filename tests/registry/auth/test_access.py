@@ -40,7 +40,7 @@ def test_every_route_refuses_the_wrong_keys(ready, method, path, view):
         assert [reply.status_code for reply in replies] == [401, 401, 401, 403]
         assert replies[0].json()["error"]["code"] == "unauthenticated"
         reply = other(method, url, {"name": "m"})
-        if method == "GET" and path in ("models", "keys"):
+        if method == "GET" and path in ("models", "keys", "teams"):
             assert {row["name"] for row in reply.json()["results"]} <= {"other"}
         else:
             assert (reply.status_code, reply.json()["error"]["code"]) == (403, "forbidden")
