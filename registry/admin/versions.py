@@ -11,7 +11,7 @@ from django.template.defaultfilters import filesizeformat
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html_join
 
-from batchline.core.config.version_config import MAX_CONFIG_BYTES, VersionConfig
+from batchline.core.config.version_config import EDITABLE, MAX_CONFIG_BYTES, VersionConfig
 from batchline.core.errors import BatchlineError
 from batchline.core.metadata import Registration
 from registry.admin.config_form import ConfigForm
@@ -233,7 +233,7 @@ class VersionPages(Pages[ModelVersion]):
         if form.is_valid():
             try:
                 changes = config.whole() if failed else config.changes_to(version.config, form)
-                in_place = changes.keys() <= edits.EDITABLE and not as_new
+                in_place = changes.keys() <= EDITABLE and not as_new
                 require(in_place or self.has_add_permission(request))
                 trust = uploads.grant_trust(form.cleaned_data["trust_code"], _may_trust(request))
                 if form.goes_ahead:

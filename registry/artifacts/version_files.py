@@ -15,6 +15,7 @@ from django.core.files.storage import FileSystemStorage, storages
 from django.db import transaction
 from filelock import FileLock
 
+from batchline.codecs.files.source_files import whole_digest
 from batchline.core.errors import BatchlineError, Unavailable
 from batchline.reserve import release_reserve
 from registry.artifacts.ownership import check_owner, may_delete
@@ -81,9 +82,7 @@ def _store(
                 storages["default"].save(f"{artifact.uid}/{path}", File(cast(BinaryIO, reader)))
             entry |= {"size": reader.count, "sha256": reader.digest.hexdigest()}
             artifact.size += reader.count
-        listing = "".join(f"{file['sha256']}  {file['path']}\n" for file in artifact.files)
-        whole = hashlib.sha256(listing.encode()).hexdigest()
-        artifact.digest = artifact.files[0]["sha256"] if len(artifact.files) == 1 else whole
+        artifact.digest = whole_digest({file["path"]: file["sha256"] for file in artifact.files})
         artifact.save()
     except BaseException as error:
         delete_files(artifact.uid, artifact.paths)

@@ -150,6 +150,7 @@ class VersionData(VersionSummary):
     model_signature: Data | None
     config: Data
     given: GivenData
+    pins: dict[str, str]
     runs_alone: str | None
     keys_apart: str | None
     warning: str | None
@@ -334,6 +335,7 @@ def describe_version(version: ModelVersion) -> VersionData:
             "settings": given_settings(version),
             "sample": choices_of(version).sample or None,
         },
+        "pins": inspection.graph.pins if inspection.graph else {},
         "runs_alone": inspection.runs_alone or None,
         "keys_apart": why_keys_apart(config.batching, inspection) or None,
         "warning": why_unserved(version.pool) if artifact else None,

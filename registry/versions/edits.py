@@ -7,7 +7,7 @@ from django.db import transaction
 from msgspec.structs import replace
 
 from batchline.core.config.options import to_data
-from batchline.core.config.version_config import Example, VersionConfig, parse_config
+from batchline.core.config.version_config import EDITABLE, Example, VersionConfig, parse_config
 from batchline.core.data.checks import check_parameters, fit_row, listed
 from batchline.core.data.generation import takes
 from batchline.core.data.signature import Signature
@@ -30,8 +30,6 @@ from registry.versions.pools import queued_work, why_unserved
 from registry.versions.publish import add_version
 from registry.versions.samples import inherited_sample
 from registry.versions.tags import Tags, set_tags
-
-EDITABLE = frozenset({"batching", "pool", "examples", "varying_outputs", "log"})
 
 
 def changed_config(config: VersionConfig, changes: Mapping[str, Any]) -> VersionConfig:

@@ -1,6 +1,7 @@
 """Finds the files on a disk that belong to a model's source."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -64,6 +65,14 @@ def link(files: Files, folder: Path) -> Path:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(file)
     return folder
+
+
+def whole_digest(digests: Mapping[str, str]) -> str:
+    """Return a version's SHA-256 from its files': that of the only one, or of their sorted list."""
+    if len(digests) == 1:
+        return next(iter(digests.values()))
+    listing = "".join(f"{digests[name]}  {name}\n" for name in sorted(digests))
+    return hashlib.sha256(listing.encode()).hexdigest()
 
 
 def _walk(folder: Path, prefix: str, above: tuple[Path, ...] = ()) -> Iterator[tuple[str, Path]]:

@@ -18,6 +18,8 @@ MAX_CONFIG_BYTES = 16 * 2**20
 # Each list or object takes some 60 bytes.
 _MAX_JSON_CONTAINERS = 500_000
 DAY_MS = 86_400_000
+# The keys of a config that can change without a new version.
+EDITABLE = frozenset({"batching", "pool", "examples", "varying_outputs", "log"})
 
 Milliseconds = Annotated[int, Meta(ge=1, le=DAY_MS)]
 

@@ -104,6 +104,15 @@ def read_manifest(text: bytes, name: str) -> tuple[Graph, tuple[str, ...]]:
     return Graph(steps, join), notes
 
 
+def with_refs(text: bytes, refs: Mapping[str, str]) -> Any:
+    """Return a valid manifest as plain data, with each step that calls a key calling its value."""
+    document = _only_pipeline(text)[0]
+    for step in document["spec"]["steps"]:
+        if ref := refs.get(without_suffix(step.get("model") or step["name"])):
+            step["model"] = ref
+    return document
+
+
 def without_suffix(name: str) -> str:
     """Remove `.pipeline` or `.model` from a name. Unlike in Seldon, both share one namespace."""
     return name.removesuffix(".pipeline").removesuffix(".model")
