@@ -7,8 +7,12 @@ import sys
 from django.db import connections
 
 from batchline.celery import app, broker_settings
+from batchline.core.errors import BatchlineError
 from batchline.core.system.startup import importing
+from batchline.store.queue import messages
+from inference.upgrades.compatibility import announced, release
 from registry.redis_client import pool_url
+from workers.tasks import newer_entry
 
 
 def run_worker(device: str, pool: str) -> None:
@@ -26,5 +30,11 @@ def run_worker(device: str, pool: str) -> None:
         without_mingle=True,
         without_heartbeat=True,
     )
-    worker.start()
+    with announced("worker"):
+        worker.start()
+    if newer := newer_entry():
+        raise BatchlineError(
+            f"a queued entry has format {newer}, and this release, {release()}, reads up to "
+            f"{messages.FORMAT}; it is back in its queue; install the web processes' release here"
+        )
     sys.exit(worker.exitcode)

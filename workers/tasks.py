@@ -33,6 +33,11 @@ def _process(worker: str, device: str, pool: str, shared_state: str) -> "WorkerP
     return WorkerProcess(worker, device, pool, open_shared_state(Path(shared_state)))
 
 
+def newer_entry() -> int:
+    """Return the format of the entry for which this worker has stopped, or 0."""
+    return max((watchdog.shared_state.newer_entry for watchdog in _watchdogs), default=0)
+
+
 @signals.celeryd_after_setup.connect
 def _listen_on_own_queue(**_: Any) -> None:
     watchdog = Watchdog(

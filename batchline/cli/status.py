@@ -44,6 +44,12 @@ def _device(worker: Any) -> str:
     return f"{worker['device']} ({used / 2**30:.1f} of {worker['gpu_total_bytes'] / 2**30:.1f} GiB)"
 
 
+def _takes_work(worker: Any) -> str:
+    if not worker["takes_work"]:
+        return "no"
+    return "yes" if worker.get("ready", True) else "yes, not ready"
+
+
 def _print(status: Any) -> None:
     models = [
         (
@@ -58,7 +64,7 @@ def _print(status: Any) -> None:
             worker["id"],
             worker["pool"],
             _device(worker),
-            "yes" if worker["takes_work"] else "no",
+            _takes_work(worker),
             f"{worker['memory_bytes'] / 2**20:.0f} MiB",
             " ".join(worker["loaded"][:8]) + (" …" if len(worker["loaded"]) > 8 else ""),
         )
@@ -74,6 +80,11 @@ def _print(status: Any) -> None:
         (("QUEUE", "LANE", "ITEMS", "OLDEST"), queues, "Nothing is queued."),
     ):
         table(heads, rows, empty)
+        click.echo()
+    processes = status.get("processes", ())
+    if len({each["release"] for each in processes}) > 1:
+        rows = [(each["role"], each["host"], each["pid"], each["release"]) for each in processes]
+        table(("PROCESS", "HOST", "PID", "RELEASE"), rows, "")
         click.echo()
     for model in status["models"]:
         if model["latest"] and model["latest"]["error"]:

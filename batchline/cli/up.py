@@ -99,7 +99,8 @@ def command(
                 sys.exit(1)
             for service in services.worker_services(devices):
                 supervisor.start(service)
-            for service in services.web_services(listener, grpc_port, web_processes):
+            grace = settings.BATCHLINE_SHUTDOWN_SECONDS
+            for service in services.web_services(listener, grpc_port, web_processes, grace):
                 supervisor.start(service)
             supervisor.wait_for_start(lambda: welcome.poll() is not None)
             supervisor.run()

@@ -4,7 +4,7 @@ import warnings
 
 import click
 
-from batchline.cli import setup_django
+from batchline.cli import _options, setup_django
 from batchline.core.system.startup import importing
 
 
@@ -23,7 +23,14 @@ from batchline.core.system.startup import importing
     metavar="NAME",
     help="Run the versions whose config names this pool.",
 )
-def command(device: str, pool: str) -> None:
+@click.option(
+    "--health-port",
+    type=click.IntRange(1, 65535),
+    metavar="N",
+    help="Answer /healthz here, and /readyz once the versions that the pool serves are loaded.",
+)
+@_options.host
+def command(device: str, pool: str, health_port: int | None, host: str) -> None:
     """Run a Celery worker alone.
 
     The database must be migrated, and Redis must run. SIGTERM finishes the running batches.
@@ -39,12 +46,17 @@ def command(device: str, pool: str) -> None:
     devices = resolve_devices(device)
     setup_django()
     from batchline.launch.open_files import raise_open_files_limit
+    from batchline.launch.ports import listen
     from batchline.launch.preflight import check_services
     from batchline.launch.services import worker_services
     from batchline.launch.supervisor import supervise
+    from batchline.launch.worker_health import serve_health
+    from registry.redis_client import pool_url
 
     check_services()
     raise_open_files_limit()
+    if health_port:
+        serve_health(listen(host, health_port, "--health-port"), pool_url(pool), len(devices))
     if len(devices) == 1:
         with importing():
             from workers.main import run_worker

@@ -11,6 +11,7 @@ from django.db.migrations.executor import MigrationExecutor
 from batchline.core.errors import BatchlineError
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.server import server_info
+from inference.upgrades.compatibility import check_formats
 
 logger = logging.getLogger(__name__)
 
@@ -18,14 +19,14 @@ logger = logging.getLogger(__name__)
 def check_services() -> None:
     check_storage()
     executor = MigrationExecutor(connection)
-    behind = executor.migration_plan(executor.loader.graph.leaf_nodes())
-    # A forked child must not inherit it.
-    connection.close()
-    if behind:
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
         raise BatchlineError(
             "the database is not migrated; run `batchline manage migrate`, or start everything "
             "with `batchline up`"
         )
+    check_formats()
+    # A forked child must not inherit it.
+    connection.close()
     check_redis()
 
 

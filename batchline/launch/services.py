@@ -9,18 +9,19 @@ from batchline.launch.embedded_redis import redis_command, redis_log
 from batchline.launch.redis_repair import repair_files
 from batchline.launch.supervisor import PYTHON, Service
 
-# Just above a version's default timeout_ms and run_timeout_ms.
-REQUEST_GRACE_SECONDS = 35
+# Just above a version's default run_timeout_ms.
 _BATCH_GRACE_SECONDS = 130
 
 
-def web_services(listener: socket.socket, grpc_port: int | None, count: int) -> list[Service]:
+def web_services(
+    listener: socket.socket, grpc_port: int | None, count: int, grace_seconds: int
+) -> list[Service]:
     """Return `count` web servers that accept from one socket. The first also serves gRPC."""
     host = listener.getsockname()[0]
     serve = [*PYTHON, "batchline.cli", "serve", "--host", host, "--fd", str(listener.fileno())]
     grpc = ["--grpc-port", str(grpc_port)] if grpc_port else []
     return [
-        Service("the web server", arguments, 0, REQUEST_GRACE_SECONDS + 10, listener)
+        Service("the web server", arguments, 0, grace_seconds + 10, listener)
         for arguments in [serve + grpc] + [serve] * (count - 1)
     ]
 

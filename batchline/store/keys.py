@@ -38,6 +38,8 @@ canary:U            hash: a canary's tally, in two windows        expires
 canary:U:arms       hash: the counts of its two sides             expires
 comparison:A:B...   a shadow's sums, 25 cases and their inputs    expire
 isolated:UID        set if a version may have killed a worker     expires
+refused:UID         set if no worker could load a version         expires
+processes           zset of announcements, by the end of a lease  leases
 restored            exists only in a copy; see lua/presence.lua   one key
 sweeping            the lease on the next pass of upkeep          expires
 log-upkeep          the lock on upkeep of the prediction log      expires
@@ -47,8 +49,10 @@ celery:*            drain tasks                                   expire
 
 from typing import Literal
 
-# The digit is the format version of the key layout.
-PREFIX = "bl1:"
+# The format version of the key layout. lua/lib/prelude.lua has it too.
+FORMAT = 1
+PREFIX = f"bl{FORMAT}:"
+PROCESSES = f"{PREFIX}processes"
 COUNTED = f"{PREFIX}counted"
 LOG_UPKEEP = f"{PREFIX}log-upkeep"
 CELERY_PREFIX = f"{PREFIX}celery:"
@@ -90,6 +94,10 @@ def wake(consumer: str) -> str:
 
 def counters(version: str) -> str:
     return f"{PREFIX}counters:{version}"
+
+
+def refused(uid: str) -> str:
+    return f"{PREFIX}refused:{uid}"
 
 
 def isolated(uid: str) -> str:

@@ -13,7 +13,9 @@ import redis
 from batchline.store import keys
 from batchline.store.scripts import CONSUMER, REPOOL, SURVEY
 
+FORMAT = 1
 LEASE_MS = 5000
+_REFUSED_SECONDS = 30
 _ISOLATED_SECONDS = 3600
 
 
@@ -34,7 +36,9 @@ class WorkerReport(msgspec.Struct):
     # Those of the whole GPU, whoever uses it.
     gpu_used_bytes: int | None = None
     gpu_total_bytes: int | None = None
-    format: int = 1
+    # Whether it has loaded what its pool was serving when it started.
+    ready: bool = True
+    format: int = FORMAT
 
 
 class QueueDepth(msgspec.Struct):
@@ -105,6 +109,15 @@ def isolate(client: redis.Redis, uid: str) -> None:
 
 def is_isolated(client: redis.Redis, uid: str) -> bool:
     return bool(client.exists(keys.isolated(uid)))
+
+
+def note_refusal(client: redis.Redis, uid: str) -> None:
+    """Record that a worker lists a version as loaded only in order to fail its items."""
+    client.set(keys.refused(uid), 1, ex=_REFUSED_SECONDS)
+
+
+def is_refused(client: redis.Redis, uid: str) -> bool:
+    return bool(client.exists(keys.refused(uid)))
 
 
 def _reports(consumers: Any) -> list[WorkerReport]:

@@ -3,6 +3,7 @@
 from inference.models.assessment import Assessment
 from inference.models.drift import DriftScore, DriftWatch, Reference
 from inference.models.feedback import FeedbackLabel, ModelQuality
+from inference.models.formats import WrittenFormat
 from inference.models.job import Job, JobPart
 from inference.models.log import LogErasure, LogFile
 
@@ -17,4 +18,5 @@ __all__ = [
     "LogFile",
     "ModelQuality",
     "Reference",
+    "WrittenFormat",
 ]

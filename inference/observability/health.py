@@ -17,6 +17,7 @@ from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
 from batchline.store.membership import QueueDepth, WorkerReport, survey
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.sweeper import short_of_memory
+from inference.upgrades.compatibility import running_processes
 from registry.models import Alias, ModelVersion, RegisteredModel
 from registry.redis_client import all_workers, ask_each, pools_at
 
@@ -76,6 +77,7 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
     return {
         "models": models,
         "workers": msgspec.to_builtins(workers),
+        "processes": msgspec.to_builtins(running_processes()),
         "queues": msgspec.to_builtins(queues),
         "problems": problems,
     }

@@ -70,6 +70,7 @@ class StatusReply(TypedDict):
 
     models: list[Fields]
     workers: list[Fields]
+    processes: list[Fields]
     queues: list[Fields]
     problems: list[str]
 

@@ -451,6 +451,8 @@ class ModelCache:
                 )
                 if failures >= _MAX_FAILURES and not self._loaded_elsewhere(load.uid):
                     self._refusals[load.uid] = failure, time.monotonic()
+                    with suppress(*REDIS_ERRORS):
+                        store.note_refusal(self._client, load.uid)
                     self._announce({load.uid: _REFUSED_ITEMS})
         load.done.set_exception(error if outage else failure)
 

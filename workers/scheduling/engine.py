@@ -14,7 +14,7 @@ import redis
 from batchline.core.errors import BatchlineError
 from batchline.core.system.machine import usable_cores
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.queue.consumer import Claim, Consumer, Unregistered
+from batchline.store.queue.consumer import Claim, Consumer, NewerEntry, Unregistered
 from workers.lifecycle.loaded_model import LoadedModel
 from workers.lifecycle.model_cache import ModelCache
 from workers.scheduling import policy
@@ -59,6 +59,7 @@ class Engine:
             )
 
         self._model_cache = model_cache
+        self._shared_state = shared_state
         self._cores = usable_cores()
         # The engine's own connection. Its settlement goes with the next claim.
         self._own = make_slot()
@@ -134,6 +135,8 @@ class Engine:
         try:
             if run := self._choose():
                 self._start(run, may_run_here)
+        except NewerEntry as met:
+            self._shared_state.newer_entry = met.format
         except Unregistered:
             self._connected = False
         except REDIS_ERRORS as error:

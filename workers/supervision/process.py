@@ -13,9 +13,11 @@ from batchline.store.queue.consumer import CLAIM_BYTES, Consumer
 from inference.quality.log.buffer import BUFFER
 from registry.redis_client import pool_url
 from workers.lifecycle.model_cache import ModelCache
+from workers.lifecycle.preloading import Preloader
 from workers.lifecycle.reconciler import Reconciler
 from workers.logs.sender import SENDER
 from workers.scheduling.engine import Engine
+from workers.scheduling.slots import start_vital
 from workers.supervision.shared_state import SharedState
 
 logger = logging.getLogger(__name__)
@@ -57,7 +59,15 @@ class WorkerProcess:
         gc.freeze()
         self._reconciler = Reconciler(client, name, pool, device, model_cache)
         self._reconciler.start()
-        logger.info("worker ready", extra={"worker": worker, "pool": pool, "device": device})
+        preloader = Preloader(client, worker, pool, model_cache)
+
+        def get_ready() -> None:
+            if shared_state.ready or preloader.run(self._stopping):
+                shared_state.ready = True
+                fields = {"worker": worker, "pool": pool, "device": device}
+                logger.info("worker ready", extra=fields)
+
+        start_vital("preloader", get_ready)
 
     def drain(self, ticket: int) -> None:
         """Run the engine until the time slice is over and the next drain task has been sent.
@@ -95,4 +105,5 @@ class WorkerProcess:
         self._terminated = True
 
     def _stopping(self) -> bool:
-        return self._shared_state.stopping or self._terminated or os.getppid() != self._parent
+        state, orphaned = self._shared_state, os.getppid() != self._parent
+        return bool(state.stopping or state.newer_entry or self._terminated or orphaned)

@@ -66,6 +66,10 @@ class SharedState(ctypes.Structure):
         ("slots", ctypes.c_int64),
         ("answered", ctypes.c_int64),
         ("draining", ctypes.c_bool),
+        # Set for good once the pool's versions have been loaded.
+        ("ready", ctypes.c_bool),
+        # The format of an entry that this release cannot read. The worker then stops.
+        ("newer_entry", ctypes.c_int64),
         ("memory", MemoryUse),
         ("runs", Deadline * _SLOTS),
         ("loads", Deadline * _LOADERS),

@@ -88,6 +88,9 @@ class Watchdog:
     def _watch_child(self) -> None:
         """Notice a dead child or a new one, and kill a child that has passed a deadline."""
         shared_state, now = self.shared_state, time.monotonic()
+        if shared_state.newer_entry and not shared_state.stopping:
+            shared_state.stopping = True
+            os.kill(os.getpid(), signal.SIGTERM)
         deadlines = [
             (limit, deadline.uid.decode(), at)
             for limit, each in (
@@ -165,6 +168,7 @@ class Watchdog:
             gpu_id=use.gpu_id.decode(),
             gpu_used_bytes=use.gpu_used_bytes if use.gpu_id and use.gpu_used_bytes >= 0 else None,
             gpu_total_bytes=use.gpu_total_bytes or None,
+            ready=self.shared_state.ready,
         )
 
     def _send_drain_task(self) -> None:

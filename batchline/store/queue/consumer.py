@@ -39,6 +39,14 @@ class Unregistered(Exception):
     """Redis does not know this consumer: it lost its data, or the lease ran out."""
 
 
+class NewerEntry(Unregistered):
+    """A claimed entry has a format that this release cannot read. It must be handed back."""
+
+    def __init__(self, format: int) -> None:
+        super().__init__(format)
+        self.format = format
+
+
 class EntryState(msgspec.Struct, gc=False):
     """What Redis records about an entry beside its body. `since` is when it was queued, in ms."""
 
@@ -205,6 +213,9 @@ class Consumer:
         offset = time.monotonic() - redis_ms / 1000
         entries = []
         for entry_id, state_json, body, awaited in found:
+            # A body is a short MessagePack array, whose first element is a small integer.
+            if body[1] > messages.FORMAT:
+                raise NewerEntry(body[1])
             state = self._decode_state(state_json)
             blobs = (self._blobs(state) if state.blobs else {}) if awaited else None
             since = state.since / 1000 + offset

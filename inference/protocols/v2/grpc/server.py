@@ -17,9 +17,6 @@ from inference.protocols.v2.grpc.arrivals import arrivals
 from inference.protocols.v2.grpc.service import METHODS
 from inference.protocols.v2.grpc.streams import stream_infer
 
-# A version's default timeout_ms.
-_GRACE_SECONDS = 30
-
 
 def services(stopping: asyncio.Event) -> dict[str, dict[str, Any]]:
     """Return every service's methods, by service name and method name."""
@@ -61,4 +58,4 @@ async def running(host: str, port: int) -> AsyncIterator[None]:
         yield
     finally:
         stopping.set()
-        await server.stop(_GRACE_SECONDS)
+        await server.stop(settings.BATCHLINE_SHUTDOWN_SECONDS)
