@@ -13,6 +13,7 @@ from django.views.decorators.http import require_POST
 from batchline.core.config.version_config import Example
 from batchline.core.errors import BatchlineError, NotFound
 from batchline.core.names import LIVE, parse_ref
+from batchline.path_prefix import prefixed
 from registry.admin.pages import page, render, url_of, who
 from registry.models import Alias, ModelVersion, RegisteredModel
 from registry.models.fields import storable
@@ -166,4 +167,4 @@ def _example(samples: Sequence[Example], number: str) -> tuple[int, Example | No
 
 
 def _server(request: HttpRequest) -> str:
-    return request.build_absolute_uri("/").rstrip("/")
+    return request.build_absolute_uri(prefixed("/")).rstrip("/")

@@ -13,6 +13,7 @@ from rest_framework.response import Response
 
 from batchline.core.errors import BadRequest, NotFound
 from batchline.core.names import parse_ref
+from batchline.path_prefix import prefixed
 from inference.jobs import lifecycle
 from inference.jobs.describe import JobData, describe_job
 from inference.jobs.downloads import download
@@ -106,7 +107,8 @@ class JobViewSet(ManagementViewSet):
         else:
             earlier = self._find(form["from_job"])
             job = lifecycle.create_job_again(earlier, ref, options, maker, callback_url)
-        return Response(describe_job(job), 202, headers={"Location": f"/api/v1/jobs/{job.uid}"})
+        location = prefixed(f"/api/v1/jobs/{job.uid}")
+        return Response(describe_job(job), 202, headers={"Location": location})
 
     @extend_schema(responses=JobData)
     def retrieve(self, request: Request, id: str) -> Response:

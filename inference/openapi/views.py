@@ -21,6 +21,7 @@ from batchline.codecs.native.errors import STATUS, error_body, error_headers
 from batchline.core.errors import Forbidden
 from batchline.core.names import parse_ref
 from batchline.core.versions import Version
+from batchline.path_prefix import prefixed
 from inference.http.routes import JSON, Reply, Request, Route
 from inference.observability.traffic import MaySee
 from inference.serving.auth import cached_caller, current_version
@@ -69,7 +70,7 @@ def docs(request: HttpRequest, ref: str, _: MaySee) -> HttpResponse:
         permission_classes=(),
         template_name="inference/api_docs.html",
         title=f"{ref or 'batchline'} API",
-        url=f"/api/schema/?{urlencode({'model': ref})}" if ref else "/api/schema/",
+        url=prefixed(f"/api/schema/?{urlencode({'model': ref})}" if ref else "/api/schema/"),
     )
     return page(request)
 

@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchline.core.errors import Forbidden
+from batchline.path_prefix import prefixed
 from registry.api.base import NUMBER_REGEX, ManagementViewSet
 from registry.api.fields import MAX_NUMBER, Moment, QueryFlagField, TextField, TypedField
 from registry.api.serializers import StrictSerializer
@@ -225,7 +226,7 @@ def reply_with(move: AliasMove) -> Response:
     move = aliases.wait_for_move(move)
     if move.status != AliasMove.Status.AWAITING:
         return Response(describe_move(move))
-    location = f"/api/v1/models/{move.model.name}/moves/{move.pk}"
+    location = prefixed(f"/api/v1/models/{move.model.name}/moves/{move.pk}")
     return Response(describe_move(move), 202, headers={"Location": location})
 
 

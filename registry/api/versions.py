@@ -17,6 +17,7 @@ from batchline.core.errors import BadRequest
 from batchline.core.metadata import Registration, VersionMetadata
 from batchline.core.names import Ref, check_name
 from batchline.core.samples.sample import parse_sample
+from batchline.path_prefix import prefixed
 from registry.api.base import NUMBER_REGEX, ManagementViewSet
 from registry.api.bodies import FORM, is_form, read_form
 from registry.api.fields import FormFlagField, TagChanges, TextField, TypedField, UploadsField
@@ -237,5 +238,5 @@ def _given(body: Mapping[str, Any], kind: type[VersionMetadata]) -> dict[str, An
 
 
 def _located(version: VersionData, status: int) -> Response:
-    location = f"/api/v1/models/{version['model']}/versions/{version['version']}"
+    location = prefixed(f"/api/v1/models/{version['model']}/versions/{version['version']}")
     return Response(version, status, headers={"Location": location})
