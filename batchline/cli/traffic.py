@@ -8,7 +8,7 @@ from batchline.cli._monitoring import json_option, read, show
 from batchline.cli._tables import printable, table
 from batchline.core.formatting import amount, duration, percent
 
-_HEADS = ("ITEMS/S", "ERRORS", "QUEUE", "COMPUTE", "BATCH")
+_HEADS = ("ITEMS/S", "ERRORS", "P50", "P95", "P99", "QUEUE P95", "COMPUTE P95", "BATCH")
 
 
 @click.command("traffic")
@@ -47,10 +47,12 @@ def _print_overview(overview: Any) -> None:
     for problem in overview["problems"]:
         place = f"{problem['model']}: " if problem["model"] else ""
         click.echo(f"Problem: {place}{printable(problem['message'])}")
-    rows = [
-        (model["name"], model["live"] or "", *_figures(model["traffic"]), model["queued_items"])
-        for model in overview["models"]
-    ]
+    rows = []
+    for model in overview["models"]:
+        name, live, versions = model["name"], model["live"], model["by_version"]
+        rows.append((name, live or "", *_figures(model["traffic"]), model["queued_items"]))
+        if [each["version"] for each in versions] != [live]:
+            rows += [(f"{name}@{each['version']}", "", *_figures(each), "") for each in versions]
     table(("MODEL", "LIVE", *_HEADS, "QUEUED"), rows, "No models.")
 
 
@@ -58,13 +60,18 @@ def _print_series(series: Any) -> None:
     points = [point for point in series["points"] if point["items"] or point["batch_size"]]
     rows = [(point["time"], *_figures(point)) for point in points]
     table(("TIME", *_HEADS), rows, f"No traffic in the last {series['period']}.")
+    if rows:
+        click.echo()
+        versions = [(each["version"], *_figures(each)) for each in series["by_version"]]
+        table(("VERSION", *_HEADS), versions, "")
 
 
 def _figures(traffic: Any) -> tuple[str, ...]:
     return (
         amount(traffic["items_per_second"]),
         percent(traffic["error_rate"]),
-        duration(traffic["queue_ms"]),
-        duration(traffic["compute_ms"]),
+        *(duration(traffic["latency"][f"p{share}_ms"]) for share in (50, 95, 99)),
+        duration(traffic["queue"]["p95_ms"]),
+        duration(traffic["compute"]["p95_ms"]),
         amount(traffic["batch_size"]),
     )

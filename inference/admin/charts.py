@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Literal, NamedTuple
 
 from batchline.core.formatting import amount, duration
 from inference.observability.traffic import Series, SeriesPoint
@@ -32,7 +33,7 @@ class Chart(NamedTuple):
 
 
 def charts(series: Series) -> list[Chart]:
-    """Return the charts of throughput, latency and batch size."""
+    """Return the charts of throughput, the percentiles of three times, and batch size."""
 
     def rate(share: Callable[[float], float]) -> Measure:
         return lambda point: point["items_per_second"] * share(point["error_rate"] or 0)
@@ -41,15 +42,22 @@ def charts(series: Series) -> list[Chart]:
         ("succeeded", "first", rate(lambda errors: 1 - errors)),
         ("errors", "bad", rate(lambda errors: errors)),
     ]
-    latency: list[tuple[str, str, Measure]] = [
-        ("compute", "first", lambda point: point["compute_ms"]),
-        ("queue", "warn", lambda point: point["queue_ms"]),
-    ]
+
+    def times(title: str, kind: Literal["latency", "queue", "compute"]) -> Chart:
+        measures: list[tuple[str, str, Measure]] = [
+            ("p50", "first", lambda point: point[kind]["p50_ms"]),
+            ("p95", "second", lambda point: point[kind]["p95_ms"]),
+            ("p99", "warn", lambda point: point[kind]["p99_ms"]),
+        ]
+        return _chart(series, title, measures, duration, nested=True)
+
     size: list[tuple[str, str, Measure]] = [("items", "second", lambda point: point["batch_size"])]
     return [
         _chart(series, "Items a second", throughput, amount),
-        _chart(series, "Latency", latency, duration),
+        times("Latency", "latency"),
         _chart(series, "Batch size", size, amount),
+        times("Queue time", "queue"),
+        times("Compute time", "compute"),
     ]
 
 
@@ -58,17 +66,19 @@ def _chart(
     title: str,
     measures: Sequence[tuple[str, str, Measure]],
     write: Callable[[float], str],
+    nested: bool = False,
 ) -> Chart:
+    """Lay out measures that add up or, if `nested`, of which each includes the one before."""
     points = series["points"]
     stacks = [[measure(point) or 0 for _, _, measure in measures] for point in points]
-    top = round_up(max(map(sum, stacks)))
+    edges = [[0, *(stack if nested else accumulate(stack))] for stack in stacks]
+    top = round_up(max(edge[-1] for edge in edges))
     layers = []
     for level, (label, colour, _) in enumerate(measures):
         bars = (
-            f"M{at} {100 - 100 * sum(stack[:level]) / top:.2f}v{-100 * stack[level] / top:.2f}"
-            f"h1v{100 * stack[level] / top:.2f}z"
-            for at, stack in enumerate(stacks)
-            if stack[level]
+            f"M{at} {100 - 100 * edge[level] / top:.2f}v{-height:.2f}h1v{height:.2f}z"
+            for at, edge in enumerate(edges)
+            if (height := 100 * (edge[level + 1] - edge[level]) / top)
         )
         layers.append(Layer(label, colour, "".join(bars)))
     style = "%a %H:%M" if series["period"] == "week" else "%H:%M"

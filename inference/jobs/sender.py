@@ -39,7 +39,8 @@ class JobSender:
             version,
             items,
             # A share of the queue of its own, so that its key's stored requests keep theirs.
-            f"job-{job.uid}",
+            # Its use is that key's, even if the job is deleted before the use is recorded.
+            f"job-{job.uid}/{job.owner}",
             settings.BATCHLINE_REQUEST_TIMEOUT_SECONDS * 1000,
             job.options.outputs,
             retries=True,

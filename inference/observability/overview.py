@@ -6,7 +6,6 @@ from typing import Any, TypedDict
 
 from batchline.core.names import LIVE
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.telemetry.series import Counts
 from inference.observability import health
 from inference.observability.problems import (
     Problem,
@@ -19,6 +18,7 @@ from inference.observability.traffic import (
     RECENT_SECONDS,
     MaySee,
     Traffic,
+    VersionTraffic,
     recent_traffic,
     sees_all,
     traffic_of,
@@ -35,6 +35,7 @@ class ModelOverview(TypedDict):
     name: str
     live: int | None
     traffic: Traffic
+    by_version: list[VersionTraffic]
     queued_items: int
     oldest_seconds: float
 
@@ -94,7 +95,7 @@ def overview(may_see: MaySee = sees_all) -> Overview:
 
 
 def _models(status: dict[str, Any]) -> list[ModelOverview]:
-    recent, idle = {}, traffic_of(Counts(), RECENT_SECONDS)
+    recent, idle = {}, (traffic_of([], RECENT_SECONDS), list[VersionTraffic]())
     # If Redis cannot be reached, `status` already lists that as a problem.
     with suppress(*REDIS_ERRORS):
         recent = recent_traffic()
@@ -105,7 +106,8 @@ def _models(status: dict[str, Any]) -> list[ModelOverview]:
         {
             "name": (name := model["name"]),
             "live": model["aliases"].get(LIVE),
-            "traffic": recent.get(name, idle),
+            "traffic": recent.get(name, idle)[0],
+            "by_version": recent.get(name, idle)[1],
             "queued_items": sum(queue["items"] for queue in queues[name]),
             "oldest_seconds": max(
                 (queue["oldest_seconds"] for queue in queues[name] if queue["lane"] == "live"),

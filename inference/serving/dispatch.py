@@ -21,11 +21,12 @@ from batchline.core.request_ids import new_id
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.queue.submissions import Submission
 from batchline.store.results.stored_requests import OVERDUE
+from batchline.store.telemetry.percentiles import LATENCY
 from inference.observability.metrics import count_refusal, count_results
 from inference.pipelines.run import Deliver, PipelineRun
 from inference.quality.log.requests import log_request
 from inference.serving.context import ServingContext, serving_context
-from inference.serving.dispatch_request import DispatchRequest
+from inference.serving.dispatch_request import LIVE, DispatchRequest
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1
@@ -43,11 +44,14 @@ async def dispatch(request: DispatchRequest) -> None:
     """
     context = serving_context()
     if request.root or not request.origin.has_caller:
+        started = time.monotonic()
         try:
             await _send_internal(request)
         finally:
             # A step's task is cancelled once it has given its results.
             log_request(request)
+            if request.origin is LIVE and request.items.blocks and not request.open:
+                _count_latency(context, request, started)
     else:
         id = request.identity.request_ids[0] if request.identity and not request.ids else new_id()
         try:
@@ -64,8 +68,10 @@ async def dispatch(request: DispatchRequest) -> None:
                     return
             elif request.plan:
                 await _run_live_pipeline(request, submission)
+                _count_latency(context, request, request.started)
             else:
                 await context.run(submission, request.disconnected)
+                _count_latency(context, request, request.started)
                 request.epoch = None
         except RetryLater as refusal:
             # Coalesced requests that met a limit are tried again one by one, and counted then.
@@ -84,6 +90,11 @@ async def dispatch(request: DispatchRequest) -> None:
         _on_finished(context, request, request.results)
 
 
+def _count_latency(context: ServingContext, request: DispatchRequest, started: float) -> None:
+    counts = context.counters.of(str(request.version))
+    LATENCY.observe(counts, time.monotonic() - started, len(request.ids) or 1)
+
+
 def _on_finished(context: ServingContext, request: DispatchRequest, results: Items) -> None:
     """Count finished items and log the failed ones. Each result passes through here once.
 
@@ -97,7 +108,8 @@ def _on_finished(context: ServingContext, request: DispatchRequest, results: Ite
     if results.errors and not request.root:
         for id, own in request.by_caller(results):
             errors = {request.first_index + index: error for index, error in own.errors.items()}
-            context.failures.note(id, version, request.key, errors)
+            # A job's key ends in its owner's.
+            context.failures.note(id, version, request.key.partition("/")[0], errors)
 
 
 def _submission(id: str, request: DispatchRequest, items: Items, timeout_ms: int) -> Submission:

@@ -17,6 +17,8 @@ from batchline.core.versions import Version
 from batchline.store.queue.consumer import ClaimedEntry
 from batchline.store.queue.settlements import Settlement, Work
 from batchline.store.results.token_streams import Place, Verdict
+from batchline.store.telemetry.percentiles import MODEL_CALL, QUEUE_WAIT
+from batchline.store.telemetry.usage import count_items, share_time
 from inference.observability import metrics
 from workers.execution.instance import Instance
 from workers.execution.model_errors import as_result
@@ -40,6 +42,11 @@ class _RunningItem:
     sent: int
     resumed: int
     first_at: float = 0.0
+
+    @property
+    def used_by(self) -> str:
+        """Return the key whose use it is. No caller asked for a shadow's copy."""
+        return "" if self.queue.endswith(":shadow") else self.work.key
 
 
 class RollingBatch:
@@ -94,7 +101,9 @@ class RollingBatch:
         generation.owner = "" if self._generator.over_budget else _owner(work.key)
         earlier = len(generation.pieces)
         self._items[generation] = _RunningItem(queue, entry, work, place, earlier, earlier)
-        metrics.QUEUE_TIME.observe(self._counts, max(now - work.since, 0))
+        waited = max(now - work.since, 0)
+        metrics.QUEUE_TIME.observe(self._counts, waited)
+        QUEUE_WAIT.observe(self._counts, waited)
         self._scheduler.add(generation)
         if generation.ended:
             self._deliver(queue, [generation])
@@ -104,7 +113,11 @@ class RollingBatch:
         started = time.monotonic()
         size = len(self._scheduler.running)
         self._scheduler.tick(started)
-        metrics.COMPUTE_TIME.observe(self._counts, time.monotonic() - started)
+        seconds, waiting = time.monotonic() - started, set(self._scheduler.waiting)
+        ran = Counter(item.used_by for each, item in self._items.items() if each not in waiting)
+        share_time(self._counts, ran, seconds)
+        metrics.COMPUTE_TIME.observe(self._counts, seconds)
+        MODEL_CALL.observe(self._counts, seconds)
         metrics.BATCH_SIZE.observe(self._counts, size)
         by_queue: dict[str, list[Generation]] = {}
         for generation, item in self._items.items():
@@ -135,6 +148,7 @@ class RollingBatch:
             if verdict == Verdict.LOST:
                 continue
             finished.append(item.entry.id)
+            count_items(self._counts, item.used_by, 1)
             if error := _UNWANTED if verdict == Verdict.UNWANTED else generation.error:
                 self._fail(settlement, item.work, error)
             else:

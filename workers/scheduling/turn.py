@@ -14,6 +14,8 @@ from batchline.core.errors import BatchlineError, InvalidInput
 from batchline.core.versions import Version
 from batchline.store.queue.consumer import ClaimedEntry
 from batchline.store.queue.settlements import Settlement, Work
+from batchline.store.telemetry.percentiles import MODEL_CALL, QUEUE_WAIT
+from batchline.store.telemetry.usage import count_items, share_time
 from inference.observability import tracing
 from inference.observability.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from workers.execution.calls import Calls
@@ -64,6 +66,9 @@ class Turn:
         owners: list[int] = []
         own_indexes: list[int] = []
         blocks = []
+        # No caller asked for a shadow's copies, so they are no key's use.
+        is_copy = self._settlement.queue.endswith(":shadow")
+        items_of: dict[str, int] = {}
         offered = self._instance.version.signature.on_request
         for owner, work in enumerate(wanted):
             size = len(work.block.indexes)
@@ -73,14 +78,22 @@ class Turn:
             blocks.append(Block(numbers, work.block.tensors, parameters))
             owners += [owner] * size
             own_indexes += work.block.indexes
-            QUEUE_TIME.observe(counts, max(started - work.since, 0), size)
+            key = "" if is_copy else work.key
+            items_of[key] = items_of.get(key, 0) + size
+            waited = max(started - work.since, 0)
+            QUEUE_TIME.observe(counts, waited, size)
+            QUEUE_WAIT.observe(counts, waited, size)
         calls = Calls(self._beat)
         self._beat()
         results = self._instance.run(blocks, calls)
         self._slot.deadline.at = 0
+        share_time(counts, items_of, time.monotonic() - started)
+        for key, size in items_of.items():
+            count_items(counts, key, size)
         for size, seconds in calls.timings:
             BATCH_SIZE.observe(counts, size)
             COMPUTE_TIME.observe(counts, seconds)
+            MODEL_CALL.observe(counts, seconds)
         self._settlement.ran += len(owners)
         if tracing.ON:
             tracing.ran(self._name, wanted, started)

@@ -8,13 +8,17 @@ local COLUMNS = {
 
 local fresh = call('HGETALL', P .. 'fresh')
 call('DEL', P .. 'fresh')
-local sums = {}
+local sums, binned = {}, {}
 for at = 1, #fresh, 2 do
   local version, field, family = string.match(fresh[at], '^(%S+) (([^:]*).*)')
   local column = COLUMNS[field] or COLUMNS[family]
+  if (column or family == 'bin') and not sums[version] then
+    sums[version], binned[version] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, {}
+  end
   if column then
-    sums[version] = sums[version] or {0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
     sums[version][column] = sums[version][column] + fresh[at + 1]
+  elseif family == 'bin' then
+    binned[version][tonumber(string.sub(field, 5))] = tonumber(fresh[at + 1])
   end
 end
 
@@ -26,11 +30,14 @@ for version, added in pairs(sums) do
     local field = step .. ':' .. slot % size
     local packed = call('HGET', key, field)
     local old = packed and cmsgpack.unpack(packed)
-    local counts = {}
+    if old and old[2] ~= slot then old = nil end
+    local counts, bins = {}, old and old[4] or {}
     for column, amount in ipairs(added) do
-      counts[column] = amount + (old and old[2] == slot and old[3][column] or 0)
+      counts[column] = amount + (old and old[3][column] or 0)
     end
-    call('HSET', key, field, cmsgpack.pack({args.format, slot, counts}))
+    for bin, amount in pairs(binned[version]) do bins[bin] = amount + (bins[bin] or 0) end
+    -- An empty table would be packed as a list.
+    call('HSET', key, field, cmsgpack.pack({args.format, slot, counts, next(bins) and bins}))
   end
   call('EXPIRE', key, args.keep)
   call('ZADD', P .. 'active', clock[1], version)

@@ -8,8 +8,9 @@ import redis
 
 from batchline.store.keys import PREFIX
 from batchline.store.scripts import Script
+from batchline.store.telemetry.percentiles import Bins
 
-FORMAT = 1
+FORMAT = 2
 Period = Literal["hour", "day", "week"]
 # The seconds that a point covers, and the number of points.
 RINGS: dict[Period, tuple[int, int]] = {"hour": (30, 120), "day": (900, 96), "week": (7200, 84)}
@@ -42,9 +43,20 @@ class SeriesWindow(NamedTuple):
     step: int
     now: float
     versions: dict[str, list[Counts]]
+    # The same points' durations.
+    bins: dict[str, list[Bins]]
 
 
-_decode_point = msgspec.msgpack.Decoder(tuple[int, int, Counts]).decode
+class _Point(msgspec.Struct, array_like=True):
+    format: int = FORMAT
+    slot: int = 0
+    counts: Counts = msgspec.field(default_factory=Counts)
+    # A point of format 1 has none.
+    bins: dict[int, int] = {}
+
+
+_EMPTY = _Point()
+_decode_point = msgspec.msgpack.Decoder(_Point).decode
 
 
 def total(counts: Iterable[Counts]) -> Counts:
@@ -72,8 +84,10 @@ def read_series(
     for version in versions:
         pipeline.hmget(f"{PREFIX}series:{version}", fields)
     rings = zip(versions, pipeline.execute(), strict=True)
-    found = {version: list(map(_counts_at, slots, ring)) for version, ring in rings}
-    return SeriesWindow(slots[0] * step, step, now, found)
+    found = {version: list(map(_point_at, slots, ring)) for version, ring in rings}
+    counts = {version: [point.counts for point in ring] for version, ring in found.items()}
+    bins: dict[str, list[Bins]] = {v: [point.bins for point in ring] for v, ring in found.items()}
+    return SeriesWindow(slots[0] * step, step, now, counts, bins)
 
 
 def lately_active(client: redis.Redis, seconds: float) -> list[str]:
@@ -82,9 +96,7 @@ def lately_active(client: redis.Redis, seconds: float) -> list[str]:
     return [name.decode() for name in active]
 
 
-def _counts_at(slot: int, packed: bytes | None) -> Counts:
+def _point_at(slot: int, packed: bytes | None) -> _Point:
     """Decode a point. Return zeros if its place in the ring buffer holds an older one."""
-    if packed is None:
-        return Counts()
-    _, counted_in, counts = _decode_point(packed)
-    return counts if counted_in == slot else Counts()
+    point = _decode_point(packed) if packed else _EMPTY
+    return point if point.slot == slot else _EMPTY

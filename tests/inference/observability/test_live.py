@@ -41,6 +41,9 @@ def test_each_item_is_counted_and_each_failure_logged_once(stack, probe):
     wait_until(lambda: total()["items"] >= 7 and total()["batch_size"] and len(failures()) >= 4)
     assert [total()[field] for field in ("items", "errors", "failed")] == [7, 4, 2]
     assert total()["compute_ms"] > 1
+    # Only one caller waited, and the model sleeps for 20 ms.
+    (version,) = read(stack, "models/observed/traffic").json()["by_version"]
+    assert version["latency"]["p99_ms"] == version["latency"]["p50_ms"] > 19
     assert sorted((f["request_id"], f["code"], f["indexes"]) for f in failures()) == sorted(
         [
             (waited, "invalid_input", [1]),

@@ -3,12 +3,16 @@
 from collections import Counter
 
 import msgspec
+import numpy as np
 import pytest
 
 from batchline.store.telemetry.counters import add_counts, read_counts
+from batchline.store.telemetry.percentiles import LATENCY, MODEL_CALL, QUEUE_WAIT
 from batchline.store.telemetry.series import RINGS, Counts, fold_counts, read_series, total
 from inference.admin.charts import charts
 from inference.observability import metrics, traffic
+
+PERCENTILES = ("p50_ms", "p95_ms", "p99_ms")
 
 
 def busy(ok=90, **errors):
@@ -17,6 +21,8 @@ def busy(ok=90, **errors):
     metrics.QUEUE_TIME.observe(counts, 0.002, 90)
     metrics.COMPUTE_TIME.observe(counts, 0.005, 10)
     metrics.BATCH_SIZE.observe(counts, 9, 10)
+    QUEUE_WAIT.observe(counts, 0.002, 90)
+    MODEL_CALL.observe(counts, 0.005, 10)
     return counts
 
 
@@ -35,6 +41,9 @@ def test_a_series_sums_processes_and_versions_but_not_other_models(redis_client,
         "failed": 4,
         "error_rate": 0.1,
         "refused": 3,
+        "latency": dict.fromkeys(PERCENTILES),
+        "queue": pytest.approx(dict.fromkeys(PERCENTILES, 2), rel=0.05),
+        "compute": pytest.approx(dict.fromkeys(PERCENTILES, 5), rel=0.05),
         "queue_ms": 2,
         "compute_ms": 5,
         "batch_size": 9,
@@ -46,6 +55,39 @@ def test_a_series_sums_processes_and_versions_but_not_other_models(redis_client,
     whole = traffic.series("m", period)
     assert (whole["total"]["items"], whole["versions"]) == (400, [1, 2])
     assert read_counts(redis_client)["m@1"]["items:ok"] == 180
+
+
+def test_percentiles_are_within_five_percent_for_each_version_and_for_all(redis_client):
+    random = np.random.default_rng(0)
+    seconds = {1: random.lognormal(-7, 1, 3000), 2: random.lognormal(1, 2, 300)}
+    for number, all_of_them in seconds.items():
+        for part in np.split(all_of_them, 3):
+            counts = Counter()
+            for each in part:
+                LATENCY.observe(counts, each)
+            add_counts(redis_client, {f"m@{number}": counts})
+            fold_counts(redis_client)
+
+    def true(values):
+        found = np.percentile(values * 1000, [50, 95, 99], method="inverted_cdf")
+        return pytest.approx(dict(zip(PERCENTILES, found, strict=True)), rel=0.05)
+
+    series = traffic.series("m", "day")
+    for whole, versions in ((series["total"], series["by_version"]), traffic.recent_traffic()["m"]):
+        assert whole["latency"] == true(np.concatenate([*seconds.values()]))
+        by_version = {each["version"]: each["latency"] for each in versions}
+        assert by_version == {number: true(values) for number, values in seconds.items()}
+
+
+def test_a_point_without_percentiles_is_read_and_added_to(redis_client):
+    step, size = RINGS["week"]
+    slot = int(fold_counts(redis_client)) // step
+    stored = msgspec.msgpack.encode([1, slot, [7, 0, 0, 0, 0, 0, 0, 0, 0]])
+    redis_client.hset("bl1:series:m@1", f"{step}:{slot % size}", stored)
+    redis_client.zadd("bl1:active", {"m@1": slot * step})
+    assert traffic.series("m", "week")["total"]["items"] == 7
+    add_counts(redis_client, {"m@1": busy()})
+    assert traffic.series("m", "week")["total"]["items"] == 97
 
 
 def test_a_point_of_an_earlier_round_is_neither_shown_nor_added_to(redis_client):
@@ -73,12 +115,14 @@ def test_whatever_a_series_stores_expires(redis_client):
 def test_a_chart_stacks_its_layers_under_a_round_top(redis_client):
     add_counts(redis_client, {"m@1": busy()})
     series = traffic.series("m", "week")
-    _, latency, size = charts(series)
     at = next(at for at, point in enumerate(series["points"]) if point["items"])
+    series["points"][at]["latency"] = {"p50_ms": 5, "p95_ms": 5, "p99_ms": 7}
+    _, latency, size, *_ = charts(series)
     assert latency.marks == ["8 ms", "4 ms", "0"]
     assert [layer.path for layer in latency.layers] == [
         f"M{at} 100.00v-62.50h1v62.50z",
+        "",
         f"M{at} 37.50v-25.00h1v25.00z",
     ]
-    assert latency.tips[at].endswith(": 5 ms compute, 2 ms queue")
+    assert latency.tips[at].endswith(": 5 ms p50, 5 ms p95, 7 ms p99")
     assert size.marks == ["10", "5", "0"]
