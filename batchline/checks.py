@@ -31,5 +31,15 @@ def check_hosts(**_: object) -> list[checks.CheckMessage]:
     return [checks.Warning("the admin answers under any host name", hint, id="batchline.W002")]
 
 
+def check_sso_groups(**_: object) -> list[checks.CheckMessage]:
+    """Warn if single sign-on is on, and no group of the provider's gives access."""
+    mapped = settings.BATCHLINE_OIDC_GROUPS or settings.BATCHLINE_OIDC_SUPERUSERS
+    if mapped or not settings.BATCHLINE_OIDC_ISSUER:
+        return []
+    hint = "say in BATCHLINE_OIDC_GROUPS what the provider's groups give, as in ml=publisher"
+    return [checks.Warning("single sign-on lets nobody in", hint, id="batchline.W003")]
+
+
 checks.register(check_namesakes)
+checks.register(check_sso_groups)
 checks.register(check_hosts, checks.Tags.security, deploy=True)

@@ -11,11 +11,13 @@ from batchline.core.errors import NotFound
 from batchline.core.system.disk import DISK_FULL, is_disk_full
 from inference.protocols.exchange import string_error
 from registry.admin import error_pages
+from registry.auth.sso import views as sso
 
 # Here and not when the apps load, which every worker and command does.
 admin.autodiscover()
 
 urlpatterns = [
+    path("admin/login/callback/", sso.callback, name="sso"),
     path("admin/", admin.site.urls),
     path("", include("inference.urls")),
     path("api/v1/", include("inference.api.control_room")),

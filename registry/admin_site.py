@@ -3,12 +3,14 @@
 from functools import partial
 from typing import Any
 
+from django.conf import settings
 from django.contrib import admin
 from django.contrib.admin import apps
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, URLResolver, reverse
 
 VIEW_MODELS = "registry.view_registeredmodel"
+_SSO_LOGIN = "admin/registry/login.html"
 _APPS = {"registry": 0, "inference": 1}
 _ORDER = [
     "RegisteredModel",
@@ -38,8 +40,13 @@ class Site(admin.AdminSite):
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         # This module is imported before any model can be.
         from registry.auth.logins import LoginForm, limit_attempts
+        from registry.auth.sso.views import start
 
+        if settings.BATCHLINE_OIDC_ISSUER and "sso" in request.POST:
+            return start(request)
         self.login_form = LoginForm
+        self.login_template = _SSO_LOGIN if settings.BATCHLINE_OIDC_ISSUER else None
+        extra_context = {"passwords": settings.BATCHLINE_PASSWORDS, **(extra_context or {})}
         return limit_attempts(request, partial(super().login, extra_context=extra_context))
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:

@@ -66,17 +66,19 @@ def _show_credentials(url: str) -> str | None:
     password = key = None
     with transaction.atomic():
         if not User.objects.exists():
-            password = secrets.token_hex(12)
-            User.objects.create_superuser("admin", password=password)
+            if settings.BATCHLINE_PASSWORDS:
+                password = secrets.token_hex(12)
+                User.objects.create_superuser("admin", password=password)
             if not ApiKey.objects.filter(name="first").exists():
                 key = create_key("first")[1]
     lines = [f"Home:      {settings.BATCHLINE_HOME.path}", f"Admin:     {url}/admin/"]
     if password:
         lines += ["User:      admin", f"Password:  {password}"]
-    else:
+    elif settings.BATCHLINE_PASSWORDS:
         lines += ["For a new password:  batchline manage changepassword admin"]
     if key:
-        lines += [f"API key:   {key}", "Keep the password and the key: they are not shown again."]
+        kept = "the password and the key: they are" if password else "the key: it is"
+        lines += [f"API key:   {key}", f"Keep {kept} not shown again."]
     else:
         lines += ["For a new key:       export BATCHLINE_API_KEY=$(batchline key create NAME)"]
     click.echo("\n".join(lines))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin, messages
 from django.contrib.auth.admin import GroupAdmin, UserAdmin
 from django.contrib.auth.forms import UserChangeForm
@@ -12,15 +13,41 @@ from django.http import HttpRequest
 from batchline.core.errors import BadRequest
 from registry.admin.edit_forms import Edits
 from registry.admin.pages import TeamRules
+from registry.auth.sso import accounts
 from registry.models import Team
+from registry.models.identity import MAX_SUBJECT_LENGTH
 from registry.teams import teams
 from registry.teams.reach import reach_of
+
+# Each log-in by single sign-on overwrites these.
+_FROM_PROVIDER = ["first_name", "last_name", "email", "is_staff", "is_superuser", "groups"]
 
 admin.site.unregister([User, Group])
 
 
 class UserForm(Edits, UserChangeForm):  # type: ignore[type-arg]
-    """Edits a user."""
+    """Edits a user, and says which person at the provider of single sign-on they are."""
+
+    sso_id = forms.CharField(
+        label="Single sign-on id",
+        max_length=MAX_SUBJECT_LENGTH,
+        required=False,
+        help_text="The provider's id of this person, which the log-in page shows them. Changing it "
+        "removes the password. With an id, the provider's groups decide the roles and teams.",
+    )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if not settings.BATCHLINE_OIDC_ISSUER:
+            del self.fields["sso_id"]
+        elif identity := accounts.identities().filter(user=self.instance).first():
+            self.initial["sso_id"] = identity.subject
+
+    def clean_sso_id(self) -> str:
+        subject: str = self.cleaned_data["sso_id"]
+        if other := accounts.identities().filter(subject=subject).exclude(user=self.instance):
+            raise forms.ValidationError(f"The user {other[0].user} has this id.")
+        return subject
 
 
 class GroupForm(Edits, forms.ModelForm):  # type: ignore[type-arg]
@@ -55,8 +82,30 @@ class UserPages(TeamRules[User], UserAdmin):  # type: ignore[type-arg]
     readonly_fields = ["last_login", "date_joined"]
     add_fieldsets = (*UserAdmin.add_fieldsets, ("Role", {"fields": ["groups"]}))
 
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        fieldsets = super().get_fieldsets(request, obj)
+        if obj and settings.BATCHLINE_OIDC_ISSUER:
+            return [fieldsets[0], ("Single sign-on", {"fields": ["sso_id"]}), *fieldsets[1:]]
+        return fieldsets
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        fields = super().get_readonly_fields(request, obj)
+        return [*fields, *_FROM_PROVIDER] if obj and accounts.is_linked(obj) else fields
+
+    def delete_model(self, request: HttpRequest, obj: User) -> None:
+        self.delete_queryset(request, User.objects.filter(pk=obj.pk))
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        for user in filter(accounts.is_linked, queryset):
+            accounts.expire_keys(user)
+        super().delete_queryset(request, queryset)
+
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         user = form.instance
+        if "is_active" in form.changed_data and not user.is_active and accounts.is_linked(user):
+            accounts.expire_keys(user)
+        if "sso_id" in form.changed_data:
+            accounts.link(user, form.cleaned_data["sso_id"])
         before = set(user.groups.all())
         super().save_related(request, form, formsets, change)
         promoted = user.is_superuser and "is_superuser" in form.changed_data

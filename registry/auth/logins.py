@@ -13,11 +13,13 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.contrib.admin.forms import AdminAuthenticationForm
+from django.contrib.auth.base_user import AbstractBaseUser
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
+from registry.auth.sso.accounts import is_linked
 from registry.models import LoginAttempt
 
 WINDOW = timedelta(minutes=10)
@@ -43,6 +45,12 @@ class LoginForm(AdminAuthenticationForm):
         LoginAttempt.objects.filter(account=attempt.account, source=attempt.source).delete()
         return cleaned
 
+    def confirm_login_allowed(self, user: AbstractBaseUser) -> None:
+        """Refuse an account that the provider answers for: a password would outlast its groups."""
+        if is_linked(user):
+            raise ValidationError("This account logs in with single sign-on.")
+        super().confirm_login_allowed(user)
+
 
 def limit_attempts(
     request: HttpRequest, log_in: Callable[[HttpRequest], HttpResponse]
@@ -57,6 +65,8 @@ def limit_attempts(
         response.status_code = 429
         response["Retry-After"] = WINDOW.seconds
     elif request.method == "POST" and not form and request.user.is_authenticated:
+        # An unfinished single sign-on leaves a short one.
+        request.session.set_expiry(None)
         response.set_signed_cookie(
             _COOKIE,
             secrets.token_hex(16),

@@ -1,0 +1,1 @@
+"""Logs people in to the admin through an OpenID Connect provider."""
