@@ -98,7 +98,8 @@ class Pages(TeamRules[Row]):
         if "%00" in request.GET.urlencode():
             # Django would pass it to the database, and PostgreSQL raises.
             raise BadRequest("a filter cannot hold a NUL character")
-        return super().changelist_view(request, {"title": self.list_title})
+        context = {"title": self.list_title, "reach": reach_of(request.user)}
+        return super().changelist_view(request, context)
 
     def delete_view(
         self, request: HttpRequest, object_id: str, extra_context: Any = None

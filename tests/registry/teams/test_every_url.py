@@ -6,7 +6,6 @@ A new pattern is walked too. If it has a new kind of parameter, give that a valu
 import json
 import re
 from collections import Counter
-from re import _parser
 
 import pytest
 from django.apps import apps
@@ -30,6 +29,7 @@ from registry.models import (
 )
 from registry.versions import edits
 from registry.versions.lineage import set_parent
+from tests.support.urls import path_matching
 
 # In the name of each of their things, so no list may have it.
 MARK = "hush"
@@ -51,7 +51,6 @@ def things(owned, pipeline, teams, redis_client):
     second = owned(MARK, "theirs", pool="hush-pool")
     set_parent(second, str(shared))
     edits.edit_model(model, "hush", {"hush": "hush"}, ["hush/other-name"])
-    edits.edit_version(version, {}, trust_code=False, edited_by="")
     key = create_key("hush-key", team="theirs")[0]
     file = Artifact.objects.create(digest="0", size=0, files=[])
     rows = {"file_name": "hush.csv", "options_json": "{}"}
@@ -104,33 +103,16 @@ def patterns(resolver=None, above=""):
 
 def address(regex, things):
     """Return a path that the pattern matches, and whether it names one of their things."""
-    parsed = _parser.parse(regex)
-    names = {number: name for name, number in parsed.state.groupdict.items()}
-    path, named = "/", False
+    filled = set()
 
-    def value(name):
+    def value(name, path):
+        filled.add(name)
         before = path.rstrip("/").rpartition("/")[2]
         if name in ("pk", "object_id") or before == "user":
             return things.get(before, 1) if before.isdecimal() else things[before]
         return things.get(f"{before}/") or things["alias_name" if name == "alias" else name]
 
-    def write(nodes):
-        nonlocal path, named
-        for kind, what in nodes:
-            if kind is _parser.LITERAL:
-                path += chr(what)
-            elif kind is _parser.SUBPATTERN and what[0] in names:
-                path += str(value(names[what[0]]))
-                named |= names[what[0]] not in ("url", "app_label")
-            elif kind is _parser.SUBPATTERN:
-                write(what[3])
-            elif kind is _parser.BRANCH:
-                write(what[1][0])
-            elif kind is _parser.MAX_REPEAT:
-                path += "x" * what[0]
-
-    write(parsed)
-    return path, named
+    return "/" + path_matching(regex, value), bool(filled - {"url", "app_label"})
 
 
 def requests(things, prefixes):
@@ -160,7 +142,7 @@ def test_no_page_shows_or_changes_another_teams_things(things, member):
         reply = getattr(outsider, method.lower())(path, fields)
         if named:
             # Django sends the user home, with a message, for a row that does not exist.
-            gone = reply.status_code == 302 and reply.url.endswith(("/admin/", "/change/"))
+            gone = reply.status_code == 302 and reply.url in ("/admin/", f"{path}change/")
             is_list = reply.status_code == 302 and reply.url.endswith("/archivedmove/")
             assert reply.status_code in (403, 404) or gone or is_list, (method, path)
         else:
@@ -220,7 +202,7 @@ def test_no_management_route_shows_or_changes_another_teams_things(things, key, 
                 assert reply.status_code < 500 and MARK not in text(reply), path
                 if MARK in text(insider("GET", route)):
                     shown_inside.add(route)
-    # Naming a key is all that the posts above could do.
+    # A key may have any name.
     ApiKey.objects.filter(name=MARK).delete()
     assert stored() == before
     assert shown_inside >= {"models", "keys", "teams", "failures", "overview"}
