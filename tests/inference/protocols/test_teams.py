@@ -21,7 +21,9 @@ BODIES = {
     "/v1/responses": {"input": "a"},
     "/v1/embeddings": {"input": "a"},
     **{f"{at}/rerank": {"query": "a", "documents": ["b"]} for at in ("", "/v1", "/v2")},
-    **{f"/api/v1/models/{MODEL}/{to}": ITEM for to in ("predict", "validate", "requests", "stream")},
+    **{
+        f"/api/v1/models/{MODEL}/{to}": ITEM for to in ("predict", "validate", "requests", "stream")
+    },
     f"/v2/models/{MODEL}/infer": {"inputs": [TENSOR]},
     f"/v2/models/{MODEL}/generate": {"text_input": "a"},
     f"/v1/models/{MODEL}:predict": {"instances": [[1, 2, 3, 4]]},
@@ -115,7 +117,9 @@ def test_nor_does_grpc(served, keys):
 def test_a_pipeline_calls_it_only_while_it_is_shared(stack, served, keys, tmp_path):
     keys.edit(team="wire-owner", shared_with=["wire-other"])
     file = tmp_path / "pipeline.yaml"
-    file.write_text(f"kind: Pipeline\nspec: {{steps: [{{name: {MODEL}}}], output: {{steps: [{MODEL}]}}}}")
+    file.write_text(
+        f"kind: Pipeline\nspec: {{steps: [{{name: {MODEL}}}], output: {{steps: [{MODEL}]}}}}"
+    )
     arguments = ["register", "wire-piped", str(file), "--team", "wire-other"]
     stack.python(f"from batchline.cli import main; main({arguments!r})")
     answer = predict(served, keys.other, "wire-piped").json()["results"]

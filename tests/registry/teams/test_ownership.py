@@ -80,7 +80,9 @@ def test_the_admin_names_the_keys_that_a_move_cuts_off(owned, admin):
     model = owned("a", "").model
     create_key("shop", models=["a"]), create_key("other", models=["b"])
     create_key("kept", team="ours"), create_key("root", all_teams=True)
-    page = admin.client.post(f"/admin/registry/registeredmodel/{model.pk}/change/", {"team": "ours"})
+    page = admin.client.post(
+        f"/admin/registry/registeredmodel/{model.pk}/change/", {"team": "ours"}
+    )
     assert "These keys then get 403 for it: shop." in page.text and team_of("a") is None
     page = admin.post(f"registeredmodel/{model.pk}/change", team="ours", shared_with="theirs")
     assert "the team ours, and is shared with the pipelines of theirs" in page.text
@@ -182,7 +184,12 @@ def test_a_group_becomes_a_team_with_its_members(cli, admin, owned):
 def test_with_no_team_nothing_speaks_of_one(ready, admin_client, cli, worker, key):
     Team.objects.all().delete()
     model = ready("a").model
-    for page in ("registeredmodel", "apikey/add", "modelversion/add", f"registeredmodel/{model.pk}/change"):
+    for page in (
+        "registeredmodel",
+        "apikey/add",
+        "modelversion/add",
+        f"registeredmodel/{model.pk}/change",
+    ):
         shown = Admin(admin_client, worker).client.get(f"/admin/registry/{page}/").text
         assert "team" not in shown.replace("team=search", "").lower()
     assert key()("GET", "webhooks").status_code == 200
