@@ -29,6 +29,7 @@ from inference.http.routes import (  # noqa: E402
     find_route,
 )
 from inference.pipelines.stored import driver  # noqa: E402
+from inference.pools.forwarding import start_forwarders  # noqa: E402
 from inference.serving.context import serving_context  # noqa: E402
 from inference.urls import ROUTES  # noqa: E402
 
@@ -67,6 +68,7 @@ async def _lifespan(receive: Receive, send: Send) -> None:
     await receive()
     started = serving_context()
     driver()
+    start_forwarders(started)
     # What start-up made lives as long as the process, so the collector need not walk it again.
     gc.freeze()
     gc.set_threshold(20_000)

@@ -42,8 +42,8 @@ def pool_url(pool: str) -> str:
 
 def redis_urls() -> list[str]:
     """Return the URL of each Redis once, the main one first."""
-    own = settings.BATCHLINE_POOL_REDIS_URLS
-    return list(dict.fromkeys([settings.BATCHLINE_REDIS_URL, *map(own.get, sorted(own))]))
+    own = [url for _, url in sorted(settings.BATCHLINE_POOL_REDIS_URLS.items())]
+    return list(dict.fromkeys([settings.BATCHLINE_REDIS_URL, *own]))
 
 
 def pools_at(url: str) -> list[str]:
@@ -72,7 +72,7 @@ def ask_each(ask: Callable[[redis.Redis], T]) -> dict[str, T | Exception]:
             answers[url].set_result(answer)
 
     def result(url: str) -> T | Exception:
-        # A late one gets as long as it needs if it is back.
+        # One that was late before is given only a moment, in case it is back.
         until = started + _PATIENCE_SECONDS / (10 if url in _late else 1)
         try:
             return answers[url].result(max(until - time.monotonic(), 0))

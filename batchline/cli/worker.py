@@ -53,7 +53,7 @@ def command(device: str, pool: str, health_port: int | None, host: str) -> None:
     from batchline.launch.worker_health import serve_health
     from registry.redis_client import pool_url
 
-    check_services()
+    check_services(pool)
     raise_open_files_limit()
     if health_port:
         serve_health(listen(host, health_port, "--health-port"), pool_url(pool), len(devices))

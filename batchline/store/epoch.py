@@ -14,8 +14,11 @@ from batchline.store.scripts import EPOCH
 
 def raise_epoch(client: redis.Redis) -> None:
     """Set a new epoch, which makes every registry cache stale."""
-    # Random, since a counter could return to an old value when Redis loses data.
-    EPOCH.run(client, {"epoch": secrets.token_hex(8)})
+    EPOCH.run(client, _new())
+
+
+async def raise_epoch_async(client: redis.asyncio.Redis) -> None:
+    await EPOCH.run_async(client, _new())
 
 
 def read_epoch(client: redis.Redis) -> str:
@@ -24,3 +27,8 @@ def read_epoch(client: redis.Redis) -> str:
 
 async def read_epoch_async(client: redis.asyncio.Redis) -> str:
     return str((await EPOCH.run_async(client, {})).decode())
+
+
+def _new() -> dict[str, str]:
+    # Random, since a counter could return to an old value when Redis loses data.
+    return {"epoch": secrets.token_hex(8)}

@@ -1,7 +1,8 @@
 """Lists every Redis key with what bounds it, and builds the names that Python code uses.
 
 Each key starts with `PREFIX`. Q is a queue's name, `uid:lane`. `lua/lib/volatile.lua` says which
-keys do not outlive Redis.
+keys do not outlive Redis. A pool's own Redis has the keys of its queues, consumers and requests,
+and an epoch. Its counts and failures stay only until `lua/hand_over.lua` takes them.
 
 Key                 What it holds                                 What bounds it
 queue:Q             stream of entry bodies                        admission; deleted when idle
@@ -41,6 +42,7 @@ isolated:UID        set if a version may have killed a worker     expires
 refused:UID         set if no worker could load a version         expires
 processes           zset of announcements, by the end of a lease  leases
 restored            exists only in a copy; see lua/presence.lua   one key
+probe:T             shows that two URLs name one Redis            expires
 sweeping            the lease on the next pass of upkeep          expires
 log-upkeep          the lock on upkeep of the prediction log      expires
 epoch               see epoch.py                                  one key
@@ -98,6 +100,10 @@ def counters(version: str) -> str:
 
 def refused(uid: str) -> str:
     return f"{PREFIX}refused:{uid}"
+
+
+def probe(token: str) -> str:
+    return f"{PREFIX}probe:{token}"
 
 
 def isolated(uid: str) -> str:

@@ -1,11 +1,15 @@
 """Reads the Redis server's own status, from INFO."""
 
+import secrets
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import redis
 
-from batchline.store.connection import connect
+from batchline.store import keys
+from batchline.store.connection import REDIS_ERRORS, connect
 
 
 def read_info(client: redis.Redis, *sections: str) -> dict[str, Any]:
@@ -17,6 +21,17 @@ def read_info(client: redis.Redis, *sections: str) -> dict[str, Any]:
             return {}
         raise
     return dict(info)
+
+
+def find_twins(urls: Sequence[str]) -> tuple[str, str] | None:
+    """Return two of these URLs that name the same database of the same Redis, if any do."""
+    probe = keys.probe(secrets.token_hex(8))
+    for position, url in enumerate(urls):
+        with suppress(*REDIS_ERRORS), connect(url) as client:
+            earlier: Any = client.set(probe, position, ex=60, get=True)
+            if earlier:
+                return urls[int(earlier)], url
+    return None
 
 
 def server_info(url: str) -> dict[str, Any]:

@@ -16,14 +16,16 @@ _SIGNATURE = {
 }
 
 
-def register(stack: Stack, pause_ms: float, **batching: int) -> str:
+def register(
+    stack: Stack, pause_ms: float, *, name: str = NAME, pool: str = "default", **batching: int
+) -> str:
     """Return the new version as `name@N`. Each batch takes `pause_ms`, whatever its size."""
     source = stack.folder / NAME
     source.mkdir(exist_ok=True)
     shutil.copy(model.__file__, source / "model.py")
     (source / "pause-seconds").write_text(str(pause_ms / 1000))
-    config = {"runtime": "python", "signature": _SIGNATURE, "batching": batching}
-    return str(stack.register(NAME, source, config, trust_code=True))
+    config = {"runtime": "python", "signature": _SIGNATURE, "batching": batching, "pool": pool}
+    return str(stack.register(name, source, config, trust_code=True))
 
 
 def numbered(sizes: Iterable[int], total: int, skip: int = 0) -> Iterator[range]:

@@ -11,7 +11,7 @@ from inference.jobs import lifecycle
 from inference.jobs.describe import JobData, describe_job
 from inference.jobs.options import read_options
 from inference.models import Job
-from registry.redis_client import shared_redis
+from registry.redis_client import from_each
 
 
 class LocalJobs:
@@ -50,7 +50,7 @@ class LocalJobs:
 def check_redis() -> None:
     """Raise Unavailable if Redis is away, since a new job would then wait for ever."""
     try:
-        shared_redis().ping()
+        from_each(lambda client: client.ping())
     except REDIS_ERRORS:
         raise Unavailable("Redis cannot be reached; start `batchline up`") from None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Annotated, Literal, TypedDict
 
@@ -15,7 +16,7 @@ from inference.quality.log.entry import WITHHELD
 from inference.quality.log.lookup import LoggedItem, find
 from registry.models import ApiKey, ModelVersion
 from registry.queries.describe import Time
-from registry.redis_client import shared_redis
+from registry.redis_client import from_each, shared_redis
 
 MAX_FAILURES = 500
 # How much of an id the admin's lists show.
@@ -117,7 +118,7 @@ def look_up(request_id: str, may_see: MaySee = sees_all, in_log: bool = False) -
                 raise NotFound(f"the ids of {len(ids)} requests begin like this; give more of it")
             (request_id,) = ids
         logged = [failure for failure in logged if failure.request == request_id]
-        stored = read_stored(shared_redis(), request_id)
+        stored = next(filter(None, from_each(partial(read_stored, request=request_id))), None)
     items, more = find(request_id, may_see) if in_log else ([], False)
     known = stored or next(iter(logged), None)
     if known and may_see(known.model):

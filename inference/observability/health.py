@@ -15,7 +15,7 @@ from batchline.core.system.disk import DISK_FULL, DiskFull
 from batchline.reserve import is_full
 from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
 from batchline.store.membership import QueueDepth, WorkerReport, survey
-from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
+from batchline.store.queue.pipeline_consumer import DRIVERS_POOL, MOVED_POOL
 from batchline.store.sweeper import short_of_memory
 from inference.upgrades.compatibility import running_processes
 from registry.models import Alias, ModelVersion, RegisteredModel
@@ -65,7 +65,7 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
         problems.append("the database cannot be read; check BATCHLINE_DATABASE_URL and migrate")
 
     working = {worker.pool for worker in workers if worker.takes_work}
-    pools |= {queue.pool for queue in queues if queue.pool != DRIVERS_POOL}
+    pools |= {queue.pool for queue in queues if queue.pool not in (DRIVERS_POOL, MOVED_POOL)}
     needed = pools or (set() if working else {"default"})
     for pool in sorted(needed - working):
         option = "" if pool == "default" else f" --pool {pool}"

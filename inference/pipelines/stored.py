@@ -5,31 +5,35 @@ import logging
 import math
 import time
 from collections import Counter
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from batchline.core.data.items import Items, without
 from batchline.core.errors import BatchlineError, ModelError, RetryLater
-from batchline.core.pipelines.plan import Plan
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.queue.consumer import Claim, ClaimedEntry, Unregistered
 from batchline.store.queue.pipeline_consumer import (
+    DRIVERS_POOL,
     Pending,
     PipelineConsumer,
     requests_wait,
 )
 from batchline.store.queue.settlements import Settlement, Work
 from batchline.store.results.stored_requests import StoredHeader
+from inference.pipelines.run import Deliver
 from inference.quality.log.buffer import BUFFER
 from inference.serving.context import ServingContext, serving_context
 from inference.serving.dispatch import dispatch
 from inference.serving.dispatch_request import STORED_PIPELINE, DispatchRequest, Identity
-from registry.redis_client import shared_redis
+from inference.serving.redis_link import RedisLink
 from registry.versions.pipelines import current_plan
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _LOOK_SECONDS = 0.25
 _IDLE_SECONDS = 2
@@ -56,7 +60,12 @@ class StoredPipelineDriver:
     that takes over runs only the items that have none.
     """
 
-    def __init__(self, context: ServingContext) -> None:
+    pool = DRIVERS_POOL
+    # What an item's error says could not run.
+    subject = "the pipeline"
+
+    def __init__(self, context: ServingContext, link: RedisLink) -> None:
+        self._link = link
         self._context = context
         self._woken = asyncio.Event()
         self._driven: dict[tuple[str, str], _Driven] = {}
@@ -75,14 +84,14 @@ class StoredPipelineDriver:
             while me and not me.cancelling():
                 await self._rest()
                 try:
-                    if await requests_wait(self._context.redis):
-                        await self._work(PipelineConsumer(shared_redis()))
+                    if await requests_wait(self._link.redis, self.pool):
+                        await self._work(PipelineConsumer(self._link.blocking_redis, self.pool))
                 except (*REDIS_ERRORS, Unregistered) as error:
                     logger.debug("stopped driving pipelines: %r", error)
                 except Exception:
                     logger.exception("could not drive pipelines")
         finally:
-            del _drivers[self._context]
+            _drivers.pop(self._context, None)
 
     async def _rest(self) -> None:
         with suppress(TimeoutError):
@@ -96,7 +105,7 @@ class StoredPipelineDriver:
         After any failure, every claimed entry is handed back to its queue.
         """
         busy_at = checked_at = time.monotonic()
-        exchange: asyncio.Future[Any] = self._context.in_thread(consumer.open)
+        exchange: asyncio.Future[Any] = self._link.in_thread(consumer.open)
         try:
             await asyncio.shield(exchange)
             cold: list[str] = []
@@ -106,7 +115,7 @@ class StoredPipelineDriver:
                     checked_at, watched = time.monotonic(), list(self._driven)
                 settlements, self._outbox = list(self._outbox.values()), {}
                 capacities = self._capacity_changes(cold)
-                exchange = self._context.in_thread(
+                exchange = self._link.in_thread(
                     partial(_exchange, consumer, settlements, capacities, watched)
                 )
                 claim, requests, dropped = await asyncio.shield(exchange)
@@ -127,7 +136,7 @@ class StoredPipelineDriver:
             await asyncio.gather(exchange, *tasks, return_exceptions=True)
             self._outbox, self._capacities = {}, {}
             with suppress(*REDIS_ERRORS):
-                await self._context.in_thread(consumer.close)
+                await self._link.in_thread(consumer.close)
 
     def _capacity_changes(self, cold: list[str]) -> dict[str, int]:
         """Return how many items to claim at once, for each pipeline for which that changed."""
@@ -150,7 +159,7 @@ class StoredPipelineDriver:
         key = queue, entry.id
         for work in entry.work:
             if work.log_as:
-                BUFFER.await_results(queue, work)
+                BUFFER.await_results(self._link.blocking_redis, queue, work)
         size = sum(a.nbytes for work in entry.work for a in work.block.tensors.values())
         task = asyncio.create_task(self._drive(queue, entry, pending))
         self._driven[key] = _Driven(task, queue.partition(":")[0], entry.state.items, size)
@@ -163,37 +172,41 @@ class StoredPipelineDriver:
             blocks = without([each.block for each in entry.work], pending.done)
             deliver = partial(self._deliver, queue, entry)
             try:
-                plan = await self._plan(pending.header)
-                request = DispatchRequest(
-                    STORED_PIPELINE,
-                    plan.version,
-                    Items(sum(map(len, blocks)), blocks),
-                    pending.owner,
-                    math.ceil((work.deadline - time.monotonic()) * 1000),
-                    plan=plan,
-                    identity=_identity(work, pending.header),
-                    deliver=deliver,
-                )
+                items = Items(sum(map(len, blocks)), blocks)
+                request = await self._request(work, pending, items, deliver)
                 await dispatch(request)
             except Exception as error:
                 if not isinstance(error, BatchlineError):
-                    logger.exception("a pipeline failed", extra={"request_id": work.request})
+                    logger.exception("%s failed", self.subject, extra={"request_id": work.request})
                 reason = str(error) if isinstance(error, BatchlineError) else "see the server's log"
                 # Items that have a result keep it.
                 indexes = [index for block in blocks for index in block.indexes]
-                failure = ModelError(f"the pipeline could not run: {reason}")
+                failure = ModelError(f"{self.subject} could not run: {reason}")
                 self._settlement(queue).fail(work, indexes, failure)
         settlement = self._settlement(queue)
         settlement.finished = [*settlement.finished, entry.id]
         settlement.ran += entry.state.items
 
-    async def _plan(self, header: StoredHeader) -> Plan:
-        pinned = tuple(header.steps.items())
+    async def _request(
+        self, work: Work, pending: Pending, items: Items, deliver: Deliver
+    ) -> DispatchRequest:
+        header, pinned = pending.header, tuple(pending.header.steps.items())
+        plan = await self._read_registry(current_plan, header.model, header.version, pinned)
+        return DispatchRequest(
+            STORED_PIPELINE,
+            plan.version,
+            items,
+            pending.owner,
+            ms_left(work),
+            plan=plan,
+            identity=_identity(work, header),
+            deliver=deliver,
+        )
+
+    async def _read_registry(self, read: Callable[..., T], *arguments: Hashable) -> T:
         while True:
             try:
-                return await self._context.registry_cache.get(
-                    current_plan, header.model, header.version, pinned
-                )
+                return await self._context.registry_cache.get(read, *arguments)
             except RetryLater:
                 # The database is away. If it stays so, the request's deadline cancels this task.
                 await asyncio.sleep(1)
@@ -209,6 +222,10 @@ class StoredPipelineDriver:
     def _settlement(self, queue: str) -> Settlement:
         self.wake()
         return self._outbox.setdefault(queue, Settlement(queue))
+
+
+def ms_left(work: Work) -> int:
+    return math.ceil((work.deadline - time.monotonic()) * 1000)
 
 
 def _identity(work: Work, header: StoredHeader) -> Identity:
@@ -235,6 +252,6 @@ def driver() -> StoredPipelineDriver:
     """Return the running loop's driver. It starts on first use, and stops with its context."""
     context = serving_context()
     if context not in _drivers:
-        _drivers[context] = StoredPipelineDriver(context)
+        _drivers[context] = StoredPipelineDriver(context, context.main)
         context.keep_running(_drivers[context].run())
     return _drivers[context]

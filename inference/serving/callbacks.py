@@ -6,7 +6,7 @@ from batchline.core.errors import BadRequest, BatchlineError
 from batchline.core.names import parse_ref
 from batchline.store.results import callbacks
 from registry import deliveries
-from registry.redis_client import shared_redis
+from registry.redis_client import ask_each, redis_at
 
 
 def check_callback(url: str, stored: bool) -> None:
@@ -24,9 +24,16 @@ def tell_ended() -> bool:
 
     The request's id names its delivery, so doing this twice for one request makes one delivery.
     """
-    ended = callbacks.take_ended(shared_redis())
-    if not ended:
-        return False
+    told = False
+    for url, ended in ask_each(callbacks.take_ended).items():
+        if ended and not isinstance(ended, Exception):
+            _tell(ended)
+            callbacks.forget(redis_at(url), [request.id for request in ended])
+            told = True
+    return told
+
+
+def _tell(ended: list[callbacks.Ended]) -> None:
     with transaction.atomic():
         for request in ended:
             model, number = parse_ref(request.version)
@@ -41,5 +48,3 @@ def tell_ended() -> bool:
             }
             subject = f"request {request.id}"
             deliveries.send(request.url, "request.done", data, subject, uid=request.id)
-    callbacks.forget(shared_redis(), [request.id for request in ended])
-    return True

@@ -1,67 +1,59 @@
 """Holds what one event loop needs in order to serve: connections, caches and background tasks."""
 
 import asyncio
-import logging
 import threading
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from django.conf import settings
-
-from batchline.core.system.disk import DiskFull
-from batchline.store.append_only import GroupCommit, sync_files
-from batchline.store.connection import REDIS_ERRORS, connect_async, unavailable
-from batchline.store.queue.producer import Producer
-from batchline.store.queue.replies import ReplyListener
+from batchline.store.connection import REDIS_ERRORS
+from batchline.store.epoch import read_epoch_async
+from batchline.store.queue.replies import Watchers
 from batchline.store.queue.shared_blobs import SharedBlobPool
-from batchline.store.queue.submissions import BlobUnreachable, Submission
-from batchline.store.results.stored_requests import StoredRequests
-from batchline.store.results.token_streams import StreamReader
-from batchline.store.sweeper import INTERVAL_SECONDS, Sweeper, short_of_memory
+from batchline.store.queue.submissions import Submission
 from batchline.store.telemetry.counters import Counters, add_counts
 from batchline.store.telemetry.failure_log import FailureBuffer, add_failures
+from batchline.store.telemetry.hand_over import hand_over
 from inference.observability import tracing
+from inference.pools.router import Router
 from inference.quality.log.buffer import BUFFER
-from inference.serving.cancellation import DeadlineWatcher, DisconnectWaiter
+from inference.serving.cancellation import DisconnectWaiter
+from inference.serving.redis_link import RedisLink
 from inference.serving.registry_cache import RegistryCache
-from registry.redis_client import shared_redis
-
-logger = logging.getLogger(__name__)
+from registry.redis_client import redis_urls, shared_redis
 
 T = TypeVar("T")
-_LOST = "Redis lost the request before it was answered"
 
 
 class ServingContext:
     """Connects one event loop to Redis: it sends submissions, and receives their results.
 
-    It owns the producer, the reply listener, the registry cache, and the counts and failures that
-    have not been sent to Redis yet. Get it from `serving_context()`, and use it only on its own
-    loop. To run items, call `dispatch`, which calls `run` and `store`.
+    It owns a link to each Redis, the registry cache, and the counts and failures that have not been
+    sent to Redis yet. Get it from `serving_context()`, and use it only on its own loop. To run
+    items, call `dispatch`, which calls `run` and `store`.
     """
 
     def __init__(self) -> None:
-        self.redis = connect_async(settings.BATCHLINE_REDIS_URL)
-        self.registry_cache = RegistryCache(self.redis)
+        self.loop = asyncio.get_running_loop()
+        self.registry_cache = RegistryCache(self._read_epoch)
         self.counters = Counters()
         self.failures = FailureBuffer()
-        self._listener = ReplyListener(self.redis)
-        self._producer = Producer(self.redis, self._listener.address)
         self._blob_pool = SharedBlobPool()
-        self.requests = StoredRequests(self.redis, self._listener)
-        self.streams = StreamReader(self.redis, self._listener)
-        self._threads = ThreadPoolExecutor(3, "upkeep")
-        folder = settings.BATCHLINE_HOME.redis_folder
-        self._commits = GroupCommit(partial(sync_files, shared_redis(), folder))
-        self._attached = False
-        self.loop = asyncio.get_running_loop()
-        self.watcher = DeadlineWatcher(self._producer)
-        readers = self._listen(), self._listener.read_large(), self.streams.run()
-        jobs = (*self._producer.jobs(), *readers, self._upkeep())
+        watchers: Watchers = {}
+        self.links = [
+            RedisLink(url, self._blob_pool, watchers, self._on_attach) for url in redis_urls()
+        ]
+        self.main = self.links[0]
+        self.router = Router(self.links, self.registry_cache) if self.links[1:] else None
+        self._queues = self.router or self.main
+        self.requests = self.router or self.main.requests
+        self.watcher = self.main.watcher
+        jobs = [job for link in self.links for job in link.jobs(partial(self._chores, link))]
         self._tasks = [asyncio.create_task(job) for job in jobs]
+
+    def link_of(self, pool: str) -> RedisLink:
+        return self.router.link_of(pool) if self.router else self.main
 
     @tracing.queued
     async def run(
@@ -73,71 +65,28 @@ class ServingContext:
         are abandoned so that no worker starts them. If a worker cannot read the submission's
         shared-memory blobs, it is sent once more through Redis.
         """
-        if not self._attached:
-            await self._attach()
-        self.watcher.add(submission, disconnected)
-        self._listener.waiting[submission.id] = submission
-        if submission.blobs:
-            pool = submission.version.config.pool
-            submission.shared_blobs = self._blob_pool.share(submission.blobs, pool)
-        self._producer.send(submission)
-        try:
-            try:
-                await submission.done
-            except BlobUnreachable:
-                self._blob_pool.give_up(submission.version.config.pool)
-                self._blob_pool.end(submission.shared_blobs)
-                self._producer.abandon(submission)
-                submission.start_again()
-                # Its watcher may have woken just now, and found nothing to do.
-                self.watcher.remove(submission)
-                self.watcher.add(submission, disconnected)
-                self._producer.send(submission)
-                await submission.done
-        finally:
-            del self._listener.waiting[submission.id]
-            self.watcher.remove(submission)
-            if submission.shared_blobs:
-                self._blob_pool.end(submission.shared_blobs)
-            if submission.open:
-                self._producer.abandon(submission)
+        await self._queues.run(submission, disconnected)
 
     @tracing.queued
     async def store(self, submission: Submission) -> None:
         """Queue a stored request, and return when it may be acknowledged."""
-        if not self._attached:
-            await self._attach()
-        self._producer.send(submission)
-        await submission.done
-        await self.commit()
+        await self._queues.store(submission)
 
-    async def commit(self) -> None:
-        """Wait until the embedded Redis has written to disk all that it has accepted.
-
-        An external Redis is not waited for: it syncs as it is configured to.
-        """
-        if settings.BATCHLINE_OWN_REDIS:
-            await self._commits.wait()
+    async def commit(self, request_id: str) -> None:
+        """Wait until a request that was stored earlier may be acknowledged."""
+        await (self.router.commit(request_id) if self.router else self.main.commit())
 
     def keep_running(self, job: Coroutine[Any, Any, None]) -> None:
         """Run a background task until this context closes."""
         self._tasks.append(asyncio.create_task(job))
 
-    def in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        """Run blocking work on this context's own threads.
-
-        Use it for work that keeps a lease, which must not wait behind large bodies in asyncio's
-        pool.
-        """
-        return self.loop.run_in_executor(self._threads, work)
-
     async def flush_counts(self, everything: bool = True) -> None:
         """Send Redis the failures and counts that were gathered: all, or some versions' counts."""
         if self.counters:
             counts = self.counters.take(everything)
-            await self.in_thread(partial(add_counts, shared_redis(), counts))
+            await self.main.in_thread(partial(add_counts, shared_redis(), counts))
         if self.failures:
-            await self.in_thread(partial(add_failures, shared_redis(), self.failures.take()))
+            await self.main.in_thread(partial(add_failures, shared_redis(), self.failures.take()))
 
     async def close(self) -> None:
         """Stop the background tasks, send the last counts and logs, and close connections."""
@@ -147,61 +96,31 @@ class ServingContext:
         with suppress(*REDIS_ERRORS):
             await self.flush_counts()
         await asyncio.to_thread(BUFFER.flush)
-        await self.redis.aclose()
+        for link in self.links:
+            await link.close()
         self.registry_cache.close()
         self._blob_pool.close()
-        self._commits.close()
-        self._threads.shutdown(wait=False)
         _local.context = None
 
-    async def _attach(self) -> None:
-        """Announce this process's reply address in Redis, so that workers answer its requests."""
-        try:
-            await self._listener.announce()
-        except REDIS_ERRORS as error:
-            raise unavailable(error) from error
-        if not self._attached:
-            self._attached = True
-            # Changes made while Redis was away were not announced.
+    async def _read_epoch(self) -> str:
+        if self.router:
+            return await self.router.read_epoch()
+        return await read_epoch_async(self.main.redis)
+
+    def _on_attach(self, link: RedisLink) -> None:
+        # Changes made while Redis was away were not announced.
+        if self.router:
+            self.router.observe(link, "")
+        else:
             self.registry_cache.observe("")
 
-    def _detach(self, error: Exception) -> None:
-        """Fail every waiting request, since the connection to Redis was lost."""
-        if self._attached:
-            logger.warning("lost Redis: %s", error)
-        self._attached = False
-        self._producer.reconnect()
-        cause = unavailable(error)
-        self._listener.fail_all(cause.message if isinstance(cause, DiskFull) else _LOST)
-
-    async def _listen(self) -> None:
-        while True:
-            try:
-                await self._attach()
-                await self._listener.read()
-            except Exception as error:
-                self._detach(error)
-                await asyncio.sleep(0.1)
-
-    async def _upkeep(self) -> None:
-        """Keep this process announced, sweep the queues and send the counts, at intervals."""
-        sweeper = Sweeper(shared_redis())
-
-        def sweep() -> bool:
-            sweeper.sweep()
-            return short_of_memory(shared_redis())
-
-        while True:
-            try:
-                if self._attached and not await self._listener.announce():
-                    self._listener.fail_all(_LOST)
-                self._producer.note_memory(await self.in_thread(sweep))
-                await self.flush_counts(everything=False)
-            except REDIS_ERRORS as error:
-                logger.debug("upkeep failed: %s", error)
-            except Exception:
-                logger.exception("upkeep failed")
-            await asyncio.sleep(INTERVAL_SECONDS)
+    async def _chores(self, link: RedisLink) -> None:
+        if self.router:
+            await self.router.follow_epoch(link)
+        if link is self.main:
+            await self.flush_counts(everything=False)
+        elif not self.main.away:
+            await hand_over(link.redis, self.counters, self.failures)
 
 
 class _ThreadContext(threading.local):

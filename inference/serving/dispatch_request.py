@@ -36,6 +36,8 @@ LIVE = Origin("live", has_caller=True, recorded=True, counts_steps=True, logged_
 STORED = Origin("background", has_caller=True, recorded=True, logged_as="stored")
 # The run of a pipeline's stored request, whose results Redis records in the same way.
 STORED_PIPELINE = Origin("background", counts_steps=True)
+# The items of a stored request that waited in another Redis, which records their results too.
+FORWARDED = Origin("background")
 JOB = Origin("background", recorded=True, counts_steps=True)
 # No user sent a shadow's copies or a gate's examples, so they are not recorded as traffic.
 SHADOW = Origin("shadow", logged_as="shadow")

@@ -4,18 +4,16 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import redis.asyncio
 from django.conf import settings
 from django.db import InterfaceError, OperationalError, connection
 
 from batchline.core.errors import BatchlineError, Unavailable
 from batchline.store.connection import REDIS_ERRORS
-from batchline.store.epoch import read_epoch_async
 from batchline.store.queue.producer import StaleEpoch
 from batchline.store.shared_calls import SharedCalls
 from registry.changes import announce_pending
@@ -55,9 +53,9 @@ class RegistryCache:
     away, old values are served for up to `BATCHLINE_STALE_SECONDS`.
     """
 
-    def __init__(self, client: redis.asyncio.Redis) -> None:
+    def __init__(self, read_epoch: Callable[[], Awaitable[str]]) -> None:
         self.epoch = ""
-        self._client = client
+        self._latest_epoch = read_epoch
         self._epoch_reads = SharedCalls(self._read_epoch)
         # Counts changes of epoch. A value that was read in an earlier generation is out of date.
         self._generation = 0
@@ -125,7 +123,7 @@ class RegistryCache:
         self._threads.shutdown(wait=False)
 
     async def _read_epoch(self, callers: list[None]) -> list[None]:
-        self.observe(await read_epoch_async(self._client))
+        self.observe(await self._latest_epoch())
         return callers
 
     def _age(self, cached: _CachedValue | None) -> float:

@@ -36,7 +36,7 @@ class StoreRequest(NamedTuple):
         if found[1] != self._digest(ref):
             raise REUSED_KEY.bare()
         # The first attempt's sync may have failed, or still be running.
-        await serving_context().commit()
+        await serving_context().commit(found[0])
         return found[0]
 
     def record(

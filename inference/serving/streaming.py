@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from batchline.codecs.generation import EVENT_STREAM, check_generates, pieces_of
 from batchline.core.data.generation import STREAM_PARAMETER, Piece
 from batchline.core.data.transcription import transcribes
-from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge
+from batchline.core.errors import BadRequest, BatchlineError, NotFound, TooLarge, Unavailable
 from batchline.core.names import parse_ref
 from batchline.core.releases.policies import Challenged
 from batchline.core.request_ids import request_id
@@ -20,6 +20,7 @@ from batchline.core.versions import Version
 from batchline.store.results.token_streams import PAGE, RESUME_MS, Streamed
 from inference.experiments.traffic_split import TrafficSplit
 from inference.http.routes import Reply, Request
+from inference.pools.router import has_moved
 from inference.serving.auth import current_version
 from inference.serving.context import serving_context
 from inference.serving.submit import Answer, CheckedRequest, Prepare, submit
@@ -57,6 +58,8 @@ class Stream:
         self._position = position
         self._last: Streamed | None = None
         self._name = ""
+        self._context = serving_context()
+        self._reader = self._context.link_of(version.config.pool).streams
 
     @classmethod
     async def open(
@@ -83,24 +86,15 @@ class Stream:
 
         Closing the generator before its end cancels the request.
         """
-        request, reader = self._request, serving_context().streams
+        request = self._request
         body = await request.body()
         # Only the same key, with the same body for the same version, can name the same stream.
         owner = f"{request.token} {self.version.uid} {self.id} ".encode()
         self._name = hashlib.sha256(owner + body).hexdigest()[:40]
         if self._position:
             await self._read()
-        with reader.watching(self._name) as added:
-            running = asyncio.create_task(
-                submit(
-                    request.token,
-                    str(self.version),
-                    self._call,
-                    disconnected=request.disconnected,
-                    size=len(body),
-                    split=self._split,
-                )
-            )
+        with self._reader.watching(self._name) as added:
+            running = asyncio.create_task(self._submit(len(body)))
             running.add_done_callback(lambda _: added.set())
             try:
                 more = bool(self._position)
@@ -120,7 +114,7 @@ class Stream:
                         break
             finally:
                 running.cancel()
-                reader.release(self._name, resumable)
+                self._reader.release(self._name, resumable)
         if not self._position:
             # The version runs ordinary batches, so its text comes all at once.
             for index, row in enumerate(self.answer.results.rows()):
@@ -154,7 +148,24 @@ class Stream:
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         return Reply(body(), 200, content_type, headers | {"Batchline-Version": str(self.version)})
 
+    async def _submit(self, size: int) -> Answer:
+        """Run the request. If its version moves to another Redis before its first piece, follow."""
+        while True:
+            try:
+                return await submit(
+                    self._request.token,
+                    str(self.version),
+                    self._call,
+                    disconnected=self._request.disconnected,
+                    size=size,
+                    split=self._split,
+                )
+            except Unavailable as error:
+                if not has_moved(error) or self._position:
+                    raise
+
     def _call(self, version: Version) -> CheckedRequest:
+        self._reader = self._context.link_of(version.config.pool).streams
         call = self._prepare(version)
         if (count := call.items.count) > MAX_STREAMED_ITEMS:
             raise TooLarge(f"the request has {count} items; a stream holds {MAX_STREAMED_ITEMS}")
@@ -167,8 +178,8 @@ class Stream:
     async def _read(self) -> list[Streamed]:
         """Return the pieces after the last one, which is read again to check it is the same."""
         if not self._position:
-            return await serving_context().streams.read(self._name, 0)
-        page = await serving_context().streams.read(self._name, self._position - 1)
+            return await self._reader.read(self._name, 0)
+        page = await self._reader.read(self._name, self._position - 1)
         if not page or self._last not in (None, page[0]):
             raise NotFound(
                 "this key has no such stream for this body; "

@@ -15,6 +15,7 @@ from batchline.core.pipelines.plan import Plan
 from batchline.core.releases.policies import Challenged
 from batchline.core.request_ids import request_id
 from batchline.core.versions import Version
+from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
 from batchline.store.queue.producer import StaleEpoch
 from batchline.store.results.stored_requests import StoredHeader
 from inference.experiments.traffic_split import Routing, TrafficSplit
@@ -162,6 +163,8 @@ async def _attempt(incoming: _IncomingRequest) -> Answer:
         raise
     origin, record, timeout_ms = LIVE, None, version.timeout_ms
     ids, log = incoming.ids or (request_id(),), version.config.log
+    if store and checked.items.blocks and (router := serving_context().router):
+        ids = (router.stored_id(ids[0], DRIVERS_POOL if plan else version.config.pool),)
     excluded = log.exclude if log else ()
     identity = Identity(
         ids, checked.items.count, checked.item_ids, checked.client_ids, time.time(), excluded

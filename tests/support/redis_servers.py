@@ -8,6 +8,8 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from batchline.home import Home
+from batchline.launch.embedded_redis import redis_answers, redis_command
 from batchline.launch.redis_program import fetch_program, installed_programs
 from tests.support.processes import Process, free_port, wait_until
 
@@ -102,6 +104,23 @@ class RedisServers:
 
         server.wait_until(answers, "Redis answers")
         return server
+
+
+class DurableRedis:
+    """A server as `batchline up` runs it, which can be killed and started again with its data."""
+
+    def __init__(self, folder):
+        folder.mkdir(mode=0o700)
+        self._home = Home(folder)
+        self.url = f"unix://{self._home.redis_socket}"
+        self.start()
+
+    def start(self):
+        self.process = Process(redis_command(self._home), self._home.path / "redis.out")
+        self.process.wait_until(lambda: redis_answers(self._home), "Redis answers")
+
+    def close(self):
+        self.process.kill()
 
 
 def make_certificate(stem):

@@ -84,7 +84,7 @@ class ModelCache:
         self._pool = pool
         self._device = device
         worker = membership.consumer.rpartition(".")[0]
-        self._ledger = Ledger(client, worker, device, shared_state.memory)
+        self._ledger = Ledger(worker, device, shared_state.memory)
         self._lock = threading.RLock()
         self._loaded: dict[str, LoadedModel] = {}
         self._loads: dict[str, _Load] = {}

@@ -1,13 +1,10 @@
 """Works out how much of the host's memory, and of its GPU's, one worker's models may hold."""
 
-from contextlib import suppress
-
-import redis
 from django.conf import settings
 
 from batchline.core.system.machine import memory_limits, usable_memory
-from batchline.store.connection import REDIS_ERRORS
-from batchline.store.membership import list_workers
+from batchline.store.membership import WorkerReport, list_workers
+from registry.redis_client import ask_each
 from workers.memory import host
 from workers.memory.eviction import Memory
 from workers.memory.gpu import Gpu
@@ -24,21 +21,24 @@ class Budget:
     They find each other by their heartbeats, so it does not matter how they were started.
     """
 
-    def __init__(self, client: redis.Redis, worker: str, gpu: Gpu | None) -> None:
-        self._client, self._worker, self._gpu = client, worker, gpu
+    def __init__(self, worker: str, gpu: Gpu | None) -> None:
+        self._worker, self._gpu = worker, gpu
+        self._others: dict[str, list[WorkerReport]] = {}
         self._limits = memory_limits()
         self.size = Memory(usable_memory(), gpu.total_bytes if gpu else 0)
         self.allowed = self._split(0, 0)
 
     def share_out(self) -> None:
-        """Count the other workers again. If Redis is away, keep the budgets as they are."""
-        with suppress(*REDIS_ERRORS):
-            others = [each for each in list_workers(self._client) if each.id != self._worker]
-            memory_id, gpu_id = host.memory_id(self._limits), self._gpu and self._gpu.uuid
-            self.allowed = self._split(
-                sum(each.memory_id == memory_id for each in others),
-                sum(each.gpu_id == gpu_id for each in others),
-            )
+        """Count the other workers again. Those of a Redis that is away count as they last did."""
+        for url, workers in ask_each(list_workers).items():
+            if not isinstance(workers, Exception):
+                self._others[url] = [each for each in workers if each.id != self._worker]
+        others = [each for workers in self._others.values() for each in workers]
+        memory_id, gpu_id = host.memory_id(self._limits), self._gpu and self._gpu.uuid
+        self.allowed = self._split(
+            sum(each.memory_id == memory_id for each in others),
+            sum(each.gpu_id == gpu_id for each in others),
+        )
 
     def free(self) -> Memory:
         """Return what nobody uses now. A GPU that NVML cannot read counts as empty."""

@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-import redis
-
 from batchline.core.versions import Version
 from workers.execution.instance import Instance
 from workers.memory.budget import Budget
@@ -56,9 +54,9 @@ class Ledger:
     available: Memory
     limit: Memory
 
-    def __init__(self, client: redis.Redis, worker: str, device: str, report: MemoryUse) -> None:
+    def __init__(self, worker: str, device: str, report: MemoryUse) -> None:
         self._gpu = gpu = gpu_of(device)
-        self._budget = Budget(client, worker, gpu)
+        self._budget = Budget(worker, gpu)
         self._report = report
         self._read_seconds = _GPU_READ_SECONDS if gpu else _READ_SECONDS
         self._lock = threading.RLock()

@@ -51,7 +51,8 @@ class WorkerProcess:
         model_cache = ModelCache(client, Membership(client, name), pool, device, shared_state)
         # A GPU takes several batches at once, to prepare one while it runs another.
         claim_bytes = CLAIM_BYTES * (1 if device == "cpu" else 4)
-        make_consumer = partial(Consumer, client, name, pool, claim_bytes, BUFFER.await_results)
+        log = partial(BUFFER.await_results, client)
+        make_consumer = partial(Consumer, client, name, pool, claim_bytes, log)
         self._engine = Engine(client, make_consumer, model_cache, shared_state, self._stopping)
         self._engine.connect()
         shared_state.life += 1

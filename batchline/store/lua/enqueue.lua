@@ -13,6 +13,7 @@
 --#include lib/epoch.lua
 --#include lib/pieces.lua
 --#include lib/queue_names.lua
+--#include lib/rate.lua
 --#include lib/ready.lua
 --#include lib/volatile.lua
 
@@ -49,12 +50,8 @@ local function refusal(group, state)
     if call('EXISTS', key) == 0 then return 'memory', '' end
   end
 
-  local full_at
-  if group.rate then
-    full_at = tonumber(call('GET', P .. 'rate:' .. group.key)) or 0
-    full_at = math.max(full_at, now) + group.requests * 1000 / group.rate
-    if full_at - now > 1000.5 then return 'rate', '' end
-  end
+  local full_at = group.rate and full_after(group.key, group.requests, group.rate)
+  if group.rate and not full_at then return 'rate', '' end
 
   local items, bytes, drain_rate = state.items, state.bytes, state.drain_rate
   -- In a group of several requests, the last also waits for the others.
@@ -72,7 +69,7 @@ local function refusal(group, state)
   -- The margin leaves time to run the items, and absorbs the estimate's noise.
   if wait > 0.7 * group.timeout then return 'late', wait end
 
-  if full_at then volatile('SET', P .. 'rate:' .. group.key, full_at, 'PX', 2000) end
+  if full_at then charge(group.key, full_at) end
 end
 
 local function read_state(group)

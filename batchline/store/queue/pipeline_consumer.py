@@ -7,7 +7,7 @@ while it has work.
 
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 import redis
@@ -20,9 +20,11 @@ from batchline.store.queue.settlements import Settlement
 from batchline.store.results.stored_requests import StoredHeader
 from batchline.store.scripts import CONSUMER
 
-# No worker's pool can have this name.
+# No worker's pool can have these names.
 DRIVERS_POOL = "(pipelines)"
-_LANE: keys.Lane = "background"
+# Has the queues that are left in one Redis when their version's pool has another.
+MOVED_POOL = "(moved)"
+_LANES = get_args(keys.Lane)
 
 
 class Pending(NamedTuple):
@@ -34,22 +36,23 @@ class Pending(NamedTuple):
     done: set[int]
 
 
-async def requests_wait(client: redis.asyncio.Redis) -> bool:
-    """Return whether any pipeline has a stored request that nobody has claimed."""
-    return bool(await client.exists(keys.ready(DRIVERS_POOL, _LANE)))
+async def requests_wait(client: redis.asyncio.Redis, pool: str) -> bool:
+    """Return whether a pool of drivers has an entry that nobody has claimed."""
+    return bool(await client.exists(*(keys.ready(pool, lane) for lane in _LANES)))
 
 
 class PipelineConsumer:
     """Claims and settles entries for one driver. Its calls block; use one thread at a time."""
 
-    def __init__(self, client: redis.Redis) -> None:
+    def __init__(self, client: redis.Redis, pool: str) -> None:
         self._client = client
+        self._pool = pool
         self._consumer = f"driver-{secrets.token_hex(6)}"
         self._membership = Membership(client, self._consumer)
-        self._claims = Consumer(client, self._consumer, DRIVERS_POOL)
+        self._claims = Consumer(client, self._consumer, pool)
 
     def open(self) -> None:
-        self._membership.register(DRIVERS_POOL, {})
+        self._membership.register(self._pool, {})
 
     def close(self) -> None:
         """Leave the pool, and hand back the entries that are unfinished."""
@@ -64,7 +67,7 @@ class PipelineConsumer:
         """Renew the lease and claim. `capacities` changes how many items to take, by uid."""
         args = {"action": "update", "consumer": self._consumer, "lease": LEASE_MS}
         CONSUMER.run(self._client, args | ({"loaded": capacities} if capacities else {}))
-        return self._claims.claim([_LANE], None)
+        return self._claims.claim(_LANES, None)
 
     def read(self, entries: Sequence[ClaimedEntry]) -> list[Pending | None]:
         """Return the stored request of each entry, or None where it has expired.

@@ -28,6 +28,9 @@ _PRESENCE_MS = 10_000
 # Results in a shorter message are not worth counting.
 _SMALL_BYTES = 2**13
 
+# By stored request or token stream. The listeners of several Redis servers can share theirs.
+Watchers = dict[str, set[asyncio.Event]]
+
 
 class ReplyListener:
     """The one reader of a web process's replies, which workers send to its `address`.
@@ -36,10 +39,10 @@ class ReplyListener:
     `!` carries no results: it wakes those who watch that stored request or token stream.
     """
 
-    def __init__(self, client: redis.asyncio.Redis) -> None:
+    def __init__(self, client: redis.asyncio.Redis, watchers: Watchers | None = None) -> None:
         self.address = secrets.token_hex(8)
         self.waiting: dict[str, Submission] = {}
-        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._watchers = {} if watchers is None else watchers
         self._client = client
         self._connection = AsyncPipelinedConnection(client)
         self._large: asyncio.Queue[LargeReply] = asyncio.Queue()

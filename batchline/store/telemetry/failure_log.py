@@ -75,7 +75,10 @@ class FailureBuffer:
 
     def note(self, request: str, version: str, key: str, errors: Errors) -> None:
         for failure in _by_code(request, version, key, errors):
-            self._noted[version, failure.code].append(failure)
+            self.add(failure)
+
+    def add(self, failure: Failure) -> None:
+        self._noted[failure.version, failure.code].append(failure)
 
     def take(self) -> list[Failure]:
         failures = [failure for noted in self._noted.values() for failure in noted]
@@ -85,6 +88,11 @@ class FailureBuffer:
 
 def add_failures(client: redis.Redis, failures: list[Failure]) -> None:
     _LOG.run(client, failures)
+
+
+def decode_failure(entry: bytes) -> Failure:
+    # Lua cuts a long message at a byte, which may be inside a character.
+    return msgspec.json.decode(entry.decode(errors="replace"), type=Failure)
 
 
 def failing(client: redis.Redis) -> list[tuple[str, str]]:
@@ -105,9 +113,8 @@ def read_failures(
     for name in names if request else names[:limit]:
         pipeline.lrange(f"{keys.PREFIX}failures:{name}", 0, -1 if request else limit - 1)
     needle = request.encode()
-    # Lua cuts a long message at a byte, which may be inside a character.
     failures = (
-        msgspec.json.decode(entry.decode(errors="replace"), type=Failure)
+        decode_failure(entry)
         for entries in pipeline.execute()
         for entry in entries
         if needle in entry

@@ -9,10 +9,10 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
+import redis
 from django.conf import settings
 from django.db import connection
 
@@ -49,6 +49,8 @@ class _Held(NamedTuple):
 class _Awaited(NamedTuple):
     """Claimed items of a stored request, which are held until Redis has their results."""
 
+    # Of the Redis that holds the request.
+    client: redis.Redis
     uid: str
     work: Work
     size: int
@@ -89,7 +91,7 @@ class LogBuffer:
             if self._admit(version, rows, size):
                 self._held[uid, version].append(_Held(entry, rows, size))
 
-    def await_results(self, queue: str, work: Work) -> None:
+    def await_results(self, client: redis.Redis, queue: str, work: Work) -> None:
         """Take claimed items of a stored request. They are logged with the results that Redis gets.
 
         Items may be claimed and run more than once. Redis gives their results to only one claimant.
@@ -97,7 +99,7 @@ class LogBuffer:
         size = _size([work.block])
         with self._lock:
             if self._admit(work.log_as, len(work.block), size):
-                self._awaited.append(_Awaited(queue.partition(":")[0], work, size))
+                self._awaited.append(_Awaited(client, queue.partition(":")[0], work, size))
 
     def flush(self) -> None:
         """Write all that is held, as a process does before it stops. Give up if the store hangs."""
@@ -181,14 +183,18 @@ class LogBuffer:
 
     def _collect(self) -> None:
         """Fetch the results that stored requests have got, and send the counts."""
-        with self._collecting, suppress(*REDIS_ERRORS):
+        with self._collecting:
             with self._lock:
                 awaited, self._awaited = self._awaited[::-1], []
-            still_open = []
+            still_open, away = [], set()
             try:
                 while awaited:
-                    if not self._fetch(awaited[-1]):
-                        still_open.append(awaited[-1])
+                    try:
+                        if awaited[-1].client in away or not self._fetch(awaited[-1]):
+                            still_open.append(awaited[-1])
+                    except REDIS_ERRORS:
+                        away.add(awaited[-1].client)
+                        continue
                     awaited.pop()
             finally:
                 with self._lock:
@@ -204,8 +210,8 @@ class LogBuffer:
 
     def _fetch(self, awaited: _Awaited) -> bool:
         """Log awaited items if they all have results. Return False to be asked again."""
-        uid, work, size = awaited
-        found = take_for_log(shared_redis(), work.request, work.block.indexes)
+        client, uid, work, size = awaited
+        found = take_for_log(client, work.request, work.block.indexes)
         if found == "open":
             return False
         self._release(work.log_as, size, DROPPED, len(work.block) if found == "expired" else 0)

@@ -1,13 +1,14 @@
 """The registry cache when time passes, with and without an announcement that was lost."""
 
 import asyncio
+from functools import partial
 
 import pytest
 import redis
 
 from batchline.core.names import Ref
 from batchline.store.connection import connect_async
-from batchline.store.epoch import read_epoch
+from batchline.store.epoch import read_epoch, read_epoch_async
 from inference.serving import registry_cache
 from inference.serving.registry_cache import RegistryCache
 from registry import changes
@@ -37,7 +38,7 @@ def queries(monkeypatch, redis_client):
 def read_after(redis_url):
     """Read values from one cache, as if some seconds had passed since the last call."""
     with asyncio.Runner() as runner:
-        cache = RegistryCache(connect_async(redis_url))
+        cache = RegistryCache(partial(read_epoch_async, connect_async(redis_url)))
 
         async def read(seconds, function, arguments):
             for cached in cache._values.values():

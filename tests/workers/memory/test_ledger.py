@@ -18,11 +18,11 @@ def test_models_may_use_what_other_programs_leave(settings, monkeypatch, size, f
     settings.BATCHLINE_WORKER_MEMORY_BYTES = 0
     monkeypatch.setattr(budget, "usable_memory", lambda: size * GIB)
     monkeypatch.setattr(budget.host, "free_bytes", lambda _: free * GIB)
-    assert Ledger(None, "worker", "cpu", MemoryUse()).limit.host == limit * GIB
+    assert Ledger("worker", "cpu", MemoryUse()).limit.host == limit * GIB
 
 
 def test_kv_cache_is_charged_in_full_before_it_is_used():
-    ledger = Ledger(None, "worker", "cpu", MemoryUse())
+    ledger = Ledger("worker", "cpu", MemoryUse())
     found = InspectionResult(memory_bytes=50 * GIB, overhead_bytes=GIB, cache_bytes=2 * GIB)
     version = Version("uid", "chat", 1, VersionConfig(), found)
     assert ledger.expect(version, 0, shared=False) == (53 * GIB, 0)
@@ -39,5 +39,5 @@ def test_kv_cache_that_passes_the_budget_keeps_no_prefixes(settings, caplog, cac
     version = Version("uid", "chat", 1, VersionConfig(), InspectionResult(memory_bytes=50 * GIB))
     generator = Mock(cache_bytes=cache * GIB, over_budget=False)
     instance = Mock(version=version, pid=os.getpid(), server_pid=None, generator=generator)
-    Ledger(None, "worker", "cpu", MemoryUse()).open(instance, 0)
+    Ledger("worker", "cpu", MemoryUse()).open(instance, 0)
     assert generator.over_budget == over == ("3072 MiB it needs 54272 MiB" in caplog.text)

@@ -1,0 +1,106 @@
+"""Each Redis's CPU time for an item, as pools with a Redis of their own are added."""
+
+import asyncio
+import itertools
+import statistics
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+import click
+import uvloop
+
+from batchline.store.connection import connect
+from benchmarks import stacks
+from benchmarks.markdown import number, table
+from benchmarks.proof import known
+from benchmarks.proof.callers import Callers, session
+from benchmarks.report import Report, Target, benchmark, progress
+from tests.support.redis_servers import DurableRedis
+from tests.support.stack import Stack
+
+_POOLS = ("default", "second", "third", "fourth")
+_COUNTS = (1, 2, 4)
+_ROUTES = ("predict", "requests")
+# Each pool gets a burst of requests in a slot of its own, so its load is the same at every count.
+_BURST = 32
+_SLOT_SECONDS = 0.06
+_ITEMS = known.numbered(itertools.repeat(1), 10**9)
+
+
+def _cpu_seconds(url: str) -> float:
+    with connect(url) as client:
+        info: Any = client.info("cpu")
+    return float(info["used_cpu_sys"] + info["used_cpu_user"])
+
+
+async def _bursts(callers: Sequence[Callers], route: str, rounds: int) -> None:
+    began = time.monotonic()
+    for slot in range(rounds * len(_POOLS)):
+        for pool in callers[slot % len(_POOLS) :][:1]:
+            send = pool.predict if route == "predict" else pool.request
+            await asyncio.gather(*map(send, itertools.islice(_ITEMS, _BURST)))
+        await asyncio.sleep(began + (slot + 1) * _SLOT_SECONDS - time.monotonic())
+
+
+async def _measure(stack: Stack, urls: Sequence[str], route: str, rounds: int) -> list[float]:
+    """Return each Redis's microseconds for an item of its own pool."""
+    async with session(stack.key) as http:
+        callers = [
+            Callers(http, [stack.url], lambda _, pool=pool: pool)  # type: ignore[misc]
+            for pool in _POOLS[: len(urls)]
+        ]
+        await _bursts(callers, route, 2)
+        before = list(map(_cpu_seconds, urls))
+        await _bursts(callers, route, rounds)
+        used = [_cpu_seconds(url) - start for url, start in zip(urls, before, strict=True)]
+    for each in callers:
+        each.check()
+    return [seconds * 1e6 / (rounds * _BURST) for seconds in used]
+
+
+def _setting(urls: Sequence[str]) -> dict[str, str]:
+    pairs = [f"{pool}={url}" for pool, url in zip(_POOLS[1:], urls[1:], strict=False)]
+    return {"BATCHLINE_POOL_REDIS_URLS": ",".join(pairs)}
+
+
+@benchmark("pool_redis")
+@click.option("--bursts", type=click.IntRange(1), default=12, help="For each pool in a round.")
+@click.option("--rounds", type=click.IntRange(1), default=3, help="The median one counts.")
+def command(bursts: int, rounds: int) -> Report:
+    """Measure each Redis's CPU time for an item with one, two and four of them."""
+    runs: dict[tuple[str, int], list[list[float]]] = {
+        (route, count): [] for route in _ROUTES for count in _COUNTS
+    }
+    with stacks.scratch() as folder, ExitStack() as cleanup:
+        urls = [cleanup.enter_context(closing(DurableRedis(folder / p))).url for p in _POOLS]
+        stack = Stack(folder, BATCHLINE_REDIS_URL=urls[0], **_setting(urls))
+        cleanup.callback(stack.close)
+        stack.migrate()
+        for pool in _POOLS:
+            stack.start_worker(pool)
+        for pool in _POOLS:
+            known.register(stack, pause_ms=0, name=pool, pool=pool)
+        for _, count in itertools.product(range(rounds), _COUNTS):
+            web = stack.start_web(**_setting(urls[:count]))
+            for route in _ROUTES:
+                runs[route, count].append(uvloop.run(_measure(stack, urls[:count], route, bursts)))
+                progress(f"{route}, {count}: {' '.join(map(number, runs[route, count][-1]))}")
+            web.terminate()
+    rows, busiest = [], {}
+    for (route, count), measured in runs.items():
+        each = [statistics.median(figures) for figures in zip(*measured, strict=True)]
+        busiest[route, count] = max(each)
+        rows.append([f"`{route}`", str(count), number(statistics.mean(each)), number(max(each))])
+    head = ["route", "Redis servers", "CPU µs an item, mean", "on the busiest"]
+    what = "`{}`: the busiest of four ÷ one alone"
+    targets = [
+        Target(what.format(route), busiest[route, 4] / busiest[route, 1], "at most", 1.25)
+        for route in _ROUTES
+    ]
+    return Report([table(head, rows)], targets)
+
+
+if __name__ == "__main__":
+    command()

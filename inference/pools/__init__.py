@@ -1,0 +1,1 @@
+"""Serves pools that have a Redis of their own."""
