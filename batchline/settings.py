@@ -71,6 +71,14 @@ def _secrets(name: str) -> list[bytes]:
     return [base64.b64decode(text.removeprefix("whsec_")) for text in texts]
 
 
+def _pools(name: str) -> list[str]:
+    for pool in _list(name):
+        if not re.fullmatch(NAME_PATTERN, pool):
+            message = f"expected pools' names with commas between them, got {pool!r}"
+            raise BatchlineError(message, f"BATCHLINE_{name}")
+    return _list(name)
+
+
 def _pool_urls(name: str) -> dict[str, str]:
     """Return the URL of each pool in `POOL=URL,POOL=URL`. No error quotes a URL's password."""
     urls: dict[str, str] = {}
@@ -174,6 +182,8 @@ BATCHLINE_STALE_SECONDS = _count("STALE_SECONDS", 300)
 BATCHLINE_SILENCE_SECONDS = _count("SILENCE_SECONDS", 60)
 # Just above a version's default timeout_ms.
 BATCHLINE_SHUTDOWN_SECONDS = _count("SHUTDOWN_SECONDS", 35)
+BATCHLINE_SCALE_TO_ZERO_POOLS = _pools("SCALE_TO_ZERO_POOLS")
+BATCHLINE_WAKE_SECONDS = _count("WAKE_SECONDS", 600)
 
 BATCHLINE_ALLOW_CODE = _flag("ALLOW_CODE")
 BATCHLINE_MODEL_VARIABLES = _list("MODEL_VARIABLES")

@@ -15,7 +15,7 @@ from django.db import DatabaseError, InterfaceError, connection
 from batchline.store.connection import REDIS_ERRORS
 from inference.jobs import lifecycle
 from inference.jobs.feeders import Feeders
-from inference.observability import traffic
+from inference.observability import backlog, traffic
 from inference.quality.drift import monitor as drift
 from inference.quality.evaluation import lifecycle as evaluations
 from inference.quality.feedback import child as feedback
@@ -39,6 +39,7 @@ STEPS: dict[Step, float] = {
     evaluations.clean_up: 60,
     Enforcer().tend: 0.3,
     traffic.record: 1,
+    backlog.time_wakings: 5,
     drift.check_next: 1,
     drift.prune: 3600,
     feedback.tend: 1,

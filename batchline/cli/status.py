@@ -81,6 +81,14 @@ def _print(status: Any) -> None:
     ):
         table(heads, rows, empty)
         click.echo()
+    pools = status.get("pools", ())
+    if len(pools) > 1 or any(pool["state"] in ("asleep", "waking") for pool in pools):
+        backlogs = [
+            (pool["name"], pool["state"], pool["workers"], f"{pool['backlog_seconds']:,.1f} s")
+            for pool in pools
+        ]
+        table(("POOL", "STATE", "WORKERS", "BACKLOG"), backlogs, "")
+        click.echo()
     processes = status.get("processes", ())
     if len({each["release"] for each in processes}) > 1:
         rows = [(each["role"], each["host"], each["pid"], each["release"]) for each in processes]

@@ -19,8 +19,9 @@ from prometheus_client.registry import Collector
 
 from batchline.core.data.items import Items
 from batchline.core.errors import BatchlineError
-from batchline.store.queue.pipeline_consumer import DRIVERS_POOL
+from batchline.store.membership import QueueDepth, WorkerReport
 from batchline.store.telemetry.counters import read_counts
+from inference.observability.backlog import pool_reports
 from inference.quality.drift import watch as drift
 from registry.redis_client import shared_redis, survey_all
 
@@ -108,13 +109,16 @@ class _TotalsCollector(Collector):
             "tokens", "kind", "Tokens of prompts, of those cached, and generated.", rolling
         )
         yield from (FIRST_TOKEN_TIME.family(rolling), TOKEN_RATE.family(rolling))
-        yield from self._gauges(totals)
+        workers, queues = survey_all()
+        yield from self._gauges(totals, workers, queues)
         # Only these need the database, and the others matter most when it is down.
         with suppress(DatabaseError, InterfaceError):
+            yield from _backlog_gauges(workers, queues)
             yield from drift.gauges(self._may_see)
 
-    def _gauges(self, totals: dict[str, Counter[str]]) -> Iterator[Metric]:
-        workers, queues = survey_all()
+    def _gauges(
+        self, totals: dict[str, Counter[str]], workers: list[WorkerReport], queues: list[QueueDepth]
+    ) -> Iterator[Metric]:
         for name, field, text in (
             ("items", "items", "Items that wait or run."),
             ("bytes", "bytes", "Their tensors' size."),
@@ -135,7 +139,8 @@ class _TotalsCollector(Collector):
         )
         live = GaugeMetricFamily("batchline_workers", "Workers that take work.", labels=["pool"])
         pools = {"default", *(w.pool for w in workers), *(q.pool for q in queues)}
-        for pool in sorted(pools - {DRIVERS_POOL}):
+        # No worker serves a name in parentheses.
+        for pool in sorted(pool for pool in pools if not pool.startswith("(")):
             depth.add_metric([pool], sum(q.items for q in queues if q.pool == pool))
             live.add_metric([pool], sum(w.takes_work for w in workers if w.pool == pool))
         labels = ["worker", "pool", "device"]
@@ -157,6 +162,22 @@ class _TotalsCollector(Collector):
 
     def _shows(self, version: str) -> bool:
         return self._may_see(version.partition("@")[0])
+
+
+def _backlog_gauges(workers: list[WorkerReport], queues: list[QueueDepth]) -> Iterator[Metric]:
+    backlog, live, sleeping = (
+        GaugeMetricFamily(f"batchline_pool_{name}", text, labels=["pool"])
+        for name, text in (
+            ("backlog_seconds", "The time that one worker would need for all that waits."),
+            ("live_seconds", "The part of that for which callers wait."),
+            ("sleeping", "1 if it is scaled to zero, and its first worker is not overdue."),
+        )
+    )
+    for pool in pool_reports(workers, queues, also=["default"]):
+        backlog.add_metric([pool["name"]], pool["backlog_seconds"])
+        live.add_metric([pool["name"]], pool["live_seconds"])
+        sleeping.add_metric([pool["name"]], pool["state"] in ("asleep", "waking"))
+    yield from (backlog, live, sleeping)
 
 
 def _counter(name: str, label: str, text: str, totals: dict[str, Counter[str]]) -> Metric:

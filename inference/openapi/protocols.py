@@ -14,6 +14,7 @@ from batchline.codecs.retrieval.cohere import Rerank
 from batchline.codecs.retrieval.tei import TeiEmbed, TeiRerank, TeiTokenize
 from batchline.codecs.tensors import formats as tensor_formats
 from batchline.codecs.transcriptions import ResponseFormat
+from inference.observability.backlog import PoolReport
 from inference.openapi import shapes
 from inference.openapi.document import BINARY, JSON, TEXT, Content, Operation, Refusal
 from inference.protocols.v2.rest import IndexRequest
@@ -64,6 +65,7 @@ def _monitoring() -> _Protocol:
     ours.add("GET /healthz", "Whether the process is alive", dict[str, str], public=True)
     ours.add("GET /readyz", "Whether it can serve", shapes.Readiness, public=True, probe=True)
     ours.add("GET /api/v1/status", "Models, workers, queues and problems", shapes.StatusReply)
+    ours.add("GET /api/v1/pools/{pool}", "A pool's backlog", PoolReport, query={"recent": int})
     ours.add("GET /metrics", "Metrics for Prometheus", {"text/plain": TEXT})
     ours.add("GET /api/v1/models/{ref}/openapi.json", "One version's own schema", shapes.Fields)
     return ours

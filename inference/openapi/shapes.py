@@ -71,6 +71,7 @@ class StatusReply(TypedDict):
     models: list[Fields]
     workers: list[Fields]
     processes: list[Fields]
+    pools: list[Fields]
     queues: list[Fields]
     problems: list[str]
 

@@ -10,6 +10,7 @@ from inference.serving.context import serving_context
 from registry.models import ModelVersion
 from registry.redis_client import all_workers
 from registry.versions.other_names import all_other_names
+from registry.versions.pools import may_sleep
 
 
 class Listed(NamedTuple):
@@ -51,7 +52,8 @@ async def answering_version(token: str, ref: str) -> Version:
     version = await current_version(token, ref)
     pool = version.config.pool
     workers = await asyncio.to_thread(all_workers)
-    if not any(worker.takes_work and worker.pool == pool for worker in workers):
+    served = any(worker.takes_work and worker.pool == pool for worker in workers)
+    if not (served or await asyncio.to_thread(may_sleep, pool)):
         raise Unavailable(f"{version} is not ready: no worker takes work in the pool {pool}")
     return version
 

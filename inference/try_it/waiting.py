@@ -24,6 +24,8 @@ def why_waiting(version: Version) -> str:
             continue
         if cause := why_unserved(model.config.pool):
             return f"It waits because {cause}."
+        if all(worker.pool != model.config.pool for worker in workers):
+            return f"It waits for a first worker of the pool {model.config.pool!r} to start."
         if model.uid not in loaded:
             return f"It waits for a worker to load {model}. A first load may download packages."
         if queued > 1:

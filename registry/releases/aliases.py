@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
@@ -21,7 +22,7 @@ from registry.models.fields import new_uid, storable
 from registry.releases import history
 from registry.releases.compatibility import breaking_changes
 from registry.versions.pipelines import pin_pipeline, refuse_if_needed, why_move_breaks
-from registry.versions.pools import why_unserved
+from registry.versions.pools import how_to_start, why_unserved
 from registry.versions.resolve import find_model, find_version
 
 Kind, Status = AliasMove.Kind, AliasMove.Status
@@ -267,12 +268,17 @@ def set_off(model: RegisteredModel, alias: str, kind: str, is_rollback: bool) ->
 
 
 def expire_moves() -> None:
-    """Fail the moves under way that no process has held a lease on for `UNCLAIMED`."""
+    """Fail the moves under way that no process has held a lease on for `UNCLAIMED`.
+
+    A gate in a pool that scales to zero also waits for as long as a worker may take to start.
+    """
     overdue = timezone.now() - UNCLAIMED
+    unwoken = timezone.now() - timedelta(seconds=settings.BATCHLINE_WAKE_SECONDS)
     for move in AliasMove.objects.filter(status__in=AliasMove.UNDER_WAY, leased_until__lt=overdue):
         if move.status == Status.PENDING:
-            remedy = "start `batchline worker`"
-            finish_move(move, f"no worker of the pool {move.pool!r} took it; {remedy}")
+            pool = move.pool
+            if pool not in settings.BATCHLINE_SCALE_TO_ZERO_POOLS or move.leased_until < unwoken:
+                finish_move(move, f"no worker of the pool {pool!r} took it; {how_to_start(pool)}")
         else:
             cause = why_unserved(move.pool) or "no web process ran it; start `batchline serve`"
             finish_evaluation(move, f"its evaluation could not go on: {cause}")

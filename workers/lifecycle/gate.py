@@ -15,7 +15,7 @@ from registry.releases import aliases, gates
 from workers.lifecycle.examples import check_examples
 from workers.lifecycle.gate_runner import GateRunner
 from workers.lifecycle.model_cache import ModelCache
-from workers.lifecycle.pipeline_gate import try_pipeline
+from workers.lifecycle.pipeline_gate import try_pipeline, wait_until_awake
 
 # A gate that kills its worker must not do so for ever.
 _MAX_ATTEMPTS = 5
@@ -44,6 +44,7 @@ class Gate:
             version = gates.candidate_of(move)
             models = gates.models_of(version)
             self._warm(move, [model for model in models if model.config.pool == self._pool])
+            wait_until_awake({model.config.pool for model in models} - {self._pool})
             self._wait_for_others(move, models)
             if version.inspection.graph:
                 try_pipeline(version, self._model_cache)

@@ -49,6 +49,7 @@ def _rows(stack, model):
         "challenger": 2,
         "alias": "live",
         "any": "any",
+        "pool": "default",
         "moves/{number}": api("GET", f"models/{model}/moves")["results"][0]["id"],
         "optimizations/{id}": optimization,
         "evaluations/{id}": evaluation["id"],

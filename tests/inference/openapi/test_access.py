@@ -26,13 +26,13 @@ FOR_PREDICT_KEYS = re.compile(
     r"\w+ /api/v1/(models/\{ref\}/(predict|validate|requests|stream|openapi\.json)|requests/\{id\})"
     r"|\w+ /api/v1/jobs(/\{id\}(/(cancel|retry|output))?)?"
     r"|POST /api/v1/models/\{model\}/feedback(/file)?"
-    r"|GET /(metrics|api/v1/status|api/docs|api/schema)"
+    r"|GET /(metrics|api/v1/(status|pools/\{pool\})|api/docs|api/schema)"
     r"|\w+ /(v1|v2|rerank|tei|predictions|invocations|api/predict)(/.*)?"
     r"|POST /models/\{name\}/invoke"
 )
 # They name no model, and leave out those that the key may not use.
 LISTS = re.compile(
-    r"GET /api/v1/(models|keys|jobs|status|overview|failures)"
+    r"GET /api/v1/(models|pools/\{pool\}|keys|jobs|status|overview|failures)"
     r"|GET /(metrics|v2|v2/models/stats|v1/models)|POST /v2/repository/index"
 )
 # What belongs to another key is not said to exist.
