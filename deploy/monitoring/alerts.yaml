@@ -11,7 +11,9 @@ groups:
           summary: /metrics does not answer. Check the web tier, Redis and the scraper's key.
 
       - alert: BatchlineNoWorker
-        expr: max by (pool) (batchline_workers) == 0 and max by (pool) (batchline_pool_items) > 0
+        expr: |
+          max by (pool) (batchline_workers) == 0 and max by (pool) (batchline_pool_items) > 0
+          unless max by (pool) (batchline_pool_sleeping) == 1
         for: 2m
         labels: {severity: page}
         annotations:

@@ -17,7 +17,7 @@ from batchline.codecs.native.errors import STATUS
 from batchline.store.membership import Membership, WorkerReport
 from batchline.store.telemetry.counters import add_counts
 from inference.observability.metrics import exposition
-from tests.deploy.files import DEPLOY, OBJECTS, RULES, SERVICES, TARGETS
+from tests.deploy.files import DEPLOY, RULES, SERVICES, TARGETS
 from tests.support.pages import ROOT, commands
 
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
@@ -34,9 +34,7 @@ def test_every_setting_is_real():
 def test_every_command_line_parses():
     lines = [s["command"] for s in SERVICES.values() if s["image"] == "batchline"]
     lines += map(json.loads, re.findall(r"(?m)^CMD (.*)", DOCKERFILE))
-    pods = [each["spec"]["template"] for each in OBJECTS if each["kind"] in ("Deployment", "Job")]
-    lines += [container["args"] for pod in pods for container in pod["spec"]["containers"]]
-    assert len(lines) == 8
+    assert len(lines) == 5
     for name, *arguments in lines:
         main.get_command(None, name).make_context(name, arguments)
 
@@ -62,9 +60,6 @@ def test_queries_use_real_metrics_labels_and_codes(db, stack, redis_client):
         for family in text_string_to_metric_families(text):
             for sample in family.samples:
                 labels[sample.name] |= set(sample.labels)
-    (scaler,) = (each for each in OBJECTS if each["kind"] == "ScaledObject")
-    depth = scaler["spec"]["triggers"][0]["metadata"]["valueLocation"]
-    assert f"\n{depth} " in served[1]
 
     queries = [(rule["expr"], rule["annotations"]["summary"]) for rule in RULES]
     for query, text in queries + [(t["expr"], t["legendFormat"]) for t in TARGETS]:

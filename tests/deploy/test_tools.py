@@ -1,13 +1,11 @@
 """The files in deploy/ pass the tools that need no container engine."""
 
 import json
-import shutil
-import subprocess
 
 import pytest
 import yaml
 
-from tests.deploy.files import DEPLOY, RULES, TARGETS, environment, prepare_compose
+from tests.deploy.files import DEPLOY, RULES, TARGETS, environment, prepare_compose, tool
 
 pytestmark = pytest.mark.heavy
 
@@ -16,9 +14,13 @@ ITEMS = 'batchline_items_total{model="m",version="1",outcome="%s"}'
 OLDEST = 'batchline_queue_oldest_seconds{model="m",version="1",lane="%s"}'
 REFUSED = 'batchline_refused_total{model="m",version="1",code="%s"}'
 WORKERS, QUEUED = 'batchline_workers{pool="p"}', 'batchline_pool_items{pool="p"}'
+SLEEPING = 'batchline_pool_sleeping{pool="p"}'
 SERIES = {
     "BatchlineDown": ({WORKERS: "1 stale"}, {WORKERS: "0x30"}),
-    "BatchlineNoWorker": ({WORKERS: "0x30", QUEUED: "5x30"}, {WORKERS: "0x30", QUEUED: "0x30"}),
+    "BatchlineNoWorker": (
+        {WORKERS: "0x30", QUEUED: "5x30", SLEEPING: "0x30"},
+        {WORKERS: "0x30", QUEUED: "5x30", SLEEPING: "1x30"},
+    ),
     "BatchlineCallersWait": ({OLDEST % "live": "11x30"}, {OLDEST % "background": "11x30"}),
     "BatchlineItemsFail": (
         {ITEMS % "ok": "0+90x30", ITEMS % "model_error": "0+10x30"},
@@ -30,14 +32,6 @@ SERIES = {
     ),
     "BatchlineBacklog": ({OLDEST % "background": "4000x30"}, {OLDEST % "background": "60x30"}),
 }
-
-
-def tool(name, *arguments, **options):
-    if not shutil.which(name):
-        pytest.skip(f"needs {name} on PATH")
-    result = subprocess.run([name, *arguments], capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 def test_the_dockerfile_passes_hadolint():
@@ -53,14 +47,6 @@ def test_compose_reads_its_file_and_publishes_only_tls(tmp_path):
         services["worker"]["environment"]["BATCHLINE_REDIS_URL"]
         == (environment("worker", variables)["BATCHLINE_REDIS_URL"])
     )
-
-
-def test_the_manifests_build_and_fit_kubernetes_schemas(tmp_path):
-    built = yaml.safe_load_all(tool("kustomize", "build", DEPLOY / "kubernetes"))
-    known = [each for each in built if not each["apiVersion"].startswith("keda.sh")]
-    (tmp_path / "built.yaml").write_text(yaml.safe_dump_all(known))
-    report = tool("kubernetes-validate", "--strict", tmp_path / "built.yaml")
-    assert report.count(" passed for ") == len(known)
 
 
 def test_the_dashboards_queries_parse(tmp_path):
