@@ -16,13 +16,13 @@ from batchline.core.versions import InspectionResult
 from batchline.store import keys, membership
 from batchline.store.membership import Membership, WorkerReport, isolate
 from batchline.store.queue.consumer import Consumer
-from registry.models import Installation, ModelVersion
+from registry.models import Alias, Installation, ModelVersion
 from registry.versions import publish
 from tests.support import models
 from tests.support.executors import run
 from tests.support.processes import wait_until
 from tests.workers.queued import enqueue
-from workers.lifecycle import model_cache
+from workers.lifecycle import model_cache, preloading
 from workers.lifecycle.model_cache import ModelCache
 from workers.memory import budget
 from workers.memory.eviction import Memory
@@ -478,3 +478,40 @@ def test_background_work_gets_the_memory_of_idle_versions_only(make_cache, model
     assert cache.can_spare(Memory(2 * SHARE + 1))
     assert not cache.versions()
     assert not cache.can_spare(Memory(3 * SHARE + 1))
+
+
+def serve_elsewhere(client, *served, pool="default"):
+    """Announce another worker that holds these models."""
+    other = Membership(client, f"other-{pool}.1")
+    other.register(pool, {model.uid: 8 for model in served})
+    other.renew(WorkerReport(f"other-{pool}", "host", 1, pool, "cpu", 0, True))
+    client.zadd(f"{keys.PREFIX}consumers", {other.consumer: 2**50})
+
+
+def test_a_new_worker_loads_what_its_pool_serves_aliases_first_as_far_as_it_fits(
+    make_cache, make_model, redis_client
+):
+    named, unnamed, foreign = map(make_model, ("named", "unnamed", "foreign"))
+    Alias.objects.filter(version=unnamed.row).delete()
+    Alias.objects.get_or_create(model=named.row.model, name="canary", version=named.row)
+    serve_elsewhere(redis_client, named, unnamed)
+    serve_elsewhere(redis_client, foreign, pool="gpu")
+    cache = make_cache(versions=1)
+    assert preloading.Preloader(redis_client, "worker", "default", cache).run(lambda: False)
+    assert (named.loads, unnamed.loads, foreign.loads) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_a_new_worker_is_not_ready_while_it_cannot_load_what_others_serve(
+    cache, model, redis_client, monkeypatch, refused
+):
+    monkeypatch.setattr(preloading, "_RETRY_SECONDS", 0)
+    model.broken.touch()
+    serve_elsewhere(redis_client, model)
+    if refused:
+        membership.note_refusal(redis_client, model.uid)
+    preloader = preloading.Preloader(redis_client, "worker", "default", cache)
+    assert preloader.run(lambda: model.loads == 2) is refused
+    model.broken.unlink()
+    assert preloader.run(lambda: False)
+    assert (model.uid in cache.versions()) is not refused
