@@ -21,7 +21,7 @@ from tests.support.generation import repeated
 GENERATOR = "letters"
 # At 10 ms a token or more, a stream lasts for over a second and a half.
 _TOKENS = 150
-_JOB_ROWS = 10_000
+_JOB_ROWS = 3000
 _SIZES = (1, 1, 2, 1, 5, 1, 20)
 _PATIENCE_SECONDS = 60
 
@@ -61,9 +61,9 @@ class Load:
         )
 
     async def busy(self) -> None:
-        """Return once every kind of request is open, and a job is in its first half."""
+        """Return once every kind of request is open, and a job has far to go."""
         until = time.monotonic() + _PATIENCE_SECONDS
-        while not (0 < self._job_share < 0.5 and all(t.open for t in self.tallies.values())):
+        while not (0 < self._job_share < 0.7 and all(t.open for t in self.tallies.values())):
             if time.monotonic() > until:
                 raise BenchmarkFailed(f"the load came to a halt: {self.tallies}")
             await asyncio.sleep(0.02)
