@@ -53,6 +53,7 @@ _EXCERPTS = {
     "overload": Excerpt(columns=(0, 1, 2, 4), charted=(2, 3)),
     "large_calls": Excerpt(charted=(5,)),
     "chaos": Excerpt(),
+    "rolling": Excerpt(),
 }
 # The README's tables, and how the headings of the columns that it keeps begin.
 _IN_README: dict[str, str | tuple[str, ...]] = {

@@ -51,6 +51,7 @@ class WorkerOverview(TypedDict):
     gpu_used_bytes: int | None
     gpu_total_bytes: int | None
     takes_work: bool
+    ready: bool
     loaded: list[str]
 
 
