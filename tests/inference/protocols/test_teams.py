@@ -92,7 +92,8 @@ def test_no_route_serves_or_lists_it(served, keys):
             assert ours.status_code != 403, path
         elif MODEL in path:
             # It was refused before the model was looked for.
-            assert theirs.status_code in (400, 501) and theirs.text == ours.text, path
+            assert theirs.status_code in (400, 501), path
+            assert theirs.text == ours.text, path
         else:
             assert MODEL not in theirs.text, path
             listed |= {path} if MODEL in ours.text else set()

@@ -146,7 +146,8 @@ def test_no_page_shows_or_changes_another_teams_things(things, member):
             is_list = reply.status_code == 302 and reply.url.endswith("/archivedmove/")
             assert reply.status_code in (403, 404) or gone or is_list, (method, path)
         else:
-            assert reply.status_code < 500 and MARK not in text(reply), (method, path)
+            assert reply.status_code < 500, (method, path)
+            assert MARK not in text(reply), (method, path)
         if method == "GET" and not named and MARK in text(insider.get(path)):
             shown_inside.add(path.split("/")[-2])
     assert stored() == before
@@ -193,13 +194,14 @@ def test_no_management_route_shows_or_changes_another_teams_things(things, key, 
     for regex, pattern in patterns():
         path, named = address(regex, things)
         route = path.removeprefix("/api/v1/")
-        for method in set(getattr(pattern.callback, "actions", ())) - {"head"}:
+        for method in sorted(set(getattr(pattern.callback, "actions", ())) - {"head"}):
             reply = outsider(method.upper(), route, {"name": MARK} if method != "get" else None)
             if named:
                 by_id = route.startswith(("jobs/", "lookup/"))
                 assert reply.status_code == (404 if by_id else 403), (method, path)
             elif method == "get":
-                assert reply.status_code < 500 and MARK not in text(reply), path
+                assert reply.status_code < 500, path
+                assert MARK not in text(reply), path
                 if MARK in text(insider("GET", route)):
                     shown_inside.add(route)
     # A key may have any name.

@@ -83,7 +83,8 @@ def test_the_admin_names_the_keys_that_a_move_cuts_off(owned, admin):
     page = admin.client.post(
         f"/admin/registry/registeredmodel/{model.pk}/change/", {"team": "ours"}
     )
-    assert "These keys then get 403 for it: shop." in page.text and team_of("a") is None
+    assert "These keys then get 403 for it: shop." in page.text
+    assert team_of("a") is None
     page = admin.post(f"registeredmodel/{model.pk}/change", team="ours", shared_with="theirs")
     assert "the team ours, and is shared with the pipelines of theirs" in page.text
 
