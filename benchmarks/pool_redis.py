@@ -24,8 +24,9 @@ _POOLS = ("default", "second", "third", "fourth")
 _COUNTS = (1, 2, 4)
 _ROUTES = ("predict", "requests")
 # Each pool gets a burst of requests in a slot of its own, so its load is the same at every count.
-_BURST = 32
-_SLOT_SECONDS = 0.06
+_BURST = 48
+_SLOT_SECONDS = 0.08
+_IDLE_SECONDS = 1
 _ITEMS = known.numbered(itertools.repeat(1), 10**9)
 
 
@@ -44,17 +45,29 @@ async def _bursts(callers: Sequence[Callers], route: str, rounds: int) -> None:
         await asyncio.sleep(began + (slot + 1) * _SLOT_SECONDS - time.monotonic())
 
 
+def _idle_shares(urls: Sequence[str]) -> list[float]:
+    """Return the share of a core that each Redis uses with no items, for heartbeats and upkeep."""
+    before = list(map(_cpu_seconds, urls))
+    time.sleep(_IDLE_SECONDS)
+    return [(_cpu_seconds(url) - at) / _IDLE_SECONDS for url, at in zip(urls, before, strict=True)]
+
+
 async def _measure(stack: Stack, urls: Sequence[str], route: str, rounds: int) -> list[float]:
-    """Return each Redis's microseconds for an item of its own pool."""
+    """Return each Redis's microseconds for an item of its own pool, beyond what it uses idle."""
     async with session(stack.key) as http:
         callers = [
             Callers(http, [stack.url], lambda _, pool=pool: pool)  # type: ignore[misc]
             for pool in _POOLS[: len(urls)]
         ]
-        await _bursts(callers, route, 2)
-        before = list(map(_cpu_seconds, urls))
+        await _bursts(callers, route, 1)
+        idle = _idle_shares(urls)
+        before, began = list(map(_cpu_seconds, urls)), time.monotonic()
         await _bursts(callers, route, rounds)
-        used = [_cpu_seconds(url) - start for url, start in zip(urls, before, strict=True)]
+        took = time.monotonic() - began
+        used = [
+            _cpu_seconds(url) - start - share * took
+            for url, start, share in zip(urls, before, idle, strict=True)
+        ]
     for each in callers:
         each.check()
     return [seconds * 1e6 / (rounds * _BURST) for seconds in used]
@@ -66,7 +79,7 @@ def _setting(urls: Sequence[str]) -> dict[str, str]:
 
 
 @benchmark("pool_redis")
-@click.option("--bursts", type=click.IntRange(1), default=12, help="For each pool in a round.")
+@click.option("--bursts", type=click.IntRange(1), default=7, help="For each pool in a round.")
 @click.option("--rounds", type=click.IntRange(1), default=3, help="The median one counts.")
 def command(bursts: int, rounds: int) -> Report:
     """Measure each Redis's CPU time for an item with one, two and four of them."""
