@@ -147,6 +147,8 @@ def test_a_pools_work_stays_in_its_redis_and_is_reported_with_the_rest(site):
     assert ys(site.poll(id)) == [5, 10]
     assert (holds(site.gpu, id), holds(site.main, id)) == (True, False)
     assert site.receiver.wait(1)[0].json()["data"]["id"] == id
+    with connect(site.gpu.url) as client:
+        assert client.keys(f"{keys.CELERY_PREFIX}*")
     assert site.poll("0" * 32).status_code == 404
     assert site.manage("GET", f"lookup/{id}")["status"] == "done"
 
