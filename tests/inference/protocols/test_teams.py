@@ -12,6 +12,8 @@ from tests.support import wire
 from tests.support.urls import path_matching
 
 MODEL = "wire-linear"
+# Any other parameter of a path names the model.
+PARTS = {"id": "1", "pool": "default"}
 ITEM = {"items": [{"inputs": {"x": [1, 2, 3, 4]}}]}
 TENSOR = {"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1, 2, 3, 4]}
 # What each route needs before it looks for its model.
@@ -79,7 +81,7 @@ def test_no_route_serves_or_lists_it(served, keys):
     keys.edit(team="wire-owner")
     listed, refused = set(), set()
     for route in ROUTES:
-        path = path_matching(route.pattern, lambda name, _: "1" if name == "id" else MODEL)
+        path = path_matching(route.pattern, lambda name, _: PARTS.get(name, MODEL))
         body = BODIES.get(path, {})
         body = body | {"model": MODEL} if body and MODEL not in path else body
         options = {"json": body} if route.method == "POST" else {}

@@ -56,7 +56,7 @@ def things(owned, pipeline, teams, redis_client):
     rows = {"file_name": "hush.csv", "options_json": "{}"}
     dataset = Dataset.objects.create(model=model, name="hush-rows", artifact=file, **rows)
     evaluation = Evaluation.objects.create(version=version, dataset=dataset, **rows)
-    terms = json.dumps({"metric": "mae", "max": 1})
+    terms = json.dumps({"dataset": dataset.name, "metric": "mae", "max": 1})
     required = Requirement.objects.create(model=model, alias="x", dataset=dataset, terms_json=terms)
     job = Job.objects.create(
         owner=key.prefix, model_name=MARK, version_number=1, options_json="{}", status="done"
@@ -81,6 +81,7 @@ def things(owned, pipeline, teams, redis_client):
         "kind": "shadow",
         "uid": evaluation.uid,
         "url": "nothing",
+        "pool": "default",
         "app_label": "registry",
         "content_type_id": 1,
         "evaluations/": evaluation.uid,
@@ -112,7 +113,7 @@ def address(regex, things):
             return things.get(before, 1) if before.isdecimal() else things[before]
         return things.get(f"{before}/") or things["alias_name" if name == "alias" else name]
 
-    return "/" + path_matching(regex, value), bool(filled - {"url", "app_label"})
+    return "/" + path_matching(regex, value), bool(filled - {"url", "app_label", "pool"})
 
 
 def requests(things, prefixes):
