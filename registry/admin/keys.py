@@ -13,6 +13,7 @@ from registry.admin.forms import KeyForm, KeyLimitsForm, RotationForm
 from registry.admin.pages import Pages, badge, moment, require, url_of, who
 from registry.admin.team_fields import with_key_team
 from registry.auth import keys
+from registry.auth.people import permissions_of
 from registry.models import ApiKey, Team
 from registry.teams.reach import reach_of
 
@@ -70,6 +71,8 @@ class KeyPages(Pages[ApiKey]):
     ) -> HttpResponse:
         key = self.find(request, object_id, self.has_view_or_change_permission(request))
         editable = self.has_change_permission(request) and not key.revoked_at
+        # A key expires when its owner loses one of its rights, and they must not bring it back.
+        editable = editable and (key.status == "active" or _has_rights_of(request, key))
         limits = {"models": key.model_names, "rate": key.rate, "expires_at": key.expires_at}
         post = request.POST if request.method == "POST" else None
         form = KeyLimitsForm(post, initial=limits, reach=reach_of(request.user), key=key)
@@ -90,9 +93,7 @@ class KeyPages(Pages[ApiKey]):
         # Whoever rotates a key holds it afterwards, so they must be allowed to make one like it.
         allowed = self.has_change_permission(request) and self.has_add_permission(request)
         key = self.find(request, object_id, allowed)
-        require(not key.may_trust_code or request.user.has_perm("registry.trust_code"))
-        require(not key.may_approve or request.user.has_perm("registry.approve_aliasmove"))
-        require(not key.may_read_log or request.user.has_perm("inference.read_log"))
+        require(_has_rights_of(request, key))
         form = RotationForm(request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:
@@ -142,3 +143,7 @@ class KeyPages(Pages[ApiKey]):
     @admin.display(ordering="last_used_at")
     def last_used(self, key: ApiKey) -> str:
         return moment(key.last_used_at) or "never"
+
+
+def _has_rights_of(request: HttpRequest, key: ApiKey) -> bool:
+    return request.user.has_perms(permissions_of(key))

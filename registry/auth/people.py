@@ -14,3 +14,13 @@ def person_of(who: str) -> str:
         keys = ApiKey.objects.filter(name=name, revoked_at=None)
         return (keys.values_list("owner", flat=True).first() or "").casefold()
     return (name if colon and kind == "cli" else who).casefold()
+
+
+def permissions_of(key: ApiKey) -> set[str]:
+    """Return the permissions that a user needs for the special rights of a key."""
+    rights = {
+        "registry.approve_aliasmove": key.may_approve,
+        "inference.read_log": key.may_read_log,
+        "registry.trust_code": key.may_trust_code,
+    }
+    return {name for name, has in rights.items() if has}

@@ -19,6 +19,7 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from batchline.core.errors import Conflict, Forbidden
+from registry.auth.people import permissions_of
 from registry.models import ApiKey, Identity
 from registry.models.fields import storable
 from registry.models.identity import MAX_SUBJECT_LENGTH
@@ -29,12 +30,6 @@ logger = logging.getLogger(__name__)
 _MAX_NAME_LENGTH = 150
 # What every manage key can do in its owner's name.
 _MANAGING = {"registry.add_modelversion", "registry.change_alias", "registry.add_apikey"}
-_KEY_RIGHTS = {
-    "all_teams": REACH_ALL_TEAMS,
-    "may_approve": "registry.approve_aliasmove",
-    "may_read_log": "inference.read_log",
-    "may_trust_code": "registry.trust_code",
-}
 
 
 @dataclass(frozen=True)
@@ -173,7 +168,7 @@ def _rights(user: User) -> set[str | int]:
 
 
 def _rights_used_by(key: ApiKey) -> set[str | int | None]:
-    return {*_MANAGING, key.team_id, *(_KEY_RIGHTS[f] for f in _KEY_RIGHTS if getattr(key, f))}
+    return {*_MANAGING, *permissions_of(key), REACH_ALL_TEAMS if key.all_teams else key.team_id}
 
 
 def _record(user: User, row: User | ApiKey, message: str) -> None:

@@ -91,9 +91,9 @@ def test_the_reference_pages_list_every_route(offered):
     assert sorted(offered - listed) == []
 
 
-def test_starting_the_server_builds_no_schema():
+def test_starting_the_server_loads_neither_a_schema_nor_single_sign_on():
     code = (
         "import sys, batchline.asgi, batchline.urls\n"
-        "print({'drf_spectacular.views', 'inference.openapi.hooks'} & set(sys.modules))"
+        "print({'drf_spectacular.views', 'inference.openapi.hooks', 'authlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

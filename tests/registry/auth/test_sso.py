@@ -10,7 +10,7 @@ from datetime import timedelta
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import Group, Permission, User
 from django.contrib.sessions.models import Session
 from django.test import Client
 from django.utils import timezone
@@ -163,6 +163,16 @@ def test_a_lost_right_ends_the_manage_keys_that_use_it(log_in):
     assert expired("eng", "leads", "ml-ads") == {"fraud"}
     assert expired("eng", "ml-ads") == {"fraud", "approves"}
     assert expired("all", "ml-ads") == {"fraud", "approves", "ads"}
+
+
+def test_a_person_cannot_bring_back_the_key_of_a_right_that_they_lost(log_in):
+    browser = log_in("ann", ["eng", "leads"])
+    User.objects.get().user_permissions.add(Permission.objects.get(codename="change_apikey"))
+    key, _ = create_key("mine", scope="manage", owner="ann", may_approve=True)
+    url = f"/admin/registry/apikey/{key.pk}/change/"
+    assert browser.post(url, {"rate": 5}).status_code == 302
+    log_in("ann", ["eng"])
+    assert browser.post(url, {"expires_at": ""}).status_code == 403
 
 
 @pytest.mark.parametrize("how", ["deactivated", "deleted"])
