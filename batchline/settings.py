@@ -122,6 +122,18 @@ def _group_pair(entry: str) -> tuple[str, str]:
     return theirs, ours
 
 
+def _caps(name: str) -> dict[str, int]:
+    """Return the number of each entry `TEAM=NUMBER`, and under "" that of a bare `NUMBER`."""
+    caps = {}
+    for entry in _list(name):
+        team, _, number = (part.strip() for part in entry.rpartition("="))
+        if not number.isdecimal() or int(number) < 1 or team in caps:
+            message = f"expected NUMBER once, and TEAM=NUMBER once for each team; got {entry!r}"
+            raise BatchlineError(message, f"BATCHLINE_{name}")
+        caps[team] = int(number)
+    return caps
+
+
 def _database(url: str) -> dict[str, Any]:
     if not url:
         database = {
@@ -224,6 +236,7 @@ BATCHLINE_MAX_UPLOAD_BYTES = _count("MAX_UPLOAD_BYTES", 32 * 2**30)
 BATCHLINE_MAX_UNPACKED_BYTES = _count("MAX_UNPACKED_BYTES", 64 * 2**30)
 BATCHLINE_MAX_FILES = _count("MAX_FILES", 10_000)
 BATCHLINE_MAX_JOB_BYTES = _count("MAX_JOB_BYTES", 8 * 2**30)
+BATCHLINE_MAX_JOB_STORAGE_BYTES = _caps("MAX_JOB_STORAGE_BYTES")
 BATCHLINE_JOB_TTL_SECONDS = _count("JOB_TTL_SECONDS", 7 * 24 * 3600)
 BATCHLINE_JOBS_AT_ONCE = _count("JOBS_AT_ONCE", 4)
 BATCHLINE_JOB_INPUT_URLS = [_bucket(url, "JOB_INPUT_URLS") for url in _list("JOB_INPUT_URLS")]

@@ -22,6 +22,7 @@ urlpatterns = [
     path("", include("inference.urls")),
     path("api/v1/", include("inference.api.control_room")),
     path("api/v1/", include("inference.jobs.api")),
+    path("api/v1/", include("inference.usage.api")),
     path("api/v1/", include("inference.quality.evaluation.api")),
     path("api/v1/", include("inference.quality.log.api")),
     path("api/v1/", include("inference.quality.requirements.api")),

@@ -22,6 +22,7 @@ from inference.quality.feedback import child as feedback
 from inference.quality.log import upkeep as log_upkeep
 from inference.quality.requirements.enforcement import Enforcer
 from inference.serving.callbacks import tell_ended
+from inference.usage import recording as usage
 from registry import deliveries
 from registry.deliveries.sender import DeliverySender
 
@@ -39,6 +40,8 @@ STEPS: dict[Step, float] = {
     evaluations.clean_up: 60,
     Enforcer().tend: 0.3,
     traffic.record: 1,
+    usage.record: 30,
+    usage.prune: 3600,
     backlog.time_wakings: 5,
     drift.check_next: 1,
     drift.prune: 3600,

@@ -58,17 +58,18 @@ class Site(admin.AdminSite):
                 app["name"] = "People"
             app["models"].sort(key=lambda page: rank.get(page["object_name"], len(rank)))
         if app_label in (None, "inference") and request.user.has_perm(VIEW_MODELS):
-            _add_failed_items(listed)
+            _add_page(listed, "failures", "Failed items", "Failure")
+            _add_page(listed, "usage", "Usage", "Usage")
         return sorted(listed, key=lambda app: _APPS.get(app["app_label"], len(_APPS)))
 
 
-def _add_failed_items(listed: list[Any]) -> None:
-    url = reverse("admin:failures")
+def _add_page(listed: list[Any], page: str, title: str, object_name: str) -> None:
+    url = reverse(f"admin:{page}")
     app = next((app for app in listed if app["app_label"] == "inference"), None)
     if app is None:
         app = {"name": "Inference", "app_label": "inference", "app_url": url, "models": []}
         listed.append(app)
-    entry = {"name": "Failed items", "object_name": "Failure", "admin_url": url, "view_only": True}
+    entry = {"name": title, "object_name": object_name, "admin_url": url, "view_only": True}
     app["models"].append(entry)
 
 

@@ -137,6 +137,7 @@ class ManagementCalls:
 
     status = _ManagementCall(reports.status)
     traffic = _ManagementCall(reports.traffic)
+    usage = _ManagementCall(reports.usage)
     failures = _ManagementCall(reports.failures)
     lookup = _ManagementCall(reports.lookup)
 

@@ -1,5 +1,6 @@
-"""Reads a server's reports: its status, its traffic and its failed items."""
+"""Reads a server's reports: its status, its traffic, its use and its failed items."""
 
+from datetime import date
 from typing import Any
 from urllib.parse import quote
 
@@ -19,6 +20,20 @@ def traffic(
     if not name:
         return dict(_read(registry, ["overview"]))
     return dict(_read(registry, ["models", name, "traffic"], period=period, version=version))
+
+
+def usage(
+    registry: RemoteRegistry,
+    name: str = "",
+    since: date | str | None = None,
+    until: date | str | None = None,
+) -> Data:
+    """Return items, compute time and stored bytes by team and by key, of all models or of one.
+
+    `since` and `until` are the first and the last day, by default of the last 30.
+    """
+    days = {"since": since and str(since), "until": until and str(until)}
+    return dict(_read(registry, ["usage"], model=name, **days))
 
 
 def failures(

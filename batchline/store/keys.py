@@ -30,6 +30,7 @@ idempotency:K       a request's id and its body's digest          expires with t
 rate:K              when a key's allowance is next full           expires
 counters:V, counted a version's metrics; the set of V             expire
 fresh               hash: counts that are in no series yet        folded each second; expires
+usage, usage:batch  hashes: keys' use that the database lacks     taken each 30 s; expire
 series:V, active    a version's rings of points; zset of V        300 points; expire
 failures:M:CODE     list: a model's latest failures of one code   100 entries; expires
 failing             zset of M:CODE, by its latest failure         200 lists; expires

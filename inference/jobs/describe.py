@@ -47,6 +47,7 @@ class JobData(TypedDict):
     error: JobError | None
     notes: list[str]
     warning: str | None
+    stored_bytes: int | None
     created_at: Time
     started_at: Time | None
     ended_at: Time | None
@@ -71,6 +72,7 @@ def describe_job(job: Job) -> JobData:
         "error": {"code": job.error_code, "message": job.error} if job.error_code else None,
         "notes": job.notes,
         "warning": why_it_waits(job),
+        "stored_bytes": job.stored_bytes,
         "created_at": job.created_at.isoformat(),
         "started_at": job.started_at.isoformat() if job.started_at else None,
         "ended_at": job.ended_at.isoformat() if job.ended_at else None,

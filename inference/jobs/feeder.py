@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 import tempfile
 import threading
 import time
@@ -39,6 +40,7 @@ from inference.models import Job
 from inference.quality.drift import reference
 from inference.quality.evaluation import datasets, scoring
 from inference.quality.evaluation import lifecycle as evaluations
+from inference.usage.job_storage import check_room, save_counted
 from registry.artifacts.ownership import may_delete
 from registry.artifacts.storage import bucket_errors
 from registry.models import Evaluation
@@ -174,7 +176,7 @@ class _Feeder:
         path, name = folder / "fetched", files.fresh_name(files.INPUT)
         with bucket_errors(), path.open("w+b") as file:
             self._options = replace(self._options, input_format=buckets.fetch(self._options, file))
-            files.save(self._job.uid, name, file)
+            save_counted(self._job, self._mine, name, file)
         self._update(input=name, options_json=msgspec.json.encode(self._options).decode())
         self._job.input = name
         return path
@@ -231,18 +233,22 @@ class _Feeder:
                 yield table
 
         self._update(status=Job.Status.RUNNING, **self._progress())
+        # Only a retry needs the input and the parts. The spare files are listed before the job
+        # ends, so that they cannot include the files of a retry.
+        needed = job.parts.filter(pass_number=job.passes if self._parts.error_counts else 0)
+        sizes = files.sizes(job.uid)
+        spare = sizes.keys() - set(needed.values_list("file", flat=True))
+        spare -= {job.input} if self._parts.error_counts else set()
         with bucket_errors(), tempfile.TemporaryFile(dir=files.scratch()) as file:
             writers.write(tables(), self._options.format, file, OutputDialect(**job.dialect))
+            growth = file.seek(0, os.SEEK_END) - sum(sizes[each] for each in spare)
+            check_room(job, growth)
             files.save(job.uid, name, file)
             if self._options.output_url:
                 self._update(**self._progress())
                 buckets.put(self._options, job.uid, file)
-        # Only a retry needs the input and the parts. The spare files are listed before the job
-        # ends, so that they cannot include the files of a retry.
-        needed = job.parts.filter(pass_number=job.passes if self._parts.error_counts else 0)
-        spare = files.names(job.uid) - {name, *needed.values_list("file", flat=True)}
-        spare -= {job.input} if self._parts.error_counts else set()
-        if not lifecycle.end(self._mine, Job.Status.DONE, output=name, **self._progress()):
+        ending = {"output": name, "stored_bytes": sum(sizes.values()) + growth}
+        if not lifecycle.end(self._mine, Job.Status.DONE, **ending, **self._progress()):
             raise LeaseLost
         job.parts.filter(pass_number__lte=job.passes).exclude(pk__in=needed).delete()
         if may_delete():

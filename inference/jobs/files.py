@@ -1,12 +1,13 @@
 """Stores a job's input, parts and output, under `jobs/ID/` in the artifact store."""
 
+import posixpath
 import secrets
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from django.conf import settings
 from django.core.files import File
@@ -106,6 +107,21 @@ def scratch() -> Path:
 def names(uid: str) -> set[str]:
     with bucket_errors():
         return set(listing(_path(uid))[1])
+
+
+def sizes(uid: str) -> dict[str, int]:
+    """Return the size of each of a job's files. A bucket is asked once for each thousand."""
+    storage: Any = storages["default"]
+    if isinstance(storage, FileSystemStorage):
+        found = {}
+        for name in names(uid):
+            with suppress(FileNotFoundError):
+                found[name] = storage.size(_path(uid, name))
+        return found
+    folder = posixpath.join(storage.location, _path(uid), "")
+    with bucket_errors():
+        objects = storage.bucket.objects.filter(Prefix=folder)
+        return {each.key.removeprefix(folder): each.size for each in objects}
 
 
 def delete(uid: str, only: Collection[str] | None = None) -> None:

@@ -38,6 +38,7 @@ from inference.jobs import buckets, files
 from inference.jobs.describe import describe_job, kept_for
 from inference.jobs.options import JobOptions, format_of
 from inference.models import Job
+from inference.usage.job_storage import check_room, measure_uncounted
 from registry import deliveries
 from registry.artifacts.ownership import check_owner, may_delete
 from registry.models import Evaluation, RegisteredModel
@@ -84,6 +85,7 @@ def create_job(
         raise BadRequest("give a file or an address, not both", "input_url")
     check_size(sum(file.seek(0, os.SEEK_END) for _, file in sent))
     with as_one(sent, options, as_stored) as (name, file, options):
+        size = file.seek(0, os.SEEK_END) if file else 0
         job = Job(
             owner=maker.key,
             created_by=storable(maker.name)[:200],
@@ -94,6 +96,7 @@ def create_job(
             input=files.INPUT if file else "",
             options_json=msgspec.json.encode(options).decode(),
             callback_url=callback_url,
+            stored_bytes=size,
         )
         if maker.idempotency_key:
             job.idempotency = hashlib.sha256(maker.idempotency_key.encode()).hexdigest()
@@ -101,18 +104,22 @@ def create_job(
             if earlier := _earlier(job):
                 return earlier
         _check_open_jobs(job)
+        # A job whose input is in a bucket needs some room too.
+        check_room(job, size or 1)
         check_owner()
         try:
             if file:
                 files.save(job.uid, job.input, file)
             with transaction.atomic():
+                # Another upload may have taken the room meanwhile.
+                check_room(job, size)
                 _lock_versions(job)
                 job.leased_until = timezone.now()
                 job.save()
         except BaseException as error:
             with suppress(Unavailable):
                 files.delete(job.uid)
-            if isinstance(error, IntegrityError) and (earlier := _earlier(job)):
+            if isinstance(error, IntegrityError | Conflict) and (earlier := _earlier(job)):
                 return earlier
             raise
     return job
@@ -146,6 +153,7 @@ def create_evaluation_job(version: Version, evaluation: Evaluation, options: Job
         steps=plan_of(version).steps if version.inspection.graph else {},
         input_name=evaluation.file_name,
         input="",
+        stored_bytes=0,
         options_json=msgspec.json.encode(options).decode(),
     )
     _check_open_jobs(job)
@@ -241,6 +249,7 @@ def prune() -> None:
     known = set(Job.objects.values_list("uid", flat=True))
     feeders = set(Job.objects.filter(status__in=Job.OPEN).values_list("lease_owner", flat=True))
     with suppress(Unavailable, Conflict):
+        measure_uncounted()
         files.delete_leftovers(known, feeders, before=now - timedelta(days=1))
 
 

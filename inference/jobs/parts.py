@@ -19,6 +19,7 @@ from inference.jobs import files
 from inference.jobs.results import ERROR_CODE
 from inference.models import Job, JobPart
 from inference.models.job import JOB_FORMAT
+from inference.usage.job_storage import save_counted
 
 _PART_BYTES = 2 * 2**20
 # A part is saved at least this often; more seldom as the job goes on, to keep their number down.
@@ -72,7 +73,7 @@ class Parts:
         table = pa.concat_tables(self._buffered).combine_chunks()
         with pa.ipc.new_stream(content, table.schema) as writer:
             writer.write_table(table)
-        files.save(self._job.uid, name, content)
+        save_counted(self._job, self._mine, name, content)
         with transaction.atomic():
             if not self._mine.update(crashes=0):
                 raise LeaseLost

@@ -6,9 +6,11 @@ from inference.models.feedback import FeedbackLabel, ModelQuality
 from inference.models.formats import WrittenFormat
 from inference.models.job import Job, JobPart
 from inference.models.log import LogErasure, LogFile
+from inference.models.usage import DailyUse, UsageReceipt
 
 __all__ = [
     "Assessment",
+    "DailyUse",
     "DriftScore",
     "DriftWatch",
     "FeedbackLabel",
@@ -18,5 +20,6 @@ __all__ = [
     "LogFile",
     "ModelQuality",
     "Reference",
+    "UsageReceipt",
     "WrittenFormat",
 ]

@@ -68,6 +68,8 @@ class Job(Leased):
     error = models.TextField(blank=True)
     # The output file's name, set only once that file is whole.
     output = models.CharField(max_length=100, blank=True)
+    # The size of its input, parts and output. Null until it has been measured.
+    stored_bytes = models.PositiveBigIntegerField(null=True)
 
     created_at = models.DateTimeField(auto_now_add=True)
     started_at = models.DateTimeField(null=True)

@@ -17,5 +17,10 @@ class Installation(models.Model):
         return self.uid
 
     @classmethod
+    def lock(cls) -> None:
+        """Make others that lock it wait until this transaction ends."""
+        cls.objects.select_for_update().get_or_create(pk=1)
+
+    @classmethod
     def own_uid(cls) -> str:
         return cls.objects.get_or_create(pk=1)[0].uid

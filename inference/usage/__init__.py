@@ -1,0 +1,1 @@
+"""Records and reports use by key and by team, and caps what their jobs store."""
