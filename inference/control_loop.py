@@ -24,6 +24,7 @@ from inference.quality.requirements.enforcement import Enforcer
 from inference.serving.callbacks import tell_ended
 from inference.usage import recording as usage
 from registry import deliveries
+from registry.changes import follow_pools
 from registry.deliveries.sender import DeliverySender
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ Step = Callable[[], bool | None]
 # Each step, with the seconds between its runs.
 STEPS: dict[Step, float] = {
     tell_ended: 0.25,
+    follow_pools: 2 if settings.BATCHLINE_POOL_REDIS_URLS else 60,
     DeliverySender().deliver: 0.5,
     deliveries.prune: 600,
     Feeders().tend: 0.4,
