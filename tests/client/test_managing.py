@@ -87,11 +87,13 @@ METHODS = {
     "webhook rotate": "rotate_webhook",
 }
 ON_THE_SERVERS_MACHINE = {"claim", "environment", "manage", "serve", "up", "worker"}
+# They read sources as the server does, which the light client cannot.
+IN_THE_WHOLE_PACKAGE = {"apply", "export"}
 
 
 def test_every_command_that_reaches_a_server_has_a_method_on_both_clients():
     context, commands = click.Context(main), set()
-    for name in set(main.list_commands(context)) - ON_THE_SERVERS_MACHINE:
+    for name in set(main.list_commands(context)) - ON_THE_SERVERS_MACHINE - IN_THE_WHOLE_PACKAGE:
         inner = getattr(main.get_command(context, name), "commands", [""])
         commands |= {f"{name} {each}".strip() for each in inner}
     assert commands == METHODS.keys()
