@@ -113,7 +113,7 @@ def _backlogs(
     """Return the seconds of all work, and of live work, by pool."""
     queues = [queue for queue in queues if queue.items]
     jobs, chores = _job_rows(), _chores()
-    called = lately_active(shared_redis(), recent)
+    called = lately_active(shared_redis(), recent) if settings.BATCHLINE_SCALE_TO_ZERO_POOLS else []
     refs = {*called, *(queue.version for queue in queues), *(ref for ref, _ in chores)}
     models = _models_by_ref(refs.union(*(steps for steps, _ in jobs)))
 

@@ -1,6 +1,7 @@
 """Checks whether the installation can serve, and says what is wrong if it cannot."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,17 @@ from batchline.store.connection import DISK_FAILS, REDIS_ERRORS, unavailable
 from batchline.store.membership import QueueDepth, WorkerReport, survey
 from batchline.store.queue.pipeline_consumer import DRIVERS_POOL, MOVED_POOL
 from batchline.store.sweeper import short_of_memory
+from inference.observability.backlog import PoolReport, pool_reports
 from inference.upgrades.compatibility import running_processes
 from registry.models import Alias, ModelVersion, RegisteredModel
 from registry.redis_client import all_workers, ask_each, pools_at
+from registry.versions.pools import how_to_start, may_sleep
 
 
 def readiness() -> dict[str, bool]:
     """Return whether the database and Redis answer, and whether any worker takes work.
 
+    A pool that is scaled to zero counts as a worker.
     The result names no model, since the readiness route needs no key.
     """
     checks = {"database": True, "redis": True, "worker": False}
@@ -35,18 +39,20 @@ def readiness() -> dict[str, bool]:
     finally:
         connection.close_if_unusable_or_obsolete()
     try:
-        checks["worker"] = any(worker.takes_work for worker in all_workers())
+        served = any(worker.takes_work for worker in all_workers())
+        checks["worker"] = served or any(map(may_sleep, settings.BATCHLINE_SCALE_TO_ZERO_POOLS))
     except REDIS_ERRORS:
         checks["redis"] = False
     return checks
 
 
 def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
-    """Return the models, workers, queues and problems, as plain data."""
+    """Return the models, workers, pools, queues and problems, as plain data."""
     problems: list[str] = []
     workers: list[WorkerReport] = []
     queues: list[QueueDepth] = []
-    for url, answer in ask_each(_examine).items():
+    answers = ask_each(_examine)
+    for url, answer in answers.items():
         own = ", ".join(pools_at(url))
         if isinstance(answer, Exception):
             remedy = "start `batchline up` or check BATCHLINE_REDIS_URL"
@@ -57,6 +63,10 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
         if answer[2]:
             problems.append(f"the pool {own}: {answer[2]}" if own else answer[2])
     problems += _full_disks()
+    reports: list[PoolReport] = []
+    if not isinstance(answers[settings.BATCHLINE_REDIS_URL], Exception):
+        with suppress(OperationalError, InterfaceError, *REDIS_ERRORS):
+            reports = pool_reports(workers, queues)
     queues = [queue for queue in queues if queue.items and may_see(queue.version.split("@")[0])]
     try:
         models, names, pools = _registry(may_see)
@@ -65,19 +75,18 @@ def status(may_see: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
         problems.append("the database cannot be read; check BATCHLINE_DATABASE_URL and migrate")
 
     working = {worker.pool for worker in workers if worker.takes_work}
+    working |= {report["name"] for report in reports if report["state"] != "unserved"}
     pools |= {queue.pool for queue in queues if queue.pool not in (DRIVERS_POOL, MOVED_POOL)}
     needed = pools or (set() if working else {"default"})
     for pool in sorted(needed - working):
-        option = "" if pool == "default" else f" --pool {pool}"
-        problems.append(
-            f"no worker takes work in the pool {pool}; start `batchline worker{option}`"
-        )
+        problems.append(f"no worker takes work in the pool {pool}; {how_to_start(pool)}")
     for worker in workers:
         worker.loaded = sorted(names[uid] for uid in worker.loaded if uid in names)
     return {
         "models": models,
         "workers": msgspec.to_builtins(workers),
         "processes": msgspec.to_builtins(running_processes()),
+        "pools": reports,
         "queues": msgspec.to_builtins(queues),
         "problems": problems,
     }

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 from batchline.core.names import LIVE
 from batchline.store.connection import REDIS_ERRORS
 from inference.observability import health
+from inference.observability.backlog import PoolReport
 from inference.observability.problems import (
     Problem,
     of_deliveries,
@@ -65,6 +66,7 @@ class Overview(TypedDict):
     problems: list[Problem]
     models: list[ModelOverview]
     workers: list[WorkerOverview]
+    pools: list[PoolReport]
 
 
 def overview(may_see: MaySee = sees_all) -> Overview:
@@ -92,6 +94,7 @@ def overview(may_see: MaySee = sees_all) -> Overview:
         "problems": problems,
         "models": models,
         "workers": workers,
+        "pools": status["pools"],
     }
 
 

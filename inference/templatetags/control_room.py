@@ -35,6 +35,7 @@ def overview_panels(context: template.RequestContext) -> dict[str, Any]:
         "page": page,
         "models": [(model, ids.get(model["name"])) for model in page],
         "workers": facts["workers"],
+        "pools": facts["pools"],
         "rate": sum(model["traffic"]["items_per_second"] for model in facts["models"]),
         "error_rate": errors / items if items else None,
         "queued": sum(model["queued_items"] for model in facts["models"]),
