@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ logger = logging.getLogger(__name__)
 _BLOB_GRACE_MS = 60_000
 _LARGE_BYTES = 2**18
 _FLUSH_BYTES = 16 * 2**20
+# A pass of the event loop that is shorter than this had nothing to do.
+_IDLE_PASS_SECONDS = 0.0001
+_GATHER_SECONDS = 0.03
 _REASONS = {
     "memory": "Redis is near its memory limit",
     "full": "the queue of {version} is full",
@@ -40,6 +44,9 @@ class Producer:
     """Sends submissions to `enqueue.lua`, and ends those that it refuses with an error.
 
     Large submissions have a connection of their own, so that no small one waits behind them.
+
+    Stored requests gather for as long as the event loop is busy, up to 30 ms. The process loses no
+    time by that, and Redis and the workers spend less on each request of a larger group.
     """
 
     def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
@@ -47,10 +54,18 @@ class Producer:
             _ProducerConnection(client, reply_address),
             _ProducerConnection(client, reply_address),
         )
+        self._gathered: list[Submission] = []
 
     def send(self, submission: Submission) -> None:
         """Enqueue the submission in the background. A refusal arrives through its `done`."""
-        self._senders[submission.size > _LARGE_BYTES].send(submission)
+        large = submission.size > _LARGE_BYTES
+        if large or not submission.record:
+            self._senders[large].send(submission)
+            return
+        if not self._gathered:
+            now = time.monotonic()
+            asyncio.get_running_loop().call_soon(self._gather, now, now)
+        self._gathered.append(submission)
 
     def abandon(self, submission: Submission, only: Sequence[str] = ()) -> None:
         """Cancel a submission's items that have not started, or `only` these requests'."""
@@ -73,6 +88,16 @@ class Producer:
     def jobs(self) -> list[Coroutine[Any, Any, None]]:
         """Return the coroutines that must run in the background for anything to be sent."""
         return [sender.run() for sender in self._senders]
+
+    def _gather(self, began: float, last_pass: float) -> None:
+        """Send the stored requests that have gathered, or look again in the loop's next pass."""
+        now = time.monotonic()
+        if now - last_pass > _IDLE_PASS_SECONDS and now - began < _GATHER_SECONDS:
+            asyncio.get_running_loop().call_soon(self._gather, began, now)
+            return
+        for submission in self._gathered:
+            self._senders[False].send(submission)
+        self._gathered = []
 
 
 class _ProducerConnection:
