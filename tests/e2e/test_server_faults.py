@@ -79,8 +79,10 @@ def test_a_stored_request_outlives_its_web_process(site, probe):
 def test_a_web_process_finishes_its_requests_on_sigterm(site, probe):
     waiting = background(probe.predict, HELD)
     wait_until(lambda: probe.calls)
-    polling = background(site.http.get, f"{probe.submit(3)}?wait=200")
-    wait_until(lambda: site.redis_client().keys("*:watchers"))
+    location = probe.submit(3)
+    polling = background(site.http.get, f"{location}?wait=200")
+    stored = f"bl1:request:{location.rpartition('/')[2]}"
+    wait_until(lambda: site.redis_client().hexists(stored, "watchers"))
     web = site.web
     web.send_signal(signal.SIGTERM)
     wait_until(lambda: site.status_of("/healthz") is None, "the port to close")

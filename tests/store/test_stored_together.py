@@ -74,13 +74,12 @@ def test_together_they_get_no_more_than_the_share_and_the_rate(queues):
 def test_one_settlement_ends_thousands_and_tells_each_watcher(queues):
     ids = [f"r{n}" for n in range(2100)]
     queues.send_together(*(kept(id) for id in ids))
-    REQUEST.run(queues.client, [*(Look(id, "k", WEB) for id in ids), Look("r0", "k", "web2")])
+    REQUEST.run(queues.client, [*(Look(id, "k", WEB) for id in ids), *[Look("r0", "k", "web2")] * 2])
     consumer = queues.consumer(loaded={"m": len(ids)})
     consumer.settle(answered(consumer.claim(LANES, None)))
     assert queues.client.lrange(keys.replies(WEB), 0, -1) == [f"!{id}".encode() for id in ids]
     assert queues.client.lrange(keys.replies("web2"), 0, -1) == [b"!r0"]
     assert queues.depth() == (0, 0)
-    assert not queues.keys("*:watchers")
 
 
 def test_polls_share_one_call_and_each_sees_only_its_own(queues, redis_url):

@@ -9,10 +9,12 @@
 
 -- A larger request is read by its caller, who first reserves the memory.
 local SMALL_BYTES, SMALL_ITEMS = 2^14, 1000
+-- The header of so few items is not worth measuring, since their ids are short.
+local FEW_ITEMS = 8
 
 local function look(id, owner, watcher, cancel)
   local key = P .. 'request:' .. id
-  local request = call('HMGET', key, 'owner', 'deadline', 'open', 'count')
+  local request = call('HMGET', key, 'owner', 'deadline', 'open', 'count', 'size', 'watchers')
   if request[1] ~= owner then return false end
 
   local left, open, items = request[2] - now, tonumber(request[3]), tonumber(request[4])
@@ -21,13 +23,20 @@ local function look(id, owner, watcher, cancel)
     open = 0
   end
   if open > 0 and watcher then
-    volatile('SADD', key .. ':watchers', watcher)
-    volatile('PEXPIRE', key .. ':watchers', '10000')
+    local watchers = request[6] or ''
+    if not string.find(watchers, watcher, 1, true) then
+      volatile('HSET', key, 'watchers', watchers .. ' ' .. watcher)
+    end
     return {open, left, 0, false}
   end
-  local fields, size = {'header'}, 0
-  for index = 1, items do fields[index + 1] = whole(index - 1) end
-  for _, field in ipairs(fields) do size = size + call('HSTRLEN', key, field) end
+  local fields, size = {'header', '0'}, tonumber(request[5])
+  for index = 2, items do fields[index + 1] = whole(index - 1) end
+  if not size then
+    size = 0
+    for _, field in ipairs(fields) do size = size + call('HSTRLEN', key, field) end
+  elseif items > FEW_ITEMS then
+    size = size + call('HSTRLEN', key, 'header')
+  end
   local small = size <= SMALL_BYTES and items <= SMALL_ITEMS
   return {open, left, size, small and call('HMGET', key, unpack(fields))}
 end

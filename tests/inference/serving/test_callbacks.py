@@ -123,7 +123,7 @@ def test_a_stopping_server_answers_a_poll_and_its_successor_calls_back(stack, pr
     location = probe.submit(HELD, callback_url=f"{receiver.url}/hooks")
     polling = background(stack.http.get, location, params={"wait": 300})
     with stack.redis_client() as redis:
-        wait_until(lambda: redis.exists(f"bl1:request:{location.rpartition('/')[2]}:watchers"))
+        wait_until(lambda: redis.hexists(f"bl1:request:{location.rpartition('/')[2]}", "watchers"))
     assert stack.web.terminate() == 0
     assert (polling.result().status_code, polling.result().json()["status"]) == (200, "pending")
     probe.release()

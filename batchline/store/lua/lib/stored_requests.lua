@@ -5,7 +5,6 @@
 --#include lib/failure_log.lua
 --#include lib/pieces.lua
 --#include lib/replies.lua
---#include lib/volatile.lua
 
 -- The limit on all the results of one request. queue/messages.py has the same value.
 local MAX_RESULT_BYTES = 500 * 2^20
@@ -24,9 +23,9 @@ end
 local function store_items(id, indexes, outcome, next_result)
   local key = P .. 'request:' .. id
   local request = call('HMGET', key, 'open', 'version', 'keep', 'idempotency', 'owner', 'callback',
-    'bytes', 'count')
+    'bytes', 'count', 'watchers')
   local open, bytes = tonumber(request[1]) or 0, tonumber(request[7]) or 0
-  local results, won, fields, result = {}, {}, {}
+  local results, won, fields, result = {}, {}, {'open', ''}
   for at = 1, #indexes do
     results[at] = next_result()
     bytes = bytes + #results[at]
@@ -43,9 +42,10 @@ local function store_items(id, indexes, outcome, next_result)
   end
   if #won == 0 then return end
   open = open - #won
-  fields[#fields + 1], fields[#fields + 2] = 'open', whole(open)
-  if outcome == 'ok' and open > 0 then
-    fields[#fields + 1], fields[#fields + 2] = 'bytes', whole(bytes)
+  fields[2] = whole(open)
+  -- `bytes` counts towards the limit. `size` spares request.lua measuring each result.
+  if outcome == 'ok' and (open > 0 or all_open) then
+    fields[#fields + 1], fields[#fields + 2] = open > 0 and 'bytes' or 'size', whole(bytes)
   end
   in_pieces(call, 'HSET', key, fields)
   if outcome ~= 'ok' then log_stored_failure(id, request, won, outcome, result) end
@@ -53,14 +53,17 @@ local function store_items(id, indexes, outcome, next_result)
   return request, outcome, #won, open == 0
 end
 
--- Starts the time for which an ended request is kept, and makes its callback due. Returns the
--- addresses of its watchers.
-local function end_request(id, request)
-  local key = P .. 'request:' .. id
+-- Starts the time for which an ended request is kept, makes its callback due, and adds a notice
+-- for each of its watchers.
+local function end_request(id, request, notices)
   if request[6] then call('ZADD', P .. 'callbacks', now, id) end
-  call('PEXPIRE', key, request[3])
+  call('PEXPIRE', P .. 'request:' .. id, request[3])
   if request[4] ~= '' then call('PEXPIRE', P .. 'idempotency:' .. request[4], request[3]) end
-  return volatile('SPOP', key .. ':watchers', '1000000')
+  if not request[9] then return end
+  for address in string.gmatch(request[9], '%S+') do
+    notices[address] = notices[address] or {}
+    table.insert(notices[address], '!' .. id)
+  end
 end
 
 -- Stores results, counts them, and tells the watchers of the requests that they end. Each of
@@ -75,10 +78,7 @@ local function store_results(stored, next_result)
       local amounts = counts[version] or {}
       counts[version], amounts[field] = amounts, (amounts[field] or 0) + items
     end
-    for _, address in ipairs(ended and end_request(id, request) or {}) do
-      notices[address] = notices[address] or {}
-      table.insert(notices[address], '!' .. id)
-    end
+    if ended then end_request(id, request, notices) end
   end
   for version, amounts in pairs(counts) do count(version, amounts) end
   for address, messages in pairs(notices) do send_replies(address, messages) end
