@@ -5,10 +5,12 @@ checked under another epoch, so a stale cache is noticed without a database quer
 """
 
 import secrets
+from typing import Any
 
 import redis
 import redis.asyncio
 
+from batchline.store import keys
 from batchline.store.scripts import EPOCH
 
 
@@ -26,7 +28,9 @@ def read_epoch(client: redis.Redis) -> str:
 
 
 async def read_epoch_async(client: redis.asyncio.Redis) -> str:
-    return str((await EPOCH.run_async(client, {})).decode())
+    # A script costs Redis several times as much, and is needed only to start an epoch.
+    epoch: Any = await client.get(f"{keys.PREFIX}epoch") or await EPOCH.run_async(client, {})
+    return str(epoch.decode())
 
 
 def _new() -> dict[str, str]:

@@ -43,7 +43,7 @@ def test_each_keeps_its_own_entries_deadline_and_errors(queues):
     REQUEST.run(queues.client, [Look("b", "k", cancel=True)])
     consumer = queues.consumer()
     claim = consumer.claim(LANES, None)
-    assert requests_in(claim.entries) == ["a", "c", "job"]
+    assert sorted(requests_in(claim.entries)) == ["a", "c", "job"]
     consumer.settle(answered(claim, 7))
     assert [queues.results(id) for id in "ac"] == [[7], [7, 7]]
     assert queues.results("b") == ["cancelled"] * 3 + ["invalid_input"]

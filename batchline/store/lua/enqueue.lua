@@ -18,6 +18,8 @@
 --#include lib/volatile.lua
 
 local epoch = current_epoch()
+-- Places in a record, which `_Record` in queue/merging.py defines.
+local ID, IDEMPOTENCY, DIGEST, FAILED = 1, 2, 3, 4
 
 -- Once a lane is half full, an API key that is already in it must leave capacity for the others.
 -- With `as_if_in`, what is added counts as already there.
@@ -29,13 +31,15 @@ end
 
 -- Returns what is known of an earlier request that one of these repeats, if there is one.
 local function repeated(records)
-  local seen = {}
+  local names, seen = {}, {}
   for _, record in ipairs(records) do
-    local name = record.idempotency
-    if name ~= '' then
-      local earlier = seen[name] or call('GET', P .. 'idempotency:' .. name)
+    local name = record[IDEMPOTENCY]
+    if seen[name] then return seen[name][ID] .. ' ' .. seen[name][DIGEST] end
+    if name ~= '' then names[#names + 1], seen[name] = P .. 'idempotency:' .. name, record end
+  end
+  for at = 1, #names, 2000 do
+    for _, earlier in ipairs(call('MGET', unpack(names, at, math.min(at + 1999, #names)))) do
       if earlier then return earlier end
-      seen[name] = record.id .. ' ' .. record.digest
     end
   end
 end
@@ -85,8 +89,8 @@ local function read_state(group)
 end
 
 -- Queues the entries and returns their ids.
--- `values` has each entry's body and then its state, which lacks only the time.
-local function add_entries(group, state, values)
+-- From `first` on, ARGV has each entry's body and then its state, which lacks only the time.
+local function add_entries(group, state, first)
   local stream, write = stream_of(group.queue), writer_of(group.queue)
   if state.pool ~= group.pool then
     if call('SADD', P .. 'queues', group.queue) == 1 then
@@ -96,9 +100,10 @@ local function add_entries(group, state, values)
   end
   local ids, states, time = {}, {}, whole(now)
   local since = '{"since":' .. time .. ','
-  for at = 1, #values, 2 do
-    local id = write('XADD', stream, '*', 'body', values[at])
-    ids[#ids + 1], states[at], states[at + 1] = id, id, since .. string.sub(values[at + 1], 2)
+  for at = first, first + 2 * group.entries - 1, 2 do
+    local id = write('XADD', stream, '*', 'body', ARGV[at])
+    ids[#ids + 1], states[#states + 1] = id, id
+    states[#states + 1] = since .. string.sub(ARGV[at + 1], 2)
   end
   in_pieces(write, 'HSET', stream .. ':entries', states)
   write('HSET', state.key, 'version', group.version, 'used', time,
@@ -110,48 +115,46 @@ local function add_entries(group, state, values)
   return ids
 end
 
--- Creates a stored request. `values` has its header, and the errors of its invalid items.
-local function add_record(group, record, ids, values)
-  local key, deadline = P .. 'request:' .. record.id, whole(now + record.timeout)
-  call('HSET', key, 'header', values[1], 'owner', group.key, 'version', group.version,
-    'queue', group.queue, 'entries', table.concat(ids, ' ', record.first, record.last),
-    'count', whole(record.count), 'open', whole(record.open), 'deadline', deadline,
-    'keep', whole(record.keep), 'idempotency', record.idempotency)
-  for at, index in ipairs(record.failed) do call('HSET', key, index, values[at + 1]) end
-  local lifetime = whole(record.timeout + record.keep)
+-- Creates a stored request. ARGV[at] is its header, and the errors of its invalid items follow.
+local function add_record(group, record, ids, at)
+  local id, idempotency, digest, failed, count, open, first, last, timeout, keep, url = unpack(record)
+  local key, deadline, lifetime = P .. 'request:' .. id, whole(now + timeout), whole(timeout + keep)
+  call('HSET', key, 'header', ARGV[at], 'owner', group.key, 'version', group.version,
+    'queue', group.queue, 'entries', table.concat(ids, ' ', first, last), 'count', count,
+    'open', open, 'deadline', deadline, 'keep', keep, 'idempotency', idempotency)
+  for position, index in ipairs(failed) do call('HSET', key, index, ARGV[at + position]) end
   call('PEXPIRE', key, lifetime)
-  if record.idempotency ~= '' then
-    call('SET', P .. 'idempotency:' .. record.idempotency, record.id .. ' ' .. record.digest,
-      'PX', lifetime)
+  if idempotency ~= '' then
+    call('SET', P .. 'idempotency:' .. idempotency, id .. ' ' .. digest, 'PX', lifetime)
   end
-  if record.callback ~= '' then
-    local callback = P .. 'callback:' .. record.id
+  if url ~= '' then
+    local callback = P .. 'callback:' .. id
     call('HSET', key, 'callback', 1)
-    call('HSET', callback, 'format', 1, 'url', record.callback, 'version', group.version,
-      'count', record.count, 'items:invalid_input', #record.failed)
+    call('HSET', callback, 'format', 1, 'url', url, 'version', group.version,
+      'count', count, 'items:invalid_input', #failed)
     call('PEXPIRE', callback, lifetime + 7 * 86400000)
-    call('ZADD', P .. 'callbacks', deadline, record.id)
+    call('ZADD', P .. 'callbacks', deadline, id)
   end
 end
 
-local function next_values(number)
-  local values = {}
-  for position = 1, number do values[position] = next_value() end
-  return values
+-- Passes over some binary values, and returns the place in ARGV of the first.
+local function skip_values(number)
+  taken = taken + number
+  return taken - number + 1
 end
 
 local verdicts = {}
 for position, group in ipairs(args.groups) do
-  local entries = next_values(2 * group.entries)
-  local records, values = group.records or {}, {}
-  for at, record in ipairs(records) do values[at] = next_values(1 + #record.failed) end
+  local entries = skip_values(2 * group.entries)
+  local records, headers = group.records or {}, {}
+  for at, record in ipairs(records) do headers[at] = skip_values(1 + #record[FAILED]) end
   local state = read_state(group)
   local verdict, detail = refusal(group, state)
   if verdict then
     delete_blobs(group.blobs)
   else
     local ids = add_entries(group, state, entries)
-    for at, record in ipairs(records) do add_record(group, record, ids, values[at]) end
+    for at, record in ipairs(records) do add_record(group, record, ids, headers[at]) end
     verdict, detail = 'queued', table.concat(ids, ' ')
   end
   verdicts[position] = {verdict, tostring(detail)}

@@ -40,6 +40,24 @@ class _NewEntryState(msgspec.Struct, gc=False, omit_defaults=True):
     shared_blobs: dict[str, SharedBlob] = msgspec.field(default_factory=dict, name="loans")
 
 
+class _Record(msgspec.Struct, array_like=True, gc=False):
+    """A stored request as `enqueue.lua` reads it. Numbers that it stores are text already."""
+
+    id: str
+    idempotency: str
+    digest: str
+    # The indexes of the items that are invalid.
+    failed: list[int]
+    count: str
+    open: str
+    # Its entries among those of its group, counted from 1.
+    first: int
+    last: int
+    timeout_ms: int
+    keep_ms: str
+    callback_url: str
+
+
 class _NewEntry(msgspec.Struct, gc=False):
     """The parts of one entry, and the submissions that they come from."""
 
@@ -122,13 +140,31 @@ class SubmissionGroup:
             for submission in entry.owners:
                 submission.entry_ids.append(entry_id)
 
-    def _records(self, values: list[bytes]) -> list[dict[str, Any]]:
-        """Describe the stored requests. Each has the entries `first` to `last`, counted from 1."""
+    def _records(self, values: list[bytes]) -> list[_Record]:
+        """Describe the stored requests, and append their headers and errors to `values`."""
         records, last = [], 0
         for submission, own in groupby(self._entries, lambda entry: entry.owners[0]):
+            record, errors = submission.record, submission.items.errors
+            assert record
+            values.append(record.header)
+            for index, error in errors.items():
+                values.append(messages.encode_outcomes([messages.failed("", [index], error)]))
             first, last = last + 1, last + len(list(own))
-            place = {"first": first, "last": last, "timeout": self._ms_until(submission.deadline)}
-            records.append(_record(submission, values) | place)
+            records.append(
+                _Record(
+                    submission.id,
+                    record.idempotency,
+                    record.digest,
+                    list(errors),
+                    str(submission.items.count),
+                    str(len(submission.open)),
+                    first,
+                    last,
+                    self._ms_until(submission.deadline),
+                    str(record.keep_ms),
+                    record.callback_url,
+                )
+            )
         return records
 
     def _add_packed(self, submission: Submission) -> None:
@@ -193,21 +229,3 @@ def _state(entry: _NewEntry, reply_address: str) -> _NewEntryState:
             if name in first.shared_blobs:
                 state.shared_blobs[name] = first.shared_blobs[name]
     return state
-
-
-def _record(submission: Submission, values: list[bytes]) -> dict[str, Any]:
-    record, errors = submission.record, submission.items.errors
-    assert record
-    values.append(record.header)
-    for index, error in errors.items():
-        values.append(messages.encode_outcomes([messages.failed("", [index], error)]))
-    return {
-        "id": submission.id,
-        "count": submission.items.count,
-        "open": len(submission.open),
-        "failed": list(errors),
-        "keep": record.keep_ms,
-        "idempotency": record.idempotency,
-        "digest": record.digest,
-        "callback": record.callback_url,
-    }
