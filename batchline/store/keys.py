@@ -12,6 +12,7 @@ queue:Q:returned    list of entry ids to claim first              the same
 queues              set of Q                                      the same
 blob:T              a large tensor of an entry, or a large reply  deleted with it; expires
 pool:P:ready:LANE   zset of Q with waiting entries, by time used  the number of queues
+pool:P:waking       since when work waits for a first worker      expires
 pool:P:clock        hash: lane -> virtual time                    expires
 pool:P:waiting      hash: idle consumer -> uids it cannot take    leases
 consumers           zset of consumers, by the end of their lease  leases
