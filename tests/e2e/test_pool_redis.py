@@ -18,7 +18,7 @@ from tests.support.models import scale_onnx, write_files
 from tests.support.probe import background
 from tests.support.processes import wait_until
 from tests.support.receiver import Receiver
-from tests.support.redis_servers import DurableRedis
+from tests.support.redis_servers import DurableRedis, RedisServers
 
 LOG = {"percent": 100, "keep_days": 1}
 slow = pytest.mark.heavy
@@ -102,6 +102,10 @@ class Site(SimpleNamespace):
         column = lines[0].split(",").index("y")
         return [float(line.split(",")[column]) for line in lines[1:]]
 
+    def logged(self, name):
+        with batchline.Client(self.stack.url, self.stack.manage_key) as client:
+            return sum(each["rows"] for each in client.log_status(name))
+
     def metrics(self):
         return self.stack.http.get("/metrics", headers=self.stack.manage_headers).text
 
@@ -155,9 +159,7 @@ def test_a_pools_work_stays_in_its_redis_and_is_reported_with_the_rest(site):
     counted = 'batchline_items_total{model="noted",outcome="ok",version="1"} 3.0'
     wait_until(lambda: counted in site.metrics(), site.metrics)
     assert 'batchline_workers{pool="gpu"} 1.0' in site.metrics()
-    token = site.stack.cli("key", "create", "log", "--scope", "manage", "--may-read-log").stdout
-    with batchline.Client(site.stack.url, token.strip()) as client:
-        wait_until(lambda: sum(each["rows"] for each in client.log_status("noted")) == 3)
+    wait_until(lambda: site.logged("noted") == 3, "the prediction log")
 
 
 def test_a_pipeline_and_its_job_cross_pools(site):
@@ -255,7 +257,7 @@ def test_a_brief_freeze_lets_no_revoked_key_through(site):
 
 @slow
 def test_a_version_that_moves_while_its_redis_is_down_is_forwarded_later(site):
-    site.add("stranded", 7, "gpu")
+    site.add("stranded", 7, "gpu", log=LOG)
     ref = site.unalias("stranded")
     site.move(ref, "spare")
     id = site.submit(ref, 1)
@@ -268,6 +270,7 @@ def test_a_version_that_moves_while_its_redis_is_down_is_forwarded_later(site):
         assert site.poll(id).status_code == 503
     wait_until(lambda: site.poll(id, 1).json().get("status") == "done", "the request")
     assert ys(site.poll(id)) == [7]
+    wait_until(lambda: site.logged("stranded") == 2, "the prediction log")
 
 
 @slow
@@ -315,9 +318,10 @@ def test_a_stream_follows_its_version_and_a_shadow_crosses_pools(site):
 
 
 @slow
+@pytest.mark.servers
 def test_what_was_stored_before_the_setting_is_kept_and_run(make_stack, tmp_path):
     site = Site(stack=make_stack())
-    site.add("old", 3, "default", log=LOG)
+    site.add("old", 3, "default")
     done = site.submit("old", 1)
     assert ys(site.poll(done)) == [3]
     site.stack.worker.terminate()
@@ -325,7 +329,8 @@ def test_what_was_stored_before_the_setting_is_kept_and_run(make_stack, tmp_path
     waiting = [site.submit("old", 2, headers=once), *(site.submit("old", x) for x in range(300))]
     site.stack.web.terminate()
 
-    with closing(DurableRedis(tmp_path / "own")) as own:
+    with RedisServers(tmp_path, tls=True) as servers:
+        own = servers.start()
         site.stack.env["BATCHLINE_POOL_REDIS_URLS"] = f"default={own.url}"
         site.stack.start_web()
         # A web process that dies while it forwards leaves the requests to another.
