@@ -40,7 +40,7 @@ class Tally:
 
 
 class Load:
-    """Closed loops of callers, which go on until `stopping` is set and their requests have ended."""
+    """Closed loops of callers, which end with their last requests once `stopping` is set."""
 
     def __init__(self, http: aiohttp.ClientSession, url: str) -> None:
         self.tallies: dict[str, Tally] = {}
