@@ -13,8 +13,11 @@ EXAMPLE = {"inputs": {"x": 10}}
 
 @pytest.fixture(scope="module")
 def site(make_module_stack):
-    """Version N of m multiplies by N. Only the first worker can have version 3."""
+    """Version N of m multiplies by N. Only one worker can have version 3."""
     site = make_module_stack()
+    # Before there are versions, or it would load those of the first.
+    site.start_worker()
+    site.worker.wait_until(lambda: sum(w["ready"] for w in workers(site)) == 2, "two workers")
     for number in (1, 2, 3):
         model = scale_onnx(site.folder / str(number), number).read_bytes()
         fields = {"config": str({"examples": [EXAMPLE | {"outputs": {"y": 10 * number}}]})}
@@ -26,8 +29,6 @@ def site(make_module_stack):
         )
     (stored,) = [p for p in site.home.glob("artifacts/*/model.onnx") if p.read_bytes() == model]
     stored.write_bytes(b"damaged")
-    site.start_worker()
-    site.worker.wait_until(lambda: len(workers(site)) == 2, "both workers take work")
     return site
 
 

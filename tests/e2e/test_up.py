@@ -126,13 +126,16 @@ TWO_DEVICES = """
 import workers.execution.devices
 from batchline.cli import main
 workers.execution.devices.resolve_devices = lambda choice: ["cpu", "cpu"]
-main(["worker", "--pool", "twins"])
+main(["worker", "--pool", "twins", "--health-port", "{}"])
 """
 
 
 def test_worker_runs_a_process_for_each_device(stack, make_stack):
     """The CPU twice stands in for two GPUs."""
-    worker = make_stack(start=False, **stack.env).start_python(TWO_DEVICES)
+    port = free_port()
+    worker = make_stack(start=False, **stack.env).start_python(TWO_DEVICES.format(port))
+    url = f"http://127.0.0.1:{port}"
+    worker.wait_until(lambda: stack.status_of("/readyz", url) == 200, "both are ready")
     worker.wait_until(lambda: worker.log.count('"pool":"twins"') == 2, "two workers")
     assert len(services(worker, "--pool twins --device cpu")) == 2
     children = worker.children()

@@ -46,7 +46,8 @@ def install(stack, release):
 
 def restart(stack, **variables):
     if stack.worker:
-        stack.worker.kill()
+        # A killed one would still be listed, and the next would load its versions at once.
+        stack.worker.terminate()
     path = [str(stack.folder / "site"), *filter(None, [stack.env.get("PYTHONPATH")])]
     stack.start_worker(PYTHONPATH=":".join(path), **variables)
 
