@@ -47,7 +47,8 @@ def _add(batch: UsageBatch) -> None:
         team, key = accounts.of(used.key.rpartition("/")[2], used.model)
         identity = used.day, team, used.model, key
         if identity not in rows:
-            rows[identity] = DailyUse(None, *identity, *before.get(identity, (0, 0)))
+            row = rows[identity] = DailyUse(day=used.day, team=team, model=used.model, key=key)
+            row.items, row.microseconds = before.get(identity, (0, 0))
         rows[identity].items += batch.items[used]
         rows[identity].microseconds += batch.microseconds[used]
     DailyUse.objects.bulk_create(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.errors import BatchlineError, Conflict, Forbidden, InvalidConfig
 from batchline.core.names import Ref, parse_ref
-from batchline.core.pipelines.graph import Graph
+from batchline.core.pipelines.graph import PINNED_FORMAT, Graph
 from batchline.core.pipelines.manifest import MAX_MANIFEST_BYTES, read_manifest
 from batchline.core.pipelines.plan import Plan, complete, make_plan
 from batchline.core.versions import Version
@@ -75,7 +75,8 @@ def pin_pipeline(row: ModelVersion) -> None:
         RegisteredModel.lock(model.pk)
     # This raises if a step was deleted before its model was locked.
     plan_of(row.snapshot(), steps)
-    row.inspection = replace(row.inspection, graph=replace(graph, pins=steps, format=2))
+    pinned = replace(graph, pins=steps, format=PINNED_FORMAT)
+    row.inspection = replace(row.inspection, graph=pinned)
     row.save(update_fields=["findings_json"])
 
 

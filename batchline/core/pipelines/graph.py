@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 JoinKind = Literal["inner", "outer", "any"]
+# The format of a graph that has pins. Any other has the format 1.
+PINNED_FORMAT = 2
 
 
 class Source(NamedTuple):
@@ -62,7 +64,7 @@ class Graph(msgspec.Struct, frozen=True):
     """A pipeline's steps and output. Each step comes after those that it waits for.
 
     Once it is pinned, `pins` has each step's `model@number` by its path, with the steps of inner
-    pipelines, and its format is 2.
+    pipelines.
     """
 
     steps: tuple[Step, ...]

@@ -71,7 +71,7 @@ def test_upload_try_shadow_compare_approve_promote_and_roll_back(page, visitor, 
     expect(page.locator("#alias-live")).to_contain_text("walked@1")
     assert label_of(15) == (1, MARKUP)
     expect(page.locator("#history")).to_contain_text("2 → 1 (rollback)")
-    expect(page.locator("#traffic").get_by_role("img")).to_have_count(3)
+    expect(page.locator("#traffic").get_by_role("img")).to_have_count(5)
 
 
 def test_upload_a_model_make_a_key_and_get_a_prediction(page, stack, tmp_path):

@@ -83,6 +83,7 @@ def test_a_job_made_on_one_machine_runs_on_another(make_stack, tmp_path):
             prefix = f"artifacts/jobs/{made.json()['id']}"
             return bucket.client.list_objects_v2(Bucket=bucket.name, Prefix=prefix).get("Contents")
 
+        assert server.http.get(job).json()["stored_bytes"] == sum(each["Size"] for each in stored())
         (key,) = (each["Key"] for each in stored() if "/output-" in each["Key"])
         large = os.urandom(60 * 2**20)
         bucket.client.put_object(Bucket=bucket.name, Key=key, Body=large)

@@ -172,10 +172,11 @@ def test_lists_make_as_many_queries_and_round_trips_with_1000_models_as_with_2(
             f"{row._meta.app_label}_{row._meta.model_name}_changelist"
             for row in site.site._registry
         ),
-        *("index", "failures"),
+        *("index", "failures", "usage"),
     ]
     of_model = ["registry_registeredmodel_change", "model_failures"]
     routes = "models keys webhooks overview failures deliveries models/m/versions models/m/moves"
+    routes += " usage"
     asked = [
         *((admin.client, reverse(f"admin:{name}")) for name in pages),
         *((admin.client, reverse(f"admin:{name}", args=[first.model_id])) for name in of_model),

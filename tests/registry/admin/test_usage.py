@@ -19,6 +19,7 @@ from registry.models import RegisteredModel
 from registry.teams.teams import create_team
 from registry.versions import edits
 from tests.registry.frontends import Api
+from tests.support.processes import wait_until
 
 
 @pytest.fixture
@@ -109,6 +110,13 @@ def test_counts_are_added_once_even_if_redis_is_not_told_so(ran, monkeypatch):
     ran("m@2", 1, {"": 4})
     recording.record()
     assert totals(usage_report(), "teams", "team") == [(None, 7, 2)]
+
+
+def test_a_pools_redis_is_read_too_and_one_that_is_away_holds_up_no_other(ran, settings, tmp_path):
+    settings.BATCHLINE_POOL_REDIS_URLS = {"gpu": settings.BATCHLINE_REDIS_URL}
+    settings.BATCHLINE_REDIS_URL = f"unix://{tmp_path}/none"
+    ran("m@1", 1, {"": 3})
+    assert wait_until(lambda: totals(usage_report(), "teams", "team")) == [(None, 3, 1)]
 
 
 def test_totals_outlast_redis_and_can_be_read_for_any_days(ran, api, admin, settings, tmp_path):
