@@ -13,7 +13,7 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.contrib.admin.forms import AdminAuthenticationForm
-from django.contrib.auth.base_user import AbstractBaseUser
+from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
@@ -45,7 +45,7 @@ class LoginForm(AdminAuthenticationForm):
         LoginAttempt.objects.filter(account=attempt.account, source=attempt.source).delete()
         return cleaned
 
-    def confirm_login_allowed(self, user: AbstractBaseUser) -> None:
+    def confirm_login_allowed(self, user: User) -> None:
         """Refuse an account that the provider answers for: a password would outlast its groups."""
         if is_linked(user):
             raise ValidationError("This account logs in with single sign-on.")

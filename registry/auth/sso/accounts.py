@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from django.conf import settings
 from django.contrib.admin.models import CHANGE, LogEntry
-from django.contrib.auth.base_user import AbstractBaseUser
 from django.contrib.auth.models import Group, User
 from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
@@ -49,7 +48,7 @@ def identities() -> QuerySet[Identity]:
     return Identity.objects.filter(issuer=settings.BATCHLINE_OIDC_ISSUER)
 
 
-def is_linked(user: AbstractBaseUser) -> bool:
+def is_linked(user: User) -> bool:
     """Return whether an account logs in by single sign-on."""
     return identities().filter(user=user.pk).exists()
 
