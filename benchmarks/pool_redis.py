@@ -15,17 +15,17 @@ from batchline.store.connection import connect
 from benchmarks import stacks
 from benchmarks.markdown import number, table
 from benchmarks.proof import known
-from benchmarks.proof.callers import Callers, session
+from benchmarks.proof.callers import Callers, session, share
 from benchmarks.report import Report, Target, benchmark, progress
 from tests.support.redis_servers import DurableRedis
 from tests.support.stack import Stack
 
 _POOLS = ("default", "second", "third", "fourth")
 _COUNTS = (1, 2, 4)
-_ROUTES = ("predict", "requests")
 # Each pool gets a burst of requests in a slot of its own, so its load is the same at every count.
-_BURST = 48
-_SLOT_SECONDS = 0.08
+_BURSTS = {"predict": 768, "requests": 256}
+_CALLERS = 64
+_SLOT_SECONDS = 0.16
 _IDLE_SECONDS = 1
 _ITEMS = known.numbered(itertools.repeat(1), 10**9)
 
@@ -41,7 +41,7 @@ async def _bursts(callers: Sequence[Callers], route: str, rounds: int) -> None:
     for slot in range(rounds * len(_POOLS)):
         for pool in callers[slot % len(_POOLS) :][:1]:
             send = pool.predict if route == "predict" else pool.request
-            await asyncio.gather(*map(send, itertools.islice(_ITEMS, _BURST)))
+            await share(itertools.islice(_ITEMS, _BURSTS[route]), _CALLERS, send)
         await asyncio.sleep(began + (slot + 1) * _SLOT_SECONDS - time.monotonic())
 
 
@@ -65,12 +65,12 @@ async def _measure(stack: Stack, urls: Sequence[str], route: str, rounds: int) -
         await _bursts(callers, route, rounds)
         took = time.monotonic() - began
         used = [
-            _cpu_seconds(url) - start - share * took
-            for url, start, share in zip(urls, before, idle, strict=True)
+            _cpu_seconds(url) - start - rate * took
+            for url, start, rate in zip(urls, before, idle, strict=True)
         ]
     for each in callers:
         each.check()
-    return [seconds * 1e6 / (rounds * _BURST) for seconds in used]
+    return [seconds * 1e6 / (rounds * _BURSTS[route]) for seconds in used]
 
 
 def _setting(urls: Sequence[str]) -> dict[str, str]:
@@ -79,12 +79,12 @@ def _setting(urls: Sequence[str]) -> dict[str, str]:
 
 
 @benchmark("pool_redis")
-@click.option("--bursts", type=click.IntRange(1), default=7, help="For each pool in a round.")
+@click.option("--bursts", type=click.IntRange(1), default=3, help="For each pool in a round.")
 @click.option("--rounds", type=click.IntRange(1), default=3, help="The median one counts.")
 def command(bursts: int, rounds: int) -> Report:
     """Measure each Redis's CPU time for an item with one, two and four of them."""
     runs: dict[tuple[str, int], list[list[float]]] = {
-        (route, count): [] for route in _ROUTES for count in _COUNTS
+        (route, count): [] for route in _BURSTS for count in _COUNTS
     }
     with stacks.scratch() as folder, ExitStack() as cleanup:
         urls = [cleanup.enter_context(closing(DurableRedis(folder / p))).url for p in _POOLS]
@@ -97,7 +97,7 @@ def command(bursts: int, rounds: int) -> Report:
             known.register(stack, pause_ms=0, name=pool, pool=pool)
         for _, count in itertools.product(range(rounds), _COUNTS):
             web = stack.start_web(**_setting(urls[:count]))
-            for route in _ROUTES:
+            for route in _BURSTS:
                 runs[route, count].append(uvloop.run(_measure(stack, urls[:count], route, bursts)))
                 progress(f"{route}, {count}: {' '.join(map(number, runs[route, count][-1]))}")
             web.terminate()
@@ -110,7 +110,7 @@ def command(bursts: int, rounds: int) -> Report:
     what = "`{}`: the busiest of four ÷ one alone"
     targets = [
         Target(what.format(route), busiest[route, 4] / busiest[route, 1], "at most", 1.25)
-        for route in _ROUTES
+        for route in _BURSTS
     ]
     return Report([table(head, rows)], targets)
 
