@@ -29,7 +29,8 @@ def test_the_settings_page_lists_exactly_the_settings():
     source = (ROOT / "batchline" / "settings.py").read_text()
     read = set(
         re.findall(
-            r'_(?:text|list|count\w*|choice|flag|caps|secrets|networks)\(\s*"([A-Z_]+)"', source
+            r'_(?:text|list|count\w*|choice|flag|caps|secrets|networks|pool\w+)\(\s*"([A-Z_]+)"',
+            source,
         )
     )
     listed = set(re.findall(r"BATCHLINE_([A-Z_]+)", reference("settings")))

@@ -32,7 +32,7 @@ FOR_PREDICT_KEYS = re.compile(
 )
 # They name no model, and leave out those that the key may not use.
 LISTS = re.compile(
-    r"GET /api/v1/(models|pools/\{pool\}|keys|jobs|status|overview|failures)"
+    r"GET /api/v1/(models|pools/\{pool\}|keys|jobs|status|overview|failures|teams|usage)"
     r"|GET /(metrics|v2|v2/models/stats|v1/models)|POST /v2/repository/index"
 )
 # What belongs to another key is not said to exist.
