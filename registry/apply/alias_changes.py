@@ -58,9 +58,15 @@ class AliasChanges:
         """List the requirements that the alias has, and that the spec does not list."""
         return [terms for terms in self._required if terms not in self._spec.requirements]
 
+    def other_requests(self, one: WantedVersion | None) -> list[Data]:
+        """List the moves that await approval, and that would take the alias from its spec."""
+        number = self._number(one)
+        asked = self._installed.requests(self._alias, "move") if number else []
+        return [move for move in asked if move["version"] != number]
+
     def moves(self, one: WantedVersion | None) -> Iterator[Change]:
         """Plan the rest. `one` is the alias's version, if the spec names that by a label."""
-        number = one.found["version"] if one and one.found else self._spec.version
+        number = self._number(one)
         if isinstance(number, int) and not self._installed.versions.get(number, {}).get("digest"):
             raise InvalidConfig(f"{self._name} has no version {number}, or it failed", self._place)
         if number is None and self._spec.protected and not self._now:
@@ -72,6 +78,10 @@ class AliasChanges:
         elif self._now["protected"] and self._spec.protected is False:
             asked = self._installed.requests(self._alias, "unprotect")
             yield self._ask("change", "lift its protection", asked, self._call("unprotect"))
+
+    def _number(self, one: WantedVersion | None) -> int | str | None:
+        """Return the number of the alias's version, or its label until it has a number."""
+        return int(one.found["version"]) if one and one.found else self._spec.version
 
     def _require(self, terms: RequirementTerms) -> Change:
         if terms.dataset not in {*self._model.datasets, *self._installed.datasets}:
@@ -98,8 +108,8 @@ class AliasChanges:
         )
 
         def run() -> Data | None:
-            to = one.found["version"] if one and one.found else number
-            assert to
+            to = self._number(one)
+            assert isinstance(to, int)
             # A model's first ready version gets `live` by itself.
             if self._alias == LIVE and self._registry.model(self._name)["aliases"].get(LIVE) == to:
                 return None

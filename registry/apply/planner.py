@@ -111,7 +111,13 @@ class _Planner:
         one = self._wanted.get((name, self._spec.models[name].aliases[alias].version))
         if one:
             self._once(self._version, name, one.label)
-        self._add(self._alias_changes(name, alias).moves(one), one)
+        changes = self._alias_changes(name, alias)
+        self._add(changes.moves(one), one)
+        self._plan.notes += [
+            f"move {move['id']} of {name}@{alias}, to version {move['version']}, awaits approval "
+            f"and is not in the file; to end it: batchline alias reject {name} {move['id']}"
+            for move in changes.other_requests(one)
+        ]
 
     def _check_steps(self, one: WantedVersion) -> None:
         """Refuse a new pipeline that calls what neither the spec nor the installation has."""

@@ -125,6 +125,14 @@ def test_two_labels_on_the_same_files_keep_a_version_each(apply):
     assert apply().stdout == NOTHING
 
 
+def test_other_training_rows_make_a_version(apply, repo):
+    (repo / "train.csv").write_text("a,b\n1.5,2\n")
+    apply(m=one(example="train.csv"))
+    assert apply().stdout == NOTHING
+    (repo / "train.csv").write_text("a,b\n1.5,3\n")
+    assert "register a" in apply("--dry-run").stdout
+
+
 def test_a_change_in_another_tools_settings_is_seen(apply, repo):
     def triton(items):
         settings = f'backend: "onnxruntime"\nmax_batch_size: {items}'
@@ -159,9 +167,9 @@ def test_a_protected_alias_waits_for_approval_and_is_asked_once(apply, worker):
     assert f"batchline alias approve m {move.pk}" in asked.stderr
     assert apply(status=3).stdout.startswith("? m@live: move it from version 1 to a (version 2)")
     assert (at().number, AliasMove.objects.latest("pk")) == (1, move)
+    assert f"batchline alias reject m {move.pk}" in apply(m=one()).stderr
     approvals.approve(move, "bob")
     worker.work()
-    assert apply().stdout == NOTHING
     assert apply("--prune", m=one("x3.onnx")).stdout == NOTHING
     apply(m=one("x3.onnx", {"protected": False}), status=3)
     assert Alias.objects.get().protected

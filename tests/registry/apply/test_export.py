@@ -7,6 +7,7 @@ from batchline.core.names import parse_ref
 from registry.apply.yaml_writer import write_yaml
 from registry.models import Alias, RegisteredModel
 from registry.versions.resolve import find_version
+from registry.versions.samples import sample_of
 from tests.registry.apply.test_apply import HOLDOUT, NOTHING, at, numbers, one
 from tests.registry.releases.test_pins import steps
 
@@ -100,6 +101,29 @@ def test_a_requirement_is_never_dropped_for_want_of_its_data(apply, run, repo, o
     assert "holdout.digest: expected" in run("apply", out, status=1).stderr
     file.write_text("x,y\n1,2\n")
     assert "+ m@next: require mae on holdout at most 1" in run("apply", out).stdout
+
+
+def test_training_rows_leave_only_when_asked(apply, run, repo, out):
+    (repo / "train.csv").write_text("a,b\n1.5,271828\n2.5,3\n")
+    apply(m=one(example="train.csv"))
+    assert "--with-samples" in run("export", "-o", out).stderr
+    assert not any(b"271828" in file.read_bytes() for file in out.rglob("*") if file.is_file())
+    assert run("apply", out).stdout == NOTHING
+    run("export", "-o", out, "--with-samples", "--overwrite")
+    start_afresh(run, "m")
+    run("apply", out)
+    assert {row.cells["b"] for row in sample_of(at()).rows} == {271828, 3}
+    assert run("apply", out).stdout == NOTHING
+
+
+def test_a_remote_model_is_copied_with_its_address(apply, run, out):
+    url = "http://models.example.com/v2/models/m"
+    apply(m=one(url))
+    assert apply().stdout == NOTHING
+    run("export", "-o", out)
+    start_afresh(run, "m")
+    run("apply", out)
+    assert (at().config.runtime_options["url"], run("apply", out).stdout) == (url, NOTHING)
 
 
 def test_credentials_stay_out_and_a_large_config_gets_a_file(apply, run, out):
