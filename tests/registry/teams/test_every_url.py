@@ -55,7 +55,7 @@ def things(owned, pipeline, teams, redis_client):
     file = Artifact.objects.create(digest="0", size=0, files=[])
     rows = {"file_name": "hush.csv", "options_json": "{}"}
     dataset = Dataset.objects.create(model=model, name="hush-rows", artifact=file, **rows)
-    evaluation = Evaluation.objects.create(version=version, dataset=dataset, **rows)
+    evaluation = Evaluation.objects.create(version=version, dataset=dataset, prefix=MARK, **rows)
     terms = json.dumps({"dataset": dataset.name, "metric": "mae", "max": 1})
     required = Requirement.objects.create(model=model, alias="x", dataset=dataset, terms_json=terms)
     job = Job.objects.create(
