@@ -29,16 +29,15 @@ LOCATIONS = {
     "kept": f"location {PREFIX}/ {{\n        proxy_pass http://batchline;",
     "removed": f"location {PREFIX}/ {{\n        proxy_pass http://batchline/;",
 }
-BEHIND_NGINX = [
-    pytest.mark.heavy,
-    pytest.mark.servers,
-    pytest.mark.skipif(not NGINX, reason="nginx"),
+BEHIND_NGINX = [pytest.mark.heavy, pytest.mark.skipif(not NGINX, reason="needs nginx")]
+PROXIES = [
+    None,
+    pytest.param("kept", marks=BEHIND_NGINX),
+    pytest.param("removed", marks=[*BEHIND_NGINX, pytest.mark.servers]),
 ]
 
 
-@pytest.fixture(
-    scope="module", params=[None, *(pytest.param(how, marks=BEHIND_NGINX) for how in LOCATIONS)]
-)
+@pytest.fixture(scope="module", params=PROXIES)
 def site(request, make_module_stack, tmp_path_factory):
     """A stack whose `url` has the prefix, with its `provider`."""
     port, tls = free_ports(2)
