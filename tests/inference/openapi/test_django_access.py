@@ -26,7 +26,9 @@ def pages(db, settings, redis_client):
     Alias.objects.create(pk=1, model=model, name="live", version=version)
     values = defaultdict(lambda: 1, ref=MODEL, app_label="registry")
     values["content_type_id"] = ContentType.objects.get_for_model(model).pk
-    return {path: Found("", path).filled(values) for path in admin_paths()}
+    # Where a log-in by single sign-on ends, so it is public. test_sso.py has its tests.
+    paths = [path for path in admin_paths() if path != "/admin/login/callback/"]
+    return {path: Found("", path).filled(values) for path in paths}
 
 
 @pytest.fixture
