@@ -29,7 +29,8 @@ BODIES = {
     f"/v2/models/{MODEL}/infer": {"inputs": [TENSOR]},
     f"/v2/models/{MODEL}/generate": {"text_input": "a"},
     f"/v1/models/{MODEL}:predict": {"instances": [[1, 2, 3, 4]]},
-    f"/tei/{MODEL}/embed": {"inputs": "a"},
+    **{f"/tei/{MODEL}{to}": {"inputs": "a"} for to in ("", "/embed", "/tokenize")},
+    f"/tei/{MODEL}/rerank": {"query": "a", "texts": ["b"]},
     f"/predictions/{MODEL}": {"inputs": "a"},
 }
 _SET_UP = """
@@ -94,7 +95,7 @@ def test_no_route_serves_or_lists_it(served, keys):
             assert ours.status_code != 403, path
         elif MODEL in path:
             # It was refused before the model was looked for.
-            assert theirs.status_code in (400, 501), path
+            assert theirs.status_code in (400, 422, 501), path
             assert theirs.text == ours.text, path
         else:
             assert MODEL not in theirs.text, path
