@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from batchline.core.data.items import Items, without
+from batchline.core.data.items import Items
 from batchline.core.errors import BatchlineError, ModelError, RetryLater
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.queue.consumer import Claim, ClaimedEntry, Unregistered
@@ -155,37 +155,38 @@ class StoredPipelineDriver:
         self._capacities = capacities
         return changes
 
-    def _begin(self, queue: str, entry: ClaimedEntry, pending: Pending | None) -> None:
+    def _begin(self, queue: str, entry: ClaimedEntry, pending: list[Pending]) -> None:
         key = queue, entry.id
         for work in entry.work:
-            if work.log_as:
+            if work.log_as and work.request not in entry.state.abandoned:
                 BUFFER.await_results(self._link.blocking_redis, queue, work)
         size = sum(a.nbytes for work in entry.work for a in work.block.tensors.values())
         task = asyncio.create_task(self._drive(queue, entry, pending))
         self._driven[key] = _Driven(task, queue.partition(":")[0], entry.state.items, size)
         task.add_done_callback(lambda _: self._driven.pop(key))
 
-    async def _drive(self, queue: str, entry: ClaimedEntry, pending: Pending | None) -> None:
-        """Run an entry's unfinished items through their pipeline, and mark the entry finished."""
-        work = entry.work[0]
-        if pending and not work.abandoned:
-            blocks = without([each.block for each in entry.work], pending.done)
-            deliver = partial(self._deliver, queue, entry)
-            try:
-                items = Items(sum(map(len, blocks)), blocks)
-                request = await self._request(work, pending, items, deliver)
-                await dispatch(request)
-            except Exception as error:
-                if not isinstance(error, BatchlineError):
-                    logger.exception("%s failed", self.subject, extra={"request_id": work.request})
-                reason = str(error) if isinstance(error, BatchlineError) else "see the server's log"
-                # Items that have a result keep it.
-                indexes = [index for block in blocks for index in block.indexes]
-                failure = ModelError(f"{self.subject} could not run: {reason}")
-                self._settlement(queue).fail(work, indexes, failure)
+    async def _drive(self, queue: str, entry: ClaimedEntry, pending: list[Pending]) -> None:
+        """Run an entry's unfinished items, and mark the entry finished."""
+        await asyncio.gather(*(self._run(queue, each) for each in pending))
         settlement = self._settlement(queue)
         settlement.finished = [*settlement.finished, entry.id]
         settlement.ran += entry.state.items
+
+    async def _run(self, queue: str, pending: Pending) -> None:
+        """Run one request's items through their pipeline."""
+        work, blocks = pending.work, pending.blocks
+        deliver = partial(self._deliver, queue, work)
+        try:
+            items = Items(sum(map(len, blocks)), blocks)
+            await dispatch(await self._request(work, pending, items, deliver))
+        except Exception as error:
+            if not isinstance(error, BatchlineError):
+                logger.exception("%s failed", self.subject, extra={"request_id": work.request})
+            reason = str(error) if isinstance(error, BatchlineError) else "see the server's log"
+            # Items that have a result keep it.
+            indexes = [index for block in blocks for index in block.indexes]
+            failure = ModelError(f"{self.subject} could not run: {reason}")
+            self._settlement(queue).fail(work, indexes, failure)
 
     async def _request(
         self, work: Work, pending: Pending, items: Items, deliver: Deliver
@@ -212,12 +213,12 @@ class StoredPipelineDriver:
                 await asyncio.sleep(1)
                 await self._context.registry_cache.sync()
 
-    def _deliver(self, queue: str, entry: ClaimedEntry, results: Items) -> None:
+    def _deliver(self, queue: str, work: Work, results: Items) -> None:
         settlement = self._settlement(queue)
         for block in results.blocks:
-            settlement.succeed(entry.work[0], block.indexes, block.tensors)
+            settlement.succeed(work, block.indexes, block.tensors)
         for index, error in results.errors.items():
-            settlement.fail(entry.work[0], [index], error)
+            settlement.fail(work, [index], error)
 
     def _settlement(self, queue: str) -> Settlement:
         self.wake()
@@ -239,7 +240,7 @@ def _exchange(
     settlements: list[Settlement],
     capacities: dict[str, int],
     watched: list[tuple[str, str]],
-) -> tuple[Claim, list[Pending | None], list[tuple[str, str]]]:
+) -> tuple[Claim, list[list[Pending]], list[tuple[str, str]]]:
     consumer.settle(settlements)
     claim = consumer.claim(capacities)
     return claim, consumer.read(claim.entries), consumer.dropped(watched)

@@ -23,10 +23,10 @@ class Forwarder(StoredPipelineDriver):
     pool = MOVED_POOL
     subject = "the request"
 
-    async def _drive(self, queue: str, entry: ClaimedEntry, pending: Pending | None) -> None:
+    async def _drive(self, queue: str, entry: ClaimedEntry, pending: list[Pending]) -> None:
         for work in entry.work if entry.state.reply else ():
             self._settlement(queue).fail(work, work.block.indexes, MOVED)
-        await super()._drive(queue, entry, None if entry.state.reply else pending)
+        await super()._drive(queue, entry, pending)
 
     async def _request(
         self, work: Work, pending: Pending, items: Items, deliver: Deliver

@@ -8,6 +8,7 @@ from batchline.core.data.items import Items
 from batchline.core.errors import Conflict, InvalidInput, NotFound, Overloaded, RateLimited
 from batchline.store import keys
 from batchline.store.connection import connect_async
+from batchline.store.queue.pipeline_consumer import PipelineConsumer
 from batchline.store.queue.replies import ReplyListener
 from batchline.store.results.stored_requests import Look, StoredRequests
 from batchline.store.scripts import REQUEST
@@ -28,7 +29,7 @@ def errors(submissions):
     return [type(each.done.exception()) for each in submissions]
 
 
-def test_each_keeps_its_own_entries_deadline_and_errors(queues):
+def test_each_keeps_its_own_items_deadline_and_errors(queues):
     small = version(max_items=2)
     flawed = kept("b", 3, stored(4), to=small, timeout_ms=900_000)
     flawed["items"] = Items(4, flawed["items"].blocks, {3: InvalidInput("no")})
@@ -48,6 +49,34 @@ def test_each_keeps_its_own_entries_deadline_and_errors(queues):
     assert [queues.results(id) for id in "ac"] == [[7], [7, 7]]
     assert queues.results("b") == ["cancelled"] * 3 + ["invalid_input"]
     assert read_counts(queues.client)["m@1"] == {"items:ok": 3, "items:cancelled": 3}
+
+
+def test_small_ones_share_an_entry_which_each_can_leave(queues):
+    logged = stored(logged=True)
+    requests = kept("a"), kept("b", record=logged), kept("c", record=logged), kept("d")
+    *alike, brief = queues.send_together(*requests, kept("e", timeout_ms=30_000))
+    assert all(each.entry_ids == alike[0].entry_ids != brief.entry_ids for each in alike)
+    REQUEST.run(queues.client, [Look(id, "k", cancel=True) for id in "bbe"])
+    log = []
+    consumer = queues.consumer(log=lambda _, work: log.append(work.request))
+    claim = consumer.claim(LANES, None)
+    assert [work.abandoned for work in claim.entries[0].work] == [False, True, False, False]
+    assert log == ["c"]
+    (pending,) = PipelineConsumer(queues.client, "any").read(claim.entries)
+    assert [each.work.request for each in pending] == ["a", "c", "d"]
+    consumer.settle(answered(claim, 7))
+    assert [queues.results(id) for id in "abcd"] == [[7], ["cancelled"], [7], [7]]
+    assert queues.depth() == (0, 0)
+
+
+def test_a_shared_entry_goes_with_its_last_request_or_its_deadline(queues):
+    queues.send_together(kept("a"), kept("b"))
+    REQUEST.run(queues.client, [Look(id, "k", cancel=True) for id in "ab"])
+    assert queues.depth() == (0, 0)
+    c, d = queues.send_together(kept("c", timeout_ms=1), kept("d", timeout_ms=1))
+    assert c.entry_ids == d.entry_ids
+    queues.run_until(lambda: not queues.sweep() and queues.depth() == (0, 0))
+    assert [queues.results(id) for id in "cd"] == [["deadline_exceeded"]] * 2
 
 
 def test_retries_that_arrive_together_are_one_request(queues):

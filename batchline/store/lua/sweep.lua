@@ -27,7 +27,7 @@ for _, queue in ipairs(call('SRANDMEMBER', P .. 'queues', 500)) do
     for at = 1, #sample, 2 do
       local entry = cjson.decode(sample[at + 1])
       if entry.since + entry.timeout <= now then
-        if entry.stored then close_request(entry.stored, 'deadline_exceeded') end
+        for id in string.gmatch(entry.stored or '', '%S+') do close_request(id, 'deadline_exceeded') end
         drop_entry(queue, sample[at])
         overdue = overdue + 1
       end

@@ -220,9 +220,10 @@ class Consumer:
             blobs = (self._blobs(state) if state.blobs else {}) if awaited else None
             since = state.since / 1000 + offset
             work = [_work(part, state, since, blobs) for part in messages.decode_entry(body).parts]
-            if self._log and work[0].log_as:
+            if self._log and not state.reply:
                 for each in work:
-                    self._log(queue.decode(), each)
+                    if each.log_as and each.request not in state.abandoned:
+                        self._log(queue.decode(), each)
             if state.abandoned:
                 work = _marked(work, state)
             entries.append(ClaimedEntry(entry_id.decode(), state, work))

@@ -4,12 +4,11 @@ A trip through Redis and a worker costs about the same for one request as for th
 every protocol, and pipelines' steps, meet here once they are checked. Each keeps its own id, by
 which a worker gives it its results and errors, and by which it is cancelled.
 
-Stored requests are admitted together too. Each keeps entries of its own, which end with it.
+Small stored requests share entries too. Each keeps a part of its own, since it is settled alone.
 """
 
 import time
 from collections.abc import Hashable, Sequence
-from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -36,6 +35,7 @@ class _NewEntryState(msgspec.Struct, gc=False, omit_defaults=True):
     requests: int
     blobs: str
     reply: str = ""
+    # The ids of its stored requests, with spaces between.
     stored: str = ""
     shared_blobs: dict[str, SharedBlob] = msgspec.field(default_factory=dict, name="loans")
 
@@ -63,6 +63,9 @@ class _NewEntry(msgspec.Struct, gc=False):
 
     owners: list[Submission]
     parts: list[EntryPart]
+    # What further stored requests may add.
+    spare_items: int = 0
+    spare_bytes: int = 0
 
 
 def merge(submissions: Sequence[Submission]) -> list["SubmissionGroup"]:
@@ -92,6 +95,9 @@ class SubmissionGroup:
         sharing: list[Submission] = []
         items = size = 0
         for submission in submissions:
+            if submission.record and len(submission.parts) == 1:
+                self._add_stored(submission)
+                continue
             if submission.parts:
                 self._add_packed(submission)
                 continue
@@ -142,14 +148,17 @@ class SubmissionGroup:
 
     def _records(self, values: list[bytes]) -> list[_Record]:
         """Describe the stored requests, and append their headers and errors to `values`."""
-        records, last = [], 0
-        for submission, own in groupby(self._entries, lambda entry: entry.owners[0]):
+        places: dict[Submission, list[int]] = {}
+        for place, entry in enumerate(self._entries, 1):
+            for submission in entry.owners:
+                places.setdefault(submission, []).append(place)
+        records = []
+        for submission, own in places.items():
             record, errors = submission.record, submission.items.errors
             assert record
             values.append(record.header)
             for index, error in errors.items():
                 values.append(messages.encode_outcomes([messages.failed("", [index], error)]))
-            first, last = last + 1, last + len(list(own))
             records.append(
                 _Record(
                     submission.id,
@@ -158,14 +167,32 @@ class SubmissionGroup:
                     list(errors),
                     str(submission.items.count),
                     str(len(submission.open)),
-                    first,
-                    last,
+                    own[0],
+                    own[-1],
                     self._ms_until(submission.deadline),
                     str(record.keep_ms),
                     record.callback_url,
                 )
             )
         return records
+
+    def _add_stored(self, submission: Submission) -> None:
+        """Add a stored request of one part, to the last entry if it fits and lasts as long."""
+        (part,) = submission.parts
+        part.timeout_ms = self._ms_until(submission.deadline)
+        part.traceparent = submission.traceparent
+        entry = self._entries[-1] if self._entries else None
+        if not (
+            entry
+            and len(part.indexes) <= entry.spare_items
+            and submission.size <= entry.spare_bytes
+            and submission.timeout_ms == entry.owners[0].timeout_ms
+        ):
+            self._entries.append(entry := _NewEntry([], [], self._most, _SHARED_BYTES))
+        entry.owners.append(submission)
+        entry.parts.append(part)
+        entry.spare_items -= len(part.indexes)
+        entry.spare_bytes -= submission.size
 
     def _add_packed(self, submission: Submission) -> None:
         """Add a request that has packed its own parts. Only its small ones share an entry."""
@@ -219,7 +246,10 @@ class SubmissionGroup:
 def _state(entry: _NewEntry, reply_address: str) -> _NewEntryState:
     first = entry.owners[0]
     state = _NewEntryState(first.key, 0, 0, 0, len(first.ids) or len(entry.owners), "")
-    state.reply, state.stored = ("", first.id) if first.record else (reply_address, "")
+    if first.record:
+        state.stored = " ".join([each.id for each in entry.owners])
+    else:
+        state.reply = reply_address
     for part in entry.parts:
         state.items += len(part.indexes)
         state.bytes += part.size(first.blobs)

@@ -13,10 +13,11 @@ import msgspec
 import redis
 import redis.asyncio
 
+from batchline.core.data.items import Block, without
 from batchline.store import keys
 from batchline.store.membership import LEASE_MS, Membership
 from batchline.store.queue.consumer import Claim, ClaimedEntry, Consumer
-from batchline.store.queue.settlements import Settlement
+from batchline.store.queue.settlements import Settlement, Work
 from batchline.store.results.stored_requests import StoredHeader
 from batchline.store.scripts import CONSUMER
 
@@ -32,8 +33,9 @@ class Pending(NamedTuple):
 
     header: StoredHeader
     owner: str
-    # The entry's items that have a result from an earlier driver.
-    done: set[int]
+    # Its first part in the entry, and its items there that no earlier driver has answered.
+    work: Work
+    blocks: list[Block]
 
 
 async def requests_wait(client: redis.asyncio.Redis, pool: str) -> bool:
@@ -69,31 +71,37 @@ class PipelineConsumer:
         CONSUMER.run(self._client, args | ({"loaded": capacities} if capacities else {}))
         return self._claims.claim(_LANES, None)
 
-    def read(self, entries: Sequence[ClaimedEntry]) -> list[Pending | None]:
-        """Return the stored request of each entry, or None where it has expired.
-
-        A stored request never shares an entry with another.
-        """
-        claimed = [
-            [index for work in entry.work for index in work.block.indexes] for entry in entries
-        ]
+    def read(self, entries: Sequence[ClaimedEntry]) -> list[list[Pending]]:
+        """Return the stored requests of each entry, except those that are closed or expired."""
+        claimed: dict[tuple[int, str], list[Work]] = {}
+        for at, entry in enumerate(entries):
+            for work in entry.work:
+                if not (work.reply or work.abandoned):
+                    claimed.setdefault((at, work.request), []).append(work)
         commands = self._client.pipeline(transaction=False)
-        for entry, indexes in zip(entries, claimed, strict=True):
-            fields = ["header", "owner", *map(str, indexes)]
-            commands.hmget(keys.request(entry.work[0].request), fields)
-        return [_pending(*pair) for pair in zip(claimed, commands.execute(), strict=True)]
+        for (_, request), own in claimed.items():
+            commands.hmget(keys.request(request), ["header", "owner", *map(str, _indexes(own))])
+        found: list[list[Pending]] = [[] for _ in entries]
+        for ((at, _), own), fields in zip(claimed.items(), commands.execute(), strict=True):
+            if fields[0] is not None:
+                found[at].append(_pending(own, fields))
+        return found
 
     def dropped(self, entries: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
-        """Return those (queue, entry id) pairs whose request was cancelled or is overdue."""
+        """Return those (queue, entry id) pairs whose requests were cancelled or are overdue."""
         commands = self._client.pipeline(transaction=False)
         for queue, entry_id in entries:
             commands.hexists(keys.entries(queue), entry_id)
         return [entry for entry, kept in zip(entries, commands.execute(), strict=True) if not kept]
 
 
-def _pending(indexes: Sequence[int], fields: Any) -> Pending | None:
+def _indexes(claimed: Sequence[Work]) -> list[int]:
+    return [index for work in claimed for index in work.block.indexes]
+
+
+def _pending(claimed: Sequence[Work], fields: Any) -> Pending:
     header, owner, *results = fields
-    if header is None:
-        return None
-    done = {index for index, result in zip(indexes, results, strict=True) if result}
-    return Pending(msgspec.msgpack.decode(header, type=StoredHeader), owner.decode(), done)
+    done = {index for index, result in zip(_indexes(claimed), results, strict=True) if result}
+    blocks = without([work.block for work in claimed], done)
+    header = msgspec.msgpack.decode(header, type=StoredHeader)
+    return Pending(header, owner.decode(), claimed[0], blocks)

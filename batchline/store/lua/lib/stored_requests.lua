@@ -1,8 +1,8 @@
 -- Writes the results of stored requests, and ends such requests.
 
 --#include lib/counters.lua
---#include lib/drop.lua
 --#include lib/failure_log.lua
+--#include lib/leave.lua
 --#include lib/pieces.lua
 --#include lib/replies.lua
 
@@ -91,5 +91,5 @@ local function close_request(id, code)
   local indexes = {}
   for index = 1, tonumber(request[1]) do indexes[index] = index - 1 end
   store_results({{id, indexes, code}}, function() return '!' .. code end)
-  for entry in string.gmatch(request[3], '%S+') do drop_entry(request[2], entry) end
+  for entry in string.gmatch(request[3], '%S+') do leave_entry(request[2], entry, id) end
 end
