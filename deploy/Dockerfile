@@ -13,12 +13,14 @@ RUN apt-get update \
     && useradd --uid 10001 --create-home batchline \
     && install -d -o batchline /data /artifacts /environments
 ENV PATH=/opt/batchline/bin:$PATH BATCHLINE_HOME=/data/home
+# pip installs what batchline needs, uv included, and uv adds the extras. Both check every hash.
 # The two builds of ONNX Runtime own the same files, so one takes the other's place.
-# hadolint ignore=DL3013
 RUN --mount=target=/source \
-    pip install --no-cache-dir --constraint /source/requirements.txt "/source[$EXTRAS]" \
-    && pip uninstall -y onnxruntime \
-    && pip install --no-cache-dir "onnxruntime-$(sed -n 's/^onnxruntime\(==[^ ]*\).*/gpu\1/p' /source/requirements.txt)"
+    export UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_PYTHON=/opt/batchline/bin/python \
+    && pip install --no-cache-dir --require-hashes --no-deps -r /source/requirements.txt \
+    && sh /source/scripts/install-pinned "$UV_PYTHON" ".[$EXTRAS]" \
+    && uv pip uninstall onnxruntime \
+    && uv pip install --require-hashes --no-deps -c /source/requirements-extras.txt onnxruntime-gpu
 USER 10001
 ENTRYPOINT ["batchline"]
 CMD ["worker"]
@@ -33,7 +35,9 @@ RUN apt-get update \
     && install -d -o batchline /data /artifacts /environments
 ENV BATCHLINE_HOME=/data/home
 RUN --mount=target=/source \
-    pip install --no-cache-dir --constraint /source/requirements.txt "/source[$EXTRAS]"
+    export UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 \
+    && pip install --no-cache-dir --require-hashes --no-deps -r /source/requirements.txt \
+    && sh /source/scripts/install-pinned /usr/local/bin/python ".[$EXTRAS]"
 USER 10001
 EXPOSE 8000 50051
 ENTRYPOINT ["batchline"]
