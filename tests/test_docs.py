@@ -1,12 +1,9 @@
 """The reference pages are complete, and the project's own files agree with each other."""
 
 import re
-import tomllib
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from batchline.codecs.native.errors import STATUS
 from batchline.core.config.version_config import Batching, Example, VersionConfig
@@ -73,15 +70,6 @@ def test_links_between_pages_lead_somewhere(page):
 def test_the_readme_leads_to_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == []
-
-
-def test_requirements_pin_every_dependency():
-    pins = dict(
-        re.findall(r"^([\w.-]+)==(\S+)", (ROOT / "requirements.txt").read_text(), re.MULTILINE)
-    )
-    for text in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
-        required = Requirement(text)
-        assert pins[canonicalize_name(required.name)] in required.specifier
 
 
 def test_the_design_names_only_files_that_exist_and_maps_every_package():

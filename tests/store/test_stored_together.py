@@ -1,6 +1,7 @@
 """Stored requests that share their calls to Redis fare as each would alone."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -12,7 +13,7 @@ from batchline.store.queue.pipeline_consumer import PipelineConsumer
 from batchline.store.queue.replies import ReplyListener
 from batchline.store.results.stored_requests import Look, StoredRequests
 from batchline.store.scripts import REQUEST
-from batchline.store.shared_calls import SharedCalls
+from batchline.store.shared_calls import SharedCalls, gather_callers
 from batchline.store.telemetry.counters import read_counts
 from tests.store.queues import LANES, WEB, answered, request, requests_in, stored, version
 
@@ -103,7 +104,9 @@ def test_together_they_get_no_more_than_the_share_and_the_rate(queues):
 def test_one_settlement_ends_thousands_and_tells_each_watcher(queues):
     ids = [f"r{n}" for n in range(2100)]
     queues.send_together(*(kept(id) for id in ids))
-    REQUEST.run(queues.client, [*(Look(id, "k", WEB) for id in ids), *[Look("r0", "k", "web2")] * 2])
+    REQUEST.run(
+        queues.client, [*(Look(id, "k", WEB) for id in ids), *[Look("r0", "k", "web2")] * 2]
+    )
     consumer = queues.consumer(loaded={"m": len(ids)})
     consumer.settle(answered(consumer.claim(LANES, None)))
     assert queues.client.lrange(keys.replies(WEB), 0, -1) == [f"!{id}".encode() for id in ids]
@@ -159,3 +162,21 @@ def test_a_caller_shares_only_a_call_that_begins_after_it_asks():
         assert made == [[1], [2, 5, 10], [0, 1], [2]]
 
     asyncio.run(run())
+
+
+@pytest.mark.parametrize(("last", "waits"), [(1, False), (2, True), (500, True)])
+def test_only_callers_with_company_wait_for_a_busy_loop_and_not_for_ever(last, waits):
+    async def run():
+        waiting = []
+
+        async def arrive():
+            while True:
+                waiting.append(time.sleep(0.001))
+                await asyncio.sleep(0)
+
+        arriving = asyncio.create_task(arrive())
+        await gather_callers(waiting, last)
+        arriving.cancel()
+        return len(waiting)
+
+    assert asyncio.run(run()) in (range(1, 60) if waits else [0])

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
@@ -16,15 +15,13 @@ from batchline.store.queue.merging import SubmissionGroup, merge
 from batchline.store.queue.submissions import Submission
 from batchline.store.results.stored_requests import REUSED_KEY
 from batchline.store.scripts import ABANDON, ENQUEUE, Command
+from batchline.store.shared_calls import gather_callers
 
 logger = logging.getLogger(__name__)
 
 _BLOB_GRACE_MS = 60_000
 _LARGE_BYTES = 2**18
 _FLUSH_BYTES = 16 * 2**20
-# A pass of the event loop that is shorter than this had nothing to do.
-_IDLE_PASS_SECONDS = 0.0001
-_GATHER_SECONDS = 0.03
 _REASONS = {
     "memory": "Redis is near its memory limit",
     "full": "the queue of {version} is full",
@@ -45,8 +42,7 @@ class Producer:
 
     Large submissions have a connection of their own, so that no small one waits behind them.
 
-    Stored requests gather for as long as the event loop is busy, up to 30 ms. The process loses no
-    time by that, and Redis and the workers spend less on each request of a larger group.
+    Under load, stored requests first gather, since Redis spends less on each of a larger group.
     """
 
     def __init__(self, client: redis.asyncio.Redis, reply_address: str) -> None:
@@ -54,18 +50,17 @@ class Producer:
             _ProducerConnection(client, reply_address),
             _ProducerConnection(client, reply_address),
         )
-        self._gathered: list[Submission] = []
+        self._stored: list[Submission] = []
+        self._has_stored = asyncio.Event()
 
     def send(self, submission: Submission) -> None:
         """Enqueue the submission in the background. A refusal arrives through its `done`."""
         large = submission.size > _LARGE_BYTES
         if large or not submission.record:
             self._senders[large].send(submission)
-            return
-        if not self._gathered:
-            now = time.monotonic()
-            asyncio.get_running_loop().call_soon(self._gather, now, now)
-        self._gathered.append(submission)
+        else:
+            self._stored.append(submission)
+            self._has_stored.set()
 
     def abandon(self, submission: Submission, only: Sequence[str] = ()) -> None:
         """Cancel a submission's items that have not started, or `only` these requests'."""
@@ -87,17 +82,17 @@ class Producer:
 
     def jobs(self) -> list[Coroutine[Any, Any, None]]:
         """Return the coroutines that must run in the background for anything to be sent."""
-        return [sender.run() for sender in self._senders]
+        return [self._gather(), *(sender.run() for sender in self._senders)]
 
-    def _gather(self, began: float, last_pass: float) -> None:
-        """Send the stored requests that have gathered, or look again in the loop's next pass."""
-        now = time.monotonic()
-        if now - last_pass > _IDLE_PASS_SECONDS and now - began < _GATHER_SECONDS:
-            asyncio.get_running_loop().call_soon(self._gather, began, now)
-            return
-        for submission in self._gathered:
-            self._senders[False].send(submission)
-        self._gathered = []
+    async def _gather(self) -> None:
+        last = 0
+        while True:
+            await self._has_stored.wait()
+            await gather_callers(self._stored, last)
+            self._has_stored.clear()
+            last = len(self._stored)
+            self._senders[False].send(*self._stored)
+            self._stored.clear()
 
 
 class _ProducerConnection:
@@ -111,10 +106,10 @@ class _ProducerConnection:
         self._abandoned: list[tuple[str, list[str], str]] = []
         self._work = asyncio.Event()
 
-    def send(self, submission: Submission) -> None:
+    def send(self, *submissions: Submission) -> None:
         if not self._pending:
             self._work.set()
-        self._pending.append(submission)
+        self._pending += submissions
 
     def abandon(self, submission: Submission, requests: Sequence[str]) -> None:
         # Its entries' ids may not have arrived yet. They join this list before it is read.

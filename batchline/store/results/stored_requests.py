@@ -77,7 +77,7 @@ class StoredRequests:
         self._client = client
         self._listener = listener
         self._stopping = False
-        self._looks = SharedCalls(partial(REQUEST.run_async, client), _MOST_LOOKS)
+        self._looks = SharedCalls(partial(REQUEST.run_async, client), _MOST_LOOKS, gathers=True)
         self._finds: SharedCalls[str, Any] = SharedCalls(client.mget)
 
     async def wait(
