@@ -20,7 +20,8 @@ RUN --mount=target=/source \
     && pip install --no-cache-dir --require-hashes --no-deps -r /source/requirements.txt \
     && sh /source/scripts/install-pinned "$UV_PYTHON" ".[$EXTRAS]" \
     && uv pip uninstall onnxruntime \
-    && uv pip install --require-hashes --no-deps -c /source/requirements-extras.txt onnxruntime-gpu
+    && uv pip install --require-hashes --no-deps -c /source/requirements-extras.txt \
+        "$(grep -o '^onnxruntime-gpu==[^ ]*' /source/requirements-extras.txt)"
 USER 10001
 ENTRYPOINT ["batchline"]
 CMD ["worker"]
