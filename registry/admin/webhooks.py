@@ -96,7 +96,7 @@ class WebhookPages(Pages[Webhook]):
     @admin.display(description="secret")
     def signed(self, webhook: Webhook) -> str:
         url = reverse("admin:registry_webhook_rotate", args=[webhook.pk])
-        whose = "its own" if webhook.secret else "the installation's"
+        whose = "its own" if webhook.own_secret else "shared"
         return format_html('{} <a href="{}">Rotate…</a>', whose, url)
 
     @admin.display(description="")

@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from batchline.core.errors import BatchlineError, NotFound
 from registry.deliveries import check_callback_url
-from registry.deliveries.signing import keys_of, signed_headers
+from registry.deliveries.signing import keep_shared_secrets, keys_of, signed_headers
 from registry.models.delivery import Delivery, DeliveryAttempt
 from registry.models.fields import storable
 
@@ -44,9 +44,14 @@ class DeliverySender:
 
     def __init__(self) -> None:
         self._in_flight: dict[asyncio.Task[Outcome], Delivery] = {}
+        self._has_begun = False
 
     def deliver(self) -> bool:
         """Start the attempts that are due, and record those that end. Return False when idle."""
+        if not self._has_begun:
+            # Only a process that signs is sure to have the installation's secrets.
+            keep_shared_secrets()
+            self._has_begun = True
         self._begin_due()
         if not self._in_flight:
             return False

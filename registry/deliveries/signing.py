@@ -10,18 +10,25 @@ from secrets import token_bytes
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
-from registry.models import Delivery, Webhook
+from registry.models import Delivery, OldWebhookSecret, Webhook
 
 _MARK = "whsec_"
 
 
 def secret() -> str:
     """Return the installation's secret, with which a receiver verifies a callback."""
-    return _MARK + b64encode(_installation_keys()[0]).decode()
+    return _encode(_installation_keys()[0])
 
 
 def new_secret() -> str:
-    return _MARK + b64encode(token_bytes(32)).decode()
+    return _encode(token_bytes(32))
+
+
+def keep_shared_secrets() -> None:
+    """Copy the installation's secrets to webhooks that have none, which then outlast a change."""
+    shared = " ".join(map(_encode, _installation_keys()))
+    Webhook.objects.filter(secret="").update(secret=shared)
+    OldWebhookSecret.objects.filter(secret="").update(secret=shared)
 
 
 def keys_of(delivery: Delivery) -> list[bytes]:
@@ -46,8 +53,12 @@ def signed_headers(
     }
 
 
+def _encode(key: bytes) -> str:
+    return _MARK + b64encode(key).decode()
+
+
 def _decode(stored: str) -> list[bytes]:
-    return [b64decode(stored.removeprefix(_MARK))] if stored else _installation_keys()
+    return [b64decode(text.removeprefix(_MARK)) for text in stored.split()] or _installation_keys()
 
 
 def _installation_keys() -> list[bytes]:

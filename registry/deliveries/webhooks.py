@@ -30,7 +30,12 @@ def add_webhook(name: str, url: str, models: Sequence[str] = (), created_by: str
     try:
         with transaction.atomic():
             return Webhook.objects.create(
-                name=name, url=url, model_names=names, secret=new_secret(), created_by=created_by
+                name=name,
+                url=url,
+                model_names=names,
+                secret=new_secret(),
+                own_secret=True,
+                created_by=created_by,
             )
     except IntegrityError:
         raise Conflict(f"a webhook named {name!r} exists") from None
@@ -56,8 +61,8 @@ def rotate_webhook(name: str, grace_hours: int = DEFAULT_GRACE_HOURS) -> Webhook
     webhook.old_secrets.filter(valid_until__lte=now).delete()
     if webhook.old_secrets.count() > MAX_OLD_SECRETS:
         raise Conflict(f"{MAX_OLD_SECRETS} old secrets still sign; a grace of 0 ends them")
-    webhook.secret = new_secret()
-    webhook.save(update_fields=["secret"])
+    webhook.secret, webhook.own_secret = new_secret(), True
+    webhook.save(update_fields=["secret", "own_secret"])
     return webhook
 
 

@@ -1,12 +1,14 @@
+from typing import Any
+
 import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
 
-def link_deliveries(apps, schema_editor):
-    """Tie the kept messages to their webhooks. Those keep an empty secret: the installation's.
+def link_deliveries(apps: Any, schema_editor: Any) -> None:
+    """Tie the kept messages to their webhooks.
 
-    The secret is not copied, since `migrate` may run without BATCHLINE_CALLBACK_SECRETS.
+    A web process copies the secret later, since `migrate` may lack BATCHLINE_CALLBACK_SECRETS.
     """
     announced = (
         apps.get_model("registry", "Delivery")
@@ -45,7 +47,12 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="webhook",
             name="secret",
-            field=models.CharField(blank=True, db_default="", editable=False, max_length=100),
+            field=models.TextField(blank=True, db_default="", editable=False),
+        ),
+        migrations.AddField(
+            model_name="webhook",
+            name="own_secret",
+            field=models.BooleanField(db_default=False, default=False, editable=False),
         ),
         migrations.CreateModel(
             name="OldWebhookSecret",
@@ -56,7 +63,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("secret", models.CharField(blank=True, max_length=100)),
+                ("secret", models.TextField(blank=True)),
                 ("valid_until", models.DateTimeField()),
                 (
                     "webhook",

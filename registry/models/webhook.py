@@ -15,8 +15,10 @@ class Webhook(models.Model):
     url = models.CharField("URL", max_length=2000)
     # Empty for all. Names, as a key has.
     model_names = models.JSONField(default=list, blank=True)
-    # As `whsec_…`. Empty for the installation's, which the oldest webhooks keep until a rotation.
-    secret = models.CharField(max_length=100, blank=True, db_default="", editable=False)
+    # As `whsec_…`. Without `own_secret`, a copy of the installation's secrets, with spaces between
+    # them, which is empty until `keep_shared_secrets` has run.
+    secret = models.TextField(blank=True, db_default="", editable=False)
+    own_secret = models.BooleanField(default=False, db_default=False, editable=False)
     created_by = models.CharField(max_length=200, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -38,7 +40,7 @@ class OldWebhookSecret(models.Model):
     announces_changes = False
 
     webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="old_secrets")
-    secret = models.CharField(max_length=100, blank=True)
+    secret = models.TextField(blank=True)
     valid_until = models.DateTimeField()
 
     class Meta:

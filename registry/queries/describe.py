@@ -257,8 +257,8 @@ class NewKeyData(KeyData):
 class WebhookData(TypedDict):
     """A webhook that is called when an alias changes.
 
-    Without `own_secret`, the installation's secret signs. Old secrets sign too, until the times in
-    `old_secrets_until`.
+    Without `own_secret`, it has the secret that it once shared with callbacks. Old secrets sign
+    too, until the times in `old_secrets_until`.
     """
 
     name: str
@@ -497,7 +497,7 @@ def describe_webhook(webhook: Webhook) -> WebhookData:
         "name": webhook.name,
         "url": webhook.url,
         "models": webhook.model_names,
-        "own_secret": bool(webhook.secret),
+        "own_secret": webhook.own_secret,
         "old_secrets_until": [describe_time(old.valid_until) for old in webhook.valid_old_secrets],
         "created_by": webhook.created_by,
         "created_at": describe_time(webhook.created_at),

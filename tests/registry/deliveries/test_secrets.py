@@ -1,6 +1,7 @@
 """Each webhook's own secret, as a Standard Webhooks library checks it."""
 
 import re
+from base64 import b64encode
 from contextlib import suppress
 from datetime import timedelta
 from importlib import import_module
@@ -95,15 +96,24 @@ def test_an_old_secret_signs_until_its_grace_ends(receiver, request, through):
     assert signers(receiver, first, second, third, fourth) == [fourth]
 
 
-def test_a_stored_webhook_keeps_the_installations_secrets_until_it_is_rotated(receiver, settings):
-    settings.BATCHLINE_CALLBACK_SECRETS = [b"n" * 32]
+def test_a_stored_webhook_keeps_the_secrets_that_it_had_until_it_is_rotated(
+    receiver, settings, api
+):
+    keys = [letter * 64 for letter in (b"a", b"b", b"c")]
+    *had, later = [f"whsec_{b64encode(key).decode()}" for key in keys]
     Webhook.objects.create(name="old", url=receiver.url)
-    shared = signing.secret()
-    assert signers(receiver, shared) == [shared]
-    own = webhooks.rotate_webhook("old").secret
-    assert signers(receiver, shared, own) == [shared, own]
+    settings.BATCHLINE_CALLBACK_SECRETS = keys[:2]
+    deliver(DeliverySender())
+    settings.BATCHLINE_CALLBACK_SECRETS = keys[2:]
+    deliver(DeliverySender())
+    assert signers(receiver, *had, later) == had
+    assert not api("GET", "webhooks").json()["results"][0]["own_secret"]
+
+    rotated = api("POST", "webhooks/old/rotate", {}).json()
+    own = rotated["secret"]
+    assert (signers(receiver, *had, later, own), rotated["own_secret"]) == ([*had, own], True)
     OldWebhookSecret.objects.update(valid_until=timezone.now())
-    assert signers(receiver, shared, own) == [own]
+    assert signers(receiver, *had, later, own) == [own]
 
 
 def test_a_message_from_before_the_upgrade_follows_its_webhooks_rotation(receiver):
