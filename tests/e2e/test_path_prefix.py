@@ -85,7 +85,7 @@ def _start_nginx(stack, folder, location, port, tls):
 
 def test_a_person_logs_in_at_the_provider_and_never_leaves_the_prefix(site, tmp_path):
     assert "Password" not in site.up.log
-    strays = []
+    strays, root = [], urljoin(site.url, "/")
 
     def note(response):
         inside = response.url.startswith((f"{site.url}/", site.provider.url))
@@ -104,7 +104,8 @@ def test_a_person_logs_in_at_the_provider_and_never_leaves_the_prefix(site, tmp_
         context.route(re.compile(r"^https?://(?!localhost:|127\.0\.0\.1:)"), lambda r: r.abort())
         # Those of another Django site on this host.
         others = [{"name": name, "value": "x" * 32} for name in ("sessionid", "csrftoken")]
-        context.add_cookies([cookie | {"url": urljoin(site.url, "/")} for cookie in others])
+        others.append({"name": "messages", "value": "theirs"})
+        context.add_cookies([cookie | {"url": root} for cookie in others])
         page = context.new_page()
         page.on("response", note)
         page.on("pageerror", lambda error: strays.append(error))
@@ -114,6 +115,8 @@ def test_a_person_logs_in_at_the_provider_and_never_leaves_the_prefix(site, tmp_
         expect(page.get_by_label("Password")).to_have_count(0)
         log_in()
         expect(page.locator(".messagelist")).to_contain_text("these: <b>sales</b>.")
+        at_root = {cookie["name"]: cookie["value"] for cookie in context.cookies(root)}
+        assert at_root == {cookie["name"]: cookie["value"] for cookie in others}
 
         site.provider.set_person("u1", preferred_username="ann", groups=["eng"])
         log_in()
@@ -162,6 +165,8 @@ def test_every_link_in_a_reply_leads_back_under_the_prefix(site, tmp_path):
 def test_the_client_and_other_protocols_work_under_the_prefix(site, monkeypatch):
     if site.url.startswith("https"):
         monkeypatch.setenv("SSL_CERT_FILE", str(site.certificate))
+        # That is another site's log-in page, which nginx must not pass to batchline.
+        assert site.http.post(urljoin(site.url, "/admin/login/")).status_code == 404
     with batchline.Client(site.url, site.manage_key) as client:
         assert client.predict("double@1", {"x": 2})[0].outputs["y"] == 4
         assert client.versions("double")
