@@ -92,6 +92,11 @@ class UserPages(TeamRules[User], UserAdmin):  # type: ignore[type-arg]
         fields = super().get_readonly_fields(request, obj)
         return [*fields, *_FROM_PROVIDER] if obj and accounts.is_linked(obj) else fields
 
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        if change and "username" in form.changed_data and accounts.is_linked(obj):
+            accounts.rename_owner(User.objects.get(pk=obj.pk).username, obj.username)
+        super().save_model(request, obj, form, change)
+
     def delete_model(self, request: HttpRequest, obj: User) -> None:
         self.delete_queryset(request, User.objects.filter(pk=obj.pk))
 

@@ -19,6 +19,7 @@ from django.utils.crypto import salted_hmac
 
 from batchline.core.errors import BadRequest, Conflict, Forbidden, NotFound, Unauthenticated
 from batchline.core.names import check_name
+from registry.auth.sso.accounts import check_owner_is_present
 from registry.models import ApiKey, OldSecret
 from registry.models.fields import storable
 from registry.teams.reach import EVERYTHING, Reach, reach_of
@@ -236,6 +237,7 @@ def find_caller(token: str) -> Caller:
             raise Unauthenticated(_UNKNOWN)
         expires_at = min(expires_at or old.valid_until, old.valid_until)
         _note_use(old)
+    check_owner_is_present(key)
     _note_use(key)
     return Caller(
         id=key.prefix,

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 
 from batchline.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from registry.auth.groups import ROLES
+from registry.auth.sso.accounts import is_linked
 from registry.models import Team
 from registry.models.fields import storable
 from registry.teams.reach import EVERYTHING, Reach
@@ -78,6 +79,10 @@ def change_members(
         for name in set(names):
             if (user := User.objects.filter(username=storable(name)).first()) is None:
                 raise BadRequest(f"no user is named {name[:150]!r}", field)
+            # Their next log-in would undo it, and a removal here would leave their keys working.
+            if user.is_active and is_linked(user):
+                message = f"{name} uses single sign-on, so change their groups at the provider"
+                raise BadRequest(message, field)
             change(user)
 
 

@@ -8,6 +8,7 @@ import logging
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from datetime import timedelta
 
 from django.conf import settings
 from django.contrib.admin.models import CHANGE, LogEntry
@@ -17,7 +18,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from batchline.core.errors import Conflict, Forbidden
+from batchline.core.errors import Conflict, Forbidden, Unauthenticated
 from registry.auth.people import permissions_of
 from registry.models import ApiKey, Identity
 from registry.models.fields import storable
@@ -94,13 +95,42 @@ def link(user: User, subject: str) -> None:
 
 def expire_keys(user: User, is_affected: Callable[[ApiKey], bool] = lambda _: True) -> None:
     """Let the person's manage keys expire now. An administrator can give them a later expiry."""
-    for key in ApiKey.objects.filter(scope=ApiKey.Scope.MANAGE, revoked_at=None):
-        is_theirs = key.owner.casefold() == user.username.casefold()
-        if is_theirs and key.status == "active" and is_affected(key):
+    for key in _keys_of(user.username):
+        if key.scope == ApiKey.Scope.MANAGE and key.status == "active" and is_affected(key):
             key.expires_at = timezone.now()
             key.save(update_fields=["expires_at"])
             _record(user, key, "Expired, since its owner lost a right that it uses.")
             logger.warning("the key %r expired, since %r lost a right", key.name, user.username)
+
+
+def rename_owner(old: str, new: str) -> None:
+    """Let a renamed account keep its keys, which name their owner."""
+    for key in _keys_of(old):
+        key.owner = new
+        key.save(update_fields=["owner"])
+
+
+def check_owner_is_present(key: ApiKey) -> None:
+    """Raise Unauthenticated for a manage key whose owner has not logged in for too long.
+
+    The provider never says that someone has left. They only stop coming.
+    """
+    if not (settings.BATCHLINE_OIDC_ISSUER and key.scope == ApiKey.Scope.MANAGE):
+        return
+    days = settings.BATCHLINE_OIDC_KEY_DAYS
+    # With those of an earlier issuer, where the person may have stayed behind.
+    linked = User.objects.filter(identity__isnull=False)
+    absent = linked.exclude(last_login__gt=timezone.now() - timedelta(days=days))
+    if key.owner.casefold() in map(str.casefold, absent.values_list("username", flat=True)):
+        raise Unauthenticated(
+            f"this API key works again once its owner, {key.owner}, logs in to the admin, "
+            f"which they must do every {days} days"
+        )
+
+
+def _keys_of(name: str) -> list[ApiKey]:
+    in_use = ApiKey.objects.filter(revoked_at=None)
+    return [key for key in in_use if key.owner.casefold() == name.casefold()]
 
 
 def _groups_for(sent: Collection[str]) -> list[Group]:

@@ -16,9 +16,10 @@ from django.test import Client
 from django.utils import timezone
 from joserfc import jwt
 
-from registry.auth.keys import create_key
+from batchline.core.errors import BadRequest, Unauthenticated
+from registry.auth.keys import create_key, find_caller
 from registry.models import ApiKey, Identity
-from registry.teams.teams import create_team
+from registry.teams.teams import change_members, create_team
 from tests.support.provider import running_provider
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -163,6 +164,36 @@ def test_a_lost_right_ends_the_manage_keys_that_use_it(log_in):
     assert expired("eng", "leads", "ml-ads") == {"fraud"}
     assert expired("eng", "ml-ads") == {"fraud", "approves"}
     assert expired("all", "ml-ads") == {"fraud", "approves", "ads"}
+
+
+def test_manage_keys_work_only_while_their_owner_keeps_logging_in(log_in, admin_user):
+    log_in("ann", ["eng"])
+    kinds = [("manage", "Ann"), ("predict", "ann"), ("manage", "admin"), ("manage", "ci")]
+    hers, *others = [create_key(" ".join(k), scope=k[0], owner=k[1])[1] for k in kinds]
+    User.objects.update(last_login=timezone.now() - timedelta(days=29))
+    assert find_caller(hers)
+    User.objects.update(last_login=timezone.now() - timedelta(days=31))
+    with pytest.raises(Unauthenticated, match="once its owner, Ann, logs in"):
+        find_caller(hers)
+    assert all(map(find_caller, others))
+    log_in("ann", ["eng"])
+    assert find_caller(hers)
+
+
+def test_a_renamed_account_still_answers_for_its_keys(log_in, admin_client):
+    log_in("u1", ["eng"])
+    create_key("mine", scope="manage", owner="u1")
+    edit_user(admin_client, User.objects.get(username="u1"), username="ann")
+    log_in("u1", ["all"])
+    assert [(key.owner, key.status) for key in ApiKey.objects.all()] == [("ann", "expired")]
+
+
+@pytest.mark.parametrize("change", ["add_members", "remove_members"])
+def test_only_the_provider_changes_a_linked_persons_teams(log_in, change):
+    team = create_team("fraud")
+    log_in("ann", ["eng", "ml-fraud"])
+    with pytest.raises(BadRequest, match="at the provider"):
+        change_members(team, **{change: ["ann"]})
 
 
 def test_a_person_cannot_bring_back_the_key_of_a_right_that_they_lost(log_in):
