@@ -1,5 +1,6 @@
 """Dates in a file, as spreadsheets spell them."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -109,7 +110,7 @@ def test_a_column_that_a_spreadsheet_has_half_converted_is_refused(file):
 
 
 def test_sparks_times_are_in_utc_and_do_not_overflow(tmp_path):
-    when = pd.to_datetime(["2024-07-01 10:00", "9999-12-31 00:00"]).as_unit("us")
+    when = np.array(["2024-07-01T10:00", "9999-12-31T00:00"], "datetime64[us]")
     path = tmp_path / "rows.parquet"
     pq.write_table(pa.table({"when": when}), path, flavor="spark", store_schema=False)
     assert dates(path) == ["2024-07-01T10:00:00.000000", "9999-12-31T00:00:00.000000"]
