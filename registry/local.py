@@ -76,6 +76,9 @@ class LocalRegistry(Registry):
     def name_changes(self, name: str) -> list[Data]:
         return [dict(describe.describe_name_change(row)) for row in listing.name_changes(name)]
 
+    def team_changes(self, name: str) -> list[Data]:
+        return [dict(describe.describe_team_change(row)) for row in listing.team_changes(name)]
+
     def delete_model(self, name: str) -> None:
         edits.delete_model(find_model(name), self._who)
 

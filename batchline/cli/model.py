@@ -97,6 +97,20 @@ def names(name: str, as_json: bool) -> None:
 
 @command.command()
 @click.argument("name")
+@_records.as_json
+def teams(name: str, as_json: bool) -> None:
+    """List who moved the model NAME to another team, shared it or ended that, newest first.
+
+    \b
+    Example:
+      batchline model teams embed
+    """
+    fields = "previous_team team shared_with changed_by changed_at"
+    _records.show(open_registry().team_changes(name), fields, as_json, "There were no changes.")
+
+
+@command.command()
+@click.argument("name")
 @click.confirmation_option(prompt="Delete all its versions, files and aliases?")
 def delete(name: str) -> None:
     """Delete the model NAME with its versions, files and aliases. Its history is archived.

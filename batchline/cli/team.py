@@ -25,8 +25,15 @@ def create(name: str) -> None:
     Example:
       batchline team create fraud
     """
-    open_registry().create_team(name)
+    registry = open_registry()
+    registry.create_team(name)
     click.echo(f"created {name}", err=True)
+    if len(registry.teams()) == 1:
+        click.echo(
+            "From now on, a key needs --all-teams to manage webhooks, to collect unused files or "
+            "to see every model's metrics: `batchline key edit NAME --all-teams`.",
+            err=True,
+        )
 
 
 @command.command("list")

@@ -121,6 +121,9 @@ class Registry(Protocol):
     def name_changes(self, name: str) -> list[Data]:
         """List who gave a model its other names and who removed them, newest first."""
 
+    def team_changes(self, name: str) -> list[Data]:
+        """List who moved a model to another team, shared it or ended that, newest first."""
+
     def delete_model(self, name: str) -> None:
         """Delete a model with its versions, files and aliases. Its history is archived."""
 

@@ -68,6 +68,7 @@ class ManagementCalls:
     model = _ManagementCall(RemoteRegistry.model)
     edit_model = _ManagementCall(RemoteRegistry.edit_model)
     name_changes = _ManagementCall(RemoteRegistry.name_changes)
+    team_changes = _ManagementCall(RemoteRegistry.team_changes)
     delete_model = _ManagementCall(RemoteRegistry.delete_model)
     import_mlflow = _ManagementCall(importer.import_mlflow)
 

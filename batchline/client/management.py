@@ -60,6 +60,9 @@ class RemoteRegistry(Registry):
     def name_changes(self, name: str) -> list[Data]:
         return self._all(f"{_model(name)}/name-changes")
 
+    def team_changes(self, name: str) -> list[Data]:
+        return self._all(f"{_model(name)}/team-changes")
+
     def delete_model(self, name: str) -> None:
         self._call("DELETE", _model(name))
 

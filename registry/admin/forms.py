@@ -148,7 +148,8 @@ class UploadForm(ReadingFields, TrustForm):
 
     def __init__(self, *args: Any, may_trust_code: bool, reach: Reach, **options: Any) -> None:
         super().__init__(*args, **options)
-        add_team_field(self, reach, "", "Only for a new model. A known one keeps its team.")
+        unchosen = "No team" if reach.all_teams else "Choose one"
+        add_team_field(self, reach, unchosen, "Only for a new model. A known one keeps its team.")
         self.order_fields(["name", "team"])
         self.fields["source"].help_text += (
             " It must lie under one of the addresses in the server's BATCHLINE_ALLOWED_URLS."

@@ -91,7 +91,8 @@ class ModelPages(Pages[RegisteredModel]):
                         gone = [name for name in names if name not in wanted]
                         change_other_names(model, who(request), wanted, gone, reach)
                     if teams := form.changes.keys() & {"team", "shared_with"}:
-                        change_team(model, reach, **{name: form.changes[name] for name in teams})
+                        asked = {name: form.changes[name] for name in teams}
+                        change_team(model, reach, who(request), **asked)
                     if "tags" in form.changes:
                         set_tags(model, form.changes["tags"], replace=True)
                     if "description" in form.changes:
@@ -114,6 +115,7 @@ class ModelPages(Pages[RegisteredModel]):
             invitation=f"Change the {edited}",
             other_names=names,
             name_changes=listing.name_changes(model.name)[:RECENT],
+            team_changes=listing.team_changes(model.name)[:RECENT],
             live=live,
             lineage=lineage_rows(live, reach) if live else [],
             versions=ModelVersion.brief().filter(model=model)[:RECENT],

@@ -28,6 +28,8 @@ def add_key_team_field(form: forms.BaseForm, reach: Reach, key: ApiKey | None = 
         return
     if reach.all_teams:
         choices = [("", "No team"), *choices, (_ALL, "All teams")]
+    elif len(choices) > 1 and not key:
+        choices = [("", "Choose one"), *choices]
     form.fields["team"] = forms.ChoiceField(
         choices=choices,
         required=not reach.all_teams,

@@ -95,7 +95,11 @@ class InstallationViewSet(ManagementViewSet):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         if not self.caller.reach.everything:
-            raise Forbidden("this route needs a key that is not limited to some models or teams")
+            remedy = "; on the server, run `batchline key edit NAME --all-teams`"
+            raise Forbidden(
+                "this route needs a key that is not limited to some models or teams"
+                + remedy * (not self.caller.models and not self.caller.team)
+            )
 
 
 class Router(SimpleRouter):

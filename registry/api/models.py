@@ -15,8 +15,10 @@ from registry.queries import listing
 from registry.queries.describe import (
     ModelData,
     NameChangeData,
+    TeamChangeData,
     describe_model,
     describe_name_change,
+    describe_team_change,
 )
 from registry.versions import edits, publish
 from registry.versions.resolve import find_model
@@ -97,3 +99,13 @@ class NameChangeViewSet(ManagementViewSet):
     def list(self, request: Request, model: str) -> Response:
         """List who gave a model its other names and who removed them, newest first."""
         return self.page(listing.name_changes(model), describe_name_change)
+
+
+@extend_schema(tags=["Models"])
+class TeamChangeViewSet(ManagementViewSet):
+    """Lists the history of a model's team and sharing."""
+
+    @extend_schema(responses=TeamChangeData)
+    def list(self, request: Request, model: str) -> Response:
+        """List who moved a model to another team, shared it or ended that, newest first."""
+        return self.page(listing.team_changes(model), describe_team_change)

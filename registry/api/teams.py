@@ -1,12 +1,16 @@
 """Serves /api/v1/teams."""
 
+from django.contrib.auth.models import Permission
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from batchline.core.errors import Forbidden
 from registry.api.base import ManagementViewSet
 from registry.api.fields import TextField, TypedField
 from registry.api.serializers import StrictSerializer
+from registry.auth.keys import find_key
+from registry.auth.people import special_rights
 from registry.teams import teams
 
 
@@ -38,15 +42,18 @@ class TeamViewSet(ManagementViewSet):
     def create(self, request: Request) -> Response:
         """Make a team. A group of that name becomes the team, with its members."""
         teams.check_all_teams(self.caller.reach, "create a team")
-        team = teams.create_team(self.validated_body(NewTeamSerializer)["name"])
-        return Response(teams.describe_team(team), 201)
+        name = teams.check_team_name(self.validated_body(NewTeamSerializer)["name"])
+        self._check_rights_of(name)
+        return Response(teams.describe_team(teams.create_team(name)), 201)
 
     @extend_schema(request=TeamChangesSerializer, responses=teams.TeamData)
     def partial_update(self, request: Request, name: str) -> Response:
         """Add members to a team, and remove others."""
         teams.check_all_teams(self.caller.reach, "change a team")
-        team = teams.find_team(name)
-        teams.change_members(team, **self.validated_body(TeamChangesSerializer))
+        team, changes = teams.find_team(name), self.validated_body(TeamChangesSerializer)
+        if changes["add_members"]:
+            self._check_rights_of(team.name)
+        teams.change_members(team, **changes)
         return Response(teams.describe_team(team))
 
     @extend_schema(responses={204: None})
@@ -55,3 +62,15 @@ class TeamViewSet(ManagementViewSet):
         teams.check_all_teams(self.caller.reach, "delete a team")
         teams.delete_team(teams.find_team(name))
         return Response(status=204)
+
+    def _check_rights_of(self, group: str) -> None:
+        """Raise Forbidden if a group gives its members a right that this key lacks."""
+        given = Permission.objects.filter(group__name=group)
+        rights = special_rights(find_key(self.caller.name))
+        for app, codename in given.values_list("content_type__app_label", "codename"):
+            # Whoever may change users or groups can take any right.
+            if not rights.get(f"{app}.{codename}", app != "auth"):
+                raise Forbidden(
+                    f"a key cannot grant more than it has: the group {group!r} has the permission "
+                    f"{codename}; use the admin, or a command on the server"
+                )

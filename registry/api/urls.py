@@ -11,7 +11,7 @@ from registry.api.files import FileViewSet
 from registry.api.imports import ImportRecordViewSet
 from registry.api.keys import KeyViewSet
 from registry.api.logs import LogViewSet
-from registry.api.models import NameChangeViewSet, RegisteredModelViewSet
+from registry.api.models import NameChangeViewSet, RegisteredModelViewSet, TeamChangeViewSet
 from registry.api.optimizations import OptimizationViewSet
 from registry.api.requirements import RequirementViewSet
 from registry.api.teams import TeamViewSet
@@ -32,6 +32,7 @@ router.register(f"{_MODEL}/moves", MoveViewSet, "move")
 router.register(f"{_MODEL}/comparisons/(?P<champion>[^/]+)", ComparisonViewSet, "comparison")
 router.register(f"{_MODEL}/import-records", ImportRecordViewSet, "import-record")
 router.register(f"{_MODEL}/name-changes", NameChangeViewSet, "name-change")
+router.register(f"{_MODEL}/team-changes", TeamChangeViewSet, "team-change")
 router.register("artifacts", ArtifactViewSet, "artifact")
 router.register("webhooks", WebhookViewSet, "webhook")
 router.register("deliveries", DeliveryViewSet, "delivery")

@@ -18,9 +18,13 @@ def person_of(who: str) -> str:
 
 def permissions_of(key: ApiKey) -> set[str]:
     """Return the permissions that a user needs for the special rights of a key."""
-    rights = {
+    return {name for name, has in special_rights(key).items() if has}
+
+
+def special_rights(key: ApiKey) -> dict[str, bool]:
+    """Return whether a key has each special right, by the permission that gives it to a user."""
+    return {
         "registry.approve_aliasmove": key.may_approve,
         "inference.read_log": key.may_read_log,
         "registry.trust_code": key.may_trust_code,
     }
-    return {name for name, has in rights.items() if has}

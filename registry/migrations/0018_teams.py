@@ -60,6 +60,27 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
             },
         ),
+        migrations.CreateModel(
+            name="TeamChange",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("model_name", models.CharField(db_index=True, max_length=63)),
+                ("previous_team", models.CharField(blank=True, max_length=150)),
+                ("team", models.CharField(blank=True, max_length=150)),
+                ("shared_with", models.JSONField(default=list)),
+                ("changed_by", models.CharField(blank=True, max_length=200)),
+                ("changed_at", models.DateTimeField(auto_now_add=True)),
+            ],
+            options={
+                "ordering": ["-pk"],
+                "default_permissions": (),
+            },
+        ),
         migrations.AddField(
             model_name="apikey",
             name="team",

@@ -18,7 +18,7 @@ from registry.models.other_name import NameChange, OtherName
 from registry.models.proof import Proof
 from registry.models.requirement import Requirement
 from registry.models.sample import StoredSample
-from registry.models.team import RetiredName, Team
+from registry.models.team import RetiredName, Team, TeamChange
 from registry.models.version import Artifact, ModelVersion
 from registry.models.webhook import OldWebhookSecret, Webhook
 
@@ -50,6 +50,7 @@ __all__ = [
     "RetiredName",
     "StoredSample",
     "Team",
+    "TeamChange",
     "UnannouncedChange",
     "VersionCounter",
     "Warming",

@@ -18,6 +18,7 @@ from registry.models import (
     Proof,
     RegisteredModel,
     StoredSample,
+    TeamChange,
     Webhook,
 )
 from registry.versions.choices import choices_of, given_settings
@@ -47,6 +48,16 @@ class NameChangeData(TypedDict):
 
     name: str
     change: str
+    changed_by: str
+    changed_at: Time
+
+
+class TeamChangeData(TypedDict):
+    """A record of a model's move or change of sharing, with the teams that it had afterwards."""
+
+    previous_team: str | None
+    team: str | None
+    shared_with: list[str]
     changed_by: str
     changed_at: Time
 
@@ -293,6 +304,16 @@ def describe_name_change(row: NameChange) -> NameChangeData:
     return {
         "name": row.name,
         "change": row.change,
+        "changed_by": row.changed_by,
+        "changed_at": describe_time(row.changed_at),
+    }
+
+
+def describe_team_change(row: TeamChange) -> TeamChangeData:
+    return {
+        "previous_team": row.previous_team or None,
+        "team": row.team or None,
+        "shared_with": row.shared_with,
         "changed_by": row.changed_by,
         "changed_at": describe_time(row.changed_at),
     }

@@ -18,6 +18,7 @@ from registry.models import (
     ModelVersion,
     NameChange,
     RegisteredModel,
+    TeamChange,
 )
 from registry.releases import history
 from registry.releases.aliases import expire_moves
@@ -33,6 +34,11 @@ def models(tags: Sequence[str] = ()) -> QuerySet[RegisteredModel]:
 def name_changes(model: str) -> QuerySet[NameChange]:
     """Return the history of a model's other names, newest first. It outlives the model."""
     return NameChange.objects.filter(model_name=check_name(model, "model"))
+
+
+def team_changes(model: str) -> QuerySet[TeamChange]:
+    """Return the history of a model's team and sharing, newest first. It outlives the model."""
+    return TeamChange.objects.filter(model_name=check_name(model, "model"))
 
 
 def versions(model: str, tags: Sequence[str] = ()) -> QuerySet[ModelVersion]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from django.db import transaction
 
 from batchline.core.errors import BadRequest, Conflict, Forbidden, NotFound
-from registry.models import ApiKey, RegisteredModel, RetiredName, Team
+from registry.models import ApiKey, RegisteredModel, RetiredName, Team, TeamChange
 from registry.teams.reach import Reach
 from registry.teams.teams import check_all_teams, find_team
 from registry.versions.pipelines import calls_without_consent
@@ -31,6 +31,8 @@ def team_of_new(name: str, by: Reach, asked: str = "") -> Team | None:
     else:
         team = own[0] if own else None
     if retired:
+        if team != retired.team:
+            check_all_teams(by, f"take the name {name!r}, with its history and jobs, from its team")
         retired.delete()
     return team
 
@@ -55,10 +57,11 @@ def retire_name(model: RegisteredModel) -> None:
 def change_team(
     model: RegisteredModel,
     by: Reach,
+    changed_by: str,
     team: str | None = None,
     shared_with: Sequence[str] | None = None,
 ) -> None:
-    """Set a model's team, with "" for none, and the teams that it is shared with.
+    """Set a model's team, with "" for none, and the teams that it is shared with, and record it.
 
     None changes nothing, except that a model which moves is no longer shared: the new team has not
     agreed. A move may not stop a pipeline. An end of sharing may, since that is what it is for.
@@ -66,7 +69,8 @@ def change_team(
     RegisteredModel.lock(model.pk)
     model.refresh_from_db(fields=["team"])
     check_team(model, by)
-    moves = team is not None and team != (model.team.name if model.team else "")
+    before = _teams_of(model)
+    moves = team not in (None, before[0])
     refused = calls_without_consent(model.name) if moves else set()
     if moves:
         check_all_teams(by, "change a model's team")
@@ -89,6 +93,14 @@ def change_team(
             "steps, or share the step with the pipeline's team",
             "team",
         )
+    if (now := _teams_of(model)) != before:
+        TeamChange.objects.create(
+            model_name=model.name,
+            previous_team=before[0],
+            team=now[0],
+            shared_with=now[1],
+            changed_by=changed_by,
+        )
 
 
 def keys_that_lose(model: RegisteredModel, team: str) -> list[str]:
@@ -99,6 +111,11 @@ def keys_that_lose(model: RegisteredModel, team: str) -> list[str]:
     keys = keys.filter(team=model.team) if model.team else keys
     rows = keys.order_by("name").values_list("name", "model_names")
     return [name for name, models in rows if not models or model.name in models]
+
+
+def _teams_of(model: RegisteredModel) -> tuple[str, list[str]]:
+    shared_with = sorted(model.shared_with.values_list("name", flat=True))
+    return model.team.name if model.team else "", shared_with
 
 
 def _find(name: str, by: Reach, field: str) -> Team:

@@ -62,7 +62,7 @@ def edit_model(
     if add_other_names or remove_other_names:
         other_names.change_other_names(model, edited_by, add_other_names, remove_other_names, reach)
     if team is not None or shared_with is not None:
-        ownership.change_team(model, reach, team, shared_with)
+        ownership.change_team(model, reach, edited_by, team, shared_with)
     if description is not None:
         model.set_description(description)
     if tags:

@@ -57,6 +57,7 @@ METHODS = {
     "model edit": "edit_model",
     "model list": "models",
     "model names": "name_changes",
+    "model teams": "team_changes",
     "optimize": "optimize",
     "predict": "jobs",
     "quality": "quality",

@@ -9,7 +9,7 @@ from registry.auth.keys import create_key, find_caller
 from registry.models import ApiKey, RegisteredModel, Team
 from registry.teams.reach import reach_of
 from registry.versions import edits, publish
-from tests.registry.frontends import Admin, Refused, uploaded
+from tests.registry.frontends import Admin, Api, Refused, uploaded
 
 
 def team_of(name):
@@ -106,6 +106,32 @@ def test_a_deleted_models_name_and_history_stay_with_its_team(owned, key, cli, o
     assert names(key(), "keys?revoked=1") == []
 
 
+def test_a_deleted_models_history_changes_teams_only_as_a_model_would(owned, member, key, onnx_file):
+    edits.delete_model(owned("a", "theirs").model)
+    with pytest.raises(Refused, match="only someone who reaches all teams may take the name"):
+        member("ours", "theirs").post(
+            "modelversion/add", name="a", team="ours", file=[uploaded(onnx_file)]
+        )
+    assert key(all_teams=True)("POST", "models", {"name": "a", "team": "ours"}).status_code == 201
+
+
+def test_each_move_and_change_of_sharing_is_recorded(ready, key, member, cli):
+    model, theirs, user = ready("a").model, key("theirs"), member("theirs")
+    key(all_teams=True)("PATCH", "models/a", {"team": "theirs"})
+    for _ in range(2):
+        theirs("PATCH", "models/a", {"team": "theirs", "shared_with": ["ours"]})
+    page = user.post(f"registeredmodel/{model.pk}/change", shared_with="")
+    assert "none → theirs" in page.text
+    cli("model", "delete", "a", "--yes")
+    rows = theirs("GET", "models/a/team-changes").json()["results"]
+    assert [[*row.values()][:4] for row in rows] == [
+        ["theirs", "theirs", [], "in-theirs"],
+        ["theirs", "theirs", ["ours"], "key:of-theirs"],
+        [None, "theirs", [], "key:of-all_teams"],
+    ]
+    assert "key:of-all_teams" in cli("model", "teams", "a")
+
+
 def test_an_other_name_does_not_tell_whose_it_is(owned, key):
     edits.edit_model(owned("a", "theirs").model, add_other_names=["org/repo"])
     owned("b", "ours")
@@ -161,6 +187,25 @@ def test_nobody_joins_a_team_without_reaching_all(key, member, teams):
     assert [group.name for group in user.groups.all()] == ["ours"]
     assert key(all_teams=True)("PATCH", "teams/theirs", change).json()["members"] == ["in-ours"]
     assert not Permission.objects.filter(codename="reach_all_teams", group__isnull=False)
+
+
+@pytest.mark.parametrize(
+    ("codename", "status"), [("trust_code", 403), ("change_user", 403), ("add_apikey", 200)]
+)
+def test_a_key_gives_no_member_a_right_that_it_lacks(teams, codename, status):
+    ann, root = User.objects.create_user("ann"), Api(all_teams=True)
+    for group in (teams[0], Group.objects.create(name="admins")):
+        group.permissions.add(Permission.objects.get(codename=codename))
+    assert root("PATCH", "teams/ours", {"add_members": ["ann"]}).status_code == status
+    root("POST", "teams", {"name": "admins"})
+    assert ann.groups.exists() == Team.objects.filter(name="admins").exists() == (status == 200)
+
+
+def test_a_stored_key_is_told_how_to_get_its_webhooks_back(key, cli):
+    api = key()
+    assert "key edit NAME --all-teams" in api("GET", "webhooks").json()["error"]["message"]
+    cli("key", "edit", "of-none", "--all-teams")
+    assert api("GET", "webhooks").status_code == 200
 
 
 def test_a_group_becomes_a_team_with_its_members(cli, admin, owned):
