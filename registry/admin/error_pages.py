@@ -5,6 +5,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
+from registry.teams.reach import reach_of
+
 
 def is_in_admin(request: HttpRequest) -> bool:
     """Return whether a user who is logged in asks for one of the admin's addresses."""
@@ -22,7 +24,9 @@ def missing_page(request: HttpRequest) -> HttpResponse:
             break
     else:
         words, back = "There is nothing at this address.", (reverse("admin:index"), "Home")
-    words += " It may have been deleted, or the address may be mistyped."
+    # The same words whether or not it exists.
+    elsewhere = " or belong to another team" * (not reach_of(request.user).everything)
+    words += f" It may have been deleted{elsewhere}, or the address may be mistyped."
     return _page(request, 404, "Not found", words, back)
 
 

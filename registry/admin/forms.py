@@ -161,7 +161,7 @@ class UploadForm(ReadingFields, TrustForm):
 
 
 class _Tags(forms.Field):
-    widget = forms.Textarea({"rows": 3, "placeholder": "team=search", "class": "code"})
+    widget = forms.Textarea({"rows": 3, "placeholder": "stage=beta", "class": "code"})
 
     def prepare_value(self, value: Any) -> Any:
         if isinstance(value, dict):

@@ -106,7 +106,9 @@ def test_a_deleted_models_name_and_history_stay_with_its_team(owned, key, cli, o
     assert names(key(), "keys?revoked=1") == []
 
 
-def test_a_deleted_models_history_changes_teams_only_as_a_model_would(owned, member, key, onnx_file):
+def test_a_deleted_models_history_changes_teams_only_as_a_model_would(
+    owned, member, key, onnx_file
+):
     edits.delete_model(owned("a", "theirs").model)
     with pytest.raises(Refused, match="only someone who reaches all teams may take the name"):
         member("ours", "theirs").post(
@@ -232,11 +234,12 @@ def test_with_no_team_nothing_speaks_of_one(ready, admin_client, cli, worker, ke
     model = ready("a").model
     for page in (
         "registeredmodel",
+        "registeredmodel/0/change",
         "apikey/add",
         "modelversion/add",
         f"registeredmodel/{model.pk}/change",
     ):
         shown = Admin(admin_client, worker).client.get(f"/admin/registry/{page}/").text
-        assert "team" not in shown.replace("team=search", "").lower()
+        assert "team" not in shown.lower()
     assert key()("GET", "webhooks").status_code == 200
     assert "TEAM" not in cli("model", "list") + cli("key", "list")
