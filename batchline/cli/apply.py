@@ -33,7 +33,9 @@ _FIELDS = ("action", "subject", "summary", "details", "outcome", "message")
 @click.option(
     "--prune-versions", is_flag=True, help="Delete its models' versions that FILE does not list."
 )
-@click.option("--prune-models", is_flag=True, help="Delete every model that FILE does not list.")
+@click.option(
+    "--prune-models", is_flag=True, help="Delete its teams' models that FILE does not list."
+)
 @click.option(
     "--timeout",
     type=click.FloatRange(min=0),

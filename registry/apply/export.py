@@ -1,5 +1,6 @@
 """Writes an installation's models to a folder, as a spec with the versions' files."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -16,7 +17,7 @@ from batchline.core.config.requirements import without_credentials
 from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.config.version_config import Batching, parse_config
 from batchline.core.errors import BatchlineError, Conflict, Forbidden, NotFound
-from batchline.core.names import Ref, parse_ref
+from batchline.core.names import NAME_PATTERN, Ref, parse_ref
 from batchline.core.pipelines.manifest import read_manifest
 from registry.apply.alias_changes import terms_of
 from registry.apply.installed import InstalledModel
@@ -84,7 +85,7 @@ class Exporter:
             own = {file["path"] for file in version["artifact"]["files"]}
             if strays := gather([folder / name], SourceLimits()).keys() - own:
                 raise Conflict(f"is no file of {ref}; remove it", str(folder / name / min(strays)))
-            if not (attributes := folder / version["model"] / ".gitattributes").exists():
+            if not (attributes := (folder / name).with_name(".gitattributes")).exists():
                 attributes.write_bytes(_GITATTRIBUTES)
         for name, content in self._files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -154,6 +155,9 @@ class Exporter:
         if version["status"] != "ready":
             raise Conflict(f"{ref} is {version['status']}; only a ready version can be exported")
         path = f"{model.name}/{label}-{version['digest'].removeprefix('sha256:')[:8]}"
+        # Its parts come from a server.
+        if not re.fullmatch(rf"{NAME_PATTERN}/v\d+-[0-9a-f]{{8}}", path):
+            raise BatchlineError(f"the installation's reply gives the folder {path[:200]!r}", ref)
         self._versions[path] = version
         source = without_credentials(version["artifact"]["source"])
         entry = written[label] = {

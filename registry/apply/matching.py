@@ -3,11 +3,13 @@
 Numbers play no part, since two installations number the same version differently.
 """
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from batchline.client.interfaces import Data
 from batchline.core.config.inferred import settings_of
+from batchline.core.config.requirements import without_credentials
 from batchline.core.config.version_config import EDITABLE, VersionConfig, parse_config
 from batchline.core.errors import InvalidConfig
 from batchline.core.names import parse_ref
@@ -15,6 +17,9 @@ from batchline.core.samples.sample import parse_sample
 from registry.apply.installed import InstalledModel
 from registry.apply.spec import AliasSpec, ModelSpec, Spec, VersionSpec
 from registry.apply.wanted import WantedVersion
+
+# A wanted version, a version that may stand for it, and the settings to change in that.
+Pair = tuple[WantedVersion, Data, Data]
 
 
 class Matcher:
@@ -24,7 +29,7 @@ class Matcher:
         self,
         spec: Spec,
         wanted: Mapping[tuple[str, str], WantedVersion],
-        installed: Mapping[str, InstalledModel],
+        installed: Callable[[str], InstalledModel],
     ) -> None:
         self._spec, self._wanted, self._installed = spec, wanted, installed
         # The settings to change in place, for each version that was found.
@@ -40,7 +45,7 @@ class Matcher:
                 raise InvalidConfig("its steps lead back to it", left[0].place)
             left = [one for one in left if one not in due]
             pairs = [(one, *candidate) for one in due for candidate in self._candidates(one)]
-            for one, version, edits in sorted(pairs, key=lambda pair: self._distance(*pair)):
+            for one, version, edits in self._best_first(pairs):
                 if one.found is None and (key := (one.model, version["version"])) not in taken:
                     one.found, self.edits[one] = version, edits
                     taken.add(key)
@@ -54,7 +59,7 @@ class Matcher:
         return {ref: step.found["version"] for ref, step in self.steps(one).items() if step.found}
 
     def _candidates(self, one: WantedVersion) -> list[tuple[Data, dict[str, Any]]]:
-        installed, numbers = self._installed[one.model], self.step_numbers(one)
+        installed, numbers = self._installed(one.model), self.step_numbers(one)
         if len(numbers) < len(one.spec.steps):
             return []
         if one.address and one.spec.digest:
@@ -110,18 +115,27 @@ class Matcher:
     def _has_sample(self, one: WantedVersion, version: Data) -> bool:
         if one.sample is None or one.sample.digest == version["given"]["sample"]:
             return True
-        stored = version["sample"] and self._installed[one.model].sample(version["version"])
+        stored = version["sample"] and self._installed(one.model).sample(version["version"])
         return bool(stored) and parse_sample(stored).digest == one.sample.digest
 
     def _aliases(self, one: WantedVersion) -> set[str]:
         aliases = self._spec.models[one.model].aliases
         return {name for name, alias in aliases.items() if alias.version == one.label}
 
+    def _best_first(self, pairs: list[Pair]) -> list[Pair]:
+        """Sort pairs by what would have to change, and then put the newest version first.
+
+        A label that has no other choice as good goes before one that has, which could otherwise
+        take its version.
+        """
+        ranked = [(self._distance(*pair), pair) for pair in pairs]
+        choices = Counter((distance, pair[0]) for distance, pair in ranked)
+        ranked.sort(key=lambda r: (r[0], choices[r[0], r[1][0]], -r[1][1]["version"]))
+        return [pair for _, pair in ranked]
+
     def _distance(self, one: WantedVersion, version: Data, edits: Data) -> tuple[int, ...]:
-        """Rank a pair by what would have to change. Of equals, the newest version comes first."""
         moves = self._aliases(one) - set(version["aliases"])
-        metadata = metadata_changes(one.spec, version)
-        return len(edits), len(metadata), len(moves), -version["version"]
+        return len(edits), len(metadata_changes(one.spec, version)), len(moves)
 
 
 def setting_changes(config: VersionConfig, version: Data) -> dict[str, Any]:
@@ -138,6 +152,10 @@ def setting_changes(config: VersionConfig, version: Data) -> dict[str, Any]:
         for setting, value in wanted.items()
         if value != given.get(setting) and _value(config, setting) != _value(now, setting)
     }
+    # An export leaves the credentials out.
+    listed = _value(now, "environment.requirements") or ()
+    if changed.get("environment.requirements") == [*map(without_credentials, listed)]:
+        del changed["environment.requirements"]
     dropped = (name for name in given if _value(now, name) != _value(default, name))
     return changed | {setting: None for setting in dropped if setting not in wanted}
 

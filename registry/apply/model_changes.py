@@ -20,11 +20,16 @@ def team_changes(
 ) -> Iterator[Change]:
     """Plan the move of a model that exists to another team."""
     name, now = installed.name, installed.data
+    # A new model that names no team gets that of the key, if the key has one.
+    has_team = now.get("team") if spec.team is None else spec.team
+    if spec.shared_with and not has_team and (now or spec.team == "" or not registry.teams()):
+        problem = "it has no team, so any pipeline may call it"
+        raise InvalidConfig(problem, f"models.{name}.shared_with")
     if spec.team in (None, now.get("team") or ""):
         return
     teams = [team["name"] for team in registry.teams()]
     if spec.team and spec.team not in teams:
-        problem = f"no team {spec.team!r}; the teams are {', '.join(teams) or 'none'}"
+        problem = f"no team {spec.team!r}; those that you reach are {', '.join(teams) or 'none'}"
         raise InvalidConfig(problem, f"models.{name}.team")
     if now:
         shared = _shared(spec, now, prune) if spec.team else []
@@ -49,11 +54,13 @@ def model_changes(
     if keeps_team and (shared := _shared(spec, now, prune)) != sorted(now.get("shared_with", ())):
         edit["shared_with"] = shared
     tags, names = now.get("tags", {}), now.get("other_names", [])
+    # The callers of a protected model keep their names for it.
+    drops = prune and not any(alias["protected"] for alias in installed.aliases.values())
     lists = {
         "tags": {tag: None for tag in tags if prune and tag not in spec.tags}
         | {tag: value for tag, value in spec.tags.items() if tags.get(tag) != value},
         "add_other_names": [other for other in spec.other_names if other not in names],
-        "remove_other_names": [other for other in names if prune and other not in spec.other_names],
+        "remove_other_names": [other for other in names if drops and other not in spec.other_names],
     }
     edit |= {key: value for key, value in lists.items() if value}
     if edit:
@@ -100,7 +107,8 @@ def in_words(edit: Data, prefix: str = "") -> list[str]:
 def _shared(spec: ModelSpec, now: Data, prune: bool) -> list[str]:
     """Return the teams to share a model with. What one team agreed to does not bind the next."""
     stays = not prune and spec.team in (None, now.get("team"))
-    return sorted({*spec.shared_with, *(now.get("shared_with", ()) if stays else ())})
+    teams = {*spec.shared_with, *(now.get("shared_with", ()) if stays else ())}
+    return sorted(teams - {spec.team or now.get("team")})
 
 
 def _create(registry: Registry, name: str, team: str) -> None:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 
 from batchline.client.evaluations import EvaluationService
 from batchline.client.interfaces import Registry
-from batchline.core.errors import InvalidConfig
+from batchline.core.errors import Forbidden, InvalidConfig
 from batchline.core.names import LIVE
 from registry.apply.alias_changes import AliasChanges
 from registry.apply.changes import ApplyOptions, Change, Plan
+from registry.apply.deletions import Pruner
 from registry.apply.installed import InstalledModel
 from registry.apply.matching import Matcher
 from registry.apply.model_changes import dataset_changes, model_changes, team_changes
@@ -48,9 +49,7 @@ class _Planner:
             for name, model in spec.models.items()
             for label, version in model.versions.items()
         }
-        self._installed = {
-            name: InstalledModel(registry, evaluations, name) for name in spec.models
-        }
+        self._installed = cache(partial(InstalledModel, registry, evaluations))
         self._matcher = Matcher(spec, self._wanted, self._installed)
         self._plan = Plan()
         self._begun: set[tuple[object, ...]] = set()
@@ -59,12 +58,9 @@ class _Planner:
         self._matcher.match()
         for name in self._spec.models:
             self._once(self._model, name)
-        for name in self._spec.models:
-            self._leftovers(name)
-        for model in self._registry.models() if self._options.prune_models else ():
-            if (name := model["name"]) not in self._spec.models:
-                summary = "delete the model, with its versions and their files"
-                self._delete(name, summary, partial(self._registry.delete_model, name))
+        Pruner(
+            self._registry, self._spec, self._wanted, self._installed, self._options, self._plan
+        ).plan()
         return self._plan
 
     def _once(self, step: Callable[..., None], *arguments: str) -> None:
@@ -73,7 +69,7 @@ class _Planner:
             step(*arguments)
 
     def _model(self, name: str) -> None:
-        model, installed = self._spec.models[name], self._installed[name]
+        model, installed = self._spec.models[name], self._installed(name)
         for label in model.versions:
             for ref in self._wanted[name, label].refs:
                 if ref.model in self._spec.models:
@@ -83,7 +79,13 @@ class _Planner:
         self._add(model_changes(self._registry, model, installed, self._options.prune))
         self._add(dataset_changes(self._evaluations, model, installed, self._spec.folder))
         for alias in self._guarded(name):
-            self._add(self._alias_changes(name, alias).guards())
+            changes = self._alias_changes(name, alias)
+            self._add(changes.guards())
+            self._plan.notes += [
+                f"the requirement of {name}@{alias}, {terms.in_words()}, is not in the file; "
+                "--prune removes it"
+                for terms in ([] if self._options.prune else changes.other_requirements())
+            ]
         # The first ready version gets `live`, so that must be the one which the spec points it at.
         if LIVE not in installed.aliases and model.aliases.get(LIVE, AliasSpec()).version:
             self._once(self._alias, name, LIVE)
@@ -103,7 +105,7 @@ class _Planner:
             if ref.model == name and ref.target in self._spec.models[name].aliases:
                 self._once(self._alias, name, str(ref.target))
         self._check_steps(one)
-        installed = self._installed[name]
+        installed = self._installed(name)
         changes = VersionChanges(self._registry, one, installed, self._matcher, self._options)
         self._add(changes.plan(), one)
 
@@ -123,65 +125,31 @@ class _Planner:
         """Refuse a new pipeline that calls what neither the spec nor the installation has."""
         for model, target in one.refs if one.found is None else ():
             ref, listed = f"{model}@{target}", self._spec.models.get(model)
-            planned = listed and (target in listed.aliases or (target == LIVE and listed.versions))
-            if ref in one.spec.steps or planned:
+            aliases = listed.aliases if listed else {}
+            first_live = target == LIVE and listed and listed.versions
+            if ref in one.spec.steps or first_live or aliases.get(target, AliasSpec()).version:
                 continue
             if isinstance(target, int) and listed and listed.versions:
                 note = f"{one.model} calls {ref}, by this installation's numbers; see `steps`"
                 self._plan.notes.append(note)
-            known = self._installed.get(model)
-            if known and target not in {*known.aliases, *known.versions}:
+            try:
+                known = self._installed(model)
+            except Forbidden:
+                # Another team may have shared it, which only the registration can tell.
+                continue
+            if target not in {*known.aliases, *known.versions}:
                 raise InvalidConfig(f"it calls {ref}, which does not exist", one.place)
-
-    def _leftovers(self, name: str) -> None:
-        """Delete what a model has and the spec does not list, or else say that it stays."""
-        model, installed, options = self._spec.models[name], self._installed[name], self._options
-        # Callers who name no alias get `live`, and a new model has it without being asked.
-        others = [alias for alias in installed.aliases if alias not in (*model.aliases, LIVE)]
-        if options.prune:
-            for alias in others:
-                remove = partial(self._registry.remove_alias, name, alias, options.reason)
-                effects = self._registry.consequences(name, alias, "remove")
-                self._delete(f"{name}@{alias}", "remove the alias", remove, effects)
-        else:
-            kept = [f"the alias {name}@{alias}" for alias in others] + [
-                f"the requirement of {name}@{alias}, {terms.in_words()},"
-                for alias in self._guarded(name)
-                for terms in self._alias_changes(name, alias).other_requirements()
-            ]
-            self._plan.notes += [f"{each} is not in the file; --prune removes it" for each in kept]
-        if options.prune_versions:
-            used = {alias.version for alias in model.aliases.values()}
-            found = (self._wanted[name, label].found for label in model.versions)
-            used |= {version["version"] for version in found if version}
-            moved = {alias for alias, spec in model.aliases.items() if spec.version}
-            leaving = moved | {*others} if options.prune else moved
-            for number, version in installed.versions.items():
-                if number not in used and leaving.issuperset(version["aliases"]):
-                    delete = partial(self._delete_version, name, number)
-                    self._delete(f"{name}@{number}", "delete the version", delete)
-
-    def _delete_version(self, name: str, number: int) -> None:
-        # A version that had failed may since have been tried again, under its number.
-        found = (one.found for one in self._wanted.values() if one.model == name and one.found)
-        if number not in (version["version"] for version in found):
-            self._registry.delete_version(name, number)
 
     def _guarded(self, name: str) -> list[str]:
         """List the model's aliases in the spec, and any others that have requirements."""
-        required = (row["alias"] for row in self._installed[name].requirements)
+        required = (row["alias"] for row in self._installed(name).requirements)
         return list(dict.fromkeys([*self._spec.models[name].aliases, *required]))
 
     def _alias_changes(self, name: str, alias: str) -> AliasChanges:
-        model, installed = self._spec.models[name], self._installed[name]
+        model, installed = self._spec.models[name], self._installed(name)
         return AliasChanges(self._registry, model, installed, alias, self._options)
 
     def _add(self, changes: Iterable[Change], one: WantedVersion | None = None) -> None:
         for change in changes:
             change.needs = [f"{model}@{target}" for model, target in one.refs] if one else ()
             self._plan.changes.append(change)
-
-    def _delete(
-        self, subject: str, summary: str, run: Callable[[], object], details: Iterable[str] = ()
-    ) -> None:
-        self._plan.deletions.append(Change("remove", subject, summary, run, [*details]))

@@ -14,7 +14,7 @@ from batchline.core.config.options import Options, parse_options, to_data
 from batchline.core.config.version_config import MAX_CONFIG_BYTES, read_yaml
 from batchline.core.errors import BatchlineError, InvalidConfig
 from batchline.core.metadata import plain_metadata
-from batchline.core.names import check_name, parse_ref
+from batchline.core.names import check_name, check_other_name, parse_ref
 from batchline.core.releases.requirements import RequirementTerms, parse_terms
 
 SPEC_FORMAT = 1
@@ -116,6 +116,8 @@ def read_spec(path: Path) -> Spec:
         raise InvalidConfig(f"this release reads format {SPEC_FORMAT}; upgrade it", "format")
     if not (isinstance(data, dict) and data.get("models")):
         raise InvalidConfig("expected the key `models`, with at least one model", str(path))
+    # As in Compose, such keys are places for YAML's anchors.
+    data = {key: value for key, value in data.items() if not str(key).startswith("x-")}
     models = {}
     for name, model in parse_options(_filled(data), _Document).models.items():
         with at(f"models.{name}"):
@@ -160,6 +162,8 @@ def _model(data: object) -> ModelSpec:
             datasets[check_name(str(name), "data set")] = parse_options(
                 _filled(dataset), DatasetSpec
             )
+    for name in model.other_names:
+        check_other_name(name)
     texts = plain_metadata(model.description, _texts(model.tags))
     return replace(model, tags=texts["tags"], versions=versions, aliases=aliases, datasets=datasets)
 

@@ -9,8 +9,9 @@ from tqdm import tqdm
 
 from batchline.client.interfaces import Data, Registry
 from batchline.client.registering import PendingVersionPoller
+from batchline.core.config.environment import EnvironmentConfig
 from batchline.core.config.inferred import inferred_settings
-from batchline.core.errors import Forbidden
+from batchline.core.errors import Forbidden, InvalidConfig
 from batchline.core.metadata import Registration
 from registry.apply.changes import ApplyOptions, Change
 from registry.apply.installed import InstalledModel
@@ -59,6 +60,13 @@ class VersionChanges:
         if one.spec.trust_code and not self._options.trust_code:
             problem = "it runs code when it is loaded; if you trust it, apply with --trust-code"
             raise Forbidden(problem, one.place)
+        environment = one.config.environment or EnvironmentConfig()
+        for index, requirement in enumerate(environment.requirements or ()):
+            if "****" in requirement:
+                raise InvalidConfig(
+                    "the export left its credentials out; write them in place of ****",
+                    f"{one.place}.config.environment.requirements[{index}]",
+                )
         details = [one.digest]
         if one.spec.trust_code:
             details.append("Its code is trusted.")
@@ -110,6 +118,8 @@ class VersionChanges:
         poller = PendingVersionPoller(self._registry, name, number, options.timeout, options.report)
         while pause := poller.poll():
             time.sleep(pause)
+        for note in poller.version["notes"]:
+            options.report(f"note: {name}@{number}: {note}")
         if cause := poller.version["runs_alone"]:
             options.report(f"note: {name}@{number} runs one item at a time: {cause}")
         return f"it is {name}@{number}"

@@ -80,6 +80,8 @@ class WantedVersion:
     @cached_property
     def sample(self) -> TrainingSample | None:
         spec = self.spec
+        # A hub's model may be known without a download.
+        config = self.config if self.address else self.prepared.config
         with at(self.place):
             if spec.sample:
                 return parse_sample(read_file(self._folder / spec.sample))
@@ -87,7 +89,7 @@ class WantedVersion:
                 return None
             options = {name: getattr(spec, name) for name in READING_OPTIONS}
             sample = sample_file(self._folder / spec.example, "", spec.keep_rows, options)
-            return for_config(sample, self.config)
+            return for_config(sample, config)
 
     @cached_property
     def calls(self) -> dict[str, str]:

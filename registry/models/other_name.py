@@ -2,16 +2,15 @@
 
 from django.db import models
 
+from batchline.core.names import MAX_OTHER_NAME_LENGTH
 from registry.models.model import RegisteredModel
-
-MAX_LENGTH = 200
 
 
 class OtherName(models.Model):
     """A name, beside its own, by which the language routes find a model."""
 
     model = models.ForeignKey(RegisteredModel, models.CASCADE, related_name="other_names")
-    name = models.CharField(max_length=MAX_LENGTH, unique=True)
+    name = models.CharField(max_length=MAX_OTHER_NAME_LENGTH, unique=True)
 
     class Meta:
         default_permissions = ()
@@ -27,7 +26,7 @@ class NameChange(models.Model):
     announces_changes = False
 
     model_name = models.CharField(max_length=63, db_index=True)
-    name = models.CharField(max_length=MAX_LENGTH)
+    name = models.CharField(max_length=MAX_OTHER_NAME_LENGTH)
     is_removal = models.BooleanField(default=False)
     changed_by = models.CharField(max_length=200, blank=True)
     changed_at = models.DateTimeField(auto_now_add=True)

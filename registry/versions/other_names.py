@@ -9,18 +9,12 @@ from collections.abc import Sequence
 from django.db import transaction
 
 from batchline.core.errors import BadRequest, Conflict
-from batchline.core.names import NAME_PATTERN
+from batchline.core.names import NAME_PATTERN, check_other_name
 from registry.models import NameChange, OtherName, RegisteredModel, VersionCounter
-from registry.models.other_name import MAX_LENGTH
 from registry.teams.ownership import check_team, team_of_new
 from registry.teams.reach import EVERYTHING, Reach
 
 MAX_OTHER_NAMES = 32
-
-_PART = "[A-Za-z0-9][A-Za-z0-9._:+-]*"
-_NAME = re.compile(f"{_PART}(?:/{_PART})*")
-# In a base URL of TEI's, these would be taken for a route of the model that the rest names.
-_ROUTE = re.compile(r".*(/(?:embed|health|info|rerank|tokenize))")
 
 
 def all_other_names() -> dict[str, str]:
@@ -41,7 +35,7 @@ def change_other_names(
         raise _too_many()
     # Names are locked before their model, as when a model is created.
     for name in sorted(add):
-        _lock(_checked(name))
+        _lock(check_other_name(name))
     RegisteredModel.lock(model.pk)
     for row in model.other_names.all():
         if row.name in remove:
@@ -86,18 +80,6 @@ def record_deletion(model: RegisteredModel, by: str) -> None:
     """Record that a model which is being deleted loses its other names."""
     for row in model.other_names.all():
         _record(model, row.name, by, is_removal=True)
-
-
-def _checked(name: str) -> str:
-    if len(name) > MAX_LENGTH or not _NAME.fullmatch(name):
-        raise BadRequest(
-            f"{name[:80]!r} is not valid: use up to {MAX_LENGTH} letters, digits and . _ : + - /, "
-            "with a letter or a digit first and after each /",
-            "other_names",
-        )
-    if route := _ROUTE.fullmatch(name):
-        raise BadRequest(f"a name cannot end in {route[1]}, which is a route", "other_names")
-    return name
 
 
 def _check_unprotected(model: RegisteredModel, name: str) -> None:

@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from registry.apply.spec import read_spec
 from registry.models import Alias, AliasMove, ModelVersion, RegisteredModel, Requirement
-from registry.releases import aliases, approvals
+from registry.releases import aliases, approvals, challengers
 from registry.sources import hub
 from registry.teams.teams import create_team
 from registry.versions import edits
@@ -125,6 +125,14 @@ def test_two_labels_on_the_same_files_keep_a_version_each(apply):
     assert apply().stdout == NOTHING
 
 
+@pytest.mark.parametrize("more", [{}, {"tags": {"k": "v"}}, {"example": "train.csv"}])
+def test_a_label_that_asks_for_less_does_not_take_its_twins_version(apply, repo, more):
+    (repo / "train.csv").write_text("a,b\n1.5,2\n")
+    versions = {"a": "x2.onnx", "b": {"source": "x2.onnx"} | more}
+    apply(m={"versions": versions, "aliases": {} if more else {"next": "b"}})
+    assert apply().stdout == NOTHING
+
+
 def test_other_training_rows_make_a_version(apply, repo):
     (repo / "train.csv").write_text("a,b\n1.5,2\n")
     apply(m=one(example="train.csv"))
@@ -219,6 +227,51 @@ def test_nothing_is_deleted_unless_asked(apply):
     assert [row.name for row in RegisteredModel.objects.all()] == ["step"]
 
 
+def test_what_is_protected_or_in_use_is_not_planned_for_deletion(apply, repo, worker):
+    def calling(name, step):
+        steps = f"steps: [{{name: s, model: {step}}}], output: {{steps: [s]}}"
+        (repo / f"{name}.yaml").write_text(f"spec: {{{steps}}}")
+        return one(f"{name}.yaml")
+
+    versions = {label: {"source": "x2.onnx", "tags": {"is": label}} for label in "abcdef"}
+    named = {"live": "a", "held": {"version": "b", "protected": True}, "step": "c", "old": "f"}
+    guarded = one(live={"protected": True})
+    apply(m={"versions": versions, "aliases": named, "other_names": ["org/m"]}, base=one())
+    apply(
+        inner=calling("inner", "m@4"),
+        guarded=calling("guarded", "inner") | {"aliases": guarded["aliases"]},
+    )
+    challengers.request_challenger("m", "live", "canary", "ann", version=5, percent=10)
+    worker.work()
+    flags = ("--prune", "--prune-versions", "--prune-models")
+    result = apply(*flags, m=one(), p=calling("p", "m@step"), q=calling("q", "base"))
+    assert re.findall(r"^- (\S+):", result.stdout, re.MULTILINE) == ["m@old", "m@6"]
+    assert "m@4 is not in the file, but stays for the pipeline inner@1" in result.stderr
+    assert apply(*flags).stdout == NOTHING
+
+
+def test_only_the_models_of_the_files_teams_are_pruned(apply):
+    create_team("fraud"), create_team("ads")
+    teams = {"m": "fraud", "old": "fraud", "ad": "ads", "common": ""}
+    apply(**{name: {"team": team} for name, team in teams.items()})
+    assert "models.new.team: --prune-models" in apply("--prune-models", new={}, status=1).stderr
+    apply("--prune-models", m={"shared_with": ["fraud"]})
+    assert sorted(row.name for row in RegisteredModel.objects.all()) == ["ad", "common", "m"]
+    assert apply("--prune-models").stdout == NOTHING
+
+
+def test_anchors_can_be_kept_under_keys_of_their_own(run, repo):
+    text = """
+    x-small: &small {source: x2.onnx, config: {batching: {max_items: 2}}}
+    models:
+      no: {versions: {a: {<<: *small, source: x3.onnx, tags: {on: 010}}}}
+    """
+    run("apply", write_files(repo, {"batchline.yaml": text}))
+    row = at("no")
+    assert (row.artifact.paths, row.config.batching.max_items) == (["x3.onnx"], 2)
+    assert row.tags == {"on": "010"}
+
+
 def test_code_needs_trust_in_the_file_and_on_the_command_line(apply, repo):
     python_model(repo / "code")
     assert "add `trust_code: true`" in apply("--trust-code", m=one("code"), status=1).stderr
@@ -288,6 +341,10 @@ def test_json_gives_each_change_with_its_outcome(apply):
         ("{versions: {a: x2.onnx}, aliases: {live: b}}", "live: no version has the label 'b'"),
         ("{aliases: {live: 7}}", "models.m.aliases.live: m has no version 7"),
         ("{aliases: {live: {protected: yes}}}", "models.m.aliases.live.protected: expected"),
+        ("{versions: {a: x2.onnx, a: x3.onnx}}", "line 3: not valid YAML or JSON: the key a is"),
+        ("{versions: {a: lost.yaml}}", "a: it calls lost@live, which does not exist"),
+        ("{other_names: [my model]}", "models.m.other_names: 'my model' is not valid"),
+        ("{shared_with: [ads]}", "models.m.shared_with: it has no team"),
         ("{tags: {release: 1.10}}", "models.m.tags"),
         ("{aliases: {a: {requirements: [{dataset: d, metric: f1, min: 90}]}}}", "write 90% as 0.9"),
         ("{aliases: {a: {requirements: [{dataset: d, metric: f1, min: 1}]}}}", "no data set 'd'"),
@@ -296,7 +353,8 @@ def test_json_gives_each_change_with_its_outcome(apply):
 )
 def test_a_mistake_is_named_before_anything_changes(run, repo, model, message):
     text = f"models:\n  fine: {{versions: {{a: x2.onnx}}}}\n  m: {model}"
-    (repo / "batchline.yaml").write_text(text)
+    manifest = "spec: {steps: [{name: lost}], output: {steps: [lost]}}"
+    write_files(repo, {"batchline.yaml": text, "lost.yaml": manifest})
     assert message in run("apply", repo, status=1).stderr
     assert not RegisteredModel.objects.exists()
 

@@ -5,6 +5,7 @@ import pytest
 from batchline.core.config.version_config import read_yaml
 from batchline.core.names import parse_ref
 from registry.apply.yaml_writer import write_yaml
+from registry.local import LocalRegistry
 from registry.models import Alias, RegisteredModel
 from registry.versions.resolve import find_version
 from registry.versions.samples import sample_of
@@ -136,6 +137,18 @@ def test_credentials_stay_out_and_a_large_config_gets_a_file(apply, run, out):
     file = out / written(out)["m"]["versions"]["v1"]["config"]
     assert "https://****@example.com" in file.read_text()
     assert read_yaml(file.read_bytes(), "config")["examples"] == config["examples"]
+    assert run("apply", out).stdout == NOTHING
+    start_afresh(run, "m")
+    refused = run("apply", out, "--trust-code", "--dry-run", status=1).stderr
+    assert "requirements[0]: the export left its credentials out" in refused
+
+
+def test_a_servers_reply_cannot_choose_the_folder(apply, run, out, monkeypatch):
+    apply(m=one())
+    version = LocalRegistry().version("m", 1) | {"digest": "sha256:/../../x"}
+    monkeypatch.setattr(LocalRegistry, "version", lambda *_: version)
+    assert "gives the folder" in run("export", "-o", out, status=1).stderr
+    assert not out.exists()
 
 
 def test_texts_and_numbers_come_back_from_yaml_as_they_were():
