@@ -17,7 +17,7 @@ from batchline.core.config.requirements import without_credentials
 from batchline.core.config.runtime_kinds import choose_model
 from batchline.core.config.version_config import Batching, parse_config
 from batchline.core.errors import BatchlineError, Conflict, Forbidden, NotFound
-from batchline.core.names import NAME_PATTERN, Ref, parse_ref
+from batchline.core.names import NAME_PATTERN, Ref, check_name, parse_ref
 from batchline.core.pipelines.manifest import read_manifest
 from registry.apply.alias_changes import terms_of
 from registry.apply.installed import InstalledModel
@@ -87,6 +87,9 @@ class Exporter:
                 raise Conflict(f"is no file of {ref}; remove it", str(folder / name / min(strays)))
             if not (attributes := (folder / name).with_name(".gitattributes")).exists():
                 attributes.write_bytes(_GITATTRIBUTES)
+        for model in self._models.values():
+            for dataset in model["datasets"].values():
+                (folder / dataset["file"]).parent.mkdir(parents=True, exist_ok=True)
         for name, content in self._files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
@@ -104,6 +107,8 @@ class Exporter:
         for number, version in reversed(model.versions.items()):
             if version["aliases"] or (self.all_versions and version["status"] == "ready"):
                 self._version(model, number)
+        if model.versions and not (model.aliases or self.all_versions):
+            self.note(f"{model.name} has no alias, so it has no version without --all-versions")
         for alias in sorted({*model.aliases, *(row["alias"] for row in model.requirements)}):
             self._alias(model, alias)
 
@@ -138,7 +143,7 @@ class Exporter:
         name, written = dataset["name"], self._models[model.name]["datasets"]
         if name not in written:
             suffix = "".join(PurePosixPath(dataset["file"]).suffixes)
-            file = f"{model.name}/datasets/{name}{suffix}"
+            file = f"{model.name}/datasets/{check_name(name, 'data set')}{suffix}"
             written[name] = {"file": file, "digest": f"sha256:{dataset['digest']}"}
             written[name] |= dataset["options"]
             self.note(

@@ -20,6 +20,8 @@ from registry.apply.wanted import WantedVersion
 
 # A wanted version, a version that may stand for it, and the settings to change in that.
 Pair = tuple[WantedVersion, Data, Data]
+# Left out, these are chosen by the inspection. An edit could only reset them to their defaults.
+_INSPECTED = ("batching.max_items", "batching.max_queued_items", "batching.timeout_ms", "examples")
 
 
 class Matcher:
@@ -105,7 +107,11 @@ class Matcher:
         """Yield the versions that are `one`, or that an edit in place would make so."""
         for version in versions:
             edits = setting_changes(config, version)
-            in_place = all(setting.partition(".")[0] in EDITABLE for setting in edits)
+            in_place = all(
+                setting.partition(".")[0] in EDITABLE
+                and not (value is None and setting in _INSPECTED)
+                for setting, value in edits.items()
+            )
             # An edit must not reach the callers of an alias that the spec does not point here.
             harmless = not edits or set(version["aliases"]) <= self._aliases(one)
             alike = version["trusted"] == one.spec.trust_code and self._has_sample(one, version)

@@ -103,6 +103,12 @@ def test_batching_is_edited_in_place_and_other_settings_make_a_version(apply):
     assert apply(m=one(config=whole)).stdout == NOTHING
 
 
+def test_a_setting_that_the_inspection_chooses_is_not_reset_in_place(apply):
+    apply(m=one(config={"batching": {"timeout_ms": 600_000}}))
+    assert "+ m: register a" in apply(m=one()).stdout
+    assert apply().stdout == NOTHING
+
+
 def test_an_edit_never_reaches_an_alias_that_the_file_does_not_point_at_it(apply):
     apply(m=one())
     small = {"source": "x2.onnx", "config": {"batching": {"max_items": 2}}}

@@ -73,6 +73,8 @@ def test_names_choose_the_versions(apply, run, out):
     ):
         run("export", "-o", out, "--overwrite", *arguments)
         assert {name: [*model["versions"]] for name, model in written(out).items()} == {"m": labels}
+    Alias.objects.all().delete()
+    assert "no version without --all-versions" in run("export", "-o", out, "--overwrite").stderr
     assert "has no alias 'no'" in run("export", "-o", out, "m@no", status=1).stderr
 
 
@@ -97,7 +99,7 @@ def test_a_requirement_is_never_dropped_for_want_of_its_data(apply, run, repo, o
     assert run("apply", out).stdout == NOTHING
     start_afresh(run, "m")
     assert "lacks the data set" in run("apply", out, status=1).stderr
-    (file := out / "m/datasets/holdout.csv").parent.mkdir(parents=True)
+    file = out / "m/datasets/holdout.csv"
     file.write_text("x,y\n1,3\n")
     assert "holdout.digest: expected" in run("apply", out, status=1).stderr
     file.write_text("x,y\n1,2\n")
