@@ -32,7 +32,7 @@ def test_every_command_exists_and_takes_its_options():
     lines = [
         (page, line)
         for page, text in blocks("sh")
-        for line in re.findall(r"(?m)(?:^|uv run |\| |=\S+ )batchline ([^\n)|]+)", text)
+        for line in re.findall(r"(?m)(?:^|uv run |\| |=\S+ )batchline ([^\n)|&]+)", text)
     ]
     assert len(lines) > 50
     for page, line in lines:
