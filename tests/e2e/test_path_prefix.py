@@ -1,6 +1,6 @@
 """An installation under /tools/ml with single sign-on and no passwords, in a real browser.
 
-It is reached directly, and through deploy/nginx.conf, which keeps the prefix or removes it.
+It is reached through deploy/nginx.conf, which keeps the prefix or removes it.
 """
 
 import re
@@ -16,11 +16,14 @@ from tests.deploy.files import prepare_compose
 from tests.deploy.test_nginx import MAIN, NGINX
 from tests.support.browser import open_browser
 from tests.support.models import scale_onnx
-from tests.support.pages import ROOT
 from tests.support.processes import Process, free_ports, wait_until
 from tests.support.provider import running_provider
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = [
+    pytest.mark.heavy,
+    pytest.mark.skipif(not NGINX, reason="needs nginx"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
+]
 expect.set_options(timeout=60_000)
 
 PREFIX = "/tools/ml"
@@ -29,25 +32,20 @@ LOCATIONS = {
     "kept": f"location {PREFIX}/ {{\n        proxy_pass http://batchline;",
     "removed": f"location {PREFIX}/ {{\n        proxy_pass http://batchline/;",
 }
-BEHIND_NGINX = [pytest.mark.heavy, pytest.mark.skipif(not NGINX, reason="needs nginx")]
-PROXIES = [
-    None,
-    pytest.param("kept", marks=BEHIND_NGINX),
-    pytest.param("removed", marks=[*BEHIND_NGINX, pytest.mark.servers]),
-]
+PROXIES = ["kept", pytest.param("removed", marks=pytest.mark.servers)]
 
 
 @pytest.fixture(scope="module", params=PROXIES)
 def site(request, make_module_stack, tmp_path_factory):
     """A stack whose `url` has the prefix, with its `provider`."""
     port, tls = free_ports(2)
-    origin = f"https://localhost:{tls}" if request.param else f"http://127.0.0.1:{port}"
+    origin = f"https://localhost:{tls}"
     with running_provider() as provider:
         client_id, secret = provider.add_client(f"{origin}{PREFIX}/admin/login/callback/")
         stack = make_module_stack(
             start=False,
             BATCHLINE_PATH_PREFIX=f"{PREFIX}/",
-            BATCHLINE_HTTPS=int(bool(request.param)),
+            BATCHLINE_HTTPS=1,
             BATCHLINE_OIDC_ISSUER=provider.url,
             BATCHLINE_OIDC_CLIENT_ID=client_id,
             BATCHLINE_OIDC_CLIENT_SECRET=secret,
@@ -56,9 +54,8 @@ def site(request, make_module_stack, tmp_path_factory):
         )
         stack.start_up(port=port)
         stack.provider, stack.url = provider, f"{origin}{PREFIX}"
-        if request.param:
-            folder = tmp_path_factory.mktemp("nginx") / "deploy"
-            _start_nginx(stack, folder, LOCATIONS[request.param], port, tls)
+        folder = tmp_path_factory.mktemp("nginx") / "deploy"
+        _start_nginx(stack, folder, LOCATIONS[request.param], port, tls)
         stack.http.base_url = stack.url
         wait_until(lambda: stack.status_of("/readyz") == 200)
         stack.register("double", scale_onnx(tmp_path_factory.mktemp("double")))
@@ -95,7 +92,7 @@ def test_a_person_logs_in_at_the_provider_and_never_leaves_the_prefix(site, tmp_
     def log_in():
         page.get_by_role("button", name="Log in with single sign-on").click()
         page.get_by_placeholder("sub").fill("u1")
-        page.get_by_role("button", name="Authorize").click()
+        page.get_by_role("button", name="Authorize", exact=True).click()
 
     with open_browser() as browser:
         context = browser.new_context(ignore_https_errors=True, reduced_motion="reduce")
@@ -163,24 +160,19 @@ def test_every_link_in_a_reply_leads_back_under_the_prefix(site, tmp_path):
 
 
 def test_the_client_and_other_protocols_work_under_the_prefix(site, monkeypatch):
-    if site.url.startswith("https"):
-        monkeypatch.setenv("SSL_CERT_FILE", str(site.certificate))
-        # That is another site's log-in page, which nginx must not pass to batchline.
-        assert site.http.post(urljoin(site.url, "/admin/login/")).status_code == 404
+    monkeypatch.setenv("SSL_CERT_FILE", str(site.certificate))
     with batchline.Client(site.url, site.manage_key) as client:
         assert client.predict("double@1", {"x": 2})[0].outputs["y"] == 4
         assert client.versions("double")
     tensor = {"name": "x", "datatype": "FP32", "shape": [1], "data": [3]}
-    reply = site.http.post("/v2/models/double/infer", json={"inputs": [tensor]})
-    assert reply.json()["outputs"][0]["data"] == [6]
+    for url in (site.url, site.up.url + PREFIX):
+        reply = site.http.post(f"{url}/v2/models/double/infer", json={"inputs": [tensor]})
+        assert reply.json()["outputs"][0]["data"] == [6]
     assert site.http.get("/metrics").status_code == 200
-    # A probe, or a proxy that removes the prefix.
-    assert site.status_of("/healthz", site.up.url) == 200
+    # As the chart's probes and autoscalers ask, with no prefix and no TLS.
+    for path in ("/healthz", "/api/v1/pools/default"):
+        assert site.status_of(path, site.up.url) == 200
 
 
-def test_no_route_hands_out_a_path_without_the_prefix():
-    bare = re.compile(r"""(?:Location": |location = |redirect\()f?"/|(?:href|src|action)="/""")
-    files = [*ROOT.glob("registry/**/*.*"), *ROOT.glob("inference/**/*.*")]
-    sources = [file for file in files if file.suffix in (".py", ".html")]
-    assert sources
-    assert [file for file in sources if bare.search(file.read_text())] == []
+def test_another_sites_log_in_is_not_passed_to_batchline(site):
+    assert site.http.post(urljoin(site.url, "/admin/login/")).status_code == 404

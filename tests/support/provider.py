@@ -36,7 +36,10 @@ def running_provider():
 
 
 def _adapt_to_authlib(patch):
-    """Give the mock the hooks for providers that Authlib 1.10 has renamed. No client uses them."""
+    """Give the mock the hooks for providers that Authlib 1.10 has renamed. No client uses them.
+
+    Without this the mock, up to its 0.4.8, needs an environment of its own with an older Authlib.
+    """
     from authlib.integrations.flask_oauth2.requests import FlaskOAuth2Request
     from joserfc.jwk import RSAKey
     from oidc_provider_mock._app import OpenIDCode
