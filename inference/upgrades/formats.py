@@ -6,6 +6,7 @@ from django.apps import apps
 from django.db.migrations.loader import MigrationLoader
 
 from batchline.core.pipelines.graph import PINNED_FORMAT
+from batchline.core.pipelines.graph import PINNED_FORMAT
 from batchline.core.releases.comparison import CASE_FORMAT
 from batchline.store import keys, membership
 from batchline.store.announcements import Spoken
@@ -20,6 +21,7 @@ _OUTSIDE_THE_DATABASE = {
     "heartbeats": membership.FORMAT,
     "series": series.FORMAT,
     "comparisons": CASE_FORMAT,
+    "pipeline graphs": PINNED_FORMAT,
     "pipelines": PINNED_FORMAT,
     "failures": 1,
     "version logs": 1,
