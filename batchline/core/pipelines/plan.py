@@ -163,8 +163,17 @@ def _plan(version: Version, find: Find, prefix: str, above: tuple[str, ...]) -> 
 
 
 def _pinned(find: Find, pins: Mapping[str, str], prefix: str) -> Find:
-    """Return a `find` that looks up the pins. Those of a pipeline further out take precedence."""
-    return lambda path, _: find(path, parse_ref(pins[path.removeprefix(prefix)]))
+    """Return a `find` that looks up the pins.
+
+    Those of a pipeline further out, or of a job, take precedence. They may lead to another inner
+    pipeline, whose steps have no pin here.
+    """
+
+    def pinned(path: str, ref: Ref) -> Version:
+        pin = pins.get(path.removeprefix(prefix))
+        return find(path, parse_ref(pin) if pin else ref)
+
+    return pinned
 
 
 def _look_up(graph: Graph, find: Find, prefix: str) -> dict[str, Version]:

@@ -120,6 +120,19 @@ def test_pins_reach_into_inner_pipelines_and_hold_inside_outer_ones(pipeline, mo
     assert steps("outer") == {"s": "p@2", "s/s": "inner@1", "s/s/s": "m@1"}
 
 
+def test_what_was_fixed_to_other_steps_before_the_pinning_still_runs(pipeline, move):
+    pipeline("m", "m@1"), pipeline("outer", "p")
+    move("m", 3)
+    of_a_job = steps("p")
+    approvals.protect("outer", "live", "ann")
+    approvals.pin_steps("outer", "live", "ann")
+    move("m", 2)
+    pin()
+    assert steps("p") == {"s": "m@2"}
+    assert plan_of(resolve(parse_ref("p")), of_a_job).steps == {"s": "m@3", "s/s": "m@1"}
+    assert steps("outer") == {"s": "p@1", "s/s": "m@3", "s/s/s": "m@1"}
+
+
 def test_only_a_second_person_ends_the_pinning(api):
     assert "protect it first" in api("POST", "models/m/aliases/live/pin").text
     pin()
