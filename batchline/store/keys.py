@@ -22,7 +22,6 @@ consumer:C:held     set of Q that it has claimed from             leases
 wake:C              list that an idle consumer blocks on          leases
 web:A, replies:A    a web process's presence, and its replies     expire
 request:ID          hash: a stored request and its results        expires
-request:ID:watchers set of web processes that long-poll it        expires
 callback:ID         hash: its URL, and its items by outcome       deleted when told; expires
 callbacks           zset of those IDs, by when to look            the same
 tokens:S            list of the pieces of a request's items       their limits; expires
@@ -30,7 +29,8 @@ tokens:S:writers    hash: item index -> who may add to it         the same
 idempotency:K       a request's id and its body's digest          expires with the request
 rate:K              when a key's allowance is next full           expires
 counters:V, counted a version's metrics; the set of V             expire
-fresh               hash: counts that are in no series yet        folded each second; expires
+fresh:V, unfolded   counts that are in no series yet; zset of V   folded each second; expire
+fresh:V:bins        list: the bins of its latest durations        the same; 500 items
 usage, usage:batch  hashes: keys' use that the database lacks     taken each 30 s; expire
 series:V, active    a version's rings of points; zset of V        300 points; expire
 failures:M:CODE     list: a model's latest failures of one code   100 entries; expires

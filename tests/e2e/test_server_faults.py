@@ -124,7 +124,7 @@ def test_unfetched_results_leave_nothing_behind(site, probe, requests):
                 assert finished(site, location) == [2 * number]
         wait_until(lambda: not client.keys("*:request:*") and not client.keys("*:queue*"))
         passing = (b":wake:", b":sweeping", b":web:", b":replies:", b":celery:", b":waiting")
-        passing += (b":fresh", b":series:", b":active")
+        passing += (b":fresh:", b":unfolded", b":series:", b":active", b":usage")
         kept = {key for key in client.keys("*") if not any(part in key for part in passing)}
         return kept, web.memory_info().rss
 

@@ -12,6 +12,7 @@ from batchline.store.scripts import COUNT
 # Sending a version's counts costs as much as a small request, so many versions take turns.
 _VERSIONS_AT_ONCE = 16
 _ROUND_SECONDS = 10
+_FIELDS_AT_ONCE = 400
 
 
 class Counters:
@@ -40,8 +41,15 @@ class Counters:
 
 
 def add_counts(client: redis.Redis, counts: dict[str, Counter[str]]) -> None:
-    if counts:
-        COUNT.run(client, {version: dict(fields) for version, fields in counts.items()})
+    """Add to the totals, in calls that are too small to hold up Redis's other callers."""
+    some: dict[str, Counter[str]] = {}
+    for version, fields in counts.items():
+        if some and sum(map(len, some.values())) + len(fields) > _FIELDS_AT_ONCE:
+            COUNT.run(client, some)
+            some = {}
+        some[version] = fields
+    if some:
+        COUNT.run(client, some)
 
 
 def read_counts(client: redis.Redis, only: str | None = None) -> dict[str, Counter[str]]:

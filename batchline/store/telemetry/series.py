@@ -66,7 +66,11 @@ def total(counts: Iterable[Counts]) -> Counts:
 def fold_counts(client: redis.Redis) -> float:
     """Add what was counted since the last call to the current points, and return the time."""
     args = {"rings": list(RINGS.values()), "keep": _KEEP_SECONDS, "format": FORMAT}
-    return int(_FOLD.run(client, args)) / 1000
+    now, left = _FOLD.run(client, args)
+    rest = args | {"up_to": now}
+    while left:
+        now, left = _FOLD.run(client, rest)
+    return int(now) / 1000
 
 
 def read_series(

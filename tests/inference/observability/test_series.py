@@ -1,12 +1,16 @@
 """Tests the traffic series, and the charts that are drawn from them."""
 
+import asyncio
 from collections import Counter
 
 import msgspec
 import numpy as np
 import pytest
 
-from batchline.store.telemetry.counters import add_counts, read_counts
+from batchline.store.connection import connect_async
+from batchline.store.telemetry.counters import Counters, add_counts, read_counts
+from batchline.store.telemetry.failure_log import FailureBuffer
+from batchline.store.telemetry.hand_over import hand_over
 from batchline.store.telemetry.percentiles import LATENCY, MODEL_CALL, QUEUE_WAIT
 from batchline.store.telemetry.series import RINGS, Counts, fold_counts, read_series, total
 from inference.admin.charts import charts
@@ -79,6 +83,34 @@ def test_percentiles_are_within_five_percent_for_each_version_and_for_all(redis_
         assert by_version == {number: true(values) for number, values in seconds.items()}
 
 
+def test_many_busy_versions_are_moved_in_short_calls_and_none_is_lost(redis_client, redis_url):
+    def scripts_run():
+        ran = redis_client.info("commandstats")["cmdstat_evalsha"]["calls"]
+        redis_client.config_resetstat()
+        return ran
+
+    counts, handed = busy(), Counters()
+    for seconds in np.geomspace(1e-4, 10, 120):
+        LATENCY.observe(counts, seconds)
+    sent = {f"m@{number}": counts for number in range(1, 21)}
+    redis_client.config_resetstat()
+    add_counts(redis_client, sent)
+    assert scripts_run() >= 7
+
+    async def from_a_pools_redis():
+        async with connect_async(redis_url) as client:
+            await hand_over(client, handed, FailureBuffer())
+
+    asyncio.run(from_a_pools_redis())
+    assert scripts_run() >= 3
+    assert (handed.take(everything=True), redis_client.keys()) == (sent, [])
+    add_counts(redis_client, sent)
+    scripts_run()
+    fold_counts(redis_client)
+    assert scripts_run() >= 20
+    assert [each["items"] for each in traffic.series("m")["by_version"]] == [90] * 20
+
+
 def test_a_point_without_percentiles_is_read_and_added_to(redis_client):
     step, size = RINGS["week"]
     slot = int(fold_counts(redis_client)) // step
@@ -105,7 +137,7 @@ def test_a_point_of_an_earlier_round_is_neither_shown_nor_added_to(redis_client)
 
 def test_whatever_a_series_stores_expires(redis_client):
     add_counts(redis_client, {"m@1": busy()})
-    assert redis_client.ttl("bl1:fresh") > 0
+    assert all(redis_client.ttl(f"bl1:{key}") > 0 for key in ("fresh:m@1", "fresh:m@1:bins", "unfolded"))
     fold_counts(redis_client)
     assert {key for key in redis_client.scan_iter() if redis_client.ttl(key) < 0} == {
         b"bl1:counted"
