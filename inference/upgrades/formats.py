@@ -6,7 +6,6 @@ from django.apps import apps
 from django.db.migrations.loader import MigrationLoader
 
 from batchline.core.pipelines.graph import PINNED_FORMAT
-from batchline.core.pipelines.graph import PINNED_FORMAT
 from batchline.core.releases.comparison import CASE_FORMAT
 from batchline.store import keys, membership
 from batchline.store.announcements import Spoken

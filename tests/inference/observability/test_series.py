@@ -137,7 +137,9 @@ def test_a_point_of_an_earlier_round_is_neither_shown_nor_added_to(redis_client)
 
 def test_whatever_a_series_stores_expires(redis_client):
     add_counts(redis_client, {"m@1": busy()})
-    assert all(redis_client.ttl(f"bl1:{key}") > 0 for key in ("fresh:m@1", "fresh:m@1:bins", "unfolded"))
+    assert all(
+        redis_client.ttl(f"bl1:{key}") > 0 for key in ("fresh:m@1", "fresh:m@1:bins", "unfolded")
+    )
     fold_counts(redis_client)
     assert {key for key in redis_client.scan_iter() if redis_client.ttl(key) < 0} == {
         b"bl1:counted"
