@@ -80,6 +80,14 @@ def test_a_shared_entry_goes_with_its_last_request_or_its_deadline(queues):
     assert [queues.results(id) for id in "cd"] == [["deadline_exceeded"]] * 2
 
 
+def test_one_sweep_closes_only_so_many_requests(queues):
+    queues.send_together(*(kept(f"r{n}", timeout_ms=1) for n in range(2400)))
+    queues.run_until(lambda: not queues.sweep() and queues.depth()[0] < 2400)
+    assert queues.depth()[0] >= 2400 - 2016
+    queues.run_until(lambda: not queues.sweep() and queues.depth() == (0, 0))
+    assert read_counts(queues.client)["m@1"] == {"items:deadline_exceeded": 2400}
+
+
 def test_retries_that_arrive_together_are_one_request(queues):
     def keyed(id, name, digest="same"):
         return kept(id, record=stored(idempotency=name, digest=digest))

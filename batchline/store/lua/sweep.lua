@@ -14,6 +14,7 @@ local dead = args.recover and call('ZRANGE', P .. 'consumers', '-inf', now, 'BYS
 for _, consumer in ipairs(dead) do remove_consumer(consumer, true) end
 
 local SAMPLE = 64
+-- How many entries one pass looks at and stored requests it closes, since it holds up Redis.
 local budget = 2000
 for _, queue in ipairs(call('SRANDMEMBER', P .. 'queues', 500)) do
   local stream = stream_of(queue)
@@ -26,9 +27,13 @@ for _, queue in ipairs(call('SRANDMEMBER', P .. 'queues', 500)) do
     local overdue = 0
     for at = 1, #sample, 2 do
       local entry = cjson.decode(sample[at + 1])
-      if entry.since + entry.timeout <= now then
-        for id in string.gmatch(entry.stored or '', '%S+') do close_request(id, 'deadline_exceeded') end
+      if budget > 0 and entry.since + entry.timeout <= now then
+        -- First, so that its requests need not leave it one by one.
         drop_entry(queue, sample[at])
+        for id in string.gmatch(entry.stored or '', '%S+') do
+          close_request(id, 'deadline_exceeded')
+          budget = budget - 1
+        end
         overdue = overdue + 1
       end
     end

@@ -19,7 +19,7 @@ from batchline.store.queue.replies import ReplyListener
 from batchline.store.scripts import REQUEST, TAKE_FOR_LOG
 from batchline.store.shared_calls import SharedCalls
 
-# A watcher's registration lasts 10 s in Redis.
+# A watcher's registration is not written to disk, so Redis may lose it.
 _REWATCH_SECONDS = 5
 # The most requests in one call, which holds up all others.
 _MOST_LOOKS = 256
