@@ -17,6 +17,7 @@ from batchline.store.connection import REDIS_ERRORS
 from batchline.store.queue.consumer import Claim, ClaimedEntry, Unregistered
 from batchline.store.queue.pipeline_consumer import (
     DRIVERS_POOL,
+    Claimed,
     Pending,
     PipelineConsumer,
     requests_wait,
@@ -69,6 +70,7 @@ class StoredPipelineDriver:
         self._context = context
         self._woken = asyncio.Event()
         self._driven: dict[tuple[str, str], _Driven] = {}
+        self._running: dict[Claimed, asyncio.Task[None]] = {}
         self._outbox: dict[str, Settlement] = {}
         self._capacities: dict[str, int] = {}
 
@@ -112,15 +114,15 @@ class StoredPipelineDriver:
             while self._driven or self._outbox or time.monotonic() - busy_at < _IDLE_SECONDS:
                 watched = []
                 if time.monotonic() - checked_at > _LOOK_SECONDS:
-                    checked_at, watched = time.monotonic(), list(self._driven)
+                    checked_at, watched = time.monotonic(), list(self._running)
                 settlements, self._outbox = list(self._outbox.values()), {}
                 capacities = self._capacity_changes(cold)
                 exchange = self._link.in_thread(
                     partial(_exchange, consumer, settlements, capacities, watched)
                 )
-                claim, requests, dropped = await asyncio.shield(exchange)
-                for key in self._driven.keys() & dropped:
-                    self._driven[key].task.cancel()
+                claim, requests, closed = await asyncio.shield(exchange)
+                for key in self._running.keys() & closed:
+                    self._running[key].cancel()
                 for entry, pending in zip(claim.entries, requests, strict=True):
                     self._begin(claim.queue, entry, pending)
                 cold = claim.cold
@@ -167,7 +169,17 @@ class StoredPipelineDriver:
 
     async def _drive(self, queue: str, entry: ClaimedEntry, pending: list[Pending]) -> None:
         """Run an entry's unfinished items, and mark the entry finished."""
-        await asyncio.gather(*(self._run(queue, each) for each in pending))
+        runs = {
+            Claimed(queue, entry.id, each.work.request): asyncio.create_task(self._run(queue, each))
+            for each in pending
+        }
+        self._running |= runs
+        try:
+            # A request that is cancelled must not end the others.
+            await asyncio.gather(*runs.values(), return_exceptions=True)
+        finally:
+            for key in runs:
+                del self._running[key]
         settlement = self._settlement(queue)
         settlement.finished = [*settlement.finished, entry.id]
         settlement.ran += entry.state.items
@@ -239,11 +251,11 @@ def _exchange(
     consumer: PipelineConsumer,
     settlements: list[Settlement],
     capacities: dict[str, int],
-    watched: list[tuple[str, str]],
-) -> tuple[Claim, list[list[Pending]], list[tuple[str, str]]]:
+    watched: list[Claimed],
+) -> tuple[Claim, list[list[Pending]], list[Claimed]]:
     consumer.settle(settlements)
     claim = consumer.claim(capacities)
-    return claim, consumer.read(claim.entries), consumer.dropped(watched)
+    return claim, consumer.read(claim.entries), consumer.closed(watched)
 
 
 _drivers: dict[ServingContext, StoredPipelineDriver] = {}

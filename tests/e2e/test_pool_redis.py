@@ -1,9 +1,11 @@
 """Pools with a Redis of their own, on servers that are killed, frozen and brought back."""
 
+import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -202,6 +204,33 @@ def test_moving_a_version_to_another_redis_loses_nothing(site, old, new):
     counted = f'batchline_items_total{{model="{model}",outcome="ok",version="1"}} 23.0'
     wait_until(lambda: counted in site.metrics(), site.metrics)
     assert cancelled in str(site.manage("GET", "failures"))
+
+
+def test_a_forwarded_request_is_cancelled_apart_from_those_in_its_entry(site):
+    site.add("sharing", 7, "gpu")
+    name = site.unalias("sharing")
+    site.move(name, "idle")
+    ids = []
+
+    def shared():
+        with ThreadPoolExecutor(8) as threads, connect(site.main.url) as client:
+            ids.extend(threads.map(partial(site.submit, name), range(len(ids), len(ids) + 8)))
+            entries = [client.hget(keys.request(id), "entries") for id in ids]
+        return [id for id, entry in zip(ids, entries, strict=True) if entries.count(entry) > 1]
+
+    cancelled = wait_until(shared, "requests that share an entry")[0]
+    site.move(name, "spare")
+    wait_until(lambda: queued(site.spare, name) == len(ids), "all to be forwarded")
+    site.stack.http.delete(f"/api/v1/requests/{cancelled}")
+
+    def awaited():
+        with connect(site.spare.url) as client:
+            states = [client.hvals(key) for key in client.keys(keys.entries("*"))]
+        return sum(json.loads(state)["requests"] for each in states for state in each)
+
+    wait_until(lambda: awaited() == len(ids) - 1, "its item to be given up")
+    site.move(name, "gpu")
+    assert all(ys(site.poll(id)) == [7 * x] for x, id in enumerate(ids) if id != cancelled)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import redis.asyncio
 from batchline.core.data.items import Block, without
 from batchline.store import keys
 from batchline.store.membership import LEASE_MS, Membership
-from batchline.store.queue.consumer import Claim, ClaimedEntry, Consumer
+from batchline.store.queue.consumer import Claim, ClaimedEntry, Consumer, EntryState
 from batchline.store.queue.settlements import Settlement, Work
 from batchline.store.results.stored_requests import StoredHeader
 from batchline.store.scripts import CONSUMER
@@ -36,6 +36,14 @@ class Pending(NamedTuple):
     # Its first part in the entry, and its items there that no earlier driver has answered.
     work: Work
     blocks: list[Block]
+
+
+class Claimed(NamedTuple):
+    """Names a stored request in a claimed entry, which it may share with others."""
+
+    queue: str
+    entry_id: str
+    request: str
 
 
 async def requests_wait(client: redis.asyncio.Redis, pool: str) -> bool:
@@ -87,12 +95,16 @@ class PipelineConsumer:
                 found[at].append(_pending(own, fields))
         return found
 
-    def dropped(self, entries: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
-        """Return those (queue, entry id) pairs whose requests were cancelled or are overdue."""
+    def closed(self, requests: Sequence[Claimed]) -> list[Claimed]:
+        """Return those that were cancelled or are overdue, and so have left their entries."""
         commands = self._client.pipeline(transaction=False)
-        for queue, entry_id in entries:
-            commands.hexists(keys.entries(queue), entry_id)
-        return [entry for entry, kept in zip(entries, commands.execute(), strict=True) if not kept]
+        for each in requests:
+            commands.hget(keys.entries(each.queue), each.entry_id)
+        return [
+            each
+            for each, state in zip(requests, commands.execute(), strict=True)
+            if not state or each.request in msgspec.json.decode(state, type=EntryState).abandoned
+        ]
 
 
 def _indexes(claimed: Sequence[Work]) -> list[int]:
