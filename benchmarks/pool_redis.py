@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import uvloop
@@ -22,12 +22,31 @@ from tests.support.stack import Stack
 
 _POOLS = ("default", "second", "third", "fourth")
 _COUNTS = (1, 2, 4)
-# Each pool gets a burst of requests in a slot of its own, so its load is the same at every count.
-_BURSTS = {"predict": 768, "requests": 256}
 _CALLERS = 64
-_SLOT_SECONDS = 0.16
-_IDLE_SECONDS = 1
+# Counts reach Redis some time after their items.
+_SETTLE_SECONDS = 1
+_IDLE_SECONDS = 3
 _ITEMS = known.numbered(itertools.repeat(1), 10**9)
+
+
+class _Load(NamedTuple):
+    """The pools take turns. In its slot, each gets a burst of this many requests."""
+
+    name: str
+    route: str
+    requests: int
+    slot_seconds: float
+    bursts: int
+
+
+_LOADS = (
+    _Load("heavy", "predict", 768, 0.16, 2),
+    _Load("heavy", "requests", 256, 0.16, 2),
+    _Load("light", "predict", 48, 0.08, 7),
+    _Load("light", "requests", 48, 0.08, 7),
+)
+# For each round, each Redis's microseconds for an item.
+_Rounds = list[list[float]]
 
 
 def _cpu_seconds(url: str) -> float:
@@ -36,41 +55,47 @@ def _cpu_seconds(url: str) -> float:
     return float(info["used_cpu_sys"] + info["used_cpu_user"])
 
 
-async def _bursts(callers: Sequence[Callers], route: str, rounds: int) -> None:
+async def _bursts(callers: Sequence[Callers], load: _Load) -> None:
     began = time.monotonic()
-    for slot in range(rounds * len(_POOLS)):
+    for slot in range(load.bursts * len(_POOLS)):
         for pool in callers[slot % len(_POOLS) :][:1]:
-            send = pool.predict if route == "predict" else pool.request
-            await share(itertools.islice(_ITEMS, _BURSTS[route]), _CALLERS, send)
-        await asyncio.sleep(began + (slot + 1) * _SLOT_SECONDS - time.monotonic())
+            send = pool.predict if load.route == "predict" else pool.request
+            await share(itertools.islice(_ITEMS, load.requests), _CALLERS, send)
+        await asyncio.sleep(began + (slot + 1) * load.slot_seconds - time.monotonic())
 
 
 def _idle_shares(urls: Sequence[str]) -> list[float]:
     """Return the share of a core that each Redis uses with no items, for heartbeats and upkeep."""
+    time.sleep(_SETTLE_SECONDS)
     before = list(map(_cpu_seconds, urls))
     time.sleep(_IDLE_SECONDS)
     return [(_cpu_seconds(url) - at) / _IDLE_SECONDS for url, at in zip(urls, before, strict=True)]
 
 
-async def _measure(stack: Stack, urls: Sequence[str], route: str, rounds: int) -> list[float]:
+async def _measure(stack: Stack, urls: Sequence[str], rounds: int) -> dict[_Load, _Rounds]:
     """Return each Redis's microseconds for an item of its own pool, beyond what it uses idle."""
+    measured: dict[_Load, _Rounds] = {load: [] for load in _LOADS}
     async with session(stack.key) as http:
         callers = [
             Callers(http, [stack.url], lambda _, pool=pool: pool)  # type: ignore[misc]
             for pool in _POOLS[: len(urls)]
         ]
-        await _bursts(callers, route, 1)
-        idle = _idle_shares(urls)
-        before, began = list(map(_cpu_seconds, urls)), time.monotonic()
-        await _bursts(callers, route, rounds)
-        took = time.monotonic() - began
-        used = [
-            _cpu_seconds(url) - start - rate * took
-            for url, start, rate in zip(urls, before, idle, strict=True)
-        ]
-    for each in callers:
-        each.check()
-    return [seconds * 1e6 / (rounds * _BURSTS[route]) for seconds in used]
+        for load in _LOADS:
+            await _bursts(callers, load._replace(bursts=1))
+        idle = await asyncio.to_thread(_idle_shares, urls)
+        for _, load in itertools.product(range(rounds), _LOADS):
+            before, began = list(map(_cpu_seconds, urls)), time.monotonic()
+            await _bursts(callers, load)
+            took = time.monotonic() - began
+            each = [
+                (_cpu_seconds(url) - start - rate * took) * 1e6 / (load.bursts * load.requests)
+                for url, start, rate in zip(urls, before, idle, strict=True)
+            ]
+            measured[load].append(each)
+            progress(f"{load.name} {load.route}, {took:.1f} s: {' '.join(map(number, each))}")
+    for pool in callers:
+        pool.check()
+    return measured
 
 
 def _setting(urls: Sequence[str]) -> dict[str, str]:
@@ -79,13 +104,10 @@ def _setting(urls: Sequence[str]) -> dict[str, str]:
 
 
 @benchmark("pool_redis")
-@click.option("--bursts", type=click.IntRange(1), default=3, help="For each pool in a round.")
 @click.option("--rounds", type=click.IntRange(1), default=3, help="The median one counts.")
-def command(bursts: int, rounds: int) -> Report:
+def command(rounds: int) -> Report:
     """Measure each Redis's CPU time for an item with one, two and four of them."""
-    runs: dict[tuple[str, int], list[list[float]]] = {
-        (route, count): [] for route in _BURSTS for count in _COUNTS
-    }
+    runs = {}
     with stacks.scratch() as folder, ExitStack() as cleanup:
         urls = [cleanup.enter_context(closing(DurableRedis(folder / p))).url for p in _POOLS]
         stack = Stack(folder, BATCHLINE_REDIS_URL=urls[0], **_setting(urls))
@@ -95,23 +117,21 @@ def command(bursts: int, rounds: int) -> Report:
             stack.start_worker(pool)
         for pool in _POOLS:
             known.register(stack, pause_ms=0, name=pool, pool=pool)
-        for _, count in itertools.product(range(rounds), _COUNTS):
+        for count in _COUNTS:
             web = stack.start_web(**_setting(urls[:count]))
-            for route in _BURSTS:
-                runs[route, count].append(uvloop.run(_measure(stack, urls[:count], route, bursts)))
-                progress(f"{route}, {count}: {' '.join(map(number, runs[route, count][-1]))}")
+            runs[count] = uvloop.run(_measure(stack, urls[:count], rounds))
             web.terminate()
-    rows, busiest = [], {}
-    for (route, count), measured in runs.items():
-        each = [statistics.median(figures) for figures in zip(*measured, strict=True)]
-        busiest[route, count] = max(each)
-        rows.append([f"`{route}`", str(count), number(statistics.mean(each)), number(max(each))])
-    head = ["route", "Redis servers", "CPU µs an item, mean", "on the busiest"]
-    what = "`{}`: the busiest of four ÷ one alone"
-    targets = [
-        Target(what.format(route), busiest[route, 4] / busiest[route, 1], "at most", 1.25)
-        for route in _BURSTS
-    ]
+    rows, targets = [], []
+    for load in _LOADS:
+        busiest = {}
+        for count in _COUNTS:
+            main, *others = map(statistics.median, zip(*runs[count][load], strict=True))
+            busiest[count] = max([main, *others])
+            other = number(max(others)) if others else ""
+            rows.append([load.name, f"`{load.route}`", str(count), number(main), other])
+        what = f"{load.name}, `{load.route}`: the busiest of four ÷ one alone"
+        targets.append(Target(what, busiest[4] / busiest[1], "at most", 1.25))
+    head = ["load", "route", "Redis servers", "CPU µs an item, main", "on the busiest other"]
     return Report([table(head, rows)], targets)
 
 
