@@ -27,7 +27,9 @@ def welcome(url: str, fd: int, workers: int, demo: bool) -> None:
 
     from batchline import demo as demo_model
     from batchline.launch.preflight import check_redis, check_storage
+    from batchline.path_prefix import PREFIX
 
+    url += PREFIX
     check_storage()
     check_redis()
     call_command("migrate", verbosity=0, skip_checks=True)

@@ -82,6 +82,7 @@ def _start_nginx(stack, folder, location, port, tls):
 
 def test_a_person_logs_in_at_the_provider_and_never_leaves_the_prefix(site, tmp_path):
     assert "Password" not in site.up.log
+    assert all(site.up.url + PREFIX + end in site.up.log for end in ("/admin/", "/api/v1/status"))
     strays, root = [], urljoin(site.url, "/")
 
     def note(response):
