@@ -11,12 +11,16 @@ from django.db.models import Count
 from batchline.core.errors import BatchlineError
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.membership import is_refused, list_workers
+from batchline.store.telemetry.series import lately_active
 from registry.models import ModelVersion
+from registry.redis_client import shared_redis
 from workers.lifecycle.model_cache import ModelCache
 
 logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 5
+# A version with no alias is in use for this long after its last call.
+_IN_USE_SECONDS = 24 * 3600
 
 
 class Preloader:
@@ -39,7 +43,7 @@ class Preloader:
         """Return True once nothing is missing, and False if the worker stops first.
 
         A version that others serve and that does not load here is tried again and again, since
-        stopping those others would fail its callers.
+        stopping those others would fail its callers. One that is no longer in use holds up nothing.
         """
         while not stopping():
             try:
@@ -74,8 +78,14 @@ class Preloader:
             else:
                 logger.warning("no room for it; it will load when it is called", extra=fields)
         except BatchlineError as error:
-            if not is_refused(self._client, row.uid):
+            if _is_in_use(row) and not is_refused(self._client, row.uid):
                 logger.error("not ready, since other workers serve this: %s", error, extra=fields)
                 return False
         self._done.add(row.uid)
         return True
+
+
+def _is_in_use(row: ModelVersion) -> bool:
+    """Return whether a version has callers. A worker holds one long after they have gone."""
+    named = row.aliases.exists() or row.challenges.exists()
+    return named or str(row) in lately_active(shared_redis(), _IN_USE_SECONDS)

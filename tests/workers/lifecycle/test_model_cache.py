@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections import Counter
 
 import psutil
 import pytest
@@ -16,6 +17,7 @@ from batchline.core.versions import InspectionResult
 from batchline.store import keys, membership
 from batchline.store.membership import Membership, WorkerReport, isolate
 from batchline.store.queue.consumer import Consumer
+from batchline.store.telemetry.counters import add_counts
 from registry.models import Alias, Installation, ModelVersion
 from registry.versions import publish
 from tests.support import models
@@ -515,3 +517,17 @@ def test_a_new_worker_is_not_ready_while_it_cannot_load_what_others_serve(
     model.broken.unlink()
     assert preloader.run(lambda: False)
     assert (model.uid in cache.versions()) is not refused
+
+
+@pytest.mark.parametrize("called", [False, True])
+def test_a_version_with_no_alias_holds_up_a_new_worker_only_if_it_is_called(
+    cache, model, redis_client, monkeypatch, called
+):
+    monkeypatch.setattr(preloading, "_RETRY_SECONDS", 0)
+    Alias.objects.all().delete()
+    model.broken.touch()
+    serve_elsewhere(redis_client, model)
+    if called:
+        add_counts(redis_client, {str(model.row): Counter({"items:ok": 1})})
+    preloader = preloading.Preloader(redis_client, "worker", "default", cache)
+    assert preloader.run(lambda: model.loads == 2) is not called
