@@ -6,9 +6,11 @@ imagePullSecrets: []
 # An existing service account for every pod, such as one with a role on the bucket.
 serviceAccountName: ""
 
-# An existing Secret, whose entries become variables of every pod.
+# An existing Secret, whose entries become variables of every pod. BATCHLINE_POOL_REDIS_URLS goes
+# there too: the web pods need it as much as the pool's workers.
 secret: batchline
-# Any other variables of every pod. docs/reference/settings.md lists batchline's.
+# Any other variables of every pod, which win over the Secret's. Set BATCHLINE_PATH_PREFIX here, so
+# that KEDA's address has it. docs/reference/settings.md lists batchline's.
 settings:
   BATCHLINE_ALLOWED_HOSTS: models.example.com
   BATCHLINE_HTTPS: "1"
@@ -50,7 +52,7 @@ worker:
   scaleUpSeconds: 30
   # How long a worker is kept after it was last needed.
   cooldownSeconds: 300
-  # Empty is the image above.
+  # Empty is the image above. If a pool names another, change both for each release.
   image: ""
   # Variables of the pool's workers alone.
   settings: {}

@@ -15,7 +15,7 @@ from batchline.core.errors import BatchlineError
 from batchline.core.names import parse_ref
 from batchline.store.connection import REDIS_ERRORS
 from batchline.store.membership import QueueDepth, WorkerReport, list_workers, survey
-from batchline.store.telemetry.series import Period, lately_active, read_series
+from batchline.store.telemetry.series import Period, lately_active, read_series, total
 from batchline.store.wake_times import record_waking
 from inference.models import Job
 from registry.models import AliasMove, ModelVersion, Optimization
@@ -38,12 +38,14 @@ class PoolReport(TypedDict):
     """A pool's workers, and the time that one of them would need for the work that waits.
 
     `live_seconds` is the part that callers wait for, in versions that a worker has loaded. A pool
+    that keeps up has no backlog, so `busy_workers` says how many of its workers it is using. A pool
     that scales to zero and has no worker is `asleep`, or `waking` if it has a backlog.
     """
 
     name: str
     state: Literal["running", "asleep", "waking", "unserved"]
     workers: int
+    busy_workers: float
     backlog_seconds: float
     live_seconds: float
 
@@ -70,7 +72,7 @@ def pool_report(pool: str, recent: float = RECENT_SECONDS) -> PoolReport:
         elif url == pool_url(pool):
             raise answer
     backlog, live = _backlogs(workers, queues, recent)
-    return _report(pool, workers, backlog[pool], live[pool])
+    return _report(pool, workers, _busy_workers()[pool], backlog[pool], live[pool])
 
 
 def pool_reports(
@@ -79,7 +81,8 @@ def pool_reports(
     """Return the reports of the pools that have a worker or a backlog, or that scale to zero."""
     backlog, live = _backlogs(workers, queues, RECENT_SECONDS)
     pools = {*also, *settings.BATCHLINE_SCALE_TO_ZERO_POOLS, *backlog, *(w.pool for w in workers)}
-    return [_report(pool, workers, backlog[pool], live[pool]) for pool in sorted(pools)]
+    busy = _busy_workers()
+    return [_report(pool, workers, busy[pool], backlog[pool], live[pool]) for pool in sorted(pools)]
 
 
 def time_wakings() -> None:
@@ -93,12 +96,17 @@ def time_wakings() -> None:
             record_waking(client, pool, not served and pool_report(pool)["backlog_seconds"] > 0)
 
 
-def _report(pool: str, workers: Sequence[WorkerReport], backlog: float, live: float) -> PoolReport:
-    count = sum(worker.takes_work for worker in workers if worker.pool == pool)
+def _report(
+    pool: str, workers: Sequence[WorkerReport], busy: float, backlog: float, live: float
+) -> PoolReport:
+    working = [worker for worker in workers if worker.pool == pool and worker.takes_work]
+    count = len(working)
     report: PoolReport = {
         "name": pool,
         "state": "running" if count else "unserved",
         "workers": count,
+        # It must add no worker: not for versions that run at once, nor for a rollout's extra one.
+        "busy_workers": round(min(busy, sum(worker.ready for worker in working)), 3),
         "backlog_seconds": round(backlog, 3),
         "live_seconds": round(live, 3),
     }
@@ -143,6 +151,18 @@ def _backlogs(
     for pool in {*backlog, *(model.pool for ref in called for model in models[ref])}:
         backlog[pool] = max(backlog[pool], _LEAST_SECONDS)
     return backlog, live
+
+
+def _busy_workers() -> defaultdict[str, float]:
+    """Return how many workers of each pool were at work, on average over the last 30 to 60 s."""
+    window = read_series(shared_redis(), "hour", lambda _: True, 2)
+    worked = {ref: total(points).worker_microseconds for ref, points in window.versions.items()}
+    models = _models_by_ref([ref for ref in worked if worked[ref]])
+    busy: defaultdict[str, float] = defaultdict(float)
+    for ref, microseconds in worked.items():
+        for model in models[ref]:
+            busy[model.pool] += microseconds / 1e6 / (window.now - window.start)
+    return busy
 
 
 def _job_rows() -> list[tuple[list[str], int]]:

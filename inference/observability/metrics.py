@@ -165,19 +165,21 @@ class _TotalsCollector(Collector):
 
 
 def _backlog_gauges(workers: list[WorkerReport], queues: list[QueueDepth]) -> Iterator[Metric]:
-    backlog, live, sleeping = (
+    backlog, live, busy, sleeping = (
         GaugeMetricFamily(f"batchline_pool_{name}", text, labels=["pool"])
         for name, text in (
             ("backlog_seconds", "The time that one worker would need for all that waits."),
             ("live_seconds", "The part of that for which callers wait."),
+            ("busy_workers", "Workers at work, on average over the last 30 to 60 s."),
             ("sleeping", "1 if it is scaled to zero, and its first worker is not overdue."),
         )
     )
     for pool in pool_reports(workers, queues, also=["default"]):
         backlog.add_metric([pool["name"]], pool["backlog_seconds"])
         live.add_metric([pool["name"]], pool["live_seconds"])
+        busy.add_metric([pool["name"]], pool["busy_workers"])
         sleeping.add_metric([pool["name"]], pool["state"] in ("asleep", "waking"))
-    yield from (backlog, live, sleeping)
+    yield from (backlog, live, busy, sleeping)
 
 
 def _counter(name: str, label: str, text: str, totals: dict[str, Counter[str]]) -> Metric:

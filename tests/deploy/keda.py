@@ -57,8 +57,8 @@ class Scaler:
             values = [self._read(trigger) for trigger in triggers]
             if None in values:
                 continue
-            # No trigger sets activationTargetValue, whose default is 0.
-            if any(value > 0 for value in values):
+            floors = [float(each["metadata"].get("activationTargetValue", 0)) for each in triggers]
+            if any(value > floor for value, floor in zip(values, floors, strict=True)):
                 self._active_at = now
             if self._active_at == now and not self.workers:
                 self._scale(1)

@@ -106,6 +106,15 @@ def test_only_keda_or_only_the_chart_sets_a_pools_size(objects):
     assert not [each for each in fixed if each["apiVersion"] == KEDA]
 
 
+def test_keda_reads_each_figure_under_the_path_prefix(objects):
+    prefixed = render({"settings": {"BATCHLINE_PATH_PREFIX": "api/"}})
+    for found, prefix in ((objects, ""), (prefixed, "/api")):
+        triggers = find(found, "ScaledObject", "batchline-worker-default")["spec"]["triggers"]
+        url = f"http://batchline.batchline.svc:8000{prefix}/api/v1/pools/default?recent=15"
+        read = {each["metadata"]["valueLocation"]: each["metadata"]["url"] for each in triggers}
+        assert read == dict.fromkeys(("backlog_seconds", "busy_workers", "live_seconds"), url)
+
+
 @pytest.mark.parametrize(
     ("values", "reason"),
     [

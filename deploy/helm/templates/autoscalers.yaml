@@ -1,10 +1,12 @@
 {{- $needed := false }}
+{{- /* Without it, a prefix such as /api would be taken off the route itself. */}}
+{{- $route := printf "/%s/api/v1/pools" (.Values.settings.BATCHLINE_PATH_PREFIX | default "" | toString | trim) | clean }}
 {{- range $name, $pool := include "batchline.pools" . | fromJson }}
 {{- if $pool.scales }}
 {{- $needed = true }}
 ---
 # KEDA asks the web tier itself, so this needs no Prometheus. It runs as many workers as the
-# trigger that asks for more, and changes nothing while the web tier does not answer.
+# trigger that asks for most, and changes nothing while the web tier does not answer.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -24,15 +26,19 @@ spec:
         scaleUp: {stabilizationWindowSeconds: {{ $pool.scaleUpSeconds }}}
         scaleDown: {stabilizationWindowSeconds: {{ $pool.cooldownSeconds }}}
   triggers:
-    {{- range $figure, $target := dict "backlog_seconds" $pool.backlogSeconds "live_seconds" $pool.liveSeconds }}
+    {{- range $figure, $target := dict "backlog_seconds" $pool.backlogSeconds "live_seconds" $pool.liveSeconds "busy_workers" 1 }}
     - type: metrics-api
       metricType: AverageValue
       authenticationRef: {name: {{ $.Release.Name }}-metrics}
       metadata:
         # KEDA runs in a namespace of its own, so the address names batchline's.
-        url: http://{{ $.Release.Name }}.{{ $.Release.Namespace }}.svc:8000/api/v1/pools/{{ $name }}?recent={{ mul 3 $.Values.keda.pollingSeconds }}
+        url: http://{{ $.Release.Name }}.{{ $.Release.Namespace }}.svc:8000{{ $route }}/{{ $name }}?recent={{ mul 3 $.Values.keda.pollingSeconds }}
         valueLocation: {{ $figure }}
         targetValue: {{ toJson $target | quote }}
+        {{- if eq $figure "busy_workers" }}
+        # This trigger keeps the workers of a pool that keeps up. The backlog decides on the last one.
+        activationTargetValue: "1"
+        {{- end }}
         authMode: bearer
     {{- end }}
 {{- end }}

@@ -55,6 +55,8 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   maxUnavailable: 1
+  # Or a worker that cannot load a version would keep its node from being drained.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- $labels | nindent 6 }}
 {{- end }}

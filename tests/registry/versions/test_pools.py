@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import timedelta
+from unittest.mock import ANY
 
 import pytest
 import redis
@@ -52,10 +53,10 @@ def backlog(pool="gpu", recent=0):
     return pool_report(pool, recent)["backlog_seconds"]
 
 
-def start_worker(client, *loaded):
-    worker = Membership(client, "w.1")
+def start_worker(client, *loaded, name="w"):
+    worker = Membership(client, f"{name}.1")
     worker.register("gpu", dict.fromkeys(loaded, 1))
-    worker.renew(WorkerReport("w", "host", 1, "gpu", "cpu", 1, True))
+    worker.renew(WorkerReport(name, "host", 1, "gpu", "cpu", 1, True))
 
 
 def fed_job(**fields):
@@ -78,10 +79,23 @@ def test_the_backlog_is_the_items_times_what_one_has_cost(queues, model):
         "name": "gpu",
         "state": "running",
         "workers": 1,
+        "busy_workers": ANY,
         "backlog_seconds": 17,
         "live_seconds": 2,
     }
     assert b'batchline_pool_backlog_seconds{pool="gpu"} 17.0' in exposition(lambda _: True)
+
+
+def test_a_pool_that_keeps_up_has_no_backlog_and_still_needs_its_workers(queues, model):
+    measure(queues.client, 9)
+    assert pool_report("gpu", 0)["busy_workers"] == 0
+    start_worker(queues.client)
+    assert pool_report("gpu", 0)["busy_workers"] == 1
+    for name in "abc":
+        start_worker(queues.client, name=name)
+    report = pool_report("gpu", 0)
+    # 90 s of work, within the last 30 to 60.
+    assert (report["backlog_seconds"], 1.5 <= report["busy_workers"] <= 3) == (0, True)
 
 
 def test_a_cost_is_remembered_for_a_week(queues, model):
