@@ -20,7 +20,6 @@ _OUTSIDE_THE_DATABASE = {
     "heartbeats": membership.FORMAT,
     "series": series.FORMAT,
     "comparisons": CASE_FORMAT,
-    "pipeline graphs": PINNED_FORMAT,
     "pipelines": PINNED_FORMAT,
     "failures": 1,
     "version logs": 1,
