@@ -30,7 +30,8 @@ def from_text(text: str, max_characters: int) -> Any:
         value = msgspec.json.decode(text)
     except RecursionError:
         raise Misfit(_TOO_DEEP) from None
-    except ValueError as error:
+    # A model's environment may have a msgspec before 0.21, whose error is no ValueError.
+    except (msgspec.DecodeError, ValueError) as error:
         cause = str(error).removeprefix("JSON is malformed: ")
         raise Misfit(f"it is not valid JSON: {cause}") from None
     check_depth(value)
