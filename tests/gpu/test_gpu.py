@@ -13,25 +13,6 @@ pytestmark = [pytest.mark.gpu, pytest.mark.heavy, pytest.mark.timeout(600)]
 ON_DEVICE = "import torch\nself.torch, self.device = torch, device"
 
 
-@pytest.fixture(scope="module")
-def device():
-    torch = pytest.importorskip("torch", reason="needs PyTorch")
-    if resolve_devices("auto") == ["cpu"] or torch.version.cuda is None:
-        pytest.skip("needs a CUDA device and a CUDA build of PyTorch")
-    return "cuda:0"
-
-
-@pytest.fixture(scope="module")
-def gpu_stack(device, make_module_stack):
-    stack = make_module_stack(start=False)
-    stack.start_redis()
-    stack.migrate()
-    stack.worker = stack.start("worker", "--device", device)
-    stack.start_web()
-    stack.wait_ready()
-    return stack
-
-
 def results_of(reply, name="y"):
     return [
         r["outputs"][name] if "outputs" in r else r["error"]["code"]
