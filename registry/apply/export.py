@@ -165,10 +165,11 @@ class Exporter:
             raise BatchlineError(f"the installation's reply gives the folder {path[:200]!r}", ref)
         self._versions[path] = version
         source = without_credentials(version["artifact"]["source"])
+        exported = f"an export of {ref}: {source}" if source else f"an export of {ref}"
         entry = written[label] = {
             "source": path,
             "digest": version["digest"],
-            "origin": source if source.startswith("hf:") else f"an export of {ref}: {source}",
+            "origin": source if source.startswith("hf:") else exported,
         }
         config = self._config(version, ref)
         if len(text := msgspec.json.encode(config)) > _MAX_INLINE:

@@ -29,7 +29,8 @@ def team_changes(
         return
     teams = [team["name"] for team in registry.teams()]
     if spec.team and spec.team not in teams:
-        problem = f"no team {spec.team!r}; those that you reach are {', '.join(teams) or 'none'}"
+        advice = f"you reach {', '.join(teams)}" if teams else "`batchline team create` makes one"
+        problem = f"no team {spec.team!r}; {advice}"
         raise InvalidConfig(problem, f"models.{name}.team")
     if now:
         shared = _shared(spec, now, prune) if spec.team else []
