@@ -335,9 +335,7 @@ def _check_open_jobs(job: Job) -> None:
 def _lock_versions(job: Job) -> None:
     """Lock the job's models, so that no version is deleted meanwhile. Raise if one is gone."""
     names = {parse_ref(ref).model for ref in (job.ref, *job.steps.values())}
-    # In the order in which a pipeline locks its steps' models.
-    for pk in sorted(find_model(name).pk for name in names):
-        RegisteredModel.lock(pk)
+    RegisteredModel.lock_each(map(find_model, sorted(names)))
     if job.steps:
         current_plan(job.model_name, job.version_number, tuple(job.steps.items()))
     else:

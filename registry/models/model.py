@@ -1,5 +1,7 @@
 """Defines registered models, and the counters that number their versions."""
 
+from collections.abc import Iterable
+
 from django.db import models
 
 from batchline.core.metadata import MAX_DESCRIPTION, check_description
@@ -38,6 +40,12 @@ class RegisteredModel(models.Model):
         SQLite has no row locks and needs none: each of its transactions locks the whole database.
         """
         list(cls.objects.select_for_update().filter(pk=pk))
+
+    @classmethod
+    def lock_each(cls, rows: Iterable["RegisteredModel"]) -> None:
+        """Lock several models, always in the same order, which avoids a deadlock between them."""
+        for pk in sorted(row.pk for row in rows):
+            cls.lock(pk)
 
 
 class VersionCounter(models.Model):

@@ -29,8 +29,7 @@ def complete_pipeline(row: ModelVersion, reach: Reach = EVERYTHING) -> None:
     for name in sorted(names):
         Reach(models=reach.models).check_model(name)
         check_consent(row.model.name, name, Forbidden)
-    for model in RegisteredModel.objects.filter(name__in=names).order_by("pk"):
-        RegisteredModel.lock(model.pk)
+    RegisteredModel.lock_each(RegisteredModel.objects.filter(name__in=names))
     version = complete(row.snapshot(), graph, notes, lambda _, ref: resolve(ref))
     row.config, row.inspection = version.config, version.inspection
 
@@ -71,8 +70,7 @@ def pin_pipeline(row: ModelVersion) -> None:
         return
     steps = plan_of(row.snapshot()).steps
     names = {parse_ref(ref).model for ref in steps.values()}
-    for model in RegisteredModel.objects.filter(name__in=names).order_by("pk"):
-        RegisteredModel.lock(model.pk)
+    RegisteredModel.lock_each(RegisteredModel.objects.filter(name__in=names))
     # This raises if a step was deleted before its model was locked.
     plan_of(row.snapshot(), steps)
     pinned = replace(graph, pins=steps, format=PINNED_FORMAT)
